@@ -1,0 +1,58 @@
+"""What a Source hands to the Engine, and what it hears back."""
+
+from datetime import datetime
+
+import msgspec
+
+from eventlog.vocabulary import Addressed, Notice, SenderKind
+
+
+class Arrival(msgspec.Struct, frozen=True, kw_only=True):
+    """A message, CI result or notice that is not yet a Trigger.
+
+    Keys of Triggers and Threads start with the Source's name and a colon.
+    """
+
+    key: str
+    """Names the content, not the delivery, so that every copy of a message has the same key."""
+    thread: str
+    scope: str
+    text: str = ""
+    sender: str | None = None
+    """None where the Source cannot say who stands behind the text. That is never a listed name."""
+    sender_id: str | None = None
+    sender_kind: SenderKind = "person"
+    addressed: Addressed | None = None
+    sent_at: datetime | None = None
+    url: str | None = None
+    also: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    opening: bool | None = False
+    """An opening post is never a stop message. None: the Source has no such thing, so a Thread's first stands in."""
+    only_if_watched: bool = False
+    settle: int = 0
+    """Seconds that a turn should wait for the rest of a burst."""
+    notice: Notice | None = None
+    """A notice reaches Executors whoever caused it, so its text must be the Source's own words."""
+    target: str | None = None
+    """For `moved`, the Thread's new name. For `recalled`, the key of the Trigger."""
+    facts: dict[str, str] = {}
+    """Identifiers that the Channel or an auditor needs later. They go into the log, so no free text."""
+
+
+class Receipt(msgspec.Struct):
+    stored: int = 0
+    duplicates: int = 0
+    dropped: int = 0
+    rejected: int = 0
+
+    def add(self, other: "Receipt") -> None:
+        self.stored += other.stored
+        self.duplicates += other.duplicates
+        self.dropped += other.dropped
+        self.rejected += other.rejected
+
+
+def source_of(key: str) -> str:
+    """The name of the Source that a Trigger's or Thread's key belongs to."""
+    return key.partition(":")[0]

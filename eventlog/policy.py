@@ -1,0 +1,87 @@
+"""The policy as a value, and the hash of its meaning."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Annotated, Final, Literal
+from unicodedata import normalize
+
+import msgspec
+from msgspec.structs import replace
+
+from eventlog.vocabulary import Mode
+
+Word = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+# Defaults are left out of the encoding, so a field that a later release adds changes no old hash.
+class _Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Rule(_Value, frozen=True):
+    text: Word
+    enabled: bool = True
+    trial: bool = False
+    keywords: tuple[Word, ...] = ()
+    labels: tuple[Word, ...] = ()
+    process: str | None = None
+
+
+class Admission(_Value, frozen=True):
+    listed_unaddressed: Literal["inferred", "ignore"] = "inferred"
+    unlisted_addressed: Literal["explicit", "inferred", "ignore"] = "ignore"
+    unlisted_unaddressed: Literal["inferred", "ignore"] = "ignore"
+
+
+DEFAULT_ADMISSION: Final = Admission()
+
+
+class SourcePolicy(_Value, frozen=True):
+    allow: tuple[Word, ...] = ()
+    bots: tuple[Word, ...] = ()
+    unlisted_followup: Literal["inferred", "ignore"] = "inferred"
+    admission: dict[str, Admission] = {}
+
+    def cells(self, scope: str) -> Admission:
+        return self.admission.get(scope, DEFAULT_ADMISSION)
+
+
+class Policy(_Value, frozen=True):
+    mode: Mode = "observe"
+    rules: dict[str, Rule] = {}
+    sources: dict[str, SourcePolicy] = {}
+
+    @property
+    def enabled_rules(self) -> dict[str, Rule]:
+        return {name: rule for name, rule in self.rules.items() if rule.enabled}
+
+
+def fold_case(text: str) -> str:
+    """The form in which names, keywords and labels compare. `casefold` would make Weiß and Weiss one account."""
+    return normalize("NFC", text).lower()
+
+
+def canonical(policy: Policy) -> Policy:
+    """The one spelling that all policies of this meaning share."""
+    rules = {
+        name: replace(rule, keywords=_as_set(rule.keywords), labels=_as_set(rule.labels), process=rule.process or None)
+        for name, rule in sorted(policy.rules.items())
+    }
+    sources = {
+        name: replace(
+            source,
+            allow=_as_set(name.strip().removeprefix("@") for name in source.allow),
+            bots=_as_set(name.strip().removeprefix("@") for name in source.bots),
+            admission={scope: cells for scope, cells in sorted(source.admission.items()) if cells != DEFAULT_ADMISSION},
+        )
+        for name, source in sorted(policy.sources.items())
+    }
+    return replace(policy, rules=rules, sources=sources)
+
+
+def policy_hash(policy: Policy) -> str:
+    return sha256(msgspec.json.encode(canonical(policy), order="sorted")).hexdigest()
+
+
+def _as_set(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({fold_case(word.strip()) for word in words}))

@@ -1,0 +1,58 @@
+"""The closed sets of words that events, projections and outputs share."""
+
+from typing import Literal
+
+SenderKind = Literal["person", "bot", "ci"]
+Addressed = Literal["mention", "direct"]
+Notice = Literal["merged", "closed", "moved", "recalled"]
+
+Mode = Literal["off", "observe", "auto"]
+Strength = Literal["explicit", "inferred"]
+Via = Literal["addressed", "followup", "admission", "bot"]
+
+DecisionOutcome = Literal["accept", "stop", "ignore", "unavailable"]
+EvalFailure = Literal["timeout", "model_error", "bad_assessment"]
+DecisionReason = Literal[
+    "not_admitted",
+    "no_request",
+    "observed",
+    "direction_unsettled",
+    "no_rule_matched",
+    "no_evidence",
+    "ignored_from_card",
+    "attach_refused",
+    "withdrawn",
+    "stop_not_explicit",
+    "nothing_to_stop",
+    "daily_limit",
+    "no_model",
+    "timeout",
+    "model_error",
+    "bad_assessment",
+]
+Label = Literal["right", "wrong"]
+
+TicketOutcome = Literal["completed", "dropped", "merged", "closed", "stopped"]
+Hold = Literal["blocked", "failed", "over_budget"]
+Phase = Literal[
+    "ended",
+    "undelivered",
+    "awaiting_answer",
+    "blocked",
+    "failed",
+    "over_budget",
+    "working",
+    "queued",
+    "awaiting_review",
+    "idle",
+]
+PolicyReason = Literal["rule_changed", "rule_disabled", "auto_off", "requester_removed"]
+RevalidationReason = Literal["source_gone", "auto_off", "rule_disabled", "requester_removed"]
+
+InputKind = Literal["message", "policy", "recovery", "refusal"]
+ReportStatus = Literal["progress", "ready", "blocked", "failed", "dropped"]
+TurnOutcome = Literal["finished", "failed", "timed_out", "not_started", "interrupted", "cancelled"]
+Budget = Literal["minutes", "turns", "tokens", "loop"]
+
+ReplyPurpose = Literal["acknowledgement", "answer", "result", "attention"]
+ReplyState = Literal["waiting", "sent", "withdrawn"]

@@ -1,0 +1,1 @@
+"""What does a Ticket's work, and the walls around it."""

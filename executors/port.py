@@ -1,0 +1,113 @@
+"""What the runtime gives an Executor, and what it gets back."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from eventlog.findings import Finding
+
+
+class Briefing(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a turn is told. Only `prompt` is the host's own voice; texts in the rest are outside data."""
+
+    ticket: str
+    assignment: str
+    mandate: dict[str, Any]
+    prompt: str
+    request: dict[str, Any]
+    note: str | None
+    history: list[dict[str, Any]]
+    history_omitted: int
+    """How many older messages did not fit into `history`."""
+    inputs: list[dict[str, Any]]
+    refused: list[dict[str, Any]]
+    reports: list[dict[str, Any]]
+    """The Ticket's earlier Reports: with `history`, the handover for an agent that remembers nothing."""
+
+
+class Repository(msgspec.Struct, frozen=True, kw_only=True):
+    url: str
+    authorization: str | None = None
+    """The value of the HTTP header for git on the host. It is never written to disk or to a command line."""
+    base: str | None = None
+    """The branch that a pull request targets. None: the default branch."""
+    start: str | None = None
+    """The ref that a new branch starts from. None: the head of `base`."""
+    branch: str
+    """The Ticket's own branch. It changes when the Ticket goes on after its pull request was merged or closed."""
+
+
+class Turn(msgspec.Struct, frozen=True, kw_only=True):
+    number: int
+    """Counts the Ticket's turns from 1, across Assignments."""
+    briefing: Briefing
+    repository: Repository | None
+    """Without one, the Ticket's directory starts empty."""
+    seconds: float
+    """The deadline."""
+
+
+class Refusal(Exception):
+    """The host said no. The message is for the agent."""
+
+
+class Host(Protocol):
+    """The Engine, cut to the role of one Assignment. Each call is durable when it returns, or raises Refusal."""
+
+    async def call(self, call: dict[str, Any]) -> None:
+        """Apply one of `eventlog.calls`, exactly as the agent gave it. The host does the checking."""
+
+    async def read(self, thread: str) -> list[dict[str, Any]]:
+        """The messages of a subscribed Thread."""
+
+    async def skill(self, name: str) -> str: ...
+
+    async def spent(self, tokens: int) -> None:
+        """Count tokens used since the last such call. If that reaches a budget, the host cancels the turn."""
+
+
+class TurnResult(msgspec.Struct, frozen=True):
+    outcome: Literal["finished", "failed", "timed_out", "not_started"]
+    cause: str | None = None
+    """For `failed` it may be posted in public, so it holds no output, path or secret. `not_started` says what to do."""
+
+
+class Pushed(msgspec.Struct, frozen=True, kw_only=True):
+    base: str
+    commits: tuple[str, ...]
+    """All of the branch's own commits, oldest first."""
+
+
+class ExecutorError(Exception):
+    """Something on the host failed, and may work later. The message holds no secret."""
+
+
+class Executor(Protocol):
+    """The runtime never runs two of these calls for one Ticket at a time."""
+
+    async def run(self, turn: Turn, host: Host) -> TurnResult:
+        """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
+
+    async def publish(self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
+        """Check the Ticket's commits and push them, asking `wanted` last. A repeat is harmless.
+
+        Raises Refusal if the work may not leave, and ExecutorError if it is worth trying again.
+        """
+
+    async def workspaces(self) -> Sequence[str]:
+        """The Tickets that have a workspace on disk."""
+
+    async def discard(self, ticket: str) -> None:
+        """Remove a Ticket's workspace and the agent's state. Transcripts stay."""
+
+    async def check(self) -> list[Finding]: ...
+
+    def secrets(self) -> Sequence[str]:
+        """The secrets that this Executor holds on the host, such as the key of the agent's model."""
+
+
+def transcripts_of(home: Path, ticket: str) -> Path:
+    """The folder with one file for each of the Ticket's turns."""
+    return home / "transcripts" / ticket

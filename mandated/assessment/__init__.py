@@ -1,0 +1,1 @@
+"""The routers that judge admitted Triggers, and the texts that models read."""

@@ -1,0 +1,89 @@
+"""What a model router is shown and what it answers. The Engine checks every answer."""
+
+from typing import Literal
+
+import msgspec
+
+from eventlog.vocabulary import Addressed, EvalFailure, Phase, SenderKind, Strength
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    trigger: str
+    sender: str | None
+    sender_kind: SenderKind
+    listed: bool
+    addressed: Addressed | None
+    at: str
+    text: str
+    labels: tuple[str, ...] = ()
+    url: str | None = None
+
+
+class Candidate(msgspec.Struct, frozen=True, kw_only=True):
+    message: Message
+    handed_back: bool = False
+    owned_by: tuple[str, ...] = ()
+    """The Tickets that own it already. The router may then answer only `stop`."""
+    last_problem: str | None = None
+    """What was wrong with the previous attempt at this candidate."""
+
+
+class TicketSummary(msgspec.Struct, frozen=True, kw_only=True):
+    ticket: str
+    phase: Phase
+    threads: tuple[str, ...]
+    pull_request: str | None
+    request: str
+    request_url: str | None
+    latest_report: str | None
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    """One Thread's Eval: its candidates in order, with what the router needs to route them."""
+
+    thread: str
+    strength: Strength
+    candidates: tuple[Candidate, ...]
+    history: tuple[Message, ...]
+    history_omitted: int
+    tickets: tuple[TicketSummary, ...]
+    """The live Tickets that these messages might mean."""
+
+
+class RuleVerdict(msgspec.Struct, frozen=True):
+    rule: str
+    matched: bool
+    why: str = ""
+
+
+class Assessment(msgspec.Struct, frozen=True):
+    rules: tuple[RuleVerdict, ...]
+    direction_settled: bool
+    evidence: tuple[str, ...]
+
+
+class Route(msgspec.Struct, frozen=True):
+    trigger: str
+    action: Literal["accept", "attach", "stop", "ignore"]
+    ticket: str | None = None
+    note: str | None = None
+    assessment: Assessment | None = None
+
+
+class Routing(msgspec.Struct, frozen=True, kw_only=True):
+    """The outcome of one call, with all that an auditor needs to see what the model saw and said."""
+
+    model: str
+    prompts: dict[str, str]
+    """The revision of each prompt text and skill that the model read."""
+    shown: dict[str, str]
+    """For each Thread, its card exactly as it was sent."""
+    routes: tuple[Route, ...] = ()
+    malformed: dict[str, str] = {}
+    """For each Trigger whose route did not fit the schema, what was wrong."""
+    failure: EvalFailure | None = None
+    """The whole call came to nothing; `problem` says how, in the host's words and with no secret."""
+    problem: str | None = None
+    retry_after: float | None = None
+    requests: int = 1
+    tokens: int = 0

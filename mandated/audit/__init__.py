@@ -1,0 +1,1 @@
+"""Questions put to the log: why, is it intact, what if."""

@@ -1,0 +1,1 @@
+"""The rules: state and a command in, events out. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""The log's schema, as Alembic revisions."""

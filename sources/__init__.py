@@ -1,0 +1,1 @@
+"""Where Triggers come from and, as Channels, where replies go."""

@@ -1,0 +1,207 @@
+"""What every Source offers the runtime, and what the runtime offers it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+import msgspec
+
+from eventlog.arrivals import Arrival, Receipt
+from eventlog.findings import Finding
+from eventlog.untrusted import BadInput
+from eventlog.vocabulary import ReplyPurpose
+
+
+class SourceError(Exception):
+    """The outside system failed or refused. The message is shown to operators, so it holds no secret."""
+
+
+class Later(Exception):
+    """Not now, and not a failure: a rate limit, for instance."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"try again in {seconds:.0f} s")
+        self.seconds = seconds
+
+
+class Unauthorized(Exception):
+    """A webhook did not prove where it came from, or this Source takes none."""
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    """What one webhook held. No arrivals means that it was dropped."""
+
+    arrivals: Sequence[Arrival] = ()
+    answer: dict[str, str] | None = None
+    """The JSON body that the sender's protocol demands, if it demands one."""
+
+
+class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
+    thread: str
+    since: datetime
+    """When the Thread's first Trigger or Subscription was logged."""
+    pull_request: bool = False
+    """It is a Ticket's current pull request."""
+    head: str | None = None
+    """The commit last published to it."""
+
+
+class Intake(Protocol):
+    """The Engine, cut to the role of one Source."""
+
+    async def receive(self, arrivals: Sequence[Arrival], cursor: str | None = None) -> Receipt:
+        """Commit the arrivals and, if given, the new cursor together. Returns once they are durable."""
+
+    async def cursor(self) -> str | None: ...
+
+    async def last_received(self) -> datetime | None:
+        """Where to go on without a cursor: the time of the last logged Trigger. None on a first start."""
+
+    async def watched(self) -> Sequence[WatchedThread]:
+        """Threads with a waiting Trigger, a live Ticket, or one that ended in the last two weeks."""
+
+    async def caught_up(self) -> None:
+        """Everything up to now has been read. Health measures lag from the last such call."""
+
+    async def failed(self, cause: str) -> None:
+        """Reading went wrong and will be tried again. Health shows it until the Source has caught up."""
+
+
+class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    """Unique, unguessable and the same on every attempt: letters, digits and hyphens, 40 at most."""
+    ticket: str | None
+    thread: str
+    purpose: ReplyPurpose
+    text: str
+    """Partly an agent's words. Secrets are already masked; mentions and markup are the Channel's to defuse."""
+    queued_at: datetime
+    in_reply_to: Mapping[str, str] = {}
+    """The `facts` of the Trigger that this responds to, where that Trigger is on this Thread."""
+    maybe_sent: bool = False
+    """An earlier attempt, perhaps by a process that died, may have landed. Look before writing."""
+
+
+class Channel(ABC):
+    """The write side of a Source's Threads. Its calls raise SourceError or Later, and are then made again."""
+
+    batch: ClassVar[int] = 1
+    """The most replies that `send` takes at once."""
+
+    @abstractmethod
+    async def send(self, replies: Sequence[Outgoing]) -> None:
+        """Write each reply exactly once, in order."""
+
+    async def resolve(self, thread: str, facts: Mapping[str, str]) -> None:  # noqa: B027
+        """Resolve the review thread of the Trigger with these facts. Most Channels have no such thing."""
+
+
+class Remote(msgspec.Struct, frozen=True, kw_only=True):
+    """How the host reaches a repository with git."""
+
+    url: str
+    authorization: str | None = None
+    """The value of the HTTP header. It stays on the host."""
+    base: str | None = None
+    """The branch that a pull request targets. None: the default branch."""
+    start: str | None = None
+    """The ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+
+
+class Proposal(msgspec.Struct, frozen=True, kw_only=True):
+    """A branch that has been pushed and wants a pull request."""
+
+    ticket: str
+    place: str
+    branch: str
+    base: str
+    title: str | None
+    """None, like `body`, keeps what the current pull request has."""
+    body: str | None
+    request: str
+    """The URL of the request or, without one, its key."""
+    policy: str
+    current: str | None
+    """The Thread of the Ticket's open pull request."""
+
+
+class Opened(msgspec.Struct, frozen=True):
+    thread: str
+    url: str | None = None
+
+
+class Forge(Protocol):
+    """The part of a Source that hosts repositories. Its calls raise SourceError or Later."""
+
+    async def remote(self, place: str, thread: str | None) -> Remote:
+        """`thread` is where the request was made, if that is in this place."""
+
+    async def propose(self, proposal: Proposal) -> Opened:
+        """Open or update the pull request. A repeat finds the one that exists."""
+
+
+class Source(ABC):
+    """Reads one outside system. Building one does no I/O and needs no credentials."""
+
+    channel: Channel | None = None
+    """Without one, replies wait in the queue."""
+    forge: Forge | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def read(self, record: bytes) -> Sequence[Arrival]:
+        """Read one line of a file. Raises BadInput; no arrivals means that it was dropped."""
+
+    @abstractmethod
+    async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        """Authenticate and read one webhook, whose header names are lower case. Raises Unauthorized or BadInput."""
+
+    @abstractmethod
+    def place(self, thread: str) -> str | None:
+        """The repository, chat or inbox of a Thread. None if the key cannot be one of this Source's Threads."""
+
+    @abstractmethod
+    def listens(self, thread: str) -> bool:
+        """Whether the configuration still covers the Thread's place."""
+
+    async def listen(self, intake: Intake) -> None:  # noqa: B027
+        """Poll or stay connected until cancelled, outliving failures. Returns at once if there is nothing to poll."""
+
+    async def backstory(self, thread: str) -> Sequence[Arrival]:
+        """What the Thread holds in the outside system, oldest first, for an Executor to read. It is never judged."""
+        return ()
+
+    def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
+        """Pages of history for `backfill`, each with the cursor from which to go on after it."""
+        raise BadInput(f"the Source {self.name!r} keeps no history; give `backfill` a file")
+
+    async def check(self) -> list[Finding]:
+        return []
+
+    def secrets(self) -> Sequence[str]:
+        """Every secret held right now, so that the host can keep them out of what it stores and publishes."""
+        return ()
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release connections."""
+
+
+class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
+    """One `[sources.NAME]` table. Modules that define one stay light: every command reads the configuration."""
+
+    scopes: ClassVar[tuple[str, ...] | None] = None
+    """The scopes that a policy may name. None: any."""
+
+    repository: str | None = None
+    """Where this Source's Tickets do their work: a git URL or path, or a place such as `gh:owner/name`."""
+
+    def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
+        raise TypeError(f"{type(self).__name__} must override `open`")
+
+    def hears_unaddressed(self, scope: str) -> bool:
+        """Whether messages in this scope that mention nobody get through, and so can meet a rule."""
+        return True
