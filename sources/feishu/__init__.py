@@ -1,0 +1,1 @@
+"""Feishu and Lark: requests from chats, and replies to them."""
