@@ -1,0 +1,70 @@
+"""The `[executor]` table of the configuration."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from executors.destinations import HostPattern
+from executors.port import Executor
+
+Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+Filled = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
+Variable = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+
+
+class AgentModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The agent's model endpoint. The proxy holds its key."""
+
+    base_url: Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
+    api_key_env: Variable | None = None
+    paths: tuple[str, ...] = (
+        "/chat/completions",
+        "/responses",
+        "/messages",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+    )
+    """What may be posted to, below `base_url`. A provider's key also opens its files, batches and account."""
+
+
+class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a Ticket's commits must be like to be published."""
+
+    author_name: Annotated[str, msgspec.Meta(pattern=r"\A[^<>\x00-\x1f]+\Z")] = "mandated"
+    author_email: Annotated[str, msgspec.Meta(pattern=r"\A[^<>\s\x00]+\Z")] = "mandated@localhost"
+    sign_off: bool = False
+    protect_ci: bool = True
+    protected_paths: tuple[Filled, ...] = ()
+    max_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 20
+
+
+class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    kind: Literal["command", "acp"]
+    command: Annotated[tuple[Word, ...], msgspec.Meta(min_length=1)]
+    sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
+    slots: Annotated[int, msgspec.Meta(ge=1)] = 4
+    keep_days: Annotated[float, msgspec.Meta(ge=0)] = 7
+    """How long a workspace stays after its Ticket ended."""
+    setup: tuple[Word, ...] = ()
+    setup_minutes: Annotated[float, msgspec.Meta(gt=0)] = 15
+    env: dict[Variable, Word] = {}
+    pass_env: tuple[Variable, ...] = ()
+    read_only: tuple[Filled, ...] = ()
+    network: Literal["proxy", "open"] = "proxy"
+    hosts: tuple[str, ...] = ()
+    private_hosts: tuple[str, ...] = ()
+    """Like `hosts`, for names that are meant to resolve to a private or loopback address."""
+    model: AgentModelSettings | None = None
+    commits: CommitSettings = CommitSettings()
+
+    def __post_init__(self) -> None:
+        for entry in (*self.hosts, *self.private_hosts):
+            HostPattern.parse(entry)
+
+    def open(self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]) -> Executor:
+        """Build the Executor without touching the disk. `secrets` gives every secret that the service holds."""
+        from executors.local import LocalExecutor
+
+        return LocalExecutor(self, home.absolute(), environ, secrets)

@@ -1,0 +1,81 @@
+"""The file that shows what an agent said and did in one turn, and the limits on its output."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from anyio.abc import ByteReceiveStream
+
+from executors.masking import Secrets
+
+HEAD_BYTES: Final = 4 * 1024**2
+TAIL_BYTES: Final = 256 * 1024
+MAX_LINE_BYTES: Final = 1024**2
+MAX_OUTPUT_BYTES: Final = 64 * 1024**2
+
+
+class TurnFailed(Exception):
+    """Ends the turn. The message may be posted in public."""
+
+
+class Transcript:
+    """Keeps the beginning, written as it comes, and the end. A full disk costs the transcript and not the turn."""
+
+    def __init__(self, path: Path, secrets: Secrets) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path = path
+        self._file = path.open("ab", buffering=0)
+        self._secrets = secrets
+        self._room = HEAD_BYTES
+        self._tail = bytearray()
+        self._past_head = 0
+        self._output = 0
+
+    def write(self, text: str) -> None:
+        """Add whole lines, so that no secret is split between two writes."""
+        data = self._secrets.mask(text).removesuffix("\n").encode() + b"\n"
+        head, rest = data[: self._room], data[self._room :]
+        self._room -= len(head)
+        self._past_head += len(rest)
+        self._tail += rest
+        del self._tail[:-TAIL_BYTES]
+        self._append(head)
+
+    def note(self, text: str) -> None:
+        """Add a remark of the host's."""
+        self.write(f"[mandated] {text}")
+
+    async def lines(self, stream: ByteReceiveStream, limit: int = MAX_LINE_BYTES) -> AsyncIterator[bytes]:
+        """A program's output in blocks of whole lines, without the lines that are longer than `limit`."""
+        line = bytearray()
+        async for chunk in stream:
+            self._output += len(chunk)
+            if self._output > MAX_OUTPUT_BYTES:
+                raise TurnFailed(f"the agent wrote more than {MAX_OUTPUT_BYTES // 1024**2} MB of output in one turn")
+            end, newline, rest = chunk.partition(b"\n")
+            if len(line) <= limit:
+                line += end
+                if len(line) > limit:
+                    self.note(f"left out a line of more than {limit // 1024**2} MB")
+            if newline:
+                whole, last_newline, begun = rest.rpartition(b"\n")
+                if block := (b"" if len(line) > limit else bytes(line) + newline) + whole + last_newline:
+                    yield block
+                line = bytearray(begun)
+        if 0 < len(line) <= limit:
+            yield bytes(line)
+
+    async def copy(self, stream: ByteReceiveStream) -> None:
+        async for block in self.lines(stream):
+            self.write(block.decode(errors="replace"))
+
+    def close(self) -> None:
+        if left_out := self._past_head - len(self._tail):
+            self._append(f"\n[mandated] left out {left_out} bytes\n".encode())
+        self._append(bytes(self._tail))
+        self._file.close()
+
+    def _append(self, data: bytes) -> None:
+        with suppress(OSError):
+            self._file.write(data)
