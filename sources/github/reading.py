@@ -1,0 +1,214 @@
+"""GitHub's objects as Arrivals. Webhooks, polling and history all read through here, so their keys agree."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Final, Literal
+
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival
+from sources.github.mentions import mentions
+from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, Written
+from sources.github.settings import GitHubSettings
+from sources.github.threads import Thread
+
+Handover = Literal["assigned", "labeled"]
+
+_RED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
+_RED_STATES: Final = ("failure", "error")
+_MENTION: Final = "-mention"
+
+
+class Reader:
+    """Reads the objects of one repository. Each method gives None for what is nobody's business."""
+
+    def __init__(self, source: str, settings: GitHubSettings, repository: Repository) -> None:
+        self.source = source
+        self.settings = settings
+        self.repository = repository
+
+    def thread(self, number: int) -> str:
+        return str(Thread(self.source, self.repository.full_name, number))
+
+    def is_us(self, user: User | None) -> bool:
+        return user is not None and user.name.lower() == self.settings.login
+
+    def is_our_label(self, name: str) -> bool:
+        return self.settings.label is not None and name.lower() == self.settings.label.strip().lower()
+
+    def message(self, issue: Issue, written: Written) -> Arrival | None:
+        """The opening post of `issue`, or a comment or review on it."""
+        if self.is_us(written.user):
+            return None
+        body = written.body or ""
+        title = ""
+        match written:
+            case Comment(path=None):
+                draft = self._draft(issue, f"comment-{written.id}", body)
+            case Comment():
+                draft = self._review_comment(issue, written)
+            case Review():
+                verdict = written.state.lower()
+                # An approval without words asks for nothing, and every lone inline comment comes with an empty review.
+                if verdict == "pending" or not (body.strip() or verdict == "changes_requested"):
+                    return None
+                text = _paragraphs(body, f"(Review: {verdict.replace('_', ' ')})")
+                draft = replace(self._draft(issue, f"review-{written.id}", text), settle=self.settings.settle_seconds)
+            case _:
+                title = issue.title
+                draft = self._post(issue, "opened")
+        draft = replace(draft, sent_at=written_at(written), url=written.html_url)
+        if mentions(self.settings.login, body, title):
+            # With the mention in the key, an edit that adds it is a new Trigger and any other edit is a duplicate.
+            draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
+        return _signed(draft, written.user)
+
+    def handover(self, issue: Issue, how: Handover, by: User | None, at: datetime | None) -> Arrival | None:
+        """The issue was assigned to the bot, or given the label. A webhook has no id for that, so the key has none."""
+        if by is None or not by.is_somebody or self.is_us(by):
+            return None
+        post = self._post(issue, how)
+        request = replace(
+            post,
+            key=f"{post.key}-by-{by.id}{_MENTION}",
+            addressed="mention",
+            only_if_watched=False,
+            sent_at=at,
+            url=issue.html_url,
+            facts={"request": how},
+        )
+        return _signed(request, by)
+
+    def closing(self, issue: Issue, reviews: Sequence[Review] = ()) -> Arrival:
+        noun = "pull request" if issue.is_pull_request else "issue"
+        notice: Literal["merged", "closed"] = "merged" if issue.is_merged else "closed"
+        # What is closed can be reopened and closed again.
+        occasion = f"-{issue.closed_at.timestamp():.0f}" if issue.closed_at and not issue.is_merged else ""
+        closing = replace(
+            self._post(issue, notice),
+            text=f"The {noun} was {notice}.",
+            notice=notice,
+            opening=False,
+            only_if_watched=True,
+            sent_at=issue.closed_at,
+            url=issue.html_url,
+            facts=_merge_facts(issue, reviews) if issue.is_merged else {},
+        )
+        return _signed(replace(closing, key=closing.key + occasion), issue.merged_by)
+
+    def recall(self, message: Arrival) -> Arrival:
+        return Arrival(
+            key=f"{message.key}-deleted",
+            thread=message.thread,
+            scope=message.scope,
+            text="A message was deleted.",
+            notice="recalled",
+            target=message.key,
+            only_if_watched=True,
+        )
+
+    def failure(self, result: Check | Status, commit: str, number: int | None) -> Arrival | None:
+        """A red result on the pull request `number` or, without one, on the default branch."""
+        if isinstance(result, Status):
+            if result.state not in _RED_STATES:
+                return None
+            key, name, sender, outcome = f"status-{result.id}", result.context, "status", result.state
+            url, at = result.target_url, result.updated_at
+        else:
+            if result.conclusion not in _RED_CONCLUSIONS:
+                return None
+            # A failure is told by its run, its suite and its workflow, and by each job of a matrix. Once is enough.
+            suite = result.check_suite_id or (result.check_suite and result.check_suite.id) or result.id
+            sender = (result.app and result.app.slug) or "github-actions"
+            key, name, outcome = f"checks-{suite}", result.name or sender, result.conclusion
+            url, at = result.html_url, result.completed_at or result.updated_at
+        return Arrival(
+            key=f"{self.source}:{key}" + (f"-on-{number}" if number else ""),
+            thread=str(Thread(self.source, self.repository.full_name, number, None if number else commit)),
+            scope="ci",
+            text=f'The check "{name}" failed on commit {commit[:12]} ({outcome}).',
+            sender=sender,
+            sender_kind="ci",
+            sent_at=at,
+            url=url,
+            only_if_watched=number is not None or "ci" not in self.settings.listen,
+            settle=self.settings.settle_seconds,
+            facts={"commit": commit},
+        )
+
+    def _draft(self, issue: Issue, key: str, text: str, scope: str = "comments") -> Arrival:
+        return Arrival(
+            key=f"{self.source}:{key}",
+            thread=self.thread(issue.number),
+            scope=scope,
+            text=text,
+            labels=issue.label_names,
+            only_if_watched=scope not in self.settings.listen,
+        )
+
+    def _post(self, issue: Issue, action: str) -> Arrival:
+        # A pull request has one id as an issue and another as a pull request, so its number names it.
+        key = f"{action}-{self.repository.id}-{issue.number}"
+        scope = "pull_requests" if issue.is_pull_request else "issues"
+        return replace(self._draft(issue, key, _paragraphs(issue.title, issue.body or ""), scope), opening=True)
+
+    def _review_comment(self, issue: Issue, comment: Comment) -> Arrival:
+        line = comment.line or comment.original_line
+        text = _paragraphs(comment.body or "", f"(On {comment.path}{f', line {line}' if line else ''})")
+        return replace(
+            self._draft(issue, f"review-comment-{comment.id}", text),
+            settle=self.settings.settle_seconds,
+            facts={"review_thread": str(comment.in_reply_to_id or comment.id)},
+        )
+
+
+def moved(old: Thread, new: Thread) -> Arrival:
+    return Arrival(
+        key=f"{old.source}:moved-{old.repository}-{old.number}-to-{new.repository}-{new.number}",
+        thread=str(old),
+        scope="issues",
+        text=f"This Thread is now {new}.",
+        notice="moved",
+        target=str(new),
+        only_if_watched=True,
+    )
+
+
+def unsigned(arrival: Arrival) -> Arrival:
+    """The same text with nobody's authority."""
+    return replace(arrival, key=arrival.key.removesuffix(_MENTION), sender=None, sender_id=None, addressed=None)
+
+
+def written_at(written: Written) -> datetime | None:
+    return written.submitted_at if isinstance(written, Review) else written.created_at
+
+
+def _signed(arrival: Arrival, user: User | None) -> Arrival:
+    if user is None or not user.is_somebody:
+        return unsigned(arrival)
+    return replace(
+        arrival,
+        sender=user.name,
+        sender_id=None if user.id is None else str(user.id),
+        sender_kind="bot" if user.is_bot else "person",
+    )
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text.strip())
+
+
+def _merge_facts(pull: Issue, reviews: Sequence[Review]) -> dict[str, str]:
+    verdicts = {
+        review.user.login: review.state.lower()
+        for review in reviews
+        if review.user
+        and review.state.lower() in ("approved", "changes_requested", "dismissed")
+        and not (review.submitted_at and pull.merged_at and review.submitted_at > pull.merged_at)
+    }
+    facts = {
+        "merge_commit": pull.merge_commit_sha,
+        "merged_by": pull.merged_by and pull.merged_by.login,
+        "approved_by": ",".join(login for login, verdict in verdicts.items() if verdict == "approved"),
+    }
+    return {name: value for name, value in facts.items() if value}

@@ -1,0 +1,45 @@
+"""The names of Threads: `gh:owner/name#12` for an issue or pull request, `gh:owner/name@<sha>` for a commit."""
+
+import re
+from typing import Final, NamedTuple
+
+from sources.port import SourceError
+
+# These end up in the paths of requests, and an agent can name a Thread, so `..` must not pass for a repository.
+REPOSITORY: Final = r"[A-Za-z0-9_-]{1,100}/(?!\.\.?(?:[#@]|$))[A-Za-z0-9_.-]{1,100}"
+COMMIT: Final = r"[0-9a-f]{40,64}"
+
+_THREAD: Final = re.compile(rf"([^:]+):({REPOSITORY})(?:#([1-9][0-9]{{0,17}})|@({COMMIT}))")
+_PLACE: Final = re.compile(rf"[^:]+:({REPOSITORY})")
+
+
+class Thread(NamedTuple):
+    source: str
+    repository: str
+    number: int | None = None
+    commit: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}@{self.commit}" if self.commit else f"{self.place}#{self.number}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}:{self.repository}"
+
+
+def find_thread(key: str) -> Thread | None:
+    if match := _THREAD.fullmatch(key):
+        return Thread(match[1], match[2], int(match[3]) if match[3] else None, match[4])
+    return None
+
+
+def parse_thread(key: str) -> Thread:
+    if thread := find_thread(key):
+        return thread
+    raise SourceError(f"{key!r} is not a GitHub Thread")
+
+
+def repository_at(place: str) -> str:
+    if match := _PLACE.fullmatch(place):
+        return match[1]
+    raise SourceError(f"{place!r} is not a GitHub repository; write it as SOURCE:owner/name")

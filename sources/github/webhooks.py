@@ -1,0 +1,209 @@
+"""Checking a webhook's signature, and reading what its event means."""
+
+import hmac
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+import msgspec
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival
+from eventlog.untrusted import BadInput, parse
+from sources.github.payloads import (
+    Body,
+    BranchHead,
+    Check,
+    Comment,
+    Issue,
+    Label,
+    Payload,
+    Repository,
+    Review,
+    Sha,
+    Status,
+    Time,
+    User,
+    Written,
+)
+from sources.github.reading import Reader, moved
+from sources.github.threads import Thread
+from sources.port import Unauthorized
+
+_ACTIONS: Final[dict[str, tuple[str | None, ...]]] = {
+    "issues": ("opened", "edited", "closed", "assigned", "labeled", "transferred", "deleted"),
+    "pull_request": ("opened", "edited", "closed", "assigned", "labeled"),
+    "issue_comment": ("created", "edited", "deleted"),
+    "pull_request_review_comment": ("created", "edited", "deleted"),
+    "pull_request_review": ("submitted", "edited"),
+    "check_run": ("completed",),
+    "check_suite": ("completed",),
+    "workflow_run": ("completed",),
+    "status": (None,),
+}
+
+
+class _Before(Payload, frozen=True):
+    text: Body | None = msgspec.field(name="from", default=None)
+
+
+class _Changes(Payload, frozen=True):
+    body: _Before | None = None
+    title: _Before | None = None
+    old_issue: Issue | None = None
+    old_repository: Repository | None = None
+    new_issue: Issue | None = None
+    new_repository: Repository | None = None
+
+
+class _Action(Payload, frozen=True):
+    action: str | None = None
+
+
+class Event(_Action, frozen=True, kw_only=True):
+    repository: Repository
+    sender: User | None = None
+    changes: _Changes | None = None
+    issue: Issue | None = None
+    pull_request: Issue | None = None
+    comment: Comment | None = None
+    review: Review | None = None
+    assignee: User | None = None
+    label: Label | None = None
+    check_run: Check | None = None
+    check_suite: Check | None = None
+    workflow_run: Check | None = None
+    # A `status` event has its subject at the top level.
+    id: int = 0
+    sha: Sha | None = None
+    state: str = ""
+    context: str = ""
+    description: str | None = None
+    target_url: str | None = None
+    updated_at: Time | None = None
+    branches: tuple[BranchHead, ...] = ()
+
+    @property
+    def name(self) -> str | None:
+        """The event that a body of this shape belongs to."""
+        if self.comment:
+            inline = self.comment.path is not None
+            if inline and self.pull_request:
+                return "pull_request_review_comment"
+            return "issue_comment" if self.issue and not inline else None
+        shapes = {
+            "pull_request_review": self.review and self.pull_request,
+            "issues": self.issue,
+            "pull_request": self.pull_request,
+            "check_run": self.check_run,
+            "check_suite": self.check_suite,
+            "workflow_run": self.workflow_run,
+            "status": self.sha,
+        }
+        return next((name for name, subject in shapes.items() if subject), None)
+
+
+_ACTION: Final = msgspec.json.Decoder(_Action)
+_EVENT: Final = msgspec.json.Decoder(Event)
+
+
+def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
+    if not secret:
+        raise Unauthorized("this Source has no webhook secret, so it takes no webhooks")
+    expected = "sha256=" + hmac.digest(secret.encode(errors="surrogateescape"), body, "sha256").hex()
+    given = headers.get("x-hub-signature-256", "")
+    if not (given.isascii() and hmac.compare_digest(given, expected)):
+        raise Unauthorized("the signature in X-Hub-Signature-256 is missing or wrong")
+
+
+def decode(name: str, body: bytes) -> Event | None:
+    """None for an event or action that means nothing here."""
+    action = parse(body, _ACTION).action
+    if action not in _ACTIONS.get(name, ()):
+        return None
+    event = parse(body, _EVENT)
+    # The name is not signed. Under another one, a replayed edit of a comment would pass for an edit of its issue.
+    if event.name != name:
+        raise BadInput(f"the payload is not that of the event {name!r}")
+    return event
+
+
+def transfer(source: str, event: Event) -> tuple[Thread, Thread] | None:
+    """The old and the new Thread, if this is either of the two deliveries that a transfer causes."""
+    if not (event.issue and (changes := event.changes)):
+        return None
+    here = Thread(source, event.repository.full_name, event.issue.number)
+    if changes.new_issue and changes.new_repository:
+        return here, Thread(source, changes.new_repository.full_name, changes.new_issue.number)
+    if changes.old_issue and changes.old_repository:
+        return Thread(source, changes.old_repository.full_name, changes.old_issue.number), here
+    return None
+
+
+def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Sequence[Arrival]:
+    """`heads` maps commits to the numbers of the Tickets' pull requests that end in them."""
+    if ends := transfer(reader.source, event):
+        return [moved(*ends)]
+    issue = event.issue or event.pull_request
+    found = [_conversation(event, issue, reader)] if issue else _failures(event, reader, heads)
+    return [arrival for arrival in found if arrival]
+
+
+def _conversation(event: Event, issue: Issue, reader: Reader) -> Arrival | None:
+    written = event.comment or event.review or issue
+    match event.action:
+        case "opened" | "created" | "submitted":
+            return reader.message(issue, written)
+        case "edited":
+            return _added_mention(event, issue, written, reader)
+        case "deleted":
+            message = reader.message(issue, written)
+            return message and reader.recall(message)
+        case "closed":
+            return reader.closing(issue)
+        case "assigned" if reader.is_us(event.assignee):
+            return reader.handover(issue, "assigned", event.sender, issue.updated_at)
+        case "labeled" if event.label and reader.is_our_label(event.label.name):
+            return reader.handover(issue, "labeled", event.sender, issue.updated_at)
+    return None
+
+
+def _added_mention(event: Event, issue: Issue, written: Written, reader: Reader) -> Arrival | None:
+    """The one edit that counts: the author's own, which adds the mention."""
+    author, editor, changes = written.user, event.sender, event.changes
+    if not (author and editor and changes) or (editor.id, editor.login) != (author.id, author.login):
+        return None
+    earlier = replace(written, body=changes.body.text) if changes.body else written
+    if isinstance(earlier, Issue):
+        earlier = replace(earlier, title=changes.title.text or "") if changes.title else earlier
+    before = reader.message(earlier if isinstance(earlier, Issue) else issue, earlier)
+    after = reader.message(issue, written)
+    if after is None or not after.addressed or (before and before.addressed):
+        return None
+    return replace(after, sent_at=written.updated_at or after.sent_at)
+
+
+def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Arrival | None]:
+    repository = event.repository
+    result: Check | Status
+    numbers: set[int | None] = set()
+    if check := event.check_run or event.check_suite or event.workflow_run:
+        result, commit = check, check.head_sha
+        branch = check.head_branch or (check.check_suite and check.check_suite.head_branch)
+        forked = check.head_repository is not None and check.head_repository.id != repository.id
+        on_default = bool(branch) and branch == repository.default_branch and not forked
+        # The list also names pull requests that have moved on, and those that forks opened from our branches.
+        numbers.update(
+            link.number
+            for link in check.pull_requests or ()
+            if link and link.head.sha == commit and link.base.repo and link.base.repo.id == repository.id
+        )
+    else:
+        result, commit = msgspec.convert(event, Status, from_attributes=True), event.sha or ""
+        on_default = any(
+            head.name == repository.default_branch and head.commit.sha == commit for head in event.branches
+        )
+    if commit in heads:
+        numbers.add(heads[commit])
+    if on_default:
+        numbers.add(None)
+    return [reader.failure(result, commit, number) for number in sorted(numbers, key=lambda number: number or 0)]
