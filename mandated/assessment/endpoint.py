@@ -1,0 +1,162 @@
+"""One request to an OpenAI-compatible chat completions endpoint."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from ipaddress import ip_address
+from typing import Annotated, Any, Final
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+
+from eventlog.untrusted import BadInput, parse
+from mandated.assessment.settings import ModelSettings
+
+MAX_RESPONSE_BYTES: Final = 2 * 1024**2
+MAX_RETRY_AFTER_SECONDS: Final = 3_600
+
+# Local servers are given stand-in keys such as "none", and masking those would garble honest answers.
+_SHORTEST_REAL_KEY: Final = 12
+_HEADER_SAFE: Final = re.compile(r"[!-~]+")
+
+
+class EndpointError(Exception):
+    """The request came to nothing. The message is the host's own; `said` is the start of what the endpoint sent."""
+
+    def __init__(self, problem: str, *, said: str = "", retry_after: float | None = None) -> None:
+        super().__init__(problem)
+        self.said = said
+        self.retry_after = retry_after
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(msgspec.Struct):
+    total_tokens: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
+
+
+class _Response(msgspec.Struct):
+    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
+    usage: _Usage | None = None
+
+
+_DECODER: Final = msgspec.json.Decoder(_Response)
+
+
+class Completion(msgspec.Struct, frozen=True, kw_only=True):
+    content: str
+    refused: bool
+    cut_off: bool
+    tokens: int
+
+
+class Endpoint:
+    def __init__(self, settings: ModelSettings, environ: Mapping[str, str]) -> None:
+        self._settings = settings
+        self._key = environ.get(settings.api_key_env, "").strip() if settings.api_key_env else ""
+        base = urlsplit(settings.base_url)
+        self._url = base._replace(path=base.path.rstrip("/") + "/chat/completions").geturl()
+        self._local = _is_loopback(base.hostname or "")
+        self._client: httpx.AsyncClient | None = None
+
+    @property
+    def unencrypted(self) -> bool:
+        return self._url.startswith("http:") and not self._local
+
+    def secrets(self) -> Sequence[str]:
+        return [self._key] if len(self._key) >= _SHORTEST_REAL_KEY else []
+
+    async def complete(self, messages: list[dict[str, str]], schema: dict[str, Any]) -> Completion:
+        """Raises EndpointError. The deadline is the caller's."""
+        body = {
+            "model": self._settings.name,
+            "messages": messages,
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "routes", "strict": True, "schema": schema},
+            },
+            **self._settings.options,
+        }
+        try:
+            response = parse(await self._post(msgspec.json.encode(body)), _DECODER)
+        except BadInput as error:
+            raise EndpointError("the endpoint's response is not a chat completion", said=str(error)) from None
+        choice = response.choices[0]
+        return Completion(
+            content=self._masked(choice.message.content or ""),
+            refused=bool(choice.message.refusal) or choice.finish_reason == "content_filter",
+            cut_off=choice.finish_reason == "length",
+            tokens=(response.usage and response.usage.total_tokens) or 0,
+        )
+
+    async def aclose(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def _post(self, body: bytes) -> bytes:
+        received = bytearray()
+        try:
+            async with self._connected().stream("POST", self._url, content=body) as response:
+                # Raw and uncompressed, so that the limit holds before anything is inflated.
+                async for chunk in response.aiter_raw():
+                    received += chunk
+                    if len(received) > MAX_RESPONSE_BYTES:
+                        raise EndpointError(f"the endpoint's response is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            problem = f"the request to the endpoint failed ({type(error).__name__})"
+            raise EndpointError(problem, said=self._masked(str(error))) from None
+        if response.is_success:
+            return bytes(received)
+        status = response.status_code
+        # An endpoint that refuses a key may quote a part of it, which masking would miss.
+        said = "" if status in (401, 403) else self._masked(received.decode(errors="replace"))[:300]
+        raise EndpointError(
+            f"the endpoint answered {status} {httpx.codes.get_reason_phrase(status)}".strip(),
+            said=said,
+            retry_after=_seconds(response.headers.get("Retry-After", "")),
+        )
+
+    def _connected(self) -> httpx.AsyncClient:
+        if self._client is None:
+            headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+            if variable := self._settings.api_key_env:
+                if not self._key:
+                    raise EndpointError(f"the environment variable {variable} is not set")
+                if not _HEADER_SAFE.fullmatch(self._key):
+                    raise EndpointError(f"the key in {variable} has a space or a character outside ASCII")
+                headers["Authorization"] = f"Bearer {self._key}"
+            # What is meant for this machine never goes to the environment's proxy.
+            self._client = httpx.AsyncClient(headers=headers, timeout=None, trust_env=not self._local)
+        return self._client
+
+    def _masked(self, text: str) -> str:
+        return text.replace(self._key, "[secret]") if self.secrets() else text
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _seconds(retry_after: str) -> float | None:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
+        wait = float(retry_after)
+    else:
+        try:
+            when = parsedate_to_datetime(retry_after)
+        except (ValueError, OverflowError):
+            return None
+        wait = (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    return min(max(wait, 0), MAX_RETRY_AFTER_SECONDS)

@@ -1,0 +1,155 @@
+"""The model router: shows cards to a model and brings back its routes. It decides nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from eventlog.findings import Finding
+from eventlog.policy import Policy, policy_hash
+from eventlog.untrusted import BadInput
+from mandated.assessment.answers import Answer, answer_schema, read_answer
+from mandated.assessment.cards import pack, render
+from mandated.assessment.endpoint import Completion, Endpoint, EndpointError
+from mandated.assessment.prompts import SKILLS, Prompts
+from mandated.assessment.routes import Candidate, Card, Message, Routing
+from mandated.assessment.settings import ModelSettings
+
+MAX_STEPS: Final = 3
+
+_PROBE: Final = Message(
+    trigger="check:1",
+    sender="operator",
+    sender_kind="person",
+    listed=True,
+    addressed="direct",
+    at="2000-01-01T00:00:00Z",
+    text="Please fix the typo in the README.",
+)
+
+
+class ModelRouter:
+    def __init__(self, settings: ModelSettings, environ: Mapping[str, str]) -> None:
+        self._settings = settings
+        self._endpoint = Endpoint(settings, environ)
+
+    def pack(self, cards: Sequence[Card]) -> list[list[Card]]:
+        """The same cards, shared out among calls. One that is too large goes alone, and `route` cuts it."""
+        return pack(cards, self._settings.bytes_per_call, self._settings.candidates_per_call)
+
+    async def route(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> Routing:
+        """One call, within the deadline. A bad or missing answer is a `failure` in the result, never an exception."""
+        return await self._call(cards, prompts, policy, policy_hash).made()
+
+    async def check(self) -> list[Finding]:
+        """Make one real call, with a made-up card and the built-in texts."""
+        name, policy = self._settings.name, Policy()
+        candidates = (Candidate(message=_PROBE),)
+        card = Card(
+            thread="check:1", strength="explicit", candidates=candidates, history=(), history_omitted=0, tickets=()
+        )
+        call = self._call([card], Prompts({}), policy, policy_hash(policy))
+        routing = await call.made()
+        findings = [Finding("ok", "model", f"{name} answers in the form that is asked for")]
+        if routing.failure:
+            advice = {
+                "timeout": "Raise timeout_seconds under [model], or choose a faster model.",
+                "model_error": "Check base_url, name and api_key_env under [model].",
+                "bad_assessment": "Choose a model that obeys a JSON schema in response_format.",
+            }[routing.failure]
+            said = f": {call.endpoint_said!r}" if call.endpoint_said else ""
+            findings = [Finding("problem", "model", f"{name}: {routing.problem}{said}. {advice}")]
+        if self._endpoint.unencrypted:
+            warning = "base_url is http://, so messages and the key cross the network in the clear. Use https://."
+            findings.append(Finding("warning", "model", warning))
+        return findings
+
+    def secrets(self) -> Sequence[str]:
+        return self._endpoint.secrets()
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+    def _call(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> "_Call":
+        return _Call(self._endpoint, self._settings, cards, prompts, prompts.router(policy, policy_hash))
+
+
+class _BadAnswer(Exception):
+    """The message is the host's own, since it is logged and shown to the model's next attempt."""
+
+
+class _Call:
+    """One conversation with the model, and what it has cost so far."""
+
+    def __init__(
+        self, endpoint: Endpoint, settings: ModelSettings, cards: Sequence[Card], prompts: Prompts, system: str
+    ) -> None:
+        self._endpoint, self._settings, self._prompts = endpoint, settings, prompts
+        self._shown = {card.thread: render(card, settings.bytes_per_call) for card in cards}
+        self._candidates = {candidate.message.trigger for card in cards for candidate in card.candidates}
+        request = "\n\n".join([*self._shown.values(), "The cards end here. Give one route for each candidate."])
+        self._messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
+        self._loaded: list[str] = []
+        self._requests = self._tokens = 0
+        self.endpoint_said = ""
+
+    async def made(self) -> Routing:
+        seconds = self._settings.timeout_seconds
+        try:
+            with anyio.fail_after(seconds):
+                answer = await self._converse()
+        except TimeoutError:
+            return replace(self._record(), failure="timeout", problem=f"the model gave no answer within {seconds:g} s")
+        except EndpointError as error:
+            self.endpoint_said = error.said
+            return replace(self._record(), failure="model_error", problem=str(error), retry_after=error.retry_after)
+        except _BadAnswer as error:
+            return replace(self._record(), failure="bad_assessment", problem=str(error))
+        return replace(self._record(), routes=answer.routes, malformed=answer.malformed)
+
+    async def _converse(self) -> Answer:
+        while True:
+            self._requests += 1
+            completion = await self._endpoint.complete(self._messages, answer_schema())
+            self._tokens += completion.tokens
+            answer = self._read(completion)
+            if not answer.load_skills:
+                return answer
+            if self._requests == MAX_STEPS:
+                raise _BadAnswer(f"the model asked for skills {MAX_STEPS} times and gave no routes")
+            self._load(answer.load_skills)
+
+    def _read(self, completion: Completion) -> Answer:
+        if completion.refused:
+            raise _BadAnswer("the model refused to answer")
+        if completion.cut_off:
+            raise _BadAnswer("the answer was cut off at the model's limit of length")
+        if not completion.content.strip():
+            raise _BadAnswer("the answer was empty")
+        try:
+            return read_answer(completion.content, self._candidates)
+        except BadInput:
+            raise _BadAnswer('the answer was not one JSON object with a list of "routes"') from None
+
+    def _load(self, asked: list[str]) -> None:
+        names = dict.fromkeys(name.removeprefix(SKILLS) for name in asked)
+        skills = {name: text for name in names if name not in self._loaded and (text := self._prompts.skill(name))}
+        self._loaded += skills
+        texts = [f"## The team's skill `{name}`\n\n{text.strip()}" for name, text in skills.items()]
+        if len(skills) < len(names):
+            texts.append("Any other skill that you named does not exist, or you have read it already.")
+        self._messages += [
+            {"role": "assistant", "content": msgspec.json.encode({"routes": [], "load_skills": [*skills]}).decode()},
+            {"role": "user", "content": "\n\n".join([*texts, "Now give one route for each candidate."])},
+        ]
+
+    def _record(self) -> Routing:
+        return Routing(
+            model=self._settings.name,
+            prompts=self._prompts.router_revisions(self._loaded),
+            shown=self._shown,
+            requests=self._requests,
+            tokens=self._tokens,
+        )
