@@ -1,0 +1,170 @@
+"""Feishu's HTTP API: the tenant token, and what its error codes mean."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Final, Generic, TypeVar
+
+import anyio
+import httpx
+import msgspec
+
+from eventlog.untrusted import BadInput, parse
+from sources.feishu.payloads import Id
+from sources.feishu.settings import FeishuSettings
+from sources.port import Later, SourceError
+
+T = TypeVar("T")
+
+OUT_OF_CHAT: Final = frozenset({230002, 230013, 232009})
+TARGET_GONE: Final = frozenset({230011, 230019, 230050})
+NO_TOPICS: Final = frozenset({230071, 230072})
+TEXT_REFUSED: Final = frozenset({230022, 230025, 230028})
+QUOTA_SPENT: Final = 99991403
+
+_SLOW_DOWN: Final = frozenset({99991400, 230020, 11232, 230049})
+_BAD_TOKEN: Final = frozenset({99991661, 99991663, 99991671})
+_GRANT: Final = "Grant the permission in the developer console and publish a new version of the app."
+_ADVICE: Final = {
+    QUOTA_SPENT: "The monthly quota of API calls is spent. Raise the quota, or `poll_seconds`.",
+    99991672: _GRANT,
+    230027: _GRANT,
+    230006: "Turn on the app's bot feature and publish a new version.",
+    230002: "Add the bot to the chat.",
+    230013: "Add the person to the app's availability.",
+    230018: "The group's settings bar the bot.",
+    230035: "The bot is muted in the chat.",
+    232009: "The chat was dissolved. Take it out of `chats`.",
+}
+_RENEW_EARLY_SECONDS: Final = 600
+
+
+class Refused(SourceError):
+    """Feishu answered with an error code."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Bot(msgspec.Struct, frozen=True):
+    open_id: Id
+    app_name: str = ""
+
+
+class Answer(msgspec.Struct, Generic[T]):
+    data: T
+
+
+class _Status(msgspec.Struct):
+    code: int
+    msg: str | None = None
+
+
+class _Token(msgspec.Struct):
+    tenant_access_token: str
+    expire: float
+
+
+class _BotInfo(msgspec.Struct):
+    bot: Bot
+
+
+_STATUS: Final = msgspec.json.Decoder(_Status)
+
+
+class Api:
+    """Every call raises SourceError or Later."""
+
+    def __init__(self, settings: FeishuSettings, secret: str) -> None:
+        self.app_id = settings.app_id
+        self.secret = secret
+        self.tokens: deque[str] = deque(maxlen=2)
+        """The newest last. The one before it stays valid for a while, so it is still a secret."""
+        self._host = settings.api_url.rstrip("/")
+        self._client: httpx.AsyncClient | None = None
+        self._renew_at = 0.0
+        self._renewing = anyio.Lock()
+
+    async def get(self, path: str, shape: type[T], query: Mapping[str, str] | None = None) -> T:
+        return await self._authorized("GET", path, shape, query, None)
+
+    async def post(self, path: str, body: object, query: Mapping[str, str] | None = None) -> None:
+        await self._authorized("POST", path, _Status, query, body)
+
+    async def bot(self) -> Bot:
+        return (await self.get("/bot/v3/info", _BotInfo)).bot
+
+    async def endpoint(self, shape: type[T]) -> T:
+        """Ask where to open a long connection."""
+        credentials = {"AppID": self.app_id, "AppSecret": self.secret}
+        return await self._request("POST", "/callback/ws/endpoint", shape, {"locale": "zh"}, None, credentials)
+
+    async def aclose(self) -> None:
+        if self._client is not None:
+            client, self._client = self._client, None
+            await client.aclose()
+
+    async def _authorized(
+        self, method: str, path: str, shape: type[T], query: Mapping[str, str] | None, body: object
+    ) -> T:
+        async def attempt() -> T:
+            headers = {"authorization": f"Bearer {await self._token()}"}
+            return await self._request(method, f"/open-apis{path}", shape, headers, query, body)
+
+        try:
+            return await attempt()
+        except Refused as refusal:
+            if refusal.code not in _BAD_TOKEN:
+                raise
+        self._renew_at = 0
+        return await attempt()
+
+    async def _token(self) -> str:
+        async with self._renewing:
+            # The wall clock, because a token also ages while the machine sleeps.
+            if (now := time.time()) >= self._renew_at:
+                credentials = {"app_id": self.app_id, "app_secret": self.secret}
+                path = "/open-apis/auth/v3/tenant_access_token/internal"
+                try:
+                    token = await self._request("POST", path, _Token, {}, None, credentials)
+                except Refused as refusal:
+                    advice = "Check `app_id`, the App Secret, and that `api_url` is the app's host (Feishu or Lark)."
+                    raise Refused(refusal.code, f"{refusal} {advice}") from None
+                if token.tenant_access_token not in self.tokens:
+                    self.tokens.append(token.tenant_access_token)
+                self._renew_at = now + max(token.expire - _RENEW_EARLY_SECONDS, token.expire / 2)
+            return self.tokens[-1]
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        shape: type[T],
+        headers: Mapping[str, str],
+        query: Mapping[str, str] | None,
+        body: object,
+    ) -> T:
+        self._client = self._client or httpx.AsyncClient(timeout=15)
+        try:
+            response = await self._client.request(method, self._host + path, headers=headers, params=query, json=body)
+        except httpx.HTTPError as error:
+            raise SourceError(f"Feishu did not answer {method} {path}: {str(error) or type(error).__name__}") from None
+        try:
+            _raise_for_code(parse(response.content, _STATUS), response, f"{method} {path}")
+            return parse(response.content, msgspec.json.Decoder(shape))
+        except BadInput as error:
+            raise SourceError(
+                f"Feishu's answer to {method} {path} (HTTP {response.status_code}) could not be read: {error}"
+            ) from None
+
+
+def _raise_for_code(status: _Status, response: httpx.Response, call: str) -> None:
+    # Errors come under any HTTP status, rate limits among them, so the code decides.
+    if status.code in _SLOW_DOWN or (response.status_code == 429 and status.code != QUOTA_SPENT):
+        reset = response.headers.get("x-ogw-ratelimit-reset", "")
+        raise Later(min(max(int(reset), 1), 3600) if reset.isdecimal() else 1)
+    if status.code != 0:
+        details = f"code {status.code}, log id {response.headers.get('x-tt-logid', 'none')}"
+        message = f"Feishu refused {call}: {(status.msg or '')[:300]} ({details}). {_ADVICE.get(status.code, '')}"
+        raise Refused(status.code, message.strip())

@@ -1,0 +1,143 @@
+"""Replies: in the right topic, once, at a pace that Feishu takes, and as nothing but text."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+import anyio
+import msgspec
+
+from sources.feishu.api import NO_TOPICS, TARGET_GONE, TEXT_REFUSED, Api, Refused
+from sources.feishu.content import content_of
+from sources.feishu.history import History
+from sources.feishu.keys import Conversation
+from sources.feishu.payloads import Message
+from sources.feishu.translation import milliseconds
+from sources.port import Channel, Outgoing, SourceError
+
+MAX_CHARACTERS: Final = 20_000
+"""A request may have 150 KB, and a character takes up to 7 bytes once it is escaped twice."""
+
+_KEY_TRUSTED_FOR: Final = timedelta(minutes=50)
+"""Feishu remembers a `uuid` for an hour."""
+_CLOCK_SLACK: Final = timedelta(minutes=1)
+# Five messages a second to one chat and 1,000 a minute in all.
+_CHAT_GAP_SECONDS: Final = 0.22
+_APP_GAP_SECONDS: Final = 0.062
+
+_TAG: Final = re.compile(r"<(?=\s*+/?\s*+at\b|/?[bius]>)", re.IGNORECASE)
+
+
+def defuse(text: str) -> str:
+    """Feishu reads mentions, styles and disguised links even in plain text."""
+    text = _TAG.sub("＜", text).replace("@_", "＠_").replace("](", "] (")
+    if len(text) > MAX_CHARACTERS:
+        return f"{text[: MAX_CHARACTERS - 100]}\n[cut here; `mandated replies` has the whole text]"
+    return text
+
+
+class FeishuChannel(Channel):
+    def __init__(self, name: str, api: Api) -> None:
+        self._name = name
+        self._api = api
+        self._history = History(api, patient=False)
+        self._pacing = anyio.Lock()
+        self._last_sent: dict[str, float] = {}
+
+    async def send(self, replies: Sequence[Outgoing]) -> None:
+        for reply in replies:
+            where = Conversation.of(self._name, reply.thread)
+            if where is None:
+                raise SourceError(f"{reply.thread} is no Thread of {self._name}")
+            text, stand_in = defuse(reply.text), _stand_in(reply)
+            key_may_have_expired = reply.maybe_sent and datetime.now(UTC) - reply.queued_at > _KEY_TRUSTED_FOR
+            if key_may_have_expired and await self._landed(where, reply, {_words(text), _words(stand_in)}):
+                continue
+            try:
+                await self._deliver(where, reply, text, reply.key)
+            except Refused as refusal:
+                if refusal.code not in TEXT_REFUSED:
+                    raise
+                # The same text would be refused for ever, and hold up every later reply on the Thread.
+                await self._deliver(where, reply, stand_in, f"{reply.key}-stand-in")
+
+    async def _deliver(self, where: Conversation, reply: Outgoing, text: str, uuid: str) -> None:
+        # One uuid for every target, so that an attempt whose answer was lost is not repeated elsewhere.
+        body = {"msg_type": "text", "content": msgspec.json.encode({"text": text}).decode(), "uuid": uuid}
+        async for target in self._targets(where, reply):
+            try:
+                return await self._answer(where, target, body)
+            except Refused as refusal:
+                if refusal.code not in TARGET_GONE:
+                    raise
+        await self._pace(where.chat)
+        return await self._api.post(
+            "/im/v1/messages", body | {"receive_id": where.chat}, {"receive_id_type": "chat_id"}
+        )
+
+    async def _targets(self, where: Conversation, reply: Outgoing) -> AsyncIterator[str]:
+        """Messages to answer, best first.
+
+        In a group that is the root: a topic opened on any other message would be another Thread, where a stop would
+        not reach the Ticket.
+        """
+        asker = reply.in_reply_to.get("message_id")
+        if where.root is None:
+            if asker:
+                yield asker
+            return
+        yield where.root
+        if left := [each.id for each in await self._topic(where.root, reply, at_most=50) if not each.recalled]:
+            yield left[-1]
+
+    async def _answer(self, where: Conversation, target: str, body: dict[str, str]) -> None:
+        path = f"/im/v1/messages/{target}/reply"
+        if where.root is not None:
+            try:
+                await self._pace(where.chat)
+                return await self._api.post(path, body | {"reply_in_thread": True})
+            except Refused as refusal:
+                if refusal.code not in NO_TOPICS:
+                    raise
+        await self._pace(where.chat)
+        return await self._api.post(path, body)
+
+    async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str]) -> bool:
+        """A text message has no room for a hidden marker, so a reply is known by its words, its place and its time."""
+        since = milliseconds(reply.queued_at - _CLOCK_SLACK)
+        messages = [each async for page in self._history.chat(where.chat, since) for each in page]
+        if where.root:
+            messages = [each for each in messages if each.root in (None, where.root)]
+        if start := where.root or reply.in_reply_to.get("message_id"):
+            messages += await self._topic(start, reply, since=since)
+        return any(
+            each.sender == self._api.app_id and each.created >= since and _words(content_of(each).text) in texts
+            for each in messages
+        )
+
+    async def _topic(self, start: str, reply: Outgoing, since: int = 0, at_most: int | None = None) -> list[Message]:
+        message = await self._history.message(start)
+        topic = (message and message.topic) or reply.in_reply_to.get("thread_id")
+        return await self._history.topic(topic, since, at_most) if topic else []
+
+    async def _pace(self, chat: str) -> None:
+        async with self._pacing:
+            gaps = (
+                at + (_CHAT_GAP_SECONDS if each == chat else _APP_GAP_SECONDS) for each, at in self._last_sent.items()
+            )
+            await anyio.sleep_until(max(gaps, default=0))
+            now = anyio.current_time()
+            self._last_sent = {each: at for each, at in self._last_sent.items() if at > now - 1} | {chat: now}
+
+
+def _stand_in(reply: Outgoing) -> str:
+    about = f" about {reply.ticket}" if reply.ticket else ""
+    return (
+        f"Feishu's content filter refused my {reply.purpose}{about}. An operator can read it with `mandated replies`."
+    )
+
+
+def _words(text: str) -> str:
+    """What is left of a text however Feishu trims it or marks its links."""
+    return "".join(re.findall(r"\w+", text)) or text.strip()

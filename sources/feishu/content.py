@@ -1,0 +1,129 @@
+"""A message's content as plain text, and whom it mentions."""
+
+import re
+from typing import Final, NamedTuple
+
+import msgspec
+
+from eventlog.untrusted import BadInput, parse
+from sources.feishu.payloads import Mention, Message
+
+_KEY: Final = re.compile(r"@_(?:user_\d+|all\b)(?P<glued>(?=\w))?")
+_PLACEHOLDERS: Final = {
+    "image": "image",
+    "img": "image",
+    "file": "file",
+    "folder": "folder",
+    "audio": "audio",
+    "media": "video",
+    "sticker": "sticker",
+    "emotion": "emoji",
+    "interactive": "card",
+    "merge_forward": "forwarded messages",
+}
+
+
+class Content(NamedTuple):
+    text: str
+    mentioned: frozenset[str]
+    """open_ids. Names prove nothing, since anyone can type one."""
+    titled: bool = False
+
+
+class _Plain(msgspec.Struct):
+    text: str = ""
+    file_name: str | None = None
+
+
+class _Element(msgspec.Struct):
+    tag: str
+    text: str | None = None
+    href: str | None = None
+    language: str | None = None
+    user_id: str | None = None
+    user_name: str | None = None
+
+
+class _Post(msgspec.Struct):
+    title: str | None = None
+    content: list[list[_Element] | None] | None = None
+
+
+_PLAIN: Final = msgspec.json.Decoder(_Plain)
+_POST: Final = msgspec.json.Decoder(_Post)
+_POST_BY_LOCALE: Final = msgspec.json.Decoder(dict[str, _Post])
+
+
+def content_of(message: Message) -> Content:
+    """Never fails: content that cannot be read becomes a placeholder, so the message still gets its Decision."""
+    names = {each.key: _handle(each) for each in message.mentions} | {"@_all": "@all"}
+    mentioned = frozenset(each.open_id for each in message.mentions if each.open_id)
+    data = message.content.encode()
+    try:
+        if message.kind == "post":
+            by_id = {each.open_id: names[each.key] for each in message.mentions if each.open_id}
+            return _post(data, names | by_id, mentioned)
+        if message.kind == "text":
+            return Content(_named(parse(data, _PLAIN).text, names).strip(), mentioned)
+        if message.kind == "file" and (name := parse(data, _PLAIN).file_name):
+            return Content(f"[file: {name[:100]}]", mentioned)
+    except BadInput:
+        return Content("[unreadable message]", mentioned)
+    return Content(_placeholder(message.kind), mentioned)
+
+
+def _post(data: bytes, names: dict[str, str], mentioned: frozenset[str]) -> Content:
+    post = parse(data, _POST)
+    if post.title is None and post.content is None:
+        post = next(iter(parse(data, _POST_BY_LOCALE).values()), post)
+    paragraphs = [paragraph or [] for paragraph in post.content or ()]
+    title = (post.title or "").strip()
+    ats = (each.user_id or "" for paragraph in paragraphs for each in paragraph if each.tag == "at")
+    text = "\n".join([title, *(_paragraph(paragraph, names) for paragraph in paragraphs)]).strip()
+    return Content(text, mentioned | {who for who in ats if who.startswith("ou_")}, bool(title))
+
+
+def _paragraph(elements: list[_Element], names: dict[str, str]) -> str:
+    parts, after_mention = [], False
+    for element in elements:
+        part = _element(element, names)
+        parts.append(f" {part}" if after_mention and not part.startswith(" ") else part)
+        after_mention = element.tag == "at"
+    return "".join(parts).rstrip()
+
+
+def _element(element: _Element, names: dict[str, str]) -> str:
+    text = element.text or ""
+    match element.tag:
+        case "text" | "md":
+            return _named(text, names)
+        case "a":
+            return f"{text} ({element.href})" if text and element.href not in (None, text) else element.href or text
+        case "at":
+            who = "@_all" if element.user_id == "all" else element.user_id or ""
+            return names.get(who) or _handle(Mention(who, who, element.user_name))
+        case "code_block":
+            return f"```{(element.language or '').lower()}\n{text.rstrip()}\n```"
+        case "hr":
+            return "---"
+        case _:
+            return _placeholder(element.tag)
+
+
+def _named(text: str, names: dict[str, str]) -> str:
+    def name(key: re.Match[str]) -> str:
+        if key[0] not in names:
+            return key[0]
+        # Chinese needs no space after a mention, but without one the next word would become part of the name.
+        return names[key[0]] + ("" if key["glued"] is None else " ")
+
+    return _KEY.sub(name, text)
+
+
+def _handle(mention: Mention) -> str:
+    """One word, so that "@Code Agent 停止" is a stop message and a person named "Kim, stop" cannot make one."""
+    return "@" + ("_".join(re.findall(r"\w+", mention.name or mention.open_id or "")) or "someone")
+
+
+def _placeholder(kind: str) -> str:
+    return f"[{_PLACEHOLDERS.get(kind, 'unsupported content')}]"

@@ -1,0 +1,168 @@
+"""Feishu's JSON. Events and history spell a message differently, so both are brought to one shape."""
+
+from typing import Annotated, Final, Literal
+
+import msgspec
+
+from eventlog.untrusted import BadInput, parse
+from sources.feishu.settings import ID_TAIL
+
+ChatId = Annotated[str, msgspec.Meta(pattern=rf"\Aoc_{ID_TAIL}\Z")]
+MessageId = Annotated[str, msgspec.Meta(pattern=rf"\Aom_{ID_TAIL}\Z")]
+RootId = Annotated[str, msgspec.Meta(pattern=rf"\A(om_{ID_TAIL})?\Z")]
+Id = Annotated[str, msgspec.Meta(pattern=rf"\A({ID_TAIL})?\Z")]
+Milliseconds = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
+
+_BOTS: Final = ("app", "bot")
+
+
+class Mention(msgspec.Struct, frozen=True):
+    key: str
+    open_id: str | None
+    name: str | None
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    chat: str
+    direct: bool | None
+    """None in history, which does not say."""
+    root: str | None
+    topic: str | None
+    created: int
+    """Milliseconds, like every time in this package."""
+    kind: str
+    content: str
+    sender: str | None
+    """An open_id or, for a bot in history, its app id."""
+    by_bot: bool
+    mentions: tuple[Mention, ...]
+    recalled: bool = False
+
+
+class Recall(msgspec.Struct, frozen=True):
+    message_id: MessageId
+    chat_id: ChatId
+    recall_time: Milliseconds | None = None
+
+
+class _Account(msgspec.Struct):
+    open_id: Id | None = None
+
+
+class _Mention(msgspec.Struct):
+    key: str
+    id: _Account | str | None = None
+    name: str | None = None
+
+
+class _Shared(msgspec.Struct, kw_only=True):
+    message_id: MessageId
+    chat_id: ChatId
+    create_time: Milliseconds
+    root_id: RootId | None = None
+    thread_id: Id | None = None
+    mentions: list[_Mention] | None = None
+
+    def message(self, kind: str, content: str, sender: str | None, sender_type: str | None) -> Message:
+        return Message(
+            id=self.message_id,
+            chat=self.chat_id,
+            direct=None,
+            root=self.root_id or None,
+            topic=self.thread_id or None,
+            created=self.create_time,
+            kind=kind,
+            content=content,
+            # An anonymous sender's id names no account, and neither does that of a type we do not know.
+            sender=(sender or None) if sender_type in ("user", *_BOTS) else None,
+            by_bot=sender_type in _BOTS,
+            mentions=tuple(
+                Mention(each.key, each.id.open_id if isinstance(each.id, _Account) else each.id, each.name)
+                for each in self.mentions or ()
+            ),
+        )
+
+
+class _EventMessage(_Shared, kw_only=True):
+    chat_type: str
+    message_type: str
+    content: str = ""
+
+
+class _EventSender(msgspec.Struct):
+    sender_id: _Account | None = None
+    sender_type: str | None = None
+
+
+class _Received(msgspec.Struct):
+    message: _EventMessage
+    sender: _EventSender | None = None
+
+
+class _Body(msgspec.Struct):
+    content: str = ""
+
+
+class _ItemSender(msgspec.Struct):
+    id: Id | None = None
+    sender_type: str | None = None
+
+
+class _Item(_Shared, kw_only=True):
+    msg_type: str
+    body: _Body | None = None
+    sender: _ItemSender | None = None
+    deleted: bool = False
+
+
+class _Header(msgspec.Struct):
+    event_type: str
+    app_id: str | None = None
+    token: str | None = None
+
+
+class Envelope(msgspec.Struct):
+    """An event of either schema, or the check of a callback URL."""
+
+    header: _Header | None = None
+    event: msgspec.Raw = msgspec.Raw()
+    type: Literal["url_verification", "event_callback"] | None = None
+    token: str | None = None
+    challenge: str | None = None
+
+
+# Times come as strings of digits, which only lax decoding takes for numbers.
+_ENVELOPE: Final = msgspec.json.Decoder(Envelope)
+_RECEIVED: Final = msgspec.json.Decoder(_Received, strict=False)
+_RECALL: Final = msgspec.json.Decoder(Recall, strict=False)
+_ITEM: Final = msgspec.json.Decoder(_Item, strict=False)
+
+
+def read_envelope(data: bytes) -> Envelope:
+    return parse(data, _ENVELOPE)
+
+
+def read_event(envelope: Envelope, app_id: str) -> Message | Recall | None:
+    """None for the kinds of event that mean nothing here."""
+    if envelope.header is None:
+        return None
+    if envelope.header.app_id not in (None, app_id):
+        raise BadInput(f"the event was sent to another app than {app_id}, and open_ids differ between apps")
+    if envelope.header.event_type == "im.message.recalled_v1":
+        return parse(bytes(envelope.event) or b"{}", _RECALL)
+    if envelope.header.event_type != "im.message.receive_v1":
+        return None
+    received = parse(bytes(envelope.event) or b"{}", _RECEIVED)
+    sent, sender = received.message, received.sender or _EventSender()
+    account = sender.sender_id or _Account()
+    message = sent.message(sent.message_type, sent.content, account.open_id, sender.sender_type)
+    return msgspec.structs.replace(message, direct=sent.chat_type == "p2p")
+
+
+def read_item(data: bytes) -> Message:
+    """One entry of a chat's history."""
+    item = parse(data, _ITEM)
+    sender = item.sender or _ItemSender()
+    message = item.message(item.msg_type, item.body.content if item.body else "", sender.id, sender.sender_type)
+    return msgspec.structs.replace(message, recalled=item.deleted)

@@ -1,0 +1,144 @@
+"""The Feishu Source: its parts, wired together."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime
+from typing import Final
+
+import anyio
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.findings import Finding
+from eventlog.untrusted import BadInput
+from sources.feishu.api import Api
+from sources.feishu.callback import authenticate, is_url_check
+from sources.feishu.catchup import CatchUp
+from sources.feishu.channel import FeishuChannel
+from sources.feishu.checks import findings
+from sources.feishu.connection import LongConnection
+from sources.feishu.history import History
+from sources.feishu.keys import Conversation
+from sources.feishu.payloads import read_envelope, read_event, read_item
+from sources.feishu.reader import Reader, resume
+from sources.feishu.settings import FeishuSettings
+from sources.feishu.translation import Translator, milliseconds
+from sources.port import Delivery, Intake, Later, Source, SourceError, Unauthorized
+
+_TOPIC_BACKSTORY: Final = 200
+_DIRECT_BACKSTORY: Final = 50
+
+
+class FeishuSource(Source):
+    def __init__(self, name: str, settings: FeishuSettings, environ: Mapping[str, str]) -> None:
+        super().__init__(name)
+        self._settings = settings
+        self._environ = environ
+        self._bot = settings.bot
+        secret = self._secret(settings.app_secret_env)
+        self._api = Api(settings, secret) if secret else None
+        self._connection = LongConnection(self._api) if self._api and settings.events == "websocket" else None
+        self._reader: Reader | None = None
+        self.channel = FeishuChannel(name, self._api) if self._api else None
+
+    def read(self, record: bytes) -> Sequence[Arrival]:
+        """A line is an event as Feishu sends it, unencrypted, or an entry of a group's history."""
+        translator = Translator(self.name, self._settings, self._bot)
+        envelope = read_envelope(record)
+        if envelope.header or envelope.type:
+            return translator.event(read_event(envelope, self._settings.app_id))
+        try:
+            message = read_item(record)
+        except BadInput as error:
+            raise BadInput(f"neither a Feishu event with a `header` nor an entry of history: {error}") from None
+        return translator.messages([message], direct=False)
+
+    async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        token, key = self._secret(self._settings.verification_token_env), self._secret(self._settings.encrypt_key_env)
+        if self._settings.events != "callback" or not token or (self._settings.encrypt_key_env and not key):
+            raise Unauthorized(f"{self.name} is not set up for callbacks")
+        envelope = authenticate(headers, body, token, key)
+        if is_url_check(envelope):
+            return Delivery(answer={"challenge": envelope.challenge or ""})
+        if self._reader is None:
+            # Until the cursor is loaded, nobody knows whether the event is older than the first start.
+            raise Later(1)
+        return Delivery(await self._reader.arrivals(envelope))
+
+    def place(self, thread: str) -> str | None:
+        conversation = Conversation.of(self.name, thread)
+        if conversation is None:
+            return None
+        # A direct chat is a place of its own, so that following a made-up key cannot pass a group off as one.
+        return f"{self.name}:{conversation.chat}" if conversation.root else thread
+
+    def listens(self, thread: str) -> bool:
+        conversation = Conversation.of(self.name, thread)
+        return conversation is not None and (conversation.root is None or conversation.chat in self._settings.chats)
+
+    async def listen(self, intake: Intake) -> None:
+        if self._api is None and self._settings.app_secret_env:
+            await intake.failed(f"the environment variable {self._settings.app_secret_env} is empty or not set")
+        if self._api is None and self._settings.events == "websocket":
+            return
+        cursor = await resume(intake, self._settings.chats)
+        self._reader = reader = Reader(self.name, self._settings, self._translator, intake, cursor)
+        if self._api is None:
+            return
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(reader.poll, CatchUp(History(self._api, patient=True)))
+            await (self._connection.run(reader) if self._connection else reader.connected())
+
+    async def backstory(self, thread: str) -> Sequence[Arrival]:
+        where = Conversation.of(self.name, thread)
+        if where is None or self._api is None or not self.listens(thread):
+            return ()
+        history = History(self._api, patient=False)
+        if where.root is None:
+            messages = await history.latest(where.chat, _DIRECT_BACKSTORY)
+        elif root := await history.message(where.root):
+            replies = await history.topic(root.topic, 0, _TOPIC_BACKSTORY) if root.topic else []
+            messages = [root, *(each for each in replies if each.id != root.id)]
+        else:
+            messages = []
+        # An Executor chooses the keys that it follows, and must not reach another chat by making one up.
+        kept = [each for each in messages if each.chat == where.chat and not each.recalled]
+        return (await self._translator()).messages(kept, direct=where.root is None)
+
+    async def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
+        """The configured groups, one after the other, each with the topics that began since then."""
+        history, translator = History(self._signed_in(), patient=True), await self._translator()
+        reached = msgspec.json.decode(cursor, type=dict[str, int]) if cursor else {}
+        for chat in self._settings.chats:
+            start = max(milliseconds(since), reached.get(chat, 0))
+            async for page in history.chat(chat, start):
+                found = {each.id: each for each in page if each.created >= start}
+                for topic in sorted({each.topic for each in found.values() if each.topic and not each.root}):
+                    found |= {each.id: each for each in await history.topic(topic, 0)}
+                reached[chat] = max([start, *(each.created for each in page)])
+                kept = sorted((each for each in found.values() if not each.recalled), key=lambda each: each.created)
+                yield translator.messages(kept, direct=False), msgspec.json.encode(reached).decode()
+
+    async def check(self) -> list[Finding]:
+        return await findings(self.name, self._settings, self._environ, self._api)
+
+    def secrets(self) -> Sequence[str]:
+        settings = self._settings
+        variables = (settings.app_secret_env, settings.verification_token_env, settings.encrypt_key_env)
+        held = [*map(self._secret, variables), *(self._api.tokens if self._api else ())]
+        return [secret for secret in (*held, self._connection.url if self._connection else None) if secret]
+
+    async def aclose(self) -> None:
+        if self._api is not None:
+            await self._api.aclose()
+
+    async def _translator(self) -> Translator:
+        self._bot = self._bot or (await self._signed_in().bot()).open_id
+        return Translator(self.name, self._settings, self._bot)
+
+    def _signed_in(self) -> Api:
+        if self._api is None:
+            raise SourceError(f"{self.name} has no App Secret; set `app_secret_env` and the variable that it names")
+        return self._api
+
+    def _secret(self, variable: str | None) -> str | None:
+        return (self._environ.get(variable, "").strip() or None) if variable else None

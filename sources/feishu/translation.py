@@ -1,0 +1,86 @@
+"""From Feishu's messages and recalls to Arrivals."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+from eventlog.arrivals import Arrival
+from eventlog.untrusted import BadInput
+from eventlog.vocabulary import Addressed
+from sources.feishu.content import content_of
+from sources.feishu.keys import Conversation
+from sources.feishu.payloads import Message, Recall
+from sources.feishu.settings import FeishuSettings
+
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def milliseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(milliseconds=1)
+
+
+class Translator:
+    def __init__(self, name: str, settings: FeishuSettings, bot: str | None) -> None:
+        """`bot` is the bot's open_id. Without it, only messages that mention nobody can be read."""
+        self._name = name
+        self._settings = settings
+        self._bot = bot
+
+    def event(self, event: Message | Recall | None) -> list[Arrival]:
+        if isinstance(event, Message):
+            return self.messages([event], direct=bool(event.direct))
+        if event is None:
+            return []
+        # A recall says neither where its message stood nor what kind of chat this is.
+        root = event.message_id if event.chat_id in self._settings.chats else None
+        return [self._recall(Conversation(event.chat_id, root), event.message_id, event.recall_time)]
+
+    def messages(self, messages: Iterable[Message], *, direct: bool) -> list[Arrival]:
+        return [self._message(message, direct) for message in messages if self._wanted(message, direct)]
+
+    def _wanted(self, message: Message, direct: bool) -> bool:
+        own = message.sender is not None and message.sender in (self._bot, self._settings.app_id)
+        return not own and message.kind != "system" and (direct or message.chat in self._settings.chats)
+
+    def _message(self, message: Message, direct: bool) -> Arrival:
+        conversation = Conversation(message.chat, None if direct else message.root or message.id)
+        if message.recalled:
+            return self._recall(conversation, message.id, None)
+        content = content_of(message)
+        if self._bot is None and (message.by_bot or (content.mentioned and not direct)):
+            raise BadInput(
+                f"cannot tell whether the message is to or from the bot; set `bot` in [sources.{self._name}]"
+                " to the open_id that `mandated doctor` prints"
+            )
+        addressed: Addressed | None = "direct" if direct else "mention" if self._bot in content.mentioned else None
+        return Arrival(
+            key=f"{self._name}:{message.id}",
+            thread=conversation.thread(self._name),
+            scope=conversation.scope,
+            text=content.text,
+            sender=message.sender,
+            sender_id=message.sender,
+            sender_kind="bot" if message.by_bot else "person",
+            addressed=addressed,
+            sent_at=_time(message.created),
+            # Only a post with a title is like an issue. A bare "停止" that starts a Thread must not be a request.
+            opening=False if message.root else content.titled or None,
+            facts={"message_id": message.id} | ({"thread_id": message.topic} if message.topic else {}),
+        )
+
+    def _recall(self, conversation: Conversation, message_id: str, at: int | None) -> Arrival:
+        return Arrival(
+            key=f"{self._name}:{message_id}/recalled",
+            thread=conversation.thread(self._name),
+            scope=conversation.scope,
+            text=f"The message {self._name}:{message_id} was recalled.",
+            sent_at=None if at is None else _time(at),
+            # What is taken for a direct chat may be a group that nobody asked us to listen to.
+            only_if_watched=conversation.root is None,
+            notice="recalled",
+            target=f"{self._name}:{message_id}",
+        )
+
+
+def _time(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=milliseconds)

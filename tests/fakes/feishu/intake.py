@@ -1,0 +1,77 @@
+"""An Intake in memory, and a way to run a Source against it."""
+
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+import anyio
+
+from eventlog.arrivals import Receipt
+from sources.port import WatchedThread
+
+
+class MemoryIntake:
+    def __init__(self):
+        self.triggers = {}
+        self.stored_cursor = None
+        self.last = None
+        self.watching = {}
+        self.catch_ups = 0
+        self.failures = []
+        self.healthy = False
+        self.before_storing = None
+
+    @property
+    def texts(self):
+        return [each.text for each in self.triggers.values()]
+
+    def watch(self, thread):
+        self.watching[thread] = WatchedThread(thread=thread, since=datetime.now(UTC))
+
+    async def receive(self, arrivals, cursor=None):
+        if self.before_storing and arrivals:
+            await self.before_storing()
+        receipt = Receipt()
+        for arrival in arrivals:
+            if arrival.key in self.triggers:
+                receipt.duplicates += 1
+            elif arrival.only_if_watched and arrival.thread not in self.watching:
+                receipt.dropped += 1
+            else:
+                self.triggers[arrival.key], self.last = arrival, datetime.now(UTC)
+                receipt.stored += 1
+        self.stored_cursor = cursor or self.stored_cursor
+        return receipt
+
+    async def cursor(self):
+        return self.stored_cursor
+
+    async def last_received(self):
+        return self.last
+
+    async def watched(self):
+        return list(self.watching.values())
+
+    async def caught_up(self):
+        self.catch_ups += 1
+        self.healthy = True
+
+    async def failed(self, cause):
+        self.failures.append(cause)
+        self.healthy = False
+
+
+async def until(condition):
+    with anyio.fail_after(20):
+        while not condition():
+            await anyio.sleep(0.005)
+
+
+@asynccontextmanager
+async def listening(source, intake, ready=True):
+    """Listen for the length of the block which, if `ready`, starts once the Source has caught up."""
+    intake.healthy = False
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(source.listen, intake)
+        await until(lambda: intake.healthy or not ready)
+        yield
+        tasks.cancel_scope.cancel()

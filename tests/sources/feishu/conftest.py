@@ -1,0 +1,35 @@
+import msgspec
+import pytest
+
+from sources.feishu.settings import FeishuSettings
+from tests.fakes.feishu.intake import MemoryIntake
+from tests.fakes.feishu.server import ENVIRON, FakeFeishu
+
+
+@pytest.fixture
+def feishu():
+    with FakeFeishu() as fake:
+        yield fake
+
+
+@pytest.fixture
+def intake():
+    return MemoryIntake()
+
+
+@pytest.fixture
+async def open_source(feishu, tmp_path):
+    opened = []
+
+    def open_source(environ=ENVIRON, **changes):
+        opened.append(msgspec.convert(feishu.settings(**changes), FeishuSettings).open("chat", tmp_path, environ))
+        return opened[-1]
+
+    yield open_source
+    for source in opened:
+        await source.aclose()
+
+
+@pytest.fixture
+def source(open_source):
+    return open_source()
