@@ -122,7 +122,8 @@ def _named(text: str, names: dict[str, str]) -> str:
 
 def _handle(mention: Mention) -> str:
     """One word, so that "@Code Agent 停止" is a stop message and a person named "Kim, stop" cannot make one."""
-    return "@" + ("_".join(re.findall(r"\w+", mention.name or mention.open_id or "")) or "someone")
+    # Chinese has no spaces, so a stop word inside a name would end the mention.
+    return "@" + ("_".join(re.findall(r"[^\W停]+", mention.name or mention.open_id or "")) or "someone")
 
 
 def _placeholder(kind: str) -> str:

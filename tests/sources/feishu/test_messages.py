@@ -91,6 +91,7 @@ def test_each_of_more_than_ten_mentions_gets_its_own_name():
         ((BOT, " ", BOB, ", stop"), "@Code_Agent @鲍勃, stop"),
         ((Account("ou_kim", "Kim stop, (QA)"), " look"), "@Kim_stop_QA look"),
         ((Account("ou_kim", "@_user_2"), " ", BOB), "@_user_2 @鲍勃"),
+        ((Account("ou_kim", "停车助手"), " 停止"), "@车助手 停止"),
         ((Account("ou_kim", "🙂"), " stop"), "@someone stop"),
     ],
 )
