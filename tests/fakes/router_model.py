@@ -1,0 +1,128 @@
+"""A chat completions endpoint on loopback that answers as a test tells it to."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOKENS = 120
+
+
+@dataclass
+class Response:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+
+
+def says(content, *, finish_reason="stop", refusal=None):
+    """A completion with this content, which is encoded unless it is text or None."""
+    if not isinstance(content, str | None):
+        content = json.dumps(content)
+    message = {"role": "assistant", "content": content, "refusal": refusal}
+    completion = {
+        "object": "chat.completion",
+        "choices": [{"index": 0, "finish_reason": finish_reason, "message": message}],
+        "usage": {"prompt_tokens": TOKENS - 20, "completion_tokens": 20, "total_tokens": TOKENS},
+    }
+    return Response(body=json.dumps(completion).encode())
+
+
+def routes(*each):
+    return says({"routes": each})
+
+
+def every(action, **fields):
+    """Answers any request with this route for each of its candidates."""
+    return lambda request: routes(*({"trigger": key, "action": action, **fields} for key in request.triggers))
+
+
+def passing(rule, *evidence, unmatched=()):
+    verdicts = [{"rule": name, "matched": name == rule, "why": f"Judged {name}."} for name in (rule, *unmatched)]
+    return {"rules": verdicts, "direction_settled": True, "evidence": evidence}
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def system(self):
+        return self.body["messages"][0]["content"]
+
+    @property
+    def cards(self):
+        return self.body["messages"][1]["content"]
+
+    def lines(self, kind):
+        return lines_of(self.cards, kind)
+
+    @property
+    def triggers(self):
+        return [candidate["trigger"] for candidate in self.lines("candidate")]
+
+
+def lines_of(cards, kind):
+    return [json.loads(line.removeprefix(kind)) for line in cards.splitlines() if line.startswith(kind + " ")]
+
+
+class RouterModel(ThreadingHTTPServer):
+    """Gives the answers in `script` in turn, then repeats the last. Each is a Response or a function of a Request."""
+
+    def __init__(self, *script):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = list(script) or [every("ignore")]
+        self.requests = []
+        self.thinking = threading.Event()
+        self.released = threading.Event()
+        self.taking_turns = threading.Lock()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server_port}/v1"
+
+    def held(self, answer):
+        """Sets `thinking`, and gives this answer only once `released` is set."""
+
+        def respond(request):
+            self.thinking.set()
+            self.released.wait()
+            return answer(request) if callable(answer) else answer
+
+        return respond
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = Request(
+            self.path, dict(self.headers), json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        )
+        with self.server.taking_turns:
+            self.server.requests.append(request)
+            script = self.server.script
+            answer = script.pop(0) if len(script) > 1 else script[0]
+        response = answer(request) if callable(answer) else answer
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(response.body)), **response.headers}
+        try:
+            self.send_response(response.status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(response.body)
+        except ConnectionError:
+            # The router gave up, as it does on a late or oversized answer.
+            self.close_connection = True
+
+    def log_message(self, *line):
+        pass
