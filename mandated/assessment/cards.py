@@ -45,16 +45,23 @@ def render(card: Card, budget: int) -> str:
 
 
 def pack(cards: Sequence[Card], budget: int, max_candidates: int) -> list[list[Card]]:
-    """Share the cards out among calls, `explicit` ones first. Strengths never mix, and a card is never split."""
+    """Share the cards out among calls, `explicit` ones first. Strengths never mix, and a card is never split.
+
+    A card that failed before goes alone: a text that makes the model refuse must not use up other Threads' attempts.
+    """
     calls: list[list[Card]] = []
+    shared: list[Card] = []
     size = candidates = 0
     for card in sorted(cards, key=lambda card: card.strength != "explicit"):
+        if any(candidate.last_problem for candidate in card.candidates):
+            calls.append([card])
+            continue
         card_size = len(render(card, budget).encode())
         size, candidates = size + card_size, candidates + len(card.candidates)
-        if not calls or calls[-1][0].strength != card.strength or size > budget or candidates > max_candidates:
-            calls.append([])
-            size, candidates = card_size, len(card.candidates)
-        calls[-1].append(card)
+        if not shared or shared[0].strength != card.strength or size > budget or candidates > max_candidates:
+            shared, size, candidates = [], card_size, len(card.candidates)
+            calls.append(shared)
+        shared.append(card)
     return calls
 
 

@@ -119,3 +119,10 @@ def test_explicit_cards_go_first_and_never_with_inferred_ones():
     inferred, explicit = card(message(1), strength="inferred"), card(message(2))
 
     assert pack([inferred, explicit], BUDGET, max_candidates=20) == [[explicit], [inferred]]
+
+
+def test_a_card_that_failed_before_shares_no_call():
+    failed = replace(card(message(2)), candidates=(Candidate(message=message(2), last_problem="refused"),))
+    first, last = card(message(1)), card(message(3))
+
+    assert pack([first, failed, last], BUDGET, max_candidates=20) == [[first, last], [failed]]
