@@ -1,6 +1,5 @@
 """The Executor that works on this machine."""
 
-import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -9,13 +8,19 @@ from pathlib import Path
 import anyio
 
 from eventlog.findings import Finding
-from executors import command
+from executors import command, doctor, network
 from executors.masking import Secrets
-from executors.port import ExecutorError, Host, Pushed, Repository, Turn, TurnResult, transcripts_of
-from executors.processes import NotStarted, started
+from executors.mirror import Mirror
+from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
+from executors.preparation import Preparation
+from executors.processes import NotStarted
+from executors.publishing import Publication
+from executors.sandbox import Bubblewrap, NoSandbox, Sandbox
 from executors.settings import ExecutorSettings
-from executors.stage import Stage
+from executors.stage import Driver, Stage, spend
 from executors.transcript import Transcript, TurnFailed
+from executors.variables import configured_variables, model_key
+from executors.workspace import Workspace
 
 
 class LocalExecutor:
@@ -26,39 +31,96 @@ class LocalExecutor:
         self._home = home
         self._environ = environ
         self._service_secrets = secrets
+        self._mirrors: dict[str, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
-        if (self._settings.kind, self._settings.sandbox) != ("command", "none") or turn.repository:
-            return TurnResult("not_started", 'only kind = "command" with sandbox = "none" and no repository can run')
-        ticket = turn.briefing.ticket
-        work = self._home / "workspaces" / ticket / "work"
-        work.mkdir(parents=True, exist_ok=True)
-        words = [str(self._home / word) if (self._home / word).is_file() else word for word in self._settings.command]
-        env = {"PATH": self._environ.get("PATH", ""), "HOME": str(work.parent), "LANG": "C.UTF-8"}
-        path = transcripts_of(self._home, ticket) / f"{turn.number:04}.log"
-        result = TurnResult("timed_out")
-        with closing(Transcript(path, Secrets(self._service_secrets()))) as transcript:
+        secrets = self._all_secrets(turn.repository)
+        try:
+            transcript = Transcript(transcripts_of(self._home, turn.briefing.ticket) / f"{turn.number:04}.log", secrets)
+        except OSError as error:
+            return TurnResult("not_started", f"could not begin the transcript: {error}")
+        with closing(transcript):
             try:
-                with anyio.move_on_after(turn.seconds):
-                    await command.drive(Stage(turn, host, transcript, partial(started, words, cwd=work, env=env)))
-                    result = TurnResult("finished")
-            except* NotStarted as errors:
-                result = TurnResult("not_started", str(errors.exceptions[0]))
-            except* TurnFailed as errors:
-                result = TurnResult("failed", str(errors.exceptions[0]))
+                result = await self._run(turn, host, transcript, secrets)
+            except* TurnFailed as failures:
+                result = TurnResult("failed", str(_first(failures)))
+            except* (NotStarted, ExecutorError, OSError) as failures:
+                result = TurnResult("not_started", secrets.mask(str(_first(failures))))
+            if result.outcome != "finished":
+                transcript.note(f"{result.outcome.replace('_', ' ')}: {result.cause}")
         return result
 
     async def publish(self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
-        raise ExecutorError("this Executor has no repository")
+        secrets = self._all_secrets(repository)
+        workspace, mirror = self._workspace(ticket), self._mirror(repository)
+        try:
+            sandbox = self._sandbox(workspace, mirror)
+            return await Publication(
+                self._settings.commits, self._environ, secrets, workspace, sandbox, mirror, repository
+            ).publish(wanted)
+        except Refusal as refusal:
+            raise Refusal(secrets.mask(str(refusal))) from None
+        except (ExecutorError, NotStarted, OSError) as error:
+            raise ExecutorError(secrets.mask(str(error))) from None
 
     async def workspaces(self) -> Sequence[str]:
-        return sorted(folder.name for folder in self._home.glob("workspaces/*"))
+        return sorted(folder.name for folder in self._home.glob("workspaces/*/"))
 
     async def discard(self, ticket: str) -> None:
-        await anyio.to_thread.run_sync(shutil.rmtree, self._home / "workspaces" / ticket)
+        await self._workspace(ticket).remove()
 
     async def check(self) -> list[Finding]:
-        return []
+        return await doctor.examine(self._settings, self._environ, self._all_secrets(None), self._sandbox)
 
     def secrets(self) -> Sequence[str]:
-        return []
+        model = self._settings.model
+        key = self._environ.get(model.api_key_env, "").strip() if model and model.api_key_env else ""
+        return [key] if key else []
+
+    async def _run(self, turn: Turn, host: Host, transcript: Transcript, secrets: Secrets) -> TurnResult:
+        settings, repository = self._settings, turn.repository
+        workspace = self._workspace(turn.briefing.ticket)
+        mirror = self._mirror(repository) if repository else None
+        sandbox = self._sandbox(workspace, mirror)
+        agent = sandbox.resolve(settings.command)
+        variables = configured_variables(settings, self._environ, secrets)
+        key = model_key(settings, self._environ)
+        # The protocol libraries take seconds to load, which the service's other work need not wait for.
+        drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_load_acp)
+        workspace.create()
+        preparation = Preparation(settings, workspace, sandbox, transcript)
+        if repository and mirror:
+            await preparation.check_out(repository, mirror)
+        async with network.opened(
+            settings, workspace, transcript, isolated=sandbox.has_own_network, key=key, spend=partial(spend, host)
+        ) as route:
+            env = route.complete(variables)
+            await preparation.set_up(repository, env)
+            with anyio.move_on_after(turn.seconds):
+                await drive(Stage(turn, host, transcript, workspace, sandbox, agent, env, metered=bool(settings.model)))
+                return TurnResult("finished")
+        return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
+
+    def _workspace(self, ticket: str) -> Workspace:
+        return Workspace(self._home / "workspaces" / ticket)
+
+    def _mirror(self, repository: Repository) -> Mirror:
+        return self._mirrors.setdefault(repository.url, Mirror(self._home, repository.url, self._environ))
+
+    def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
+        kind = NoSandbox if self._settings.sandbox == "none" else Bubblewrap
+        return kind(self._settings, self._home, self._environ, workspace, mirror.folder if mirror else None)
+
+    def _all_secrets(self, repository: Repository | None) -> Secrets:
+        credential = repository.authorization.split()[-1:] if repository and repository.authorization else []
+        return Secrets([*self._service_secrets(), *self.secrets(), *credential])
+
+
+def _load_acp() -> Driver:
+    from executors.acp.driver import drive
+
+    return drive
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

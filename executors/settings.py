@@ -62,6 +62,9 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     def __post_init__(self) -> None:
         for entry in (*self.hosts, *self.private_hosts):
             HostPattern.parse(entry)
+        for name, value in self.env.items():
+            if self.model is None and ("{model_url}" in value or "{model_key}" in value):
+                raise ValueError(f"env.{name} refers to the agent's model, but there is no [executor.model]")
 
     def open(self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]) -> Executor:
         """Build the Executor without touching the disk. `secrets` gives every secret that the service holds."""

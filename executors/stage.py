@@ -1,31 +1,57 @@
 """What an agent's driver gets for one turn."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
 from typing import Final
 
-from executors.port import Host, Turn
+import anyio
+
+from executors.port import Host, Refusal, Turn
 from executors.processes import Child
+from executors.sandbox import Sandbox
 from executors.transcript import Transcript, TurnFailed
+from executors.workspace import Workspace
 
 MAX_CALLS_PER_TURN: Final = 200
 
 
 @dataclass
+class Allowance:
+    what: str
+    limit: int
+    used: int = 0
+
+    def take(self) -> None:
+        self.used += 1
+        if self.used > self.limit:
+            raise TurnFailed(f"the agent made more than {self.limit} {self.what} in one turn")
+
+
+@dataclass(frozen=True)
 class Stage:
     turn: Turn
     host: Host
     transcript: Transcript
-    start_agent: Callable[[], AbstractAsyncContextManager[Child]]
-    calls: int = 0
+    workspace: Workspace
+    sandbox: Sandbox
+    command: list[str]
+    env: Mapping[str, str]
+    metered: bool
+    """Whether the proxy counts this turn's tokens."""
+    calls: Allowance = field(default_factory=lambda: Allowance("calls", MAX_CALLS_PER_TURN))
+    """Each call, even a refused one, grows a log that never shrinks."""
 
-    def count_call(self) -> None:
-        """Each call, even a refused one, grows a log that never shrinks."""
-        self.calls += 1
-        if self.calls > MAX_CALLS_PER_TURN:
-            raise TurnFailed(f"the agent made more than {MAX_CALLS_PER_TURN} calls in one turn")
+    def start_agent(self) -> AbstractAsyncContextManager[Child]:
+        return self.sandbox.start(self.command, self.env, proxied=True)
 
 
 Driver = Callable[[Stage], Awaitable[None]]
 """Runs the agent for one turn. Raises NotStarted or TurnFailed."""
+
+
+async def spend(host: Host, tokens: int) -> None:
+    if tokens > 0:
+        # They are spent even if the turn is ending at this moment.
+        with anyio.move_on_after(5, shield=True), suppress(Refusal):
+            await host.spent(tokens)

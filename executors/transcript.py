@@ -1,18 +1,23 @@
 """The file that shows what an agent said and did in one turn, and the limits on its output."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
+import msgspec
 from anyio.abc import ByteReceiveStream
 
+from eventlog.untrusted import BadInput, parse
 from executors.masking import Secrets
 
 HEAD_BYTES: Final = 4 * 1024**2
 TAIL_BYTES: Final = 256 * 1024
 MAX_LINE_BYTES: Final = 1024**2
 MAX_OUTPUT_BYTES: Final = 64 * 1024**2
+
+_OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
 
 
 class TurnFailed(Exception):
@@ -46,7 +51,49 @@ class Transcript:
         """Add a remark of the host's."""
         self.write(f"[mandated] {text}")
 
-    async def lines(self, stream: ByteReceiveStream, limit: int = MAX_LINE_BYTES) -> AsyncIterator[bytes]:
+    def excerpt(self, text: str, characters: int) -> str:
+        """Masked before it is cut, so that the cut leaves no half of a secret."""
+        text = self._secrets.mask(text)
+        return text if len(text) <= characters else f"{text[:characters]} [{len(text) - characters} more characters]"
+
+    async def copy(self, stream: ByteReceiveStream) -> None:
+        async for block in self._lines(stream, MAX_LINE_BYTES):
+            self._write_output(block)
+
+    async def sift(
+        self, stream: ByteReceiveStream, key: str, limit: int = MAX_LINE_BYTES
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Give the lines that are JSON objects with `key`, and keep the rest."""
+        candidates = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*+(\{.*"%s".*)\n?' % key.encode(), re.MULTILINE)
+        async for block in self._lines(stream, limit):
+            done = 0
+            for line in candidates.finditer(block):
+                try:
+                    message = parse(line[1], _OBJECT)
+                except BadInput as error:
+                    self._write_output(block[done : line.end()])
+                    self.note(f"could not read the line above: {error}")
+                    done = line.end()
+                    continue
+                if key in message:
+                    self._write_output(block[done : line.start()])
+                    done = line.end()
+                    # A protocol's messages can be many and honest. The deadline bounds them.
+                    self._output -= len(line[0])
+                    yield message
+            self._write_output(block[done:])
+
+    def close(self) -> None:
+        if left_out := self._past_head - len(self._tail):
+            self._append(f"\n[mandated] left out {left_out} bytes\n".encode())
+        self._append(bytes(self._tail))
+        self._file.close()
+
+    def _append(self, data: bytes) -> None:
+        with suppress(OSError):
+            self._file.write(data)
+
+    async def _lines(self, stream: ByteReceiveStream, limit: int) -> AsyncIterator[bytes]:
         """A program's output in blocks of whole lines, without the lines that are longer than `limit`."""
         line = bytearray()
         async for chunk in stream:
@@ -66,16 +113,6 @@ class Transcript:
         if 0 < len(line) <= limit:
             yield bytes(line)
 
-    async def copy(self, stream: ByteReceiveStream) -> None:
-        async for block in self.lines(stream):
+    def _write_output(self, block: bytes) -> None:
+        if block:
             self.write(block.decode(errors="replace"))
-
-    def close(self) -> None:
-        if left_out := self._past_head - len(self._tail):
-            self._append(f"\n[mandated] left out {left_out} bytes\n".encode())
-        self._append(bytes(self._tail))
-        self._file.close()
-
-    def _append(self, data: bytes) -> None:
-        with suppress(OSError):
-            self._file.write(data)

@@ -1,0 +1,82 @@
+"""Finds out whether a turn could run, by trying all of it but the agent itself."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final
+
+from eventlog.findings import Finding
+from executors.masking import Secrets
+from executors.processes import Finished, NotStarted
+from executors.sandbox import Sandbox
+from executors.settings import ExecutorSettings
+from executors.variables import configured_variables, model_key
+from executors.workspace import Workspace
+
+_OLDEST_GIT: Final = (2, 34)
+
+
+async def examine(
+    settings: ExecutorSettings,
+    environ: Mapping[str, str],
+    secrets: Secrets,
+    sandbox_for: Callable[[Workspace], Sandbox],
+) -> list[Finding]:
+    with TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder))
+        workspace.create()
+        try:
+            sandbox = sandbox_for(workspace)
+            git = await _try(sandbox, "git --version")
+        except NotStarted as error:
+            findings = [Finding("problem", "sandbox", secrets.mask(str(error)))]
+        else:
+            findings = [_walls(settings), await _agent(settings, sandbox), _git(git)]
+    return findings + _variables(settings, environ, secrets)
+
+
+async def _try(sandbox: Sandbox, script: str, *arguments: str) -> Finished:
+    async with sandbox.start(["/bin/sh", "-c", script, "sh", *arguments], {}) as shell:
+        return await shell.finish(limit=10_000)
+
+
+def _walls(settings: ExecutorSettings) -> Finding:
+    if settings.sandbox == "none":
+        return Finding("warning", "sandbox", "none: the agent can read and change all that this service can")
+    if settings.network == "open":
+        return Finding("warning", "sandbox", "bubblewrap works, but the agent can reach all that this machine can")
+    hosts = [*settings.hosts, *settings.private_hosts, *(["its model"] if settings.model else [])]
+    return Finding("ok", "sandbox", f"bubblewrap works; the agent can reach {', '.join(hosts) or 'no host'}")
+
+
+async def _agent(settings: ExecutorSettings, sandbox: Sandbox) -> Finding:
+    try:
+        program = sandbox.resolve(settings.command)[0]
+    except NotStarted as error:
+        return Finding("problem", "agent", str(error))
+    if (await _try(sandbox, 'test -f "$1" && test -x "$1"', program)).status:
+        return Finding("problem", "agent", f"{program} is missing or not executable; correct command under [executor]")
+    return Finding("ok", "agent", f"{program}, as {'an ACP' if settings.kind == 'acp' else 'a command'} Executor")
+
+
+def _git(answer: Finished) -> Finding:
+    version = re.search(rb"(\d+)\.(\d+)", answer.output)
+    if version and (int(version[1]), int(version[2])) >= _OLDEST_GIT:
+        return Finding("ok", "git", f"version {version[0].decode()}")
+    oldest = ".".join(map(str, _OLDEST_GIT))
+    return Finding("warning", "git", f"work on a repository needs git {oldest} or newer where the agent runs")
+
+
+def _variables(settings: ExecutorSettings, environ: Mapping[str, str], secrets: Secrets) -> list[Finding]:
+    findings = [
+        Finding("warning", "agent", f"{name}, named in pass_env, is not set")
+        for name in settings.pass_env
+        if name not in environ
+    ]
+    try:
+        configured_variables(settings, environ, secrets)
+        model_key(settings, environ)
+    except NotStarted as error:
+        findings.append(Finding("problem", "agent", str(error)))
+    return findings

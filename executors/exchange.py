@@ -1,0 +1,65 @@
+"""One HTTP request from the sandbox, and the answer to it."""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Final
+
+import h11
+from anyio import EndOfStream
+from anyio.abc import SocketStream
+
+HOP_HEADERS: Final = frozenset(
+    (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade")
+)
+
+
+class Denied(Exception):
+    """The request is not passed on. The message is for the agent, the transcript and the service's log."""
+
+
+class Unreachable(Exception):
+    """The request is allowed, but its destination did not answer."""
+
+
+class Exchange:
+    def __init__(self, stream: SocketStream) -> None:
+        self.stream = stream
+        self._http = h11.Connection(h11.SERVER)
+
+    async def request(self) -> h11.Request:
+        event = await self._next()
+        if not isinstance(event, h11.Request):
+            raise EndOfStream
+        return event
+
+    async def body(self) -> AsyncIterator[bytes]:
+        while isinstance(event := await self._next(), h11.Data):
+            yield bytes(event.data)
+
+    def unread(self) -> bytes:
+        """What came after the request's headers."""
+        return self._http.trailing_data[0]
+
+    async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        await self._send(h11.Response(status_code=status, headers=[*headers, (b"connection", b"close")]))
+
+    async def write(self, data: bytes) -> None:
+        await self._send(h11.Data(data))
+
+    async def end(self) -> None:
+        await self._send(h11.EndOfMessage())
+
+    async def explain(self, status: int, text: str) -> None:
+        """Answer in the host's own words, unless another answer has begun."""
+        if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            await self.begin(status, [(b"content-type", b"text/plain; charset=utf-8")])
+            await self.write(f"mandated: {text}\n".encode())
+            await self.end()
+
+    async def _next(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self.stream.receive())
+        return event
+
+    async def _send(self, event: h11.Event) -> None:
+        if data := self._http.send(event):
+            await self.stream.send(data)

@@ -1,0 +1,81 @@
+"""Gets a Ticket's directory ready for a turn: the clone, its branch, and the set-up command."""
+
+from collections.abc import Mapping
+
+import anyio
+
+from executors.mirror import Mirror
+from executors.port import ExecutorError, Repository
+from executors.sandbox import Sandbox
+from executors.settings import ExecutorSettings
+from executors.transcript import Transcript, TurnFailed
+from executors.workspace import Checkout, Workspace
+
+
+class Preparation:
+    """Each step raises NotStarted or ExecutorError, and can be repeated."""
+
+    def __init__(
+        self, settings: ExecutorSettings, workspace: Workspace, sandbox: Sandbox, transcript: Transcript
+    ) -> None:
+        self._settings = settings
+        self._workspace = workspace
+        self._sandbox = sandbox
+        self._transcript = transcript
+
+    async def check_out(self, repository: Repository, mirror: Mirror) -> None:
+        checkout = self._workspace.checkout.read()
+        if checkout is None or checkout.branch != repository.branch:
+            await self._start_branch(repository, mirror)
+            return
+        try:
+            await mirror.refresh(repository)
+            await self._update_clone(repository, mirror, start="")
+        except ExecutorError as error:
+            # The work so far is here, and the agent can go on with it or mend its clone.
+            mirror.folder.mkdir(parents=True, exist_ok=True)
+            self._transcript.note(f"origin is out of date: {error}")
+
+    async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
+        """Once for each branch, and again when the command changes."""
+        done = repr((self._settings.setup, repository and repository.branch))
+        if self._settings.setup and self._workspace.set_up.read() != done:
+            self._transcript.note("set-up")
+            await self._run("the set-up command", self._sandbox.resolve(self._settings.setup), env, proxied=True)
+            self._workspace.set_up.write(done)
+
+    async def _start_branch(self, repository: Repository, mirror: Mirror) -> None:
+        heads = await mirror.refresh(repository)
+        start = None
+        if heads.branch:
+            ref = f"refs/heads/{repository.branch}"
+        elif repository.start:
+            ref = f"refs/starts/{self._workspace.root.name}"
+            start = await mirror.fetch_start(repository, ref)
+        else:
+            ref = f"refs/heads/{heads.base_name}"
+        await self._update_clone(repository, mirror, start=ref)
+        self._workspace.checkout.write(Checkout(branch=repository.branch, start=start))
+
+    async def _update_clone(self, repository: Repository, mirror: Mirror, start: str) -> None:
+        origin = str(self._sandbox.inside(mirror.folder))
+        sign_off = "sign-off" if self._settings.commits.sign_off else ""
+        await self._run(
+            "the clone", self._sandbox.script("checkout.sh", origin, repository.branch, start, sign_off), {}
+        )
+
+    async def _run(self, what: str, command: list[str], env: Mapping[str, str], *, proxied: bool = False) -> None:
+        problem = f"took more than setup_minutes ({self._settings.setup_minutes:g})"
+        try:
+            with anyio.move_on_after(self._settings.setup_minutes * 60):
+                async with self._sandbox.start(command, env, proxied=proxied) as child:
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(child.feed, b"")
+                        tasks.start_soon(self._transcript.copy, child.stdout)
+                        tasks.start_soon(self._transcript.copy, child.stderr)
+                    status = await child.wait()
+                    problem = f"ended with status {status}" if status else ""
+        except* TurnFailed:
+            problem = "wrote too much output"
+        if problem:
+            raise ExecutorError(f"{what} {problem}; see {self._transcript.path}")

@@ -1,0 +1,171 @@
+"""Starts a Ticket's programs: behind bubblewrap's walls or, if the operator spelled it out, without any."""
+
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Final
+
+from executors import standalone
+from executors.mounts import Mounts
+from executors.processes import Child, NotStarted, started
+from executors.settings import ExecutorSettings
+from executors.workspace import Workspace
+
+PROXY_PORT: Final = 3128
+PROXY_SOCKET: Final = "proxy"
+
+_INSIDE: Final = Path("/mandated")
+_WALLS: Final = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
+)
+_UNSANDBOXED: Final = 'or set sandbox = "none" under [executor] to let the agent do all that this service can'
+
+
+class NoSandbox:
+    """Runs programs in the Ticket's directory with a clean environment, and confines nothing."""
+
+    has_own_network = False
+
+    def __init__(
+        self,
+        settings: ExecutorSettings,
+        home: Path,
+        environ: Mapping[str, str],
+        workspace: Workspace,
+        mirror: Path | None,
+    ) -> None:
+        self._settings = settings
+        self._home = home
+        self._environ = environ
+        self._workspace = workspace
+        self._mirror = mirror
+        self._service_path = environ.get("PATH", os.defpath)
+
+    def inside(self, folder: Path) -> Path:
+        """Where programs find one of the workspace's folders, the mirror, or the standalone programs."""
+        return folder
+
+    def start(
+        self, command: Sequence[str], env: Mapping[str, str], *, proxied: bool = False
+    ) -> AbstractAsyncContextManager[Child]:
+        """`env` goes on top of the few variables that every program gets. Raises NotStarted."""
+        return started(command, cwd=self._workspace.work, env=self._variables() | dict(env))
+
+    def script(self, name: str, *arguments: str) -> list[str]:
+        return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
+
+    def resolve(self, command: Sequence[str]) -> list[str]:
+        """A configured command, with its program looked up and the files that it names in the home made absolute."""
+        program, *arguments = (str(self._named_file(word) or word) for word in command)
+        if "/" in program:
+            return [program, *arguments]
+        if found := shutil.which(program, path=self._settings.env.get("PATH", self._search_path())):
+            return [found, *arguments]
+        if hidden := shutil.which(program, path=self._service_path):
+            raise NotStarted(
+                f"{hidden} is not on the agent's PATH; add the folder that it is installed in to read_only "
+                "under [executor], or give its full path"
+            )
+        raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
+
+    def _path(self, configured: str) -> Path:
+        operator_home = self._environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
+        expanded = operator_home + configured[1:] if configured.partition("/")[0] == "~" else configured
+        return Path(os.path.normpath(self._home / expanded))
+
+    def _named_file(self, word: str) -> Path | None:
+        # Unlike Path.is_file, this takes a word that is too long for a path, such as an inline script.
+        return path if os.path.isfile(path := self._path(word)) else None  # noqa: PTH113
+
+    def _search_path(self) -> str:
+        # A relative entry would find programs in the repository.
+        return os.pathsep.join(entry for entry in self._service_path.split(os.pathsep) if entry.startswith("/"))
+
+    def _variables(self) -> dict[str, str]:
+        commits = self._settings.commits
+        return {
+            "PATH": self._search_path(),
+            "HOME": str(self.inside(self._workspace.agent_home)),
+            "LANG": "C.UTF-8",
+            # Otherwise git, in a directory without a clone, would find a repository that the home lies in.
+            "GIT_CEILING_DIRECTORIES": str(self.inside(self._workspace.work).parent),
+            "GIT_AUTHOR_NAME": commits.author_name,
+            "GIT_AUTHOR_EMAIL": commits.author_email,
+            "GIT_COMMITTER_NAME": commits.author_name,
+            "GIT_COMMITTER_EMAIL": commits.author_email,
+        }
+
+
+class Bubblewrap(NoSandbox):
+    def __init__(
+        self,
+        settings: ExecutorSettings,
+        home: Path,
+        environ: Mapping[str, str],
+        workspace: Workspace,
+        mirror: Path | None,
+    ) -> None:
+        super().__init__(settings, home, environ, workspace, mirror)
+        self.has_own_network = settings.network == "proxy"
+        self._places = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
+        self._places |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
+        self._mounts = Mounts(hidden=[home, self._path("~")])
+        for path in map(self._path, settings.read_only):
+            if not path.exists():
+                raise NotStarted(f"{path} does not exist; correct read_only under [executor]")
+            self._mounts.show(path)
+        named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
+        for path in (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve(), *named_files):
+            self._mounts.show(path)
+
+    def inside(self, folder: Path) -> Path:
+        return _INSIDE / self._places[folder]
+
+    @asynccontextmanager
+    async def start(
+        self, command: Sequence[str], env: Mapping[str, str], *, proxied: bool = False
+    ) -> AsyncIterator[Child]:
+        bwrap = shutil.which("bwrap", path=self._service_path)
+        if bwrap is None:
+            raise NotStarted(f"bubblewrap is not installed; install it (apt install bubblewrap), {_UNSANDBOXED}")
+        walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
+        port = str(PROXY_PORT if proxied and self.has_own_network else 0)
+        proxy = str(self.inside(self._workspace.sockets) / PROXY_SOCKET)
+
+        def wrapper(lifeline: int) -> list[str]:
+            folder = self.inside(standalone.FOLDER)
+            return [*walls, *standalone.command("forwarder", str(lifeline), port, proxy, folder=folder)]
+
+        async with AsyncExitStack() as stack:
+            try:
+                # Not in the Ticket's directory: until the walls are up, nothing may depend on what lies there.
+                child = await stack.enter_async_context(
+                    started(command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper)
+                )
+            except NotStarted as error:
+                if not str(error).startswith("bwrap:"):
+                    raise
+                raise NotStarted(
+                    f"bubblewrap does not work here ({error}); allow this user to create user namespaces, "
+                    f"{_UNSANDBOXED}"
+                ) from None
+            yield child
+
+    def _view(self) -> list[str]:
+        words = self._mounts.arguments()
+        for folder in self._places:
+            writable = folder in (self._workspace.work, self._workspace.agent_home)
+            words += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
+        return [*words, "--remount-ro", "/", "--chdir", str(self.inside(self._workspace.work))]
+
+    def _search_path(self) -> str:
+        entries = [*super()._search_path().split(os.pathsep), "/usr/local/bin", "/usr/bin", "/bin"]
+        return os.pathsep.join(entry for entry in dict.fromkeys(entries) if self._mounts.shows(Path(entry)))
+
+
+Sandbox = NoSandbox | Bubblewrap

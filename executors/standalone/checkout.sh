@@ -1,0 +1,29 @@
+# Brings a Ticket's clone up to date and, given START, puts it on a new branch. Runs in the sandbox.
+# Usage: checkout.sh ORIGIN BRANCH START|"" sign-off|""
+set -eu
+origin=$1 branch=$2 start=$3 sign_off=$4
+
+# Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
+rm -f .git/*.lock ".git/refs/heads/$branch.lock"
+git init --quiet
+git config remote.origin.url "$origin"
+git config remote.origin.pushurl "/the host publishes your commits when you report ready"
+git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
+git fetch --quiet --prune origin
+
+if [ -n "$sign_off" ]; then
+    mkdir -p .git/hooks
+    cat >.git/hooks/prepare-commit-msg <<'HOOK'
+#!/bin/sh
+[ "${2-}" = merge ] || exec git interpret-trailers --in-place --if-exists addIfDifferent \
+    --trailer "Signed-off-by: $GIT_COMMITTER_NAME <$GIT_COMMITTER_EMAIL>" "$1"
+HOOK
+    chmod +x .git/hooks/prepare-commit-msg
+fi
+
+if [ -n "$start" ]; then
+    git fetch --quiet origin "$start"
+    # What was left uncommitted on the last branch stays within reach, and out of the new one.
+    git stash --quiet --include-untracked 2>/dev/null || true
+    git checkout --quiet --force -B "$branch" FETCH_HEAD
+fi

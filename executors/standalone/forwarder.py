@@ -1,0 +1,57 @@
+"""Process 1 of a sandbox: runs the program, and offers the host's proxy on a loopback port.
+
+Usage: forwarder.py LIFELINE PORT SOCKET PROGRAM [ARGUMENT...]
+
+With PORT 0 nothing is offered. When this process exits, the kernel ends every other one in the sandbox.
+"""
+
+import _thread
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+
+def pump(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while chunk := source.recv(65536):
+            sink.sendall(chunk)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+def forward(client: socket.socket, path: str) -> None:
+    with suppress(OSError), client, socket.socket(socket.AF_UNIX) as proxy:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        proxy.connect(path)
+        _thread.start_new_thread(pump, (client, proxy))
+        pump(proxy, client)
+
+
+def serve(listener: socket.socket, path: str) -> None:
+    while True:
+        _thread.start_new_thread(forward, (listener.accept()[0], path))
+
+
+def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
+    # Process 1 gets only the signals that it handles, so nothing in the sandbox can end it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.set_inheritable(lifeline, False)
+    if port:
+        _thread.start_new_thread(serve, (socket.create_server(("127.0.0.1", port)), path))
+    try:
+        child = os.posix_spawnp(command[0], command, os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+    os.write(lifeline, b"!")
+    os.close(lifeline)
+    while (ended := os.wait())[0] != child:
+        pass
+    status = os.waitstatus_to_exitcode(ended[1])
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:]))

@@ -1,0 +1,328 @@
+"""From the remote to the Ticket's clone, and back through the checks."""
+
+import os
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from msgspec.structs import replace
+
+from executors.port import ExecutorError, Pushed, Refusal, Repository
+from tests.executors.rig import TOKEN, Remote, Rig
+
+pytestmark = pytest.mark.anyio
+
+BRANCH = "mandated/T-1"
+REF = f"refs/heads/{BRANCH}"
+WORKFLOW = ".github/workflows/ci.yml"
+SHELL = """
+    set -e
+    put() { mkdir -p "$(dirname "$1")"; echo "${2:-changed}" > "$1"; git add --all; git commit -qm "Change $1"; }
+"""
+
+
+class Work:
+    def __init__(self, folder, **table):
+        self.rig = Rig(folder, **table)
+        self.remote = Remote(folder)
+        self.repository = Repository(url=self.remote.url, branch=BRANCH)
+
+    async def turn(self, script="", **turn):
+        return await self.rig.output(SHELL + script, repository=self.repository, **turn)
+
+    async def publish(self, wanted=True):
+        async def ask():
+            return wanted
+
+        return await self.rig.executor.publish("T-1", self.repository, ask)
+
+    async def refused(self, reason):
+        before = self.remote.git("for-each-ref")
+        with pytest.raises(Refusal, match=reason):
+            await self.publish()
+        assert self.remote.git("for-each-ref") == before
+
+    def change(self, **fields):
+        self.repository = replace(self.repository, **fields)
+
+    def on_branch(self):
+        return tuple(self.remote.git("rev-list", "--reverse", f"trunk..{self.repository.branch}").split())
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Work(tmp_path)
+
+
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
+async def test_only_the_tickets_branch_arrives_and_a_repeat_is_harmless(tmp_path, sandbox):
+    work = Work(tmp_path, sandbox=sandbox)
+    await work.turn("put login.py; put 说明.md; git tag v9; git branch other; ! git push origin HEAD:trunk")
+
+    pushed = await work.publish()
+
+    assert len(pushed.commits) == 2
+    assert pushed == Pushed(base="trunk", commits=work.on_branch()) == await work.publish()
+    assert work.remote.git("for-each-ref", "--format=%(refname)").split() == [REF, "refs/heads/trunk"]
+
+
+async def test_each_ticket_keeps_a_clone_of_its_own_and_sees_the_base_move(work):
+    await work.turn("put mine; echo draft > draft; touch .git/index.lock")
+    newer = work.remote.commit({"news": "x"})
+
+    assert await work.turn("cat draft; git rev-parse origin/trunk; put more") == f"draft\n{newer}\n"
+    work.change(branch="mandated/T-2")
+    assert await work.turn("ls", ticket="T-2") == "login.py\nnews\n"
+
+
+async def test_a_new_branch_starts_from_the_fresh_base_and_loses_no_draft(work):
+    await work.turn("put first; echo draft > draft")
+    await work.publish()
+    merged = work.remote.commit({"first": "squashed"})
+    work.change(branch=f"{BRANCH}-2")
+
+    text = await work.turn("git rev-parse HEAD; git status --short; git show 'stash^3:draft'; put second")
+
+    assert text == f"{merged}\ndraft\n"
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_a_discarded_workspace_goes_on_from_its_published_branch(work):
+    await work.turn("put first")
+    first = await work.publish()
+    await work.rig.executor.discard("T-1")
+
+    await work.turn("put second")
+
+    assert (await work.publish()).commits == (*first.commits, work.on_branch()[1])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"url": "no-such.git"}, "could not fetch the repository"),
+        ({"base": "release"}, "has no branch release"),
+        ({"start": "refs/pull/9/head"}, "refs/pull/9/head"),
+    ],
+)
+async def test_a_failed_preparation_gives_its_cause(work, fields, cause):
+    result = await work.rig.run(repository=replace(work.repository, **fields))
+
+    assert result.outcome == "not_started"
+    assert cause in result.cause
+
+
+async def test_while_the_remote_is_away_turns_go_on_and_publishing_waits(work):
+    await work.turn()
+    away = work.remote.path.rename(work.remote.path.with_name("away"))
+
+    assert "origin is out of date" in await work.turn("put first")
+    with pytest.raises(ExecutorError):
+        await work.publish()
+    away.rename(work.remote.path)
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_set_up_runs_in_the_sandbox_until_it_has_worked_once(tmp_path):
+    work = Work(tmp_path, setup=["sh", "-c", "pwd >> ~/runs; test -e login.py && test $(wc -l < ~/runs) = 2"])
+
+    result = await work.rig.run(repository=work.repository)
+    await work.turn()
+
+    assert result.outcome == "not_started"
+    assert result.cause.startswith("the set-up command ended with status 1; see ")
+    assert await work.turn("cat ~/runs") == "/mandated/work\n" * 2
+
+
+async def test_the_clones_hooks_and_configuration_never_run_on_the_host(work, tmp_path):
+    trace = tmp_path / "ran-on-the-host"
+    await work.turn(f"""
+        put login.py
+        printf '#!/bin/sh\\ntouch /mandated/home/ran {trace} 2>/dev/null; exit 0' > ~/trap; chmod +x ~/trap
+        for hook in pre-push post-checkout reference-transaction post-index-change; do cp ~/trap .git/hooks/$hook; done
+        for key in core.fsmonitor core.sshCommand uploadpack.packObjectsHook credential.helper; do
+            git config $key 'touch /mandated/home/ran {trace} 2>/dev/null; false'
+        done
+        rm -f ~/ran
+    """)
+
+    await work.publish()
+    assert (work.rig.work.parent / "home/ran").exists()
+    await work.turn()
+
+    assert not trace.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("", "no commits of its own"),
+        ("put a; echo more >> a", "not committed"),
+        ("git checkout -qb other; put a", "HEAD is not on mandated/T-1"),
+        ("rm -rf .git", "not a git repository"),
+        ("git update-ref -d HEAD; put a", "shares no history"),
+        (f"put {WORKFLOW}", f"protected paths: '{WORKFLOW}'"),
+        ("put .GitHub/Workflows/new.yml; git revert --no-edit HEAD; put a", "protected paths"),
+        (f"git mv {WORKFLOW} off.yml; put a", "protected paths"),
+        ("put deploy/prod/a.tf; put docs/key.pem", "'deploy/prod/a.tf', 'docs/key.pem'"),
+        ("head -c 2000000 /dev/urandom > big; put a", "more than 1 MB"),
+        ("head -c 2000000 /dev/zero > big; put a; git rm -q big; put b", "more than 1 MB"),
+        (f"put a {TOKEN}; put a", "secrets"),
+        (f"put a; git commit -q --amend -m {TOKEN}", "secrets"),
+        ("GIT_AUTHOR_NAME=alice put a; put b", "must have mandated <mandated@localhost> as its author"),
+        (
+            "tree=$(printf '040000 tree %s\\t.git\\n' $(git write-tree) | git mktree); git read-tree --empty;"
+            "git update-ref HEAD $(git commit-tree -p HEAD -m undo $(git write-tree) -p $(git commit-tree -m x $tree))",
+            "git cannot read your commits",
+        ),
+    ],
+)
+async def test_work_that_breaks_a_rule_is_refused_with_the_reason(tmp_path, script, reason):
+    work = Work(tmp_path, commits={"protected_paths": ["/deploy/", "*.pem"], "max_megabytes": 1})
+    await work.turn(script)
+
+    await work.refused(reason)
+
+
+async def test_refused_work_can_be_mended_and_never_reaches_the_shared_mirror(work):
+    blob = (await work.turn(f"put a {TOKEN}; git rev-parse HEAD:a")).strip()
+    await work.refused("secrets")
+
+    await work.turn(f"! git -C ../origin.git cat-file -e {blob} || exit 1; git reset -q --hard HEAD^; put a")
+
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_ci_files_can_be_opened_by_configuration(tmp_path):
+    work = Work(tmp_path, commits={"protect_ci": False})
+    await work.turn(f"put {WORKFLOW}")
+
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_a_merge_may_bring_the_bases_workflow_but_not_undo_it(work):
+    await work.turn("put a")
+    await work.publish()
+    work.remote.commit({WORKFLOW: "on: pull_request\n"})
+
+    await work.turn("git merge -q --no-edit --strategy=ours origin/trunk")
+    await work.refused("protected paths")
+    await work.turn("git reset -q --hard HEAD^; git merge -q --no-edit origin/trunk")
+
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_the_agent_may_rewrite_its_own_commits_and_nobody_elses(work):
+    await work.turn("put a")
+    await work.publish()
+    await work.turn("git commit -q --amend -m Better")
+    (amended,) = (await work.publish()).commits
+    assert work.on_branch() == (amended,)
+
+    theirs = work.remote.commit({WORKFLOW: "on: pull_request\n"}, to=REF, onto=BRANCH)
+    assert (await work.publish()).commits == (amended,)
+    await work.turn("put b")
+    await work.refused(f"git merge origin/{BRANCH}")
+    await work.turn(f"git merge -q --no-edit origin/{BRANCH}")
+
+    assert set((await work.publish()).commits) == set(work.on_branch()) - {theirs}
+    assert theirs in work.on_branch()
+
+
+async def test_a_push_by_someone_else_during_the_checks_is_not_overwritten(work):
+    await work.turn("put a")
+    theirs = []
+
+    async def meanwhile():
+        theirs.append(work.remote.commit({"b": "x"}, to=REF))
+        return True
+
+    with pytest.raises(ExecutorError, match="could not push"):
+        await work.rig.executor.publish("T-1", work.repository, meanwhile)
+    assert work.on_branch() == tuple(theirs)
+
+
+@pytest.mark.parametrize(("head", "file"), [("refs/heads/feature", WORKFLOW), ("refs/pull/7/head", "feature.py")])
+async def test_the_commits_of_the_pull_request_that_work_starts_from_are_not_the_agents(work, head, file):
+    theirs = work.remote.commit({file: "theirs\n"}, to=head)
+    work.change(start=head)
+    await work.turn("put a")
+
+    (own,) = (await work.publish()).commits
+
+    assert work.on_branch() == (theirs, own)
+
+
+async def test_a_forks_workflow_is_not_carried_into_the_repository(work):
+    work.remote.commit({WORKFLOW: "theirs\n"}, to="refs/pull/7/head")
+    work.change(start="refs/pull/7/head")
+    await work.turn("put a")
+
+    await work.refused("protected paths")
+
+
+async def test_work_that_is_no_longer_wanted_stays(work):
+    await work.turn("put a")
+
+    with pytest.raises(Refusal):
+        await work.publish(wanted=False)
+    assert work.remote.branches() == ["trunk"]
+
+
+async def test_the_remotes_own_refusal_reaches_the_agent(work):
+    hook = work.remote.path / "hooks/pre-receive"
+    hook.write_text("#!/bin/sh\necho 'commits must name an issue' >&2; exit 1")
+    hook.chmod(0o700)
+    await work.turn("put a")
+
+    await work.refused("commits must name an issue")
+
+
+async def test_commits_get_the_configured_author_and_sign_off(tmp_path):
+    work = Work(
+        tmp_path, commits={"author_name": "Acme 机器人 Inc.", "author_email": "a@example.com", "sign_off": True}
+    )
+    await work.turn("put a; git -c core.hooksPath=/nowhere commit -q --amend -m Unsigned")
+    await work.refused("lacks a sign-off")
+    await work.turn("git commit -q --amend -m Signed")
+
+    await work.publish()
+
+    author, message = work.remote.git("log", "-1", "--format=%an <%ae>%n%B", BRANCH).split("\n", 1)
+    assert author.startswith("Acme 机器人 Inc")
+    assert message == "Signed\n\nSigned-off-by: Acme 机器人 Inc. <a@example.com>"
+
+
+class GitOverHttp(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["authorization"] != "Basic cGxhbnRlZC1jcmVkZW50aWFs":
+            self.send_error(403)
+            return
+        path, _, query = self.path.partition("?")
+        env = {"GIT_PROJECT_ROOT": self.server.root, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent"}
+        env |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query, "PATH": os.environ["PATH"]}
+        env |= {"CONTENT_TYPE": self.headers["content-type"] or ""}
+        body = self.rfile.read(int(self.headers["content-length"] or 0))
+        answer = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True, check=True)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer.stdout)
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+async def test_the_credential_reaches_the_remote_and_no_file(work, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp) as server:
+        server.root = str(tmp_path)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        work.change(url=f"http://127.0.0.1:{server.server_port}/remote.git")
+        assert "403" in (await work.rig.run(repository=work.repository)).cause
+        work.change(authorization="Basic cGxhbnRlZC1jcmVkZW50aWFs")
+        await work.turn("put a; env > ~/env")
+        pushed = await work.publish()
+        server.shutdown()
+
+    assert pushed.commits == work.on_branch()
+    assert not any(b"cGxhbnRlZC" in path.read_bytes() for path in work.rig.home.rglob("*") if path.is_file())

@@ -1,0 +1,69 @@
+"""A small ACP agent for what a real one will not do on request. Its arguments name its abilities and faults."""
+
+import json
+import sys
+import uuid
+from pathlib import Path
+
+traits = set(sys.argv[1:])
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def say(session, text):
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    send(method="session/update", params={"sessionId": session, "update": update})
+
+
+def ask(method, **params):
+    send(id="question", method=method, params=params)
+    return json.loads(input())
+
+
+def prompt(params):
+    session = params["sessionId"]
+    Path("prompt.txt").write_text(params["prompt"][0]["text"])
+    if Path("crash").exists():
+        sys.exit(1)
+    if "hang" in traits:
+        Path("cancel.json").write_text("".join(sys.stdin))
+    if "ask" in traits:
+        options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("reject_once", "allow_once")]
+        answers = [
+            ask("session/request_permission", sessionId=session, toolCall={"toolCallId": "1"}, options=options),
+            ask("fs/read_text_file", sessionId=session, path=str(Path("prompt.txt").absolute())),
+        ]
+        Path("answers.json").write_text(json.dumps(answers))
+    for letter in Path("speech").read_text() if Path("speech").exists() else "":
+        say(session, letter)
+    usage = {"totalTokens": 1000, "cachedReadTokens": 600}
+    return {"stopReason": "max_tokens" if "long-winded" in traits else "end_turn", "usage": usage}
+
+
+def answer(method, params):
+    if method == "initialize":
+        sessions = {"resume": {}} if "resume" in traits else {}
+        abilities = {"loadSession": "load" in traits, "sessionCapabilities": sessions}
+        return {"protocolVersion": 1, "agentCapabilities": abilities}
+    if method == "session/new":
+        (Path.home() / (session := uuid.uuid4().hex)).touch()
+        return {"sessionId": session}
+    if method == "session/prompt":
+        return prompt(params)
+    (Path.home() / params["sessionId"]).stat()
+    if method == "session/load":
+        say(params["sessionId"], "something said long ago")
+    return {}
+
+
+print("a banner, which is no message", flush=True)
+for line in sys.stdin:
+    request = json.loads(line)
+    with Path("methods.txt").open("a") as methods:
+        print(request["method"], file=methods)
+    try:
+        send(id=request["id"], result=answer(request["method"], request["params"]))
+    except FileNotFoundError:
+        send(id=request["id"], error={"code": -32002, "message": "Resource not found"})
