@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ _MARKUP: Final = re.compile(r"<!--.*?(?:-->|\Z)|<(/?)([A-Za-z][A-Za-z0-9]*+)[^<>
 _BARE_LINK: Final = re.compile(r"(?:https?://|www\.)\S+")
 
 
+# Polling reads the same texts round after round.
+@lru_cache(maxsize=256)
 def mentions(login: str, body: str, title: str = "") -> bool:
     mention = re.compile(rf"(?<!\w)@{re.escape(login)}(?![\w/-]|\.\w)", re.ASCII | re.IGNORECASE)
     # `_@agent_` is a mention only once it is rendered, so the cheap test is looser than the real one.

@@ -20,6 +20,15 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True):
     pass
 
 
+class Graph(Payload, frozen=True, rename="camel"):
+    """An object of the GraphQL API."""
+
+
+class PageInfo(Graph, frozen=True):
+    has_next_page: bool = False
+    end_cursor: str | None = None
+
+
 class User(Payload, frozen=True):
     login: str
     id: int | None = None
@@ -86,6 +95,7 @@ class Issue(Written, frozen=True, kw_only=True):
     state: str = "open"
     labels: tuple[Label | str, ...] = ()
     assignees: tuple[User, ...] | None = None
+    comments: int | None = None
     closed_at: Time | None = None
     repository_url: str = ""
     pull_request: Payload | None = None
@@ -99,6 +109,10 @@ class Issue(Written, frozen=True, kw_only=True):
     @property
     def is_pull_request(self) -> bool:
         return self.pull_request is not None or self.head is not None
+
+    @property
+    def repository_name(self) -> str:
+        return self.repository_url.partition("/repos/")[2]
 
     @property
     def is_merged(self) -> bool:
@@ -119,6 +133,7 @@ class Comment(Written, frozen=True, kw_only=True):
     line: int | None = None
     original_line: int | None = None
     in_reply_to_id: int | None = None
+    pull_request_review_id: int | None = None
 
     @property
     def number(self) -> int:
@@ -147,7 +162,7 @@ class PullRequestLink(Payload, frozen=True):
     base: Branch
 
 
-class App(Payload, frozen=True):
+class Integration(Payload, frozen=True):
     slug: str | None = None
 
 
@@ -174,7 +189,7 @@ class Check(Payload, frozen=True):
     head_branch: str | None = None
     head_repository: Identified | None = None
     pull_requests: tuple[PullRequestLink | None, ...] | None = None
-    app: App | None = None
+    app: Integration | None = None
     check_suite: Suite | None = None
     check_suite_id: int | None = None
     output: Output | None = None

@@ -14,7 +14,7 @@ from sources.github.threads import Thread
 
 Handover = Literal["assigned", "labeled"]
 
-_RED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
+RED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
 _RED_STATES: Final = ("failure", "error")
 _MENTION: Final = "-mention"
 
@@ -31,7 +31,7 @@ class Reader:
         return str(Thread(self.source, self.repository.full_name, number))
 
     def is_us(self, user: User | None) -> bool:
-        return user is not None and user.name.lower() == self.settings.login
+        return user is not None and self.settings.is_bot(user.login)
 
     def is_our_label(self, name: str) -> bool:
         return self.settings.label is not None and name.lower() == self.settings.label.strip().lower()
@@ -57,7 +57,11 @@ class Reader:
             case _:
                 title = issue.title
                 draft = self._post(issue, "opened")
-        draft = replace(draft, sent_at=written_at(written), url=written.html_url)
+        draft = replace(
+            draft,
+            sent_at=written.submitted_at if isinstance(written, Review) else written.created_at,
+            url=written.html_url,
+        )
         if mentions(self.settings.login, body, title):
             # With the mention in the key, an edit that adds it is a new Trigger and any other edit is a duplicate.
             draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
@@ -115,7 +119,7 @@ class Reader:
             key, name, sender, outcome = f"status-{result.id}", result.context, "status", result.state
             url, at = result.target_url, result.updated_at
         else:
-            if result.conclusion not in _RED_CONCLUSIONS:
+            if result.conclusion not in RED_CONCLUSIONS:
                 return None
             # A failure is told by its run, its suite and its workflow, and by each job of a matrix. Once is enough.
             suite = result.check_suite_id or (result.check_suite and result.check_suite.id) or result.id
@@ -177,10 +181,6 @@ def moved(old: Thread, new: Thread) -> Arrival:
 def unsigned(arrival: Arrival) -> Arrival:
     """The same text with nobody's authority."""
     return replace(arrival, key=arrival.key.removesuffix(_MENTION), sender=None, sender_id=None, addressed=None)
-
-
-def written_at(written: Written) -> datetime | None:
-    return written.submitted_at if isinstance(written, Review) else written.created_at
 
 
 def _signed(arrival: Arrival, user: User | None) -> Arrival:

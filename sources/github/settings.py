@@ -83,6 +83,9 @@ class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
         """The bot's login in the form in which logins compare."""
         return self.bot.removeprefix("@").removesuffix("[bot]").lower()
 
+    def is_bot(self, login: str) -> bool:
+        return login.removesuffix("[bot]").lower() == self.login
+
     def covers(self, repository: str) -> bool:
         name = repository.lower()
         return any(entry.lower() in (name, f"{name.partition('/')[0]}/*") for entry in self.repositories)

@@ -1,18 +1,29 @@
-"""The GitHub Source, put together."""
+"""The GitHub Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
 from eventlog.arrivals import Arrival
+from eventlog.findings import Finding
 from eventlog.untrusted import BadInput, parse
 from sources.github import webhooks
+from sources.github.credentials import find_credentials, secret_in
 from sources.github.reading import Reader
 from sources.github.settings import GitHubSettings
-from sources.github.threads import find_thread
-from sources.port import Delivery, Source
+from sources.github.threads import find_thread, parse_thread
+from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
+
+if TYPE_CHECKING:
+    from sources.github.client import Client
+
+# GitHub waits ten seconds for the answer to a webhook.
+_LOOKUP_SECONDS: Final = 5
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -27,7 +38,34 @@ class GitHubSource(Source):
     def __init__(self, name: str, settings: GitHubSettings, home: Path, environ: Mapping[str, str]) -> None:
         super().__init__(name)
         self._settings = settings
-        self._webhook_secret = environ.get(settings.webhook_secret_env or "", "").strip()
+        self._webhook_secret = secret_in(environ, settings.webhook_secret_env)
+        self._credentials = find_credentials(settings, home, environ)
+        self._intake: Intake | None = None
+        self._renamed: set[str] = set()
+
+    @cached_property
+    def _client(self) -> "Client | None":
+        if self._credentials is None:
+            return None
+        from sources.github.client import Client
+
+        return Client(self._settings, self._credentials)
+
+    @cached_property
+    def channel(self) -> Channel | None:  # type: ignore[override]
+        if self._client is None:
+            return None
+        from sources.github.channel import GitHubChannel
+
+        return GitHubChannel(self._client)
+
+    @cached_property
+    def forge(self) -> Forge | None:  # type: ignore[override]
+        if self._client is None:
+            return None
+        from sources.github.forge import GitHubForge
+
+        return GitHubForge(self.name, self._client)
 
     def read(self, record: bytes) -> Sequence[Arrival]:
         line = parse(record, _LINE)
@@ -35,17 +73,21 @@ class GitHubSource(Source):
         return self._arrivals(event, {}) if event else ()
 
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        from anyio.to_thread import run_sync
+
         webhooks.verify(self._webhook_secret, headers, body)
         if body.startswith(b"payload="):
             raise BadInput("the webhook sends a form; set its content type to application/json")
         if "x-github-event" not in headers:
             raise BadInput("the header X-GitHub-Event is missing")
-        event = webhooks.decode(headers["x-github-event"], body)
-        return Delivery(self._arrivals(event, {}) if event else ())
-
-    def _arrivals(self, event: webhooks.Event, heads: Mapping[str, int]) -> Sequence[Arrival]:
-        arrivals = webhooks.arrivals_of(event, Reader(self.name, self._settings, event.repository), heads)
-        return [arrival for arrival in arrivals if self.listens(arrival.thread)]
+        if (event := webhooks.decode(headers["x-github-event"], body)) is None:
+            return Delivery()
+        heads = {} if event.issue or event.pull_request else await self._heads(event.repository.full_name)
+        # Hostile Markdown can take the parser a second or two.
+        arrivals = await run_sync(self._arrivals, event, heads)
+        if any(arrival.notice == "merged" for arrival in arrivals):
+            arrivals = await self._with_approvals(event, arrivals)
+        return Delivery(arrivals)
 
     def place(self, thread: str) -> str | None:
         found = find_thread(thread)
@@ -53,7 +95,67 @@ class GitHubSource(Source):
 
     def listens(self, thread: str) -> bool:
         found = find_thread(thread)
-        return found is not None and found.source == self.name and self._settings.covers(found.repository)
+        if found is None or found.source != self.name:
+            return False
+        return self._settings.covers(found.repository) or found.repository.lower() in self._renamed
+
+    async def listen(self, intake: Intake) -> None:
+        self._intake = intake
+        if self._settings.poll_seconds and self._client:
+            from sources.github.polling import Poller
+
+            await Poller(self.name, self._client, intake, self._renamed).run()
+
+    async def backstory(self, thread: str) -> Sequence[Arrival]:
+        if self._client is None:
+            return ()
+        from sources.github.history import backstory
+
+        return await backstory(self._client, parse_thread(thread))
+
+    def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
+        if self._client is None:
+            raise BadInput(f"the Source {self.name!r} has no credentials to read GitHub with; `doctor` says more")
+        from sources.github.history import past
+
+        return past(self.name, self._client, since, cursor)
+
+    async def check(self) -> list[Finding]:
+        from sources.github.checkup import checkup
+
+        return await checkup(self.name, self._settings, self._webhook_secret, self._client)
 
     def secrets(self) -> Sequence[str]:
-        return [self._webhook_secret] if self._webhook_secret else []
+        held = [self._webhook_secret, *(self._credentials.secrets() if self._credentials else ())]
+        return [secret for secret in held if secret]
+
+    async def aclose(self) -> None:
+        if client := vars(self).get("_client"):
+            await client.transport.aclose()
+
+    def _arrivals(self, event: webhooks.Event, heads: Mapping[str, int]) -> Sequence[Arrival]:
+        arrivals = webhooks.arrivals_of(event, Reader(self.name, self._settings, event.repository), heads)
+        return [arrival for arrival in arrivals if self.listens(arrival.thread)]
+
+    async def _heads(self, repository: str) -> dict[str, int]:
+        """A commit status names no pull request, so it is matched to a Ticket's by its commit."""
+        return {
+            watched.head: thread.number
+            for watched in (await self._intake.watched() if self._intake else ())
+            if watched.pull_request and watched.head
+            if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository
+        }
+
+    async def _with_approvals(self, event: webhooks.Event, merge: Sequence[Arrival]) -> Sequence[Arrival]:
+        """The payload of a merge does not say who approved it."""
+        if self._client is None or (pull := event.pull_request) is None:
+            return merge
+        from anyio import fail_after
+
+        from sources.github.endpoints import Endpoints
+
+        with suppress(SourceError, Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
+            reviews = await Endpoints(self._client, event.repository.full_name).reviews(pull.number)
+            return [Reader(self.name, self._settings, event.repository).closing(pull, reviews)]
+        # A Trigger never changes, so polling is left to bring the whole record.
+        return () if self._settings.poll_seconds else merge

@@ -1,0 +1,123 @@
+"""Writing to Threads: comments, replies inside review threads, and resolving those."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+import anyio
+import anyio.to_thread
+
+from sources.github.client import Client
+from sources.github.defusing import defuse, marker
+from sources.github.endpoints import Endpoints
+from sources.github.payloads import Comment, Graph, Identified, PageInfo
+from sources.github.refusals import unless_refused
+from sources.github.threads import Thread, parse_thread
+from sources.port import Channel, Outgoing
+
+_REVIEW_THREADS: Final = """
+query ReviewThreads($owner: String!, $name: String!, $number: Int!, $after: String) {
+  repository(owner: $owner, name: $name) {
+    pullRequest(number: $number) {
+      reviewThreads(first: 100, after: $after) {
+        pageInfo { hasNextPage endCursor }
+        nodes { id isResolved comments(first: 1) { nodes { fullDatabaseId } } }
+      }
+    }
+  }
+}"""
+_RESOLVE: Final = """
+mutation Resolve($id: ID!) {
+  resolveReviewThread(input: {threadId: $id}) { thread { id } }
+}"""
+
+
+class _First(Graph, frozen=True):
+    full_database_id: str | int | None
+
+
+class _Comments(Graph, frozen=True):
+    nodes: tuple[_First, ...]
+
+
+class _ReviewThread(Graph, frozen=True):
+    id: str
+    is_resolved: bool
+    comments: _Comments
+
+
+class _ReviewThreads(Graph, frozen=True):
+    page_info: PageInfo
+    nodes: tuple[_ReviewThread, ...]
+
+
+class _PullRequest(Graph, frozen=True):
+    review_threads: _ReviewThreads
+
+
+class _Repository(Graph, frozen=True):
+    pull_request: _PullRequest
+
+
+class _Answer(Graph, frozen=True):
+    repository: _Repository
+
+
+class GitHubChannel(Channel):
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._started = datetime.now(UTC)
+
+    async def send(self, replies: Sequence[Outgoing]) -> None:
+        for reply in replies:
+            thread = parse_thread(reply.thread)
+            api = Endpoints(self._client, thread.repository)
+            if not (reply.maybe_sent and await self._has_landed(api, thread, reply)):
+                await self._post(api, thread, reply)
+
+    async def resolve(self, thread: str, facts: Mapping[str, str]) -> None:
+        pull, first = parse_thread(thread), facts.get("review_thread")
+        if first is None:
+            return
+        # Only REST promises to follow a rename.
+        name = (await Endpoints(self._client, pull.repository).repository()).full_name
+        variables: dict[str, object] = dict(zip(("owner", "name"), name.split("/"), strict=True), number=pull.number)
+        while True:
+            answer = await self._client.graphql(name, _REVIEW_THREADS, variables, _Answer)
+            page = answer.repository.pull_request.review_threads
+            for found in page.nodes:
+                if any(str(comment.full_database_id) == first for comment in found.comments.nodes):
+                    if not found.is_resolved:
+                        await self._client.graphql(name, _RESOLVE, {"id": found.id}, Graph)
+                    return
+            if not page.page_info.has_next_page:
+                return
+            variables["after"] = page.page_info.end_cursor
+
+    async def _post(self, api: Endpoints, thread: Thread, reply: Outgoing) -> None:
+        comment = {"body": f"{marker(reply.key)}\n\n{await anyio.to_thread.run_sync(defuse, reply.text)}"}
+        if first := reply.in_reply_to.get("review_thread"):
+            # If the review thread was deleted, the conversation gets the reply.
+            with unless_refused(404, 422):
+                await api.write("POST", f"/pulls/{thread.number}/comments/{first}/replies", comment, Identified)
+                return
+        await api.write("POST", _conversation(thread), comment, Identified)
+
+    async def _has_landed(self, api: Endpoints, thread: Thread, reply: Outgoing) -> bool:
+        """GitHub has no idempotency key, so each comment begins with a marker to look for."""
+        if reply.queued_at < self._started:
+            # GitHub may work for ten seconds on what a process sent just before it died.
+            patience = timedelta(seconds=min(10, 10 * self._client.settings.write_seconds))
+            await anyio.sleep(max(0, (self._started + patience - datetime.now(UTC)).total_seconds()))
+        comments = await api.all(_conversation(thread), list[Comment])
+        if thread.number and "review_thread" in reply.in_reply_to:
+            comments += await api.review_comments(thread.number)
+        return any(
+            self._client.settings.is_bot(comment.user.login) and (comment.body or "").startswith(marker(reply.key))
+            for comment in comments
+            if comment.user
+        )
+
+
+def _conversation(thread: Thread) -> str:
+    return f"/commits/{thread.commit}/comments" if thread.commit else f"/issues/{thread.number}/comments"

@@ -1,0 +1,100 @@
+"""What `doctor` says about a GitHub Source. It only reads."""
+
+from typing import Final
+
+from eventlog.findings import Finding
+from sources.github import ci
+from sources.github.client import Client
+from sources.github.credentials import App
+from sources.github.discovery import repositories_of
+from sources.github.endpoints import Endpoints
+from sources.github.payloads import Issue, Payload, Repository
+from sources.github.refusals import unless_refused
+from sources.github.settings import GitHubSettings
+from sources.port import Later, SourceError
+
+_WRITES: Final = ("contents", "issues", "pull_requests")
+_CI_READS: Final = ("checks", "statuses", "actions")
+_SHORTEST_SECRET: Final = 16
+
+
+async def checkup(name: str, settings: GitHubSettings, webhook_secret: str, client: Client | None) -> list[Finding]:
+    polls = client is not None and settings.poll_seconds > 0
+    findings = [_webhooks(f"{name}: webhooks", settings, webhook_secret, polls)]
+    subject = f"{name}: credentials"
+    if client is None:
+        if variable := settings.token_env or settings.private_key_env:
+            return [*findings, Finding("problem", subject, f"${variable} is not set, so replies wait in the queue")]
+        message = "there are none, so replies wait in the queue; set `token_env`, or `app_id` and its private key"
+        return [*findings, Finding("warning", subject, message)]
+    try:
+        await client.identify()
+    except (SourceError, Later) as error:
+        return [*findings, _trouble(subject, error)]
+    findings.append(Finding("ok", subject, f"GitHub knows them as {settings.login}"))
+    for entry in settings.repositories:
+        try:
+            findings += await _entry(f"{name}: {entry}", client, entry)
+        except (SourceError, Later) as error:
+            findings.append(_trouble(f"{name}: {entry}", error))
+    return findings
+
+
+def _webhooks(subject: str, settings: GitHubSettings, secret: str, polls: bool) -> Finding:
+    if not secret:
+        if settings.webhook_secret_env:
+            return Finding("problem", subject, f"${settings.webhook_secret_env} is not set, so every one is refused")
+        if polls:
+            return Finding("ok", subject, f"not used; GitHub is polled every {settings.poll_seconds:g} s")
+        return Finding("warning", subject, "nothing comes in: set `webhook_secret_env`, or poll with credentials")
+    if len(secret) < _SHORTEST_SECRET:
+        return Finding("warning", subject, f"the secret can be guessed; use {_SHORTEST_SECRET} characters or more")
+    if not polls:
+        return Finding("warning", subject, "without polling, what GitHub sends while the service is down is lost")
+    return Finding("ok", subject, "the secret is set, and polling catches up on missed deliveries")
+
+
+def _trouble(subject: str, error: SourceError | Later) -> Finding:
+    if isinstance(error, Later):
+        return Finding("warning", subject, f"GitHub's rate limit is reached; {error}")
+    return Finding("problem", subject, str(error))
+
+
+async def _entry(subject: str, client: Client, entry: str) -> list[Finding]:
+    findings = []
+    if isinstance(client.credentials, App):
+        granted = (await client.credentials.installation(client.transport, entry)).permissions
+        if missing := [name for name in _WRITES if granted.get(name) != "write"]:
+            findings.append(Finding("problem", subject, f"give the App write access to {', '.join(missing)}"))
+        if missing := [name for name in _CI_READS if name not in granted]:
+            findings.append(
+                Finding("warning", subject, f"to follow CI, give the App read access to {', '.join(missing)}")
+            )
+    if entry.endswith("/*"):
+        if not (repositories := await repositories_of(client, entry)):
+            return [*findings, Finding("problem", subject, "the credentials reach no repository of this owner")]
+        return findings or [Finding("ok", subject, f"repositories within reach: {len(repositories)}")]
+    api = Endpoints(client, entry)
+    with unless_refused(404):
+        repository = await api.repository()
+        return findings or await _repository(subject, api, repository) or [Finding("ok", subject, "within reach")]
+    return [Finding("problem", subject, "not found; check the name, and that the credentials were given access")]
+
+
+async def _repository(subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
+    findings = []
+    if repository.full_name.lower() != api.name.lower():
+        findings.append(Finding("warning", subject, f"it is now {repository.full_name}; put that in `repositories`"))
+    if repository.archived:
+        findings.append(Finding("problem", subject, "it is archived, so nothing can be written to it"))
+    elif not isinstance(api.client.credentials, App) and not (repository.permissions and repository.permissions.push):
+        findings.append(Finding("problem", subject, "the bot cannot push branches; give its account write access"))
+    for path in ("/issues", "/pulls"):
+        await api.client.get(api.name, api.url(path, per_page=1), list[Issue])
+    await api.client.graphql(api.name, "query Viewer { viewer { login } }", {}, Payload)
+    with unless_refused(404):
+        await ci.results(api, await api.head(repository.default_branch or ""))
+    forbidden = {kind for name, kind in api.client.forbidden if name == api.name}
+    if "actions" in forbidden or "statuses" in forbidden:
+        findings.append(Finding("warning", subject, "to follow CI, allow reading Actions and commit statuses"))
+    return findings

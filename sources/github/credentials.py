@@ -1,0 +1,141 @@
+"""Who the Source is to GitHub: an account with a token, or an App with a token for each installation."""
+
+import time
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from sources.github.payloads import Payload, Time, User
+from sources.github.refusals import Refused, unless_refused
+from sources.github.settings import GitHubSettings
+from sources.port import SourceError
+
+if TYPE_CHECKING:
+    from sources.github.transport import Transport
+
+# Git is handed a token too, and has to finish with it.
+_RENEW_BEFORE: Final = timedelta(minutes=15)
+
+
+class Credentials(ABC):
+    @abstractmethod
+    async def login(self, transport: "Transport") -> str:
+        """The name under which GitHub shows our writes."""
+
+    @abstractmethod
+    async def token(self, transport: "Transport", repository: str) -> str:
+        """`repository` may be `owner/*`."""
+
+    def discard(self, repository: str) -> bool:
+        """GitHub no longer takes the token. Returns whether another can be had."""
+        return False
+
+    @abstractmethod
+    def secrets(self) -> list[str]: ...
+
+
+class Token(Credentials):
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    async def login(self, transport: "Transport") -> str:
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise SourceError("the variable that `token_env` names holds something other than a token")
+        return (await transport.fetch("GET", "/user", self._token, User)).name
+
+    async def token(self, transport: "Transport", repository: str) -> str:
+        return self._token
+
+    def secrets(self) -> list[str]:
+        return [self._token, basic(self._token)]
+
+
+class Installation(Payload, frozen=True):
+    id: int
+    permissions: dict[str, str]
+
+
+class _Registration(Payload, frozen=True):
+    slug: str
+
+
+class _Grant(Payload, frozen=True):
+    token: str
+    expires_at: Time
+
+
+class App(Credentials):
+    def __init__(self, app_id: int | str, key: str | Path) -> None:
+        self._app_id = app_id
+        self._key = key
+        self._grants: dict[str, _Grant] = {}
+        self._issued: list[_Grant] = []
+
+    async def login(self, transport: "Transport") -> str:
+        return (await transport.fetch("GET", "/app", self._jwt(), _Registration)).slug
+
+    async def installation(self, transport: "Transport", repository: str) -> Installation:
+        owner, _, name = repository.partition("/")
+        for subject in (f"orgs/{owner}", f"users/{owner}") if name == "*" else (f"repos/{repository}",):
+            with unless_refused(404):
+                return await transport.fetch("GET", f"/{subject}/installation", self._jwt(), Installation)
+        raise Refused(404, f"the App is not installed on {repository}")
+
+    async def token(self, transport: "Transport", repository: str) -> str:
+        grant = self._grants.get(_owner(repository))
+        if grant is None or grant.expires_at - transport.now < _RENEW_BEFORE:
+            path = f"/app/installations/{(await self.installation(transport, repository)).id}/access_tokens"
+            grant = self._grants[_owner(repository)] = await transport.fetch("POST", path, self._jwt(), _Grant)
+            self._issued = [*(old for old in self._issued if old.expires_at > transport.now), grant]
+        return grant.token
+
+    def discard(self, repository: str) -> bool:
+        self._grants.pop(_owner(repository), None)
+        return True
+
+    def secrets(self) -> list[str]:
+        tokens = [form for grant in self._issued for form in (grant.token, basic(grant.token))]
+        return [self._key, *tokens] if isinstance(self._key, str) else tokens
+
+    def _jwt(self) -> str:
+        import jwt
+
+        now = int(time.time())
+        # Both ends leave a minute for a clock that differs from GitHub's.
+        claims = {"iss": str(self._app_id), "iat": now - 60, "exp": now + 540}
+        try:
+            if isinstance(self._key, Path):
+                self._key = self._key.read_text("utf-8-sig").strip()
+            # An environment file holds the key on one line.
+            return jwt.encode(claims, self._key.replace("\\n", "\n"), "RS256")
+        except OSError as error:
+            raise SourceError(f"the App's private key cannot be read: {error}") from None
+        except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
+            raise SourceError("the App's private key is not the .pem file that GitHub generated") from None
+
+
+def find_credentials(settings: GitHubSettings, home: Path, environ: Mapping[str, str]) -> Credentials | None:
+    if settings.app_id is None:
+        token = secret_in(environ, settings.token_env)
+        return Token(token) if token else None
+    if settings.private_key_file is not None:
+        return App(settings.app_id, home / Path(settings.private_key_file).expanduser())
+    key = secret_in(environ, settings.private_key_env)
+    return App(settings.app_id, key) if key else None
+
+
+def secret_in(environ: Mapping[str, str], variable: str | None) -> str:
+    """Empty if there is none."""
+    return environ.get(variable, "").strip() if variable else ""
+
+
+def basic(token: str) -> str:
+    """The token as git presents it."""
+    return b64encode(f"x-access-token:{token}".encode(errors="surrogateescape")).decode()
+
+
+def _owner(repository: str) -> str:
+    return repository.partition("/")[0].lower()

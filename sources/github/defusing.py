@@ -1,0 +1,59 @@
+"""Making an agent's words safe to post: they ping nobody, load no image, hide nothing and forge no marker."""
+
+import re
+from typing import Final
+
+from markdown_it import MarkdownIt
+
+# GitHub refuses a body of more than 65,536 characters. The rest is left for the host's own lines.
+MAX_CHARACTERS: Final = 60_000
+_CUT: Final = "\n\n(Cut here: the text is longer than GitHub allows.)"
+_INVISIBLE: Final = "\u200b"
+
+_AT: Final = r"(?<![A-Za-z0-9])(?:@|&\#0*64;|&\#[xX]0*40;|&commat;)(?![\s\u200b])"
+_LIVE: Final = re.compile(rf"{_AT}|!(?=\[)|<(?=[A-Za-z/!?])")
+_LINK: Final = r"https?://[\w./@%?=#:+~-]+"
+_CODE: Final = r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`"
+_CODE_LINK_OR_LIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_LIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
+_MARKER: Final = re.compile(r"(?<=<!--)(?= *mandated)")
+_MARKDOWN: Final = MarkdownIt("commonmark").enable("table")
+
+
+def marker(key: str) -> str:
+    return f"<!-- mandated:{key} -->"
+
+
+def defuse(text: str) -> str:
+    text = _MARKER.sub(_INVISIBLE, text[: MAX_CHARACTERS + 1])
+    # Code is best left alone. The pattern only guesses where it lies, so the parser has the last word.
+    gentle = _cut(_CODE_LINK_OR_LIVE.sub(_gently_disarmed, text))
+    return gentle if _is_inert(gentle) else _cut(_LIVE.sub(_disarmed, text))
+
+
+def defuse_title(title: str) -> str:
+    return re.sub(_AT, _disarmed, " ".join(title.split()))[:256]
+
+
+def _gently_disarmed(match: re.Match[str]) -> str:
+    code, link = match.groups()
+    return code or (link.replace("@", "%40") if link else _disarmed(match))
+
+
+def _disarmed(match: re.Match[str]) -> str:
+    return "&lt;" if match[0] == "<" else match[0] + _INVISIBLE
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + _CUT
+
+
+def _is_inert(text: str) -> bool:
+    blocks = _MARKDOWN.parse(text)
+    # The parser skips what is nested deeper than its limit.
+    if any(block.level >= _MARKDOWN.options["maxNesting"] - 2 for block in blocks):
+        return False
+    return not any(
+        token.type in ("html_block", "html_inline", "image") or (token.type == "text" and re.search(_AT, token.content))
+        for block in blocks
+        for token in block.children or (block,)
+    )

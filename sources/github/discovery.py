@@ -1,0 +1,54 @@
+"""Finding the repositories behind `owner/*`."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sources.github.client import Client
+from sources.github.credentials import App
+from sources.github.endpoints import timestamp
+from sources.github.payloads import Payload, Repository
+from sources.github.refusals import unless_refused
+
+
+class _Granted(Payload, frozen=True):
+    repositories: tuple[Repository, ...]
+
+
+class _Notification(Payload, frozen=True):
+    repository: Repository
+
+
+class Notified(NamedTuple):
+    repositories: list[Repository]
+    wait_seconds: int
+    """How long GitHub wants to be left alone."""
+
+
+async def repositories_of(client: Client, entry: str) -> list[Repository]:
+    """The owner's repositories that the credentials were given access to."""
+    url = client.transport.url
+    if isinstance(client.credentials, App):
+        granted = client.pages(entry, url("/installation/repositories"), _Granted)
+        found = [repository async for page in granted for repository in page.content.repositories]
+    else:
+        own = client.pages(entry, url("/user/repos"), list[Repository])
+        found = [repository async for page in own for repository in page.content]
+    return [repository for repository in found if is_under(entry, repository) and not repository.archived]
+
+
+async def notified(client: Client, entry: str, since: datetime) -> Notified:
+    """The owner's repositories in which the bot was called, member or not. Only a classic token can ask."""
+    found, wait = [], 0
+    if not isinstance(client.credentials, App):
+        # The day alone keeps the URL the same, and so the answer free, from one round to the next.
+        day = since.replace(hour=0, minute=0, second=0)
+        url = client.transport.url("/notifications", all="true", participating="true", since=timestamp(day))
+        with unless_refused(403, 404):
+            async for page in client.pages(entry, url, list[_Notification]):
+                found += [item.repository for item in page.content if is_under(entry, item.repository)]
+                wait = int(page.headers.get("x-poll-interval", wait))
+    return Notified(found, wait)
+
+
+def is_under(entry: str, repository: Repository) -> bool:
+    return repository.full_name.lower().startswith(entry.lower().removesuffix("*"))

@@ -1,0 +1,65 @@
+"""The REST endpoints of one repository."""
+
+from datetime import UTC, datetime
+from typing import TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from sources.github.client import Client
+from sources.github.payloads import BranchHead, Comment, Issue, IssueEvent, Repository, Review
+
+T = TypeVar("T")
+
+
+class Endpoints:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client = client
+        self.name = name
+
+    def url(self, path: str, **params: str | int) -> httpx.URL:
+        return self.client.transport.url(f"/repos/{self.name}{path}", **params)
+
+    async def get(self, path: str, shape: type[T]) -> T:
+        return (await self.client.get(self.name, self.url(path), shape)).content
+
+    async def pages(self, path: str, shape: type[T], **params: str) -> list[T]:
+        return [page.content async for page in self.client.pages(self.name, self.url(path, **params), shape)]
+
+    async def all(self, path: str, shape: type[list[T]], **params: str) -> list[T]:
+        return [item for page in await self.pages(path, shape, **params) for item in page]
+
+    async def write(self, method: str, path: str, json: object, shape: type[T]) -> T:
+        return await self.client.write(self.name, method, self.url(path), json, shape)
+
+    async def changed(self, path: str, shape: type[list[T]], since: datetime, **params: str) -> list[T]:
+        # Newest first: an item that changes between two pages then shows one twice, where oldest first would skip one.
+        return await self.all(path, shape, since=timestamp(since), sort="updated", direction="desc", **params)
+
+    async def repository(self) -> Repository:
+        return await self.get("", Repository)
+
+    async def head(self, branch: str) -> str:
+        return (await self.get(f"/branches/{quote(branch)}", BranchHead)).commit.sha
+
+    async def issue(self, number: int) -> Issue:
+        return await self.get(f"/issues/{number}", Issue)
+
+    async def pull(self, number: int) -> Issue:
+        return await self.get(f"/pulls/{number}", Issue)
+
+    async def events(self, number: int) -> list[IssueEvent]:
+        return await self.all(f"/issues/{number}/events", list[IssueEvent])
+
+    async def comments(self, number: int) -> list[Comment]:
+        return await self.all(f"/issues/{number}/comments", list[Comment])
+
+    async def reviews(self, number: int) -> list[Review]:
+        return await self.all(f"/pulls/{number}/reviews", list[Review])
+
+    async def review_comments(self, number: int) -> list[Comment]:
+        return await self.all(f"/pulls/{number}/comments", list[Comment])
+
+
+def timestamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,80 @@
+"""The past: one Thread's, for an Executor to read, and whole repositories', for `backfill`."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+
+import httpx
+import msgspec
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival
+from sources.github.ci import explained_failures
+from sources.github.client import Client
+from sources.github.conversation import messages, vouch
+from sources.github.discovery import repositories_of
+from sources.github.endpoints import Endpoints, timestamp
+from sources.github.payloads import Issue, Repository
+from sources.github.reading import Reader
+from sources.github.refusals import unless_refused
+from sources.github.threads import Thread
+
+
+class _Bookmark(msgspec.Struct, frozen=True):
+    done: tuple[int, ...] = ()
+    """The ids of the repositories that have been read to their end."""
+    reading: dict[int, str] = {}
+    """The URL of the next page, by repository."""
+
+
+async def backstory(client: Client, thread: Thread) -> list[Arrival]:
+    api = Endpoints(client, thread.repository)
+    # Under the name that was asked for, whatever the repository is called by now.
+    reader = Reader(thread.source, client.settings, replace(await api.repository(), full_name=thread.repository))
+    if thread.number is None:
+        return await explained_failures(api, reader, thread.commit or "", None)
+    with unless_refused(404, 410):
+        issue = await api.issue(thread.number)
+        arrivals = await _conversation(api, reader, replace(issue, number=thread.number))
+        if issue.is_pull_request and issue.state == "open" and (head := (await api.pull(thread.number)).head):
+            arrivals += await explained_failures(api, reader, head.sha, thread.number)
+        return arrivals
+    return []
+
+
+async def past(
+    source: str, client: Client, since: datetime, cursor: str | None
+) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
+    bookmark = msgspec.json.decode(cursor, type=_Bookmark) if cursor else _Bookmark()
+    for repository in await _configured(client):
+        if repository.id in bookmark.done:
+            continue
+        api, reader = Endpoints(client, repository.full_name), Reader(source, client.settings, repository)
+        # The order of creation holds still while the repository is in use.
+        first = api.url("/issues", state="all", since=timestamp(since), sort="created", direction="asc")
+        async for page in client.pages(api.name, httpx.URL(bookmark.reading.get(repository.id, first)), list[Issue]):
+            arrivals = [
+                replace(arrival, only_if_watched=False)
+                for issue in page.content
+                for arrival in await _conversation(api, reader, issue, since)
+            ]
+            if page.next:
+                bookmark = _Bookmark(bookmark.done, {repository.id: str(page.next)})
+            else:
+                bookmark = _Bookmark((*bookmark.done, repository.id))
+            yield arrivals, msgspec.json.encode(bookmark).decode()
+
+
+async def _configured(client: Client) -> list[Repository]:
+    found = []
+    for entry in client.settings.repositories:
+        many = entry.endswith("/*")
+        found += await repositories_of(client, entry) if many else [await Endpoints(client, entry).repository()]
+    return found
+
+
+async def _conversation(api: Endpoints, reader: Reader, issue: Issue, since: datetime | None = None) -> list[Arrival]:
+    comments = [] if issue.comments == 0 else await api.comments(issue.number)
+    said = [item for item in await messages(api, reader, issue, comments) if since is None or item.at >= since]
+    with_title = any(item.written is issue for item in said)
+    events = await api.events(issue.number) if with_title else []
+    return [vouched.arrival for vouched in await vouch(api, said, events)]

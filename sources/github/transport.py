@@ -1,0 +1,190 @@
+"""HTTP to GitHub: one request at a time, within both rate limits, with the token kept to the API's own host."""
+
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache, cached_property
+from typing import Any, Final, TypeVar
+
+import anyio
+import httpx
+import msgspec
+
+from eventlog.untrusted import BadInput, parse
+from sources.github.refusals import Refused
+from sources.port import Later, SourceError
+
+T = TypeVar("T")
+
+_HEADERS: Final = {
+    "Accept": "application/vnd.github+json",
+    "User-Agent": "mandated",
+    "X-GitHub-Api-Version": "2022-11-28",
+}
+# GitHub gives up on a request after 10 s, so by the end of this wait a write has landed or never will.
+_TIMEOUT_SECONDS: Final = 20
+_RETRY_PAUSES: Final = (0.05, 0.25, 1.0)
+_MAX_REDIRECTS: Final = 5
+_LIMIT_SECONDS: Final = 60
+_MAX_LIMIT_SECONDS: Final = 3600
+
+
+class _Detail(msgspec.Struct):
+    message: str = ""
+    field: str = ""
+    code: str = ""
+
+
+class _Complaint(msgspec.Struct):
+    message: str = ""
+    errors: list[_Detail | str] = []
+
+
+class Transport:
+    def __init__(self, api_url: str, write_seconds: float) -> None:
+        self.root = httpx.URL(api_url)
+        self.now = datetime.now(UTC)
+        """GitHub's clock, as of its last answer."""
+        self._write_seconds = write_seconds
+        self._requests = anyio.Lock()
+        self._writes = anyio.Lock()
+        self._next_write = 0.0
+        self._limited_until = 0.0
+        self._limits_in_a_row = 0
+
+    @cached_property
+    def _http(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(headers=_HEADERS, timeout=_TIMEOUT_SECONDS)
+
+    def url(self, path: str, **params: str | int) -> httpx.URL:
+        return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)
+
+    async def fetch(self, method: str, path: str, token: str, shape: type[T]) -> T:
+        return content(await self.repeatable(method, self.url(path), token), shape)
+
+    async def repeatable(
+        self, method: str, url: httpx.URL, token: str, json: object = None, headers: Mapping[str, str] = {}
+    ) -> httpx.Response:
+        """A request that does no harm twice, tried again at once if the failure may pass."""
+        for pause in _RETRY_PAUSES:
+            try:
+                return await self._follow(method, url, token, json, headers)
+            except Refused:
+                raise
+            except SourceError:
+                await anyio.sleep(pause)
+        return await self._follow(method, url, token, json, headers)
+
+    async def write(self, method: str, url: httpx.URL, token: str, json: object) -> httpx.Response:
+        """One attempt. After a SourceError other than Refused, the write may have landed."""
+        async with self._writes:
+            await anyio.sleep(max(0, self._next_write - time.monotonic()))
+            try:
+                return await self._follow(method, url, token, json, {})
+            finally:
+                self._next_write = time.monotonic() + self._write_seconds
+
+    @asynccontextmanager
+    async def download(self, url: httpx.URL, token: str) -> AsyncIterator[AsyncIterator[str]]:
+        """The lines of a file that GitHub keeps on another host, which is asked without the token."""
+        answer = await self._send("GET", url, token, None, {})
+        location = url.join(answer.headers.get("location", ""))
+        if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
+            raise SourceError(f"GitHub named no safe place to download {url.path} from")
+        with _reaching(location):
+            async with self._http.stream("GET", location) as file:
+                file.raise_for_status()
+                yield file.aiter_lines()
+
+    def limited(self, headers: Mapping[str, str]) -> Later:
+        """Stop all requests for as long as these headers ask, since calling on risks a ban."""
+        if headers.get("retry-after", "").isdecimal():
+            seconds = float(headers["retry-after"])
+        elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+            seconds = int(headers["x-ratelimit-reset"]) - self.now.timestamp()
+        else:
+            seconds = _LIMIT_SECONDS * 2**self._limits_in_a_row
+        seconds = min(max(seconds, 1), _MAX_LIMIT_SECONDS)
+        self._limits_in_a_row += 1
+        self._limited_until = time.monotonic() + seconds
+        return Later(seconds)
+
+    async def aclose(self) -> None:
+        if "_http" in vars(self):
+            await self._http.aclose()
+
+    async def _follow(
+        self, method: str, url: httpx.URL, token: str, json: object, headers: Mapping[str, str]
+    ) -> httpx.Response:
+        # httpx would follow a 301 by turning the POST into a GET, which succeeds and writes nothing.
+        for _ in range(_MAX_REDIRECTS):
+            response = await self._send(method, url, token, json, headers)
+            if not response.has_redirect_location:
+                return response
+            url = url.join(response.headers["location"])
+        raise Refused(response.status_code, f"GitHub redirects {url.path} without end")
+
+    async def _send(
+        self, method: str, url: httpx.URL, token: str, json: object, headers: Mapping[str, str]
+    ) -> httpx.Response:
+        if (url.scheme, url.netloc) != (self.root.scheme, self.root.netloc):
+            raise Refused(0, f"GitHub's answer points to {url.netloc.decode()}; the token goes only to `api_url`")
+        async with self._requests:
+            if (wait := self._limited_until - time.monotonic()) > 0:
+                raise Later(wait)
+            with _reaching(url):
+                headers = {**headers, "Authorization": f"Bearer {token}"}
+                response = await self._http.request(method, url, json=json, headers=headers)
+            with suppress(KeyError, ValueError):
+                self.now = parsedate_to_datetime(response.headers["date"]).astimezone(UTC)
+            if response.is_error:
+                raise self._failure(response)
+            self._limits_in_a_row = 0
+            return response
+
+    def _failure(self, response: httpx.Response) -> Exception:
+        status, headers, complaint = response.status_code, response.headers, _complaint(response)
+        exhausted = "retry-after" in headers or headers.get("x-ratelimit-remaining") == "0"
+        if status == 429 or (status == 403 and (exhausted or "rate limit" in complaint.lower())):
+            return self.limited(headers)
+        message = f"GitHub answered {status} to {response.request.method} {response.url.path}: {complaint}"
+        if status == 403 and (needed := headers.get("x-accepted-github-permissions")):
+            message += f" (it needs {needed})"
+        return SourceError(message) if response.is_server_error else Refused(status, message)
+
+
+def content(response: httpx.Response, shape: type[T]) -> T:
+    try:
+        value: T = parse(response.content, _decoder(shape))  # type: ignore[arg-type]
+    except BadInput as error:
+        raise SourceError(f"GitHub's answer for {response.url.path} cannot be read: {error}") from None
+    return value
+
+
+@cache
+def _decoder(shape: type) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(shape)
+
+
+def _complaint(response: httpx.Response) -> str:
+    try:
+        complaint = content(response, _Complaint)
+    except SourceError:
+        return response.reason_phrase
+    details = (
+        error if isinstance(error, str) else error.message or f"{error.field} {error.code}"
+        for error in complaint.errors
+    )
+    return "; ".join([complaint.message, *details])[:500]
+
+
+@contextmanager
+def _reaching(url: httpx.URL) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        # Other errors can quote a header or a signed URL.
+        cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
+        raise SourceError(f"no answer from {url.netloc.decode()}: {cause}") from None

@@ -1,0 +1,113 @@
+import pytest
+
+from sources.port import Opened, Proposal, SourceError
+from tests.fakes.github.world import git
+
+pytestmark = pytest.mark.anyio
+
+PROVENANCE = "Ticket T-1, requested in https://example.com/1#issuecomment-2 under policy `abc`."
+
+
+def proposal(**changes):
+    fields = {"ticket": "T-1", "place": "gh:acme/shop", "branch": "agent/T-1", "base": "main", "policy": "abc"}
+    fields |= {
+        "title": "Fix login",
+        "body": "Done.",
+        "request": "https://example.com/1#issuecomment-2",
+        "current": None,
+    }
+    return Proposal(**fields | changes)
+
+
+@pytest.fixture
+def pushed(github, shop):
+    return github.commit(shop, "agent/T-1", "fix.txt", "fixed")
+
+
+@pytest.mark.parametrize("app", [False, True])
+async def test_git_can_fetch_and_push_with_the_remote(github, shop, rig, tmp_path, as_app, app):
+    source = rig.open(**(as_app if app else {}))
+    github.open_issue(shop, "alice", "Bug")
+    remote = await source.forge.remote("gh:acme/shop", "gh:acme/Shop#1")
+    header = f"http.extraHeader=Authorization: {remote.authorization}"
+
+    git(tmp_path, "-c", header, "clone", remote.url, "clone")
+    git(tmp_path / "clone", "commit", "--allow-empty", "-m", "Work")
+    git(tmp_path / "clone", "-c", header, "push", "origin", "HEAD:refs/heads/work")
+
+    assert shop.head("work") == git(tmp_path / "clone", "rev-parse", "HEAD")
+    assert (remote.base, remote.start) == ("main", None)
+    assert remote.authorization.removeprefix("Basic ") in source.secrets()
+
+
+@pytest.mark.parametrize(("fork", "base"), [(False, "theirs"), (True, "main")])
+async def test_a_request_on_a_pull_request_starts_from_its_head_and_never_aims_at_a_fork(github, shop, rig, fork, base):
+    github.commit(shop, "theirs", "a.txt", "a")
+    pull = github.open_issue(shop, "bob", "Feature", branch="theirs", fork=fork)
+    forge = rig.open().forge
+
+    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1")
+    assert (remote.url, remote.base, remote.start) == (f"{github.url}/acme/Shop.git", base, "refs/pull/1/head")
+
+    github.merge(pull, "alice")
+    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1")
+    assert (remote.base, remote.start) == ("main", None)
+
+
+async def test_git_is_not_sent_to_another_host_with_the_token(github, rig):
+    github.shapes.site = github.storage_url
+
+    with pytest.raises(SourceError, match="not on the host of `api_url`"):
+        await rig.open().forge.remote("gh:acme/Shop", None)
+
+
+async def test_a_pull_request_opens_as_a_draft_that_names_its_request_ticket_and_policy(github, shop, rig, pushed):
+    opened = await rig.open().forge.propose(proposal(body="cc @acme/all"))
+
+    pull = shop.issues[1]
+    assert opened == Opened("gh:acme/Shop#1", f"{github.url}/acme/Shop/pull/1")
+    assert (pull.title, pull.draft, pull.sha) == ("Fix login", True, pushed)
+    assert pull.body == f"{PROVENANCE}\n\n---\n\ncc @\u200bacme/all"
+
+
+@pytest.mark.parametrize(("wanted", "possible"), [(False, True), (True, False)])
+async def test_it_is_no_draft_where_none_is_wanted_or_possible(shop, rig, pushed, wanted, possible):
+    shop.drafts = possible
+
+    await rig.open(draft=wanted).forge.propose(proposal())
+
+    assert not shop.issues[1].draft
+
+
+@pytest.mark.parametrize("merged_meanwhile", [False, True])
+async def test_a_pull_request_whose_answer_was_lost_is_found(github, shop, rig, pushed, merged_meanwhile):
+    github.fail("POST", "/pulls", 502, after_storing=True)
+    with pytest.raises(SourceError):
+        await rig.open().forge.propose(proposal())
+    if merged_meanwhile:
+        github.merge(shop.issues[1], "alice")
+
+    assert (await rig.open().forge.propose(proposal())).thread == "gh:acme/Shop#1"
+    assert (len(shop.issues), shop.issues[1].edits) == (1, [])
+
+
+async def test_an_old_closed_pull_request_of_the_same_branch_is_not_taken_for_ours(github, shop, rig, pushed):
+    github.close(github.open_issue(shop, "agent", "Old", branch="agent/T-1"), "alice")
+    github.commit(shop, "agent/T-1", "more.txt", "more")
+
+    assert (await rig.open().forge.propose(proposal())).thread == "gh:acme/Shop#2"
+
+
+async def test_an_update_changes_only_what_was_given(shop, rig, pushed):
+    forge = rig.open().forge
+    current = (await forge.propose(proposal())).thread
+
+    await forge.propose(proposal(current=current, title=None, body=None))
+    await forge.propose(proposal(current=current, title="Fix logout", body=None))
+
+    assert (shop.issues[1].title, shop.issues[1].edits) == ("Fix logout", [])
+
+
+async def test_githubs_reason_for_a_refusal_is_passed_on(rig):
+    with pytest.raises(SourceError, match="No commits between main and agent/T-1"):
+        await rig.open().forge.propose(proposal())
