@@ -18,6 +18,7 @@ _LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
 
 class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
     scopes: ClassVar[tuple[str, ...] | None] = SCOPES
+    hosts_repositories: ClassVar[bool] = True
 
     bot: str
     repositories: tuple[str, ...]

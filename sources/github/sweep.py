@@ -99,7 +99,7 @@ class Sweep:
         if any(is_handed_over(self._reader, issue).values()):
             events = await self._api.events(issue.number)
             said = sorted([*said, *handovers(self._reader, issue, events)], key=lambda item: item.at)
-        news = self._wanted(issue.number, [item for item in said if self._is_news(issue, item, start, seen)])
+        news = self._wanted(issue.number, said, [item for item in said if self._is_news(issue, item, start, seen)])
         if not news:
             return []
         events = await self._api.events(issue.number) if events is None else events
@@ -131,15 +131,15 @@ class Sweep:
         self._seen[number].add(mark)
         return new
 
-    def _wanted(self, number: int, news: list[Said]) -> list[Said]:
-        """Without the remarks from before the Thread was watched, which a webhook would have dropped too."""
+    def _wanted(self, number: int, said: list[Said], news: list[Said]) -> list[Said]:
+        """The news without the remarks from before the Thread was watched, which a webhook would have dropped too."""
         watched = self._watched.get(number)
-        first = next((index for index, item in enumerate(news) if not item.arrival.only_if_watched), None)
-        if watched is None:
-            return [] if first is None else news[first:]
-        if first is not None and not watched.pull_request and news[first].at <= watched.since:
-            return news[first:]
-        return news
+        first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
+        if first is None or first not in news:
+            return news if watched else []
+        if watched and (watched.pull_request or watched.since < first.at):
+            return news
+        return news[news.index(first) :]
 
     async def _closing(self, issue: Issue) -> Arrival:
         if not issue.is_pull_request:

@@ -85,6 +85,18 @@ async def test_a_remark_that_was_dropped_stays_dropped_once_its_thread_is_watche
     assert texts(await rig.start() + await rig.poll()) == ["@agent fix this"]
 
 
+async def test_a_remark_between_two_requests_of_one_second_is_read(github, shop, rig):
+    await rig.start()
+    github.stopped_at = github.now()
+    issue = github.open_issue(shop, "alice", "@agent fix this")
+    await rig.poll()
+
+    github.comment(issue, "alice", "It is the timeout")
+    github.comment(issue, "alice", "@agent and add a test")
+
+    assert texts(await rig.poll()) == ["It is the timeout", "@agent and add a test"]
+
+
 async def test_a_source_that_lost_its_cursor_goes_on_from_its_last_trigger(github, shop, rig):
     await rig.start()
     github.stopped_at = github.now()
