@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import anyio
 
-from executors.mirror import Mirror
+from executors.mirror import Heads, Mirror
 from executors.port import ExecutorError, Repository
 from executors.sandbox import Sandbox
 from executors.settings import ExecutorSettings
@@ -29,8 +29,7 @@ class Preparation:
             await self._start_branch(repository, mirror)
             return
         try:
-            await mirror.refresh(repository)
-            await self._update_clone(repository, mirror, start="")
+            await self._update_clone(repository, mirror, await mirror.refresh(repository), start="")
         except ExecutorError as error:
             # The work so far is here, and the agent can go on with it or mend its clone.
             mirror.folder.mkdir(parents=True, exist_ok=True)
@@ -54,15 +53,14 @@ class Preparation:
             start = await mirror.fetch_start(repository, ref)
         else:
             ref = f"refs/heads/{heads.base_name}"
-        await self._update_clone(repository, mirror, start=ref)
+        await self._update_clone(repository, mirror, heads, start=ref)
         self._workspace.checkout.write(Checkout(branch=repository.branch, start=start))
 
-    async def _update_clone(self, repository: Repository, mirror: Mirror, start: str) -> None:
+    async def _update_clone(self, repository: Repository, mirror: Mirror, heads: Heads, start: str) -> None:
         origin = str(self._sandbox.inside(mirror.folder))
         sign_off = "sign-off" if self._settings.commits.sign_off else ""
-        await self._run(
-            "the clone", self._sandbox.script("checkout.sh", origin, repository.branch, start, sign_off), {}
-        )
+        script = self._sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
+        await self._run("the clone", script, {})
 
     async def _run(self, what: str, command: list[str], env: Mapping[str, str], *, proxied: bool = False) -> None:
         problem = f"took more than setup_minutes ({self._settings.setup_minutes:g})"

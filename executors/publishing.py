@@ -41,8 +41,8 @@ class Publication:
         with self._quarantine() as quarantine:
             with self._within_limits():
                 tip = await self._take_commits(quarantine)
-                own = await Inspection(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
                 additions = await self._additions(quarantine, heads, checkout, tip)
+                own = await Inspection(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
             # Before the push, so that the host knows its own commits even if it dies in the middle.
             pushed = tuple(dict.fromkeys([*checkout.pushed, *(additions or ())]))
             self.workspace.checkout.write(msgspec.structs.replace(checkout, pushed=pushed))

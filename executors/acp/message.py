@@ -24,8 +24,8 @@ def compose(turn: Turn, *, continuing: bool) -> str:
     if turn.repository:
         parts.append(
             f"Your directory is a clone, on the branch {turn.repository.branch}. Commit there. `origin` is a "
-            "read-only mirror, fetched before this turn; the host pushes your commits after you report `ready` "
-            "with a pull request."
+            "read-only mirror, fetched before this turn, and `origin/HEAD` is the base. The host pushes your commits "
+            "after you report `ready` with a pull request."
         )
     if not continuing and turn.number > 1:
         parts.append(_HANDOVER)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Final
 
 FOLDER: Final = Path(__file__).parent.resolve()
-PYTHON: Final = Path(sys.executable).resolve()
+# The interpreter behind a virtual environment, which a sandbox need not see.
+PYTHON: Final = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 def command(program: str, *arguments: str, folder: Path = FOLDER) -> list[str]:

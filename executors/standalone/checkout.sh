@@ -1,7 +1,7 @@
 # Brings a Ticket's clone up to date and, given START, puts it on a new branch. Runs in the sandbox.
-# Usage: checkout.sh ORIGIN BRANCH START|"" sign-off|""
+# Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|""
 set -eu
-origin=$1 branch=$2 start=$3 sign_off=$4
+origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
 rm -f .git/*.lock ".git/refs/heads/$branch.lock"
@@ -10,6 +10,7 @@ git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"
 git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
 git fetch --quiet --prune origin
+git symbolic-ref refs/remotes/origin/HEAD "refs/remotes/origin/$base"
 
 if [ -n "$sign_off" ]; then
     mkdir -p .git/hooks
@@ -21,9 +22,9 @@ HOOK
     chmod +x .git/hooks/prepare-commit-msg
 fi
 
-if [ -n "$start" ]; then
+if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
     git fetch --quiet origin "$start"
     # What was left uncommitted on the last branch stays within reach, and out of the new one.
     git stash --quiet --include-untracked 2>/dev/null || true
-    git checkout --quiet --force -B "$branch" FETCH_HEAD
+    git checkout --quiet --force -b "$branch" FETCH_HEAD
 fi

@@ -37,6 +37,7 @@ def opencode(model):
         "model": {"base_url": model.base_url, "api_key_env": "AGENT_MODEL_KEY"},
         "env": {
             "OPENCODE_CONFIG_CONTENT": json.dumps({"model": "team/scripted", "provider": {"team": provider}}),
+            "OPENCODE_SERVER_PASSWORD": "{model_key}",
             "npm_config_offline": "true",
             **{f"OPENCODE_DISABLE_{switch}": "1" for switch in switches},
         },

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import anyio
@@ -9,6 +8,7 @@ from jsonschema import Draft202012Validator
 from executors.acp.message import fenced
 from executors.acp.tools import TOOLS
 from executors.port import TurnResult
+from executors.standalone import PYTHON
 from tests.executors.rig import TOKEN, Rig, until
 
 pytestmark = pytest.mark.anyio
@@ -18,7 +18,7 @@ PAST = {"history": [{"text": "an earlier remark"}], "reports": [{"summary": "hal
 
 def scripted(folder, *traits):
     agent = Path(__file__).parents[1] / "fakes/acp_agent.py"
-    return Rig(folder, kind="acp", command=[str(Path(sys.executable).resolve()), "-IS", str(agent), *traits])
+    return Rig(folder, kind="acp", command=[str(PYTHON), "-IS", str(agent), *traits])
 
 
 def sessions(rig):
@@ -110,6 +110,37 @@ async def test_a_program_that_does_not_speak_the_protocol_is_not_started(tmp_pat
     assert result.outcome == "not_started"
     assert result.cause == f"the agent began no ACP session (it exited); see {rig.transcript_path}"
     assert "unknown command: acp" in rig.transcript
+
+
+def to_the_tools(*messages):
+    """A shell command that greets the MCP server and sends it the messages."""
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    greeting = [{"id": 0, "method": "initialize", "params": hello}, {"method": "notifications/initialized"}]
+    lines = "\n".join(json.dumps({"jsonrpc": "2.0"} | message) for message in [*greeting, *messages])
+    return f"echo '{lines}' | {PYTHON} ../standalone/bridge.py /mandated/sockets/tools"
+
+
+async def test_garbled_messages_and_hang_ups_cost_only_the_turn(tmp_path):
+    rig = Rig(tmp_path, kind="acp")
+    garbled = [{"id": []}, {"id": 1, "method": "tools/call", "params": {"name": 3}}, {"id": 2, "result": {}}]
+    listings = [{"id": number, "method": "tools/list"} for number in range(3, 300)]
+
+    result = await rig.run(f"""
+        {to_the_tools(*garbled, *listings)} | head -c 5000 > /dev/null
+        echo '{{"jsonrpc": "2.0", "id": 0, "error": 1}}'
+    """)
+
+    assert result.outcome == "not_started"
+    assert "the tools got a message that is not JSON-RPC" in rig.transcript
+
+
+async def test_endless_tool_calls_fail_the_turn(tmp_path):
+    call = {"method": "tools/call", "params": {"name": "resolve", "arguments": {"trigger": "inbox:1"}}}
+    hundred = to_the_tools(*({"id": number} | call for number in range(1, 101)))
+
+    result = await Rig(tmp_path, kind="acp").run(f"{hundred} > /dev/null\n" * 3)
+
+    assert result == TurnResult("failed", "the agent made more than 200 calls in one turn")
 
 
 def test_outside_text_cannot_close_its_fence():

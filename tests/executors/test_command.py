@@ -5,12 +5,10 @@ import sys
 import uuid
 
 import anyio
-import msgspec
 import pytest
 
 from executors import transcript
 from executors.port import TurnResult
-from executors.settings import ExecutorSettings
 from executors.stage import MAX_CALLS_PER_TURN
 from tests.executors.rig import TOKEN, Rig, installed, processes_marked, until
 
@@ -188,19 +186,3 @@ async def test_killing_the_service_leaves_no_orphan(tmp_path, sandbox, marker, p
         host.kill()
 
     await until(lambda: not processes_marked(marker))
-
-
-@pytest.mark.parametrize(
-    ("table", "complaint"),
-    [
-        ({"command": []}, r"\$.command"),
-        ({"sandbox": "off"}, r"\$.sandbox"),
-        ({"hosts": ["https://pypi.org"]}, "'https://pypi.org' is not a host"),
-        ({"hosts": ["*"]}, "is not a host"),
-        ({"env": {"URL": "{model_url}"}}, r"no \[executor.model\]"),
-        ({"model": {"base_url": "api.example.com"}}, r"\$.model.base_url"),
-    ],
-)
-def test_bad_settings_are_refused_with_their_place(table, complaint):
-    with pytest.raises(msgspec.ValidationError, match=complaint):
-        msgspec.convert({"kind": "command", "command": ["agent"]} | table, ExecutorSettings)

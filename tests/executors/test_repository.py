@@ -71,7 +71,7 @@ async def test_each_ticket_keeps_a_clone_of_its_own_and_sees_the_base_move(work)
     await work.turn("put mine; echo draft > draft; touch .git/index.lock")
     newer = work.remote.commit({"news": "x"})
 
-    assert await work.turn("cat draft; git rev-parse origin/trunk; put more") == f"draft\n{newer}\n"
+    assert await work.turn("cat draft; git rev-parse origin/HEAD; put more") == f"draft\n{newer}\n"
     work.change(branch="mandated/T-2")
     assert await work.turn("ls", ticket="T-2") == "login.py\nnews\n"
 
@@ -96,6 +96,13 @@ async def test_a_discarded_workspace_goes_on_from_its_published_branch(work):
     await work.turn("put second")
 
     assert (await work.publish()).commits == (*first.commits, work.on_branch()[1])
+
+
+async def test_unpublished_commits_survive_the_loss_of_the_hosts_notes(work):
+    await work.turn("put first")
+    (work.rig.work.parent / "checkout.json").write_text("")
+
+    assert await work.turn("cat first") == "changed\n"
 
 
 @pytest.mark.parametrize(
