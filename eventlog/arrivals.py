@@ -33,7 +33,7 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     settle: int = 0
     """Seconds that a turn should wait for the rest of a burst."""
     notice: Notice | None = None
-    """A notice reaches Executors whoever caused it, so its text must be the Source's own words."""
+    """One without a sender reaches every Executor, so its text must be the Source's own words."""
     target: str | None = None
     """For `moved`, the Thread's new name. For `recalled`, the key of the Trigger."""
     facts: dict[str, str] = {}

@@ -71,7 +71,7 @@ def canonical(policy: Policy) -> Policy:
         name: replace(
             source,
             allow=_as_set(name.strip().removeprefix("@") for name in source.allow),
-            bots=_as_set(name.strip().removeprefix("@") for name in source.bots),
+            bots=_as_set(name.strip().removeprefix("@").removesuffix("[bot]") for name in source.bots),
             admission={scope: cells for scope, cells in sorted(source.admission.items()) if cells != DEFAULT_ADMISSION},
         )
         for name, source in sorted(policy.sources.items())

@@ -9,6 +9,7 @@ Notice = Literal["merged", "closed", "moved", "recalled"]
 Mode = Literal["off", "observe", "auto"]
 Strength = Literal["explicit", "inferred"]
 Via = Literal["addressed", "followup", "admission", "bot"]
+ListName = Literal["allow", "bots"]
 
 DecisionOutcome = Literal["accept", "stop", "ignore", "unavailable"]
 EvalFailure = Literal["timeout", "model_error", "bad_assessment"]
@@ -46,13 +47,15 @@ Phase = Literal[
     "awaiting_review",
     "idle",
 ]
+ThreadRole = Literal["accepted", "pull_request", "attached", "followed"]
+AssignmentCause = Literal["accepted", "resumed", "retried", "recovered"]
 PolicyReason = Literal["rule_changed", "rule_disabled", "auto_off", "requester_removed"]
 RevalidationReason = Literal["source_gone", "auto_off", "rule_disabled", "requester_removed"]
 
 InputKind = Literal["message", "policy", "recovery", "refusal"]
 ReportStatus = Literal["progress", "ready", "blocked", "failed", "dropped"]
 TurnOutcome = Literal["finished", "failed", "timed_out", "not_started", "interrupted", "cancelled"]
-Budget = Literal["minutes", "turns", "tokens", "loop"]
+Budget = Literal["minutes", "turns", "tokens", "loop", "tickets"]
 
 ReplyPurpose = Literal["acknowledgement", "answer", "result", "attention"]
 ReplyState = Literal["waiting", "sent", "withdrawn"]

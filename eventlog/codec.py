@@ -1,0 +1,65 @@
+"""Events to bytes and back."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, Final, get_args
+
+import msgspec
+
+from eventlog.events import Event, Value
+from eventlog.texts import Text
+
+
+class UnreadableEvent(Exception):
+    def __init__(self, position: int, type: str, version: int, cause: object) -> None:
+        super().__init__(f"event {position} ({type}, version {version}) cannot be read: {cause}")
+
+
+def _concrete(base: type[Event]) -> Iterator[type[Event]]:
+    for kind in base.__subclasses__():
+        if "type" in vars(kind):
+            yield kind
+        yield from _concrete(kind)
+
+
+EVENT_TYPES: Final = {kind.type: kind for kind in _concrete(Event)}
+
+# When an event's version rises, its old version stays here with a reader that upcasts. Rows are never rewritten.
+READERS: Final[dict[tuple[str, int], Callable[[bytes], Event]]] = {
+    (kind.type, kind.version): msgspec.json.Decoder(kind).decode for kind in EVENT_TYPES.values()
+}
+
+encode: Final = msgspec.json.Encoder().encode
+
+
+def decode(position: int, type: str, version: int, data: bytes) -> Event:
+    try:
+        return READERS[type, version](data)
+    except KeyError:
+        raise UnreadableEvent(position, type, version, "it is unknown to this release; install a newer one") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UnreadableEvent(position, type, version, error) from None
+
+
+def texts_in(value: Value) -> list[Text]:
+    """Every text that an event refers to, at any depth."""
+    found = []
+    for name in _text_fields(type(value)):
+        held = getattr(value, name)
+        for item in held if type(held) is tuple else (held,):
+            if type(item) is Text:
+                found.append(item)
+            elif isinstance(item, Value):
+                found += texts_in(item)
+    return found
+
+
+@cache
+def _text_fields(kind: type[Value]) -> tuple[str, ...]:
+    return tuple(field.name for field in msgspec.structs.fields(kind) if _may_hold_text(field.type))
+
+
+def _may_hold_text(annotation: Any) -> bool:
+    if isinstance(annotation, type) and issubclass(annotation, Value):
+        return bool(_text_fields(annotation))
+    return annotation is Text or any(map(_may_hold_text, get_args(annotation)))

@@ -1,0 +1,40 @@
+"""What was to be said on a Thread, and what became of it."""
+
+from typing import ClassVar
+
+from eventlog.events.base import Event
+from eventlog.texts import Text
+from eventlog.vocabulary import ReplyPurpose
+
+
+class ReplyEvent(Event, frozen=True, kw_only=True):
+    ticket: str | None = None
+    trigger: str | None = None
+    """The message that it responds to. A reply without a Ticket has one."""
+
+    @property
+    def subject(self) -> str:
+        return self.ticket or self.trigger or "reply"
+
+
+class ReplyQueued(ReplyEvent, frozen=True, kw_only=True):
+    """A reply is known by the position of this event."""
+
+    type: ClassVar = "reply.queued"
+
+    thread: str
+    purpose: ReplyPurpose
+    parts: tuple[str | Text, ...]
+    """Its paragraphs: the host's own words in place, and an Executor's by reference."""
+
+
+class ReplySent(ReplyEvent, frozen=True, kw_only=True):
+    type: ClassVar = "reply.sent"
+
+    reply: int
+
+
+class ReplyWithdrawn(ReplyEvent, frozen=True, kw_only=True):
+    type: ClassVar = "reply.withdrawn"
+
+    reply: int

@@ -1,0 +1,64 @@
+"""What people changed about the installation."""
+
+from typing import ClassVar
+
+from eventlog.events.base import Actor, Event
+from eventlog.policy import Policy
+from eventlog.texts import Text
+from eventlog.vocabulary import ListName
+
+
+class PolicyChanged(Event, frozen=True, kw_only=True):
+    type: ClassVar = "policy.changed"
+
+    hash: str
+    previous: str | None = None
+    policy: Policy
+    origin: str
+    """Where it was applied from: `file`, `panel` or `api`."""
+    by: Actor
+
+
+class NameReleased(Event, frozen=True, kw_only=True):
+    """The name left its list, and with that its account."""
+
+    type: ClassVar = "name.released"
+
+    source: str
+    list: ListName
+    name: str
+
+
+class PromptSaved(Event, frozen=True, kw_only=True):
+    type: ClassVar = "prompt.saved"
+
+    name: str
+    revision: int
+    previous: int = 0
+    text: Text | None = None
+    """None: back to the default or, for a skill, removed."""
+    default: str | None = None
+    """The digest of the built-in text that this was based on."""
+    origin: str
+    by: Actor
+
+
+class ServicePaused(Event, frozen=True, kw_only=True):
+    type: ClassVar = "service.paused"
+
+    by: Actor
+
+
+class ServiceResumed(Event, frozen=True, kw_only=True):
+    type: ClassVar = "service.resumed"
+
+    by: Actor
+
+
+class TextsRedacted(Event, frozen=True, kw_only=True):
+    type: ClassVar = "texts.redacted"
+
+    triggers: tuple[str, ...]
+    texts: tuple[int, ...]
+    """The Triggers' own texts, and those that quote them."""
+    by: Actor

@@ -1,0 +1,144 @@
+"""A Ticket's authority, reach and life."""
+
+from typing import ClassVar
+
+from eventlog.events.base import Actor, Event, Value
+from eventlog.events.triggers import ModelRecord
+from eventlog.instants import Instant
+from eventlog.texts import Text
+from eventlog.vocabulary import (
+    AssignmentCause,
+    InputKind,
+    PolicyReason,
+    RevalidationReason,
+    SenderKind,
+    Strength,
+    ThreadRole,
+    TicketOutcome,
+    Via,
+)
+
+
+class TicketEvent(Event, frozen=True, kw_only=True):
+    ticket: str
+
+    @property
+    def subject(self) -> str:
+        return self.ticket
+
+
+class Mandate(Value, frozen=True, kw_only=True):
+    policy: str
+    decision: str
+    trigger: str
+    """The request, and so the scope. A Trigger never changes: an edit of the message is another Trigger."""
+    strength: Strength
+    via: Via
+    rules: tuple[str, ...] = ()
+    source: str
+    scope: str
+    row: str
+    """The row of the Gate that let the sender in."""
+    sender: str | None = None
+    sender_id: str | None = None
+    sender_kind: SenderKind
+    listed: bool = False
+
+
+class MandateIssued(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "mandate.issued"
+
+    mandate: Mandate
+
+
+class MandateWithdrawn(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "mandate.withdrawn"
+
+
+class MandateRevalidated(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "mandate.revalidated"
+
+    trigger: str
+    issued_under: str
+    checked_against: str
+    source_listens: bool
+    failure: RevalidationReason | None = None
+
+
+class TicketOpened(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "ticket.opened"
+
+    thread: str
+    note: Text | None = None
+
+
+class TicketEnded(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "ticket.ended"
+
+    outcome: TicketOutcome
+    trigger: str | None = None
+    by: Actor | None = None
+
+
+class TicketResumed(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "ticket.resumed"
+
+    trigger: str
+
+
+class SubscriptionAdded(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "subscription.added"
+
+    thread: str
+    role: ThreadRole
+    trigger: str | None = None
+    """The message through which it became an own Thread."""
+    model: ModelRecord | None = None
+
+
+class SubscriptionRemoved(TicketEvent, frozen=True, kw_only=True):
+    """The Executor called the Thread unrelated."""
+
+    type: ClassVar = "subscription.removed"
+
+    thread: str
+
+
+class AssignmentMade(TicketEvent, frozen=True, kw_only=True):
+    """It ends the Assignment before it."""
+
+    type: ClassVar = "assignment.made"
+
+    assignment: str
+    cause: AssignmentCause
+    not_before: Instant | None = None
+    by: Actor | None = None
+
+
+class InputAdded(TicketEvent, frozen=True, kw_only=True):
+    """An Input is known by the position of this event."""
+
+    type: ClassVar = "input.added"
+
+    kind: InputKind
+    trigger: str | None = None
+    reason: PolicyReason | None = None
+    text: Text | None = None
+    """Why work was refused or, on an attached message, the router's note."""
+    owned: bool = False
+    listed: bool = False
+    lifts_hold: bool = False
+    """It is owned, and from one of the Ticket's people."""
+    screen: bool = False
+    """The router is to be asked whether it means "stop"."""
+    not_before: Instant | None = None
+
+
+class InputReleased(TicketEvent, frozen=True, kw_only=True):
+    """The message is no longer owned by the Ticket, or due to it."""
+
+    type: ClassVar = "input.released"
+
+    input: int
+    trigger: str
+    handed_back: bool = False

@@ -1,0 +1,185 @@
+"""What came in, and how it was judged."""
+
+from typing import ClassVar
+
+from eventlog.events.base import Actor, Event, Value
+from eventlog.instants import Instant
+from eventlog.texts import Text
+from eventlog.vocabulary import (
+    Addressed,
+    DecisionOutcome,
+    DecisionReason,
+    EvalFailure,
+    Label,
+    ListName,
+    Notice,
+    SenderKind,
+    Strength,
+    Via,
+)
+
+
+class TriggerEvent(Event, frozen=True, kw_only=True):
+    trigger: str
+
+    @property
+    def subject(self) -> str:
+        return self.trigger
+
+
+class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
+    """Unless it is a notice, it waits for an Eval from now until it is decided or owned."""
+
+    type: ClassVar = "trigger.received"
+
+    thread: str
+    scope: str
+    sender_kind: SenderKind
+    text: Text
+    sender: str | None = None
+    sender_id: str | None = None
+    addressed: Addressed | None = None
+    stop: bool = False
+    stop_ticket: str | None = None
+    opening: bool = False
+    sent_at: Instant | None = None
+    url: str | None = None
+    also: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    settle: int = 0
+    notice: Notice | None = None
+    target: str | None = None
+    facts: dict[str, str] | None = None
+    backfilled: bool = False
+    by: Actor | None = None
+    """Who fed it in from a file. None: it came from the Source itself."""
+
+
+class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):
+    """Its last owner let go of it, or a person asked for it to be judged again."""
+
+    type: ClassVar = "trigger.requeued"
+
+    by: Actor | None = None
+
+
+class TriggerRecalled(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "trigger.recalled"
+
+    notice: str
+
+
+class TriggerScreened(TriggerEvent, frozen=True, kw_only=True):
+    """The router has had its one look at this owned message."""
+
+    type: ClassVar = "trigger.screened"
+
+
+class ThreadMoved(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "thread.moved"
+
+    thread: str
+    to: str
+
+
+class NameBound(TriggerEvent, frozen=True, kw_only=True):
+    """From this Trigger on, only this account has the listed name's standing."""
+
+    type: ClassVar = "name.bound"
+
+    source: str
+    list: ListName
+    name: str
+    account: str
+
+
+class GateInputs(Value, frozen=True, kw_only=True):
+    """With the policy, all that the Gate looks at."""
+
+    source: str
+    scope: str
+    sender_kind: SenderKind
+    listed: bool = False
+    addressed: bool = False
+    stop: bool = False
+    has_tickets: bool = False
+    newest_stopped: bool = False
+    backfilled: bool = False
+
+
+class GateResult(Value, frozen=True, kw_only=True):
+    version: int
+    row: str
+    strength: Strength | None = None
+    """None: not admitted."""
+    via: Via | None = None
+
+
+class CardShown(Value, frozen=True, kw_only=True):
+    thread: str
+    card: Text
+    routes: Text | None = None
+    """What the model answered for this card, as JSON: the Assessments with their reasons and evidence."""
+    quotes: tuple[str, ...] = ()
+    """The Triggers whose words are in the card, and so perhaps in the answer."""
+
+
+class ModelCalled(Event, frozen=True, kw_only=True):
+    type: ClassVar = "model.called"
+
+    model: str
+    prompts: dict[str, str]
+    cards: tuple[CardShown, ...]
+    requests: int
+    tokens: int = 0
+    failure: EvalFailure | None = None
+    voided: bool = False
+    """The policy changed while the model thought, so its answer was dropped."""
+
+
+class ModelRecord(Value, frozen=True, kw_only=True):
+    """The part of a model's call that a Decision or an attach rested on."""
+
+    call: int
+    model: str
+    prompts: dict[str, str]
+    card: Text
+    routes: Text | None = None
+    tokens: int = 0
+
+
+class EvalFailed(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "eval.failed"
+
+    reason: EvalFailure
+    problem: str
+
+
+class DecisionMade(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "decision.made"
+
+    decision: str
+    outcome: DecisionOutcome
+    reason: DecisionReason | None = None
+    policy: str | None = None
+    inputs: GateInputs
+    gate: GateResult
+    rules: tuple[str, ...] = ()
+    would_accept: bool = False
+    tickets: tuple[str, ...] = ()
+    model: ModelRecord | None = None
+
+
+class DecisionDismissed(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "decision.dismissed"
+
+    decision: str
+    by: Actor
+
+
+class DecisionLabelled(TriggerEvent, frozen=True, kw_only=True):
+    type: ClassVar = "decision.labelled"
+
+    decision: str
+    label: Label
+    by: Actor

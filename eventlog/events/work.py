@@ -1,0 +1,125 @@
+"""Turns, what Executors said in them, and the publishing of their work."""
+
+from typing import ClassVar
+
+from eventlog.events.tickets import TicketEvent
+from eventlog.texts import Text
+from eventlog.vocabulary import Budget, ReportStatus, TurnOutcome
+
+
+class TurnStarted(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "turn.started"
+
+    assignment: str
+    turn: int
+    inputs: tuple[int, ...] = ()
+    attended: bool = False
+    """A person caused it. The loop guard counts the others."""
+    prompts: dict[str, str] | None = None
+
+
+class TurnEnded(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "turn.ended"
+
+    turn: int
+    outcome: TurnOutcome
+    cause: Text | None = None
+    redeliver: bool = False
+    """The turn's Inputs count as undelivered again."""
+
+
+class TokensSpent(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "tokens.spent"
+
+    tokens: int
+
+
+class BudgetReached(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "budget.reached"
+
+    budget: Budget
+    limit: float
+
+
+class ReportFiled(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "report.filed"
+
+    assignment: str
+    status: ReportStatus
+    summary: Text
+    by_host: bool = False
+
+
+class QuestionAsked(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "question.asked"
+
+    question: Text
+    reply: int
+
+
+class QuestionCleared(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "question.cleared"
+
+
+class CallRefused(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "call.refused"
+
+    assignment: str
+    call: Text
+    cause: Text
+
+
+class PublishingRequested(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "publishing.requested"
+
+    summary: Text
+    title: Text | None = None
+    body: Text | None = None
+
+
+class PublishingRefused(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "publishing.refused"
+
+    cause: Text
+
+
+class PublishingWithdrawn(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "publishing.withdrawn"
+
+
+class CommitsPushed(TicketEvent, frozen=True, kw_only=True):
+    """Recorded apart from the pull request: commits that left must be traceable even if none is ever opened."""
+
+    type: ClassVar = "commits.pushed"
+
+    branch: str
+    commits: tuple[str, ...]
+
+
+class PullRequestPublished(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "pull_request.published"
+
+    thread: str
+    url: str | None = None
+
+
+class PullRequestClosed(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "pull_request.closed"
+
+    thread: str
+    trigger: str
+    merged: bool = False
+    merge_commit: str | None = None
+
+
+class ResolveRequested(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "resolve.requested"
+
+    trigger: str
+
+
+class ResolveEnded(TicketEvent, frozen=True, kw_only=True):
+    type: ClassVar = "resolve.ended"
+
+    trigger: str
+    withdrawn: bool = False

@@ -1,0 +1,138 @@
+"""Reading and appending the log, inside a transaction that the caller owns."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, Final, NamedTuple
+
+import sqlalchemy as sa
+
+from eventlog import codec
+from eventlog.chain import GENESIS, link
+from eventlog.database import as_bytes, insert_rows
+from eventlog.events import Event
+from eventlog.instants import Instant
+from eventlog.schema import events, texts
+from eventlog.texts import SALT_BYTES, Text, digest_of
+
+PAGE: Final = 5_000
+
+StoredEvent = tuple[int, str, int, Instant, bytes, str, str]
+"""Position, type, version, time, data, hash and subject, exactly as in the table."""
+
+
+class Head(NamedTuple):
+    position: int
+    hash: str
+
+
+class Recorded(NamedTuple):
+    position: int
+    at: Instant
+    event: Event
+
+
+_c = events.c
+_ROWS: Final = sa.select(_c.position, _c.type, _c.version, _c.at, as_bytes(_c.data), _c.hash, _c.subject)
+_HEAD: Final = sa.select(_c.position, _c.hash).order_by(_c.position.desc()).limit(1)
+_ONE: Final = _ROWS.where(_c.position == sa.bindparam("position"))
+_AFTER: Final = _ROWS.where(_c.position > sa.bindparam("after")).order_by(_c.position).limit(sa.bindparam("limit"))
+_ABOUT: Final = _ROWS.where(_c.subject.in_(sa.bindparam("subjects", expanding=True))).order_by(_c.position)
+_LAST_TEXT: Final = sa.select(sa.func.max(texts.c.id))
+_TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(
+    texts.c.id.in_(sa.bindparam("ids", expanding=True)), texts.c.body.is_not(None)
+)
+
+
+def chunks(items: Iterable[Any], size: int = PAGE) -> Iterator[list[Any]]:
+    """Databases limit the number of values in one statement."""
+    whole = list(items)
+    return (whole[start : start + size] for start in range(0, len(whole), size))
+
+
+def recorded(row: StoredEvent) -> Recorded:
+    position, type, version, at, data, _, _ = row
+    return Recorded(position, at, codec.decode(position, type, version, data))
+
+
+class Log:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def head(self) -> Head:
+        return Head(*(self.connection.execute(_HEAD).first() or (0, GENESIS)))
+
+    def page(self, after: int, limit: int = PAGE) -> Sequence[StoredEvent]:
+        with self.connection.execute(_AFTER, {"after": after, "limit": limit}) as result:
+            # The driver's own tuples: wrapping each in a Row is a tenth of the cost of a replay.
+            rows: Sequence[StoredEvent] = result.cursor.fetchall()
+            return rows
+
+    def pages(self, after: int = 0, through: int | None = None) -> Iterator[Sequence[StoredEvent]]:
+        while page := self.page(after, PAGE if through is None else max(0, min(PAGE, through - after))):
+            yield page
+            after = page[-1][0]
+
+    def row(self, position: int) -> StoredEvent:
+        return self.connection.execute(_ONE, {"position": position}).one()
+
+    def read(self, position: int) -> Recorded:
+        return recorded(self.row(position))
+
+    def rows_about(self, subjects: Collection[str]) -> list[StoredEvent]:
+        found = (self.connection.execute(_ABOUT, {"subjects": chunk}) for chunk in chunks(subjects))
+        return sorted(row for rows in found for row in rows)
+
+    def about(self, *subjects: str) -> list[Recorded]:
+        return [recorded(row) for row in self.rows_about(subjects)]
+
+    def position_at(self, moment: Instant) -> int:
+        """The last position that had been written by then."""
+        return bisect_right(range(1, self.head().position + 1), moment, key=lambda position: self.row(position)[3])
+
+    def salted_texts(self, ids: Iterable[int]) -> dict[int, tuple[bytes, bytes]]:
+        """Salt and body by id. Erased texts are left out."""
+        found = (self.connection.execute(_TEXTS, {"ids": chunk}) for chunk in chunks(ids))
+        return {id: (salt, body) for rows in found for id, salt, body in rows.all()}
+
+    def texts(self, ids: Iterable[int]) -> dict[int, str]:
+        return {id: body.decode(errors="replace") for id, (_, body) in self.salted_texts(ids).items()}
+
+    def erase(self, ids: Iterable[int]) -> None:
+        for chunk in chunks(ids):
+            self.connection.execute(texts.update().where(texts.c.id.in_(chunk)).values(salt=None, body=None))
+
+
+class Appender:
+    """Extends the chain in memory and writes it in bulk. Make one only under the write lock, so it cannot fork."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+        self.position, self.hash = Log(connection).head()
+        self._last_text: int | None = None
+        self._events: list[StoredEvent] = []
+        self._texts: list[tuple[int, bytes, bytes]] = []
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.position, self._last_text or 0
+
+    def append(self, event: Event, at: Instant) -> int:
+        self.position = position = self.position + 1
+        data = codec.encode(event)
+        self.hash = link(self.hash, position, event.type, event.version, at, data)
+        self._events.append((position, event.type, event.version, at, data, self.hash, event.subject))
+        return position
+
+    def keep(self, text: str) -> Text:
+        if self._last_text is None:
+            self._last_text = self._connection.scalar(_LAST_TEXT) or 0
+        self._last_text += 1
+        salt, body = os.urandom(SALT_BYTES), text.encode(errors="replace")
+        self._texts.append((self._last_text, salt, body))
+        return Text(self._last_text, digest_of(salt, body))
+
+    def flush(self) -> None:
+        insert_rows(self._connection, texts, self._texts)
+        insert_rows(self._connection, events, self._events)
+        self._events, self._texts = [], []

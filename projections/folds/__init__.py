@@ -1,0 +1,40 @@
+"""The one set of folds, shared by the live path, `rebuild` and views of the past.
+
+A fold never judges: it notes what an event says. It finds records by key only, never by a query.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from eventlog import codec
+from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TriggerReceived
+from eventlog.instants import Instant
+from eventlog.store import StoredEvent
+from projections.folds import replies, settings, tickets, triggers, work  # noqa: F401
+from projections.folds.registry import FOLDS
+from projections.working_set import WorkingSet
+
+
+def fold(state: WorkingSet, event: Event, position: int, at: Instant) -> None:
+    FOLDS[type(event)](state, event, position, at)
+
+
+def fold_page(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
+    for row, event in read_ahead(state, page):
+        FOLDS[type(event)](state, event, row[0], row[3])
+    state.flush()
+
+
+def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple[StoredEvent, Event]]:
+    """Decode a page, and load in a few queries most of what its folds will look up."""
+    events = [codec.decode(row[0], row[1], row[2], row[4]) for row in page]
+    received = {event.trigger: event.thread for event in events if type(event) is TriggerReceived}
+    decided = [event.trigger for event in events if type(event) is DecisionMade and event.trigger not in received]
+    sent = [event for event in events if type(event) is ReplySent]
+    state.triggers.prefetch(decided)
+    state.threads.prefetch([*received.values(), *(state.triggers[key].thread for key in decided)])
+    state.tickets.prefetch(
+        [event.ticket for event in events if isinstance(event, TicketEvent)]
+        + [event.ticket for event in sent if event.ticket]
+    )
+    state.replies.prefetch(event.reply for event in sent)
+    return zip(page, events, strict=True)

@@ -1,0 +1,49 @@
+"""Replies, and their place in the effects queue."""
+
+from eventlog import events
+from eventlog.arrivals import source_of
+from eventlog.instants import Instant
+from eventlog.vocabulary import ReplyState
+from projections.folds.registry import folds
+from projections.folds.tickets import without
+from projections.records import Effect, Reply, effect_key
+from projections.working_set import WorkingSet
+
+
+@folds(events.ReplyQueued)
+def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Instant) -> None:
+    reply = Reply(
+        id=position,
+        at=at,
+        thread=event.thread,
+        purpose=event.purpose,
+        parts=tuple(part if isinstance(part, str) else part.id for part in event.parts),
+        state="waiting",
+        ticket=event.ticket,
+        trigger=event.trigger,
+    )
+    state.replies.put(position, reply)
+    key, lane = effect_key("reply", position), f"{event.ticket} {event.thread}"
+    effect = Effect(key=key, kind="reply", place=position, revision=position, source=source_of(event.thread), lane=lane)
+    state.effects.put(key, effect)
+    if event.ticket:
+        state.tickets.edit(event.ticket).unsent += (position,)
+
+
+@folds(events.ReplySent)
+def _sent(state: WorkingSet, event: events.ReplySent, position: int, at: Instant) -> None:
+    _settle(state, event.reply, "sent")
+
+
+@folds(events.ReplyWithdrawn)
+def _withdrawn(state: WorkingSet, event: events.ReplyWithdrawn, position: int, at: Instant) -> None:
+    _settle(state, event.reply, "withdrawn")
+
+
+def _settle(state: WorkingSet, id: int, outcome: ReplyState) -> None:
+    reply = state.replies.edit(id)
+    reply.state = outcome
+    state.effects.put(effect_key("reply", id), None)
+    if reply.ticket:
+        ticket = state.tickets.edit(reply.ticket)
+        ticket.unsent = without(ticket.unsent, id)

@@ -1,0 +1,37 @@
+"""Policy versions, prompts and the pause."""
+
+from eventlog import events
+from eventlog.instants import Instant
+from projections.folds.registry import changes_nothing, folds
+from projections.records import PolicyVersion, Prompt, binding_key
+from projections.working_set import WorkingSet
+
+changes_nothing(events.TextsRedacted)
+
+
+@folds(events.PolicyChanged)
+def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: int, at: Instant) -> None:
+    ledger = state.edit_ledger()
+    ledger.policy, ledger.policy_position = event.hash, position
+    state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position))
+
+
+@folds(events.NameReleased)
+def _name_released(state: WorkingSet, event: events.NameReleased, position: int, at: Instant) -> None:
+    state.bindings.put(binding_key(event.source, event.list, event.name), None)
+
+
+@folds(events.PromptSaved)
+def _prompt_saved(state: WorkingSet, event: events.PromptSaved, position: int, at: Instant) -> None:
+    text = event.text.id if event.text else None
+    state.prompts.put(event.name, Prompt(name=event.name, revision=event.revision, text=text, default=event.default))
+
+
+@folds(events.ServicePaused)
+def _paused(state: WorkingSet, event: events.ServicePaused, position: int, at: Instant) -> None:
+    state.edit_ledger().paused = True
+
+
+@folds(events.ServiceResumed)
+def _resumed(state: WorkingSet, event: events.ServiceResumed, position: int, at: Instant) -> None:
+    state.edit_ledger().paused = False

@@ -1,0 +1,191 @@
+"""A Ticket's life, Subscriptions and Inputs."""
+
+from collections.abc import Callable
+from typing import Final, TypeVar
+
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.instants import Instant, after, day_of
+from projections.folds.registry import changes_nothing, folds
+from projections.folds.triggers import set_waiting
+from projections.records import Effect, Input, Tally, Ticket, effect_key, number_of
+from projections.working_set import WorkingSet
+
+E = TypeVar("E", bound=events.TicketEvent)
+T = TypeVar("T")
+TicketFold = Callable[[WorkingSet, Ticket, E, int, Instant], None]
+
+_LONGEST_SETTLE: Final = 30
+
+
+def folds_ticket(kind: type[E]) -> Callable[[TicketFold[E]], TicketFold[E]]:
+    """Register a fold that changes a Ticket, and after it keep the Ticket's turn in or out of the effects queue."""
+
+    def register(change: TicketFold[E]) -> TicketFold[E]:
+        @folds(kind)
+        def fold(state: WorkingSet, event: E, position: int, at: Instant) -> None:
+            ticket = state.tickets.edit(event.ticket)
+            change(state, ticket, event, position, at)
+            if ticket.turn_due or ticket.due_since:
+                _schedule_turn(state, ticket, position)
+
+        return change
+
+    return register
+
+
+def _schedule_turn(state: WorkingSet, ticket: Ticket, position: int) -> None:
+    key, effect = effect_key("turn", ticket.id), None
+    ticket.due_since = (ticket.due_since or position) if ticket.turn_due else None
+    if ticket.due_since:
+        effect = Effect(
+            key=key,
+            kind="turn",
+            place=ticket.due_since,
+            revision=position,
+            source="",
+            lane=key,
+            ticket=ticket.id,
+            urgent=ticket.urgent_inputs > 0,
+            not_before=ticket.not_before,
+        )
+    state.effects.put(key, effect)
+
+
+def without(items: tuple[T, ...], item: T) -> tuple[T, ...]:
+    return tuple(other for other in items if other != item)
+
+
+def change_input(state: WorkingSet, ticket: Ticket, id: int, **changes: bool) -> None:
+    input = state.inputs.edit(id)
+    _count(ticket, input, -1)
+    for name, value in changes.items():
+        setattr(input, name, value)
+    _count(ticket, input, +1)
+
+
+def _count(ticket: Ticket, input: Input, sign: int) -> None:
+    ticket.due_inputs += sign * input.due
+    ticket.urgent_inputs += sign * input.urgent
+
+
+def lift_hold(ticket: Ticket) -> None:
+    if ticket.budget:
+        ticket.usage_at_renewal = replace(ticket.usage)
+    ticket.hold = ticket.budget = None
+
+
+changes_nothing(events.MandateRevalidated)
+
+
+@folds(events.MandateIssued)
+def _mandate_issued(state: WorkingSet, event: events.MandateIssued, position: int, at: Instant) -> None:
+    ticket = Ticket(id=event.ticket, mandate=event.mandate, mandate_position=position, accepted_at=at)
+    state.tickets.put(ticket.id, ticket)
+
+
+@folds_ticket(events.MandateWithdrawn)
+def _withdrawn(state: WorkingSet, ticket: Ticket, event: events.MandateWithdrawn, position: int, at: Instant) -> None:
+    ticket.withdrawn = True
+
+
+@folds_ticket(events.TicketOpened)
+def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, position: int, at: Instant) -> None:
+    ticket.thread = event.thread
+    ticket.note = event.note.id if event.note else None
+    ledger = state.edit_ledger()
+    ledger.tickets = ticket.number
+    if ticket.mandate.strength == "inferred":
+        ledger.inferred_tickets = Tally(day_of(at), ledger.inferred_tickets.on(day_of(at)) + 1)
+
+
+@folds_ticket(events.TicketEnded)
+def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, position: int, at: Instant) -> None:
+    ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
+    for name in ticket.threads:
+        thread = state.edit_thread(name)
+        thread.subscribers = without(thread.subscribers, ticket.id)
+
+
+@folds_ticket(events.TicketResumed)
+def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, position: int, at: Instant) -> None:
+    ticket.outcome = ticket.ended_at = None
+    threads, ticket.threads = ticket.threads, {}
+    for name, role in threads.items():
+        # A followed Thread may have moved while the Ticket was not among its subscribers.
+        thread = state.edit_thread(name)
+        thread.subscribers = (*without(thread.subscribers, ticket.id), ticket.id)
+        if not ticket.owns_thread(thread.key):
+            ticket.threads[thread.key] = role
+
+
+@folds_ticket(events.SubscriptionAdded)
+def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdded, position: int, at: Instant) -> None:
+    thread = state.edit_thread(event.thread)
+    thread.since = thread.since or at
+    if thread.key not in ticket.threads:
+        thread.subscribers += (ticket.id,)
+    if event.role != "followed" and not ticket.owns_thread(thread.key):
+        thread.owners = tuple(sorted((*thread.owners, ticket.id), key=number_of))
+        cause = state.triggers[event.trigger].position if event.trigger else position
+        thread.owned_since = min(thread.owned_since or cause, cause)
+    ticket.threads[thread.key] = event.role
+
+
+@folds_ticket(events.SubscriptionRemoved)
+def _left(state: WorkingSet, ticket: Ticket, event: events.SubscriptionRemoved, position: int, at: Instant) -> None:
+    thread = state.edit_thread(event.thread)
+    thread.subscribers = without(thread.subscribers, ticket.id)
+    thread.owners = without(thread.owners, ticket.id)
+    del ticket.threads[thread.key]
+    ticket.unrelated = (*without(ticket.unrelated, thread.key), thread.key)
+
+
+@folds_ticket(events.AssignmentMade)
+def _assigned(state: WorkingSet, ticket: Ticket, event: events.AssignmentMade, position: int, at: Instant) -> None:
+    state.edit_ledger().assignments = number_of(event.assignment)
+    ticket.assignment, ticket.fresh, ticket.not_before = event.assignment, event.cause, event.not_before
+    ticket.assignments += 1
+    ticket.start_failure = None
+    if event.cause != "recovered":
+        lift_hold(ticket)
+
+
+@folds_ticket(events.InputAdded)
+def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, position: int, at: Instant) -> None:
+    input = Input(
+        id=position,
+        ticket=ticket.id,
+        kind=event.kind,
+        trigger=event.trigger,
+        reason=event.reason,
+        text=event.text.id if event.text else None,
+        owned=event.owned,
+        listed=event.listed,
+        lifts_hold=event.lifts_hold,
+    )
+    state.inputs.put(position, input)
+    _count(ticket, input, +1)
+    if event.not_before:
+        # Each message of a burst extends the wait, but a steady stream must not put the turn off for ever.
+        ticket.settling_since = ticket.settling_since or at
+        ticket.not_before = min(event.not_before, after(ticket.settling_since, _LONGEST_SETTLE))
+    if event.trigger:
+        trigger = state.triggers.edit(event.trigger)
+        trigger.inputs[ticket.id] = position
+        if event.owned:
+            trigger.owners += (ticket.id,)
+            trigger.unscreened |= event.screen
+            set_waiting(state, trigger, False)
+
+
+@folds_ticket(events.InputReleased)
+def _released(state: WorkingSet, ticket: Ticket, event: events.InputReleased, position: int, at: Instant) -> None:
+    change_input(state, ticket, event.input, owned=False, released=True)
+    trigger = state.triggers.edit(event.trigger)
+    trigger.owners = without(trigger.owners, ticket.id)
+    if event.handed_back:
+        trigger.handed_back_by += (ticket.id,)
+    else:
+        del trigger.inputs[ticket.id]

@@ -1,0 +1,165 @@
+"""Triggers, Threads and Decisions."""
+
+from typing import Final
+
+from eventlog import events
+from eventlog.instants import Instant, day_of
+from projections.folds.registry import folds
+from projections.records import Binding, Decision, Tally, Thread, Trigger, binding_key, number_of
+from projections.working_set import WorkingSet
+
+_EARLY_RECALLS_KEPT: Final = 50
+
+
+def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
+    if trigger.waiting != waiting:
+        trigger.waiting = waiting
+        trigger.failures, trigger.last_problem = 0, None
+        if trigger.stop:
+            state.edit_ledger().waiting_stops += 1 if waiting else -1
+        if not trigger.backfilled:
+            state.edit_thread(trigger.thread).waiting += 1 if waiting else -1
+
+
+@folds(events.TriggerReceived)
+def _received(state: WorkingSet, event: events.TriggerReceived, position: int, at: Instant) -> None:
+    trigger = Trigger(
+        position=position,
+        key=event.trigger,
+        thread=event.thread,
+        scope=event.scope,
+        sender_kind=event.sender_kind,
+        text=event.text.id,
+        sent_at=event.sent_at or at,
+        sender=event.sender,
+        sender_id=event.sender_id,
+        addressed=event.addressed,
+        stop=event.stop,
+        stop_ticket=event.stop_ticket,
+        opening=event.opening,
+        url=event.url,
+        also=event.also,
+        labels=event.labels,
+        settle=event.settle,
+        notice=event.notice,
+        target=event.target,
+        facts=event.facts,
+        backfilled=event.backfilled,
+        waiting=event.notice is None,
+        recalled=event.trigger in state.ledger.early_recalls,
+    )
+    state.triggers.put(trigger.key, trigger)
+    if event.stop:
+        state.edit_ledger().waiting_stops += 1
+    if not event.backfilled:
+        thread = state.edit_thread(event.thread)
+        thread.since = thread.since or at
+        thread.waiting += trigger.waiting
+        if event.opening:
+            thread.opening = trigger.key
+
+
+@folds(events.TriggerRequeued)
+def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, at: Instant) -> None:
+    trigger = state.triggers.edit(event.trigger)
+    trigger.unscreened = False
+    set_waiting(state, trigger, True)
+    if trigger.decision:
+        state.decisions.edit(trigger.decision).superseded = True
+
+
+@folds(events.TriggerRecalled)
+def _recalled(state: WorkingSet, event: events.TriggerRecalled, position: int, at: Instant) -> None:
+    if state.triggers.get(event.trigger):
+        state.triggers.edit(event.trigger).recalled = True
+    else:
+        ledger = state.edit_ledger()
+        ledger.early_recalls = (*ledger.early_recalls, event.trigger)[-_EARLY_RECALLS_KEPT:]
+
+
+@folds(events.TriggerScreened)
+def _screened(state: WorkingSet, event: events.TriggerScreened, position: int, at: Instant) -> None:
+    state.triggers.edit(event.trigger).unscreened = False
+
+
+@folds(events.ThreadMoved)
+def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Instant) -> None:
+    old = state.thread(event.thread)
+    there = state.threads.get(event.to) or Thread(key=event.to)
+    new = Thread(
+        key=event.to,
+        since=old.since,
+        opening=old.opening or there.opening,
+        waiting=old.waiting + there.waiting,
+        subscribers=tuple(dict.fromkeys(old.subscribers + there.subscribers)),
+        owners=tuple(sorted({*old.owners, *there.owners}, key=number_of)),
+        owned_since=min(filter(None, (old.owned_since, there.owned_since)), default=None),
+        last_stop=max(old.last_stop, there.last_stop),
+        former_names=tuple(name for name in old.names + there.former_names if name != event.to),
+    )
+    state.threads.put(old.key, Thread(key=old.key, moved_to=new.key))
+    state.threads.put(new.key, new)
+    for id in dict.fromkeys(old.owners + old.subscribers):
+        ticket = state.tickets.edit(id)
+        role = ticket.threads.pop(old.key)
+        if not ticket.owns_thread(new.key):
+            ticket.threads[new.key] = role
+        if ticket.thread == old.key:
+            ticket.thread = new.key
+        if ticket.pull_request == old.key:
+            ticket.pull_request = ticket.last_pull_request = new.key
+
+
+@folds(events.NameBound)
+def _bound(state: WorkingSet, event: events.NameBound, position: int, at: Instant) -> None:
+    key = binding_key(event.source, event.list, event.name)
+    state.bindings.put(key, Binding(key=key, account=event.account, since=state.triggers[event.trigger].position))
+
+
+@folds(events.ModelCalled)
+def _model_called(state: WorkingSet, event: events.ModelCalled, position: int, at: Instant) -> None:
+    ledger, day = state.edit_ledger(), day_of(at)
+    ledger.model_requests = Tally(day, ledger.model_requests.on(day) + event.requests)
+
+
+@folds(events.EvalFailed)
+def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at: Instant) -> None:
+    trigger = state.triggers.edit(event.trigger)
+    trigger.failures += 1
+    trigger.last_problem = event.problem
+
+
+@folds(events.DecisionMade)
+def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
+    number = state.edit_ledger().decisions = number_of(event.decision)
+    decision = Decision(
+        number=number,
+        position=position,
+        at=at,
+        trigger=event.trigger,
+        outcome=event.outcome,
+        reason=event.reason,
+        policy=event.policy,
+        strength=event.gate.strength,
+        via=event.gate.via,
+        rules=event.rules,
+        would_accept=event.would_accept,
+        tickets=event.tickets,
+    )
+    state.decisions.put(number, decision)
+    trigger = state.triggers.edit(event.trigger)
+    trigger.decision = number
+    set_waiting(state, trigger, False)
+    if event.outcome == "stop" or (trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled):
+        thread = state.edit_thread(trigger.thread)
+        thread.last_stop = max(thread.last_stop, trigger.position)
+
+
+@folds(events.DecisionDismissed)
+def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int, at: Instant) -> None:
+    state.decisions.edit(number_of(event.decision)).dismissed = True
+
+
+@folds(events.DecisionLabelled)
+def _labelled(state: WorkingSet, event: events.DecisionLabelled, position: int, at: Instant) -> None:
+    state.decisions.edit(number_of(event.decision)).label = event.label

@@ -1,0 +1,137 @@
+"""Turns, Reports and publishing."""
+
+from typing import Final
+
+from eventlog import events
+from eventlog.arrivals import source_of
+from eventlog.instants import Instant
+from projections.folds.tickets import change_input, folds_ticket, lift_hold, without
+from projections.records import Commit, Effect, EffectKind, LatestReport, Question, RunningTurn, Ticket, effect_key
+from projections.working_set import WorkingSet
+
+_REFUSALS_KEPT: Final = 100
+_REPORTS_KEPT: Final = 20
+
+
+@folds_ticket(events.TurnStarted)
+def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, position: int, at: Instant) -> None:
+    lift_hold(ticket)
+    ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs)
+    ticket.usage.turns = event.turn
+    ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
+    ticket.fresh = ticket.not_before = ticket.settling_since = None
+    ticket.refusals = ()
+    state.inputs.prefetch(event.inputs)
+    for id in event.inputs:
+        change_input(state, ticket, id, delivered=True, carried=True)
+
+
+@folds_ticket(events.TurnEnded)
+def _turn_ended(state: WorkingSet, ticket: Ticket, event: events.TurnEnded, position: int, at: Instant) -> None:
+    if event.redeliver and ticket.turn:
+        state.inputs.prefetch(ticket.turn.inputs)
+        for id in ticket.turn.inputs:
+            change_input(state, ticket, id, delivered=False)
+    if event.outcome == "not_started" and event.cause:
+        ticket.start_failure = event.cause.id
+    ticket.turn = None
+
+
+@folds_ticket(events.TokensSpent)
+def _tokens_spent(state: WorkingSet, ticket: Ticket, event: events.TokensSpent, position: int, at: Instant) -> None:
+    ticket.usage.tokens += event.tokens
+
+
+@folds_ticket(events.BudgetReached)
+def _over_budget(state: WorkingSet, ticket: Ticket, event: events.BudgetReached, position: int, at: Instant) -> None:
+    ticket.hold, ticket.budget = "over_budget", event.budget
+
+
+@folds_ticket(events.ReportFiled)
+def _reported(state: WorkingSet, ticket: Ticket, event: events.ReportFiled, position: int, at: Instant) -> None:
+    ticket.report = LatestReport(status=event.status, summary=event.summary.id)
+    ticket.reports = (*ticket.reports, position)[-_REPORTS_KEPT:]
+    if event.status == "blocked" or event.status == "failed":
+        ticket.hold = event.status
+
+
+@folds_ticket(events.QuestionAsked)
+def _asked(state: WorkingSet, ticket: Ticket, event: events.QuestionAsked, position: int, at: Instant) -> None:
+    ticket.question = Question(text=event.question.id, reply=event.reply)
+
+
+@folds_ticket(events.QuestionCleared)
+def _cleared(state: WorkingSet, ticket: Ticket, event: events.QuestionCleared, position: int, at: Instant) -> None:
+    ticket.question = None
+
+
+@folds_ticket(events.CallRefused)
+def _call_refused(state: WorkingSet, ticket: Ticket, event: events.CallRefused, position: int, at: Instant) -> None:
+    ticket.refusals = (*ticket.refusals, position)[-_REFUSALS_KEPT:]
+
+
+def _enqueue(state: WorkingSet, kind: EffectKind, ticket: Ticket, position: int, trigger: str | None = None) -> None:
+    key = effect_key(kind, ticket.id, *filter(None, [trigger]))
+    waiting = state.effects.get(key)
+    effect = Effect(
+        key=key,
+        kind=kind,
+        place=waiting.place if waiting else position,
+        revision=position,
+        source=source_of(trigger) if trigger else "",
+        lane=key,
+        ticket=ticket.id,
+        trigger=trigger,
+    )
+    state.effects.put(key, effect)
+
+
+@folds_ticket(events.PublishingRequested)
+def _requested(state: WorkingSet, ticket: Ticket, _: events.PublishingRequested, position: int, at: Instant) -> None:
+    ticket.publishing = position
+    _enqueue(state, "publish", ticket, position)
+
+
+def _publishing_over(state: WorkingSet, ticket: Ticket, _: events.TicketEvent, position: int, at: Instant) -> None:
+    ticket.publishing = None
+    state.effects.put(effect_key("publish", ticket.id), None)
+
+
+folds_ticket(events.PublishingRefused)(_publishing_over)
+folds_ticket(events.PublishingWithdrawn)(_publishing_over)
+
+
+@folds_ticket(events.CommitsPushed)
+def _pushed(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, position: int, at: Instant) -> None:
+    for id in event.commits:
+        ticket.head = id
+        state.commits.put(id, state.commits.get(id) or Commit(id=id, ticket=ticket.id))
+
+
+@folds_ticket(events.PullRequestPublished)
+def _published(
+    state: WorkingSet, ticket: Ticket, event: events.PullRequestPublished, position: int, at: Instant
+) -> None:
+    ticket.pull_request = ticket.last_pull_request = event.thread
+    ticket.pull_request_url = event.url
+    _publishing_over(state, ticket, event, position, at)
+
+
+@folds_ticket(events.PullRequestClosed)
+def _closed(state: WorkingSet, ticket: Ticket, event: events.PullRequestClosed, position: int, at: Instant) -> None:
+    ticket.pull_request = ticket.head = None
+    ticket.closed_pull_requests += 1
+    if event.merge_commit:
+        state.commits.put(event.merge_commit, Commit(id=event.merge_commit, ticket=ticket.id))
+
+
+@folds_ticket(events.ResolveRequested)
+def _resolve(state: WorkingSet, ticket: Ticket, event: events.ResolveRequested, position: int, at: Instant) -> None:
+    ticket.unresolved = (*without(ticket.unresolved, event.trigger), event.trigger)
+    _enqueue(state, "resolve", ticket, position, event.trigger)
+
+
+@folds_ticket(events.ResolveEnded)
+def _resolved(state: WorkingSet, ticket: Ticket, event: events.ResolveEnded, position: int, at: Instant) -> None:
+    ticket.unresolved = without(ticket.unresolved, event.trigger)
+    state.effects.put(effect_key("resolve", ticket.id, event.trigger), None)

@@ -1,0 +1,98 @@
+"""Folding the log again: into shadow tables that replace the live ones, or into a passing view of the past."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from eventlog.store import PAGE, Log
+from projections.folds import fold_page
+from projections.tables import LIVE, VERSION, Tables
+from projections.working_set import WorkingSet
+
+
+class Rebuild:
+    """Runs in steps, one to a transaction, so that commands get in between. Until the swap it changes nothing live."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+        self._shadow = Tables("shadow_")
+        self._shadow.metadata.drop_all(connection)
+        self._shadow.metadata.create_all(connection)
+        self._state = WorkingSet(connection, self._shadow)
+        self.position = 0
+
+    def step(self) -> bool:
+        """Fold one page. On catching up with the log, swap and return True."""
+        page = Log(self._connection).page(self.position)
+        if page:
+            fold_page(self._state, page)
+            self.position = page[-1][0]
+        if len(page) == PAGE:
+            return False
+        self._swap()
+        return True
+
+    def _swap(self) -> None:
+        connection, live = self._connection, Tables()
+        connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in live])
+        for name in live.views():
+            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
+        live.metadata.drop_all(connection)
+        for name in live.metadata.tables:
+            connection.exec_driver_sql(f"ALTER TABLE {self._shadow.prefix}{name} RENAME TO {name}")
+        for index in live.indexes():
+            index.create(connection)
+        for name, query in live.views().items():
+            sql = query.compile(connection, compile_kwargs={"literal_binds": True})
+            connection.exec_driver_sql(f"CREATE VIEW {name} AS {sql}")
+
+
+def stored_versions(connection: sa.Connection) -> set[int]:
+    """The versions of the live projections. One that is missing counts as 0."""
+    tables = set(sa.inspect(connection).get_table_names())
+    rows = connection.execute(LIVE.version.select()).all() if LIVE.version.name in tables else []
+    stored = {row.name: row.version for row in rows}
+    return {stored.get(each.name, 0) if each.name in tables else 0 for each in LIVE}
+
+
+@contextmanager
+def scratch_tables(connection: sa.Connection) -> Iterator[Tables]:
+    """Empty projections that only this connection sees. They take no lock on the log."""
+    tables = Tables("scratch_", temporary=True)
+    tables.metadata.create_all(connection, checkfirst=False)
+    try:
+        yield tables
+    finally:
+        # Undoes the creation, and unlike DROP it works with a half-read result still open.
+        connection.rollback()
+
+
+@contextmanager
+def past(connection: sa.Connection, position: int, progress: Callable[[int], None]) -> Iterator[Tables]:
+    """The projections as they stood after the event at `position`."""
+    with scratch_tables(connection) as tables:
+        state = WorkingSet(connection, tables)
+        for page in Log(connection).pages(through=position):
+            fold_page(state, page)
+            progress(page[-1][0])
+        for index in tables.indexes():
+            index.create(connection)
+        yield tables
+
+
+class Difference(NamedTuple):
+    table: str
+    key: Any
+
+
+def differences(connection: sa.Connection, progress: Callable[[int], None]) -> list[Difference]:
+    """The live rows that a rebuild would add, remove or change."""
+    with past(connection, Log(connection).head().position, progress) as folded:
+        found: dict[Difference, None] = {}
+        for live, fresh in zip(LIVE, folded, strict=True):
+            for one, other in ((live, fresh), (fresh, live)):
+                rows = connection.execute(sa.except_(one.table.select(), other.table.select())).mappings()
+                found |= dict.fromkeys(Difference(live.name, row[live.key]) for row in rows)
+        return list(found)

@@ -1,0 +1,202 @@
+"""Where each kind of record is stored: whole in `record`, with what queries need repeated in columns."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any, Final, Generic, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from eventlog.database import as_text
+from eventlog.schema import Serial, texts
+from projections import records
+
+R = TypeVar("R", bound=records.Record)
+
+# Raise it whenever a record, a table or a fold changes: `upgrade` then rebuilds. The folds read each other's
+# records, so one projection cannot be rebuilt without the rest.
+VERSION: Final = 1
+
+_encode: Final = msgspec.json.Encoder().encode
+
+
+class Projection(Generic[R]):
+    """A table of records. Its first column is the primary key, and `key` is what folds look a record up by."""
+
+    def __init__(
+        self,
+        name: str,
+        record: type[R],
+        metadata: sa.MetaData,
+        prefix: str,
+        columns: Mapping[str, Any],
+        *,
+        key: str | None = None,
+    ) -> None:
+        first = next(iter(columns))
+        self.name = name
+        self.key = key or first
+        self.table = sa.Table(
+            prefix + name,
+            metadata,
+            *(
+                sa.Column(column, kind, primary_key=column == first, unique=column == key, autoincrement=False)
+                for column, kind in columns.items()
+            ),
+            sa.Column("record", sa.LargeBinary, nullable=False),
+            prefixes=["TEMPORARY"] if metadata.info.get("temporary") else [],
+            sqlite_with_rowid=columns[first] is Serial,
+        )
+        self.c = self.table.c
+        self.decode: Callable[[bytes], R] = msgspec.json.Decoder(record).decode
+        self.key_of: Callable[[R], Any] = attrgetter(self.key)
+        self._values, self._single = attrgetter(*columns), len(columns) == 1
+        self.select = sa.select(self.c.record)
+        self.by_keys = self.select.where(self.c[self.key].in_(sa.bindparam("keys", expanding=True)))
+
+    def rows(self, records: Iterable[R]) -> list[tuple[Any, ...]]:
+        values = self._values
+        if self._single:
+            return [(values(record), _encode(record)) for record in records]
+        return [(*values(record), _encode(record)) for record in records]
+
+
+class Tables:
+    """One whole set of projections: the live one, or under a prefix a rebuild's shadow or a view of the past."""
+
+    def __init__(self, prefix: str = "", *, temporary: bool = False) -> None:
+        self.prefix = prefix
+        self.metadata = sa.MetaData(info={"temporary": temporary})
+        text, number, flag = sa.Text, sa.BigInteger, sa.Boolean
+
+        def projection(table: str, record: type[R], by: str | None = None, /, **columns: Any) -> Projection[R]:
+            return Projection(table, record, self.metadata, prefix, columns, key=by)
+
+        self.ledger = projection("ledger", records.Ledger, id=Serial)
+        self.policies = projection("policies", records.PolicyVersion, hash=text)
+        self.bindings = projection("bindings", records.Binding, key=text)
+        self.prompts = projection("prompts", records.Prompt, name=text)
+        self.threads = projection("threads", records.Thread, key=text)
+        self.commits = projection("commits", records.Commit, id=text, ticket=text)
+        self.triggers = projection(
+            "triggers",
+            records.Trigger,
+            "key",
+            position=Serial,
+            key=text,
+            source=text,
+            thread=text,
+            sender=text,
+            sent_at=text,
+            url=text,
+            text=number,
+            backfilled=flag,
+            queue=text,
+        )
+        self.decisions = projection(
+            "decisions",
+            records.Decision,
+            number=Serial,
+            at=text,
+            trigger=text,
+            outcome=text,
+            reason=text,
+            policy=text,
+            rules_json=text,
+            would_accept=flag,
+            unhandled=flag,
+            label=text,
+        )
+        self.tickets = projection(
+            "tickets",
+            records.Ticket,
+            "id",
+            number=Serial,
+            id=text,
+            accepted_at=text,
+            ended_at=text,
+            phase=text,
+            outcome=text,
+            running=flag,
+            pull_request_url=text,
+        )
+        self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
+        self.replies = projection("replies", records.Reply, id=Serial, ticket=text, thread=text, state=text)
+        self.effects = projection(
+            "effects",
+            records.Effect,
+            key=text,
+            kind=text,
+            source=text,
+            place=number,
+            revision=number,
+            lane=text,
+            urgent=flag,
+            not_before=text,
+        )
+        self.version = sa.Table(
+            prefix + "projections",
+            self.metadata,
+            sa.Column("name", sa.Text, primary_key=True),
+            sa.Column("version", sa.Integer, nullable=False),
+            prefixes=["TEMPORARY"] if temporary else [],
+        )
+
+    def __iter__(self) -> Iterator[Projection[Any]]:
+        return (value for value in vars(self).values() if isinstance(value, Projection))
+
+    def indexes(self) -> list[sa.Index]:
+        """Folds look up by key alone, so these are built in one sweep after a rebuild. Call it once for each set."""
+
+        def index(name: str, *columns: sa.Column[Any], where: Any = None) -> sa.Index:
+            return sa.Index(self.prefix + name, *columns, sqlite_where=where, postgresql_where=where)
+
+        trigger, decision, ticket, effect = self.triggers.c, self.decisions.c, self.tickets.c, self.effects.c
+        return [
+            index("triggers_by_thread", trigger.thread, trigger.position),
+            index("triggers_queued", trigger.position, where=trigger.queue.is_not(None)),
+            index("triggers_stops", trigger.position, where=trigger.queue == "stop"),
+            index("triggers_queued_by_thread", trigger.thread, trigger.position, where=trigger.queue.is_not(None)),
+            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None)),
+            index("decisions_would_accept", decision.number, where=decision.would_accept == sa.true()),
+            index("decisions_unhandled", decision.number, where=decision.unhandled == sa.true()),
+            index("decisions_labelled", decision.number, where=decision.label.is_not(None)),
+            index("tickets_by_phase", ticket.phase, ticket.number),
+            index("tickets_by_end", ticket.ended_at),
+            index("tickets_running", ticket.number, where=ticket.running == sa.true()),
+            index("tickets_by_url", ticket.pull_request_url, where=ticket.pull_request_url.is_not(None)),
+            index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
+            index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),
+            index("effects_in_order", effect.kind, effect.source, effect.urgent, effect.place),
+            index("effects_settling", effect.not_before, where=effect.not_before.is_not(None)),
+        ]
+
+    def views(self) -> dict[str, sa.Select[Any]]:
+        """What analysts may rely on. The tables beneath may change with any release."""
+        trigger, decision = self.triggers.c, self.decisions.c
+        judged = sa.select(
+            (sa.literal("D-") + sa.cast(decision.number, sa.Text)).label("decision"),
+            decision.at.label("decided_at"),
+            decision.trigger,
+            trigger.sent_at,
+            trigger.source,
+            trigger.thread,
+            trigger.url,
+            trigger.sender,
+            as_text(texts.c.body).label("text"),
+            decision.rules_json.label("rules"),
+            decision.policy,
+            decision.label,
+            trigger.backfilled,
+        ).select_from(
+            self.decisions.table.join(self.triggers.table, trigger.key == decision.trigger).outerjoin(
+                texts, texts.c.id == trigger.text
+            )
+        )
+        return {
+            "would_have_accepted": judged.where(decision.would_accept == sa.true()),
+            "judged_messages": judged.add_columns(decision.outcome, decision.reason, decision.would_accept),
+        }
+
+
+LIVE: Final = Tables()

@@ -1,0 +1,137 @@
+"""The records that a transaction has in hand. They are loaded when needed and written back in bulk."""
+
+from collections.abc import Iterable
+from typing import Any, Final, Generic, TypeVar
+
+import sqlalchemy as sa
+
+from eventlog.database import upsert_rows
+from eventlog.store import chunks
+from projections.records import Ledger, Record, Thread
+from projections.tables import Projection, Tables
+
+K = TypeVar("K", str, int)
+R = TypeVar("R", bound=Record)
+
+_MAX_CACHED: Final = 20_000
+
+
+class MissingRecord(Exception):
+    """The log names something that the projections lack."""
+
+
+class Records(Generic[K, R]):
+    """One projection. There is one object for each key, so a change is seen by everyone who holds it."""
+
+    def __init__(self, connection: sa.Connection, projection: Projection[R]) -> None:
+        self._connection = connection
+        self._projection = projection
+        self._known: dict[K, R | None] = {}
+        self._changed: dict[K, R | None] = {}
+        self._expected: list[K] = []
+
+    def get(self, key: K) -> R | None:
+        if key not in self._known:
+            self.prefetch((key,))
+        return self._known[key]
+
+    def __getitem__(self, key: K) -> R:
+        if (record := self._known.get(key) or self.get(key)) is None:
+            raise MissingRecord(f"{key} is missing from the {self._projection.name}; run `mandated rebuild`")
+        return record
+
+    def edit(self, key: K) -> R:
+        record = self._changed[key] = self[key]
+        return record
+
+    def put(self, key: K, record: R | None) -> None:
+        """None removes."""
+        self._known[key] = self._changed[key] = record
+
+    def expect(self, keys: Iterable[K]) -> None:
+        """Load these along with whatever is loaded next."""
+        self._expected += keys
+
+    def prefetch(self, keys: Iterable[K]) -> None:
+        projection, known = self._projection, self._known
+        wanted, self._expected = [*keys, *self._expected], []
+        for chunk in chunks(dict.fromkeys(key for key in wanted if key not in known)):
+            known.update(dict.fromkeys(chunk))
+            for record in map(projection.decode, self._connection.scalars(projection.by_keys, {"keys": chunk}).all()):
+                known[projection.key_of(record)] = record
+
+    def find(self, query: sa.Select[Any], parameters: dict[str, Any] | None = None) -> list[R]:
+        """Run a query for `record`, which sees the changes made so far."""
+        self.flush()
+        projection, known, found = self._projection, self._known, []
+        for record in map(projection.decode, self._connection.scalars(query, parameters).all()):
+            key = projection.key_of(record)
+            known[key] = current = known.get(key) or record
+            found.append(current)
+        return found
+
+    def flush(self) -> None:
+        if not self._changed:
+            return
+        table, changed = self._projection.table, self._changed
+        upsert_rows(self._connection, table, self._projection.rows(filter(None, changed.values())))
+        for chunk in chunks(key for key, record in changed.items() if record is None):
+            self._connection.execute(table.delete().where(table.c[self._projection.key].in_(chunk)))
+        self._changed = {}
+
+    def trim(self) -> None:
+        self._expected = []
+        if len(self._known) > _MAX_CACHED:
+            self._known = {}
+
+
+class WorkingSet:
+    """Valid only for the head of the log at which it was filled."""
+
+    def __init__(self, connection: sa.Connection, tables: Tables) -> None:
+        self.tables = tables
+        self._all: list[Records[Any, Any]] = []
+
+        def by_name(projection: Projection[R]) -> Records[str, R]:
+            self._all.append(Records(connection, projection))
+            return self._all[-1]
+
+        def by_number(projection: Projection[R]) -> Records[int, R]:
+            self._all.append(Records(connection, projection))
+            return self._all[-1]
+
+        self.policies = by_name(tables.policies)
+        self.bindings = by_name(tables.bindings)
+        self.prompts = by_name(tables.prompts)
+        self.threads = by_name(tables.threads)
+        self.commits = by_name(tables.commits)
+        self.triggers = by_name(tables.triggers)
+        self.tickets = by_name(tables.tickets)
+        self.effects = by_name(tables.effects)
+        self.decisions = by_number(tables.decisions)
+        self.inputs = by_number(tables.inputs)
+        self.replies = by_number(tables.replies)
+        self._ledger = by_number(tables.ledger)
+        self.ledger = self._ledger.get(1) or Ledger()
+
+    def edit_ledger(self) -> Ledger:
+        self._ledger.put(1, self.ledger)
+        return self.ledger
+
+    def thread(self, name: str) -> Thread:
+        """The Thread that has or had this name. One that nothing has happened on is blank."""
+        thread = self.threads.get(name) or Thread(key=name)
+        while thread.moved_to:
+            thread = self.threads[thread.moved_to]
+        return thread
+
+    def edit_thread(self, name: str) -> Thread:
+        thread = self.thread(name)
+        self.threads.put(thread.key, thread)
+        return thread
+
+    def flush(self) -> None:
+        """Write every change. Records in hand may be dropped, so call it only between commands."""
+        for records in self._all:
+            records.flush()
+            records.trim()
