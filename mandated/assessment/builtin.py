@@ -1,0 +1,39 @@
+"""The router that needs no model: keywords and labels."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Final
+
+from eventlog.policy import Policy, fold_case
+from mandated.assessment.words import UNSPACED
+
+# Next to a script without spaces a word needs none either: "slow" is a whole word in "页面slow了".
+_LETTER: Final = rf"[^\W{UNSPACED}]"
+
+
+def matching_rules(policy: Policy, text: str, labels: Iterable[str]) -> tuple[str, ...]:
+    text, carried = fold_case(text), set(map(fold_case, labels))
+    return tuple(
+        name
+        for name, rule in policy.rules.items()
+        if rule.enabled and (carried.intersection(rule.labels) or any(_found(word, text) for word in rule.keywords))
+    )
+
+
+def needs_model(policy: Policy) -> bool:
+    return any(rule.enabled and not (rule.keywords or rule.labels) for rule in policy.rules.values())
+
+
+def _found(keyword: str, text: str) -> bool:
+    first, pattern = _pattern(keyword)
+    return first in text and pattern.search(text) is not None
+
+
+@lru_cache(maxsize=4096)
+def _pattern(keyword: str) -> tuple[str, re.Pattern[str]]:
+    """The keyword's first word, which rules most texts out at little cost, and the full test."""
+    words = keyword.split()
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, keyword[0]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, keyword[-1]) else ""
+    return words[0], re.compile(before + r"\s+".join(map(re.escape, words)) + after)

@@ -1,0 +1,94 @@
+"""A person's commands. One that is refused, or whose effect already holds, appends nothing."""
+
+import re
+
+from eventlog import events
+from eventlog.vocabulary import Label
+from mandated.engine.routing import assign
+from mandated.engine.state import Events, Person, Projected, Refused, State, signed
+from mandated.engine.tickets import cancel_turn, stop_ticket
+from projections.records import Decision, Ticket, number_of
+
+
+def ticket_named(state: Projected, id: str) -> Ticket:
+    if ticket := id.isprintable() and state.tickets.get(id.strip().upper()):
+        return ticket
+    raise Refused(f"there is no Ticket {id}")
+
+
+def decision_named(state: Projected, id: str) -> Decision:
+    name = id.strip().upper()
+    if re.fullmatch(r"D-[0-9]{1,18}", name) and (decision := state.decisions.get(number_of(name))):
+        return decision
+    raise Refused(f"there is no Decision {id}")
+
+
+def stop(state: State, id: str, person: Person) -> Events:
+    ticket = ticket_named(state, id)
+    if ticket.outcome == "stopped":
+        return
+    _require_live(ticket)
+    yield from stop_ticket(state, ticket, by=signed(state, person))
+
+
+def retry(state: State, id: str, person: Person) -> Events:
+    ticket = ticket_named(state, id)
+    _require_live(ticket)
+    yield from cancel_turn(ticket, redeliver=True)
+    yield assign(state, ticket, "retried", by=signed(state, person))
+
+
+def _require_live(ticket: Ticket) -> None:
+    if not ticket.live:
+        raise Refused(f"{ticket.id} has already ended as {ticket.outcome}")
+
+
+def reevaluate(state: State, id: str, person: Person) -> Events:
+    decision = decision_named(state, id)
+    if obstacle := reevaluation_obstacle(state, decision):
+        raise Refused(f"{decision.id} cannot be judged again: {obstacle}")
+    yield events.TriggerRequeued(trigger=decision.trigger, by=signed(state, person))
+
+
+def reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
+    trigger = state.triggers[decision.trigger]
+    obstacles = (
+        (decision.outcome in ("accept", "stop"), f"its outcome is {decision.outcome}"),
+        (trigger.decision != decision.number, f"its Trigger has a later Decision, D-{trigger.decision}"),
+        (trigger.waiting, "its Trigger is already waiting"),
+        (trigger.owners, f"its Trigger is owned by {', '.join(trigger.owners)}"),
+        (trigger.backfilled, "its Trigger is backfilled history"),
+        (trigger.recalled, "its message was recalled"),
+        (trigger.stop, "its Trigger is a stop message"),
+        (state.thread(trigger.thread).last_stop > trigger.position, "a stop followed it on its Thread"),
+    )
+    return next((why for applies, why in obstacles if applies), None)
+
+
+def dismiss(state: State, id: str, person: Person) -> Events:
+    decision = decision_named(state, id)
+    if obstacle := dismissal_obstacle(decision):
+        raise Refused(f"{decision.id} cannot be dismissed: {obstacle}")
+    if not decision.dismissed:
+        yield events.DecisionDismissed(trigger=decision.trigger, decision=decision.id, by=signed(state, person))
+
+
+def dismissal_obstacle(decision: Decision) -> str | None:
+    return None if decision.outcome == "unavailable" else f"its outcome is {decision.outcome}, not unavailable"
+
+
+def label(state: State, id: str, verdict: Label, person: Person) -> Events:
+    decision = decision_named(state, id)
+    if decision.label != verdict:
+        by = signed(state, person)
+        yield events.DecisionLabelled(trigger=decision.trigger, decision=decision.id, label=verdict, by=by)
+
+
+def pause(state: State, person: Person) -> Events:
+    if not state.ledger.paused:
+        yield events.ServicePaused(by=signed(state, person))
+
+
+def resume(state: State, person: Person) -> Events:
+    if state.ledger.paused:
+        yield events.ServiceResumed(by=signed(state, person))

@@ -1,0 +1,84 @@
+"""Judging the Triggers that wait, in order of arrival, as far as that goes without a model."""
+
+from collections.abc import Generator, Iterable
+
+from eventlog.events import Event, TriggerScreened
+from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
+from mandated.assessment.builtin import matching_rules, needs_model
+from mandated.engine.decisions import Candidate, decide, decide_pass, through_gate
+from mandated.engine.standing import bind_name
+from mandated.engine.state import Events, State, current_policy
+from mandated.engine.stops import decide_stops
+from projections.records import Trigger
+
+
+def lane_of(state: State, trigger: Trigger) -> str:
+    """Triggers in one lane are judged in order. History is judged alone, so each of it is a lane."""
+    return trigger.key if trigger.backfilled else state.thread(trigger.thread).key
+
+
+def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, dict[str, Strength]]:
+    """Returns the lanes whose next candidate needs the model, each with that candidate's strength."""
+    yield from decide_stops(state)
+    for_model: dict[str, Strength] = {}
+    if state.ledger.paused:
+        return for_model
+    for trigger in waiting:
+        if for_model and lane_of(state, trigger) in for_model:
+            continue
+        if trigger.waiting:
+            candidate = yield from next_candidate(state, trigger)
+            if candidate and candidate.gate.strength:
+                for_model[lane_of(state, trigger)] = candidate.gate.strength
+        elif trigger.unscreened and state.installation.has_model:
+            for_model[lane_of(state, trigger)] = "explicit"
+        elif trigger.unscreened:
+            yield TriggerScreened(trigger=trigger.key)
+    return for_model
+
+
+def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Candidate | None]:
+    """Decide the Trigger, or return it as a candidate if that takes a model."""
+    if trigger.sender_id:
+        yield from bind_name(state, current_policy(state), trigger)
+    candidate = through_gate(state, trigger)
+    if reason := settled_by_host(candidate):
+        yield decide(state, candidate, "ignore", reason)
+    elif state.installation.has_model:
+        return candidate
+    else:
+        yield from _route_built_in(state, candidate)
+    return None
+
+
+def settled_by_host(candidate: Candidate) -> DecisionReason | None:
+    """Why no router is asked."""
+    if candidate.trigger.recalled:
+        return "withdrawn"
+    if candidate.gate.strength is None:
+        return "not_admitted"
+    if candidate.gate.strength == "inferred" and not candidate.policy.enabled_rules:
+        return "no_rule_matched"
+    return None
+
+
+def _route_built_in(state: State, candidate: Candidate) -> Events:
+    trigger = candidate.trigger
+    matched: tuple[str, ...] = ()
+    failure: tuple[DecisionOutcome, DecisionReason] | None = None
+    if candidate.gate.strength == "explicit":
+        if not (trigger.addressed or trigger.handed_back_by):
+            failure = "ignore", "no_request"
+    elif trigger.sender_kind == "bot" and _on_live_ticket(state, trigger):
+        failure = "ignore", "no_request"
+    elif not (matched := matching_rules(candidate.policy, state.text(trigger.text), trigger.labels)):
+        failure = ("unavailable", "no_model") if needs_model(candidate.policy) else ("ignore", "no_rule_matched")
+    if failure:
+        yield decide(state, candidate, *failure)
+    else:
+        yield from decide_pass(state, candidate, matched)
+
+
+def _on_live_ticket(state: State, trigger: Trigger) -> bool:
+    thread = state.thread(trigger.thread)
+    return not trigger.backfilled and any(state.tickets[id].owns_thread(thread.key) for id in thread.subscribers)

@@ -1,0 +1,83 @@
+"""The Gate: who may start work, and how strongly. A pure function of its recorded inputs and the policy."""
+
+from collections.abc import Callable
+from typing import Final, Literal, NamedTuple
+
+from eventlog.events import GateInputs, GateResult
+from eventlog.policy import Policy, SourcePolicy
+from eventlog.vocabulary import Mode, Strength, Via
+
+Cell = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_unaddressed", "unlisted_followup"]
+
+VERSION: Final = 1
+
+
+class Row(NamedTuple):
+    name: str
+    applies: Callable[[GateInputs, SourcePolicy], bool]
+    gives: Strength | Cell | None = None
+    via: Via | None = None
+
+
+NO_SOURCE: Final = Row("no_source", lambda *_: True)
+
+# For each kind of sender the first match wins, and the last row always matches.
+ROWS: Final = {
+    "ci": (
+        Row("ci_on_ticket_thread", lambda t, _: t.has_tickets),
+        Row("ci", lambda *_: True, "unlisted_unaddressed", "admission"),
+    ),
+    "bot": (
+        Row("listed_bot_addressed", lambda t, _: t.listed and t.addressed, "inferred", "bot"),
+        Row("listed_bot_unaddressed", lambda t, _: t.listed and not t.has_tickets, "listed_unaddressed", "bot"),
+        Row("other_bot", lambda *_: True),
+    ),
+    "person": (
+        Row("listed_addressed", lambda t, _: t.listed and t.addressed, "explicit", "addressed"),
+        Row("listed_followup", lambda t, _: t.listed and (t.has_tickets or t.stop), "explicit", "followup"),
+        Row("listed_unaddressed", lambda t, _: t.listed, "listed_unaddressed", "admission"),
+        Row(
+            "unlisted_invited",
+            lambda t, source: t.addressed and source.cells(t.scope).unlisted_addressed == "explicit",
+            "unlisted_addressed",
+            "admission",
+        ),
+        Row(
+            "unlisted_followup",
+            lambda t, source: t.has_tickets and not t.newest_stopped and source.unlisted_followup == "inferred",
+            "unlisted_followup",
+            "followup",
+        ),
+        Row("unlisted_on_ticket_thread", lambda t, _: t.has_tickets),
+        Row("unlisted_addressed", lambda t, _: t.addressed, "unlisted_addressed", "admission"),
+        Row("unlisted_unaddressed", lambda *_: True, "unlisted_unaddressed", "admission"),
+    ),
+}
+ROW_BY_NAME: Final = {row.name: row for rows in ((NO_SOURCE,), *ROWS.values()) for row in rows}
+
+
+def gate(inputs: GateInputs, policy: Policy) -> GateResult:
+    source = policy.sources.get(inputs.source)
+    if source is None:
+        return GateResult(version=VERSION, row=NO_SOURCE.name)
+    row = next(row for row in ROWS[inputs.sender_kind] if row.applies(inputs, source))
+    strength = strength_given(row, source, inputs.scope)
+    if strength is None or (strength == "inferred" and mode_for(inputs, policy) == "off"):
+        return GateResult(version=VERSION, row=row.name)
+    return GateResult(version=VERSION, row=row.name, strength=strength, via=row.via)
+
+
+def strength_given(row: Row, source: SourcePolicy, scope: str) -> Strength | None:
+    if row.gives is None or row.gives == "explicit" or row.gives == "inferred":
+        return row.gives
+    setting: Strength | Literal["ignore"]
+    setting = source.unlisted_followup if row.gives == "unlisted_followup" else getattr(source.cells(scope), row.gives)
+    return None if setting == "ignore" else setting
+
+
+def mode_for(inputs: GateInputs, policy: Policy) -> Mode:
+    return "observe" if inputs.backfilled else policy.mode
+
+
+# Every released version stays here, so that `verify --decisions` can check the Decisions that it made.
+GATES: Final[dict[int, Callable[[GateInputs, Policy], GateResult]]] = {VERSION: gate}

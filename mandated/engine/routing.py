@@ -1,0 +1,107 @@
+"""Taking a Trigger to the Tickets that it concerns. This carries context and grants nothing."""
+
+from eventlog.events import (
+    Actor,
+    AssignmentMade,
+    InputAdded,
+    InputReleased,
+    TicketResumed,
+    TriggerRequeued,
+)
+from eventlog.instants import Instant, after
+from eventlog.policy import Policy
+from eventlog.vocabulary import AssignmentCause
+from mandated.engine.gate import gate
+from mandated.engine.revalidation import revalidate
+from mandated.engine.standing import gate_inputs, is_listed, is_of_its_people, is_requester, may_reach
+from mandated.engine.state import Events, State, current_policy
+from projections.records import Input, Ticket, Trigger
+
+
+def route(state: State, trigger: Trigger) -> Events:
+    """Give it to the live subscribers or, if none owns it, let it resume a Ticket."""
+    thread = state.thread(trigger.thread)
+    subscribers = thread.subscribers
+    for name in trigger.also:
+        subscribers += state.thread(name).subscribers
+    for id in dict.fromkeys(subscribers):
+        yield from offer(state, state.tickets[id], trigger)
+    if thread.owners and trigger.ownable and not trigger.recalled and not is_owned(state, trigger):
+        yield from _resume(state, state.tickets[thread.owners[-1]], trigger)
+
+
+def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    policy = current_policy(state)
+    if ticket.id in trigger.inputs or trigger.recalled or not may_reach(state, policy, ticket, trigger):
+        return
+    owned = trigger.ownable and ticket.owns_thread(state.thread(trigger.thread).key)
+    yield message_input(state, policy, ticket, trigger, owned=owned, screen=owned)
+
+
+def message_input(
+    state: State, policy: Policy, ticket: Ticket, trigger: Trigger, *, owned: bool, screen: bool = False
+) -> InputAdded:
+    listed = is_listed(state, policy, trigger)
+    # Whoever drew a Ticket past the day's limit must not be able to wave it through with one more message.
+    trusted = listed if ticket.budget == "tickets" else is_of_its_people(state, policy, ticket, trigger)
+    return InputAdded(
+        ticket=ticket.id,
+        kind="message",
+        trigger=trigger.key,
+        owned=owned,
+        listed=listed,
+        lifts_hold=owned and trusted,
+        screen=screen
+        and state.installation.has_model
+        and gate(gate_inputs(state, policy, trigger), policy).strength == "explicit",
+        not_before=_settled(state, trigger),
+    )
+
+
+def is_owned(state: State, trigger: Trigger) -> bool:
+    return any(state.tickets[id].live for id in trigger.owners)
+
+
+def release(state: State, ticket: Ticket, inputs: list[Input]) -> Events:
+    """Send messages that an ended Ticket owned on their way again, so that none is lost with it."""
+    triggers = [state.triggers[input.trigger] for input in inputs if input.trigger]
+    for input, trigger in zip(inputs, triggers, strict=True):
+        yield InputReleased(ticket=ticket.id, input=input.id, trigger=trigger.key)
+    for trigger in triggers:
+        yield from route(state, trigger)
+        yield from _requeue_if_unowned(state, trigger)
+
+
+def hand_back(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    yield InputReleased(ticket=ticket.id, input=trigger.inputs[ticket.id], trigger=trigger.key, handed_back=True)
+    yield from _requeue_if_unowned(state, trigger)
+
+
+def assign(
+    state: State, ticket: Ticket, cause: AssignmentCause, *, trigger: Trigger | None = None, by: Actor | None = None
+) -> AssignmentMade:
+    assignment, not_before = f"A-{state.ledger.assignments + 1}", _settled(state, trigger) if trigger else None
+    return AssignmentMade(ticket=ticket.id, assignment=assignment, cause=cause, not_before=not_before, by=by)
+
+
+def _settled(state: State, trigger: Trigger) -> Instant | None:
+    return after(state.now, trigger.settle) if trigger.settle else None
+
+
+def _requeue_if_unowned(state: State, trigger: Trigger) -> Events:
+    if not is_owned(state, trigger):
+        yield TriggerRequeued(trigger=trigger.key)
+
+
+def _resume(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    policy = current_policy(state)
+    if ticket.live or ticket.outcome == "stopped" or ticket.id in trigger.inputs:
+        return
+    if not (is_listed(state, policy, trigger) or is_requester(ticket.mandate, trigger)):
+        return
+    revalidation = revalidate(state, ticket, trigger)
+    yield revalidation
+    if revalidation.failure is None:
+        yield TicketResumed(ticket=ticket.id, trigger=trigger.key)
+        yield assign(state, ticket, "resumed")
+        yield message_input(state, policy, ticket, trigger, owned=True, screen=True)

@@ -1,0 +1,79 @@
+"""Changing the policy and the prompts."""
+
+from collections.abc import Generator
+
+from eventlog import events
+from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
+from eventlog.vocabulary import PolicyReason
+from mandated.assessment import prompts
+from mandated.engine.revalidation import policy_reasons
+from mandated.engine.standing import LIST_OF
+from mandated.engine.state import Events, Person, Refused, State, current_policy, signed
+from projections.records import binding_key
+
+
+def affected_tickets(state: State, new: Policy) -> dict[str, list[PolicyReason]]:
+    """Replay the Mandates of the live Tickets against the version in force and this one."""
+    old = current_policy(state)
+    reasons = {each.id: list(policy_reasons(state, state.mandate(each), old, new)) for each in state.live_tickets()}
+    return {id: found for id, found in reasons.items() if found}
+
+
+def apply_policy(
+    state: State, draft: Policy, origin: str, person: Person
+) -> Generator[events.Event, None, dict[str, list[PolicyReason]] | None]:
+    """Returns the Tickets that were told, and why; or None if this is the version in force.
+
+    Running Evals are void from here on: their answers name the position of the policy that they were asked under.
+    """
+    new, hash = canonical(draft), policy_hash(draft)
+    if hash == state.ledger.policy:
+        return None
+    old, told = current_policy(state), affected_tickets(state, new)
+    previous = state.ledger.policy
+    yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=signed(state, person))
+    yield from _release_names(state, old, new)
+    for ticket, reasons in told.items():
+        for reason in reasons:
+            yield events.InputAdded(ticket=ticket, kind="policy", reason=reason)
+    return told
+
+
+def _release_names(state: State, old: Policy, new: Policy) -> Events:
+    for source, before in old.sources.items():
+        after = new.sources.get(source, SourcePolicy())
+        for list in LIST_OF.values():
+            for name in sorted(set(getattr(before, list)) - set(getattr(after, list))):
+                if state.bindings.get(binding_key(source, list, name)):
+                    yield events.NameReleased(source=source, list=list, name=name)
+
+
+def default_digest(name: str) -> str | None:
+    default = prompts.default_text(name)
+    return None if default is None else prompts.digest(default)
+
+
+def save_prompt(state: State, name: str, text: str | None, base: int, origin: str, person: Person) -> Events:
+    """Save a revision on top of `base`. No text, or the default's, removes the override. It wakes nothing."""
+    prompts.check_name(name)
+    if text is not None:
+        prompts.check(name, text := prompts.normalized(text))
+    saved, default = state.prompts.get(name), default_digest(name)
+    revision = saved.revision if saved else 0
+    if base != revision:
+        raise Refused(f"{name} is at revision {revision}, not {base}; look at what changed and save again")
+    if text == prompts.default_text(name):
+        text = None
+    in_force = state.text(saved.text) if saved and saved.text else None
+    # Saving the same override again is how a team keeps it after its default was updated.
+    if text == in_force and (saved is None or text is None or saved.default == default):
+        return
+    yield events.PromptSaved(
+        name=name,
+        revision=revision + 1,
+        previous=revision,
+        text=None if text is None else state.keep(text),
+        default=default,
+        origin=origin,
+        by=signed(state, person),
+    )

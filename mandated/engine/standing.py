@@ -1,0 +1,94 @@
+"""Who a sender is: on a list or not, and one of a Ticket's people or not."""
+
+from typing import Final
+
+from eventlog.events import GateInputs, Mandate, NameBound
+from eventlog.policy import Policy, fold_case
+from eventlog.vocabulary import ListName, SenderKind
+from mandated.engine.gate import ROW_BY_NAME, strength_given
+from mandated.engine.state import Events, Projected
+from projections.records import Ticket, Trigger, binding_key
+
+LIST_OF: Final[dict[SenderKind, ListName]] = {"person": "allow", "bot": "bots"}
+
+
+def _entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None:
+    """Where the sender's name stands. A bot counts on the bot list only, and a person on the allow list only."""
+    source, list = policy.sources.get(trigger.source), LIST_OF.get(trigger.sender_kind)
+    if source is None or list is None or trigger.sender is None:
+        return None
+    name = fold_case(trigger.sender)
+    return (trigger.source, list, name) if name in getattr(source, list) else None
+
+
+def bind_name(state: Projected, policy: Policy, trigger: Trigger) -> Events:
+    entry = _entry(policy, trigger) if trigger.sender_id and not trigger.backfilled else None
+    if entry and trigger.sender_id and not state.bindings.get(binding_key(*entry)):
+        source, list, name = entry
+        yield NameBound(trigger=trigger.key, source=source, list=list, name=name, account=trigger.sender_id)
+
+
+def is_listed(state: Projected, policy: Policy, trigger: Trigger) -> bool:
+    entry = _entry(policy, trigger)
+    if entry is None:
+        return False
+    binding = state.bindings.get(binding_key(*entry))
+    if binding is None:
+        return True
+    # A message that came before the binding must fare the same whether or not it was judged in time.
+    return trigger.sender_id == binding.account or (trigger.sender_id is None and trigger.position < binding.since)
+
+
+def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInputs:
+    has_tickets = newest_stopped = False
+    if not trigger.backfilled:
+        thread = state.thread(trigger.thread)
+        has_tickets = thread.owned_since is not None and thread.owned_since < trigger.position
+        newest_stopped = has_tickets and bool(thread.owners) and state.tickets[thread.owners[-1]].outcome == "stopped"
+    return GateInputs(
+        source=trigger.source,
+        scope=trigger.scope,
+        sender_kind=trigger.sender_kind,
+        listed=is_listed(state, policy, trigger),
+        addressed=trigger.addressed is not None,
+        stop=trigger.stop,
+        has_tickets=has_tickets,
+        newest_stopped=newest_stopped,
+        backfilled=trigger.backfilled,
+    )
+
+
+def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:
+    """Whether what let the Mandate's sender in still would."""
+    source = policy.sources.get(mandate.source)
+    if source is None or (mandate.listed and not is_listed(state, policy, state.triggers[mandate.trigger])):
+        return False
+    return strength_given(ROW_BY_NAME[mandate.row], source, mandate.scope) in ("explicit", mandate.strength)
+
+
+def is_requester(mandate: Mandate, trigger: Trigger) -> bool:
+    if trigger.source != mandate.source or trigger.sender is None or trigger.sender_kind != mandate.sender_kind:
+        return False
+    if mandate.sender_id or trigger.sender_id:
+        return trigger.sender_id == mandate.sender_id
+    # Without ids only the name is left, and for a listed name its binding has the last word.
+    return not mandate.listed and fold_case(trigger.sender) == fold_case(mandate.sender or "")
+
+
+def is_of_its_people(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
+    if trigger.sender_kind != "person":
+        return False
+    return is_listed(state, policy, trigger) or (
+        is_requester(ticket.mandate, trigger) and basis_holds(state, policy, ticket.mandate)
+    )
+
+
+def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:
+    """Whether a Source that keeps strangers out lets this Trigger through to the Ticket, or to any Ticket."""
+    if trigger.sender_kind != "person" or (trigger.notice and trigger.sender is None):
+        return True
+    # A Source that left the policy has no setting to go by, and that must not open what was shut.
+    source = policy.sources.get(trigger.source)
+    if source and source.unlisted_followup == "inferred":
+        return True
+    return is_of_its_people(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)

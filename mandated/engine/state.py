@@ -1,0 +1,148 @@
+"""What the Engine reads, and the shape of its decisions.
+
+A decision is a generator. Whoever runs it appends and folds each event before asking for the next, so the rest of the
+decision, like every later command of the same group, sees the state that the event brought about.
+"""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Annotated, Protocol, TypeVar
+
+import msgspec
+
+from eventlog.events import Actor, Event, Mandate
+from eventlog.instants import Instant
+from eventlog.policy import Policy
+from eventlog.texts import Text
+from projections.records import Binding, Decision, Input, Ledger, Prompt, Reply, Thread, Ticket, Trigger
+
+K_contra = TypeVar("K_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+Events = Generator[Event, None, None]
+Limit = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Refused(Exception):
+    """A command that breaks a rule. It is raised before the first event, so nothing is appended."""
+
+
+class Budgets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    minutes_per_turn: Annotated[float, msgspec.Meta(gt=0, le=10_000)] = 30
+    turns_per_ticket: Limit = 50
+    tokens_per_ticket: Limit = 5_000_000
+    unattended_turns: Limit = 10
+    inferred_tickets_per_day: Limit = 25
+
+
+class Installation(Protocol):
+    """What the Engine is told about the configuration. Whatever a decision takes from here, its events record."""
+
+    @property
+    def budgets(self) -> Budgets: ...
+
+    @property
+    def has_model(self) -> bool: ...
+
+    @property
+    def has_executor(self) -> bool: ...
+
+    def place(self, thread: str) -> str | None: ...
+
+    def listens(self, thread: str) -> bool: ...
+
+
+class Lookup(Protocol[K_contra, R_co]):
+    def get(self, key: K_contra, /) -> R_co | None: ...
+
+    def __getitem__(self, key: K_contra, /) -> R_co: ...
+
+
+class Projected(Protocol):
+    """The projections, by key."""
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    @property
+    def triggers(self) -> Lookup[str, Trigger]: ...
+
+    @property
+    def decisions(self) -> Lookup[int, Decision]: ...
+
+    @property
+    def tickets(self) -> Lookup[str, Ticket]: ...
+
+    @property
+    def inputs(self) -> Lookup[int, Input]: ...
+
+    @property
+    def replies(self) -> Lookup[int, Reply]: ...
+
+    @property
+    def bindings(self) -> Lookup[str, Binding]: ...
+
+    @property
+    def prompts(self) -> Lookup[str, Prompt]: ...
+
+    def thread(self, name: str) -> Thread: ...
+
+
+class State(Projected, Protocol):
+    """The open transaction. Lists are oldest first."""
+
+    @property
+    def now(self) -> Instant: ...
+
+    @property
+    def position(self) -> int:
+        """That of the latest event."""
+
+    @property
+    def installation(self) -> Installation: ...
+
+    def policy(self, hash: str | None) -> Policy:
+        """That version, from the log. Before any was applied, one that admits nothing."""
+
+    def mandate(self, ticket: Ticket) -> Mandate:
+        """From the log."""
+
+    def event(self, position: int) -> Event: ...
+
+    def text(self, id: int) -> str:
+        """An erased text reads as a mark that says so."""
+
+    def keep(self, text: str) -> Text:
+        """Store a text for the next events to refer to."""
+
+    def queued(self, thread: Thread, *, before: int | None = None, limit: int | None = None) -> Sequence[Trigger]:
+        """The Triggers there that wait for an Eval or to be screened."""
+
+    def waiting_stops(self) -> Sequence[Trigger]: ...
+
+    def latest_triggers(
+        self, thread: Thread, limit: int, *, before: int | None = None
+    ) -> tuple[Sequence[Trigger], int]:
+        """The last `limit`, and the number of those before them."""
+
+    def due_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
+
+    def owned_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
+
+    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
+
+    def running_tickets(self) -> Iterable[Ticket]: ...
+
+
+class Person(msgspec.Struct, frozen=True):
+    """Who gives a command, and why."""
+
+    actor: str
+    reason: str | None = None
+
+
+def signed(state: State, person: Person) -> Actor:
+    return Actor(actor=person.actor, reason=state.keep(person.reason) if person.reason else None)
+
+
+def current_policy(state: State) -> Policy:
+    return state.policy(state.ledger.policy)

@@ -1,0 +1,45 @@
+"""Stop messages. They need no model and go ahead of everything."""
+
+from mandated.engine.decisions import Candidate, decide, through_gate
+from mandated.engine.routing import release
+from mandated.engine.standing import bind_name
+from mandated.engine.state import Events, State, current_policy
+from mandated.engine.tickets import stop_ticket
+
+
+def decide_stops(state: State) -> Events:
+    for trigger in state.waiting_stops():
+        yield from bind_name(state, current_policy(state), trigger)
+        candidate = through_gate(state, trigger)
+        if trigger.recalled:
+            yield decide(state, candidate, "ignore", "withdrawn")
+        elif candidate.gate.strength is None:
+            yield decide(state, candidate, "ignore", "not_admitted")
+        else:
+            yield from decide_stop(state, candidate, trigger.stop_ticket)
+
+
+def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events:
+    """For a stop message, and for a message that a model read as one."""
+    message = candidate.trigger
+    if candidate.gate.strength != "explicit":
+        yield decide(state, candidate, "ignore", "stop_not_explicit")
+        return
+    thread = state.thread(message.thread)
+    here = [] if message.backfilled else [state.tickets[id] for id in thread.subscribers]
+    targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and named in (None, ticket.id)]
+    if message.stop and named is None and thread.waiting > 1 and not message.backfilled:
+        for earlier in state.queued(thread, before=message.position):
+            if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
+                yield decide(state, request, "ignore", "withdrawn")
+    if not targets:
+        yield decide(state, candidate, "ignore", "nothing_to_stop")
+        return
+    yield decide(state, candidate, "stop", tickets=tuple(ticket.id for ticket in targets))
+    # All are stopped before any lets go, or a message would pass to a Ticket that is about to stop.
+    for ticket in targets:
+        yield from stop_ticket(state, ticket, message)
+    for ticket in targets:
+        owned = state.owned_inputs(ticket)
+        later = [each for each in owned if each.trigger and state.triggers[each.trigger].position > message.position]
+        yield from release(state, ticket, later)

@@ -1,0 +1,96 @@
+"""Starting and ending an Executor's turns."""
+
+from collections.abc import Generator
+from typing import Literal
+
+from eventlog import events
+from mandated.engine.budgets import describe, reach
+from mandated.engine.replies import tell_requester
+from mandated.engine.routing import assign
+from mandated.engine.state import Events, State
+from mandated.engine.stops import decide_stops
+from mandated.engine.tickets import cancel_turn
+from projections.records import RunningTurn, Ticket
+
+Ending = Literal["finished", "failed", "timed_out", "not_started"]
+
+
+def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
+    """Returns the turn, unless none is due any more."""
+    yield from decide_stops(state)
+    ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
+    if not ticket.turn_due or state.ledger.paused:
+        return None
+    attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")
+    if not attended and ticket.unattended_turns >= limit:
+        yield from reach(ticket, "loop", limit)
+        return None
+    yield events.TurnStarted(
+        ticket=id,
+        assignment=ticket.assignment,
+        turn=ticket.usage.turns + 1,
+        inputs=tuple(input.id for input in state.due_inputs(ticket)) if ticket.due_inputs else (),
+        attended=attended,
+        prompts=prompts or None,
+    )
+    return ticket.turn
+
+
+def is_running(ticket: Ticket, turn: int) -> bool:
+    return ticket.turn is not None and ticket.turn.number == turn
+
+
+def in_force(ticket: Ticket, turn: int) -> bool:
+    """Whether the turn still speaks for the Ticket. A process can outlast its Assignment."""
+    running = ticket.turn
+    return running is not None and running.number == turn and ticket.live and running.assignment == ticket.assignment
+
+
+def end_turn(state: State, id: str, turn: int, ending: Ending, cause: str | None) -> Events:
+    ticket, budgets = state.tickets[id], state.installation.budgets
+    if not is_running(ticket, turn):
+        return
+    if not in_force(ticket, turn):
+        yield events.TurnEnded(ticket=id, turn=turn, outcome="cancelled" if ending == "not_started" else ending)
+        return
+    if ending == "finished":
+        yield events.TurnEnded(ticket=id, turn=turn, outcome=ending)
+        if not ticket.held and ticket.usage.turns - ticket.usage_at_renewal.turns >= budgets.turns_per_ticket:
+            yield from reach(ticket, "turns", budgets.turns_per_ticket)
+        return
+    why = state.keep(describe("minutes", budgets.minutes_per_turn) if ending == "timed_out" else cause or ending)
+    yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
+    if ending == "not_started":
+        return
+    yield events.ReportFiled(ticket=id, assignment=ticket.assignment, status="failed", summary=why, by_host=True)
+    if ending == "timed_out":
+        yield from reach(ticket, "minutes", budgets.minutes_per_turn)
+    else:
+        yield tell_requester(ticket, "attention", f"{id} failed, and waits for a reply or a retry.", why)
+
+
+def spend(state: State, id: str, turn: int, tokens: int) -> Events:
+    ticket, limit = state.tickets[id], state.installation.budgets.tokens_per_ticket
+    if tokens <= 0 or not is_running(ticket, turn):
+        return
+    yield events.TokensSpent(ticket=id, tokens=tokens)
+    if in_force(ticket, turn) and ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
+        yield from cancel_turn(ticket, redeliver=True)
+        yield from reach(ticket, "tokens", limit)
+
+
+def recover(state: State) -> Events:
+    """Whatever the log has as running died with the last process."""
+    for ticket in state.running_tickets():
+        if ticket.turn:
+            yield from interrupt(state, ticket, ticket.turn.number)
+
+
+def interrupt(state: State, ticket: Ticket, turn: int) -> Events:
+    """The turn was lost through no fault of the agent's, so the Ticket goes on under a new Assignment."""
+    goes_on = in_force(ticket, turn)
+    if is_running(ticket, turn):
+        yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=goes_on)
+    if goes_on:
+        yield assign(state, ticket, "recovered")
+        yield events.InputAdded(ticket=ticket.id, kind="recovery")
