@@ -36,6 +36,8 @@ class Delivery(msgspec.Struct, frozen=True):
     arrivals: Sequence[Arrival] = ()
     answer: dict[str, str] | None = None
     """The JSON body that the sender's protocol demands, if it demands one."""
+    rejected: Sequence[str] = ()
+    """Where a delivery can hold many messages, what was wrong with each bad one."""
 
 
 class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
@@ -158,7 +160,10 @@ class Source(ABC):
 
     @abstractmethod
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
-        """Authenticate and read one webhook, whose header names are lower case. Raises Unauthorized or BadInput."""
+        """Authenticate and read one webhook, whose header names are lower case. Raises Unauthorized or BadInput.
+
+        SourceError and Later ask the sender to try again.
+        """
 
     @abstractmethod
     def place(self, thread: str) -> str | None:
@@ -195,6 +200,9 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
 
     scopes: ClassVar[tuple[str, ...] | None] = None
     """The scopes that a policy may name. None: any."""
+
+    hosts_repositories: ClassVar[bool] = False
+    """Its places are repositories, reached through its Forge once it has credentials."""
 
     repository: str | None = None
     """Where this Source's Tickets do their work: a git URL or path, or a place such as `gh:owner/name`."""

@@ -1,0 +1,123 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Final
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+_COMMANDS: Final = {
+    "Set up and run": {
+        "init": ("setup:init", "Create a home, with a configuration, a policy file and an empty log."),
+        "doctor": ("doctor:doctor", "Check the configuration, credentials, sandbox, model and log."),
+        "serve": ("serve:serve", "Run the service: Sources, passes, the HTTP API and the panel."),
+        "status": ("status:status", "Show what needs a person now."),
+        "ingest": ("intake:ingest", "Store Triggers from a file."),
+        "run": ("intake:run", "Store Triggers from a file, then work until nothing is left to do."),
+    },
+    "Look": {
+        "tickets": ("listings:tickets", "List Tickets."),
+        "ticket": ("ticket:ticket", "Show one Ticket in full."),
+        "decisions": ("listings:decisions", "List Decisions."),
+        "triggers": ("listings:triggers", "List Triggers."),
+        "replies": ("listings:replies", "List replies."),
+    },
+    "Steer": {
+        "stop": ("steering:stop", "End a Ticket for good, and withdraw its Mandate."),
+        "retry": ("steering:retry", "Give a live Ticket a new Assignment."),
+        "reevaluate": ("steering:reevaluate", "Judge a Decision's Trigger again, under today's policy."),
+        "dismiss": ("steering:dismiss", "Mark an unavailable Decision as handled."),
+        "pause": ("steering:pause", "Hold Evals, turns and replies. Stops still act."),
+        "resume": ("steering:resume", "Release the service after a pause."),
+        "policy": ("policy:app", "Apply, inspect and try out the policy."),
+        "prompt": ("prompt:app", "Inspect and change the texts that models read."),
+    },
+    "Audit": {
+        "why": ("why:why", "Tell the story of a Ticket, Decision, Trigger, URL or commit."),
+        "log": ("log:log", "List events."),
+        "export": ("log:export", "Write the log to standard output as JSON Lines."),
+        "verify": ("verify:verify", "Check that the log, or an export of it, is intact."),
+        "checkpoint": ("verify:checkpoint", "Print the log's head, signed, to be kept elsewhere."),
+    },
+    "Analyse": {
+        "backfill": ("analysis:backfill", "Judge history as in observe mode."),
+        "label": ("analysis:label", "Rate a Decision as right or wrong."),
+        "report": ("analysis:report", "Show how well each rule does."),
+    },
+    "Maintain": {
+        "rebuild": ("maintenance:rebuild", "Fold the projections again from the log."),
+        "upgrade": ("maintenance:upgrade", "Bring the database up to this release."),
+        "backup": ("maintenance:backup", "Copy the log while the service runs."),
+        "restore": ("maintenance:restore", "Bring a backup back, paused."),
+        "redact": ("redact:redact", "Erase what someone wrote, and keep the chain intact."),
+        "token": ("token:app", "Create, list and revoke tokens for the API and the panel."),
+    },
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("mandated")
+
+
+def build_app() -> App:
+    app = App(
+        name="mandated",
+        help="Runs a coding agent on requests from GitHub and Feishu, and can prove why it acted.",
+        version=_version,
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_value",
+        exit_on_error=False,
+        print_error=False,
+    )
+    app["--help"].group = app["--version"].group = app.meta.group_parameters = Group("Options", sort_key=99)
+    for order, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=order)
+        for place, (name, (target, summary)) in enumerate(commands.items()):
+            app.command(f"mandated.cli.{target}", name=name, help=summary, group=group, sort_key=place)
+
+    @app.meta.default
+    def dispatch(
+        *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+        home: Annotated[Path | None, Parameter(help="The installation's folder. Default: MANDATED_HOME.")] = None,
+    ) -> object:
+        command, bound, injected = app.parse_args(tokens)
+        if "home" not in injected:
+            return command(*bound.args, **bound.kwargs)
+        from mandated.runtime.home import Home, default_home
+
+        place = Home(home or default_home())
+        try:
+            return command(*bound.args, **bound.kwargs, home=place)
+        finally:
+            place.close()
+
+    return app
+
+
+def main() -> int:
+    """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
+    from mandated.cli.terminal import UsageError, complain
+
+    try:
+        status = build_app().meta(sys.argv[1:])
+        sys.stdout.flush()
+    except (CycloptsError, UsageError) as error:
+        complain(f"{error}\nSee `mandated --help`, or `mandated COMMAND --help`.")
+        return 2
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        from mandated.runtime.failures import explain
+
+        if (cause := explain(error)) is None:
+            raise
+        complain(cause)
+        return 1
+    return status if isinstance(status, int) else 0

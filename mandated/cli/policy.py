@@ -1,0 +1,144 @@
+"""`policy apply`, `show`, `history` and `diff`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+from cyclopts import App, Parameter
+
+from eventlog.policy import Policy, policy_hash
+from eventlog.untrusted import BadInput
+from mandated.audit import policies
+from mandated.audit.shapes import Json, policy_json
+from mandated.audit.snapshot import Snapshot
+from mandated.cli import terminal
+from mandated.cli.options import AsJson, At, Home, Reason, person
+from mandated.cli.reading import Listing, snapshot
+from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
+from mandated.engine.state import Refused
+from mandated.runtime import control
+from mandated.runtime.drafts import draft_warnings, read_draft
+from mandated.runtime.requests import ApplyPolicy
+
+app = App(name="policy", help="Apply, inspect and try out the policy.")
+app.command("mandated.cli.simulate:simulate", name="simulate", help="Show which Decisions would differ under a draft.")
+app.command("mandated.cli.policy_test:test", name="test", help="Run example messages against a draft.")
+
+Version = Annotated[str | None, Parameter(help="A version's hash or its first digits, or a file.")]
+
+_HISTORY_COLUMNS: Final = (
+    Column("Version", lambda row: short_hash(row["policy"]), "bold"),
+    Column("Event", lambda row: str(row["position"]), "dim"),
+    Column("Applied (UTC)", lambda row: short_time(row["at"]), "dim"),
+    Column("Mode", lambda row: row["mode"]),
+    Column("By", lambda row: row["actor"]),
+    Column(
+        "Reason, or what changed",
+        lambda row: row["reason"] or ", ".join(c["key"] for c in row["changes"]),
+        elastic=True,
+    ),
+)
+
+
+@app.command
+def apply(
+    file: Annotated[Path | None, Parameter(help="Default: the home's policy.toml.")] = None,
+    /,
+    *,
+    force: Annotated[bool, Parameter(help="Apply it even though that undoes a change made in the panel.")] = False,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Put a policy in force, and tell the live Tickets that it affects."""
+    draft = read_draft(file or home.policy_file, home.config)
+    with home.snapshot() as state:
+        base, changes = state.ledger.policy, policies.differences(state.policy(state.ledger.policy), draft)
+        if not force and (undone := policies.undone_remote_changes(state, draft)):
+            raise Refused(
+                f"this would undo what was changed through the panel or the API: {', '.join(undone)}. "
+                "`mandated policy show` prints the policy in force as a file; or add --force"
+            )
+    result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason)))
+    for warning in draft_warnings(draft, home.config):
+        warn(f"warning: {warning}")
+    if as_json:
+        print_json(result)
+    elif not result["changed"]:
+        say(f"Policy {short_hash(result['policy'])} is in force already. Nothing was changed.")
+    else:
+        say(f"Policy {short_hash(result['policy'])} is in force, in mode {draft.mode}.")
+        _show_changes(changes if base else [])
+        if result["reasons"]:
+            say("\nThese live Tickets were told. Their Mandates stay in force unless you `mandated stop` them.")
+            terminal.show_fields((ticket, ", ".join(reasons)) for ticket, reasons in result["reasons"].items())
+
+
+@app.command
+def show(
+    version: Annotated[str | None, Parameter(help="Its hash or the first digits. Default: the one in force.")] = None,
+    /,
+    *,
+    at: At = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Print a version of the policy, as a file that can be applied."""
+    with snapshot(home, at) as state:
+        hash = policies.version_named(state, version) if version else state.ledger.policy
+        policy = state.policy(hash)
+    if as_json:
+        print_json(policy_json(hash, policy))
+    elif hash is None:
+        say("# No policy has been applied, so nothing is admitted.")
+    else:
+        say(f"# Version {hash}\n{policies.as_toml(policy)}".rstrip())
+
+
+@app.command
+def history(*, as_json: AsJson = False, home: Home) -> None:
+    """List every change of the policy, with who made it and why."""
+    with home.snapshot() as state:
+        listing = Listing(as_json=as_json, limit=None, everything=True)
+        listing.print(policies.history(state), _HISTORY_COLUMNS, "No policy has been applied.")
+
+
+@app.command
+def diff(first: Version = None, second: Version = None, /, *, as_json: AsJson = False, home: Home) -> None:
+    """Compare two versions or files.
+
+    Alone, a file is compared to the policy in force, and the policy in force to a version. With neither, the file is
+    the home's policy.toml.
+    """
+    with home.snapshot() as state:
+        in_force = state.ledger.policy, state.policy(state.ledger.policy)
+        old, new = in_force, _named(home, state, first or str(home.policy_file))
+        if second:
+            old, new = new, _named(home, state, second)
+        elif first and not Path(first).exists():
+            old, new = new, old
+    changes = policies.differences(old[1], new[1])
+    if as_json:
+        print_json({"from": old[0], "to": new[0], "changes": changes})
+    else:
+        say(f"{short_hash(old[0])} → {short_hash(new[0])}" if changes else "They mean the same.")
+        _show_changes(changes)
+
+
+def _named(home: Home, state: Snapshot, name: str) -> tuple[str | None, Policy]:
+    if Path(name).exists():
+        draft = read_draft(Path(name), home.config)
+        return policy_hash(draft), draft
+    if not name.isalnum():
+        raise BadInput(f"{name}: No such file or directory")
+    hash = policies.version_named(state, name)
+    return hash, state.policy(hash)
+
+
+def _show_changes(changes: list[Json]) -> None:
+    def line(sign: str, key: str, value: Any, style: str) -> None:
+        if value is not None:
+            terminal.show(styled(f"{sign} {key} = {policies.toml_value(value)}", style))
+
+    for change in changes:
+        line("-", change["key"], change["from"], "red")
+        line("+", change["key"], change["to"], "green")

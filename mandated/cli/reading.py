@@ -1,0 +1,46 @@
+"""What the commands that read have in common."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Final
+
+from mandated.audit.shapes import Json
+from mandated.audit.snapshot import Snapshot
+from mandated.audit.times import parse_moment
+from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
+from mandated.runtime.home import Home
+
+_TABLE_ROWS: Final = 50
+
+
+@contextmanager
+def snapshot(home: Home, at: str | None = None) -> Iterator[Snapshot]:
+    with ExitStack() as stack:
+        if at is None:
+            yield stack.enter_context(home.snapshot())
+            return
+        with progress_bar("Replaying") as advance:
+            state = stack.enter_context(home.snapshot(parse_moment(at), lambda position: advance(position, None)))
+        yield state
+
+
+class Listing:
+    """A table of the latest rows for people, and all of them for programs."""
+
+    def __init__(self, *, as_json: bool, limit: int | None, everything: bool) -> None:
+        self._as_json = as_json
+        self._capped = not (as_json or limit or everything)
+        self.limit = _TABLE_ROWS + 1 if self._capped else limit
+
+    def print(self, rows: Iterable[Json], columns: Sequence[Column], nothing: str) -> None:
+        if self._as_json:
+            print_json_lines(rows)
+            return
+        found = list(rows)
+        if not found:
+            say(nothing)
+        elif self._capped and len(found) > _TABLE_ROWS:
+            show_table(columns, found[-_TABLE_ROWS:])
+            show(styled(f"These are the latest {_TABLE_ROWS}. --limit N or --all shows more.", "dim"))
+        else:
+            show_table(columns, found)

@@ -1,0 +1,20 @@
+"""`serve`."""
+
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from mandated.cli.logs import start_logging
+from mandated.cli.options import Home
+from mandated.runtime import control
+from mandated.web import server
+
+
+def serve(
+    *, as_json: Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")] = False, home: Home
+) -> None:
+    start_logging(chatty=True, as_json=as_json)
+    home.require_log()
+    with control.locked(home), control.own_writer(home) as context:
+        anyio.run(server.serve, context)

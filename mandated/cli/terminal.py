@@ -1,0 +1,154 @@
+"""All output goes through here, so that outside text reaches a terminal only as text."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+import msgspec
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.text import Text
+
+# Control characters, and those that reorder or break a line unseen.
+_UNSAFE: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_JSON: Final = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xd8\x9c|\xe2\x80[\x8e\x8f\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+_PIPE_WIDTH: Final = 200
+
+_STYLES: Final = {
+    **dict.fromkeys(("accept", "completed", "merged", "sent", "ok", "right"), "green"),
+    **dict.fromkeys(("working", "queued", "awaiting_review", "waiting", "observed"), "cyan"),
+    **dict.fromkeys(("awaiting_answer", "blocked", "over_budget", "unavailable", "warning"), "yellow"),
+    **dict.fromkeys(("stop", "stopped", "failed", "undelivered", "problem", "wrong"), "red"),
+    **dict.fromkeys(("ignore", "idle", "withdrawn", "dropped", "closed"), "dim"),
+}
+
+
+class UsageError(Exception):
+    """The options do not go together."""
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = printable(" ".join(text[: limit * 4].split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def short_time(at: str) -> str:
+    return at[:19].replace("T", " ")
+
+
+def short_hash(hash: str | None) -> str:
+    return hash[:12] if hash else "none"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def print_json(*values: Any) -> None:
+    print_json_lines(values)
+
+
+def print_json_lines(values: Iterable[Any]) -> None:
+    sys.stdout.flush()
+    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    for value in values:
+        line = encode(value)
+        if not line.isascii() or b"\x7f" in line:
+            line = _UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
+        write(line + b"\n")
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def complain(text: str) -> None:
+    warn(f"mandated: {text}")
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    return Console(width=width, markup=False, highlight=False, emoji=False)
+
+
+def styled(text: str, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(printable(text), style=style)
+
+
+def status_word(word: str, shown: str | None = None) -> "Text":
+    """A phase, outcome or state, in its colour."""
+    return styled(shown or word, _STYLES.get(word, ""))
+
+
+def show(*parts: "RenderableType") -> None:
+    for part in parts:
+        console().print(styled(part) if isinstance(part, str) else part)
+
+
+class Column(NamedTuple):
+    title: str
+    cell: Callable[[Any], "str | Text | None"]
+    style: str = ""
+    elastic: bool = False
+    """It takes the width that is left, and is cut to it."""
+
+
+def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
+    from rich.table import Table
+
+    cells = [[column.cell(row) or "" for column in columns] for row in rows]
+    texts = [[styled(one_line(cell)) if isinstance(cell, str) else cell for cell in row] for row in cells]
+    table, room = Table(box=None, pad_edge=False, header_style="bold"), console().width
+    widths = [max([len(column.title), *(row[n].cell_len for row in texts)]) for n, column in enumerate(columns)]
+    left = room - sum(width + 2 for width, column in zip(widths, columns, strict=True) if not column.elastic)
+    # Ids must stay whole to be of use, so on a narrow terminal the prose goes first and the rest folds.
+    kept = [n for n, column in enumerate(columns) if not column.elastic or left >= 12]
+    for n in kept:
+        title, _, style, elastic = columns[n]
+        overflow: Any = "ellipsis" if elastic else "fold"
+        table.add_column(title, style=style, no_wrap=elastic, overflow=overflow, max_width=left if elastic else None)
+    for row in texts:
+        table.add_row(*(row[n] for n in kept))
+    console().print(table)
+
+
+def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
+    """Names and values in two columns. Empty values are left out."""
+    from rich.table import Table
+
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in fields:
+        if value:
+            grid.add_row(styled(name), styled(value) if isinstance(value, str) else value)
+    console().print(grid)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function of the amount done and the total. The bar shows on a terminal only, and leaves no trace."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(description, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

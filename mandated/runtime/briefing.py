@@ -1,0 +1,75 @@
+"""All that a turn is told."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from eventlog.arrivals import Arrival
+from eventlog.events import CallRefused
+from executors.port import Briefing
+from mandated.audit import shapes
+from mandated.audit.snapshot import Snapshot
+from mandated.engine.reading import history, readable_backstory
+from mandated.runtime.transaction import Transaction
+from projections.records import RunningTurn, Thread, Ticket
+
+
+def executor_prompt(state: Snapshot, ticket: Ticket, *, has_repository: bool, tools: Literal["stdout", "mcp"]) -> str:
+    mandate, in_force = ticket.mandate, state.ledger.policy or ticket.mandate.policy
+    issued_under = state.policy(mandate.policy)
+    return state.prompts_in_force().executor(
+        state.policy(in_force),
+        in_force,
+        ticket=ticket.id,
+        strength=mandate.strength,
+        rules={name: issued_under.rules[name] for name in mandate.rules},
+        has_repository=has_repository,
+        tools=tools,
+    )
+
+
+def brief(
+    state: Transaction,
+    ticket: Ticket,
+    turn: RunningTurn,
+    prompt: str,
+    refusals: Sequence[int],
+    backstory: Mapping[str, Sequence[Arrival]],
+) -> Briefing:
+    request = state.triggers[ticket.mandate.trigger]
+    inputs = shapes.inputs_json(state, [state.inputs[id] for id in turn.inputs])
+    told = {request.key, *(input["trigger"] for input in inputs)}
+    earlier: list[shapes.Json] = []
+    omitted = 0
+    for name in ticket.threads:
+        messages, left_out = thread_messages(state, ticket, state.thread(name), backstory.get(name, ()))
+        earlier += [message for message in messages if message["key"] not in told]
+        omitted += left_out
+    return Briefing(
+        ticket=ticket.id,
+        assignment=turn.assignment,
+        mandate=shapes.mandate_json(state.mandate(ticket), withdrawn=ticket.withdrawn),
+        prompt=prompt,
+        request=shapes.trigger_json(request, state.text(request.text)),
+        note=state.text(ticket.note) if ticket.note else None,
+        history=earlier,
+        history_omitted=omitted,
+        inputs=inputs,
+        refused=[
+            {"call": state.text(event.call.id), "cause": state.text(event.cause.id)}
+            for event in map(state.event, refusals)
+            if isinstance(event, CallRefused)
+        ],
+        reports=shapes.reports_json(state, [state.log.read(position) for position in ticket.reports]),
+    )
+
+
+def thread_messages(
+    state: Transaction, ticket: Ticket, thread: Thread, backstory: Sequence[Arrival]
+) -> tuple[list[shapes.Json], int]:
+    """What the Ticket may read there, and the number of older messages that are left out."""
+    logged, omitted = history(state, ticket, thread)
+    state.prefetch_texts(trigger.text for trigger in logged)
+    messages = [(trigger, state.text(trigger.text)) for trigger in logged]
+    if found := readable_backstory(state, ticket, backstory):
+        messages = sorted(found + messages, key=lambda message: message[0].sent_at)
+    return [shapes.trigger_json(trigger, text) for trigger, text in messages], omitted

@@ -1,0 +1,185 @@
+"""How a command reaches the one writer: by taking the lock, or through the socket of whoever holds it."""
+
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, chdir, contextmanager, suppress
+from functools import partial, reduce
+from io import BufferedRWPair
+from operator import or_
+from typing import Any, Final, Protocol
+
+import anyio
+import msgspec
+from anyio.abc import SocketListener, SocketStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+from filelock import FileLock, Timeout
+
+from mandated.engine.state import Refused
+from mandated.runtime.failures import explain, logged
+from mandated.runtime.home import Home, NotReady, require_schema
+from mandated.runtime.installation import Installation
+from mandated.runtime.requests import Context, Request
+from mandated.runtime.writer import Writer
+
+_LOCK_SECONDS: Final = 60
+_MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
+
+Progress = Callable[[int, int], None]
+
+
+class Send(Protocol):
+    def __call__(self, request: Request, progress: Progress | None = None) -> Any: ...
+
+
+class _Frame(msgspec.Struct, omit_defaults=True):
+    progress: tuple[int, int] | None = None
+    error: str | None = None
+    result: Any = None
+
+
+@contextmanager
+def _lock_or_socket(home: Home) -> Iterator[socket.socket | None]:
+    """None: the lock is ours. A holder that does not answer is a short command, or a service still starting."""
+    lock, deadline = FileLock(f"{home.database_file}.lock"), time.monotonic() + _LOCK_SECONDS
+    with ExitStack() as held:
+        while True:
+            with suppress(Timeout):
+                held.enter_context(lock.acquire(timeout=0))
+                connection = None
+                break
+            if connection := _dial(home):
+                held.enter_context(connection)
+                break
+            if time.monotonic() > deadline:
+                raise NotReady(f"another process has held {lock.lock_file} for {_LOCK_SECONDS} s; try again later")
+            time.sleep(0.05)
+        yield connection
+
+
+def _dial(home: Home) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        # A socket's path may have about 100 bytes, and a home's may be longer.
+        with chdir(home.path):
+            connection.connect(home.socket.name)
+    except (FileNotFoundError, ConnectionRefusedError):
+        connection.close()
+        return None
+    return connection
+
+
+def is_serving(home: Home) -> bool:
+    connection = _dial(home)
+    if connection:
+        connection.close()
+    return connection is not None
+
+
+@contextmanager
+def locked(home: Home) -> Iterator[None]:
+    """For commands that cannot go through a running service."""
+    with _lock_or_socket(home) as service:
+        if service:
+            raise NotReady("mandated is already running on this log; stop that service or run first")
+        yield
+
+
+@contextmanager
+def own_writer(home: Home) -> Iterator[Context]:
+    """Call it with the lock held."""
+    installation, engine = Installation(home, os.environ), home.engine(writer=True)
+    with engine.connect() as connection:
+        require_schema(connection)
+    writer = Writer(engine, installation)
+    try:
+        yield Context(writer, installation)
+    finally:
+        writer.close()
+
+
+@contextmanager
+def sender(home: Home) -> Iterator[Send]:
+    home.require_log()
+    with _lock_or_socket(home) as service:
+        if service:
+            with service.makefile("rwb") as stream:
+                yield partial(_send_to_service, stream)
+        else:
+            with own_writer(home) as context:
+                yield partial(perform, context)
+
+
+def send(home: Home, request: Request, progress: Progress | None = None) -> Any:
+    with sender(home) as through:
+        return through(request, progress)
+
+
+def perform(context: Context, request: Request, progress: Progress | None = None) -> Any:
+    async def report(done: int, total: int) -> None:
+        if progress:
+            progress(done, total)
+
+    return anyio.run(request.perform, context._replace(progress=report))
+
+
+def _send_to_service(stream: BufferedRWPair, request: Request, progress: Progress | None = None) -> Any:
+    with suppress(ConnectionError):
+        stream.write(msgspec.json.encode(request) + b"\n")
+        stream.flush()
+        while (line := stream.readline()).endswith(b"\n"):
+            frame = msgspec.json.decode(line, type=_Frame)
+            if frame.error is not None:
+                raise Refused(frame.error)
+            if frame.progress is None:
+                return frame.result
+            if progress:
+                progress(*frame.progress)
+    raise NotReady("the service ended before it answered; look whether the command took effect, and give it again")
+
+
+@asynccontextmanager
+async def taking_commands(context: Context) -> AsyncIterator[None]:
+    """Answer on the home's socket. Only the lock's holder may, so a socket that is there is a dead one's."""
+    home = context.installation.home
+    decoder = msgspec.json.Decoder(reduce(or_, _kinds(Request)))
+    home.socket.unlink(missing_ok=True)
+    raw = socket.socket(socket.AF_UNIX)
+    with chdir(home.path):
+        raw.bind(home.socket.name)
+    home.socket.chmod(0o600)
+    raw.listen()
+    async with await SocketListener.from_socket(raw) as listener, anyio.create_task_group() as group:
+        group.start_soon(listener.serve, partial(_answer, context, decoder))
+        try:
+            yield
+        finally:
+            home.socket.unlink(missing_ok=True)
+            group.cancel_scope.cancel()
+
+
+def _kinds(base: type[Request]) -> list[type[Request]]:
+    return [kind for child in base.__subclasses__() for kind in _kinds(child) or [child]]
+
+
+async def _answer(context: Context, decoder: "msgspec.json.Decoder[Request]", stream: SocketStream) -> None:
+    async def reply(frame: _Frame) -> None:
+        await stream.send(msgspec.json.encode(frame) + b"\n")
+
+    async def report(done: int, total: int) -> None:
+        await reply(_Frame(progress=(done, total)))
+
+    lines = BufferedByteReceiveStream(stream)
+    async with stream:
+        with suppress(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound):
+            while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
+                try:
+                    frame = _Frame(result=await decoder.decode(line).perform(context._replace(progress=report)))
+                except msgspec.DecodeError:
+                    frame = _Frame(error="the running service is of another release; restart it")
+                except anyio.BrokenResourceError:
+                    return
+                except Exception as error:
+                    frame = _Frame(error=explain(error) or logged("a command", error))
+                await reply(frame)

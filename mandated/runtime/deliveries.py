@@ -1,0 +1,126 @@
+"""Handing replies and resolutions to their Channels."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+from mandated.engine.publishing import record_resolved
+from mandated.engine.replies import record_sent
+from mandated.engine.stops import decide_stops
+from mandated.runtime import effects
+from mandated.runtime.failures import logged
+from mandated.runtime.installation import Installation, masked
+from mandated.runtime.jobs import Jobs
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import Writer
+from projections.records import Effect, Reply
+from sources.port import Channel, Later, Outgoing
+
+
+class _Resolution(NamedTuple):
+    effect: Effect
+    thread: str
+    facts: Mapping[str, str]
+
+
+class Deliveries:
+    """One job for each Channel, so its writes go out one after another."""
+
+    def __init__(self, writer: Writer, installation: Installation, jobs: Jobs, started_at: int) -> None:
+        self._writer, self._installation, self._jobs = writer, installation, jobs
+        self._started_at = started_at
+        self._doubtful: set[int] = set()
+        self._quiet_until: dict[str, float] = {}
+
+    def due(self, state: Transaction) -> list[str]:
+        """The Sources whose Channel is free and has something to do."""
+        return [
+            name
+            for name, source in self._installation.sources.items()
+            if source.channel
+            and f"channel {name}" not in self._jobs
+            and self._quiet_until.get(name, 0) <= time.monotonic()
+            and (effects.due(state, "reply", 1, source=name) or effects.due(state, "resolve", 1, source=name))
+        ]
+
+    def start(self, sources: Sequence[str]) -> None:
+        for name in sources:
+            self._jobs.start(f"channel {name}", self._deliver, name, self._installation.sources[name].channel)
+
+    async def _deliver(self, source: str, channel: Channel) -> None:
+        try:
+            while await self._send(source, channel) or await self._resolve(source, channel):
+                pass
+        except Later as later:
+            self._quiet_until[source] = time.monotonic() + later.seconds
+
+    async def _send(self, source: str, channel: Channel) -> bool:
+        batch, outgoing = await self._writer.submit(lambda state: self._next_replies(state, source, channel.batch))
+        if not batch:
+            return False
+        ids = [effect.place for effect in batch]
+        self._doubtful.update(ids)
+        try:
+            await channel.send(outgoing)
+        except Later:
+            raise
+        except Exception as error:
+            await self._failed(batch, logged(f"a reply on {outgoing[0].thread}", error))
+        else:
+            await self._writer.decide(record_sent, ids)
+            self._doubtful.difference_update(ids)
+        return True
+
+    def _next_replies(self, state: Transaction, source: str, limit: int) -> tuple[list[Effect], list[Outgoing]]:
+        # A stop withdraws what is unsent, so one that has arrived goes first.
+        state.run(decide_stops(state))
+        batch = effects.due(state, "reply", limit, source=source)
+        state.replies.prefetch(effect.place for effect in batch)
+        replies = [state.replies[effect.place] for effect in batch]
+        state.tickets.prefetch(reply.ticket for reply in replies if reply.ticket)
+        state.triggers.prefetch(reply.trigger for reply in replies if reply.trigger)
+        state.threads.prefetch(reply.thread for reply in replies)
+        secrets, texts = self._installation.secrets(), state.reply_texts(replies)
+        return batch, [self._outgoing(state, r, masked(text, secrets)) for r, text in zip(replies, texts, strict=True)]
+
+    def _outgoing(self, state: Transaction, reply: Reply, text: str) -> Outgoing:
+        thread, trigger = state.thread(reply.thread).key, state.triggers[reply.trigger] if reply.trigger else None
+        # Positions repeat in another home, or after a restore. With the microsecond of queuing they do not.
+        mark = sha256(f"{reply.id} {reply.at} {reply.thread}".encode()).hexdigest()[:20]
+        return Outgoing(
+            key=f"R-{reply.id}-{mark}",
+            ticket=reply.ticket,
+            thread=thread,
+            purpose=reply.purpose,
+            text=text,
+            queued_at=datetime.fromisoformat(reply.at),
+            in_reply_to=trigger.facts if trigger and trigger.facts and trigger.thread == thread else {},
+            maybe_sent=reply.id <= self._started_at or reply.id in self._doubtful,
+        )
+
+    async def _resolve(self, source: str, channel: Channel) -> bool:
+        def next_one(state: Transaction) -> _Resolution | None:
+            for effect in effects.due(state, "resolve", 1, source=source):
+                trigger = state.triggers[effect.trigger or ""]
+                return _Resolution(effect, state.thread(trigger.thread).key, trigger.facts or {})
+            return None
+
+        resolution = await self._writer.submit(next_one)
+        if resolution is None:
+            return False
+        effect, thread, facts = resolution
+        try:
+            await channel.resolve(thread, facts)
+        except Later:
+            raise
+        except Exception as error:
+            await self._failed([effect], logged(f"resolving a review on {thread}", error))
+        else:
+            await self._writer.decide(record_resolved, effect.ticket or "", effect.trigger or "")
+        return True
+
+    async def _failed(self, batch: list[Effect], cause: str) -> None:
+        cause = masked(cause, self._installation.secrets())
+        await self._writer.submit(lambda state: effects.note_failure(state, batch, cause))

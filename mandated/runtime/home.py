@@ -1,0 +1,119 @@
+"""The folder that holds an installation, and the way into its log."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+
+import migrations
+from eventlog.database import connect
+from eventlog.instants import Instant
+from eventlog.store import Log
+from eventlog.untrusted import BadInput
+from mandated.audit.snapshot import Snapshot
+from mandated.runtime.config import Config
+from mandated.runtime.toml_files import read_toml
+from projections.rebuild import past, stored_versions
+from projections.tables import VERSION
+
+
+class NotReady(Exception):
+    """The home is in no state for this command. The message says what to do."""
+
+
+def default_home() -> Path:
+    if named := os.environ.get("MANDATED_HOME"):
+        return Path(named)
+    from platformdirs import user_state_path
+
+    return user_state_path("mandated")
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.config_file = self.path / "mandated.toml"
+        self.policy_file = self.path / "policy.toml"
+        self.socket = self.path / "service.sock"
+
+    @cached_property
+    def config(self) -> Config:
+        if not self.config_file.exists():
+            raise NotReady(f"there is no home at {self.path}; run `mandated init`, or name one with --home")
+        return read_toml(self.config_file, Config)
+
+    @cached_property
+    def database(self) -> sa.URL:
+        try:
+            url = sa.make_url(self.config.database)
+        except (sa.exc.ArgumentError, ValueError):
+            url = None
+        if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+            raise BadInput(f"{self.config_file}: database: must be a URL such as sqlite:///mandated.db")
+        return url.set(database=str(self.path / str(url.database)))
+
+    @property
+    def database_file(self) -> Path:
+        return Path(str(self.database.database))
+
+    def require_log(self) -> None:
+        if not self.database_file.exists():
+            raise NotReady(f"there is no log at {self.database_file}; run `mandated init`")
+
+    def engine(self, *, writer: bool = False) -> sa.Engine:
+        self.require_log()
+        return connect(self.database, writer=writer)
+
+    @cached_property
+    def _readers(self) -> sa.Engine:
+        engine = self.engine()
+        with engine.connect() as connection:
+            require_schema(connection)
+        return engine
+
+    @contextmanager
+    def log(self) -> Iterator[Log]:
+        """The log as it stands now, whatever state the projections are in."""
+        with self._readers.connect() as connection:
+            yield Log(connection)
+
+    @contextmanager
+    def snapshot(
+        self, at: int | Instant | None = None, progress: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Snapshot]:
+        """One consistent view, of the present or of a position or time. It never holds the writer up."""
+        with self.log() as log:
+            if at is None:
+                require_projections(log.connection)
+                yield Snapshot(log.connection)
+                return
+            position, head = at if isinstance(at, int) else log.position_at(at), log.head().position
+            if position > head:
+                raise BadInput(f"the log ends at position {head}")
+            with past(log.connection, position, progress) as tables:
+                yield Snapshot(log.connection, tables, through=position)
+
+    def close(self) -> None:
+        if readers := vars(self).pop("_readers", None):
+            readers.dispose()
+
+
+def require_schema(connection: sa.Connection) -> None:
+    revision = migrations.current_revision(connection)
+    if revision is None:
+        raise NotReady("the database holds no log; run `mandated init`")
+    if revision not in migrations.REVISIONS:
+        raise NotReady("a newer release of mandated wrote this database; install that release")
+    if revision != migrations.REVISIONS[-1]:
+        raise NotReady("the database is from an older release; run `mandated upgrade`")
+
+
+def require_projections(connection: sa.Connection) -> None:
+    versions = stored_versions(connection)
+    if max(versions) > VERSION:
+        raise NotReady("a newer release of mandated built these projections; install that release")
+    if versions != {VERSION}:
+        raise NotReady("the projections are missing or out of date; run `mandated rebuild`")

@@ -1,0 +1,85 @@
+"""The composition root: the adapters that a home's configuration names."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Final
+
+from eventlog.arrivals import source_of
+from eventlog.untrusted import BadInput
+from executors.port import Executor
+from mandated.runtime.home import Home
+from mandated.runtime.toml_files import nearest
+from sources.port import Source
+
+if TYPE_CHECKING:
+    from mandated.assessment.model import ModelRouter
+
+# Masking anything shorter would garble ordinary words, and so give the secret away.
+_SHORTEST_SECRET: Final = 10
+
+
+class Installation:
+    """Each adapter is built when it is first needed, so a command pays only for the imports that it uses."""
+
+    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+        self.home = home
+        self.environ = environ
+        self.config = home.config
+        self.budgets = self.config.budgets
+        self.has_model = self.config.model is not None
+        self.has_executor = self.config.executor is not None
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return {name: each.open(name, self.home.path, self.environ) for name, each in self.config.sources.items()}
+
+    @cached_property
+    def executor(self) -> Executor | None:
+        settings = self.config.executor
+        return settings.open(self.home.path, self.environ, self.secrets) if settings else None
+
+    @cached_property
+    def router(self) -> "ModelRouter | None":
+        if self.config.model is None:
+            return None
+        from mandated.assessment.model import ModelRouter
+
+        return ModelRouter(self.config.model, self.environ)
+
+    def source(self, name: str | None) -> Source:
+        """The one of that name or, without a name, the only one."""
+        if not self.sources:
+            raise BadInput(f"{self.home.config_file} names no Source; add a [sources.NAME] table")
+        if name is None and len(self.sources) > 1:
+            raise BadInput(f"there are several Sources; choose with --source: {', '.join(self.sources)}")
+        if name is not None and name not in self.sources:
+            raise BadInput(f"there is no Source `{name}`; {nearest(name, self.sources)}")
+        return self.sources[name or next(iter(self.sources))]
+
+    def place(self, thread: str) -> str | None:
+        source = self.sources.get(source_of(thread))
+        return source.place(thread) if source else None
+
+    def listens(self, thread: str) -> bool:
+        source = self.sources.get(source_of(thread))
+        return source is not None and source.listens(thread)
+
+    def secrets(self) -> list[str]:
+        held = [
+            secret for part in (*self.sources.values(), self.executor, self.router) if part for secret in part.secrets()
+        ]
+        held += [self.environ.get(self.config.health.notify_url_env or "", "")]
+        return sorted(filter(None, held), key=len, reverse=True)
+
+    async def aclose(self) -> None:
+        built = vars(self)
+        for part in (*built.get("sources", {}).values(), built.get("router")):
+            if part:
+                await part.aclose()
+
+
+def masked(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[secret]")
+    return text

@@ -1,0 +1,122 @@
+"""Putting cards to the model, and its answers to the Engine."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count, islice
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from eventlog.instants import day_of
+from eventlog.policy import Policy
+from eventlog.vocabulary import Strength
+from mandated.assessment.prompts import Prompts
+from mandated.assessment.routes import Card
+from mandated.assessment.settings import ModelSettings
+from mandated.engine.cards import card_for
+from mandated.engine.model_routes import apply_routing, give_up
+from mandated.runtime.effects import OTHERS
+from mandated.runtime.evals import Evals
+from mandated.runtime.jobs import Jobs
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import Writer
+
+if TYPE_CHECKING:
+    from mandated.assessment.model import ModelRouter
+
+_CALLS_AT_ONCE: Final = 4
+"""For each strength, so that a flood of one never takes the other's place."""
+_SHARE_OF_BUDGET: Final[dict[Strength, float]] = {"explicit": 1.0, "inferred": 0.8}
+
+
+class _Call(NamedTuple):
+    cards: Sequence[Card]
+    prompts: Prompts
+    policy: Policy
+    policy_hash: str
+    asked_under: int
+
+
+class ModelCalls:
+    """No call happens inside a transaction: cards are made in one, and the answer is applied in another."""
+
+    def __init__(
+        self, writer: Writer, jobs: Jobs, evals: Evals, router: "ModelRouter", settings: ModelSettings, *, patient: bool
+    ) -> None:
+        self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
+        self._patient = patient
+        self._in_flight: dict[int, _Call] = {}
+        self._numbers = count(1)
+        self._not_before: dict[str, float] = {}
+        self._quiet_until = 0.0
+
+    async def start(self) -> None:
+        if not self._evals.for_model or self._quiet_until > time.monotonic():
+            return
+        calls, done = await self._writer.submit(self._plan)
+        for lane in done:
+            self._evals.for_model.pop(lane, None)
+        for call in calls:
+            self._in_flight[number := next(self._numbers)] = call
+            self._jobs.start(f"model call {number}", self._ask, number, call)
+        if done:
+            self._jobs.wake()
+
+    def _plan(self, state: Transaction) -> tuple[list[_Call], list[str]]:
+        """The calls to make, and the lanes that turned out to need none."""
+        ledger, now = state.ledger, time.monotonic()
+        if ledger.paused or ledger.policy is None:
+            return [], []
+        # Calls under an older policy are void, so they hold neither a lane nor a place.
+        valid = [call for call in self._in_flight.values() if call.asked_under == ledger.policy_position]
+        busy = {card.thread for call in valid for card in call.cards}
+        taken = Counter(call.cards[0].strength for call in valid)
+        spent = ledger.model_requests.on(day_of(state.now)) + len(self._in_flight)
+        calls: list[_Call] = []
+        done: list[str] = []
+        for strength, share in _SHARE_OF_BUDGET.items():
+            free = _CALLS_AT_ONCE - taken[strength]
+            ready = (
+                lane
+                for lane, its_strength in self._evals.for_model.items()
+                if its_strength == strength and lane not in busy and self._not_before.get(lane, 0) <= now
+            )
+            cards = []
+            for lane in islice(ready, free * self._settings.candidates_per_call):
+                card = card_for(state, lane, self._settings.candidates_per_call)
+                if card and card.strength == strength:
+                    cards.append(card)
+                else:
+                    done.append(lane)
+            for packed in self._router.pack(cards)[:free]:
+                if spent + len(calls) < max(1, share * self._settings.calls_per_day):
+                    policy = state.policy(ledger.policy)
+                    calls.append(_Call(packed, state.prompts_in_force(), policy, ledger.policy, ledger.policy_position))
+                    continue
+                for card in packed:
+                    state.run(give_up(state, card, "daily_limit"))
+                    done.append(card.thread)
+        return calls, done
+
+    async def _ask(self, number: int, call: _Call) -> None:
+        def apply(state: Transaction) -> dict[str, int]:
+            state.run(apply_routing(state, call.cards, routing, call.asked_under))
+            return {
+                card.thread: max(state.triggers[each.message.trigger].failures for each in card.candidates)
+                for card in call.cards
+            }
+
+        try:
+            routing = await self._router.route(call.cards, call.prompts, call.policy, call.policy_hash)
+            failures = await self._writer.submit(apply)
+        except Exception:
+            self._quiet_until = time.monotonic() + OTHERS.longest
+            raise
+        finally:
+            del self._in_flight[number]
+        for lane, failed in failures.items():
+            self._evals.for_model.pop(lane, None)
+            self._not_before.pop(lane, None)
+            if failed and self._patient:
+                self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)
+        if routing.retry_after and self._patient:
+            self._quiet_until = time.monotonic() + routing.retry_after

@@ -1,0 +1,83 @@
+"""Taking a Ticket's commits to its branch, and its branch to a pull request."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec.structs import replace
+
+from eventlog.arrivals import source_of
+from eventlog.events import PublishingRequested
+from executors.port import Executor, Refusal
+from mandated.engine.publishing import record_pull_request, record_push, record_refusal, still_wanted
+from mandated.runtime import effects
+from mandated.runtime.failures import logged
+from mandated.runtime.installation import Installation, masked
+from mandated.runtime.jobs import Jobs
+from mandated.runtime.repositories import Destination, destination_of
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import Writer
+from projections.records import Effect
+from sources.port import Later, Opened, Proposal, SourceError
+
+_AT_ONCE: Final = 4
+
+
+class Publishing:
+    def __init__(self, writer: Writer, installation: Installation, jobs: Jobs, executor: Executor) -> None:
+        self._writer, self._installation, self._jobs, self._executor = writer, installation, jobs, executor
+
+    def due(self, state: Transaction) -> list[Effect]:
+        return effects.due(state, "publish", _AT_ONCE + len(self._jobs))
+
+    def start(self, due: Sequence[Effect]) -> None:
+        for effect in due:
+            if effect.ticket and effect.ticket not in self._jobs:
+                self._jobs.start(effect.ticket, self._attempt, effect.ticket, effect)
+
+    async def _attempt(self, id: str, effect: Effect) -> None:
+        try:
+            await self._publish(id, effect.revision)
+        except Refusal as refusal:
+            if await self._writer.decide(still_wanted, id, effect.revision):
+                await self._writer.decide(record_refusal, id, effect.revision, self._masked(str(refusal)))
+        except Later as later:
+            seconds = later.seconds
+            await self._writer.submit(lambda state: effects.defer(state, effect, seconds))
+        except Exception as error:
+            cause = self._masked(logged(f"publishing {id}", error))
+            await self._writer.submit(lambda state: effects.note_failure(state, [effect], cause))
+
+    async def _publish(self, id: str, request: int) -> None:
+        async def wanted() -> bool:
+            return await self._writer.decide(still_wanted, id, request)
+
+        destination, proposal, source = await self._writer.submit(lambda state: self._describe(state, id, request))
+        if destination.place and not destination.forge:
+            raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
+        if repository := await destination.repository():
+            pushed = await self._executor.publish(id, repository, wanted)
+            await self._writer.decide(record_push, id, repository.branch, pushed.commits)
+            proposal = replace(proposal, base=pushed.base)
+        if await wanted():
+            opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
+            await self._writer.decide(record_pull_request, id, request, opened.thread, opened.url)
+
+    def _describe(self, state: Transaction, id: str, request: int) -> tuple[Destination, Proposal, str]:
+        ticket, asked = state.tickets[id], state.event(request)
+        destination, trigger = destination_of(self._installation, ticket), state.triggers[ticket.mandate.trigger]
+        title, body = (asked.title, asked.body) if isinstance(asked, PublishingRequested) else (None, None)
+        proposal = Proposal(
+            ticket=id,
+            place=destination.place or "",
+            branch=destination.branch,
+            base="",
+            title=self._masked(state.text(title.id)) if title else None,
+            body=self._masked(state.text(body.id)) if body else None,
+            request=trigger.url or trigger.key,
+            policy=ticket.mandate.policy,
+            current=ticket.pull_request,
+        )
+        return destination, proposal, ticket.mandate.source
+
+    def _masked(self, text: str) -> str:
+        return masked(text, self._installation.secrets())

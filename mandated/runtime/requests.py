@@ -1,0 +1,157 @@
+"""The commands that write, as values. The same value is carried out here, or sent to the running service."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.policy import Policy
+from eventlog.store import Log
+from eventlog.vocabulary import Label
+from mandated.audit.shapes import Json, decision_json, ticket_json
+from mandated.engine import commands, settings
+from mandated.engine.state import Events, Person, Refused, State
+from mandated.runtime.installation import Installation
+from mandated.runtime.intake import SourceIntake
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import Writer
+from projections.rebuild import Rebuild as Rebuilding
+
+
+async def _unseen(done: int, total: int) -> None:
+    pass
+
+
+class Context(NamedTuple):
+    writer: Writer
+    installation: Installation
+    progress: Callable[[int, int], Awaitable[None]] = _unseen
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", tag=True):
+    async def perform(self, context: Context) -> Any:
+        """Returns what JSON can carry."""
+        return await context.writer.submit(self.transact)
+
+    def transact(self, state: Transaction) -> Any:
+        raise TypeError(f"{type(self).__name__} must override `perform` or `transact`")
+
+
+class Receive(Request, frozen=True, kw_only=True):
+    source: str
+    arrivals: list[Arrival]
+    history: bool = False
+    cursor: str | None = None
+    person: Person
+
+    async def perform(self, context: Context) -> Json:
+        intake = SourceIntake(context.writer, context.installation, self.source, history=self.history)
+        return msgspec.structs.asdict(await intake.receive(self.arrivals, self.cursor, self.person))
+
+
+class _OnTicket(Request, frozen=True):
+    ticket: str
+    person: Person
+
+    def _run(self, state: Transaction, command: Callable[[State, str, Person], Events]) -> Json:
+        before = state.position
+        state.run(command(state, self.ticket, self.person))
+        return ticket_json(state, commands.ticket_named(state, self.ticket)) | {"changed": state.position > before}
+
+
+class Stop(_OnTicket, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.stop)
+
+
+class Retry(_OnTicket, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.retry)
+
+
+class _OnDecision(Request, frozen=True):
+    decision: str
+    person: Person
+
+    def _run(self, state: Transaction, events: Events) -> Json:
+        before = state.position
+        state.run(events)
+        decision = commands.decision_named(state, self.decision)
+        return decision_json(decision, state.triggers[decision.trigger]) | {"changed": state.position > before}
+
+
+class Reevaluate(_OnDecision, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.reevaluate(state, self.decision, self.person))
+
+
+class Dismiss(_OnDecision, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.dismiss(state, self.decision, self.person))
+
+
+class SetLabel(_OnDecision, frozen=True):
+    label: Label
+
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.label(state, self.decision, self.label, self.person))
+
+
+class SetPaused(Request, frozen=True):
+    paused: bool
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        changed = state.ledger.paused != self.paused
+        state.run((commands.pause if self.paused else commands.resume)(state, self.person))
+        return {"paused": self.paused, "changed": changed}
+
+
+class ApplyPolicy(Request, frozen=True):
+    policy: Policy
+    origin: str
+    person: Person
+    base: str | None = None
+    """The version that the draft was made from. If another is in force by now, the draft is refused."""
+
+    def transact(self, state: Transaction) -> Json:
+        if self.base is not None and self.base != (state.ledger.policy or ""):
+            raise Refused("the policy has changed since this draft was made; look at the change and try again")
+        told = state.run(settings.apply_policy(state, self.policy, self.origin, self.person))
+        return {
+            "policy": state.ledger.policy,
+            "changed": told is not None,
+            "tickets": list(told or ()),
+            "reasons": told or {},
+        }
+
+
+class SavePrompt(Request, frozen=True):
+    name: str
+    text: str | None
+    base: int
+    origin: str
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        before = state.position
+        state.run(settings.save_prompt(state, self.name, self.text, self.base, self.origin, self.person))
+        saved = state.prompts.get(self.name)
+        return {"name": self.name, "revision": saved.revision if saved else 0, "changed": state.position > before}
+
+
+class Rebuild(Request, frozen=True):
+    async def perform(self, context: Context) -> Json:
+        writer = context.writer
+        if writer.rebuilding:
+            raise Refused("a rebuild is already running")
+        writer.rebuilding = True
+        try:
+            total = await writer.alone(lambda connection: Log(connection).head().position)
+            rebuild = await writer.alone(Rebuilding)
+            while not await writer.alone(lambda _: rebuild.step()):
+                await context.progress(rebuild.position, max(total, rebuild.position))
+        finally:
+            writer.rebuilding = False
+        return {"events": rebuild.position}

@@ -1,0 +1,175 @@
+"""The passes that keep an installation moving."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Final, NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from eventlog.instants import Instant, after
+from mandated.engine.stops import decide_stops
+from mandated.engine.turns import recover
+from mandated.runtime import effects
+from mandated.runtime.deliveries import Deliveries
+from mandated.runtime.evals import Evals
+from mandated.runtime.failures import logged
+from mandated.runtime.installation import Installation
+from mandated.runtime.intake import SourceIntake
+from mandated.runtime.jobs import Jobs
+from mandated.runtime.model_calls import ModelCalls
+from mandated.runtime.publishing import Publishing
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.turns import Turns
+from mandated.runtime.writer import Writer
+from projections.records import Effect
+from sources.port import Source
+
+_PASS_SECONDS: Final = 2
+_TIDY_SECONDS: Final = 3600
+_RELISTEN_SECONDS: Final = 30
+
+
+class _Due(NamedTuple):
+    channels: list[str]
+    called_off: list[anyio.CancelScope]
+    publishing: list[Effect]
+    turns: list[Effect]
+    next_settled: Instant | None
+
+
+class Service:
+    def __init__(
+        self, writer: Writer, installation: Installation, group: TaskGroup, start: int, *, patient: bool
+    ) -> None:
+        self.writer, self.installation = writer, installation
+        self.last_error: str | None = None
+        """Why the latest pass failed."""
+        self._woken = anyio.Event()
+        self._tidied_at: float | None = None
+        self._jobs = jobs = Jobs(group, self._wake)
+        writer.on_append = self._wake
+        self._deliveries = Deliveries(writer, installation, jobs, start)
+        self._evals = Evals(writer)
+        config, executor, router = installation.config, installation.executor, installation.router
+        self._turns = self._publishing = self._model = None
+        if executor and config.executor:
+            self._turns = Turns(writer, installation, jobs, executor, config.executor)
+            self._publishing = Publishing(writer, installation, jobs, executor)
+        if router and config.model:
+            self._model = ModelCalls(writer, jobs, self._evals, router, config.model, patient=patient)
+
+    async def run_until_idle(self, progress: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Pass until nothing runs and a pass changes nothing. Back-offs are not waited for; settling is."""
+        while True:
+            settles_in = await self._pass()
+            if progress:
+                await progress()
+            if self._jobs.error:
+                raise self._jobs.error
+            if not (self._woken.is_set() or self._jobs or settles_in is not None):
+                return
+            await self._rest(settles_in)
+
+    async def run_forever(self) -> None:
+        async with anyio.create_task_group() as listeners:
+            for source in self.installation.sources.values():
+                listeners.start_soon(self._listen, source)
+            while True:
+                try:
+                    settles_in, self.last_error = await self._pass(), None
+                except Exception as error:
+                    self.last_error = logged("a pass", error)
+                    await anyio.sleep(_PASS_SECONDS)
+                else:
+                    await self._rest(settles_in)
+
+    def intake(self, source: str) -> SourceIntake:
+        return SourceIntake(self.writer, self.installation, source)
+
+    def _wake(self) -> None:
+        self._woken.set()
+
+    async def _rest(self, settles_in: float | None) -> None:
+        with anyio.move_on_after(_PASS_SECONDS if settles_in is None else min(settles_in, _PASS_SECONDS)):
+            await self._woken.wait()
+
+    async def _pass(self) -> float | None:
+        """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
+        self._woken = anyio.Event()
+        due = await self.writer.submit(self._stop_and_look)
+        for scope in due.called_off:
+            scope.cancel()
+        self._deliveries.start(due.channels)
+        if self._turns and self._publishing:
+            self._publishing.start(due.publishing)
+            self._turns.start(due.turns)
+        await self._evals.judge()
+        if self._model:
+            await self._model.start()
+        if self._tidied_at is None or time.monotonic() - self._tidied_at > _TIDY_SECONDS:
+            self._tidied_at = time.monotonic()
+            self._jobs.start("tidying", self._tidy)
+        if due.next_settled is None:
+            return None
+        wait = datetime.fromisoformat(due.next_settled) - datetime.fromisoformat(self.writer.clock())
+        return max(0, wait.total_seconds())
+
+    def _stop_and_look(self, state: Transaction) -> _Due:
+        state.run(decide_stops(state))
+        channels = self._deliveries.due(state)
+        if not (self._turns and self._publishing):
+            return _Due(channels, [], [], [], None)
+        turns = self._turns
+        return _Due(
+            channels,
+            turns.called_off(state),
+            self._publishing.due(state),
+            turns.due(state),
+            effects.next_settled(state),
+        )
+
+    async def _listen(self, source: Source) -> None:
+        intake = self.intake(source.name)
+        while True:
+            try:
+                return await source.listen(intake)
+            except Exception as error:
+                cause = logged(f"listening to {source.name}", error)
+            try:
+                await intake.failed(cause)
+            except Exception as error:
+                logged(f"recording the health of {source.name}", error)
+            await anyio.sleep(_RELISTEN_SECONDS)
+
+    async def _tidy(self) -> None:
+        await self.writer.submit(effects.forget_attempts)
+        executor, settings = self.installation.executor, self.installation.config.executor
+        if not (executor and settings):
+            return
+        ids = await executor.workspaces()
+
+        def expired(state: Transaction) -> list[str]:
+            cutoff, tickets = after(state.now, -settings.keep_days * 86_400), map(state.tickets.get, ids)
+            return [ticket.id for ticket in tickets if ticket and ticket.ended_at and ticket.ended_at <= cutoff]
+
+        for id in await self.writer.submit(expired):
+            if id not in self._jobs:
+                self._jobs.start(id, executor.discard, id)
+
+
+@asynccontextmanager
+async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
+    """`patient`: wait before putting a failed Eval to the model again. On leaving, running turns are interrupted."""
+    await writer.decide(recover)
+    start = await writer.submit(lambda state: state.position)
+    try:
+        async with anyio.create_task_group() as jobs:
+            try:
+                yield Service(writer, installation, jobs, start, patient=patient)
+            finally:
+                jobs.cancel_scope.cancel()
+    finally:
+        await writer.decide(recover)

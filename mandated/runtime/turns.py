@@ -1,0 +1,151 @@
+"""Running due turns within the slots, and ending those that the log has called off."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+import anyio
+
+from eventlog.arrivals import Arrival
+from executors.port import Executor, Repository, Turn, TurnResult
+from executors.settings import ExecutorSettings
+from mandated.engine.turns import end_turn, is_running, start_turn
+from mandated.runtime import effects
+from mandated.runtime.briefing import brief, executor_prompt
+from mandated.runtime.failures import logged
+from mandated.runtime.host import TurnHost, backstory_of
+from mandated.runtime.installation import Installation, masked
+from mandated.runtime.jobs import Jobs
+from mandated.runtime.repositories import destination_of
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import Writer
+from projections.records import Effect, RunningTurn
+from sources.port import Later, SourceError
+
+_RETRY_SECONDS: Final = 2
+
+
+class _Prepared(NamedTuple):
+    repository: Repository | None
+    backstory: Mapping[str, Sequence[Arrival]]
+    problem: str | None = None
+
+
+def disk_is_low(installation: Installation) -> bool:
+    return shutil.disk_usage(installation.home.path).free < installation.config.health.min_free_megabytes * 1024**2
+
+
+class Turns:
+    """A Ticket's id names its job, so its turns, its publishing and its clean-up never overlap."""
+
+    def __init__(
+        self, writer: Writer, installation: Installation, jobs: Jobs, executor: Executor, settings: ExecutorSettings
+    ) -> None:
+        self._writer, self._installation, self._jobs = writer, installation, jobs
+        self._executor, self._settings = executor, settings
+        self._slots_taken = 0
+        self._running: dict[str, tuple[int, anyio.CancelScope]] = {}
+
+    def called_off(self, state: Transaction) -> list[anyio.CancelScope]:
+        return [scope for id, (turn, scope) in self._running.items() if not is_running(state.tickets[id], turn)]
+
+    def due(self, state: Transaction) -> list[Effect]:
+        if self._slots_taken > self._settings.slots:
+            return []
+        limit = self._settings.slots + 1 + len(self._jobs)
+        found = effects.due(state, "turn", limit, urgent=True) + effects.due(state, "turn", limit)
+        return sorted(found, key=lambda effect: effect.place)
+
+    def start(self, due: Sequence[Effect]) -> None:
+        if due and disk_is_low(self._installation):
+            return
+        for effect in due:
+            # One slot more is kept for a turn that a person is waiting for.
+            if (
+                effect.ticket
+                and effect.ticket not in self._jobs
+                and self._slots_taken < self._settings.slots + effect.urgent
+            ):
+                self._slots_taken += 1
+                self._jobs.start(effect.ticket, self._take, effect.ticket, effect)
+
+    async def _take(self, id: str, effect: Effect) -> None:
+        try:
+            prepared = await self._prepare(id, effect)
+            if prepared and (started := await self._writer.submit(lambda state: self._begin(state, id, prepared))):
+                await self._run(id, *started, prepared.problem)
+        finally:
+            self._slots_taken -= 1
+
+    async def _prepare(self, id: str, effect: Effect) -> _Prepared | None:
+        """Ask the Sources for what the turn needs. None: it stays due, and is tried again later."""
+        destination, threads, failures = await self._writer.submit(
+            lambda state: (
+                destination_of(self._installation, state.tickets[id]),
+                list(state.tickets[id].threads),
+                effects.failures_of(state, effect),
+            )
+        )
+        try:
+            repository = await destination.repository()
+            return _Prepared(repository, {name: await backstory_of(self._installation, name) for name in threads})
+        except Later as later:
+            seconds = later.seconds
+            await self._writer.submit(lambda state: effects.defer(state, effect, seconds))
+        except Exception as error:
+            cause = masked(logged(f"preparing {id}", error), self._installation.secrets())
+            if failures + 1 >= effects.SHOWS_IN_HEALTH or not isinstance(error, SourceError):
+                return _Prepared(None, {}, f"its repository could not be reached: {cause}")
+            await self._writer.submit(lambda state: effects.note_failure(state, [effect], cause))
+        return None
+
+    def _begin(self, state: Transaction, id: str, prepared: _Prepared) -> tuple[RunningTurn, Turn] | None:
+        ticket = state.tickets[id]
+        refusals = ticket.refusals
+        running = state.run(start_turn(state, id, state.prompts_in_force().revisions))
+        if running is None:
+            return None
+        state.flush_log()
+        prompt = executor_prompt(
+            state,
+            ticket,
+            has_repository=prepared.repository is not None,
+            tools="mcp" if self._settings.kind == "acp" else "stdout",
+        )
+        return running, Turn(
+            number=running.number,
+            briefing=brief(state, ticket, running, prompt, refusals, prepared.backstory),
+            repository=prepared.repository,
+            seconds=self._installation.budgets.minutes_per_turn * 60,
+        )
+
+    async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
+        result = TurnResult("not_started", problem)
+        if problem is None:
+            with anyio.CancelScope() as scope:
+                self._running[id] = running.number, scope
+                try:
+                    result = await self._execute(id, running, turn)
+                finally:
+                    del self._running[id]
+            if scope.cancelled_caught:
+                return None
+        cause = masked(result.cause, self._installation.secrets()) if result.cause else None
+        # Until its end is recorded the Ticket can have no other turn, so a full disk is waited out.
+        while True:
+            try:
+                return await self._writer.decide(end_turn, id, running.number, result.outcome, cause)
+            except Exception as error:
+                logged(f"recording the end of {id}'s turn", error)
+                self._jobs.fail(error)
+                await anyio.sleep(_RETRY_SECONDS)
+
+    async def _execute(self, id: str, running: RunningTurn, turn: Turn) -> TurnResult:
+        try:
+            # A stop may have been committed with the start, before this turn could be called off.
+            if not await self._writer.submit(lambda state: is_running(state.tickets[id], running.number)):
+                return TurnResult("finished")
+            return await self._executor.run(turn, TurnHost(self._writer, self._installation, id, running))
+        except Exception as error:
+            logged(f"the turn of {id}", error)
+            return TurnResult("failed", "The host could not carry the turn through; an operator can see why.")

@@ -1,0 +1,84 @@
+"""`POST /hooks/<source>`. It answers 2xx only once what it took is durable."""
+
+from contextlib import AsyncExitStack
+from typing import Final
+
+import anyio
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from eventlog.arrivals import Receipt
+from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
+from mandated.runtime.failures import logged
+from mandated.runtime.service import Service
+from sources.port import Delivery, Unauthorized
+
+_READ_SECONDS: Final = 30
+_LARGE_BYTES: Final = 1024 * 1024
+_LARGE_AT_ONCE: Final = 4
+_REJECTIONS_NAMED: Final = 100
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Hooks:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        # A signature can be checked only on the whole body, so strangers could fill the memory with large ones.
+        self._large = anyio.Semaphore(_LARGE_AT_ONCE)
+        self.totals: dict[str, Receipt] = {name: Receipt() for name in service.installation.sources}
+        """Since the start, by Source. What is dropped leaves no other trace."""
+
+    async def take(self, request: Request) -> Response:
+        source = self._service.installation.sources.get(request.path_params["source"])
+        if source is None:
+            return _error(404, "there is no such Source")
+        try:
+            async with AsyncExitStack() as room:
+                delivery = await source.hook(request.headers, await self._body(request, room))
+                receipt = await self._store(source.name, delivery)
+        except _TooLarge:
+            return _error(413, f"a webhook's body may have {MAX_RECORD_BYTES // 1024**2} MB")
+        except (TimeoutError, ClientDisconnect):
+            return _error(408, "the body did not arrive in time")
+        except Unauthorized as error:
+            return _error(401, str(error))
+        except BadInput as error:
+            self.totals[source.name].rejected += 1
+            return _error(400, str(error))
+        except Exception as error:
+            logged(f"a webhook of {source.name}", error)
+            return _error(503, "it could not be stored; send it again")
+        counts = msgspec.structs.asdict(receipt)
+        if delivery.rejected:
+            return JSONResponse(counts | {"errors": delivery.rejected[:_REJECTIONS_NAMED]}, 400)
+        return JSONResponse(delivery.answer or counts)
+
+    async def _body(self, request: Request, room: AsyncExitStack) -> bytes:
+        if int(request.headers.get("content-length", 0)) > MAX_RECORD_BYTES:
+            raise _TooLarge
+        body = bytearray()
+        with anyio.fail_after(_READ_SECONDS):
+            async for chunk in request.stream():
+                if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
+                    await room.enter_async_context(self._large)
+                body += chunk
+                if len(body) > MAX_RECORD_BYTES:
+                    raise _TooLarge
+        return bytes(body)
+
+    async def _store(self, source: str, delivery: Delivery) -> Receipt:
+        if delivery.arrivals:
+            receipt = await self._service.intake(source).receive(delivery.arrivals)
+        else:
+            receipt = Receipt(dropped=0 if delivery.rejected else 1)
+        receipt.rejected = len(delivery.rejected)
+        self.totals[source].add(receipt)
+        return receipt
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)

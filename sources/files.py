@@ -1,0 +1,59 @@
+"""Triggers from a file of JSON Lines, or of one JSON array."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from itertools import chain
+from typing import BinaryIO, Final
+
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
+from sources.port import Source
+
+MAX_ARRAY_BYTES: Final = 256 * 1024 * 1024
+
+
+def read_file(source: Source, file: BinaryIO) -> Iterator[Sequence[Arrival] | BadInput]:
+    """For each record its arrivals, or what is wrong with it and where. A bad one spoils no other."""
+    for place, record in _records(file):
+        try:
+            yield source.read(record)
+        except BadInput as error:
+            yield BadInput(f"{place}: {error}")
+
+
+def _records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    start = file.read(4096)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadInput("the file is UTF-16; save it as UTF-8")
+    if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+        return _lines(chain(BytesIO(start + file.readline(MAX_RECORD_BYTES + 1)), _bounded_lines(file)))
+    whole = (start + file.read(MAX_ARRAY_BYTES)).removeprefix(codecs.BOM_UTF8)
+    if len(whole) > MAX_ARRAY_BYTES:
+        raise BadInput(f"a JSON array may have {MAX_ARRAY_BYTES // 1024**2} MB; write one object a line instead")
+    try:
+        items = msgspec.json.decode(whole, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError) as error:
+        first, _, rest = whole.lstrip().partition(b"\n")
+        if first.rstrip().endswith(b"]") and rest.strip():
+            return _lines(iter(BytesIO(whole)))  # JSON Lines, of which the first is bad.
+        raise BadInput(f"the file is no valid JSON array: {error}") from None
+    return ((f"item {number}", bytes(item)) for number, item in enumerate(items, 1))
+
+
+def _bounded_lines(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.readline(MAX_RECORD_BYTES + 1), b"")
+
+
+def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[str, bytes]]:
+    for number, line in enumerate(pieces, 1):
+        if len(line) > MAX_RECORD_BYTES:
+            # Enough has been read for the Source to refuse it. The rest is skipped, never held in memory.
+            piece = line
+            while not piece.endswith(b"\n"):
+                piece = next(pieces, b"\n")
+            yield f"line {number}", line
+        elif record := line.removeprefix(codecs.BOM_UTF8).strip():
+            yield f"line {number}", record

@@ -1,0 +1,1 @@
+"""The way in for anything that has no adapter."""

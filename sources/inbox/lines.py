@@ -1,0 +1,70 @@
+"""One line of an inbox."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Final, Literal
+
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.untrusted import MAX_NAME_CHARACTERS, MAX_TEXT_CHARACTERS, BadInput, parse
+from eventlog.vocabulary import Addressed, SenderKind
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
+Optional = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARACTERS)] | None
+Names = Annotated[tuple[Name | int, ...], msgspec.Meta(max_length=100)] | None
+
+
+class _Line(msgspec.Struct):
+    id: Name | int
+    thread: Name | int
+    sender: Optional = None
+    text: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)] | None = None
+    sender_id: Optional | int = None
+    sender_kind: SenderKind | None = None
+    addressed: Addressed | None = None
+    scope: Optional = None
+    at: str | float | None = None
+    also: Names = None
+    labels: Names = None
+    url: Annotated[str, msgspec.Meta(max_length=2_000)] | None = None
+    closed: Literal["merged", "closed"] | None = None
+
+
+_DECODER: Final = msgspec.json.Decoder(_Line)
+
+
+def read_line(source: str, record: bytes) -> Arrival:
+    line = parse(record, _DECODER)
+    if not line.closed and (not line.sender or line.text is None):
+        raise BadInput(f"`{'text' if line.sender else 'sender'}` is required unless `closed` is given")
+    return Arrival(
+        key=f"{source}:{_name(line.id)}",
+        thread=f"{source}:{_name(line.thread)}",
+        scope=_name(line.scope) if line.scope else "messages",
+        text=f"This Thread was {line.closed}." if line.text is None else line.text,
+        sender=_name(line.sender) if line.sender else None,
+        sender_id=None if line.sender_id is None else _name(line.sender_id) or None,
+        sender_kind=line.sender_kind or "person",
+        addressed=line.addressed,
+        sent_at=None if line.at is None else _time(line.at),
+        url=_name(line.url) if line.url else None,
+        also=tuple(f"{source}:{_name(thread)}" for thread in line.also) if line.also else (),
+        labels=tuple(map(_name, line.labels)) if line.labels else (),
+        opening=False if line.closed else None,
+        notice=line.closed,
+    )
+
+
+def _name(value: str | int) -> str:
+    # Names go into columns, and PostgreSQL's text cannot hold NUL.
+    return str(value).replace("\0", "␀")
+
+
+def _time(value: str | float) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else datetime.fromtimestamp(value, UTC)
+        if moment.tzinfo:
+            return moment.astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise BadInput(f"`at` is not a time such as 2026-03-01T09:30:00Z: {str(value)[:40]!r}") from None
+    raise BadInput(f"`at` has no time zone; add Z or an offset such as +08:00: {value!r}")

@@ -1,0 +1,52 @@
+"""An inbox: lines from a file or a webhook."""
+
+import hmac
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from pathlib import Path
+
+from eventlog.arrivals import Arrival, source_of
+from eventlog.findings import Finding
+from eventlog.untrusted import BadInput
+from sources.files import read_file
+from sources.inbox.channel import ReplyFile
+from sources.inbox.lines import read_line
+from sources.port import Delivery, Source, Unauthorized
+
+
+class Inbox(Source):
+    def __init__(self, name: str, replies: Path, token: str | None, token_env: str | None) -> None:
+        super().__init__(name)
+        self.channel = ReplyFile(replies)
+        self._token = token
+        self._token_env = token_env
+
+    def read(self, record: bytes) -> Sequence[Arrival]:
+        return (read_line(self.name, record),)
+
+    async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if not self._token:
+            raise Unauthorized("this Source has no token, so it takes no webhooks")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token.encode()):
+            raise Unauthorized("the bearer token is missing or wrong")
+        try:
+            return Delivery(self.read(body))  # One object, on however many lines.
+        except BadInput:
+            records = list(read_file(self, BytesIO(body)))
+        arrivals = [arrival for record in records if not isinstance(record, BadInput) for arrival in record]
+        return Delivery(arrivals, rejected=[str(record) for record in records if isinstance(record, BadInput)])
+
+    def place(self, thread: str) -> str | None:
+        return self.name if source_of(thread) == self.name and thread.partition(":")[2] else None
+
+    def listens(self, thread: str) -> bool:
+        return self.place(thread) is not None
+
+    async def check(self) -> list[Finding]:
+        if self._token_env and not self._token:
+            return [Finding("problem", self.name, f"{self._token_env} is not set, so its webhook refuses everything")]
+        return [Finding("ok", self.name, "takes files and webhooks" if self._token else "takes files")]
+
+    def secrets(self) -> Sequence[str]:
+        return (self._token,) if self._token else ()
