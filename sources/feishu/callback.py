@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from hmac import compare_digest
 from typing import Final
@@ -13,6 +14,9 @@ from cryptography.hazmat.primitives.padding import PKCS7
 from eventlog.untrusted import parse
 from sources.feishu.payloads import Envelope, read_envelope
 from sources.port import Unauthorized
+
+_MAX_BYTES: Final = 2 * 1024 * 1024
+"""Several times the longest message. A body has to be parsed before anything shows who sent it."""
 
 
 class _Sealed(msgspec.Struct):
@@ -36,10 +40,10 @@ def authenticate(headers: Mapping[str, str], body: bytes, token: str, encrypt_ke
     The URL check is not signed, so anyone can have a ciphertext decrypted. Telling bad padding from bad JSON would let
     them read it byte by byte.
     """
-    try:
-        envelope = read_envelope(decrypt(parse(body, _SEALED).encrypt, encrypt_key) if encrypt_key else body)
-    except ValueError:
-        envelope = Envelope()
+    envelope = Envelope()
+    if len(body) <= _MAX_BYTES:
+        with suppress(ValueError):
+            envelope = read_envelope(decrypt(parse(body, _SEALED).encrypt, encrypt_key) if encrypt_key else body)
     offered = envelope.header.token if envelope.header else envelope.token
     signed = not encrypt_key or is_url_check(envelope) or _signed(headers, body, encrypt_key)
     if not (compare_digest((offered or "").encode(), token.encode()) and signed):

@@ -22,8 +22,9 @@ class _Groups(msgspec.Struct):
     has_more: bool = False
 
 
-async def findings(name: str, settings: FeishuSettings, environ: Mapping[str, str], api: Api | None) -> list[Finding]:
-    subject = f"sources.{name}"
+async def findings(
+    subject: str, settings: FeishuSettings, environ: Mapping[str, str], api: Api | None
+) -> list[Finding]:
     variables = [settings.app_secret_env]
     if settings.events == "callback":
         variables += [settings.verification_token_env, settings.encrypt_key_env]

@@ -81,6 +81,7 @@ async def test_every_forged_cut_or_random_callback_gets_the_same_refusal(open_so
         seal(event | {"header": event["header"] | {"token": "wrong"}}, ENCRYPT_KEY),
         seal(URL_CHECK | {"token": "wrong"}, ENCRYPT_KEY),
         seal(URL_CHECK),
+        seal(text("x" * 3_000_000).event(), ENCRYPT_KEY),
         *((sign(each, ENCRYPT_KEY), each) for each in bodies),
     ]
     source, refusals = open_source(**ENCRYPTED), set()

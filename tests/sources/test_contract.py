@@ -1,0 +1,325 @@
+"""What the runtime relies on in every Source. A new kind of Source adds one Rig here."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import get_args
+
+import anyio
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from eventlog.arrivals import source_of
+from eventlog.untrusted import BadInput
+from sources.kinds import AnySourceSettings
+from sources.port import Outgoing, Unauthorized
+from tests.fakes.feishu import chats, wire
+from tests.fakes.feishu.intake import MemoryIntake, listening
+from tests.fakes.feishu.server import ENCRYPT_KEY, ENVIRON, FakeFeishu
+from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, FakeGitHub, signed
+
+pytestmark = pytest.mark.anyio
+
+NAME = "under-test"
+
+
+class Rig(ABC):
+    """One kind of Source, and the outside system that it reads."""
+
+    environ: dict[str, str]
+    """The secrets that `table` names."""
+    polls = True
+
+    def __init__(self, home, stack):
+        self.home = home
+
+    @abstractmethod
+    def table(self):
+        """Its `[sources.NAME]` table, with webhooks turned on."""
+
+    @abstractmethod
+    def ask(self, text, seconds_ago=0):
+        """A person addresses the bot in a new Thread, out there. Returns that as a line of a file."""
+
+    @abstractmethod
+    def webhook(self, line):
+        """The headers and body of an authentic delivery of the line."""
+
+    @abstractmethod
+    def replies(self):
+        """The texts that the bot has written."""
+
+
+class InboxRig(Rig):
+    environ = {"TOKEN": "the-token-of-the-inbox"}  # noqa: RUF012
+    polls = False
+
+    def table(self):
+        return {"kind": "inbox", "token_env": "TOKEN"}
+
+    def ask(self, text, seconds_ago=0):
+        name = uuid.uuid4().hex
+        return {"id": name, "thread": name, "sender": "alice", "addressed": "mention", "text": text}
+
+    def webhook(self, line):
+        return {"authorization": f"Bearer {self.environ['TOKEN']}"}, encoded(line)
+
+    def replies(self):
+        return [json.loads(line)["text"] for line in (self.home / f"{NAME}.replies.jsonl").read_bytes().splitlines()]
+
+
+class GitHubRig(Rig):
+    environ = {"TOKEN": TOKEN, "SECRET": WEBHOOK_SECRET}  # noqa: RUF012
+
+    def __init__(self, home, stack):
+        self.github = stack.enter_context(FakeGitHub(home / "github"))
+        self.shop = self.github.create_repository("acme/shop")
+
+    def table(self):
+        secrets = {"token_env": "TOKEN", "webhook_secret_env": "SECRET"}
+        where = {"api_url": self.github.api_url, "repositories": ["acme/shop"]}
+        return {"kind": "github", "bot": "agent", "write_seconds": 0} | secrets | where
+
+    def ask(self, text, seconds_ago=0):
+        self.github.ahead = -seconds_ago
+        self.github.open_issue(self.shop, "alice", "A request", f"@agent {text}")
+        self.github.ahead = 0
+        event, payload = self.github.events[-1]
+        return {"event": event, "payload": payload}
+
+    def webhook(self, line):
+        return signed(line["event"], line["payload"])
+
+    def replies(self):
+        return [comment.body for issue in self.shop.issues.values() for comment in issue.comments]
+
+
+class FeishuRig(Rig):
+    environ = ENVIRON
+
+    def __init__(self, home, stack):
+        self.feishu = stack.enter_context(FakeFeishu())
+
+    def table(self):
+        secrets = {"verification_token_env": "FEISHU_TOKEN", "encrypt_key_env": "FEISHU_KEY"}
+        return self.feishu.settings(kind="feishu", bot=chats.BOT.open_id, events="callback", **secrets)
+
+    def ask(self, text, seconds_ago=0):
+        return self.feishu.say(chats.BOT, f" {text}", created=chats.now() - 1000 * seconds_ago).event()
+
+    def webhook(self, line):
+        return wire.seal(line, ENCRYPT_KEY)
+
+    def replies(self):
+        return [message.text for message in self.feishu.sent()]
+
+
+RIGS = {"inbox": InboxRig, "github": GitHubRig, "feishu": FeishuRig}
+KINDS = [kind.__struct_config__.tag for kind in get_args(AnySourceSettings)]
+
+
+@pytest.fixture(params=KINDS)
+def rig(request, tmp_path):
+    with ExitStack() as stack:
+        yield RIGS[request.param](tmp_path, stack)
+
+
+@pytest.fixture
+def settings(rig):
+    return msgspec.convert(rig.table(), AnySourceSettings)
+
+
+@pytest.fixture
+async def start(rig, settings, tmp_path):
+    """Builds the Source, as each start of the service does."""
+    sources = []
+
+    def start(environ=rig.environ):
+        sources.append(settings.open(NAME, tmp_path, environ))
+        return sources[-1]
+
+    yield start
+    for source in sources:
+        await source.aclose()
+
+
+@asynccontextmanager
+async def running(rig, source, intake=None):
+    async with listening(source, intake or MemoryIntake(), ready=rig.polls):
+        yield source
+
+
+def encoded(line):
+    return json.dumps(line).encode()
+
+
+def reply_to(arrival, text):
+    return Outgoing(
+        key=str(uuid.uuid4()),
+        ticket="T-1",
+        thread=arrival.thread,
+        purpose="result",
+        text=text,
+        queued_at=datetime.now(UTC),
+        in_reply_to=arrival.facts,
+    )
+
+
+def damaged(value):
+    """Every copy of a JSON value in which one part is missing or of another type."""
+    yield from (None, 7, "", "\0", [], {})
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield {other: value[other] for other in value if other != key}
+            yield from (value | {key: broken} for broken in damaged(part))
+
+
+def test_reading_the_configuration_imports_no_heavy_library():
+    code = "import sys, sources.kinds; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"httpx", "websockets", "cryptography", "google.protobuf", "markdown_it"} & set(imported) == set()
+
+
+def test_a_misspelled_setting_is_refused(rig):
+    with pytest.raises(msgspec.ValidationError, match="repositry"):
+        msgspec.convert(rig.table() | {"repositry": "x"}, AnySourceSettings)
+
+
+async def test_a_line_is_read_without_credentials_or_network(rig, settings, start, monkeypatch):
+    line = rig.ask("修复 the login")
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it opened a connection"))
+    source = start({})
+
+    (arrival,) = source.read(encoded(line))
+
+    assert arrival.text.endswith("修复 the login")
+    assert (arrival.addressed, arrival.sender_kind, arrival.notice) == ("mention", "person", None)
+    assert arrival.sender
+    assert source_of(arrival.key) == source_of(arrival.thread) == source_of(source.place(arrival.thread)) == NAME
+    assert source.listens(arrival.thread)
+    assert settings.scopes is None or arrival.scope in settings.scopes
+    assert not [fact for fact in arrival.facts.values() if "login" in fact]
+
+
+async def test_a_message_has_one_key_however_it_comes_and_shares_it_with_no_other(rig, start):
+    async with running(rig, start()) as source:
+        line, same_words = rig.ask("fix it"), rig.ask("fix it")
+        by_file = list(source.read(encoded(line)))
+        by_webhooks = [list((await source.hook(*rig.webhook(line))).arrivals) for _ in range(2)]
+    assert by_webhooks == [by_file, by_file]
+    assert source.read(encoded(same_words))[0].key != by_file[0].key
+
+
+async def test_a_damaged_line_is_refused_or_read_and_never_crashes(rig, start):
+    source, line = start(), rig.ask("fix it")
+    whole = encoded(line)
+    for record in (b"", b"\xff\xfe", b"[" * 100_000, *(whole[:length] for length in range(1, len(whole), 13))):
+        with pytest.raises(BadInput):
+            source.read(record)
+    for broken in damaged(line):
+        with suppress(BadInput):
+            assert {source_of(each.key) for each in source.read(encoded(broken))} <= {NAME}
+
+
+async def test_half_an_emoji_loses_no_message(rig, start):
+    line = encoded(rig.ask("cut here HALF")).replace(b"HALF", rb"\ud83d")
+    assert start().read(line)[0].text.endswith("cut here \ufffd")
+
+
+async def test_a_webhook_needs_its_proof(rig, start):
+    headers, body = rig.webhook(rig.ask("fix it"))
+    other_secrets = dict.fromkeys(rig.environ, "another secret")
+    for source, offered in ((start(), {}), (start(other_secrets), headers), (start({}), headers), (start({}), {})):
+        with pytest.raises(Unauthorized):
+            await source.hook(offered, body)
+
+
+@pytest.mark.parametrize("thread", ["", NAME, f"{NAME}:", "other:acme/shop#1", "other:oc_team/om_1"])
+async def test_a_key_that_is_not_its_own_has_no_place(start, thread):
+    assert (start().place(thread), start().listens(thread)) == (None, False)
+
+
+async def test_replies_are_written_in_order(rig, start):
+    source = start()
+    (request,) = source.read(encoded(rig.ask("fix it")))
+    for text in ("first", "second", "second"):
+        await source.channel.send([reply_to(request, text)])
+    assert [text.split()[-1] for text in rig.replies()] == ["first", "second", "second"]
+
+
+@pytest.mark.parametrize("landed", [True, False])
+@pytest.mark.parametrize("age", [timedelta(), timedelta(days=1)])
+async def test_a_reply_in_doubt_after_a_restart_is_written_exactly_once(rig, start, landed, age):
+    (request,) = start().read(encoded(rig.ask("fix it")))
+    reply = replace(reply_to(request, "done"), queued_at=datetime.now(UTC) - age)
+    if landed:
+        await start().channel.send([reply])
+    await start().channel.send([replace(reply, maybe_sent=True)])
+    assert len(rig.replies()) == 1
+
+
+async def test_listening_skips_the_backlog_and_its_own_replies_and_reads_what_a_gap_held(rig, start):
+    intake = MemoryIntake()
+    rig.ask("before the first start", seconds_ago=10)
+    async with running(rig, start(), intake):
+        await anyio.wait_all_tasks_blocked()
+    (missed,) = start().read(encoded(rig.ask("while it was down")))
+    await start().channel.send([reply_to(missed, "@agent done")])
+    intake.watch(missed.thread)
+    async with running(rig, start(), intake):
+        await anyio.wait_all_tasks_blocked()
+    assert list(intake.triggers) == ([missed.key] if rig.polls else [])
+    assert intake.failures == []
+
+
+async def test_its_secrets_are_declared_and_never_in_a_finding(rig, start):
+    source = start()
+    findings = await source.check()
+    assert set(rig.environ.values()) <= set(source.secrets())
+    assert [each for each in findings if each.level == "problem"] == []
+    assert not [secret for secret in source.secrets() if secret in str(findings)]
+
+
+async def test_each_missing_secret_is_named_by_the_check(rig, start):
+    for variable in rig.environ:
+        findings = await start(rig.environ | {variable: ""}).check()
+        assert [each for each in findings if each.level != "ok" and variable in each.message]
+
+
+def test_the_source_in_the_manual_works_with_one_folder_and_one_registration(tmp_path):
+    root = Path(__file__).parents[2]
+    manual = (root / "docs/adding-a-source.md").read_text()
+    shutil.copytree(root / "sources", tmp_path / "sources")
+    for path, code in re.findall(r"```python\n# (sources/\S+)[^\n]*\n(.*?)```", manual, re.DOTALL):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        with (tmp_path / path).open("a") as file:
+            file.write(code)
+
+    def mandated(*arguments):
+        # Python looks in the working directory first, so this copy of `sources` is the one that is used.
+        command = [
+            sys.executable,
+            "-c",
+            "from mandated.cli.main import main; exit(main())",
+            "--home",
+            "home",
+            *arguments,
+        ]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    mandated("init")
+    (tmp_path / "home/mandated.toml").write_text('[sources.desk]\nkind = "helpdesk"\nqueues = ["shop"]\n')
+    (tmp_path / "home/policy.toml").write_text('[sources.desk]\nallow = ["alice"]\n')
+    (tmp_path / "notes.jsonl").write_text(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
+    mandated("policy", "apply")
+    mandated("run", "notes.jsonl")
+    assert json.loads(mandated("tickets", "--json"))["thread"] == "desk:shop/12"
