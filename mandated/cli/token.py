@@ -1,0 +1,58 @@
+"""`token create`, `list` and `revoke`."""
+
+from typing import Annotated, Final
+
+from cyclopts import App, Parameter
+
+from mandated.cli.options import AsJson, Home
+from mandated.cli.reading import Listing
+from mandated.cli.terminal import Column, print_json, say, short_time
+from mandated.runtime import control, tokens
+
+app = App(name="token", help="Create, list and revoke tokens for the API and the panel.")
+
+Name = Annotated[str, Parameter(help="Whose it is. The log names it as the actor of its commands.")]
+
+_COLUMNS: Final = (
+    Column("Name", lambda row: row["name"], "bold"),
+    Column("Role", lambda row: row["role"]),
+    Column("Created (UTC)", lambda row: short_time(row["created_at"]), "dim"),
+)
+
+
+@app.command
+def create(
+    name: Name,
+    /,
+    *,
+    role: Annotated[tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator commands.")],
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    token = tokens.new_token()
+    request = tokens.CreateToken(name=tokens.checked_name(name), role=role, digest=tokens.digest_of(token))
+    created = control.send(home, request)
+    if as_json:
+        print_json(created | {"token": token})
+    else:
+        say(token)
+
+
+@app.command(name="list")
+def list_tokens(*, as_json: AsJson = False, home: Home) -> None:
+    """List the tokens' names and roles."""
+    with home.log() as log:
+        Listing(as_json=as_json, limit=None, everything=True).print(
+            tokens.listed(log.connection), _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one."
+        )
+
+
+@app.command
+def revoke(name: Name, /, *, as_json: AsJson = False, home: Home) -> None:
+    """End a token, and every browser session that was opened with it."""
+    result = control.send(home, tokens.RevokeToken(name=tokens.checked_name(name)))
+    if as_json:
+        print_json(result)
+    else:
+        say(f"Revoked {name}.")
