@@ -1,0 +1,58 @@
+"""`status`."""
+
+import os
+
+from mandated.audit.shapes import Json
+from mandated.cli.options import AsJson, Home
+from mandated.cli.terminal import counted, one_line, print_json, short_hash, show, show_fields, styled
+from mandated.runtime import control, health
+from mandated.runtime.installation import Installation
+
+
+def status(*, as_json: AsJson = False, home: Home) -> int:
+    """Show what needs a person now. The exit status is 1 if anything does."""
+    with home.snapshot() as state:
+        found = health.status_json(state, Installation(home, os.environ))
+    found["serving"] = control.is_serving(home)
+    if as_json:
+        print_json(found)
+    else:
+        _show_summary(found)
+        _show_conditions(found["conditions"])
+    return 0 if found["ok"] else 1
+
+
+def _show_summary(found: Json) -> None:
+    policy = f"{short_hash(found['policy'])}, in mode {found['mode']}"
+    waiting = f", {counted(found['waiting_triggers'], 'Trigger')} waiting" if found["waiting_triggers"] else ""
+    show_fields(
+        [
+            ("Service", ("running" if found["serving"] else "not running") + ", paused" * found["paused"]),
+            ("Policy", policy if found["policy"] else "none has been applied, so nothing is admitted"),
+            (
+                "Log",
+                f"{counted(found['head']['position'], 'event')}, {counted(found['decisions'], 'Decision')}{waiting}",
+            ),
+            (
+                "Tickets",
+                ", ".join(f"{count:,} {phase}" for phase, count in found["tickets"].items() if count) or "none",
+            ),
+            *((f"Source {source['name']}", _describe(source)) for source in found["sources"]),
+        ]
+    )
+
+
+def _describe(source: Json) -> str:
+    lag = source["lag_seconds"]
+    read = "not polled so far" if lag is None else f"caught up {health.duration(lag)} ago"
+    return f"{read}; {one_line(source['error'])}" if source["error"] else read
+
+
+def _show_conditions(conditions: list[Json]) -> None:
+    if not conditions:
+        show("", styled("Nothing needs a person.", "green"))
+    for condition in conditions:
+        show("", styled(condition["message"], "bold yellow"))
+        if condition["detail"]:
+            show(f"  {one_line(condition['detail'], 400)}")
+        show(styled(f"  {condition['advice']}", "dim"))

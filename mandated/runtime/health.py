@@ -1,0 +1,212 @@
+"""What needs a person now. Each query reads an index of open matters, so none grows with the log."""
+
+import shutil
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, Final, Literal, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from eventlog.instants import Instant
+from eventlog.vocabulary import Phase
+from mandated.audit.shapes import Json
+from mandated.audit.snapshot import Snapshot
+from mandated.runtime.effects import SHOWS_IN_HEALTH
+from mandated.runtime.installation import Installation
+from projections.bookkeeping import attempts, cursors
+from projections.records import Ticket
+from projections.tables import LIVE
+
+TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
+Kind = Literal[
+    "paused", "low_disk", "source_failing", "source_lagging", "stuck", "no_channel", "unavailable", TicketKind
+]
+
+_SHOWN: Final = 20
+_LIVE_PHASES: Final[tuple[Phase, ...]] = tuple(phase for phase in get_args(Phase) if phase != "ended")
+_TICKET_WORDS: Final[dict[TicketKind, tuple[str, str]]] = {
+    "undelivered": ("could not be started", "Mend the cause, then `mandated retry {id}`."),
+    "awaiting_answer": ("has asked a question", "Answer on its Thread, or `mandated stop {id}`."),
+    "blocked": ("is blocked", "Reply on its Thread, or `mandated retry {id}`, or stop it."),
+    "failed": ("has failed", "See `mandated ticket {id}`, then retry or stop it."),
+    "over_budget": ("has reached a budget", "`mandated retry {id}` renews the allowance."),
+}
+_EFFECT_WORDS: Final = {
+    "reply": "Replies to {}",
+    "resolve": "Resolving reviews on {}",
+    "publish": "Publishing {}",
+    "turn": "Preparing a turn of {}",
+}
+
+_decision, _ticket, _effect = LIVE.decisions.c, LIVE.tickets.c, LIVE.effects.c
+
+
+class Condition(msgspec.Struct, frozen=True):
+    kind: Kind
+    subject: str
+    """A Ticket's or Decision's id, a Source's name, `service`, or `others` for those that are not listed one by one."""
+    message: str
+    """The host's own words, like `advice`."""
+    advice: str
+    detail: str | None = None
+    """An agent's or an outside system's words."""
+    count: int = 1
+    occasion: int = 0
+    """Differs when the same thing befalls the same subject again."""
+
+
+class SourceHealth(msgspec.Struct, frozen=True):
+    name: str
+    caught_up_at: Instant | None = None
+    """None, like the lag, for a Source that is not polled or has never been read."""
+    lag_seconds: float | None = None
+    error: str | None = None
+
+
+def conditions(state: Snapshot, installation: Installation, shown: int = _SHOWN) -> list[Condition]:
+    """The service's own come first. Of the Decisions, and of each phase, the latest `shown` are listed one by one."""
+    stuck = list(_stuck_effects(state))
+    return [
+        *_of_service(state, installation),
+        *_of_sources(state, installation),
+        *stuck,
+        *_without_channel(state, installation, tried={condition.subject for condition in stuck}),
+        *_unavailable(state, shown),
+        *_of_tickets(state, shown),
+    ]
+
+
+def status_json(state: Snapshot, installation: Installation) -> Json:
+    found, ledger = conditions(state, installation), state.ledger
+    return {
+        "ok": not found,
+        "conditions": msgspec.to_builtins(found),
+        "paused": ledger.paused,
+        "head": state.log.head()._asdict(),
+        "policy": ledger.policy,
+        "mode": state.policy(ledger.policy).mode if ledger.policy else None,
+        "decisions": ledger.decisions,
+        "waiting_triggers": waiting_triggers(state),
+        "tickets": tickets_by_phase(state),
+        "sources": msgspec.to_builtins(sources(state, installation)),
+    }
+
+
+def tickets_by_phase(state: Snapshot) -> dict[Phase, int]:
+    query = sa.select(_ticket.phase, sa.func.count()).where(_ticket.phase.in_(_LIVE_PHASES)).group_by(_ticket.phase)
+    live: dict[Phase, int] = dict.fromkeys(_LIVE_PHASES, 0)
+    live.update((phase, count) for phase, count in state.connection.execute(query))
+    return live | {"ended": state.ledger.tickets - sum(live.values())}
+
+
+def waiting_triggers(state: Snapshot) -> int:
+    return _count(state, LIVE.triggers.c.queue.is_not(None))
+
+
+def sources(state: Snapshot, installation: Installation) -> list[SourceHealth]:
+    known, now = {}, datetime.now(UTC)
+    for name, at, error in state.connection.execute(
+        sa.select(cursors.c.source, cursors.c.caught_up_at, cursors.c.error)
+    ):
+        lag = max(0.0, round((now - datetime.fromisoformat(at)).total_seconds(), 1)) if at else None
+        known[name] = SourceHealth(name, at, lag, error)
+    return [known.get(name, SourceHealth(name)) for name in installation.config.sources]
+
+
+def free_bytes(installation: Installation) -> int:
+    return shutil.disk_usage(installation.home.path).free
+
+
+def duration(seconds: float) -> str:
+    units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+    return next((f"{seconds // size:,.0f} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds:.0f} s")
+
+
+def _count(state: Snapshot, *where: sa.ColumnElement[bool]) -> int:
+    return state.connection.scalar(sa.select(sa.func.count()).where(*where)) or 0
+
+
+def _of_service(state: Snapshot, installation: Installation) -> Iterator[Condition]:
+    if state.ledger.paused:
+        yield Condition("paused", "service", "The service is paused.", "`mandated resume` releases it.")
+    free, least = free_bytes(installation) // 1024**2, installation.config.health.min_free_megabytes
+    if free < least:
+        message = f"The home's disk has {free:,} MB free, so turns wait."
+        yield Condition("low_disk", "service", message, f"They go on at {least:,} MB.")
+
+
+def _of_sources(state: Snapshot, installation: Installation) -> Iterator[Condition]:
+    for source in sources(state, installation):
+        name, lag = source.name, source.lag_seconds
+        if source.error:
+            advice = "It is tried again by itself. `mandated doctor` checks the credentials."
+            yield Condition("source_failing", name, f"Reading {name} fails.", advice, source.error)
+        elif lag is not None and lag > installation.config.health.max_lag_minutes * 60:
+            message = f"{name} has not been read for {duration(lag)}."
+            yield Condition("source_lagging", name, message, "See that `mandated serve` is running.")
+
+
+def _stuck_effects(state: Snapshot) -> Iterator[Condition]:
+    """A Channel's count as one, since they share a cause."""
+    failing = state.connection.execute(attempts.select().where(attempts.c.failures >= SHOWS_IN_HEALTH)).all()
+    state.effects.prefetch(row.effect for row in failing)
+    groups: dict[tuple[str, str], list[sa.Row[Any]]] = {}
+    for row in failing:
+        if (effect := state.effects.get(row.effect)) and effect.revision == row.revision:
+            groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append(row)
+    for (kind, subject), rows in groups.items():
+        worst = max(rows, key=lambda row: row.failures)
+        message = f"{_EFFECT_WORDS[kind].format(subject)} failed {worst.failures:,} times."
+        yield Condition("stuck", subject, message, "Mend the cause; it is tried again.", worst.error, len(rows))
+
+
+def _without_channel(state: Snapshot, installation: Installation, tried: set[str]) -> Iterator[Condition]:
+    # One seek for each Source. Its replies may have piled up for as long as the log is old.
+    following = sa.select(sa.func.min(_effect.source)).where(_effect.kind == "reply")
+    name = ""
+    while name := state.connection.scalar(following.where(_effect.source > name)):
+        source = installation.sources.get(name)
+        if not (source and source.channel) and name not in tried:
+            lack = "has no credentials to send them with" if source else "is no longer in the configuration"
+            advice = "`mandated replies --state waiting` lists them, and `mandated doctor` says what is missing."
+            yield Condition("no_channel", name, f"Replies wait, because {name} {lack}.", advice)
+
+
+def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:
+    unhandled = _decision.unhandled == sa.true()
+    latest = state.decisions.find(LIVE.decisions.select.where(unhandled).order_by(_decision.number.desc()).limit(shown))
+    if len(latest) == shown and (rest := _count(state, unhandled) - shown):
+        advice = "`mandated reevaluate --unavailable`, or `mandated dismiss --unavailable`."
+        yield Condition(
+            "unavailable", "others", f"Earlier Decisions that are unavailable: {rest:,}.", advice, count=rest
+        )
+    for decision in reversed(latest):
+        message = f"{decision.id} could not be judged ({decision.reason})."
+        yield Condition("unavailable", decision.id, message, f"`mandated reevaluate {decision.id}`, or dismiss it.")
+
+
+def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
+    for phase, (happened, advice) in _TICKET_WORDS.items():
+        in_phase = _ticket.phase == phase
+        latest = state.tickets.find(LIVE.tickets.select.where(in_phase).order_by(_ticket.number.desc()).limit(shown))
+        if len(latest) == shown and (rest := _count(state, in_phase) - shown):
+            message = f"Earlier Tickets in the phase {phase}: {rest:,}."
+            yield Condition(phase, "others", message, f"`mandated tickets --phase {phase}` lists them.", count=rest)
+        for ticket in reversed(latest):
+            yield Condition(
+                phase,
+                ticket.id,
+                f"{ticket.id} {happened}.",
+                advice.format(id=ticket.id),
+                _detail(state, ticket),
+                occasion=ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns,
+            )
+
+
+def _detail(state: Snapshot, ticket: Ticket) -> str | None:
+    if ticket.start_failure:
+        return state.text(ticket.start_failure)
+    if ticket.question:
+        return state.text(ticket.question.text)
+    return ticket.budget or (state.text(ticket.report.summary) if ticket.report else None)
