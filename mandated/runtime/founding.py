@@ -1,6 +1,5 @@
 """Making a home. Nothing that is there already is overwritten."""
 
-from importlib.resources import files
 from pathlib import Path
 
 import migrations
@@ -8,10 +7,6 @@ from eventlog.database import connect
 from mandated.runtime.control import locked
 from mandated.runtime.home import Home
 from projections.rebuild import Rebuild
-
-
-def template(name: str) -> str:
-    return (files(__package__) / "templates" / name).read_text("utf-8")
 
 
 def found(home: Home, config: str, policy: str) -> list[Path]:
