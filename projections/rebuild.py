@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from eventlog.database import backend
 from eventlog.store import PAGE, Log
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
@@ -29,7 +30,7 @@ class Rebuild:
         if page:
             fold_page(self._state, page)
             self.position = page[-1][0]
-        if len(page) == PAGE:
+        if len(page) == PAGE or not backend(self._connection).try_swap_projections(self._connection):
             return False
         self._swap()
         return True
@@ -37,14 +38,14 @@ class Rebuild:
     def _swap(self) -> None:
         connection, live = self._connection, Tables()
         connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in live])
-        for name in live.views():
+        for name in live.views(connection):
             connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
         live.metadata.drop_all(connection)
         for name in live.metadata.tables:
             connection.exec_driver_sql(f"ALTER TABLE {self._shadow.prefix}{name} RENAME TO {name}")
         for index in live.indexes():
             index.create(connection)
-        for name, query in live.views().items():
+        for name, query in live.views(connection).items():
             sql = query.compile(connection, compile_kwargs={"literal_binds": True})
             connection.exec_driver_sql(f"CREATE VIEW {name} AS {sql}")
 

@@ -132,9 +132,13 @@ class Trigger(Record, kw_only=True):
 
     @property
     def queue(self) -> Queue | None:
-        if self.waiting:
+        if self.waiting and not self.backfilled:
             return "stop" if self.stop else "eval"
         return "screen" if self.unscreened else None
+
+    @property
+    def unjudged_history(self) -> bool:
+        return self.waiting and self.backfilled
 
 
 class Thread(Record, kw_only=True):
@@ -191,6 +195,14 @@ class Decision(Record, kw_only=True):
     @property
     def rules_json(self) -> str:
         return msgspec.json.encode(self.rules).decode() if self.rules else "[]"
+
+
+class WouldAccepts(Record, kw_only=True):
+    """Of the messages sent on one day, how many each rule would have accepted, by Source and rule."""
+
+    day: str
+    live: dict[str, dict[str, int]] = {}
+    backfilled: dict[str, dict[str, int]] = {}
 
 
 def number_of(id: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from eventlog.database import as_text
+from eventlog.database import backend
 from eventlog.schema import Serial, texts
 from projections import records
 
@@ -76,6 +76,7 @@ class Tables:
         self.policies = projection("policies", records.PolicyVersion, hash=text)
         self.bindings = projection("bindings", records.Binding, key=text)
         self.prompts = projection("prompts", records.Prompt, name=text)
+        self.would_accepts = projection("would_accepts", records.WouldAccepts, day=text)
         self.threads = projection("threads", records.Thread, key=text)
         self.commits = projection("commits", records.Commit, id=text, ticket=text)
         self.triggers = projection(
@@ -92,6 +93,7 @@ class Tables:
             text=number,
             backfilled=flag,
             queue=text,
+            unjudged_history=flag,
         )
         self.decisions = projection(
             "decisions",
@@ -148,8 +150,9 @@ class Tables:
     def indexes(self) -> list[sa.Index]:
         """Folds look up by key alone, so these are built in one sweep after a rebuild. Call it once for each set."""
 
-        def index(name: str, *columns: sa.Column[Any], where: Any = None) -> sa.Index:
-            return sa.Index(self.prefix + name, *columns, sqlite_where=where, postgresql_where=where)
+        def index(name: str, *columns: sa.Column[Any], where: Any = None, using: str = "btree") -> sa.Index:
+            options = {"sqlite_where": where, "postgresql_where": where, "postgresql_using": using}
+            return sa.Index(self.prefix + name, *columns, **options)
 
         trigger, decision, ticket, effect = self.triggers.c, self.decisions.c, self.tickets.c, self.effects.c
         return [
@@ -157,7 +160,9 @@ class Tables:
             index("triggers_queued", trigger.position, where=trigger.queue.is_not(None)),
             index("triggers_stops", trigger.position, where=trigger.queue == "stop"),
             index("triggers_queued_by_thread", trigger.thread, trigger.position, where=trigger.queue.is_not(None)),
-            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None)),
+            # A URL can be longer than an entry of PostgreSQL's B-tree.
+            index("triggers_unjudged_history", trigger.position, where=trigger.unjudged_history == sa.true()),
+            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None), using="hash"),
             index("decisions_would_accept", decision.number, where=decision.would_accept == sa.true()),
             index("decisions_unhandled", decision.number, where=decision.unhandled == sa.true()),
             index("decisions_labelled", decision.number, where=decision.label.is_not(None)),
@@ -171,7 +176,7 @@ class Tables:
             index("effects_settling", effect.not_before, where=effect.not_before.is_not(None)),
         ]
 
-    def views(self) -> dict[str, sa.Select[Any]]:
+    def views(self, connection: sa.Connection) -> dict[str, sa.Select[Any]]:
         """What analysts may rely on. The tables beneath may change with any release."""
         trigger, decision = self.triggers.c, self.decisions.c
         judged = sa.select(
@@ -183,7 +188,7 @@ class Tables:
             trigger.thread,
             trigger.url,
             trigger.sender,
-            as_text(texts.c.body).label("text"),
+            backend(connection).as_text(texts.c.body).label("text"),
             decision.rules_json.label("rules"),
             decision.policy,
             decision.label,

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.postgres import PostgresServer, find_programs
+
 
 @pytest.fixture
 def anyio_backend():
@@ -25,3 +27,23 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skips are forbidden: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not find_programs():
+        pytest.skip("PostgreSQL is not installed")
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database on a real server."""
+    return postgres_server.create_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    """The `database` line of a configuration, once for each kind."""
+    return "" if request.param == "sqlite" else f'database = "{request.getfixturevalue("postgres")}"\n'

@@ -9,6 +9,8 @@ from eventlog.events.settings import (
     ServicePaused,
     ServiceResumed,
     TextsRedacted,
+    TokenCreated,
+    TokenRevoked,
 )
 from eventlog.events.tickets import (
     AssignmentMade,
@@ -112,6 +114,8 @@ __all__ = [
     "TicketEvent",
     "TicketOpened",
     "TicketResumed",
+    "TokenCreated",
+    "TokenRevoked",
     "TokensSpent",
     "TriggerEvent",
     "TriggerRecalled",

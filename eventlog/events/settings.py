@@ -55,6 +55,23 @@ class ServiceResumed(Event, frozen=True, kw_only=True):
     by: Actor
 
 
+class TokenCreated(Event, frozen=True, kw_only=True):
+    """Its digest stays outside the log, so replaying this grants nothing."""
+
+    type: ClassVar = "token.created"
+
+    name: str
+    role: str
+    by: Actor
+
+
+class TokenRevoked(Event, frozen=True, kw_only=True):
+    type: ClassVar = "token.revoked"
+
+    name: str
+    by: Actor
+
+
 class TextsRedacted(Event, frozen=True, kw_only=True):
     type: ClassVar = "texts.redacted"
 

@@ -17,7 +17,7 @@ from mandated.audit import shapes
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.engine.standing import basis_holds
-from projections.records import Decision, Record, Reply, Ticket, Trigger
+from projections.records import Decision, Record, Reply, Ticket, Trigger, number_of
 from projections.tables import Projection
 
 R = TypeVar("R", bound=Record)
@@ -35,7 +35,8 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     limit: int | None = None
     """Only the latest that many."""
     before: int | None = None
-    """For paging: only those with a lower number or position."""
+    after: int | None = None
+    """For paging: only those whose number or position lies between."""
 
     def covers(self, at: Instant) -> bool:
         return (self.since is None or at >= self.since) and (self.until is None or at < self.until)
@@ -95,7 +96,7 @@ def tickets(state: Snapshot, wanted: TicketFilter) -> Iterator[Json]:
             if wanted.covers(ticket.accepted_at)
             and (thread is None or thread in ticket.threads)
             and wanted.source in (None, ticket.mandate.source)
-            and _is_sender(wanted.sender, ticket.mandate.sender, ticket.mandate.sender_id)
+            and is_sender(wanted.sender, ticket.mandate.sender, ticket.mandate.sender_id)
             and ticket.mandate.policy.startswith(wanted.policy or "")
             and not (wanted.requester_removed and basis_holds(state, state.policy(state.ledger.policy), ticket.mandate))
         ]
@@ -130,7 +131,7 @@ def decisions(state: Snapshot, wanted: DecisionFilter) -> Iterator[Json]:
         page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
         state.triggers.prefetch(decision.trigger for decision in page)
         pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
-        pairs = [(decision, its) for decision, its in pairs if _is_sender(wanted.sender, its.sender, its.sender_id)]
+        pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
         state.prefetch_texts(its.text for _, its in pairs)
         return [
             shapes.decision_json(decision, its) | {"text": state.text(its.text), "url": its.url, "sent_at": its.sent_at}
@@ -138,6 +139,13 @@ def decisions(state: Snapshot, wanted: DecisionFilter) -> Iterator[Json]:
         ]
 
     return _listed(state, table, query, wanted, shown)
+
+
+def open_to(
+    state: Snapshot, wanted: DecisionFilter, obstacle: Callable[[Snapshot, Decision], str | None]
+) -> list[Json]:
+    """The Decisions among these that a command would not refuse."""
+    return [row for row in decisions(state, wanted) if not obstacle(state, state.decisions[number_of(row["id"])])]
 
 
 def sampled(rows: Iterable[Json], count: int, seed: int) -> Iterator[Json]:
@@ -152,10 +160,10 @@ def triggers(state: Snapshot, wanted: TriggerFilter) -> Iterator[Json]:
     if wanted.thread:
         query = query.where(table.c.thread.in_(state.thread(wanted.thread).names))
     if wanted.waiting:
-        query = query.where(table.c.queue.is_not(None), table.c.queue != "screen")
+        query = query.where(sa.or_(table.c.queue != "screen", table.c.unjudged_history == sa.true()))
 
     def shown(page: Sequence[Trigger]) -> list[Json]:
-        page = [trigger for trigger in page if _is_sender(wanted.sender, trigger.sender, trigger.sender_id)]
+        page = [trigger for trigger in page if is_sender(wanted.sender, trigger.sender, trigger.sender_id)]
         state.prefetch_texts(trigger.text for trigger in page)
         return [shapes.trigger_json(trigger, state.text(trigger.text)) for trigger in page]
 
@@ -182,7 +190,7 @@ def _within(column: sa.Column[Any], wanted: Filter) -> list[sa.ColumnElement[boo
     return [*([column >= wanted.since] if wanted.since else []), *([column < wanted.until] if wanted.until else [])]
 
 
-def _is_sender(wanted: str | None, name: str | None, account: str | None) -> bool:
+def is_sender(wanted: str | None, name: str | None, account: str | None) -> bool:
     return wanted is None or wanted == account or fold_case(wanted) == fold_case(name or "")
 
 
@@ -196,6 +204,8 @@ def _listed(
     order, backwards = projection.c[0], wanted.limit is not None
     if wanted.before is not None:
         query = query.where(order < wanted.before)
+    if wanted.after is not None:
+        query = query.where(order > wanted.after)
 
     def rows() -> Iterator[Json]:
         rest, size = query, _FIRST_PAGE

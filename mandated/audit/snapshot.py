@@ -46,6 +46,11 @@ class Snapshot(WorkingSet):
             raise MissingRecord(f"the Mandate of {ticket.id} is not where the projections say; run `mandated rebuild`")
         return issued.mandate
 
+    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]:
+        table = self.tables.tickets
+        live = table.select.where(table.c.ended_at.is_(None))
+        return self.tickets.find(live.order_by(table.c.number.desc()).limit(latest))[::-1]
+
     def text(self, id: int) -> str:
         if id not in self._texts:
             self.prefetch_texts((id,))

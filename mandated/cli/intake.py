@@ -56,8 +56,7 @@ def run(
     home: Home,
 ) -> int:
     start_logging()
-    home.require_log()
-    with control.locked(home), control.own_writer(home) as context:
+    with control.own_writer(home) as context:
         receipt = Receipt()
         if file:
             receipt = store_file(file, context.installation.source(source), partial(control.perform, context), reason)

@@ -1,5 +1,6 @@
 """`tickets`, `decisions`, `triggers` and `replies`."""
 
+import sys
 from typing import Annotated, Final
 
 from cyclopts import Parameter, validators
@@ -7,6 +8,7 @@ from cyclopts import Parameter, validators
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Phase, ReplyPurpose, ReplyState, TicketOutcome
 from mandated.audit import listings
 from mandated.audit.shapes import Json
+from mandated.audit.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.cli.options import (
     AsJson,
     At,
@@ -22,7 +24,6 @@ from mandated.cli.options import (
     optional_time,
 )
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.spreadsheet import print_csv
 from mandated.cli.terminal import Column, UsageError, short_time, status_word
 
 TICKET_COLUMNS: Final = (
@@ -60,10 +61,6 @@ _REPLY_COLUMNS: Final = (
     Column("Purpose", lambda row: row["purpose"]),
     Column("State", lambda row: status_word(row["state"])),
     Column("Text", lambda row: row["text"], elastic=True),
-)
-_CSV_FIELDS: Final = (
-    *("id", "at", "outcome", "reason", "trigger", "sent_at", "thread", "url", "sender", "text", "strength", "via"),
-    *("rules", "would_accept", "policy", "tickets", "dismissed", "label", "backfilled"),
 )
 
 
@@ -159,7 +156,7 @@ def decisions(
         if sample:
             rows = listings.sampled(rows, sample, seed)
         if as_csv:
-            print_csv(_CSV_FIELDS, rows)
+            sys.stdout.buffer.writelines(csv_lines(DECISION_FIELDS, rows))
         else:
             listing.print(rows, DECISION_COLUMNS, "No Decisions.")
 

@@ -50,6 +50,7 @@ _COMMANDS: Final = {
         "upgrade": ("maintenance:upgrade", "Bring the database up to this release."),
         "backup": ("maintenance:backup", "Copy the log while the service runs."),
         "restore": ("maintenance:restore", "Bring a backup back, paused."),
+        "move": ("maintenance:move", "Copy the log to another, empty database."),
         "redact": ("redact:redact", "Erase what someone wrote, and keep the chain intact."),
         "token": ("token:app", "Create, list and revoke tokens for the API and the panel."),
     },

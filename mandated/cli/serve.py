@@ -15,6 +15,5 @@ def serve(
     *, as_json: Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")] = False, home: Home
 ) -> None:
     start_logging(chatty=True, as_json=as_json)
-    home.require_log()
-    with control.locked(home), control.own_writer(home) as context:
+    with control.own_writer(home) as context:
         anyio.run(server.serve, context)

@@ -84,7 +84,7 @@ def reevaluate(
         since=optional_time(since),
         until=optional_time(until),
     )
-    chosen = _choose(home, id, wanted, unavailable, reevaluation_obstacle)
+    chosen = _choose(home, id, wanted, unavailable, reevaluation_obstacle, "judged again")
     done = f"will be judged again.{_hint(home)}"
     return _apply(
         home, chosen, lambda id: requests.Reevaluate(decision=id, person=person(reason)), done, dry_run, as_json
@@ -114,7 +114,7 @@ def dismiss(
         since=optional_time(since),
         until=optional_time(until),
     )
-    chosen = _choose(home, id, wanted, unavailable, lambda _, decision: dismissal_obstacle(decision))
+    chosen = _choose(home, id, wanted, unavailable, lambda _, decision: dismissal_obstacle(decision), "dismissed")
     return _apply(
         home, chosen, lambda id: requests.Dismiss(decision=id, person=person(reason)), "dismissed.", dry_run, as_json
     )
@@ -126,17 +126,17 @@ def _choose(
     wanted: listings.DecisionFilter,
     all_unavailable: bool,
     obstacle: Callable[[Projected, Decision], str | None],
+    verb: str,
 ) -> list[Json]:
     filtered = all_unavailable or wanted != listings.DecisionFilter(unhandled=True)
     if (id is not None) == filtered:
         raise UsageError("give either a Decision's id or filters, such as --unavailable")
     with home.snapshot() as state:
         if id is None:
-            rows = listings.decisions(state, wanted)
-            return [row for row in rows if not obstacle(state, decision_named(state, row["id"]))]
+            return listings.open_to(state, wanted, obstacle)
         decision = decision_named(state, id)
         if cause := obstacle(state, decision):
-            raise Refused(f"{decision.id} is not open to this: {cause}")
+            raise Refused(f"{decision.id} cannot be {verb}: {cause}")
         return list(listings.decisions(state, listings.DecisionFilter(before=decision.number + 1, limit=1)))
 
 

@@ -1,6 +1,6 @@
 """Judging the Triggers that wait, in order of arrival, as far as that goes without a model."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 
 from eventlog.events import Event, TriggerScreened
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
@@ -8,13 +8,13 @@ from mandated.assessment.builtin import matching_rules, needs_model
 from mandated.engine.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.standing import bind_name
 from mandated.engine.state import Events, State, current_policy
-from mandated.engine.stops import decide_stops
+from mandated.engine.stops import decide_stop_message, decide_stops
 from projections.records import Trigger
 
 
 def lane_of(state: State, trigger: Trigger) -> str:
-    """Triggers in one lane are judged in order. History is judged alone, so each of it is a lane."""
-    return trigger.key if trigger.backfilled else state.thread(trigger.thread).key
+    """Triggers in one lane are judged in order."""
+    return state.thread(trigger.thread).key
 
 
 def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, dict[str, Strength]]:
@@ -34,6 +34,17 @@ def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, di
             for_model[lane_of(state, trigger)] = "explicit"
         elif trigger.unscreened:
             yield TriggerScreened(trigger=trigger.key)
+    return for_model
+
+
+def judge_history(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, list[Candidate]]:
+    """Judge each alone, and nothing else. Returns those that need the model."""
+    for_model = []
+    for trigger in waiting:
+        if trigger.stop:
+            yield from decide_stop_message(state, trigger)
+        elif candidate := (yield from next_candidate(state, trigger)):
+            for_model.append(candidate)
     return for_model
 
 
@@ -64,19 +75,27 @@ def settled_by_host(candidate: Candidate) -> DecisionReason | None:
 
 def _route_built_in(state: State, candidate: Candidate) -> Events:
     trigger = candidate.trigger
-    matched: tuple[str, ...] = ()
-    failure: tuple[DecisionOutcome, DecisionReason] | None = None
-    if candidate.gate.strength == "explicit":
-        if not (trigger.addressed or trigger.handed_back_by):
-            failure = "ignore", "no_request"
-    elif trigger.sender_kind == "bot" and _on_live_ticket(state, trigger):
-        failure = "ignore", "no_request"
-    elif not (matched := matching_rules(candidate.policy, state.text(trigger.text), trigger.labels)):
-        failure = ("unavailable", "no_model") if needs_model(candidate.policy) else ("ignore", "no_rule_matched")
+    failure, matched = built_in_route(
+        candidate, lambda: state.text(trigger.text), lambda: _on_live_ticket(state, trigger)
+    )
     if failure:
         yield decide(state, candidate, *failure)
     else:
         yield from decide_pass(state, candidate, matched)
+
+
+def built_in_route(
+    candidate: Candidate, text: Callable[[], str], on_live_ticket: Callable[[], bool]
+) -> tuple[tuple[DecisionOutcome, DecisionReason] | None, tuple[str, ...]]:
+    """How the candidate fails, or None and the rules that it matched."""
+    trigger = candidate.trigger
+    if candidate.gate.strength == "explicit":
+        return None if trigger.addressed or trigger.handed_back_by else ("ignore", "no_request"), ()
+    if trigger.sender_kind == "bot" and on_live_ticket():
+        return ("ignore", "no_request"), ()
+    if matched := matching_rules(candidate.policy, text(), trigger.labels):
+        return None, matched
+    return ("unavailable", "no_model") if needs_model(candidate.policy) else ("ignore", "no_rule_matched"), ()
 
 
 def _on_live_ticket(state: State, trigger: Trigger) -> bool:

@@ -32,8 +32,13 @@ class Failure(NamedTuple):
 
 
 def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
-    """`asked_under` is the position of the policy that the cards were made under."""
+    """A stop that arrived while the model thought goes first."""
     yield from decide_stops(state)
+    yield from take_routing(state, cards, routing, asked_under)
+
+
+def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
+    """`asked_under` is the position of the policy that the cards were made under."""
     voided = asked_under != state.ledger.policy_position or state.ledger.paused
     shown = tuple(_shown(state, card, routing) for card in cards)
     yield events.ModelCalled(

@@ -8,7 +8,7 @@ from eventlog.events import Mandate, MandateRevalidated
 from eventlog.policy import Policy
 from eventlog.vocabulary import PolicyReason, RevalidationReason
 from mandated.engine.standing import basis_holds
-from mandated.engine.state import Projected, State, current_policy
+from mandated.engine.state import Projected, Readable, State, current_policy
 from projections.records import Ticket, Trigger
 
 
@@ -36,7 +36,7 @@ def revalidation_failure(
     return None if basis_holds(state, policy, mandate) else "requester_removed"
 
 
-def policy_reasons(state: State, mandate: Mandate, old: Policy, new: Policy) -> Iterator[PolicyReason]:
+def policy_reasons(state: Readable, mandate: Mandate, old: Policy, new: Policy) -> Iterator[PolicyReason]:
     """What going from one version to the other brings about for this Mandate."""
     before = {name: rule for name in mandate.rules if (rule := old.enabled_rules.get(name))}
     after = {name: rule for name in mandate.rules if (rule := new.enabled_rules.get(name))}

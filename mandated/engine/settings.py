@@ -8,11 +8,11 @@ from eventlog.vocabulary import PolicyReason
 from mandated.assessment import prompts
 from mandated.engine.revalidation import policy_reasons
 from mandated.engine.standing import LIST_OF
-from mandated.engine.state import Events, Person, Refused, State, current_policy, signed
+from mandated.engine.state import Events, Person, Readable, Refused, State, current_policy, signed
 from projections.records import binding_key
 
 
-def affected_tickets(state: State, new: Policy) -> dict[str, list[PolicyReason]]:
+def affected_tickets(state: Readable, new: Policy) -> dict[str, list[PolicyReason]]:
     """Replay the Mandates of the live Tickets against the version in force and this one."""
     old = current_policy(state)
     reasons = {each.id: list(policy_reasons(state, state.mandate(each), old, new)) for each in state.live_tickets()}

@@ -6,13 +6,13 @@ from eventlog.events import GateInputs, Mandate, NameBound
 from eventlog.policy import Policy, fold_case
 from eventlog.vocabulary import ListName, SenderKind
 from mandated.engine.gate import ROW_BY_NAME, strength_given
-from mandated.engine.state import Events, Projected
+from mandated.engine.state import Bindings, Events, Projected
 from projections.records import Ticket, Trigger, binding_key
 
 LIST_OF: Final[dict[SenderKind, ListName]] = {"person": "allow", "bot": "bots"}
 
 
-def _entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None:
+def list_entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None:
     """Where the sender's name stands. A bot counts on the bot list only, and a person on the allow list only."""
     source, list = policy.sources.get(trigger.source), LIST_OF.get(trigger.sender_kind)
     if source is None or list is None or trigger.sender is None:
@@ -22,14 +22,14 @@ def _entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None
 
 
 def bind_name(state: Projected, policy: Policy, trigger: Trigger) -> Events:
-    entry = _entry(policy, trigger) if trigger.sender_id and not trigger.backfilled else None
+    entry = list_entry(policy, trigger) if trigger.sender_id and not trigger.backfilled else None
     if entry and trigger.sender_id and not state.bindings.get(binding_key(*entry)):
         source, list, name = entry
         yield NameBound(trigger=trigger.key, source=source, list=list, name=name, account=trigger.sender_id)
 
 
-def is_listed(state: Projected, policy: Policy, trigger: Trigger) -> bool:
-    entry = _entry(policy, trigger)
+def is_listed(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
+    entry = list_entry(policy, trigger)
     if entry is None:
         return False
     binding = state.bindings.get(binding_key(*entry))

@@ -57,7 +57,12 @@ class Lookup(Protocol[K_contra, R_co]):
     def __getitem__(self, key: K_contra, /) -> R_co: ...
 
 
-class Projected(Protocol):
+class Bindings(Protocol):
+    @property
+    def bindings(self) -> Lookup[str, Binding]: ...
+
+
+class Projected(Bindings, Protocol):
     """The projections, by key."""
 
     @property
@@ -79,15 +84,24 @@ class Projected(Protocol):
     def replies(self) -> Lookup[int, Reply]: ...
 
     @property
-    def bindings(self) -> Lookup[str, Binding]: ...
-
-    @property
     def prompts(self) -> Lookup[str, Prompt]: ...
 
     def thread(self, name: str) -> Thread: ...
 
 
-class State(Projected, Protocol):
+class Readable(Projected, Protocol):
+    """What a snapshot can answer as well as a transaction."""
+
+    def policy(self, hash: str | None) -> Policy:
+        """That version, from the log. Before any was applied, one that admits nothing."""
+
+    def mandate(self, ticket: Ticket) -> Mandate:
+        """From the log."""
+
+    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
+
+
+class State(Readable, Protocol):
     """The open transaction. Lists are oldest first."""
 
     @property
@@ -99,12 +113,6 @@ class State(Projected, Protocol):
 
     @property
     def installation(self) -> Installation: ...
-
-    def policy(self, hash: str | None) -> Policy:
-        """That version, from the log. Before any was applied, one that admits nothing."""
-
-    def mandate(self, ticket: Ticket) -> Mandate:
-        """From the log."""
 
     def event(self, position: int) -> Event: ...
 
@@ -128,8 +136,6 @@ class State(Projected, Protocol):
 
     def owned_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
 
-    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
-
     def running_tickets(self) -> Iterable[Ticket]: ...
 
 
@@ -144,5 +150,5 @@ def signed(state: State, person: Person) -> Actor:
     return Actor(actor=person.actor, reason=state.keep(person.reason) if person.reason else None)
 
 
-def current_policy(state: State) -> Policy:
+def current_policy(state: Readable) -> Policy:
     return state.policy(state.ledger.policy)

@@ -5,18 +5,23 @@ from mandated.engine.routing import release
 from mandated.engine.standing import bind_name
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.tickets import stop_ticket
+from projections.records import Trigger
 
 
 def decide_stops(state: State) -> Events:
     for trigger in state.waiting_stops():
-        yield from bind_name(state, current_policy(state), trigger)
-        candidate = through_gate(state, trigger)
-        if trigger.recalled:
-            yield decide(state, candidate, "ignore", "withdrawn")
-        elif candidate.gate.strength is None:
-            yield decide(state, candidate, "ignore", "not_admitted")
-        else:
-            yield from decide_stop(state, candidate, trigger.stop_ticket)
+        yield from decide_stop_message(state, trigger)
+
+
+def decide_stop_message(state: State, trigger: Trigger) -> Events:
+    yield from bind_name(state, current_policy(state), trigger)
+    candidate = through_gate(state, trigger)
+    if trigger.recalled:
+        yield decide(state, candidate, "ignore", "withdrawn")
+    elif candidate.gate.strength is None:
+        yield decide(state, candidate, "ignore", "not_admitted")
+    else:
+        yield from decide_stop(state, candidate, trigger.stop_ticket)
 
 
 def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events:

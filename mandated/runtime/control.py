@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, chdir, contextmanager, suppress
+from contextlib import asynccontextmanager, chdir, contextmanager, suppress
 from functools import partial, reduce
 from io import BufferedRWPair
 from operator import or_
@@ -12,10 +12,11 @@ from typing import Any, Final, Protocol
 
 import anyio
 import msgspec
+import sqlalchemy as sa
 from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from filelock import FileLock, Timeout
 
+from eventlog.database import backend
 from mandated.engine.state import Refused
 from mandated.runtime.failures import explain, logged
 from mandated.runtime.home import Home, NotReady, require_schema
@@ -23,7 +24,7 @@ from mandated.runtime.installation import Installation
 from mandated.runtime.requests import Context, Request
 from mandated.runtime.writer import Writer
 
-_LOCK_SECONDS: Final = 60
+_LOCK_SECONDS: Final = 30
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
 
 Progress = Callable[[int, int], None]
@@ -39,23 +40,40 @@ class _Frame(msgspec.Struct, omit_defaults=True):
     result: Any = None
 
 
+class AlreadyRunning(NotReady):
+    def __init__(self) -> None:
+        super().__init__("mandated is already running on this log; stop that service or run first")
+
+
 @contextmanager
-def _lock_or_socket(home: Home) -> Iterator[socket.socket | None]:
-    """None: the lock is ours. A holder that does not answer is a short command, or a service still starting."""
-    lock, deadline = FileLock(f"{home.database_file}.lock"), time.monotonic() + _LOCK_SECONDS
-    with ExitStack() as held:
-        while True:
-            with suppress(Timeout):
-                held.enter_context(lock.acquire(timeout=0))
-                connection = None
-                break
-            if connection := _dial(home):
-                held.enter_context(connection)
-                break
-            if time.monotonic() > deadline:
-                raise NotReady(f"another process has held {lock.lock_file} for {_LOCK_SECONDS} s; try again later")
-            time.sleep(0.05)
-        yield connection
+def try_lock(home: Home) -> Iterator[sa.Connection | None]:
+    """The connection through which the log may be written, or None if another process has it."""
+    engine = home.engine(writer=True)
+    try:
+        with engine.connect() as connection:
+            yield connection if backend(connection).try_lock(connection) else None
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def _lock_or_socket(home: Home) -> Iterator[sa.Connection | socket.socket]:
+    """A holder that does not answer is a short command, a service still starting, or one in another home."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        if service := _dial(home):
+            with service:
+                yield service
+            return
+        with try_lock(home) as connection:
+            if connection:
+                yield connection
+                return
+        time.sleep(0.1)
+    raise NotReady(
+        f"another process has held the log's lock for {_LOCK_SECONDS} s, and does not answer in this home; "
+        "give the command where the active service runs, or try again later"
+    )
 
 
 def _dial(home: Home) -> socket.socket | None:
@@ -78,37 +96,36 @@ def is_serving(home: Home) -> bool:
 
 
 @contextmanager
-def locked(home: Home) -> Iterator[None]:
+def locked(home: Home) -> Iterator[sa.Connection]:
     """For commands that cannot go through a running service."""
-    with _lock_or_socket(home) as service:
-        if service:
-            raise NotReady("mandated is already running on this log; stop that service or run first")
-        yield
+    home.require_log()
+    with _lock_or_socket(home) as held:
+        if isinstance(held, socket.socket):
+            raise AlreadyRunning
+        yield held
+
+
+def context_on(connection: sa.Connection, installation: Installation) -> Context:
+    with connection.begin():
+        require_schema(connection)
+    return Context(Writer(connection, installation), installation)
 
 
 @contextmanager
 def own_writer(home: Home) -> Iterator[Context]:
-    """Call it with the lock held."""
-    installation, engine = Installation(home, os.environ), home.engine(writer=True)
-    with engine.connect() as connection:
-        require_schema(connection)
-    writer = Writer(engine, installation)
-    try:
-        yield Context(writer, installation)
-    finally:
-        writer.close()
+    with locked(home) as connection:
+        yield context_on(connection, Installation(home, os.environ))
 
 
 @contextmanager
 def sender(home: Home) -> Iterator[Send]:
     home.require_log()
-    with _lock_or_socket(home) as service:
-        if service:
-            with service.makefile("rwb") as stream:
+    with _lock_or_socket(home) as held:
+        if isinstance(held, socket.socket):
+            with held.makefile("rwb") as stream:
                 yield partial(_send_to_service, stream)
         else:
-            with own_writer(home) as context:
-                yield partial(perform, context)
+            yield partial(perform, context_on(held, Installation(home, os.environ)))
 
 
 def send(home: Home, request: Request, progress: Progress | None = None) -> Any:

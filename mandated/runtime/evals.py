@@ -14,7 +14,7 @@ _BATCH: Final = 2_000
 
 _trigger = LIVE.triggers.c
 _QUEUE: Final = (
-    sa.select(_trigger.position, _trigger.key, _trigger.thread, _trigger.backfilled)
+    sa.select(_trigger.position, _trigger.key, _trigger.thread)
     .where(_trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
     .order_by(_trigger.position)
     .limit(_BATCH)
@@ -43,7 +43,7 @@ class Evals:
         while not state.ledger.paused and state.position == start:
             page = state.connection.execute(_QUEUE, {"after": after}).all()
             parked = self.for_model | found if known else found
-            keys = [key for _, key, thread, alone in page if (key if alone else thread) not in parked]
+            keys = [key for _, key, thread in page if thread not in parked]
             state.triggers.prefetch(keys)
             waiting = [state.triggers[key] for key in keys]
             state.threads.prefetch(trigger.thread for trigger in waiting)

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
 
 import migrations
-from eventlog.database import connect
+from eventlog.database import backend, connect
 from eventlog.instants import Instant
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
@@ -22,6 +22,11 @@ from projections.tables import VERSION
 
 class NotReady(Exception):
     """The home is in no state for this command. The message says what to do."""
+
+
+class LockLost(NotReady):
+    def __init__(self) -> None:
+        super().__init__("the connection to the database was lost, and with it the right to write")
 
 
 def default_home() -> Path:
@@ -47,20 +52,25 @@ class Home:
 
     @cached_property
     def database(self) -> sa.URL:
-        try:
-            url = sa.make_url(self.config.database)
-        except (sa.exc.ArgumentError, ValueError):
-            url = None
-        if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
-            raise BadInput(f"{self.config_file}: database: must be a URL such as sqlite:///mandated.db")
-        return url.set(database=str(self.path / str(url.database)))
+        return self.database_at(self.config.database, f"{self.config_file}: database")
+
+    def database_at(self, text: str, origin: str) -> sa.URL:
+        """A file is relative to the home. The error never repeats the text, which may hold a password."""
+        with suppress(sa.exc.ArgumentError, ValueError):
+            url = sa.make_url(text)
+            if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+                return url.set(drivername="postgresql")
+            if url.drivername == "sqlite" and url.database and url.database != ":memory:":
+                return url.set(database=str(self.path / url.database))
+        raise BadInput(f"{origin}: must be a URL such as sqlite:///mandated.db or postgresql://user@host/name")
 
     @property
-    def database_file(self) -> Path:
-        return Path(str(self.database.database))
+    def database_file(self) -> Path | None:
+        """None if the log is on a server."""
+        return Path(str(self.database.database)) if self.database.drivername == "sqlite" else None
 
     def require_log(self) -> None:
-        if not self.database_file.exists():
+        if self.database_file and not self.database_file.exists():
             raise NotReady(f"there is no log at {self.database_file}; run `mandated init`")
 
     def engine(self, *, writer: bool = False) -> sa.Engine:
@@ -87,6 +97,7 @@ class Home:
         """One consistent view, of the present or of a position or time. It never holds the writer up."""
         with self.log() as log:
             if at is None:
+                backend(log.connection).hold_projections(log.connection)
                 require_projections(log.connection)
                 yield Snapshot(log.connection)
                 return

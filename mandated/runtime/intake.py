@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -67,6 +67,11 @@ class SourceIntake:
     async def caught_up(self) -> None:
         await self._writer.submit(lambda state: self._set(state, caught_up_at=state.now, error=None))
 
+    async def forget_health(self, *columns: Literal["caught_up_at", "error"]) -> None:
+        """What an earlier configuration left would otherwise stand for ever."""
+        update = cursors.update().where(cursors.c.source == self._row).values(dict.fromkeys(columns))
+        await self._writer.submit(lambda state: state.connection.execute(update))
+
     async def failed(self, cause: str) -> None:
         cause = masked(cause, self._installation.secrets())
         await self._writer.submit(lambda state: self._set(state, error=cause))
@@ -75,7 +80,7 @@ class SourceIntake:
         recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(state.now, -_WATCHED_AFTER_THE_END))
         tickets = state.tickets.find(LIVE.tickets.select.where(recent))
         state.triggers.flush()
-        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None), _trigger.backfilled == sa.false())
+        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None))
         names = [*state.connection.scalars(waiting), *(name for ticket in tickets for name in ticket.threads)]
         names = [name for name in names if source_of(name) == self._source]
         state.threads.prefetch(names)

@@ -12,6 +12,7 @@ from eventlog.vocabulary import Label
 from mandated.audit.shapes import Json, decision_json, ticket_json
 from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused, State
+from mandated.runtime.backfill import judge_some
 from mandated.runtime.installation import Installation
 from mandated.runtime.intake import SourceIntake
 from mandated.runtime.transaction import Transaction
@@ -48,6 +49,18 @@ class Receive(Request, frozen=True, kw_only=True):
     async def perform(self, context: Context) -> Json:
         intake = SourceIntake(context.writer, context.installation, self.source, history=self.history)
         return msgspec.structs.asdict(await intake.receive(self.arrivals, self.cursor, self.person))
+
+
+class HistoryCursor(Request, frozen=True):
+    source: str
+
+    async def perform(self, context: Context) -> str | None:
+        return await SourceIntake(context.writer, context.installation, self.source, history=True).cursor()
+
+
+class JudgeHistory(Request, frozen=True):
+    async def perform(self, context: Context) -> Json:
+        return msgspec.structs.asdict(await judge_some(context.writer, context.installation))
 
 
 class _OnTicket(Request, frozen=True):

@@ -135,7 +135,9 @@ class Service:
         intake = self.intake(source.name)
         while True:
             try:
-                return await source.listen(intake)
+                await intake.forget_health("error")
+                await source.listen(intake)
+                return await intake.forget_health("caught_up_at")
             except Exception as error:
                 cause = logged(f"listening to {source.name}", error)
             try:

@@ -32,9 +32,6 @@ _COUNT: Final = sa.select(sa.func.count()).where(_on_thread)
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)
 _DUE: Final = _INPUTS.where(_input.due == sa.true())
 _OWNED: Final = _INPUTS.where(_input.owned == sa.true())
-_LIVE: Final = (
-    LIVE.tickets.select.where(_ticket.ended_at.is_(None)).order_by(_ticket.number.desc()).limit(sa.bindparam("limit"))
-)
 _RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number)
 
 
@@ -108,9 +105,6 @@ class Transaction(Snapshot):
         owned = self.inputs.find(_OWNED, {"ticket": ticket.id})
         self.triggers.prefetch(input.trigger for input in owned if input.trigger)
         return owned
-
-    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]:
-        return self.tickets.find(_LIVE, {"limit": latest or _NO_LIMIT})[::-1]
 
     def running_tickets(self) -> Iterable[Ticket]:
         return self.tickets.find(_RUNNING)

@@ -9,11 +9,12 @@ import anyio
 import anyio.to_thread
 import sqlalchemy as sa
 
+from eventlog.database import backend
 from eventlog.events import Event
 from eventlog.instants import Instant, instant
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Installation, Refused, State
-from mandated.runtime.home import require_projections
+from mandated.runtime.home import LockLost, require_projections
 from mandated.runtime.transaction import Transaction
 
 T = TypeVar("T")
@@ -37,13 +38,14 @@ class Writer:
     """Commands run on the event loop and only the sync leaves it, so the next group gathers while the disk works."""
 
     def __init__(
-        self, engine: sa.Engine, installation: Installation, clock: Callable[[], Instant] = wall_clock
+        self, connection: sa.Connection, installation: Installation, clock: Callable[[], Instant] = wall_clock
     ) -> None:
         self.clock = clock
         self.on_append: Callable[[], None] = lambda: None
         self.rebuilding = False
-        self._engine = engine
-        self._connection = engine.connect()
+        self.lost = False
+        """The connection that held the lock is gone. Nothing is written through a new one."""
+        self._connection = connection
         self._installation = installation
         self._transaction: Transaction | None = None
         self._waiting: list[_Waiting] = []
@@ -83,15 +85,24 @@ class Writer:
                 return work(self._connection)
 
         async with self._turn:
+            self._require_lock()
             self._transaction = None
             return await anyio.to_thread.run_sync(transact)
 
-    def close(self) -> None:
-        self._connection.close()
-        self._engine.dispose()
+    async def scrub(self, table: sa.Table) -> bool:
+        """Remove the old copies of erased rows. False if a reader still holds them."""
+        async with self._turn:
+            self._require_lock()
+            return await anyio.to_thread.run_sync(backend(self._connection).scrub, self._connection, table)
+
+    def _require_lock(self) -> None:
+        self.lost = self.lost or self._connection.invalidated
+        if self.lost:
+            raise LockLost
 
     async def _commit(self, group: list[_Waiting]) -> None:
         try:
+            self._require_lock()
             self._connection.begin()
             state = self._state()
             before = state.position
@@ -108,6 +119,7 @@ class Writer:
                 self.on_append()
         except Exception as error:
             self._transaction = None
+            self.lost = self.lost or self._connection.invalidated
             self._connection.rollback()
             if len(group) == 1:
                 group[0].error = error

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from eventlog.database import append_only
+from eventlog.database import backend
 
 revision = "0001"
 down_revision = None
@@ -26,7 +26,7 @@ def upgrade() -> None:
     op.create_index(
         "one_trigger_for_a_key", "events", ["subject"], unique=True, sqlite_where=received, postgresql_where=received
     )
-    for statement in append_only("events", "position"):
+    for statement in backend(op.get_bind()).append_only("events", "position"):
         op.execute(statement)
     op.create_table(
         "texts",

@@ -6,7 +6,7 @@ from projections.folds.registry import changes_nothing, folds
 from projections.records import PolicyVersion, Prompt, binding_key
 from projections.working_set import WorkingSet
 
-changes_nothing(events.TextsRedacted)
+changes_nothing(events.TextsRedacted, events.TokenCreated, events.TokenRevoked)
 
 
 @folds(events.PolicyChanged)

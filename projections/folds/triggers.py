@@ -5,7 +5,7 @@ from typing import Final
 from eventlog import events
 from eventlog.instants import Instant, day_of
 from projections.folds.registry import folds
-from projections.records import Binding, Decision, Tally, Thread, Trigger, binding_key, number_of
+from projections.records import Binding, Decision, Tally, Thread, Trigger, WouldAccepts, binding_key, number_of
 from projections.working_set import WorkingSet
 
 _EARLY_RECALLS_KEPT: Final = 50
@@ -15,10 +15,10 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
     if trigger.waiting != waiting:
         trigger.waiting = waiting
         trigger.failures, trigger.last_problem = 0, None
-        if trigger.stop:
-            state.edit_ledger().waiting_stops += 1 if waiting else -1
         if not trigger.backfilled:
             state.edit_thread(trigger.thread).waiting += 1 if waiting else -1
+            if trigger.stop:
+                state.edit_ledger().waiting_stops += 1 if waiting else -1
 
 
 @folds(events.TriggerReceived)
@@ -49,9 +49,9 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         recalled=event.trigger in state.ledger.early_recalls,
     )
     state.triggers.put(trigger.key, trigger)
-    if event.stop:
-        state.edit_ledger().waiting_stops += 1
     if not event.backfilled:
+        if event.stop:
+            state.edit_ledger().waiting_stops += 1
         thread = state.edit_thread(event.thread)
         thread.since = thread.since or at
         thread.waiting += trigger.waiting
@@ -148,11 +148,24 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
     )
     state.decisions.put(number, decision)
     trigger = state.triggers.edit(event.trigger)
+    if trigger.decision:
+        _tally(state, trigger, state.decisions[trigger.decision], -1)
+    _tally(state, trigger, decision, +1)
     trigger.decision = number
     set_waiting(state, trigger, False)
     if event.outcome == "stop" or (trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled):
         thread = state.edit_thread(trigger.thread)
         thread.last_stop = max(thread.last_stop, trigger.position)
+
+
+def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -> None:
+    if decision.would_accept and decision.rules:
+        day = day_of(trigger.sent_at)
+        tally = state.would_accepts.get(day) or WouldAccepts(day=day)
+        counts = (tally.backfilled if trigger.backfilled else tally.live).setdefault(trigger.source, {})
+        for rule in decision.rules:
+            counts[rule] = counts.get(rule, 0) + sign
+        state.would_accepts.put(day, tally)
 
 
 @folds(events.DecisionDismissed)

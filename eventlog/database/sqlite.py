@@ -1,0 +1,85 @@
+"""SQLite: one file, one machine."""
+
+import sqlite3
+from typing import Final
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+insert: Final = sqlite.insert
+
+_PRAGMAS: Final = (
+    "busy_timeout = 30000",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "cache_size = -32000",
+    "wal_autocheckpoint = 4000",
+    "journal_size_limit = 67108864",
+    # Otherwise a redacted text would live on in free pages, or in a copy left by an earlier page split.
+    "secure_delete = ON",
+)
+
+
+def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
+    engine = sa.create_engine(url, connect_args={"check_same_thread": False}, hide_parameters=True, max_overflow=-1)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = None
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writer else "BEGIN")
+
+    return engine
+
+
+def try_lock(connection: sa.Connection) -> bool:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{connection.engine.url.database}.lock", thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        return False
+    sa.event.listen(connection.engine, "engine_disposed", lambda _: lock.release())
+    return True
+
+
+def give_up_lock_if_silent(connection: sa.Connection, seconds: int) -> None:
+    """There are no standbys."""
+
+
+def append_only(table: str, key: str) -> list[str]:
+    refuse = f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
+    # INSERT OR REPLACE would remove a row without firing the DELETE trigger.
+    taken = f"EXISTS (SELECT 1 FROM {table} WHERE {key} = NEW.{key})"
+    return [
+        f"CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} {refuse}",
+        f"CREATE TRIGGER {table}_no_delete BEFORE DELETE ON {table} {refuse}",
+        f"CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN {taken} {refuse}",
+    ]
+
+
+def as_text(utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
+    return sa.cast(utf8, sa.Text)
+
+
+def hold_projections(connection: sa.Connection) -> None:
+    """A snapshot includes the schema."""
+
+
+def try_swap_projections(connection: sa.Connection) -> bool:
+    return True
+
+
+def scrub(connection: sa.Connection, table: sa.Table) -> bool:
+    driver = connection.connection.cursor()
+    driver.execute("PRAGMA busy_timeout = 1000")
+    try:
+        driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not driver.fetchall()[0][0]
+    finally:
+        driver.execute(f"PRAGMA {_PRAGMAS[0]}")
