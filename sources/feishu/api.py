@@ -24,6 +24,7 @@ QUOTA_SPENT: Final = 99991403
 
 _SLOW_DOWN: Final = frozenset({99991400, 230020, 11232, 230049})
 _BAD_TOKEN: Final = frozenset({99991661, 99991663, 99991671})
+_ABOUT_THE_APP: Final = _BAD_TOKEN | {QUOTA_SPENT, 99991672, 230027, 230006}
 _GRANT: Final = "Grant the permission in the developer console and publish a new version of the app."
 _ADVICE: Final = {
     QUOTA_SPENT: "The monthly quota of API calls is spent. Raise the quota, or `poll_seconds`.",
@@ -42,9 +43,11 @@ _RENEW_EARLY_SECONDS: Final = 600
 class Refused(SourceError):
     """Feishu answered with an error code."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, *, for_its_target: bool = False) -> None:
         super().__init__(message)
         self.code = code
+        self.for_its_target = for_its_target
+        """The cause is the chat, topic or message that was named, rather than the app or Feishu itself."""
 
 
 class Bot(msgspec.Struct, frozen=True):
@@ -154,9 +157,8 @@ class Api:
             _raise_for_code(parse(response.content, _STATUS), response, f"{method} {path}")
             return parse(response.content, msgspec.json.Decoder(shape))
         except BadInput as error:
-            raise SourceError(
-                f"Feishu's answer to {method} {path} (HTTP {response.status_code}) could not be read: {error}"
-            ) from None
+            answer = f"something unexpected ({error})" if response.is_success else f"HTTP {response.status_code}"
+            raise SourceError(f"Feishu answered {method} {path} with {answer}") from None
 
 
 def _raise_for_code(status: _Status, response: httpx.Response, call: str) -> None:
@@ -167,4 +169,5 @@ def _raise_for_code(status: _Status, response: httpx.Response, call: str) -> Non
     if status.code != 0:
         details = f"code {status.code}, log id {response.headers.get('x-tt-logid', 'none')}"
         message = f"Feishu refused {call}: {(status.msg or '')[:300]} ({details}). {_ADVICE.get(status.code, '')}"
-        raise Refused(status.code, message.strip())
+        for_its_target = response.is_client_error and status.code not in _ABOUT_THE_APP
+        raise Refused(status.code, message.strip(), for_its_target=for_its_target)

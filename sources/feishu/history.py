@@ -8,7 +8,7 @@ import anyio
 import msgspec
 
 from eventlog.untrusted import BadInput
-from sources.feishu.api import TARGET_GONE, Answer, Api, Refused
+from sources.feishu.api import Answer, Api, Refused
 from sources.feishu.payloads import Message, read_item
 from sources.port import Later
 
@@ -65,7 +65,8 @@ class History:
             try:
                 return (await self._api.get(path, Answer[_Page], query)).data
             except Refused as refusal:
-                if refusal.code not in TARGET_GONE:
+                # A message or topic that is gone, hidden or made up must not jam the reading of its whole chat.
+                if not refusal.for_its_target or query.get("container_id_type") == "chat":
                     raise
                 return _Page()
             except Later as later:

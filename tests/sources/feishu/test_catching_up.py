@@ -132,6 +132,23 @@ async def test_a_group_that_cannot_be_read_is_reported_keeps_its_place_and_holds
     assert intake.failures[0].endswith("(code 230002, log id 20260101-log). Add the bot to the chat.")
 
 
+async def test_a_thread_that_is_made_up_or_gone_does_not_jam_its_group(feishu, source, intake):
+    went_down(intake, HOUR)
+    intake.watch(f"chat:{GROUP}/om_made_up")
+    feishu.say("gone", topic_of=feishu.say("readable"))
+    feishu.fail("container_id_type=thread", 230019)
+    async with listening(source, intake):
+        assert (intake.texts, intake.failures) == (["readable"], [])
+
+
+async def test_a_topic_that_fails_for_a_moment_is_read_again(feishu, open_source, intake):
+    went_down(intake, 3 * HOUR)
+    feishu.say("reply", topic_of=feishu.say("root", created=now() - DAY), created=now() - HOUR)
+    feishu.fail("container_id_type=thread", 1, 500)
+    async with listening(open_source(poll_seconds=0.05), intake):
+        assert (intake.texts, len(intake.failures)) == (["reply"], 1)
+
+
 async def test_the_cursor_moves_only_with_what_was_stored(feishu, open_source, intake):
     async def full_disk():
         raise OSError("disk full")
