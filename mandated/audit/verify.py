@@ -1,0 +1,128 @@
+"""Checking a log in its database: the chain, the texts and, if asked, every Decision."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Final
+
+import sqlalchemy as sa
+
+from eventlog import codec
+from eventlog.database import as_bytes
+from eventlog.events import Event, TextsRedacted
+from eventlog.schema import events, texts
+from eventlog.store import PAGE, Log, StoredEvent, chunks
+from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, text_fits
+from mandated.audit.rejudging import rejudging
+from mandated.audit.signatures import Checkpoint
+
+_TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(texts.c.body.is_not(None))
+_TEXT_RANGE: Final = _TEXTS.where(texts.c.id.between(sa.bindparam("first"), sa.bindparam("last")))
+_TEXT_LIST: Final = _TEXTS.where(texts.c.id.in_(sa.bindparam("ids", expanding=True)))
+_REDACTIONS: Final = sa.select(events.c.position, events.c.version, as_bytes(events.c.data)).where(
+    events.c.subject == "texts", events.c.type == TextsRedacted.type
+)
+
+
+def verify_log(
+    log: Log,
+    *,
+    decisions: bool = False,
+    checkpoint: Checkpoint | Sequence[Checkpoint] | None = None,
+    progress: Callable[[int, int | None], None] = lambda done, total: None,
+) -> Verdict:
+    """It trusts no projection and no cell. The caller has checked the checkpoints' signatures."""
+    verdict = Verdict(texts=0)
+    chain, stored = Chain(verdict, checkpoint), _StoredTexts(log, verdict)
+    with ExitStack() as stack:
+        rejudge = stack.enter_context(rejudging(log.connection, verdict)) if decisions else None
+        try:
+            for page, total in _pages(log):
+                good: list[Event] = []
+                found: list[Broken] = []
+                # Each check sees only what the one before let through, so the last finding is the earliest.
+                try:
+                    chain.follow(page, good, subjects=True)
+                except Broken as broken:
+                    found.append(broken)
+                try:
+                    stored.check(page[0][0], good)
+                except Broken as broken:
+                    found.append(broken)
+                    del good[(broken.position or 0) - page[0][0] :]
+                if rejudge:
+                    rejudge.take(page[: len(good)])
+                if found:
+                    raise found[-1]
+                progress(verdict.events, total)
+            chain.end()
+            if rejudge:
+                rejudge.end()
+        except Broken as broken:
+            verdict.fail(broken)
+    return verdict
+
+
+def _driver_errors(log: Log) -> tuple[type[Exception], ...]:
+    return sa.exc.DBAPIError, log.connection.dialect.loaded_dbapi.Error
+
+
+def _pages(log: Log) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
+    first, total = (log.connection.scalar(sa.select(end(events.c.position))) for end in (sa.func.min, sa.func.max))
+    if first is not None and first < 1:
+        raise Broken(first, "an event was put in ahead of position 1")
+    after, size = 0, PAGE
+    while True:
+        try:
+            page = log.page(after, size)
+        except _driver_errors(log) as error:
+            if size == 1:
+                raise Broken(after + 1, f"the event cannot be read: {getattr(error, 'orig', error)}") from None
+            # The driver refuses the whole page for one bad cell. Row by row, it shows which.
+            size = 1
+            continue
+        if not page:
+            return
+        yield page, total
+        after = page[-1][0]
+
+
+class _StoredTexts:
+    def __init__(self, log: Log, verdict: Verdict) -> None:
+        self._log = log
+        self._verdict = verdict
+        self._newest = 0
+        self._erased: set[int] = set()
+        # A redaction comes after the text that it excuses. One that was tampered with fails in its turn.
+        with suppress(*_driver_errors(log)):
+            for position, version, data in log.connection.execute(_REDACTIONS):
+                with suppress(codec.UnreadableEvent, TypeError):
+                    if isinstance(event := codec.decode(position, TextsRedacted.type, version, data), TextsRedacted):
+                        self._erased.update(event.texts)
+
+    def check(self, start: int, page: list[Event]) -> None:
+        """`page` are the events from position `start` on."""
+        wanted = [(position, text) for position, event in enumerate(page, start) for text in codec.texts_in(event)]
+        digests = {text.id: text.digest for _, text in reversed(wanted)}
+        fits = {id: text_fits(digests[id], salt, body) for id, salt, body in self._rows(digests) if id in digests}
+        for position, text in wanted:
+            if text.id not in fits:
+                if text.id not in self._erased:
+                    raise missing_text(position, text.id)
+            elif not fits[text.id] or text.digest != digests[text.id]:
+                raise altered_text(position, text.id)
+        new = [id for id in digests if id > self._newest]
+        erased = sum(id not in fits for id in new)
+        self._verdict.texts = (self._verdict.texts or 0) + len(new) - erased
+        self._verdict.redacted += erased
+        self._newest = max(new, default=self._newest)
+
+    def _rows(self, ids: dict[int, str]) -> Iterator[tuple[int, bytes | None, bytes]]:
+        """One at a time, since a text may have megabytes. Ids count up, so most of a page's lie in one range."""
+        last = min(max(ids, default=0), self._newest + 2 * len(ids))
+        apart = [id for id in ids if not self._newest < id <= last and 0 < id < 2**63]
+        queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in chunks(apart)]
+        if last > self._newest:
+            queries.append((_TEXT_RANGE, {"first": self._newest + 1, "last": last}))
+        for query, parameters in queries:
+            with self._log.connection.execute(query, parameters) as result:
+                yield from iter(result.cursor.fetchone, None)

@@ -1,0 +1,109 @@
+"""The log's terms as plain English."""
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+import msgspec
+
+from eventlog.events import DecisionMade, TriggerReceived
+from eventlog.policy import Policy
+from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
+from mandated.engine.gate import ROW_BY_NAME, strength_given
+
+REASONS: Final[dict[DecisionReason, str]] = {
+    "not_admitted": "the Gate did not admit it",
+    "no_request": "it was not taken as a request for new work",
+    "observed": "it passed, but could only be observed",
+    "direction_unsettled": "the direction of the work was not settled",
+    "no_rule_matched": "it matched no enabled rule",
+    "no_evidence": "the model gave no evidence of intent that is found in the Thread",
+    "ignored_from_card": "the model saw at a glance that it touches no enabled rule",
+    "attach_refused": "the model wanted to attach it to a Ticket that may not take it",
+    "withdrawn": "it was recalled, or a stop followed it, before it was judged",
+    "stop_not_explicit": "only an explicit message can stop work",
+    "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
+    "daily_limit": "the day's limit of model requests was used up",
+    "no_model": "a rule needs a model, and none was configured",
+    "timeout": "the model did not answer in time",
+    "model_error": "the request to the model failed",
+    "bad_assessment": "the model gave no valid route for it",
+}
+
+MANDATE_CHANGES: Final[dict[PolicyReason | RevalidationReason, str]] = {
+    "rule_changed": "one of its rules has changed",
+    "rule_disabled": "one of its rules is no longer enabled",
+    "auto_off": "work like this is no longer accepted automatically",
+    "requester_removed": "what let its sender in no longer holds",
+    "source_gone": "its Source is gone, or no longer listens there",
+}
+
+_ROWS: Final = {
+    "no_source": "the Source {source} has no entry in the policy",
+    "ci_on_ticket_thread": "it is a CI result on a Thread that has Tickets",
+    "ci": "it is a CI result on a Thread without Tickets",
+    "listed_bot_addressed": "{who} is on the bot list and addressed the agent",
+    "listed_bot_unaddressed": "{who} is on the bot list and did not address the agent",
+    "other_bot": "{who} is a bot that is not on the bot list",
+    "listed_addressed": "{who} is on the allow list and addressed the agent",
+    "listed_followup": "{who} is on the allow list and wrote on a Thread that has Tickets",
+    "listed_unaddressed": "{who} is on the allow list but did not address the agent",
+    "unlisted_invited": "{who} is not on the allow list but addressed the agent",
+    "unlisted_followup": "{who} is not on the allow list and wrote on a Thread that has Tickets",
+    "unlisted_on_ticket_thread": "{who} is not on the allow list and wrote on a Thread that has Tickets",
+    "unlisted_addressed": "{who} addressed the agent but is not on the allow list",
+    "unlisted_unaddressed": "{who} is not on the allow list and did not address the agent",
+}
+
+
+def name(text: str) -> str:
+    """A name from outside. One that could be read as part of the sentence around it is put in quotes."""
+    return text if re.fullmatch(r"[\w@#/:~+=?&%.\[\]-]+", text) else msgspec.json.encode(text).decode()
+
+
+def listed(words: Iterable[str]) -> str:
+    *rest, last = [*words] or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def rules_named(rules: tuple[str, ...]) -> str:
+    return f"the rule{'s' * (len(rules) > 1)} {listed(map(name, rules))}"
+
+
+def version(hash: str | None) -> str:
+    return f"policy {hash[:12]}" if hash else "no policy"
+
+
+def sender_of(trigger: TriggerReceived) -> str:
+    return name(trigger.sender) if trigger.sender else "an unknown sender"
+
+
+def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> str:
+    """Why this row of the Gate applied, and the setting that it went by."""
+    inputs, result = decision.inputs, decision.gate
+    source, row, wording = policy.sources.get(inputs.source), ROW_BY_NAME.get(result.row), _ROWS.get(result.row)
+    if decision.policy is None:
+        return "no policy had been applied yet"
+    if row is None or wording is None:
+        return f"its row {name(result.row)} applied"
+    if row.name == "listed_followup" and inputs.stop:
+        wording = "{who} is on the allow list and wrote a stop message"
+    elif row.name == "other_bot" and inputs.listed:
+        wording = "{who} is a listed bot that did not address the agent, on a Thread that has Tickets"
+    grounds = [wording.format(who=sender_of(trigger), source=name(inputs.source))]
+    given = source and strength_given(row, source, inputs.scope)
+    if row.name == "unlisted_on_ticket_thread":
+        grounds.append("the newest was stopped" if inputs.newest_stopped else "unlisted_followup is ignore")
+    elif row.gives == "unlisted_followup":
+        grounds.append("unlisted_followup is inferred")
+    elif row.gives not in (None, "explicit", "inferred"):
+        grounds.append(f"for {name(inputs.scope)} the cell {row.gives} is {given or 'ignore'}")
+    return ", and ".join(grounds) + (", but the mode is off" if given and not result.strength else "")
+
+
+def observed_because(decision: DecisionMade, policy: Policy) -> str:
+    if decision.inputs.backfilled:
+        return "it is backfilled history, which starts no work"
+    if policy.mode != "auto":
+        return f"the mode was {policy.mode}"
+    return "every rule that it matched was on trial"

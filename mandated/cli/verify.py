@@ -1,0 +1,99 @@
+"""`verify` and `checkpoint`."""
+
+import re
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Final
+
+from cyclopts import Parameter
+
+from eventlog.untrusted import BadInput
+from mandated.audit.chain_check import Verdict
+from mandated.audit.exports import verify_export
+from mandated.audit.signatures import Checkpoint, read_checkpoints, sign
+from mandated.audit.verify import verify_log
+from mandated.cli.options import AsJson, Home
+from mandated.cli.terminal import UsageError, complain, counted, print_json, progress_bar, show, show_fields, styled
+from mandated.runtime import signing
+from mandated.runtime.writer import wall_clock
+
+_MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
+
+
+def verify(
+    file: Annotated[
+        Path | None, Parameter(help="An export; - is standard input. Default: the log.", allow_leading_hyphen=True)
+    ] = None,
+    /,
+    *,
+    decisions: Annotated[
+        bool, Parameter(help="Also check that each Decision and Mandate follows from the log.")
+    ] = False,
+    checkpoint: Annotated[Path | None, Parameter(help="A file with one or more checkpoints, kept elsewhere.")] = None,
+    key: Annotated[str | None, Parameter(help="The public key that signatures must have. Default: the home's.")] = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
+    if key is not None and not re.fullmatch(r"[0-9a-f]{64}", key := key.strip().lower()):
+        raise UsageError("--key takes 64 hexadecimal digits: the public_key that `mandated checkpoint` prints")
+    trusted = key or (signing.public_key(home) if file or checkpoint else None)
+    pinned = _read_checkpoints(checkpoint, trusted) if checkpoint else []
+    with progress_bar("Verifying") as advance:
+        if file is None:
+            with home.log() as log:
+                verdict = verify_log(log, decisions=decisions, checkpoint=pinned, progress=advance)
+        else:
+            trusted = trusted or (pinned[0].public_key if pinned else None)
+            with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as lines:
+                verdict = verify_export(
+                    lines, decisions=decisions, checkpoint=pinned, trusted_key=trusted, progress=advance
+                )
+    if verdict.checked == "ticket" and decisions:
+        raise UsageError("--decisions needs the whole log, and this is the export of one Ticket")
+    if key and verdict.ok and not verdict.signed_by:
+        raise UsageError("nothing here is signed, so --key checks nothing; add --checkpoint")
+    if as_json:
+        print_json(verdict)
+    elif verdict.ok:
+        _show_intact(verdict)
+    if not verdict.ok:
+        place = "" if verdict.position is None else f" at position {verdict.position}"
+        complain(f"the {'log' if file is None else 'export'} does not verify{place}: {verdict.problem}")
+    return 0 if verdict.ok else 1
+
+
+def _read_checkpoints(path: Path, trusted: str | None) -> list[Checkpoint]:
+    with path.open("rb") as file:
+        content = file.read(_MAX_CHECKPOINTS_BYTES + 1)
+    try:
+        if len(content) > _MAX_CHECKPOINTS_BYTES:
+            raise BadInput(f"larger than {_MAX_CHECKPOINTS_BYTES // 1024**2} MB")
+        return read_checkpoints(content.decode("utf-8-sig", errors="replace"), trusted)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _show_intact(verdict: Verdict) -> None:
+    what = f"export of {verdict.ticket}" if verdict.ticket else verdict.checked
+    texts = "not in this export" if verdict.texts is None else f"{verdict.texts:,}, each as it was written"
+    judged = f"{verdict.decisions or 0:,}, each following from the log and the policy then in force"
+    show(styled(f"The {what} is intact: {counted(verdict.events, 'event')}.", "bold green"))
+    show_fields(
+        [
+            ("Head", verdict.head),
+            ("Texts", texts + f"; {verdict.redacted:,} redacted on record" * bool(verdict.redacted)),
+            ("Decisions", None if verdict.decisions is None else judged),
+            ("Checkpoint", None if verdict.checkpoint is None else f"unchanged through position {verdict.checkpoint}"),
+            ("Signed with", verdict.signed_by),
+        ]
+    )
+    if not verdict.signed_by:
+        show(styled("Only --checkpoint can show that the end was not cut off, or the whole rewritten.", "dim"))
+
+
+def checkpoint(*, as_json: Annotated[bool, Parameter(name="--json", show=False)] = False, home: Home) -> None:
+    """Print the log's head, signed, as one line of JSON. Keep it where the log's keepers cannot reach."""
+    with home.log() as log:
+        head = log.head()
+    print_json(sign(Checkpoint(position=head.position, hash=head.hash, at=wall_clock()), signing.signing_key(home)))
