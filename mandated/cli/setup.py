@@ -31,12 +31,12 @@ def init(
     )
     files = first_files(choices)
     created = found(home, files.config, files.policy)
-    kept = [path for path in (home.config_file, home.policy_file) if path not in created]
+    kept = [path for path in (home.config_file, home.policy_file) if str(path) not in created]
     to_do = [] if home.config_file in kept else files.to_do
     for path in kept if choices != Choices() else ():
         warn(f"warning: {path} was there already, so the options changed nothing in it")
     if as_json:
-        print_json({"home": str(home.path), "created": list(map(str, created)), "to_do": to_do})
+        print_json({"home": str(home.path), "created": created, "to_do": to_do})
     elif created:
         say("\n".join(f"Created {path}" for path in created))
         say("\nNothing is admitted yet. Next:")
