@@ -13,6 +13,7 @@ from mandated.assessment.settings import ModelSettings
 from mandated.engine.cards import card_for
 from mandated.engine.evals import judge_history
 from mandated.engine.model_routes import take_routing
+from mandated.runtime.effects import OTHERS
 from mandated.runtime.installation import Installation
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
@@ -40,7 +41,8 @@ class Step(msgspec.Struct, kw_only=True):
     obstacle: Obstacle | None = None
     problem: str | None = None
     """How the model failed."""
-    retry_after: float | None = None
+    rest: float = 0
+    """Seconds to wait before the next step."""
 
 
 class _Batch(NamedTuple):
@@ -102,8 +104,13 @@ async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, c
         return state.ledger.decisions - before
 
     step.decided += await writer.submit(apply)
-    if routing.failure in ("timeout", "model_error"):
-        step.obstacle, step.problem, step.retry_after = "model", routing.problem, routing.retry_after
+    if routing.failure not in ("timeout", "model_error"):
+        return
+    # A third failure makes a Trigger `unavailable`, and history cannot be judged again. So an outage ends the job.
+    if any(candidate.last_problem for card in cards for candidate in card.candidates):
+        step.obstacle, step.problem = "model", routing.problem
+    else:
+        step.rest = OTHERS.first if routing.retry_after is None else routing.retry_after
 
 
 def _waiting(state: Transaction) -> int:

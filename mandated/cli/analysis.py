@@ -1,0 +1,185 @@
+"""`backfill`, `label` and `report`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Final
+
+import msgspec
+from cyclopts import Parameter
+
+from eventlog.vocabulary import Label
+from mandated.audit import report as reports
+from mandated.audit.listings import DecisionFilter
+from mandated.audit.proportions import CONFIDENCE
+from mandated.audit.shapes import Json
+from mandated.cli import history
+from mandated.cli.intake import describe, store_file
+from mandated.cli.options import (
+    AsJson,
+    Home,
+    PolicyHash,
+    Reason,
+    Sender,
+    Since,
+    SourceName,
+    Until,
+    optional_time,
+    person,
+)
+from mandated.cli.terminal import (
+    Column,
+    UsageError,
+    complain,
+    counted,
+    print_json,
+    say,
+    short_hash,
+    show,
+    show_table,
+    styled,
+)
+from mandated.engine.state import Refused
+from mandated.runtime import control
+from mandated.runtime.installation import Installation
+from mandated.runtime.requests import SetLabel
+
+_RULE_COLUMNS: Final = (
+    Column("Rule", lambda row: row["rule"], "bold"),
+    Column("Would accept", lambda row: f"{row['would_accept']:,}"),
+    Column("Accepted", lambda row: f"{row['accepted']:,}"),
+    Column("Labelled", lambda row: f"{row['labelled']:,}"),
+    Column(f"Precision ({CONFIDENCE:.0%} interval)", lambda row: _share(row["precision"])),
+    Column("Tickets a week", lambda row: "-" if row["tickets_per_week"] is None else f"{row['tickets_per_week']:,.1f}"),
+)
+
+
+def backfill(
+    file: Annotated[
+        Path | None, Parameter(help="As for `ingest`. Without it, the Source is read.", allow_leading_hyphen=True)
+    ] = None,
+    /,
+    *,
+    source: SourceName = None,
+    since: Annotated[str | None, Parameter(help="Read the Source's past from here: 2026-03-01, or 90d.")] = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
+    """Judge history as in observe mode: each message alone, with no Ticket and no reply.
+
+    After an interruption, the same command goes on where it stopped.
+    """
+    if (file is None) == (since is None):
+        raise UsageError("give either a file, or --since to read the Source's own past")
+    installation = Installation(home, os.environ)
+    reader = installation.source(source)
+    with home.snapshot() as state:
+        # History is judged only once, so it must not be spent on a policy that can admit none of it.
+        if reader.name not in state.policy(state.ledger.policy).sources:
+            raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
+    if file:
+        with control.sender(home) as send:
+            receipt = store_file(file, reader, send, reason, history=True)
+    else:
+        receipt = history.store_past(installation, reader, since or "", person(reason))
+    judged = history.judge_all(home)
+    if since and not judged.waiting:
+        history.forget_bookmark(home, reader, person(reason))
+    if as_json:
+        print_json(msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting})
+    else:
+        say(f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.")
+    if judged.waiting:
+        cause = history.obstacle_in_words(judged)
+        complain(f"{counted(judged.waiting, 'Trigger')} could not be judged yet: {cause}. The same command goes on.")
+    return 1 if receipt.rejected or judged.waiting else 0
+
+
+def label(
+    id: Annotated[str, Parameter(help="Such as D-1.")],
+    verdict: Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")],
+    /,
+    *,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    result = control.send(home, SetLabel(decision=id, label=verdict, person=person(reason)))
+    if as_json:
+        print_json(result)
+    else:
+        say(f"{result['id']} is labelled {verdict}." if result["changed"] else f"{result['id']} was {verdict} already.")
+
+
+def report(
+    *,
+    rule: Annotated[str | None, Parameter(help="Only this rule's row.")] = None,
+    backfilled: Annotated[bool | None, Parameter(negative="--live", help="Of history, or of live traffic.")] = None,
+    source: SourceName = None,
+    sender: Sender = None,
+    policy: PolicyHash = None,
+    since: Since = None,
+    until: Until = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """For each rule and version of the policy: matches, precision, and the Tickets a week to expect in `auto`.
+
+    Times are those at which the messages were sent.
+    """
+    wanted = DecisionFilter(
+        rule=rule,
+        backfilled=backfilled,
+        source=source,
+        sender=sender,
+        policy=policy,
+        since=optional_time(since),
+        until=optional_time(until),
+    )
+    with home.snapshot() as state:
+        result = reports.report(state, wanted)
+    if as_json:
+        print_json(result)
+        return
+    sections = [
+        (f"Policy {short_hash(each['policy'])} ({each['mode']}{', in force' if each['in_force'] else ''})", each)
+        for each in result["policies"]
+    ]
+    if together := result["rules_in_force"]:
+        sections.append((f"The {len(together['policies'])} versions with the rules in force, together", together))
+    if not sections:
+        say("No Decisions. `mandated backfill` judges history.")
+    for number, (title, figures) in enumerate(sections):
+        show(styled(f"\n{title}" if number else title, "bold"))
+        _show_figures(figures)
+
+
+def _show_figures(figures: Json) -> None:
+    spans = ", ".join(f"{days:,.1f} days of {source}" for source, days in figures["days"].items())
+    kinds = {
+        "matched": "matched",
+        "unmatched": "did not match",
+        "unassessed": "not assessed",
+        "explicit": "explicit",
+        "not_admitted": "not admitted",
+    }
+    parts = ", ".join(f"{figures[kind]:,} {words}" for kind, words in kinds.items() if figures[kind])
+    say(f"{counted(figures['messages'], 'message')}{f' in {spans}' if spans else ''}: {parts}.")
+    if not figures["rules"]:
+        say("No enabled rule to report on.")
+        return
+    rows = [*figures["rules"], *([figures["any_rule"] | {"rule": "(any rule)"}] if len(figures["rules"]) > 1 else [])]
+    show_table(_RULE_COLUMNS, rows)
+    if any(row["tickets_per_week"] is None for row in rows):
+        say("Tickets a week takes at least a day of traffic.")
+    missed = figures["missed"]
+    if missed["why_not"]:
+        say(f"Missed: unknown, since {missed['why_not']}.")
+    else:
+        about = "about {estimate:,.0f} ({low:,.0f} to {high:,.0f})".format(**missed["messages"])
+        sample = f"{missed['wrong']:,} of {missed['labelled']:,} labelled"
+        say(f"Missed: {about} of the {figures['unmatched']:,} that did not match, if the {sample} are a fair sample.")
+
+
+def _share(share: Json | None) -> str:
+    return "{estimate:.1%} ({low:.1%} to {high:.1%})".format(**share) if share else "-"

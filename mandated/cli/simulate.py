@@ -1,0 +1,104 @@
+"""`policy simulate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final
+
+from cyclopts import Parameter, validators
+
+from mandated.audit import simulate as simulation
+from mandated.audit.shapes import Json
+from mandated.cli.options import AsJson, Everything, Home
+from mandated.cli.terminal import (
+    Column,
+    counted,
+    print_json,
+    progress_bar,
+    say,
+    short_hash,
+    show,
+    show_fields,
+    show_table,
+    status_word,
+    styled,
+    warn,
+)
+from mandated.runtime.drafts import draft_warnings, read_draft
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_TABLE_ROWS: Final = 50
+_FLIP_COLUMNS: Final = (
+    Column("Decision", lambda row: row["id"], "bold"),
+    Column("Was", lambda row: _verdict(row["before"])),
+    Column("Would be", lambda row: _verdict(row["after"])),
+    Column("Sender", lambda row: row["sender"]),
+    Column("Text", lambda row: row["text"], elastic=True),
+)
+_UNKNOWN_COLUMNS: Final = tuple(column for column in _FLIP_COLUMNS if column.title != "Would be")
+_SECTIONS: Final = (
+    ("flips", "Would flip", _FLIP_COLUMNS),
+    ("needs_assessment", "Needs assessment: only a model could say", _UNKNOWN_COLUMNS),
+    ("redacted", "Redacted: the text that would decide is gone", _UNKNOWN_COLUMNS),
+)
+
+
+def simulate(
+    file: Annotated[Path, Parameter(help="The draft, written like policy.toml.")],
+    /,
+    *,
+    limit: Annotated[
+        int | None,
+        Parameter(name=("--limit", "-n"), help="Replay only the latest that many.", validator=validators.Number(gt=0)),
+    ] = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Replay the recorded Decisions under a draft. It writes nothing, and asks no model."""
+    draft = read_draft(file, home.config)
+    for warning in draft_warnings(draft, home.config):
+        warn(f"warning: {warning}")
+    shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
+    with home.snapshot() as state, progress_bar("Replaying") as advance:
+        result = simulation.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
+
+
+def _show(result: Json) -> None:
+    counts = result["counts"]
+    for name, title, columns in _SECTIONS:
+        if rows := result[name]:
+            cut = f" (the latest {len(rows)} of {counts[name]:,}; --all shows more)" if len(rows) < counts[name] else ""
+            show(styled(title + cut, "bold"))
+            show_table(columns, rows)
+            say()
+    replayed = f"{'the latest ' if counts['left_out'] else ''}{counted(counts['decisions'], 'Decision')}"
+    say(f"Under the draft {short_hash(result['policy'])}, {counts['flips']:,} of {replayed} would flip.")
+    figures = [
+        *((each["count"], f"{each['from']} → {each['to']}".replace("_", " ")) for each in result["transitions"]),
+        (counts["needs_assessment"], "unknown: needs assessment"),
+        (counts["redacted"], "unknown: redacted"),
+        (counts["same_outcome"], "the same outcome, on other grounds"),
+        (counts["unchanged"], "unchanged"),
+        (counts["superseded"], "skipped, since the message was judged again later"),
+    ]
+    width = len(f"{counts['decisions']:,}") + 2
+    for count, words in figures:
+        if count:
+            say(f"{count:>{width},}  {words}")
+    if result["tickets"]:
+        say("\nThese live Tickets would be told. Their Mandates would stay in force.")
+        show_fields((each["ticket"], ", ".join(each["reasons"])) for each in result["tickets"])
+    say("\nOwnership is held as recorded: a flip neither adds nor removes the Ticket that later messages would meet.")
+
+
+def _verdict(verdict: Json) -> "Text":
+    rules = [f"[{rule}]" for rule in verdict["rules"]]
+    if verdict["would_accept"]:
+        return status_word("observed", " ".join(["would accept", *rules]))
+    grounds = [verdict["reason"]] if verdict["reason"] else rules
+    return status_word(verdict["outcome"], " ".join([verdict["outcome"], *grounds]))
