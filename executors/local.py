@@ -15,7 +15,7 @@ from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Tur
 from executors.preparation import Preparation
 from executors.processes import NotStarted
 from executors.publishing import Publication
-from executors.sandbox import Bubblewrap, NoSandbox, Sandbox
+from executors.sandbox import Bubblewrap, Sandbox
 from executors.settings import ExecutorSettings
 from executors.stage import Driver, Stage, spend
 from executors.transcript import Transcript, TurnFailed
@@ -108,7 +108,7 @@ class LocalExecutor:
         return self._mirrors.setdefault(repository.url, Mirror(self._home, repository.url, self._environ))
 
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
-        kind = NoSandbox if self._settings.sandbox == "none" else Bubblewrap
+        kind = Sandbox if self._settings.sandbox == "none" else Bubblewrap
         return kind(self._settings, self._home, self._environ, workspace, mirror.folder if mirror else None)
 
     def _all_secrets(self, repository: Repository | None) -> Secrets:

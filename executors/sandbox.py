@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
@@ -26,25 +27,20 @@ _WALLS: Final = (
 _UNSANDBOXED: Final = 'or set sandbox = "none" under [executor] to let the agent do all that this service can'
 
 
-class NoSandbox:
-    """Runs programs in the Ticket's directory with a clean environment, and confines nothing."""
+@dataclass
+class Sandbox:
+    """Runs programs in the Ticket's directory with a clean environment. By itself it confines nothing."""
 
-    has_own_network = False
+    settings: ExecutorSettings
+    home: Path
+    environ: Mapping[str, str]
+    workspace: Workspace
+    mirror: Path | None
+    has_own_network: bool = field(default=False, init=False)
 
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        home: Path,
-        environ: Mapping[str, str],
-        workspace: Workspace,
-        mirror: Path | None,
-    ) -> None:
-        self._settings = settings
-        self._home = home
-        self._environ = environ
-        self._workspace = workspace
-        self._mirror = mirror
-        self._service_path = environ.get("PATH", os.defpath)
+    @property
+    def _service_path(self) -> str:
+        return self.environ.get("PATH", os.defpath)
 
     def inside(self, folder: Path) -> Path:
         """Where programs find one of the workspace's folders, the mirror, or the standalone programs."""
@@ -54,7 +50,7 @@ class NoSandbox:
         self, command: Sequence[str], env: Mapping[str, str], *, proxied: bool = False
     ) -> AbstractAsyncContextManager[Child]:
         """`env` goes on top of the few variables that every program gets. Raises NotStarted."""
-        return started(command, cwd=self._workspace.work, env=self._variables() | dict(env))
+        return started(command, cwd=self.workspace.work, env=self._variables() | dict(env))
 
     def script(self, name: str, *arguments: str) -> list[str]:
         return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
@@ -64,7 +60,7 @@ class NoSandbox:
         program, *arguments = (str(self._named_file(word) or word) for word in command)
         if "/" in program:
             return [program, *arguments]
-        if found := shutil.which(program, path=self._settings.env.get("PATH", self._search_path())):
+        if found := shutil.which(program, path=self.settings.env.get("PATH", self._search_path())):
             return [found, *arguments]
         if hidden := shutil.which(program, path=self._service_path):
             raise NotStarted(
@@ -74,9 +70,9 @@ class NoSandbox:
         raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
 
     def _path(self, configured: str) -> Path:
-        operator_home = self._environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
+        operator_home = self.environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
         expanded = operator_home + configured[1:] if configured.partition("/")[0] == "~" else configured
-        return Path(os.path.normpath(self._home / expanded))
+        return Path(os.path.normpath(self.home / expanded))
 
     def _named_file(self, word: str) -> Path | None:
         # Unlike Path.is_file, this takes a word that is too long for a path, such as an inline script.
@@ -87,13 +83,13 @@ class NoSandbox:
         return os.pathsep.join(entry for entry in self._service_path.split(os.pathsep) if entry.startswith("/"))
 
     def _variables(self) -> dict[str, str]:
-        commits = self._settings.commits
+        commits = self.settings.commits
         return {
             "PATH": self._search_path(),
-            "HOME": str(self.inside(self._workspace.agent_home)),
+            "HOME": str(self.inside(self.workspace.agent_home)),
             "LANG": "C.UTF-8",
             # Otherwise git, in a directory without a clone, would find a repository that the home lies in.
-            "GIT_CEILING_DIRECTORIES": str(self.inside(self._workspace.work).parent),
+            "GIT_CEILING_DIRECTORIES": str(self.inside(self.workspace.work).parent),
             "GIT_AUTHOR_NAME": commits.author_name,
             "GIT_AUTHOR_EMAIL": commits.author_email,
             "GIT_COMMITTER_NAME": commits.author_name,
@@ -101,20 +97,14 @@ class NoSandbox:
         }
 
 
-class Bubblewrap(NoSandbox):
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        home: Path,
-        environ: Mapping[str, str],
-        workspace: Workspace,
-        mirror: Path | None,
-    ) -> None:
-        super().__init__(settings, home, environ, workspace, mirror)
+@dataclass
+class Bubblewrap(Sandbox):
+    def __post_init__(self) -> None:
+        settings, workspace, mirror = self.settings, self.workspace, self.mirror
         self.has_own_network = settings.network == "proxy"
         self._places = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
         self._places |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
-        self._mounts = Mounts(hidden=[home, self._path("~")])
+        self._mounts = Mounts(hidden=[self.home, self._path("~")])
         for path in map(self._path, settings.read_only):
             if not path.exists():
                 raise NotStarted(f"{path} does not exist; correct read_only under [executor]")
@@ -135,7 +125,7 @@ class Bubblewrap(NoSandbox):
             raise NotStarted(f"bubblewrap is not installed; install it (apt install bubblewrap), {_UNSANDBOXED}")
         walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
         port = str(PROXY_PORT if proxied and self.has_own_network else 0)
-        proxy = str(self.inside(self._workspace.sockets) / PROXY_SOCKET)
+        proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
         def wrapper(lifeline: int) -> list[str]:
             folder = self.inside(standalone.FOLDER)
@@ -159,13 +149,10 @@ class Bubblewrap(NoSandbox):
     def _view(self) -> list[str]:
         words = self._mounts.arguments()
         for folder in self._places:
-            writable = folder in (self._workspace.work, self._workspace.agent_home)
+            writable = folder in (self.workspace.work, self.workspace.agent_home)
             words += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
-        return [*words, "--remount-ro", "/", "--chdir", str(self.inside(self._workspace.work))]
+        return [*words, "--remount-ro", "/", "--chdir", str(self.inside(self.workspace.work))]
 
     def _search_path(self) -> str:
         entries = [*super()._search_path().split(os.pathsep), "/usr/local/bin", "/usr/bin", "/bin"]
         return os.pathsep.join(entry for entry in dict.fromkeys(entries) if self._mounts.shows(Path(entry)))
-
-
-Sandbox = NoSandbox | Bubblewrap

@@ -14,18 +14,16 @@ _HANDOVER: Final = (
     "This Ticket has had turns before, and that conversation cannot be continued. You take over from the records "
     "below. Look at your directory first: it may hold work in progress."
 )
-_TOOLS: Final = "Use the tools of the `mandated` MCP server to report and to answer. Nobody reads your other text."
 
 
 def compose(turn: Turn, *, continuing: bool) -> str:
     """The prompt and the request come every turn: the prompt can change, and agents shorten long conversations."""
     briefing = turn.briefing
-    parts = [briefing.prompt, f"# Turn {turn.number} of Ticket {briefing.ticket}", _TOOLS]
+    parts = [briefing.prompt, f"# Turn {turn.number} of Ticket {briefing.ticket}"]
     if turn.repository:
         parts.append(
-            f"Your directory is a clone, on the branch {turn.repository.branch}. Commit there. `origin` is a "
-            "read-only mirror, fetched before this turn, and `origin/HEAD` is the base. The host pushes your commits "
-            "after you report `ready` with a pull request."
+            f"Your branch is {turn.repository.branch}, and its base is `origin/HEAD`. `origin` is a read-only mirror, "
+            "fetched before this turn."
         )
     if not continuing and turn.number > 1:
         parts.append(_HANDOVER)

@@ -44,6 +44,17 @@ def opencode(model):
     }
 
 
+def as_toml(executor):
+    """The `[executor]` table as it stands in a configuration file."""
+
+    def value(each):
+        if isinstance(each, dict):
+            return "{" + ", ".join(f"{key} = {value(item)}" for key, item in each.items()) + "}"
+        return json.dumps(each)
+
+    return "[executor]\n" + "".join(f"{key} = {value(each)}\n" for key, each in executor.items())
+
+
 def processes_marked(marker):
     """The ids of the live processes that have `marker` in their command line."""
     found = []

@@ -9,7 +9,7 @@ TOKENS_PER_ANSWER = 120
 
 
 def tool(name, /, **arguments):
-    """A step that calls the offered tool whose name ends with `name`."""
+    """A step that calls one of the agent's tools."""
     return {"name": name, "arguments": arguments}
 
 
@@ -68,9 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, str):
             delta, reason = {"content": step}, "stop"
         else:
-            offered = [each["function"]["name"] for each in request["tools"]]
-            name = next(name for name in offered if name.endswith(step["name"]))
-            function = {"name": name, "arguments": json.dumps(step["arguments"])}
+            function = {"name": step["name"], "arguments": json.dumps(step["arguments"])}
             call = {"index": 0, "id": f"call_{self.server.answers}", "type": "function", "function": function}
             delta, reason = {"tool_calls": [call]}, "tool_calls"
         yield {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}]}
