@@ -69,7 +69,8 @@ class Host(Protocol):
 
 
 class TurnResult(msgspec.Struct, frozen=True):
-    outcome: Literal["finished", "failed", "timed_out", "not_started"]
+    outcome: Literal["finished", "failed", "timed_out", "not_started", "interrupted"]
+    """`interrupted`: the machine that ran it was lost, so the Ticket goes on under a new Assignment."""
     cause: str | None = None
     """For `failed` it may be posted in public, so it holds no output, path or secret. `not_started` says what to do."""
 

@@ -12,7 +12,7 @@ from mandated.engine.stops import decide_stops
 from mandated.engine.tickets import cancel_turn
 from projections.records import RunningTurn, Ticket
 
-Ending = Literal["finished", "failed", "timed_out", "not_started"]
+Ending = Literal["finished", "failed", "timed_out", "not_started", "interrupted"]
 
 
 def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
@@ -50,6 +50,9 @@ def end_turn(state: State, id: str, turn: int, ending: Ending, cause: str | None
     ticket, budgets = state.tickets[id], state.installation.budgets
     if not is_running(ticket, turn):
         return
+    if ending == "interrupted":
+        yield from _interrupt(state, ticket, turn)
+        return
     if not in_force(ticket, turn):
         yield events.TurnEnded(ticket=id, turn=turn, outcome="cancelled" if ending == "not_started" else ending)
         return
@@ -74,23 +77,25 @@ def spend(state: State, id: str, turn: int, tokens: int) -> Events:
     if tokens <= 0 or not is_running(ticket, turn):
         return
     yield events.TokensSpent(ticket=id, tokens=tokens)
-    if in_force(ticket, turn) and ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
-        yield from cancel_turn(ticket, redeliver=True)
-        yield from reach(ticket, "tokens", limit)
+    if ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
+        # An agent can go on spending after the Report that ended its Ticket.
+        at_work = in_force(ticket, turn)
+        yield from cancel_turn(ticket, redeliver=at_work)
+        if at_work:
+            yield from reach(ticket, "tokens", limit)
 
 
 def recover(state: State) -> Events:
     """Whatever the log has as running died with the last process."""
     for ticket in state.running_tickets():
         if ticket.turn:
-            yield from interrupt(state, ticket, ticket.turn.number)
+            yield from _interrupt(state, ticket, ticket.turn.number)
 
 
-def interrupt(state: State, ticket: Ticket, turn: int) -> Events:
+def _interrupt(state: State, ticket: Ticket, turn: int) -> Events:
     """The turn was lost through no fault of the agent's, so the Ticket goes on under a new Assignment."""
     goes_on = in_force(ticket, turn)
-    if is_running(ticket, turn):
-        yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=goes_on)
+    yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=goes_on)
     if goes_on:
         yield assign(state, ticket, "recovered")
         yield events.InputAdded(ticket=ticket.id, kind="recovery")
