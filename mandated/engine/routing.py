@@ -97,7 +97,7 @@ def _resume(state: State, ticket: Ticket, trigger: Trigger) -> Events:
     policy = current_policy(state)
     if ticket.live or ticket.outcome == "stopped" or ticket.id in trigger.inputs:
         return
-    if not (is_listed(state, policy, trigger) or is_requester(ticket.mandate, trigger)):
+    if not (is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)):
         return
     revalidation = revalidate(state, ticket, trigger)
     yield revalidation

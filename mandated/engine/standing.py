@@ -66,20 +66,21 @@ def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:
     return strength_given(ROW_BY_NAME[mandate.row], source, mandate.scope) in ("explicit", mandate.strength)
 
 
-def is_requester(mandate: Mandate, trigger: Trigger) -> bool:
+def is_requester(state: Bindings, policy: Policy, mandate: Mandate, trigger: Trigger) -> bool:
     if trigger.source != mandate.source or trigger.sender is None or trigger.sender_kind != mandate.sender_kind:
         return False
     if mandate.sender_id or trigger.sender_id:
         return trigger.sender_id == mandate.sender_id
     # Without ids only the name is left, and for a listed name its binding has the last word.
-    return not mandate.listed and fold_case(trigger.sender) == fold_case(mandate.sender or "")
+    impostor = list_entry(policy, trigger) and not is_listed(state, policy, trigger)
+    return not impostor and fold_case(trigger.sender) == fold_case(mandate.sender or "")
 
 
 def is_of_its_people(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
     if trigger.sender_kind != "person":
         return False
     return is_listed(state, policy, trigger) or (
-        is_requester(ticket.mandate, trigger) and basis_holds(state, policy, ticket.mandate)
+        is_requester(state, policy, ticket.mandate, trigger) and basis_holds(state, policy, ticket.mandate)
     )
 
 

@@ -1,0 +1,53 @@
+"""What follows from erasing messages: nothing may go on to act on words that are gone."""
+
+from collections.abc import Collection, Generator, Iterable
+from typing import Final, NamedTuple
+
+from eventlog import events
+from mandated.engine.decisions import decide, through_gate
+from mandated.engine.state import Events, Person, State, signed
+from mandated.engine.stops import decide_stops
+from mandated.engine.turns import interrupt
+from projections.records import Trigger
+
+_REQUEST_GONE: Final = "The request was redacted. The Ticket waits for a new message, a retry or a stop."
+
+
+class Consequences(NamedTuple):
+    interrupted: list[str]
+    held: list[str]
+
+
+def redact(
+    state: State, keys: Collection[str], texts: Iterable[int], readers: Iterable[str], person: Person
+) -> Generator[events.Event, None, Consequences]:
+    """`readers` are the Tickets that could have read the messages. Whoever runs this erases the texts."""
+    triggers = [state.triggers[key] for key in keys]
+    # A stop needs no text, and must not be lost with it.
+    if any(trigger.stop and trigger.waiting for trigger in triggers):
+        yield from decide_stops(state)
+    yield events.TextsRedacted(triggers=tuple(keys), texts=tuple(sorted(texts)), by=signed(state, person))
+    tickets = [state.tickets[id] for id in readers]
+    # A running process has the words in its memory, and would write them to its transcript and its Reports.
+    running = [(ticket, ticket.turn.number) for ticket in tickets if ticket.turn]
+    for ticket, turn in running:
+        yield from interrupt(state, ticket, turn)
+    for trigger in triggers:
+        yield from _withdraw(state, trigger)
+    held = [ticket for ticket in tickets if ticket.turn_due and ticket.mandate.trigger in keys and not ticket.hold]
+    for ticket in held:
+        summary = state.keep(_REQUEST_GONE)
+        yield events.ReportFiled(
+            ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=summary, by_host=True
+        )
+    return Consequences([ticket.id for ticket, _ in running], [ticket.id for ticket in held])
+
+
+def _withdraw(state: State, trigger: Trigger) -> Events:
+    if trigger.waiting:
+        yield decide(state, through_gate(state, trigger), "ignore", "withdrawn")
+    if trigger.unscreened:
+        yield events.TriggerScreened(trigger=trigger.key)
+    for ticket, input in list(trigger.inputs.items()):
+        if state.inputs[input].due:
+            yield events.InputReleased(ticket=ticket, input=input, trigger=trigger.key)
