@@ -45,7 +45,7 @@ def verify_log(
                 except Broken as broken:
                     found.append(broken)
                 try:
-                    stored.check(page[0][0], good)
+                    stored.check(page, good)
                 except Broken as broken:
                     found.append(broken)
                     del good[(broken.position or 0) - page[0][0] :]
@@ -99,9 +99,10 @@ class _StoredTexts:
                     if isinstance(event := codec.decode(position, TextsRedacted.type, version, data), TextsRedacted):
                         self._erased.update(event.texts)
 
-    def check(self, start: int, page: list[Event]) -> None:
-        """`page` are the events from position `start` on."""
-        wanted = [(position, text) for position, event in enumerate(page, start) for text in codec.texts_in(event)]
+    def check(self, rows: Sequence[StoredEvent], decoded: list[Event]) -> None:
+        # Most events have no text, and their bytes show that much faster than their fields.
+        likely = ((row[0], event) for row, event in zip(rows, decoded, strict=False) if row[4].find(b'"digest"') > 0)
+        wanted = [(position, text) for position, event in likely for text in codec.texts_in(event)]
         digests = {text.id: text.digest for _, text in reversed(wanted)}
         fits = {id: text_fits(digests[id], salt, body) for id, salt, body in self._rows(digests) if id in digests}
         for position, text in wanted:

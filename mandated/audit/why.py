@@ -169,6 +169,8 @@ class _Inquiry:
             yield f"{key} waits for {'another' if decision else 'an'} Eval."
         elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
             yield self._owned()
+        elif decision is None:
+            yield f"{key} was redacted before its Ticket had read it, so it started nothing."
 
     def _decided(self, decision: events.DecisionMade) -> Iterator[str]:
         key, grounds = name(decision.trigger), gate_grounds(decision, self.trigger, self.policy)

@@ -20,7 +20,7 @@ REASONS: Final[dict[DecisionReason, str]] = {
     "no_evidence": "the model gave no evidence of intent that is found in the Thread",
     "ignored_from_card": "the model saw at a glance that it touches no enabled rule",
     "attach_refused": "the model wanted to attach it to a Ticket that may not take it",
-    "withdrawn": "it was recalled, or a stop followed it, before it was judged",
+    "withdrawn": "before it was judged it was recalled or redacted, or a stop followed it",
     "stop_not_explicit": "only an explicit message can stop work",
     "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
     "daily_limit": "the day's limit of model requests was used up",

@@ -5,9 +5,10 @@ from typing import Final, NamedTuple
 
 from eventlog import events
 from mandated.engine.decisions import decide, through_gate
+from mandated.engine.routing import assign
 from mandated.engine.state import Events, Person, State, signed
 from mandated.engine.stops import decide_stops
-from mandated.engine.turns import interrupt
+from mandated.engine.tickets import cancel_turn
 from projections.records import Trigger
 
 _REQUEST_GONE: Final = "The request was redacted. The Ticket waits for a new message, a retry or a stop."
@@ -29,9 +30,12 @@ def redact(
     yield events.TextsRedacted(triggers=tuple(keys), texts=tuple(sorted(texts)), by=signed(state, person))
     tickets = [state.tickets[id] for id in readers]
     # A running process has the words in its memory, and would write them to its transcript and its Reports.
-    running = [(ticket, ticket.turn.number) for ticket in tickets if ticket.turn]
-    for ticket, turn in running:
-        yield from interrupt(state, ticket, turn)
+    running = [ticket for ticket in tickets if ticket.turn]
+    for ticket in running:
+        yield from cancel_turn(ticket, redeliver=ticket.live)
+        if ticket.live:
+            yield assign(state, ticket, "recovered")
+            yield events.InputAdded(ticket=ticket.id, kind="recovery")
     for trigger in triggers:
         yield from _withdraw(state, trigger)
     held = [ticket for ticket in tickets if ticket.turn_due and ticket.mandate.trigger in keys and not ticket.hold]
@@ -40,7 +44,7 @@ def redact(
         yield events.ReportFiled(
             ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=summary, by_host=True
         )
-    return Consequences([ticket.id for ticket, _ in running], [ticket.id for ticket in held])
+    return Consequences([ticket.id for ticket in running], [ticket.id for ticket in held])
 
 
 def _withdraw(state: State, trigger: Trigger) -> Events:

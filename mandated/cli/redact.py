@@ -1,0 +1,97 @@
+"""`redact`."""
+
+import sys
+from typing import Annotated, Final
+
+from cyclopts import Parameter
+
+from mandated.audit.shapes import Json
+from mandated.audit.traces import triggers_of
+from mandated.cli.options import AsJson, Home, Reason, SourceName, person
+from mandated.cli.terminal import UsageError, complain, counted, print_json, say, show, show_fields, styled
+from mandated.engine.state import Refused
+from mandated.runtime import control
+from mandated.runtime.redaction import Redact, preview
+
+_NAMES_SHOWN: Final = 10
+_BEYOND_REACH: Final = {
+    "original": "The original",
+    "message": "Other messages that repeat it",
+    "reply": "Replies already sent",
+    "pull_request": "Pull requests and their commits",
+    "model": "The provider of the model",
+    "workspace": "Workspaces, with the agent's memory",
+    "backup": "Backups",
+    "database": "The database server",
+}
+
+
+def redact(
+    *keys: Annotated[str, Parameter(name="KEY", help="A Trigger, such as inbox:12.")],
+    sender: Annotated[str | None, Parameter(help="Every message of this name or account id.")] = None,
+    source: SourceName = None,
+    yes: Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask. It cannot be undone.")] = False,
+    dry_run: Annotated[bool, Parameter(help="Show what would be erased, and change nothing.")] = False,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
+    if bool(keys) == bool(sender) or (source and not sender):
+        raise UsageError("give either the keys of Triggers, or --sender and perhaps --source")
+    with home.snapshot() as state:
+        chosen = tuple(triggers_of(state, sender, source)) if sender else keys
+        plan = preview(home, state, chosen) if dry_run or not yes else None
+    if plan:
+        _show(plan, "This would erase", as_json=as_json)
+        if dry_run:
+            return 0
+        if as_json or not _confirmed():
+            raise Refused("nothing was erased; to go ahead, give the command again with --yes")
+    result = control.send(home, Redact(keys=chosen, person=person(reason)))
+    _show(result, "Erased", as_json=as_json)
+    if not result["scrubbed"]:
+        complain("a reader of the database keeps old copies of the texts on disk; end it, and give this command again")
+    return 0 if result["scrubbed"] else 1
+
+
+def _confirmed() -> bool:
+    if not sys.stdin.isatty():
+        return False
+    print("\nThis cannot be undone. Erase? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _show(result: Json, verb: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    if not (result["texts"] or result["files"]):
+        say("Those texts are erased already.")
+        return
+    show(
+        styled(f"{verb} {counted(result['texts'], 'text')}, for {counted(len(result['triggers']), 'Trigger')}.", "bold")
+    )
+    show_fields(
+        [
+            ("Triggers", _some(result["triggers"], ", ")),
+            ("Texts of", ", ".join(f"{type} ({count:,})" for type, count in result["texts_by_event"].items())),
+            ("Lines in", _some(result["files"], "\n")),
+            ("Turns ended", ", ".join(result.get("interrupted", ()))),
+            ("Put on hold", ", ".join(result.get("held", ()))),
+        ]
+    )
+    show("", styled("Out of reach, and perhaps holding the words", "bold"))
+    places = {
+        kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _BEYOND_REACH
+    }
+    show_fields(
+        [
+            *((title, _some(places[kind], "\n")) for kind, title in _BEYOND_REACH.items()),
+            ("Copies elsewhere", "backups, exports with texts, and files that were fed in"),
+        ]
+    )
+
+
+def _some(names: list[str], separator: str) -> str:
+    more = [f"and {len(names) - _NAMES_SHOWN:,} more (--json has all)"] * (len(names) > _NAMES_SHOWN)
+    return separator.join([*names[:_NAMES_SHOWN], *more])
