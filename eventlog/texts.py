@@ -6,6 +6,8 @@ from typing import Final
 import msgspec
 
 SALT_BYTES: Final = 16
+REDACTED: Final = "[redacted]"
+"""What an erased text reads as."""
 
 
 class Text(msgspec.Struct, frozen=True, gc=False):

@@ -134,7 +134,7 @@ class ModelCalled(Event, frozen=True, kw_only=True):
     tokens: int = 0
     failure: EvalFailure | None = None
     voided: bool = False
-    """The policy changed while the model thought, so its answer was dropped."""
+    """While the model thought, the policy changed or a message was taken back. Its answer was dropped."""
 
 
 class ModelRecord(Value, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ _COMMANDS: Final = {
         "init": ("setup:init", "Create a home, with a configuration, a policy file and an empty log."),
         "doctor": ("doctor:doctor", "Check the configuration, credentials, sandbox, model and log."),
         "serve": ("serve:serve", "Run the service: Sources, passes, the HTTP API and the panel."),
+        "worker": ("worker:worker", "Run turns for a service on another machine."),
         "status": ("status:status", "Show what needs a person now."),
         "ingest": ("intake:ingest", "Store Triggers from a file."),
         "run": ("intake:run", "Store Triggers from a file, then work until nothing is left to do."),

@@ -1,5 +1,6 @@
 """`serve`."""
 
+import os
 from typing import Annotated
 
 import anyio
@@ -7,7 +8,7 @@ from cyclopts import Parameter
 
 from mandated.cli.logs import start_logging
 from mandated.cli.options import Home
-from mandated.runtime import control
+from mandated.runtime.installation import Installation
 from mandated.web import server
 
 
@@ -15,5 +16,4 @@ def serve(
     *, as_json: Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")] = False, home: Home
 ) -> None:
     start_logging(chatty=True, as_json=as_json)
-    with control.own_writer(home) as context:
-        anyio.run(server.serve, context)
+    anyio.run(server.serve, Installation(home, os.environ))

@@ -58,7 +58,7 @@ def reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
         (trigger.waiting, "its Trigger is already waiting"),
         (trigger.owners, f"its Trigger is owned by {', '.join(trigger.owners)}"),
         (trigger.backfilled, "its Trigger is backfilled history"),
-        (trigger.recalled, "its message was recalled"),
+        (trigger.recalled, "its message was recalled or redacted"),
         (trigger.stop, "its Trigger is a stop message"),
         (state.thread(trigger.thread).last_stop > trigger.position, "a stop followed it on its Thread"),
     )

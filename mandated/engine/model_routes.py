@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from eventlog import events
 from eventlog.policy import Policy
+from eventlog.texts import REDACTED
 from eventlog.vocabulary import DecisionReason, EvalFailure
 from mandated.assessment.routes import Assessment, Card, Route, Routing
 from mandated.assessment.words import count_words
@@ -40,6 +41,8 @@ def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_u
 def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
     """`asked_under` is the position of the policy that the cards were made under."""
     voided = asked_under != state.ledger.policy_position or state.ledger.paused
+    if any(_taken_back(state, card) for card in cards):
+        routing, voided = replace(routing, shown={}, routes=()), True
     shown = tuple(_shown(state, card, routing) for card in cards)
     yield events.ModelCalled(
         model=routing.model,
@@ -76,6 +79,19 @@ def give_up(state: State, card: Card, reason: DecisionReason) -> Events:
 
 def _triggers_on(state: State, card: Card) -> list[Trigger]:
     return [state.triggers[candidate.message.trigger] for candidate in card.candidates]
+
+
+def _taken_back(state: State, card: Card) -> bool:
+    """Whether something on the card has been recalled or redacted since. Keeping the card would bring it back."""
+    messages = (*card.history, *(candidate.message for candidate in card.candidates))
+    quoted: list[tuple[int, str | None]] = []
+    for summary in card.tickets:
+        ticket = state.tickets[summary.ticket]
+        quoted.append((state.triggers[ticket.mandate.trigger].text, summary.request))
+        if ticket.report:
+            quoted.append((ticket.report.summary, summary.latest_report))
+    recalled = any(state.triggers[message.trigger].recalled for message in messages)
+    return recalled or any(shown != REDACTED == state.text(id) for id, shown in quoted)
 
 
 def _shown(state: State, card: Card, routing: Routing) -> events.CardShown:

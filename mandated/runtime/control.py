@@ -18,6 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from eventlog.database import backend
 from mandated.engine.state import Refused
+from mandated.runtime import redaction, tokens  # noqa: F401  (their requests have to be known to be decoded)
 from mandated.runtime.failures import explain, logged
 from mandated.runtime.home import Home, NotReady, require_schema
 from mandated.runtime.installation import Installation
@@ -167,12 +168,16 @@ async def taking_commands(context: Context) -> AsyncIterator[None]:
         raw.bind(home.socket.name)
     home.socket.chmod(0o600)
     raw.listen()
+    mine = home.socket.stat()
     async with await SocketListener.from_socket(raw) as listener, anyio.create_task_group() as group:
         group.start_soon(listener.serve, partial(_answer, context, decoder))
         try:
             yield
         finally:
-            home.socket.unlink(missing_ok=True)
+            # A standby in the same home may have taken over already.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(mine, home.socket.stat()):
+                    home.socket.unlink()
             group.cancel_scope.cancel()
 
 

@@ -1,10 +1,13 @@
 """Putting cards to the model, and its answers to the Engine."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count, islice
 from typing import TYPE_CHECKING, Final, NamedTuple
+
+import anyio
 
 from eventlog.instants import day_of
 from eventlog.policy import Policy
@@ -107,9 +110,11 @@ class ModelCalls:
 
         try:
             routing = await self._router.route(call.cards, call.prompts, call.policy, call.policy_hash)
+            asked_to_wait = min(routing.retry_after or 0, math.inf if self._patient else OTHERS.longest)
+            self._keep_quiet(asked_to_wait)
             failures = await self._writer.submit(apply)
         except Exception:
-            self._quiet_until = time.monotonic() + OTHERS.longest
+            self._keep_quiet(OTHERS.longest)
             raise
         finally:
             del self._in_flight[number]
@@ -118,5 +123,8 @@ class ModelCalls:
             self._not_before.pop(lane, None)
             if failed and self._patient:
                 self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)
-        if routing.retry_after and self._patient:
-            self._quiet_until = time.monotonic() + routing.retry_after
+        if not self._patient:
+            await anyio.sleep(asked_to_wait)  # While this job lasts, `run` does not take itself for done.
+
+    def _keep_quiet(self, seconds: float) -> None:
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)

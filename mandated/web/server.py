@@ -2,19 +2,24 @@
 
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Final
 
 import anyio
 import uvicorn
 
-from mandated.runtime.control import taking_commands
+from mandated.runtime import activity, notify
+from mandated.runtime.control import AlreadyRunning, is_serving, taking_commands
 from mandated.runtime.failures import logger
 from mandated.runtime.home import NotReady
+from mandated.runtime.installation import Installation
+from mandated.runtime.leadership import lead
 from mandated.runtime.requests import Context
 from mandated.runtime.service import running
 from mandated.web.app import build_app
+from mandated.web.node import Node
 
 _DRAIN_SECONDS: Final = 5
 
@@ -38,35 +43,59 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def serve(context: Context) -> None:
+async def serve(installation: Installation) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered and the turns have ended."""
-    writer, installation, _ = context
-    host, port = installation.config.server.address
-    with _bind(host, port) as listener, anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with (
-            aclosing(installation),
-            running(writer, installation, patient=True) as service,
-            taking_commands(context),
-            anyio.create_task_group() as group,
-        ):
-            config = uvicorn.Config(
-                build_app(service),
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
-            )
-            server = _Server(config)
-
-            async def await_signal() -> None:
-                await anext(signals)
-                server.should_exit = True
-
-            group.start_soon(await_signal)
-            group.start_soon(service.run_forever)
-            logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-            await server.serve([listener])
+    node = Node(installation)
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with aclosing(installation), anyio.create_task_group() as group:
+            # On SQLite a second service is refused, and should hear that rather than that its port is taken.
+            if installation.home.database_file and is_serving(installation.home):
+                raise AlreadyRunning
+            with _bind(*installation.config.server.address) as listener:
+                await group.start(lead, installation, partial(_active, node))
+                await _answer_http(node, listener, signals)
             group.cancel_scope.cancel()
     logger.info("stopped")
+
+
+@asynccontextmanager
+async def _active(node: Node, context: Context) -> AsyncIterator[None]:
+    """All that only the holder of the log's lock may do."""
+    writer, installation, _ = context
+    async with (
+        running(writer, installation, patient=True) as service,
+        taking_commands(context),
+        anyio.create_task_group() as group,
+    ):
+        group.start_soon(activity.narrate, installation)
+        group.start_soon(notify.watch, installation)
+        group.start_soon(service.run_forever)
+        node.write_through(service)
+        try:
+            yield
+        finally:
+            node.write_through(None)
+            group.cancel_scope.cancel()
+
+
+async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterator[signal.Signals]) -> None:
+    config = uvicorn.Config(
+        build_app(node),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server, host = _Server(config), node.installation.config.server.address[0]
+
+    async def await_signal() -> None:
+        await anext(signals)
+        server.should_exit = True
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(await_signal)
+        logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+        await server.serve([listener])
+        group.cancel_scope.cancel()

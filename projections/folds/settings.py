@@ -6,7 +6,7 @@ from projections.folds.registry import changes_nothing, folds
 from projections.records import PolicyVersion, Prompt, binding_key
 from projections.working_set import WorkingSet
 
-changes_nothing(events.TextsRedacted, events.TokenCreated, events.TokenRevoked)
+changes_nothing(events.TokenCreated, events.TokenRevoked)
 
 
 @folds(events.PolicyChanged)
@@ -25,6 +25,14 @@ def _name_released(state: WorkingSet, event: events.NameReleased, position: int,
 def _prompt_saved(state: WorkingSet, event: events.PromptSaved, position: int, at: Instant) -> None:
     text = event.text.id if event.text else None
     state.prompts.put(event.name, Prompt(name=event.name, revision=event.revision, text=text, default=event.default))
+
+
+@folds(events.TextsRedacted)
+def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at: Instant) -> None:
+    """An erased message asks for nothing any more, like a recalled one."""
+    state.triggers.prefetch(event.triggers)
+    for key in filter(state.triggers.get, event.triggers):
+        state.triggers.edit(key).recalled = True
 
 
 @folds(events.ServicePaused)
