@@ -94,9 +94,9 @@ def readable(position: int, type: str, version: int, data: bytes) -> Event:
         raise Broken(position, str(error)) from None
 
 
-def text_fits(digest: str, salt: bytes | None, body: bytes) -> bool:
+def text_digest(salt: bytes | None, body: bytes) -> str | None:
     # With a longer salt, a text's first words could be moved into it and the digest would stay the same.
-    return salt is not None and len(salt) == SALT_BYTES and digest_of(salt, body) == digest
+    return digest_of(salt, body) if salt and len(salt) == SALT_BYTES else None
 
 
 def altered_text(position: int, id: int) -> Broken:

@@ -18,7 +18,7 @@ from eventlog.database import connect
 from eventlog.events import Event, TextsRedacted
 from eventlog.instants import Instant
 from eventlog.store import PAGE, Log, StoredEvent, chunks, recorded
-from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, readable, text_fits
+from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, readable, text_digest
 from mandated.audit.rejudging import Rejudging, rejudging
 from mandated.audit.shapes import Json, event_json
 from mandated.audit.signatures import Checkpoint, Seal, sign, signature_problem
@@ -217,7 +217,7 @@ class _CarriedTexts:
                 verdict.redacted += new
                 if text.id not in self._erased:
                     self._unexcused.setdefault(text.id, line.position)
-            elif text_fits(text.digest, _from_hex(found.salt), found.text.encode()):
+            elif text.digest == text_digest(_from_hex(found.salt), found.text.encode()):
                 verdict.texts += new
             else:
                 raise altered_text(line.position, text.id)

@@ -178,7 +178,8 @@ class Rejudging:
             return f"{ticket.id} resumed without a revalidation that passed"
         if ticket.live or ticket.withdrawn or ticket.outcome == "stopped":
             return f"{ticket.id} resumed although it was live or had been stopped"
-        entitled = is_listed(self._state, self._policy, trigger) or is_requester(ticket.mandate, trigger)
+        state, policy = self._state, self._policy
+        entitled = is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)
         return None if entitled and trigger.ownable else f"{ticket.id} resumed for a sender who may not resume it"
 
 

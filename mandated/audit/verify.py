@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Final
+from typing import Any, Final
 
 import sqlalchemy as sa
 
@@ -11,10 +11,11 @@ from eventlog.database import as_bytes
 from eventlog.events import Event, TextsRedacted
 from eventlog.schema import events, texts
 from eventlog.store import PAGE, Log, StoredEvent, chunks
-from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, text_fits
+from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, text_digest
 from mandated.audit.rejudging import rejudging
 from mandated.audit.signatures import Checkpoint
 
+_TEXTS_AT_ONCE: Final = 25
 _TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(texts.c.body.is_not(None))
 _TEXT_RANGE: Final = _TEXTS.where(texts.c.id.between(sa.bindparam("first"), sa.bindparam("last")))
 _TEXT_LIST: Final = _TEXTS.where(texts.c.id.in_(sa.bindparam("ids", expanding=True)))
@@ -101,24 +102,28 @@ class _StoredTexts:
 
     def check(self, rows: Sequence[StoredEvent], decoded: list[Event]) -> None:
         # Most events have no text, and their bytes show that much faster than their fields.
-        likely = ((row[0], event) for row, event in zip(rows, decoded, strict=False) if row[4].find(b'"digest"') > 0)
-        wanted = [(position, text) for position, event in likely for text in codec.texts_in(event)]
-        digests = {text.id: text.digest for _, text in reversed(wanted)}
-        fits = {id: text_fits(digests[id], salt, body) for id, salt, body in self._rows(digests) if id in digests}
+        wanted = [
+            (row[0], text)
+            for row, event in zip(rows, decoded, strict=False)
+            if row[4].find(b'"digest"') > 0
+            for text in codec.texts_in(event)
+        ]
+        ids = {text.id for _, text in wanted}
+        stored = {id: text_digest(salt, body) for some in self._rows(ids) for id, salt, body in some}
         for position, text in wanted:
-            if text.id not in fits:
+            if stored.get(text.id) != text.digest:
+                if text.id in stored:
+                    raise altered_text(position, text.id)
                 if text.id not in self._erased:
                     raise missing_text(position, text.id)
-            elif not fits[text.id] or text.digest != digests[text.id]:
-                raise altered_text(position, text.id)
-        new = [id for id in digests if id > self._newest]
-        erased = sum(id not in fits for id in new)
+        new = {id for id in ids if id > self._newest}
+        erased = len(new - stored.keys())
         self._verdict.texts = (self._verdict.texts or 0) + len(new) - erased
         self._verdict.redacted += erased
         self._newest = max(new, default=self._newest)
 
-    def _rows(self, ids: dict[int, str]) -> Iterator[tuple[int, bytes | None, bytes]]:
-        """One at a time, since a text may have megabytes. Ids count up, so most of a page's lie in one range."""
+    def _rows(self, ids: set[int]) -> Iterator[Sequence[Any]]:
+        """A few at a time, since a text may have megabytes. Ids count up, so most of a page's lie in one range."""
         last = min(max(ids, default=0), self._newest + 2 * len(ids))
         apart = [id for id in ids if not self._newest < id <= last and 0 < id < 2**63]
         queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in chunks(apart)]
@@ -126,4 +131,5 @@ class _StoredTexts:
             queries.append((_TEXT_RANGE, {"first": self._newest + 1, "last": last}))
         for query, parameters in queries:
             with self._log.connection.execute(query, parameters) as result:
-                yield from iter(result.cursor.fetchone, None)
+                while some := result.cursor.fetchmany(_TEXTS_AT_ONCE):
+                    yield some

@@ -30,12 +30,6 @@ class Redact(Request, frozen=True):
     person: Person
 
     async def perform(self, context: Context) -> Json:
-        # Once the words are erased nothing can search for them again, so a caller who leaves must not cut this short.
-        with anyio.CancelScope(shield=True):
-            result = await self._perform(context)
-        return result
-
-    async def _perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
         def search() -> Traces:
@@ -54,11 +48,13 @@ class Redact(Request, frozen=True):
         traces, files = await anyio.to_thread.run_sync(search), set[Path]()
         # Files first: if this is killed half-way, the words are still there for a second run to search by.
         await anyio.to_thread.run_sync(clean_files)
-        traces, consequences = await writer.submit(lambda state: self._erase(state, traces, interrupt=True))
-        if consequences.interrupted:
-            await anyio.sleep(_DYING_SECONDS)
-            traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
-        await anyio.to_thread.run_sync(clean_files)
+        # Once the words are erased nothing can search for them again, so a shutdown must not cut this short.
+        with anyio.CancelScope(shield=True):
+            traces, consequences = await writer.submit(lambda state: self._erase(state, traces, interrupt=True))
+            if consequences.interrupted:
+                await anyio.sleep(_DYING_SECONDS)
+                traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
+            await anyio.to_thread.run_sync(clean_files)
         result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
         while not (scrubbed := await writer.scrub(schema.texts)) and anyio.current_time() < deadline:
             await anyio.sleep(0.5)
