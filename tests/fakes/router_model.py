@@ -83,6 +83,10 @@ class RouterModel(ThreadingHTTPServer):
     def url(self):
         return f"http://127.0.0.1:{self.server_port}/v1"
 
+    def table(self, extra=""):
+        """The `[model]` table of a configuration that uses this endpoint."""
+        return f'[model]\nbase_url = "{self.url}"\nname = "scripted"\n{extra}\n'
+
     def held(self, answer):
         """Sets `thinking`, and gives this answer only once `released` is set."""
 

@@ -1,0 +1,222 @@
+"""`prompt list`, `show`, `diff`, `set`, `keep`, `reset`, `history` and `render`."""
+
+import os
+import sys
+from difflib import unified_diff
+from pathlib import Path
+from typing import Annotated, Final, Literal
+
+from cyclopts import App, Parameter
+
+from eventlog.policy import policy_hash
+from eventlog.untrusted import BadInput
+from mandated.audit import prompt_texts
+from mandated.audit.shapes import Json
+from mandated.cli.options import AsJson, At, Home, Reason, person
+from mandated.cli.reading import Listing, snapshot
+from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
+from mandated.engine.commands import ticket_named
+from mandated.engine.state import Refused
+from mandated.runtime import control
+from mandated.runtime.briefing import executor_prompt
+from mandated.runtime.installation import Installation
+from mandated.runtime.repositories import destination_of
+from mandated.runtime.requests import SavePrompt
+from mandated.runtime.toml_files import MAX_FILE_BYTES, read_text
+
+app = App(name="prompt", help="Inspect and change the texts that models read.")
+
+Name = Annotated[str, Parameter(help="Such as team/communication, or skills/NAME.")]
+Base = Annotated[int | None, Parameter(help="The revision that you started from. Refused if it is not the latest.")]
+
+_ORIGIN: Final = "command line"
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
+_LIST_COLUMNS: Final = (
+    Column("Name", lambda row: row["name"], "bold"),
+    Column("State", lambda row: styled("default updated", "yellow") if row["default_updated"] else row["state"]),
+    Column("Revision", lambda row: str(row["revision"])),
+    Column("Begins", lambda row: _first_line(row["text"]), "dim", elastic=True),
+)
+_HISTORY_COLUMNS: Final = (
+    Column("Name", lambda row: row["name"], "bold"),
+    Column("Revision", lambda row: str(row["revision"])),
+    Column("Saved (UTC)", lambda row: short_time(row["at"]), "dim"),
+    Column("By", lambda row: row["actor"]),
+    Column("From", lambda row: row["origin"], "dim"),
+    Column("Reason, or text", lambda row: row["reason"] or _first_line(row["text"] or "(reset)"), elastic=True),
+)
+
+
+@app.command(name="list")
+def list_texts(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
+    """List the built-in texts and the team's skills."""
+    with snapshot(home, at) as state:
+        rows = prompt_texts.in_force(state)
+    Listing(as_json=as_json, limit=None, everything=True).print(rows, _LIST_COLUMNS, "")
+    if not as_json and any(row["default_updated"] for row in rows):
+        say("\nAn upgrade changed a default that you override. Look with `prompt diff NAME`; then `prompt keep NAME`,")
+        say("`prompt reset NAME` to take the new default, or `prompt set NAME FILE`.")
+
+
+@app.command(name="show")
+def show_text(
+    name: Name,
+    /,
+    *,
+    revision: Annotated[int | None, Parameter(help="An earlier revision.")] = None,
+    default: Annotated[bool, Parameter(help="The built-in text, even if it is overridden.")] = False,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Print a text, ready to be edited and set."""
+    if default and revision is not None:
+        raise UsageError("give --revision or --default, not both")
+    with home.snapshot() as state:
+        if revision is None:
+            row = prompt_texts.text_named(state, name)
+        else:
+            row = prompt_texts.revision_of(state, name, revision)
+    if default:
+        row |= {"text": row["default"]}
+    if as_json:
+        print_json(row)
+    elif row["text"] is not None:
+        say(row["text"].removesuffix("\n"))
+    elif revision is not None:
+        raise Refused(f"revision {revision} reset {name}, so it has no text")
+    else:
+        raise Refused("a skill has no default" if default else f"there is no {name}; `mandated prompt set` adds it")
+
+
+@app.command
+def diff(name: Name, /, *, home: Home) -> None:
+    """Compare a text in force to its built-in default."""
+    with home.snapshot() as state:
+        row = prompt_texts.text_named(state, name)
+    if row["default"] is None:
+        raise Refused("a skill has no default")
+    if row["state"] == "default":
+        say(f"{name} is not overridden.")
+    sides = row["default"].splitlines(), row["text"].splitlines()
+    for line in unified_diff(*sides, "default", f"revision {row['revision']}", lineterm=""):
+        show(styled(line, {"-": "red", "+": "green"}.get(line[0], "")))
+
+
+@app.command(name="set")
+def set_text(
+    name: Name,
+    file: Annotated[Path, Parameter(help="The new text; - is standard input.", allow_leading_hyphen=True)],
+    /,
+    *,
+    base: Base = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Override a built-in text, or save a skill. The next request reads it."""
+    text = _standard_input() if str(file) == "-" else read_text(file)
+    _save(home, name, text, _base(home, name, base), reason, as_json)
+
+
+@app.command
+def keep(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    """Keep an override whose default an upgrade changed, and clear the mark."""
+    with home.snapshot() as state:
+        row = prompt_texts.text_named(state, name)
+    _save(home, name, row["text"], row["revision"], reason, as_json)
+
+
+@app.command
+def reset(name: Name, /, *, base: Base = None, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    """Go back to the built-in text, or remove a skill. Earlier revisions stay in the log."""
+    _save(home, name, None, _base(home, name, base), reason, as_json)
+
+
+@app.command
+def history(name: Name | None = None, /, *, as_json: AsJson = False, home: Home) -> None:
+    """List the revisions of one text or of all, with who saved each and why."""
+    with home.snapshot() as state:
+        rows = prompt_texts.history(state, name)
+    Listing(as_json=as_json, limit=None, everything=True).print(rows, _HISTORY_COLUMNS, "Nothing has been saved.")
+
+
+@app.command
+def render(
+    role: Annotated[Literal["router", "executor"], Parameter(help="Whose prompt.")],
+    ticket: Annotated[str | None, Parameter(help="For the executor: the Ticket, such as T-1.")] = None,
+    /,
+    *,
+    at: At = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Print the system prompt exactly as that role would read it.
+
+    Without a Ticket, the executor's is that of an explicit request with a repository.
+    """
+    if ticket and role == "router":
+        raise UsageError("the router's prompt is the same for every Ticket")
+    executor = home.config.executor
+    tools: Literal["mcp", "stdout"] = "mcp" if executor and executor.kind == "acp" else "stdout"
+    with snapshot(home, at) as state:
+        prompts, policy = state.prompts_in_force(), state.policy(state.ledger.policy)
+        version = state.ledger.policy or policy_hash(policy)
+        if role == "router":
+            text = prompts.router(policy, version)
+        elif ticket:
+            its = ticket_named(state, ticket)
+            destination = destination_of(Installation(home, os.environ), its)
+            text = executor_prompt(state, its, has_repository=bool(destination.url or destination.forge), tools=tools)
+        else:
+            text = prompts.executor(
+                policy, version, ticket="T-0", strength="explicit", rules={}, has_repository=True, tools=tools
+            )
+    if as_json:
+        print_json({"role": role, "policy": version, "revisions": prompts.revisions, "prompt": text})
+    else:
+        say(text.removesuffix("\n"))
+
+
+def _standard_input() -> str:
+    try:
+        return sys.stdin.buffer.read(MAX_FILE_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput("standard input is not UTF-8") from None
+
+
+def _base(home: Home, name: str, given: int | None) -> int:
+    """Without --base a save builds on the latest revision, unless that is one which a file cannot have known of."""
+    if given is not None:
+        return given
+    with home.snapshot() as state:
+        revisions = prompt_texts.history(state, name)
+    if not revisions:
+        return 0
+    latest = revisions[-1]
+    number: int = latest["revision"]
+    if latest["origin"] != _ORIGIN or latest["actor"] != person(None).actor:
+        raise Refused(
+            f"{latest['actor']} saved revision {number} of {name} ({latest['origin']}). "
+            f"Look at it with `mandated prompt show {name}`, then add --base {number}"
+        )
+    return number
+
+
+def _save(home: Home, name: str, text: str | None, base: int, reason: str | None, as_json: bool) -> None:
+    result: Json = control.send(
+        home, SavePrompt(name=name, text=text, base=base, origin=_ORIGIN, person=person(reason))
+    )
+    with home.snapshot() as state:
+        kind = prompt_texts.text_named(state, name)["state"]
+    if as_json:
+        print_json(result | {"state": kind})
+    elif result["changed"]:
+        now = {"default": "is the built-in text again", "absent": "is removed"}.get(kind, "is saved")
+        say(f"{name} {now}, as revision {result['revision']}. That holds from the next request on.")
+    else:
+        say(f"Nothing was changed: {name} {'does not exist' if kind == 'absent' else 'reads so already'}.")

@@ -1,0 +1,226 @@
+"""The model router inside the whole service."""
+
+import threading
+import time
+
+import pytest
+
+from tests.fakes.router_model import TOKENS, Response, RouterModel, every, passing, routes, says
+from tests.support.home import INBOX, Mandated, command_executor, eventually, message
+
+KEY = "sk-test-0123456789abcdef"
+POLICY = """
+mode = "auto"
+rules.slow = { text = "Something is slow." }
+sources.inbox.allow = ["alice"]
+sources.inbox.admission.messages.unlisted_unaddressed = "inferred"
+"""
+REQUEST = message(1, 12, "alice", "@agent add a timeout")
+COMPLAINT = message(2, 13, "bob", "login takes nine seconds")
+PASS = every("accept", assessment=passing("slow", "nine seconds"))
+
+
+@pytest.fixture
+def model():
+    with RouterModel() as server:
+        yield server
+
+
+@pytest.fixture
+def mandated(tmp_path, model):
+    return Mandated(tmp_path, INBOX + model.table('api_key_env = "KEY"'), POLICY, env={"KEY": KEY})
+
+
+def outcomes(mandated):
+    return [(each["trigger"], each["outcome"], each["reason"]) for each in mandated.rows("decisions")]
+
+
+def model_calls(mandated):
+    return [event["data"] for event in mandated.rows("log") if event["type"] == "model.called"]
+
+
+def test_a_policy_change_while_the_model_thinks_voids_its_answer(mandated, model):
+    model.script = [model.held(PASS), every("ignore")]
+    with mandated.serving():
+        mandated.ingest(COMPLAINT)
+        assert model.thinking.wait(30)
+
+        mandated.apply(POLICY.replace("Something is slow.", "The export is slow."))
+        eventually(lambda: outcomes(mandated))
+        model.released.set()
+        eventually(lambda: len(model_calls(mandated)) == 2)
+
+    assert outcomes(mandated) == [("inbox:2", "ignore", "ignored_from_card")]
+    assert mandated.rows("tickets") == []
+    assert [call.get("voided", False) for call in model_calls(mandated)] == [False, True]
+    assert "The export is slow." in model.requests[1].system
+
+
+def test_a_late_answer_is_void_even_if_its_candidate_still_waits_and_the_old_policy_is_back(mandated, model):
+    def hangs(request):
+        test_is_over.wait(60)
+        return Response(500)
+
+    test_is_over = threading.Event()
+    model.script = [model.held(PASS), hangs]
+    with mandated.serving():
+        mandated.ingest(COMPLAINT)
+        assert model.thinking.wait(30)
+        mandated.apply(POLICY.replace("auto", "observe"))
+        mandated.apply(POLICY)
+
+        model.released.set()
+        [call] = eventually(lambda: model_calls(mandated))
+
+        assert call["voided"]
+        assert outcomes(mandated) == []
+    test_is_over.set()
+
+
+def test_a_stop_does_not_wait_for_a_hung_model_and_the_late_answer_starts_nothing(mandated, model):
+    model.script = [every("accept"), model.held(every("accept"))]
+    mandated.run(REQUEST)
+    with mandated.serving():
+        mandated.ingest(message(2, 12, "alice", "use 3 seconds"), message(3, 14, "alice", "@agent add a cache"))
+        assert model.thinking.wait(30)
+
+        mandated.ingest(message(4, 12, "alice", "stop"), message(5, 14, "alice", "stop"))
+        eventually(lambda: len(outcomes(mandated)) == 4)
+        assert mandated.ticket()["outcome"] == "stopped"
+        assert len(model_calls(mandated)) == 1
+
+        model.released.set()
+        eventually(lambda: len(model_calls(mandated)) == 2)
+
+    assert outcomes(mandated)[1:] == [
+        ("inbox:4", "stop", None),
+        ("inbox:3", "ignore", "withdrawn"),
+        ("inbox:5", "ignore", "nothing_to_stop"),
+    ]
+    assert len(mandated.rows("tickets")) == 1
+
+
+def test_a_flood_of_inferred_cards_does_not_delay_an_explicit_one(mandated, model):
+    hang = model.held(every("ignore"))
+    model.script = [lambda request: every("accept")(request) if request.triggers == ["inbox:1"] else hang(request)]
+    with mandated.serving():
+        mandated.ingest(*(message(number, number, "bob", "so slow") for number in range(100, 400)))
+        assert model.thinking.wait(30)
+
+        mandated.ingest(REQUEST)
+
+        assert eventually(lambda: outcomes(mandated)) == [("inbox:1", "accept", None)]
+
+
+def test_a_change_of_rules_leaves_the_prompts_prefix_byte_for_byte_the_same(mandated, model):
+    mandated.run(COMPLAINT)
+    mandated.apply(POLICY + 'rules.docs = { text = "The manual is wrong." }')
+    mandated.run(message(3, 14, "bob", "the manual is wrong"))
+
+    (prefix, before), (same_prefix, after) = (request.system.split("\n# Policy\n") for request in model.requests)
+    assert same_prefix == prefix
+    assert ("The manual is wrong." in before, "The manual is wrong." in after) == (False, True)
+
+
+BAD_ANSWERS = {
+    "prose": (says("Sure, I accept!"), "bad_assessment"),
+    "cut off": (
+        says('{"routes": [{"trigger": "inbox:1", "action": "accept"', finish_reason="length"),
+        "bad_assessment",
+    ),
+    "unknown Trigger": (routes({"trigger": "inbox:404", "action": "accept"}), "bad_assessment"),
+    "long note": (routes({"trigger": "inbox:1", "action": "accept", "note": "word " * 31}), "bad_assessment"),
+    "refusal": (says(None, refusal="No."), "bad_assessment"),
+    "empty": (says(""), "bad_assessment"),
+    "429": (Response(429), "model_error"),
+    "500": (Response(500), "model_error"),
+    "hang": (None, "timeout"),
+}
+
+
+@pytest.mark.parametrize(("answer", "reason"), BAD_ANSWERS.values(), ids=BAD_ANSWERS)
+def test_a_message_that_draws_bad_answers_accepts_nothing_and_costs_no_other_thread_its_turn(
+    mandated, model, answer, reason
+):
+    def respond(request):
+        if "inbox:1" not in request.triggers:
+            return every("accept")(request)
+        return answer or model.held(every("accept"))(request)
+
+    model.script = [respond]
+    if reason == "timeout":
+        mandated.configure(INBOX + model.table("timeout_seconds = 2"))
+
+    mandated.run(REQUEST, message(2, 13, "alice", "@agent fix the typo"))
+
+    assert sorted(outcomes(mandated)) == [("inbox:1", "unavailable", reason), ("inbox:2", "accept", None)]
+    assert [reply["purpose"] for reply in mandated.rows("replies") if reply["thread"] == "inbox:12"] == ["attention"]
+    attempts = [
+        each for request in model.requests for each in request.lines("candidate") if each["trigger"] == "inbox:1"
+    ]
+    assert ["last_problem" in each for each in attempts] == [False, True, True]
+
+
+def test_an_answer_with_characters_that_databases_refuse_jams_nothing(mandated, model):
+    model.script = [every("accept", note="half an emoji \ud83d and a \0")]
+
+    mandated.run(REQUEST)
+
+    assert outcomes(mandated) == [("inbox:1", "accept", None)]
+
+
+def test_the_service_makes_no_request_before_retry_after_has_passed(mandated, model):
+    def timed(answer):
+        return lambda request: times.append(time.monotonic()) or answer
+
+    times = []
+    accept = routes({"trigger": "inbox:1", "action": "accept"})
+    model.script = [timed(Response(429, headers={"Retry-After": "5"})), timed(accept)]
+    with mandated.serving():
+        mandated.ingest(REQUEST)
+        eventually(mandated.ticket)
+
+    assert times[1] - times[0] >= 5
+
+
+def test_the_days_budget_holds_across_runs_and_keeps_a_share_for_explicit_requests(mandated, model):
+    mandated.configure(INBOX + model.table("calls_per_day = 5"))
+    for number in range(10, 15):
+        mandated.run(message(number, number, "bob", "so slow"))
+    for number in range(15, 17):
+        mandated.run(message(number, number, "alice", "@agent hello"))
+
+    reasons = [reason for _, _, reason in outcomes(mandated)]
+    assert reasons == [*["ignored_from_card"] * 4, "daily_limit", "no_request", "daily_limit"]
+    assert len(model.requests) == 5
+
+
+def test_why_shows_what_the_model_saw_and_said_and_replay_asks_no_model(mandated, model):
+    mandated("prompt", "set", "team/ticket-scope", "-", stdin="One thing at a time.")
+    model.script = [PASS]
+    mandated.run(COMPLAINT)
+
+    story = mandated("why", "D-1").out
+    record = str(mandated.one("why", "D-1"))
+    mandated("rebuild")
+    mandated("verify", "--decisions")
+    mandated("tickets", "--at", 5)
+
+    [request] = model.requests
+    assert all(fact in story for fact in ("scripted", "Judged slow.", "nine seconds", str(TOKENS)))
+    assert all(line in record for line in request.cards.splitlines() if line.startswith(("thread ", "candidate ")))
+    assert "'team/ticket-scope': '1'" in record
+
+
+def test_the_key_reaches_no_file_no_output_and_no_executor(mandated, model, tmp_path):
+    agent = command_executor("import os\nprint(turn, os.environ)", tmp_path)
+    mandated.configure(INBOX + agent + model.table('api_key_env = "KEY"'))
+    model.script = [Response(401, f"Wrong key {KEY}".encode()), says(KEY), every("accept", note=KEY)]
+
+    results = [mandated.run(REQUEST), mandated("export"), mandated("why", "T-1"), mandated("doctor", status=None)]
+
+    assert model.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+    assert KEY not in repr(results)
+    files = {path: path.read_bytes() for path in mandated.path.rglob("*") if path.is_file()}
+    assert any(b"add a timeout" in content for path, content in files.items() if "transcripts" in path.parts)
+    assert [path for path, content in files.items() if KEY.encode() in content] == []
