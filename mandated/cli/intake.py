@@ -117,7 +117,7 @@ def store_file(path: Path, source: Source, send: control.Send, reason: str | Non
         nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file,
         progress_bar("Storing") as advance,
     ):
-        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        size = path.stat().st_size if str(path) != "-" and file.seekable() else 0
         try:
             for batch in _batches(source, file, name, receipt):
                 receipt.add(Receipt(**send(Receive(source=source.name, arrivals=batch, history=history, person=by))))
