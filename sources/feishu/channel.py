@@ -23,8 +23,8 @@ _KEY_TRUSTED_FOR: Final = timedelta(minutes=50)
 """Feishu remembers a `uuid` for an hour."""
 _CLOCK_SLACK: Final = timedelta(minutes=1)
 # Five messages a second to one chat and 1,000 a minute in all.
-_CHAT_GAP_SECONDS: Final = 0.22
-_APP_GAP_SECONDS: Final = 0.062
+_CHAT_GAP_SECONDS: Final = 0.21
+_APP_GAP_SECONDS: Final = 0.06
 
 _TAG: Final = re.compile(r"<(?=\s*+/?\s*+at\b|/?[bius]>)", re.IGNORECASE)
 
@@ -33,7 +33,7 @@ def defuse(text: str) -> str:
     """Feishu reads mentions, styles and disguised links even in plain text."""
     text = _TAG.sub("＜", text).replace("@_", "＠_").replace("](", "] (")
     if len(text) > MAX_CHARACTERS:
-        return f"{text[: MAX_CHARACTERS - 100]}\n[cut here; `mandated replies` has the whole text]"
+        return f"{text[: MAX_CHARACTERS - 100]}\n[cut here; `mandated replies --json` has the whole text]"
     return text
 
 
@@ -43,7 +43,8 @@ class FeishuChannel(Channel):
         self._api = api
         self._history = History(api, patient=False)
         self._pacing = anyio.Lock()
-        self._last_sent: dict[str, float] = {}
+        self._app_free_at = 0.0
+        self._chat_free_at: dict[str, float] = {}
 
     async def send(self, replies: Sequence[Outgoing]) -> None:
         for reply in replies:
@@ -71,10 +72,8 @@ class FeishuChannel(Channel):
             except Refused as refusal:
                 if refusal.code not in TARGET_GONE:
                     raise
-        await self._pace(where.chat)
-        return await self._api.post(
-            "/im/v1/messages", body | {"receive_id": where.chat}, {"receive_id_type": "chat_id"}
-        )
+        body["receive_id"] = where.chat
+        return await self._post(where.chat, "/im/v1/messages", body, {"receive_id_type": "chat_id"})
 
     async def _targets(self, where: Conversation, reply: Outgoing) -> AsyncIterator[str]:
         """Messages to answer, best first.
@@ -95,13 +94,11 @@ class FeishuChannel(Channel):
         path = f"/im/v1/messages/{target}/reply"
         if where.root is not None:
             try:
-                await self._pace(where.chat)
-                return await self._api.post(path, body | {"reply_in_thread": True})
+                return await self._post(where.chat, path, body | {"reply_in_thread": True})
             except Refused as refusal:
                 if refusal.code not in NO_TOPICS:
                     raise
-        await self._pace(where.chat)
-        return await self._api.post(path, body)
+        return await self._post(where.chat, path, body)
 
     async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str]) -> bool:
         """A text message has no room for a hidden marker, so a reply is known by its words, its place and its time."""
@@ -121,21 +118,22 @@ class FeishuChannel(Channel):
         topic = (message and message.topic) or reply.in_reply_to.get("thread_id")
         return await self._history.topic(topic, since, at_most) if topic else []
 
-    async def _pace(self, chat: str) -> None:
+    async def _post(self, chat: str, path: str, body: object, query: dict[str, str] | None = None) -> None:
+        """Gaps count from the end of a request. From its start, a slow one would let the next ones bunch up."""
         async with self._pacing:
-            gaps = (
-                at + (_CHAT_GAP_SECONDS if each == chat else _APP_GAP_SECONDS) for each, at in self._last_sent.items()
-            )
-            await anyio.sleep_until(max(gaps, default=0))
-            now = anyio.current_time()
-            self._last_sent = {each: at for each, at in self._last_sent.items() if at > now - 1} | {chat: now}
+            await anyio.sleep_until(max(self._app_free_at, self._chat_free_at.get(chat, 0)))
+            try:
+                await self._api.post(path, body, query)
+            finally:
+                now = anyio.current_time()
+                self._app_free_at = now + _APP_GAP_SECONDS
+                self._chat_free_at = {each: at for each, at in self._chat_free_at.items() if at > now}
+                self._chat_free_at[chat] = now + _CHAT_GAP_SECONDS
 
 
 def _stand_in(reply: Outgoing) -> str:
     about = f" about {reply.ticket}" if reply.ticket else ""
-    return (
-        f"Feishu's content filter refused my {reply.purpose}{about}. An operator can read it with `mandated replies`."
-    )
+    return f"Feishu's content filter refused my {reply.purpose}{about}. Operators find it in `mandated replies --json`."
 
 
 def _words(text: str) -> str:

@@ -1,6 +1,7 @@
 """A team in Feishu, the real service, and GitHub."""
 
 import json
+import re
 from pathlib import Path
 
 import httpx
@@ -185,3 +186,28 @@ def test_callbacks_are_checked_and_answered_once_they_are_stored(tmp_path, feish
         said(feishu, "T-1", topic_of=request)
     assert trigger["key"] == f"chat:{request.id}"
     assert APP_SECRET not in trigger["text"]
+
+
+def test_an_operator_finds_an_open_id_sees_trouble_and_backfills(tmp_path, feishu):
+    mandated = home(tmp_path, feishu)
+    feishu.say(BOT, " from yesterday", created=now() - 86_400_000, live=False)
+    assert "Signed in as Code Agent (ou_agent)" in mandated("doctor").out
+    with mandated.serving():
+        eventually(lambda: feishu.link.connected)
+        request = feishu.say(BOT, " add a timeout", sender=BOB)
+        eventually(lambda: outcomes(mandated) == [("ignore", "not_admitted")])
+        line = re.search(r"allow = .*", mandated("why", "D-1").out)[0]
+        mandated.apply(f"[sources.chat]\n{line}\n")
+        mandated("reevaluate", "D-1")
+        said(feishu, "T-1", topic_of=request)
+
+        mandated("backfill", "--since", "7d")
+
+        feishu.groups.clear()
+        feishu.link.drop()
+        eventually(lambda: "Add the bot to the chat" in mandated("status", status=None).out)
+    assert [each["text"] for each in mandated.rows("triggers") if "backfill" in each["key"]] == [
+        "@Code_Agent from yesterday",
+        "@Code_Agent add a timeout",
+    ]
+    assert len(mandated.rows("tickets")) == len(feishu.sent()) == 1

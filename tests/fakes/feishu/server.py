@@ -34,7 +34,6 @@ class FakeFeishu:
         self.groups = {GROUP: "Team", OTHER_GROUP: "Elsewhere"}
         self.without_topics = set()
         self.filtered_word = None
-        self.token_seconds = 7200
         self.messages = {}
         self.calls = []
         """Each as "METHOD /path?query"."""
@@ -145,7 +144,7 @@ class FakeFeishu:
         if body != {"app_id": APP_ID, "app_secret": APP_SECRET}:
             raise Refusal(10014, 200)
         if max(self.tokens.values(), default=0) - time.time() < 1800:
-            self.tokens[f"t-{uuid.uuid4().hex}"] = time.time() + self.token_seconds
+            self.tokens[f"t-{uuid.uuid4().hex}"] = time.time() + 7200
         token = max(self.tokens, key=self.tokens.get)
         return {"tenant_access_token": token, "expire": round(self.tokens[token] - time.time())}
 

@@ -1,3 +1,4 @@
+import time
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -136,12 +137,11 @@ async def test_a_token_is_kept_and_an_expired_one_replaced(feishu, source):
     assert len([call for call in feishu.calls if "access_token" in call]) == 2
 
 
-async def test_a_token_is_renewed_before_it_expires(feishu, source):
-    feishu.token_seconds = 1
+async def test_a_token_is_renewed_before_it_expires(feishu, source, monkeypatch):
     request = feishu.say("fix it")
     await source.channel.send([reply(request)])
-    await anyio.sleep(0.6)
-    feishu.token_seconds = 7200
+    five_minutes_left = time.time() + 7200 - 300
+    monkeypatch.setattr(time, "time", lambda: five_minutes_left)
     await source.channel.send([reply(request)])
     assert (len(feishu.tokens), feishu.refused) == (2, [])
     assert feishu.tokens.keys() <= set(source.secrets())
@@ -172,7 +172,7 @@ async def test_a_reply_that_the_content_filter_refuses_is_replaced_by_a_pointer(
     feishu.filtered_word = "alice@example.com"
     await source.channel.send([reply(feishu.say("fix it"), "Wrote to alice@example.com")])
     assert texts(feishu.sent()) == [
-        "Feishu's content filter refused my result about T-1. An operator can read it with `mandated replies`."
+        "Feishu's content filter refused my result about T-1. Operators find it in `mandated replies --json`."
     ]
 
 
