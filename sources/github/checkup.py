@@ -23,15 +23,18 @@ async def checkup(name: str, settings: GitHubSettings, webhook_secret: str, clie
     findings = [_webhooks(f"{name}: webhooks", settings, webhook_secret, polls)]
     subject = f"{name}: credentials"
     if client is None:
-        if variable := settings.token_env or settings.private_key_env:
+        if variable := settings.credentials_env:
             return [*findings, Finding("problem", subject, f"${variable} is not set, so replies wait in the queue")]
         message = "there are none, so replies wait in the queue; set `token_env`, or `app_id` and its private key"
         return [*findings, Finding("warning", subject, message)]
     try:
         await client.identify()
+        lacks_scope = await _lacks_scope(client)
     except (SourceError, Later) as error:
         return [*findings, _trouble(subject, error)]
     findings.append(Finding("ok", subject, f"GitHub knows them as {settings.login}"))
+    if lacks_scope:
+        findings.append(Finding("problem", subject, "the token may not write; give it the `repo` scope"))
     for entry in settings.repositories:
         try:
             findings += await _entry(f"{name}: {entry}", client, entry)
@@ -52,6 +55,15 @@ def _webhooks(subject: str, settings: GitHubSettings, secret: str, polls: bool) 
     if not polls:
         return Finding("warning", subject, "without polling, what GitHub sends while the service is down is lost")
     return Finding("ok", subject, "the secret is set, and polling catches up on missed deliveries")
+
+
+async def _lacks_scope(client: Client) -> bool:
+    """Only a classic token has scopes."""
+    if isinstance(client.credentials, App):
+        return False
+    answer = await client.transport.repeatable("GET", client.transport.url("/user"), await client.token(""))
+    scopes = answer.headers.get("x-oauth-scopes")
+    return scopes is not None and {"repo", "public_repo"}.isdisjoint(scopes.replace(",", " ").split())
 
 
 def _trouble(subject: str, error: SourceError | Later) -> Finding:

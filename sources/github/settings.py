@@ -84,6 +84,10 @@ class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
         """The bot's login in the form in which logins compare."""
         return self.bot.removeprefix("@").removesuffix("[bot]").lower()
 
+    @property
+    def credentials_env(self) -> str | None:
+        return self.token_env or self.private_key_env
+
     def is_bot(self, login: str) -> bool:
         return login.removesuffix("[bot]").lower() == self.login
 

@@ -105,6 +105,8 @@ class GitHubSource(Source):
             from sources.github.polling import Poller
 
             await Poller(self.name, self._client, intake, self._renamed).run()
+        elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
+            await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
         if self._client is None:

@@ -85,7 +85,7 @@ class Call:
 def user(call):
     if call.caller.type == "Bot":
         raise refusal(403, "Resource not accessible by integration")
-    return call.shapes.profile(call.caller)
+    return Answer(200, call.shapes.profile(call.caller), {"X-OAuth-Scopes": call.github.scopes})
 
 
 @route("GET", "/user/repos")

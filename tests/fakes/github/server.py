@@ -23,6 +23,8 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import jwt
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.fakes.github import contract
 from tests.fakes.github.api import ROUTES, Answer, Call, refusal
@@ -70,18 +72,16 @@ class FakeGitHub(World):
         self.api_url = self.shapes.api
         self.bot = bot
         self.tokens = {TOKEN: (self.account(bot), float("inf"))}
-        self.app_key = None
-        """The public key of the App."""
+        self._app_key = None
         self.permissions = dict.fromkeys(("contents", "issues", "pull_requests"), "write")
         self.permissions |= dict.fromkeys(("checks", "statuses", "actions", "metadata"), "read")
+        self.scopes = "read:org, repo"
         self.page_limit = 100
         self.poll_interval = 0
         self.requests = []
         self.events = []
         """Every webhook as (event, payload), whether or not there is a `hook_url` to send it to."""
         self.hook_url = None
-        self.lock = threading.RLock()
-        """Hold it to make several actions one, as seen from outside."""
         self.failure_rate = 0
         self._faults = []
         self._dice = random.Random(1)
@@ -119,6 +119,12 @@ class FakeGitHub(World):
 
     def forbid(self, method, path):
         self.fail(method, path, 403, message="Resource not accessible by personal access token", times=float("inf"))
+
+    def register_app(self):
+        """Returns the App's private key, as GitHub hands it out."""
+        key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+        self._app_key = key.public_key()
+        return key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
 
     def grant(self):
         token, expires = f"ghs_1_{uuid.uuid4().hex * 3}", self.now() + 3600
@@ -205,7 +211,7 @@ class FakeGitHub(World):
         token = authorization.removeprefix("Bearer ")
         if _FOR_THE_APP.fullmatch(path):
             try:
-                claims = jwt.decode(token, self.app_key, ["RS256"], options={"require": ["iss", "iat", "exp"]})
+                claims = jwt.decode(token, self._app_key, ["RS256"], options={"require": ["iss", "iat", "exp"]})
             except (jwt.PyJWTError, TypeError):
                 raise refusal(401, "A JSON web token could not be decoded") from None
             assert claims["exp"] - claims["iat"] <= 660

@@ -3,8 +3,10 @@
 import itertools
 import os
 import subprocess
+import threading
 import time
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
 
 from tests.fakes.github.shapes import Shapes
@@ -112,6 +114,17 @@ class Check:
     log: str = ""
 
 
+def atomic(action):
+    """No request sees the action half done."""
+
+    @wraps(action)
+    def locked(world, *arguments, **options):
+        with world.lock:
+            return action(world, *arguments, **options)
+
+    return locked
+
+
 class World:
     def __init__(self, folder, url, emit):
         self.folder = folder
@@ -122,6 +135,7 @@ class World:
         self.ahead = 0
         """Seconds by which GitHub's clock leads the real one."""
         self.stopped_at = None
+        self.lock = threading.RLock()
         self._ids = itertools.count(3_000_000_000)
         self._emit = emit
 
@@ -134,6 +148,7 @@ class World:
         kind = "Bot" if login.endswith("[bot]") else "User"
         return self.accounts.setdefault(login, Account(login, next(self._ids), kind))
 
+    @atomic
     def create_repository(self, name, **options):
         identity = next(self._ids)
         repository = Repository(identity, name, self.folder / f"{identity}.git", **options)
@@ -142,10 +157,12 @@ class World:
         self.repositories.append(repository)
         return repository
 
+    @atomic
     def rename(self, repository, name):
         repository.former_names.append(repository.name)
         repository.name = name
 
+    @atomic
     def commit(self, repository, branch, path, content):
         parent = repository.head(branch) or repository.head("main")
         script = (
@@ -163,6 +180,7 @@ class World:
                 pull.sha, pull.updated = sha, self.now()
                 git(repository.folder, "update-ref", f"refs/pull/{pull.number}/head", sha)
 
+    @atomic
     def open_issue(self, repository, by, title, body=None, **pull):
         number = len(repository.issues) + 1
         issue = repository.issues[number] = self._text(
@@ -176,6 +194,7 @@ class World:
         self._tell(issue, "opened", by)
         return issue
 
+    @atomic
     def comment(self, issue, by, body):
         comment = self._text(Comment, by, body, issue=issue)
         issue.comments.append(comment)
@@ -187,6 +206,7 @@ class World:
         repository.commit_comments.append(self._text(Comment, by, body, issue=None, commit=sha))
         return repository.commit_comments[-1]
 
+    @atomic
     def review(self, pull, by, state, body="", inline=(), drafted=0, parent=None):
         """`drafted` is how many seconds ago the inline comments were written."""
         review = self._text(Review, by, body, issue=pull, state=state)
@@ -204,21 +224,25 @@ class World:
     def reply(self, first, by, body):
         return self.review(first.issue, by, "COMMENTED", inline=[body], parent=first)[0]
 
+    @atomic
     def edit(self, text, by, body):
         before, text.body, text.updated = text.body, body, self.now()
         text.edits.append((self.now(), self.account(by)))
         self._tell(text, "edited", by, changes={"body": {"from": before}})
 
+    @atomic
     def retitle(self, issue, by, title):
         before, issue.title = issue.title, title
         self._event(issue, "renamed", by, rename={"from": before, "to": title})
         self._tell(issue, "edited", by, changes={"title": {"from": before}})
 
+    @atomic
     def delete(self, comment, by):
         (comment.issue.inline if comment.review else comment.issue.comments).remove(comment)
         del self.texts[comment.id]
         self._tell(comment, "deleted", by)
 
+    @atomic
     def assign(self, issue, by, to):
         issue.assignees.append(self.account(to))
         assignee = self.shapes.user(self.account(to))
@@ -226,15 +250,18 @@ class World:
         self._event(issue, "assigned", to, assignee=assignee, assigner=self.shapes.user(self.account(by)))
         self._tell(issue, "assigned", by, assignee=assignee)
 
+    @atomic
     def label(self, issue, by, name):
         issue.labels.append(name)
         self._event(issue, "labeled", by, label=self.shapes.label(name))
         self._tell(issue, "labeled", by, label=self.shapes.label(name))
 
+    @atomic
     def close(self, issue, by):
         issue.closed = issue.updated = self.now()
         self._tell(issue, "closed", by)
 
+    @atomic
     def merge(self, pull, by):
         folder, base = pull.repository.folder, f"refs/heads/{pull.base}"
         tree = git(folder, "merge-tree", "--write-tree", base, pull.sha)
@@ -243,6 +270,7 @@ class World:
         pull.merged_by = self.account(by)
         self.close(pull, by)
 
+    @atomic
     def transfer(self, old, by, repository):
         number = len(repository.issues) + 1
         new = replace(old, id=next(self._ids), repository=repository, number=number, events=list(old.events))
@@ -258,6 +286,7 @@ class World:
             self._tell(issue, action, by, changes=changes)
         return new
 
+    @atomic
     def check(self, repository, sha, name, conclusion, log="", suite=None):
         check = Check(next(self._ids), suite or next(self._ids), name, sha, conclusion, self.now(), log)
         repository.checks.append(check)
@@ -268,6 +297,7 @@ class World:
         self._send("check_suite", repository, "ci", action="completed", check_suite={**suite, "check_suite": None})
         return check
 
+    @atomic
     def status(self, repository, sha, context, state):
         status = Check(next(self._ids), 0, context, sha, state, self.now())
         repository.statuses.append(status)

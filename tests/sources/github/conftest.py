@@ -1,6 +1,4 @@
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.fakes.github.server import FakeGitHub
 from tests.sources.github.rig import Rig
@@ -25,15 +23,8 @@ async def rig(github, shop, tmp_path):
     await rig.aclose()
 
 
-@pytest.fixture(scope="session")
-def rsa_key():
-    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
-
-
 @pytest.fixture
-def as_app(github, rsa_key, tmp_path):
+def as_app(github, tmp_path):
     """The settings that make a Source the App."""
-    github.app_key = rsa_key.public_key()
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    (tmp_path / "app.pem").write_bytes(rsa_key.private_bytes(*form))
+    (tmp_path / "app.pem").write_bytes(github.register_app())
     return {"token_env": None, "app_id": 1, "private_key_file": "app.pem"}

@@ -53,6 +53,12 @@ async def test_missing_access_and_a_rename_are_named(github, shop, rig):
     ]
 
 
+async def test_a_classic_token_without_the_scope_to_write_is_named(github, rig):
+    github.scopes = "repo:status"
+
+    assert await complaints(rig.open()) == ["problem: the token may not write; give it the `repo` scope"]
+
+
 async def test_an_apps_missing_permissions_are_named(github, rig, as_app):
     github.permissions = {"contents": "read", "issues": "write", "checks": "read", "statuses": "read"}
 

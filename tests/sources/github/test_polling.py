@@ -271,6 +271,12 @@ async def test_a_token_that_may_not_read_notifications_or_checks_still_gets_red_
     assert sum("check-runs" in request.path for request in github.requests) == 1
 
 
+async def test_a_source_that_can_hear_nothing_for_want_of_its_token_says_so(rig):
+    await rig.start(failing=True, environ={})
+
+    assert rig.intake.failure == "$GH_TOKEN is not set, so nothing is read"
+
+
 async def test_polling_can_be_turned_off(github, rig):
     await rig.open(poll_seconds=0).listen(rig.intake)
 
