@@ -44,7 +44,7 @@ class Figures:
         stretches[stretch] = min(first, sent), max(last, sent)
 
     def add(self, decision: Decision, trigger: Trigger, policy: Policy, *, in_rate: bool) -> None:
-        kind = _kind(decision)
+        kind = kind_of(decision)
         self._kinds[kind] += 1
         if kind == "unmatched":
             self._unmatched[decision.label] += 1
@@ -107,7 +107,7 @@ class Figures:
         return found | {"share": _rounded(share), "messages": _rounded(messages, 1)}
 
 
-def _kind(decision: Decision) -> str:
+def kind_of(decision: Decision) -> str:
     if decision.strength != "inferred":
         return decision.strength or "not_admitted"
     if passed(decision):

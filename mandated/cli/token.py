@@ -4,7 +4,7 @@ from typing import Annotated, Final
 
 from cyclopts import App, Parameter
 
-from mandated.cli.options import AsJson, Home
+from mandated.cli.options import AsJson, Home, Reason, person
 from mandated.cli.reading import Listing
 from mandated.cli.terminal import Column, print_json, say, short_time
 from mandated.runtime import control, tokens
@@ -26,12 +26,15 @@ def create(
     /,
     *,
     role: Annotated[tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator commands.")],
+    reason: Reason = None,
     as_json: AsJson = False,
     home: Home,
 ) -> None:
     """Print a new token. It cannot be shown again."""
     token = tokens.new_token()
-    request = tokens.CreateToken(name=tokens.checked_name(name), role=role, digest=tokens.digest_of(token))
+    request = tokens.CreateToken(
+        name=tokens.checked_name(name), role=role, digest=tokens.digest_of(token), person=person(reason)
+    )
     created = control.send(home, request)
     if as_json:
         print_json(created | {"token": token})
@@ -49,9 +52,9 @@ def list_tokens(*, as_json: AsJson = False, home: Home) -> None:
 
 
 @app.command
-def revoke(name: Name, /, *, as_json: AsJson = False, home: Home) -> None:
+def revoke(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     """End a token, and every browser session that was opened with it."""
-    result = control.send(home, tokens.RevokeToken(name=tokens.checked_name(name)))
+    result = control.send(home, tokens.RevokeToken(name=tokens.checked_name(name), person=person(reason)))
     if as_json:
         print_json(result)
     else:

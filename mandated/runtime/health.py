@@ -199,12 +199,12 @@ def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
                 ticket.id,
                 f"{ticket.id} {happened}.",
                 advice.format(id=ticket.id),
-                _detail(state, ticket),
+                need_of(state, ticket),
                 occasion=ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns,
             )
 
 
-def _detail(state: Snapshot, ticket: Ticket) -> str | None:
+def need_of(state: Snapshot, ticket: Ticket) -> str | None:
     if ticket.start_failure:
         return state.text(ticket.start_failure)
     if ticket.question:

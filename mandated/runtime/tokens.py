@@ -7,9 +7,10 @@ from typing import Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from eventlog import events
 from eventlog.untrusted import BadInput
 from mandated.audit.shapes import Json
-from mandated.engine.state import Refused
+from mandated.engine.state import Person, Refused, signed
 from mandated.runtime.requests import Request
 from mandated.runtime.transaction import Transaction
 from projections.bookkeeping import tokens
@@ -55,19 +56,27 @@ class CreateToken(Request, frozen=True):
     name: str
     role: Role
     digest: str
+    person: Person
 
     def transact(self, state: Transaction) -> Json:
         if state.connection.execute(_LISTED.where(tokens.c.name == self.name)).first():
             raise Refused(f"there is a token named {self.name} already; revoke it first, or choose another name")
         row = {"name": self.name, "role": self.role, "created_at": state.now}
         state.connection.execute(tokens.insert().values(**row, digest=self.digest))
+        _record(state, events.TokenCreated(name=self.name, role=self.role, by=signed(state, self.person)))
         return row
 
 
 class RevokeToken(Request, frozen=True):
     name: str
+    person: Person
 
     def transact(self, state: Transaction) -> Json:
         if not state.connection.execute(tokens.delete().where(tokens.c.name == self.name)).rowcount:
             raise Refused(f"there is no token named {self.name}; `mandated token list` shows them")
+        _record(state, events.TokenRevoked(name=self.name, by=signed(state, self.person)))
         return {"name": self.name, "revoked": True}
+
+
+def _record(state: Transaction, *facts: events.Event) -> None:
+    state.run(fact for fact in facts)

@@ -1,18 +1,163 @@
-"""The routes."""
+"""Every request's way: host, origin, token, role, arguments, handler. Only the routes named here skip the token."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Final
+
+import anyio
+import anyio.to_thread
+from starlette import routing
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
 
-from mandated.runtime.service import Service
-from mandated.web.hooks import Hooks
+from eventlog.untrusted import BadInput
+from mandated.engine.state import Refused
+from mandated.runtime import requests, tokens
+from mandated.runtime.failures import explain, logged
+from mandated.web import access
+from mandated.web.access import Denied
+from mandated.web.node import Node
+from mandated.web.panel import rendering
+from mandated.web.parsing import arguments_of
+from mandated.web.responses import json_response
+from mandated.web.route import Arguments, Call, Route
+from mandated.web.routes import ROUTES
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_HEADERS: Final = {
+    "cache-control": "no-store",
+    "content-security-policy": rendering.CONTENT_SECURITY_POLICY,
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+_METHODS: Final = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_NOT_FOUND: Final = ("there is no ", "the log has no ", "no message in the log ", "no version of ")
+_SIGN_IN_BYTES: Final = 1024
+_NO_TOKEN: Final = "this needs a token that has not been revoked; `mandated token create NAME --role ROLE` makes one"
 
 
-def build_app(service: Service) -> Starlette:
-    async def healthz(_: Request) -> Response:
+class _SignIn(Arguments, frozen=True):
+    token: str
+
+
+def build_app(node: Node) -> Starlette:
+    door = _Door(node)
+    return Starlette(
+        routes=[
+            routing.Route("/hooks/{source}", door.hook, methods=["POST"]),
+            routing.Route("/healthz", door.healthz),
+            routing.Route("/sign-in", door.guarded(door.sign_in), methods=["POST"]),
+            routing.Route("/sign-out", door.guarded(door.sign_out), methods=["POST"]),
+            *(
+                routing.Route(route.path, door.guarded(partial(door.answer, route)), methods=[route.method])
+                for route in ROUTES
+            ),
+            routing.Route("/{rest:path}", door.guarded(door.nothing_here), methods=_METHODS),
+        ]
+    )
+
+
+class _Door:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        # The writer's sync runs in the default pool, and must never wait for readers.
+        self._token_lane, self._quick_lane, self._slow_lane = map(anyio.CapacityLimiter, (4, 8, 2))
+
+    async def hook(self, request: Request) -> Response:
+        if self._node.hooks is None:
+            return json_response({"error": "this service only reads at the moment; send it again"}, 503)
+        return await self._node.hooks.take(request)
+
+    async def healthz(self, _: Request) -> Response:
         """Open to anyone, so it says only whether the service can do its work."""
-        return JSONResponse({"ok": not service.last_error}, 503 if service.last_error else 200)
+        working = self._node.service is not None and not self._node.service.last_error
+        return json_response({"ok": working}, 200 if working else 503)
 
-    hooks = Hooks(service)
-    return Starlette(routes=[Route("/hooks/{source}", hooks.take, methods=["POST"]), Route("/healthz", healthz)])
+    def guarded(self, endpoint: Endpoint) -> Endpoint:
+        async def guard(request: Request) -> Response:
+            try:
+                access.require_known_host(request, self._node.installation.config.server)
+                if request.method not in ("GET", "HEAD"):
+                    access.require_same_origin(request)
+                response = await endpoint(request)
+            except Exception as error:
+                response = _failure(request, error)
+            response.headers.update(_HEADERS)
+            return response
+
+        return guard
+
+    async def sign_in(self, request: Request) -> Response:
+        token = (await arguments_of(request, _SignIn, _SIGN_IN_BYTES)).token.strip()
+        await self._holder(token)
+        sealed, key = access.seal(token)
+        return access.set_session(request, json_response({"key": key}), sealed)
+
+    async def sign_out(self, request: Request) -> Response:
+        await self._call(request)
+        return access.set_session(request, json_response({}), None)
+
+    async def answer(self, route: Route, request: Request) -> Response:
+        call = await self._call(request)
+        if call.holder.role not in route.roles:
+            raise Denied(403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}")
+        arguments = await arguments_of(request, route.arguments)
+        if iscoroutinefunction(route.handler):
+            result = await route.handler(call, arguments)
+        else:
+            lane = self._slow_lane if route.slow or getattr(arguments, "at", None) else self._quick_lane
+            result = await anyio.to_thread.run_sync(
+                route.handler, call, arguments, limiter=lane, abandon_on_cancel=True
+            )
+        if isinstance(result, requests.Request):
+            result = await result.perform(self._node.context)
+        return result if isinstance(result, Response) else json_response(result)
+
+    async def nothing_here(self, request: Request) -> Response:
+        await self._call(request)
+        path = request.scope["path"]
+        if methods := [route.method for route in ROUTES if routing.compile_path(route.path)[0].match(path)]:
+            return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
+        raise Denied(404, "there is nothing at this address")
+
+    async def _call(self, request: Request) -> Call:
+        bearer = access.bearer_token(request)
+        holder = await self._holder(bearer or access.session_token(request))
+        request.state.call = call = Call(request, self._node, holder, "api" if bearer else "panel")
+        return call
+
+    async def _holder(self, token: str | None) -> tokens.Holder:
+        """Looked up for every request, so that revoking takes effect at once."""
+
+        def look_up(token: str) -> tokens.Holder | None:
+            with self._node.home.log() as log:
+                return tokens.holder_of(log.connection, token)
+
+        if token and (holder := await anyio.to_thread.run_sync(look_up, token, limiter=self._token_lane)):
+            return holder
+        raise Denied(401, _NO_TOKEN)
+
+
+def _failure(request: Request, error: Exception) -> Response:
+    call: Call | None = getattr(request.state, "call", None)
+    if isinstance(error, Denied):
+        status, message = error.status, str(error)
+    elif isinstance(error, Refused | BadInput):
+        message = str(error)
+        status = 404 if message.startswith(_NOT_FOUND) else 409 if isinstance(error, Refused) else 400
+    else:
+        status, cause = 503 if explain(error) else 500, logged("a request", error)
+        message = cause if call else "the service cannot answer at the moment"
+    path = request.scope["path"]
+    if request.method == "GET" and not path.startswith(("/api/", "/metrics")) and (call or status == 401):
+        response = rendering.error_page(call, status, message) if call else rendering.sign_in_page()
+    else:
+        response = json_response({"error": message}, status)
+    if status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return response

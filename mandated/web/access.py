@@ -1,0 +1,87 @@
+"""Who is asking, and from where."""
+
+import ipaddress
+from typing import Final
+
+from cryptography.fernet import Fernet, InvalidToken
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mandated.runtime.config import ServerSettings
+
+KEY_HEADER: Final = "x-panel-key"
+_SESSION_SECONDS: Final = 14 * 86_400
+
+
+class Denied(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def require_known_host(request: Request, server: ServerSettings) -> None:
+    """Whoever owns a name can point it at this machine, and so make a page of theirs same-origin with the panel."""
+    host = request.headers.get("host", "").lower()
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    known = ("localhost", server.address[0], *server.hosts)
+    if not _is_address(name) and not any(each.lower() in (name, host) for each in known):
+        raise Denied(403, "this host name is not known here; add it to `hosts` under [server]")
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def require_same_origin(request: Request) -> None:
+    """`same-site` is not enough: every other port of this machine is that."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    foreign_origin = origin is not None and origin.partition("://")[2].lower() != request.headers["host"].lower()
+    if site not in (None, "same-origin") or (site is None and foreign_origin):
+        raise Denied(403, "requests from other sites are refused")
+
+
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def seal(token: str) -> tuple[str, str]:
+    """A session, as a cookie and the key that opens it. Neither is of use alone, and the service keeps nothing.
+
+    A browser sends a cookie to every port of a host, so other users of the machine can get hold of it. The key lives in
+    the page's storage, which no other port can read; and no script can read the cookie.
+    """
+    key = Fernet.generate_key()
+    return Fernet(key).encrypt(token.encode()).decode(), key.decode()
+
+
+def session_token(request: Request) -> str | None:
+    sealed, key = request.cookies.get(_cookie_name(request), ""), request.headers.get(KEY_HEADER, "")
+    try:
+        return Fernet(key).decrypt(sealed, _SESSION_SECONDS).decode()
+    except (InvalidToken, ValueError):
+        return None
+
+
+def set_session(request: Request, response: Response, sealed: str | None) -> Response:
+    """None ends it."""
+    response.set_cookie(
+        _cookie_name(request),
+        sealed or "",
+        max_age=_SESSION_SECONDS if sealed else 0,
+        httponly=True,
+        samesite="strict",
+        # Behind a proxy that ends TLS, only the browser knows the scheme.
+        secure=request.headers.get("origin", "").startswith("https:"),
+    )
+    return response
+
+
+def _cookie_name(request: Request) -> str:
+    """Two installations on one host must not overwrite each other's."""
+    port = request.headers["host"].rpartition(":")[2]
+    return f"mandated-{port}" if port.isascii() and port.isdigit() else "mandated"

@@ -1,0 +1,1 @@
+"""`/api/...`: the commands, over HTTP."""

@@ -1,0 +1,44 @@
+"""The operator's tools that can run beside the service."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from eventlog.untrusted import BadInput
+from mandated.audit.shapes import Json
+from mandated.audit.traces import triggers_of
+from mandated.runtime import redaction, requests
+from mandated.web.api.filters import Reason, Sender
+from mandated.web.route import Arguments, Call
+from projections.rebuild import differences
+
+
+class Redaction(Arguments, frozen=True):
+    keys: Annotated[tuple[str, ...], Meta(description="Triggers, such as inbox:12.")] = ()
+    sender: Sender = None
+    source: str | None = None
+    yes: Annotated[bool, Meta(description="Erase. It cannot be undone.")] = False
+    reason: Reason = None
+
+
+def rebuild(call: Call, given: Arguments) -> requests.Request:
+    """Fold the projections again from the log. It answers when that is done."""
+    return requests.Rebuild()
+
+
+def check_projections(call: Call, given: Arguments) -> Json:
+    """Name the rows that a rebuild would change."""
+    with call.snapshot() as state:
+        events, found = state.log.head().position, differences(state.connection, lambda _: None)
+    return {"events": events, "differences": [each._asdict() for each in found]}
+
+
+def redact(call: Call, given: Redaction) -> requests.Request | Json:
+    """Erase what someone wrote, and keep the chain intact. Without `yes` it shows what it would erase."""
+    if bool(given.keys) == bool(given.sender) or (given.source and not given.sender):
+        raise BadInput("give either `keys`, or `sender` and perhaps `source`")
+    with call.snapshot() as state:
+        keys = tuple(triggers_of(state, given.sender, given.source)) if given.sender else given.keys
+        if not given.yes:
+            return redaction.preview(call.node.home, state, keys) | {"dry_run": True}
+    return redaction.Redact(keys=keys, person=call.person(given.reason))

@@ -1,0 +1,106 @@
+"""The policy and the prompts."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from eventlog.policy import Policy
+from mandated.audit import policies, prompt_texts
+from mandated.audit.shapes import Json, policy_json
+from mandated.audit.simulate import simulate
+from mandated.runtime import requests
+from mandated.runtime.drafts import draft_warnings, parse_draft
+from mandated.web.api.filters import At, Latest, PolicyHash, Reason
+from mandated.web.route import Arguments, Call
+
+Toml = Annotated[str, Meta(description="The whole policy, as in policy.toml.")]
+
+
+class Version(Arguments, frozen=True):
+    version: PolicyHash = None
+    at: At = None
+
+
+class TwoVersions(Arguments, frozen=True):
+    old: str
+    new: PolicyHash = None
+
+
+class Draft(Arguments, frozen=True):
+    toml: Toml
+    limit: Latest = None
+
+
+class PolicyChange(Arguments, frozen=True):
+    toml: Toml
+    base: Annotated[str, Meta(description="The hash of the version that it was made from; empty if there was none.")]
+    reason: Reason = None
+
+
+class OnePrompt(Arguments, frozen=True):
+    name: str
+
+
+class PromptChange(OnePrompt, frozen=True):
+    text: Annotated[str | None, Meta(description="Null goes back to the default, or removes a skill.")]
+    base: Annotated[int, Meta(description="The revision that it was made from.")]
+    reason: Reason = None
+
+
+def policy(call: Call, given: Version) -> Json:
+    """Show a version of the policy: by default, the one in force."""
+    with call.snapshot(given.at) as state:
+        hash = policies.version_named(state, given.version) if given.version else state.ledger.policy
+        return policy_json(hash, state.policy(hash)) | {"toml": policies.as_toml(state.policy(hash))}
+
+
+def policy_history(call: Call, given: Arguments) -> list[Json]:
+    """List every change of the policy, with who made it and why."""
+    with call.snapshot() as state:
+        return policies.history(state)
+
+
+def policy_diff(call: Call, given: TwoVersions) -> Json:
+    """Compare two versions. Without `new`, it is the one in force."""
+    with call.snapshot() as state:
+        old = policies.version_named(state, given.old)
+        new = policies.version_named(state, given.new) if given.new else state.ledger.policy
+        return {"from": old, "to": new, "changes": policies.differences(state.policy(old), state.policy(new))}
+
+
+def simulate_policy(call: Call, given: Draft) -> Json:
+    """Show which recorded Decisions would differ under a draft. It writes nothing."""
+    draft, installation = _draft(call, given.toml), call.node.installation
+    with call.snapshot() as state:
+        return simulate(state, draft, limit=given.limit, has_model=installation.has_model) | {
+            "changes": policies.differences(state.policy(state.ledger.policy), draft),
+            "warnings": draft_warnings(draft, installation.config),
+        }
+
+
+def apply_policy(call: Call, given: PolicyChange) -> requests.Request:
+    """Put a policy in force. It is refused if the one in force is no longer `base`."""
+    draft, person = _draft(call, given.toml), call.person(given.reason)
+    return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base)
+
+
+def _draft(call: Call, toml: str) -> Policy:
+    return parse_draft(toml.removeprefix("\ufeff"), call.node.installation.config, "the draft")
+
+
+def prompts(call: Call, given: Arguments) -> list[Json]:
+    """List the built-in texts and the team's skills."""
+    with call.snapshot() as state:
+        return prompt_texts.in_force(state)
+
+
+def prompt(call: Call, given: OnePrompt) -> Json:
+    """Show a text in force, with its default and its revisions."""
+    with call.snapshot() as state:
+        return prompt_texts.text_named(state, given.name) | {"history": prompt_texts.history(state, given.name)}
+
+
+def save_prompt(call: Call, given: PromptChange) -> requests.Request:
+    """Save a revision. It is refused if the latest is no longer `base`."""
+    text, person = given.text and given.text.removeprefix("\ufeff"), call.person(given.reason)
+    return requests.SavePrompt(name=given.name, text=text, base=given.base, origin=call.origin, person=person)

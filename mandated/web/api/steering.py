@@ -1,0 +1,125 @@
+"""A person's commands on Tickets, Decisions and the service, and how the service is doing."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import anyio.to_thread
+from msgspec import Meta
+from starlette.responses import Response
+
+from eventlog.vocabulary import DecisionReason, Label
+from mandated.audit import listings
+from mandated.audit.shapes import Json
+from mandated.engine.commands import dismissal_obstacle, reevaluation_obstacle
+from mandated.engine.state import Projected, Refused
+from mandated.runtime import health, metrics, requests
+from mandated.web.api.filters import Period, Reason, Sender, as_filter
+from mandated.web.route import Arguments, Call
+from projections.records import Decision
+
+
+class Command(Arguments, frozen=True, kw_only=True):
+    reason: Reason = None
+
+
+class OnOne(Command, frozen=True):
+    id: str
+
+
+class Labelling(OnOne, frozen=True):
+    label: Label
+
+
+class Unavailable(Period, frozen=True):
+    because: Annotated[DecisionReason | None, Meta(description="Only Decisions with this reason.")] = None
+    source: str | None = None
+    sender: Sender = None
+    dry_run: Annotated[bool, Meta(description="List the Decisions, and change nothing.")] = False
+    reason: Reason = None
+
+
+def stop(call: Call, given: OnOne) -> requests.Request:
+    """End a Ticket for good, and withdraw its Mandate."""
+    return requests.Stop(ticket=given.id, person=call.person(given.reason))
+
+
+def retry(call: Call, given: OnOne) -> requests.Request:
+    """Give a live Ticket a new Assignment."""
+    return requests.Retry(ticket=given.id, person=call.person(given.reason))
+
+
+def reevaluate(call: Call, given: OnOne) -> requests.Request:
+    """Judge a Decision's Trigger again, under today's policy."""
+    return requests.Reevaluate(decision=given.id, person=call.person(given.reason))
+
+
+def dismiss(call: Call, given: OnOne) -> requests.Request:
+    """Mark an unavailable Decision as handled."""
+    return requests.Dismiss(decision=given.id, person=call.person(given.reason))
+
+
+def label(call: Call, given: Labelling) -> requests.Request:
+    """Rate a Decision as right or wrong."""
+    return requests.SetLabel(decision=given.id, label=given.label, person=call.person(given.reason))
+
+
+def pause(call: Call, given: Command) -> requests.Request:
+    """Hold Evals, turns and replies. Stops still act."""
+    return requests.SetPaused(paused=True, person=call.person(given.reason))
+
+
+def resume(call: Call, given: Command) -> requests.Request:
+    """Release the service after a pause."""
+    return requests.SetPaused(paused=False, person=call.person(given.reason))
+
+
+async def reevaluate_unavailable(call: Call, given: Unavailable) -> Json:
+    """Judge again every unavailable Decision that nobody has handled, or those that the filters choose."""
+    return await _on_each(call, given, reevaluation_obstacle, reevaluate)
+
+
+async def dismiss_unavailable(call: Call, given: Unavailable) -> Json:
+    """Dismiss every unavailable Decision that nobody has handled, or those that the filters choose."""
+    return await _on_each(call, given, lambda _, decision: dismissal_obstacle(decision), dismiss)
+
+
+async def _on_each(
+    call: Call,
+    given: Unavailable,
+    obstacle: Callable[[Projected, Decision], str | None],
+    command: Callable[[Call, OnOne], requests.Request],
+) -> Json:
+    def choose() -> list[Json]:
+        wanted = as_filter(given, listings.DecisionFilter, unhandled=True, reason=given.because)
+        with call.snapshot() as state:
+            return listings.open_to(state, wanted, obstacle)
+
+    chosen = await anyio.to_thread.run_sync(choose)
+    if given.dry_run:
+        return {"decisions": chosen, "refused": []}
+    context, done, refused = call.node.context, [], []
+    for row in chosen:
+        try:
+            done.append(await command(call, OnOne(id=row["id"], reason=given.reason)).perform(context))
+        except Refused as refusal:
+            refused.append(str(refusal))
+    return {"decisions": done, "refused": refused}
+
+
+def status(call: Call, given: Arguments) -> Json:
+    """Show what needs a person now."""
+    with call.snapshot() as state:
+        return health.status_json(state, call.node.installation)
+
+
+def prometheus(call: Call, given: Arguments) -> Response:
+    """Give the metrics, for Prometheus."""
+    hooks = call.node.hooks
+    with call.snapshot() as state:
+        text = metrics.render(state, call.node.installation, hooks.totals if hooks else {})
+    return Response(text, media_type=metrics.CONTENT_TYPE)
+
+
+def whoami(call: Call, given: Arguments) -> Json:
+    """Show the token's name and role."""
+    return call.holder._asdict()

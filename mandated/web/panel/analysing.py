@@ -1,0 +1,129 @@
+"""The analyst's pages: Decisions, labelling, and how the rules do."""
+
+import random
+from functools import partial
+from typing import Final, Literal, get_args
+
+from msgspec.structs import replace
+from starlette.responses import Response
+
+from eventlog.store import chunks
+from eventlog.vocabulary import DecisionOutcome, DecisionReason
+from mandated.audit import figures, listings
+from mandated.audit.listings import DecisionFilter
+from mandated.audit.report import report, would_accept_series
+from mandated.audit.shapes import Json
+from mandated.audit.snapshot import Snapshot
+from mandated.engine.commands import decision_named
+from mandated.web.api.audit import Days
+from mandated.web.api.filters import Before, DecisionChoice, as_filter
+from mandated.web.panel.chart import stacked_bars
+from mandated.web.panel.paging import paged
+from mandated.web.panel.rendering import page
+from mandated.web.route import Arguments, Call
+from projections.records import number_of
+
+_REPORTED: Final = 5_000
+_DRAWS: Final = 2_000
+_AT_ONCE: Final = 50
+_INDEXED: Final = (
+    DecisionFilter(),
+    DecisionFilter(would_accept=True),
+    DecisionFilter(unhandled=True),
+    DecisionFilter(labelled=True),
+)
+
+
+class DecisionSearch(DecisionChoice, frozen=True):
+    before: Before = None
+
+
+class Queue(Arguments, frozen=True):
+    queue: Literal["matches", "misses"] = "matches"
+    before: Before = None
+    id: str | None = None
+    """Show this one, even if it has a label."""
+    previous: str | None = None
+
+
+def decisions(call: Call, given: DecisionSearch) -> Response:
+    wanted = as_filter(given, DecisionFilter)
+    with call.snapshot() as state:
+        indexed = replace(wanted, before=None) in _INDEXED
+        return page(
+            "decisions.html",
+            call,
+            state,
+            found=paged(partial(listings.decisions, state), wanted, state.ledger.decisions, indexed=indexed),
+            filtered=not indexed,
+            outcomes=get_args(DecisionOutcome),
+            reasons=get_args(DecisionReason),
+            rules=state.policy(state.ledger.policy).rules,
+            sources=call.node.installation.config.sources,
+        )
+
+
+def labelling(call: Call, given: Queue) -> Response:
+    with call.snapshot() as state:
+        if given.id:
+            decision: Json | None = _row(state, decision_named(state, given.id).number)
+        else:
+            decision = _next_match(state, given.before) if given.queue == "matches" else _drawn_non_match(state)
+        return page(
+            "label.html",
+            call,
+            state,
+            queue=given.queue,
+            decision=decision,
+            number=decision and number_of(decision["id"]),
+            rules=state.policy(decision["policy"]).enabled_rules if decision else {},
+            previous=given.previous and decision_named(state, given.previous),
+        )
+
+
+def _row(state: Snapshot, number: int) -> Json:
+    return next(listings.decisions(state, DecisionFilter(before=number + 1, limit=1)))
+
+
+def _next_match(state: Snapshot, before: int | None) -> Json | None:
+    """A backfilled request is a would-accept too, but of no rule, so its label would count for nothing."""
+    wanted = DecisionFilter(would_accept=True, labelled=False, limit=_AT_ONCE, before=before)
+    while rows := list(listings.decisions(state, wanted)):
+        if matches := [row for row in rows if row["rules"]]:
+            return matches[-1]
+        wanted = replace(wanted, before=number_of(rows[0]["id"]))
+    return None
+
+
+def _drawn_non_match(state: Snapshot) -> Json | None:
+    """Uniform over the whole log, as the estimate of misses assumes, and without reading all of it."""
+    total = state.ledger.decisions
+    for numbers in chunks(random.sample(range(1, total + 1), min(total, _DRAWS)), _AT_ONCE):
+        state.decisions.prefetch(numbers)
+        for decision in (state.decisions[number] for number in numbers):
+            if figures.kind_of(decision) == "unmatched" and not (decision.label or decision.superseded):
+                return _row(state, decision.number)
+    return None
+
+
+def rules(call: Call, given: Days) -> Response:
+    return _rules(call, given, _REPORTED)
+
+
+def rules_over_all(call: Call, given: Days) -> Response:
+    return _rules(call, given, None)
+
+
+def _rules(call: Call, given: Days, limit: int | None) -> Response:
+    with call.snapshot() as state:
+        return page(
+            "rules.html",
+            call,
+            state,
+            days=given.days,
+            chart=stacked_bars(would_accept_series(state, given.days)),
+            report=report(state, DecisionFilter(limit=limit)),
+            policy=state.policy(state.ledger.policy),
+            limit=limit,
+            total=state.ledger.decisions,
+        )

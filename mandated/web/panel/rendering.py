@@ -1,0 +1,117 @@
+"""Templates, and the one stylesheet and script that every page carries."""
+
+import re
+from base64 import b64encode
+from datetime import UTC, datetime
+from hashlib import sha256
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any, Final
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse, Response
+
+from mandated.audit.policies import toml_value
+from mandated.audit.printable import printable
+from mandated.audit.snapshot import Snapshot
+from mandated.web.route import LABELLERS, OPERATORS, Call
+
+_STYLE, _SCRIPT = ((files(__package__) / "assets" / name).read_text("utf-8") for name in ("panel.css", "panel.js"))
+_ID: Final = re.compile(r"(?<![\w/:#=-])[TD]-[0-9]{1,18}(?![\w/-])")
+_TONES: Final = {
+    **dict.fromkeys(("accept", "completed", "merged", "sent", "right", "auto"), "good"),
+    **dict.fromkeys(("working", "queued", "would_accept", "observe", "override", "skill", "waiting"), "busy"),
+    **dict.fromkeys(("awaiting_answer", "blocked", "over_budget", "unavailable", "default_updated", "trial"), "warn"),
+    **dict.fromkeys(("stop", "failed", "undelivered", "wrong"), "bad"),
+}
+
+
+def _allowed(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+CONTENT_SECURITY_POLICY: Final = (
+    f"default-src 'none'; style-src {_allowed(_STYLE)}; script-src {_allowed(_SCRIPT)}; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+def _shown(value: Any) -> Any:
+    """Characters that would reorder or hide text are spelled out, as on the terminal."""
+    if value is None:
+        return ""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _time(at: str) -> Markup:
+    moment = datetime.fromisoformat(at)
+    year = "" if moment.year == datetime.now(UTC).year else f" {moment.year}"
+    short = f"{moment.day} {moment:%b}{year}, {moment:%H:%M}"
+    return Markup('<time datetime="{}" title="{} UTC">{}</time>').format(at, f"{moment:%Y-%m-%d %H:%M:%S}", short)
+
+
+def _page_of(id: str) -> str:
+    return f"/tickets/{id}" if id.startswith("T-") else f"/why?subject={id}"
+
+
+def _prose(sentence: str) -> Markup:
+    """One of the host's sentences, with its ids as links and what it has in backticks as code."""
+
+    def linked(text: str) -> str:
+        return _ID.sub(lambda id: f'<a href="{_page_of(id[0])}">{id[0]}</a>', escape(text))
+
+    parts = re.split(r"`([^`]+)`", printable(sentence))
+    return Markup("".join(f"<code>{escape(part)}</code>" if n % 2 else linked(part) for n, part in enumerate(parts)))
+
+
+def _address(path: str, given: dict[str, Any] | None = None, /, **more: Any) -> str:
+    query = urlencode({name: value for name, value in ((given or {}) | more).items() if value not in (None, "")})
+    return f"{path}?{query}" if query else path
+
+
+_templates: Final = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "address": _address}
+_templates.tests["web_address"] = lambda url: bool(url and re.match(r"https?://", url, re.IGNORECASE))
+_templates.filters |= {
+    "time": _time,
+    "prose": _prose,
+    "page": _page_of,
+    "toml": toml_value,
+    "tone": lambda word: _TONES.get(word, "quiet"),
+    "words": lambda word: word.replace("_", " "),
+    "short": lambda hash: hash[:12] if hash else "none",
+    "number": "{:,}".format,
+    "percent": "{:.0%}".format,
+    "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+}
+
+
+def fragment(template: str, call: Call, status: int = 200, /, **values: Any) -> Response:
+    role = call.holder.role
+    about = {"holder": call.holder, "may_command": role in OPERATORS, "may_label": role in LABELLERS}
+    return HTMLResponse(
+        _templates.get_template(template).render(about, query=dict(call.http.query_params), **values), status
+    )
+
+
+def page(template: str, call: Call, state: Snapshot, /, **values: Any) -> Response:
+    return fragment(template, call, paused=state.ledger.paused, reads_only=call.node.service is None, **values)
+
+
+def error_page(call: Call, status: int, message: str) -> Response:
+    heading = HTTPStatus(status).phrase.capitalize()
+    return fragment("error.html", call, status, paused=False, reads_only=False, heading=heading, message=message)
+
+
+def sign_in_page() -> Response:
+    return HTMLResponse(_templates.get_template("sign_in.html").render(), 401)

@@ -1,0 +1,67 @@
+"""The pages of the policy and the prompts."""
+
+from difflib import unified_diff
+from typing import Final
+
+from starlette.responses import Response
+
+from mandated.assessment.prompts import SKILLS
+from mandated.audit import policies, prompt_texts
+from mandated.web.api import settings
+from mandated.web.panel.rendering import fragment, page
+from mandated.web.route import Arguments, Call
+
+_SIMULATED: Final = 20_000
+
+
+class Editing(Arguments, frozen=True):
+    version: str | None = None
+
+
+class Simulating(settings.Draft, frozen=True):
+    base: str = ""
+
+
+class OneSkill(Arguments, frozen=True):
+    name: str
+
+
+def policy(call: Call, given: Arguments) -> Response:
+    with call.snapshot() as state:
+        hash, history = state.ledger.policy, policies.history(state)
+        return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
+
+
+def editor(call: Call, given: Editing) -> Response:
+    with call.snapshot() as state:
+        base = state.ledger.policy
+        start = policies.version_named(state, given.version) if given.version else base
+        toml, total = policies.as_toml(state.policy(start)), state.ledger.decisions
+        return page("editor.html", call, state, base=base, start=start, toml=toml, total=total, simulated=_SIMULATED)
+
+
+def simulation(call: Call, given: Simulating) -> Response:
+    return fragment("simulation.html", call, draft=given, result=settings.simulate_policy(call, given))
+
+
+def prompts(call: Call, given: Arguments) -> Response:
+    with call.snapshot() as state:
+        return page("prompts.html", call, state, prompts=prompt_texts.in_force(state))
+
+
+def skill(call: Call, given: OneSkill) -> Response:
+    return prompt(call, settings.OnePrompt(name=SKILLS + given.name.removeprefix(SKILLS)))
+
+
+def prompt(call: Call, given: settings.OnePrompt) -> Response:
+    with call.snapshot() as state:
+        its, revisions = prompt_texts.text_named(state, given.name), prompt_texts.history(state, given.name)
+        texts = [its["default"], *(revision["text"] or its["default"] for revision in revisions)]
+        history = [revision | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
+        from_default = _changed(its["default"], its["text"])
+        return page("prompt.html", call, state, prompt=its, history=history[::-1], from_default=from_default)
+
+
+def _changed(old: str | None, new: str | None) -> list[str]:
+    """Each line begins with `+`, `-` or a space; `@` marks a gap."""
+    return list(unified_diff((old or "").splitlines(), (new or "").splitlines(), n=1, lineterm=""))[3:]

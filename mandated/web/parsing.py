@@ -1,0 +1,65 @@
+"""From a request to a handler's arguments."""
+
+from functools import cache
+from typing import Any, Final, TypeVar, get_origin
+
+import anyio
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+
+from eventlog.untrusted import BadInput, parse
+from mandated.runtime.toml_files import MAX_FILE_BYTES, nearest
+from mandated.web.access import Denied
+from mandated.web.route import Arguments
+
+A = TypeVar("A", bound=Arguments)
+
+_READ_SECONDS: Final = 30
+_OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
+
+
+async def arguments_of(request: Request, kind: type[A], max_bytes: int = MAX_FILE_BYTES) -> A:
+    fields = _fields(kind)
+    given = await _body(request, max_bytes) if request.method == "POST" else _query(request, fields)
+    for name, value in (given | request.path_params).items():
+        if name not in fields:
+            raise BadInput(f"unknown field `{name}`; {nearest(name, fields.keys() - request.path_params.keys())}")
+        if isinstance(value, str) and "\0" in value:
+            raise BadInput(f"`{name}` holds a NUL character")
+    try:
+        return msgspec.convert(given | request.path_params, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(str(error).replace("`$.", "`")) from None
+
+
+@cache
+def _fields(kind: type[Arguments]) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+
+
+def _query(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
+    """A form sends its empty fields too."""
+    query = request.query_params
+    given = {
+        name: values for name in query if (values := [each.strip() for each in query.getlist(name) if each.strip()])
+    }
+    return {name: values if get_origin(fields.get(name)) is tuple else values[-1] for name, values in given.items()}
+
+
+async def _body(request: Request, max_bytes: int) -> dict[str, Any]:
+    if request.query_params:
+        # Ignoring `?dry_run=true` would carry the command out.
+        raise BadInput("a POST takes its fields as a JSON object in the body, not in the query")
+    body = bytearray()
+    try:
+        with anyio.fail_after(_READ_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > max_bytes:
+                    raise Denied(413, f"the body may have {max_bytes:,} bytes")
+    except (TimeoutError, ClientDisconnect):
+        raise Denied(408, "the body did not arrive in time") from None
+    try:
+        return parse(bytes(body).removeprefix(b"\xef\xbb\xbf").strip() or b"{}", _OBJECT)
+    except BadInput as error:
+        raise BadInput(f"the body must be a JSON object: {error}") from None

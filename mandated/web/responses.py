@@ -1,0 +1,33 @@
+"""Values as HTTP responses."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, Final
+
+import msgspec
+from starlette.responses import Response, StreamingResponse
+
+_CHUNK_BYTES: Final = 256 * 1024
+
+
+def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def download(lines: Iterable[bytes], name: str, media_type: str, folder: Path) -> Response:
+    """Written out first, so that a failure is an error and not a short file, and a slow reader holds no snapshot."""
+    with ExitStack() as stack:
+        file = stack.enter_context(TemporaryFile(dir=folder))
+        file.writelines(lines)
+        headers = {"content-disposition": f'attachment; filename="{name}"', "content-length": str(file.tell())}
+        file.seek(0)
+        stack.pop_all()
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+
+    return StreamingResponse(chunks(), headers=headers, media_type=media_type)
