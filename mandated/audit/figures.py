@@ -108,6 +108,7 @@ class Figures:
 
 
 def kind_of(decision: Decision) -> str:
+    """`not_admitted`, `explicit`, `matched`, `unmatched` or `unassessed`."""
     if decision.strength != "inferred":
         return decision.strength or "not_admitted"
     if passed(decision):
