@@ -1,14 +1,171 @@
 """The operator's tools. None of them causes an effect."""
 
-from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import counted, print_json, progress_bar, say
-from mandated.runtime import control, requests
+from pathlib import Path
+from typing import Annotated, Final
+
+import msgspec
+from cyclopts import Parameter
+
+from mandated.audit.policies import as_toml
+from mandated.audit.shapes import Json, policy_json
+from mandated.cli.options import AsJson, Home, person
+from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
+from mandated.runtime import backups, control, requests, restoring
+from mandated.runtime import upgrade as upgrading
+from mandated.runtime.writer import wall_clock
+from projections.rebuild import differences
+
+Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
+
+_NAMED: Final = 50
 
 
-def rebuild(*, as_json: AsJson = False, home: Home) -> None:
+def rebuild(
+    *,
+    check: Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")] = False,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
+    if check:
+        return _check(home, as_json)
+    with home.log() as log:
+        upgrading.require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
         result = control.send(home, requests.Rebuild(), advance)
+    _note(home, "rebuild", reason, result)
+    _answer(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
+    return 0
+
+
+def _check(home: Home, as_json: bool) -> int:
+    with home.snapshot() as state, progress_bar("Comparing") as advance:
+        events = state.log.head().position
+        found = differences(state.connection, lambda position: advance(position, events))
+    lines = [f"{table}: {one_line(str(key))}" for table, key in found[:_NAMED]]
+    lines += [f"These are the first {_NAMED}; --json has all."] * (len(found) > _NAMED)
+    verdict = f"The log's {counted(events, 'event')} give the projections as they are."
+    if found:
+        verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` mends that."
+    _answer({"events": events, "differences": [each._asdict() for each in found]}, as_json, *lines, verdict)
+    return 1 if found else 0
+
+
+def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    with progress_bar("Upgrading") as advance:
+        result = upgrading.upgrade(home, advance)
+    if result["backup"] is None:
+        _answer(result, as_json, "The database is up to date. Nothing was changed.")
+        return
+    _note(home, "upgrade", reason, result)
+    lines = [f"Backed up to {result['backup']}"]
+    if result["from"] != result["to"]:
+        lines.append(f"Took the schema from revision {result['from']} to {result['to']}.")
+    if result["rebuilt"]:
+        lines.append("Rebuilt the projections.")
+    _answer(result, as_json, *lines)
+
+
+def backup(
+    file: Annotated[Path | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")] = None,
+    /,
+    *,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    home.require_log()
+    if file is None:
+        file = backups.fresh_path(home, "mandated")
+    elif file.is_dir():
+        file /= backups.timed_name("mandated")
+    with progress_bar("Copying") as advance:
+        head = backups.back_up(home, file.absolute(), advance)
+    result: Json = {"backup": str(file.absolute()), "head": head._asdict(), "left_out": backups.LEFT_OUT}
+    _note(home, "backup", reason, result)
+    _answer(
+        result,
+        as_json,
+        f"Backed up and verified {counted(head.position, 'event')}, with their texts, mandated.toml and policy.toml:",
+        result["backup"],
+        f"Left out: {', '.join(backups.LEFT_OUT)}.",
+    )
+
+
+def restore(
+    file: Annotated[Path, Parameter(help="What `mandated backup` wrote.")],
+    /,
+    *,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    """Bring a backup back, paused. The log that is there is set aside, and a home that is missing is made."""
+    with progress_bar("Restoring") as advance:
+        restored = restoring.restore(home, file, person(reason), advance)
+    result = msgspec.to_builtins(restored) | {"paused": True, "policy": policy_json(restored.hash, restored.policy)}
+    del result["hash"]
+    _note(home, "restore", reason, {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept})
+    _answer(result, as_json, *_describe(restored))
+
+
+def _describe(restored: restoring.Restored) -> list[str]:
+    lines = [f"Restored {counted(restored.events, 'event')}, up to {short_time(restored.until or 'the start')} UTC."]
+    lines += [f"Took {name} from the backup." for name in restored.files]
+    if restored.kept:
+        lines.append(f"What was there is kept in {restored.kept}")
+    if restored.left_behind:
+        lines.append(f"It has {counted(restored.left_behind, 'event')} that the backup lacks.")
+    if restored.stopped_since:
+        lines.append(f"Stopped since the backup, and not stopped in it: {', '.join(restored.stopped_since)}.")
+    if restored.redacted_again:
+        lines.append(f"Erased again the texts of {counted(len(restored.redacted_again), 'Trigger')} redacted since.")
+    if restored.left_behind is None:
+        lines.append("No earlier log could be read here: create tokens anew, and repeat later redactions and stops.")
+    if restored.hash is None:
+        lines += ["", "It has no policy, so nothing is admitted."]
+    else:
+        lines += ["", f"It came back with the policy {short_hash(restored.hash)}:", "", as_toml(restored.policy)]
+    if restored.replaced_policy not in (None, restored.hash):
+        lines.append(f"That is not the policy {short_hash(restored.replaced_policy)}, which was in force until now.")
+    return [
+        *lines,
+        "The service is paused. Look at `mandated policy diff`, `mandated tickets --live` and",
+        "`mandated replies --state waiting`, then `mandated resume`.",
+    ]
+
+
+def move(
+    url: Annotated[str, Parameter(help="An empty database: postgresql://user@host/name, or sqlite:///FILE.")],
+    /,
+    *,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    with progress_bar("Copying") as advance:
+        result = upgrading.move(home, home.database_at(url, "the target"), advance)
+    _note(home, "move", reason, result)
+    head = result["head"]
+    _answer(
+        result,
+        as_json,
+        f"Copied {counted(head['position'], 'event')}. Both logs end in the hash {short_hash(head['hash'])}.",
+        f"Before any other command, put this at the top of {home.config_file}:",
+        f'\ndatabase = "{result["database"]}"\n',
+        "A password belongs in PGPASSWORD or ~/.pgpass. The old log is as it was; remove it once the new one serves.",
+    )
+
+
+def _answer(result: Json, as_json: bool, *lines: str) -> None:
     if as_json:
         print_json(result)
     else:
-        say(f"Rebuilt the projections from {counted(result['events'], 'event')}.")
+        say("\n".join(lines))
+
+
+def _note(home: Home, command: str, reason: str | None, result: Json) -> None:
+    """These commands leave the log's events alone, so who gave them is recorded beside it."""
+    who = msgspec.structs.asdict(person(reason))
+    with (home.path / "maintenance.jsonl").open("ab") as file:
+        file.write(msgspec.json.encode({"at": wall_clock(), "command": command} | who | result) + b"\n")

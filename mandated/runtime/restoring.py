@@ -1,0 +1,227 @@
+"""Bringing a backup back. The restored log is paused before it is in place, and nothing that it replaces is lost."""
+
+import shutil
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+from sqlalchemy.exc import DBAPIError, NoResultFound
+
+import migrations
+from eventlog import events, schema
+from eventlog.codec import UnreadableEvent
+from eventlog.database import backend
+from eventlog.instants import Instant
+from eventlog.policy import Policy
+from eventlog.store import Log, recorded
+from mandated.audit.traces import Traces
+from mandated.engine.redaction import redact
+from mandated.engine.state import Events, Person, signed
+from mandated.runtime import backups, control
+from mandated.runtime.copying import Damaged, Progress, copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.founding import furnish
+from mandated.runtime.home import Home, NotReady
+from mandated.runtime.installation import Installation
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import wall_clock
+from projections.bookkeeping import attempts, tokens
+from projections.tables import LIVE
+
+_LOCK_SECONDS: Final = 10
+_NOT_TO_BE_UNDONE: Final = (events.MandateWithdrawn.type, events.TextsRedacted.type)
+
+
+class Restored(msgspec.Struct, frozen=True, kw_only=True):
+    events: int
+    until: Instant | None
+    hash: str | None
+    policy: Policy
+    files: list[str]
+    """Those that the home lacked."""
+    kept: str | None
+    """The folder with all that was replaced."""
+    left_behind: int | None
+    """The number of the replaced log's events that the backup lacks. None if no log could be read."""
+    replaced_policy: str | None
+    stopped_since: list[str]
+    redacted_again: list[str]
+
+
+class _Replaced(NamedTuple):
+    """What the log that is being replaced still has to say. It may be missing, broken or another installation's."""
+
+    shared: int = 0
+    """The last position at which it and the backup agree."""
+    left_behind: int | None = None
+    policy: str | None = None
+    tokens: tuple[dict[str, Any], ...] = ()
+    stopped: tuple[str, ...] = ()
+    redacted: tuple[str, ...] = ()
+
+
+def restore(home: Home, file: Path, person: Person, progress: Progress) -> Restored:
+    with backups.opened(file) as backup:
+        log = Log(backup)
+        known_revision(backup)
+        require_intact(log, str(file), progress)
+        head = log.head().position
+        files = _furnish(home, backup)
+        with _locked(home) as held:
+            replaced, kept = _read_replaced(home, log), backups.fresh_path(home, "replaced", "")
+            with _swapped_in(held, kept) if isinstance(held, Path) else _emptied(home, held, kept) as connection:
+                copy_log(backup, connection, progress)
+                migrations.upgrade(connection)
+                rebuild(connection, progress)
+                _reset_bookkeeping(connection, replaced)
+                state = Transaction(connection, Installation(home, {}))
+                state.now = wall_clock()
+                state.run(_pause(state, head, person))
+                state.flush()
+                redacted = _redact_again(state, replaced.redacted, person)
+                _set_aside_folders(home, state, replaced.shared, kept)
+                stopped = [id for id in replaced.stopped if _is_same_ticket(state, id, replaced.shared)]
+                hash, policy = state.ledger.policy, state.policy(state.ledger.policy)
+        return Restored(
+            events=head,
+            until=log.read(head).at if head else None,
+            hash=hash,
+            policy=policy,
+            files=files,
+            kept=str(kept) if kept.exists() else None,
+            left_behind=replaced.left_behind,
+            replaced_policy=replaced.policy,
+            stopped_since=stopped,
+            redacted_again=redacted,
+        )
+
+
+def _furnish(home: Home, backup: sa.Connection) -> list[str]:
+    written = furnish(home, *(backups.home_file(backup, path.name) for path in (home.config_file, home.policy_file)))
+    file = home.database_file
+    shared = file is None or not file.resolve().is_relative_to(home.path.resolve())
+    # Otherwise a drill in a scratch home would replace the log that is in service.
+    if home.config_file in written and shared:
+        raise NotReady(
+            f"the backup's configuration, now in {home.config_file}, names a database outside this home. "
+            "See that `database` is the one to replace, and restore again"
+        )
+    return [path.name for path in written]
+
+
+@contextmanager
+def _locked(home: Home) -> Iterator[Path | sa.Connection]:
+    """A file is locked without being opened, since it may be missing or beyond repair."""
+    if (file := home.database_file) is None:
+        with control.locked(home) as connection:
+            yield connection
+        return
+    if control.is_serving(home):
+        raise control.AlreadyRunning
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(f"{file}.lock").acquire(timeout=_LOCK_SECONDS)
+    except Timeout:
+        raise control.AlreadyRunning from None
+    with lock:
+        yield file
+
+
+@contextmanager
+def _swapped_in(file: Path, kept: Path) -> Iterator[sa.Connection]:
+    with backups.new_database(file) as draft:
+        with backups.filling(draft) as connection:
+            yield connection
+        for suffix in ("", "-wal", "-shm"):
+            if (old := Path(f"{file}{suffix}")).exists():
+                _move(old, kept / old.name)
+        draft.replace(file)
+        backups.sync(file.parent)
+
+
+@contextmanager
+def _emptied(home: Home, connection: sa.Connection, kept: Path) -> Iterator[sa.Connection]:
+    with connection.begin():
+        has_log = migrations.current_revision(connection) is not None
+    if has_log:
+        kept.mkdir(mode=0o700)
+        with suppress(Damaged):
+            backups.back_up(home, kept / "mandated.db")
+    with connection.begin():
+        for view in LIVE.views(connection):
+            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
+        for table in ("alembic_version", *LIVE.metadata.tables, *schema.metadata.tables):
+            connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")
+        yield connection
+    # Texts that were redacted again have been written once.
+    backend(connection).scrub(connection, schema.texts)
+
+
+def _read_replaced(home: Home, backup: Log) -> _Replaced:
+    with suppress(NotReady, DBAPIError, UnreadableEvent, NoResultFound), backups.connected(home.engine()) as connection:
+        log = Log(connection)
+        if head := log.head().position:
+            # A hash covers all that is before it, so two logs agree up to some position and never after.
+            both = range(1, min(head, backup.head().position) + 1)
+            shared = bisect_left(both, True, key=lambda position: log.row(position)[5] != backup.row(position)[5])
+            since = [recorded(row).event for page in log.pages(shared) for row in page if row[1] in _NOT_TO_BE_UNDONE]
+            policies = [event.hash for *_, event in log.about("policy") if isinstance(event, events.PolicyChanged)]
+            return _Replaced(
+                shared,
+                head - shared,
+                policies[-1] if policies else None,
+                tuple(dict(row) for row in connection.execute(tokens.select()).mappings()),
+                tuple(event.ticket for event in since if isinstance(event, events.MandateWithdrawn)),
+                tuple(key for event in since if isinstance(event, events.TextsRedacted) for key in event.triggers),
+            )
+    return _Replaced()
+
+
+def _reset_bookkeeping(connection: sa.Connection, replaced: _Replaced) -> None:
+    """The backup's back-offs are out of date, and its tokens would bring back those that were revoked since."""
+    connection.execute(attempts.delete())
+    connection.execute(tokens.delete())
+    for token in replaced.tokens:
+        connection.execute(tokens.insert().values(token))
+
+
+def _pause(state: Transaction, head: int, person: Person) -> Events:
+    """Even if the backup was made during a pause: this event is the log's record of the restore."""
+    reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
+    yield events.ServicePaused(by=signed(state, Person(person.actor, reason)))
+
+
+def _redact_again(state: Transaction, keys: Iterable[str], person: Person) -> list[str]:
+    """Returns the Triggers that the backup still had the words of."""
+    if not (known := [key for key in dict.fromkeys(keys) if state.triggers.get(key)]):
+        return []
+    traces = Traces(state, known)
+    if not (texts := list(state.log.salted_texts(traces.texts))):
+        return []
+    why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
+    state.run(redact(state, traces.triggers, texts, sorted(traces.readers), why))
+    state.log.erase(texts)
+    state.flush()
+    return known
+
+
+def _is_same_ticket(state: Transaction, id: str, shared: int) -> bool:
+    """Whether this id meant the same Ticket in the replaced log."""
+    ticket = state.tickets.get(id)
+    return ticket is not None and ticket.mandate_position <= shared
+
+
+def _set_aside_folders(home: Home, state: Transaction, shared: int, kept: Path) -> None:
+    """The restored log hands out ids again, and a new Ticket must not inherit another's work or conversation."""
+    for folder in [*home.path.glob("workspaces/*"), *home.path.glob("transcripts/*")]:
+        if not _is_same_ticket(state, folder.name, shared):
+            _move(folder, kept / folder.relative_to(home.path))
+
+
+def _move(path: Path, target: Path) -> None:
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shutil.move(path, target)
