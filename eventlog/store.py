@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from eventlog import codec
 from eventlog.chain import GENESIS, link
-from eventlog.database import as_bytes, insert_rows
+from eventlog.database import as_bytes, insert_rows, rows_by_key
 from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.schema import events, texts
@@ -39,9 +39,7 @@ _ONE: Final = _ROWS.where(_c.position == sa.bindparam("position"))
 _AFTER: Final = _ROWS.where(_c.position > sa.bindparam("after")).order_by(_c.position).limit(sa.bindparam("limit"))
 _ABOUT: Final = _ROWS.where(_c.subject.in_(sa.bindparam("subjects", expanding=True))).order_by(_c.position)
 _LAST_TEXT: Final = sa.select(sa.func.max(texts.c.id))
-_TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(
-    texts.c.id.in_(sa.bindparam("ids", expanding=True)), texts.c.body.is_not(None)
-)
+_TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body))
 
 
 def chunks(items: Iterable[Any], size: int = PAGE) -> Iterator[list[Any]]:
@@ -92,8 +90,8 @@ class Log:
 
     def salted_texts(self, ids: Iterable[int]) -> dict[int, tuple[bytes, bytes]]:
         """Salt and body by id. Erased texts are left out."""
-        found = (self.connection.execute(_TEXTS, {"ids": chunk}) for chunk in chunks(ids))
-        return {id: (salt, body) for rows in found for id, salt, body in rows.all()}
+        found = (rows_by_key(self.connection, _TEXTS, texts.c.id, chunk) for chunk in chunks(ids))
+        return {id: (salt, body) for rows in found for id, salt, body in rows if body is not None}
 
     def texts(self, ids: Iterable[int]) -> dict[int, str]:
         return {id: body.decode(errors="replace") for id, (_, body) in self.salted_texts(ids).items()}

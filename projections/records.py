@@ -145,7 +145,8 @@ class Thread(Record, kw_only=True):
     key: str
     since: Instant | None = None
     opening: str | None = None
-    waiting: int = 0
+    latest: int = 0
+    """The position of its latest Trigger."""
     subscribers: tuple[str, ...] = ()
     """The live Tickets that subscribe to it."""
     owners: tuple[str, ...] = ()
@@ -156,10 +157,6 @@ class Thread(Record, kw_only=True):
     """The position of the latest `explicit` stop."""
     moved_to: str | None = None
     former_names: tuple[str, ...] = ()
-
-    @property
-    def watched(self) -> bool:
-        return bool(self.waiting or self.subscribers or self.owners)
 
     @property
     def names(self) -> tuple[str, ...]:

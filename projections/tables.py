@@ -52,7 +52,6 @@ class Projection(Generic[R]):
         self.key_of: Callable[[R], Any] = attrgetter(self.key)
         self._values, self._single = attrgetter(*columns), len(columns) == 1
         self.select = sa.select(self.c.record)
-        self.by_keys = self.select.where(self.c[self.key].in_(sa.bindparam("keys", expanding=True)))
 
     def rows(self, records: Iterable[R]) -> list[tuple[Any, ...]]:
         values = self._values

@@ -5,7 +5,7 @@ from typing import Any, Final, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from eventlog.database import upsert_rows
+from eventlog.database import rows_by_key, upsert_rows
 from eventlog.store import chunks
 from projections.records import Ledger, Record, Thread
 from projections.tables import Projection, Tables
@@ -55,9 +55,11 @@ class Records(Generic[K, R]):
     def prefetch(self, keys: Iterable[K]) -> None:
         projection, known = self._projection, self._known
         wanted, self._expected = [*keys, *self._expected], []
-        for chunk in chunks(dict.fromkeys(key for key in wanted if key not in known)):
+        for chunk in chunks(set(wanted).difference(known)):
+            found = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
             known.update(dict.fromkeys(chunk))
-            for record in map(projection.decode, self._connection.scalars(projection.by_keys, {"keys": chunk}).all()):
+            for (stored,) in found:
+                record = projection.decode(stored)
                 known[projection.key_of(record)] = record
 
     def find(self, query: sa.Select[Any], parameters: dict[str, Any] | None = None) -> list[R]:

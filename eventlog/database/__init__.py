@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, Protocol, cast
+from itertools import chain
+from typing import Any, Final, Protocol, cast
 
 import sqlalchemy as sa
+
+_ROWS_IN_A_STATEMENT: Final = 50
 
 
 class Backend(Protocol):
@@ -24,6 +27,9 @@ class Backend(Protocol):
         """The statements after which the database itself refuses to change or remove a row."""
 
     def as_text(self, utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]: ...
+
+    def one_of(self, keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
+        """The SQL to put after a column, and its parameters."""
 
     def insert(self, table: sa.Table) -> Any: ...
 
@@ -58,18 +64,42 @@ def as_bytes(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Rows have the table's columns in order, and go to the driver as they are."""
-    if rows:
-        connection.exec_driver_sql(_statement(connection.dialect, table, replace=False), rows)
+    _write(connection, table, rows, replace=False)
 
 
 def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    if rows:
-        connection.exec_driver_sql(_statement(connection.dialect, table, replace=True), rows)
+    """No two rows may have the same key."""
+    _write(connection, table, rows, replace=True)
+
+
+def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], *, replace: bool) -> None:
+    bulk = len(rows) - len(rows) % _ROWS_IN_A_STATEMENT
+    if bulk:
+        values = chain.from_iterable(rows[:bulk])
+        many = list(zip(*[values] * (_ROWS_IN_A_STATEMENT * len(table.c)), strict=True))
+        connection.exec_driver_sql(_statement(connection.dialect, table, _ROWS_IN_A_STATEMENT, replace), many)
+    if rest := rows[bulk:]:
+        connection.exec_driver_sql(_statement(connection.dialect, table, 1, replace), rest)
+
+
+def rows_by_key(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.Column[Any], keys: list[Any]
+) -> list[Any]:
+    """The driver's own tuples, for a query without parameters. Expanding an IN costs more than running it."""
+    condition, parameters = backend(connection).one_of(keys)
+    sql = f"{_selection(connection.dialect, query, key)} {condition}"
+    with connection.exec_driver_sql(sql, parameters) as result:
+        return list(result.cursor.fetchall())
 
 
 @lru_cache(maxsize=256)
-def _statement(dialect: sa.Dialect, table: sa.Table, *, replace: bool) -> str:
-    statement = _backend(dialect.name).insert(table)
+def _selection(dialect: sa.Dialect, query: sa.Select[*tuple[Any, ...]], key: sa.Column[Any]) -> str:
+    return f"{query.compile(dialect=dialect)} WHERE {key.compile(dialect=dialect)}"
+
+
+@lru_cache(maxsize=256)
+def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: bool) -> str:
+    statement = _backend(dialect.name).insert(table).values([dict.fromkeys(table.c.keys())] * rows)
     if replace:
         changes = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
         statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)

@@ -1,6 +1,6 @@
 """PostgreSQL: one active writer under an advisory lock, and any number of readers."""
 
-from typing import Final
+from typing import Any, Final
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
@@ -79,6 +79,10 @@ def as_text(utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
     without_nul = func.decode(func.replace(spaced, "00 ", "efbfbd"), "hex")
     has_nul = func.position(sa.literal_column("decode('00', 'hex')").op("IN")(utf8)) > 0
     return func.convert_from(sa.case((has_nul, without_nul), else_=utf8), "UTF8", type_=sa.Text)
+
+
+def one_of(keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
+    return "= ANY(%s)", (keys,)
 
 
 def hold_projections(connection: sa.Connection) -> None:

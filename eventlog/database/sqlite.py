@@ -1,7 +1,7 @@
 """SQLite: one file, one machine."""
 
 import sqlite3
-from typing import Final
+from typing import Any, Final
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
@@ -10,6 +10,7 @@ insert: Final = sqlite.insert
 
 _PRAGMAS: Final = (
     "busy_timeout = 30000",
+    "page_size = 8192",
     "journal_mode = WAL",
     "synchronous = FULL",
     "cache_size = -32000",
@@ -65,6 +66,10 @@ def append_only(table: str, key: str) -> list[str]:
 
 def as_text(utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
     return sa.cast(utf8, sa.Text)
+
+
+def one_of(keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
+    return f"IN ({','.join('?' * len(keys))})", tuple(keys)
 
 
 def hold_projections(connection: sa.Connection) -> None:

@@ -29,7 +29,7 @@ def receive(
         if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)
-        if arrival.only_if_watched and not thread.watched and not any(state.thread(t).watched for t in arrival.also):
+        if arrival.only_if_watched and not any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
             receipt.dropped += 1
             continue
         receipt.stored += 1
@@ -43,6 +43,11 @@ def receive(
         if thread.subscribers or thread.owners or trigger.also:
             yield from route(state, trigger)
     return receipt
+
+
+def _watched(state: State, name: str) -> bool:
+    thread = state.thread(name)
+    return bool(thread.subscribers or thread.owners or (thread.latest and state.queued(thread, limit=1)))
 
 
 def backfill_key(key: str) -> str:

@@ -33,7 +33,7 @@ def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events
     thread = state.thread(message.thread)
     here = [] if message.backfilled else [state.tickets[id] for id in thread.subscribers]
     targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and named in (None, ticket.id)]
-    if message.stop and named is None and thread.waiting > 1 and not message.backfilled:
+    if message.stop and named is None and not message.backfilled:
         for earlier in state.queued(thread, before=message.position):
             if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
                 yield decide(state, request, "ignore", "withdrawn")

@@ -30,7 +30,7 @@ def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None
 def take_later_triggers(state: State, ticket: Ticket, first: Trigger) -> Events:
     """What came after `first` and still waits fares as if the Ticket had been on the Thread when it arrived."""
     thread = state.thread(first.thread)
-    if thread.waiting:
+    if thread.latest > first.position:
         for trigger in state.queued(thread):
             if trigger.waiting and trigger.position > first.position:
                 yield from offer(state, ticket, trigger)

@@ -1,6 +1,6 @@
 """The composition root: the adapters that a home's configuration names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
@@ -78,7 +78,7 @@ class Installation:
                 await part.aclose()
 
 
-def masked(text: str, secrets: list[str]) -> str:
+def masked(text: str, secrets: Sequence[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[secret]")

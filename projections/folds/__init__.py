@@ -6,7 +6,7 @@ A fold never judges: it notes what an event says. It finds records by key only, 
 from collections.abc import Iterator, Sequence
 
 from eventlog import codec
-from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TriggerReceived
+from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.store import StoredEvent
 from projections.folds import replies, settings, tickets, triggers, work  # noqa: F401
@@ -31,10 +31,9 @@ def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple
     decided = [event.trigger for event in events if type(event) is DecisionMade and event.trigger not in received]
     sent = [event for event in events if type(event) is ReplySent]
     state.triggers.prefetch(decided)
-    state.threads.prefetch([*received.values(), *(state.triggers[key].thread for key in decided)])
-    state.tickets.prefetch(
-        [event.ticket for event in events if isinstance(event, TicketEvent)]
-        + [event.ticket for event in sent if event.ticket]
-    )
+    opened = {event.ticket: event.thread for event in events if type(event) is TicketOpened}
+    named = {event.ticket for event in events if isinstance(event, (TicketEvent, ReplySent)) and event.ticket}
+    state.tickets.prefetch(named - opened.keys())
+    state.threads.prefetch([*received.values(), *opened.values()])
     state.replies.prefetch(event.reply for event in sent)
     return zip(page, events, strict=True)

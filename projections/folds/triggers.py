@@ -15,10 +15,8 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
     if trigger.waiting != waiting:
         trigger.waiting = waiting
         trigger.failures, trigger.last_problem = 0, None
-        if not trigger.backfilled:
-            state.edit_thread(trigger.thread).waiting += 1 if waiting else -1
-            if trigger.stop:
-                state.edit_ledger().waiting_stops += 1 if waiting else -1
+        if trigger.stop and not trigger.backfilled:
+            state.edit_ledger().waiting_stops += 1 if waiting else -1
 
 
 @folds(events.TriggerReceived)
@@ -54,7 +52,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
             state.edit_ledger().waiting_stops += 1
         thread = state.edit_thread(event.thread)
         thread.since = thread.since or at
-        thread.waiting += trigger.waiting
+        thread.latest = position
         if event.opening:
             thread.opening = trigger.key
 
@@ -90,7 +88,7 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
         key=event.to,
         since=old.since,
         opening=old.opening or there.opening,
-        waiting=old.waiting + there.waiting,
+        latest=max(old.latest, there.latest),
         subscribers=tuple(dict.fromkeys(old.subscribers + there.subscribers)),
         owners=tuple(sorted({*old.owners, *there.owners}, key=number_of)),
         owned_since=min(filter(None, (old.owned_since, there.owned_since)), default=None),
@@ -150,7 +148,8 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
     trigger = state.triggers.edit(event.trigger)
     if trigger.decision:
         _tally(state, trigger, state.decisions[trigger.decision], -1)
-    _tally(state, trigger, decision, +1)
+    if decision.would_accept:
+        _tally(state, trigger, decision, +1)
     trigger.decision = number
     set_waiting(state, trigger, False)
     if event.outcome == "stop" or (trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled):
