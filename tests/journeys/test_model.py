@@ -100,6 +100,21 @@ def test_a_stop_does_not_wait_for_a_hung_model_and_the_late_answer_starts_nothin
     assert len(mandated.rows("tickets")) == 1
 
 
+def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_thought(mandated, model):
+    model.script = [every("ignore"), model.held(every("accept", note="Means 555-0199.")), every("accept")]
+    mandated.run(message(2, 12, "bob", "call me on 555-0199"))
+    with mandated.serving():
+        mandated.ingest(REQUEST)
+        assert model.thinking.wait(30)
+
+        mandated("redact", "inbox:2", "--yes")
+        model.released.set()
+        eventually(mandated.ticket)
+
+    assert "555-0199" in model.requests[1].cards
+    assert "555-0199" not in mandated("export").out
+
+
 def test_a_flood_of_inferred_cards_does_not_delay_an_explicit_one(mandated, model):
     hang = model.held(every("ignore"))
     model.script = [lambda request: every("accept")(request) if request.triggers == ["inbox:1"] else hang(request)]
@@ -169,18 +184,22 @@ def test_an_answer_with_characters_that_databases_refuse_jams_nothing(mandated, 
     assert outcomes(mandated) == [("inbox:1", "accept", None)]
 
 
-def test_the_service_makes_no_request_before_retry_after_has_passed(mandated, model):
+@pytest.mark.parametrize(("command", "seconds"), [("serve", 5), ("run", 1)])
+def test_no_request_is_made_before_retry_after_has_passed(mandated, model, command, seconds):
     def timed(answer):
         return lambda request: times.append(time.monotonic()) or answer
 
     times = []
     accept = routes({"trigger": "inbox:1", "action": "accept"})
-    model.script = [timed(Response(429, headers={"Retry-After": "5"})), timed(accept)]
-    with mandated.serving():
-        mandated.ingest(REQUEST)
-        eventually(mandated.ticket)
+    model.script = [timed(Response(429, headers={"Retry-After": str(seconds)})), timed(accept)]
+    if command == "run":
+        mandated.run(REQUEST)
+    else:
+        with mandated.serving():
+            mandated.ingest(REQUEST)
+            eventually(mandated.ticket)
 
-    assert times[1] - times[0] >= 5
+    assert times[1] - times[0] >= seconds
 
 
 def test_the_days_budget_holds_across_runs_and_keeps_a_share_for_explicit_requests(mandated, model):
