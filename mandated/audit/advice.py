@@ -11,7 +11,7 @@ from eventlog.events import DecisionMade, GateInputs, TriggerReceived
 from eventlog.policy import Policy, SourcePolicy, fold_case
 from mandated.audit.policies import toml_key, toml_value
 from mandated.audit.shapes import Json
-from mandated.audit.wording import listed, name
+from mandated.audit.wording import bound_elsewhere, listed, name
 from mandated.engine.decisions import acting_rules
 from mandated.engine.gate import GATES
 from mandated.engine.standing import LIST_OF
@@ -50,12 +50,6 @@ def fares_better(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> 
         return inputs.addressed and decision.gate.strength != "explicit"
     matched = tuple(rule for rule in decision.rules if rule in policy.enabled_rules)
     return decision.would_accept and bool(acting_rules(inputs, policy, matched))
-
-
-def bound_elsewhere(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> bool:
-    """The name was on its list and yet the sender was unlisted, so the name belonged to another account."""
-    source, list = policy.sources.get(decision.inputs.source, SourcePolicy()), LIST_OF.get(trigger.sender_kind)
-    return bool(list and not decision.inputs.listed and fold_case(trigger.sender or "") in getattr(source, list))
 
 
 def _edits(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> Iterator[_Edit]:

@@ -17,7 +17,7 @@ _UNBROKEN: Final = re.compile(r"[a-z0-9][a-z0-9_.+@-]{6,}[a-z0-9]")
 class Quotations:
     """A quotation is five words in a row, the whole of a shorter text, or something like a key, number or address.
 
-    A text as slight as "ok" is looked for nowhere: finding it would show nothing.
+    A text as slight as "ok" or "+1" is looked for nowhere: finding it would show nothing.
     """
 
     def __init__(self, texts: Iterable[str]) -> None:
@@ -25,7 +25,7 @@ class Quotations:
         self._marks: set[str] = set()
         for text in map(_plain, texts):
             words = _WORD.findall(text)
-            if len("".join(words).encode()) >= _SHORTEST_BYTES or any(map(str.isdigit, text)):
+            if len("".join(words).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
                 length = min(len(words), _RUN)
                 self._runs.setdefault(length, set()).update(_runs(words, length))
             self._marks.update(mark for mark in _UNBROKEN.findall(text) if len(mark) >= 20 or re.search("[0-9@]", mark))

@@ -76,6 +76,8 @@ def _by_url(state: Snapshot, url: str) -> Subject | None:
     page = _TAB.sub(r"\1", address.partition("?")[0].rstrip("/"))
     if (commit := re.search(rf"/commits?/({_COMMIT})\b", address)) and (found := _by_commit(state, commit[1])):
         return found
+    if re.fullmatch(r"issue-[0-9]+", fragment) and (opening := _at(state, page)):
+        return opening
     if not _OF_THE_PAGE.fullmatch(fragment):
         anchor = re.sub(r"^r(?=[0-9]+$)", "discussion_r", fragment)
         if found := _at(state, url) or _at(state, f"{page}#{anchor}"):

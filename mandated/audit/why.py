@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import Recorded
-from mandated.audit.advice import bound_elsewhere, fares_better, would_admit
+from mandated.audit.advice import fares_better, would_admit
 from mandated.audit.narration import Narrator
 from mandated.audit.shapes import Json, decision_json, mandate_json, policy_json, trigger_json
 from mandated.audit.snapshot import Snapshot
@@ -17,6 +17,7 @@ from mandated.audit.subjects import Subject, resolve
 from mandated.audit.trails import policy_at, ticket_trail, trigger_named, trigger_trail
 from mandated.audit.wording import (
     REASONS,
+    bound_elsewhere,
     gate_grounds,
     listed,
     name,
@@ -217,10 +218,7 @@ class _Inquiry:
         if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in GATES:
             return
         if bound_elsewhere(decision, self.trigger, self.policy):
-            yield (
-                f"The name {sender_of(self.trigger)} was on the list, but bound to another account. If it has really"
-                " changed hands, apply a policy without the name, and then one with it."
-            )
+            yield "If the name has really changed hands, apply a policy without it, and then one with it."
         inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
         addressed = GATES[decision.gate.version](replace(inputs, addressed=True), self.policy)
         if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":

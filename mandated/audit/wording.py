@@ -7,9 +7,10 @@ from typing import Final
 import msgspec
 
 from eventlog.events import DecisionMade, TriggerReceived
-from eventlog.policy import Policy
+from eventlog.policy import Policy, SourcePolicy, fold_case
 from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
 from mandated.engine.gate import ROW_BY_NAME, strength_given
+from mandated.engine.standing import LIST_OF
 
 REASONS: Final[dict[DecisionReason, str]] = {
     "not_admitted": "the Gate did not admit it",
@@ -78,6 +79,12 @@ def sender_of(trigger: TriggerReceived) -> str:
     return name(trigger.sender) if trigger.sender else "an unknown sender"
 
 
+def bound_elsewhere(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> bool:
+    """The name was on its list and yet the sender was unlisted, so the name belonged to another account."""
+    source, list = policy.sources.get(decision.inputs.source, SourcePolicy()), LIST_OF.get(trigger.sender_kind)
+    return bool(list and not decision.inputs.listed and fold_case(trigger.sender or "") in getattr(source, list))
+
+
 def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> str:
     """Why this row of the Gate applied, and the setting that it went by."""
     inputs, result = decision.inputs, decision.gate
@@ -90,7 +97,10 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
         wording = "{who} is on the allow list and wrote a stop message"
     elif row.name == "other_bot" and inputs.listed:
         wording = "{who} is a listed bot that did not address the agent, on a Thread that has Tickets"
-    grounds = [wording.format(who=sender_of(trigger), source=name(inputs.source))]
+    who = sender_of(trigger)
+    if bound_elsewhere(decision, trigger, policy):
+        who = f"an account named {who}, a name that is bound to another account,"
+    grounds = [wording.format(who=who, source=name(inputs.source))]
     given = source and strength_given(row, source, inputs.scope)
     if row.name == "unlisted_on_ticket_thread":
         grounds.append("the newest was stopped" if inputs.newest_stopped else "unlisted_followup is ignore")

@@ -16,6 +16,7 @@ from mandated.audit.traces import Traces
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
 from mandated.runtime.home import Home
+from mandated.runtime.installation import masked
 from mandated.runtime.redacted_files import Patches, overwrite, reply_patches, transcript_patches
 from mandated.runtime.requests import Context, Request
 from mandated.runtime.transaction import Transaction
@@ -38,7 +39,7 @@ class Redact(Request, frozen=True):
 
         def clean_files() -> None:
             with home.snapshot() as state:
-                overwrite(patches := _patches(home, state, traces))
+                overwrite(patches := _patches(home, state, traces, context.installation.secrets()))
             files.update(patches)
 
         def describe() -> Json:
@@ -75,10 +76,10 @@ class Redact(Request, frozen=True):
 def preview(home: Home, state: Snapshot, keys: Iterable[str]) -> Json:
     """What `Redact` would do. It changes nothing."""
     traces = Traces(state, keys)
-    return _summary(home, state, traces, _patches(home, state, traces))
+    return _summary(home, state, traces, _patches(home, state, traces, secrets=[]))
 
 
-def _patches(home: Home, state: Snapshot, traces: Traces) -> Patches:
+def _patches(home: Home, state: Snapshot, traces: Traces, secrets: list[str]) -> Patches:
     replies = {
         position: "\n\n".join(
             part if isinstance(part, str) else REDACTED if part.id in traces.texts else state.text(part.id)
@@ -86,6 +87,7 @@ def _patches(home: Home, state: Snapshot, traces: Traces) -> Patches:
         )
         for position, reply in _replies(state.log.about(*traces.readers), traces)
     }
+    replies = {id: masked(text, secrets) for id, text in replies.items()}
     return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
 
 
