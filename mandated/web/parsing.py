@@ -1,7 +1,7 @@
 """From a request to a handler's arguments."""
 
 from functools import cache
-from typing import Any, Final, TypeVar, get_origin
+from typing import Any, Final, TypeVar
 
 import anyio
 import msgspec
@@ -34,7 +34,8 @@ async def arguments_of(request: Request, kind: type[A], max_bytes: int = MAX_FIL
 
 @cache
 def _fields(kind: type[Arguments]) -> dict[str, Any]:
-    return {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+    """Each with its default, which is a tuple if the field may be repeated."""
+    return {field.encode_name: field.default for field in msgspec.structs.fields(kind)}
 
 
 def _query(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def _query(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
     given = {
         name: values for name in query if (values := [each.strip() for each in query.getlist(name) if each.strip()])
     }
-    return {name: values if get_origin(fields.get(name)) is tuple else values[-1] for name, values in given.items()}
+    return {name: values if isinstance(fields.get(name), tuple) else values[-1] for name, values in given.items()}
 
 
 async def _body(request: Request, max_bytes: int) -> dict[str, Any]:

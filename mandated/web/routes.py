@@ -53,6 +53,7 @@ API: Final = (
     Route("POST", "/api/policy/apply", OPERATORS, settings.apply_policy),
     Route("POST", "/api/prompts/{name:path}", OPERATORS, settings.save_prompt),
     Route("POST", "/api/rebuild", OPERATORS, maintenance.rebuild),
+    Route("POST", "/api/backup", OPERATORS, maintenance.backup, slow=True),
     Route("POST", "/api/redact", OPERATORS, maintenance.redact, slow=True),
 )
 

@@ -7,8 +7,9 @@ from msgspec import Meta
 from eventlog.untrusted import BadInput
 from mandated.audit.shapes import Json
 from mandated.audit.traces import triggers_of
-from mandated.runtime import redaction, requests
+from mandated.runtime import backups, redaction, requests
 from mandated.web.api.filters import Reason, Sender
+from mandated.web.api.steering import Command
 from mandated.web.route import Arguments, Call
 from projections.rebuild import differences
 
@@ -21,9 +22,20 @@ class Redaction(Arguments, frozen=True):
     reason: Reason = None
 
 
-def rebuild(call: Call, given: Arguments) -> requests.Request:
+async def rebuild(call: Call, given: Command) -> Json:
     """Fold the projections again from the log. It answers when that is done."""
-    return requests.Rebuild()
+    result = await requests.Rebuild().perform(call.node.context)
+    backups.note(call.node.home, "rebuild", call.person(given.reason), result)
+    return result
+
+
+def backup(call: Call, given: Command) -> Json:
+    """Copy the log into the home's folder of backups, and verify the copy."""
+    home = call.node.home
+    file = backups.fresh_path(home, "mandated")
+    result = {"backup": str(file), "head": backups.back_up(home, file)._asdict(), "left_out": backups.LEFT_OUT}
+    backups.note(home, "backup", call.person(given.reason), result)
+    return result
 
 
 def check_projections(call: Call, given: Arguments) -> Json:

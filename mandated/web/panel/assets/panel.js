@@ -10,16 +10,21 @@ let visits = 0;
 
 function ask(url, body) {
   const headers = { "X-Panel-Key": localStorage.sessionKey ?? "" };
-  return fetch(url, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
+  const options = body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers };
+  return fetch(url, options).catch(() => Promise.reject(new Error("the service does not answer")));
 }
 
 async function succeed(url, body) {
-  const response = await ask(url, body).catch(() => Promise.reject(new Error("the service does not answer")));
+  const response = await ask(url, body);
   if (!response.ok) throw new Error((await response.json()).error);
   return response;
 }
 
-const parsed = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+async function parsed(response) {
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!$("#page", page)) throw new Error(`the service answered with status ${response.status}`);
+  return page;
+}
 
 function notify(message, kind = "") {
   const toast = Object.assign(document.createElement("p"), { textContent: message, className: kind });
@@ -52,7 +57,7 @@ async function refresh() {
   const mine = visits;
   const response = await ask(here()).catch(() => null);
   document.body.classList.toggle("offline", !response || response.status >= 500);
-  if (response?.status === 401) return visit(here());
+  if (response?.status === 401) return unsaved() ? notify("You are signed out. Sign in on another tab to save this.", "problem") : visit(here());
   if (!response?.ok) return;
   const page = await parsed(response);
   if (mine !== visits) return;
@@ -63,6 +68,7 @@ async function refresh() {
     served.set(fresh, fresh.innerHTML);
     for (const open of region.querySelectorAll("details[open][id]")) page.getElementById(open.id)?.setAttribute("open", "");
     const focused = region.contains(document.activeElement) && document.activeElement.outerHTML;
+    fresh.classList.add("updated");
     region.replaceWith(fresh);
     [...fresh.querySelectorAll("a, button, summary")].find((each) => each.outerHTML === focused)?.focus({ preventScroll: true });
   }
@@ -124,7 +130,7 @@ async function submit(form, button) {
   return unsaved() ? refresh() : visit(here(), { top: scrollY });
 }
 
-// The page stays as it is while `work` runs, so a second press would repeat a command that was already given.
+// The page stays as it is while `work` runs, so a second press would repeat the command.
 async function whileBusy(element, work) {
   if (element.ariaBusy) return;
   const problem = $(".problem", element);

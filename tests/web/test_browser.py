@@ -1,0 +1,203 @@
+"""The three users' jobs, in Chromium."""
+
+import re
+import sqlite3
+from contextlib import closing
+
+from playwright.sync_api import expect
+
+from tests.support.home import eventually, message
+from tests.web.shop import POLICY
+
+HOSTILE = "</textarea><img src=x onerror=alert(1)><script>alert(2)</script> slow `<b>` \u202eT-1"
+
+
+def go(page, section):
+    page.get_by_role("navigation", name="Sections").get_by_role("link", name=section).click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(section)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def command(page, name, reason="", within=None):
+    (within or page).get_by_role("button", name=name, exact=True).click()
+    page.get_by_role("dialog").get_by_label("Reason").fill(reason)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def downloaded(page, link):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=link, exact=True).click()
+    return download.value.path()
+
+
+def test_an_auditor_finds_out_why_and_whether_the_record_holds(own_shop, sign_in):
+    page = sign_in(own_shop, "auditor")
+    page.get_by_role("link", name="@agent add a timeout to the login call").click()
+    expect(page.get_by_role("region", name="Timeline")).to_contain_text("Observe for a month first.")
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0)
+    assert own_shop.mandated.one("verify", downloaded(page, "Export, signed"))["ticket"] == "T-1"
+
+    go(page, "Why")
+    page.get_by_label("Subject").fill("https://example.org/shop/47")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Answer")).to_contain_text("inbox:7 started nothing")
+    expect(page.locator("pre").first).to_contain_text('allow = ["alice", "carol", "mallory"]')
+    page.reload()
+    page.get_by_role("link", name=re.compile("^event")).last.click()
+    expect(page.locator("details[open]")).to_contain_text('"reason": "not_admitted"')
+
+    page.get_by_label("A checkpoint that you kept").fill(downloaded(page, "Checkpoint").read_text())
+    press(page, "Verify the log")
+    expect(page.locator("#verdict")).to_contain_text(re.compile("intact.*unchanged through the checkpoint", re.S))
+    with closing(sqlite3.connect(own_shop.mandated.path / "mandated.db")) as database, database:
+        database.execute("DROP TRIGGER events_no_update")
+        database.execute("UPDATE events SET at = '2020-01-01T00:00:00.000000Z' WHERE position = 5")
+    press(page, "Verify the log")
+    expect(page.locator("#verdict")).to_contain_text("does not verify at event 5")
+
+    page.go_back()
+    expect(page.get_by_role("region", name="Answer")).to_be_visible()
+    press(page, "Sign out")
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.context.cookies() == []
+
+
+def test_an_operator_steers_the_service(own_shop, sign_in):
+    mandated, page = own_shop.mandated, sign_in(own_shop, "operator")
+    first = page.locator("section").first
+    expect(first.get_by_role("heading")).to_have_text("Needs a person")
+    expect(first).to_contain_text("Should VAT be rounded per line")
+
+    first.get_by_role("link", name="T-2", exact=True).click()
+    command(page, "Stop", "Finance will decide first.")
+    expect(page.get_by_role("heading", level=1)).to_have_text("T-2 stopped")
+    expect(page.get_by_role("region", name="Timeline")).to_contain_text(re.compile("the-operator.*Finance", re.S))
+
+    go(page, "Health")
+    command(page, "Pause")
+    command(page, "Retry", within=page.get_by_role("listitem").filter(has_text="T-3"))
+    command(page, "Dismiss", within=page.get_by_role("listitem").filter(has_text="Lunch"))
+    expect(page.get_by_role("heading", name="1 message could not be judged")).to_be_visible()
+    command(page, "Reevaluate all")
+    assert mandated.phase("T-3") == "queued"
+    command(page, "Resume")
+    expect(page.get_by_text("All is well.")).to_be_visible()
+    eventually(lambda: mandated.phase("T-3") == "awaiting_review")
+    assert [row["trigger"] for row in mandated.rows("decisions")[10:]] == ["inbox:9"]
+
+    go(page, "Policy")
+    page.get_by_role("link", name="Edit").click()
+    editor, simulation = page.get_by_label("The policy, as TOML"), page.locator("#simulation")
+    editor.fill(POLICY.replace("mode", "mood"))
+    press(page, "Simulate")
+    expect(page.get_by_text("did you mean `mode`?")).to_be_visible()
+    editor.fill(POLICY.replace("observe", "off"))
+    press(page, "Simulate")
+    expect(page.get_by_role("button", name="Apply")).to_be_visible()
+    editor.fill(POLICY.replace('"alice", ', ""))
+    expect(page.get_by_role("button", name="Apply")).to_have_count(0)
+    press(page, "Simulate")
+    expect(simulation).to_contain_text("2 live Tickets would be told")
+    simulation.get_by_label("Reason").fill("Alice has left.")
+    press(page, "Apply")
+    expect(page.locator(".story li").first).to_contain_text(re.compile("the-operator from the panel.*Alice has", re.S))
+    assert "would undo" in mandated.apply(POLICY, status=1).err
+
+
+def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
+    page = sign_in(own_shop, "analyst")
+    go(page, "Decisions")
+    page.get_by_role("link", name="Would accept").click()
+    expect(page.locator(".entry")).to_have_count(3)
+    page.get_by_text("Filters").click()
+    page.locator("[name=rule]").select_option("slow-pages")
+    press(page, "Filter")
+    expect(page.locator(".entry")).to_have_count(2)
+    assert len(downloaded(page, "Download CSV").read_text().splitlines()) == 3
+
+    go(page, "Label")
+    keys = [("Slow week", "r"), ("size guide", "b"), ("Slow week", "w"), ("size guide", "s"), ("basket page", "r")]
+    for shown, key in keys:
+        expect(page.locator("blockquote")).to_contain_text(shown)
+        page.keyboard.press(key)
+    expect(page.get_by_text("Nothing is left to label here.")).to_be_visible()
+    page.get_by_role("link", name="Passed over").click()
+    expect(page.locator("blockquote")).to_contain_text("Checkout takes ages")
+    page.keyboard.press("w")
+    expect(page.get_by_text("The draw found no unlabelled message")).to_be_visible()
+    labels = {row["id"]: row["label"] for row in own_shop.mandated.rows("decisions", "--labelled")}
+    assert labels == {"D-4": "right", "D-6": "wrong", "D-8": "wrong"}
+
+    go(page, "Rules")
+    expect(page.get_by_role("row").filter(has_text="slow-pages").first).to_contain_text("50% 9% to 91%")
+    expect(page.locator(".chart rect")).to_have_count(3)
+    page.get_by_role("link", name="Simulate a change").click()
+    page.get_by_label("The policy, as TOML").fill(POLICY.replace("observe", "auto"))
+    press(page, "Simulate")
+    expect(page.locator("#simulation")).to_contain_text("3 would accept → accept")
+    expect(page.get_by_role("button", name="Apply")).to_have_count(0)
+
+
+def test_a_page_updates_around_what_is_being_typed_and_a_conflict_loses_nothing(shop, sign_in):
+    page = sign_in(shop, "operator")
+    page.goto("/prompts/team/delivery")
+    page.get_by_label("Text").fill("Half a thou")
+
+    shop["operator"].post("/api/prompts/team/delivery", json={"text": "Theirs.", "base": 0})
+
+    expect(page.locator("#revisions")).to_contain_text("Revision 1")
+    page.keyboard.type("ght")
+    press(page, "Save")
+    expect(page.get_by_text("is at revision 1, not 0")).to_be_visible()
+    page.once("dialog", lambda asked: asked.dismiss())
+    page.get_by_role("link", name="Health").click()
+    expect(page.get_by_label("Text")).to_have_value("Half a thought")
+    press(page, "Save my text over it")
+    expect(page.locator("#revisions")).to_contain_text("Revision 2 by")
+    expect(page.get_by_role("button", name="Save my text over it")).to_be_hidden()
+    assert shop.mandated("prompt", "show", "team/delivery").out == "Half a thought\n"
+
+
+def test_an_override_whose_default_was_updated_can_be_kept_or_dropped(shop, sign_in):
+    page = sign_in(shop, "operator")
+    go(page, "Prompts")
+    page.get_by_role("listitem").filter(has_text="default updated").get_by_role("link").click()
+
+    command(page, "Keep ours")
+    expect(page.get_by_text("Default updated.")).to_have_count(0)
+    expect(page.get_by_label("Text")).to_have_value("Be brief.\n")
+    command(page, "Take the default")
+    expect(page.get_by_role("heading", level=1)).to_have_text("team/communication default")
+
+
+def test_outside_text_stays_text_and_fits_a_phone(shop, sign_in):
+    long = "x" * 300
+    shop.mandated.ingest(
+        message("<i>", f"<i>{long}", "alice", f"@agent {HOSTILE}{long}", url="javascript:alert(3)"),
+        message("<u>", f"<u>{long}", f'"><u>{long}', HOSTILE + long, url="javascript:alert(4)"),
+    )
+    eventually(lambda: shop.mandated.rows("decisions")[11:])
+    page = sign_in(shop, "operator", viewport={"width": 360, "height": 740}, color_scheme="dark")
+    showing = ("/", "/tickets", "/tickets/T-4", "/decisions", "/why?subject=D-12", "/label")
+
+    for path in (*showing, "/health", "/log", "/rules", "/policy", "/policy/edit", "/prompts", "/why?subject=<img>"):
+        page.goto(path)
+        expect(page.get_by_role("navigation", name="Sections")).to_be_visible()
+        if path in showing:
+            expect(page.get_by_role("main")).to_contain_text(HOSTILE.replace("\u202e", "\\u202e"))
+        expect(page.locator("#page").locator("img, script, i, u, [href^=javascript]")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_revoking_a_token_ends_its_open_page(shop, sign_in):
+    shop.tokens["guest"] = shop.mandated("token", "create", "guest", "--role", "auditor").out.strip()
+    page = sign_in(shop, "guest")
+
+    shop.mandated("token", "revoke", "guest")
+
+    expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.get_by_text("alice")).to_have_count(0)

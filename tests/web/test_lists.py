@@ -1,0 +1,39 @@
+import pytest
+
+from mandated.audit.listings import DecisionFilter
+from mandated.web.panel.chart import stacked_bars
+from mandated.web.panel.paging import paged
+
+
+def listing_of(numbers):
+    def listing(wanted):
+        within = [number for number in numbers if wanted.after < number < (wanted.before or 10**9)]
+        return [{"id": f"D-{number}"} for number in within[-wanted.limit :]]
+
+    return listing
+
+
+@pytest.mark.parametrize("numbers", [range(1, 51), range(1, 102), [1, 5_000, 5_001, 15_000, 15_001, 25_000], []])
+@pytest.mark.parametrize("indexed", [True, False])
+def test_paging_back_meets_every_row_once(numbers, indexed):
+    page = paged(listing_of(numbers), DecisionFilter(), 25_000, indexed=indexed)
+    seen = page.rows
+    while page.older:
+        page = paged(listing_of(numbers), DecisionFilter(before=page.older), 25_000, indexed=indexed)
+        seen += page.rows
+
+    assert [row["id"] for row in seen] == [f"D-{number}" for number in reversed(numbers)]
+
+
+def test_a_search_without_an_index_stops_after_a_stretch():
+    assert paged(listing_of([1]), DecisionFilter(), 25_000, indexed=False) == ([], 15_001, True)
+
+
+def test_the_chart_stacks_each_day_and_pools_the_rules_that_it_has_no_colour_for():
+    chart = stacked_bars({"days": ["2026-03-01", "2026-03-02"], "rules": {f"r{n}": [n, 0] for n in range(1, 8)}})
+
+    assert chart["totals"] == {"r3": 3, "r4": 4, "r5": 5, "r6": 6, "r7": 7, "other rules": 3}
+    assert [line["count"] for line in chart["grid"]] == [0, 10, 20, 30]
+    first, second = (bar["pieces"] for bar in chart["bars"])
+    assert sum(piece["height"] for piece in first) == pytest.approx(100 - first[-1]["y"]) == 100 * 28 / 30
+    assert second == []
