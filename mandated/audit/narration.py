@@ -89,7 +89,8 @@ class Narrator:
             case events.ReplyQueued():
                 words = "\n\n".join(filter(None, map(self._quoted, event.parts)))
                 fate = self._fates.get(position, "has not been sent yet")
-                yield Said("Reply", f"This {event.purpose} for {name(event.thread)} {fate}.", words)
+                purpose = "call for attention" if event.purpose == "attention" else event.purpose
+                yield Said("Reply", f"This {purpose} on {name(event.thread)} {fate}.", words)
             case _:
                 if said := _of_trigger(event) or _of_authority(event) or _of_work(event):
                     yield said

@@ -38,8 +38,15 @@ def trigger_trail(state: Snapshot, key: str) -> list[Recorded]:
     older = bisect_left(owners, trigger.position, key=lambda id: state.tickets[id].mandate_position)
     tickets = {*trigger.inputs, *owners[max(0, older - 1) : older + 1]}
     tickets.update(id for _, _, event in own if isinstance(event, events.DecisionMade) for id in event.tickets)
-    theirs = [each for each in state.log.about(*tickets) if trigger_named(each.event) == key]
-    return _completed(state.log, own + theirs)
+    theirs = state.log.about(*tickets)
+    about_it = {each.position for each in theirs if trigger_named(each.event) == key}
+    # What became of a reply names the reply, and not the Trigger.
+    about_it |= {
+        position
+        for position, _, event in theirs
+        if isinstance(event, events.ReplySent | events.ReplyWithdrawn) and event.reply in about_it
+    }
+    return _completed(state.log, own + [each for each in theirs if each.position in about_it])
 
 
 def trigger_named(event: events.Event) -> str | None:

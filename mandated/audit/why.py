@@ -85,6 +85,8 @@ class _Inquiry:
     def json(self) -> Json:
         trigger, ticket = self._trigger_record(), self.ticket or next(reversed(self.owners), None)
         today = self.state.policy(self.state.ledger.policy)
+        advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
+        hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
         return {
             "answer": " ".join(self._answer()),
             "remark": self.subject.remark,
@@ -94,8 +96,8 @@ class _Inquiry:
             "mandate": self._mandate_json(ticket) if ticket else None,
             "policy": policy_json(self.hash, self.policy),
             "model": self._model_json(),
-            "would_admit": would_admit(self.decision, self.trigger, self.policy, today) if self.decision else [],
-            "hints": list(self._hints(today)),
+            "would_admit": advice,
+            "hints": ["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
             "story": self.narrator.story(),
             "events": [each.position for each in self.trail],
         }

@@ -154,6 +154,14 @@ def test_a_message_without_a_decision_says_where_it_stands(tmp_path):
     assert "waits for an Eval" in answers[5]["answer"]
     assert "paused" in answers[5]["hints"][0]
     assert answers[6]["answer"].startswith("inbox:6 stopped T-1")
+    assert "acknowledgement on inbox:a was sent" in answers[6]["story"][-1]["text"]
+
+
+def test_where_no_policy_would_help_it_says_so(tmp_path):
+    home = Mandated(tmp_path)
+    home.run(message(1, "a", "alice", "@agent go"), message(2, "a", "build", "tests failed", sender_kind="ci"))
+    told = home.one("why", "inbox:2")
+    assert (told["would_admit"], told["hints"][0]) == ([], "No setting of the policy lets such a message through.")
 
 
 def test_with_no_policy_the_answer_says_so(tmp_path):
