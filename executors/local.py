@@ -9,6 +9,7 @@ import anyio
 
 from eventlog.findings import Finding
 from executors import command, doctor, network
+from executors.commits import Commits, take_commits
 from executors.masking import Secrets
 from executors.mirror import Mirror
 from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
@@ -29,6 +30,8 @@ class LocalExecutor:
     ) -> None:
         self._settings = settings
         self._home = home
+        self._store = home
+        """Holds the workspaces, mirrors and transcripts."""
         self._environ = environ
         self._service_secrets = secrets
         self._mirrors: dict[str, Mirror] = {}
@@ -36,27 +39,29 @@ class LocalExecutor:
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         secrets = self._all_secrets(turn.repository)
         try:
-            transcript = Transcript(transcripts_of(self._home, turn.briefing.ticket) / f"{turn.number:04}.log", secrets)
+            transcript = Transcript(self._transcript_path(turn), secrets)
         except OSError as error:
             return TurnResult("not_started", f"could not begin the transcript: {error}")
         with closing(transcript):
             try:
                 result = await self._run(turn, host, transcript, secrets)
             except* TurnFailed as failures:
-                result = TurnResult("failed", str(_first(failures)))
+                result = TurnResult("failed", str(first_error(failures)))
             except* (NotStarted, ExecutorError, OSError) as failures:
-                result = TurnResult("not_started", secrets.mask(str(_first(failures))))
+                result = TurnResult("not_started", secrets.mask(str(first_error(failures))))
             if result.outcome != "finished":
                 transcript.note(f"{result.outcome.replace('_', ' ')}: {result.cause}")
         return result
 
-    async def publish(self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
+    async def publish(
+        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int = 0
+    ) -> Pushed:
         secrets = self._all_secrets(repository)
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
+        commits = partial(self._commits, workspace, repository, turn)
         try:
-            sandbox = self._sandbox(workspace, mirror)
             return await Publication(
-                self._settings.commits, self._environ, secrets, workspace, sandbox, mirror, repository
+                self._settings.commits, self._environ, secrets, workspace, commits, mirror, repository
             ).publish(wanted)
         except Refusal as refusal:
             raise Refusal(secrets.mask(str(refusal))) from None
@@ -64,7 +69,7 @@ class LocalExecutor:
             raise ExecutorError(secrets.mask(str(error))) from None
 
     async def workspaces(self) -> Sequence[str]:
-        return sorted(folder.name for folder in self._home.glob("workspaces/*/"))
+        return sorted(folder.name for folder in self._store.glob("workspaces/*/"))
 
     async def discard(self, ticket: str) -> None:
         await self._workspace(ticket).remove()
@@ -73,9 +78,9 @@ class LocalExecutor:
         return await doctor.examine(self._settings, self._environ, self._all_secrets(None), self._sandbox)
 
     def secrets(self) -> Sequence[str]:
-        model = self._settings.model
-        key = self._environ.get(model.api_key_env, "").strip() if model and model.api_key_env else ""
-        return [key] if key else []
+        model, temporal = self._settings.model, self._settings.temporal
+        names = [model.api_key_env if model else None, *((temporal.key_env, temporal.api_key_env) if temporal else ())]
+        return [value for name in names if name and (value := self._environ.get(name, "").strip())]
 
     async def _run(self, turn: Turn, host: Host, transcript: Transcript, secrets: Secrets) -> TurnResult:
         settings, repository = self._settings, turn.repository
@@ -89,8 +94,7 @@ class LocalExecutor:
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_load_acp)
         workspace.create()
         preparation = Preparation(settings, workspace, sandbox, transcript)
-        if repository and mirror:
-            await preparation.check_out(repository, mirror)
+        await self._check_out(preparation, repository)
         async with network.opened(
             settings, workspace, transcript, isolated=sandbox.has_own_network, key=key, spend=partial(spend, host)
         ) as route:
@@ -101,11 +105,22 @@ class LocalExecutor:
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
 
+    async def _check_out(self, preparation: Preparation, repository: Repository | None) -> None:
+        if repository:
+            await preparation.check_out(repository, self._mirror(repository))
+
+    async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
+        sandbox = self._sandbox(workspace, self._mirror(repository))
+        return await take_commits(sandbox, repository.branch)
+
+    def _transcript_path(self, turn: Turn) -> Path:
+        return transcripts_of(self._store, turn.briefing.ticket) / f"{turn.number:04}.log"
+
     def _workspace(self, ticket: str) -> Workspace:
-        return Workspace(self._home / "workspaces" / ticket)
+        return Workspace(self._store / "workspaces" / ticket)
 
     def _mirror(self, repository: Repository) -> Mirror:
-        return self._mirrors.setdefault(repository.url, Mirror(self._home, repository.url, self._environ))
+        return self._mirrors.setdefault(repository.url, Mirror(self._store, repository.url, self._environ))
 
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
         kind = Sandbox if self._settings.sandbox == "none" else Bubblewrap
@@ -122,5 +137,5 @@ def _load_acp() -> Driver:
     return drive
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def first_error(error: BaseException) -> BaseException:
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

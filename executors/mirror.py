@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -13,11 +14,13 @@ from executors.port import ExecutorError, Repository
 from executors.processes import Finished, NotStarted, started
 
 _TRANSFER_SECONDS: Final = 1800
+_PAUSES: Final = (0.2, 0.5, 1, 2)
 _MAX_OUTPUT_BYTES: Final = 256 * 1024**2
 _SETTINGS: Final = {
     "core.hooksPath": os.devnull,
     "gc.autoDetach": "false",
     "maintenance.autoDetach": "false",
+    "pack.packSizeLimit": "0",
     "http.lowSpeedLimit": "1",
     "http.lowSpeedTime": "120",
 }
@@ -32,6 +35,11 @@ class Heads:
     branch: str | None
 
 
+def start_ref(ticket: str) -> str:
+    """Where a mirror keeps the commit of someone else's work that the Ticket's branch begins at."""
+    return f"refs/starts/{ticket}"
+
+
 class Mirror:
     """Holds only what the remote holds, so every Ticket on the repository may read it."""
 
@@ -44,8 +52,7 @@ class Mirror:
     async def refresh(self, repository: Repository) -> Heads:
         """Raises ExecutorError."""
         async with self._fetching:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _output(await self._git(["init", "--quiet", "--bare", "--template="], repository), "create a mirror of")
+            await self._create()
             await self._fetch(repository, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             listing = await self._git(["for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads"])
         heads = dict(line.rsplit(" ", 1) for line in _output(listing, "read the mirror of").split("\n") if line)
@@ -69,18 +76,41 @@ class Mirror:
         options.append(f"--force-with-lease={ref}:{replacing or ''}")
         return await self._git(["push", *options, "--", repository.url, f"{commit}:{ref}"], repository, objects)
 
+    async def refs(self) -> dict[bytes, bytes]:
+        """The object that each ref names."""
+        listing = await self._run("read the mirror of", "for-each-ref", "--format=%(refname) %(objectname)")
+        return dict(line.split() for line in listing.splitlines())
+
+    async def pack(self, tips: Iterable[bytes], known: Iterable[bytes], folder: Path) -> Path | None:
+        """One file in `folder` with all that leads to `tips` and not to `known`. None if there is nothing."""
+        found = await self._run("read the mirror of", "cat-file", "--batch-check=^%(objectname)", lines=known)
+        revisions = [*tips, *(line for line in found.splitlines() if line.startswith(b"^"))]
+        options = ("--quiet", "--revs", "--non-empty", "--delta-base-offset")
+        await self._run("pack", "pack-objects", *options, str(folder / "objects"), lines=revisions)
+        return next(folder.glob("*.pack"), None)
+
+    async def _create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
+
+    async def _run(self, action: str, *arguments: str, lines: Iterable[bytes] = ()) -> bytes:
+        finished = await self._git(list(arguments), data=b"".join(line + b"\n" for line in lines))
+        return _checked(finished, action)
+
     async def _fetch(self, repository: Repository, *refspecs: str) -> None:
         options = ["--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
-        _output(await self._git(["fetch", *options, "--", repository.url, *refspecs], repository), "fetch")
+        fetch = partial(self._git, ["fetch", *options, "--", repository.url, *refspecs], repository)
+        _checked(await insisting(repository, fetch), "fetch")
 
     async def _default_branch(self, repository: Repository) -> str:
-        listing = _output(await self._git(["ls-remote", "--symref", "--", repository.url, "HEAD"], repository), "read")
+        ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url, "HEAD"], repository)
+        listing = _output(await insisting(repository, ask), "read")
         if not listing.startswith("ref: refs/heads/"):
             raise ExecutorError(f"{repository.url} has no default branch; point its HEAD at one")
         return listing.removeprefix("ref: refs/heads/").partition("\t")[0]
 
     async def _git(
-        self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None
+        self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None, data: bytes = b""
     ) -> Finished:
         """With the operator's own environment and git configuration, which may hold the way to the remote."""
         settings = dict(_SETTINGS)
@@ -95,18 +125,33 @@ class Mirror:
         try:
             with anyio.fail_after(_TRANSFER_SECONDS):
                 async with started(["git", *arguments], cwd=self._home, env=env) as git:
-                    return await git.finish(limit=_MAX_OUTPUT_BYTES)
+                    return await git.finish(data, limit=_MAX_OUTPUT_BYTES)
         except NotStarted as error:
             raise ExecutorError(f"{error}; install git") from None
         except TimeoutError:
             raise ExecutorError(f"git {arguments[0]} took more than {_TRANSFER_SECONDS // 60} minutes") from None
 
 
+async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Finished]]) -> Finished:
+    """A transfer is several requests, and a server drops one now and then. A folder's answer stays the same."""
+    for pause in _PAUSES if ":" in repository.url else ():
+        finished = await transfer()
+        # With --porcelain, a push that the other side has considered says so on standard output.
+        if not finished.status or b"rejected]" in finished.output:
+            return finished
+        await anyio.sleep(pause)
+    return await transfer()
+
+
 def _locates_a_repository(variable: str) -> bool:
     return variable in {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
 
 
-def _output(finished: Finished, action: str) -> str:
+def _checked(finished: Finished, action: str) -> bytes:
     if finished.status:
         raise ExecutorError(f"could not {action} the repository: {finished.complaint}")
-    return finished.output.decode(errors="replace")
+    return finished.output
+
+
+def _output(finished: Finished, action: str) -> str:
+    return _checked(finished, action).decode(errors="replace")

@@ -1,12 +1,16 @@
 """What the runtime gives an Executor, and what it gets back."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Final, Literal, Protocol
 
 import msgspec
 
 from eventlog.findings import Finding
+
+_WAITING_NOTE_SECONDS: Final = 300
 
 
 class Briefing(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,8 +95,10 @@ class Executor(Protocol):
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
 
-    async def publish(self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
-        """Check the Ticket's commits and push them, asking `wanted` last. A repeat is harmless.
+    async def publish(
+        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int = 0
+    ) -> Pushed:
+        """Check what the Ticket's latest `turn` committed and push it, asking `wanted` last. A repeat is harmless.
 
         Raises Refusal if the work may not leave, and ExecutorError if it is worth trying again.
         """
@@ -112,3 +118,17 @@ class Executor(Protocol):
 def transcripts_of(home: Path, ticket: str) -> Path:
     """The folder with one file for each of the Ticket's turns."""
     return home / "transcripts" / ticket
+
+
+def waiting_folder(home: Path) -> Path:
+    return home / "waiting"
+
+
+def waiting_turns(home: Path) -> dict[str, str]:
+    """Why no worker has taken its turn yet, by Ticket. A note that is not renewed is a dead service's."""
+    causes = {}
+    for note in sorted(waiting_folder(home).glob("*")):
+        with suppress(FileNotFoundError):
+            if time.time() - note.stat().st_mtime < _WAITING_NOTE_SECONDS:
+                causes[note.name] = note.read_text("utf-8")
+    return causes

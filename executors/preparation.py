@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import anyio
 
-from executors.mirror import Heads, Mirror
+from executors.commits import Commits
+from executors.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Repository
 from executors.sandbox import Sandbox
 from executors.settings import ExecutorSettings
@@ -35,6 +36,12 @@ class Preparation:
             mirror.folder.mkdir(parents=True, exist_ok=True)
             self._transcript.note(f"origin is out of date: {error}")
 
+    async def restore(self, branch: str, commits: Commits, turn: int) -> None:
+        """Put the clone on commits that were made elsewhere. What it held before `turn` stays within reach."""
+        script = self._sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
+        await self._run("restoring the last commits", [*script, "pack" if commits.pack else ""], {}, data=commits.pack)
+        self._workspace.set_up.path.unlink(missing_ok=True)
+
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
         """Once for each branch, and again when the command changes."""
         done = repr((self._settings.setup, repository and repository.branch))
@@ -49,7 +56,7 @@ class Preparation:
         if heads.branch:
             ref = f"refs/heads/{repository.branch}"
         elif repository.start:
-            ref = f"refs/starts/{self._workspace.root.name}"
+            ref = start_ref(self._workspace.root.name)
             start = await mirror.fetch_start(repository, ref)
         else:
             ref = f"refs/heads/{heads.base_name}"
@@ -62,13 +69,15 @@ class Preparation:
         script = self._sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
         await self._run("the clone", script, {})
 
-    async def _run(self, what: str, command: list[str], env: Mapping[str, str], *, proxied: bool = False) -> None:
+    async def _run(
+        self, what: str, command: list[str], env: Mapping[str, str], *, proxied: bool = False, data: bytes = b""
+    ) -> None:
         problem = f"took more than setup_minutes ({self._settings.setup_minutes:g})"
         try:
             with anyio.move_on_after(self._settings.setup_minutes * 60):
                 async with self._sandbox.start(command, env, proxied=proxied) as child:
                     async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(child.feed, b"")
+                        tasks.start_soon(child.feed, data)
                         tasks.start_soon(self._transcript.copy, child.stdout)
                         tasks.start_soon(self._transcript.copy, child.stderr)
                     status = await child.wait()

@@ -1,26 +1,20 @@
-"""Takes a Ticket's commits out of the sandbox as a bundle, has them checked, and pushes them."""
+"""Has a Ticket's commits checked, and pushes them."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Final
 
-import anyio
 import msgspec
 
+from executors.commits import Commits, within_limits
 from executors.inspection import Inspection
 from executors.masking import Secrets
-from executors.mirror import Heads, Mirror
+from executors.mirror import Heads, Mirror, insisting
 from executors.port import ExecutorError, Pushed, Refusal, Repository
-from executors.processes import TooMuchOutput
+from executors.processes import Finished
 from executors.quarantine import Quarantine
-from executors.sandbox import Sandbox
 from executors.settings import CommitSettings
 from executors.workspace import Checkout, Workspace
-
-_STEP_SECONDS: Final = 300
-_COMMIT_ID: Final = re.compile(rb"[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -29,7 +23,7 @@ class Publication:
     environ: Mapping[str, str]
     secrets: Secrets
     workspace: Workspace
-    sandbox: Sandbox
+    commits: Callable[[], Awaitable[Commits]]
     mirror: Mirror
     repository: Repository
 
@@ -39,31 +33,25 @@ class Publication:
             raise Refusal(f"There is no work on {self.repository.branch} yet. Commit it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
         with self._quarantine() as quarantine:
-            with self._within_limits():
+            with within_limits(self.settings):
                 tip = await self._take_commits(quarantine)
                 additions = await self._additions(quarantine, heads, checkout, tip)
                 own = await Inspection(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
             # Before the push, so that the host knows its own commits even if it dies in the middle.
             pushed = tuple(dict.fromkeys([*checkout.pushed, *(additions or ())]))
             self.workspace.checkout.write(msgspec.structs.replace(checkout, pushed=pushed))
-            if not await wanted():
-                raise Refusal("The Ticket no longer wants this work published.")
-            if additions is not None:
-                await self._push(tip, heads)
+            await (_require(wanted) if additions is None else self._push(tip, heads, wanted))
         return Pushed(base=heads.base_name, commits=tuple(own))
 
     async def _take_commits(self, quarantine: Quarantine) -> str:
-        # The clone's configuration and hooks are the agent's, so git runs there only inside the sandbox.
-        async with self.sandbox.start(self.sandbox.script("bundle.sh", self.repository.branch), {}) as script:
-            finished = await script.finish(limit=self.settings.max_megabytes * 1024**2)
-        tip, _, bundle = finished.output.partition(b"\n")
-        if finished.status or not _COMMIT_ID.fullmatch(tip):
-            raise Refusal(finished.complaint or "git cannot read your clone.")
-        if bundle:
-            await quarantine.admit(bundle)
-        if not await quarantine.is_commit(tip.decode()):
+        commits = await self.commits()
+        if commits.objection or not commits.tip:
+            raise Refusal(commits.objection)
+        if commits.pack:
+            await quarantine.admit(commits.pack)
+        if not await quarantine.is_commit(commits.tip):
             raise Refusal("Your branch does not point at a commit.")
-        return tip.decode()
+        return commits.tip
 
     async def _additions(self, quarantine: Quarantine, heads: Heads, checkout: Checkout, tip: str) -> list[str] | None:
         """The commits that a push would add to the remote branch, or None if there is to be no push."""
@@ -80,8 +68,14 @@ class Publication:
             f"Keep them: run `git merge origin/{checkout.branch}`, then report again."
         )
 
-    async def _push(self, tip: str, heads: Heads) -> None:
-        push = await self.mirror.push(self.repository, tip, replacing=heads.branch, objects=self.workspace.quarantine)
+    async def _push(self, tip: str, heads: Heads, wanted: Callable[[], Awaitable[bool]]) -> None:
+        async def attempt() -> Finished:
+            await _require(wanted)
+            return await self.mirror.push(
+                self.repository, tip, replacing=heads.branch, objects=self.workspace.quarantine
+            )
+
+        push = await insisting(self.repository, attempt)
         if b"[remote rejected]" in push.output:
             raise Refusal(f"The repository rejected the push: {push.complaint}")
         if push.status:
@@ -95,15 +89,7 @@ class Publication:
         finally:
             self.workspace.empty_quarantine()
 
-    @contextmanager
-    def _within_limits(self) -> Iterator[None]:
-        try:
-            with anyio.fail_after(_STEP_SECONDS):
-                yield
-        except TooMuchOutput:
-            raise Refusal(
-                f"Your commits hold more than {self.settings.max_megabytes:g} MB, counting every version of every "
-                "changed file. Rewrite the branch without the large files."
-            ) from None
-        except TimeoutError:
-            raise Refusal(f"Reading your commits took more than {_STEP_SECONDS // 60} minutes.") from None
+
+async def _require(wanted: Callable[[], Awaitable[bool]]) -> None:
+    if not await wanted():
+        raise Refusal("The Ticket no longer wants this work published.")

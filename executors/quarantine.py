@@ -38,9 +38,8 @@ class Quarantine:
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
 
-    async def admit(self, bundle: bytes) -> None:
+    async def admit(self, pack: bytes) -> None:
         # Not `git fetch`, which before git 2.46 skips the checks of a bundle's objects.
-        pack = bundle.partition(b"\n\n")[2]
         await self._git("index-pack", "--strict", "--fix-thin", "--threads=1", "--stdin", data=pack)
 
     async def is_commit(self, name: str) -> bool:

@@ -40,6 +40,28 @@ class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     max_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 20
 
 
+class TemporalSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where the service and its workers meet."""
+
+    address: Annotated[str, msgspec.Meta(pattern=r"\A[^\s/@]+:[0-9]{1,5}\Z")]
+    namespace: Filled = "default"
+    task_queue: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.-]{1,100}\Z")] = "mandated"
+    key_env: Variable
+    """Names the secret that the service and its workers share, and that Temporal never gets."""
+    api_key_env: Variable | None = None
+    tls: bool = False
+    """An API key or a certificate turns it on too."""
+    ca_file: Filled | None = None
+    certificate_file: Filled | None = None
+    private_key_file: Filled | None = None
+    silence_seconds: Annotated[float, msgspec.Meta(ge=2, le=60)] = 10
+    """After this long without a word from the other, each side gives the turn up."""
+
+    def __post_init__(self) -> None:
+        if bool(self.certificate_file) != bool(self.private_key_file):
+            raise ValueError("`certificate_file` and `private_key_file` go together")
+
+
 class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     kind: Literal["command", "acp"]
     command: Annotated[tuple[Word, ...], msgspec.Meta(min_length=1)]
@@ -58,6 +80,8 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """Like `hosts`, for names that are meant to resolve to a private or loopback address."""
     model: AgentModelSettings | None = None
     commits: CommitSettings = CommitSettings()
+    temporal: TemporalSettings | None = None
+    """With it, turns run on workers."""
 
     def __post_init__(self) -> None:
         for entry in (*self.hosts, *self.private_hosts):
@@ -68,6 +92,10 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
 
     def open(self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]) -> Executor:
         """Build the Executor without touching the disk. `secrets` gives every secret that the service holds."""
+        if self.temporal:
+            from executors.remote.executor import RemoteExecutor
+
+            return RemoteExecutor(self, self.temporal, home.absolute(), environ, secrets)
         from executors.local import LocalExecutor
 
         return LocalExecutor(self, home.absolute(), environ, secrets)

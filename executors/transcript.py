@@ -27,12 +27,12 @@ class TurnFailed(Exception):
 class Transcript:
     """Keeps the beginning, written as it comes, and the end. A full disk costs the transcript and not the turn."""
 
-    def __init__(self, path: Path, secrets: Secrets) -> None:
+    def __init__(self, path: Path, secrets: Secrets, head: int = HEAD_BYTES) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path = path
         self._file = path.open("ab", buffering=0)
         self._secrets = secrets
-        self._room = HEAD_BYTES
+        self._room = head
         self._tail = bytearray()
         self._past_head = 0
         self._output = 0

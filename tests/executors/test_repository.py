@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec.structs import replace
 
+from executors import mirror
 from executors.port import ExecutorError, Pushed, Refusal, Repository
 from tests.executors.rig import TOKEN, Remote, Rig
 
@@ -35,7 +36,7 @@ class Work:
         async def ask():
             return wanted
 
-        return await self.rig.executor.publish("T-1", self.repository, ask)
+        return await self.rig.executor.publish("T-1", self.repository, ask, self.rig.turns)
 
     async def refused(self, reason):
         before = self.remote.git("for-each-ref")
@@ -246,7 +247,7 @@ async def test_a_push_by_someone_else_during_the_checks_is_not_overwritten(work)
         return True
 
     with pytest.raises(ExecutorError, match="could not push"):
-        await work.rig.executor.publish("T-1", work.repository, meanwhile)
+        await work.rig.executor.publish("T-1", work.repository, meanwhile, work.rig.turns)
     assert work.on_branch() == tuple(theirs)
 
 
@@ -306,6 +307,9 @@ class GitOverHttp(BaseHTTPRequestHandler):
         if self.headers["authorization"] != "Basic cGxhbnRlZC1jcmVkZW50aWFs":
             self.send_error(403)
             return
+        if self.server.falters(self.path):
+            self.send_error(502)
+            return
         path, _, query = self.path.partition("?")
         env = {"GIT_PROJECT_ROOT": self.server.root, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent"}
         env |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query, "PATH": os.environ["PATH"]}
@@ -320,16 +324,38 @@ class GitOverHttp(BaseHTTPRequestHandler):
         pass
 
 
-async def test_the_credential_reaches_the_remote_and_no_file(work, tmp_path):
+@pytest.fixture
+def forge(work, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror, "_PAUSES", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp) as server:
-        server.root = str(tmp_path)
+        server.root, server.falters = str(tmp_path), lambda path: False
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         work.change(url=f"http://127.0.0.1:{server.server_port}/remote.git")
-        assert "403" in (await work.rig.run(repository=work.repository)).cause
-        work.change(authorization="Basic cGxhbnRlZC1jcmVkZW50aWFs")
-        await work.turn("put a; env > ~/env")
-        pushed = await work.publish()
+        yield server
         server.shutdown()
+
+
+async def test_a_dropped_request_is_made_again_but_no_push_after_a_stop(work, forge):
+    faults = ["/git-upload-pack", "/git-receive-pack", "/git-receive-pack"]
+    forge.falters = lambda path: faults and path.endswith(faults[0]) and faults.pop(0)
+    work.change(authorization="Basic cGxhbnRlZC1jcmVkZW50aWFs")
+    await work.turn("put a")
+
+    async def until_the_first_push_failed():
+        return len(faults) == 2
+
+    with pytest.raises(Refusal, match="no longer wants"):
+        await work.rig.executor.publish("T-1", work.repository, until_the_first_push_failed, 1)
+    assert work.remote.branches() == ["trunk"]
+    assert ((await work.publish()).commits, faults) == (work.on_branch(), [])
+
+
+@pytest.mark.usefixtures("forge")
+async def test_the_credential_reaches_the_remote_and_no_file(work):
+    assert "403" in (await work.rig.run(repository=work.repository)).cause
+    work.change(authorization="Basic cGxhbnRlZC1jcmVkZW50aWFs")
+    await work.turn("put a; env > ~/env")
+    pushed = await work.publish()
 
     assert pushed.commits == work.on_branch()
     assert not any(b"cGxhbnRlZC" in path.read_bytes() for path in work.rig.home.rglob("*") if path.is_file())

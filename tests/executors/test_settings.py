@@ -4,8 +4,10 @@ import tomllib
 import msgspec
 import pytest
 
-from executors.settings import AgentModelSettings, CommitSettings, ExecutorSettings
+from executors.settings import AgentModelSettings, CommitSettings, ExecutorSettings, TemporalSettings
 
+PAGES = ("executors.md", "sandbox.md", "workers.md")
+TABLES = (ExecutorSettings, AgentModelSettings, CommitSettings, TemporalSettings)
 LEAST = {"kind": "command", "command": ["agent"]}
 
 
@@ -26,9 +28,9 @@ def test_bad_settings_are_refused_with_their_place(table, complaint):
 
 
 def test_the_manual_names_every_key_and_its_examples_load(pytestconfig):
-    manual = "".join((pytestconfig.rootpath / "docs" / page).read_text() for page in ("executors.md", "sandbox.md"))
+    manual = "".join((pytestconfig.rootpath / "docs" / page).read_text() for page in PAGES)
     examples = [tomllib.loads(block)["executor"] for block in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
-    keys = [key for table in (ExecutorSettings, AgentModelSettings, CommitSettings) for key in table.__struct_fields__]
+    keys = [key for table in TABLES for key in table.__struct_fields__]
 
     assert {msgspec.convert(LEAST | each, ExecutorSettings).kind for each in examples} == {"command", "acp"}
     assert [key for key in keys if f"`{key}`" not in manual and f"`[executor.{key}]`" not in manual] == []

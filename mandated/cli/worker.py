@@ -1,0 +1,34 @@
+"""`worker`."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from eventlog.untrusted import BadInput
+from executors.remote.executor import load_sdk
+from executors.settings import ExecutorSettings
+from mandated.cli.logs import start_logging
+from mandated.cli.options import Home
+
+
+def worker(
+    *, as_json: Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")] = False, home: Home
+) -> None:
+    settings = home.config.executor if home.config_file.exists() else None
+    if not (settings and settings.temporal):
+        raise BadInput(f"a worker needs the service's [executor] and [executor.temporal] tables in {home.config_file}")
+    start_logging(chatty=True, as_json=as_json)
+    anyio.run(_work, settings, home.path)
+
+
+async def _work(settings: ExecutorSettings, home: Path) -> None:
+    await load_sdk()
+    from executors.remote.worker import working
+
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with working(settings, home, os.environ):
+            await anext(signals)

@@ -1,0 +1,218 @@
+"""The remote Executor and its workers, in this process, through a real Temporal server."""
+
+import os
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import msgspec
+import pytest
+from temporalio.client import Client
+
+from executors.port import Refusal, Repository, waiting_turns
+from executors.remote.worker import working
+from executors.settings import ExecutorSettings
+from executors.standalone import PYTHON
+from tests.executors.rig import PATH, TOKEN, Remote, Rig, processes_marked, until
+from tests.support.temporal import KEY, TemporalServer
+
+pytestmark = pytest.mark.anyio
+
+BRANCH = "mandated/T-1"
+SHELL = """
+    set -e
+    put() { mkdir -p "$(dirname "$1")"; echo changed > "$1"; git add --all; git commit -qm "Change $1"; }
+"""
+
+
+@pytest.fixture(scope="module")
+def temporal():
+    with TemporalServer() as server:
+        yield server
+
+
+class Team:
+    """A service's Executor, and workers that run the script that each turn is given."""
+
+    def __init__(self, folder, temporal, **table):
+        self.folder, self.agent = folder, folder / "agent.sh"
+        self.agent.touch()
+        self.table = {"kind": "command", "command": ["sh", str(self.agent)], "temporal": temporal.table()} | table
+        self.remote = Remote(folder)
+        self.repository = Repository(url=self.remote.url, branch=BRANCH, authorization=f"Bearer {TOKEN}")
+        self.rig = self.service("first")
+
+    def service(self, name):
+        rig = Rig(self.folder / name, **self.table)
+        rig.environ["WORKER_KEY"] = KEY
+        return rig
+
+    def take_over(self, rig):
+        rig.turns, self.rig = self.rig.turns, rig
+
+    @asynccontextmanager
+    async def worker(self, name, key=KEY, **table):
+        home = self.folder / name
+        home.mkdir(exist_ok=True)
+        async with working(
+            msgspec.convert(self.table | table, ExecutorSettings), home, {"PATH": PATH, "WORKER_KEY": key}
+        ):
+            yield home / "worker"
+
+    async def run(self, script="", **turn):
+        self.agent.write_text(SHELL + script)
+        return await self.rig.run(**{"repository": self.repository} | turn)
+
+    async def turn(self, script="", **turn):
+        result = await self.run(script, **turn)
+        assert result.outcome == "finished", (result, self.rig.transcript)
+        return self.rig.transcript
+
+    async def publish(self):
+        async def wanted():
+            return True
+
+        return await self.rig.executor.publish("T-1", self.repository, wanted, self.rig.turns)
+
+    def published(self):
+        return self.remote.git("log", "--reverse", "--format=", "--name-only", f"trunk..{BRANCH}").split()
+
+
+@pytest.fixture
+def team(tmp_path, temporal):
+    return Team(tmp_path, temporal)
+
+
+async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_read_none(team, temporal):
+    team.remote.commit({"large.txt": os.urandom(2_200_000).hex()})
+    script = f"""
+        wc -c; wc -c < large.txt; echo {TOKEN}
+        head -c 2200000 /dev/urandom > noise; put login.py
+        echo '{{"tool": "handback"}}'; echo '{{"tool": "report", "summary": "private-words"}}'
+    """
+    async with team.worker("a") as store:
+        text = await team.turn(script, history=[{"text": "private-words " * 160_000}])
+    await team.publish()
+
+    assert int(text.split("\n")[1]) > 2_200_000
+    assert "\n4400000\n[secret]\n" in text
+    assert "refused: this Ticket does not own that message" in text
+    assert team.rig.host.calls == [{"tool": "report", "summary": "private-words"}]
+    assert team.published() == ["login.py", "noise"]
+    assert list(store.glob("transcripts/*")) == []
+    client, stored = await Client.connect(temporal.address), b""
+    async for each in client.list_activities(""):
+        described = await client.get_activity_handle(each.activity_id).describe(
+            include_input=True, include_outcome=True
+        )
+        stored += b"".join(
+            part.SerializeToString()
+            for part in (described.raw_info, described.raw_input, described.raw_outcome)
+            if part
+        )
+    assert len(stored) > 6_600_000
+    assert [word for word in ("private-words", "login.py", TOKEN, KEY) if word.encode() in stored] == []
+
+
+async def test_the_host_checks_what_a_worker_hands_over(team):
+    async with team.worker("a"):
+        for script, reason in [
+            ("put .github/workflows/ci.yml", "protected paths"),
+            (f"git reset -q --hard origin/HEAD; echo {TOKEN} > token; put login.py", "secrets"),
+            ("echo more >> login.py", "not committed"),
+        ]:
+            await team.turn(script)
+            with pytest.raises(Refusal, match=reason):
+                await team.publish()
+
+    assert team.remote.branches() == ["trunk"]
+
+
+async def test_an_acp_agent_spends_and_keeps_its_conversation_on_its_own_worker(tmp_path, temporal):
+    agent = Path(__file__).parents[1] / "fakes/acp_agent.py"
+    team = Team(tmp_path, temporal, kind="acp", command=[str(PYTHON), "-IS", str(agent), "resume"])
+    async with team.worker("a") as one, team.worker("b") as other:
+        for _ in range(3):
+            await team.turn(repository=None)
+
+    (methods,) = [*one.glob("workspaces/T-1/work/methods.txt"), *other.glob("workspaces/T-1/work/methods.txt")]
+    assert methods.read_text().count("session/resume") == 2
+    assert team.rig.host.tokens == 3 * 400
+
+
+async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_is_not_lost(team):
+    async with team.worker("a") as store:
+        await team.turn("put one; echo draft > draft")
+    async with team.worker("b"):
+        moved = await team.turn("test ! -e draft; grep -o 'last commits known from turn 1'; put two")
+    async with team.worker("a"):
+        back = await team.turn("put three; git show stash^3:draft")
+    await team.publish()
+
+    assert "which did not run the last" in moved
+    assert back.endswith("draft\n")
+    assert team.published() == ["one", "two", "three"]
+    assert TOKEN.encode() not in b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
+
+
+async def test_a_service_in_another_home_finds_the_work_and_none_publishes_stale_commits(team):
+    first = team.rig
+    async with team.worker("a"), team.worker("b"):
+        await team.turn("put one")
+        team.take_over(team.service("second"))
+        with pytest.raises(Refusal):
+            await team.publish()
+        await team.turn("put two")
+        team.take_over(first)
+        with pytest.raises(Refusal, match="did not reach"):
+            await team.publish()
+        await team.turn()
+    await team.publish()
+
+    assert team.published() == ["one", "two"]
+
+
+async def test_cancelling_ends_the_process_and_still_brings_the_transcript_and_the_commits(team):
+    marker = f"left-by-{team.folder}"
+    async with team.worker("a"):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(team.run, f"put one; echo working; setsid sh -c 'sleep 600; true' {marker} & sleep 600")
+            await until(lambda: processes_marked(marker))
+            tasks.cancel_scope.cancel()
+
+        assert processes_marked(marker) == []
+    await team.publish()
+
+    assert "working" in team.rig.transcript
+    assert team.published() == ["one"]
+
+
+async def test_a_turn_waits_visibly_for_a_worker_with_the_key_and_keeps_its_deadline(team):
+    def waits(words):
+        return words in waiting_turns(team.rig.home).get("T-1", "")
+
+    assert [finding.level for finding in await team.rig.executor.check()] == ["warning"]
+    async with anyio.create_task_group() as tasks:
+
+        async def run():
+            await team.turn("echo done", repository=None, seconds=5)
+            tasks.cancel_scope.cancel()
+
+        async with team.worker("stranger", key="x" * 32):
+            tasks.start_soon(run)
+            await until(lambda: waits("another key"))
+        await anyio.sleep(3)
+        async with team.worker("a"):
+            await anyio.sleep_forever()
+
+    assert "waiting for a worker: a worker has another key" in team.rig.transcript
+    assert waiting_turns(team.rig.home) == {}
+
+
+async def test_a_missing_key_is_named_before_anything_is_sent(team):
+    team.rig.environ["WORKER_KEY"] = "short"
+
+    result = await team.run()
+
+    assert result.outcome == "not_started"
+    assert result.cause.startswith("WORKER_KEY, named under [executor.temporal], must hold at least 32")
