@@ -1,5 +1,6 @@
 """The policy as a value, and the hash of its meaning."""
 
+import re
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Annotated, Final, Literal
@@ -8,7 +9,8 @@ from unicodedata import normalize
 import msgspec
 from msgspec.structs import replace
 
-from eventlog.vocabulary import Mode
+from eventlog.untrusted import BadInput
+from eventlog.vocabulary import ListName, Mode
 
 Word = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
@@ -58,11 +60,17 @@ class Policy(_Value, frozen=True):
 
 def fold_case(text: str) -> str:
     """The form in which names, keywords and labels compare. `casefold` would make Weiß and Weiss one account."""
-    return normalize("NFC", text).lower()
+    return normalize("NFC", text.lower())
+
+
+def as_listed(name: str, list: ListName) -> str:
+    """The form in which a name stands on a list, and in which a sender's is looked for there."""
+    name = fold_case(name)
+    return re.sub(r"(\s*\[bot\])+$", "", name) if list == "bots" and name.endswith("]") else name
 
 
 def canonical(policy: Policy) -> Policy:
-    """The one spelling that all policies of this meaning share."""
+    """The one spelling that all policies of this meaning share. Raises BadInput for a name that has none."""
     rules = {
         name: replace(rule, keywords=_as_set(rule.keywords), labels=_as_set(rule.labels), process=rule.process or None)
         for name, rule in sorted(policy.rules.items())
@@ -70,8 +78,8 @@ def canonical(policy: Policy) -> Policy:
     sources = {
         name: replace(
             source,
-            allow=_as_set(name.strip().removeprefix("@") for name in source.allow),
-            bots=_as_set(name.strip().removeprefix("@").removesuffix("[bot]") for name in source.bots),
+            allow=_names(source.allow, "allow", name),
+            bots=_names(source.bots, "bots", name),
             admission={scope: cells for scope, cells in sorted(source.admission.items()) if cells != DEFAULT_ADMISSION},
         )
         for name, source in sorted(policy.sources.items())
@@ -81,6 +89,14 @@ def canonical(policy: Policy) -> Policy:
 
 def policy_hash(policy: Policy) -> str:
     return sha256(msgspec.json.encode(canonical(policy), order="sorted")).hexdigest()
+
+
+def _names(names: Iterable[str], list: ListName, source: str) -> tuple[str, ...]:
+    listed = {name: as_listed(re.sub(r"^[\s@]+", "", name).rstrip(), list) for name in names}
+    for written, name in listed.items():
+        if not name:
+            raise BadInput(f"sources.{source}.{list}: `{written}` is no name")
+    return _as_set(listed.values())
 
 
 def _as_set(words: Iterable[str]) -> tuple[str, ...]:

@@ -27,17 +27,22 @@ class BadInput(ValueError):
 
 
 def parse(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
-    """Decode JSON within the limits, or raise BadInput. Half an emoji, as left by a cut, becomes U+FFFD."""
+    """Decode JSON within the limits, or raise BadInput."""
     if len(data) > MAX_RECORD_BYTES:
         raise BadInput(f"larger than {MAX_RECORD_BYTES // 1024**2} MB")
     if _too_deep(data):
         raise BadInput(f"nested deeper than {MAX_NESTING} levels")
     try:
-        return decoder.decode(_SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data))
+        return decoder.decode(mended(data))
     except msgspec.DecodeError as error:
         raise BadInput(str(error)) from None
     except UnicodeDecodeError:
         raise BadInput("not UTF-8; save it as UTF-8") from None
+
+
+def mended(data: bytes) -> bytes:
+    """Half an emoji, as left by a cut, becomes U+FFFD."""
+    return _SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 
 def _too_deep(data: bytes) -> bool:

@@ -57,6 +57,8 @@ class Ledger(Record, kw_only=True):
     policy_position: int = 0
     paused: bool = False
     waiting_stops: int = 0
+    releases: int = 0
+    """How often a Trigger was let go of or put up again, and so may have come back into the queue at its old place."""
     decisions: int = 0
     tickets: int = 0
     assignments: int = 0
@@ -286,6 +288,7 @@ class Ticket(Record, kw_only=True):
     usage: Usage = msgspec.field(default_factory=Usage)
     usage_at_renewal: Usage = msgspec.field(default_factory=Usage)
     unattended_turns: int = 0
+    replies_this_turn: int = 0
 
     report: LatestReport | None = None
     reports: tuple[int, ...] = ()

@@ -159,8 +159,8 @@ class Tables:
             index("triggers_queued", trigger.position, where=trigger.queue.is_not(None)),
             index("triggers_stops", trigger.position, where=trigger.queue == "stop"),
             index("triggers_queued_by_thread", trigger.thread, trigger.position, where=trigger.queue.is_not(None)),
-            # A URL can be longer than an entry of PostgreSQL's B-tree.
             index("triggers_unjudged_history", trigger.position, where=trigger.unjudged_history == sa.true()),
+            # A URL can be longer than an entry of PostgreSQL's B-tree.
             index("triggers_by_url", trigger.url, where=trigger.url.is_not(None), using="hash"),
             index("decisions_would_accept", decision.number, where=decision.would_accept == sa.true()),
             index("decisions_unhandled", decision.number, where=decision.unhandled == sa.true()),

@@ -1,4 +1,4 @@
-"""Triggers from a file of JSON Lines, or of one JSON array."""
+"""Triggers from a file of JSON Lines, or of one JSON array or object."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,10 @@ from typing import BinaryIO, Final
 import msgspec
 
 from eventlog.arrivals import Arrival
-from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
+from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, mended
 from sources.port import Source
 
-MAX_ARRAY_BYTES: Final = 256 * 1024 * 1024
+MAX_DOCUMENT_BYTES: Final = 256 * 1024 * 1024
 
 
 def read_file(source: Source, file: BinaryIO) -> Iterator[Sequence[Arrival] | BadInput]:
@@ -25,20 +25,23 @@ def read_file(source: Source, file: BinaryIO) -> Iterator[Sequence[Arrival] | Ba
 
 
 def _records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
-    start = file.read(4096)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    lines, start, first = _bounded_lines(file), [], b""
+    for line in lines:
+        start.append(line)
+        if first := line.removeprefix(codecs.BOM_UTF8).strip():
+            break
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise BadInput("the file is UTF-16; save it as UTF-8")
-    if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-        return _lines(chain(BytesIO(start + file.readline(MAX_RECORD_BYTES + 1)), _bounded_lines(file)))
-    whole = (start + file.read(MAX_ARRAY_BYTES)).removeprefix(codecs.BOM_UTF8)
-    if len(whole) > MAX_ARRAY_BYTES:
-        raise BadInput(f"a JSON array may have {MAX_ARRAY_BYTES // 1024**2} MB; write one object a line instead")
+    if not first.startswith(b"[") and first != b"{":
+        return _lines(chain(start, lines))
+    whole = (b"".join(start) + file.read(MAX_DOCUMENT_BYTES)).removeprefix(codecs.BOM_UTF8)
+    if len(whole) > MAX_DOCUMENT_BYTES:
+        raise BadInput(f"one JSON document may have {MAX_DOCUMENT_BYTES // 1024**2} MB; write one object a line")
     try:
-        items = msgspec.json.decode(whole, type=list[msgspec.Raw])
+        items = msgspec.json.decode(mended(b"[%s]" % whole if first == b"{" else whole), type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
-        first, _, rest = whole.lstrip().partition(b"\n")
-        if first.rstrip().endswith(b"]") and rest.strip():
-            return _lines(iter(BytesIO(whole)))  # JSON Lines, of which the first is bad.
+        if first == b"{" or (first.endswith(b"]") and first != whole.strip()):
+            return _lines(iter(BytesIO(whole)))  # JSON Lines after all, of which the first is bad.
         raise BadInput(f"the file is no valid JSON array: {error}") from None
     return ((f"item {number}", bytes(item)) for number, item in enumerate(items, 1))
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from eventlog.events.base import Event
+from eventlog.events.base import Actor, Event
 from eventlog.texts import Text
 from eventlog.vocabulary import ReplyPurpose
 
@@ -38,3 +38,4 @@ class ReplyWithdrawn(ReplyEvent, frozen=True, kw_only=True):
     type: ClassVar = "reply.withdrawn"
 
     reply: int
+    by: Actor | None = None

@@ -14,6 +14,7 @@ from eventlog.instants import Instant
 from eventlog.policy import fold_case
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Phase, ReplyPurpose, ReplyState, TicketOutcome
 from mandated.audit import shapes
+from mandated.audit.figures import kind_of
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.engine.standing import basis_holds
@@ -57,6 +58,8 @@ class DecisionFilter(Filter, frozen=True, kw_only=True):
     outcome: DecisionOutcome | None = None
     reason: DecisionReason | None = None
     would_accept: bool = False
+    unmatched: bool = False
+    """It met the rules and passed none: what `report` estimates the misses among."""
     unhandled: bool = False
     """`unavailable`, and neither dismissed nor judged again."""
     rule: str | None = None
@@ -129,6 +132,8 @@ def decisions(state: Snapshot, wanted: DecisionFilter) -> Iterator[Json]:
 
     def shown(page: Sequence[Decision]) -> list[Json]:
         page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
+        if wanted.unmatched:
+            page = [decision for decision in page if kind_of(decision) == "unmatched"]
         state.triggers.prefetch(decision.trigger for decision in page)
         pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
         pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]

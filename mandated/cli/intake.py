@@ -2,43 +2,40 @@
 
 import os
 import signal
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import aclosing, nullcontext
+from collections.abc import Callable
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO, Final
+from typing import Annotated
 
 import anyio
 import msgspec
 from cyclopts import Parameter
 
-from eventlog.arrivals import Arrival, Receipt
-from eventlog.untrusted import BadInput
+from eventlog.arrivals import Receipt
 from mandated.audit.shapes import Json
+from mandated.cli.feeding import describe as describe
+from mandated.cli.feeding import store_file as store_file
 from mandated.cli.logs import start_logging
-from mandated.cli.options import AsJson, Home, Reason, SourceName, person
-from mandated.cli.terminal import counted, print_json, progress_bar, say, warn
+from mandated.cli.options import AsJson, Home, Reason, SourceName
+from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
 from mandated.runtime import control
+from mandated.runtime.health import conditions
 from mandated.runtime.home import NotReady
 from mandated.runtime.installation import Installation
-from mandated.runtime.requests import Context, Receive
+from mandated.runtime.requests import Context
 from mandated.runtime.transaction import Transaction
-from sources.files import read_file
-from sources.port import Source
 
 File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]
-
-_BATCH: Final = 2_000
-_BATCH_CHARACTERS: Final = 8_000_000
 
 
 def ingest(
     file: File, /, *, source: SourceName = None, reason: Reason = None, as_json: AsJson = False, home: Home
 ) -> int:
     reader = Installation(home, os.environ).source(source)
-    with control.sender(home) as send:
-        receipt = store_file(file, reader, send, reason)
+    home.require_log()
+    # The lock is taken for each batch, so that a pipe that stays open keeps nobody out.
+    receipt = store_file(file, reader, partial(control.send, home), reason)
     if as_json:
         print_json(receipt)
     else:
@@ -58,8 +55,9 @@ def run(
     start_logging()
     with control.own_writer(home) as context:
         receipt = Receipt()
-        if file:
-            receipt = store_file(file, context.installation.source(source), partial(control.perform, context), reason)
+        reader = context.installation.source(source) if file or source else None
+        if file and reader:
+            receipt = store_file(file, reader, partial(control.perform, context), reason)
         with progress_bar("Deciding") as advance:
             done = anyio.run(work_until_idle, context, lambda decided: advance(decided, receipt.stored or None))
     if as_json:
@@ -71,7 +69,17 @@ def run(
             say("The service is paused, so only stops were decided. `mandated resume` releases it.")
         elif done["policy"] is None:
             say("No policy has been applied, so nothing is admitted. See `mandated policy apply`.")
+        _name_what_could_not_run(context.installation)
     return 1 if receipt.rejected else 0
+
+
+def _name_what_could_not_run(installation: Installation) -> None:
+    with installation.home.snapshot() as state:
+        for condition in conditions(state, installation, shown=3):
+            if condition.kind in ("undelivered", "low_disk", "stuck"):
+                say(
+                    " ".join(filter(None, (condition.message, one_line(condition.detail or "", 500), condition.advice)))
+                )
 
 
 async def work_until_idle(context: Context, progress: Callable[[int], None]) -> Json:
@@ -107,51 +115,3 @@ async def work_until_idle(context: Context, progress: Callable[[int], None]) -> 
         group.cancel_scope.cancel()
     after = await writer.submit(counts)
     return after | {name: after[name] - before[name] for name in ("decisions", "tickets")}
-
-
-def store_file(path: Path, source: Source, send: control.Send, reason: str | None, *, history: bool = False) -> Receipt:
-    """Bad lines are named on standard error as they are found."""
-    receipt, name = Receipt(), "standard input" if str(path) == "-" else str(path)
-    by = person(reason)
-    with (
-        nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file,
-        progress_bar("Storing") as advance,
-    ):
-        size = path.stat().st_size if str(path) != "-" and file.seekable() else 0
-        try:
-            for batch in _batches(source, file, name, receipt):
-                receipt.add(Receipt(**send(Receive(source=source.name, arrivals=batch, history=history, person=by))))
-                if size:
-                    advance(file.tell(), size)
-        except BadInput as error:
-            raise BadInput(f"{name}: {error}") from None
-    return receipt
-
-
-def _batches(source: Source, file: BinaryIO, name: str, receipt: Receipt) -> Iterator[list[Arrival]]:
-    batch: list[Arrival] = []
-    characters = 0
-    for record in read_file(source, file):
-        if isinstance(record, BadInput):
-            receipt.rejected += 1
-            warn(f"{name}: {record}")
-            continue
-        receipt.dropped += not record
-        for arrival in record:
-            batch.append(arrival)
-            characters += len(arrival.text)
-        if len(batch) >= _BATCH or characters > _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
-
-
-def describe(receipt: Receipt) -> str:
-    others = [
-        counted(receipt.duplicates, "duplicate") if receipt.duplicates else "",
-        f"{receipt.dropped:,} dropped" if receipt.dropped else "",
-        f"{receipt.rejected:,} rejected" if receipt.rejected else "",
-    ]
-    aside = ", ".join(filter(None, others))
-    return f"Stored {counted(receipt.stored, 'Trigger')}{f' ({aside})' if aside else ''}."

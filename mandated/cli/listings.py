@@ -55,7 +55,8 @@ _TRIGGER_COLUMNS: Final = (
     Column("Text", lambda row: row["text"], elastic=True),
 )
 _REPLY_COLUMNS: Final = (
-    Column("Ticket", lambda row: row["ticket"], "bold"),
+    Column("Reply", lambda row: str(row["id"]), "bold"),
+    Column("Ticket", lambda row: row["ticket"]),
     Column("Queued (UTC)", lambda row: short_time(row["at"]), "dim"),
     Column("Thread", lambda row: row["thread"]),
     Column("Purpose", lambda row: row["purpose"]),
@@ -109,6 +110,7 @@ def tickets(
 def decisions(
     *,
     would_accept: Annotated[bool, Parameter(help="Those that were only observed.")] = False,
+    unmatched: Annotated[bool, Parameter(help="Those that met the rules and passed none.")] = False,
     outcome: Annotated[DecisionOutcome | None, Parameter(help="With this outcome.")] = None,
     reason: Annotated[DecisionReason | None, Parameter(help="With this reason.", show_choices=False)] = None,
     rule: Annotated[str | None, Parameter(help="That matched this rule.")] = None,
@@ -137,6 +139,7 @@ def decisions(
     listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
     wanted = listings.DecisionFilter(
         would_accept=would_accept,
+        unmatched=unmatched,
         outcome=outcome,
         reason=reason,
         rule=rule,

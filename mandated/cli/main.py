@@ -1,6 +1,5 @@
 """The entry point. A command's module is imported only when that command runs."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Final
@@ -29,6 +28,7 @@ _COMMANDS: Final = {
         "retry": ("steering:retry", "Give a live Ticket a new Assignment."),
         "reevaluate": ("steering:reevaluate", "Judge a Decision's Trigger again, under today's policy."),
         "dismiss": ("steering:dismiss", "Mark an unavailable Decision as handled."),
+        "withdraw": ("steering:withdraw", "Give up on a reply that cannot be sent."),
         "pause": ("steering:pause", "Hold Evals, turns and replies. Stops still act."),
         "resume": ("steering:resume", "Release the service after a pause."),
         "policy": ("policy:app", "Apply, inspect and try out the policy."),
@@ -101,18 +101,16 @@ def build_app() -> App:
 
 def main() -> int:
     """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
-    from mandated.cli.terminal import UsageError, complain
+    from mandated.cli.terminal import UsageError, complain, unheard
 
+    status = None
     try:
-        status = build_app().meta(sys.argv[1:])
-        sys.stdout.flush()
+        with unheard(sys.stdout):
+            status = build_app().meta(sys.argv[1:])
+            sys.stdout.flush()
     except (CycloptsError, UsageError) as error:
         complain(f"{error}\nSee `mandated --help`, or `mandated COMMAND --help`.")
         return 2
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain once more on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:

@@ -12,7 +12,6 @@ from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
 from mandated.runtime import backups, control, requests, restoring
 from mandated.runtime import upgrade as upgrading
-from mandated.runtime.writer import wall_clock
 from projections.rebuild import differences
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
@@ -33,7 +32,7 @@ def rebuild(
         upgrading.require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
         result = control.send(home, requests.Rebuild(), advance)
-    _note(home, "rebuild", reason, result)
+    backups.note(home, "rebuild", person(reason), result)
     _answer(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
     return 0
 
@@ -57,7 +56,7 @@ def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> No
     if result["backup"] is None:
         _answer(result, as_json, "The database is up to date. Nothing was changed.")
         return
-    _note(home, "upgrade", reason, result)
+    backups.note(home, "upgrade", person(reason), result)
     lines = [f"Backed up to {result['backup']}"]
     if result["from"] != result["to"]:
         lines.append(f"Took the schema from revision {result['from']} to {result['to']}.")
@@ -82,7 +81,7 @@ def backup(
     with progress_bar("Copying") as advance:
         head = backups.back_up(home, file.absolute(), advance)
     result: Json = {"backup": str(file.absolute()), "head": head._asdict(), "left_out": backups.LEFT_OUT}
-    _note(home, "backup", reason, result)
+    backups.note(home, "backup", person(reason), result)
     _answer(
         result,
         as_json,
@@ -105,7 +104,12 @@ def restore(
         restored = restoring.restore(home, file, person(reason), advance)
     result = msgspec.to_builtins(restored) | {"paused": True, "policy": policy_json(restored.hash, restored.policy)}
     del result["hash"]
-    _note(home, "restore", reason, {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept})
+    backups.note(
+        home,
+        "restore",
+        person(reason),
+        {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept},
+    )
     _answer(result, as_json, *_describe(restored))
 
 
@@ -145,7 +149,7 @@ def move(
 ) -> None:
     with progress_bar("Copying") as advance:
         result = upgrading.move(home, home.database_at(url, "the target"), advance)
-    _note(home, "move", reason, result)
+    backups.note(home, "move", person(reason), result)
     head = result["head"]
     _answer(
         result,
@@ -162,10 +166,3 @@ def _answer(result: Json, as_json: bool, *lines: str) -> None:
         print_json(result)
     else:
         say("\n".join(lines))
-
-
-def _note(home: Home, command: str, reason: str | None, result: Json) -> None:
-    """These commands leave the log's events alone, so who gave them is recorded beside it."""
-    who = msgspec.structs.asdict(person(reason))
-    with (home.path / "maintenance.jsonl").open("ab") as file:
-        file.write(msgspec.json.encode({"at": wall_clock(), "command": command} | who | result) + b"\n")

@@ -42,6 +42,18 @@ def retry(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, ho
     _answer(result, as_json, f"{result['id']} has a new Assignment.{_hint(home)}")
 
 
+def withdraw(
+    id: Annotated[int, Parameter(help="As `mandated replies` shows it.")],
+    /,
+    *,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
+    result = control.send(home, requests.Withdraw(reply=id, person=person(reason)))
+    _answer(result, as_json, f"Reply {id} will not be sent.", f"Reply {id} was withdrawn already.")
+
+
 def pause(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     result = control.send(home, requests.SetPaused(paused=True, person=person(reason)))
     _answer(result, as_json, "Paused. Messages are still recorded, and stops still act.", "It was paused already.")

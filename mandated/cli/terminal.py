@@ -1,10 +1,11 @@
 """All output goes through here, so that outside text reaches a terminal only as text."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 
 import msgspec
 
@@ -48,7 +49,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def print_json(*values: Any) -> None:
-    print_json_lines(values)
+    with unheard(sys.stdout):
+        print_json_lines(values)
 
 
 def print_json_lines(values: Iterable[Any]) -> None:
@@ -62,11 +64,22 @@ def print_json_lines(values: Iterable[Any]) -> None:
 
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    with unheard(sys.stdout):
+        print(printable(text))
 
 
 def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    with unheard(sys.stderr):
+        print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def unheard(stream: TextIO) -> Iterator[None]:
+    """When the reader has had enough, as `head` does, the work goes on and the rest of the output goes nowhere."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def complain(text: str) -> None:

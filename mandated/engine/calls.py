@@ -8,7 +8,7 @@ import msgspec
 from eventlog import calls, events
 from eventlog.texts import Text
 from mandated.assessment.words import count_words
-from mandated.engine.replies import respond, tell_requester, withdraw_replies
+from mandated.engine.replies import HOLD_WORDS, respond, tell_requester, withdraw_replies
 from mandated.engine.routing import hand_back
 from mandated.engine.state import Events, Refused, State
 from mandated.engine.stops import decide_stops
@@ -17,6 +17,8 @@ from mandated.engine.turns import in_force
 from projections.records import RunningTurn, Ticket, Trigger
 
 _ANSWER_WORDS: Final = 100
+_SPARE_REPLIES: Final = 10
+"""What a turn may post beyond one reply for each of its Inputs."""
 _FOLLOWED_THREADS: Final = 50
 _QUOTED_CHARACTERS: Final = 2_000
 
@@ -62,6 +64,8 @@ def _apply(state: State, ticket: Ticket, call: calls.Call) -> Events:
 def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
     if report.pull_request and report.status != "ready":
         raise Refused("only a `ready` report can ask for a pull request")
+    if report.status in HOLD_WORDS or (report.status == "progress" and report.question):
+        _require_room_for_a_reply(ticket)
     summary = state.keep(report.summary)
     yield events.ReportFiled(ticket=ticket.id, assignment=ticket.assignment, status=report.status, summary=summary)
     if report.status == "dropped":
@@ -90,14 +94,15 @@ def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest |
 def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summary: Text) -> Events:
     """One reply for a hold and a new question together."""
     parts: list[str | Text] = []
-    if report.status == "blocked":
-        parts += [f"{ticket.id} is blocked, and waits for a reply.", summary]
-    elif report.status == "failed":
-        parts += [f"{ticket.id} failed, and waits for a reply or a retry.", summary]
+    if report.status in HOLD_WORDS:
+        parts += [HOLD_WORDS[report.status].format(ticket.id), summary]
     slot, question = ticket.question, None
     if isinstance(report.question, str) and report.question.strip():
         if slot is None or state.text(slot.text) != report.question:
-            yield from withdraw_replies(state, [slot.reply] if slot else [])
+            if slot and slot.reply in ticket.unsent and isinstance(old := state.event(slot.reply), events.ReplyQueued):
+                # What stood before the old question, such as the news of a hold, has still to be said.
+                parts = parts or list(old.parts[:-1])
+                yield from withdraw_replies(state, [slot.reply])
             question = state.keep(report.question)
             parts += [question] if parts else [f"{ticket.id} has a question.", question]
     elif slot and report.question is not msgspec.UNSET:
@@ -106,6 +111,13 @@ def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summ
         yield tell_requester(ticket, "attention", *parts)
     if question:
         yield events.QuestionAsked(ticket=ticket.id, question=question, reply=state.position)
+
+
+def _require_room_for_a_reply(ticket: Ticket) -> None:
+    """An agent in a loop, or talked into one, must not flood a Thread."""
+    limit = _SPARE_REPLIES + len(ticket.turn.inputs if ticket.turn else ())
+    if ticket.replies_this_turn >= limit:
+        raise Refused(f"this turn has had its {limit} replies")
 
 
 def _owned(state: State, ticket: Ticket, key: str) -> Trigger:
@@ -120,6 +132,7 @@ def _answer(state: State, ticket: Ticket, answer: calls.Answer) -> Events:
     trigger = state.triggers[answer.trigger] if is_request else _owned(state, ticket, answer.trigger)
     if not 0 < (words := count_words(answer.text)) <= _ANSWER_WORDS:
         raise Refused(f"an answer has 1 to {_ANSWER_WORDS} words, and this one has {words}")
+    _require_room_for_a_reply(ticket)
     yield respond(state, ticket, trigger, "answer", state.keep(answer.text))
 
 

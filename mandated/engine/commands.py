@@ -84,6 +84,18 @@ def label(state: State, id: str, verdict: Label, person: Person) -> Events:
         yield events.DecisionLabelled(trigger=decision.trigger, decision=decision.id, label=verdict, by=by)
 
 
+def withdraw(state: State, id: int, person: Person) -> Events:
+    """For a reply that can never be sent, as to a deleted issue. It would hold up those behind it for ever."""
+    reply = state.replies.get(id) if 0 < id <= state.position else None
+    if reply is None:
+        raise Refused(f"there is no reply {id}")
+    if reply.state == "sent":
+        raise Refused(f"reply {id} has been sent")
+    if reply.state == "waiting":
+        trigger = None if reply.ticket else reply.trigger
+        yield events.ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=id, by=signed(state, person))
+
+
 def pause(state: State, person: Person) -> Events:
     if not state.ledger.paused:
         yield events.ServicePaused(by=signed(state, person))

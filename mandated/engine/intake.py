@@ -13,6 +13,7 @@ from mandated.engine.routing import offer, route
 from mandated.engine.standing import bind_name
 from mandated.engine.state import Events, Person, State, current_policy, signed
 from mandated.engine.stop_message import read_stop
+from mandated.engine.stops import decide_stops
 from mandated.engine.tickets import end_ticket
 from projections.records import Trigger
 
@@ -114,6 +115,8 @@ def _take_notice(state: State, notice: Trigger) -> Events:
     elif notice.notice == "merged" or notice.notice == "closed":
         for ticket in [state.tickets[id] for id in thread.owners]:
             if ticket.pull_request == thread.key:
+                # "Stop" and then closing the pull request must not leave a Mandate that a later word resumes.
+                yield from decide_stops(state)
                 yield events.PullRequestClosed(
                     ticket=ticket.id,
                     thread=thread.key,

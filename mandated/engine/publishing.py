@@ -21,8 +21,9 @@ def record_push(state: State, id: str, branch: str, commits: Sequence[str]) -> E
 def record_pull_request(state: State, id: str, request: int, thread: str, url: str | None) -> Events:
     ticket, asked = state.tickets[id], state.event(request)
     wanted = ticket.publishing == request
-    # Even if a stop came while it was being opened: it exists, so the log says so.
-    yield events.PullRequestPublished(ticket=id, thread=thread, url=url)
+    # A new one is recorded even if a stop came while it was being opened. One that was merged meanwhile stays over.
+    if wanted or thread != ticket.last_pull_request:
+        yield events.PullRequestPublished(ticket=id, thread=thread, url=url)
     if wanted and isinstance(asked, events.PublishingRequested):
         if ticket.threads.get(thread) not in ("accepted", "pull_request"):
             yield events.SubscriptionAdded(ticket=id, thread=thread, role="pull_request")

@@ -1,12 +1,18 @@
 """Queuing, sending and withdrawing replies."""
 
 from collections.abc import Iterable
+from typing import Final
 
 from eventlog.events import ReplyQueued, ReplySent, ReplyWithdrawn
 from eventlog.texts import Text
 from eventlog.vocabulary import ReplyPurpose
 from mandated.engine.state import Events, State
 from projections.records import Ticket, Trigger
+
+HOLD_WORDS: Final = {
+    "blocked": "{} is blocked, and waits for a reply.",
+    "failed": "{} failed, and waits for a reply or a retry.",
+}
 
 
 def tell_requester(ticket: Ticket, purpose: ReplyPurpose, *parts: str | Text) -> ReplyQueued:

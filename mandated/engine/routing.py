@@ -89,7 +89,9 @@ def _settled(state: State, trigger: Trigger) -> Instant | None:
 
 
 def _requeue_if_unowned(state: State, trigger: Trigger) -> Events:
-    if not is_owned(state, trigger):
+    # Several Tickets can own a message and let go of it at different times. It still makes one Ticket at most.
+    acted_on = trigger.decision and state.decisions[trigger.decision].outcome in ("accept", "stop")
+    if not (acted_on or is_owned(state, trigger)):
         yield TriggerRequeued(trigger=trigger.key)
 
 

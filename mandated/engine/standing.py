@@ -3,7 +3,7 @@
 from typing import Final
 
 from eventlog.events import GateInputs, Mandate, NameBound
-from eventlog.policy import Policy, fold_case
+from eventlog.policy import Policy, as_listed, fold_case
 from eventlog.vocabulary import ListName, SenderKind
 from mandated.engine.gate import ROW_BY_NAME, strength_given
 from mandated.engine.state import Bindings, Events, Projected
@@ -17,7 +17,7 @@ def list_entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | 
     source, list = policy.sources.get(trigger.source), LIST_OF.get(trigger.sender_kind)
     if source is None or list is None or trigger.sender is None:
         return None
-    name = fold_case(trigger.sender)
+    name = as_listed(trigger.sender, list)
     return (trigger.source, list, name) if name in getattr(source, list) else None
 
 

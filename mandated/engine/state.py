@@ -122,7 +122,9 @@ class State(Readable, Protocol):
     def keep(self, text: str) -> Text:
         """Store a text for the next events to refer to."""
 
-    def queued(self, thread: Thread, *, before: int | None = None, limit: int | None = None) -> Sequence[Trigger]:
+    def queued(
+        self, thread: Thread, *, after: int = 0, before: int | None = None, limit: int | None = None
+    ) -> Sequence[Trigger]:
         """The Triggers there that wait for an Eval or to be screened."""
 
     def waiting_stops(self) -> Sequence[Trigger]: ...

@@ -9,19 +9,25 @@ from projections.records import Trigger
 
 
 def decide_stops(state: State) -> Events:
+    swept: dict[str, int] = {}
     for trigger in state.waiting_stops():
-        yield from decide_stop_message(state, trigger)
+        yield from decide_stop_message(state, trigger, swept)
 
 
-def decide_stop_message(state: State, trigger: Trigger) -> Events:
-    yield from bind_name(state, current_policy(state), trigger)
-    candidate = through_gate(state, trigger)
-    if trigger.recalled:
-        yield decide(state, candidate, "ignore", "withdrawn")
-    elif candidate.gate.strength is None:
-        yield decide(state, candidate, "ignore", "not_admitted")
-    else:
-        yield from decide_stop(state, candidate, trigger.stop_ticket)
+def decide_stop_message(state: State, message: Trigger, swept: dict[str, int] | None = None) -> Events:
+    """`swept` has, by Thread, the last stop of this pass that withdrew what was before it. History has none."""
+    yield from bind_name(state, current_policy(state), message)
+    candidate = through_gate(state, message)
+    if message.recalled or candidate.gate.strength is None:
+        yield decide(state, candidate, "ignore", "withdrawn" if message.recalled else "not_admitted")
+        return
+    if swept is not None and candidate.gate.strength == "explicit" and message.stop_ticket is None:
+        thread = state.thread(message.thread)
+        for earlier in state.queued(thread, after=swept.get(thread.key, 0), before=message.position):
+            if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
+                yield decide(state, request, "ignore", "withdrawn")
+        swept[thread.key] = message.position
+    yield from decide_stop(state, candidate, message.stop_ticket)
 
 
 def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events:
@@ -33,10 +39,6 @@ def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events
     thread = state.thread(message.thread)
     here = [] if message.backfilled else [state.tickets[id] for id in thread.subscribers]
     targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and named in (None, ticket.id)]
-    if message.stop and named is None and not message.backfilled:
-        for earlier in state.queued(thread, before=message.position):
-            if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
-                yield decide(state, request, "ignore", "withdrawn")
     if not targets:
         yield decide(state, candidate, "ignore", "nothing_to_stop")
         return

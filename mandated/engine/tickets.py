@@ -19,7 +19,8 @@ def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None
     yield events.SubscriptionAdded(ticket=id, thread=thread, role="accepted", trigger=request.key)
     ticket = state.tickets[id]
     yield assign(state, ticket, "accepted", trigger=request)
-    yield tell_requester(ticket, "acknowledgement", f'Accepted as {id}. Reply "stop" to end it.')
+    may_stop = mandate.listed and mandate.sender_kind == "person"
+    yield tell_requester(ticket, "acknowledgement", f"Accepted as {id}." + ' Reply "stop" to end it.' * may_stop)
     if mandate.strength == "inferred" and state.installation.has_executor:
         limit = state.installation.budgets.inferred_tickets_per_day
         if state.ledger.inferred_tickets.on(day_of(state.now)) > limit:
@@ -31,8 +32,8 @@ def take_later_triggers(state: State, ticket: Ticket, first: Trigger) -> Events:
     """What came after `first` and still waits fares as if the Ticket had been on the Thread when it arrived."""
     thread = state.thread(first.thread)
     if thread.latest > first.position:
-        for trigger in state.queued(thread):
-            if trigger.waiting and trigger.position > first.position:
+        for trigger in state.queued(thread, after=first.position):
+            if trigger.waiting:
                 yield from offer(state, ticket, trigger)
 
 

@@ -1,18 +1,16 @@
 """Starting and ending an Executor's turns."""
 
 from collections.abc import Generator
-from typing import Literal
 
 from eventlog import events
+from eventlog.vocabulary import TurnOutcome
 from mandated.engine.budgets import describe, reach
-from mandated.engine.replies import tell_requester
+from mandated.engine.replies import HOLD_WORDS, tell_requester
 from mandated.engine.routing import assign
 from mandated.engine.state import Events, State
 from mandated.engine.stops import decide_stops
 from mandated.engine.tickets import cancel_turn
 from projections.records import RunningTurn, Ticket
-
-Ending = Literal["finished", "failed", "timed_out", "not_started", "interrupted"]
 
 
 def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
@@ -46,7 +44,7 @@ def in_force(ticket: Ticket, turn: int) -> bool:
     return running is not None and running.number == turn and ticket.live and running.assignment == ticket.assignment
 
 
-def end_turn(state: State, id: str, turn: int, ending: Ending, cause: str | None) -> Events:
+def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str | None) -> Events:
     ticket, budgets = state.tickets[id], state.installation.budgets
     if not is_running(ticket, turn):
         return
@@ -65,11 +63,12 @@ def end_turn(state: State, id: str, turn: int, ending: Ending, cause: str | None
     yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
     if ending == "not_started":
         return
+    already_told = ticket.hold == "failed"
     yield events.ReportFiled(ticket=id, assignment=ticket.assignment, status="failed", summary=why, by_host=True)
     if ending == "timed_out":
         yield from reach(ticket, "minutes", budgets.minutes_per_turn)
-    else:
-        yield tell_requester(ticket, "attention", f"{id} failed, and waits for a reply or a retry.", why)
+    elif not already_told:
+        yield tell_requester(ticket, "attention", HOLD_WORDS["failed"].format(id), why)
 
 
 def spend(state: State, id: str, turn: int, tokens: int) -> Events:

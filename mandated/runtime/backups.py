@@ -9,12 +9,16 @@ from tempfile import NamedTemporaryFile
 from typing import Final
 from urllib.parse import quote
 
+import msgspec
 import sqlalchemy as sa
 
 from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
+from mandated.audit.shapes import Json
+from mandated.engine.state import Person
 from mandated.runtime.copying import Progress, copy_log, require_intact, unseen
 from mandated.runtime.home import Home, NotReady
+from mandated.runtime.writer import wall_clock
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")
 
@@ -134,3 +138,10 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def note(home: Home, command: str, person: Person, result: Json) -> None:
+    """Maintenance leaves the log's events alone, so who asked for it is recorded beside the log."""
+    line = {"at": wall_clock(), "command": command} | msgspec.structs.asdict(person) | result
+    with (home.path / "maintenance.jsonl").open("ab") as file:
+        file.write(msgspec.json.encode(line) + b"\n")

@@ -6,9 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, chdir, contextmanager, suppress
 from functools import partial, reduce
-from io import BufferedRWPair
 from operator import or_
-from typing import Any, Final, Protocol
+from typing import Any, BinaryIO, Final, Protocol
 
 import anyio
 import msgspec
@@ -123,8 +122,8 @@ def sender(home: Home) -> Iterator[Send]:
     home.require_log()
     with _lock_or_socket(home) as held:
         if isinstance(held, socket.socket):
-            with held.makefile("rwb") as stream:
-                yield partial(_send_to_service, stream)
+            with held.makefile("rb") as answers:
+                yield partial(_send_to_service, held, answers)
         else:
             yield partial(perform, context_on(held, Installation(home, os.environ)))
 
@@ -142,11 +141,12 @@ def perform(context: Context, request: Request, progress: Progress | None = None
     return anyio.run(request.perform, context._replace(progress=report))
 
 
-def _send_to_service(stream: BufferedRWPair, request: Request, progress: Progress | None = None) -> Any:
+def _send_to_service(
+    service: socket.socket, answers: BinaryIO, request: Request, progress: Progress | None = None
+) -> Any:
     with suppress(ConnectionError):
-        stream.write(msgspec.json.encode(request) + b"\n")
-        stream.flush()
-        while (line := stream.readline()).endswith(b"\n"):
+        service.sendall(msgspec.json.encode(request) + b"\n")
+        while (line := answers.readline()).endswith(b"\n"):
             frame = msgspec.json.decode(line, type=_Frame)
             if frame.error is not None:
                 raise Refused(frame.error)

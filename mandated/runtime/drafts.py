@@ -19,7 +19,10 @@ def parse_draft(text: str, config: Config, origin: str) -> Policy:
         for scope in source.admission:
             if scopes is not None and scope not in scopes:
                 raise BadInput(f"{origin}: sources.{name}.admission: unknown scope `{scope}`; {nearest(scope, scopes)}")
-    return canonical(policy)
+    try:
+        return canonical(policy)
+    except BadInput as error:
+        raise BadInput(f"{origin}: {error}") from None
 
 
 def draft_warnings(policy: Policy, config: Config) -> list[str]:

@@ -1,6 +1,8 @@
 """Feeding the waiting Triggers to the Engine, in batches and in order of arrival."""
 
-from typing import Final
+from itertools import chain
+from operator import attrgetter
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,46 +13,77 @@ from mandated.runtime.writer import Writer
 from projections.tables import LIVE
 
 _BATCH: Final = 2_000
+_BATCH_OF_A_LANE: Final = 100
 
 _trigger = LIVE.triggers.c
 _QUEUE: Final = (
-    sa.select(_trigger.position, _trigger.key, _trigger.thread)
-    .where(_trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
+    LIVE.triggers.select.where(_trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
     .order_by(_trigger.position)
     .limit(_BATCH)
 )
 
 
+class _Sweep(NamedTuple):
+    """Every Trigger up to `position` has been judged, or waits in a lane that is parked or is to be looked at again."""
+
+    policy_position: int = 0
+    releases: int = 0
+    position: int = 0
+
+
+class _Batch(NamedTuple):
+    sweep: _Sweep
+    for_model: dict[str, Strength]
+    unfinished: set[str]
+    more: bool
+
+
 class Evals:
+    """The queue is swept once, however long the model keeps a part of it waiting."""
+
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self.for_model: dict[str, Strength] = {}
-        """The lanes whose next candidate needs the model. They are not looked at again until it has answered."""
-        self._policy_position = 0
+        """The parked lanes: their next candidate needs the model."""
+        self._again: set[str] = set()
+        self._sweep = _Sweep()
 
-    async def judge(self) -> None:
-        """One batch. If it decided anything, another pass follows at once."""
-        self._policy_position, found, known = await self._writer.submit(self._judge)
-        if not known:
+    def release(self, lane: str) -> None:
+        self.for_model.pop(lane, None)
+        self._again.add(lane)
+
+    async def judge(self) -> bool:
+        """One batch. Returns whether there is more."""
+        again, batch = await self._writer.submit(lambda state: (set(self._again), self._judge(state, set(self._again))))
+        if batch.sweep.policy_position != self._sweep.policy_position:
             self.for_model.clear()
-        self.for_model |= found
+        self._sweep = batch.sweep
+        self._again -= again - batch.unfinished
+        self.for_model |= batch.for_model
+        return batch.more
 
-    def _judge(self, state: Transaction) -> tuple[int, dict[str, Strength], bool]:
-        known = state.ledger.policy_position == self._policy_position
-        found: dict[str, Strength] = {}
-        after, start = 0, state.position
-        state.triggers.flush()
-        while not state.ledger.paused and state.position == start:
-            page = state.connection.execute(_QUEUE, {"after": after}).all()
-            parked = self.for_model | found if known else found
-            keys = [key for _, key, thread in page if thread not in parked]
-            state.triggers.prefetch(keys)
-            waiting = [state.triggers[key] for key in keys]
-            state.threads.prefetch(trigger.thread for trigger in waiting)
-            if state.policy(state.ledger.policy).rules:
-                state.prefetch_texts(trigger.text for trigger in waiting)
-            found |= state.run(judge(state, waiting))
-            if len(page) < _BATCH:
-                break
-            after = page[-1].position
-        return state.ledger.policy_position, found, known
+    def _judge(self, state: Transaction, again: set[str]) -> _Batch:
+        ledger, sweep = state.ledger, self._sweep
+        if ledger.paused:
+            return _Batch(sweep, {}, again, more=False)
+        parked = self.for_model if ledger.policy_position == sweep.policy_position else {}
+        if (ledger.policy_position, ledger.releases) != sweep[:2]:
+            sweep = _Sweep(ledger.policy_position, ledger.releases)
+        lanes = {
+            lane: state.queued(state.thread(lane), before=sweep.position + 1, limit=_BATCH_OF_A_LANE) for lane in again
+        }
+        long = {lane for lane, queued in lanes.items() if len(queued) == _BATCH_OF_A_LANE}
+        # Nothing new may overtake what a long lane has left.
+        new = [] if long else state.triggers.find(_QUEUE, {"after": sweep.position})
+        waiting = [*sorted(chain.from_iterable(lanes.values()), key=attrgetter("position")), *new]
+        state.threads.prefetch(trigger.thread for trigger in waiting)
+        if parked:
+            # A Thread that moved may be parked under another of its names.
+            waiting = [each for each in waiting if parked.keys().isdisjoint(state.thread(each.thread).names)]
+        if state.policy(ledger.policy).rules:
+            state.prefetch_texts(trigger.text for trigger in waiting)
+        found = state.run(judge(state, waiting))
+        parked_now = parked.keys() | found.keys() if long else set()
+        unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}
+        sweep = sweep._replace(position=new[-1].position) if new else sweep
+        return _Batch(sweep, found, unfinished, more=bool(long) or len(new) == _BATCH)

@@ -33,6 +33,8 @@ def explain(error: BaseException) -> str | None:
         return explain(error.exceptions[0])
     if isinstance(error, _SPEAK_FOR_THEMSELVES):
         return str(error)
+    if isinstance(error, UnicodeEncodeError):
+        return "an argument is not valid UTF-8"
     if isinstance(error, DBAPIError):
         return f"the database failed: {error.orig}"
     if isinstance(error, OSError) and error.strerror:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from eventlog.instants import Instant
 from eventlog.vocabulary import Phase
+from executors.port import waiting_turns
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.runtime.effects import SHOWS_IN_HEALTH
@@ -20,7 +21,15 @@ from projections.tables import LIVE
 
 TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
 Kind = Literal[
-    "paused", "low_disk", "source_failing", "source_lagging", "stuck", "no_channel", "unavailable", TicketKind
+    "paused",
+    "low_disk",
+    "source_failing",
+    "source_lagging",
+    "stuck",
+    "no_channel",
+    "no_worker",
+    "unavailable",
+    TicketKind,
 ]
 
 _SHOWN: Final = 20
@@ -134,6 +143,9 @@ def _of_service(state: Snapshot, installation: Installation) -> Iterator[Conditi
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
         yield Condition("low_disk", "service", message, f"They go on at {least:,} MB.")
+    for id, cause in waiting_turns(installation.home.path).items():
+        advice = "Start `mandated worker`, or see `mandated doctor`."
+        yield Condition("no_worker", id, f"{id} waits for a worker.", advice, cause)
 
 
 def _of_sources(state: Snapshot, installation: Installation) -> Iterator[Condition]:

@@ -57,7 +57,7 @@ class ModelCalls:
             return
         calls, done = await self._writer.submit(self._plan)
         for lane in done:
-            self._evals.for_model.pop(lane, None)
+            self._evals.release(lane)
         for call in calls:
             self._in_flight[number := next(self._numbers)] = call
             self._jobs.start(f"model call {number}", self._ask, number, call)
@@ -119,7 +119,7 @@ class ModelCalls:
         finally:
             del self._in_flight[number]
         for lane, failed in failures.items():
-            self._evals.for_model.pop(lane, None)
+            self._evals.release(lane)
             self._not_before.pop(lane, None)
             if failed and self._patient:
                 self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)

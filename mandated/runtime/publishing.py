@@ -25,13 +25,15 @@ _AT_ONCE: Final = 4
 class Publishing:
     def __init__(self, writer: Writer, installation: Installation, jobs: Jobs, executor: Executor) -> None:
         self._writer, self._installation, self._jobs, self._executor = writer, installation, jobs, executor
+        self._under_way = 0
 
     def due(self, state: Transaction) -> list[Effect]:
         return effects.due(state, "publish", _AT_ONCE + len(self._jobs))
 
     def start(self, due: Sequence[Effect]) -> None:
         for effect in due:
-            if effect.ticket and effect.ticket not in self._jobs:
+            if effect.ticket and effect.ticket not in self._jobs and self._under_way < _AT_ONCE:
+                self._under_way += 1
                 self._jobs.start(effect.ticket, self._attempt, effect.ticket, effect)
 
     async def _attempt(self, id: str, effect: Effect) -> None:
@@ -46,16 +48,19 @@ class Publishing:
         except Exception as error:
             cause = self._masked(logged(f"publishing {id}", error))
             await self._writer.submit(lambda state: effects.note_failure(state, [effect], cause))
+        finally:
+            self._under_way -= 1
 
     async def _publish(self, id: str, request: int) -> None:
         async def wanted() -> bool:
             return await self._writer.decide(still_wanted, id, request)
 
         destination, proposal, source = await self._writer.submit(lambda state: self._describe(state, id, request))
+        turn = await self._writer.submit(lambda state: state.tickets[id].usage.turns)
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
-            pushed = await self._executor.publish(id, repository, wanted)
+            pushed = await self._executor.publish(id, repository, wanted, turn)
             await self._writer.decide(record_push, id, repository.branch, pushed.commits)
             proposal = replace(proposal, base=pushed.base)
         if await wanted():

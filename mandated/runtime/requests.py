@@ -9,7 +9,7 @@ from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.store import Log
 from eventlog.vocabulary import Label
-from mandated.audit.shapes import Json, decision_json, ticket_json
+from mandated.audit.shapes import Json, decision_json, reply_json, ticket_json
 from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused, State
 from mandated.runtime.backfill import judge_some
@@ -109,6 +109,17 @@ class SetLabel(_OnDecision, frozen=True):
 
     def transact(self, state: Transaction) -> Json:
         return self._run(state, commands.label(state, self.decision, self.label, self.person))
+
+
+class Withdraw(Request, frozen=True):
+    reply: int
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        before = state.position
+        state.run(commands.withdraw(state, self.reply, self.person))
+        reply = state.replies[self.reply]
+        return reply_json(reply, *state.reply_texts([reply])) | {"changed": state.position > before}
 
 
 class SetPaused(Request, frozen=True):

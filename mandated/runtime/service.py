@@ -34,7 +34,7 @@ _RELISTEN_SECONDS: Final = 30
 
 class _Due(NamedTuple):
     channels: list[str]
-    called_off: list[anyio.CancelScope]
+    called_off: list[tuple[anyio.CancelScope, float]]
     publishing: list[Effect]
     turns: list[Effect]
     next_settled: Instant | None
@@ -100,13 +100,14 @@ class Service:
         """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
         self._woken = anyio.Event()
         due = await self.writer.submit(self._stop_and_look)
-        for scope in due.called_off:
-            scope.cancel()
+        for scope, seconds in due.called_off:
+            scope.deadline = min(scope.deadline, anyio.current_time() + seconds)
         self._deliveries.start(due.channels)
         if self._turns and self._publishing:
             self._publishing.start(due.publishing)
             self._turns.start(due.turns)
-        await self._evals.judge()
+        if await self._evals.judge():
+            self._wake()
         if self._model:
             await self._model.start()
         if self._tidied_at is None or time.monotonic() - self._tidied_at > _TIDY_SECONDS:

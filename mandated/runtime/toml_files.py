@@ -38,7 +38,7 @@ def parse_toml(text: str, kind: type[T], origin: str) -> T:
         data = tomllib.loads(text)
         _check(data, kind, ())
         return msgspec.convert(data, kind)
-    except (tomllib.TOMLDecodeError, BadInput) as error:
+    except ValueError as error:
         raise BadInput(f"{origin}: {error}") from None
     except RecursionError:
         raise BadInput(f"{origin}: nested too deeply") from None

@@ -26,7 +26,11 @@ _on_thread = sa.and_(
 )
 
 _STOPS: Final = LIVE.triggers.select.where(_trigger.queue == sa.literal_column("'stop'")).order_by(_trigger.position)
-_QUEUED: Final = LIVE.triggers.select.where(_on_thread, _trigger.queue.is_not(None)).order_by(_trigger.position)
+_QUEUED: Final = (
+    LIVE.triggers.select.where(_on_thread, _trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
+    .order_by(_trigger.position)
+    .limit(sa.bindparam("limit"))
+)
 _LATEST: Final = LIVE.triggers.select.where(_on_thread).order_by(_trigger.position.desc()).limit(sa.bindparam("limit"))
 _COUNT: Final = sa.select(sa.func.count()).where(_on_thread)
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)
@@ -83,9 +87,11 @@ class Transaction(Snapshot):
         self.flush_log()
         super().flush()
 
-    def queued(self, thread: Thread, *, before: int | None = None, limit: int | None = None) -> Sequence[Trigger]:
-        query = _QUEUED.limit(limit) if limit else _QUEUED
-        return self.triggers.find(query, {"names": thread.names, "before": before or _NO_LIMIT})
+    def queued(
+        self, thread: Thread, *, after: int = 0, before: int | None = None, limit: int | None = None
+    ) -> Sequence[Trigger]:
+        bounds = {"after": after, "before": before or _NO_LIMIT, "limit": limit or _NO_LIMIT}
+        return self.triggers.find(_QUEUED, {"names": thread.names, **bounds})
 
     def waiting_stops(self) -> Sequence[Trigger]:
         return self.triggers.find(_STOPS) if self.ledger.waiting_stops else ()

@@ -1,18 +1,19 @@
 """Running due turns within the slots, and ending those that the log has called off."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 import anyio
 
 from eventlog.arrivals import Arrival
+from eventlog.vocabulary import TurnOutcome
 from executors.port import Executor, Repository, Turn, TurnResult
 from executors.settings import ExecutorSettings
-from mandated.engine.turns import end_turn, is_running, start_turn
+from mandated.engine.turns import end_turn, in_force, is_running, start_turn
 from mandated.runtime import effects
 from mandated.runtime.briefing import brief, executor_prompt
 from mandated.runtime.failures import logged
+from mandated.runtime.health import free_bytes
 from mandated.runtime.host import TurnHost, backstory_of
 from mandated.runtime.installation import Installation, masked
 from mandated.runtime.jobs import Jobs
@@ -23,6 +24,7 @@ from projections.records import Effect, RunningTurn
 from sources.port import Later, SourceError
 
 _RETRY_SECONDS: Final = 2
+_LAST_WORDS_SECONDS: Final = 10
 
 
 class _Prepared(NamedTuple):
@@ -32,7 +34,7 @@ class _Prepared(NamedTuple):
 
 
 def disk_is_low(installation: Installation) -> bool:
-    return shutil.disk_usage(installation.home.path).free < installation.config.health.min_free_megabytes * 1024**2
+    return free_bytes(installation) < installation.config.health.min_free_megabytes * 1024**2
 
 
 class Turns:
@@ -46,8 +48,13 @@ class Turns:
         self._slots_taken = 0
         self._running: dict[str, tuple[int, anyio.CancelScope]] = {}
 
-    def called_off(self, state: Transaction) -> list[anyio.CancelScope]:
-        return [scope for id, (turn, scope) in self._running.items() if not is_running(state.tickets[id], turn)]
+    def called_off(self, state: Transaction) -> list[tuple[anyio.CancelScope, float]]:
+        """Each with the seconds that it has left: none, unless its own Report ended the Ticket."""
+        return [
+            (scope, _LAST_WORDS_SECONDS if is_running(state.tickets[id], turn) else 0)
+            for id, (turn, scope) in self._running.items()
+            if not in_force(state.tickets[id], turn)
+        ]
 
     def due(self, state: Transaction) -> list[Effect]:
         if self._slots_taken > self._settings.slots:
@@ -120,7 +127,7 @@ class Turns:
         )
 
     async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
-        result = TurnResult("not_started", problem)
+        result, cancelled = TurnResult("not_started", problem), False
         if problem is None:
             with anyio.CancelScope() as scope:
                 self._running[id] = running.number, scope
@@ -128,13 +135,13 @@ class Turns:
                     result = await self._execute(id, running, turn)
                 finally:
                     del self._running[id]
-            if scope.cancelled_caught:
-                return None
+            cancelled = scope.cancelled_caught
         cause = masked(result.cause, self._installation.secrets()) if result.cause else None
+        outcome: TurnOutcome = "cancelled" if cancelled else result.outcome
         # Until its end is recorded the Ticket can have no other turn, so a full disk is waited out.
         while True:
             try:
-                return await self._writer.decide(end_turn, id, running.number, result.outcome, cause)
+                return await self._writer.decide(end_turn, id, running.number, outcome, cause)
             except Exception as error:
                 logged(f"recording the end of {id}'s turn", error)
                 self._jobs.fail(error)

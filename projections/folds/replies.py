@@ -23,11 +23,23 @@ def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Ins
         trigger=event.trigger,
     )
     state.replies.put(position, reply)
-    key, lane = effect_key("reply", position), f"{event.ticket} {event.thread}"
+    key, lane = effect_key("reply", position), _lane(state, event)
     effect = Effect(key=key, kind="reply", place=position, revision=position, source=source_of(event.thread), lane=lane)
     state.effects.put(key, effect)
     if event.ticket:
-        state.tickets.edit(event.ticket).unsent += (position,)
+        ticket = state.tickets.edit(event.ticket)
+        ticket.unsent += (position,)
+        ticket.replies_this_turn += ticket.running
+
+
+def _lane(state: WorkingSet, event: events.ReplyQueued) -> str:
+    """It stays behind the Ticket's replies that still wait under a former name of the Thread."""
+    unsent = state.tickets[event.ticket].unsent if event.ticket else ()
+    if unsent and (thread := state.thread(event.thread)).former_names:
+        for id in reversed(unsent):
+            if state.replies[id].thread in thread.names:
+                return state.effects[effect_key("reply", id)].lane
+    return f"{event.ticket} {event.thread}"
 
 
 @folds(events.ReplySent)

@@ -32,7 +32,8 @@ def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at:
     """An erased message asks for nothing any more, like a recalled one."""
     state.triggers.prefetch(event.triggers)
     for key in filter(state.triggers.get, event.triggers):
-        state.triggers.edit(key).recalled = True
+        trigger = state.triggers.edit(key)
+        trigger.recalled, trigger.unscreened = True, False
 
 
 @folds(events.ServicePaused)

@@ -183,6 +183,7 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
 @folds_ticket(events.InputReleased)
 def _released(state: WorkingSet, ticket: Ticket, event: events.InputReleased, position: int, at: Instant) -> None:
     change_input(state, ticket, event.input, owned=False, released=True)
+    state.edit_ledger().releases += 1
     trigger = state.triggers.edit(event.trigger)
     trigger.owners = without(trigger.owners, ticket.id)
     if event.handed_back:

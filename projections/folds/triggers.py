@@ -61,6 +61,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
 def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, at: Instant) -> None:
     trigger = state.triggers.edit(event.trigger)
     trigger.unscreened = False
+    state.edit_ledger().releases += 1
     set_waiting(state, trigger, True)
     if trigger.decision:
         state.decisions.edit(trigger.decision).superseded = True
@@ -69,7 +70,8 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
 @folds(events.TriggerRecalled)
 def _recalled(state: WorkingSet, event: events.TriggerRecalled, position: int, at: Instant) -> None:
     if state.triggers.get(event.trigger):
-        state.triggers.edit(event.trigger).recalled = True
+        trigger = state.triggers.edit(event.trigger)
+        trigger.recalled, trigger.unscreened = True, False
     else:
         ledger = state.edit_ledger()
         ledger.early_recalls = (*ledger.early_recalls, event.trigger)[-_EARLY_RECALLS_KEPT:]

@@ -20,7 +20,7 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     ticket.usage.turns = event.turn
     ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
     ticket.fresh = ticket.not_before = ticket.settling_since = None
-    ticket.refusals = ()
+    ticket.refusals, ticket.replies_this_turn = (), 0
     state.inputs.prefetch(event.inputs)
     for id in event.inputs:
         change_input(state, ticket, id, delivered=True, carried=True)

@@ -1,7 +1,7 @@
 """One line of an inbox."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, get_args
 
 import msgspec
 
@@ -9,6 +9,7 @@ from eventlog.arrivals import Arrival
 from eventlog.untrusted import MAX_NAME_CHARACTERS, MAX_TEXT_CHARACTERS, BadInput, parse
 from eventlog.vocabulary import Addressed, SenderKind
 
+Closed = Literal["merged", "closed"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 Optional = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARACTERS)] | None
 Names = Annotated[tuple[Name | int, ...], msgspec.Meta(max_length=100)] | None
@@ -27,14 +28,19 @@ class _Line(msgspec.Struct):
     also: Names = None
     labels: Names = None
     url: Annotated[str, msgspec.Meta(max_length=2_000)] | None = None
-    closed: Literal["merged", "closed"] | None = None
+    closed: Closed | None = None
 
 
+_CHOICES: Final = {"sender_kind": SenderKind, "addressed": Addressed, "closed": Closed}
 _DECODER: Final = msgspec.json.Decoder(_Line)
 
 
 def read_line(source: str, record: bytes) -> Arrival:
-    line = parse(record, _DECODER)
+    try:
+        line = parse(record, _DECODER)
+    except BadInput as error:
+        choices = _CHOICES.get(str(error).rpartition("$.")[2].rstrip("`"))
+        raise BadInput(f"{error}; it may be {' or '.join(get_args(choices))}" if choices else str(error)) from None
     if not line.closed and (not line.sender or line.text is None):
         raise BadInput(f"`{'text' if line.sender else 'sender'}` is required unless `closed` is given")
     return Arrival(

@@ -30,10 +30,7 @@ class Inbox(Source):
             raise Unauthorized("this Source has no token, so it takes no webhooks")
         if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token.encode()):
             raise Unauthorized("the bearer token is missing or wrong")
-        try:
-            return Delivery(self.read(body))  # One object, on however many lines.
-        except BadInput:
-            records = list(read_file(self, BytesIO(body)))
+        records = list(read_file(self, BytesIO(body)))
         arrivals = [arrival for record in records if not isinstance(record, BadInput) for arrival in record]
         return Delivery(arrivals, rejected=[str(record) for record in records if isinstance(record, BadInput)])
 

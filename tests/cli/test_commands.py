@@ -46,6 +46,8 @@ def test_without_a_home_a_command_says_how_to_get_one(mandated):
         ('rules.slow = { text = "x", keywords = [" "] }', ["rules.slow.keywords:", "blank"]),
         ('sources.inbox.admission.m.unlisted_unaddressed = "explicit"', ["unlisted_unaddressed:", "inferred, ignore"]),
         ('sources.gh.admission.issue.listed_unaddressed = "ignore"', ["did you mean `issues`"]),
+        ('sources.inbox.allow = ["alice", "@"]', ["sources.inbox.allow:", "`@` is no name"]),
+        ('sources.inbox.bots = ["[bot]"]', ["sources.inbox.bots:", "no name"]),
         ("\n\nmode = auto", ["line 3"]),
         pytest.param("a = " + "[" * 5_000, ["nested"], id="deep"),
         ('mode = "é"'.encode("latin-1"), ["not UTF-8"]),

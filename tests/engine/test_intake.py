@@ -228,3 +228,42 @@ def test_only_an_unavailable_decision_is_dismissed_and_only_once():
     assert world.do(commands.dismiss, "D-1", OPERATOR) == []
     with pytest.raises(Refused, match="not unavailable"):
         world.do(commands.dismiss, "D-2", OPERATOR)
+
+
+def test_a_stop_that_comes_with_the_closing_of_the_pull_request_is_not_lost():
+    world = in_review()
+    world.play(said(2, "alice", "stop", "pr"), notice(3, "closed", "pr"))
+
+    assert (world.ticket().outcome, world.ticket().pull_request) == ("stopped", None)
+
+
+def test_a_merge_while_the_pull_request_is_being_updated_leaves_it_merged():
+    world = in_review()
+    world.play(said(2, "build", "red", "pr", sender_kind="ci"))
+    world.start()
+    world.report("ready")
+    world.end()
+    request = world.ticket().publishing
+    world.receive(notice(3, "merged", "pr"))
+
+    assert world.do(publishing.record_pull_request, "T-1", request, "inbox:pr", None) == []
+
+
+def test_a_message_that_two_tickets_hand_back_at_different_times_makes_one_ticket():
+    world = working()
+    world.receive(said(2, "alice", "also signup"))
+    world.call("handback", trigger="inbox:2")
+    world.judge()
+    world.receive(said(3, "alice", "and the docs"))
+    world.start("T-2")
+    world.report("ready", "T-2", pull_request={"title": "Signup"})
+    world.end(ticket="T-2")
+    world.do(publishing.record_pull_request, "T-2", world.ticket("T-2").publishing, "inbox:pr", None)
+    world.receive(notice(4, "merged", "pr"))
+    world.call("handback", trigger="inbox:3")
+    world.judge()
+    world.receive(said(5, "alice", "one more", "pr"))
+    world.start("T-2")
+
+    assert kinds(world.call("handback", "T-2", trigger="inbox:3")) == ["input.released"]
+    assert world.decisions()[-1] == ("3", "accept", "T-3")

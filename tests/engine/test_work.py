@@ -2,7 +2,7 @@ import pytest
 
 from eventlog import events
 from mandated.engine import commands, publishing, replies, turns
-from mandated.engine.state import Budgets
+from mandated.engine.state import Budgets, Refused
 from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
 
 
@@ -71,6 +71,7 @@ def test_there_is_one_question_slot():
         kinds(world.report("progress")) == kinds(world.report("progress", question="Which login?")) == ["report.filed"]
     )
     assert kinds(world.report("progress", question="Web?"))[1:] == ["reply.withdrawn", "reply.queued", "question.asked"]
+    assert "is blocked" in world.state.replies[world.ticket().unsent[-1]].parts[0]
     world.do(replies.record_sent, world.ticket().unsent)
     assert kinds(world.report("progress", question="App?"))[1:] == ["reply.queued", "question.asked"]
     assert world.ticket().phase == "awaiting_answer"
@@ -221,3 +222,30 @@ def test_inferred_tickets_past_the_days_limit_wait_for_a_listed_person():
     assert [world.ticket(f"T-{n}").phase for n in (1, 2, 3, 4)] == ["queued", "over_budget", "queued", "queued"]
     world.receive(said(6, "alice", "fine", "2"))
     assert world.ticket("T-2").phase == "queued"
+
+
+def test_an_agent_that_reports_its_failure_and_then_exits_with_one_is_heard_once():
+    world = working()
+    world.report("failed")
+
+    assert kinds(world.end("failed", "status 1")) == ["turn.ended", "report.filed"]
+
+
+def test_a_turn_cannot_flood_a_thread_and_can_still_end_its_ticket():
+    world = working()
+    outcomes = [kinds(world.call("answer", trigger="inbox:1", text="Hi."))[0] for _ in range(11)]
+
+    assert outcomes == ["reply.queued"] * 10 + ["call.refused"]
+    assert kinds(world.report("ready"))[-1] == "ticket.ended"
+
+
+def test_a_person_can_give_up_on_a_reply_that_has_not_been_sent():
+    world = working()
+    world.report("blocked")
+    sent, waiting = world.ticket().unsent
+    world.do(replies.record_sent, [sent])
+
+    assert kinds(world.do(commands.withdraw, waiting, OPERATOR)) == ["reply.withdrawn"]
+    assert world.do(commands.withdraw, waiting, OPERATOR) == []
+    with pytest.raises(Refused, match="has been sent"):
+        world.do(commands.withdraw, sent, OPERATOR)

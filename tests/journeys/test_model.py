@@ -5,6 +5,11 @@ import time
 
 import pytest
 
+from eventlog.arrivals import Arrival
+from mandated.engine.state import Person
+from mandated.runtime import control
+from mandated.runtime.home import Home
+from mandated.runtime.requests import Receive
 from tests.fakes.router_model import TOKENS, Response, RouterModel, every, passing, routes, says
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 
@@ -113,6 +118,19 @@ def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_
 
     assert "555-0199" in model.requests[1].cards
     assert "555-0199" not in mandated("export").out
+
+
+def test_an_owned_message_that_was_recalled_is_not_put_to_the_model(mandated, model):
+    mandated.configure(INBOX + model.table("calls_per_day = 5"))
+    model.script = [every("accept")]
+    mandated.run(REQUEST)
+    mandated.ingest(message(2, 12, "alice", "forget about it"))
+    recall = Arrival(key="inbox:3", thread="inbox:12", scope="messages", notice="recalled", target="inbox:2")
+    control.send(Home(mandated.path), Receive(source="inbox", arrivals=[recall], person=Person("test")))
+
+    mandated.run()
+
+    assert len(model.requests) == 1
 
 
 def test_a_flood_of_inferred_cards_does_not_delay_an_explicit_one(mandated, model):

@@ -178,3 +178,28 @@ def test_a_standby_reads_and_takes_over_when_the_active_service_loses_its_lock(t
 
     assert [trigger["key"] for trigger in mandated.rows("triggers")] == ["inbox:3", "inbox:7"]
     mandated("verify", "--decisions")
+
+
+def test_what_comes_through_a_pipe_that_stays_open_is_stored_at_once_and_outlives_the_service(tmp_path):
+    mandated = Mandated(tmp_path)
+
+    def feed(number):
+        feeder.stdin.write(json.dumps(request(number)).encode() + b"\n")
+        feeder.stdin.flush()
+        eventually(lambda: len(mandated.rows("triggers")) == number)
+
+    with mandated.spawn("ingest", "-", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as feeder:
+        feed(1)
+        with mandated.serving():
+            feed(2)
+        feed(3)
+        assert feeder.communicate()[0] == b"Stored 3 Triggers.\n"
+
+
+def test_a_reader_that_hangs_up_stops_no_storing_and_hides_no_failure(tmp_path):
+    mandated, (nobody, pipe) = Mandated(tmp_path), os.pipe()
+    os.close(nobody)
+
+    assert mandated.spawn("ingest", mandated.lines({}, request(1)), stdout=pipe, stderr=pipe).wait() == 1
+    assert mandated.spawn("triggers", "--json", stdout=pipe).wait() == 0
+    assert len(mandated.rows("triggers")) == 1

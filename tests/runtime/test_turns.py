@@ -90,3 +90,20 @@ def test_an_idle_run_appends_nothing(tmp_path):
     mandated.run()
 
     assert mandated.rows("log") == log
+
+
+def test_an_agent_that_goes_on_after_ending_its_ticket_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr("mandated.runtime.turns._LAST_WORDS_SECONDS", 0.2)
+    mandated = Mandated(tmp_path, INBOX + command_executor(DONE + WAIT_FOR_RELEASE, tmp_path))
+    mandated.run(*asks(1))
+
+    assert mandated.ticket()["outcome"] == "completed"
+    assert [event["data"]["outcome"] for event in mandated.rows("log", "--type", "turn.ended")] == ["cancelled"]
+
+
+def test_run_names_a_ticket_that_could_not_be_started(tmp_path):
+    mandated = Mandated(
+        tmp_path, INBOX + '[executor]\nkind = "command"\nsandbox = "none"\ncommand = ["no-such-agent"]\n'
+    )
+
+    assert "no-such-agent" in mandated.run(*asks(1)).out

@@ -44,7 +44,7 @@ def test_a_file_as_people_save_it_gives_the_same_triggers(mandated, saved):
         (b'{"thread": 1, "sender": "a", "text": ""}', "`id`"),
         (b'{"id": 9, "thread": 1, "sender": "a"}', "`text` is required"),
         (b'{"id": 9, "thread": 1, "text": "x"}', "`sender` is required"),
-        (b'{"id": 9, "thread": 1, "closed": "yes"}', "closed"),
+        (b'{"id": 9, "thread": 1, "closed": "yes"}', "merged or closed"),
         (b'{"id": 9, "thread": 1, "closed": "closed", "at": "01/02/2026"}', "not a time"),
         (b'{"id": 9, "thread": 1, "closed": "closed", "at": "2026-02-01 10:00"}', "no time zone"),
         (b'{"id": 9, "thread": 1, "sender": "a", "text": "caf\xe9"}', "UTF-8"),
@@ -72,7 +72,10 @@ def test_a_file_that_cannot_be_read_at_all_says_why(mandated):
 def test_half_an_emoji_and_nul_in_a_name_are_taken(mandated):
     mandated.run(message(1, 1, "alice\0", "@agent cut \ud83d here \\ud83d", at="2026-03-01T09:30:00+08:00"))
 
-    [trigger] = mandated.rows("triggers")
+    mandated("ingest", "-", stdin=json.dumps([message(2, 2, "bob", "\ud83d")]))
+    mandated("ingest", "-", stdin=json.dumps(message(3, 3, "bob", "on many lines"), indent=2))
+
+    trigger, _, _ = mandated.rows("triggers")
     assert (trigger["text"], trigger["at"]) == ("@agent cut \ufffd here \\ud83d", "2026-03-01T01:30:00.000000Z")
     assert mandated.rows("tickets") == []
 

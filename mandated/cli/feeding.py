@@ -1,0 +1,85 @@
+"""Feeding a file's records to the Engine in batches."""
+
+import io
+import os
+import select
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO, Final
+
+from eventlog.arrivals import Arrival, Receipt
+from eventlog.untrusted import BadInput
+from mandated.cli.options import person
+from mandated.cli.terminal import counted, progress_bar, warn
+from mandated.runtime.control import Send
+from mandated.runtime.requests import Receive
+from sources.files import read_file
+from sources.port import Source
+
+_BATCH: Final = 2_000
+_BATCH_CHARACTERS: Final = 8_000_000
+_LULL_SECONDS: Final = 0.1
+
+
+class _Pipe(io.RawIOBase):
+    """Says when it is about to wait, so that what came through a pipe that stays open is stored at once."""
+
+    def __init__(self, descriptor: int, on_lull: Callable[[], None]) -> None:
+        self._descriptor, self._on_lull = descriptor, on_lull
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not select.select([self._descriptor], [], [], _LULL_SECONDS)[0]:
+            self._on_lull()
+        return os.readv(self._descriptor, [buffer])
+
+
+def store_file(path: Path, source: Source, send: Send, reason: str | None, *, history: bool = False) -> Receipt:
+    """Bad lines are named on standard error as they are found."""
+    receipt, by, name = Receipt(), person(reason), "standard input" if str(path) == "-" else str(path)
+    batch: list[Arrival] = []
+    characters = 0
+
+    def store() -> None:
+        nonlocal batch, characters
+        if batch:
+            receipt.add(Receipt(**send(Receive(source=source.name, arrivals=batch, history=history, person=by))))
+            batch, characters = [], 0
+            if size:
+                advance(file.tell(), size)
+
+    with ExitStack() as stack, progress_bar("Storing") as advance:
+        file: BinaryIO = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        size = path.stat().st_size if str(path) != "-" and file.seekable() else 0
+        if not file.seekable():
+            file = io.BufferedReader(_Pipe(file.fileno(), store))
+        try:
+            for record in read_file(source, file):
+                if isinstance(record, BadInput):
+                    receipt.rejected += 1
+                    warn(f"{name}: {record}")
+                    continue
+                receipt.dropped += not record
+                for arrival in record:
+                    batch.append(arrival)
+                    characters += len(arrival.text)
+                if len(batch) >= _BATCH or characters > _BATCH_CHARACTERS:
+                    store()
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
+        store()
+    return receipt
+
+
+def describe(receipt: Receipt) -> str:
+    others = [
+        counted(receipt.duplicates, "duplicate") if receipt.duplicates else "",
+        f"{receipt.dropped:,} dropped" if receipt.dropped else "",
+        f"{receipt.rejected:,} rejected" if receipt.rejected else "",
+    ]
+    aside = ", ".join(filter(None, others))
+    return f"Stored {counted(receipt.stored, 'Trigger')}{f' ({aside})' if aside else ''}."
