@@ -97,7 +97,9 @@ def _by_message(state: Snapshot, wanted: DecisionFilter) -> Iterator[list[_Judge
         query = query.where(c.backfilled == wanted.backfilled)
     if wanted.thread:
         query = query.where(c.thread.in_(state.thread(wanted.thread).names))
-    with state.connection.execute(query.order_by(message, decisions.c.number)) as rows:
+    with state.connection.execute(
+        query.order_by(message, decisions.c.number).execution_options(yield_per=1_000)
+    ) as rows:
         for _, copies in groupby(rows, key=lambda row: row[0]):
             judgments = [_Judged(decisions.decode(row[1]), triggers.decode(row[2])) for row in copies]
             trigger = judgments[0].trigger
