@@ -5,7 +5,7 @@ import re
 from eventlog import events
 from eventlog.vocabulary import Label
 from mandated.engine.routing import assign
-from mandated.engine.state import Events, Person, Projected, Refused, State, signed
+from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, signed
 from mandated.engine.tickets import cancel_turn, stop_ticket
 from projections.records import Decision, Ticket, number_of
 
@@ -13,14 +13,14 @@ from projections.records import Decision, Ticket, number_of
 def ticket_named(state: Projected, id: str) -> Ticket:
     if ticket := id.isprintable() and state.tickets.get(id.strip().upper()):
         return ticket
-    raise Refused(f"there is no Ticket {id}")
+    raise Unknown(f"there is no Ticket {id}")
 
 
 def decision_named(state: Projected, id: str) -> Decision:
     name = id.strip().upper()
     if re.fullmatch(r"D-[0-9]{1,18}", name) and (decision := state.decisions.get(number_of(name))):
         return decision
-    raise Refused(f"there is no Decision {id}")
+    raise Unknown(f"there is no Decision {id}")
 
 
 def stop(state: State, id: str, person: Person) -> Events:
@@ -88,7 +88,7 @@ def withdraw(state: State, id: int, person: Person) -> Events:
     """For a reply that can never be sent, as to a deleted issue. It would hold up those behind it for ever."""
     reply = state.replies.get(id) if 0 < id <= state.position else None
     if reply is None:
-        raise Refused(f"there is no reply {id}")
+        raise Unknown(f"there is no reply {id}")
     if reply.state == "sent":
         raise Refused(f"reply {id} has been sent")
     if reply.state == "waiting":

@@ -62,8 +62,9 @@ def receive_history(
     """Store messages to be judged each alone, as in observe mode. They touch no Thread and no Ticket."""
     receipt, signature = Receipt(), _once(state, by)
     for arrival in arrivals:
-        key = backfill_key(arrival.key)
-        if arrival.notice or arrival.only_if_watched:
+        key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
+        # What was recalled or redacted must not come back as history.
+        if arrival.notice or arrival.only_if_watched or (live and live.recalled):
             receipt.dropped += 1
         elif state.triggers.get(key):
             receipt.duplicates += 1

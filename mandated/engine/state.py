@@ -26,6 +26,10 @@ class Refused(Exception):
     """A command that breaks a rule. It is raised before the first event, so nothing is appended."""
 
 
+class Unknown(Refused):
+    """It names a Ticket, Decision or reply that does not exist."""
+
+
 class Budgets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     minutes_per_turn: Annotated[float, msgspec.Meta(gt=0, le=10_000)] = 30
     turns_per_ticket: Limit = 50

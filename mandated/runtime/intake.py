@@ -35,7 +35,8 @@ class SourceIntake:
                 raise ValueError(f"the Source {self._source} cannot speak for {arrival.key} on {arrival.thread}")
         if secrets := self._installation.secrets():
             arrivals = [replace(arrival, text=masked(arrival.text, secrets)) for arrival in arrivals]
-        keys = [backfill_key(arrival.key) if self._history else arrival.key for arrival in arrivals]
+        keys = [arrival.key for arrival in arrivals]
+        keys += [backfill_key(key) for key in keys if self._history]
 
         def read_ahead(state: Transaction) -> None:
             state.triggers.expect(keys)

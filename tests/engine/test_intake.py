@@ -2,7 +2,7 @@ import pytest
 
 from eventlog import events
 from eventlog.arrivals import Receipt
-from mandated.engine import commands, publishing, reading
+from mandated.engine import commands, intake, publishing, reading
 from mandated.engine.state import Refused
 from tests.support.world import AUTO, OPERATOR, World, kinds, notice, said, working
 
@@ -267,3 +267,10 @@ def test_a_message_that_two_tickets_hand_back_at_different_times_makes_one_ticke
 
     assert kinds(world.call("handback", "T-2", trigger="inbox:3")) == ["input.released"]
     assert world.decisions()[-1] == ("3", "accept", "T-3")
+
+
+def test_a_recalled_message_does_not_come_back_as_history():
+    world = World()
+    world.play(said(1, "alice", "@agent a"), notice(2, "recalled", target="inbox:1"))
+
+    assert world.do(intake.receive_history, [said(1, "alice", "@agent a")]) == []
