@@ -54,7 +54,7 @@ class LocalExecutor:
         return result
 
     async def publish(
-        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int = 0
+        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int
     ) -> Pushed:
         secrets = self._all_secrets(repository)
         workspace, mirror = self._workspace(ticket), self._mirror(repository)

@@ -96,7 +96,7 @@ class Executor(Protocol):
         """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
 
     async def publish(
-        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int = 0
+        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int
     ) -> Pushed:
         """Check what the Ticket's latest `turn` committed and push it, asking `wanted` last. A repeat is harmless.
 

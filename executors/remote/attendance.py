@@ -91,6 +91,8 @@ class Attendance:
                 self._transcribe(request.offset, request.transcript)
                 cause = request.result.cause and request.result.cause.replace(request.path, str(self._transcript.path))
                 self.result = replace(request.result, cause=cause)
+                if request.result.outcome == "interrupted":
+                    self._transcript.note("called off" if self.called_off.is_set() else f"interrupted: {cause}")
                 self.ended.set()
             case _:
                 assert_never(request)

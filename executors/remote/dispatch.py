@@ -19,7 +19,7 @@ from executors.settings import TemporalSettings
 _PAUSE_SECONDS: Final = 1
 _FRAMES_AT_ONCE: Final = 16
 _CAUSES: Final = {
-    messages.FULL: "the worker that was asked has no free slot",
+    messages.FULL: "the worker that was asked has no free slot, or too little disk space",
     messages.STRANGER: "a worker has another key, or is of another release",
 }
 

@@ -4,9 +4,11 @@ Each trip is a Standalone Activity with a single attempt, so no history grows an
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any, Final
 from uuid import uuid4
@@ -18,6 +20,8 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import ActivityFailureError, Client
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import GrpcCompression, RPCError, TLSConfig
 from temporalio.worker import Worker
 
@@ -57,6 +61,7 @@ class Temporal:
                 api_key=api_key,
                 tls=tls if settings.tls or api_key or any(names) else False,
                 identity=identity,
+                runtime=_runtime(),
                 connect_timeout=timedelta(seconds=settings.silence_seconds),
                 # Ciphertext does not shrink.
                 grpc_compression=GrpcCompression.NONE,
@@ -123,7 +128,8 @@ class Temporal:
             task_queue=queue,
             activities=[_activity(name, handler) for name, handler in handlers.items()],
             max_concurrent_activities=at_once,
-            max_concurrent_activity_task_polls=2,
+            # Each open poll of a process that hangs swallows one task.
+            max_concurrent_activity_task_polls=1,
             graceful_shutdown_timeout=timedelta(seconds=_PARTING_SECONDS),
         )
         # Outside the task group, whose cancellation would break into the SDK's own shutdown.
@@ -153,9 +159,21 @@ def still_here() -> None:
     activity.heartbeat()
 
 
+@cache
+def _runtime() -> Runtime:
+    """By default the SDK's core writes to standard error in a format of its own, and warns of each late answer."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    logs = LoggingConfig("WARN,temporalio_sdk_core::worker::activities=ERROR", forwarding)
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
+
+
 def _activity(name: str, handler: Handler) -> Handler:
     @activity.defn(name=name)
     async def handle(payload: bytes) -> bytes:
-        return await handler(payload)
+        try:
+            return await handler(payload)
+        except asyncio.CancelledError:
+            # Temporal has timed it out. The SDK would log that as a fault, with a traceback.
+            raise ApplicationError("given up", category=ApplicationErrorCategory.BENIGN) from None
 
     return handle

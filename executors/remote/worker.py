@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shutil
 import socket
 import time
 from collections import defaultdict
@@ -33,7 +34,9 @@ logger: Final = logging.getLogger("mandated.workers")
 
 
 @asynccontextmanager
-async def working(settings: ExecutorSettings, home: Path, environ: Mapping[str, str]) -> AsyncIterator[None]:
+async def working(
+    settings: ExecutorSettings, home: Path, environ: Mapping[str, str], min_free_bytes: int
+) -> AsyncIterator[None]:
     """Take turns during the block, and interrupt them after it. Raises ExecutorError if no turn could run here."""
     assert settings.temporal
     key, queue = shared_key(settings.temporal, environ), settings.temporal.task_queue
@@ -52,7 +55,7 @@ async def working(settings: ExecutorSettings, home: Path, environ: Mapping[str, 
     with lock:
         temporal = await Temporal.connect(settings.temporal, home, environ, name)
         async with anyio.create_task_group() as tasks:
-            worker = Worker(settings, home, environ, temporal, key, name, tasks)
+            worker = Worker(settings, home, environ, temporal, key, name, tasks, min_free_bytes)
             own: dict[str, Handler] = {
                 messages.OFFER: partial(worker.consider, patient=True),
                 messages.ROLL_CALL: worker.answer_roll_call,
@@ -78,9 +81,11 @@ class Worker:
         key: bytes,
         name: str,
         tasks: TaskGroup,
+        min_free_bytes: int,
     ) -> None:
         self._settings, self._home, self._environ = settings, home, environ
         self._temporal, self._key, self._name, self._tasks = temporal, key, name, tasks
+        self._min_free_bytes = min_free_bytes
         self._silence = temporal.settings.silence_seconds
         self._slots = anyio.Semaphore(settings.slots)
         self._mirrors: dict[str | None, anyio.Lock] = defaultdict(anyio.Lock)
@@ -140,7 +145,8 @@ class Worker:
         return stay.turn if stay else 0
 
     async def _take(self, line: str, ticket: str, patient: bool) -> bytes:
-        if self._closing or not (patient or self._slots.value):
+        has_room = shutil.disk_usage(self._home).free >= self._min_free_bytes
+        if self._closing or not has_room or not (patient or self._slots.value):
             return messages.FULL
         # Long enough for a turn of a service that died to give its slot back.
         with anyio.move_on_after(self._silence) as waiting:

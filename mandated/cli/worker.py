@@ -22,13 +22,13 @@ def worker(
     if not (settings and settings.temporal):
         raise BadInput(f"a worker needs the service's [executor] and [executor.temporal] tables in {home.config_file}")
     start_logging(chatty=True, as_json=as_json)
-    anyio.run(_work, settings, home.path)
+    anyio.run(_work, settings, home.path, home.config.health.min_free_megabytes * 1024**2)
 
 
-async def _work(settings: ExecutorSettings, home: Path) -> None:
+async def _work(settings: ExecutorSettings, home: Path, min_free_bytes: int) -> None:
     await load_sdk()
     from executors.remote.worker import working
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with working(settings, home, os.environ):
+        async with working(settings, home, os.environ, min_free_bytes):
             await anext(signals)

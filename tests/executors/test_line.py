@@ -6,10 +6,16 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from executors.masking import Secrets
+from executors.port import Refusal, Turn
 from executors.remote import line
+from executors.remote.attendance import Attendance
 from executors.remote.line import Answerer, Caller, Taken
 from executors.remote.messages import new_line, ticket_in
+from executors.remote.remote_host import RemoteHost
 from executors.remote.seal import BrokenSeal, Seal
+from executors.workspace import Workspace
+from tests.executors.rig import RecordingHost
 
 pytestmark = pytest.mark.anyio
 
@@ -87,6 +93,26 @@ async def test_an_earlier_answer_does_not_pass_for_a_later_one():
         first = len(answers)
         with pytest.raises(BrokenSeal):
             await caller.ask("calls", b"two")
+
+
+async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
+    host, saves = RecordingHost(), []
+    turn = Turn(number=1, briefing=None, repository=None, seconds=1)
+    attendance = Attendance(None, turn, host, Workspace(tmp_path), None, None, Secrets([]))
+
+    async def save():
+        saves.append(len(host.calls))
+
+    async with anyio.create_task_group() as tasks:
+        remote = RemoteHost(caller_over(Answerer(SEAL, attendance.handle, lambda: None, tasks, hold=1).receive), save)
+        assert await remote.read("inbox:1") == await host.read("inbox:1")
+        assert await remote.skill("style") == await host.skill("style")
+        with pytest.raises(Refusal, match="does not own"):
+            await remote.call({"tool": "handback"})
+        await remote.call({"tool": "report", "question": None, "odd": 2**70})
+
+    assert host.calls == [{"tool": "report", "question": None, "odd": 2**70}]
+    assert saves == [0]
 
 
 def test_only_a_tickets_id_is_taken_from_an_offer():

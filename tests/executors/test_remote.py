@@ -10,9 +10,11 @@ import pytest
 from temporalio.client import Client
 
 from executors.port import Refusal, Repository, waiting_turns
+from executors.remote.visit import Stay, stay_in
 from executors.remote.worker import working
 from executors.settings import ExecutorSettings
 from executors.standalone import PYTHON
+from executors.workspace import Workspace
 from tests.executors.rig import PATH, TOKEN, Remote, Rig, processes_marked, until
 from tests.support.temporal import KEY, TemporalServer
 
@@ -37,7 +39,11 @@ class Team:
     def __init__(self, folder, temporal, **table):
         self.folder, self.agent = folder, folder / "agent.sh"
         self.agent.touch()
-        self.table = {"kind": "command", "command": ["sh", str(self.agent)], "temporal": temporal.table()} | table
+        self.table = {
+            "kind": "command",
+            "command": ["sh", str(self.agent)],
+            "temporal": temporal.table(silence_seconds=6),
+        } | table
         self.remote = Remote(folder)
         self.repository = Repository(url=self.remote.url, branch=BRANCH, authorization=f"Bearer {TOKEN}")
         self.rig = self.service("first")
@@ -51,12 +57,11 @@ class Team:
         rig.turns, self.rig = self.rig.turns, rig
 
     @asynccontextmanager
-    async def worker(self, name, key=KEY, **table):
+    async def worker(self, name, key=KEY, min_free_bytes=0, **table):
         home = self.folder / name
         home.mkdir(exist_ok=True)
-        async with working(
-            msgspec.convert(self.table | table, ExecutorSettings), home, {"PATH": PATH, "WORKER_KEY": key}
-        ):
+        settings = msgspec.convert(self.table | table, ExecutorSettings)
+        async with working(settings, home, {"PATH": PATH, "WORKER_KEY": key}, min_free_bytes):
             yield home / "worker"
 
     async def run(self, script="", **turn):
@@ -187,7 +192,7 @@ async def test_cancelling_ends_the_process_and_still_brings_the_transcript_and_t
     assert team.published() == ["one"]
 
 
-async def test_a_turn_waits_visibly_for_a_worker_with_the_key_and_keeps_its_deadline(team):
+async def test_a_turn_waits_visibly_for_a_worker_that_has_the_key_and_room(team):
     def waits(words):
         return words in waiting_turns(team.rig.home).get("T-1", "")
 
@@ -195,13 +200,14 @@ async def test_a_turn_waits_visibly_for_a_worker_with_the_key_and_keeps_its_dead
     async with anyio.create_task_group() as tasks:
 
         async def run():
-            await team.turn("echo done", repository=None, seconds=5)
+            await team.turn("echo done", repository=None)
             tasks.cancel_scope.cancel()
 
         async with team.worker("stranger", key="x" * 32):
             tasks.start_soon(run)
             await until(lambda: waits("another key"))
-        await anyio.sleep(3)
+        async with team.worker("cramped", min_free_bytes=2**62):
+            await until(lambda: waits("disk space"))
         async with team.worker("a"):
             await anyio.sleep_forever()
 
@@ -216,3 +222,30 @@ async def test_a_missing_key_is_named_before_anything_is_sent(team):
 
     assert result.outcome == "not_started"
     assert result.cause.startswith("WORKER_KEY, named under [executor.temporal], must hold at least 32")
+
+
+async def test_a_worker_that_is_shut_down_interrupts_its_turn_and_hands_the_commits_over(team):
+    marker, results = f"left-by-{team.folder}", []
+
+    async def run():
+        results.append(await team.run(f"put one; sh -c 'sleep 600; true' {marker}"))
+
+    async with anyio.create_task_group() as tasks, team.worker("a"):
+        tasks.start_soon(run)
+        await until(lambda: processes_marked(marker))
+    await team.publish()
+
+    assert (results[0].outcome, processes_marked(marker), team.published()) == ("interrupted", [], ["one"])
+
+
+async def test_a_worker_removes_an_old_workspace_only_if_the_service_has_its_commits(team):
+    folder = team.folder / "a/worker/workspaces"
+    for ticket, handed_over, is_old in [("T-1", True, False), ("T-2", False, True), ("T-3", True, True)]:
+        (workspace := Workspace(folder / ticket)).create()
+        stay_in(workspace).write(Stay(1, handed_over))
+        os.utime(stay_in(workspace).path, (0, 0) if is_old else None)
+
+    async with team.worker("a"):
+        await until(lambda: not (folder / "T-3").exists())
+
+    assert sorted(path.name for path in folder.iterdir()) == ["T-1", "T-2"]
