@@ -189,10 +189,6 @@ def test_with_a_failing_github_and_random_kills_nothing_is_lost_or_doubled(githu
 
     def is_done():
         tickets, replies = mandated.rows("tickets"), mandated.rows("replies")
-        for ticket in tickets:
-            # A first clone that fails waits for a person.
-            if ticket["phase"] == "undelivered":
-                mandated("retry", ticket["id"])
         ended = [ticket for ticket in tickets if ticket["outcome"] == "completed"]
         return len(ended) == len(requests) and all(reply["state"] == "sent" for reply in replies)
 

@@ -60,10 +60,11 @@ def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_l
         await wake; report dropped Late; touch spoke; sleep 600
     """
     late = team.worker("late", script)
-    late.await_start()
     with mandated.serving():
+        late.await_start()
         mandated.ingest(REQUEST)
         eventually(lambda: team.summaries() == ["Begun"])
+        team.worker("other", "put three; propose Done")
         saved = mandated.path / "workspaces/T-1/commits.json"
         work = late.home / "worker/workspaces/T-1/work"
         (work / "more").touch()
@@ -72,7 +73,6 @@ def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_l
         eventually(lambda: "Begun" in Path(mandated.ticket()["transcripts"][0]).read_text())
 
         late.process.send_signal(signal.SIGSTOP)
-        team.worker("other", "put three; propose Done")
         eventually(lambda: mandated.phase() == "awaiting_review")
         (work / "wake").touch()
         eventually((work / "spoke").exists)
@@ -117,6 +117,7 @@ def test_a_turn_ends_on_its_worker_when_the_service_dies_and_when_a_person_stops
         (INBOX, "a worker needs the service's [executor] and [executor.temporal] tables"),
         ('[executor]\nkind = "command"\ncommand = ["sh"]\ntemporal = {address = "x:1", key_env = "UNSET"}\n', "UNSET"),
     ],
+    ids=["no table", "no key"],
 )
 def test_a_worker_that_could_run_no_turn_says_why_and_does_not_start(tmp_path, config, cause):
     assert cause in Mandated(tmp_path, config)("worker", status=1).err
