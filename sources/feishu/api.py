@@ -69,6 +69,14 @@ class _Token(msgspec.Struct):
     expire: float
 
 
+class _Written(msgspec.Struct):
+    message_id: str | None = None
+
+
+class _Posted(msgspec.Struct):
+    data: _Written | None = None
+
+
 class _BotInfo(msgspec.Struct):
     bot: Bot
 
@@ -92,8 +100,10 @@ class Api:
     async def get(self, path: str, shape: type[T], query: Mapping[str, str] | None = None) -> T:
         return await self._authorized("GET", path, shape, query, None)
 
-    async def post(self, path: str, body: object, query: Mapping[str, str] | None = None) -> None:
-        await self._authorized("POST", path, _Status, query, body)
+    async def post(self, path: str, body: object, query: Mapping[str, str] | None = None) -> str | None:
+        """Returns the id of the message that was written. The answer to a repeat may not name one."""
+        message = (await self._authorized("POST", path, _Posted, query, body)).data
+        return message.message_id if message else None
 
     async def bot(self) -> Bot:
         return (await self.get("/bot/v3/info", _BotInfo)).bot

@@ -1,6 +1,7 @@
 """Replies: in the right topic, once, at a pace that Feishu takes, and as nothing but text."""
 
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Final
@@ -25,6 +26,7 @@ _CLOCK_SLACK: Final = timedelta(minutes=1)
 # Five messages a second to one chat and 1,000 a minute in all.
 _CHAT_GAP_SECONDS: Final = 0.21
 _APP_GAP_SECONDS: Final = 0.06
+_REMEMBERED_REPLIES: Final = 10_000
 
 _TAG: Final = re.compile(r"<(?=\s*+/?\s*+at\b|/?[bius]>)", re.IGNORECASE)
 
@@ -45,6 +47,8 @@ class FeishuChannel(Channel):
         self._pacing = anyio.Lock()
         self._app_free_at = 0.0
         self._chat_free_at: dict[str, float] = {}
+        self._known: deque[tuple[str | None, str]] = deque(maxlen=_REMEMBERED_REPLIES)
+        """Our messages' ids, each with the key of its reply. No other reply can be that message."""
 
     async def send(self, replies: Sequence[Outgoing]) -> None:
         for reply in replies:
@@ -53,17 +57,19 @@ class FeishuChannel(Channel):
                 raise SourceError(f"{reply.thread} is no Thread of {self._name}")
             text, stand_in = defuse(reply.text), _stand_in(reply)
             key_may_have_expired = reply.maybe_sent and datetime.now(UTC) - reply.queued_at > _KEY_TRUSTED_FOR
-            if key_may_have_expired and await self._landed(where, reply, {_words(text), _words(stand_in)}):
+            if key_may_have_expired and (found := await self._landed(where, reply, {_words(text), _words(stand_in)})):
+                self._known.append((found.id, reply.key))
                 continue
             try:
-                await self._deliver(where, reply, text, reply.key)
+                written = await self._deliver(where, reply, text, reply.key)
             except Refused as refusal:
                 if refusal.code not in TEXT_REFUSED:
                     raise
                 # The same text would be refused for ever, and hold up every later reply on the Thread.
-                await self._deliver(where, reply, stand_in, f"{reply.key}-stand-in")
+                written = await self._deliver(where, reply, stand_in, f"{reply.key}-stand-in")
+            self._known.append((written, reply.key))
 
-    async def _deliver(self, where: Conversation, reply: Outgoing, text: str, uuid: str) -> None:
+    async def _deliver(self, where: Conversation, reply: Outgoing, text: str, uuid: str) -> str | None:
         # One uuid for every target, so that an attempt whose answer was lost is not repeated elsewhere.
         body = {"msg_type": "text", "content": msgspec.json.encode({"text": text}).decode(), "uuid": uuid}
         async for target in self._targets(where, reply):
@@ -90,7 +96,7 @@ class FeishuChannel(Channel):
         if left := [each.id for each in await self._topic(where.root, reply, at_most=50) if not each.recalled]:
             yield left[-1]
 
-    async def _answer(self, where: Conversation, target: str, body: dict[str, str]) -> None:
+    async def _answer(self, where: Conversation, target: str, body: dict[str, str]) -> str | None:
         path = f"/im/v1/messages/{target}/reply"
         if where.root is not None:
             try:
@@ -100,7 +106,7 @@ class FeishuChannel(Channel):
                     raise
         return await self._post(where.chat, path, body)
 
-    async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str]) -> bool:
+    async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str]) -> Message | None:
         """A text message has no room for a hidden marker, so a reply is known by its words, its place and its time."""
         since = milliseconds(reply.queued_at - _CLOCK_SLACK)
         messages = [each async for page in self._history.chat(where.chat, since) for each in page]
@@ -108,22 +114,21 @@ class FeishuChannel(Channel):
             messages = [each for each in messages if each.root in (None, where.root)]
         if start := where.root or reply.in_reply_to.get("message_id"):
             messages += await self._topic(start, reply, since=since)
-        return any(
-            each.sender == self._api.app_id and each.created >= since and _words(content_of(each).text) in texts
-            for each in messages
-        )
+        others = {message for message, key in self._known if key != reply.key}
+        own = (each for each in messages if each.sender == self._api.app_id and each.id not in others)
+        return next((each for each in own if each.created >= since and _words(content_of(each).text) in texts), None)
 
     async def _topic(self, start: str, reply: Outgoing, since: int = 0, at_most: int | None = None) -> list[Message]:
         message = await self._history.message(start)
         topic = (message and message.topic) or reply.in_reply_to.get("thread_id")
         return await self._history.topic(topic, since, at_most) if topic else []
 
-    async def _post(self, chat: str, path: str, body: object, query: dict[str, str] | None = None) -> None:
+    async def _post(self, chat: str, path: str, body: object, query: dict[str, str] | None = None) -> str | None:
         """Gaps count from the end of a request. From its start, a slow one would let the next ones bunch up."""
         async with self._pacing:
             await anyio.sleep_until(max(self._app_free_at, self._chat_free_at.get(chat, 0)))
             try:
-                await self._api.post(path, body, query)
+                return await self._api.post(path, body, query)
             finally:
                 now = anyio.current_time()
                 self._app_free_at = now + _APP_GAP_SECONDS

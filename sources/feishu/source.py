@@ -1,28 +1,26 @@
-"""The Feishu Source: its parts, wired together."""
+"""The Feishu Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
-from typing import Final
+from functools import cached_property
+from typing import TYPE_CHECKING, Final
 
-import anyio
 import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
-from sources.feishu.api import Api
-from sources.feishu.callback import authenticate, is_url_check
-from sources.feishu.catchup import CatchUp
-from sources.feishu.channel import FeishuChannel
-from sources.feishu.checks import findings
-from sources.feishu.connection import LongConnection
-from sources.feishu.history import History
 from sources.feishu.keys import Conversation
 from sources.feishu.payloads import read_envelope, read_event, read_item
-from sources.feishu.reader import Reader, resume
 from sources.feishu.settings import FeishuSettings
 from sources.feishu.translation import Translator, milliseconds
-from sources.port import Delivery, Intake, Later, Source, SourceError, Unauthorized
+from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, Unauthorized
+
+if TYPE_CHECKING:
+    from sources.feishu.api import Api
+    from sources.feishu.connection import LongConnection
+    from sources.feishu.history import History
+    from sources.feishu.reader import Reader
 
 _TOPIC_BACKSTORY: Final = 200
 _DIRECT_BACKSTORY: Final = 50
@@ -34,11 +32,24 @@ class FeishuSource(Source):
         self._settings = settings
         self._environ = environ
         self._bot = settings.bot
-        secret = self._secret(settings.app_secret_env)
-        self._api = Api(settings, secret) if secret else None
-        self._connection = LongConnection(self._api) if self._api and settings.events == "websocket" else None
+        self._connection: LongConnection | None = None
         self._reader: Reader | None = None
-        self.channel = FeishuChannel(name, self._api) if self._api else None
+
+    @cached_property
+    def _api(self) -> "Api | None":
+        if (secret := self._secret(self._settings.app_secret_env)) is None:
+            return None
+        from sources.feishu.api import Api
+
+        return Api(self._settings, secret)
+
+    @cached_property
+    def channel(self) -> Channel | None:  # type: ignore[override]
+        if self._api is None:
+            return None
+        from sources.feishu.channel import FeishuChannel
+
+        return FeishuChannel(self.name, self._api)
 
     def read(self, record: bytes) -> Sequence[Arrival]:
         """A line is an event as Feishu sends it, unencrypted, or an entry of a group's history."""
@@ -53,6 +64,8 @@ class FeishuSource(Source):
         return translator.messages([message], direct=False)
 
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        from sources.feishu.callback import authenticate, is_url_check
+
         token, key = self._secret(self._settings.verification_token_env), self._secret(self._settings.encrypt_key_env)
         if self._settings.events != "callback" or not token or (self._settings.encrypt_key_env and not key):
             raise Unauthorized(f"{self.name} is not set up for callbacks")
@@ -80,19 +93,27 @@ class FeishuSource(Source):
             await intake.failed(f"the environment variable {self._settings.app_secret_env} is empty or not set")
         if self._api is None and self._settings.events == "websocket":
             return
+        from anyio import create_task_group
+
+        from sources.feishu.catchup import CatchUp
+        from sources.feishu.connection import LongConnection
+        from sources.feishu.reader import Reader, resume
+
         cursor = await resume(intake, self._settings.chats)
         self._reader = reader = Reader(self.name, self._settings, self._translator, intake, cursor)
         if self._api is None:
             return
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(reader.poll, CatchUp(History(self._api, patient=True)))
+        if self._settings.events == "websocket":
+            self._connection = LongConnection(self._api)
+        async with create_task_group() as tasks:
+            tasks.start_soon(reader.poll, CatchUp(self._history(patient=True)))
             await (self._connection.run(reader) if self._connection else reader.connected())
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
         where = Conversation.of(self.name, thread)
         if where is None or self._api is None or not self.listens(thread):
             return ()
-        history = History(self._api, patient=False)
+        history = self._history(patient=False)
         if where.root is None:
             messages = await history.latest(where.chat, _DIRECT_BACKSTORY)
         elif root := await history.message(where.root):
@@ -106,7 +127,7 @@ class FeishuSource(Source):
 
     async def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
         """The configured groups, one after the other, each with the topics that began since then."""
-        history, translator = History(self._signed_in(), patient=True), await self._translator()
+        history, translator = self._history(patient=True), await self._translator()
         reached = msgspec.json.decode(cursor, type=dict[str, int]) if cursor else {}
         for chat in self._settings.chats:
             start = max(milliseconds(since), reached.get(chat, 0))
@@ -119,23 +140,31 @@ class FeishuSource(Source):
                 yield translator.messages(kept, direct=False), msgspec.json.encode(reached).decode()
 
     async def check(self) -> list[Finding]:
+        from sources.feishu.checks import findings
+
         return await findings(self.name, self._settings, self._environ, self._api)
 
     def secrets(self) -> Sequence[str]:
         settings = self._settings
         variables = (settings.app_secret_env, settings.verification_token_env, settings.encrypt_key_env)
-        held = [*map(self._secret, variables), *(self._api.tokens if self._api else ())]
+        api = vars(self).get("_api")
+        held = [*map(self._secret, variables), *(api.tokens if api else ())]
         return [secret for secret in (*held, self._connection.url if self._connection else None) if secret]
 
     async def aclose(self) -> None:
-        if self._api is not None:
-            await self._api.aclose()
+        if api := vars(self).get("_api"):
+            await api.aclose()
 
     async def _translator(self) -> Translator:
         self._bot = self._bot or (await self._signed_in().bot()).open_id
         return Translator(self.name, self._settings, self._bot)
 
-    def _signed_in(self) -> Api:
+    def _history(self, *, patient: bool) -> "History":
+        from sources.feishu.history import History
+
+        return History(self._signed_in(), patient=patient)
+
+    def _signed_in(self) -> "Api":
         if self._api is None:
             raise SourceError(f"{self.name} has no App Secret; set `app_secret_env` and the variable that it names")
         return self._api

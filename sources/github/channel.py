@@ -9,9 +9,9 @@ import anyio.to_thread
 
 from sources.github.client import Client
 from sources.github.defusing import defuse, marker
-from sources.github.endpoints import Endpoints
+from sources.github.endpoints import Endpoints, present_name
 from sources.github.payloads import Comment, Graph, Identified, PageInfo
-from sources.github.refusals import unless_refused
+from sources.github.refusals import Refused, unless_refused
 from sources.github.threads import Thread, parse_thread
 from sources.port import Channel, Outgoing
 
@@ -71,9 +71,13 @@ class GitHubChannel(Channel):
     async def send(self, replies: Sequence[Outgoing]) -> None:
         for reply in replies:
             thread = parse_thread(reply.thread)
-            api = Endpoints(self._client, thread.repository)
-            if not (reply.maybe_sent and await self._has_landed(api, thread, reply)):
-                await self._post(api, thread, reply)
+            try:
+                await self._post_once(thread, reply)
+            except Refused as refusal:
+                # A transferred issue redirects, but its comments are not found.
+                if refusal.status != 404 or (moved := await present_name(self._client, thread)) == thread:
+                    raise
+                await self._post_once(moved, reply)
 
     async def resolve(self, thread: str, facts: Mapping[str, str]) -> None:
         pull, first = parse_thread(thread), facts.get("review_thread")
@@ -94,7 +98,10 @@ class GitHubChannel(Channel):
                 return
             variables["after"] = page.page_info.end_cursor
 
-    async def _post(self, api: Endpoints, thread: Thread, reply: Outgoing) -> None:
+    async def _post_once(self, thread: Thread, reply: Outgoing) -> None:
+        api = Endpoints(self._client, thread.repository)
+        if reply.maybe_sent and await self._has_landed(api, thread, reply):
+            return
         comment = {"body": f"{marker(reply.key)}\n\n{await anyio.to_thread.run_sync(defuse, reply.text)}"}
         if first := reply.in_reply_to.get("review_thread"):
             # If the review thread was deleted, the conversation gets the reply.

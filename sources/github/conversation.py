@@ -129,7 +129,8 @@ def handovers(reader: Reader, issue: Issue, events: Sequence[IssueEvent]) -> lis
     standing = is_handed_over(reader, issue)
     found = []
     for how, event in latest.items():
-        by = event.assigner or event.actor
+        # GitHub has been seen to give the assignee in place of whoever assigned.
+        by = next((user for user in (event.assigner, event.actor) if user and not reader.is_us(user)), None)
         if standing[how] and (arrival := reader.handover(issue, how, by, event.created_at)):
             found.append(Said(arrival, event.created_at, issue, by, handover=True))
     return found

@@ -8,6 +8,7 @@ import httpx
 
 from sources.github.client import Client
 from sources.github.payloads import BranchHead, Comment, Issue, IssueEvent, Repository, Review
+from sources.github.threads import Thread
 
 T = TypeVar("T")
 
@@ -59,6 +60,14 @@ class Endpoints:
 
     async def review_comments(self, number: int) -> list[Comment]:
         return await self.all(f"/pulls/{number}/comments", list[Comment])
+
+
+async def present_name(client: Client, thread: Thread) -> Thread:
+    """A transferred issue, and any of a renamed repository, answers under its old name with its new one."""
+    if thread.number is None:
+        return thread
+    issue = await Endpoints(client, thread.repository).issue(thread.number)
+    return Thread(thread.source, issue.repository_name or thread.repository, issue.number)
 
 
 def timestamp(time: datetime) -> str:

@@ -93,8 +93,8 @@ class Issue(Written, frozen=True, kw_only=True):
     number: Number
     title: Body = ""
     state: str = "open"
-    labels: tuple[Label | str, ...] = ()
-    assignees: tuple[User, ...] | None = None
+    labels: tuple[Label | str | None, ...] = ()
+    assignees: tuple[User | None, ...] | None = None
     comments: int | None = None
     closed_at: Time | None = None
     repository_url: str = ""
@@ -120,7 +120,7 @@ class Issue(Written, frozen=True, kw_only=True):
 
     @property
     def label_names(self) -> tuple[str, ...]:
-        return tuple(label if isinstance(label, str) else label.name for label in self.labels)
+        return tuple(label if isinstance(label, str) else label.name for label in self.labels if label)
 
 
 class Comment(Written, frozen=True, kw_only=True):

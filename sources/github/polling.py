@@ -1,8 +1,7 @@
 """Polling: alone, or as the catch-up behind webhooks, which GitHub never sends twice."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Final
 
@@ -12,26 +11,30 @@ from msgspec.structs import replace
 from sources.github.client import Client
 from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
-from sources.github.endpoints import Endpoints
+from sources.github.endpoints import Endpoints, present_name
 from sources.github.payloads import Repository
 from sources.github.reading import Reader, moved
-from sources.github.refusals import unless_refused
+from sources.github.refusals import outliving, unless_refused
 from sources.github.sweep import Settled, Sweep
 from sources.github.threads import Thread, find_thread
-from sources.port import Intake, Later, SourceError
+from sources.port import Intake, Later
 
 _LISTING_ROUNDS: Final = 4
 """The repositories behind `owner/*` are listed once in this many rounds."""
 
 
 class Poller:
-    def __init__(self, source: str, client: Client, intake: Intake, renamed: set[str]) -> None:
-        """`renamed` is filled with the new names, in lower case, of the repositories configured by an old one."""
+    def __init__(self, source: str, client: Client, intake: Intake, renamed: set[str], hooked: Container[str]) -> None:
+        """`renamed` is filled with the new names, in lower case, of the repositories configured by an old one.
+
+        `hooked` holds the keys that the requests which came by webhook would have without their mention.
+        """
         self._source = source
         self._client = client
         self._settings = client.settings
         self._intake = intake
         self._renamed = renamed
+        self._hooked = hooked
         self._cursor = Cursor()
         self._settled: dict[int, Settled] = {}
         self._gone: set[Thread] = set()
@@ -59,7 +62,7 @@ class Poller:
         self._failures = []
         pause = self._settings.poll_seconds
         try:
-            with self._outliving():
+            with outliving(self._failures):
                 await self._round()
         except Later as later:
             self._failures.append(f"GitHub's rate limit is reached; reading goes on in {later.seconds:.0f} s")
@@ -76,33 +79,25 @@ class Poller:
         repositories = await self._repositories()
         await self._follow_moves()
         for repository in repositories:
-            with self._outliving():
+            with outliving(self._failures):
                 await self._sweep(repository)
-
-    @contextmanager
-    def _outliving(self) -> Iterator[None]:
-        """One repository's trouble does not hold up the others."""
-        try:
-            yield
-        except SourceError as error:
-            self._failures.append(str(error))
 
     async def _repositories(self) -> list[Repository]:
         cursor = self._cursor
         found: dict[int, Repository] = {}
         owners = [entry for entry in cursor.entries if entry.endswith("/*")]
         for entry in cursor.entries.keys() - owners:
-            with self._outliving():
+            with outliving(self._failures):
                 repository = await Endpoints(self._client, entry).repository()
                 found[repository.id] = repository
                 self._enter(repository, cursor.entries[entry])
                 self._renamed.add(repository.full_name.lower())
         if owners and time.monotonic() >= self._next_listing:
-            with self._outliving():
+            with outliving(self._failures):
                 await self._list(owners)
         for identity, position in list(cursor.positions.items()):
             if identity not in found:
-                with self._outliving():
+                with outliving(self._failures):
                     if (known := await self._still_covered(identity, position, owners)) is not None:
                         found[identity] = known
         return sorted(found.values(), key=lambda repository: repository.id)
@@ -139,16 +134,14 @@ class Poller:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))
 
     async def _follow_moves(self) -> None:
-        """A transferred issue, and any of a renamed repository, answers under its old name with its new one."""
         for watched in await self._intake.watched():
             old = find_thread(watched.thread)
-            if old is None or old.number is None or old in self._gone:
+            if old is None or old in self._gone:
                 continue
-            with self._outliving():
+            with outliving(self._failures):
                 new = None
                 with unless_refused(403, 404, 410):
-                    issue = await Endpoints(self._client, old.repository).issue(old.number)
-                    new = Thread(self._source, issue.repository_name or old.repository, issue.number)
+                    new = await present_name(self._client, old)
                 if new is not None and new != old:
                     await self._intake.receive([moved(old, new)])
                 if new != old:
@@ -169,6 +162,9 @@ class Poller:
             self._settled.get(repository.id, {}),
         )
         arrivals, position = await sweep.run()
+        self._failures += sweep.failures
+        # An edit between the webhook and this round makes no second message.
+        arrivals = [arrival for arrival in arrivals if arrival.key not in self._hooked]
         if arrivals or position != positions[repository.id]:
             cursor = replace(self._cursor, positions={**positions, repository.id: position})
             await self._intake.receive(arrivals, cursor.encode())

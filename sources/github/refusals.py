@@ -22,3 +22,12 @@ def unless_refused(*statuses: int) -> Iterator[None]:
     except Refused as refusal:
         if refusal.status not in statuses:
             raise
+
+
+@contextmanager
+def outliving(failures: list[str]) -> Iterator[None]:
+    """Note a failure and go on after the block, so that one repository's or Thread's trouble holds up no other."""
+    try:
+        yield
+    except SourceError as error:
+        failures.append(str(error))

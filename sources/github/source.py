@@ -1,5 +1,6 @@
 """The GitHub Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
 
+from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +15,7 @@ from eventlog.findings import Finding
 from eventlog.untrusted import BadInput, parse
 from sources.github import webhooks
 from sources.github.credentials import find_credentials, secret_in
-from sources.github.reading import Reader
+from sources.github.reading import Reader, unsigned
 from sources.github.settings import GitHubSettings
 from sources.github.threads import find_thread, parse_thread
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # GitHub waits ten seconds for the answer to a webhook.
 _LOOKUP_SECONDS: Final = 5
+_REMEMBERED_REQUESTS: Final = 1000
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -42,6 +44,7 @@ class GitHubSource(Source):
         self._credentials = find_credentials(settings, home, environ)
         self._intake: Intake | None = None
         self._renamed: set[str] = set()
+        self._hooked: deque[str] = deque(maxlen=_REMEMBERED_REQUESTS)
 
     @cached_property
     def _client(self) -> "Client | None":
@@ -87,6 +90,7 @@ class GitHubSource(Source):
         arrivals = await run_sync(self._arrivals, event, heads)
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_approvals(event, arrivals)
+        self._hooked.extend(unsigned(arrival).key for arrival in arrivals if arrival.addressed)
         return Delivery(arrivals)
 
     def place(self, thread: str) -> str | None:
@@ -104,7 +108,7 @@ class GitHubSource(Source):
         if self._settings.poll_seconds and self._client:
             from sources.github.polling import Poller
 
-            await Poller(self.name, self._client, intake, self._renamed).run()
+            await Poller(self.name, self._client, intake, self._renamed, self._hooked).run()
         elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
             await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 

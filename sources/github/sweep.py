@@ -14,7 +14,7 @@ from sources.github.cursor import Position
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Comment, Issue, IssueEvent
 from sources.github.reading import Reader, unsigned
-from sources.github.refusals import unless_refused
+from sources.github.refusals import outliving, unless_refused
 from sources.port import WatchedThread
 
 _DEFAULT_BRANCH: Final = 0
@@ -37,6 +37,8 @@ class Sweep:
         self._pull_requests = frozenset(number for number, thread in watched.items() if thread.pull_request)
         self._seen: dict[int, set[str]] = defaultdict(set)
         self.settled: Settled = {}
+        self.failures: list[str] = []
+        """Why some Threads could not be read. They hold up no other, and are read again from the same time."""
 
     async def run(self) -> tuple[list[Arrival], Position]:
         api, start = self._api, self._position.start
@@ -45,25 +47,30 @@ class Sweep:
         for path in ("/issues/comments", "/pulls/comments"):
             for comment in await api.changed(path, list[Comment], start):
                 comments[comment.number].append(comment)
-        arrivals = []
+        arrivals, unread = [], set()
         for number in sorted({*issues, *comments, *self._pull_requests}):
-            with unless_refused(404, 410):
+            # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
+            with outliving(self.failures), unless_refused(404, 410):
                 issue = issues.get(number) or await api.issue(number)
                 if issue.repository_name == api.name:
                     arrivals += await self._issue(issue, comments[number])
                     continue
-            # It was deleted or moved since it was listed, or is not visible everywhere yet.
-            self._seen[number] = set(self._position.seen.get(number, ()))
-        if "ci" in self._reader.settings.listen:
-            arrivals += await self._default_branch()
+            unread.add(number)
         # Issues were read first, so nothing read afterwards can be missing from before their newest change.
-        newest = max([self._position.newest, *(issue.updated_at for issue in issues.values() if issue.updated_at)])
+        changes = [] if self.failures else [issue.updated_at for issue in issues.values() if issue.updated_at]
+        if "ci" in self._reader.settings.listen:
+            unread.add(_DEFAULT_BRANCH)
+            # An empty repository has no such branch.
+            with outliving(self.failures), unless_refused(404):
+                arrivals += await self._default_branch()
+                unread.remove(_DEFAULT_BRANCH)
+        self._seen |= {number: set(self._position.seen.get(number, ())) for number in unread}
         position = replace(
             self._position,
             name=self._reader.repository.full_name,
-            newest=newest,
+            newest=max([self._position.newest, *changes]),
             seen={number: frozenset(marks) for number, marks in self._seen.items() if marks},
-            pull_requests=self._pull_requests,
+            pull_requests=self._pull_requests - (unread - self._position.pull_requests),
         )
         return sorted(arrivals, key=lambda arrival: arrival.sent_at or start), position
 
@@ -147,15 +154,12 @@ class Sweep:
         return self._reader.closing(await self._api.pull(issue.number), await self._api.reviews(issue.number))
 
     async def _default_branch(self) -> list[Arrival]:
-        # An empty repository has no such branch.
-        with unless_refused(404):
-            commit = await self._api.head(self._reader.repository.default_branch or "")
-            seen = self._position.seen.get(_DEFAULT_BRANCH, frozenset())
-            return [
-                failure
-                for failure in await ci.failures(self._api, self._reader, commit, None)
-                if failure.sent_at
-                and failure.sent_at >= self._position.floor
-                and self._is_new(_DEFAULT_BRANCH, failure.key, seen)
-            ]
-        return []
+        commit = await self._api.head(self._reader.repository.default_branch or "")
+        seen = self._position.seen.get(_DEFAULT_BRANCH, frozenset())
+        return [
+            failure
+            for failure in await ci.failures(self._api, self._reader, commit, None)
+            if failure.sent_at
+            and failure.sent_at >= self._position.floor
+            and self._is_new(_DEFAULT_BRANCH, failure.key, seen)
+        ]

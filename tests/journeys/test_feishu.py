@@ -143,13 +143,13 @@ def test_a_recalled_request_starts_nothing_and_an_accepted_one_is_told(tmp_path,
 def test_a_crash_loses_no_request_and_doubles_no_reply(tmp_path, feishu):
     mandated = home(tmp_path, feishu)
     feishu.say(BOT, " from before the first start", created=now() - 1000)
-    feishu.fail("/reply", None, 502, times=100, after_effect=True)
+    feishu.answers_replies = False
     with mandated.serving() as served:
         eventually(lambda: feishu.link.connected)
         first = feishu.say(BOT, " add a timeout")
         said(feishu, "T-1")
         served.kill()
-    feishu.mend()
+    feishu.answers_replies = True
     second = feishu.say(BOT, " add a retry", live=False)
     feishu.say(BOT, " and never mind", topic_of=(third := feishu.say("a thought", sender=BOB, live=False)), live=False)
     feishu.say("停止", topic_of=third, live=False)

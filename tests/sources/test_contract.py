@@ -1,6 +1,7 @@
 """What the runtime relies on in every Source. A new kind of Source adds one Rig here."""
 
 import json
+import os
 import re
 import shutil
 import socket
@@ -23,9 +24,9 @@ from eventlog.untrusted import BadInput
 from sources.kinds import AnySourceSettings
 from sources.port import Outgoing, Unauthorized
 from tests.fakes.feishu import chats, wire
-from tests.fakes.feishu.intake import MemoryIntake, listening
 from tests.fakes.feishu.server import ENCRYPT_KEY, ENVIRON, FakeFeishu
 from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, FakeGitHub, signed
+from tests.fakes.intake import MemoryIntake, listening
 
 pytestmark = pytest.mark.anyio
 
@@ -183,10 +184,16 @@ def damaged(value):
             yield from (value | {key: broken} for broken in damaged(part))
 
 
-def test_reading_the_configuration_imports_no_heavy_library():
-    code = "import sys, sources.kinds; print(*sys.modules)"
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert {"httpx", "websockets", "cryptography", "google.protobuf", "markdown_it"} & set(imported) == set()
+def test_opening_it_and_reading_a_line_imports_no_network_library(rig, tmp_path):
+    code = """
+import json, pathlib, sys, msgspec, sources.kinds
+table, environ, line = json.load(sys.stdin)
+source = msgspec.convert(table, sources.kinds.AnySourceSettings).open("any", pathlib.Path(sys.argv[1]), environ)
+assert source.secrets() and "markdown_it" not in sys.modules and source.read(json.dumps(line).encode())
+print(*sys.modules)"""
+    given = json.dumps([rig.table(), rig.environ, rig.ask("fix it")])
+    imported = subprocess.check_output([sys.executable, "-c", code, tmp_path], input=given, text=True).split()
+    assert {"httpx", "websockets", "cryptography", "google.protobuf"} & set(imported) == set()
 
 
 def test_a_misspelled_setting_is_refused(rig):
@@ -304,22 +311,15 @@ def test_the_source_in_the_manual_works_with_one_folder_and_one_registration(tmp
         with (tmp_path / path).open("a") as file:
             file.write(code)
 
-    def mandated(*arguments):
-        # Python looks in the working directory first, so this copy of `sources` is the one that is used.
-        command = [
-            sys.executable,
-            "-c",
-            "from mandated.cli.main import main; exit(main())",
-            "--home",
-            "home",
-            *arguments,
-        ]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-
-    mandated("init")
-    (tmp_path / "home/mandated.toml").write_text('[sources.desk]\nkind = "helpdesk"\nqueues = ["shop"]\n')
-    (tmp_path / "home/policy.toml").write_text('[sources.desk]\nallow = ["alice"]\n')
     (tmp_path / "notes.jsonl").write_text(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
-    mandated("policy", "apply")
-    mandated("run", "notes.jsonl")
-    assert json.loads(mandated("tickets", "--json"))["thread"] == "desk:shop/12"
+    code = """
+from pathlib import Path
+from tests.support.home import Mandated
+config, policy = 'sources.desk = {kind = "helpdesk", queues = ["shop"]}', 'sources.desk.allow = ["alice"]'
+mandated = Mandated(Path.cwd(), config, policy)
+mandated("run", "notes.jsonl")
+print(mandated.ticket()["thread"])"""
+    # Python looks in the working directory first, so this copy of `sources` is the one that is used.
+    environ = os.environ | {"PYTHONPATH": str(root)}
+    thread = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environ, text=True)
+    assert thread == "desk:shop/12\n"

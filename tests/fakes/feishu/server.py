@@ -34,6 +34,8 @@ class FakeFeishu:
         self.groups = {GROUP: "Team", OTHER_GROUP: "Elsewhere"}
         self.without_topics = set()
         self.filtered_word = None
+        self.answers_replies = True
+        """If not, a reply is written and its request left waiting."""
         self.messages = {}
         self.calls = []
         """Each as "METHOD /path?query"."""
@@ -91,9 +93,6 @@ class FakeFeishu:
 
     def rate_limit(self, call, seconds=1):
         self.fail(call, 99991400, 429, {"x-ogw-ratelimit-reset": str(seconds)})
-
-    def mend(self):
-        self._faults = []
 
     def handle(self, method, target, headers, body):
         with self._lock:
@@ -220,6 +219,8 @@ class _Handler(BaseHTTPRequestHandler):
     def respond(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         status, headers, page = self.server.feishu.handle(self.command, self.path, self.headers, body)
+        if self.path.endswith("/reply") and not self.server.feishu.answers_replies:
+            return
         self.send_response(status)
         for name, value in (headers | {"content-length": len(page), "x-tt-logid": "20260101-log"}).items():
             self.send_header(name, value)

@@ -49,12 +49,9 @@ class Call:
     def shapes(self):
         return self.github.shapes
 
-    def issue(self, number, rest=""):
-        if (issue := self.repository.issues.get(int(number))) is None:
+    def issue(self, number):
+        if (issue := self.repository.issues.get(int(number))) is None or issue.moved_to:
             raise refusal(404, "Not Found")
-        if new := issue.moved_to:
-            location = f"{self.shapes.api}/repos/{new.repository.name}/issues/{new.number}{rest}"
-            raise Answer(301, {"message": "Moved Permanently"}, {"Location": location})
         return issue
 
     def pull(self, number):
@@ -150,24 +147,26 @@ def all_comments(call, kind):
 
 @route("GET", r"~/issues/(\d+)")
 def issue(call, number):
+    # Only the issue itself redirects after a transfer. Its comments and events are not found.
+    if new := getattr(call.repository.issues.get(int(number)), "moved_to", None):
+        location = f"{call.shapes.api}/repos/{new.repository.name}/issues/{new.number}"
+        raise Answer(301, {"message": "Moved Permanently"}, {"Location": location})
     return call.shapes.issue(call.issue(number))
 
 
 @route("GET", r"~/issues/(\d+)/events")
 def events(call, number):
-    return call.issue(number, "/events").events
+    return call.issue(number).events
 
 
 @route("GET", r"~/issues/(\d+)/comments")
 def comments(call, number):
-    return call.feed(call.issue(number, "/comments").comments, call.shapes.comment)
+    return call.feed(call.issue(number).comments, call.shapes.comment)
 
 
 @route("POST", r"~/issues/(\d+)/comments")
 def create_comment(call, number):
-    return Answer(
-        201, call.shapes.comment(call.github.comment(call.issue(number, "/comments"), call.caller, call.text()))
-    )
+    return Answer(201, call.shapes.comment(call.github.comment(call.issue(number), call.caller, call.text())))
 
 
 @route("GET", "~/pulls")

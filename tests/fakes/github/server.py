@@ -17,6 +17,7 @@ from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import formatdate
+from functools import cache
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -117,12 +118,15 @@ class FakeGitHub(World):
         answer = status and Answer(status, {"message": message}, dict(headers))
         self._faults.append(Fault(method, path, answer, times, after_storing))
 
+    def mend(self):
+        self._faults = []
+
     def forbid(self, method, path):
         self.fail(method, path, 403, message="Resource not accessible by personal access token", times=float("inf"))
 
     def register_app(self):
         """Returns the App's private key, as GitHub hands it out."""
-        key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+        key = _app_key()
         self._app_key = key.public_key()
         return key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
 
@@ -202,7 +206,8 @@ class FakeGitHub(World):
         described = local.replace("~", "/repos/owner/name", 1)
         self._exchanges.add((method, described, tuple(query.items()), body, status, content))
         if method == "GET" and status == 200:
-            extra["ETag"] = f'W/"{hashlib.sha256(content).hexdigest()}"'
+            # An ETag is good for one token only.
+            extra["ETag"] = f'W/"{hashlib.sha256(headers["Authorization"].encode() + content).hexdigest()}"'
             if headers.get("If-None-Match") == extra["ETag"]:
                 return 304, {"ETag": extra["ETag"]}, b""
         return status, extra, content
@@ -265,6 +270,11 @@ class FakeGitHub(World):
         if rest == "git-receive-pack":
             self.pushed(repository)
         return int(extra.pop("Status", "200").split()[0]), extra, content
+
+
+@cache
+def _app_key():
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
 
 def _encoded(answer):

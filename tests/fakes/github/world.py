@@ -49,8 +49,9 @@ class Repository:
     commit_comments: list = field(default_factory=list)
 
     def head(self, ref):
-        lines = git(self.folder, "for-each-ref", "--format=%(objectname)", f"refs/heads/{ref}").split()
-        return lines[0] if lines else None
+        """Refs are never packed here, and reading one spares a process."""
+        file = self.folder / "refs/heads" / ref
+        return file.read_text().strip() if file.is_file() else None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from sources.feishu.settings import FeishuSettings
-from tests.fakes.feishu.intake import MemoryIntake
 from tests.fakes.feishu.server import ENVIRON, FakeFeishu
+from tests.fakes.intake import MemoryIntake
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from sources.feishu.callback import decrypt
 from sources.port import Delivery, Later, Unauthorized
 from tests.fakes.feishu.chats import BOT, VERIFICATION_TOKEN, envelope, now, text
-from tests.fakes.feishu.intake import listening
 from tests.fakes.feishu.server import ENCRYPT_KEY, ENVIRON
 from tests.fakes.feishu.wire import seal, sign
+from tests.fakes.intake import listening
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ import pytest
 
 from sources.feishu.cursor import Cursor, Span
 from tests.fakes.feishu.chats import ALICE, BOT, GROUP, OTHER_GROUP, now
-from tests.fakes.feishu.intake import listening, until
+from tests.fakes.intake import listening, until
 
 pytestmark = pytest.mark.anyio
 

@@ -6,11 +6,21 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
+from sources.feishu import channel
 from sources.feishu.channel import MAX_CHARACTERS
 from sources.port import Later, Outgoing, SourceError
 from tests.fakes.feishu.chats import ALICE, BOT, GROUP, now
 
 pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def unpaced(monkeypatch):
+    """Only a burst needs the gaps between messages."""
+    with monkeypatch.context() as patch:
+        patch.setattr(channel, "_CHAT_GAP_SECONDS", 0)
+        patch.setattr(channel, "_APP_GAP_SECONDS", 0)
+        yield patch
 
 
 def reply(asker, text="Done.", **fields):
@@ -104,12 +114,27 @@ async def test_the_same_words_from_others_elsewhere_or_earlier_are_not_taken_for
     assert texts(feishu.sent(topic_of=request)) == ["Done.", "Done."]
 
 
-async def test_a_burst_stays_within_five_a_second(feishu, source):
+@pytest.mark.parametrize("first_landed", [True, False])
+async def test_a_reply_in_doubt_is_not_taken_for_the_one_before_it_with_the_same_words(
+    feishu, open_source, first_landed
+):
+    request = feishu.say("fix it")
+    first, second = reply(request), reply(request)
+    if first_landed:
+        await open_source().channel.send([first])
+    restarted = open_source().channel
+    for outgoing in (first, second, second):
+        await restarted.send([hours_later(feishu, outgoing)])
+    assert texts(feishu.sent()) == ["Done.", "Done."]
+
+
+async def test_a_burst_stays_within_five_a_second(feishu, source, unpaced):
+    unpaced.undo()
     request = feishu.say("fix it")
     async with anyio.create_task_group() as tasks:
-        for number in range(7):
+        for number in range(6):
             tasks.start_soon(source.channel.send, [reply(request, str(number))])
-    assert (len(feishu.sent()), feishu.refused) == (7, [])
+    assert (len(feishu.sent()), feishu.refused) == (6, [])
 
 
 @pytest.mark.parametrize(

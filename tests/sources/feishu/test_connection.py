@@ -5,9 +5,9 @@ import anyio
 import pytest
 
 from tests.fakes.feishu.chats import BOT, envelope, now, text
-from tests.fakes.feishu.intake import listening, until
 from tests.fakes.feishu.server import APP_SECRET
 from tests.fakes.feishu.wire import CONTROL, DATA, WireFrame
+from tests.fakes.intake import listening, until
 
 pytestmark = pytest.mark.anyio
 

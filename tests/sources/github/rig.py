@@ -5,49 +5,28 @@ from datetime import UTC, datetime
 
 import anyio
 
-from eventlog.arrivals import Receipt
 from sources.github.settings import GitHubSettings
-from sources.port import WatchedThread
 from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, signed
+from tests.fakes.intake import MemoryIntake
 
 ENVIRON = {"GH_TOKEN": TOKEN, "GH_SECRET": WEBHOOK_SECRET}
 
 
-class MemoryIntake:
-    """Watches a Thread from its first addressed Trigger on, as if that had been accepted."""
+class SteppedIntake(MemoryIntake):
+    """Holds the poller after each round. Watches a Thread from its first addressed Trigger on, as if accepted."""
 
     def __init__(self, clock):
-        self.triggers = {}
-        self.threads = {}
-        self.stored_cursor = None
+        super().__init__(clock)
         self.failure = None
-        self._clock = clock
         self._round_over = anyio.Event()
         self._go_on = anyio.Event()
 
-    def watch(self, thread, **details):
-        self.threads[thread] = WatchedThread(thread=thread, since=self._clock(), **details)
-
-    async def receive(self, arrivals, cursor=None):
-        for arrival in arrivals:
-            if arrival.key in self.triggers or (arrival.only_if_watched and arrival.thread not in self.threads):
-                continue
-            self.triggers[arrival.key] = arrival
-            if arrival.addressed and arrival.thread not in self.threads:
-                self.watch(arrival.thread)
-            if arrival.notice == "moved":
-                self.watch(arrival.target, pull_request=self.threads.pop(arrival.thread).pull_request)
-        self.stored_cursor = cursor or self.stored_cursor
-        return Receipt()
-
-    async def cursor(self):
-        return self.stored_cursor
-
-    async def last_received(self):
-        return max((trigger.sent_at for trigger in self.triggers.values()), default=None)
-
-    async def watched(self):
-        return list(self.threads.values())
+    def store(self, arrival):
+        super().store(arrival)
+        if arrival.addressed and arrival.thread not in self.watching:
+            self.watch(arrival.thread)
+        if arrival.notice == "moved":
+            self.watch(arrival.target, pull_request=self.watching.pop(arrival.thread).pull_request)
 
     async def caught_up(self):
         await self.failed(None)
@@ -67,7 +46,7 @@ class MemoryIntake:
 class Rig:
     def __init__(self, github, home):
         self.github = github
-        self.intake = MemoryIntake(lambda: datetime.fromtimestamp(github.now(), UTC))
+        self.intake = SteppedIntake(lambda: datetime.fromtimestamp(github.now(), UTC))
         self.source = None
         self._home = home
         self._sources = []

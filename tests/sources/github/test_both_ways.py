@@ -234,3 +234,23 @@ async def test_closing_without_a_merge_is_a_notice_in_the_sources_own_words(gith
     github.close(github.open_issue(shop, "bob", "Nobody watches this"), "bob")
 
     assert [(t.notice, t.text, t.facts) for t in await news()] == [("closed", "The pull request was closed.", {})]
+
+
+async def test_a_request_whose_mention_is_edited_away_before_the_poll_is_one_trigger(github, shop, rig):
+    await rig.start()
+    issue = github.open_issue(shop, "bob", "Bug")
+    await rig.poll()
+    request = github.comment(issue, "alice", "@agent fix this")
+    assert len(await rig.hooks()) == 1
+
+    github.edit(request, "alice", "fix this")
+
+    assert await rig.hooks() + await rig.poll() == []
+
+
+async def test_a_deleted_account_among_the_assignees_loses_no_request(github, shop, rig):
+    await rig.start()
+    github.open_issue(shop, "alice", "@agent fix this")
+    github.events[-1][1]["issue"] |= {"assignees": [None], "labels": [None]}
+
+    assert said(await rig.hooks()) == [("alice", "mention", "@agent fix this")]

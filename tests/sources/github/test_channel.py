@@ -67,10 +67,22 @@ async def test_a_write_follows_a_rename_and_a_transfer_as_a_write(github, shop, 
     github.rename(shop, "acme/store")
     moved = github.transfer(issue, "alice", github.create_repository("acme/till"))
 
-    await rig.open().channel.send(reply())
+    await rig.open().channel.send(reply() + reply(maybe_sent=True))
 
     assert bodies(moved.comments) == [BODY]
-    assert [request.status for request in github.requests if request.method == "POST"] == [307, 301, 201]
+    assert [request.status for request in github.requests if request.method == "POST"] == [307, 404, 201]
+
+
+@pytest.mark.parametrize("status", [301, 307])
+async def test_a_redirected_write_stays_a_write(github, shop, rig, issue, status):
+    there = github.open_issue(shop, "alice", "There")
+    github.fail(
+        "POST", "/1/comments", status, headers={"Location": f"{github.api_url}/repos/acme/Shop/issues/2/comments"}
+    )
+
+    await rig.open().channel.send(reply())
+
+    assert bodies(there.comments) == [BODY]
 
 
 async def test_an_answer_lands_once_in_its_review_thread(github, rig, pull):

@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import pytest
-from msgspec.structs import replace
 
 from sources.github.client import PER_PAGE
 from sources.github.cursor import Cursor
@@ -103,9 +102,7 @@ async def test_a_source_that_lost_its_cursor_goes_on_from_its_last_trigger(githu
     github.open_issue(shop, "alice", "@agent one")
     await rig.poll()
     missed = github.open_issue(shop, "alice", "@agent two")
-    rig.intake.triggers = {
-        key: replace(t, sent_at=t.sent_at - timedelta(hours=1)) for key, t in rig.intake.triggers.items()
-    }
+    rig.intake.last -= timedelta(hours=1)
     missed.created = missed.updated = missed.created - 1800
     rig.intake.stored_cursor = None
 
@@ -219,6 +216,35 @@ async def test_one_repositorys_trouble_is_reported_and_does_not_hold_up_another(
 
     assert texts(await rig.poll(failing=True)) == ["@agent fix this"]
     assert "404 to GET /api/v3/repos/acme/gone" in rig.intake.failure
+
+
+@pytest.mark.parametrize(("path", "status"), [("/issues/1/events", 500), ("/check-runs", 422)])
+async def test_one_unreadable_thread_is_reported_holds_up_no_other_and_loses_nothing(github, shop, rig, path, status):
+    await rig.start()
+    github.commit(shop, "work", "a.txt", "a")
+    pull, issue = github.open_issue(shop, "agent", "Fix", branch="work"), github.open_issue(shop, "bob", "Bug")
+    github.comment(pull, "alice", "Add a test")
+    rig.intake.watch("gh:acme/Shop#1", pull_request=True)
+    github.fail("GET", path, status, times=float("inf"))
+
+    for text in ("@agent fix this", "stop"):
+        github.ahead += 600
+        github.comment(issue, "alice", text)
+        assert texts(await rig.poll(failing=True)) == [text]
+        assert f"{status} to GET" in rig.intake.failure
+
+    github.mend()
+    assert texts(await rig.poll()) == ["Add a test"]
+
+
+async def test_an_assignment_is_from_whichever_of_actor_and_assigner_is_not_the_bot(github, shop, rig):
+    await rig.start()
+    issue = github.open_issue(shop, "bob", "Bug")
+    github.assign(issue, "alice", "agent")
+    event = issue.events[-1]
+    event["actor"], event["assigner"] = event["assigner"], event["actor"]
+
+    assert said(await rig.poll()) == [("alice", "mention", "Bug")]
 
 
 async def test_a_rate_limit_is_reported_and_waited_out(github, shop, rig):

@@ -10,7 +10,8 @@ from sources.port import WatchedThread
 
 
 class MemoryIntake:
-    def __init__(self):
+    def __init__(self, clock=lambda: datetime.now(UTC)):
+        self._clock = clock
         self.triggers = {}
         self.stored_cursor = None
         self.last = None
@@ -24,8 +25,11 @@ class MemoryIntake:
     def texts(self):
         return [each.text for each in self.triggers.values()]
 
-    def watch(self, thread):
-        self.watching[thread] = WatchedThread(thread=thread, since=datetime.now(UTC))
+    def watch(self, thread, **details):
+        self.watching[thread] = WatchedThread(thread=thread, since=self._clock(), **details)
+
+    def store(self, arrival):
+        self.triggers[arrival.key], self.last = arrival, arrival.sent_at or self._clock()
 
     async def receive(self, arrivals, cursor=None):
         if self.before_storing and arrivals:
@@ -37,7 +41,7 @@ class MemoryIntake:
             elif arrival.only_if_watched and arrival.thread not in self.watching:
                 receipt.dropped += 1
             else:
-                self.triggers[arrival.key], self.last = arrival, datetime.now(UTC)
+                self.store(arrival)
                 receipt.stored += 1
         self.stored_cursor = cursor or self.stored_cursor
         return receipt
