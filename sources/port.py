@@ -18,6 +18,10 @@ class SourceError(Exception):
     """The outside system failed or refused. The message is shown to operators, so it holds no secret."""
 
 
+class Undeliverable(SourceError):
+    """The outside system will never take the reply. It is recorded as withdrawn, with this cause."""
+
+
 class Later(Exception):
     """Not now, and not a failure: a rate limit, for instance."""
 

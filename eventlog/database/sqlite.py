@@ -37,10 +37,14 @@ def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
     return engine
 
 
+def lock_file(database: object) -> str:
+    return f"{database}.lock"
+
+
 def try_lock(connection: sa.Connection) -> bool:
     from filelock import FileLock, Timeout
 
-    lock = FileLock(f"{connection.engine.url.database}.lock", thread_local=False)
+    lock = FileLock(lock_file(connection.engine.url.database), thread_local=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:

@@ -39,3 +39,5 @@ class ReplyWithdrawn(ReplyEvent, frozen=True, kw_only=True):
 
     reply: int
     by: Actor | None = None
+    cause: str | None = None
+    """Why its Channel could never send it."""

@@ -12,6 +12,7 @@ from eventlog.policy import DEFAULT_ADMISSION, Policy
 from eventlog.untrusted import BadInput
 from mandated.audit.shapes import Json, policy_json
 from mandated.audit.snapshot import Snapshot
+from mandated.engine.state import Unknown
 
 
 def history(state: Snapshot) -> list[Json]:
@@ -35,8 +36,10 @@ def history(state: Snapshot) -> list[Json]:
 def version_named(state: Snapshot, beginning: str) -> str:
     table = state.tables.policies
     found = state.policies.find(table.select.where(table.c.hash.startswith(beginning.lower(), autoescape=True)))
-    if len(found) != 1:
-        raise BadInput(f"{'more than one' if found else 'no'} version of the policy has a hash that starts {beginning}")
+    if not found:
+        raise Unknown(f"no version of the policy has a hash that starts {beginning}")
+    if len(found) > 1:
+        raise BadInput(f"more than one version of the policy has a hash that starts {beginning}")
     return found[0].hash
 
 

@@ -70,7 +70,7 @@ def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_un
 
 def give_up(state: State, card: Card, reason: DecisionReason) -> Events:
     """The card cannot be put to a model at all."""
-    for trigger in _triggers_on(state, card):
+    for trigger in queued_in(state, card.thread, before=_triggers_on(state, card)[-1].position + 1):
         if trigger.waiting and (candidate := (yield from next_candidate(state, trigger))):
             yield from _unavailable(state, candidate, reason)
         if trigger.unscreened:

@@ -42,3 +42,11 @@ def record_sent(state: State, ids: Iterable[int]) -> Events:
         reply = state.replies[id]
         if reply.state != "sent":
             yield ReplySent(ticket=reply.ticket, trigger=None if reply.ticket else reply.trigger, reply=id)
+
+
+def record_undeliverable(state: State, ids: Iterable[int], cause: str) -> Events:
+    for id in ids:
+        reply = state.replies[id]
+        if reply.state == "waiting":
+            trigger = None if reply.ticket else reply.trigger
+            yield ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=id, cause=cause)

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from mandated.engine.publishing import record_resolved
-from mandated.engine.replies import record_sent
+from mandated.engine.replies import record_sent, record_undeliverable
 from mandated.engine.stops import decide_stops
 from mandated.runtime import effects
 from mandated.runtime.failures import logged
@@ -16,7 +16,7 @@ from mandated.runtime.jobs import Jobs
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.records import Effect, Reply
-from sources.port import Channel, Later, Outgoing
+from sources.port import Channel, Later, Outgoing, Undeliverable
 
 
 class _Resolution(NamedTuple):
@@ -66,6 +66,9 @@ class Deliveries:
             await channel.send(outgoing)
         except Later:
             raise
+        except Undeliverable as refusal:
+            await self._writer.decide(record_undeliverable, ids, str(refusal))
+            self._doubtful.difference_update(ids)
         except Exception as error:
             await self._failed(batch, logged(f"a reply on {outgoing[0].thread}", error))
         else:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, Receipt, source_of
+from eventlog.events import TriggerReceived
 from eventlog.instants import after
 from mandated.engine.intake import backfill_key, receive, receive_history
 from mandated.engine.state import Person
@@ -57,10 +58,15 @@ class SourceIntake:
 
     async def last_received(self) -> datetime | None:
         query = LIVE.triggers.select.where(_trigger.source == self._source, _trigger.backfilled == sa.false())
-        last = await self._writer.submit(
-            lambda state: state.triggers.find(query.order_by(_trigger.position.desc()).limit(1))
-        )
-        return datetime.fromisoformat(last[0].sent_at) if last else None
+
+        def find(state: Transaction) -> datetime | None:
+            for last in state.triggers.find(query.order_by(_trigger.position.desc()).limit(1)):
+                # A line from a file can be years old, and says nothing of how far the Source has read.
+                if isinstance(event := state.event(last.position), TriggerReceived) and event.by is None:
+                    return datetime.fromisoformat(last.sent_at)
+            return None
+
+        return await self._writer.submit(find)
 
     async def watched(self) -> Sequence[WatchedThread]:
         return await self._writer.submit(self._watched)

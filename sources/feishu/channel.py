@@ -15,7 +15,7 @@ from sources.feishu.history import History
 from sources.feishu.keys import Conversation
 from sources.feishu.payloads import Message
 from sources.feishu.translation import milliseconds
-from sources.port import Channel, Outgoing, SourceError
+from sources.port import Channel, Outgoing, SourceError, Undeliverable
 
 MAX_CHARACTERS: Final = 20_000
 """A request may have 150 KB, and a character takes up to 7 bytes once it is escaped twice."""
@@ -55,19 +55,25 @@ class FeishuChannel(Channel):
             where = Conversation.of(self._name, reply.thread)
             if where is None:
                 raise SourceError(f"{reply.thread} is no Thread of {self._name}")
-            text, stand_in = defuse(reply.text), _stand_in(reply)
-            key_may_have_expired = reply.maybe_sent and datetime.now(UTC) - reply.queued_at > _KEY_TRUSTED_FOR
-            if key_may_have_expired and (found := await self._landed(where, reply, {_words(text), _words(stand_in)})):
-                self._known.append((found.id, reply.key))
-                continue
-            try:
-                written = await self._deliver(where, reply, text, reply.key)
-            except Refused as refusal:
-                if refusal.code not in TEXT_REFUSED:
-                    raise
-                # The same text would be refused for ever, and hold up every later reply on the Thread.
-                written = await self._deliver(where, reply, stand_in, f"{reply.key}-stand-in")
-            self._known.append((written, reply.key))
+            if not await self._write_once(where, reply):
+                raise Undeliverable("Feishu's content filter refused it, and the chat got a note that says so")
+
+    async def _write_once(self, where: Conversation, reply: Outgoing) -> bool:
+        """False if the chat got the stand-in."""
+        text, stand_in = defuse(reply.text), _stand_in(reply)
+        key_may_have_expired = reply.maybe_sent and datetime.now(UTC) - reply.queued_at > _KEY_TRUSTED_FOR
+        if key_may_have_expired and (found := await self._landed(where, reply, {_words(text), _words(stand_in)})):
+            self._known.append((found.id, reply.key))
+            return _words(content_of(found).text) == _words(text)
+        try:
+            self._known.append((await self._deliver(where, reply, text, reply.key), reply.key))
+        except Refused as refusal:
+            if refusal.code not in TEXT_REFUSED:
+                raise
+            # The same text would be refused for ever, and hold up every later reply on the Thread.
+            self._known.append((await self._deliver(where, reply, stand_in, f"{reply.key}-stand-in"), reply.key))
+            return False
+        return True
 
     async def _deliver(self, where: Conversation, reply: Outgoing, text: str, uuid: str) -> str | None:
         # One uuid for every target, so that an attempt whose answer was lost is not repeated elsewhere.

@@ -120,6 +120,28 @@ def test_a_stop_counts_with_a_mention_in_front_and_is_never_a_request(tmp_path, 
     ]
 
 
+def test_a_reply_that_the_content_filter_refuses_is_not_logged_as_sent(tmp_path, feishu):
+    mandated = home(
+        tmp_path, feishu, command_executor('call(tool="report", status="ready", summary="Rude.")', tmp_path)
+    )
+    feishu.filtered_word = "Rude"
+    mandated.run(feishu.say("add a timeout", chat=ALICE.direct_chat).event())
+    assert [each["state"] for each in mandated.rows("replies")] == ["sent", "withdrawn"]
+    assert "content filter" in feishu.sent()[1].text
+    assert "content filter" in " ".join(mandated("why", "T-1").out.split())
+
+
+def test_an_old_line_from_a_file_does_not_move_the_first_start_back(tmp_path, feishu):
+    mandated = home(tmp_path, feishu)
+    mandated.ingest(text("a year ago", created=now() - 365 * 86_400_000).event())
+    feishu.say(BOT, " from yesterday", created=now() - 86_400_000)
+    with mandated.serving():
+        eventually(lambda: feishu.link.connected)
+        request = feishu.say(BOT, " add a timeout")
+        said(feishu, "T-1")
+    assert [each["mandate"]["trigger"] for each in mandated.rows("tickets")] == [f"chat:{request.id}"]
+
+
 def test_a_recalled_request_starts_nothing_and_an_accepted_one_is_told(tmp_path, feishu):
     mandated = home(tmp_path, feishu)
     with mandated.serving():

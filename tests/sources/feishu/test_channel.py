@@ -1,5 +1,6 @@
 import time
 import uuid
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import anyio
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from sources.feishu import channel
 from sources.feishu.channel import MAX_CHARACTERS
-from sources.port import Later, Outgoing, SourceError
+from sources.port import Later, Outgoing, SourceError, Undeliverable
 from tests.fakes.feishu.chats import ALICE, BOT, GROUP, now
 
 pytestmark = pytest.mark.anyio
@@ -99,8 +100,9 @@ async def test_once_the_key_has_expired_a_reply_is_looked_for_first(feishu, sour
     feishu.filtered_word = "Done" if where == "filtered" else None
     request = feishu.say("fix it", chat=ALICE.direct_chat if where == "direct" else GROUP, recalled=where == "recalled")
     outgoing = reply(request, "Done, <at> last. ")
-    await source.channel.send([outgoing])
-    await source.channel.send([hours_later(feishu, outgoing)])
+    for attempt in (lambda: outgoing, lambda: hours_later(feishu, outgoing)):
+        with pytest.raises(Undeliverable) if where == "filtered" else nullcontext():
+            await source.channel.send([attempt()])
     assert len(feishu.sent()) == 1
 
 
@@ -195,7 +197,8 @@ async def test_a_long_reply_is_cut_and_says_so(feishu, source):
 
 async def test_a_reply_that_the_content_filter_refuses_is_replaced_by_a_pointer(feishu, source):
     feishu.filtered_word = "alice@example.com"
-    await source.channel.send([reply(feishu.say("fix it"), "Wrote to alice@example.com")])
+    with pytest.raises(Undeliverable, match="content filter"):
+        await source.channel.send([reply(feishu.say("fix it"), "Wrote to alice@example.com")])
     assert texts(feishu.sent()) == [
         "Feishu's content filter refused my result about T-1. Operators find it in `mandated replies --json`."
     ]
