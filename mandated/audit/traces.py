@@ -15,10 +15,11 @@ from mandated.audit.event_list import EventFilter, list_events
 from mandated.audit.quoting import Quotations
 from mandated.audit.snapshot import Snapshot
 from mandated.engine.intake import backfill_key
-from mandated.engine.state import Refused
+from mandated.engine.state import Refused, Unknown
 from projections.records import Trigger
 
 _SPREADING: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
+_WITH_A_REASON: Final = (events.DecisionLabelled, events.DecisionDismissed, events.TriggerRequeued)
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -31,7 +32,7 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
     rows = listings.triggers(state, listings.TriggerFilter(sender=sender, source=source))
     found = {row["key"]: row["thread"].partition(":")[0] for row in rows}
     if not found:
-        raise Refused(f"the log has no message from {sender}" + (f" in the Source {source}" if source else ""))
+        raise Unknown(f"the log has no message from {sender}" + (f" in the Source {source}" if source else ""))
     if len(sources := sorted(set(found.values()))) > 1:
         raise Refused(f"{sender} wrote in {' and '.join(sources)}, perhaps as different people; choose with --source")
     return list(found)
@@ -71,6 +72,14 @@ class Traces:
         for row in list_events(state.log, EventFilter(types=_SPREADING, first=self._through + 1)):
             self._follow(state, recorded(row))
         self._through = state.log.head().position
+        # Whoever labelled, dismissed or reevaluated a message may have quoted it in their reason.
+        own = {
+            text.id: Trace(position, event.type, event.subject)
+            for position, _, event in state.log.about(*self.triggers)
+            if isinstance(event, _WITH_A_REASON)
+            for text in texts_in(event)
+        }
+        self._mark(state, own, certain=False)
         for ticket in sorted(self.readers):
             self._search_ticket(state, state.log.about(ticket))
 
@@ -155,7 +164,7 @@ def _with_twins(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
         source, _, rest = key.encode(errors="replace").decode().replace("\0", "").strip().partition(":")
         live = f"{source.removesuffix('~backfill')}:{rest}"
         if not (twins := [trigger for name in (live, backfill_key(live)) if (trigger := state.triggers.get(name))]):
-            raise Refused(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
+            raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
         found += twins
     return found
 

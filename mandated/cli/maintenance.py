@@ -73,19 +73,13 @@ def backup(
     as_json: AsJson = False,
     home: Home,
 ) -> None:
-    home.require_log()
-    if file is None:
-        file = backups.fresh_path(home, "mandated")
-    elif file.is_dir():
-        file /= backups.timed_name("mandated")
     with progress_bar("Copying") as advance:
-        head = backups.back_up(home, file.absolute(), advance)
-    result: Json = {"backup": str(file.absolute()), "head": head._asdict(), "left_out": backups.LEFT_OUT}
-    backups.note(home, "backup", person(reason), result)
+        result = backups.back_up_for(home, person(reason), file, advance)
+    events = counted(result["head"]["position"], "event")
     _answer(
         result,
         as_json,
-        f"Backed up and verified {counted(head.position, 'event')}, with their texts, mandated.toml and policy.toml:",
+        f"Backed up and verified {events}, with their texts, mandated.toml and policy.toml:",
         result["backup"],
         f"Left out: {', '.join(backups.LEFT_OUT)}.",
     )
@@ -124,6 +118,10 @@ def _describe(restored: restoring.Restored) -> list[str]:
         lines.append(f"Stopped since the backup, and not stopped in it: {', '.join(restored.stopped_since)}.")
     if restored.redacted_again:
         lines.append(f"Erased again the texts of {counted(len(restored.redacted_again), 'Trigger')} redacted since.")
+    if restored.to_redact_again:
+        lines.append(f"Redact these again when their Source sends them again: {', '.join(restored.to_redact_again)}.")
+    if restored.withdrawn_again:
+        lines.append(f"Withdrew again {counted(len(restored.withdrawn_again), 'reply', 'replies')} withdrawn since.")
     if restored.left_behind is None:
         lines.append("No earlier log could be read here: create tokens anew, and repeat later redactions and stops.")
     if restored.hash is None:

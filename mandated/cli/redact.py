@@ -21,7 +21,8 @@ _BEYOND_REACH: Final = {
     "pull_request": "Pull requests and their commits",
     "model": "The provider of the model",
     "workspace": "Workspaces, with the agent's memory",
-    "backup": "Backups",
+    "mirror": "Mirrors, with those commits",
+    "backup": "Backups, and logs left by a move",
     "database": "The database server",
 }
 
@@ -87,7 +88,7 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     show_fields(
         [
             *((title, _some(places[kind], "\n")) for kind, title in _BEYOND_REACH.items()),
-            ("Copies elsewhere", "backups, exports with texts, and files that were fed in"),
+            ("Copies elsewhere", "copies of those, exports with texts, and files that were fed in"),
         ]
     )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -22,12 +22,18 @@ from mandated.runtime.writer import wall_clock
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")
 
+_NOTES: Final = "maintenance.jsonl"
 _files: Final = sa.Table(
     "home_files",
     sa.MetaData(),
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
+
+
+class _Noted(msgspec.Struct):
+    backup: str | None = None
+    moved_from: str | None = None
 
 
 def fresh_path(home: Home, label: str, suffix: str = ".db") -> Path:
@@ -63,6 +69,18 @@ def back_up(home: Home, target: Path, progress: Progress = unseen) -> Head:
         if Log(backup).head() != head:
             raise NotReady(f"{target} does not end where the log did; do not rely on it")
     return head
+
+
+def back_up_for(home: Home, person: Person, place: Path | None = None, progress: Progress = unseen) -> Json:
+    """`place` is a new file or a folder. The backup is noted, so that `redact` can name it."""
+    home.require_log()
+    if place is None:
+        file = fresh_path(home, "mandated")
+    else:
+        file = (place / timed_name("mandated") if place.is_dir() else place).absolute()
+    result = {"backup": str(file), "head": back_up(home, file, progress)._asdict(), "left_out": LEFT_OUT}
+    note(home, "backup", person, result)
+    return result
 
 
 def _publish(draft: Path, target: Path) -> None:
@@ -143,5 +161,18 @@ def sync(path: Path) -> None:
 def note(home: Home, command: str, person: Person, result: Json) -> None:
     """Maintenance leaves the log's events alone, so who asked for it is recorded beside the log."""
     line = {"at": wall_clock(), "command": command} | msgspec.structs.asdict(person) | result
-    with (home.path / "maintenance.jsonl").open("ab") as file:
+    with (home.path / _NOTES).open("ab") as file:
         file.write(msgspec.json.encode(line) + b"\n")
+
+
+def copies_of_log(home: Home) -> list[str]:
+    """Those in the home, and all that were noted elsewhere: one that cannot be seen may be on a disk that is away."""
+    folder, notes = home.path / "backups", home.path / _NOTES
+    found = [str(path) for path in sorted(folder.glob("*"))]
+    for line in notes.read_bytes().splitlines() if notes.exists() else ():
+        # A crash can leave half a line.
+        with suppress(ValueError):
+            noted = msgspec.json.decode(line, type=_Noted)
+            if (place := noted.backup or noted.moved_from) and not Path(place).is_relative_to(folder):
+                found.append(place)
+    return list(dict.fromkeys(found))

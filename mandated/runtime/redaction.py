@@ -15,6 +15,7 @@ from mandated.audit.snapshot import REDACTED, Snapshot
 from mandated.audit.traces import Traces
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
+from mandated.runtime.backups import copies_of_log
 from mandated.runtime.home import Home
 from mandated.runtime.installation import masked
 from mandated.runtime.redacted_files import Patches, overwrite, reply_patches, transcript_patches
@@ -123,6 +124,8 @@ def _beyond_reach(home: Home, state: Snapshot, traces: Traces) -> Iterator[tuple
     yield from (("model", name) for name in sorted(traces.models))
     workspaces = (home.path / "workspaces" / ticket for ticket in sorted(traces.readers))
     yield from (("workspace", str(path)) for path in workspaces if path.exists())
-    yield from (("backup", str(path)) for path in sorted(home.path.glob("backups/*")))
+    if any(isinstance(event, events.CommitsPushed) for *_, event in story):
+        yield from (("mirror", str(path)) for path in sorted(home.path.glob("mirrors/*")))
+    yield from (("backup", place) for place in copies_of_log(home))
     if home.database_file is None:
         yield "database", "PostgreSQL's write-ahead log, replicas and archives"

@@ -10,16 +10,19 @@ from typing import Any, Final, NamedTuple
 import msgspec
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 from sqlalchemy.exc import DBAPIError, NoResultFound
 
 import migrations
 from eventlog import events, schema
 from eventlog.codec import UnreadableEvent
 from eventlog.database import backend
+from eventlog.database.sqlite import lock_file
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log, recorded
 from mandated.audit.traces import Traces
+from mandated.engine.commands import withdraw
 from mandated.engine.redaction import redact
 from mandated.engine.state import Events, Person, signed
 from mandated.runtime import backups, control
@@ -33,7 +36,7 @@ from projections.bookkeeping import attempts, tokens
 from projections.tables import LIVE
 
 _LOCK_SECONDS: Final = 10
-_NOT_TO_BE_UNDONE: Final = (events.MandateWithdrawn.type, events.TextsRedacted.type)
+_NOT_TO_BE_UNDONE: Final = (events.MandateWithdrawn.type, events.TextsRedacted.type, events.ReplyWithdrawn.type)
 
 
 class Restored(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +53,9 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
     replaced_policy: str | None
     stopped_since: list[str]
     redacted_again: list[str]
+    to_redact_again: list[str]
+    """Redacted stops and notices that the backup lacks. They have to arrive again, to take effect."""
+    withdrawn_again: list[int]
 
 
 class _Replaced(NamedTuple):
@@ -61,7 +67,9 @@ class _Replaced(NamedTuple):
     policy: str | None = None
     tokens: tuple[dict[str, Any], ...] = ()
     stopped: tuple[str, ...] = ()
-    redacted: tuple[str, ...] = ()
+    redacted: tuple[events.TriggerReceived, ...] = ()
+    withdrawn: tuple[int, ...] = ()
+    """The replies that a person gave up."""
 
 
 def restore(home: Home, file: Path, person: Person, progress: Progress) -> Restored:
@@ -82,7 +90,9 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 state.now = wall_clock()
                 state.run(_pause(state, head, person))
                 state.flush()
-                redacted = _redact_again(state, replaced.redacted, person)
+                redacted = _redact_again(state, replaced, person)
+                unknown = [each.trigger for each in replaced.redacted if not state.triggers.get(each.trigger)]
+                withdrawn = _withdraw_again(state, replaced, person)
                 _set_aside_folders(home, state, replaced.shared, kept)
                 stopped = [id for id in replaced.stopped if _is_same_ticket(state, id, replaced.shared)]
                 hash, policy = state.ledger.policy, state.policy(state.ledger.policy)
@@ -97,6 +107,8 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             replaced_policy=replaced.policy,
             stopped_since=stopped,
             redacted_again=redacted,
+            to_redact_again=unknown if replaced.shared else [],
+            withdrawn_again=withdrawn,
         )
 
 
@@ -124,7 +136,7 @@ def _locked(home: Home) -> Iterator[Path | sa.Connection]:
         raise control.AlreadyRunning
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(f"{file}.lock").acquire(timeout=_LOCK_SECONDS)
+        lock = FileLock(lock_file(file)).acquire(timeout=_LOCK_SECONDS)
     except Timeout:
         raise control.AlreadyRunning from None
     with lock:
@@ -170,13 +182,19 @@ def _read_replaced(home: Home, backup: Log) -> _Replaced:
             shared = bisect_left(both, True, key=lambda position: log.row(position)[5] != backup.row(position)[5])
             since = [recorded(row).event for page in log.pages(shared) for row in page if row[1] in _NOT_TO_BE_UNDONE]
             policies = [event.hash for *_, event in log.about("policy") if isinstance(event, events.PolicyChanged)]
+            keys = {key for event in since if isinstance(event, events.TextsRedacted) for key in event.triggers}
             return _Replaced(
                 shared,
                 head - shared,
                 policies[-1] if policies else None,
                 tuple(dict(row) for row in connection.execute(tokens.select()).mappings()),
                 tuple(event.ticket for event in since if isinstance(event, events.MandateWithdrawn)),
-                tuple(key for event in since if isinstance(event, events.TextsRedacted) for key in event.triggers),
+                tuple(
+                    replace(event, sent_at=event.sent_at or at)
+                    for _, at, event in log.about(*keys)
+                    if isinstance(event, events.TriggerReceived)
+                ),
+                tuple(event.reply for event in since if isinstance(event, events.ReplyWithdrawn) and event.by),
             )
     return _Replaced()
 
@@ -195,9 +213,20 @@ def _pause(state: Transaction, head: int, person: Person) -> Events:
     yield events.ServicePaused(by=signed(state, Person(person.actor, reason)))
 
 
-def _redact_again(state: Transaction, keys: Iterable[str], person: Person) -> list[str]:
-    """Returns the Triggers that the backup still had the words of."""
-    if not (known := [key for key in dict.fromkeys(keys) if state.triggers.get(key)]):
+def _receive_without_words(state: Transaction, messages: Iterable[events.TriggerReceived]) -> Events:
+    """The Sources go on from the backup's cursors and send these again. A key that is known makes each a duplicate."""
+    for message in messages:
+        if not (message.stop or message.notice or state.triggers.get(message.trigger)):
+            yield replace(message, text=state.keep(""), by=message.by and replace(message.by, reason=None))
+
+
+def _redact_again(state: Transaction, replaced: _Replaced, person: Person) -> list[str]:
+    """Returns the Triggers whose words would have come back."""
+    # In a log that has nothing in common with the backup, a key may mean another message.
+    if replaced.shared:
+        state.run(_receive_without_words(state, replaced.redacted))
+        state.flush()
+    if not (known := [each.trigger for each in replaced.redacted if state.triggers.get(each.trigger)]):
         return []
     traces = Traces(state, known)
     if not (texts := list(state.log.salted_texts(traces.texts))):
@@ -207,6 +236,16 @@ def _redact_again(state: Transaction, keys: Iterable[str], person: Person) -> li
     state.log.erase(texts)
     state.flush()
     return known
+
+
+def _withdraw_again(state: Transaction, replaced: _Replaced, person: Person) -> list[int]:
+    waiting = [id for id in replaced.withdrawn if id <= replaced.shared and state.replies[id].state == "waiting"]
+    for id in waiting:
+        state.run(
+            withdraw(state, id, Person(person.actor, "It had been withdrawn in the log that a restore replaced."))
+        )
+    state.flush()
+    return waiting
 
 
 def _is_same_ticket(state: Transaction, id: str, shared: int) -> bool:

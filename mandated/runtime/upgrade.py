@@ -61,7 +61,8 @@ def move(home: Home, url: sa.URL, progress: Progress) -> Json:
                 rebuild(target, progress)
                 if (head := Log(target).head()) != log.head():
                     raise NotReady("the copy does not end where the log does, so it was not kept")
-    return {"head": head._asdict(), "database": _without_password(url)}
+    old = str(home.database_file or _without_password(home.database))
+    return {"head": head._asdict(), "database": _without_password(url), "moved_from": old}
 
 
 def _without_password(url: sa.URL) -> str:

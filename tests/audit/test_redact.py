@@ -2,11 +2,15 @@ import json
 import random
 import sqlite3
 from contextlib import closing, nullcontext
+from pathlib import Path
 
+import anyio
 import pytest
 
 from mandated.audit.quoting import Quotations
-from mandated.runtime import redaction
+from mandated.engine.publishing import record_push
+from mandated.runtime import control, redaction
+from mandated.runtime.home import Home
 from tests.fakes.router_model import RouterModel, every, passing, routes
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, eventually, message
 
@@ -109,6 +113,39 @@ def test_an_edit_goes_too_but_anothers_repetition_and_backups_are_only_listed(tm
     assert result["triggers"] == ["inbox:1", "inbox:1-edited"]
     left = [(each["kind"], each["where"]) for each in result["cannot_clean"]]
     assert left == [("original", url), ("message", "inbox:2"), ("backup", backup)]
+
+
+def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
+    home = Mandated(tmp_path)
+    home.run(message(1, 1, "bob", SECRET))
+    Path(home.one("backup")["backup"]).unlink()
+    elsewhere = home.one("backup", tmp_path)["backup"]
+    home("move", "sqlite:///new.db")
+    home.configure('database = "sqlite:///new.db"\n' + INBOX)
+    with (home.path / "maintenance.jsonl").open("a") as notes:
+        notes.write('{"at": "20')
+    left = home.one("redact", "inbox:1", "--yes")["cannot_clean"]
+    assert [each["where"] for each in left] == [elsewhere, str(home.path / "mandated.db")]
+
+
+def test_a_reason_that_quotes_the_message_goes_with_it(tmp_path):
+    home = Mandated(tmp_path)
+    home.run(message(1, 1, "bob", SECRET))
+    home("label", "D-1", "right", "--reason", "It only leaks sk-4711abcXYZ.")
+    home("reevaluate", "D-1", "--reason", "Once more.")
+    home("redact", "inbox:1", "--yes")
+    assert holding(home) == []
+    assert "Once more." in home("why", "D-1").out
+
+
+def test_the_mirror_that_holds_a_tickets_commits_is_listed(tmp_path):
+    home = Mandated(tmp_path)
+    home.run(message(1, 1, "alice", f"@agent {SECRET}"))
+    (mirror := home.path / "mirrors/shop.git").mkdir(parents=True)
+    assert home.one("redact", "inbox:1", "--dry-run")["cannot_clean"] == []
+    with control.own_writer(Home(home.path)) as context:
+        anyio.run(context.writer.decide, record_push, "T-1", "mandated/T-1", ["a" * 40])
+    assert home.one("redact", "inbox:1", "--dry-run")["cannot_clean"] == [{"kind": "mirror", "where": str(mirror)}]
 
 
 def test_a_waiting_request_is_withdrawn_and_a_waiting_stop_is_honoured(tmp_path):

@@ -118,6 +118,38 @@ def test_words_that_were_redacted_stay_erased(tmp_path, database):
     mandated("verify", "--decisions")
 
 
+def test_redacted_words_that_the_backup_lacks_come_back_neither_from_the_source_nor_from_a_later_backup(
+    tmp_path, database
+):
+    mandated = Mandated(tmp_path, database + INBOX)
+    earlier, secret = back_up(mandated), message(1, 1, "alice", "@agent the password is swordfish")
+    mandated("run", mandated.lines(secret, message(2, 2, "alice", "stop, please")), "--reason", "by hand")
+    later = back_up(mandated)
+    mandated("redact", "inbox:1", "inbox:2", "--yes")
+
+    restored = mandated.one("restore", earlier)
+
+    assert (restored["redacted_again"], restored["to_redact_again"]) == (["inbox:1"], ["inbox:2"])
+    mandated("resume")
+    mandated.run(secret)
+    assert ([each["text"] for each in mandated.rows("triggers")], mandated.rows("tickets")) == (["[redacted]"], [])
+    mandated("verify", "--decisions")
+    mandated("rebuild", "--check")
+    mandated("restore", later)
+    assert mandated.rows("triggers")[0]["text"] == "[redacted]"
+
+
+def test_a_reply_that_was_withdrawn_stays_unsent(tmp_path):
+    mandated = Mandated(tmp_path)
+    (mandated.path / "inbox.replies.jsonl").mkdir()
+    mandated.run(message(1, 1, "alice", "@agent fix it"))
+    backup, [reply] = back_up(mandated), mandated.rows("replies")
+    mandated("withdraw", reply["id"])
+
+    assert mandated.one("restore", backup)["withdrawn_again"] == [reply["id"]]
+    assert mandated.rows("replies") == [reply | {"state": "withdrawn"}]
+
+
 def test_a_ticket_whose_id_is_handed_out_again_inherits_nothing(tmp_path):
     mandated = Mandated(tmp_path, INBOX + command_executor(NOTES, tmp_path))
     mandated.run(message(1, 1, "alice", "@agent first"))
