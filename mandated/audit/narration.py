@@ -260,6 +260,8 @@ def _of_work(event: events.Event) -> Said | None:
         case events.PullRequestClosed():
             commit = f" as {name(event.merge_commit[:12])}" if event.merge_commit else ""
             return Said("Publishing", f"{name(event.thread)} was {f'merged{commit}' if event.merged else 'closed'}.")
+        case events.ReplyWithdrawn(by=events.Actor() as actor):
+            return _by("Reply", actor, f"withdrew the reply of event {event.reply}")
         case events.ResolveEnded() if not event.withdrawn:
             return Said("Publishing", f"The review thread of {name(event.trigger)} was resolved.")
     return None

@@ -10,7 +10,7 @@ from mandated.audit.snapshot import Snapshot
 from mandated.audit.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
 from mandated.engine.intake import backfill_key
-from mandated.engine.state import Refused
+from mandated.engine.state import Refused, Unknown
 from projections.records import Trigger
 
 _MOST: Final = 200
@@ -38,8 +38,8 @@ def resolve(state: Snapshot, typed: str) -> Subject:
     if found := _by_key(state, text) or _by_commit(state, text) or _by_url(state, text.strip("<>")):
         return found
     if "://" in text:
-        raise Refused(f"no message in the log has the address {text}; its Source may not listen to it")
-    raise Refused(f"the log has no Ticket, Decision, Trigger, Thread, URL or commit `{text}`")
+        raise Unknown(f"no message in the log has the address {text}; its Source may not listen to it")
+    raise Unknown(f"the log has no Ticket, Decision, Trigger, Thread, URL or commit `{text}`")
 
 
 def _of_ticket(state: Snapshot, id: str) -> Subject:

@@ -8,20 +8,17 @@ from typing import Annotated, Final, Literal
 
 from cyclopts import App, Parameter
 
-from eventlog.policy import policy_hash
 from eventlog.untrusted import BadInput
 from mandated.audit import prompt_texts
 from mandated.audit.shapes import Json
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
-from mandated.engine.commands import ticket_named
 from mandated.engine.state import Refused
 from mandated.runtime import control
-from mandated.runtime.briefing import executor_prompt
 from mandated.runtime.installation import Installation
-from mandated.runtime.repositories import destination_of
 from mandated.runtime.requests import SavePrompt
+from mandated.runtime.system_prompts import system_prompt
 from mandated.runtime.toml_files import MAX_FILE_BYTES, read_text
 
 app = App(name="prompt", help="Inspect and change the texts that models read.")
@@ -161,25 +158,12 @@ def render(
     """
     if ticket and role == "router":
         raise UsageError("the router's prompt is the same for every Ticket")
-    executor = home.config.executor
-    tools: Literal["mcp", "stdout"] = "mcp" if executor and executor.kind == "acp" else "stdout"
     with snapshot(home, at) as state:
-        prompts, policy = state.prompts_in_force(), state.policy(state.ledger.policy)
-        version = state.ledger.policy or policy_hash(policy)
-        if role == "router":
-            text = prompts.router(policy, version)
-        elif ticket:
-            its = ticket_named(state, ticket)
-            destination = destination_of(Installation(home, os.environ), its)
-            text = executor_prompt(state, its, has_repository=bool(destination.url or destination.forge), tools=tools)
-        else:
-            text = prompts.executor(
-                policy, version, ticket="T-0", strength="explicit", rules={}, has_repository=True, tools=tools
-            )
+        rendered = system_prompt(state, Installation(home, os.environ), role, ticket)
     if as_json:
-        print_json({"role": role, "policy": version, "revisions": prompts.revisions, "prompt": text})
+        print_json(rendered)
     else:
-        say(text.removesuffix("\n"))
+        say(rendered["prompt"].removesuffix("\n"))
 
 
 def _standard_input() -> str:

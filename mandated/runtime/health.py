@@ -16,7 +16,7 @@ from mandated.audit.snapshot import Snapshot
 from mandated.runtime.effects import SHOWS_IN_HEALTH
 from mandated.runtime.installation import Installation
 from projections.bookkeeping import attempts, cursors
-from projections.records import Ticket
+from projections.records import Effect, Ticket
 from projections.tables import LIVE
 
 TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
@@ -63,6 +63,8 @@ class Condition(msgspec.Struct, frozen=True):
     count: int = 1
     occasion: int = 0
     """Differs when the same thing befalls the same subject again."""
+    replies: tuple[int, ...] = ()
+    """The first of the replies that this is about. They can be withdrawn."""
 
 
 class SourceHealth(msgspec.Struct, frozen=True):
@@ -163,26 +165,36 @@ def _stuck_effects(state: Snapshot) -> Iterator[Condition]:
     """A Channel's count as one, since they share a cause."""
     failing = state.connection.execute(attempts.select().where(attempts.c.failures >= SHOWS_IN_HEALTH)).all()
     state.effects.prefetch(row.effect for row in failing)
-    groups: dict[tuple[str, str], list[sa.Row[Any]]] = {}
+    groups: dict[tuple[str, str], list[tuple[Effect, sa.Row[Any]]]] = {}
     for row in failing:
         if (effect := state.effects.get(row.effect)) and effect.revision == row.revision:
-            groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append(row)
-    for (kind, subject), rows in groups.items():
-        worst = max(rows, key=lambda row: row.failures)
+            groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append((effect, row))
+    for (kind, subject), group in groups.items():
+        worst = max((row for _, row in group), key=lambda row: row.failures)
         message = f"{_EFFECT_WORDS[kind].format(subject)} failed {worst.failures:,} times."
-        yield Condition("stuck", subject, message, "Mend the cause; it is tried again.", worst.error, len(rows))
+        replies = tuple(sorted(effect.place for effect, _ in group)[:_SHOWN]) if kind == "reply" else ()
+        advice = "Mend the cause; it is tried again." + _how_to_withdraw(replies)
+        yield Condition("stuck", subject, message, advice, worst.error, len(group), replies=replies)
+
+
+def _how_to_withdraw(replies: tuple[int, ...]) -> str:
+    return f" `mandated withdraw {replies[0]}` gives the oldest up." if replies else ""
 
 
 def _without_channel(state: Snapshot, installation: Installation, tried: set[str]) -> Iterator[Condition]:
     # One seek for each Source. Its replies may have piled up for as long as the log is old.
     following = sa.select(sa.func.min(_effect.source)).where(_effect.kind == "reply")
+    oldest = sa.select(_effect.place).where(_effect.kind == "reply")
+    oldest = oldest.order_by(_effect.urgent, _effect.place).limit(_SHOWN)
     name = ""
     while name := state.connection.scalar(following.where(_effect.source > name)):
         source = installation.sources.get(name)
         if not (source and source.channel) and name not in tried:
             lack = "has no credentials to send them with" if source else "is no longer in the configuration"
+            replies = tuple(state.connection.scalars(oldest.where(_effect.source == name)))
             advice = "`mandated replies --state waiting` lists them, and `mandated doctor` says what is missing."
-            yield Condition("no_channel", name, f"Replies wait, because {name} {lack}.", advice)
+            advice += _how_to_withdraw(replies)
+            yield Condition("no_channel", name, f"Replies wait, because {name} {lack}.", advice, replies=replies)
 
 
 def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from eventlog.untrusted import BadInput
-from mandated.engine.state import Refused
+from mandated.engine.state import Refused, Unknown
 from mandated.runtime import requests, tokens
 from mandated.runtime.failures import explain, logged
 from mandated.web import access
@@ -36,7 +36,6 @@ _HEADERS: Final = {
     "x-content-type-options": "nosniff",
 }
 _METHODS: Final = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-_NOT_FOUND: Final = ("there is no ", "the log has no ", "no message in the log ", "no version of ")
 _SIGN_IN_BYTES: Final = 1024
 _NO_TOKEN: Final = "this needs a token that has not been revoked; `mandated token create NAME --role ROLE` makes one"
 
@@ -149,7 +148,7 @@ def _failure(request: Request, error: Exception) -> Response:
         status, message = error.status, str(error)
     elif isinstance(error, Refused | BadInput):
         message = str(error)
-        status = 404 if message.startswith(_NOT_FOUND) else 409 if isinstance(error, Refused) else 400
+        status = 404 if isinstance(error, Unknown) else 409 if isinstance(error, Refused) else 400
     else:
         status, cause = 503 if explain(error) else 500, logged("a request", error)
         message = cause if call else "the service cannot answer at the moment"

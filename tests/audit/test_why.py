@@ -60,6 +60,18 @@ def test_a_policy_notice_and_a_stop_are_told_with_who_and_why(tmp_path):
     assert {"alice left", "nobody wants it"} <= {entry["quote"] for entry in told["story"]}
 
 
+def test_a_withdrawn_reply_is_told_with_who_and_why(tmp_path):
+    home = Mandated(tmp_path)
+    (home.path / "inbox.replies.jsonl").mkdir()
+    home.run(message(1, "a", "alice", "@agent go"))
+    [reply] = home.rows("replies")
+    home("withdraw", reply["id"], "--reason", "the issue is gone")
+    queued, withdrawn = home.one("why", "T-1")["story"][-2:]
+    assert queued["text"].endswith(f"was withdrawn at event {withdrawn['position']}.")
+    assert withdrawn["text"].endswith(f"withdrew the reply of event {reply['id']}, giving this reason.")
+    assert withdrawn["quote"] == "the issue is gone"
+
+
 def test_a_models_part_is_shown_in_full(tmp_path):
     with RouterModel(every("accept", note="A slow page.", assessment=passing("slow", "takes 9 s"))) as model:
         home = Mandated(tmp_path, INBOX + model.table(), AUTO)

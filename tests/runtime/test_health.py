@@ -79,7 +79,9 @@ def test_a_reply_shows_from_its_third_failure_until_it_is_sent(tmp_path):
         return conditions(mandated)
 
     assert [attempt(), attempt(), attempt()] == [[], [], [("stuck", "inbox")]]
-    assert "Is a directory" in mandated("status", status=1).out
+    shown, [reply] = mandated("status", status=1).out, mandated.rows("replies")
+    assert "Is a directory" in shown
+    assert f"`mandated withdraw {reply['id']}`" in shown
     (mandated.path / "inbox.replies.jsonl").rmdir()
     assert attempt() == []
 
@@ -92,6 +94,8 @@ def test_replies_that_nothing_can_send_show(tmp_path, database, config, words):
     mandated.configure(database + config)
     assert conditions(mandated) == [("no_channel", "gh")]
     assert words in mandated("status", status=1).out
+    mandated("withdraw", *mandated.one("status", status=1)["conditions"][0]["replies"])
+    assert conditions(mandated) == []
 
 
 def test_a_source_shows_its_lag_and_its_last_error(tmp_path):

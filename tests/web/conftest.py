@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.web.shop import open_shop
+from tests.web.shop import copied, open_shop, stock, with_a_past
 
 _QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -12,22 +12,38 @@ _QUIET = (
 )
 
 
+@pytest.fixture(scope="session")
+def stocked(tmp_path_factory):
+    return stock(tmp_path_factory.mktemp("stocked"))
+
+
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
+def shop(stocked, tmp_path_factory):
     """One for a whole module, so its tests leave alone what the others look at."""
-    with open_shop(tmp_path_factory.mktemp("shop")) as opened:
+    with open_shop(copied(stocked, tmp_path_factory.mktemp("shop"))) as opened:
         yield opened
 
 
 @pytest.fixture
-def own_shop(tmp_path):
-    with open_shop(tmp_path) as opened:
+def own_shop(stocked, tmp_path):
+    with open_shop(copied(stocked, tmp_path)) as opened:
         yield opened
 
 
-# One for each test, and named after its shop: while Playwright is open, `run` cannot start an event loop.
+@pytest.fixture(scope="session")
+def stocked_with_a_past(stocked, tmp_path_factory):
+    return with_a_past(copied(stocked, tmp_path_factory.mktemp("past")))
+
+
 @pytest.fixture
-def browser():
+def shop_with_a_past(stocked_with_a_past, tmp_path):
+    with open_shop(copied(stocked_with_a_past, tmp_path)) as opened:
+        yield opened
+
+
+# The shops are stocked first: while Playwright is open, `run` cannot start an event loop.
+@pytest.fixture(scope="module")
+def browser(stocked_with_a_past):
     if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     expect.set_options(timeout=30_000)

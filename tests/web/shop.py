@@ -1,12 +1,15 @@
 """The home of a small team that runs a web shop, with something for every page to show."""
 
+import shutil
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import httpx
 
+from tests.fakes.router_model import RouterModel, every, passing
 from tests.support.home import INBOX, Mandated, Served, command_executor, message
 
 ROLES = ("auditor", "analyst", "operator")
@@ -47,7 +50,7 @@ def days_ago(days):
     return (datetime.now(UTC) - timedelta(days=days)).isoformat()
 
 
-def _stocked(folder, config):
+def stock(folder, config=""):
     """T-1 awaits review, T-2 asks and T-3 failed. D-4 to D-6 would accept, D-7 is a stranger's request, D-8 matched no
     rule, and D-9 and D-10 are unavailable."""
     mandated = Mandated(folder, config + _SERVER + INBOX + command_executor(AGENT, folder), policy=None)
@@ -70,6 +73,30 @@ def _stocked(folder, config):
     return mandated, {role: mandated("token", "create", f"the-{role}", "--role", role).out.strip() for role in ROLES}
 
 
+def copied(stocked, folder):
+    """Much quicker than stocking another."""
+    mandated, tokens = copy(stocked[0]), dict(stocked[1])
+    mandated.folder, mandated.path = folder, shutil.copytree(mandated.path, folder / "home")
+    return mandated, tokens
+
+
+def with_a_past(stocked):
+    """A model has accepted T-4, whose two replies wait for a Source that is gone."""
+    mandated = stocked[0]
+    config = (mandated.path / "mandated.toml").read_text()
+    assessment = passing("slow-pages", "<b>nine</b> seconds")
+    assessment["rules"].append({"rule": "broken-links", "matched": False, "why": "No <i>link</i> is named."})
+    with RouterModel(every("accept", note="A <u>slow</u> login.", assessment=assessment)) as model:
+        mandated.configure(INBOX.replace("s.inbox", "s.old") + model.table())
+        mandated.apply(POLICY.replace("s.inbox", "s.old").replace("observe", "auto"))
+        (mandated.path / "old.replies.jsonl").mkdir()
+        mandated.run(message(1, "1", "alice", "Logging in takes <b>nine</b> seconds"))
+    mandated.configure(config)
+    mandated.apply(POLICY)
+    mandated.run()
+    return stocked
+
+
 @dataclass
 class Shop:
     mandated: Mandated
@@ -87,8 +114,8 @@ class Shop:
 
 
 @contextmanager
-def open_shop(folder, config=""):
-    mandated, tokens = _stocked(folder, config)
+def open_shop(stocked):
+    mandated, tokens = stocked
     headers = {None: {}} | {role: {"authorization": f"Bearer {token}"} for role, token in tokens.items()}
     with mandated.serving() as served, ExitStack() as stack:
         clients = {

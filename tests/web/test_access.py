@@ -14,6 +14,7 @@ ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict
 GIVEN = {
     "GET /api/why": {"subject": "T-1"},
     "GET /why": {"subject": "D-7"},
+    "GET /api/prompts/render": {"role": "router"},
     "GET /prompts/new": {"name": "identities"},
     "POST /api/decisions/{id}/label": {"label": "right"},
     "POST /api/policy/simulate": {"toml": POLICY},
@@ -30,21 +31,23 @@ def allowed(name):
     return ("operator",) if commands else ROLES
 
 
-def example(route, version):
-    id = {"stop": "T-2", "retry": "T-3", "reevaluate": "D-8", "dismiss": "D-9", "label": "D-4"}
+def example(route, version, reply):
+    id = {"stop": "T-2", "retry": "T-3", "reevaluate": "D-8", "dismiss": "D-9", "label": "D-4", "withdraw": reply}
     path = route.path.replace("{name:path}", "team/delivery").format(id=id.get(route.path.split("/")[-1], "T-1"))
     of_version = {"GET /api/policy/diff": {"old": version}, "POST /api/policy/apply": {"toml": POLICY, "base": version}}
     fields = (GIVEN | of_version).get(f"{route.method} {route.path}", {})
     return {"method": route.method, "url": path, "params" if route.method == "GET" else "json": fields}
 
 
-def test_every_route_answers_exactly_the_roles_that_it_should(own_shop):
-    version, head = (own_shop["auditor"].get("/api/status").json()[name] for name in ("policy", "head"))
-    form = own_shop[None].get("/").text
+def test_every_route_answers_exactly_the_roles_that_it_should(shop_with_a_past):
+    shop = shop_with_a_past
+    version, head = (shop["auditor"].get("/api/status").json()[name] for name in ("policy", "head"))
+    reply = shop.mandated.rows("replies", "--state", "waiting")[0]["id"]
+    form = shop[None].get("/").text
     for role in (None, "auditor", "analyst", "operator"):
         for route in ROUTES:
             name = f"{route.method} {route.path}"
-            response = own_shop[role].request(**example(route, version))
+            response = shop[role].request(**example(route, version, reply))
             assert response.status_code == (401 if role is None else 200 if role in allowed(name) else 403), (
                 role,
                 name,
@@ -52,7 +55,7 @@ def test_every_route_answers_exactly_the_roles_that_it_should(own_shop):
             if role is None:
                 assert response.text == form or list(response.json()) == ["error"]
         if role in (None, "auditor"):
-            assert own_shop["auditor"].get("/api/status").json()["head"] == head
+            assert shop["auditor"].get("/api/status").json()["head"] == head
     assert "alice" not in form
 
 

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from mandated.web.routes import API, PANEL
 from tests.support.home import Mandated, eventually, message
-from tests.web.shop import POLICY, open_shop
+from tests.web.shop import POLICY, open_shop, stock
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,7 @@ from tests.web.shop import POLICY, open_shop
         ("/api/tickets", "tickets"),
         ("/api/tickets?phase=failed&phase=awaiting_answer&sender=ALICE", "tickets --phase failed"),
         ("/api/decisions?would_accept=true&rule=slow-pages&sender=", "decisions --would-accept --rule slow-pages"),
+        ("/api/decisions?unmatched=true", "decisions --unmatched"),
         ("/api/decisions?at=30", "decisions --at 30"),
         ("/api/decisions/sample?size=3&seed=7", "decisions --sample 3 --seed 7"),
         ("/api/triggers?since=4d&until=1d", "triggers --since 4d --until 1d"),
@@ -31,7 +32,15 @@ def test_a_list_is_what_the_command_prints(shop, url, command):
     assert shop["auditor"].get(url).json() == shop.mandated.rows(*command.split()) != []
 
 
-@pytest.mark.parametrize(("url", "command"), [("/api/why?subject=inbox:7", "why inbox:7"), ("/api/report", "report")])
+@pytest.mark.parametrize(
+    ("url", "command"),
+    [
+        ("/api/why?subject=inbox:7", "why inbox:7"),
+        ("/api/report", "report"),
+        ("/api/prompts/render?role=router", "prompt render router"),
+        ("/api/prompts/render?role=executor&ticket=T-1", "prompt render executor T-1"),
+    ],
+)
 def test_an_answer_is_what_the_command_prints(shop, url, command):
     assert shop["auditor"].get(url).json() == shop.mandated.one(*command.split())
 
@@ -60,6 +69,11 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
         ("GET /api/tickets/T-99", None, 404, "there is no Ticket T-99"),
         ("GET /api/why", None, 400, "subject"),
         ("GET /api/why?subject=inbox:99", None, 404, "inbox:99"),
+        ("GET /api/log?type=decison", None, 400, "the nearest is"),
+        ("GET /api/prompts/render?role=router&ticket=T-1", None, 400, "the same for every Ticket"),
+        ("POST /api/replies/1/withdraw", None, 404, "there is no reply 1"),
+        ("POST /api/replies/x/withdraw", None, 400, "int"),
+        ("POST /api/redact", b'{"keys": ["inbox:99"]}', 404, "there is no Trigger"),
         ("GET /api/pause", None, 405, "POST"),
         ("GET /api/nowhere", None, 404, "nothing"),
         ("POST /api/pause", b"reason=x", 400, "JSON object"),
@@ -82,6 +96,16 @@ def test_a_bad_request_is_told_its_cause(shop, line, body, status, cause):
 
     assert response.status_code == status
     assert cause in response.json()["error"]
+
+
+def test_the_doctor_finds_what_the_command_finds(shop):
+    assert shop["operator"].post("/api/doctor").json() == shop.mandated.rows("doctor", status=None) != []
+
+
+def test_a_decision_that_never_met_the_rules_is_not_said_to_have_matched_none(shop):
+    pages = {id: shop["analyst"].get("/label", params={"id": id}).text for id in ("D-1", "D-7", "D-8", "D-9")}
+
+    assert [id for id, page in pages.items() if "It matched none" in page] == ["D-8"]
 
 
 def test_the_openapi_document_describes_every_route(shop):
@@ -119,7 +143,7 @@ def test_exports_and_checkpoints_verify_offline(shop):
 
 
 def test_an_operator_commands_in_the_name_of_the_token(tmp_path, database):
-    with open_shop(tmp_path, database) as shop:
+    with open_shop(stock(tmp_path, database)) as shop:
         mandated, client = shop.mandated, shop["operator"]
 
         assert client.post("/api/tickets/T-1/stop", json={"reason": "Not wanted."}).json()["outcome"] == "stopped"

@@ -10,6 +10,7 @@ from tests.support.home import eventually, message
 from tests.web.shop import POLICY
 
 HOSTILE = "</textarea><img src=x onerror=alert(1)><script>alert(2)</script> slow `<b>` \u202eT-1"
+REFRESH_MS = 4_000
 
 
 def go(page, section):
@@ -108,6 +109,23 @@ def test_an_operator_steers_the_service(own_shop, sign_in):
     assert "would undo" in mandated.apply(POLICY, status=1).err
 
 
+def test_a_models_card_is_shown_as_text_and_a_stuck_reply_can_be_withdrawn(shop_with_a_past, sign_in):
+    page = sign_in(shop_with_a_past, "operator")
+    go(page, "Health")
+    for words in ("Accepted as T-4", "T-4 is ready"):
+        command(page, "Withdraw", "That inbox is closed.", within=page.get_by_role("listitem").filter(has_text=words))
+        expect(page.get_by_text(words)).to_have_count(0)
+    expect(page.get_by_text("Replies wait")).to_have_count(0)
+
+    page.goto("/tickets/T-4")
+    timeline = page.get_by_role("region", name="Timeline")
+    timeline.get_by_text("Show the card").click()
+    expect(timeline.locator("details[open] blockquote")).to_contain_text('<card>\nthread {"key":"old:1"')
+    for words in ("model scripted", "A <u>slow</u> login.", "No <i>link</i> is named.", "That inbox is closed."):
+        expect(timeline).to_contain_text(words)
+    expect(timeline.locator("i, u, card, blockquote b")).to_have_count(0)
+
+
 def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
     page = sign_in(own_shop, "analyst")
     go(page, "Decisions")
@@ -144,10 +162,12 @@ def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
 
 def test_a_page_updates_around_what_is_being_typed_and_a_conflict_loses_nothing(shop, sign_in):
     page = sign_in(shop, "operator")
+    page.clock.install()
     page.goto("/prompts/team/delivery")
     page.get_by_label("Text").fill("Half a thou")
 
     shop["operator"].post("/api/prompts/team/delivery", json={"text": "Theirs.", "base": 0})
+    page.clock.run_for(REFRESH_MS)
 
     expect(page.locator("#revisions")).to_contain_text("Revision 1")
     page.keyboard.type("ght")
@@ -196,8 +216,12 @@ def test_outside_text_stays_text_and_fits_a_phone(shop, sign_in):
 def test_revoking_a_token_ends_its_open_page(shop, sign_in):
     shop.tokens["guest"] = shop.mandated("token", "create", "guest", "--role", "auditor").out.strip()
     page = sign_in(shop, "guest")
+    page.clock.install()
+    page.reload()
+    expect(page.get_by_text("alice").first).to_be_visible()
 
     shop.mandated("token", "revoke", "guest")
+    page.clock.run_for(REFRESH_MS)
 
     expect(page.get_by_label("Token")).to_be_visible()
     expect(page.get_by_text("alice")).to_have_count(0)

@@ -1,8 +1,12 @@
 import pytest
 
 from mandated.audit.listings import DecisionFilter
+from mandated.runtime.home import Home
+from mandated.web.panel import analysing
 from mandated.web.panel.chart import stacked_bars
 from mandated.web.panel.paging import paged
+from tests.support.home import Mandated, message
+from tests.web.shop import POLICY
 
 
 def listing_of(numbers):
@@ -27,6 +31,19 @@ def test_paging_back_meets_every_row_once(numbers, indexed):
 
 def test_a_search_without_an_index_stops_after_a_stretch():
     assert paged(listing_of([1]), DecisionFilter(), 25_000, indexed=False) == ([], 15_001, True)
+
+
+def test_the_labelling_queue_passes_backfilled_requests_a_stretch_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(analysing, "_LOOKED_AT", 50)
+    mandated = Mandated(tmp_path, policy=POLICY)
+    mandated.run(message("m", "m", "dana", "so slow"))
+    mandated("backfill", mandated.lines(*(message(n, n, "alice", "@agent go") for n in range(60))))
+    home = Home(mandated.path)
+    with home.snapshot() as state:
+        assert analysing._next_match(state, None) == (None, 12)
+        assert analysing._next_match(state, 12)[0]["id"] == "D-1"
+        assert analysing._next_match(state, 1) == (None, None)
+    home.close()
 
 
 def test_the_chart_stacks_each_day_and_pools_the_rules_that_it_has_no_colour_for():

@@ -43,6 +43,7 @@ class TicketChoice(Period, frozen=True, kw_only=True):
 
 class DecisionChoice(Period, frozen=True, kw_only=True):
     would_accept: Annotated[bool, Meta(description="Those that were only observed.")] = False
+    unmatched: Annotated[bool, Meta(description="Those that met the rules and passed none.")] = False
     unhandled: Annotated[bool, Meta(description="Unavailable, and neither dismissed nor judged again.")] = False
     outcome: DecisionOutcome | None = None
     reason: DecisionReason | None = None

@@ -2,12 +2,15 @@
 
 from typing import Annotated
 
+import anyio
 from msgspec import Meta
 
+from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
 from mandated.audit.shapes import Json
 from mandated.audit.traces import triggers_of
 from mandated.runtime import backups, redaction, requests
+from mandated.runtime.doctor import examine
 from mandated.web.api.filters import Reason, Sender
 from mandated.web.api.steering import Command
 from mandated.web.route import Arguments, Call
@@ -22,6 +25,19 @@ class Redaction(Arguments, frozen=True):
     reason: Reason = None
 
 
+def doctor(call: Call, given: Arguments) -> list[Finding]:
+    """Check the home, the log, the credentials and the model, with the service's configuration and environment.
+
+    It reads from each Source and makes one call to the router's model.
+    """
+
+    async def findings() -> list[Finding]:
+        return [finding async for finding in examine(call.node.home, call.node.installation.environ)]
+
+    # In a loop of its own, since reading the whole log would hold up the service's.
+    return anyio.run(findings)
+
+
 async def rebuild(call: Call, given: Command) -> Json:
     """Fold the projections again from the log. It answers when that is done."""
     result = await requests.Rebuild().perform(call.node.context)
@@ -31,11 +47,7 @@ async def rebuild(call: Call, given: Command) -> Json:
 
 def backup(call: Call, given: Command) -> Json:
     """Copy the log into the home's folder of backups, and verify the copy."""
-    home = call.node.home
-    file = backups.fresh_path(home, "mandated")
-    result = {"backup": str(file), "head": backups.back_up(home, file)._asdict(), "left_out": backups.LEFT_OUT}
-    backups.note(home, "backup", call.person(given.reason), result)
-    return result
+    return backups.back_up_for(call.node.home, call.person(given.reason))
 
 
 def check_projections(call: Call, given: Arguments) -> Json:

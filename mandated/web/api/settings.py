@@ -1,15 +1,17 @@
 """The policy and the prompts."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from eventlog.policy import Policy
+from eventlog.untrusted import BadInput
 from mandated.audit import policies, prompt_texts
 from mandated.audit.shapes import Json, policy_json
 from mandated.audit.simulate import simulate
 from mandated.runtime import requests
 from mandated.runtime.drafts import draft_warnings, parse_draft
+from mandated.runtime.system_prompts import system_prompt
 from mandated.web.api.filters import At, Latest, PolicyHash, Reason
 from mandated.web.route import Arguments, Call
 
@@ -39,6 +41,12 @@ class PolicyChange(Arguments, frozen=True):
 
 class OnePrompt(Arguments, frozen=True):
     name: str
+
+
+class Reader(Arguments, frozen=True):
+    role: Literal["router", "executor"]
+    ticket: Annotated[str | None, Meta(description="For the executor: the Ticket, such as T-1.")] = None
+    at: At = None
 
 
 class PromptChange(OnePrompt, frozen=True):
@@ -98,6 +106,14 @@ def prompt(call: Call, given: OnePrompt) -> Json:
     """Show a text in force, with its default and its revisions."""
     with call.snapshot() as state:
         return prompt_texts.text_named(state, given.name) | {"history": prompt_texts.history(state, given.name)}
+
+
+def render_prompt(call: Call, given: Reader) -> Json:
+    """Show the system prompt exactly as that role would read it."""
+    if given.ticket and given.role == "router":
+        raise BadInput("the router's prompt is the same for every Ticket")
+    with call.snapshot(given.at) as state:
+        return system_prompt(state, call.node.installation, given.role, given.ticket)
 
 
 def save_prompt(call: Call, given: PromptChange) -> requests.Request:

@@ -26,6 +26,10 @@ class OnOne(Command, frozen=True):
     id: str
 
 
+class OnReply(Command, frozen=True):
+    id: int
+
+
 class Labelling(OnOne, frozen=True):
     label: Label
 
@@ -46,6 +50,11 @@ def stop(call: Call, given: OnOne) -> requests.Request:
 def retry(call: Call, given: OnOne) -> requests.Request:
     """Give a live Ticket a new Assignment."""
     return requests.Retry(ticket=given.id, person=call.person(given.reason))
+
+
+def withdraw(call: Call, given: OnReply) -> requests.Request:
+    """Give up a reply that is still waiting, so that those behind it can go."""
+    return requests.Withdraw(reply=given.id, person=call.person(given.reason))
 
 
 def reevaluate(call: Call, given: OnOne) -> requests.Request:

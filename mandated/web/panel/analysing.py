@@ -7,6 +7,7 @@ from typing import Final, Literal, get_args
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from eventlog.policy import Rule
 from eventlog.store import chunks
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.audit import figures, listings
@@ -24,7 +25,7 @@ from mandated.web.route import Arguments, Call
 from projections.records import number_of
 
 _REPORTED: Final = 5_000
-_DRAWS: Final = 2_000
+_LOOKED_AT: Final = 2_000
 _AT_ONCE: Final = 50
 _INDEXED: Final = (
     DecisionFilter(),
@@ -55,7 +56,6 @@ def decisions(call: Call, given: DecisionSearch) -> Response:
             call,
             state,
             found=paged(partial(listings.decisions, state), wanted, state.ledger.decisions, indexed=indexed),
-            filtered=not indexed,
             outcomes=get_args(DecisionOutcome),
             reasons=get_args(DecisionReason),
             rules=state.policy(state.ledger.policy).rules,
@@ -65,40 +65,56 @@ def decisions(call: Call, given: DecisionSearch) -> Response:
 
 def labelling(call: Call, given: Queue) -> Response:
     with call.snapshot() as state:
+        older = None
         if given.id:
             decision: Json | None = _row(state, decision_named(state, given.id).number)
+        elif given.queue == "matches":
+            decision, older = _next_match(state, given.before)
         else:
-            decision = _next_match(state, given.before) if given.queue == "matches" else _drawn_non_match(state)
+            decision = _drawn_non_match(state)
         return page(
             "label.html",
             call,
             state,
             queue=given.queue,
             decision=decision,
+            older=older,
             number=decision and number_of(decision["id"]),
-            rules=state.policy(decision["policy"]).enabled_rules if decision else {},
+            rules=_rules_that_bear_on(state, decision) if decision else {},
             previous=given.previous and decision_named(state, given.previous),
         )
+
+
+def _rules_that_bear_on(state: Snapshot, row: Json) -> dict[str, Rule]:
+    """Those that it matched or, if it met the rules and passed none, all."""
+    passed_over = figures.kind_of(state.decisions[number_of(row["id"])]) == "unmatched" and not row["rules"]
+    enabled = state.policy(row["policy"]).enabled_rules
+    return {name: rule for name, rule in enabled.items() if passed_over or name in row["rules"]}
 
 
 def _row(state: Snapshot, number: int) -> Json:
     return next(listings.decisions(state, DecisionFilter(before=number + 1, limit=1)))
 
 
-def _next_match(state: Snapshot, before: int | None) -> Json | None:
-    """A backfilled request is a would-accept too, but of no rule, so its label would count for nothing."""
-    wanted = DecisionFilter(would_accept=True, labelled=False, limit=_AT_ONCE, before=before)
-    while rows := list(listings.decisions(state, wanted)):
-        if matches := [row for row in rows if row["rules"]]:
-            return matches[-1]
-        wanted = replace(wanted, before=number_of(rows[0]["id"]))
-    return None
+def _next_match(state: Snapshot, before: int | None) -> tuple[Json | None, int | None]:
+    """The newest unlabelled match or, if the search gave up, the `before` from which to go on.
+
+    A backfilled request is a would-accept too, but of no rule, so its label would count for nothing.
+    """
+    for _ in range(_LOOKED_AT // _AT_ONCE):
+        wanted = DecisionFilter(would_accept=True, labelled=False, limit=_AT_ONCE, before=before)
+        rows = list(listings.decisions(state, wanted))
+        match = next((row for row in reversed(rows) if row["rules"]), None)
+        if match or len(rows) < _AT_ONCE:
+            return match, None
+        before = number_of(rows[0]["id"])
+    return None, before
 
 
 def _drawn_non_match(state: Snapshot) -> Json | None:
     """Uniform over the whole log, as the estimate of misses assumes, and without reading all of it."""
     total = state.ledger.decisions
-    for numbers in chunks(random.sample(range(1, total + 1), min(total, _DRAWS)), _AT_ONCE):
+    for numbers in chunks(random.sample(range(1, total + 1), min(total, _LOOKED_AT)), _AT_ONCE):
         state.decisions.prefetch(numbers)
         for decision in (state.decisions[number] for number in numbers):
             if figures.kind_of(decision) == "unmatched" and not (decision.label or decision.superseded):

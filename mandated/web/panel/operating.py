@@ -82,12 +82,14 @@ def service_health(call: Call, given: Arguments) -> Response:
     with call.snapshot() as state:
         status = health.status_json(state, installation)
         unavailable = list(listings.decisions(state, DecisionFilter(unhandled=True, limit=_UNAVAILABLE)))
+        held = [state.replies[id] for condition in status["conditions"] for id in condition["replies"]]
         return page(
             "health.html",
             call,
             state,
             status=status,
             unavailable=unavailable[::-1],
+            replies={row["id"]: row for row in map(shapes.reply_json, held, state.reply_texts(held))},
             last_error=service and service.last_error,
             config=installation.config,
             # Commands on "all" must not reach Decisions that were made after the page was.
