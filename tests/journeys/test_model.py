@@ -117,7 +117,7 @@ def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_
         eventually(mandated.ticket)
 
     assert "555-0199" in model.requests[1].cards
-    assert "555-0199" not in mandated("export").out
+    assert "555-0199" not in mandated("export", "--texts").out
 
 
 def test_an_owned_message_that_was_recalled_is_not_put_to_the_model(mandated, model):
@@ -182,7 +182,7 @@ def test_a_message_that_draws_bad_answers_accepts_nothing_and_costs_no_other_thr
 
     model.script = [respond]
     if reason == "timeout":
-        mandated.configure(INBOX + model.table("timeout_seconds = 2"))
+        mandated.configure(INBOX + model.table("timeout_seconds = 1"))
 
     mandated.run(REQUEST, message(2, 13, "alice", "@agent fix the typo"))
 
@@ -254,7 +254,12 @@ def test_the_key_reaches_no_file_no_output_and_no_executor(mandated, model, tmp_
     mandated.configure(INBOX + agent + model.table('api_key_env = "KEY"'))
     model.script = [Response(401, f"Wrong key {KEY}".encode()), says(KEY), every("accept", note=KEY)]
 
-    results = [mandated.run(REQUEST), mandated("export"), mandated("why", "T-1"), mandated("doctor", status=None)]
+    results = [
+        mandated.run(REQUEST),
+        mandated("export", "--texts"),
+        mandated("why", "T-1"),
+        mandated("doctor", status=None),
+    ]
 
     assert model.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert KEY not in repr(results)

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from mandated.runtime import notify
+from mandated.runtime.effects import BackOff
 from mandated.runtime.home import Home
 from mandated.runtime.installation import Installation
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
@@ -84,11 +85,28 @@ def test_what_was_refused_is_told_later_and_the_error_holds_no_url(mandated, cha
     assert told(chat) == [[("blocked", "T-1")]]
 
 
-def test_the_service_tries_again_after_a_failure_and_never_logs_the_url(mandated, chat):
-    chat.status = 503
+def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(mandated, chat, caplog, monkeypatch):
+    async def until_told():
+        with anyio.fail_after(30):
+            async with anyio.create_task_group() as group:
+                group.start_soon(notify.watch, Installation(home, mandated.env))
+                while not chat.messages:
+                    chat.status = 200 if "it answered 503" in caplog.text else 503
+                    await anyio.sleep(0.01)
+                group.cancel_scope.cancel()
+
+    monkeypatch.setattr(notify, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(notify, "REPLIES", BackOff(0.05, 0.05))
+    home, chat.status = Home(mandated.path), 503
+    anyio.run(until_told)
+    home.close()
+    assert told(chat) == [[("blocked", "T-1")]]
+    assert "it answered 503" in caplog.text
+    assert SECRET not in caplog.text
+
+
+def test_the_service_tells_the_url_and_never_logs_it(mandated, chat):
     with mandated.serving() as served:
-        eventually(lambda: "it answered 503" in served.log.read_text())
-        chat.status = 200
         eventually(lambda: chat.messages)
     assert "T-1 is blocked" in chat.messages[0]["text"]
     assert SECRET not in served.log.read_text()

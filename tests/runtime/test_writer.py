@@ -7,7 +7,7 @@ from mandated.engine import commands
 from mandated.engine.evals import judge
 from mandated.engine.intake import receive
 from mandated.engine.replies import tell_requester
-from mandated.engine.state import Refused
+from mandated.engine.state import Refused, Unknown
 from mandated.runtime import control, effects
 from mandated.runtime.home import Home
 from tests.support.home import INBOX, Mandated, message
@@ -50,7 +50,7 @@ def test_commands_that_wait_together_share_a_commit_and_see_each_other(mandated)
 
     (first, refusal, second, repeat), commits = together(mandated, store(1), refused, store(2), store(1))
 
-    assert (first, type(refusal), second, repeat, commits) == (1, Refused, 1, 0, 1)
+    assert (first, type(refusal), second, repeat, commits) == (1, Unknown, 1, 0, 1)
 
 
 @pytest.mark.parametrize("error", [RuntimeError("a fault"), Refused("too late")])
