@@ -262,6 +262,8 @@ def _of_work(event: events.Event) -> Said | None:
             return Said("Publishing", f"{name(event.thread)} was {f'merged{commit}' if event.merged else 'closed'}.")
         case events.ReplyWithdrawn(by=events.Actor() as actor):
             return _by("Reply", actor, f"withdrew the reply of event {event.reply}")
+        case events.ReplyWithdrawn() if event.cause:
+            return Said("Reply", f"The reply of event {event.reply} could never be sent.", event.cause)
         case events.ResolveEnded() if not event.withdrawn:
             return Said("Publishing", f"The review thread of {name(event.trigger)} was resolved.")
     return None
