@@ -67,6 +67,8 @@ class Tables:
         self.prefix = prefix
         self.metadata = sa.MetaData(info={"temporary": temporary})
         text, number, flag = sa.Text, sa.BigInteger, sa.Boolean
+        # A search by prefix needs the order of bytes, not of a language.
+        bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
         def projection(table: str, record: type[R], by: str | None = None, /, **columns: Any) -> Projection[R]:
             return Projection(table, record, self.metadata, prefix, columns, key=by)
@@ -88,7 +90,7 @@ class Tables:
             thread=text,
             sender=text,
             sent_at=text,
-            url=text,
+            url=bytewise,
             text=number,
             backfilled=flag,
             queue=text,
@@ -149,9 +151,8 @@ class Tables:
     def indexes(self) -> list[sa.Index]:
         """Folds look up by key alone, so these are built in one sweep after a rebuild. Call it once for each set."""
 
-        def index(name: str, *columns: sa.Column[Any], where: Any = None, using: str = "btree") -> sa.Index:
-            options = {"sqlite_where": where, "postgresql_where": where, "postgresql_using": using}
-            return sa.Index(self.prefix + name, *columns, **options)
+        def index(name: str, *columns: sa.Column[Any], where: Any = None) -> sa.Index:
+            return sa.Index(self.prefix + name, *columns, sqlite_where=where, postgresql_where=where)
 
         trigger, decision, ticket, effect = self.triggers.c, self.decisions.c, self.tickets.c, self.effects.c
         return [
@@ -160,8 +161,7 @@ class Tables:
             index("triggers_stops", trigger.position, where=trigger.queue == "stop"),
             index("triggers_queued_by_thread", trigger.thread, trigger.position, where=trigger.queue.is_not(None)),
             index("triggers_unjudged_history", trigger.position, where=trigger.unjudged_history == sa.true()),
-            # A URL can be longer than an entry of PostgreSQL's B-tree.
-            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None), using="hash"),
+            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None)),
             index("decisions_would_accept", decision.number, where=decision.would_accept == sa.true()),
             index("decisions_unhandled", decision.number, where=decision.unhandled == sa.true()),
             index("decisions_labelled", decision.number, where=decision.label.is_not(None)),

@@ -46,7 +46,9 @@ def list_events(log: Log, wanted: EventFilter) -> Iterator[StoredEvent]:
     if wanted.limit:
         latest = sa.select(_c.position).where(*where, _c.position > after).order_by(_c.position.desc())
         after = log.connection.scalar(latest.offset(min(wanted.limit, _LAST)).limit(1)) or after
-    rows = sa.select(_c.position, _c.type, _c.version, _c.at, as_bytes(_c.data), _c.hash, _c.subject).where(*where)
+    # A tampered cell can be of any type, and an auditor has to be able to look at it.
+    type, at, hash, subject_of = (sa.cast(column, sa.Text) for column in (_c.type, _c.at, _c.hash, _c.subject))
+    rows = sa.select(_c.position, type, _c.version, at, as_bytes(_c.data), hash, subject_of).where(*where)
     while page := log.connection.execute(rows.where(_c.position > after).order_by(_c.position).limit(PAGE)).all():
         yield from page
         after = page[-1][0]

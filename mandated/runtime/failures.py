@@ -3,7 +3,7 @@
 import logging
 from typing import Final
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, NoResultFound
 
 from eventlog.codec import UnreadableEvent
 from eventlog.untrusted import BadInput
@@ -35,6 +35,8 @@ def explain(error: BaseException) -> str | None:
         return str(error)
     if isinstance(error, UnicodeEncodeError):
         return "an argument is not valid UTF-8"
+    if isinstance(error, NoResultFound):
+        return "an event is missing from the log; run `mandated verify`"
     if isinstance(error, DBAPIError):
         return f"the database failed: {error.orig}"
     if isinstance(error, OSError) and error.strerror:

@@ -27,10 +27,11 @@ class _Line(msgspec.Struct):
     at: str | float | None = None
     also: Names = None
     labels: Names = None
-    url: Annotated[str, msgspec.Meta(max_length=2_000)] | None = None
+    url: str | None = None
     closed: Closed | None = None
 
 
+_MAX_URL_BYTES: Final = 2_000
 _CHOICES: Final = {"sender_kind": SenderKind, "addressed": Addressed, "closed": Closed}
 _DECODER: Final = msgspec.json.Decoder(_Line)
 
@@ -43,6 +44,8 @@ def read_line(source: str, record: bytes) -> Arrival:
         raise BadInput(f"{error}; it may be {' or '.join(get_args(choices))}" if choices else str(error)) from None
     if not line.closed and (not line.sender or line.text is None):
         raise BadInput(f"`{'text' if line.sender else 'sender'}` is required unless `closed` is given")
+    if line.url and len(_name(line.url).encode()) > _MAX_URL_BYTES:
+        raise BadInput(f"`url` is longer than {_MAX_URL_BYTES:,} bytes")
     return Arrival(
         key=f"{source}:{_name(line.id)}",
         thread=f"{source}:{_name(line.thread)}",
