@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,8 @@ from executors.processes import Finished, NotStarted, started
 _TRANSFER_SECONDS: Final = 1800
 _PAUSES: Final = (0.2, 0.5, 1, 2)
 _MAX_OUTPUT_BYTES: Final = 256 * 1024**2
+_BRANCHES: Final = b"refs/heads/"
+_MIRRORED: Final = (_BRANCHES, b"refs/tags/")
 _SETTINGS: Final = {
     "core.hooksPath": os.devnull,
     "gc.autoDetach": "false",
@@ -53,12 +56,23 @@ class Mirror:
         """Raises ExecutorError."""
         async with self._fetching:
             await self._create()
-            await self._fetch(repository, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            listing = await self._git(["for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads"])
-        heads = dict(line.rsplit(" ", 1) for line in _output(listing, "read the mirror of").split("\n") if line)
+            base, current = repository.base, False
+            if not base:
+                # The answer that names the default branch also shows whether there is anything to fetch.
+                base, refs = await self._survey(repository)
+                current = refs == _mirrored(await self.refs())
+            if not current:
+                await self._fetch(repository, *(f"+{space}*:{space}*" for space in map(bytes.decode, _MIRRORED)))
+                refs = await self.refs()
+        heads = {
+            os.fsdecode(name.removeprefix(_BRANCHES)): id.decode()
+            for name, id in refs.items()
+            if name.startswith(_BRANCHES)
+        }
         if not heads:
             raise ExecutorError(f"{repository.url} has no commits; push a first one")
-        base = repository.base or await self._default_branch(repository)
+        if not base:
+            raise ExecutorError(f"{repository.url} has no default branch; point its HEAD at one")
         if base not in heads:
             raise ExecutorError(f"{repository.url} has no branch {base}")
         return Heads(base, heads[base], heads.get(repository.branch))
@@ -67,7 +81,7 @@ class Mirror:
         """Keep `repository.start` as `ref`, and give its commit id."""
         async with self._fetching:
             await self._fetch(repository, f"+{repository.start}:{ref}")
-        return _output(await self._git(["rev-parse", "--verify", f"{ref}^{{commit}}"]), "read the mirror of").strip()
+        return (await self._run("read the mirror of", "rev-parse", "--verify", f"{ref}^{{commit}}")).decode().strip()
 
     async def push(self, repository: Repository, commit: str, *, replacing: str | None, objects: Path) -> Finished:
         """Set the Ticket's branch, if it still stands at `replacing`."""
@@ -90,8 +104,10 @@ class Mirror:
         return next(folder.glob("*.pack"), None)
 
     async def _create(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
+        # git makes this folder last.
+        if not (self.folder / "objects" / "info").is_dir():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
 
     async def _run(self, action: str, *arguments: str, lines: Iterable[bytes] = ()) -> bytes:
         finished = await self._git(list(arguments), data=b"".join(line + b"\n" for line in lines))
@@ -102,12 +118,13 @@ class Mirror:
         fetch = partial(self._git, ["fetch", *options, "--", repository.url, *refspecs], repository)
         _checked(await insisting(repository, fetch), "fetch")
 
-    async def _default_branch(self, repository: Repository) -> str:
-        ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url, "HEAD"], repository)
-        listing = _output(await insisting(repository, ask), "read")
-        if not listing.startswith("ref: refs/heads/"):
-            raise ExecutorError(f"{repository.url} has no default branch; point its HEAD at one")
-        return listing.removeprefix("ref: refs/heads/").partition("\t")[0]
+    async def _survey(self, repository: Repository) -> tuple[str | None, dict[bytes, bytes]]:
+        """The remote's default branch, and its branches and tags."""
+        ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url], repository)
+        listing = _checked(await insisting(repository, ask), "fetch")
+        default = re.search(rb"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
+        refs = {name: id for id, name in re.findall(rb"^(\w+)\t([^^\n]+)$", listing, re.MULTILINE)}
+        return os.fsdecode(default[1]) if default else None, _mirrored(refs)
 
     async def _git(
         self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None, data: bytes = b""
@@ -143,6 +160,10 @@ async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Fin
     return await transfer()
 
 
+def _mirrored(refs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    return {name: id for name, id in refs.items() if name.startswith(_MIRRORED)}
+
+
 def _locates_a_repository(variable: str) -> bool:
     return variable in {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
 
@@ -151,7 +172,3 @@ def _checked(finished: Finished, action: str) -> bytes:
     if finished.status:
         raise ExecutorError(f"could not {action} the repository: {finished.complaint}")
     return finished.output
-
-
-def _output(finished: Finished, action: str) -> str:
-    return _checked(finished, action).decode(errors="replace")

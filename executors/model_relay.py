@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Final
 
 import h11
@@ -14,6 +15,8 @@ from executors.usage import Meter
 _KEY_HEADERS: Final = {b"authorization": b"Bearer ", b"x-api-key": b"", b"api-key": b""}
 _NOT_SENT: Final = HOP_HEADERS | {*_KEY_HEADERS, b"accept-encoding", b"transfer-encoding", b"expect"}
 _NOT_RETURNED: Final = HOP_HEADERS | {b"content-length", b"content-encoding", b"transfer-encoding", b"set-cookie"}
+# Reading them holds up the whole service, so it is not done for each turn.
+_certificates: Final = cache(httpx.create_ssl_context)
 
 
 class ModelRelay:
@@ -26,7 +29,7 @@ class ModelRelay:
         self._key = key.encode()
         self._spend = spend
         # A model may think for long, and the turn has its own deadline.
-        self.client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=30))
+        self.client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=30), verify=_certificates())
 
     async def __call__(self, request: h11.Request, exchange: Exchange) -> None:
         path = request.target.decode("ascii").partition("?")[0]

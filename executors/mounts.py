@@ -1,5 +1,6 @@
 """Which of the machine's files a sandbox can read."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
@@ -17,27 +18,15 @@ _SETTINGS: Final = (
 class Mounts:
     """The system, and what is shown, at the same paths. A hidden folder shows only what is named inside it."""
 
-    def __init__(self, hidden: Sequence[Path]) -> None:
+    def __init__(self, shown: Sequence[Path], hidden: Sequence[Path]) -> None:
         self._hidden = [folder.resolve() for folder in hidden]
         self._readable: dict[Path, bool] = {}
-        self._links: list[Path] = []
-        for path in (Path("/", name) for name in _SYSTEM):
-            if path.is_symlink():
-                self._links.append(path)
-            elif path.exists():
-                self.show(path)
-        for name in _SETTINGS:
-            for path in filter(Path.exists, Path("/etc").glob(name)):
-                self.show(path)
-
-    def show(self, path: Path) -> None:
-        if self.shows(path):
-            return
-        self._readable[path] = True
-        real = path.resolve()
-        for folder in self._hidden:
-            if folder.is_relative_to(real) and folder.exists():
-                self._readable[path / folder.relative_to(real)] = False
+        system = [Path("/", name) for name in _SYSTEM]
+        self._links = [path for path in system if path.is_symlink()]
+        settings = (path for name in _SETTINGS for path in Path("/etc").glob(name))
+        # A folder first, since nothing can be mounted on a link inside it.
+        for path in sorted({*system, *settings, *shown}):
+            self._show(path)
 
     def shows(self, path: Path) -> bool:
         for place in (path, *path.parents):
@@ -51,3 +40,16 @@ class Mounts:
         for path, readable in sorted(self._readable.items()):
             words += ["--ro-bind", str(path), str(path)] if readable else ["--tmpfs", str(path)]
         return words
+
+    def _show(self, path: Path) -> None:
+        if not path.exists() or path in self._links:
+            return
+        if not self.shows(path):
+            self._readable[path] = True
+            real = path.resolve()
+            for folder in self._hidden:
+                if folder.is_relative_to(real) and folder.exists():
+                    self._readable[path / folder.relative_to(real)] = False
+        elif path not in self._readable and path.is_symlink():
+            # It stays a link, as a virtual environment's interpreter does, so what it leads to has to be there.
+            self._show(Path(os.path.normpath(path.parent / path.readlink())))

@@ -104,14 +104,15 @@ class Bubblewrap(Sandbox):
         self.has_own_network = settings.network == "proxy"
         self._places = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
         self._places |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
-        self._mounts = Mounts(hidden=[self.home, self._path("~")])
-        for path in map(self._path, settings.read_only):
+        read_only = [self._path(entry) for entry in settings.read_only]
+        for path in read_only:
             if not path.exists():
                 raise NotStarted(f"{path} does not exist; correct read_only under [executor]")
-            self._mounts.show(path)
+            if path == path.parent:
+                raise NotStarted("/ would cover the sandbox's own /proc; name the folders in it under read_only")
         named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
-        for path in (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve(), *named_files):
-            self._mounts.show(path)
+        python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
+        self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")])
 
     def inside(self, folder: Path) -> Path:
         return _INSIDE / self._places[folder]
@@ -123,6 +124,9 @@ class Bubblewrap(Sandbox):
         bwrap = shutil.which("bwrap", path=self._service_path)
         if bwrap is None:
             raise NotStarted(f"bubblewrap is not installed; install it (apt install bubblewrap), {_UNSANDBOXED}")
+        # An agent can take its own permissions away. These are mount points, so it cannot put a link in their place.
+        for folder in (self.workspace.work, self.workspace.agent_home):
+            folder.chmod(0o700)
         walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
         port = str(PROXY_PORT if proxied and self.has_own_network else 0)
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)

@@ -48,7 +48,19 @@ class _Client:
         return RequestPermissionResponse(outcome=DeniedOutcome(outcome="cancelled"))
 
 
+class _CannotContinue(Exception):
+    """The agent exited or hung over the earlier conversation."""
+
+
 async def drive(stage: Stage) -> None:
+    try:
+        await _converse(stage)
+    except* _CannotContinue:
+        stage.workspace.conversation.path.unlink()
+        await _converse(stage)
+
+
+async def _converse(stage: Stage) -> None:
     async with tools.offered(stage) as server, stage.start_agent() as agent, anyio.create_task_group() as tasks:
         wire = Wire(agent, stage.transcript)
         tasks.start_soon(wire.listen)
@@ -76,16 +88,19 @@ async def _connected(wire: Wire, agent: Child) -> AsyncIterator[ClientSideConnec
 async def _greet(connection: ClientSideConnection, stage: Stage, server: McpServerStdio) -> tuple[Conversation, bool]:
     """The conversation, and whether it is an earlier turn's."""
     directory = str(stage.sandbox.inside(stage.workspace.work))
+    continuing = False
     try:
         with anyio.fail_after(_GREETING_SECONDS):
             hello = await connection.initialize(protocol_version=acp.PROTOCOL_VERSION)
             earlier = stage.workspace.conversation.read()
             if earlier and earlier.unfinished_turns < _MAX_UNFINISHED_TURNS:
+                continuing = True
                 try:
                     if await _continue(connection, hello.agent_capabilities, earlier.session, directory, server):
                         return earlier, True
                 except _BAD_REPLY as error:
                     stage.transcript.note(f"could not continue the conversation: {_explain(error)}")
+            continuing = False
             stage.transcript.note("a new conversation begins")
             return Conversation((await connection.new_session(cwd=directory, mcp_servers=[server])).session_id), False
     except TimeoutError:
@@ -94,6 +109,9 @@ async def _greet(connection: ClientSideConnection, stage: Stage, server: McpServ
         problem = "it exited"
     except _BAD_REPLY as error:
         problem = _explain(error)[:500]
+    if continuing:
+        stage.transcript.note(f"could not continue the conversation: {problem}")
+        raise _CannotContinue
     raise NotStarted(f"the agent began no ACP session ({problem}); see {stage.transcript.path}")
 
 

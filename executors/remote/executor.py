@@ -89,5 +89,5 @@ async def load_sdk() -> None:
         await anyio.to_thread.run_sync(import_module, "executors.remote.temporal")
     except ModuleNotFoundError:
         raise ExecutorError(
-            "[executor.temporal] needs Temporal's SDK; run `pip install 'mandated[temporal]'`"
+            "[executor.temporal] needs Temporal's SDK; run `pip install '.[temporal]'` in mandated's checkout"
         ) from None

@@ -1,4 +1,8 @@
-"""Small programs that run beside an agent. They use the standard library alone and start in milliseconds."""
+"""Small programs that run beside an agent, on the standard library alone.
+
+The keeper and the forwarder start many times in a turn, and `signal`, `socket` and `contextlib` would double the time
+that takes. So they use the built-in modules behind the first two, and do without the third.
+"""
 
 import sys
 from pathlib import Path

@@ -2,14 +2,15 @@
 # Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|""
 set -eu
 origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
+. "${0%/*}/aside.sh"
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
-rm -f .git/*.lock ".git/refs/heads/$branch.lock"
+[ ! -d .git ] || find .git/*.lock .git/refs -name '*.lock' -delete 2>/dev/null || true
 git init --quiet
 git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"
 git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
-git fetch --quiet --prune origin
+git fetch --quiet --prune --no-auto-maintenance origin
 git symbolic-ref refs/remotes/origin/HEAD "refs/remotes/origin/$base"
 
 if [ -n "$sign_off" ]; then
@@ -23,8 +24,10 @@ HOOK
 fi
 
 if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
-    git fetch --quiet origin "$start"
-    # What was left uncommitted on the last branch stays within reach, and out of the new one.
-    git stash --quiet --include-untracked 2>/dev/null || true
-    git checkout --quiet --force -b "$branch" FETCH_HEAD
+    case $start in
+        refs/heads/*) start=refs/remotes/origin/${start#refs/heads/} ;;
+        *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
+    esac
+    put_aside "before $branch"
+    git checkout --quiet --force --no-track -b "$branch" "$start"
 fi

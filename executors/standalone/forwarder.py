@@ -5,33 +5,41 @@ Usage: forwarder.py LIFELINE PORT SOCKET PROGRAM [ARGUMENT...]
 With PORT 0 nothing is offered. When this process exits, the kernel ends every other one in the sandbox.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
 import _thread
 import os
-import signal
-import socket
 import sys
-from contextlib import suppress
 
 
 def pump(source: socket.socket, sink: socket.socket) -> None:
-    with suppress(OSError):
-        while chunk := source.recv(65536):
-            sink.sendall(chunk)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+    try:
+        try:
+            while chunk := source.recv(65536):
+                sink.sendall(chunk)
+        finally:
+            sink.shutdown(socket.SHUT_WR)
+    except OSError:
+        pass
 
 
-def forward(client: socket.socket, path: str) -> None:
-    with suppress(OSError), client, socket.socket(socket.AF_UNIX) as proxy:
+def forward(descriptor: int, path: str) -> None:
+    client, proxy = socket.socket(fileno=descriptor), socket.socket(socket.AF_UNIX)
+    try:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         proxy.connect(path)
         _thread.start_new_thread(pump, (client, proxy))
         pump(proxy, client)
+    except OSError:
+        pass
+    finally:
+        client.close()
+        proxy.close()
 
 
 def serve(listener: socket.socket, path: str) -> None:
     while True:
-        _thread.start_new_thread(forward, (listener.accept()[0], path))
+        _thread.start_new_thread(forward, (listener._accept()[0], path))  # type: ignore[attr-defined]
 
 
 def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
@@ -39,7 +47,10 @@ def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.set_inheritable(lifeline, False)
     if port:
-        _thread.start_new_thread(serve, (socket.create_server(("127.0.0.1", port)), path))
+        listener = socket.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen()
+        _thread.start_new_thread(serve, (listener, path))
     try:
         child = os.posix_spawnp(command[0], command, os.environ, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     except OSError as error:
@@ -54,4 +65,4 @@ def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:]))
+    os._exit(main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:]))

@@ -56,6 +56,19 @@ async def test_a_conversation_that_cannot_be_continued_is_handed_over(tmp_path, 
         assert part in prompt
 
 
+async def test_a_conversation_that_the_agent_dies_of_is_handed_over_in_the_same_turn(tmp_path):
+    rig = scripted(tmp_path, "load")
+    await rig.output()
+    (session,) = (rig.work.parent / "home").iterdir()
+    session.write_text("corrupt")
+
+    text = await rig.output(**PAST)
+
+    assert sessions(rig) == ["new", "load", "new"]
+    assert "could not continue the conversation: it exited" in text
+    assert "half done" in (rig.work / "prompt.txt").read_text()
+
+
 async def test_a_conversation_is_given_up_after_two_turns_in_a_row_that_did_not_finish(tmp_path):
     rig = scripted(tmp_path, "resume")
     await rig.output()

@@ -359,3 +359,36 @@ async def test_the_credential_reaches_the_remote_and_no_file(work):
 
     assert pushed.commits == work.on_branch()
     assert not any(b"cGxhbnRlZC" in path.read_bytes() for path in work.rig.home.rglob("*") if path.is_file())
+
+
+async def test_a_conflict_that_was_left_open_is_not_lost_to_a_new_branch(work):
+    work.remote.commit({"login.py": "theirs\n"}, to="refs/heads/other")
+    await work.turn("put login.py; ! git merge -q origin/other; echo 'half resolved' > login.py")
+    work.change(branch=f"{BRANCH}-2")
+
+    assert await work.turn("git show stash:login.py; git status --short") == "half resolved\n"
+
+
+async def test_a_lock_of_a_fetch_that_was_killed_does_not_keep_origin_out_of_date(work):
+    await work.turn("touch .git/refs/remotes/origin/trunk.lock")
+    newer = work.remote.commit({"news": "x"})
+
+    assert await work.turn("git rev-parse origin/HEAD") == f"{newer}\n"
+
+
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
+async def test_a_home_may_have_a_long_path_with_any_characters(tmp_path, sandbox):
+    folder = tmp_path / 'my "agent\'s" 家: #1; $x \\' / ("deep " * 40)
+    work = Work(tmp_path)
+    work.rig = Rig(folder, sandbox=sandbox)
+    await work.turn("git fetch -q; put a")
+
+    assert (await work.publish()).commits == work.on_branch()
+
+
+async def test_a_repository_without_commits_or_a_default_branch_says_so(work):
+    work.remote.git("symbolic-ref", "HEAD", "refs/heads/unborn")
+    assert "has no default branch" in (await work.rig.run(repository=work.repository)).cause
+
+    work.remote.git("update-ref", "-d", "refs/heads/trunk")
+    assert "has no commits; push a first one" in (await work.rig.run(repository=work.repository)).cause

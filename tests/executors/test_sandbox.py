@@ -136,3 +136,31 @@ async def test_discarding_removes_whatever_the_agent_made_and_keeps_the_transcri
     assert await rig.executor.workspaces() == ["T-2"]
     assert outside.stat().st_mode & 0o777 == 0o400
     assert (rig.home / "transcripts/T-1/0001.log").exists()
+
+
+async def test_an_agent_that_shuts_itself_out_of_its_folders_gets_another_turn(tmp_path):
+    rig = Rig(tmp_path)
+    await rig.output("echo kept | tee draft > ~/state; chmod 0 ~ .")
+
+    assert await rig.output("cat draft ~/state") == "kept\nkept\n"
+
+
+async def test_a_program_is_followed_through_its_links_and_nothing_beside_them_shows(tmp_path):
+    """A virtual environment's interpreter is such a link, to a Python that is often in the operator's folder."""
+    rig = Rig(tmp_path, command=["venv/bin/tool", "agent.sh"], read_only=["venv"])
+    hidden = plant(rig.operator_home / "bin/secret")
+    (rig.operator_home / "bin/tool3").symlink_to(shutil.which("sh"))
+    (rig.home / "venv/bin").mkdir(parents=True)
+    (rig.home / "venv/bin/tool3").symlink_to(rig.operator_home / "bin/tool3")
+    (rig.home / "venv/bin/tool").symlink_to("tool3")
+
+    assert await rig.output(f"test ! -e {hidden} && echo ran") == "ran\n"
+
+
+async def test_a_folder_of_the_system_can_be_shown_whole_but_not_the_root(tmp_path):
+    await Rig(tmp_path, read_only=["/etc"]).output("test -e /etc/shells")
+
+    result = await Rig(tmp_path, read_only=["/"]).run()
+
+    assert result.outcome == "not_started"
+    assert result.cause == "/ would cover the sandbox's own /proc; name the folders in it under read_only"

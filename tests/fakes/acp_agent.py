@@ -52,7 +52,8 @@ def answer(method, params):
         return {"sessionId": session}
     if method == "session/prompt":
         return prompt(params)
-    (Path.home() / params["sessionId"]).stat()
+    if (Path.home() / params["sessionId"]).read_text() == "corrupt":
+        sys.exit(1)
     if method == "session/load":
         say(params["sessionId"], "something said long ago")
     return {}
