@@ -40,7 +40,8 @@ class ModelRelay:
         meter = Meter()
         try:
             url = self._url.copy_with(raw_path=request.target)
-            async with self.client.stream("POST", url, headers=headers, content=exchange.body()) as response:
+            body = meter.weigh(exchange.body())
+            async with self.client.stream("POST", url, headers=headers, content=body) as response:
                 await self._return(response, exchange, meter)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # Not the error's text, which can quote a header.
@@ -61,6 +62,8 @@ class ModelRelay:
 
     async def _return(self, response: httpx.Response, exchange: Exchange, meter: Meter) -> None:
         headers = [(name, self._hide_key(value)) for name, value in response.headers.raw]
+        # The provider bills an answer even if the agent is gone before its first byte.
+        meter.answered = response.is_success
         await exchange.begin(response.status_code, [each for each in headers if each[0].lower() not in _NOT_RETURNED])
         if response.is_success:
             async for chunk in response.aiter_bytes():

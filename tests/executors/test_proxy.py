@@ -140,6 +140,15 @@ async def test_the_models_answer_streams_and_its_tokens_count_during_the_turn(tm
     assert rig.host.tokens == 10
 
 
+async def test_an_answer_without_usage_counts_by_its_request_and_an_error_counts_as_nothing(tmp_path, server):
+    rig = with_model(tmp_path, server)
+    post = f'{CURL} -H "x-api-key: $KEY" $URL/messages -d'
+
+    await rig.output(f"{post} fail{'x' * 800}; {post} {'x' * 400}")
+
+    assert rig.host.tokens == 100
+
+
 async def test_a_model_that_is_down_and_a_garbled_request_get_an_answer_and_not_a_crash(tmp_path, server):
     rig = with_model(tmp_path, server)
     server.shutdown()

@@ -36,13 +36,13 @@ def temporal():
 class Team:
     """A service's Executor, and workers that run the script that each turn is given."""
 
-    def __init__(self, folder, temporal, **table):
+    def __init__(self, folder, temporal, silence_seconds=6, **table):
         self.folder, self.agent = folder, folder / "agent.sh"
         self.agent.touch()
         self.table = {
             "kind": "command",
             "command": ["sh", str(self.agent)],
-            "temporal": temporal.table(silence_seconds=6),
+            "temporal": temporal.table(silence_seconds=silence_seconds),
         } | table
         self.remote = Remote(folder)
         self.repository = Repository(url=self.remote.url, branch=BRANCH, authorization=f"Bearer {TOKEN}")
@@ -145,7 +145,9 @@ async def test_an_acp_agent_spends_and_keeps_its_conversation_on_its_own_worker(
     assert team.rig.host.tokens == 3 * 400
 
 
-async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_is_not_lost(team):
+async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_is_not_lost(tmp_path, temporal):
+    # Each move waits half of the silence for the worker that is gone.
+    team = Team(tmp_path, temporal, silence_seconds=3)
     async with team.worker("a") as store:
         await team.turn("put one; echo draft > draft")
     async with team.worker("b"):

@@ -1,11 +1,14 @@
 """From a request to a published branch, with the real OpenCode in the sandbox and a scripted model."""
 
+import shutil
 import threading
 
 import pytest
 
 from tests.executors.rig import MODEL_KEY, PATH, Remote, as_toml, installed, opencode, processes_marked
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
+from tests.fakes.github.server import TOKEN, FakeGitHub
+from tests.fakes.github.world import git
 from tests.support.home import INBOX, Mandated, eventually, message
 
 REQUEST = message("1", "12", "alice", "@agent add a timeout to login")
@@ -23,8 +26,8 @@ def remote(tmp_path):
     return Remote(tmp_path)
 
 
-def home_with(folder, model, remote, budgets=""):
-    config = f'{INBOX}repository = "{remote.url}"\n{as_toml(opencode(model))}[budgets]\n{budgets}\n'
+def home_with(folder, model, remote):
+    config = f'{INBOX}repository = "{remote.url}"\n{as_toml(opencode(model))}'
     return Mandated(folder, config, env={"PATH": PATH, "AGENT_MODEL_KEY": MODEL_KEY})
 
 
@@ -32,37 +35,66 @@ def shell(command):
     return tool("bash", command=command, description="Run a command")
 
 
-def test_a_request_becomes_a_branch_and_a_follow_up_continues_the_conversation(tmp_path, model, remote):
-    mandated = home_with(tmp_path, model, remote)
+@pytest.fixture
+def github(tmp_path):
+    with FakeGitHub(tmp_path / "github") as github:
+        yield github
+
+
+def home_from_init(folder, model, github):
+    installed("opencode")
+    mandated = Mandated(folder, policy=None, env={"PATH": PATH, "GH_TOKEN": TOKEN, "AGENT_MODEL_KEY": MODEL_KEY})
+    shutil.rmtree(mandated.path)
+    source = ["--github", "acme/shop", "--bot", "agent", "--allow", "alice", "--api-url", github.api_url]
+    mandated("init", *source, "--agent", "opencode", "--model-url", model.base_url, "--model", "scripted")
+    quick = "poll_seconds = 0.5\nwrite_seconds = 0.02\nsettle_seconds = 0\napi_url ="
+    # Without the commented table, the home gets one with a free port.
+    mandated.configure(
+        (mandated.path / "mandated.toml").read_text().replace("api_url =", quick).replace("[server]", "")
+    )
+    mandated("policy", "apply")
+    return mandated
+
+
+def test_after_init_a_mention_becomes_a_pull_request_and_a_follow_up_continues_the_conversation(
+    tmp_path, model, github
+):
+    shop = github.create_repository("acme/shop")
+    mandated = home_from_init(tmp_path / "my things", model, github)
+    assert "All is well" in mandated("doctor").out
     model.script(
         tool("write", filePath="/mandated/work/login.py", content="timeout = 3\n"),
-        shell("git commit --all --message 'Add a timeout'"),
+        shell("git add . && git commit --message 'Add a timeout'"),
         tool("mandated_report", status="ready", summary="Added 3 s.", pull_request={"title": "Login timeout"}),
         "I chose three seconds.",
     )
+    with mandated.serving():
+        eventually(lambda: any(request.path.endswith("/pulls/comments") for request in github.requests))
 
-    mandated.run(REQUEST)
+        github.open_issue(shop, "alice", "Login hangs", "@agent add a timeout to login")
 
-    branch, _ = remote.branches()
-    ticket = mandated.ticket()
-    assert (ticket["phase"], ticket["pull_request"]) == ("awaiting_review", "inbox:T-1/pr")
-    assert ticket["commits"] == [remote.git("rev-parse", branch)]
-    assert remote.git("show", f"{branch}:login.py") == "timeout = 3"
+        eventually(lambda: 2 in shop.issues, 90)
+        eventually(lambda: mandated.phase() == "awaiting_review")
+        ticket, branch = mandated.ticket(), shop.issues[2].branch
+        assert (ticket["pull_request"], ticket["commits"]) == ("gh:acme/shop#2", [shop.head(branch)])
+        assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 3"
+        model.script(
+            shell("sed -i s/3/5/ login.py && git commit --all --message 'Wait longer'"),
+            tool("mandated_report", status="ready", summary="Now 5 s."),
+        )
 
-    model.script(
-        shell("sed -i s/3/5/ login.py && git commit --all --message 'Wait longer'"),
-        tool("mandated_report", status="ready", summary="Now 5 s."),
-    )
+        github.comment(shop.issues[2], "alice", "make it five seconds")
 
-    mandated.run(message("2", "T-1/pr", "alice", "make it five seconds"))
+        eventually(lambda: not model.steps, 90)
+        eventually(lambda: len(mandated.ticket()["commits"]) == 2)
 
     first, second = model.said_by("user")
     assert "add a timeout to login" in first
     assert "make it five seconds" in second
     assert "I chose three seconds." in model.said_by("assistant")
-    assert remote.git("show", f"{branch}:login.py") == "timeout = 5"
+    assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 5"
     ticket = mandated.ticket()
-    assert ticket["commits"] == remote.git("rev-list", "--reverse", f"trunk..{branch}").split()
+    assert ticket["commits"] == git(shop.folder, "rev-list", "--reverse", f"main..{branch}").split()
     assert ticket["usage"] == {"turns": 2, "tokens": model.answers * TOKENS_PER_ANSWER}
     assert not any(MODEL_KEY.encode() in path.read_bytes() for path in mandated.path.rglob("*") if path.is_file())
 
@@ -87,13 +119,3 @@ def test_a_stop_ends_the_agent_and_what_it_started_and_nothing_is_published(tmp_
     mandated.run()
     assert mandated.ticket()["outcome"] == "stopped"
     assert remote.branches() == ["trunk"]
-
-
-def test_the_token_budget_ends_a_turn_in_the_middle(tmp_path, model, remote):
-    mandated = home_with(tmp_path, model, remote, f"tokens_per_ticket = {3 * TOKENS_PER_ANSWER}")
-    model.script(*(shell(f"echo {number}") for number in range(100)))
-
-    mandated.run(REQUEST)
-
-    assert (mandated.phase(), mandated.ticket()["budget"]) == ("over_budget", "tokens")
-    assert model.steps

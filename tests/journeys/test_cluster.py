@@ -68,7 +68,7 @@ def test_every_trigger_is_decided_once_and_every_reply_sent_once_through_three_f
     with ExitStack() as stack:
         postgres, temporal = stack.enter_context(PostgresServer()), stack.enter_context(TemporalServer())
         executor = {"kind": "command", "command": ["sh", "agent.sh"], "read_only": [str(gate)], "slots": 4}
-        executor["temporal"] = temporal.table(silence_seconds=5)
+        executor["temporal"] = temporal.table(silence_seconds=3)
 
         def start_worker(name):
             table = as_toml(executor | {"slots": 2, "env": {"NAME": f"{tmp_path}/{name}"}})

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.executors.rig import MODEL_KEY, PATH, TOKEN, Remote, as_toml, installed, processes_marked
+from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel
 from tests.support.home import INBOX, Mandated, eventually, message
 
 REQUEST = message("1", "12", "alice", "@agent add a timeout to login")
@@ -96,6 +97,22 @@ def test_endless_output_a_hang_and_leftover_children_end_cleanly(tmp_path, remot
 
     assert mandated.phase() == phase
     assert processes_marked(marker) == []
+
+
+def test_the_token_budget_ends_a_turn_in_the_middle(tmp_path, remote):
+    installed("curl")
+    ask = '{"model": "scripted", "tools": ["shell"], "stream_options": {"include_usage": true}}'
+    script = f"while curl -sf -H \"Authorization: Bearer $KEY\" -d '{ask}' $URL/chat/completions; do :; done"
+    with AgentModel(MODEL_KEY) as model:
+        model.script(*["More."] * 1000)
+        table = {"model": {"base_url": model.base_url, "api_key_env": "AGENT_MODEL_KEY"}}
+        table["env"] = {"URL": "{model_url}", "KEY": "{model_key}"}
+        mandated = home_with(tmp_path, remote, script, f"tokens_per_ticket = {3 * TOKENS_PER_ANSWER}", **table)
+
+        mandated.run(REQUEST)
+
+    assert (mandated.phase(), mandated.ticket()["budget"]) == ("over_budget", "tokens")
+    assert model.steps
 
 
 def test_a_failed_set_up_shows_with_its_cause_and_a_retry_goes_on(tmp_path, remote):

@@ -31,7 +31,7 @@ class Team:
         self.remote, self.marker = Remote(folder), f"left-by-{folder}"
         self.linger = f"setsid sh -c 'trap \"\" TERM; sleep 600; true' {self.marker} &"
         self._table = as_toml(
-            {"kind": "command", "command": ["sh", "agent.sh"], "temporal": temporal.table(silence_seconds=5)}
+            {"kind": "command", "command": ["sh", "agent.sh"], "temporal": temporal.table(silence_seconds=3)}
         )
         config = f'{INBOX}repository = "{self.remote.url}"\n{self._table}'
         self.mandated = Mandated(folder, config, env={"WORKER_KEY": KEY})
