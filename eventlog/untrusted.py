@@ -13,8 +13,8 @@ MAX_TEXT_CHARACTERS: Final = 1_000_000
 MAX_NAME_CHARACTERS: Final = 500
 MAX_NESTING: Final = 100
 
-_STRING: Final = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
+_STRING: Final = re.compile(rb'"[^"]*+"?')
+_NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b'[]{}"'))
 _STEP: Final = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
 # Escaped backslashes and whole pairs are matched too, so that only a lone half reaches the group.
 _SURROGATE: Final = re.compile(
@@ -48,5 +48,7 @@ def mended(data: bytes) -> bytes:
 def _too_deep(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
         return False
-    brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+    # Whole-string operations leave the regular expression only the few strings that hold a bracket.
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = _STRING.sub(b"", structure.replace(b'""', b"").replace(b'"{}"', b""))
     return MAX_NESTING + 1 in accumulate(map(_STEP.__getitem__, brackets))

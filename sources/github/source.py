@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # GitHub waits ten seconds for the answer to a webhook.
 _LOOKUP_SECONDS: Final = 5
+_SHORT_TEXT: Final = 1_000
 _REMEMBERED_REQUESTS: Final = 1000
 
 
@@ -86,8 +87,9 @@ class GitHubSource(Source):
         if (event := webhooks.decode(headers["x-github-event"], body)) is None:
             return Delivery()
         heads = {} if event.issue or event.pull_request else await self._heads(event.repository.full_name)
-        # Hostile Markdown can take the parser a second or two.
-        arrivals = await run_sync(self._arrivals, event, heads)
+        # Long hostile Markdown can take the parser a second or two. For a short text the thread would cost more.
+        short = event.characters <= _SHORT_TEXT
+        arrivals = self._arrivals(event, heads) if short else await run_sync(self._arrivals, event, heads)
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_approvals(event, arrivals)
         self._hooked.extend(unsigned(arrival).key for arrival in arrivals if arrival.addressed)

@@ -83,6 +83,13 @@ class Event(_Action, frozen=True, kw_only=True):
     branches: tuple[BranchHead, ...] = ()
 
     @property
+    def characters(self) -> int:
+        """Of the Markdown in which a mention may be looked for."""
+        changes, written = self.changes or _Changes(), self.comment or self.review or self.issue or self.pull_request
+        texts = [written and written.body, *(before and before.text for before in (changes.body, changes.title))]
+        return sum(len(text) for text in texts if isinstance(text, str))
+
+    @property
     def name(self) -> str | None:
         """The event that a body of this shape belongs to."""
         if self.comment:
@@ -117,10 +124,15 @@ def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
 
 def decode(name: str, body: bytes) -> Event | None:
     """None for an event or action that means nothing here."""
-    action = parse(body, _ACTION).action
-    if action not in _ACTIONS.get(name, ()):
+    try:
+        event = parse(body, _EVENT)
+    except BadInput:
+        # What we do not know may have any shape.
+        if parse(body, _ACTION).action in _ACTIONS.get(name, ()):
+            raise
         return None
-    event = parse(body, _EVENT)
+    if event.action not in _ACTIONS.get(name, ()):
+        return None
     # The name is not signed. Under another one, a replayed edit of a comment would pass for an edit of its issue.
     if event.name != name:
         raise BadInput(f"the payload is not that of the event {name!r}")
