@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -10,7 +11,16 @@ from eventlog.database import backend
 from eventlog.store import PAGE, Log
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
-from projections.working_set import WorkingSet
+from projections.working_set import Changes, WorkingSet, write_changes
+
+
+def shadow_tables() -> Tables:
+    return Tables("shadow_")
+
+
+class FoldedPage(NamedTuple):
+    through: int
+    changes: dict[str, Changes]
 
 
 class Rebuild:
@@ -18,11 +28,20 @@ class Rebuild:
 
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
-        self._shadow = Tables("shadow_")
+        self._shadow = shadow_tables()
         self._shadow.metadata.drop_all(connection)
         self._shadow.metadata.create_all(connection)
-        self._state = WorkingSet(connection, self._shadow)
         self.position = 0
+
+    @cached_property
+    def _state(self) -> WorkingSet:
+        return WorkingSet(self._connection, self._shadow)
+
+    def write(self, page: FoldedPage) -> None:
+        """Take the next page from whoever folded it. All such pages come before the first step."""
+        for projection in self._shadow:
+            write_changes(self._connection, projection, page.changes[projection.name])
+        self.position = page.through
 
     def step(self) -> bool:
         """Fold one page. On catching up with the log, swap and return True."""
@@ -40,7 +59,8 @@ class Rebuild:
         connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in live])
         for name in live.views(connection):
             connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
-        live.metadata.drop_all(connection)
+        with backend(connection).holding_no_text(connection):
+            live.metadata.drop_all(connection)
         for name in live.metadata.tables:
             connection.exec_driver_sql(f"ALTER TABLE {self._shadow.prefix}{name} RENAME TO {name}")
         for index in live.indexes():

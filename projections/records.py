@@ -35,7 +35,8 @@ EffectKind = Literal["turn", "publish", "reply", "resolve"]
 Queue = Literal["stop", "eval", "screen"]
 
 
-class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+# Stored as arrays whose trailing defaults are cut, so in the numerous kinds the fields that are usually set come first.
+class Record(msgspec.Struct, kw_only=True, array_like=True, omit_defaults=True, gc=False):
     pass
 
 
@@ -98,13 +99,15 @@ class Trigger(Record, kw_only=True):
     sender_kind: SenderKind
     text: int
     sent_at: Instant
+    waiting: bool = False
+    decision: int | None = None
     sender: str | None = None
-    sender_id: str | None = None
+    opening: bool = False
     addressed: Addressed | None = None
+    sender_id: str | None = None
+    url: str | None = None
     stop: bool = False
     stop_ticket: str | None = None
-    opening: bool = False
-    url: str | None = None
     also: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     settle: int = 0
@@ -113,10 +116,8 @@ class Trigger(Record, kw_only=True):
     facts: dict[str, str] | None = None
     backfilled: bool = False
 
-    waiting: bool = False
     unscreened: bool = False
     recalled: bool = False
-    decision: int | None = None
     failures: int = 0
     last_problem: str | None = None
     inputs: dict[str, int] = {}

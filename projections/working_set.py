@@ -1,7 +1,7 @@
 """The records that a transaction has in hand. They are loaded when needed and written back in bulk."""
 
 from collections.abc import Iterable
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -20,12 +20,23 @@ class MissingRecord(Exception):
     """The log names something that the projections lack."""
 
 
+class Changes(NamedTuple):
+    rows: list[tuple[Any, ...]]
+    removed: list[Any]
+
+
+def write_changes(connection: sa.Connection, projection: Projection[Any], changes: Changes) -> None:
+    upsert_rows(connection, projection.table, changes.rows)
+    for chunk in chunks(changes.removed):
+        connection.execute(projection.table.delete().where(projection.c[projection.key].in_(chunk)))
+
+
 class Records(Generic[K, R]):
     """One projection. There is one object for each key, so a change is seen by everyone who holds it."""
 
     def __init__(self, connection: sa.Connection, projection: Projection[R]) -> None:
         self._connection = connection
-        self._projection = projection
+        self.projection = projection
         self._known: dict[K, R | None] = {}
         self._changed: dict[K, R | None] = {}
         self._expected: list[K] = []
@@ -37,7 +48,7 @@ class Records(Generic[K, R]):
 
     def __getitem__(self, key: K) -> R:
         if (record := self._known.get(key) or self.get(key)) is None:
-            raise MissingRecord(f"{key} is missing from the {self._projection.name}; run `mandated rebuild`")
+            raise MissingRecord(f"{key} is missing from the {self.projection.name}; run `mandated rebuild`")
         return record
 
     def edit(self, key: K) -> R:
@@ -53,7 +64,7 @@ class Records(Generic[K, R]):
         self._expected += keys
 
     def prefetch(self, keys: Iterable[K]) -> None:
-        projection, known = self._projection, self._known
+        projection, known = self.projection, self._known
         wanted, self._expected = [*keys, *self._expected], []
         for chunk in chunks(set(wanted).difference(known)):
             found = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
@@ -65,7 +76,7 @@ class Records(Generic[K, R]):
     def find(self, query: sa.Select[Any], parameters: dict[str, Any] | None = None) -> list[R]:
         """Run a query for `record`, which sees the changes made so far."""
         self.flush()
-        projection, known, found = self._projection, self._known, []
+        projection, known, found = self.projection, self._known, []
         for record in map(projection.decode, self._connection.scalars(query, parameters).all()):
             key = projection.key_of(record)
             known[key] = current = known.get(key) or record
@@ -73,18 +84,23 @@ class Records(Generic[K, R]):
         return found
 
     def flush(self) -> None:
-        if not self._changed:
-            return
-        table, changed = self._projection.table, self._changed
-        upsert_rows(self._connection, table, self._projection.rows(filter(None, changed.values())))
-        for chunk in chunks(key for key, record in changed.items() if record is None):
-            self._connection.execute(table.delete().where(table.c[self._projection.key].in_(chunk)))
-        self._changed = {}
+        if self._changed:
+            write_changes(self._connection, self.projection, self._take_changes())
+
+    def _take_changes(self) -> Changes:
+        changed, self._changed = self._changed, {}
+        removed = [key for key, record in changed.items() if record is None]
+        return Changes(self.projection.rows(filter(None, changed.values())), removed)
 
     def trim(self) -> None:
+        """Only what has not been written yet stays in hand."""
         self._expected = []
         if len(self._known) > _MAX_CACHED:
-            self._known = {}
+            self._known = dict(self._changed)
+
+    def hand_over(self) -> Changes:
+        self.trim()
+        return self._take_changes()
 
 
 class WorkingSet:
@@ -132,6 +148,10 @@ class WorkingSet:
         thread = self.thread(name)
         self.threads.put(thread.key, thread)
         return thread
+
+    def hand_over(self) -> dict[str, Changes]:
+        """Every change, for another connection to write. Those of the call before must be visible by the next read."""
+        return {records.projection.name: records.hand_over() for records in self._all}
 
     def flush(self) -> None:
         """Write every change. Records in hand may be dropped, so call it only between commands."""

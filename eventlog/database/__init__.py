@@ -1,6 +1,7 @@
 """The one place that knows which database is in use."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from importlib import import_module
 from itertools import chain
@@ -38,6 +39,9 @@ class Backend(Protocol):
 
     def try_swap_projections(self, connection: sa.Connection) -> bool:
         """Whether the tables can be replaced now, without the writer waiting for a reader."""
+
+    def holding_no_text(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        """What is dropped inside need not be overwritten."""
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
         """Outside a transaction: remove the old copies of erased rows. False if a reader still needs them."""

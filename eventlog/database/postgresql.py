@@ -1,5 +1,6 @@
 """PostgreSQL: one active writer under an advisory lock, and any number of readers."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -101,6 +102,10 @@ def try_swap_projections(connection: sa.Connection) -> bool:
             raise
         return False
     return True
+
+
+def holding_no_text(connection: sa.Connection) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def scrub(connection: sa.Connection, table: sa.Table) -> bool:

@@ -1,6 +1,8 @@
 """SQLite: one file, one machine."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -82,6 +84,15 @@ def hold_projections(connection: sa.Connection) -> None:
 
 def try_swap_projections(connection: sa.Connection) -> bool:
     return True
+
+
+@contextmanager
+def holding_no_text(connection: sa.Connection) -> Iterator[None]:
+    connection.exec_driver_sql("PRAGMA secure_delete = FAST")
+    try:
+        yield
+    finally:
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
 
 
 def scrub(connection: sa.Connection, table: sa.Table) -> bool:

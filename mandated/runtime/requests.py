@@ -7,7 +7,6 @@ import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
-from eventlog.store import Log
 from eventlog.vocabulary import Label
 from mandated.audit.shapes import Json, decision_json, reply_json, ticket_json
 from mandated.engine import commands, settings
@@ -15,9 +14,9 @@ from mandated.engine.state import Events, Person, Refused, State
 from mandated.runtime.backfill import judge_some
 from mandated.runtime.installation import Installation
 from mandated.runtime.intake import SourceIntake
+from mandated.runtime.rebuilding import rebuild
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
-from projections.rebuild import Rebuild as Rebuilding
 
 
 async def _unseen(done: int, total: int) -> None:
@@ -167,15 +166,4 @@ class SavePrompt(Request, frozen=True):
 
 class Rebuild(Request, frozen=True):
     async def perform(self, context: Context) -> Json:
-        writer = context.writer
-        if writer.rebuilding:
-            raise Refused("a rebuild is already running")
-        writer.rebuilding = True
-        try:
-            total = await writer.alone(lambda connection: Log(connection).head().position)
-            rebuild = await writer.alone(Rebuilding)
-            while not await writer.alone(lambda _: rebuild.step()):
-                await context.progress(rebuild.position, max(total, rebuild.position))
-        finally:
-            writer.rebuilding = False
-        return {"events": rebuild.position}
+        return {"events": await rebuild(context.writer, context.installation.home.database, context.progress)}

@@ -18,9 +18,13 @@ def fold(state: WorkingSet, event: Event, position: int, at: Instant) -> None:
     FOLDS[type(event)](state, event, position, at)
 
 
-def fold_page(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
+def fold_events(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
     for row, event in read_ahead(state, page):
         FOLDS[type(event)](state, event, row[0], row[3])
+
+
+def fold_page(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
+    fold_events(state, page)
     state.flush()
 
 

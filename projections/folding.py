@@ -1,0 +1,39 @@
+"""A process that folds the log for a rebuild, while the one that started it writes the rows.
+
+Folding and writing cost about the same, and in one interpreter they would take turns. It reads the database's URL from
+standard input, and then one byte each time that a page has been committed.
+"""
+
+import signal
+import sys
+from typing import BinaryIO
+
+import msgspec
+import sqlalchemy as sa
+
+from eventlog.database import connect
+from eventlog.store import PAGE, Log
+from projections.folds import fold_events
+from projections.rebuild import FoldedPage, shadow_tables
+from projections.working_set import WorkingSet
+
+
+def fold_whole_pages(connection: sa.Connection, committed: BinaryIO, pages: BinaryIO) -> None:
+    """Each page goes out after its length. The last, short one is left to the writer, who must catch up anyway."""
+    log, state, position = Log(connection), WorkingSet(connection, shadow_tables()), 0
+    while len(page := log.page(position)) == PAGE:
+        fold_events(state, page)
+        folded = msgspec.msgpack.encode(FoldedPage(page[-1][0], state.hand_over()))
+        # What the page before changed may now be out of hand, so the next snapshot has to hold it.
+        if position and not committed.read(1):
+            return
+        pages.write(len(folded).to_bytes(4) + folded)
+        pages.flush()
+        connection.rollback()
+        position = page[-1][0]
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with connect(sa.make_url(sys.stdin.buffer.readline().decode().rstrip("\n"))).connect() as reader:
+        fold_whole_pages(reader, sys.stdin.buffer, sys.stdout.buffer)
