@@ -4,6 +4,7 @@ Folding and writing cost about the same, and in one interpreter they would take 
 standard input, and then one byte each time that a page has been committed.
 """
 
+import gc
 import signal
 import sys
 from typing import BinaryIO
@@ -34,6 +35,7 @@ def fold_whole_pages(connection: sa.Connection, committed: BinaryIO, pages: Bina
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000, 10, 10)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with connect(sa.make_url(sys.stdin.buffer.readline().decode().rstrip("\n"))).connect() as reader:
         fold_whole_pages(reader, sys.stdin.buffer, sys.stdout.buffer)

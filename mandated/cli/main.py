@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when that command runs."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Final
@@ -103,6 +104,8 @@ def main() -> int:
     """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
     from mandated.cli.terminal import UsageError, complain, unheard
 
+    # Batches make rows by the ten thousand, and by default the collector would walk them every few hundred.
+    gc.set_threshold(50_000, 10, 10)
     status = None
     try:
         with unheard(sys.stdout):
