@@ -13,7 +13,7 @@ from mandated.audit.listings import DecisionFilter
 from mandated.audit.proportions import CONFIDENCE
 from mandated.audit.shapes import Json
 from mandated.cli import history
-from mandated.cli.intake import describe, store_file
+from mandated.cli.feeding import describe, store_file
 from mandated.cli.options import (
     AsJson,
     Home,
