@@ -40,7 +40,7 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     sender_id: str | None = None
     addressed: Addressed | None = None
     stop: bool = False
-    stop_ticket: str | None = None
+    stop_tickets: tuple[str, ...] = ()
     opening: bool = False
     sent_at: Instant | None = None
     url: str | None = None

@@ -138,7 +138,7 @@ class Rejudge:
             return Verdict("ignore", "stop_not_explicit", strength)
         if made.gate.strength == "explicit":
             return verdict_of(made)
-        if any(trigger.stop_ticket in (None, id) for id in self._live_tickets(trigger, position)):
+        if any(not trigger.stop_tickets or id in trigger.stop_tickets for id in self._live_tickets(trigger, position)):
             return Verdict("stop", None, strength)
         return Verdict("ignore", "nothing_to_stop", strength)
 

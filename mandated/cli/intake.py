@@ -14,8 +14,7 @@ from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
 from mandated.audit.shapes import Json
-from mandated.cli.feeding import describe as describe
-from mandated.cli.feeding import store_file as store_file
+from mandated.cli.feeding import describe, store_file
 from mandated.cli.logs import start_logging
 from mandated.cli.options import AsJson, Home, Reason, SourceName
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say

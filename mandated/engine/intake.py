@@ -92,7 +92,7 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, *, first:
         sender_id=arrival.sender_id,
         addressed=arrival.addressed,
         stop=stop is not None,
-        stop_ticket=stop.ticket if stop else None,
+        stop_tickets=stop.tickets if stop else (),
         opening=first if arrival.opening is None else arrival.opening,
         sent_at=instant(arrival.sent_at) if arrival.sent_at else None,
         url=arrival.url,

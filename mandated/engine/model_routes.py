@@ -130,7 +130,7 @@ def _screen(state: State, candidate: Candidate, routing: Routing) -> Events:
     yield events.TriggerScreened(trigger=trigger.key)
     route = _first_valid(candidate, routing)
     if isinstance(route, Route) and route.action == "stop" and is_owned(state, trigger) and not trigger.recalled:
-        yield from decide_stop(state, candidate, route.ticket)
+        yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
 
 
 def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing: Routing) -> Events:
@@ -147,7 +147,7 @@ def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing:
         matched = _matched(route.assessment, candidate.policy) if route.assessment else ()
         fails = _fails(route.assessment, matched, card)
     if route.action == "stop":
-        yield from decide_stop(state, candidate, route.ticket)
+        yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
     elif route.action == "attach":
         yield from _attach(state, candidate, route, () if fails else matched)
     elif route.action == "ignore" or fails:

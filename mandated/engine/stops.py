@@ -1,5 +1,7 @@
 """Stop messages. They need no model and go ahead of everything."""
 
+from collections.abc import Sequence
+
 from mandated.engine.decisions import Candidate, decide, through_gate
 from mandated.engine.routing import release
 from mandated.engine.standing import bind_name
@@ -21,16 +23,16 @@ def decide_stop_message(state: State, message: Trigger, swept: dict[str, int] | 
     if message.recalled or candidate.gate.strength is None:
         yield decide(state, candidate, "ignore", "withdrawn" if message.recalled else "not_admitted")
         return
-    if swept is not None and candidate.gate.strength == "explicit" and message.stop_ticket is None:
+    if swept is not None and candidate.gate.strength == "explicit" and not message.stop_tickets:
         thread = state.thread(message.thread)
         for earlier in state.queued(thread, after=swept.get(thread.key, 0), before=message.position):
             if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
                 yield decide(state, request, "ignore", "withdrawn")
         swept[thread.key] = message.position
-    yield from decide_stop(state, candidate, message.stop_ticket)
+    yield from decide_stop(state, candidate, message.stop_tickets)
 
 
-def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events:
+def decide_stop(state: State, candidate: Candidate, named: Sequence[str]) -> Events:
     """For a stop message, and for a message that a model read as one."""
     message = candidate.trigger
     if candidate.gate.strength != "explicit":
@@ -38,7 +40,7 @@ def decide_stop(state: State, candidate: Candidate, named: str | None) -> Events
         return
     thread = state.thread(message.thread)
     here = [] if message.backfilled else [state.tickets[id] for id in thread.subscribers]
-    targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and named in (None, ticket.id)]
+    targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and (not named or ticket.id in named)]
     if not targets:
         yield decide(state, candidate, "ignore", "nothing_to_stop")
         return

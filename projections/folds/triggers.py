@@ -33,7 +33,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         sender_id=event.sender_id,
         addressed=event.addressed,
         stop=event.stop,
-        stop_ticket=event.stop_ticket,
+        stop_tickets=event.stop_tickets,
         opening=event.opening,
         url=event.url,
         also=event.also,

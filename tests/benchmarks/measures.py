@@ -95,6 +95,7 @@ class Bench:
 
     def webhooks(self):
         home = self.home(workloads.GITHUB, env={"SECRET": workloads.SECRET})
+        home.apply(POLICY + 'sources.gh.allow = ["alice"]')
         requests = [workloads.webhook(number) for number in range(1, 10_001)]
         with home.serving() as served:
             (seconds, waits), peer = self.beside_peer(lambda: asyncio.run(_post(served.url, requests)))

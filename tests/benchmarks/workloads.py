@@ -12,7 +12,6 @@ from tests.support.home import message
 POLICY = """
 rules.slow = { text = "Something is slow.", keywords = ["slow", "timeout"] }
 sources.inbox = { allow = ["alice"], admission.messages.unlisted_unaddressed = "inferred" }
-sources.gh.allow = ["alice"]
 """
 SECRET = "the-benchmarks-webhook-secret"
 GITHUB = '[sources.gh]\nkind = "github"\nbot = "agent"\nrepositories = ["acme/shop"]\nlisten = ["comments"]\n'

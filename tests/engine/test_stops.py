@@ -20,6 +20,9 @@ from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
         "stop,wrong file",
         "stop\r\nthat is the wrong file",
         "stop @agent",
+        "stop @not-1",
+        "Stop - wrong file",
+        "Stop, T-2 has done this already",
         "stop... it is wrong",
         "@agent[bot] cancel: wrong branch",
         "停",
@@ -30,7 +33,7 @@ from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
     ],
 )
 def test_a_stop_message(text):
-    assert read_stop(text) == Stop(None)
+    assert read_stop(text) == Stop()
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,7 @@ def test_a_stop_message(text):
         "@stop",
         "> stop",
         "stop T-1x",
+        "stop -f hangs",
         "stop/start is broken",
     ],
 )
@@ -57,9 +61,16 @@ def test_no_stop_message(text):
     assert read_stop(text) is None
 
 
-@pytest.mark.parametrize("text", ["stop T-12", "@agent cancel t-12 now.", "stop it T-12 please", "停止T-12"])
+@pytest.mark.parametrize(
+    "text", ["stop T-12", "@agent cancel t-12 now.", "stop it T-12 please", "停止T-12", "stop, T-12", "停，T-12"]
+)
 def test_a_stop_can_name_its_ticket(text):
-    assert read_stop(text) == Stop("T-12")
+    assert read_stop(text) == Stop(("T-12",))
+
+
+@pytest.mark.parametrize("text", ["stop T-1 T-2", "stop T-1, T-2", "cancel T-1 and t-2, they are wrong"])
+def test_a_stop_can_name_several(text):
+    assert read_stop(text) == Stop(("T-1", "T-2"))
 
 
 def test_a_stop_command_ends_the_turn_and_withdraws_everything_and_a_repeat_adds_nothing():

@@ -9,6 +9,7 @@ from contextlib import closing
 import httpx
 
 from eventlog.store import PAGE
+from projections.rebuild import Rebuild
 from tests.support.home import INBOX, Mandated, eventually, message
 
 TOKEN = "the-token-of-the-inbox"
@@ -87,3 +88,26 @@ def test_a_rebuild_that_is_killed_with_the_old_tables_dropped_changes_nothing(tm
     mandated("rebuild")
     mandated("rebuild", "--check")
     assert sql(mandated, "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'shadow%'") == []
+
+
+def test_a_long_log_is_folded_by_a_second_process_to_the_same_rows(tmp_path, database, monkeypatch):
+    mandated, written, write = Mandated(tmp_path, database + INBOX), [], Rebuild.write
+    # More Threads than stay in hand, each touched again pages later.
+    senders = {n: "alice" if n % 50 == 0 else "eve" for n in range(26_000)}
+    mandated.run(*(message(n, n % 23_000, sender, "@agent fix it") for n, sender in senders.items()))
+    monkeypatch.setattr(Rebuild, "write", lambda self, page: written.append(page.through) or write(self, page))
+
+    events = mandated.one("rebuild")["events"]
+
+    assert written == list(range(PAGE, events + 1, PAGE))
+    mandated("rebuild", "--check")
+
+
+def test_an_event_that_the_second_process_cannot_read_stops_the_rebuild_with_its_cause(tmp_path, monkeypatch):
+    mandated = long_log(tmp_path)
+    monkeypatch.setattr("mandated.runtime.rebuilding._WORTH_A_PROCESS", 0)
+    sql(mandated, "DROP TRIGGER events_no_update")
+    sql(mandated, "UPDATE events SET version = 9 WHERE position = 7")
+
+    assert "event 7 (trigger.received, version 9) cannot be read" in mandated("rebuild", status=1).err
+    assert mandated.phase() == "queued"

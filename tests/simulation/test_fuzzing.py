@@ -68,7 +68,7 @@ stop_words = st.sampled_from(["stop", "STOP", "Cancel", "停", "停止"])
 def test_a_stop_is_one_whatever_follows_its_clause(opening, word, ticket, filler, end, rest):
     clause = f"{opening}{word}{f' {ticket}' if ticket else ''}{filler}"
 
-    assert read_stop(clause) == read_stop(clause + end + rest) == Stop(ticket and ticket.upper())
+    assert read_stop(clause) == read_stop(clause + end + rest) == Stop((ticket.upper(),) if ticket else ())
 
 
 @fuzz
@@ -85,7 +85,7 @@ def test_a_sentence_that_goes_on_is_no_stop(opening, word, going_on, rest):
 def test_any_text_is_read_and_a_stop_has_its_word(text):
     if stop := read_stop(text):
         assert any(word in text.casefold() for word in ("stop", "cancel", "停"))
-        assert stop.ticket is None or stop.ticket in text.upper()
+        assert all(ticket in text.upper() for ticket in stop.tickets)
 
 
 # JSON that others wrote.
