@@ -23,7 +23,8 @@ OPERATOR = Person("operator")
 AUTO = """
 mode = "auto"
 rules.slow = { text = "Something is slow.", keywords = ["slow"] }
-sources.inbox = { allow = ["alice", "carol"], bots = ["renovate"], admission.messages.unlisted_unaddressed = "inferred" }
+sources.inbox = { allow = ["alice", "carol"], bots = ["renovate"], \
+admission.messages.unlisted_unaddressed = "inferred" }
 """
 
 
