@@ -8,10 +8,10 @@ import msgspec
 from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import Recorded
-from eventlog.texts import Text
+from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
 from mandated.audit.shapes import Json
-from mandated.audit.snapshot import REDACTED, Snapshot
+from mandated.audit.snapshot import Snapshot
 from mandated.audit.trails import text_ids
 from mandated.audit.wording import (
     MANDATE_CHANGES,

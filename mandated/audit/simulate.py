@@ -12,8 +12,9 @@ from eventlog.database import as_bytes
 from eventlog.events import DecisionMade
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.schema import events, texts
+from eventlog.texts import REDACTED
 from mandated.audit.shapes import Json
-from mandated.audit.snapshot import REDACTED, Snapshot
+from mandated.audit.snapshot import Snapshot
 from mandated.audit.under_draft import Erased, Rejudge, Verdict, verdict_of
 from mandated.engine.settings import affected_tickets
 from projections.records import Trigger, number_of

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
 from eventlog.policy import Policy
 from eventlog.store import Log
-from eventlog.texts import REDACTED as REDACTED
+from eventlog.texts import REDACTED
 from mandated.assessment.prompts import Prompts, Revision
 from projections.records import Reply, Ticket
 from projections.tables import LIVE, Tables

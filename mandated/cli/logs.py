@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from eventlog.instants import instant
-from mandated.cli.terminal import one_line, printable
+from mandated.audit.printable import printable
+from mandated.cli.terminal import one_line
 
 
 class _Plain(logging.Formatter):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 
 import msgspec
 
-from mandated.audit.printable import printable as printable
+from mandated.audit.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -13,9 +13,9 @@ from typing import Any, Final
 
 import msgspec
 
+from eventlog.texts import REDACTED
 from executors.port import transcripts_of
 from mandated.audit.quoting import Quotations
-from mandated.audit.snapshot import REDACTED
 
 Patches = dict[Path, dict[int, bytes]]
 """For each file, what to write at which offset."""

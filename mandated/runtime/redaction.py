@@ -10,8 +10,9 @@ import anyio.to_thread
 
 from eventlog import events, schema
 from eventlog.store import Recorded
+from eventlog.texts import REDACTED
 from mandated.audit.shapes import Json
-from mandated.audit.snapshot import REDACTED, Snapshot
+from mandated.audit.snapshot import Snapshot
 from mandated.audit.traces import Traces
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
