@@ -12,7 +12,7 @@ from mandated.audit import report as reports
 from mandated.audit.listings import DecisionFilter
 from mandated.audit.proportions import CONFIDENCE
 from mandated.audit.shapes import Json
-from mandated.cli import history
+from mandated.cli import backfilling
 from mandated.cli.feeding import describe, store_file
 from mandated.cli.options import (
     AsJson,
@@ -81,16 +81,16 @@ def backfill(
         with control.sender(home) as send:
             receipt = store_file(file, reader, send, reason, history=True)
     else:
-        receipt = history.store_past(installation, reader, since or "", person(reason))
-    judged = history.judge_all(home)
+        receipt = backfilling.store_past(installation, reader, since or "", person(reason))
+    judged = backfilling.judge_all(home)
     if since and not judged.waiting:
-        history.forget_bookmark(home, reader, person(reason))
+        backfilling.forget_bookmark(home, reader, person(reason))
     if as_json:
         print_json(msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting})
     else:
         say(f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.")
     if judged.waiting:
-        cause = history.obstacle_in_words(judged)
+        cause = backfilling.obstacle_in_words(judged)
         complain(f"{counted(judged.waiting, 'Trigger')} could not be judged yet: {cause}. The same command goes on.")
     return 1 if receipt.rejected or judged.waiting else 0
 

@@ -23,8 +23,8 @@ from mandated.cli.options import (
     Until,
     optional_time,
 )
-from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, UsageError, short_time, status_word
+from mandated.cli.viewing import Listing, snapshot
 
 TICKET_COLUMNS: Final = (
     Column("Ticket", lambda row: row["id"], "bold"),

@@ -10,8 +10,8 @@ from eventlog.store import StoredEvent
 from mandated.audit.event_list import EventFilter, list_events
 from mandated.audit.shapes import Json, event_json
 from mandated.cli.options import AsJson, Everything, Home, Limit, Since, Until, optional_time
-from mandated.cli.reading import Listing
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, short_hash, short_time
+from mandated.cli.viewing import Listing
 from mandated.engine.commands import ticket_named
 
 _POSITIVE: Final = validators.Number(gt=0)

@@ -14,8 +14,8 @@ _COMMANDS: Final = {
         "serve": ("serve:serve", "Run the service: Sources, passes, the HTTP API and the panel."),
         "worker": ("worker:worker", "Run turns for a service on another machine."),
         "status": ("status:status", "Show what needs a person now."),
-        "ingest": ("intake:ingest", "Store Triggers from a file."),
-        "run": ("intake:run", "Store Triggers from a file, then work until nothing is left to do."),
+        "ingest": ("ingest:ingest", "Store Triggers from a file."),
+        "run": ("ingest:run", "Store Triggers from a file, then work until nothing is left to do."),
     },
     "Look": {
         "tickets": ("listings:tickets", "List Tickets."),

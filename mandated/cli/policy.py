@@ -12,8 +12,8 @@ from mandated.audit.shapes import Json, policy_json
 from mandated.audit.snapshot import Snapshot
 from mandated.cli import terminal
 from mandated.cli.options import AsJson, At, Home, Reason, person
-from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
+from mandated.cli.viewing import Listing, snapshot
 from mandated.engine.state import Refused
 from mandated.runtime import control
 from mandated.runtime.drafts import draft_warnings, read_draft

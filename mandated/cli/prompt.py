@@ -12,8 +12,8 @@ from eventlog.untrusted import BadInput
 from mandated.audit import prompt_texts
 from mandated.audit.shapes import Json
 from mandated.cli.options import AsJson, At, Home, Reason, person
-from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
+from mandated.cli.viewing import Listing, snapshot
 from mandated.engine.state import Refused
 from mandated.runtime import control
 from mandated.runtime.installation import Installation

@@ -6,8 +6,8 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from mandated.cli.logs import start_logging
 from mandated.cli.options import Home
+from mandated.cli.service_output import start_logging
 from mandated.runtime.installation import Installation
 from mandated.web import server
 

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 from executors.port import transcripts_of
 from mandated.audit.shapes import Json, ticket_detail_json
 from mandated.cli.options import AsJson, At, Home
-from mandated.cli.reading import snapshot
 from mandated.cli.terminal import (
     Column,
     counted,
@@ -21,6 +20,7 @@ from mandated.cli.terminal import (
     status_word,
     styled,
 )
+from mandated.cli.viewing import snapshot
 from mandated.engine.commands import ticket_named
 
 _ROWS: Final = 20

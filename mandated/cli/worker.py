@@ -11,8 +11,8 @@ from cyclopts import Parameter
 from eventlog.untrusted import BadInput
 from executors.remote.executor import load_sdk
 from executors.settings import ExecutorSettings
-from mandated.cli.logs import start_logging
 from mandated.cli.options import Home
+from mandated.cli.service_output import start_logging
 
 
 def worker(

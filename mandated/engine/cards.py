@@ -9,9 +9,9 @@ from eventlog.vocabulary import Strength
 from mandated.assessment import routes
 from mandated.engine.decisions import Candidate, through_gate
 from mandated.engine.evals import settled_by_host
-from mandated.engine.reading import history
 from mandated.engine.standing import is_listed, may_reach
 from mandated.engine.state import State, current_policy
+from mandated.engine.visibility import history
 from projections.records import Ticket, Trigger
 
 _HISTORY: Final = 20

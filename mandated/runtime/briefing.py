@@ -8,7 +8,7 @@ from eventlog.events import CallRefused
 from executors.port import Briefing
 from mandated.audit import shapes
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.reading import history, readable_backstory
+from mandated.engine.visibility import history, readable_backstory
 from mandated.runtime.transaction import Transaction
 from projections.records import RunningTurn, Thread, Ticket
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival, source_of
 from executors.port import Refusal
 from mandated.engine.calls import take_call
-from mandated.engine.reading import subscribed
 from mandated.engine.state import Refused
 from mandated.engine.turns import in_force, spend
+from mandated.engine.visibility import subscribed
 from mandated.runtime.briefing import thread_messages
 from mandated.runtime.failures import logged
 from mandated.runtime.installation import Installation, masked

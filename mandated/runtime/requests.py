@@ -13,8 +13,8 @@ from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused, State
 from mandated.runtime.backfill import judge_some
 from mandated.runtime.installation import Installation
-from mandated.runtime.intake import SourceIntake
 from mandated.runtime.rebuilding import rebuild
+from mandated.runtime.source_intake import SourceIntake
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 

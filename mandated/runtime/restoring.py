@@ -26,10 +26,10 @@ from mandated.engine.commands import withdraw
 from mandated.engine.redaction import redact
 from mandated.engine.state import Events, Person, signed
 from mandated.runtime import backups, control
-from mandated.runtime.copying import Damaged, Progress, copy_log, known_revision, rebuild, require_intact
 from mandated.runtime.founding import furnish
 from mandated.runtime.home import Home, NotReady
 from mandated.runtime.installation import Installation
+from mandated.runtime.log_copy import Damaged, Progress, copy_log, known_revision, rebuild, require_intact
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import wall_clock
 from projections.bookkeeping import attempts, tokens

@@ -17,10 +17,10 @@ from mandated.runtime.deliveries import Deliveries
 from mandated.runtime.evals import Evals
 from mandated.runtime.failures import logged
 from mandated.runtime.installation import Installation
-from mandated.runtime.intake import SourceIntake
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.model_calls import ModelCalls
 from mandated.runtime.publishing import Publishing
+from mandated.runtime.source_intake import SourceIntake
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.turns import Turns
 from mandated.runtime.writer import Writer

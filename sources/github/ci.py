@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Check, Integration, Payload, Status
-from sources.github.reading import RED_CONCLUSIONS, Reader
 from sources.github.refusals import unless_refused
+from sources.github.translation import RED_CONCLUSIONS, Reader
 from sources.port import SourceError
 
 _ACTIONS: Final = Integration(slug="github-actions")

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Comment, Graph, Issue, IssueEvent, PageInfo, Review, Time, User, Written
-from sources.github.reading import Handover, Reader, unsigned
 from sources.github.refusals import unless_refused
+from sources.github.translation import Handover, Reader, unsigned
 
 _NODES_AT_ONCE: Final = 100
 _EDITS: Final = """

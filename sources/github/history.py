@@ -14,9 +14,9 @@ from sources.github.conversation import messages, vouch
 from sources.github.discovery import repositories_of
 from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Issue, Repository
-from sources.github.reading import Reader
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
+from sources.github.translation import Reader
 
 
 class _Bookmark(msgspec.Struct, frozen=True):

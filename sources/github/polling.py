@@ -13,10 +13,10 @@ from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
 from sources.github.endpoints import Endpoints, present_name
 from sources.github.payloads import Repository
-from sources.github.reading import Reader, moved
 from sources.github.refusals import outliving, unless_refused
 from sources.github.sweep import Settled, Sweep
 from sources.github.threads import Thread, find_thread
+from sources.github.translation import Reader, moved
 from sources.port import Intake, Later
 
 _LISTING_ROUNDS: Final = 4

@@ -15,9 +15,9 @@ from eventlog.findings import Finding
 from eventlog.untrusted import BadInput, parse
 from sources.github import webhooks
 from sources.github.credentials import find_credentials, secret_in
-from sources.github.reading import Reader, unsigned
 from sources.github.settings import GitHubSettings
 from sources.github.threads import find_thread, parse_thread
+from sources.github.translation import Reader, unsigned
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class GitHubSource(Source):
         return past(self.name, self._client, since, cursor)
 
     async def check(self) -> list[Finding]:
-        from sources.github.checkup import checkup
+        from sources.github.checks import checkup
 
         return await checkup(self.name, self._settings, self._webhook_secret, self._client)
 

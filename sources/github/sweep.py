@@ -13,8 +13,8 @@ from sources.github.conversation import Said, handovers, is_handed_over, message
 from sources.github.cursor import Position
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Comment, Issue, IssueEvent
-from sources.github.reading import Reader, unsigned
 from sources.github.refusals import outliving, unless_refused
+from sources.github.translation import Reader, unsigned
 from sources.port import WatchedThread
 
 _DEFAULT_BRANCH: Final = 0

@@ -25,8 +25,8 @@ from sources.github.payloads import (
     User,
     Written,
 )
-from sources.github.reading import Reader, moved
 from sources.github.threads import Thread
+from sources.github.translation import Reader, moved
 from sources.port import Unauthorized
 
 _ACTIONS: Final[dict[str, tuple[str | None, ...]]] = {

@@ -2,7 +2,7 @@ import pytest
 
 from eventlog import events
 from eventlog.arrivals import Receipt
-from mandated.engine import commands, intake, publishing, reading
+from mandated.engine import commands, intake, publishing, visibility
 from mandated.engine.state import Refused
 from tests.support.world import AUTO, OPERATOR, World, kinds, notice, said, working
 
@@ -104,11 +104,11 @@ def test_a_public_source_keeps_all_but_the_opening_post_of_strangers_from_the_ex
     earlier = [said(8, "eve", "old"), said(9, "carol", "older"), said(5, "carol", "3 seconds")]
 
     def readable():
-        return [trigger.key[-1] for trigger in reading.history(state, ticket, state.thread("inbox:12"))[0]]
+        return [trigger.key[-1] for trigger in visibility.history(state, ticket, state.thread("inbox:12"))[0]]
 
     assert [input.trigger for input in state.due_inputs(ticket)] == ["inbox:5"]
     assert readable() == ["1", "3", "5"]
-    assert [text for _, text in reading.readable_backstory(state, ticket, earlier)] == ["older"]
+    assert [text for _, text in visibility.readable_backstory(state, ticket, earlier)] == ["older"]
     world.apply('mode = "off"')
     assert readable() == ["1", "5"]
 
@@ -117,7 +117,7 @@ def test_a_long_history_keeps_the_opening_post_and_says_how_much_is_left_out():
     world = World()
     world.play(*(said(n, "bob", "hm", opening=None) for n in range(1, 11)), said(11, "alice", "@agent fix"))
 
-    kept, omitted = reading.history(world.state, world.ticket(), world.state.thread("inbox:12"), limit=3)
+    kept, omitted = visibility.history(world.state, world.ticket(), world.state.thread("inbox:12"), limit=3)
     assert ([trigger.key for trigger in kept], omitted) == (["inbox:1", "inbox:9", "inbox:10", "inbox:11"], 7)
 
 

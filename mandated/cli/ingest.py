@@ -15,8 +15,8 @@ from cyclopts import Parameter
 from eventlog.arrivals import Receipt
 from mandated.audit.shapes import Json
 from mandated.cli.feeding import describe, store_file
-from mandated.cli.logs import start_logging
 from mandated.cli.options import AsJson, Home, Reason, SourceName
+from mandated.cli.service_output import start_logging
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
 from mandated.runtime import control
 from mandated.runtime.health import conditions
