@@ -1,0 +1,43 @@
+"""Replies, and the queue of what has still to happen outside."""
+
+from typing import Literal
+
+from eventlog.instants import Instant
+from eventlog.vocabulary import ReplyPurpose, ReplyState
+from projections.records.base import Record
+
+EffectKind = Literal["turn", "publish", "reply", "resolve"]
+
+
+class Reply(Record, kw_only=True):
+    id: int
+    at: Instant
+    thread: str
+    purpose: ReplyPurpose
+    parts: tuple[str | int, ...]
+    state: ReplyState
+    ticket: str | None = None
+    trigger: str | None = None
+
+
+class Effect(Record, kw_only=True):
+    """An intent without an outcome."""
+
+    key: str
+    kind: EffectKind
+    place: int
+    """Its place in the queue, which enqueuing again keeps."""
+    revision: int
+    """The position that last enqueued it. Failures of an earlier revision delay nothing."""
+    source: str
+    """The Source whose Channel does it, or empty for an Executor's work."""
+    lane: str
+    """Effects in one lane keep their order."""
+    ticket: str | None = None
+    trigger: str | None = None
+    urgent: bool = False
+    not_before: Instant | None = None
+
+
+def effect_key(kind: EffectKind, *names: str | int) -> str:
+    return " ".join((kind, *map(str, names)))

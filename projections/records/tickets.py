@@ -1,0 +1,165 @@
+"""A Ticket, its Inputs and commits, and the rules that give its phase."""
+
+from collections.abc import Callable
+from typing import Final
+
+import msgspec
+
+from eventlog.events import Mandate
+from eventlog.instants import Instant
+from eventlog.vocabulary import (
+    AssignmentCause,
+    Budget,
+    Hold,
+    InputKind,
+    Phase,
+    PolicyReason,
+    ReportStatus,
+    ThreadRole,
+    TicketOutcome,
+)
+from projections.records.base import Record, number_of
+
+
+class Input(Record, kw_only=True):
+    id: int
+    ticket: str
+    kind: InputKind
+    trigger: str | None = None
+    reason: PolicyReason | None = None
+    text: int | None = None
+    owned: bool = False
+    listed: bool = False
+    lifts_hold: bool = False
+    delivered: bool = False
+    carried: bool = False
+    """Some turn has had it, even if that turn came to nothing."""
+    released: bool = False
+
+    @property
+    def due(self) -> bool:
+        return not (self.delivered or self.released)
+
+    @property
+    def urgent(self) -> bool:
+        return self.lifts_hold and not (self.carried or self.released)
+
+
+class RunningTurn(Record, kw_only=True):
+    number: int
+    assignment: str
+    inputs: tuple[int, ...]
+
+
+class Question(Record, kw_only=True):
+    text: int
+    reply: int
+
+
+class LatestReport(Record, kw_only=True):
+    status: ReportStatus
+    summary: int
+
+
+class Usage(Record, kw_only=True):
+    turns: int = 0
+    tokens: int = 0
+
+
+class Ticket(Record, kw_only=True):
+    id: str
+    mandate: Mandate
+    mandate_position: int
+    accepted_at: Instant
+    thread: str = ""
+    note: int | None = None
+    withdrawn: bool = False
+    outcome: TicketOutcome | None = None
+    ended_at: Instant | None = None
+
+    threads: dict[str, ThreadRole] = msgspec.field(default_factory=dict)
+    unrelated: tuple[str, ...] = ()
+
+    assignment: str = ""
+    assignments: int = 0
+    fresh: AssignmentCause | None = None
+    """Why the Assignment was made, as long as it has had no turn."""
+    turn: RunningTurn | None = None
+    start_failure: int | None = None
+    """The text that says why the current Assignment's process could not be started."""
+    due_inputs: int = 0
+    urgent_inputs: int = 0
+    due_since: int | None = None
+    settling_since: Instant | None = None
+    not_before: Instant | None = None
+    refusals: tuple[int, ...] = ()
+    """The positions of the calls refused since the last turn began."""
+
+    hold: Hold | None = None
+    budget: Budget | None = None
+    usage: Usage = msgspec.field(default_factory=Usage)
+    usage_at_renewal: Usage = msgspec.field(default_factory=Usage)
+    unattended_turns: int = 0
+    replies_this_turn: int = 0
+
+    report: LatestReport | None = None
+    reports: tuple[int, ...] = ()
+    """The positions of the latest ones."""
+    question: Question | None = None
+    publishing: int | None = None
+    """The position of the request that has not been carried out yet."""
+    pull_request: str | None = None
+    """The current one: it is open."""
+    last_pull_request: str | None = None
+    pull_request_url: str | None = None
+    closed_pull_requests: int = 0
+    head: str | None = None
+    unsent: tuple[int, ...] = ()
+    unresolved: tuple[str, ...] = ()
+
+    @property
+    def number(self) -> int:
+        return number_of(self.id)
+
+    @property
+    def live(self) -> bool:
+        return self.outcome is None
+
+    @property
+    def running(self) -> bool:
+        return self.turn is not None
+
+    @property
+    def held(self) -> Hold | None:
+        return None if self.urgent_inputs else self.hold
+
+    @property
+    def turn_due(self) -> bool:
+        blocked = self.outcome or self.turn or self.start_failure or self.held
+        return not blocked and bool(self.fresh or self.due_inputs)
+
+    @property
+    def phase(self) -> Phase:
+        return next(phase for phase, applies in PHASE_RULES if applies(self))
+
+    def owns_thread(self, thread: str) -> bool:
+        return self.threads.get(thread, "followed") != "followed"
+
+
+PHASE_RULES: Final[tuple[tuple[Phase, Callable[[Ticket], object]], ...]] = (
+    ("ended", lambda ticket: ticket.outcome),
+    ("undelivered", lambda ticket: ticket.start_failure),
+    ("awaiting_answer", lambda ticket: ticket.question),
+    ("blocked", lambda ticket: ticket.held == "blocked"),
+    ("failed", lambda ticket: ticket.held == "failed"),
+    ("over_budget", lambda ticket: ticket.held == "over_budget"),
+    ("working", lambda ticket: ticket.turn or ticket.publishing),
+    ("queued", lambda ticket: ticket.turn_due),
+    ("awaiting_review", lambda ticket: ticket.pull_request and ticket.report and ticket.report.status == "ready"),
+    ("idle", lambda _: True),
+)
+
+
+class Commit(Record, kw_only=True):
+    id: str
+    ticket: str

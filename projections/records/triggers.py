@@ -1,0 +1,126 @@
+"""Triggers, their Threads, and the Decisions on them."""
+
+from typing import Literal
+
+import msgspec
+
+from eventlog.arrivals import source_of
+from eventlog.instants import Instant
+from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
+from projections.records.base import Record
+
+Queue = Literal["stop", "eval", "screen"]
+
+
+class Trigger(Record, kw_only=True):
+    position: int
+    key: str
+    thread: str
+    scope: str
+    sender_kind: SenderKind
+    text: int
+    sent_at: Instant
+    waiting: bool = False
+    decision: int | None = None
+    sender: str | None = None
+    opening: bool = False
+    addressed: Addressed | None = None
+    sender_id: str | None = None
+    url: str | None = None
+    stop: bool = False
+    stop_tickets: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    settle: int = 0
+    notice: Notice | None = None
+    target: str | None = None
+    facts: dict[str, str] | None = None
+    backfilled: bool = False
+
+    unscreened: bool = False
+    recalled: bool = False
+    failures: int = 0
+    last_problem: str | None = None
+    inputs: dict[str, int] = msgspec.field(default_factory=dict)
+    """By Ticket, the Input that it still has or handed back."""
+    owners: tuple[str, ...] = ()
+    handed_back_by: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return source_of(self.thread)
+
+    @property
+    def ownable(self) -> bool:
+        return self.sender_kind == "person" and not (self.stop or self.notice)
+
+    @property
+    def queue(self) -> Queue | None:
+        if self.waiting and not self.backfilled:
+            return "stop" if self.stop else "eval"
+        return "screen" if self.unscreened else None
+
+    @property
+    def unjudged_history(self) -> bool:
+        return self.waiting and self.backfilled
+
+
+class Thread(Record, kw_only=True):
+    key: str
+    since: Instant | None = None
+    opening: str | None = None
+    latest: int = 0
+    """The position of its latest Trigger."""
+    subscribers: tuple[str, ...] = ()
+    """The live Tickets that subscribe to it."""
+    owners: tuple[str, ...] = ()
+    """The Tickets, live or ended, whose own Thread it is; the newest last."""
+    owned_since: int | None = None
+    """The position of what first made it some Ticket's own Thread."""
+    last_stop: int = 0
+    """The position of the latest `explicit` stop."""
+    moved_to: str | None = None
+    former_names: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.key, *self.former_names)
+
+
+class Decision(Record, kw_only=True):
+    number: int
+    position: int
+    at: Instant
+    trigger: str
+    outcome: DecisionOutcome
+    reason: DecisionReason | None = None
+    policy: str | None = None
+    strength: Strength | None = None
+    via: Via | None = None
+    rules: tuple[str, ...] = ()
+    would_accept: bool = False
+    tickets: tuple[str, ...] = ()
+    dismissed: bool = False
+    superseded: bool = False
+    """Its Trigger was put up to be judged again."""
+    label: Label | None = None
+
+    @property
+    def id(self) -> str:
+        return f"D-{self.number}"
+
+    @property
+    def unhandled(self) -> bool:
+        return self.outcome == "unavailable" and not (self.dismissed or self.superseded)
+
+    @property
+    def rules_json(self) -> str:
+        return msgspec.json.encode(self.rules).decode() if self.rules else "[]"
+
+
+class WouldAccepts(Record, kw_only=True):
+    """Of the messages sent on one day, how many each rule would have accepted, by Source and rule."""
+
+    day: str
+    live: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
+    backfilled: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
