@@ -1,6 +1,6 @@
 """The log, or one Ticket's part of it, as JSON Lines; and the check of such a file, which needs no home."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from itertools import chain
@@ -19,6 +19,7 @@ from eventlog.events import Event, TextsRedacted
 from eventlog.instants import Instant
 from eventlog.store import PAGE, Log, StoredEvent, chunks, recorded
 from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, readable, text_digest
+from mandated.audit.progress import Progress, unseen
 from mandated.audit.rejudging import Rejudging, rejudging
 from mandated.audit.shapes import Json, event_json
 from mandated.audit.signatures import Checkpoint, Seal, sign, signature_problem
@@ -91,7 +92,7 @@ def verify_export(
     decisions: bool = False,
     checkpoint: Sequence[Checkpoint] = (),
     trusted_key: str | None = None,
-    progress: Callable[[int, int | None], None] = lambda done, total: None,
+    progress: Progress = unseen,
 ) -> Verdict:
     verdict, lines = Verdict(checked="export"), _numbered(file)
     try:
@@ -142,7 +143,7 @@ def _check_whole(
     links: Chain,
     rejudge: Rejudging | None,
     verdict: Verdict,
-    progress: Callable[[int, int | None], None],
+    progress: Progress,
 ) -> None:
     texts, page = _CarriedTexts(verdict), []
     try:

@@ -1,5 +1,6 @@
 """Statements about the log that the installation signs: checkpoints, and the seal of a Ticket's export."""
 
+from abc import abstractmethod
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -22,9 +23,9 @@ class Signed(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     signature: str = ""
 
     @property
+    @abstractmethod
     def statement(self) -> str:
         """What is signed. Its first line says what it is, so that one kind cannot pass for the other."""
-        raise NotImplementedError
 
 
 class Checkpoint(Signed, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """Replaying the recorded Decisions under a draft of the policy. It only reads."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -13,6 +13,7 @@ from eventlog.events import DecisionMade
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.schema import events, texts
 from eventlog.texts import REDACTED
+from mandated.audit.progress import Progress, unseen
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.audit.under_draft import Erased, Rejudge, Verdict, verdict_of
@@ -36,7 +37,7 @@ def simulate(
     draft: Policy,
     *,
     limit: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unseen,
     has_model: bool | None = None,
     shown: int | None = SHOWN,
 ) -> Json:

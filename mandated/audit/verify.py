@@ -1,6 +1,6 @@
 """Checking a log in its database: the chain, the texts and, if asked, every Decision."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Final
 
@@ -12,6 +12,7 @@ from eventlog.events import Event, TextsRedacted
 from eventlog.schema import events, texts
 from eventlog.store import PAGE, Log, StoredEvent, chunks
 from mandated.audit.chain_check import Broken, Chain, Verdict, altered_text, missing_text, text_digest
+from mandated.audit.progress import Progress, unseen
 from mandated.audit.rejudging import rejudging
 from mandated.audit.signatures import Checkpoint
 
@@ -29,7 +30,7 @@ def verify_log(
     *,
     decisions: bool = False,
     checkpoint: Checkpoint | Sequence[Checkpoint] | None = None,
-    progress: Callable[[int, int | None], None] = lambda done, total: None,
+    progress: Progress = unseen,
 ) -> Verdict:
     """It trusts no projection and no cell. The caller has checked the checkpoints' signatures."""
     verdict = Verdict(texts=0)

@@ -116,22 +116,9 @@ class _Inquiry:
         position, at, event = self.made
         about_it = [each for each in self.about_it if getattr(each.event, "decision", None) == event.decision]
         labels = _all(about_it, events.DecisionLabelled)
-        record = Decision(
-            number=number_of(event.decision),
-            position=position,
-            at=at,
-            trigger=event.trigger,
-            outcome=event.outcome,
-            reason=event.reason,
-            policy=event.policy,
-            strength=event.gate.strength,
-            via=event.gate.via,
-            rules=event.rules,
-            would_accept=event.would_accept,
-            tickets=event.tickets,
-            dismissed=bool(_all(about_it, events.DecisionDismissed)),
-            label=labels[-1][2].label if labels else None,
-        )
+        record = Decision.made(event, position, at)
+        record.dismissed = bool(_all(about_it, events.DecisionDismissed))
+        record.label = labels[-1][2].label if labels else None
         return decision_json(record, trigger) | {
             "gate": {"row": event.gate.row, **msgspec.structs.asdict(event.inputs)}
         }

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 import msgspec
 
 from mandated.audit.printable import printable
+from mandated.audit.progress import Progress, unseen
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -150,10 +151,10 @@ def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress_bar(description: str) -> Iterator[Progress]:
     """Gives a function of the amount done and the total. The bar shows on a terminal only, and leaves no trace."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield unseen
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -4,6 +4,7 @@ import re
 
 from eventlog import events
 from eventlog.vocabulary import Label
+from mandated.engine.replies import withdrawal
 from mandated.engine.routing import assign
 from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, signed
 from mandated.engine.tickets import cancel_turn, stop_ticket
@@ -92,8 +93,7 @@ def withdraw(state: State, id: int, person: Person) -> Events:
     if reply.state == "sent":
         raise Refused(f"reply {id} has been sent")
     if reply.state == "waiting":
-        trigger = None if reply.ticket else reply.trigger
-        yield events.ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=id, by=signed(state, person))
+        yield withdrawal(reply, by=signed(state, person))
 
 
 def pause(state: State, person: Person) -> Events:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Final
 
-from eventlog.events import ReplyQueued, ReplySent, ReplyWithdrawn
+from eventlog.events import Actor, ReplyQueued, ReplySent, ReplyWithdrawn
 from eventlog.texts import Text
 from eventlog.vocabulary import ReplyPurpose
 from mandated.engine.state import Events, State
-from projections.records import Ticket, Trigger
+from projections.records import Reply, Ticket, Trigger
 
 HOLD_WORDS: Final = {
     "blocked": "{} is blocked, and waits for a reply.",
@@ -29,11 +29,17 @@ def respond(
     return ReplyQueued(ticket=id, trigger=trigger.key, thread=thread, purpose=purpose, parts=parts)
 
 
-def withdraw_replies(state: State, ids: Iterable[int]) -> Events:
+def withdrawal(reply: Reply, *, by: Actor | None = None, cause: str | None = None) -> ReplyWithdrawn:
+    trigger = None if reply.ticket else reply.trigger
+    return ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=reply.id, by=by, cause=cause)
+
+
+def withdraw_replies(state: State, ids: Iterable[int], cause: str | None = None) -> Events:
+    """`cause` is a Channel's word on why it can never send them."""
     for id in ids:
         reply = state.replies[id]
         if reply.state == "waiting":
-            yield ReplyWithdrawn(ticket=reply.ticket, reply=id)
+            yield withdrawal(reply, cause=cause)
 
 
 def record_sent(state: State, ids: Iterable[int]) -> Events:
@@ -42,11 +48,3 @@ def record_sent(state: State, ids: Iterable[int]) -> Events:
         reply = state.replies[id]
         if reply.state != "sent":
             yield ReplySent(ticket=reply.ticket, trigger=None if reply.ticket else reply.trigger, reply=id)
-
-
-def record_undeliverable(state: State, ids: Iterable[int], cause: str) -> Events:
-    for id in ids:
-        reply = state.replies[id]
-        if reply.state == "waiting":
-            trigger = None if reply.ticket else reply.trigger
-            yield ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=id, cause=cause)

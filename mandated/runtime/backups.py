@@ -14,10 +14,11 @@ import sqlalchemy as sa
 
 from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
+from mandated.audit.progress import Progress, unseen
 from mandated.audit.shapes import Json
 from mandated.engine.state import Person
 from mandated.runtime.home import Home, NotReady
-from mandated.runtime.log_copy import Progress, copy_log, require_intact, unseen
+from mandated.runtime.log_copy import copy_log, require_intact
 from mandated.runtime.writer import wall_clock
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")

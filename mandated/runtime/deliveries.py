@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from mandated.engine.publishing import record_resolved
-from mandated.engine.replies import record_sent, record_undeliverable
+from mandated.engine.replies import record_sent, withdraw_replies
 from mandated.engine.stops import decide_stops
 from mandated.runtime import effects
 from mandated.runtime.failures import logged
@@ -67,7 +67,7 @@ class Deliveries:
         except Later:
             raise
         except Undeliverable as refusal:
-            await self._writer.decide(record_undeliverable, ids, str(refusal))
+            await self._writer.decide(withdraw_replies, ids, str(refusal))
             self._doubtful.difference_update(ids)
         except Exception as error:
             await self._failed(batch, logged(f"a reply on {outgoing[0].thread}", error))

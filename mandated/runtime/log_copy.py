@@ -1,6 +1,5 @@
 """Copying a log between two databases of any kind."""
 
-from collections.abc import Callable
 from typing import Final
 
 import sqlalchemy as sa
@@ -8,21 +7,16 @@ import sqlalchemy as sa
 import migrations
 from eventlog.database import insert_rows
 from eventlog.store import Log
+from mandated.audit.progress import Progress, unseen
 from mandated.audit.verify import verify_log
 from mandated.runtime.home import NotReady, require_schema
 from projections.rebuild import Rebuild
-
-Progress = Callable[[int, int | None], None]
 
 _ROWS_AT_ONCE: Final = 1_000
 
 
 class Damaged(NotReady):
     """A log does not pass `verify`."""
-
-
-def unseen(done: int, total: int | None) -> None:
-    pass
 
 
 def known_revision(connection: sa.Connection) -> str:

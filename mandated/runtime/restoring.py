@@ -21,6 +21,7 @@ from eventlog.database.sqlite import lock_file
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log, recorded
+from mandated.audit.progress import Progress
 from mandated.audit.traces import Traces
 from mandated.engine.commands import withdraw
 from mandated.engine.redaction import redact
@@ -29,7 +30,7 @@ from mandated.runtime import backups, control
 from mandated.runtime.founding import furnish
 from mandated.runtime.home import Home, NotReady
 from mandated.runtime.installation import Installation
-from mandated.runtime.log_copy import Damaged, Progress, copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.log_copy import Damaged, copy_log, known_revision, rebuild, require_intact
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import wall_clock
 from projections.bookkeeping import attempts, tokens

@@ -8,11 +8,12 @@ import migrations
 from eventlog.database import backend, connect
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
+from mandated.audit.progress import Progress
 from mandated.audit.shapes import Json
 from mandated.runtime import backups, control
 from mandated.runtime.founding import create_privately
 from mandated.runtime.home import Home, NotReady, require_projections
-from mandated.runtime.log_copy import Progress, copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require_intact
 from projections.rebuild import stored_versions
 from projections.tables import VERSION
 

@@ -131,21 +131,8 @@ def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at:
 
 @folds(events.DecisionMade)
 def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
-    number = state.edit_ledger().decisions = number_of(event.decision)
-    decision = Decision(
-        number=number,
-        position=position,
-        at=at,
-        trigger=event.trigger,
-        outcome=event.outcome,
-        reason=event.reason,
-        policy=event.policy,
-        strength=event.gate.strength,
-        via=event.gate.via,
-        rules=event.rules,
-        would_accept=event.would_accept,
-        tickets=event.tickets,
-    )
+    decision = Decision.made(event, position, at)
+    number = state.edit_ledger().decisions = decision.number
     state.decisions.put(number, decision)
     trigger = state.triggers.edit(event.trigger)
     if trigger.decision:

@@ -5,9 +5,10 @@ from typing import Literal
 import msgspec
 
 from eventlog.arrivals import source_of
+from eventlog.events import DecisionMade
 from eventlog.instants import Instant
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
-from projections.records.base import Record
+from projections.records.base import Record, number_of
 
 Queue = Literal["stop", "eval", "screen"]
 
@@ -104,6 +105,23 @@ class Decision(Record, kw_only=True):
     superseded: bool = False
     """Its Trigger was put up to be judged again."""
     label: Label | None = None
+
+    @classmethod
+    def made(cls, event: DecisionMade, position: int, at: Instant) -> "Decision":
+        return cls(
+            number=number_of(event.decision),
+            position=position,
+            at=at,
+            trigger=event.trigger,
+            outcome=event.outcome,
+            reason=event.reason,
+            policy=event.policy,
+            strength=event.gate.strength,
+            via=event.gate.via,
+            rules=event.rules,
+            would_accept=event.would_accept,
+            tickets=event.tickets,
+        )
 
     @property
     def id(self) -> str:
