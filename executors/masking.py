@@ -11,17 +11,26 @@ _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\
 _URL_CREDENTIALS: Final = re.compile(r"(?<=://)[^/\s@]{1,1000}@")
 
 
+def pieces_of(secrets: Iterable[str]) -> list[str]:
+    """Line by line, so that a private key is found however it is indented. Its armour lines are public."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
+    return sorted((line for line in lines if len(line) >= MIN_SECRET_CHARACTERS), key=len, reverse=True)
+
+
+def masked(text: str, pieces: Iterable[str]) -> str:
+    for piece in pieces:
+        text = text.replace(piece, "[secret]")
+    return text
+
+
 class Secrets:
     def __init__(self, secrets: Iterable[str]) -> None:
-        # Line by line, so that a private key is found however it is indented. Its armour lines are public.
-        lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
-        self._pieces = sorted((line for line in lines if len(line) >= MIN_SECRET_CHARACTERS), key=len, reverse=True)
+        self._pieces = pieces_of(secrets)
 
     def occur_in(self, data: bytes) -> bool:
         return any(piece.encode(errors="surrogateescape") in data for piece in self._pieces)
 
     def mask(self, text: str) -> str:
         """The text, safe to store and to show in a terminal."""
-        for piece in self._pieces:
-            text = text.replace(piece, "[secret]")
+        text = masked(text, self._pieces)
         return _CONTROL.sub("\ufffd", _URL_CREDENTIALS.sub("[secret]@", text.replace("\r\n", "\n")))

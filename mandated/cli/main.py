@@ -7,6 +7,10 @@ from typing import Annotated, Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from mandated.cli.terminal import UsageError, complain, unheard
+from mandated.runtime.failures import explain
+from mandated.runtime.home import Home, default_home
+
 _COMMANDS: Final = {
     "Set up and run": {
         "init": ("setup:init", "Create a home, with a configuration, a policy file and an empty log."),
@@ -89,8 +93,6 @@ def build_app() -> App:
         command, bound, injected = app.parse_args(tokens)
         if "home" not in injected:
             return command(*bound.args, **bound.kwargs)
-        from mandated.runtime.home import Home, default_home
-
         place = Home(home or default_home())
         try:
             return command(*bound.args, **bound.kwargs, home=place)
@@ -102,8 +104,6 @@ def build_app() -> App:
 
 def main() -> int:
     """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
-    from mandated.cli.terminal import UsageError, complain, unheard
-
     # Batches make rows by the ten thousand, and by default the collector would walk them every few hundred.
     gc.set_threshold(50_000, 10, 10)
     status = None
@@ -117,8 +117,6 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        from mandated.runtime.failures import explain
-
         if (cause := explain(error)) is None:
             raise
         complain(cause)

@@ -6,12 +6,13 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
+from executors.masking import masked
 from mandated.engine.publishing import record_resolved
 from mandated.engine.replies import record_sent, withdraw_replies
 from mandated.engine.stops import decide_stops
 from mandated.runtime import effects
 from mandated.runtime.failures import logged
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer

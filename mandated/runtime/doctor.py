@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from eventlog.policy import policy_hash
+from executors.masking import masked
 from mandated.runtime import health, notify, policy_checks
 from mandated.runtime.drafts import read_draft
 from mandated.runtime.failures import explain
 from mandated.runtime.first_files import EXAMPLE_MODEL_URL
 from mandated.runtime.home import Home
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.log_copy import require_intact
 
 _CHECK_SECONDS: Final = 180

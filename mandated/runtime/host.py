@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, source_of
+from executors.masking import masked
 from executors.port import Refusal
 from mandated.engine.calls import take_call
 from mandated.engine.state import Refused
@@ -13,7 +14,7 @@ from mandated.engine.turns import in_force, spend
 from mandated.engine.visibility import subscribed
 from mandated.runtime.briefing import thread_messages
 from mandated.runtime.failures import logged
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.records import RunningTurn, Thread

@@ -1,11 +1,12 @@
 """The composition root: the adapters that a home's configuration names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from eventlog.arrivals import source_of
 from eventlog.untrusted import BadInput
+from executors.masking import pieces_of
 from executors.port import Executor
 from mandated.runtime.home import Home
 from mandated.runtime.toml_files import nearest
@@ -13,9 +14,6 @@ from sources.port import Source
 
 if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
-
-# Masking anything shorter would garble ordinary words, and so give the secret away.
-_SHORTEST_SECRET: Final = 10
 
 
 class Installation:
@@ -65,21 +63,15 @@ class Installation:
         return source is not None and source.listens(thread)
 
     def secrets(self) -> list[str]:
+        """All that the service holds, in the pieces that `masked` looks for."""
         held = [
             secret for part in (*self.sources.values(), self.executor, self.router) if part for secret in part.secrets()
         ]
         held += [self.environ.get(self.config.health.notify_url_env or "", "")]
-        return sorted(filter(None, held), key=len, reverse=True)
+        return pieces_of(held)
 
     async def aclose(self) -> None:
         built = vars(self)
         for part in (*built.get("sources", {}).values(), built.get("router")):
             if part:
                 await part.aclose()
-
-
-def masked(text: str, secrets: Sequence[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[secret]")
-    return text

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
+from executors.masking import masked
 from executors.port import Executor, Refusal
 from mandated.engine.publishing import record_pull_request, record_push, record_refusal, still_wanted
 from mandated.runtime import effects
 from mandated.runtime.failures import logged
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.repositories import Destination, destination_of
 from mandated.runtime.transaction import Transaction

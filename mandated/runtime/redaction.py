@@ -11,6 +11,7 @@ import anyio.to_thread
 from eventlog import events, schema
 from eventlog.store import Recorded
 from eventlog.texts import REDACTED
+from executors.masking import masked
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.audit.traces import Traces
@@ -18,7 +19,6 @@ from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
 from mandated.runtime.backups import copies_of_log
 from mandated.runtime.home import Home
-from mandated.runtime.installation import masked
 from mandated.runtime.redacted_files import Patches, overwrite, reply_patches, transcript_patches
 from mandated.runtime.requests import Context, Request
 from mandated.runtime.transaction import Transaction

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival, Receipt, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import after
+from executors.masking import masked
 from mandated.engine.intake import backfill_key, receive, receive_history
 from mandated.engine.state import Person
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.bookkeeping import cursors

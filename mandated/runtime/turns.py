@@ -7,6 +7,7 @@ import anyio
 
 from eventlog.arrivals import Arrival
 from eventlog.vocabulary import TurnOutcome
+from executors.masking import masked
 from executors.port import Executor, Repository, Turn, TurnResult
 from executors.settings import ExecutorSettings
 from mandated.engine.turns import end_turn, in_force, is_running, start_turn
@@ -15,7 +16,7 @@ from mandated.runtime.briefing import brief, executor_prompt
 from mandated.runtime.failures import logged
 from mandated.runtime.health import free_bytes
 from mandated.runtime.host import TurnHost, backstory_of
-from mandated.runtime.installation import Installation, masked
+from mandated.runtime.installation import Installation
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.repositories import destination_of
 from mandated.runtime.transaction import Transaction
