@@ -57,7 +57,7 @@ class Projection(Generic[R]):
         values = self._values
         if self._single:
             return [(values(record), _encode(record)) for record in records]
-        return [(*values(record), _encode(record)) for record in records]
+        return [values(record) + (_encode(record),) for record in records]  # noqa: RUF005  (unpacking goes by a list)
 
 
 class Tables:

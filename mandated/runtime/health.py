@@ -105,10 +105,12 @@ def status_json(state: Snapshot, installation: Installation) -> Json:
 
 
 def tickets_by_phase(state: Snapshot) -> dict[Phase, int]:
-    query = sa.select(_ticket.phase, sa.func.count()).where(_ticket.phase.in_(_LIVE_PHASES)).group_by(_ticket.phase)
+    """The two phases that can grow without bound, `queued` and `ended`, follow from the rest and are not counted."""
+    ledger, counted = state.ledger, [phase for phase in _LIVE_PHASES if phase != "queued"]
+    query = sa.select(_ticket.phase, sa.func.count()).where(_ticket.phase.in_(counted)).group_by(_ticket.phase)
     live: dict[Phase, int] = dict.fromkeys(_LIVE_PHASES, 0)
     live.update((phase, count) for phase, count in state.connection.execute(query))
-    return live | {"ended": state.ledger.tickets - sum(live.values())}
+    return live | {"queued": ledger.live_tickets - sum(live.values()), "ended": ledger.tickets - ledger.live_tickets}
 
 
 def waiting_triggers(state: Snapshot) -> int:

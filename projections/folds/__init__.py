@@ -3,7 +3,9 @@
 A fold never judges: it notes what an event says. It finds records by key only, never by a query.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from eventlog import codec
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
@@ -31,13 +33,14 @@ def fold_page(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
 def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple[StoredEvent, Event]]:
     """Decode a page, and load in a few queries most of what its folds will look up."""
     events = [codec.decode(row[0], row[1], row[2], row[4]) for row in page]
-    received = {event.trigger: event.thread for event in events if type(event) is TriggerReceived}
-    decided = [event.trigger for event in events if type(event) is DecisionMade and event.trigger not in received]
-    sent = [event for event in events if type(event) is ReplySent]
-    state.triggers.prefetch(decided)
-    opened = {event.ticket: event.thread for event in events if type(event) is TicketOpened}
-    named = {event.ticket for event in events if isinstance(event, (TicketEvent, ReplySent)) and event.ticket}
-    state.tickets.prefetch(named - opened.keys())
-    state.threads.prefetch([*received.values(), *opened.values()])
-    state.replies.prefetch(event.reply for event in sent)
+    by_type: defaultdict[type[Event], list[Any]] = defaultdict(list)
+    for event in events:
+        by_type[type(event)].append(event)
+    received, opened, sent = by_type[TriggerReceived], by_type[TicketOpened], by_type[ReplySent]
+    named = {event.ticket for kind, some in by_type.items() if issubclass(kind, TicketEvent) for event in some}
+    named.update(event.ticket for event in sent if event.ticket)
+    state.triggers.prefetch({event.trigger for event in by_type[DecisionMade]} - {event.trigger for event in received})
+    state.tickets.prefetch(named - {event.ticket for event in opened})
+    state.threads.prefetch([event.thread for event in received + opened])
+    state.replies.prefetch([event.reply for event in sent])
     return zip(page, events, strict=True)

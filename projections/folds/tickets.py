@@ -96,6 +96,7 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
     ticket.note = event.note.id if event.note else None
     ledger = state.edit_ledger()
     ledger.tickets = ticket.number
+    ledger.live_tickets += 1
     if ticket.mandate.strength == "inferred":
         ledger.inferred_tickets = Tally(day_of(at), ledger.inferred_tickets.on(day_of(at)) + 1)
 
@@ -103,6 +104,7 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
 @folds_ticket(events.TicketEnded)
 def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, position: int, at: Instant) -> None:
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
+    state.edit_ledger().live_tickets -= 1
     for name in ticket.threads:
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)
@@ -111,6 +113,7 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
 @folds_ticket(events.TicketResumed)
 def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, position: int, at: Instant) -> None:
     ticket.outcome = ticket.ended_at = None
+    state.edit_ledger().live_tickets += 1
     threads, ticket.threads = ticket.threads, {}
     for name, role in threads.items():
         # A followed Thread may have moved while the Ticket was not among its subscribers.

@@ -28,6 +28,7 @@ class Ledger(Record, kw_only=True):
     """How often a Trigger was let go of or put up again, and so may have come back into the queue at its old place."""
     decisions: int = 0
     tickets: int = 0
+    live_tickets: int = 0
     assignments: int = 0
     inferred_tickets: Tally = msgspec.field(default_factory=Tally)
     model_requests: Tally = msgspec.field(default_factory=Tally)
