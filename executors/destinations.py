@@ -15,7 +15,7 @@ class HostPattern(NamedTuple):
     def parse(cls, entry: str) -> "HostPattern":
         match = _ENTRY.fullmatch(entry.lower())
         if match is None or int(match[3] or 0) > 65535:
-            raise ValueError(f'{entry!r} is not a host; write "pypi.org", "*.example.com" or "example.com:8443"')
+            raise ValueError(f'{entry!r} is not a host; write "example.org", "*.example.com" or "example.com:8443"')
         return cls(match[1] or match[2], (int(match[3]),) if match[3] else _WEB_PORTS)
 
     def covers(self, host: str, port: int) -> bool:

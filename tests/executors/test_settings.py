@@ -16,7 +16,7 @@ LEAST = {"kind": "command", "command": ["agent"]}
     [
         ({"command": []}, r"\$.command"),
         ({"sandbox": "off"}, r"\$.sandbox"),
-        ({"hosts": ["https://pypi.org"]}, "'https://pypi.org' is not a host"),
+        ({"hosts": ["https://packages.example.org"]}, "'https://packages.example.org' is not a host"),
         ({"hosts": ["*"]}, "is not a host"),
         ({"env": {"URL": "{model_url}"}}, r"no \[executor.model\]"),
         ({"model": {"base_url": "api.example.com"}}, r"\$.model.base_url"),
