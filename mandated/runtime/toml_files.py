@@ -66,7 +66,9 @@ def _check(data: Any, annotation: Any, path: tuple[str, ...]) -> None:
         msgspec.convert(data, annotation)
     except msgspec.ValidationError as error:
         cause = re.sub(r"Expected `str` matching regex '\\\\S'", "must not be blank", str(error))
-        raise _fault(path, cause.replace("`object`", "`table`").replace("Object", "the table")) from None
+        raise _fault(
+            path, cause.replace("`object`", "`table`").replace("Object missing required field", "lacks the key")
+        ) from None
 
 
 def _check_table(data: dict[str, Any], structs: list[type[msgspec.Struct]], path: tuple[str, ...]) -> None:
