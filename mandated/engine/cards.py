@@ -29,19 +29,19 @@ def queued_in(state: State, lane: str, *, before: int | None = None, limit: int 
 def card_for(state: State, lane: str, most: int) -> routes.Card | None:
     """The lane's next Eval: as many candidates in a row as have the same strength."""
     strength: Strength | None = None
-    run: list[Trigger] = []
+    gated: list[Candidate] = []
     for trigger in queued_in(state, lane, limit=most):
         candidate = through_gate(state, trigger)
         if trigger.waiting and settled_by_host(candidate):
             continue
         its_strength = candidate.gate.strength if trigger.waiting else "explicit"
-        if run and its_strength != strength:
+        if gated and its_strength != strength:
             break
         strength = its_strength
-        run.append(trigger)
+        gated.append(candidate)
     if strength is None:
         return None
-    policy = current_policy(state)
+    policy, run = current_policy(state), [candidate.trigger for candidate in gated]
     candidates = tuple(
         routes.Candidate(
             message=_message(state, policy, trigger),
@@ -59,7 +59,7 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
         candidates=candidates,
         history=tuple(_message(state, policy, trigger) for trigger in earlier if trigger not in run),
         history_omitted=omitted,
-        tickets=() if alone else tuple(_summary(state, each) for each in _tickets(state, run)),
+        tickets=() if alone else tuple(_summary(state, each) for each in _tickets(state, gated)),
     )
 
 
@@ -72,13 +72,13 @@ def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
     return same_place and may_reach(state, candidate.policy, ticket, candidate.trigger)
 
 
-def _tickets(state: State, run: list[Trigger]) -> list[Ticket]:
+def _tickets(state: State, candidates: list[Candidate]) -> list[Ticket]:
     """Those on the Thread, and those named by a candidate or the newest that a candidate could be attached to."""
+    run = [candidate.trigger for candidate in candidates]
     here = state.thread(run[0].thread).subscribers
     ids = [id for trigger in run for id in _TICKET_ID.findall(state.text(trigger.text))[:5]]
     ids += [id for trigger in run for name in trigger.also for id in state.thread(name).subscribers]
     ids += [ticket.id for ticket in reversed(state.live_tickets(latest=_TICKETS))]
-    candidates = [through_gate(state, trigger) for trigger in run]
     live = [ticket for id in dict.fromkeys((*here, *ids)) if (ticket := state.tickets.get(id)) and ticket.live]
     meant = [ticket for ticket in live if ticket.id in here or any(within_reach(state, c, ticket) for c in candidates)]
     return meant[:_TICKETS]

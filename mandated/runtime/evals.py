@@ -34,7 +34,8 @@ class _Sweep(NamedTuple):
 class _Batch(NamedTuple):
     sweep: _Sweep
     for_model: dict[str, Strength]
-    unfinished: set[str]
+    revisited: set[str]
+    """The released lanes that need no further look."""
     more: bool
 
 
@@ -54,23 +55,24 @@ class Evals:
 
     async def judge(self) -> bool:
         """One batch. Returns whether there is more."""
-        again, batch = await self._writer.submit(lambda state: (set(self._again), self._judge(state, set(self._again))))
+        batch = await self._writer.submit(self._judge)
         if batch.sweep.policy_position != self._sweep.policy_position:
             self.for_model.clear()
         self._sweep = batch.sweep
-        self._again -= again - batch.unfinished
+        self._again -= batch.revisited
         self.for_model |= batch.for_model
         return batch.more
 
-    def _judge(self, state: Transaction, again: set[str]) -> _Batch:
+    def _judge(self, state: Transaction) -> _Batch:
         ledger, sweep = state.ledger, self._sweep
         if ledger.paused:
-            return _Batch(sweep, {}, again, more=False)
+            return _Batch(sweep, {}, set(), more=False)
         parked = self.for_model if ledger.policy_position == sweep.policy_position else {}
         if (ledger.policy_position, ledger.releases) != sweep[:2]:
             sweep = _Sweep(ledger.policy_position, ledger.releases)
         lanes = {
-            lane: state.queued(state.thread(lane), before=sweep.position + 1, limit=_BATCH_OF_A_LANE) for lane in again
+            lane: state.queued(state.thread(lane), before=sweep.position + 1, limit=_BATCH_OF_A_LANE)
+            for lane in self._again
         }
         long = {lane for lane, queued in lanes.items() if len(queued) == _BATCH_OF_A_LANE}
         # Nothing new may overtake what a long lane has left.
@@ -86,4 +88,4 @@ class Evals:
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}
         sweep = sweep._replace(position=new[-1].position) if new else sweep
-        return _Batch(sweep, found, unfinished, more=bool(long) or len(new) == _BATCH)
+        return _Batch(sweep, found, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)

@@ -1,7 +1,7 @@
 """Taking a Ticket's commits to its branch, and its branch to a pull request."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,6 +21,13 @@ from projections.records import Effect
 from sources.port import Later, Opened, Proposal, SourceError
 
 _AT_ONCE: Final = 4
+
+
+class _Work(NamedTuple):
+    destination: Destination
+    proposal: Proposal
+    source: str
+    turn: int
 
 
 class Publishing:
@@ -56,8 +63,7 @@ class Publishing:
         async def wanted() -> bool:
             return await self._writer.decide(still_wanted, id, request)
 
-        destination, proposal, source = await self._writer.submit(lambda state: self._describe(state, id, request))
-        turn = await self._writer.submit(lambda state: state.tickets[id].usage.turns)
+        destination, proposal, source, turn = await self._writer.submit(lambda state: self._work(state, id, request))
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
@@ -68,7 +74,7 @@ class Publishing:
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
             await self._writer.decide(record_pull_request, id, request, opened.thread, opened.url)
 
-    def _describe(self, state: Transaction, id: str, request: int) -> tuple[Destination, Proposal, str]:
+    def _work(self, state: Transaction, id: str, request: int) -> _Work:
         ticket, asked = state.tickets[id], state.event(request)
         destination, trigger = destination_of(self._installation, ticket), state.triggers[ticket.mandate.trigger]
         title, body = (asked.title, asked.body) if isinstance(asked, PublishingRequested) else (None, None)
@@ -83,7 +89,7 @@ class Publishing:
             policy=ticket.mandate.policy,
             current=ticket.pull_request,
         )
-        return destination, proposal, ticket.mandate.source
+        return _Work(destination, proposal, ticket.mandate.source, ticket.usage.turns)
 
     def _masked(self, text: str) -> str:
         return masked(text, self._installation.secrets())
