@@ -29,6 +29,14 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     opening: bool | None = False
     """An opening post is never a stop message. None: the Source has no such thing, so a Thread's first stands in."""
+    opening_post: "Arrival | None" = None
+    """The Thread's opening post as it stood when this message was read. The log keeps it, since it can be edited."""
+    edited_at: datetime | None = None
+    """The latest time at which the text may have changed. None: it is as it was first written."""
+    public: bool = False
+    """Anyone can write in this place. That includes every repository that is not known to be private."""
+    plain: bool = False
+    """Readers saw the text as it is, not as Markdown, so markup in it hides nothing."""
     only_if_watched: bool = False
     settle: int = 0
     """Seconds that a turn should wait for the rest of a burst."""
