@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from functools import cache
 from typing import Final
 
 import h11
 import httpx
 
+from eventlog import http
 from executors.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
 from executors.settings import AgentModelSettings
 from executors.usage import Meter
@@ -15,8 +15,9 @@ from executors.usage import Meter
 _KEY_HEADERS: Final = {b"authorization": b"Bearer ", b"x-api-key": b"", b"api-key": b""}
 _NOT_SENT: Final = HOP_HEADERS | {*_KEY_HEADERS, b"accept-encoding", b"transfer-encoding", b"expect"}
 _NOT_RETURNED: Final = HOP_HEADERS | {b"content-length", b"content-encoding", b"transfer-encoding", b"set-cookie"}
-# Reading them holds up the whole service, so it is not done for each turn.
-_certificates: Final = cache(httpx.create_ssl_context)
+# A model may think for long, and a streamed answer takes hundreds of bytes for each token.
+_ANSWER_SECONDS: Final = 3_600
+_MAX_ANSWER_BYTES: Final = 128 * 1024**2
 
 
 class ModelRelay:
@@ -28,8 +29,7 @@ class ModelRelay:
         self._paths = {f"{self.path}/{path.lstrip('/')}" for path in settings.paths}
         self._key = key.encode()
         self._spend = spend
-        # A model may think for long, and the turn has its own deadline.
-        self.client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=30), verify=_certificates())
+        self.client = http.client(seconds=_ANSWER_SECONDS, max_bytes=_MAX_ANSWER_BYTES)
 
     async def __call__(self, request: h11.Request, exchange: Exchange) -> None:
         path = request.target.decode("ascii").partition("?")[0]
@@ -44,8 +44,7 @@ class ModelRelay:
             async with self.client.stream("POST", url, headers=headers, content=body) as response:
                 await self._return(response, exchange, meter)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            # Not the error's text, which can quote a header.
-            raise Unreachable(f"no answer from the model at {self._url.host} ({type(error).__name__})") from None
+            raise Unreachable(f"no answer from the model at {self._url.host} ({http.describe(error)})") from None
         finally:
             await self._spend(meter.tokens)
 

@@ -1,16 +1,18 @@
 """One request to an OpenAI-compatible chat completions endpoint."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
 from typing import Annotated, Any, Final
 from urllib.parse import urlsplit
 
 import httpx
 import msgspec
 
+from eventlog import http
+from eventlog.proxies import is_loopback
 from eventlog.untrusted import BadInput, parse
 from mandated.assessment.settings import ModelSettings
 
@@ -66,7 +68,7 @@ class Endpoint:
         self._key = environ.get(settings.api_key_env, "").strip() if settings.api_key_env else ""
         base = urlsplit(settings.base_url)
         self._url = base._replace(path=base.path.rstrip("/") + "/chat/completions").geturl()
-        self._local = _is_loopback(base.hostname or "")
+        self._local = is_loopback(base.hostname or "")
         self._client: httpx.AsyncClient | None = None
 
     @property
@@ -104,22 +106,15 @@ class Endpoint:
             await self._client.aclose()
 
     async def _post(self, body: bytes) -> bytes:
-        received = bytearray()
         try:
-            async with self._connected().stream("POST", self._url, content=body) as response:
-                # Raw and uncompressed, so that the limit holds before anything is inflated.
-                async for chunk in response.aiter_raw():
-                    received += chunk
-                    if len(received) > MAX_RESPONSE_BYTES:
-                        raise EndpointError(f"the endpoint's response is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+            response = await self._connected().post(self._url, content=body)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = f"the request to the endpoint failed ({type(error).__name__})"
-            raise EndpointError(problem, said=self._masked(str(error))) from None
+            raise EndpointError(f"the request to the endpoint failed ({http.describe(error)})") from None
         if response.is_success:
-            return bytes(received)
+            return response.content
         status = response.status_code
         # An endpoint that refuses a key may quote a part of it, which masking would miss.
-        said = "" if status in (401, 403) else self._masked(received.decode(errors="replace"))[:300]
+        said = "" if status in (401, 403) else self._masked(response.content.decode(errors="replace"))[:300]
         raise EndpointError(
             f"the endpoint answered {status} {httpx.codes.get_reason_phrase(status)}".strip(),
             said=said,
@@ -128,26 +123,18 @@ class Endpoint:
 
     def _connected(self) -> httpx.AsyncClient:
         if self._client is None:
-            headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+            headers = {"Content-Type": "application/json"}
             if variable := self._settings.api_key_env:
                 if not self._key:
                     raise EndpointError(f"the environment variable {variable} is not set")
                 if not _HEADER_SAFE.fullmatch(self._key):
                     raise EndpointError(f"the key in {variable} has a space or a character outside ASCII")
                 headers["Authorization"] = f"Bearer {self._key}"
-            # What is meant for this machine never goes to the environment's proxy.
-            self._client = httpx.AsyncClient(headers=headers, timeout=None, trust_env=not self._local)
+            self._client = http.client(seconds=math.inf, max_bytes=MAX_RESPONSE_BYTES, headers=headers)
         return self._client
 
     def _masked(self, text: str) -> str:
         return text.replace(self._key, "[secret]") if self.secrets() else text
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -8,6 +8,7 @@ import anyio.to_thread
 import httpx
 import msgspec
 
+from eventlog import http
 from eventlog.findings import Finding
 from mandated.runtime.effects import REPLIES
 from mandated.runtime.failures import logged, logger
@@ -62,12 +63,11 @@ class Notifier:
 
     async def _post(self, new: list[Condition]) -> None:
         try:
-            with anyio.fail_after(_TIMEOUT_SECONDS):
-                async with self._client.stream("POST", self._url, json=_message(new)) as response:
-                    if not response.is_success:
-                        raise Undelivered(f"it answered {response.status_code}")
-        except (httpx.HTTPError, TimeoutError) as error:
-            raise Undelivered(f"it could not be reached ({type(error).__name__})") from None
+            async with self._client.stream("POST", self._url, json=_message(new)) as response:
+                if not response.is_success:
+                    raise Undelivered(f"it answered {response.status_code}")
+        except httpx.HTTPError as error:
+            raise Undelivered(f"it could not be reached ({http.describe(error)})") from None
 
 
 def _message(new: list[Condition]) -> dict[str, object]:
@@ -106,7 +106,7 @@ async def watch(installation: Installation) -> None:
         for finding in check(installation):
             logger.warning("no notifications will be sent: %s", finding.message)
         return
-    async with httpx.AsyncClient(timeout=None) as client:
+    async with http.client(seconds=_TIMEOUT_SECONDS) as client:
         notifier, failures = Notifier(installation, client, url), 0
         # The Sources get a moment first: the time that the service was down is not news to whoever started it.
         pause: float = _LOOK_SECONDS

@@ -9,6 +9,7 @@ import anyio
 import httpx
 import msgspec
 
+from eventlog import http
 from eventlog.untrusted import BadInput, parse
 from sources.feishu.payloads import Id
 from sources.feishu.settings import FeishuSettings
@@ -38,6 +39,7 @@ _ADVICE: Final = {
     232009: "The chat was dissolved. Take it out of `chats`.",
 }
 _RENEW_EARLY_SECONDS: Final = 600
+_REQUEST_SECONDS: Final = 15
 
 
 class Refused(SourceError):
@@ -158,11 +160,11 @@ class Api:
         query: Mapping[str, str] | None,
         body: object,
     ) -> T:
-        self._client = self._client or httpx.AsyncClient(timeout=15)
+        self._client = self._client or http.client(seconds=_REQUEST_SECONDS)
         try:
             response = await self._client.request(method, self._host + path, headers=headers, params=query, json=body)
         except httpx.HTTPError as error:
-            raise SourceError(f"Feishu did not answer {method} {path}: {str(error) or type(error).__name__}") from None
+            raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
         try:
             _raise_for_code(parse(response.content, _STATUS), response, f"{method} {path}")
             return parse(response.content, msgspec.json.Decoder(shape))

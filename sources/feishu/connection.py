@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from typing import Annotated, Final, NoReturn, Protocol
+from typing import Annotated, Any, Final, NoReturn, Protocol
 from urllib.parse import parse_qs, urlsplit
 
 import anyio
@@ -11,6 +11,8 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from eventlog import http
+from eventlog.proxies import proxy_for
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, parse
 from sources.feishu.api import Answer, Api, Refused
 from sources.feishu.frames import Frame, Parts, ping
@@ -19,6 +21,7 @@ from sources.port import Later, SourceError
 _log: Final = logging.getLogger(__name__)
 
 _PASSING_CODES: Final = (1, 1000040343)
+_OPEN_SECONDS: Final = 10
 _PONG_SECONDS: Final = 15
 _LONGEST_PING_SECONDS: Final = 120
 _AFTER_REFUSAL_SECONDS: Final = 600
@@ -95,14 +98,13 @@ class LongConnection:
                 raise
             raise _Barred(f"{refusal} Check `app_id`, the App Secret and `api_url`.") from None
         self.url, self._timing = endpoint.url, endpoint.timing or self._timing
-        # Only the type of an error is shown, because its message may quote the URL.
         try:
             heartbeat = ping(int(parse_qs(urlsplit(endpoint.url).query)["service_id"][0]))
-            return await connect(endpoint.url, ping_interval=None, max_size=MAX_RECORD_BYTES), heartbeat
+            return await _connect(endpoint.url), heartbeat
         except InvalidStatus as refusal:
             raise _handshake_error(refusal) from None
         except (WebSocketException, OSError, KeyError, ValueError) as error:
-            raise SourceError(f"the long connection could not be opened ({type(error).__name__})") from None
+            raise SourceError(f"the long connection could not be opened ({http.describe(error)})") from None
 
     async def _converse(self, socket: ClientConnection, heartbeat: bytes, listener: Listener) -> NoReturn:
         parts, pinged, answer_by = Parts(), -math.inf, math.inf
@@ -135,6 +137,14 @@ class LongConnection:
                 await socket.send(frame.ack(code, round((anyio.current_time() - started) * 1000)))
         except BadInput as error:
             _log.warning("skipped a frame from Feishu: %s", error)
+
+
+def _connect(url: str) -> connect:
+    proxy = proxy_for(url)
+    tls: dict[str, Any] = {"ssl": http.tls_context()} if url.startswith("wss:") else {}
+    if proxy and proxy.startswith("https:"):
+        tls["proxy_ssl"] = http.tls_context()
+    return connect(url, proxy=proxy, open_timeout=_OPEN_SECONDS, ping_interval=None, max_size=MAX_RECORD_BYTES, **tls)
 
 
 def _handshake_error(refusal: InvalidStatus) -> SourceError:

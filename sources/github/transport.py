@@ -12,6 +12,7 @@ import anyio
 import httpx
 import msgspec
 
+from eventlog import http
 from eventlog.untrusted import BadInput, parse
 from sources.github.refusals import Refused
 from sources.port import Later, SourceError
@@ -25,10 +26,16 @@ _HEADERS: Final = {
 }
 # GitHub gives up on a request after 10 s, so by the end of this wait a write has landed or never will.
 _TIMEOUT_SECONDS: Final = 20
+_DOWNLOAD_SECONDS: Final = 60
+_MAX_DOWNLOAD_BYTES: Final = 256 * 1024**2
 _RETRY_PAUSES: Final = (0.05, 0.25, 1.0)
 _MAX_REDIRECTS: Final = 5
 _LIMIT_SECONDS: Final = 60
 _MAX_LIMIT_SECONDS: Final = 3600
+
+
+class _OverLimit(SourceError):
+    """An answer was too slow or too large. Asking again at once would hold up every other request."""
 
 
 class _Detail(msgspec.Struct):
@@ -56,7 +63,7 @@ class Transport:
 
     @cached_property
     def _http(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(headers=_HEADERS, timeout=_TIMEOUT_SECONDS)
+        return http.client(seconds=_TIMEOUT_SECONDS, headers=_HEADERS)
 
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)
@@ -71,7 +78,7 @@ class Transport:
         for pause in _RETRY_PAUSES:
             try:
                 return await self._follow(method, url, token, json, headers)
-            except Refused:
+            except (Refused, _OverLimit):
                 raise
             except SourceError:
                 await anyio.sleep(pause)
@@ -94,7 +101,8 @@ class Transport:
         if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
             raise SourceError(f"GitHub named no safe place to download {url.path} from")
         with _reaching(location):
-            async with self._http.stream("GET", location) as file:
+            storage = http.client(seconds=_DOWNLOAD_SECONDS, max_bytes=_MAX_DOWNLOAD_BYTES, headers=_HEADERS)
+            async with storage, storage.stream("GET", location) as file:
                 file.raise_for_status()
                 yield file.aiter_lines()
 
@@ -185,6 +193,5 @@ def _reaching(url: httpx.URL) -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as error:
-        # Other errors can quote a header or a signed URL.
-        cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
-        raise SourceError(f"no answer from {url.netloc.decode()}: {cause}") from None
+        failure = _OverLimit if isinstance(error, http.TooSlow | http.TooLarge) else SourceError
+        raise failure(f"no answer from {url.netloc.decode()}: {http.describe(error)}") from None

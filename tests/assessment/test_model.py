@@ -109,10 +109,10 @@ BAD_ANSWERS = {
     "no body": (Response(), "model_error", "not a chat completion"),
     "no choices": (Response(body=b'{"choices": []}'), "model_error", "not a chat completion"),
     "a web page": (Response(body=b"<html>\xff"), "model_error", "not a chat completion"),
-    "compressed": (
-        Response(body=gzip.compress(routes(ACCEPT).body), headers={"Content-Encoding": "gzip"}),
+    "huge once inflated": (
+        Response(body=gzip.compress(says("x" * 3_000_000).body), headers={"Content-Encoding": "gzip"}),
         "model_error",
-        "not a chat completion",
+        "larger than 2 MB",
     ),
     "huge": (says("x" * 3_000_000), "model_error", "larger than 2 MB"),
     "broken off": (Response(body=b"{", headers={"Content-Length": "99"}), "model_error", "RemoteProtocolError"),
@@ -145,7 +145,8 @@ async def test_an_endpoint_that_is_down_is_a_model_error():
         async with router(f"http://127.0.0.1:{unanswered.getsockname()[1]}") as routing:
             result = await routing.route(CARDS, PROMPTS, POLICY, "abc")
 
-    assert (result.failure, result.problem) == ("model_error", "the request to the endpoint failed (ConnectError)")
+    assert result.failure == "model_error"
+    assert result.problem.startswith("the request to the endpoint failed (could not connect")
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,8 @@ async def test_a_model_that_is_down_and_a_garbled_request_get_an_answer_and_not_
         {CURL} -H "x-api-key: $KEY" -d x --write-out '%{{http_code}}\\n' $URL/messages
     """)
 
-    assert "mandated: no answer from the model at 127.0.0.1 (ConnectError)\n502\n" in text
+    assert "mandated: no answer from the model at 127.0.0.1 (could not connect" in text
+    assert ")\n502\n" in text
 
 
 @pytest.mark.parametrize(
