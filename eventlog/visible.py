@@ -1,0 +1,28 @@
+"""What a reader sees of a text. Models and Executors get no more than that."""
+
+import re
+from typing import Final
+
+from eventlog.costly_markdown import tamed
+from eventlog.invisible import without_invisible
+from eventlog.markdown import Page
+
+_MAY_HIDE: Final = re.compile(r"<[A-Za-z/!?]|\][(:]|&[#A-Za-z]|\||```|~~~")
+_MARKUP: Final = re.compile(r"[<\[\]&|`~]")
+_MOST_ROUNDS: Final = 4
+
+
+def visible_text(text: str, *, plain: bool = False) -> str:
+    """Remove invisible characters and, unless the text is shown `plain`, all that GitHub's Markdown hides.
+
+    A text that hides nothing is returned as it is, and so is the result of an earlier call.
+    """
+    if plain:
+        return without_invisible(text)
+    # Taking one thing out can join its neighbours into another, as in `<!<!-- -->-- more -->`.
+    for _ in range(_MOST_ROUNDS):
+        shown = without_invisible(Page(tamed(text, keep_words=False)).visible() if _MAY_HIDE.search(text) else text)
+        if shown == text:
+            return text
+        text = shown
+    return without_invisible(_MARKUP.sub(" ", text))
