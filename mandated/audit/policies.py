@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -41,24 +40,6 @@ def version_named(state: Snapshot, beginning: str) -> str:
     if len(found) > 1:
         raise BadInput(f"more than one version of the policy has a hash that starts {beginning}")
     return found[0].hash
-
-
-def undone_remote_changes(state: Snapshot, draft: Policy) -> list[str]:
-    """The settings changed since a file was last applied that this file, never having heard of it, would put back."""
-    undone: dict[str, None] = {}
-    would_be = {change["key"]: change for change in differences(state.policy(state.ledger.policy), draft)}
-    for version in takewhile(lambda version: version["origin"] != "file", reversed(history(state))):
-        for change in version["changes"]:
-            if (again := would_be.get(change["key"])) and _goes_back(change["from"], change["to"], again["to"]):
-                undone[change["key"]] = None
-    return list(undone)
-
-
-def _goes_back(was: Any, became: Any, would_be: Any) -> bool:
-    if not any(isinstance(value, tuple) for value in (was, became, would_be)):
-        return bool(would_be == was)
-    before, after, drafted = (set(names or ()) for names in (was, became, would_be))
-    return bool((before - after) & drafted or (after - before) - drafted)
 
 
 def differences(old: Policy, new: Policy) -> list[Json]:

@@ -7,17 +7,17 @@ from cyclopts import App, Parameter
 
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
-from mandated.audit import policies
+from mandated.audit import policies, policy_files
 from mandated.audit.shapes import Json, policy_json
 from mandated.audit.snapshot import Snapshot
 from mandated.cli import terminal
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
 from mandated.cli.viewing import Listing, snapshot
-from mandated.engine.state import Refused
 from mandated.runtime import control
-from mandated.runtime.drafts import draft_warnings, read_draft
+from mandated.runtime.drafts import draft_warnings, parse_draft, read_draft
 from mandated.runtime.requests import ApplyPolicy
+from mandated.runtime.toml_files import read_text
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
 app.command("mandated.cli.simulate:simulate", name="simulate", help="Show which Decisions would differ under a draft.")
@@ -44,21 +44,20 @@ def apply(
     file: Annotated[Path | None, Parameter(help="Default: the home's policy.toml.")] = None,
     /,
     *,
-    force: Annotated[bool, Parameter(help="Apply it even though that undoes a change made in the panel.")] = False,
+    force: Annotated[bool, Parameter(help="Apply it even if that undoes a change from the panel or API.")] = False,
     reason: Reason = None,
     as_json: AsJson = False,
     home: Home,
 ) -> None:
     """Put a policy in force, and tell the live Tickets that it affects."""
-    draft = read_draft(file or home.policy_file, home.config)
+    file = file or home.policy_file
+    text = read_text(file)
+    draft = parse_draft(text, home.config, str(file))
     with home.snapshot() as state:
         base, changes = state.ledger.policy, policies.differences(state.policy(state.ledger.policy), draft)
-        if not force and (undone := policies.undone_remote_changes(state, draft)):
-            raise Refused(
-                f"this would undo what was changed through the panel or the API: {', '.join(undone)}. "
-                "`mandated policy show` prints the policy in force as a file; or add --force"
-            )
-    result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason)))
+    result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))
+    if not draft.sources:
+        warn("warning: the policy names no Source, so nothing is admitted")
     for warning in draft_warnings(draft, home.config):
         warn(f"warning: {warning}")
     if as_json:
@@ -85,13 +84,12 @@ def show(
     """Print a version of the policy, as a file that can be applied."""
     with snapshot(home, at) as state:
         hash = policies.version_named(state, version) if version else state.ledger.policy
-        policy = state.policy(hash)
-    if as_json:
-        print_json(policy_json(hash, policy))
-    elif hash is None:
-        say("# No policy has been applied, so nothing is admitted.")
-    else:
-        say(f"# Version {hash}\n{policies.as_toml(policy)}".rstrip())
+        if as_json:
+            print_json(policy_json(hash, state.policy(hash)))
+        elif hash is None:
+            say("# No policy has been applied, so nothing is admitted.")
+        else:
+            say(policy_files.as_file(state, hash).rstrip())
 
 
 @app.command

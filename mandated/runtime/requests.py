@@ -8,6 +8,7 @@ import msgspec
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.vocabulary import Label
+from mandated.audit import policy_files
 from mandated.audit.shapes import Json, decision_json, reply_json, ticket_json
 from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused, State
@@ -137,10 +138,16 @@ class ApplyPolicy(Request, frozen=True):
     person: Person
     base: str | None = None
     """The version that the draft was made from. If another is in force by now, the draft is refused."""
+    text: str | None = None
+    """The TOML that `policy` was read from."""
+    force: bool = False
+    """Apply a file even though it overwrites changes from the panel or the API."""
 
     def transact(self, state: Transaction) -> Json:
         if self.base is not None and self.base != (state.ledger.policy or ""):
             raise Refused("the policy has changed since this draft was made; look at the change and try again")
+        if self.text is not None:
+            self._check_text(state, self.text)
         told = state.run(settings.apply_policy(state, self.policy, self.origin, self.person))
         return {
             "policy": state.ledger.policy,
@@ -148,6 +155,17 @@ class ApplyPolicy(Request, frozen=True):
             "tickets": list(told or ()),
             "reasons": told or {},
         }
+
+    def _check_text(self, state: Transaction, text: str) -> None:
+        policy_files.require_whole(text)
+        if self.base is not None or self.force:
+            return
+        state.flush_log()
+        if overwritten := policy_files.overwritten_changes(state, self.policy, text):
+            raise Refused(
+                f"this would undo what was changed through the panel or the API: {', '.join(overwritten)}. "
+                "Make your edits in a fresh copy from `mandated policy show`, or add --force"
+            )
 
 
 class SavePrompt(Request, frozen=True):

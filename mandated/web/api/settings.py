@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
-from mandated.audit import policies, prompt_texts
+from mandated.audit import policies, policy_files, prompt_texts
 from mandated.audit.shapes import Json, policy_json
 from mandated.audit.simulate import simulate
 from mandated.runtime import requests
@@ -59,7 +59,8 @@ def policy(call: Call, given: Version) -> Json:
     """Show a version of the policy: by default, the one in force."""
     with call.snapshot(given.at) as state:
         hash = policies.version_named(state, given.version) if given.version else state.ledger.policy
-        return policy_json(hash, state.policy(hash)) | {"toml": policies.as_toml(state.policy(hash))}
+        toml = policy_files.as_file(state, hash) if hash else policies.as_toml(state.policy(None))
+        return policy_json(hash, state.policy(hash)) | {"toml": toml}
 
 
 def policy_history(call: Call, given: Arguments) -> list[Json]:
@@ -88,8 +89,8 @@ def simulate_policy(call: Call, given: Draft) -> Json:
 
 def apply_policy(call: Call, given: PolicyChange) -> requests.Request:
     """Put a policy in force. It is refused if the one in force is no longer `base`."""
-    draft, person = _draft(call, given.toml), call.person(given.reason)
-    return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base)
+    draft, person, text = _draft(call, given.toml), call.person(given.reason), given.toml.removeprefix("\ufeff")
+    return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
 
 
 def _draft(call: Call, toml: str) -> Policy:
