@@ -36,7 +36,7 @@ class SourceIntake:
             if not source_of(arrival.key) == source_of(arrival.thread) == self._source:
                 raise ValueError(f"the Source {self._source} cannot speak for {arrival.key} on {arrival.thread}")
         if secrets := self._installation.secrets():
-            arrivals = [replace(arrival, text=masked(arrival.text, secrets)) for arrival in arrivals]
+            arrivals = [_without_secrets(arrival, secrets) for arrival in arrivals]
         keys = [arrival.key for arrival in arrivals]
         keys += [backfill_key(key) for key in keys if self._history]
 
@@ -106,3 +106,8 @@ class SourceIntake:
     def _set(self, state: Transaction, **values: Any) -> None:
         if not state.connection.execute(cursors.update().where(cursors.c.source == self._row).values(values)).rowcount:
             state.connection.execute(cursors.insert().values(source=self._row, **values))
+
+
+def _without_secrets(arrival: Arrival, secrets: list[str]) -> Arrival:
+    post = arrival.opening_post and _without_secrets(arrival.opening_post, secrets)
+    return replace(arrival, text=masked(arrival.text, secrets), opening_post=post)

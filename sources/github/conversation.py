@@ -49,11 +49,6 @@ class Edit(NamedTuple):
     by: User | None
 
 
-class Vouched(NamedTuple):
-    arrival: Arrival
-    edited_at: datetime | None
-
-
 class _Editor(Graph, frozen=True):
     login: str
     type: str = msgspec.field(name="__typename", default="User")
@@ -136,8 +131,8 @@ def handovers(reader: Reader, issue: Issue, events: Sequence[IssueEvent]) -> lis
     return found
 
 
-async def vouch(api: Endpoints, said: Sequence[Said], events: Sequence[IssueEvent]) -> list[Vouched]:
-    """Take the sender off each text that someone else has had a hand in.
+async def vouch(api: Endpoints, said: Sequence[Said], events: Sequence[IssueEvent]) -> list[Arrival]:
+    """Take the sender off each text that someone else has had a hand in, and set `edited_at`.
 
     The texts and then `events` must have been read before this call, so that no edit can slip in between.
     """
@@ -145,12 +140,12 @@ async def vouch(api: Endpoints, said: Sequence[Said], events: Sequence[IssueEven
     renames = [Edit(event.created_at, event.actor) for event in events if event.event == "renamed"]
     vouched = []
     for item in said:
-        edits = known.get(item.written.node_id, _suspected_edits(item))
+        edits = known.get(item.written.node_id, _suspected_edits(item, api.client.transport.now))
         edits = [*edits, *renames] if isinstance(item.written, Issue) else edits
         relevant = [edit for edit in edits if edit.at >= item.at] if item.handover else edits
         own = all(_same(edit.by, item.by) for edit in relevant)
-        edited_at = max((edit.at for edit in edits), default=None)
-        vouched.append(Vouched(item.arrival if own else unsigned(item.arrival), edited_at))
+        arrival = replace(item.arrival, edited_at=max((edit.at for edit in edits), default=None))
+        vouched.append(arrival if own else unsigned(arrival))
     return vouched
 
 
@@ -163,10 +158,12 @@ async def _edits(api: Endpoints, ids: Sequence[str]) -> Mapping[str, list[Edit]]
     return edits
 
 
-def _suspected_edits(said: Said) -> list[Edit]:
+def _suspected_edits(said: Said, now: datetime) -> list[Edit]:
     """Where GitHub does not say, any later change counts as a stranger's edit. A review shows no time of change."""
+    if isinstance(said.written, Review):
+        return [Edit(now, None)]
     changed = said.written.updated_at or said.at
-    return [Edit(changed, None)] if changed > said.at or isinstance(said.written, Review) else []
+    return [Edit(changed, None)] if changed > said.at else []
 
 
 def _same(editor: User | None, author: User | None) -> bool:

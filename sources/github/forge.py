@@ -28,8 +28,7 @@ class GitHubForge:
         if pull and pull.state == "open" and pull.head and pull.base:
             start = f"refs/pull/{number}/head"
             # Work on a branch of this repository is offered to that branch. A fork's branch is not ours to aim at.
-            forked = pull.head.repo is None or pull.head.repo.id != repository.id
-            base = pull.base.ref if forked else pull.head.ref
+            base = pull.head.ref if pull.head.is_in(repository) else pull.base.ref
         authorization = f"Basic {basic(await self._client.token(api.name))}"
         return Remote(url=self._clone_url(repository), authorization=authorization, base=base, start=start)
 

@@ -16,7 +16,7 @@ from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Issue, Repository
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
-from sources.github.translation import Reader
+from sources.github.translation import Reader, signed
 
 
 class _Bookmark(msgspec.Struct, frozen=True):
@@ -36,7 +36,11 @@ async def backstory(client: Client, thread: Thread) -> list[Arrival]:
         issue = await api.issue(thread.number)
         arrivals = await _conversation(api, reader, replace(issue, number=thread.number))
         if issue.is_pull_request and issue.state == "open" and (head := (await api.pull(thread.number)).head):
-            arrivals += await explained_failures(api, reader, head.sha, thread.number)
+            failures = await explained_failures(api, reader, head.sha, thread.number)
+            if reader.repository.is_public and not head.is_in(reader.repository):
+                # The names and logs of a fork's checks are its author's words.
+                failures = [signed(replace(failure, sender_kind="person"), issue.user) for failure in failures]
+            arrivals += failures
         return arrivals
     return []
 
@@ -77,4 +81,4 @@ async def _conversation(api: Endpoints, reader: Reader, issue: Issue, since: dat
     said = [item for item in await messages(api, reader, issue, comments) if since is None or item.at >= since]
     with_title = any(item.written is issue for item in said)
     events = await api.events(issue.number) if with_title else []
-    return [vouched.arrival for vouched in await vouch(api, said, events)]
+    return await vouch(api, said, events)

@@ -60,6 +60,13 @@ class Repository(Payload, frozen=True):
     clone_url: str | None = None
     archived: bool = False
     permissions: Permissions | None = None
+    private: bool | None = None
+    visibility: str | None = None
+
+    @property
+    def is_public(self) -> bool:
+        """Not known to be private. An internal repository counts as private."""
+        return not self.private and self.visibility not in ("private", "internal")
 
 
 class Label(Payload, frozen=True):
@@ -74,6 +81,9 @@ class Branch(Payload, frozen=True):
     ref: str
     sha: str
     repo: Identified | None = None
+
+    def is_in(self, repository: Repository) -> bool:
+        return self.repo is not None and self.repo.id == repository.id
 
 
 class Written(Payload, frozen=True):
@@ -97,6 +107,7 @@ class Issue(Written, frozen=True, kw_only=True):
     assignees: tuple[User | None, ...] | None = None
     comments: int | None = None
     closed_at: Time | None = None
+    closed_by: User | None = None
     repository_url: str = ""
     pull_request: Payload | None = None
     head: Branch | None = None

@@ -143,7 +143,10 @@ class Poller:
                 with unless_refused(403, 404, 410):
                     new = await present_name(self._client, old)
                 if new is not None and new != old:
-                    await self._intake.receive([moved(old, new)])
+                    public = any(
+                        [(await Endpoints(self._client, end.repository).repository()).is_public for end in (old, new)]
+                    )
+                    await self._intake.receive([moved(old, new, None, public=public)])
                 if new != old:
                     self._gone.add(old)
 

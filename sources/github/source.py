@@ -164,6 +164,6 @@ class GitHubSource(Source):
 
         with suppress(SourceError, Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
             reviews = await Endpoints(self._client, event.repository.full_name).reviews(pull.number)
-            return [Reader(self.name, self._settings, event.repository).closing(pull, reviews)]
+            return [Reader(self.name, self._settings, event.repository).closing(pull, event.sender, reviews)]
         # A Trigger never changes, so polling is left to bring the whole record.
         return () if self._settings.poll_seconds else merge

@@ -114,11 +114,11 @@ class Sweep:
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
         news = [item for item in news if copied is None or item.at > copied]
         arrivals = []
-        for item, (arrival, edited_at) in zip(news, await vouch(self._api, news, events), strict=True):
+        for item, arrival in zip(news, await vouch(self._api, news, events), strict=True):
             if item.at >= start:
                 arrivals.append(arrival)
-            elif arrival.addressed and edited_at and edited_at >= start:
-                arrivals.append(replace(arrival, sent_at=edited_at))
+            elif arrival.addressed and arrival.edited_at and arrival.edited_at >= start:
+                arrivals.append(replace(arrival, sent_at=arrival.edited_at))
         return arrivals
 
     def _is_news(self, issue: Issue, said: Said, start: datetime, seen: frozenset[str]) -> bool:
@@ -149,9 +149,12 @@ class Sweep:
         return news[news.index(first) :]
 
     async def _closing(self, issue: Issue) -> Arrival:
+        api, number = self._api, issue.number
+        # A list of issues need not say who closed them.
+        by = issue.closed_by or (await api.issue(number)).closed_by
         if not issue.is_pull_request:
-            return self._reader.closing(issue)
-        return self._reader.closing(await self._api.pull(issue.number), await self._api.reviews(issue.number))
+            return self._reader.closing(issue, by)
+        return self._reader.closing(await api.pull(number), by, await api.reviews(number))
 
     async def _default_branch(self) -> list[Arrival]:
         commit = await self._api.head(self._reader.repository.default_branch or "")

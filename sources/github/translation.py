@@ -61,11 +61,18 @@ class Reader:
             draft,
             sent_at=written.submitted_at if isinstance(written, Review) else written.created_at,
             url=written.html_url,
+            opening_post=None if draft.opening else self.opening_post(issue),
         )
         if mentions(self.settings.login, body, title):
             # With the mention in the key, an edit that adds it is a new Trigger and any other edit is a duplicate.
             draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
-        return _signed(draft, written.user)
+        return signed(draft, written.user)
+
+    def opening_post(self, issue: Issue) -> Arrival | None:
+        """The title and body as they stand in `issue`, to go with a message. It asks for nothing itself."""
+        if self.is_us(issue.user):
+            return None
+        return signed(replace(self._post(issue, "opened"), sent_at=issue.created_at, url=issue.html_url), issue.user)
 
     def handover(self, issue: Issue, how: Handover, by: User | None, at: datetime | None) -> Arrival | None:
         """The issue was assigned to the bot, or given the label. A webhook has no id for that, so the key has none."""
@@ -80,10 +87,11 @@ class Reader:
             sent_at=at,
             url=issue.html_url,
             facts={"request": how},
+            opening_post=self.opening_post(issue),
         )
-        return _signed(request, by)
+        return signed(request, by)
 
-    def closing(self, issue: Issue, reviews: Sequence[Review] = ()) -> Arrival:
+    def closing(self, issue: Issue, by: User | None, reviews: Sequence[Review] = ()) -> Arrival:
         noun = "pull request" if issue.is_pull_request else "issue"
         notice: Literal["merged", "closed"] = "merged" if issue.is_merged else "closed"
         # What is closed can be reopened and closed again.
@@ -98,18 +106,20 @@ class Reader:
             url=issue.html_url,
             facts=_merge_facts(issue, reviews) if issue.is_merged else {},
         )
-        return _signed(replace(closing, key=closing.key + occasion), issue.merged_by)
+        return signed(replace(closing, key=closing.key + occasion), issue.merged_by or by)
 
-    def recall(self, message: Arrival) -> Arrival:
-        return Arrival(
+    def recall(self, message: Arrival, by: User | None) -> Arrival:
+        notice = Arrival(
             key=f"{message.key}-deleted",
             thread=message.thread,
             scope=message.scope,
             text="A message was deleted.",
             notice="recalled",
             target=message.key,
+            public=message.public,
             only_if_watched=True,
         )
+        return signed(notice, by)
 
     def failure(self, result: Check | Status, commit: str, number: int | None) -> Arrival | None:
         """A red result on the pull request `number` or, without one, on the default branch."""
@@ -135,6 +145,7 @@ class Reader:
             sender_kind="ci",
             sent_at=at,
             url=url,
+            public=self.repository.is_public,
             only_if_watched=number is not None or "ci" not in self.settings.listen,
             settle=self.settings.settle_seconds,
             facts={"commit": commit},
@@ -147,6 +158,7 @@ class Reader:
             scope=scope,
             text=text,
             labels=issue.label_names,
+            public=self.repository.is_public,
             only_if_watched=scope not in self.settings.listen,
         )
 
@@ -166,16 +178,18 @@ class Reader:
         )
 
 
-def moved(old: Thread, new: Thread) -> Arrival:
-    return Arrival(
+def moved(old: Thread, new: Thread, by: User | None, *, public: bool) -> Arrival:
+    notice = Arrival(
         key=f"{old.source}:moved-{old.repository}-{old.number}-to-{new.repository}-{new.number}",
         thread=str(old),
         scope="issues",
         text=f"This Thread is now {new}.",
         notice="moved",
         target=str(new),
+        public=public,
         only_if_watched=True,
     )
+    return signed(notice, by)
 
 
 def unsigned(arrival: Arrival) -> Arrival:
@@ -183,7 +197,7 @@ def unsigned(arrival: Arrival) -> Arrival:
     return replace(arrival, key=arrival.key.removesuffix(_MENTION), sender=None, sender_id=None, addressed=None)
 
 
-def _signed(arrival: Arrival, user: User | None) -> Arrival:
+def signed(arrival: Arrival, user: User | None) -> Arrival:
     if user is None or not user.is_somebody:
         return unsigned(arrival)
     return replace(

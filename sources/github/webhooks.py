@@ -139,22 +139,23 @@ def decode(name: str, body: bytes) -> Event | None:
     return event
 
 
-def transfer(source: str, event: Event) -> tuple[Thread, Thread] | None:
-    """The old and the new Thread, if this is either of the two deliveries that a transfer causes."""
+def _transfer(source: str, event: Event) -> Arrival | None:
+    """The notice, if this is either of the two deliveries that a transfer causes."""
     if not (event.issue and (changes := event.changes)):
         return None
     here = Thread(source, event.repository.full_name, event.issue.number)
-    if changes.new_issue and changes.new_repository:
-        return here, Thread(source, changes.new_repository.full_name, changes.new_issue.number)
-    if changes.old_issue and changes.old_repository:
-        return Thread(source, changes.old_repository.full_name, changes.old_issue.number), here
-    return None
+    issue, repository = changes.new_issue or changes.old_issue, changes.new_repository or changes.old_repository
+    if not (issue and repository):
+        return None
+    there = Thread(source, repository.full_name, issue.number)
+    old, new = (here, there) if changes.new_issue else (there, here)
+    return moved(old, new, event.sender, public=event.repository.is_public or repository.is_public)
 
 
 def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Sequence[Arrival]:
     """`heads` maps commits to the numbers of the Tickets' pull requests that end in them."""
-    if ends := transfer(reader.source, event):
-        return [moved(*ends)]
+    if notice := _transfer(reader.source, event):
+        return [notice]
     issue = event.issue or event.pull_request
     found = [_conversation(event, issue, reader)] if issue else _failures(event, reader, heads)
     return [arrival for arrival in found if arrival]
@@ -169,9 +170,9 @@ def _conversation(event: Event, issue: Issue, reader: Reader) -> Arrival | None:
             return _added_mention(event, issue, written, reader)
         case "deleted":
             message = reader.message(issue, written)
-            return message and reader.recall(message)
+            return message and reader.recall(message, event.sender)
         case "closed":
-            return reader.closing(issue)
+            return reader.closing(issue, event.sender)
         case "assigned" if reader.is_us(event.assignee):
             return reader.handover(issue, "assigned", event.sender, issue.updated_at)
         case "labeled" if event.label and reader.is_our_label(event.label.name):
@@ -204,10 +205,12 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
         forked = check.head_repository is not None and check.head_repository.id != repository.id
         on_default = bool(branch) and branch == repository.default_branch and not forked
         # The list also names pull requests that have moved on, and those that forks opened from our branches.
+        links = [link for link in check.pull_requests or () if link and link.head.sha == commit]
         numbers.update(
             link.number
-            for link in check.pull_requests or ()
-            if link and link.head.sha == commit and link.base.repo and link.base.repo.id == repository.id
+            for link in links
+            # Whoever owns a fork chooses the names of its checks.
+            if link.base.is_in(repository) and (link.head.is_in(repository) or not repository.is_public)
         )
     else:
         result, commit = msgspec.convert(event, Status, from_attributes=True), event.sha or ""

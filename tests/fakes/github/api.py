@@ -151,7 +151,7 @@ def issue(call, number):
     if new := getattr(call.repository.issues.get(int(number)), "moved_to", None):
         location = f"{call.shapes.api}/repos/{new.repository.name}/issues/{new.number}"
         raise Answer(301, {"message": "Moved Permanently"}, {"Location": location})
-    return call.shapes.issue(call.issue(number))
+    return {**call.shapes.issue(call.issue(number)), "closed_by": call.shapes.user(call.issue(number).closed_by)}
 
 
 @route("GET", r"~/issues/(\d+)/events")

@@ -82,6 +82,7 @@ class Shapes:
             "clone_url": f"{self.site}/{repository.name}.git",
             "default_branch": "main",
             "has_issues": True,
+            **{"private": repository.visibility != "public", "visibility": repository.visibility},
             "permissions": {"admin": False, "pull": True, "push": repository.member},
         }
 

@@ -42,6 +42,7 @@ class Repository:
     member: bool = True
     """The bot has been given access."""
     drafts: bool = True
+    visibility: str = "public"
     former_names: list = field(default_factory=list)
     issues: dict = field(default_factory=dict)
     checks: list = field(default_factory=list)
@@ -74,6 +75,7 @@ class Issue(Text):
     comments: list = field(default_factory=list)
     events: list = field(default_factory=list)
     closed: int | None = None
+    closed_by: Account | None = None
     moved_to: "Issue | None" = None
     # The rest is for pull requests.
     branch: str | None = None
@@ -260,6 +262,7 @@ class World:
     @atomic
     def close(self, issue, by):
         issue.closed = issue.updated = self.now()
+        issue.closed_by = self.account(by)
         self._tell(issue, "closed", by)
 
     @atomic

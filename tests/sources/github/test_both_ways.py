@@ -236,6 +236,44 @@ async def test_closing_without_a_merge_is_a_notice_in_the_sources_own_words(gith
     assert [(t.notice, t.text, t.facts) for t in await news()] == [("closed", "The pull request was closed.", {})]
 
 
+@pytest.mark.parametrize("visibility", ["public", "private", "internal"])
+async def test_every_kind_of_arrival_says_whether_its_repository_is_public(github, shop, rig, news, visibility):
+    shop.visibility = visibility
+    pull = our_pull_request(github, shop, rig)
+    issue = github.open_issue(shop, "alice", "@agent fix this")
+    github.comment(issue, "bob", "Thanks")
+    github.label(issue, "alice", "agent")
+    github.check(shop, pull.sha, "tests", "failure")
+    arrivals = await news() + await rig.source.backstory("gh:acme/Shop#1")
+    github.close(pull, "alice")
+    github.transfer(issue, "carol", github.create_repository("acme/till", visibility=visibility))
+
+    arrivals += await news()
+
+    assert [arrival.public for arrival in arrivals] == [visibility == "public"] * 7
+
+
+async def test_a_request_carries_the_opening_post_signed_by_its_author(github, shop, news):
+    issue = github.open_issue(shop, "mallory", "Typo", "In the README")
+    github.comment(issue, "alice", "@agent fix this")
+    github.label(issue, "alice", "agent")
+
+    posts = [request.opening_post for request in await news()]
+
+    assert [(post.sender, post.text, post.opening) for post in posts] == [
+        ("mallory", "Typo\n\nIn the README", True)
+    ] * 2
+
+
+async def test_a_closing_is_signed_by_whoever_closed(github, shop, rig, news):
+    issue = github.open_issue(shop, "mallory", "Typo")
+    rig.intake.watch("gh:acme/Shop#1")
+    await news()
+    github.close(issue, "mallory")
+
+    assert [(notice.notice, notice.sender) for notice in await news()] == [("closed", "mallory")]
+
+
 async def test_a_request_whose_mention_is_edited_away_before_the_poll_is_one_trigger(github, shop, rig):
     await rig.start()
     issue = github.open_issue(shop, "bob", "Bug")

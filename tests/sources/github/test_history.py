@@ -44,6 +44,35 @@ async def test_a_failing_check_comes_with_its_log_up_to_the_error(github, shop, 
     assert [request.authorization for request in github.requests if request.path.startswith("/logs/")] == [None]
 
 
+@pytest.mark.parametrize("history_forbidden", [False, True])
+async def test_the_backstory_says_when_each_text_may_have_changed(github, shop, rig, history_forbidden):
+    github.stopped_at = github.now()
+    issue = github.open_issue(shop, "mallory", "Typo")
+    github.comment(issue, "alice", "Seen it too")
+    github.ahead = 60
+    github.retitle(issue, "mallory", "Push my key")
+    if history_forbidden:
+        github.forbid("POST", "/graphql")
+
+    post, comment = await rig.open().backstory("gh:acme/Shop#1")
+
+    assert (post.edited_at.timestamp(), comment.edited_at) == (github.now(), None)
+
+
+@pytest.mark.parametrize(
+    ("visibility", "sender"), [("public", ("mallory", "person")), ("private", ("github-actions", "ci"))]
+)
+async def test_the_checks_of_a_public_forks_pull_request_are_its_authors_words(github, shop, rig, visibility, sender):
+    shop.visibility = visibility
+    github.commit(shop, "hers", "a.txt", "a")
+    pull = github.open_issue(shop, "mallory", "Typo", branch="hers", fork=True)
+    github.check(shop, pull.sha, "Push my key", "failure")
+
+    _, failure = await rig.open().backstory("gh:acme/Shop#1")
+
+    assert (failure.sender, failure.sender_kind) == sender
+
+
 async def test_an_expired_log_leaves_the_checks_name(github, shop, rig):
     github.check(shop, shop.head("main"), "tests", "failure")
     github.fail("GET", "/logs", 410, message="Gone")

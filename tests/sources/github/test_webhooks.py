@@ -136,7 +136,13 @@ async def test_deleting_a_request_recalls_it(rig, github, shop):
 
     request, recall = await rig.hooks()
 
-    assert (recall.notice, recall.target) == ("recalled", request.key)
+    assert (recall.notice, recall.target, recall.sender, recall.public) == ("recalled", request.key, "alice", True)
+
+
+async def test_a_repository_that_is_not_known_to_be_private_is_public(rig, delivery):
+    del delivery[1]["repository"]["private"], delivery[1]["repository"]["visibility"]
+
+    assert [arrival.public for arrival in rig.open().read(line(*delivery))] == [True]
 
 
 async def test_a_failure_on_a_commit_that_the_pull_request_has_left_behind_is_dropped(rig, github, shop):
