@@ -11,6 +11,7 @@ import msgspec
 
 from eventlog import http
 from eventlog.untrusted import BadInput, parse
+from sources.feishu.clock import Clock, ticks
 from sources.feishu.payloads import Id
 from sources.feishu.settings import FeishuSettings
 from sources.port import Later, SourceError
@@ -28,7 +29,7 @@ _BAD_TOKEN: Final = frozenset({99991661, 99991663, 99991671})
 _ABOUT_THE_APP: Final = _BAD_TOKEN | {QUOTA_SPENT, 99991672, 230027, 230006}
 _GRANT: Final = "Grant the permission in the developer console and publish a new version of the app."
 _ADVICE: Final = {
-    QUOTA_SPENT: "The monthly quota of API calls is spent. Raise the quota, or `poll_seconds`.",
+    QUOTA_SPENT: "The monthly quota of API calls is spent. Raise the quota, or poll less often.",
     99991672: _GRANT,
     230027: _GRANT,
     230006: "Turn on the app's bot feature and publish a new version.",
@@ -98,6 +99,13 @@ class Api:
         self._client: httpx.AsyncClient | None = None
         self._renew_at = 0.0
         self._renewing = anyio.Lock()
+        self._clock = Clock()
+
+    async def clock(self) -> Clock:
+        """Every answer sets it, so only its first use can cost a call."""
+        if not self._clock.is_set:
+            await self._token()
+        return self._clock
 
     async def get(self, path: str, shape: type[T], query: Mapping[str, str] | None = None) -> T:
         return await self._authorized("GET", path, shape, query, None)
@@ -161,12 +169,16 @@ class Api:
         body: object,
     ) -> T:
         self._client = self._client or http.client(seconds=_REQUEST_SECONDS)
+        asked = ticks()
         try:
             response = await self._client.request(method, self._host + path, headers=headers, params=query, json=body)
         except httpx.HTTPError as error:
             raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
         try:
-            _raise_for_code(parse(response.content, _STATUS), response, f"{method} {path}")
+            status = parse(response.content, _STATUS)
+            # Only now, because the date on a proxy's error page is not Feishu's.
+            self._clock.set(response.headers.get("date", ""), asked)
+            _raise_for_code(status, response, f"{method} {path}")
             return parse(response.content, msgspec.json.Decoder(shape))
         except BadInput as error:
             answer = f"something unexpected ({error})" if response.is_success else f"HTTP {response.status_code}"

@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Final
 
 import anyio
@@ -20,9 +19,9 @@ from sources.port import Channel, Outgoing, SourceError, Undeliverable
 MAX_CHARACTERS: Final = 20_000
 """A request may have 150 KB, and a character takes up to 7 bytes once it is escaped twice."""
 
-_KEY_TRUSTED_FOR: Final = timedelta(minutes=50)
+_KEY_TRUSTED_FOR: Final = 50 * 60 * 1000
 """Feishu remembers a `uuid` for an hour."""
-_CLOCK_SLACK: Final = timedelta(minutes=1)
+_CLOCK_SLACK: Final = 60 * 1000
 # Five messages a second to one chat and 1,000 a minute in all.
 _CHAT_GAP_SECONDS: Final = 0.21
 _APP_GAP_SECONDS: Final = 0.06
@@ -43,26 +42,34 @@ class FeishuChannel(Channel):
     def __init__(self, name: str, api: Api) -> None:
         self._name = name
         self._api = api
-        self._history = History(api, patient=False)
+        self._history = History(api)
         self._pacing = anyio.Lock()
         self._app_free_at = 0.0
         self._chat_free_at: dict[str, float] = {}
         self._known: deque[tuple[str | None, str]] = deque(maxlen=_REMEMBERED_REPLIES)
         """Our messages' ids, each with the key of its reply. No other reply can be that message."""
+        self._queued: dict[str, int] = {}
+        """Feishu's time at which each unfinished reply was queued. It is kept in case this machine's clock jumps."""
 
     async def send(self, replies: Sequence[Outgoing]) -> None:
         for reply in replies:
             where = Conversation.of(self._name, reply.thread)
             if where is None:
                 raise SourceError(f"{reply.thread} is no Thread of {self._name}")
-            if not await self._write_once(where, reply):
+            whole = await self._write_once(where, reply)
+            self._queued.pop(reply.key, None)
+            if not whole:
                 raise Undeliverable("Feishu's content filter refused it, and the chat got a note that says so")
 
     async def _write_once(self, where: Conversation, reply: Outgoing) -> bool:
         """False if the chat got the stand-in."""
         text, stand_in = defuse(reply.text), _stand_in(reply)
-        key_may_have_expired = reply.maybe_sent and datetime.now(UTC) - reply.queued_at > _KEY_TRUSTED_FOR
-        if key_may_have_expired and (found := await self._landed(where, reply, {_words(text), _words(stand_in)})):
+        clock = await self._api.clock()
+        queued = min(clock.from_host(milliseconds(reply.queued_at)), self._queued.get(reply.key, clock.now()))
+        self._queued[reply.key] = queued
+        key_may_have_expired = reply.maybe_sent and clock.now() - queued > _KEY_TRUSTED_FOR
+        texts = {_words(text), _words(stand_in)}
+        if key_may_have_expired and (found := await self._landed(where, reply, texts, queued - _CLOCK_SLACK)):
             self._known.append((found.id, reply.key))
             return _words(content_of(found).text) == _words(text)
         try:
@@ -112,9 +119,8 @@ class FeishuChannel(Channel):
                     raise
         return await self._post(where.chat, path, body)
 
-    async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str]) -> Message | None:
+    async def _landed(self, where: Conversation, reply: Outgoing, texts: set[str], since: int) -> Message | None:
         """A text message has no room for a hidden marker, so a reply is known by its words, its place and its time."""
-        since = milliseconds(reply.queued_at - _CLOCK_SLACK)
         messages = [each async for page in self._history.chat(where.chat, since) for each in page]
         if where.root:
             messages = [each for each in messages if each.root in (None, where.root)]

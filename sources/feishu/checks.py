@@ -55,13 +55,15 @@ async def findings(
 async def _identity(subject: str, settings: FeishuSettings, api: Api) -> Finding:
     bot = await api.bot()
     if settings.bot not in (None, bot.open_id):
-        return Finding("problem", subject, f"`bot` is {settings.bot}, but the bot's open_id is {bot.open_id}. Mend it.")
+        return Finding(
+            "problem", subject, f"`bot` is {settings.bot}, but the bot's open_id is {bot.open_id}. Correct it."
+        )
     return Finding("ok", subject, f"Signed in as {bot.app_name} ({bot.open_id}).")
 
 
 async def _group(subject: str, chat: str, api: Api) -> Finding:
     try:
-        await History(api, patient=False).latest(chat, 1)
+        await History(api).latest(chat, 1)
     except SourceError as error:
         return Finding("problem", subject, f"The history of {chat} cannot be read. {error}")
     return Finding("ok", subject, f"The history of {chat} can be read.")

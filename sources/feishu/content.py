@@ -26,7 +26,7 @@ _PLACEHOLDERS: Final = {
 class Content(NamedTuple):
     text: str
     mentioned: frozenset[str]
-    """open_ids. Names prove nothing, since anyone can type one."""
+    """open_ids and app ids. Names prove nothing, since anyone can type one."""
     titled: bool = False
 
 
@@ -57,7 +57,7 @@ _POST_BY_LOCALE: Final = msgspec.json.Decoder(dict[str, _Post])
 def content_of(message: Message) -> Content:
     """Never fails: content that cannot be read becomes a placeholder, so the message still gets its Decision."""
     names = {each.key: _handle(each) for each in message.mentions} | {"@_all": "@all"}
-    mentioned = frozenset(each.open_id for each in message.mentions if each.open_id)
+    mentioned = frozenset(id for each in message.mentions for id in (each.open_id, each.app_id) if id)
     data = message.content.encode()
     try:
         if message.kind == "post":
@@ -80,7 +80,7 @@ def _post(data: bytes, names: dict[str, str], mentioned: frozenset[str]) -> Cont
     title = (post.title or "").strip()
     ats = (each.user_id or "" for paragraph in paragraphs for each in paragraph if each.tag == "at")
     text = "\n".join([title, *(_paragraph(paragraph, names) for paragraph in paragraphs)]).strip()
-    return Content(text, mentioned | {who for who in ats if who.startswith("ou_")}, bool(title))
+    return Content(text, mentioned | {who for who in ats if who.startswith(("ou_", "cli_"))}, bool(title))
 
 
 def _paragraph(elements: list[_Element], names: dict[str, str]) -> str:

@@ -1,16 +1,31 @@
-"""How far each chat has been read, and since when it is listened to at all."""
+"""How far each chat has been read, and since when it is listened to at all. Times are Feishu's."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Final
 
 import msgspec
 
+from sources.feishu.clock import Clock, host_now
+from sources.feishu.translation import milliseconds
+from sources.port import Intake
 
-class Span(msgspec.Struct):
+_FAILED_START_COUNTS_FOR: Final = 24 * 3600 * 1000
+
+
+class Sweep(msgspec.Struct):
+    """A read of a chat's history that is under way."""
+
+    started: int
+    reached: int = 0
+    """Messages before this time are done, with their topics."""
+
+
+class Span(msgspec.Struct, omit_defaults=True):
     began: int
     """Nothing older is acted on."""
     read: int
+    sweep: Sweep | None = None
 
 
 class Cursor(msgspec.Struct):
@@ -18,21 +33,58 @@ class Cursor(msgspec.Struct):
     """When direct chats began to be heard."""
     groups: dict[str, Span] = {}
     direct: dict[str, Span] = {}
-    """Direct chats that were ever watched. Feishu has no way to list them."""
-
-    @classmethod
-    def resume(cls, stored: str | None, last_received: int | None, groups: Sequence[str], now: int) -> Self:
-        if stored is not None:
-            with suppress(msgspec.DecodeError):
-                cursor = msgspec.json.decode(stored, type=cls)
-                # A group that is new in the configuration has a first start of its own.
-                cursor.groups = {chat: cursor.groups.get(chat) or Span(now, now) for chat in groups}
-                return cursor
-        start = now if last_received is None else min(last_received, now)
-        return cls(start, {chat: Span(start, start) for chat in groups})
+    """Direct chats that were ever heard from or watched. Feishu has no way to list them."""
+    feishu_time: bool = False
+    """False if the times are by this machine's clock: release 0.1 stored them, or a Source without an App Secret."""
 
     def floor(self, chat: str) -> int:
         return self.groups[chat].began if chat in self.groups else self.began
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+class _FirstStart(msgspec.Struct):
+    """Is stored in place of a cursor until Feishu has answered once."""
+
+    host_time: int
+
+
+async def resume(intake: Intake, groups: Sequence[str], clock: Callable[[], Awaitable[Clock]], started: int) -> Cursor:
+    """The cursor to go on from. `started` is the tick at which listening began. Raises SourceError or Later."""
+    stored, cursor = await intake.cursor() or "", None
+    with suppress(msgspec.DecodeError):
+        cursor = msgspec.json.decode(stored, type=Cursor)
+    if cursor is None:
+        began = await _first_start(intake, stored, clock, started)
+        cursor = Cursor(began, {chat: Span(began, began) for chat in groups}, feishu_time=(await clock()).is_set)
+    if not cursor.feishu_time:
+        _correct(cursor, await clock())
+    for chat in set(groups) - cursor.groups.keys():
+        # A group that is new in the configuration has a first start of its own.
+        began = (await clock()).at(started)
+        cursor.groups[chat] = Span(began, began)
+    cursor.groups = {chat: cursor.groups[chat] for chat in groups}
+    await intake.receive([], cursor.encode())
+    return cursor
+
+
+async def _first_start(intake: Intake, stored: str, clock: Callable[[], Awaitable[Clock]], started: int) -> int:
+    if last := await intake.last_received():
+        return min(milliseconds(last), (await clock()).at(started))
+    try:
+        failed = msgspec.json.decode(stored, type=_FirstStart)
+    except msgspec.DecodeError:
+        await intake.receive([], msgspec.json.encode(_FirstStart(host_now())).decode())
+        return (await clock()).at(started)
+    # The bounds are for a clock that has jumped since the start that could not reach Feishu.
+    feishu = await clock()
+    start = feishu.at(started)
+    return min(max(feishu.from_host(failed.host_time), start - _FAILED_START_COUNTS_FOR), start)
+
+
+def _correct(cursor: Cursor, clock: Clock) -> None:
+    for span in [*cursor.groups.values(), *cursor.direct.values()]:
+        span.read = min(span.read, clock.from_host(span.read), clock.now())
+        span.began = min(span.began, span.read)
+    cursor.began, cursor.feishu_time = min(cursor.began, clock.now()), clock.is_set

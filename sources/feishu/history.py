@@ -1,10 +1,9 @@
 """Reading what chats and topics hold."""
 
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Final
 
-import anyio
 import msgspec
 
 from eventlog.untrusted import BadInput
@@ -22,10 +21,10 @@ class _Page(msgspec.Struct):
 
 
 class History:
-    def __init__(self, api: Api, *, patient: bool) -> None:
-        """A patient reader sleeps through rate limits, so that a long read never starts over. Others raise Later."""
+    def __init__(self, api: Api, *, wait: Callable[[float], Awaitable[None]] | None = None) -> None:
+        """`wait` sits out a rate limit, so that a long read never starts over. Without it, Later is raised."""
         self._api = api
-        self._patient = patient
+        self._wait = wait
 
     async def message(self, message_id: str) -> Message | None:
         page = await self._page(f"/im/v1/messages/{message_id}", {})
@@ -70,9 +69,9 @@ class History:
                     raise
                 return _Page()
             except Later as later:
-                if not self._patient:
+                if self._wait is None:
                     raise
-                await anyio.sleep(later.seconds)
+                await self._wait(later.seconds)
 
 
 def _messages(page: _Page) -> list[Message]:

@@ -19,7 +19,9 @@ _BOTS: Final = ("app", "bot")
 class Mention(msgspec.Struct, frozen=True):
     key: str
     open_id: str | None
+    """For a bot, Feishu may put its app id here."""
     name: str | None
+    app_id: str | None = None
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +40,9 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     by_bot: bool
     mentions: tuple[Mention, ...]
     recalled: bool = False
+    edited: bool = False
+    updated: int | None = None
+    """It also moves for other reasons than an edit."""
 
 
 class Recall(msgspec.Struct, frozen=True):
@@ -48,12 +53,18 @@ class Recall(msgspec.Struct, frozen=True):
 
 class _Account(msgspec.Struct):
     open_id: Id | None = None
+    app_id: Id | None = None
 
 
 class _Mention(msgspec.Struct):
     key: str
     id: _Account | str | None = None
     name: str | None = None
+
+    def mention(self) -> Mention:
+        if isinstance(self.id, _Account):
+            return Mention(self.key, self.id.open_id, self.name, self.id.app_id)
+        return Mention(self.key, self.id, self.name)
 
 
 class _Shared(msgspec.Struct, kw_only=True):
@@ -77,10 +88,7 @@ class _Shared(msgspec.Struct, kw_only=True):
             # An anonymous sender's id names no account, and neither does that of a type we do not know.
             sender=(sender or None) if sender_type in ("user", *_BOTS) else None,
             by_bot=sender_type in _BOTS,
-            mentions=tuple(
-                Mention(each.key, each.id.open_id if isinstance(each.id, _Account) else each.id, each.name)
-                for each in self.mentions or ()
-            ),
+            mentions=tuple(each.mention() for each in self.mentions or ()),
         )
 
 
@@ -114,6 +122,8 @@ class _Item(_Shared, kw_only=True):
     body: _Body | None = None
     sender: _ItemSender | None = None
     deleted: bool = False
+    updated: bool = False
+    update_time: Milliseconds | None = None
 
 
 class _Header(msgspec.Struct):
@@ -165,4 +175,4 @@ def read_item(data: bytes) -> Message:
     item = parse(data, _ITEM)
     sender = item.sender or _ItemSender()
     message = item.message(item.msg_type, item.body.content if item.body else "", sender.id, sender.sender_type)
-    return msgspec.structs.replace(message, recalled=item.deleted)
+    return msgspec.structs.replace(message, recalled=item.deleted, edited=item.updated, updated=item.update_time)

@@ -1,41 +1,30 @@
 """Keeps an Intake up to date: live events, polling, and catching up after a gap."""
 
 import logging
-import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Final, NoReturn
 
 import anyio
 
 from eventlog.arrivals import Arrival
 from eventlog.untrusted import BadInput
-from sources.feishu.api import OUT_OF_CHAT, QUOTA_SPENT, Refused
-from sources.feishu.catchup import CatchUp
-from sources.feishu.cursor import Cursor, Span
-from sources.feishu.keys import Conversation
-from sources.feishu.payloads import Envelope, Message, read_envelope, read_event
+from sources.feishu.api import QUOTA_SPENT, Api, Refused
+from sources.feishu.catchup import CatchUp, Found
+from sources.feishu.clock import Clock, ticks
+from sources.feishu.cursor import Span, resume
+from sources.feishu.payloads import Envelope, Message, Recall, read_envelope, read_event
 from sources.feishu.settings import FeishuSettings
-from sources.feishu.translation import Translator, milliseconds
+from sources.feishu.translation import Translator
 from sources.port import Intake, Later, SourceError
 
 _log: Final = logging.getLogger(__name__)
 
 _HOLD_SECONDS: Final = 10
 _AFTER_QUOTA_SECONDS: Final = 3600
-_BATCH: Final = 500
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
-
-
-async def resume(intake: Intake, groups: Sequence[str]) -> Cursor:
-    """The cursor to go on from. It is stored at once, so that a restart cannot move the time of the first start."""
-    last = await intake.last_received()
-    cursor = Cursor.resume(await intake.cursor(), milliseconds(last) if last else None, groups, _now())
-    await intake.receive([], cursor.encode())
-    return cursor
+_DISTRUST_SECONDS: Final = 3600
+_REMEMBERED_RECALLS: Final = 1_000
 
 
 class Reader:
@@ -43,15 +32,18 @@ class Reader:
         self,
         name: str,
         settings: FeishuSettings,
+        api: Api | None,
         translator: Callable[[], Awaitable[Translator]],
         intake: Intake,
-        cursor: Cursor,
     ) -> None:
         self._name = name
         self._settings = settings
+        self._api = api
         self._translator = translator
         self._intake = intake
-        self._cursor = cursor
+        self._started = ticks()
+        self._found: Found | None = None
+        self._resuming = anyio.Lock()
         self._link_down = settings.events == "websocket"
         self._behind = True
         self._swept: set[str] = set()
@@ -59,16 +51,43 @@ class Reader:
         self._wake = anyio.Event()
         self._in_order = anyio.Event()
         self._hold_until = 0.0
+        self._polled_at = self._missed_at = -math.inf
+        self._recalls: deque[Recall] = deque(maxlen=_REMEMBERED_RECALLS)
+
+    async def resumed(self) -> Found:
+        """Loads the cursor on first use. That may need Feishu's time, so it raises SourceError or Later."""
+        async with self._resuming:
+            if self._found is None:
+                cursor = await resume(self._intake, self._settings.chats, self._clock, self._started)
+                self._found = Found(self._intake, cursor)
+            return self._found
+
+    async def _clock(self) -> Clock:
+        return await self._api.clock() if self._api else Clock()
 
     async def arrivals(self, envelope: Envelope) -> list[Arrival]:
         """What a live event holds. It waits a little for a catch-up, or a stop could overtake its request."""
-        event = read_event(envelope, self._settings.app_id)
-        # Feishu sends events again for hours, so they too can be older than the first start.
-        if event is None or (isinstance(event, Message) and event.created < self._cursor.floor(event.chat)):
+        if (event := read_event(envelope, self._settings.app_id)) is None:
             return []
+        found, events = await self.resumed(), [event]
+        if isinstance(event, Recall):
+            self._recalls.append(event)
+        elif event.created < found.cursor.floor(event.chat):
+            # Feishu sends events again for hours, so they too can be older than the first start.
+            return []
+        elif event.direct:
+            # A recall that came first was dropped: it does not say that its chat is a direct one.
+            events += [each for each in self._recalls if each.message_id == event.id]
+            await self._remember_chat(found, event)
         with anyio.CancelScope(deadline=self._hold_until):
             await self._in_order.wait()
-        return (await self._translator()).event(event)
+        translator = await self._translator()
+        return [arrival for each in events for arrival in translator.event(each)]
+
+    async def _remember_chat(self, found: Found, message: Message) -> None:
+        if message.chat not in found.cursor.direct:
+            found.cursor.direct[message.chat] = Span(found.cursor.began, message.created)
+            await found.store()
 
     async def event(self, payload: bytes) -> bool:
         try:
@@ -76,6 +95,8 @@ class Reader:
                 await self._intake.receive(arrivals)
         except BadInput as error:
             _log.warning("%s: skipped an event: %s", self._name, error)
+            # It may have been a message, which history spells differently.
+            self._missed_at = anyio.current_time()
         except Exception as error:
             await self._intake.failed(f"an event could not be stored: {_cause(error)}")
             self._swept, self._behind = set(), True
@@ -99,15 +120,19 @@ class Reader:
         if not self._behind:
             await self._intake.caught_up()
 
-    async def poll(self, catch_up: CatchUp) -> NoReturn:
-        """Read history every `poll_seconds`, and at once after a gap."""
-        pause, retry = self._settings.poll_seconds, 1.0
+    async def poll(self, api: Api) -> NoReturn:
+        """Read history at once after a gap, and every `poll_seconds` unless the connection is healthy."""
+        pause, retry, catch_up = self._settings.poll_seconds, 1.0, None
         while True:
             with anyio.move_on_after(pause):
                 await self._wake.wait()
+            if not self._wake.is_set() and self._events_suffice():
+                continue
             self._wake, in_order = anyio.Event(), self._in_order
             try:
-                await self._round(catch_up)
+                found = await self.resumed()
+                catch_up = catch_up or CatchUp(self._name, api, self._intake, found, await self._translator())
+                await self._round(catch_up, found)
             except Exception as error:
                 self._behind = True
                 await self._intake.failed(_cause(error))
@@ -122,55 +147,21 @@ class Reader:
             finally:
                 in_order.set()
 
-    async def _round(self, catch_up: CatchUp) -> None:
+    def _events_suffice(self) -> bool:
+        """Calls count against a monthly quota. Nothing shows whether callbacks still arrive, so they never suffice."""
+        now = anyio.current_time()
+        healthy = self._settings.events == "websocket" and not self._link_down and not self._behind
+        recent = now < self._polled_at + self._settings.connected_poll_seconds
+        return healthy and recent and now > self._missed_at + _DISTRUST_SECONDS
+
+    async def _round(self, catch_up: CatchUp, found: Found) -> None:
         if self._link_down:
             self._swept = set()
-        swept, translator, failure = self._swept, await self._translator(), None
-        roots, direct = await self._watched()
-        for chat, span in [*self._cursor.groups.items(), *self._cursor.direct.items()]:
-            is_direct = chat not in self._cursor.groups
-            if is_direct and chat not in direct and chat in swept:
-                continue
-            started = _now()
-            try:
-                missed = await catch_up.missed(chat, span, roots[chat], gap=chat not in swept)
-            except Refused as refusal:
-                # One chat that is closed to the bot must not hold up the others.
-                if is_direct and refusal.code in OUT_OF_CHAT:
-                    del self._cursor.direct[chat]
-                elif refusal.code == QUOTA_SPENT:
-                    raise
-                else:
-                    failure = Refused(refusal.code, f"{chat}: {refusal}")
-                continue
-            await self._store(translator.messages(missed, direct=is_direct), span, started)
-            swept.add(chat)
-        if failure:
-            raise failure
-
-    async def _watched(self) -> tuple[dict[str, set[str]], set[str]]:
-        """The watched roots by group, and the watched direct chats, which the cursor takes on."""
-        roots: dict[str, set[str]] = defaultdict(set)
-        direct = set()
-        for watched in await self._intake.watched():
-            match Conversation.of(self._name, watched.thread):
-                case Conversation(chat, str(root)):
-                    roots[chat].add(root)
-                case Conversation(chat, None) if chat not in self._cursor.groups:
-                    direct.add(chat)
-                    self._cursor.direct.setdefault(chat, Span(self._cursor.began, milliseconds(watched.since)))
-        return roots, direct
-
-    async def _store(self, arrivals: Sequence[Arrival], span: Span, read: int) -> None:
-        *batches, last = [arrivals[start : start + _BATCH] for start in range(0, len(arrivals), _BATCH)] or [[]]
-        for batch in batches:
-            await self._intake.receive(batch)
-        before, span.read = span.read, read
-        try:
-            await self._intake.receive(last, self._cursor.encode())
-        except BaseException:
-            span.read = before
-            raise
+        known, after_gap, self._polled_at = found.new, self._behind or self._link_down, anyio.current_time()
+        if not await catch_up.round(self._swept):
+            self._wake.set()
+        if found.new > known and not after_gap:
+            self._missed_at = anyio.current_time()
 
 
 def _cause(error: Exception) -> str:

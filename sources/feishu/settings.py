@@ -27,6 +27,8 @@ class FeishuSettings(SourceSettings, frozen=True, kw_only=True, tag="feishu"):
     bot: str | None = None
     """The bot's own open_id. Feishu is asked for it, so it is needed only to read files offline."""
     poll_seconds: float = 300
+    connected_poll_seconds: float = 3600
+    """Holds in place of a shorter `poll_seconds` while the long connection is healthy."""
 
     def __post_init__(self) -> None:
         _require_id("app_id", self.app_id, "cli_", "the App ID on the app's Credentials page")
@@ -40,8 +42,9 @@ class FeishuSettings(SourceSettings, frozen=True, kw_only=True, tag="feishu"):
                 raise ValueError(f"`{key}` takes the name of an environment variable, not the secret")
         if self.events == "callback" and self.verification_token_env is None:
             raise ValueError('`events = "callback"` needs `verification_token_env`, or anyone could post events')
-        if not 0 < self.poll_seconds <= 86_400:
-            raise ValueError("`poll_seconds` must be above 0 and at most 86400")
+        for key in ("poll_seconds", "connected_poll_seconds"):
+            if not 0 < getattr(self, key) <= 86_400:
+                raise ValueError(f"`{key}` must be above 0 and at most 86400")
         _require_host(self.api_url)
 
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:

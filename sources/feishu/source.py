@@ -73,7 +73,7 @@ class FeishuSource(Source):
         if is_url_check(envelope):
             return Delivery(answer={"challenge": envelope.challenge or ""})
         if self._reader is None:
-            # Until the cursor is loaded, nobody knows whether the event is older than the first start.
+            # Until listening begins, nobody knows whether the event is older than the first start.
             raise Later(1)
         return Delivery(await self._reader.arrivals(envelope))
 
@@ -95,18 +95,17 @@ class FeishuSource(Source):
             return
         from anyio import create_task_group
 
-        from sources.feishu.catchup import CatchUp
         from sources.feishu.connection import LongConnection
-        from sources.feishu.reader import Reader, resume
+        from sources.feishu.reader import Reader
 
-        cursor = await resume(intake, self._settings.chats)
-        self._reader = reader = Reader(self.name, self._settings, self._translator, intake, cursor)
+        self._reader = reader = Reader(self.name, self._settings, self._api, self._translator, intake)
         if self._api is None:
+            await reader.resumed()
             return
         if self._settings.events == "websocket":
             self._connection = LongConnection(self._api)
         async with create_task_group() as tasks:
-            tasks.start_soon(reader.poll, CatchUp(self._history(patient=True)))
+            tasks.start_soon(reader.poll, self._api)
             await (self._connection.run(reader) if self._connection else reader.connected())
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
@@ -160,9 +159,11 @@ class FeishuSource(Source):
         return Translator(self.name, self._settings, self._bot)
 
     def _history(self, *, patient: bool) -> "History":
+        from anyio import sleep
+
         from sources.feishu.history import History
 
-        return History(self._signed_in(), patient=patient)
+        return History(self._signed_in(), wait=sleep if patient else None)
 
     def _signed_in(self) -> "Api":
         if self._api is None:

@@ -47,12 +47,13 @@ class Translator:
         if message.recalled:
             return self._recall(conversation, message.id, None)
         content = content_of(message)
-        if self._bot is None and (message.by_bot or (content.mentioned and not direct)):
+        mentioned = not content.mentioned.isdisjoint({self._bot, self._settings.app_id})
+        if self._bot is None and (message.by_bot or (content.mentioned and not direct and not mentioned)):
             raise BadInput(
                 f"cannot tell whether the message is to or from the bot; set `bot` in [sources.{self._name}]"
                 " to the open_id that `mandated doctor` prints"
             )
-        addressed: Addressed | None = "direct" if direct else "mention" if self._bot in content.mentioned else None
+        addressed: Addressed | None = "direct" if direct else "mention" if mentioned else None
         return Arrival(
             key=f"{self._name}:{message.id}",
             thread=conversation.thread(self._name),
@@ -63,6 +64,8 @@ class Translator:
             sender_kind="bot" if message.by_bot else "person",
             addressed=addressed,
             sent_at=_time(message.created),
+            edited_at=_edited_at(message),
+            plain=True,
             # Only a post with a title is like an issue. A bare "停止" that starts a Thread must not be a request.
             opening=False if message.root else content.titled or None,
             facts={"message_id": message.id} | ({"thread_id": message.topic} if message.topic else {}),
@@ -77,9 +80,16 @@ class Translator:
             sent_at=None if at is None else _time(at),
             # What is taken for a direct chat may be a group that nobody asked us to listen to.
             only_if_watched=conversation.root is None,
+            plain=True,
             notice="recalled",
             target=f"{self._name}:{message_id}",
         )
+
+
+def _edited_at(message: Message) -> datetime | None:
+    if not message.edited:
+        return None
+    return _time(message.updated) if message.updated else datetime.now(UTC)
 
 
 def _time(milliseconds: int) -> datetime:

@@ -43,6 +43,7 @@ class Message:
     parent: str | None = None
     topic: str | None = None
     recalled: bool = False
+    edited: int | None = None
     created: int = field(default_factory=now)
     id: str = field(default_factory=lambda: f"om_{uuid.uuid4().hex}")
 
@@ -80,7 +81,8 @@ class Message:
             "body": {"content": "This message was recalled" if self.recalled else self._content()},
             "sender": sender,
             "deleted": self.recalled,
-            "updated": False,
+            "updated": self.edited is not None,
+            "update_time": str(self.edited or self.created),
         }
 
     def _content(self):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.fakes.feishu.chats import ALICE, APP_ID, BOT, GROUP, OTHER_GROUP, VERIFICATION_TOKEN, Message, text
+from tests.fakes.feishu.chats import ALICE, APP_ID, BOT, GROUP, OTHER_GROUP, VERIFICATION_TOKEN, Message, now, text
 from tests.fakes.feishu.link import Link
 
 APP_SECRET = "app-secret-of-the-fake"
@@ -34,6 +34,10 @@ class FakeFeishu:
         self.groups = {GROUP: "Team", OTHER_GROUP: "Elsewhere"}
         self.without_topics = set()
         self.filtered_word = None
+        self.skew = 0
+        """Milliseconds by which Feishu's clock is ahead of this machine's."""
+        self.before_call = lambda call: None
+        """May raise a Refusal."""
         self.answers_replies = True
         """If not, a reply is written and its request left waiting."""
         self.messages = {}
@@ -65,6 +69,7 @@ class FakeFeishu:
 
     def say(self, *parts, sender=ALICE, chat=GROUP, topic_of=None, quoting=None, live=True, **fields):
         """A person writes. Unless it is `live`, the event is lost and only history has the message."""
+        fields.setdefault("created", now() + self.skew)
         return self.add(text(*parts, sender=sender, chat=chat, **fields), topic_of, quoting, live)
 
     def add(self, message, topic_of=None, quoting=None, live=True):
@@ -99,6 +104,7 @@ class FakeFeishu:
             self.calls.append(call := f"{method} {target}")
             fault = next((each for each in self._faults if re.search(each.call, call)), None)
             try:
+                self.before_call(call)
                 if fault:
                     self._faults.remove(fault)
                     if not fault.after_effect:
@@ -193,7 +199,7 @@ class FakeFeishu:
         if body.get("uuid") in self.uuids:
             return self.uuids[body["uuid"]]
         self._sent_at[chat] = [*recent, time.monotonic()]
-        message = Message(json.loads(body["content"]), BOT, chat, body["msg_type"])
+        message = Message(json.loads(body["content"]), BOT, chat, body["msg_type"], created=now() + self.skew)
         if answered:
             self._answer(answered, message, body.get("reply_in_thread", False))
         self.messages[message.id] = self.uuids[body.get("uuid", message.id)] = message
@@ -228,6 +234,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(page.encode())
 
     do_GET = do_POST = respond
+
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(time.time() + self.server.feishu.skew / 1000)
 
     def log_message(self, *_):
         pass

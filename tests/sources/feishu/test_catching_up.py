@@ -11,6 +11,7 @@ pytestmark = pytest.mark.anyio
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
+OFTEN = {"poll_seconds": 0.05, "connected_poll_seconds": 0.05}
 
 
 def went_down(intake, ago):
@@ -66,7 +67,7 @@ async def test_polling_finds_what_no_event_brought_in_a_watched_topic(feishu, op
     root = feishu.say("old request", created=now() - 30 * DAY)
     intake.watch(thread(root))
     went_down(intake, 0)
-    async with listening(open_source(poll_seconds=0.05), intake):
+    async with listening(open_source(**OFTEN), intake):
         feishu.say("first", topic_of=root, live=False)
         await until(lambda: intake.texts == ["first"])
         feishu.calls.clear()
@@ -76,7 +77,7 @@ async def test_polling_finds_what_no_event_brought_in_a_watched_topic(feishu, op
 
 
 async def test_a_direct_chat_is_caught_up_once_it_has_been_watched(feishu, open_source, intake):
-    async with listening(open_source(poll_seconds=0.05), intake):
+    async with listening(open_source(**OFTEN), intake):
         feishu.say("fix it", chat=ALICE.direct_chat)
         intake.watch("chat:oc_with_alice/direct")
         feishu.say("by polling", chat=ALICE.direct_chat, live=False)
@@ -145,7 +146,7 @@ async def test_a_topic_that_fails_for_a_moment_is_read_again(feishu, open_source
     went_down(intake, 3 * HOUR)
     feishu.say("reply", topic_of=feishu.say("root", created=now() - DAY), created=now() - HOUR)
     feishu.fail("container_id_type=thread", 1, 500)
-    async with listening(open_source(poll_seconds=0.05), intake):
+    async with listening(open_source(**OFTEN), intake):
         assert (intake.texts, len(intake.failures)) == (["reply"], 1)
 
 

@@ -54,6 +54,7 @@ def test_a_mention_in_a_group_is_addressed_and_starts_a_thread():
         addressed="mention",
         sent_at=datetime(2023, 11, 14, 22, 13, 20, 123_000, UTC),
         opening=None,
+        plain=True,
         facts={"message_id": "om_1"},
     )
 
