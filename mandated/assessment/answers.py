@@ -13,6 +13,7 @@ from mandated.assessment.routes import Route
 # A model writes properties in the schema's order, so this makes it give its reasons before its verdicts.
 _WRITTEN_LAST: Final = ("matched", "direction_settled", "action", "ticket", "note")
 _MODELS_OWN_WORDS: Final = re.compile(r"(?<=^Invalid enum value).*(?= - at `)", re.DOTALL)
+_FENCE: Final = re.compile(r"(?P<fence>`{3,}|~{3,}) *(json)?", re.IGNORECASE)
 
 
 class _Asked(msgspec.Struct):
@@ -44,7 +45,7 @@ def answer_schema() -> dict[str, Any]:
 
 def read_answer(content: str, candidates: Container[str]) -> Answer:
     """Decode the routes one by one, so that a bad one spoils no other. Raises BadInput if this is no answer at all."""
-    received = parse(content.encode(), _DECODER)
+    received = parse(_unfenced(content.strip()).encode(), _DECODER)
     routes: list[Route] = []
     malformed: dict[str, str] = {}
     for route in received.routes:
@@ -55,6 +56,12 @@ def read_answer(content: str, candidates: Container[str]) -> Answer:
             if isinstance(trigger, str) and trigger in candidates:
                 malformed.setdefault(trigger, _MODELS_OWN_WORDS.sub("", str(error)))
     return Answer(tuple(routes), malformed, [] if received.routes else received.load_skills or [])
+
+
+def _unfenced(content: str) -> str:
+    """Some endpoints put the JSON in a code block. Only a block that is the whole answer counts."""
+    opening = _FENCE.match(content)
+    return content[opening.end() :].removesuffix(opening["fence"]) if opening else content
 
 
 def _strict(node: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

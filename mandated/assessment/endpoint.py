@@ -21,16 +21,22 @@ MAX_RETRY_AFTER_SECONDS: Final = 3_600
 
 # Local servers are given stand-in keys such as "none", and masking those would garble honest answers.
 _SHORTEST_REAL_KEY: Final = 12
+_MOST_BYTES_PER_TOKEN: Final = 5
 _HEADER_SAFE: Final = re.compile(r"[!-~]+")
 
 
 class EndpointError(Exception):
     """The request came to nothing. The message is the host's own; `said` is the start of what the endpoint sent."""
 
-    def __init__(self, problem: str, *, said: str = "", retry_after: float | None = None) -> None:
+    def __init__(self, problem: str, *, status: int = 0, said: str = "", retry_after: float | None = None) -> None:
         super().__init__(problem)
+        self.status = status
         self.said = said
         self.retry_after = retry_after
+
+
+class PromptCut(EndpointError):
+    """The endpoint answered without reading the whole request. The message says what to change."""
 
 
 class _Message(msgspec.Struct):
@@ -44,6 +50,7 @@ class _Choice(msgspec.Struct):
 
 
 class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
     total_tokens: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
 
 
@@ -93,6 +100,11 @@ class Endpoint:
             response = parse(await self._post(msgspec.json.encode(body)), _DECODER)
         except BadInput as error:
             raise EndpointError("the endpoint's response is not a chat completion", said=str(error)) from None
+        if response.usage and _was_cut(messages, tokens := response.usage.prompt_tokens or 0):
+            raise PromptCut(
+                f"the endpoint read only {tokens:,} tokens of the request; give the model a larger context"
+                " (for Ollama, set OLLAMA_CONTEXT_LENGTH=32768) or lower bytes_per_call under [model]"
+            )
         choice = response.choices[0]
         return Completion(
             content=self._masked(choice.message.content or ""),
@@ -117,6 +129,7 @@ class Endpoint:
         said = "" if status in (401, 403) else self._masked(response.content.decode(errors="replace"))[:300]
         raise EndpointError(
             f"the endpoint answered {status} {httpx.codes.get_reason_phrase(status)}".strip(),
+            status=status,
             said=said,
             retry_after=_seconds(response.headers.get("Retry-After", "")),
         )
@@ -135,6 +148,16 @@ class Endpoint:
 
     def _masked(self, text: str) -> str:
         return text.replace(self._key, "[secret]") if self.secrets() else text
+
+
+def _was_cut(messages: list[dict[str, str]], tokens: int) -> bool:
+    """Ollama drops what does not fit into the context, and only its count of tokens shows it.
+
+    Some endpoints leave cached tokens out of that count, so a low one must also look like the size of a context.
+    """
+    size = sum(len(message["content"].encode()) for message in messages)
+    context = round(tokens / 1024) * 1024
+    return context >= 2048 and abs(tokens - context) <= 8 and size > tokens * _MOST_BYTES_PER_TOKEN
 
 
 def _seconds(retry_after: str) -> float | None:

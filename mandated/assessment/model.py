@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
+from mandated.assessment.advice import advice_for
 from mandated.assessment.answers import Answer, answer_schema, read_answer
 from mandated.assessment.cards import pack, render
 from mandated.assessment.endpoint import Completion, Endpoint, EndpointError
@@ -19,6 +20,7 @@ from mandated.assessment.settings import ModelSettings
 
 MAX_STEPS: Final = 3
 
+_CUT_OFF: Final = "the answer was cut off at the model's limit of length"
 _PROBE: Final = Message(
     trigger="check:1",
     sender="operator",
@@ -44,23 +46,18 @@ class ModelRouter:
         return await self._call(cards, prompts, policy, policy_hash).made()
 
     async def check(self) -> list[Finding]:
-        """Make one real call, with a made-up card and the built-in texts."""
-        name, policy = self._settings.name, Policy()
-        candidates = (Candidate(message=_PROBE),)
+        """Make one real call with the built-in texts. Its card is of full size, to test the context."""
+        policy, log = Policy(), "".join(f"Step {step} passed.\n" for step in range(self._settings.bytes_per_call // 16))
         card = Card(
-            thread="check:1", strength="explicit", candidates=candidates, history=(), history_omitted=0, tickets=()
+            thread="check:1",
+            strength="explicit",
+            candidates=(Candidate(message=_PROBE),),
+            history=(replace(_PROBE, trigger="check:0", addressed=None, text=log),),
+            history_omitted=0,
+            tickets=(),
         )
         call = self._call([card], Prompts({}), policy, policy_hash(policy))
-        routing = await call.made()
-        findings = [Finding("ok", "model", f"{name} answers in the form that is asked for")]
-        if routing.failure:
-            advice = {
-                "timeout": "Raise timeout_seconds under [model], or choose a faster model.",
-                "model_error": "Check base_url, name and api_key_env under [model].",
-                "bad_assessment": "Choose a model that obeys a JSON schema in response_format.",
-            }[routing.failure]
-            said = f": {call.endpoint_said!r}" if call.endpoint_said else ""
-            findings = [Finding("problem", "model", f"{name}: {routing.problem}{said}. {advice}")]
+        findings = [self._finding(await call.made(), call.error)]
         if self._endpoint.unencrypted:
             warning = "base_url is http://, so messages and the key cross the network in the clear. Use https://."
             findings.append(Finding("warning", "model", warning))
@@ -71,6 +68,23 @@ class ModelRouter:
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
+
+    def _finding(self, routing: Routing, error: EndpointError | None) -> Finding:
+        name, obeys = self._settings.name, "Choose a model that obeys a JSON schema in response_format."
+        if error:
+            said = f": {error.said!r}" if error.said else ""
+            return Finding("problem", "model", f"{name}: {error}{said}. {advice_for(error, self._settings)}".strip())
+        if routing.failure == "timeout":
+            advice = "Under [model], raise timeout_seconds or lower bytes_per_call, or choose a faster model."
+            return Finding("problem", "model", f"{name}: {routing.problem}. {advice}")
+        if routing.problem == _CUT_OFF:
+            advice = "Raise max_tokens in options under [model], or give the model a larger context."
+            return Finding("problem", "model", f"{name}: {routing.problem}. {advice}")
+        if problem := routing.problem or routing.malformed.get(_PROBE.trigger):
+            return Finding("problem", "model", f"{name}: {problem}. {obeys}")
+        if all(route.trigger != _PROBE.trigger for route in routing.routes):
+            return Finding("warning", "model", f"{name}: the answer had no route for the test message. {obeys}")
+        return Finding("ok", "model", f"{name} answers in the form that is asked for")
 
     def _call(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> "_Call":
         return _Call(self._endpoint, self._settings, cards, prompts, prompts.router(policy, policy_hash))
@@ -93,7 +107,7 @@ class _Call:
         self._messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
         self._loaded: list[str] = []
         self._requests = self._tokens = 0
-        self.endpoint_said = ""
+        self.error: EndpointError | None = None
 
     async def made(self) -> Routing:
         seconds = self._settings.timeout_seconds
@@ -103,7 +117,7 @@ class _Call:
         except TimeoutError:
             return replace(self._record(), failure="timeout", problem=f"the model gave no answer within {seconds:g} s")
         except EndpointError as error:
-            self.endpoint_said = error.said
+            self.error = error
             return replace(self._record(), failure="model_error", problem=str(error), retry_after=error.retry_after)
         except _BadAnswer as error:
             return replace(self._record(), failure="bad_assessment", problem=str(error))
@@ -125,7 +139,7 @@ class _Call:
         if completion.refused:
             raise _BadAnswer("the model refused to answer")
         if completion.cut_off:
-            raise _BadAnswer("the answer was cut off at the model's limit of length")
+            raise _BadAnswer(_CUT_OFF)
         if not completion.content.strip():
             raise _BadAnswer("the answer was empty")
         try:

@@ -20,7 +20,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     candidates_per_call: Annotated[int, msgspec.Meta(ge=1)] = 20
     """Bounds the length of the answer."""
     options: dict[str, Any] = {}
-    """Added to the body of each request, such as `temperature`."""
+    """Added to the body of each request, such as `reasoning_effort`."""
 
     def __post_init__(self) -> None:
         url = urlsplit(self.base_url)

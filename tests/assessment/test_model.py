@@ -1,8 +1,12 @@
 import gzip
+import json
+import re
 import socket
+import tomllib
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -242,6 +246,76 @@ async def test_check_makes_a_real_call_and_passes_on_the_endpoints_complaint(mod
     assert model.requests[0].path == "/v1/chat/completions"
     assert (good.level, bad.level) == ("ok", "problem")
     assert "400 Bad Request: 'json_schema is not supported'" in bad.message
+
+
+@pytest.mark.parametrize("fenced", ["```json\n%s\n```", " ```\r\n%s\r\n```\n", "````JSON %s````", "~~~json\n%s\n~~~"])
+async def test_one_enclosing_fence_is_accepted(model, fenced):
+    routing = await route(model, says(fenced % json.dumps({"routes": [ACCEPT | {"note": "See ```x```"}]})))
+    assert routing.routes == (Route("inbox:1", "accept", note="See ```x```"),)
+
+
+@pytest.mark.parametrize("text", ["It says:\n```json\n{0}\n```", "```\n{0}\n```\nNot that.", "```{0}```\n```{0}```"])
+async def test_a_fence_that_is_not_the_whole_answer_is_refused(model, text):
+    routing = await route(model, says(text.format(json.dumps({"routes": [ACCEPT]}))))
+    assert (routing.failure, routing.routes) == ("bad_assessment", ())
+
+
+def refusing(when, words, status=400):
+    refusal = Response(status, json.dumps({"error": {"message": words}}).encode())
+    return lambda request: refusal if when(request.body) else every("accept")(request)
+
+
+def with_a_context_of(tokens):
+    def answer(request):
+        read = min(tokens, len(request.system + request.cards) // 4)
+        return says({"routes": [{"trigger": request.triggers[0], "action": "accept"}]}, prompt_tokens=read)
+
+    return answer
+
+
+REASONING = refusing(lambda body: "temperature" in body, "Unsupported value: 'temperature' does not support 0")
+JSON_ONLY = refusing(
+    lambda body: body["response_format"]["type"] != "json_object" or "json" not in str(body["messages"]).lower(),
+    "This response_format type is unavailable now",
+)
+SMALL = refusing(lambda body: len(str(body)) > 30_000, "The maximum context length is 8192 tokens")
+JSON_MODE = {"options": {"response_format": {"type": "json_object"}}}
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "wrong", "advice", "right"),
+    [
+        (REASONING, {"options": {"seed": 1, "temperature": 0}}, "Remove `temperature` from options", {}),
+        (JSON_ONLY, {}, 'options = { response_format = { type = "json_object" } }', JSON_MODE),
+        (with_a_context_of(4096), {}, "OLLAMA_CONTEXT_LENGTH", {"bytes_per_call": 6000}),
+        (SMALL, {}, "Lower bytes_per_call", {"bytes_per_call": 6000}),
+    ],
+)
+async def test_check_names_the_setting_to_change(model, endpoint, wrong, advice, right):
+    model.script = [endpoint]
+    async with router(model.url, **wrong) as before, router(model.url, **right) as after:
+        [bad], [good] = await before.check(), await after.check()
+    assert (bad.level, good.level) == ("problem", "ok")
+    assert advice in bad.message
+
+
+async def test_check_does_not_pass_an_answer_without_a_usable_route(model):
+    model.script = [routes(), every("approve")]
+    async with router(model.url) as routing:
+        assert [(await routing.check())[0].level for _ in range(2)] == ["warning", "problem"]
+
+
+async def test_an_answer_to_a_request_that_was_cut_is_not_used(model):
+    model.script = [with_a_context_of(4095)]
+    async with router(model.url) as routing:
+        result = await routing.route([card(message(1, "a long log " * 3000))], PROMPTS, POLICY, "abc")
+    assert (result.failure, result.routes) == ("model_error", ())
+
+
+async def test_the_manuals_example_works_with_a_reasoning_model(model):
+    manual = (Path(__file__).parents[2] / "docs" / "model.md").read_text()
+    example = tomllib.loads(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])["model"]
+    assert (await route(model, REASONING, options=example.get("options", {}))).failure is None
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ class Response:
     headers: dict = field(default_factory=dict)
 
 
-def says(content, *, finish_reason="stop", refusal=None):
+def says(content, *, finish_reason="stop", refusal=None, prompt_tokens=TOKENS - 20):
     """A completion with this content, which is encoded unless it is text or None."""
     if not isinstance(content, str | None):
         content = json.dumps(content)
@@ -23,7 +23,7 @@ def says(content, *, finish_reason="stop", refusal=None):
     completion = {
         "object": "chat.completion",
         "choices": [{"index": 0, "finish_reason": finish_reason, "message": message}],
-        "usage": {"prompt_tokens": TOKENS - 20, "completion_tokens": 20, "total_tokens": TOKENS},
+        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 20, "total_tokens": prompt_tokens + 20},
     }
     return Response(body=json.dumps(completion).encode())
 
