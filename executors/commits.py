@@ -8,6 +8,7 @@ from typing import Annotated, Final
 import anyio
 import msgspec
 
+from executors.limits import OverLimit
 from executors.port import Refusal
 from executors.processes import TooMuchOutput
 from executors.sandbox import Sandbox
@@ -39,6 +40,8 @@ async def take_commits(sandbox: Sandbox, branch: str, known: str | None = None) 
                 finished = await script.finish(limit=settings.max_megabytes * 1024**2)
     except Refusal as refusal:
         return Commits(None, objection=str(refusal))
+    except OverLimit as reached:
+        return Commits(None, objection=f"Reading your commits {reached}.")
     line, _, bundle = finished.output.partition(b"\n")
     tip, complaint = line.decode(errors="replace"), finished.complaint or "git cannot read your clone."
     if finished.status not in (0, _NOT_READY_STATUS) or not re.match(_COMMIT_ID, tip):

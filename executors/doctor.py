@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Final
 
 from eventlog.findings import Finding
+from executors.limits import OverLimit
 from executors.masking import Secrets
 from executors.processes import Finished, NotStarted
 from executors.sandbox import Sandbox
@@ -31,8 +32,11 @@ async def examine(
             git = await _try(sandbox, "git --version")
         except NotStarted as error:
             findings = [Finding("problem", "sandbox", secrets.mask(str(error)))]
+        except OverLimit as reached:
+            findings = [Finding("problem", "limits", f"a trial program {reached}")]
         else:
-            findings = [_walls(settings), await _agent(settings, sandbox), _git(git)]
+            limits = Finding("ok", "limits", sandbox.limits.describe())
+            findings = [_walls(settings), limits, await _agent(settings, sandbox), _git(git)]
     return findings + _variables(settings, environ, secrets)
 
 

@@ -1,15 +1,17 @@
 """The Executor that works on this machine."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from executors import command, doctor, network
 from executors.commits import Commits, take_commits
+from executors.limits import Limits, OverLimit
 from executors.masking import Secrets
 from executors.mirror import Mirror
 from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
@@ -26,7 +28,12 @@ from executors.workspace import Workspace
 
 class LocalExecutor:
     def __init__(
-        self, settings: ExecutorSettings, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]
+        self,
+        settings: ExecutorSettings,
+        home: Path,
+        environ: Mapping[str, str],
+        secrets: Callable[[], Sequence[str]],
+        min_free_bytes: int = 0,
     ) -> None:
         self._settings = settings
         self._home = home
@@ -34,6 +41,7 @@ class LocalExecutor:
         """Holds the workspaces, mirrors and transcripts."""
         self._environ = environ
         self._service_secrets = secrets
+        self._limits = Limits(settings.limits, min_free_bytes)
         self._mirrors: dict[str, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
@@ -47,10 +55,16 @@ class LocalExecutor:
                 result = await self._run(turn, host, transcript, secrets)
             except* TurnFailed as failures:
                 result = TurnResult("failed", str(first_error(failures)))
+            except* OverLimit as failures:
+                result = TurnResult("failed", f"the agent {first_error(failures)}")
             except* (NotStarted, ExecutorError, OSError) as failures:
                 result = TurnResult("not_started", secrets.mask(str(first_error(failures))))
             if result.outcome != "finished":
                 transcript.note(f"{result.outcome.replace('_', ' ')}: {result.cause}")
+        if result.outcome == "failed":
+            # An agent that goes on with its conversation would otherwise do the same again.
+            with suppress(OSError):
+                self._workspace(turn.briefing.ticket).notice.write(f"Your last turn failed: {result.cause}.")
         return result
 
     async def publish(
@@ -100,8 +114,11 @@ class LocalExecutor:
         ) as route:
             env = route.complete(variables)
             await preparation.set_up(repository, env)
+            if notice := workspace.notice.read():
+                turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             with anyio.move_on_after(turn.seconds):
                 await drive(Stage(turn, host, transcript, workspace, sandbox, agent, env, metered=bool(settings.model)))
+                workspace.notice.path.unlink(missing_ok=True)
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
 
@@ -124,7 +141,9 @@ class LocalExecutor:
 
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
         kind = Sandbox if self._settings.sandbox == "none" else Bubblewrap
-        return kind(self._settings, self._home, self._environ, workspace, mirror.folder if mirror else None)
+        return kind(
+            self._settings, self._home, self._environ, workspace, mirror.folder if mirror else None, self._limits
+        )
 
     def _all_secrets(self, repository: Repository | None) -> Secrets:
         credential = repository.authorization.split()[-1:] if repository and repository.authorization else []

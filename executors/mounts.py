@@ -41,6 +41,10 @@ class Mounts:
             words += ["--ro-bind", str(path), str(path)] if readable else ["--tmpfs", str(path)]
         return words
 
+    def covers(self) -> list[Path]:
+        """The empty folders that lie over the hidden ones."""
+        return [path for path, readable in self._readable.items() if not readable]
+
     def _show(self, path: Path) -> None:
         if not path.exists() or path in self._links:
             return

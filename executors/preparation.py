@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import anyio
 
 from executors.commits import Commits
+from executors.limits import OverLimit
 from executors.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Repository
 from executors.sandbox import Sandbox
@@ -47,7 +48,7 @@ class Preparation:
         done = repr((self._settings.setup, repository and repository.branch))
         if self._settings.setup and self._workspace.set_up.read() != done:
             self._transcript.note("set-up")
-            await self._run("the set-up command", self._sandbox.resolve(self._settings.setup), env, proxied=True)
+            await self._run("the set-up command", self._sandbox.resolve(self._settings.setup), env, configured=True)
             self._workspace.set_up.write(done)
 
     async def _start_branch(self, repository: Repository, mirror: Mirror) -> None:
@@ -70,12 +71,12 @@ class Preparation:
         await self._run("the clone", script, {})
 
     async def _run(
-        self, what: str, command: list[str], env: Mapping[str, str], *, proxied: bool = False, data: bytes = b""
+        self, what: str, command: list[str], env: Mapping[str, str], *, configured: bool = False, data: bytes = b""
     ) -> None:
         problem = f"took more than setup_minutes ({self._settings.setup_minutes:g})"
         try:
             with anyio.move_on_after(self._settings.setup_minutes * 60):
-                async with self._sandbox.start(command, env, proxied=proxied) as child:
+                async with self._sandbox.start(command, env, configured=configured) as child:
                     async with anyio.create_task_group() as tasks:
                         tasks.start_soon(child.feed, data)
                         tasks.start_soon(self._transcript.copy, child.stdout)
@@ -84,5 +85,7 @@ class Preparation:
                     problem = f"ended with status {status}" if status else ""
         except* TurnFailed:
             problem = "wrote too much output"
+        except* OverLimit as reached:
+            problem = str(reached.exceptions[0])
         if problem:
             raise ExecutorError(f"{what} {problem}; see {self._transcript.path}")

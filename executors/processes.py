@@ -69,6 +69,14 @@ class Child:
         return Finished(await self.wait(), bytes(output), errors.decode(errors="replace").strip())
 
 
+@dataclass(frozen=True)
+class Watch:
+    """The limits for the keeper's watchdog, and the error for its verdict."""
+
+    limits: str
+    explain: Callable[[str], Exception]
+
+
 @asynccontextmanager
 async def started(
     command: Sequence[str],
@@ -76,10 +84,12 @@ async def started(
     cwd: Path,
     env: Mapping[str, str],
     wrapper: Callable[[int], Sequence[str]] | None = None,
+    watch: Watch | None = None,
 ) -> AsyncIterator[Child]:
     """Start a program, or raise NotStarted. When the block is left, its whole process tree is gone.
 
     `wrapper` gives words to put before the command. They send a byte on its descriptor once the command runs.
+    If the program reached a limit of `watch`, that error replaces whatever the block made of its sudden end.
     """
     lifeline, far_end = socket.socketpair()
     with lifeline:
@@ -87,20 +97,34 @@ async def started(
             descriptor = far_end.fileno()
             lead = ["delegate", *wrapper(descriptor)] if wrapper else ["announce"]
             process = await anyio.open_process(
-                standalone.command("keeper", str(descriptor), *lead, *command),
+                standalone.command("keeper", str(descriptor), watch.limits if watch else "", *lead, *command),
                 cwd=cwd,
                 env=env,
                 pass_fds=[descriptor],
                 start_new_session=True,
             )
+        cancelled = False
         try:
             assert process.stdin and process.stdout and process.stderr  # noqa: PT018
             child = Child(process.stdin, process.stdout, process.stderr, process)
             await anyio.wait_readable(lifeline)
-            if not lifeline.recv(1):
+            if lifeline.recv(1) != b"!":
                 raise NotStarted((await child.finish(limit=_COMPLAINT_BYTES)).complaint)
             yield child
+        except anyio.get_cancelled_exc_class():
+            cancelled = True
+            raise
         finally:
-            lifeline.close()
+            # Outside Linux, this fails once the keeper has exited.
+            with suppress(OSError):
+                lifeline.shutdown(socket.SHUT_WR)
             with anyio.CancelScope(shield=True):
                 await process.aclose()
+            if watch and not cancelled and (verdict := _last_words(lifeline)):
+                raise watch.explain(verdict)
+
+
+def _last_words(lifeline: socket.socket) -> str:
+    with suppress(BlockingIOError, ConnectionError):
+        return lifeline.recv(200, socket.MSG_DONTWAIT).decode()
+    return ""

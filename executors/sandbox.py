@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Final
 
 from executors import standalone
+from executors.limits import Limits
 from executors.mounts import Mounts
-from executors.processes import Child, NotStarted, started
+from executors.processes import Child, NotStarted, Watch, started
 from executors.settings import ExecutorSettings
 from executors.workspace import Workspace
 
@@ -22,20 +23,27 @@ _INSIDE: Final = Path("/mandated")
 _WALLS: Final = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
-    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
+    # In a user namespace of its own, a program could mount a tmpfs of any size.
+    *("--disable-userns", "--proc", "/proc", "--dev", "/dev"),
 )
-_UNSANDBOXED: Final = 'or set sandbox = "none" under [executor] to let the agent do all that this service can'
+_RECIPES: Final = (
+    "allow this user to create user namespaces. On Ubuntu 24.04, run as root: `apt install apparmor-profiles && "
+    "cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. In Docker, start the container with "
+    "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+)
 
 
 @dataclass
 class Sandbox:
-    """Runs programs in the Ticket's directory with a clean environment. By itself it confines nothing."""
+    """Runs programs in the Ticket's directory with a clean environment. By itself it only limits their size."""
 
     settings: ExecutorSettings
     home: Path
     environ: Mapping[str, str]
     workspace: Workspace
     mirror: Path | None
+    limits: Limits
     has_own_network: bool = field(default=False, init=False)
 
     @property
@@ -47,10 +55,15 @@ class Sandbox:
         return folder
 
     def start(
-        self, command: Sequence[str], env: Mapping[str, str], *, proxied: bool = False
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
     ) -> AbstractAsyncContextManager[Child]:
-        """`env` goes on top of the few variables that every program gets. Raises NotStarted."""
-        return started(command, cwd=self.workspace.work, env=self._variables() | dict(env))
+        """`env` goes on top of the few variables that every program gets. Raises NotStarted or OverLimit.
+
+        `configured` marks the agent and `setup`, as against the host's scripts. They get the proxy, and if they fill
+        the disk, what they wrote is deleted.
+        """
+        watch = self._watch(sandboxed=False, may_delete=configured)
+        return started(command, cwd=self.workspace.work, env=self._variables() | dict(env), watch=watch)
 
     def script(self, name: str, *arguments: str) -> list[str]:
         return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
@@ -68,6 +81,10 @@ class Sandbox:
                 "under [executor], or give its full path"
             )
         raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
+
+    def _watch(self, *, sandboxed: bool, may_delete: bool) -> Watch:
+        limits = self.limits.for_watchdog(self.workspace, sandboxed=sandboxed, may_delete=may_delete)
+        return Watch(limits, self.limits.explain)
 
     def _path(self, configured: str) -> Path:
         operator_home = self.environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
@@ -119,43 +136,47 @@ class Bubblewrap(Sandbox):
 
     @asynccontextmanager
     async def start(
-        self, command: Sequence[str], env: Mapping[str, str], *, proxied: bool = False
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
     ) -> AsyncIterator[Child]:
         bwrap = shutil.which("bwrap", path=self._service_path)
         if bwrap is None:
-            raise NotStarted(f"bubblewrap is not installed; install it (apt install bubblewrap), {_UNSANDBOXED}")
+            raise NotStarted("bubblewrap is not installed; install it (apt install bubblewrap)")
         # An agent can take its own permissions away. These are mount points, so it cannot put a link in their place.
         for folder in (self.workspace.work, self.workspace.agent_home):
             folder.chmod(0o700)
         walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
-        port = str(PROXY_PORT if proxied and self.has_own_network else 0)
+        port = str(PROXY_PORT if configured and self.has_own_network else 0)
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
         def wrapper(lifeline: int) -> list[str]:
             folder = self.inside(standalone.FOLDER)
-            return [*walls, *standalone.command("forwarder", str(lifeline), port, proxy, folder=folder)]
+            processes = str(self.settings.limits.processes)
+            return [*walls, *standalone.command("forwarder", str(lifeline), processes, port, proxy, folder=folder)]
 
+        watch = self._watch(sandboxed=True, may_delete=configured)
         async with AsyncExitStack() as stack:
             try:
                 # Not in the Ticket's directory: until the walls are up, nothing may depend on what lies there.
                 child = await stack.enter_async_context(
-                    started(command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper)
+                    started(command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper, watch=watch)
                 )
             except NotStarted as error:
                 if not str(error).startswith("bwrap:"):
                     raise
-                raise NotStarted(
-                    f"bubblewrap does not work here ({error}); allow this user to create user namespaces, "
-                    f"{_UNSANDBOXED}"
-                ) from None
+                advice = "install bubblewrap 0.8 or newer" if "Unknown option" in str(error) else _RECIPES
+                raise NotStarted(f"bubblewrap does not work here ({error}); {advice}") from None
             yield child
 
     def _view(self) -> list[str]:
-        words = self._mounts.arguments()
+        size = str(self.limits.tmp_bytes)
+        words = ["--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm", *self._mounts.arguments()]
         for folder in self._places:
             writable = folder in (self.workspace.work, self.workspace.agent_home)
             words += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
-        return [*words, "--remount-ro", "/", "--chdir", str(self.inside(self.workspace.work))]
+        # Each is a tmpfs without a size of its own.
+        for path in ("/", "/dev", *map(str, self._mounts.covers())):
+            words += ["--remount-ro", path]
+        return [*words, "--chdir", str(self.inside(self.workspace.work))]
 
     def _search_path(self) -> str:
         entries = [*super()._search_path().split(os.pathsep), "/usr/local/bin", "/usr/bin", "/bin"]

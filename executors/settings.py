@@ -40,6 +40,19 @@ class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     max_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 20
 
 
+class LimitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What one turn may use of the machine."""
+
+    memory_megabytes: Annotated[int, msgspec.Meta(ge=32, le=10**9)] | None = None
+    """By default 8,192, or half of the machine's memory if that is less."""
+    tmp_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
+    """The size of /tmp, and of /dev/shm. By default a quarter of the memory."""
+    processes: Annotated[int, msgspec.Meta(ge=16, le=1_000_000)] = 2048
+    """Each thread counts."""
+    disk_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 20_480
+    files: Annotated[int, msgspec.Meta(ge=100, le=10**12)] = 1_000_000
+
+
 class TemporalSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Where the service and its workers meet."""
 
@@ -80,6 +93,7 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """Like `hosts`, for names that are meant to resolve to a private or loopback address."""
     model: AgentModelSettings | None = None
     commits: CommitSettings = CommitSettings()
+    limits: LimitSettings = LimitSettings()
     temporal: TemporalSettings | None = None
     """With it, turns run on workers."""
 
@@ -90,7 +104,9 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
             if self.model is None and ("{model_url}" in value or "{model_key}" in value):
                 raise ValueError(f"env.{name} refers to the agent's model, but there is no [executor.model]")
 
-    def open(self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]) -> Executor:
+    def open(
+        self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]], min_free_bytes: int = 0
+    ) -> Executor:
         """Build the Executor without touching the disk. `secrets` gives every secret that the service holds."""
         if self.temporal:
             from executors.remote.executor import RemoteExecutor
@@ -98,4 +114,4 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
             return RemoteExecutor(self, self.temporal, home.absolute(), environ, secrets)
         from executors.local import LocalExecutor
 
-        return LocalExecutor(self, home.absolute(), environ, secrets)
+        return LocalExecutor(self, home.absolute(), environ, secrets, min_free_bytes)

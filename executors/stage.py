@@ -43,7 +43,7 @@ class Stage:
     """Each call, even a refused one, grows a log that never shrinks."""
 
     def start_agent(self) -> AbstractAsyncContextManager[Child]:
-        return self.sandbox.start(self.command, self.env, proxied=True)
+        return self.sandbox.start(self.command, self.env, configured=True)
 
 
 Driver = Callable[[Stage], Awaitable[None]]

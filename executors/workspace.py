@@ -59,6 +59,8 @@ class Workspace:
         self.checkout = Memo(root / "checkout.json", Checkout)
         self.conversation = Memo(root / "conversation.json", Conversation)
         self.set_up = Memo(root / "set-up.json", str)
+        self.notice = Memo(root / "notice.json", str)
+        """What the agent is to be told in its next turn."""
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)

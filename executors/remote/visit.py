@@ -52,8 +52,9 @@ class Visit(LocalExecutor):
         caller: Caller,
         job: messages.Job,
         mirror_lock: anyio.Lock,
+        min_free_bytes: int,
     ) -> None:
-        super().__init__(replace(settings, commits=job.commit_settings), home, environ, list)
+        super().__init__(replace(settings, commits=job.commit_settings), home, environ, list, min_free_bytes)
         self._store = store_of(home)
         self._caller, self._job, self._mirror_lock = caller, job, mirror_lock
         self._place = self._workspace(job.turn.briefing.ticket)

@@ -193,7 +193,9 @@ class Worker:
                 async with self._occupying(ticket, work):
                     logger.info("%s: turn %d begins", ticket, number)
                     mirror_lock = self._mirrors[repository.url if repository else None]
-                    visit = Visit(self._settings, self._home, self._environ, caller, job, mirror_lock)
+                    visit = Visit(
+                        self._settings, self._home, self._environ, caller, job, mirror_lock, self._min_free_bytes
+                    )
                     result = await visit.attend(work, save_seconds=self._silence)
                     logger.info("%s: turn %d %s", ticket, number, result.outcome.replace("_", " "))
                     tasks.cancel_scope.cancel()

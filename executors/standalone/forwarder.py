@@ -1,6 +1,6 @@
 """Process 1 of a sandbox: runs the program, and offers the host's proxy on a loopback port.
 
-Usage: forwarder.py LIFELINE PORT SOCKET PROGRAM [ARGUMENT...]
+Usage: forwarder.py LIFELINE PROCESSES PORT SOCKET PROGRAM [ARGUMENT...]
 
 With PORT 0 nothing is offered. When this process exits, the kernel ends every other one in the sandbox.
 """
@@ -9,6 +9,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import _socket as socket
 import _thread
 import os
+import resource
 import sys
 
 
@@ -42,10 +43,13 @@ def serve(listener: socket.socket, path: str) -> None:
         _thread.start_new_thread(forward, (listener._accept()[0], path))  # type: ignore[attr-defined]
 
 
-def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
+def main(lifeline: int, processes: int, port: int, path: str, command: list[str]) -> int:
     # Process 1 gets only the signals that it handles, so nothing in the sandbox can end it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.set_inheritable(lifeline, False)
+    # In a user namespace this counts the sandbox's processes alone. It leaves room for the watchdog to see the excess.
+    if not 0 <= resource.getrlimit(resource.RLIMIT_NPROC)[0] <= 2 * processes:
+        resource.setrlimit(resource.RLIMIT_NPROC, (2 * processes, 2 * processes))
     if port:
         listener = socket.socket()
         listener.bind(("127.0.0.1", port))
@@ -65,4 +69,4 @@ def main(lifeline: int, port: int, path: str, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:]))
+    os._exit(main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4], sys.argv[5:]))

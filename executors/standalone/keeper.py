@@ -1,16 +1,16 @@
 """Runs a program, and ends it with all its descendants when it exits or the lifeline closes.
 
-Usage: keeper.py LIFELINE announce|delegate PROGRAM [ARGUMENT...]
+Usage: keeper.py LIFELINE LIMITS|"" announce|delegate PROGRAM [ARGUMENT...]
 
 LIFELINE is a socket whose other end the service holds, so it closes however the service dies. One byte on it
 says that the program has started; with `delegate`, the program inherits the socket and sends that byte itself.
+If the program reached one of its LIMITS, the watchdog's verdict follows, after a line break.
 """
-
-# ruff: noqa: SIM105
 
 import _signal as signal  # type: ignore[import-not-found]
 import _thread
 import ctypes
+import marshal
 import os
 import sys
 import time
@@ -26,11 +26,12 @@ def signal_group(leader: int, number: int) -> None:
         pass
 
 
-def end_with_lifeline(lifeline: int, child: int) -> None:
+def end_with_lifeline(lifeline: int, child: int, called_off: list[bool]) -> None:
     try:
         os.read(lifeline, 1)
     except ConnectionError:
         pass
+    called_off.append(True)
     # The grace lets git remove its lock files.
     signal_group(child, signal.SIGTERM)
     time.sleep(GRACE_SECONDS)
@@ -38,9 +39,9 @@ def end_with_lifeline(lifeline: int, child: int) -> None:
 
 
 def kill_adopted() -> None:
-    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+    for entry in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{entry}/stat", "rb") as stat:  # noqa: PTH123
+            with open(f"/proc/{entry}/stat", "rb") as stat:
                 if stat.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
                     os.kill(int(entry), signal.SIGKILL)
         except OSError:
@@ -57,34 +58,55 @@ def end_descendants() -> None:
         pass
 
 
-def main(lifeline: int, delegate: bool, command: list[str]) -> int:
+def tell(lifeline: int, data: bytes) -> None:
+    try:
+        os.write(lifeline, data)
+    except ConnectionError:
+        pass
+
+
+def main(lifeline: int, limits: str, delegate: bool, command: list[str]) -> int:
     if sys.platform == "linux":
         # A descendant that detaches is then adopted by this process instead of init.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # A service manager signals all of a unit's processes. This one has to outlive the program.
     signal.signal(signal.SIGTERM, lambda *_: None)
     os.set_inheritable(lifeline, delegate)
+    watchdog = None
+    if limits:
+        sys.path.append(os.path.dirname(__file__))
+        from watchdog import Watchdog  # type: ignore[import-not-found]
+
+        watchdog = Watchdog(**marshal.loads(bytes.fromhex(limits)))
+        watchdog.enter()
     try:
         child = os.posix_spawnp(
             command[0], command, os.environ, setsid=True, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
         )
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        if watchdog:
+            watchdog.leave()
+            watchdog.finish(measure=False)
         return 127
     if not delegate:
-        try:
-            os.write(lifeline, b"!")
-        except ConnectionError:
-            pass
-    _thread.start_new_thread(end_with_lifeline, (lifeline, child))
+        tell(lifeline, b"!")
+    if watchdog:
+        watchdog.leave()
+        watchdog.watch(child)
+    called_off: list[bool] = []
+    _thread.start_new_thread(end_with_lifeline, (lifeline, child, called_off))
     while (ended := os.wait())[0] != child:
         pass
     signal_group(child, signal.SIGKILL)
     end_descendants()
+    # A stop does not wait for the files to be counted.
+    if watchdog and (verdict := watchdog.finish(measure=not called_off)):
+        tell(lifeline, f"\n{verdict}".encode())
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":
     # The service waits for this exit, and the interpreter has nothing to tidy.
-    os._exit(main(int(sys.argv[1]), sys.argv[2] == "delegate", sys.argv[3:]))
+    os._exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3] == "delegate", sys.argv[4:]))

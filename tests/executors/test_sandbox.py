@@ -83,7 +83,12 @@ async def test_a_program_in_a_hidden_folder_is_named_with_the_remedy(tmp_path):
 
 @pytest.mark.parametrize(
     ("bwrap", "advice"),
-    [(None, "apt install bubblewrap"), ("echo 'bwrap: No permissions' >&2; exit 1", "create user namespaces")],
+    [
+        (None, "apt install bubblewrap"),
+        ("echo 'bwrap: Unknown option --disable-userns' >&2; exit 1", "install bubblewrap 0.8 or newer"),
+        ("echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1", "-r /etc/apparmor.d/bwrap-userns-restrict"),
+        ("echo 'bwrap: No permissions' >&2; exit 1", "--security-opt systempaths=unconfined"),
+    ],
 )
 async def test_without_a_working_bubblewrap_the_turn_does_not_run(tmp_path, bwrap, advice):
     rig = Rig(tmp_path)
@@ -96,7 +101,7 @@ async def test_without_a_working_bubblewrap_the_turn_does_not_run(tmp_path, bwra
 
     assert result.outcome == "not_started"
     assert advice in result.cause
-    assert 'sandbox = "none"' in result.cause
+    assert 'sandbox = "none"' not in result.cause
     assert not (rig.work / "ran").exists()
     assert [(each.level, each.message) for each in await rig.executor.check()] == [("problem", result.cause)]
 

@@ -1,0 +1,38 @@
+"""Finds the cgroup in which this service may make one for each of its programs."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+_NEEDED: Final = {"memory", "pids"}
+
+
+@cache
+def delegated() -> Path | None:
+    """This process's cgroup v2, if it was handed over as by systemd's `Delegate=yes`, made ready for children."""
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                return _take_over(Path("/sys/fs/cgroup", line.removeprefix("0::/")))
+    return None
+
+
+def _take_over(group: Path) -> Path | None:
+    controllers = set((group / "cgroup.controllers").read_text().split())
+    members = (group / "cgroup.procs").read_text().split()
+    # With its parent in it, it is the cgroup of a terminal or of another service.
+    if not controllers >= _NEEDED or str(os.getppid()) in members:
+        return None
+    # Root can write to any cgroup, so only systemd's mark shows that this one is meant for it.
+    if os.geteuid() == 0 and not {"trusted.delegate", "user.delegate"} & set(os.listxattr(group)):
+        return None
+    # A cgroup that limits its children can hold no process itself.
+    (group / "service").mkdir(exist_ok=True)
+    for member in members:
+        with suppress(ProcessLookupError):
+            (group / "service" / "cgroup.procs").write_text(member)
+    # With `cpu`, a turn of a thousand busy processes gets no more time than the service.
+    (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers & {*_NEEDED, "cpu"}))
+    return group
