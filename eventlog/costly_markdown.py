@@ -3,8 +3,11 @@
 import re
 from typing import Final
 
-_DEEPEST: Final = 200
-_NESTING: Final = re.compile(rf"(?<![^\r\n])(?:[ \t]*+(?:>|(?:[-+*]|\d{{1,9}}[.)])(?=[ \t]))){{{_DEEPEST},}}+")
+_DEEPEST: Final = 100
+_SPARE_CELLS: Final = 100
+_NESTING: Final = re.compile(
+    rf"(?<![^\r\n])(?:[ \t]*+(?:>|\[\^[^\]\r\n]*+\]:|(?:[-+*]|\d{{1,9}}[.)])(?=[ \t]))){{{_DEEPEST},}}+"
+)
 _TABLE_RULE: Final = re.compile(r"(?<![^\r\n])[ \t>]*+[ \t|:]*+-[ \t\v\f|:-]*+(?=[\r\n])")
 _LINES: Final = re.compile(r"(?:[^\r\n]++|(?:\r\n?+|\n)(?![ \t]*+[\r\n]))++")
 
@@ -21,8 +24,8 @@ def tamed(text: str, *, keep_words: bool) -> str:
     def tame(lines: re.Match[str]) -> str:
         block = lines[0]
         columns = max((rule.count("|") for rule in _TABLE_RULE.findall(block)), default=0)
-        rows = block.count("\n") + block.count("\r")
-        if columns * rows > 4 * len(block):
+        rows = block.count("\n") + block.count("\r") - block.count("\r\n")
+        if columns * rows > len(block) + _SPARE_CELLS:
             block = _TABLE_RULE.sub("", block) if keep_words else ""
         if deep := _NESTING.search(block):
             return _NESTING.sub(_one_level, block) if keep_words else block[: deep.start()]

@@ -3,37 +3,33 @@
 import html
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote
 
 import pyromark
 
+from eventlog import github_parser
 from eventlog.invisible import without_invisible
-from eventlog.raw_html import COMMENT_END, HIDING_TAGS, KNOWN_TAGS, MARKUP, shown_attributes
+from eventlog.raw_html import Edit, RawHtml, Stretch, shows_nothing
 
 _PARSER: Final = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_FOOTNOTES)
 
-_LINE_END: Final = re.compile(rb"\r(?!\n)")
+_LONE_RETURN: Final = re.compile(rb"\r(?!\n)")
 _SURROGATE: Final = re.compile(rb"\xed[\xa0-\xbf].", re.DOTALL)
+_QUOTATION_MARKS: Final = re.compile(rb"\n[ \t>]++(?!\Z)")
 _DEFINITION: Final = re.compile(
-    rb"\[(?P<label>(?:[^\\\[\]]|\\.)*+)\]:[ \t]*+(?:\r?\n[ \t>]*+)?(?:<(?:[^\\>\n]|\\.)*+>|\S*+)"
-    rb"""(?P<title>[ \t]*+(?:\r?\n[ \t>]*+)?(?:"(?:[^\\"]|\\.)*+"|'(?:[^\\']|\\.)*+'|\((?:[^\\()]|\\.)*+\)))?""",
+    rb"\[(?P<label>(?:[^\\\[\]]|\\.)++)\]:[ \t\v\f]*+(?:\r?\n[ \t>]*+)?(?:<(?:[^\\>\n]|\\.)*+>|\S++)"
+    rb"""(?P<title>[ \t\v\f]*+(?:\r?\n[ \t>]*+)?(?:"(?:[^\\"]|\\.)*+"|'(?:[^\\']|\\.)*+'|\((?:[^\\()]|\\.)*+\)))?"""
+    rb"(?=[ \t\v\f]*+(?:[\r\n]|\Z))",
     re.DOTALL,
 )
-_FENCE: Final = re.compile(rb"[ \t]*(?:`+|~+)(?:[ \t]*[\w+#.-]{1,24}(?!\S))?(?P<rest>[^\r\n]*)")
-_ENTITY: Final = re.compile(r"&(?:#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|[A-Za-z]{1,32});?")
+_NEXT_LINE: Final = re.compile(rb"[ \t\r]*+\n[ \t>]*+")
 _SHORT_LABEL: Final = re.compile(r"\S{1,24}")
-# `List<String>` is a tag to GitHub, which drops it. A few such names stay, but not enough to make a message of.
-_MOST_UNKNOWN_NAMES: Final = 12
-_UNKNOWN_NAME: Final = re.compile(rb"(?=.{1,32}\Z)[a-z0-9]+(?:-[a-z0-9]+){0,2}")
-
-_NOT_PROSE: Final = frozenset({b"a", b"blockquote", b"code", b"pre", b"tt"})
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    replacement: bytes = b""
+_FENCE: Final = re.compile(rb"[ \t]*(?:`+|~+)(?:[ \t]*[\w+#.-]{1,24}(?!\S))?(?P<rest>[^\r\n]*)")
+_ENTITY: Final = re.compile(rb"&(?:#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|[A-Za-z]{1,32});?")
+_FORMULA: Final = re.compile(rb"(?<=\$)[^$]++(?=\$)")
+_HIDES_IN_FORMULA: Final = re.compile(rb"\\[hv]?phantom\b|\\(?:text)?color\s*+\{(?:white|transparent|#[fF]{3,6})\}")
 
 
 class _Node(NamedTuple):
@@ -48,20 +44,20 @@ class Page:
 
     def __init__(self, text: str) -> None:
         self._original = text.encode(errors="surrogatepass")
-        self._source = _SURROGATE.sub("\ufffd".encode(), _LINE_END.sub(b"\n", self._original))
+        self._source = _SURROGATE.sub("\ufffd".encode(), _LONE_RETURN.sub(b"\n", self._original))
+        self._html = RawHtml(self._source)
         self._edits: list[Edit] = []
-        self._prose: list[tuple[int, int]] = []
-        self._in_comment: int | None = None
-        self._open_tags: Counter[bytes] = Counter()
-        self._hiding_since: dict[bytes, int] = {}
-        self._unknown_names: set[bytes] = set()
-        self._unknown_tag_end: int | None = None
-        self._gaps: list[tuple[int, int]] = []
-        self._labels: set[str] = set()
-        self._inlined: set[str] = set()
+        self._stretches: list[Stretch] = []
+        self._definitions: list[re.Match[bytes]] = []
+        self._used_labels: set[str] = set()
+        self._inlined_labels: set[str] = set()
         self._footnotes: list[_Node] = []
         self._cited: set[str] = set()
+        self._in_table_or_verbatim = bytearray(len(self._source) + 1)
+        self._has_html = False
         self._read()
+        self._edits += [*self._html.edits(), *self._unused_definitions(), *self._hidden_in_text()]
+        self._edits += github_parser.missed_tables(self._source, self._in_table_or_verbatim)
         self._edits.sort(key=lambda edit: (edit.start, -edit.end))
 
     def visible(self) -> str:
@@ -76,193 +72,170 @@ class Page:
 
     def prose(self) -> list[str]:
         """The stretches of visible text outside code, links and quotations."""
-        shown = bytearray(self._source)
-        position = 0
+        shown, position = bytearray(self._source), 0
         for start, end, _ in self._edits:
             start, position = max(start, position), max(end, position)
             shown[start:position] = b"?" * (position - start)
-        return [shown[start:end].decode() for start, end in self._prose]
+        return [shown[start:end].decode() for start, end, prose in self._stretches if prose]
+
+    def outside_code(self) -> list[str]:
+        return [self._source[start:end].decode() for start, end, _ in self._stretches]
+
+    def is_only_text(self) -> bool:
+        """Whether it has no image, no HTML and nothing hidden."""
+        return not (self._edits or self._has_html)
 
     def _read(self) -> None:
         parents: list[_Node] = []
         inside: Counter[str] = Counter()
-        position = 0
-        texts: list[tuple[int, int, bool]] = []
-        lines: list[tuple[int, int]] = []
-        for event, span in _PARSER.events_with_range(self._source.decode()):
+        html_lines: list[tuple[int, int]] = []
+        position, first_in_block = 0, False
+        for event, span in _PARSER.events_with_range(github_parser.with_githubs_blocks(self._source).decode()):
             start, end = span["start"], span["end"]
             kind, details = _unpacked(event)
-            reached = end if kind == "End" else start
+            self._has_html |= kind in ("Html", "InlineHtml")
+            opaque = inside["Image"] or inside["CodeBlock"]
             # The parser reports nothing for link definitions, so they lie between the things that it reports.
-            if reached - position > 3 and not (inside["Link"] or inside["Image"] or inside["CodeBlock"]):
-                self._gaps.append((position, reached))
+            if (reached := end if kind == "End" else start) - position > 4 and not (opaque or inside["Link"]):
+                self._definitions += _DEFINITION.finditer(self._source, position, reached)
+            if first_in_block:
+                self._find_definitions_at(start, parents[-1].end)
+                first_in_block = False
             if kind == "Start":
                 parents.append(node := _Node(*_unpacked(details), start, end))
                 inside[node.kind] += 1
+                first_in_block = node.kind in ("Paragraph", "Item", "Heading") and self._source[start] != ord("#")
                 position = max(position, start + len("[^]:") * (node.kind == "FootnoteDefinition"))
                 continue
             if kind == "End":
                 node = parents.pop()
                 inside[node.kind] -= 1
                 if node.kind == "HtmlBlock":
-                    self._read_html(lines, texts, quoted=inside["BlockQuote"] > 0)
-                    lines = []
-                elif not inside["Image"]:
+                    self._read_html_block(html_lines, quoted=inside["BlockQuote"] > 0)
+                    html_lines = []
+                if not inside["Image"]:
                     self._close(node, position)
-            elif inside["Image"] or inside["CodeBlock"]:
+            elif opaque:
                 pass
             elif kind == "Text" and not inside["HtmlBlock"]:
-                prose = not (inside["Link"] or inside["BlockQuote"] or self._open_tags.total())
-                if texts and texts[-1][1:] == (start, prose):
-                    start = texts.pop()[0]
-                texts.append((start, end, prose))
+                self._add_text(start, end, prose=self._html.in_prose and not (inside["Link"] or inside["BlockQuote"]))
             elif kind == "Html":
-                lines.append((start, end))
+                html_lines.append((start, end))
             elif kind == "InlineHtml":
-                self._read_html([(start, end)], texts, quoted=True, inline=True)
+                code = self._source[start:end]
+                self._html.read(_QUOTATION_MARKS.sub(lambda marks: b"\n".ljust(len(marks[0])), code), start)
             elif kind == "FootnoteReference" and not inside["FootnoteDefinition"]:
                 self._cited.add(_label(details))
             position = max(position, end)
-        self._gaps.append((position, len(self._source)))
-        self._finish(texts)
+        self._definitions += _DEFINITION.finditer(self._source, position)
+
+    def _add_text(self, start: int, end: int, *, prose: bool) -> None:
+        if self._stretches and self._stretches[-1][1:] == (start, prose):
+            start = self._stretches.pop().start
+        self._stretches.append(Stretch(start, end, prose))
 
     def _close(self, node: _Node, content_end: int) -> None:
+        if node.kind in ("Table", "CodeBlock", "HtmlBlock"):
+            self._in_table_or_verbatim[node.start : node.end] = b"\1" * (node.end - node.start)
         if node.kind in ("Link", "Image"):
             self._close_link(node, content_end)
+        elif node.kind == "Table":
+            self._edits += github_parser.end_of_table(self._source, node.start, node.end)
         elif node.kind == "TableRow":
             # Cells beyond those of the header are not shown.
             if (extra := self._source[content_end : node.end].rstrip()).strip(b"| \t"):
                 self._edits.append(Edit(content_end, content_end + len(extra), b"|"))
         elif node.kind == "CodeBlock" and node.details != "Indented":
-            if (fence := _FENCE.match(self._source, node.start)) and fence["rest"].strip():
+            if node.details["Fenced"] == "math" and _HIDES_IN_FORMULA.search(self._source, node.start, node.end):
+                self._edits.append(Edit(node.start, node.end))
+            elif (fence := _FENCE.match(self._source, node.start)) and fence["rest"].strip():
                 self._edits.append(Edit(*fence.span("rest")))
         elif node.kind == "FootnoteDefinition":
             self._footnotes.append(node)
 
-    def _close_link(self, node: _Node, text_end: int) -> None:
-        style, address, label = node.details["link_type"], node.details["dest_url"], node.details["id"]
+    def _close_link(self, node: _Node, content_end: int) -> None:
+        style, address, label = node.details["link_type"], node.details["dest_url"], _label(node.details["id"])
         if style in ("Autolink", "Email"):
             return
         is_image = node.kind == "Image"
         text_start = node.start + 1 + is_image
-        text_end = self._source.index(b"]", max(text_end, text_start))
+        text_end = self._source.index(b"]", max(content_end, text_start))
         end = node.end + 2 * (style == "Collapsed" and self._source.startswith(b"[]", node.end))
         if is_image:
             self._edits.append(Edit(text_start, text_end))
-        elif text_end - text_start < 1000 and _is_blank(self._source[text_start:text_end]):
+        elif shows_nothing(self._source[text_start:text_end]):
             self._edits.append(Edit(node.start, end))
             return
+        # In `[text][label]` and `![label]` the label is not shown, so a long one gives way to the address.
+        label_may_stay = _SHORT_LABEL.fullmatch(label) if style == "Reference" else not is_image
         if style == "Inline":
             if not node.details["title"] and " " not in address:
                 return
-        elif _SHORT_LABEL.fullmatch(label) if style == "Reference" else not is_image:
-            self._labels.add(_label(label))
+        elif label_may_stay:
+            self._used_labels.add(label)
             return
-        elif _label(label) in self._inlined:
+        elif label in self._inlined_labels:
             # A long address that is repeated for each use would make the text grow without bound.
             address = ""
-        else:
-            self._inlined.add(_label(label))
+        self._inlined_labels.add(label)
         self._edits.append(Edit(text_end, end, f"]({quote(address, safe='%/:?#@!$&*+,;=')})".encode()))
 
-    def _read_html(
-        self, lines: list[tuple[int, int]], texts: list[tuple[int, int, bool]], *, quoted: bool, inline: bool = False
-    ) -> None:
-        if not lines:
-            return
+    def _read_html_block(self, lines: list[tuple[int, int]], *, quoted: bool) -> None:
         first, last = lines[0][0], lines[-1][1]
         # Between the lines stand the marks of the enclosing quotations, which must not end a tag.
         block = bytearray(b" " * (last - first))
         for start, end in lines:
             block[start - first : end - first] = self._source[start:end]
-        code = re.sub(rb"\n[ \t>]++(?!\Z)", lambda marks: b"\n".ljust(len(marks[0])), block) if inline else bytes(block)
-        position = 0
-        if self._in_comment is not None:
-            if not (closing := COMMENT_END.search(code)):
-                return
-            self._edits.append(Edit(self._in_comment, first + closing.end()))
-            self._in_comment, position = None, closing.end()
-        for markup in MARKUP.finditer(code, position):
-            start, end = first + markup.start(), first + markup.end()
-            texts.append((first + position, start, not (quoted or self._open_tags.total())))
-            position = markup.end()
-            if markup["open_comment"] is not None:
-                self._in_comment = start
-            elif markup["open_quote"] is not None:
-                self._edits.append(Edit(start, len(self._source)))
-            elif markup["name"] and markup["end"]:
-                self._read_tag(markup, start, end)
-            else:
-                self._edits.append(Edit(start, end))
-        texts.append((first + position, last, not (quoted or self._open_tags.total())))
+        for start, end, prose in self._html.read(bytes(block), first):
+            self._stretches.append(Stretch(start, end, prose and not quoted))
+        self._edits += github_parser.end_of_verbatim_block(bytes(block), first)
 
-    def _read_tag(self, tag: re.Match[bytes], start: int, end: int) -> None:
-        name, closes = tag["name"].lower(), bool(tag["slash"])
-        if name in _NOT_PROSE:
-            self._open_tags[name] = max(0, self._open_tags[name] + (-1 if closes else 1))
-        if name in HIDING_TAGS and not closes:
-            self._hiding_since.setdefault(name, end)
-        elif name in self._hiding_since:
-            self._edits.append(Edit(self._hiding_since.pop(name), start))
-        if name not in KNOWN_TAGS and not self._may_stay(name, start, end):
-            self._edits.append(Edit(start, end))
-        elif (kept := shown_attributes(b"" if closes else name, tag["attributes"])) != tag["attributes"]:
-            self._edits.append(Edit(end - 1 - len(tag["attributes"]), end - 1, kept))
-
-    def _may_stay(self, name: bytes, start: int, end: int) -> bool:
-        before, self._unknown_tag_end = self._unknown_tag_end, end
-        if name in self._unknown_names:
-            return True
-        follows_another = before is not None and not self._source[before:start].strip()
-        if follows_another or len(self._unknown_names) == _MOST_UNKNOWN_NAMES or not _UNKNOWN_NAME.fullmatch(name):
-            return False
-        self._unknown_names.add(name)
-        return True
-
-    def _finish(self, texts: list[tuple[int, int, bool]]) -> None:
-        for start in (self._in_comment, self._hiding_since.get(b"rp")):
-            if start is not None:
-                self._edits.append(Edit(start, len(self._source)))
-        for note in self._footnotes:
-            if (label := _label(note.details)) in self._cited:
-                self._cited.remove(label)
-            else:
-                self._edits.append(Edit(note.start, note.end))
-        for start, end in self._gaps:
-            for definition in _DEFINITION.finditer(self._source, start, end):
-                # Of two definitions with one label, the first counts.
-                if (label := _label(definition["label"].decode())) not in self._labels:
-                    self._edits.append(Edit(*definition.span()))
-                elif definition["title"]:
-                    self._edits.append(Edit(*definition.span("title")))
-                self._labels.discard(label)
-        for start, end, prose in texts:
-            if prose and start < end:
-                self._prose.append((start, end))
-            if b"&" in (text := self._source[start:end]):
-                self._decode_invisible_entities(start, text.decode())
-
-    def _decode_invisible_entities(self, start: int, text: str) -> None:
-        """Write them as characters, for `without_invisible` to remove, unless an emoji or a script needs them all."""
-        decoded = _ENTITY.sub(_character, text)
-        if without_invisible(decoded) == decoded:
+    def _find_definitions_at(self, start: int, end: int) -> None:
+        """GitHub takes more for a definition than our parser does, such as an address with an open bracket."""
+        if self._source[start - 1 : start] == b"\\":
             return
-        for entity in re.finditer(_ENTITY.pattern.encode(), text.encode()):
-            character = _character(_ENTITY.match(entity[0].decode()))
-            if not without_invisible(character):
-                self._edits.append(Edit(start + entity.start(), start + entity.end(), character.encode()))
+        while (definition := _DEFINITION.match(self._source, start, end)) and definition["label"][:1] != b"^":
+            self._definitions.append(definition)
+            start = line.end() if (line := _NEXT_LINE.match(self._source, definition.end())) else end
+
+    def _unused_definitions(self) -> Iterator[Edit]:
+        """Of two definitions with one label, the first counts."""
+        for note in self._footnotes:
+            if (label := _label(note.details)) not in self._cited:
+                yield Edit(note.start, note.end)
+            self._cited.discard(label)
+        for definition in self._definitions:
+            if (label := _label(definition["label"].decode())) not in self._used_labels:
+                yield Edit(*definition.span())
+            elif definition["title"]:
+                yield Edit(*definition.span("title"))
+            self._used_labels.discard(label)
+
+    def _hidden_in_text(self) -> Iterator[Edit]:
+        in_text = bytearray(len(self._source))
+        for start, end, _ in self._stretches:
+            in_text[start:end] = b"\1" * (end - start)
+        for formula in _FORMULA.finditer(self._source):
+            commands = _HIDES_IN_FORMULA.finditer(self._source, *formula.span())
+            if any(in_text[command.end() - 1] for command in commands):
+                yield Edit(*formula.span())
+        yield from github_parser.missed_in_text(self._source, in_text)
+        # Entities become characters for `without_invisible` to remove, unless an emoji or a script needs them all.
+        entities = [entity for entity in _ENTITY.finditer(self._source) if in_text[entity.start()]]
+        invisible = [entity for entity in entities if not without_invisible(_character(entity).decode())]
+        if invisible and without_invisible(decoded := _ENTITY.sub(_character, self._source).decode()) != decoded:
+            yield from (Edit(*entity.span(), _character(entity)) for entity in invisible)
 
 
-def _character(entity: Any) -> str:
-    return html.unescape(entity[0]) or "\0"
+def as_title(line: str) -> str:
+    """A title that is put before a body must not open a block, such as code, and so change what the body hides."""
+    first = next(_PARSER.events(line.encode(errors="replace").decode()), None)
+    return line if first == {"Start": "Paragraph"} or not line.strip() else f"Title: {line}"
 
 
-def _is_blank(text: bytes) -> bool:
-    return not without_invisible(html.unescape(MARKUP.sub(_image_or_nothing, text).decode())).strip()
-
-
-def _image_or_nothing(markup: re.Match[bytes]) -> bytes:
-    return b"image" if (markup["name"] or b"").lower() == b"img" else b""
+def _character(entity: re.Match[bytes]) -> bytes:
+    # `unescape` gives nothing for a control character.
+    return html.unescape(entity[0].decode()).encode() or b"\0"
 
 
 def _unpacked(event: Any) -> tuple[str, Any]:

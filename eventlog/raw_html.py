@@ -1,44 +1,140 @@
 """The HTML that Markdown lets through, as GitHub's sanitizer and a browser treat it."""
 
+import html
 import re
-from typing import Final
+from collections import Counter
+from typing import Final, NamedTuple
+
+from eventlog.invisible import without_invisible
 
 # GitHub prints these tags as text.
 _PRINTED: Final = rb"/?(?:title|textarea|style|xmp|iframe|noembed|noframes|script|plaintext)(?:\s|/?>)"
-# Every branch also ends at the end of the text, so no input is scanned twice.
-MARKUP: Final = re.compile(
+# Every branch also ends at the end of the text, so nothing is scanned twice.
+_MARKUP: Final = re.compile(
     rb"<!--(?:-?>|.*?(?:--!?>|(?P<open_comment>\Z)))"
     rb"|<(?!" + _PRINTED + rb")(?P<slash>/?)(?P<name>[a-z][^\s/>]*+)"
     rb"""(?P<attributes>(?:=\s*+(?:"[^"]*+"|'[^']*+'|["'].*+(?P<open_quote>)|[^\s>]*+)|[^>=]++)*)(?P<end>>?)"""
     rb"|<(?:[!?]|/(?![a-z]))[^>]*+>?",
     re.DOTALL | re.IGNORECASE,
 )
-COMMENT_END: Final = re.compile(rb"--!?>")
+_COMMENT_END: Final = re.compile(rb"--!?>")
+_SCRIPT: Final = re.compile(rb"<(/?)(script|style)\b", re.IGNORECASE)
 
 # The sanitizer drops any other tag, and keeps what is inside it.
-KNOWN_TAGS: Final = frozenset(
-    b"a abbr b bdo blockquote br caption cite code dd del details dfn div dl dt em figcaption figure h1 h2 h3 h4 h5 h6 "
-    b"hr i img ins kbd li mark ol p picture pre q rt ruby s samp small source span strike strong sub summary sup table "
-    b"tbody td tfoot th thead time tr tt u ul var video wbr".split()
+_KNOWN_TAGS: Final = re.compile(
+    rb"a|abbr|b|bdo|blockquote|br|caption|cite|code|dd|del|details|dfn|div|dl|dt|em|figcaption|figure|h[1-6]|hr|i|img"
+    rb"|ins|kbd|li|mark|ol|p|picture|pre|q|rp|rt|ruby|s|samp|small|source|span|strike|strong|sub|summary|sup|table"
+    rb"|tbody|td|tfoot|th|thead|time|tr|tt|u|ul|var|video|wbr"
 )
-HIDING_TAGS: Final = frozenset(b"audio datalist math noscript rp svg template video".split())
+# `List<String>` is such a tag to GitHub. A few names stay, but not enough to make a message of.
+_MOST_UNKNOWN_NAMES: Final = 12
+_UNKNOWN_NAME: Final = re.compile(rb"(?=.{1,32}\Z)[a-z0-9]+(?:-[a-z0-9]+){0,2}")
+_HIDING_TAGS: Final = frozenset({b"audio", b"datalist", b"math", b"noscript", b"rp", b"svg", b"template", b"video"})
+_NOT_PROSE: Final = frozenset({b"a", b"blockquote", b"code", b"pre", b"tt"})
 
-_ATTRIBUTE: Final = re.compile(rb"""\s*+([^\s=/]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|\S*+))?|[\s=/]""")
+_ATTRIBUTE: Final = re.compile(rb"""\s*+([^\s=/]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|\S*+))?|\s++/?|[=/]""")
 _ADDRESSES: Final = {b"a": b"href", b"img": b"src", b"source": b"srcset", b"video": b"src"}
 _LAYOUT: Final = re.compile(
-    rb"""\s*(?:open|(?:width|height|colspan|rowspan|start|border|v?align|dir)=["']?"""
-    rb"""(?:\d{1,5}(?:%|px)?|left|right|center|top|middle|bottom|auto|ltr|rtl)["']?)|[\s/]""",
+    rb"""\s*+(?:open|/?|(?:width|height|colspan|rowspan|start|border|v?align|dir)=["']?"""
+    rb"""(?:\d{1,5}(?:%|px)?|left|right|center|top|middle|bottom|auto|ltr|rtl)["']?)""",
     re.IGNORECASE,
 )
 
 
-def shown_attributes(tag: bytes, attributes: bytes) -> bytes:
+class Edit(NamedTuple):
+    start: int
+    end: int
+    replacement: bytes = b""
+
+
+class Stretch(NamedTuple):
+    """Text between two pieces of markup. It is prose unless it is in code, a link or a quotation."""
+
+    start: int
+    end: int
+    prose: bool
+
+
+class RawHtml:
+    """Takes one text's pieces of HTML in order, since a comment or an element can reach from one into the next."""
+
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+        self._edits: list[Edit] = []
+        self._comment_start: int | None = None
+        self._open: Counter[bytes] = Counter()
+        self._hiding_since: dict[bytes, int] = {}
+        self._unknown_names: set[bytes] = set()
+        self._unknown_tag_end: int | None = None
+
+    @property
+    def in_prose(self) -> bool:
+        return not self._open.total()
+
+    def read(self, code: bytes, offset: int) -> list[Stretch]:
+        """Take the piece that stands at `offset` of the source, and return the text between its tags."""
+        position, stretches = 0, []
+        if self._comment_start is not None:
+            if not (closing := _COMMENT_END.search(code)):
+                return []
+            self._edits.append(Edit(self._comment_start, offset + closing.end()))
+            self._comment_start, position = None, closing.end()
+        for markup in _MARKUP.finditer(code, position):
+            start, end = offset + markup.start(), offset + markup.end()
+            stretches.append(self._stretch(offset + position, start))
+            position = markup.end()
+            if markup["open_comment"] is not None:
+                self._comment_start = start
+            elif markup["open_quote"] is not None:
+                self._edits.append(Edit(start, len(self._source)))
+            elif markup["name"] and markup["end"]:
+                self._read_tag(markup, start, end)
+            else:
+                self._edits.append(Edit(start, end))
+        return [*stretches, self._stretch(offset + position, offset + len(code))]
+
+    def edits(self) -> list[Edit]:
+        never_closed = (self._comment_start, self._hiding_since.get(b"rp"))
+        return self._edits + [Edit(start, len(self._source)) for start in never_closed if start is not None]
+
+    def _stretch(self, start: int, end: int) -> Stretch:
+        return Stretch(start, end, self.in_prose and not _SCRIPT.search(self._source, start, end))
+
+    def _read_tag(self, tag: re.Match[bytes], start: int, end: int) -> None:
+        name, closes, attributes = tag["name"].lower(), bool(tag["slash"]), tag["attributes"]
+        if name in _NOT_PROSE:
+            self._open[name] = max(0, self._open[name] + (-1 if closes else 1))
+        if name in _HIDING_TAGS and not closes:
+            self._hiding_since.setdefault(name, end)
+        elif name in self._hiding_since:
+            self._edits.append(Edit(self._hiding_since.pop(name), start))
+        if not (_KNOWN_TAGS.fullmatch(name) or self._may_stay(name, start, end)):
+            self._edits.append(Edit(start, end))
+        elif (kept := _shown_attributes(attributes, None if closes else _ADDRESSES.get(name))) != attributes:
+            self._edits.append(Edit(end - 1 - len(attributes), end - 1, kept))
+
+    def _may_stay(self, name: bytes, start: int, end: int) -> bool:
+        before, self._unknown_tag_end = self._unknown_tag_end, end
+        if name in self._unknown_names:
+            return True
+        follows_another = before is not None and not self._source[before:start].strip()
+        if follows_another or len(self._unknown_names) == _MOST_UNKNOWN_NAMES or not _UNKNOWN_NAME.fullmatch(name):
+            return False
+        self._unknown_names.add(name)
+        return True
+
+
+def shows_nothing(code: bytes) -> bool:
+    text = _MARKUP.sub(lambda markup: b"image" * ((markup["name"] or b"").lower() == b"img"), code)
+    return not without_invisible(html.unescape(text.decode())).strip()
+
+
+def _shown_attributes(attributes: bytes, address: bytes | None) -> bytes:
     """Keep a tag's address and its layout. Alt text, titles and all other attributes go."""
     kept = []
-    address = _ADDRESSES.get(tag)
     for found in _ATTRIBUTE.finditer(attributes):
-        if found[2] and found[1].lower() == address and len(found[2].split()) == 1:
-            kept.append(found[0])
+        if found[2] and found[1].lower() == address:
+            kept.append(found[0][: -len(found[2])] + b"%20".join(found[2].split()))
             address = None
         elif _LAYOUT.fullmatch(found[0]):
             kept.append(found[0])

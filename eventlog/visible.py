@@ -1,15 +1,16 @@
 """What a reader sees of a text. Models and Executors get no more than that."""
 
 import re
+from itertools import takewhile
 from typing import Final
 
 from eventlog.costly_markdown import tamed
 from eventlog.invisible import without_invisible
 from eventlog.markdown import Page
 
-_MAY_HIDE: Final = re.compile(r"<[A-Za-z/!?]|\][(:]|&[#A-Za-z]|\||```|~~~")
-_MARKUP: Final = re.compile(r"[<\[\]&|`~]")
-_MOST_ROUNDS: Final = 4
+_MAY_HIDE: Final = re.compile(r"<[A-Za-z/!?]|\][(:]|&[#A-Za-z]|\||```|~~~|\$")
+_MARKUP: Final = re.compile(r"[<\[\]&|`~$]")
+_MOST_ROUNDS: Final = 5
 
 
 def visible_text(text: str, *, plain: bool = False) -> str:
@@ -24,5 +25,7 @@ def visible_text(text: str, *, plain: bool = False) -> str:
         shown = without_invisible(Page(tamed(text, keep_words=False)).visible() if _MAY_HIDE.search(text) else text)
         if shown == text:
             return text
-        text = shown
-    return without_invisible(_MARKUP.sub(" ", text))
+        text, before = shown, text
+    # Only a text that was built for it keeps changing. The part before the change is safe.
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(text, before, strict=False))
+    return without_invisible(_MARKUP.sub(" ", text[: len(list(same))]))

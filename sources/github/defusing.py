@@ -1,9 +1,11 @@
 """Making an agent's words safe to post: they ping nobody, load no image, hide nothing and forge no marker."""
 
+import html
 import re
 from typing import Final
 
-from markdown_it import MarkdownIt
+from eventlog.costly_markdown import tamed
+from eventlog.markdown import Page
 
 # GitHub refuses a body of more than 65,536 characters. The rest is left for the host's own lines.
 MAX_CHARACTERS: Final = 60_000
@@ -16,7 +18,6 @@ _LINK: Final = r"https?://[\w./@%?=#:+~-]+"
 _CODE: Final = r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`"
 _CODE_LINK_OR_LIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_LIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
 _MARKER: Final = re.compile(r"(?<=<!--)(?= *mandated)")
-_MARKDOWN: Final = MarkdownIt("commonmark").enable("table")
 
 
 def marker(key: str) -> str:
@@ -48,12 +49,7 @@ def _cut(text: str) -> str:
 
 
 def _is_inert(text: str) -> bool:
-    blocks = _MARKDOWN.parse(text)
-    # The parser skips what is nested deeper than its limit.
-    if any(block.level >= _MARKDOWN.options["maxNesting"] - 2 for block in blocks):
+    if tamed(text, keep_words=True) != text:
         return False
-    return not any(
-        token.type in ("html_block", "html_inline", "image") or (token.type == "text" and re.search(_AT, token.content))
-        for block in blocks
-        for token in block.children or (block,)
-    )
+    page = Page(text)
+    return page.is_only_text() and not any(re.search(_AT, html.unescape(words)) for words in page.outside_code())

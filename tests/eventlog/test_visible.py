@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eventlog.markdown import as_title
 from eventlog.visible import visible_text
 
 
@@ -39,12 +40,44 @@ def tags(text):
         ("| a |\n|---|\n| b | SECRET |\n| c |", "| a |\n|---|\n| b |\n| c |"),
         ("```python SECRET\ncode\n```", "```python\ncode\n```"),
         ("a[^1]\n\n[^1]: note\n\n[^2]: SECRET", "a[^1]\n\n[^1]: note\n\n"),
+        ("a $\\phantom{SECRET}$ b", "a $$ b"),
         ("a&#8203;&ZeroWidthSpace;&#xE0041;&amp;b", "a&amp;b"),
         ("`a\u200b" + tags("SECRET") + "`", "`a`"),
     ],
 )
 def test_what_markdown_hides_is_removed(text, seen):
     assert visible_text(text) == seen
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[a]: ( 'SECRET'",
+        "a <![CDATA[ ] SECRET ]]>",
+        "a\n|-|\nb | SECRET",
+        "`\na | b\n-|-\n<!-- SECRET -->`",
+        "<pre>\n</script>\n\n![SECRET](a.png)",
+        "a|b\n-|-\n    code\n[a]: # (SECRET)",
+        "```\n```\t\n[a]: # (SECRET)",
+        "<search>![SECRET](a.png)",
+        "<source><!-- SECRET",
+        "<!a> ![SECRET](a.png)",
+        "https://example.com/`a` <!-- SECRET --> `",
+        "https://example.com/\\<!-- SECRET -->",
+        "https://example.com/`a` " * 20 + "<!-- SECRET --> `",
+        "> " * 500 + "[a]: /url '\nSECRET'",
+    ],
+    ids=lambda text: text[:40],
+)
+def test_what_only_githubs_own_parser_hides_is_removed_too(text):
+    assert "SECRET" not in visible_text(text)
+
+
+@pytest.mark.parametrize("title", ["~~~ Crash ~~~", "<div>", "[Bug]: crash", "1. Crash", "[Bug]: it crashes"])
+def test_a_title_is_kept_and_does_not_change_what_the_body_hides(title):
+    seen = visible_text(f"{as_title(title)}\n\n   ```\ncode\n```\n<!-- SECRET -->")
+
+    assert seen.removeprefix("Title: ") == f"{title}\n\n   ```\ncode\n```\n"
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -78,6 +111,8 @@ def test_invisible_characters_are_removed(text, seen, plain):
         "| a | b |\n|---|---|\n| `x \\| y` | 2 |\n| 3 |",
         "👨\u200d👩\u200d👧 🏳\ufe0f\u200d🌈 ❤\ufe0f\u200d🔥 👩🏽\u200d💻 1\ufe0f\u20e3 ©\ufe0f 🏴" + tags("gbsct\x7f"),
         "می\u200cخواهم می&zwnj;خواهم क्\u200dष ශ්\u200dරී അവന്\u200d 葛\U000e0100 &#x2764;&#xFE0F;",
+        "Results:\nname | value\n--- | ---\na | 1",
+        "[a](https://example.com)`code` [https://example.com](/a)`code` `https://example.com`",
         "half an emoji \ud83d <b>b</b>\r\n",
     ],
 )

@@ -53,6 +53,13 @@ def test_a_mention_in_prose_is_found(body):
         "![@agent](x.png)",
         '<img alt="@agent">',
         "[note]: # (@agent)",
+        "[^unused]: @agent go",
+        "| a |\n|---|\n| b | @agent |",
+        "<div><?php @agent ?></div>",
+        "<div title='> @agent'>",
+        "<rp>@agent</rp>",
+        "```text @agent\n```",
+        "@\u200bagent",
         "https://example.com/@agent",
         "@agent-dev",
         "@agents",
@@ -74,6 +81,12 @@ def test_a_title_is_read_apart_from_the_body():
     assert not mentions("agent", "", title="Rename `@agent`")
 
 
-@pytest.mark.parametrize("unit", ["[", "*a_ ", "a<!--", "> ", "- ", "<a "])
-def test_hostile_markdown_neither_crashes_nor_hides_a_mention_before_it(unit):
-    assert mentions("agent", "@agent go\n\n" + unit * 5_000)
+@pytest.mark.parametrize("unit", ["[", "![", "*a_ ", "a<!--", "> ", "- ", "<a ", "a|b\n-|-\n"])
+@pytest.mark.parametrize("frame", ["@agent go\n\n{}", "{}\n\n@agent go"])
+def test_hostile_markdown_neither_crashes_nor_hides_a_mention_beside_it(unit, frame):
+    assert mentions("agent", frame.format(unit * 5_000))
+
+
+def test_a_mention_is_found_however_deep_its_list():
+    assert mentions("agent", "- " * 30 + "@agent go")
+    assert mentions("agent", "- " * 5_000 + "@agent go")
