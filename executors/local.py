@@ -109,9 +109,7 @@ class LocalExecutor:
         workspace.create()
         preparation = Preparation(settings, workspace, sandbox, transcript)
         await self._check_out(preparation, repository)
-        async with network.opened(
-            settings, workspace, transcript, isolated=sandbox.has_own_network, key=key, spend=partial(spend, host)
-        ) as route:
+        async with network.opened(sandbox, transcript, key=key, spend=partial(spend, host)) as route:
             env = route.complete(variables)
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Final
 
 import h11
@@ -9,6 +10,7 @@ import httpx
 
 from eventlog import http
 from executors.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
+from executors.listening import HUNG_UP
 from executors.settings import AgentModelSettings
 from executors.usage import Meter
 
@@ -46,7 +48,7 @@ class ModelRelay:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unreachable(f"no answer from the model at {self._url.host} ({http.describe(error)})") from None
         finally:
-            await self._spend(meter.tokens)
+            await self._spend(meter.total())
 
     def _credentials(self, request: h11.Request) -> list[tuple[bytes, bytes]]:
         """The real key, in the headers in which the agent put the stand-in."""
@@ -61,13 +63,16 @@ class ModelRelay:
 
     async def _return(self, response: httpx.Response, exchange: Exchange, meter: Meter) -> None:
         headers = [(name, self._hide_key(value)) for name, value in response.headers.raw]
-        # The provider bills an answer even if the agent is gone before its first byte.
-        meter.answered = response.is_success
-        await exchange.begin(response.status_code, [each for each in headers if each[0].lower() not in _NOT_RETURNED])
+        headers = [each for each in headers if each[0].lower() not in _NOT_RETURNED]
+        meter.billed = response.is_success
+        # An answer is read to its end even if the agent hangs up, since its usage comes last.
+        with suppress(*HUNG_UP):
+            await exchange.begin(response.status_code, headers)
         if response.is_success:
             async for chunk in response.aiter_bytes():
                 meter.feed(chunk)
-                await exchange.write(chunk)
+                with suppress(*HUNG_UP):
+                    await exchange.write(chunk)
         else:
             # Some endpoints quote the key in their errors.
             await exchange.write(self._hide_key(await response.aread()))

@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
+from executors import certificates
 from executors.listening import serving, unix_listener
+from executors.loopback import Loopback
 from executors.proxy import MAX_CONNECTIONS, Proxy
-from executors.sandbox import PROXY_PORT, PROXY_SOCKET
-from executors.settings import ExecutorSettings
+from executors.sandbox import PROXY_SOCKET, Sandbox
 from executors.transcript import Transcript
-from executors.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,12 @@ class Network:
 
 @asynccontextmanager
 async def opened(
-    settings: ExecutorSettings,
-    workspace: Workspace,
-    transcript: Transcript,
-    *,
-    isolated: bool,
-    key: str,
-    spend: Callable[[int], Awaitable[None]],
+    sandbox: Sandbox, transcript: Transcript, *, key: str, spend: Callable[[int], Awaitable[None]]
 ) -> AsyncIterator[Network]:
+    settings, workspace, isolated = sandbox.settings, sandbox.workspace, sandbox.has_own_network
+    variables = await _trust(sandbox) if settings.hosts or settings.private_hosts or settings.network == "open" else {}
     if not isolated and not settings.model:
-        yield Network({})
+        yield Network(variables)
         return
     async with AsyncExitStack() as stack:
         relay = None
@@ -51,13 +48,22 @@ async def opened(
             await stack.enter_async_context(relay.client)
         if isolated:
             listener = await unix_listener(workspace.sockets / PROXY_SOCKET)
-            url = f"http://127.0.0.1:{PROXY_PORT}"
-            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1,localhost,::1"}
-            variables |= {name.upper(): value for name, value in variables.items()}
+            loopback = Loopback(settings.private_hosts)
+            url = loopback.proxy_url
+            for name, value in {"http_proxy": url, "https_proxy": url, "no_proxy": loopback.no_proxy}.items():
+                variables[name] = variables[name.upper()] = value
         else:
             listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", 0)))
             url = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
-            variables = {}
-        proxy = Proxy(settings, workspace.root.name, transcript, relay, hosts=isolated)
+        proxy = Proxy(settings, sandbox.environ, workspace.root.name, transcript, relay, hosts=isolated)
         await stack.enter_async_context(serving(listener, proxy.handle, connections=MAX_CONNECTIONS))
         yield Network(variables, url + relay.path, relay.stand_in) if relay else Network(variables)
+
+
+async def _trust(sandbox: Sandbox) -> dict[str, str]:
+    """The variables that make programs trust what the service trusts, such as a company's own authority."""
+    if not (bundle := await anyio.to_thread.run_sync(certificates.trusted, sandbox.environ)):
+        return {}
+    folder, name = sandbox.workspace.sockets, "certificates.pem"
+    (folder / name).write_bytes(bundle)
+    return dict.fromkeys(certificates.VARIABLES, str(sandbox.inside(folder) / name))

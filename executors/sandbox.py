@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+import anyio
+
 from executors import standalone
 from executors.limits import Limits
+from executors.loopback import Loopback
 from executors.mounts import Mounts
 from executors.processes import Child, NotStarted, Watch, started
 from executors.settings import ExecutorSettings
 from executors.workspace import Workspace
 
-PROXY_PORT: Final = 3128
 PROXY_SOCKET: Final = "proxy"
 
 _INSIDE: Final = Path("/mandated")
@@ -129,7 +131,7 @@ class Bubblewrap(Sandbox):
                 raise NotStarted("/ would cover the sandbox's own /proc; name the folders in it under read_only")
         named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
         python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
-        self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")])
+        self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
 
     def inside(self, folder: Path) -> Path:
         return _INSIDE / self._places[folder]
@@ -144,14 +146,16 @@ class Bubblewrap(Sandbox):
         # An agent can take its own permissions away. These are mount points, so it cannot put a link in their place.
         for folder in (self.workspace.work, self.workspace.agent_home):
             folder.chmod(0o700)
+        if os.geteuid() == 0:
+            await anyio.to_thread.run_sync(self._mounts.hide_private)
         walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
-        port = str(PROXY_PORT if configured and self.has_own_network else 0)
+        ports = Loopback(self.settings.private_hosts).ports if configured and self.has_own_network else ""
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
         def wrapper(lifeline: int) -> list[str]:
             folder = self.inside(standalone.FOLDER)
             processes = str(self.settings.limits.processes)
-            return [*walls, *standalone.command("forwarder", str(lifeline), processes, port, proxy, folder=folder)]
+            return [*walls, *standalone.command("forwarder", str(lifeline), processes, ports, proxy, folder=folder)]
 
         watch = self._watch(sandboxed=True, may_delete=configured)
         async with AsyncExitStack() as stack:

@@ -1,17 +1,21 @@
 """An agent in the sandbox, and servers of the test's own on the host's loopback."""
 
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from executors.destinations import HostPattern
 from executors.proxy import is_public
+from executors.standalone import PYTHON
 from executors.usage import Meter
 from tests.executors.rig import MODEL_KEY, Rig, installed, until
+from tests.support.network import HOST, forward_proxy, private_certificate, tcp_server, web_server
 
 pytestmark = pytest.mark.anyio
 
@@ -31,7 +35,8 @@ class Handler(BaseHTTPRequestHandler):
         elif b"stream" in body:
             self.wfile.write(b"first\n")
             self.server.go_on.wait(60)
-            self.wfile.write(b'{"usage": {"prompt_tokens": 7, "completion_tokens": 3}}\n')
+            self.wfile.write(b"data: {}\n\n" * 50_000)
+            self.wfile.write(b'data: {"usage": {"prompt_tokens": 7, "completion_tokens": 3}}\n')
         else:
             self.wfile.write(b"served\n")
 
@@ -203,7 +208,171 @@ def test_private_addresses_are_known_in_every_spelling():
 def test_tokens_are_counted_in_each_dialect_however_the_stream_is_cut(events, size):
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
     meter = Meter()
+    meter.billed = True
     for start in range(0, len(stream), size):
         meter.feed(stream[start : start + size])
 
-    assert meter.tokens == 150
+    assert meter.total() == 150
+
+
+def sse(*events):
+    return "".join(f"event: any\r\ndata: {json.dumps(event)}\r\n\r\n" for event in events) + "data: [DONE]"
+
+
+@pytest.mark.parametrize(
+    ("answer", "tokens"),
+    [
+        (json.dumps({"content": [{"input": {"cached_tokens": 900}}], "usage": {"input_tokens": 900}}, indent=2), 900),
+        (sse({"response": {"tools": [{"usage": {"cached_tokens": 900}}], "usage": {"input_tokens": 900}}}), 900),
+        (sse(*[{"choices": [{"delta": {"content": "word"}}], "usage": None}] * 300), 100 + 300),
+        (
+            sse(
+                {"type": "message_start", "message": {"usage": {"input_tokens": 70, "output_tokens": 1}}},
+                *[{"type": "content_block_delta", "delta": {"text": "two word"}}] * 20,
+            ),
+            70 + 40,
+        ),
+    ],
+    ids=["a count in a tool's arguments", "a count in a tool's schema", "no usage", "cut off"],
+)
+async def test_only_the_providers_own_counts_are_believed_and_the_rest_is_estimated(answer, tokens):
+    async def request():
+        yield bytes(400)
+
+    meter = Meter()
+    assert [chunk async for chunk in meter.weigh(request())] == [bytes(400)]
+    meter.feed(answer.encode())
+
+    assert meter.total() == tokens
+
+
+async def test_an_answer_that_the_agent_hangs_up_on_counts_in_full(tmp_path, server):
+    rig = with_model(tmp_path, server)
+    ask = f'{CURL} -H "x-api-key: $KEY" -d stream $URL/messages > answer'
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(rig.run, f"{ask} & until [ -s answer ]; do sleep 0.01; done; kill $!; wait; >gone; sleep 600")
+        await until((rig.work / "gone").exists)
+        server.go_on.set()
+        await until(lambda: rig.host.tokens)
+        tasks.cancel_scope.cancel()
+
+    assert rig.host.tokens == 10
+
+
+async def test_a_request_that_is_unanswered_when_the_turn_ends_counts(tmp_path):
+    asked = threading.Event()
+
+    def think(connection):
+        while connection.recv(65536):
+            asked.set()
+
+    with tcp_server(think) as port:
+        rig = with_model(tmp_path, SimpleNamespace(address=f"127.0.0.1:{port}"))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(rig.run, f'{CURL} -H "x-api-key: $KEY" -d {"x" * 400} $URL/messages')
+            await until(asked.is_set)
+            await anyio.sleep(0.2)
+            tasks.cancel_scope.cancel()
+
+    assert rig.host.tokens == 100
+
+
+@pytest.mark.parametrize("name", ["127.0.0.1", "localhost"])
+async def test_a_listed_loopback_server_is_reached_as_it_is_named_and_the_agents_own_servers_too(
+    tmp_path, server, name
+):
+    rig = Rig(tmp_path, private_hosts=[f"{name}:{server.server_port}"])
+
+    text = await rig.output(f"""
+        {CURL} http://{name}:{server.server_port}/
+        echo own > page; {PYTHON} -m http.server --bind 127.0.0.1 8000 >/dev/null 2>&1 &
+        until {CURL} http://{name}:8000/page 2>/dev/null; do sleep 0.05; done
+    """)
+
+    assert text == "served\nown\n"
+
+
+@pytest.mark.parametrize("entry", ["127.0.0.1", "127.0.0.1:3128"])
+async def test_a_listed_loopback_port_that_the_sandbox_cannot_offer_leaves_the_model_within_reach(
+    tmp_path, server, entry
+):
+    rig = with_model(tmp_path, server, private_hosts=[entry, server.address])
+
+    text = await rig.output(f'{CURL} http://{server.address}/; {CURL} -H "x-api-key: $KEY" -d x $URL/messages; env')
+
+    assert text.startswith("served\nserved\n")
+    assert ("no_proxy=127.0.0.2,localhost,::1\n" in text) == (entry == "127.0.0.1")
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+@pytest.mark.parametrize("way", ["", "--proxytunnel"])
+async def test_listed_hosts_are_reached_through_the_services_own_proxy(tmp_path, server, scheme, way):
+    listed = f"{HOST}:{server.server_port}"
+    with forward_proxy() as (address, asked):
+        rig = Rig(tmp_path, hosts=[listed], private_hosts=[server.address])
+        rig.environ["all_proxy"] = f"{scheme}://{address}"
+
+        text = await rig.output(f"""
+            {CURL} {way} -d question http://{listed}/a; {PROXIED} {way} http://{server.address}/b
+            {CURL} {way} http://other.test/c; env
+        """)
+
+    assert [(path, body) for path, _, body in server.requests] == [("/a", b"question"), ("/b", b"")]
+    assert asked == [HOST]
+    assert address not in text
+
+
+@pytest.mark.parametrize("way", ["", "--proxytunnel"])
+async def test_the_services_proxy_gets_its_password_and_the_agent_its_refusal(tmp_path, way):
+    heard = []
+
+    def refuse(connection):
+        heard.append(connection.recv(65536))
+        connection.sendall(b"HTTP/1.1 407 Who are you\r\ncontent-length: 0\r\n\r\n")
+
+    with tcp_server(refuse) as port:
+        rig = Rig(tmp_path, hosts=[HOST])
+        rig.environ["ALL_PROXY"] = f"http://me:p%40ss@127.0.0.1:{port}"
+
+        text = await rig.output(f"{CURL} {way} --include http://{HOST}/; true")
+
+    assert b"proxy-authorization: Basic bWU6cEBzcw==" in heard[0]
+    assert "407" in text
+
+
+async def test_a_second_request_on_a_connection_does_not_reach_the_services_proxy(tmp_path):
+    heard = bytearray()
+
+    def keep_alive(connection):
+        connection.settimeout(0.5)
+        while data := connection.recv(65536):
+            heard.extend(data)
+
+    requests = "".join(f"GET http://{host}/ HTTP/1.1\r\nHost: {host}\r\n\r\n" for host in (HOST, "other.test"))
+    with tcp_server(keep_alive) as port:
+        rig = Rig(tmp_path, hosts=[HOST])
+        rig.environ["http_proxy"] = f"127.0.0.1:{port}"
+
+        await rig.output(f"printf '{requests}' | {PYTHON} ../standalone/bridge.py /mandated/sockets/proxy")
+
+    assert heard.startswith(f"GET http://{HOST}/ ".encode())
+    assert b"other.test" not in heard
+
+
+async def test_a_private_authority_that_the_service_trusts_is_trusted_inside_without_its_key(tmp_path):
+    tls, authority = private_certificate(tmp_path)
+    with web_server(lambda: [b"HTTP/1.1 200 OK\r\ncontent-length: 7\r\n\r\nserved\n"], tls) as port:
+        node = os.path.realpath(installed("node"))
+        rig = Rig(tmp_path, private_hosts=[f"localhost:{port}"], read_only=[node])
+        url = f"https://localhost:{port}/"
+        assert "certificate" in await rig.output(f"{CURL} {url}; true")
+        rig.environ["SSL_CERT_FILE"] = str(authority)
+
+        text = await rig.output(f"""
+            {CURL} {url}
+            {PYTHON} -c 'import urllib.request as web; print(web.urlopen("{url}").read().decode(), end="")'
+            {node} -e 'require("https").get("{url}", answer => answer.pipe(process.stdout))'
+            ! grep PRIVATE $SSL_CERT_FILE
+        """)
+
+    assert text == "served\n" * 3

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -160,6 +161,20 @@ async def test_a_program_is_followed_through_its_links_and_nothing_beside_them_s
     (rig.home / "venv/bin/tool").symlink_to("tool3")
 
     assert await rig.output(f"test ! -e {hidden} && echo ran") == "ran\n"
+
+
+async def test_a_service_that_runs_as_root_shows_only_what_any_user_may_read_or_what_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    tools = tmp_path / "tools"
+    hidden, shown = [tools / "etc/key", tools / "private/notes"], [tools / "etc/tool", tools / "etc/named"]
+    plant(*hidden, *shown)
+    for path in (tools, tools / "etc", *shown, *hidden):
+        path.chmod(0o755)
+    for path in (tools / "etc/key", tools / "private", tools / "etc/named"):
+        path.chmod(0o700)
+    rig = Rig(tmp_path, read_only=[str(tools), str(tools / "etc/named")])
+
+    assert (await rig.output(f"grep -rls planted {tools} | sort")).split() == sorted(map(str, shown))
 
 
 async def test_a_folder_of_the_system_can_be_shown_whole_but_not_the_root(tmp_path):
