@@ -8,7 +8,6 @@ from eventlog.untrusted import MAX_NAME_CHARACTERS
 from eventlog.vocabulary import ReportStatus
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
-Prose = Annotated[str, msgspec.Meta(max_length=30_000)]
 
 
 class _Call(msgspec.Struct, frozen=True, kw_only=True, tag_field="tool", forbid_unknown_fields=True):
@@ -16,8 +15,8 @@ class _Call(msgspec.Struct, frozen=True, kw_only=True, tag_field="tool", forbid_
 
 
 class PullRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    title: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
-    body: Prose = ""
+    title: Annotated[str, msgspec.Meta(min_length=1)]
+    body: str = ""
 
 
 class Report(_Call, frozen=True, tag="report"):
@@ -26,11 +25,12 @@ class Report(_Call, frozen=True, tag="report"):
     `progress` is recorded and sends nothing. `ready` ends the Ticket, or, with `pull_request` or while one is open,
     publishes your commits when this turn ends. `blocked` and `failed` wait for a person. `dropped` gives the work up.
     `question` asks the people one thing: leave it out to keep the open question, or give null to clear it.
+    A title is cut at 256 characters, and any other text at 30,000.
     """
 
     status: ReportStatus
-    summary: Prose
-    question: Prose | msgspec.UnsetType | None = msgspec.UNSET
+    summary: str
+    question: str | msgspec.UnsetType | None = msgspec.UNSET
     pull_request: PullRequest | None = None
 
 

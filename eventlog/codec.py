@@ -8,6 +8,7 @@ import msgspec
 
 from eventlog.events import Event, Value
 from eventlog.texts import Text
+from eventlog.upcasts import UPCASTS
 
 
 class UnreadableEvent(Exception):
@@ -24,8 +25,7 @@ def _concrete(base: type[Event]) -> Iterator[type[Event]]:
 
 EVENT_TYPES: Final = {kind.type: kind for kind in _concrete(Event)}
 
-# When an event's version rises, its old version stays here with a reader that upcasts. Rows are never rewritten.
-READERS: Final[dict[tuple[str, int], Callable[[bytes], Event]]] = {
+READERS: Final[dict[tuple[str, int], Callable[[bytes], Event]]] = UPCASTS | {
     (kind.type, kind.version): msgspec.json.Decoder(kind).decode for kind in EVENT_TYPES.values()
 }
 

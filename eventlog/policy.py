@@ -41,11 +41,15 @@ DEFAULT_ADMISSION: Final = Admission()
 class SourcePolicy(_Value, frozen=True):
     allow: tuple[Word, ...] = ()
     bots: tuple[Word, ...] = ()
-    unlisted_followup: Literal["inferred", "ignore"] = "inferred"
+    unlisted_followup: Literal["inferred", "inferred_in_public", "ignore"] = "inferred"
     admission: dict[str, Admission] = {}
 
     def cells(self, scope: str) -> Admission:
         return self.admission.get(scope, DEFAULT_ADMISSION)
+
+    def takes_followups(self, *, public: bool) -> bool:
+        """Whether strangers may join in on a Ticket's Thread in such a place."""
+        return self.unlisted_followup == "inferred_in_public" or (self.unlisted_followup == "inferred" and not public)
 
 
 class Policy(_Value, frozen=True):

@@ -23,6 +23,7 @@ DecisionReason = Literal[
     "ignored_from_card",
     "attach_refused",
     "withdrawn",
+    "text_dropped",
     "stop_not_explicit",
     "nothing_to_stop",
     "daily_limit",

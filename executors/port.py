@@ -29,6 +29,8 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     refused: list[dict[str, Any]]
     reports: list[dict[str, Any]]
     """The Ticket's earlier Reports: with `history`, the handover for an agent that remembers nothing."""
+    answered: list[dict[str, Any]] = []
+    """The answers that it gave in turns that were cut off. They have been sent, and need no repeating."""
 
 
 class Repository(msgspec.Struct, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ R = TypeVar("R", bound=records.Record)
 
 # Raise it whenever a record, a table or a fold changes: `upgrade` then rebuilds. The folds read each other's
 # records, so one projection cannot be rebuilt without the rest.
-VERSION: Final = 1
+VERSION: Final = 2
 
 _encode: Final = msgspec.json.Encoder().encode
 
@@ -77,6 +77,7 @@ class Tables:
         self.policies = projection("policies", records.PolicyVersion, hash=text)
         self.bindings = projection("bindings", records.Binding, key=text)
         self.prompts = projection("prompts", records.Prompt, name=text)
+        self.strangers = projection("strangers", records.StrangerUsage, account=text)
         self.would_accepts = projection("would_accepts", records.WouldAccepts, day=text)
         self.threads = projection("threads", records.Thread, key=text)
         self.commits = projection("commits", records.Commit, id=text, ticket=text)
@@ -95,6 +96,9 @@ class Tables:
             backfilled=flag,
             queue=text,
             unjudged_history=flag,
+            public=flag,
+            listed_as=text,
+            has_opening=flag,
         )
         self.decisions = projection(
             "decisions",
@@ -121,6 +125,7 @@ class Tables:
             phase=text,
             outcome=text,
             running=flag,
+            needs_attention=flag,
             pull_request_url=text,
         )
         self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
@@ -168,6 +173,7 @@ class Tables:
             index("tickets_by_phase", ticket.phase, ticket.number),
             index("tickets_by_end", ticket.ended_at),
             index("tickets_running", ticket.number, where=ticket.running == sa.true()),
+            index("tickets_needing_attention", ticket.number, where=ticket.needs_attention == sa.true()),
             index("tickets_by_url", ticket.pull_request_url, where=ticket.pull_request_url.is_not(None)),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
             index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),

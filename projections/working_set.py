@@ -121,6 +121,7 @@ class WorkingSet:
         self.policies = by_name(tables.policies)
         self.bindings = by_name(tables.bindings)
         self.prompts = by_name(tables.prompts)
+        self.strangers = by_name(tables.strangers)
         self.would_accepts = by_name(tables.would_accepts)
         self.threads = by_name(tables.threads)
         self.commits = by_name(tables.commits)

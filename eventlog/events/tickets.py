@@ -57,7 +57,9 @@ class MandateWithdrawn(TicketEvent, frozen=True, kw_only=True):
 
 class MandateRevalidated(TicketEvent, frozen=True, kw_only=True):
     type: ClassVar = "mandate.revalidated"
+    version: ClassVar = 2
 
+    rules_version: int
     trigger: str
     issued_under: str
     checked_against: str

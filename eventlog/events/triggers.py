@@ -27,10 +27,23 @@ class TriggerEvent(Event, frozen=True, kw_only=True):
         return self.trigger
 
 
+class OpeningPost(Value, frozen=True, kw_only=True):
+    """A copy of a Thread's opening post, kept because its author can edit it later."""
+
+    key: str
+    text: Text
+    sender_kind: SenderKind
+    sender: str | None = None
+    sender_id: str | None = None
+    sent_at: Instant | None = None
+    url: str | None = None
+
+
 class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     """Unless it is a notice, it waits for an Eval from now until it is decided or owned."""
 
     type: ClassVar = "trigger.received"
+    version: ClassVar = 2
 
     thread: str
     scope: str
@@ -53,6 +66,16 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     backfilled: bool = False
     by: Actor | None = None
     """Who fed it in from a file. None: it came from the Source itself."""
+    public: bool = False
+    """Anyone can write in its place."""
+    plain: bool = False
+    """Readers saw the text as it is, not as Markdown."""
+    opening_post: OpeningPost | None = None
+    """Left out if the log already has that version."""
+    stranger_bytes: int = 0
+    """What it counts against the daily limit on strangers' text."""
+    text_dropped: bool = False
+    """That limit had been reached, so `text` is empty."""
 
 
 class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):
@@ -70,9 +93,12 @@ class TriggerRecalled(TriggerEvent, frozen=True, kw_only=True):
 
 
 class TriggerScreened(TriggerEvent, frozen=True, kw_only=True):
-    """The router has had its one look at this owned message."""
+    """The router was asked whether this owned message means "stop", and will not be asked again."""
 
     type: ClassVar = "trigger.screened"
+
+    failure: DecisionReason | None = None
+    """Why there was no answer, even after the retries."""
 
 
 class ThreadMoved(TriggerEvent, frozen=True, kw_only=True):
@@ -105,10 +131,12 @@ class GateInputs(Value, frozen=True, kw_only=True):
     has_tickets: bool = False
     newest_stopped: bool = False
     backfilled: bool = False
+    public: bool = False
 
 
 class GateResult(Value, frozen=True, kw_only=True):
     version: int
+    """That of the rules of authority."""
     row: str
     strength: Strength | None = None
     """None: not admitted."""
@@ -135,6 +163,8 @@ class ModelCalled(Event, frozen=True, kw_only=True):
     failure: EvalFailure | None = None
     voided: bool = False
     """While the model thought, the policy changed or a message was taken back. Its answer was dropped."""
+    strangers: tuple[str, ...] = ()
+    """The accounts whose daily share of calls it counts against."""
 
 
 class ModelRecord(Value, frozen=True, kw_only=True):

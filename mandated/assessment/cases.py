@@ -20,6 +20,7 @@ class Said(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     addressed: Addressed | None = None
     labels: tuple[Name, ...] = ()
     opening: bool = False
+    public: bool = False
 
 
 class Earlier(Said, frozen=True, kw_only=True):

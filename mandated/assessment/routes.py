@@ -48,6 +48,17 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     history_omitted: int
     tickets: tuple[TicketSummary, ...]
     """The live Tickets that these messages might mean."""
+    ahead_from: int = 0
+    """If the candidates go ahead of others on the Thread, the position of the first."""
+    from_outside: bool = False
+    """A stranger in a public place wrote a candidate, so the card shares a call only with others like it."""
+    accounts: dict[str, str] = {}
+    """By Trigger, the account of each unlisted sender."""
+
+    @property
+    def strangers(self) -> set[str]:
+        """The accounts whose share of the day's calls the card uses."""
+        return {account for each in self.candidates if (account := self.accounts.get(each.message.trigger))}
 
 
 class RuleVerdict(msgspec.Struct, frozen=True):

@@ -12,13 +12,13 @@ from eventlog.policy import Policy, SourcePolicy, fold_case
 from mandated.audit.policies import toml_key, toml_value
 from mandated.audit.shapes import Json
 from mandated.audit.wording import bound_elsewhere, listed, name
-from mandated.engine.decisions import acting_rules
-from mandated.engine.gate import GATES
-from mandated.engine.standing import LIST_OF
+from mandated.engine.authority.gate import acting_rules
+from mandated.engine.authority.standing import LIST_OF
+from mandated.engine.authority.versions import RULES
 
 _MOST_EDITS: Final = 3
 # A better policy would have changed nothing about these.
-_BEYOND_POLICY: Final = (None, "withdrawn", "nothing_to_stop")
+_BEYOND_POLICY: Final = (None, "withdrawn", "nothing_to_stop", "text_dropped")
 
 
 class _Edit(NamedTuple):
@@ -30,7 +30,7 @@ class _Edit(NamedTuple):
 
 def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> list[Json]:
     """The smallest sets of edits to the policy then in force, those that let the fewest others in first."""
-    if decision.reason in _BEYOND_POLICY or decision.gate.strength == "explicit" or decision.gate.version not in GATES:
+    if decision.reason in _BEYOND_POLICY or decision.gate.strength == "explicit" or decision.gate.version not in RULES:
         return []
     edits = list(_edits(decision, trigger, then, today))
     for size in range(1, _MOST_EDITS + 1):
@@ -41,7 +41,7 @@ def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, 
 
 def fares_better(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> bool:
     """Whether the Trigger would get past what held it back."""
-    strength = GATES[decision.gate.version](inputs, policy).strength
+    strength = RULES[decision.gate.version].gate(inputs, policy).strength
     if inputs.stop or strength is None:
         return strength == "explicit"
     if decision.reason == "not_admitted":
@@ -66,7 +66,12 @@ def _edits(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today
         if rule in then.rules and then.rules[rule].trial:
             yield _Edit(f"take the rule {name(rule)} off trial", ("rules", rule), {"trial": False})
     where = f"in {name(inputs.scope)}"
-    yield _Edit("assess anyone's follow-ups on Threads that have Tickets", source, {"unlisted_followup": "inferred"})
+    if inputs.public:
+        words = "let anyone's follow-ups reach the agent, even in public"
+        yield _Edit(words, source, {"unlisted_followup": "inferred_in_public"})
+    else:
+        words = "assess anyone's follow-ups on Threads that have Tickets"
+        yield _Edit(words, source, {"unlisted_followup": "inferred"})
     yield _Edit(f"assess what listed senders say unasked {where}", scope, {"listed_unaddressed": "inferred"})
     yield _Edit(f"assess anyone who addresses the agent {where}", scope, {"unlisted_addressed": "inferred"})
     yield _Edit(f"assess what anyone says unasked {where}", scope, {"unlisted_unaddressed": "inferred"})
@@ -84,7 +89,7 @@ def _tried(decision: DecisionMade, then: Policy, edits: tuple[_Edit, ...]) -> Js
     inputs = replace(decision.inputs, listed=decision.inputs.listed or any(edit.lists_sender for edit in edits))
     if not fares_better(decision, inputs, policy):
         return None
-    strength, words = GATES[decision.gate.version](inputs, policy).strength, listed(edit.words for edit in edits)
+    strength, words = RULES[decision.gate.version].gate(inputs, policy).strength, listed(edit.words for edit in edits)
     if strength == "explicit":
         effect = "It would have been explicit, and needed no rule."
     elif decision.would_accept:

@@ -17,7 +17,7 @@ from mandated.audit import shapes
 from mandated.audit.figures import kind_of
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.standing import basis_holds
+from mandated.engine.authority.standing import basis_holds
 from projections.records import Decision, Record, Reply, Ticket, Trigger, number_of
 from projections.tables import Projection
 
@@ -148,9 +148,11 @@ def decisions(state: Snapshot, wanted: DecisionFilter) -> Iterator[Json]:
 
 def open_to(
     state: Snapshot, wanted: DecisionFilter, obstacle: Callable[[Snapshot, Decision], str | None]
-) -> list[Json]:
-    """The Decisions among these that a command would not refuse."""
-    return [row for row in decisions(state, wanted) if not obstacle(state, state.decisions[number_of(row["id"])])]
+) -> tuple[list[Json], dict[str, str]]:
+    """The Decisions among these that a command would take and, by id, why it skips each of the others."""
+    rows = list(decisions(state, wanted))
+    skipped = {row["id"]: why for row in rows if (why := obstacle(state, state.decisions[number_of(row["id"])]))}
+    return [row for row in rows if row["id"] not in skipped], skipped
 
 
 def sampled(rows: Iterable[Json], count: int, seed: int) -> Iterator[Json]:

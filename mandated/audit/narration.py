@@ -86,6 +86,10 @@ class Narrator:
             case events.SubscriptionAdded(model=events.ModelRecord() as record):
                 yield from self._model(record, event.trigger)
                 yield Said("Subscription", f"The router attached {name(event.trigger or '')} to {event.ticket}.")
+            case events.TriggerReceived(opening_post=events.OpeningPost() as post):
+                author = name(post.sender) if post.sender else "an unknown sender"
+                yield Said("Trigger", f"The opening post of {name(event.thread)}, by {author}, then read:", post.text)
+                yield _received(event)
             case events.ReplyQueued():
                 words = "\n\n".join(filter(None, map(self._quoted, event.parts)))
                 fate = self._fates.get(position, "has not been sent yet")
@@ -158,6 +162,10 @@ def _received(event: events.TriggerReceived) -> Said:
     details = [name(event.trigger), *([name(event.url)] if event.url else [])]
     if event.labels:
         details.append(f"labelled {listed(map(name, event.labels))}")
+    if event.public:
+        details.append("in public")
+    if event.text_dropped:
+        details.append("stored without its text")
     if event.by:
         details.append(f"{'backfilled' if event.backfilled else 'fed in from a file'} by {name(event.by.actor)}")
     return Said("Trigger", f"{told} ({', '.join(details)}).", event.text)
@@ -177,6 +185,8 @@ def _of_trigger(event: events.Event) -> Said | None:
             return Said("Trigger", f"No Ticket owned {name(event.trigger)} any more, so it waited for an Eval.")
         case events.TriggerRecalled():
             return Said("Trigger", f"{name(event.trigger)} was recalled.")
+        case events.TriggerScreened(failure=failure) if failure:
+            return Said("Eval", f"Nobody checked whether {name(event.trigger)} is a stop: {REASONS[failure]}.")
         case events.EvalFailed():
             return Said("Eval", f"An Eval failed, to be tried again: {REASONS[event.reason]}.", event.problem)
         case events.DecisionDismissed():

@@ -10,10 +10,7 @@ from eventlog import events
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import StoredEvent
 from mandated.audit.chain_check import Broken, Verdict
-from mandated.engine.decisions import acting_rules, only_observed
-from mandated.engine.gate import GATES
-from mandated.engine.revalidation import revalidation_failure
-from mandated.engine.standing import gate_inputs, is_listed, is_requester
+from mandated.engine.authority.versions import RULES
 from projections.folds import fold, read_ahead
 from projections.rebuild import scratch_tables
 from projections.working_set import MissingRecord, WorkingSet
@@ -32,6 +29,7 @@ class Rejudging:
         self._state = state
         self._verdict = verdict
         self._policy = Policy()
+        self._rules = RULES[min(RULES)]
         self._previous: events.Event | None = None
         self._position = 0
         verdict.decisions = 0
@@ -41,7 +39,7 @@ class Rejudging:
         try:
             for row, event in read_ahead(state, page):
                 self._position = row[0]
-                if problem := self._problem(event):
+                if problem := self._change_rules(event, row[2]) or self._problem(event):
                     raise Broken(row[0], problem)
                 fold(state, event, row[0], row[3])
                 self._previous = event
@@ -59,6 +57,23 @@ class Rejudging:
     def _open_accept(self) -> events.DecisionMade | None:
         previous = self._previous
         return previous if type(previous) is events.DecisionMade and previous.outcome == "accept" else None
+
+    def _change_rules(self, event: events.Event, stored_version: int) -> str | None:
+        """Go on with the rules that the event names. They never go back, or a forger could pick laxer ones."""
+        if type(event) is events.DecisionMade:
+            version = event.gate.version
+        elif type(event) is events.MandateRevalidated:
+            version = event.rules_version
+        elif type(event) is events.TriggerReceived and stored_version > 1:
+            version = max(self._rules.version, 2)
+        else:
+            return None
+        if version not in RULES:
+            return f"it rests on version {version} of the rules of authority, which this release does not know"
+        if version < self._rules.version:
+            return f"it rests on version {version} of the rules of authority, after version {self._rules.version} began"
+        self._rules = RULES[version]
+        return None
 
     def _problem(self, event: events.Event) -> str | None:
         accept = self._open_accept()
@@ -94,12 +109,10 @@ class Rejudging:
             return f"is out of sequence: D-{state.ledger.decisions + 1} was due"
         if decision.policy != state.ledger.policy:
             return f"names the policy {decision.policy}, but {state.ledger.policy} was in force"
-        inputs = gate_inputs(state, self._policy, state.triggers[decision.trigger])
+        inputs = self._rules.gate_inputs(state, self._policy, state.triggers[decision.trigger])
         if inputs != decision.inputs:
             return f"records inputs to the Gate that do not follow from the log: {_unlike(decision.inputs, inputs)}"
-        if decision.gate.version not in GATES:
-            return f"was made by version {decision.gate.version} of the Gate, which this release does not know"
-        result = GATES[decision.gate.version](inputs, self._policy)
+        result = self._rules.gate(inputs, self._policy)
         if result != decision.gate:
             return f"records a result that the Gate does not give: {_unlike(decision.gate, result)}"
         return None
@@ -121,12 +134,14 @@ class Rejudging:
             return "rests on a rule that was not enabled"
         if strength == "inferred" and not decision.rules:
             return "passed an inferred Trigger that matched no rule"
-        if only_observed(decision.inputs, decision.gate, policy, decision.rules) != decision.would_accept:
+        if self._rules.only_observed(decision.inputs, decision.gate, policy, decision.rules) != decision.would_accept:
             observed = "only observed a Trigger that the mode and its rules let start work"
             return observed if decision.would_accept else "accepted a Trigger that could only be observed"
         trigger = self._state.triggers[decision.trigger]
         if not trigger.waiting or trigger.stop or trigger.recalled:
             return "passed a Trigger that was not a request waiting for an Eval"
+        if self._rules.written_before_stop(self._state, trigger):
+            return "passed a Trigger that was written before a stop"
         return None
 
     def _stop(self, decision: events.DecisionMade) -> str | None:
@@ -150,7 +165,7 @@ class Rejudging:
             "strength": gate.strength,
             "via": gate.via,
             "row": gate.row,
-            "rules": acting_rules(inputs, self._policy, accept.rules),
+            "rules": self._rules.acting_rules(inputs, self._policy, accept.rules),
             "source": inputs.source,
             "scope": inputs.scope,
             "listed": inputs.listed,
@@ -167,7 +182,7 @@ class Rejudging:
         state, mandate = self._state, self._state.tickets[event.ticket].mandate
         if (event.issued_under, event.checked_against) != (mandate.policy, state.ledger.policy):
             return f"the revalidation of {event.ticket} compared other policies than its Mandate's and the one in force"
-        failure = revalidation_failure(state, mandate, self._policy, event.source_listens)
+        failure = self._rules.revalidation_failure(state, mandate, self._policy, event.source_listens)
         if failure != event.failure:
             return f"the revalidation of {event.ticket} records {event.failure or 'ok'}, not {failure or 'ok'}"
         return None
@@ -178,9 +193,10 @@ class Rejudging:
             return f"{ticket.id} resumed without a revalidation that passed"
         if ticket.live or ticket.withdrawn or ticket.outcome == "stopped":
             return f"{ticket.id} resumed although it was live or had been stopped"
-        state, policy = self._state, self._policy
-        entitled = is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)
-        return None if entitled and trigger.ownable else f"{ticket.id} resumed for a sender who may not resume it"
+        if self._rules.written_before_stop(self._state, trigger):
+            return f"{ticket.id} resumed for a message that was written before a stop"
+        entitled = self._rules.may_resume(self._state, self._policy, ticket, trigger)
+        return None if entitled else f"{ticket.id} resumed for a sender who may not resume it"
 
 
 def _unlike(recorded: msgspec.Struct, due: msgspec.Struct) -> str:

@@ -31,6 +31,8 @@ def trigger_json(trigger: Trigger, text: str) -> Json:
         "facts": trigger.facts or {},
         "waiting": trigger.waiting,
         "backfilled": trigger.backfilled,
+        "public": trigger.public,
+        "text_dropped": trigger.text_dropped,
     }
 
 

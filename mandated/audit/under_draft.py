@@ -12,10 +12,11 @@ from eventlog.policy import Policy
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
 from mandated.audit.report import judged_by
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.decisions import Candidate, acting_rules, only_observed
+from mandated.engine.authority.gate import acting_rules, gate, only_observed
+from mandated.engine.authority.standing import is_listed, list_entry
+from mandated.engine.decisions import Candidate
 from mandated.engine.evals import built_in_route, settled_by_host
-from mandated.engine.gate import gate
-from mandated.engine.standing import is_listed, list_entry
+from mandated.engine.visibility import as_seen
 from projections.records import Binding, Trigger, binding_key
 
 Unknown = Literal["needs_assessment", "redacted"]
@@ -110,7 +111,9 @@ class Rejudge:
         if by_model or (self._has_model and not _reached_a_router(made, kinship.policy)):
             return "needs_assessment"
         try:
-            failure, matched = built_in_route(candidate, text, lambda: bool(self._live_tickets(trigger, position)))
+            failure, matched = built_in_route(
+                candidate, lambda: as_seen(trigger, text()), lambda: bool(self._live_tickets(trigger, position))
+            )
         except Erased:
             return "redacted"
         if failure is None:

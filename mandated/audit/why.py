@@ -26,9 +26,10 @@ from mandated.audit.wording import (
     sender_of,
     version,
 )
+from mandated.engine.authority.standing import gate_inputs
+from mandated.engine.authority.versions import RULES
 from mandated.engine.commands import reevaluation_obstacle
-from mandated.engine.gate import GATES
-from mandated.engine.standing import gate_inputs
+from mandated.engine.visibility import as_seen
 from projections.records import Decision, Trigger, number_of
 from projections.working_set import MissingRecord
 
@@ -161,6 +162,16 @@ class _Inquiry:
             yield self._owned()
         elif decision is None:
             yield f"{key} was redacted before its Ticket had read it, so it started nothing."
+        yield from self._hidden_text()
+
+    def _hidden_text(self) -> Iterator[str]:
+        for key, event in self.narrator.triggers.items():
+            texts = {name(key): event.text}
+            if event.opening_post:
+                texts["the opening post"] = event.opening_post.text
+            for what, text in texts.items():
+                if as_seen(self.state.triggers[key], written := self.state.text(text.id)) != written:
+                    yield f"Text that a reader cannot see is removed from {what} before a model or the agent reads it."
 
     def _decided(self, decision: events.DecisionMade) -> Iterator[str]:
         key, grounds = name(decision.trigger), gate_grounds(decision, self.trigger, self.policy)
@@ -204,12 +215,12 @@ class _Inquiry:
             return
         if self.owners and not self.ticket:
             yield f"`mandated why {self.owners[-1]}` tells that Ticket's story."
-        if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in GATES:
+        if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in RULES:
             return
         if bound_elsewhere(decision, self.trigger, self.policy):
             yield "If the name has really changed hands, apply a policy without it, and then one with it."
         inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
-        addressed = GATES[decision.gate.version](replace(inputs, addressed=True), self.policy)
+        addressed = RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
         if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":
             yield f"With a mention of the agent, it would have been an explicit request from {sender_of(self.trigger)}."
         if reevaluation_obstacle(state, record) is None:

@@ -9,8 +9,8 @@ import msgspec
 from eventlog.events import DecisionMade, TriggerReceived
 from eventlog.policy import Policy, SourcePolicy, fold_case
 from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
-from mandated.engine.gate import ROW_BY_NAME, strength_given
-from mandated.engine.standing import LIST_OF
+from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
+from mandated.engine.authority.standing import LIST_OF
 
 REASONS: Final[dict[DecisionReason, str]] = {
     "not_admitted": "the Gate did not admit it",
@@ -22,6 +22,7 @@ REASONS: Final[dict[DecisionReason, str]] = {
     "ignored_from_card": "the model saw at a glance that it touches no enabled rule",
     "attach_refused": "the model wanted to attach it to a Ticket that may not take it",
     "withdrawn": "before it was judged it was recalled or redacted, or a stop followed it",
+    "text_dropped": "its text was not stored, because the day's limit on strangers' text had been reached",
     "stop_not_explicit": "only an explicit message can stop work",
     "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
     "daily_limit": "the day's limit of model requests was used up",
@@ -101,11 +102,14 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
     if bound_elsewhere(decision, trigger, policy):
         who = f"an account named {who}, a name that is bound to another account,"
     grounds = [wording.format(who=who, source=name(inputs.source))]
-    given = source and strength_given(row, source, inputs.scope)
-    if row.name == "unlisted_on_ticket_thread":
-        grounds.append("the newest was stopped" if inputs.newest_stopped else "unlisted_followup is ignore")
-    elif row.gives == "unlisted_followup":
-        grounds.append("unlisted_followup is inferred")
+    given = source and strength_given(row, source, inputs.scope, public=inputs.public)
+    followup = source.unlisted_followup if source else "ignore"
+    if row.name == "unlisted_on_ticket_thread" and inputs.newest_stopped:
+        grounds.append("the newest was stopped")
+    elif row.name == "unlisted_on_ticket_thread" and followup == "inferred":
+        grounds.append("the place is public")
+    elif row.name == "unlisted_on_ticket_thread" or row.gives == "unlisted_followup":
+        grounds.append(f"unlisted_followup is {followup}")
     elif row.gives not in (None, "explicit", "inferred"):
         grounds.append(f"for {name(inputs.scope)} the cell {row.gives} is {given or 'ignore'}")
     return ", and ".join(grounds) + (", but the mode is off" if given and not result.strength else "")

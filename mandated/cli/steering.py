@@ -11,7 +11,12 @@ from mandated.audit.shapes import Json
 from mandated.cli.listings import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, Sender, Since, SourceName, Until, optional_time, person
 from mandated.cli.terminal import UsageError, complain, counted, print_json, print_json_lines, say, show_table
-from mandated.engine.commands import decision_named, dismissal_obstacle, reevaluation_obstacle
+from mandated.engine.commands import (
+    bulk_reevaluation_obstacle,
+    decision_named,
+    dismissal_obstacle,
+    reevaluation_obstacle,
+)
 from mandated.engine.state import Projected, Refused
 from mandated.runtime import control, requests
 from projections.records import Decision
@@ -83,7 +88,8 @@ def reevaluate(
 ) -> int:
     """Judge a Decision's Trigger again, under today's policy.
 
-    Filters choose among the unavailable Decisions, unless --outcome, --because or --rule names others.
+    Filters choose among the unavailable Decisions, unless --outcome, --because or --rule names others. They skip a
+    Decision whose Thread has had a Ticket since.
     """
     others = not unavailable and outcome != "unavailable" and bool(outcome or because or rule)
     wanted = listings.DecisionFilter(
@@ -96,11 +102,15 @@ def reevaluate(
         since=optional_time(since),
         until=optional_time(until),
     )
-    chosen = _choose(home, id, wanted, unavailable, reevaluation_obstacle, "judged again")
+    many = id is None
+    obstacle = bulk_reevaluation_obstacle if many else reevaluation_obstacle
+    chosen = _choose(home, id, wanted, unavailable, obstacle, "judged again")
     done = f"will be judged again.{_hint(home)}"
-    return _apply(
-        home, chosen, lambda id: requests.Reevaluate(decision=id, person=person(reason)), done, dry_run, as_json
-    )
+
+    def request(id: str) -> requests.Request:
+        return requests.Reevaluate(decision=id, person=person(reason), one_of_many=many)
+
+    return _apply(home, chosen, request, done, dry_run, as_json)
 
 
 def dismiss(
@@ -145,7 +155,10 @@ def _choose(
         raise UsageError("give either a Decision's id or filters, such as --unavailable")
     with home.snapshot() as state:
         if id is None:
-            return listings.open_to(state, wanted, obstacle)
+            chosen, skipped = listings.open_to(state, wanted, obstacle)
+            for left_out, why in skipped.items():
+                complain(f"{left_out} is skipped: {why}")
+            return chosen
         decision = decision_named(state, id)
         if cause := obstacle(state, decision):
             raise Refused(f"{decision.id} cannot be {verb}: {cause}")

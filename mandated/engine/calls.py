@@ -8,7 +8,7 @@ import msgspec
 from eventlog import calls, events
 from eventlog.texts import Text
 from mandated.assessment.words import count_words
-from mandated.engine.replies import HOLD_WORDS, respond, tell_requester, withdraw_replies
+from mandated.engine.replies import HOLD_WORDS, earlier_answers, respond, tell_requester, withdraw_replies
 from mandated.engine.routing import hand_back
 from mandated.engine.state import Events, Refused, State
 from mandated.engine.stops import decide_stops
@@ -21,6 +21,8 @@ _SPARE_REPLIES: Final = 10
 """What a turn may post beyond one reply for each of its Inputs."""
 _FOLLOWED_THREADS: Final = 50
 _QUOTED_CHARACTERS: Final = 2_000
+_TITLE_CHARACTERS: Final = 256
+_TEXT_CHARACTERS: Final = 30_000
 
 
 def take_call(
@@ -64,9 +66,11 @@ def _apply(state: State, ticket: Ticket, call: calls.Call) -> Events:
 def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
     if report.pull_request and report.status != "ready":
         raise Refused("only a `ready` report can ask for a pull request")
+    if report.pull_request and not report.pull_request.title.strip():
+        raise Refused("a pull request needs a title")
     if report.status in HOLD_WORDS or (report.status == "progress" and report.question):
         _require_room_for_a_reply(ticket)
-    summary = state.keep(report.summary)
+    summary = state.keep(_cut(report.summary))
     yield events.ReportFiled(ticket=ticket.id, assignment=ticket.assignment, status=report.status, summary=summary)
     if report.status == "dropped":
         yield tell_requester(ticket, "result", f"{ticket.id} was dropped.", summary)
@@ -80,12 +84,17 @@ def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
         yield from end_ticket(state, ticket, "completed")
 
 
+def _cut(text: str, length: int = _TEXT_CHARACTERS) -> str:
+    """Finished work is not refused because its description is too long."""
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest | None, summary: Text) -> Events:
     if ticket.question:
         yield events.QuestionCleared(ticket=ticket.id)
     title = body = None
     if asked:
-        title, body = state.keep(asked.title), state.keep(asked.body)
+        title, body = state.keep(_cut(" ".join(asked.title.split()), _TITLE_CHARACTERS)), state.keep(_cut(asked.body))
     elif ticket.publishing and isinstance(earlier := state.event(ticket.publishing), events.PublishingRequested):
         title, body = earlier.title, earlier.body
     yield events.PublishingRequested(ticket=ticket.id, summary=summary, title=title, body=body)
@@ -98,12 +107,12 @@ def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summ
         parts += [HOLD_WORDS[report.status].format(ticket.id), summary]
     slot, question = ticket.question, None
     if isinstance(report.question, str) and report.question.strip():
-        if slot is None or state.text(slot.text) != report.question:
+        if slot is None or state.text(slot.text) != _cut(report.question):
             if slot and slot.reply in ticket.unsent and isinstance(old := state.event(slot.reply), events.ReplyQueued):
                 # What stood before the old question, such as the news of a hold, has still to be said.
                 parts = parts or list(old.parts[:-1])
                 yield from withdraw_replies(state, [slot.reply])
-            question = state.keep(report.question)
+            question = state.keep(_cut(report.question))
             parts += [question] if parts else [f"{ticket.id} has a question.", question]
     elif slot and report.question is not msgspec.UNSET:
         yield events.QuestionCleared(ticket=ticket.id)
@@ -132,8 +141,15 @@ def _answer(state: State, ticket: Ticket, answer: calls.Answer) -> Events:
     trigger = state.triggers[answer.trigger] if is_request else _owned(state, ticket, answer.trigger)
     if not 0 < (words := count_words(answer.text)) <= _ANSWER_WORDS:
         raise Refused(f"an answer has 1 to {_ANSWER_WORDS} words, and this one has {words}")
+    # After a crash the agent gets the same Inputs again, and may say the same again.
+    if any(key == trigger.key and _same_words(text, answer.text) for key, text in earlier_answers(state, ticket)):
+        return
     _require_room_for_a_reply(ticket)
     yield respond(state, ticket, trigger, "answer", state.keep(answer.text))
+
+
+def _same_words(one: str, other: str) -> bool:
+    return one.lower().split() == other.lower().split()
 
 
 def _resolve(state: State, ticket: Ticket, key: str) -> Events:

@@ -4,6 +4,7 @@ import re
 
 from eventlog import events
 from eventlog.vocabulary import Label
+from mandated.engine.authority.standing import written_before_stop
 from mandated.engine.replies import withdrawal
 from mandated.engine.routing import assign
 from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, signed
@@ -44,26 +45,37 @@ def _require_live(ticket: Ticket) -> None:
         raise Refused(f"{ticket.id} has already ended as {ticket.outcome}")
 
 
-def reevaluate(state: State, id: str, person: Person) -> Events:
+def reevaluate(state: State, id: str, person: Person, *, one_of_many: bool = False) -> Events:
     decision = decision_named(state, id)
-    if obstacle := reevaluation_obstacle(state, decision):
+    if obstacle := (bulk_reevaluation_obstacle if one_of_many else reevaluation_obstacle)(state, decision):
         raise Refused(f"{decision.id} cannot be judged again: {obstacle}")
     yield events.TriggerRequeued(trigger=decision.trigger, by=signed(state, person))
 
 
 def reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
     trigger = state.triggers[decision.trigger]
+    stopped = state.thread(trigger.thread).last_stop > trigger.position or written_before_stop(state, trigger)
     obstacles = (
         (decision.outcome in ("accept", "stop"), f"its outcome is {decision.outcome}"),
         (trigger.decision != decision.number, f"its Trigger has a later Decision, D-{trigger.decision}"),
         (trigger.waiting, "its Trigger is already waiting"),
         (trigger.owners, f"its Trigger is owned by {', '.join(trigger.owners)}"),
-        (trigger.backfilled, "its Trigger is backfilled history"),
+        (trigger.backfilled and decision.outcome != "unavailable", "its Trigger is backfilled history"),
         (trigger.recalled, "its message was recalled or redacted"),
+        (trigger.text_dropped, "its text was not stored"),
         (trigger.stop, "its Trigger is a stop message"),
-        (state.thread(trigger.thread).last_stop > trigger.position, "a stop followed it on its Thread"),
+        (stopped and not trigger.backfilled, "a stop followed it on its Thread"),
     )
     return next((why for applies, why in obstacles if applies), None)
+
+
+def bulk_reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
+    """People who get no answer ask again. Whoever reevaluates many at once has not looked whether they did."""
+    trigger = state.triggers[decision.trigger]
+    thread = state.thread(trigger.thread)
+    if not trigger.backfilled and thread.last_ticket > trigger.position:
+        return f"its Thread has had a Ticket since{f' ({thread.owners[-1]})' if thread.owners else ''}"
+    return reevaluation_obstacle(state, decision)
 
 
 def dismiss(state: State, id: str, person: Person) -> Events:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from eventlog.events import DecisionMade, GateInputs, GateResult, Mandate, ModelRecord
 from eventlog.policy import Policy
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
-from mandated.engine.gate import gate, mode_for
-from mandated.engine.standing import gate_inputs
+from mandated.engine.authority.gate import acting_rules, gate, only_observed
+from mandated.engine.authority.standing import gate_inputs, written_before_stop
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.tickets import open_ticket
 from projections.records import Trigger
@@ -18,12 +18,17 @@ class Candidate(NamedTuple):
     inputs: GateInputs
     gate: GateResult
     model: ModelRecord | None = None
+    before_stop: bool = False
+
+    @property
+    def from_stranger(self) -> bool:
+        return not self.inputs.listed and self.inputs.sender_kind != "ci"
 
 
 def through_gate(state: State, trigger: Trigger) -> Candidate:
     policy = current_policy(state)
     inputs = gate_inputs(state, policy, trigger)
-    return Candidate(trigger, policy, inputs, gate(inputs, policy))
+    return Candidate(trigger, policy, inputs, gate(inputs, policy), before_stop=written_before_stop(state, trigger))
 
 
 def decide(
@@ -50,20 +55,9 @@ def decide(
     )
 
 
-def acting_rules(inputs: GateInputs, policy: Policy, matched: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the matched rules that may start work: none but in `auto`, and none on trial."""
-    if mode_for(inputs, policy) != "auto":
-        return ()
-    return tuple(name for name in matched if not policy.rules[name].trial)
-
-
-def only_observed(inputs: GateInputs, result: GateResult, policy: Policy, matched: tuple[str, ...]) -> bool:
-    return inputs.backfilled or (result.strength == "inferred" and not acting_rules(inputs, policy, matched))
-
-
 def decide_pass(state: State, candidate: Candidate, matched: tuple[str, ...] = (), note: str | None = None) -> Events:
     """The candidate passed its Eval. Accept it, or record that it would have been accepted."""
-    trigger, policy, inputs, result, _ = candidate
+    trigger, policy, inputs, result = candidate[:4]
     if only_observed(inputs, result, policy, matched):
         yield decide(state, candidate, "ignore", "observed", rules=matched)
         return

@@ -3,35 +3,31 @@
 from collections.abc import Callable, Generator, Iterable
 
 from eventlog.events import Event, TriggerScreened
-from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
+from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.assessment.builtin import matching_rules, needs_model
+from mandated.engine.authority.standing import bind_name
 from mandated.engine.decisions import Candidate, decide, decide_pass, through_gate
-from mandated.engine.standing import bind_name
+from mandated.engine.lanes import NextEval, lane_of, next_eval
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.stops import decide_stop_message, decide_stops
+from mandated.engine.visibility import text_of
 from projections.records import Trigger
 
 
-def lane_of(state: State, trigger: Trigger) -> str:
-    """Triggers in one lane are judged in order."""
-    return state.thread(trigger.thread).key
-
-
-def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, dict[str, Strength]]:
-    """Returns the lanes whose next candidate needs the model, each with that candidate's strength."""
+def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, dict[str, NextEval]]:
+    """Returns the lanes whose next candidate needs the model."""
     yield from decide_stops(state)
-    for_model: dict[str, Strength] = {}
+    for_model: dict[str, NextEval] = {}
     if state.ledger.paused:
         return for_model
     for trigger in waiting:
         if for_model and lane_of(state, trigger) in for_model:
             continue
         if trigger.waiting:
-            candidate = yield from next_candidate(state, trigger)
-            if candidate and candidate.gate.strength:
-                for_model[lane_of(state, trigger)] = candidate.gate.strength
+            if candidate := (yield from next_candidate(state, trigger)):
+                for_model[lane_of(state, trigger)] = next_eval(state, candidate)
         elif trigger.unscreened and state.installation.has_model:
-            for_model[lane_of(state, trigger)] = "explicit"
+            for_model[lane_of(state, trigger)] = next_eval(state, through_gate(state, trigger))
         elif trigger.unscreened:
             yield TriggerScreened(trigger=trigger.key)
     return for_model
@@ -68,6 +64,10 @@ def settled_by_host(candidate: Candidate) -> DecisionReason | None:
         return "withdrawn"
     if candidate.gate.strength is None:
         return "not_admitted"
+    if candidate.before_stop:
+        return "withdrawn"
+    if candidate.trigger.text_dropped:
+        return "text_dropped"
     if candidate.gate.strength == "inferred" and not candidate.policy.enabled_rules:
         return "no_rule_matched"
     return None
@@ -76,7 +76,7 @@ def settled_by_host(candidate: Candidate) -> DecisionReason | None:
 def _route_built_in(state: State, candidate: Candidate) -> Events:
     trigger = candidate.trigger
     failure, matched = built_in_route(
-        candidate, lambda: state.text(trigger.text), lambda: _on_live_ticket(state, trigger)
+        candidate, lambda: text_of(state, trigger), lambda: _on_live_ticket(state, trigger)
     )
     if failure:
         yield decide(state, candidate, *failure)

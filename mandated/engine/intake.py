@@ -8,14 +8,18 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.arrivals import Arrival, Receipt
 from eventlog.instants import instant
+from eventlog.texts import REDACTED
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.standing import bind_name, gate_inputs, is_listed
 from mandated.engine.decisions import decide, through_gate
 from mandated.engine.routing import offer, route
-from mandated.engine.standing import bind_name
 from mandated.engine.state import Events, Person, State, current_policy, signed
-from mandated.engine.stop_message import read_stop
+from mandated.engine.stop_message import Stop, read_stop
 from mandated.engine.stops import decide_stops
+from mandated.engine.strangers import charge_for_text
 from mandated.engine.tickets import end_ticket
-from projections.records import Trigger
+from mandated.engine.visibility import as_trigger
+from projections.records import Thread, Trigger
 
 
 def receive(
@@ -30,11 +34,14 @@ def receive(
         if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)
-        if arrival.only_if_watched and not any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
+        if arrival.only_if_watched and not _wanted(state, arrival):
             receipt.dropped += 1
             continue
         receipt.stored += 1
-        yield _received(state, arrival, signature(), first=thread.since is None)
+        # It was written before a stop that came first, and has to meet that stop's effects.
+        if thread.any_stop_written_at and arrival.sent_at and instant(arrival.sent_at) < thread.any_stop_written_at:
+            yield from decide_stops(state)
+        yield _received(state, arrival, signature(), thread)
         trigger = state.triggers[arrival.key]
         if trigger.notice:
             yield from _take_notice(state, trigger)
@@ -44,6 +51,13 @@ def receive(
         if thread.subscribers or thread.owners or trigger.also:
             yield from route(state, trigger)
     return receipt
+
+
+def _wanted(state: State, arrival: Arrival) -> bool:
+    if any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
+        return True
+    # The request that a stop is about may still be on its way.
+    return _stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
 
 
 def _watched(state: State, name: str) -> bool:
@@ -70,7 +84,7 @@ def receive_history(
             receipt.duplicates += 1
         else:
             receipt.stored += 1
-            yield replace(_received(state, arrival, signature(), first=False), trigger=key, backfilled=True)
+            yield replace(_received(state, arrival, signature(), None), trigger=key, backfilled=True)
     return receipt
 
 
@@ -79,21 +93,29 @@ def _once(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
     return cache(lambda: signed(state, by) if by else None)
 
 
-def _received(state: State, arrival: Arrival, by: events.Actor | None, *, first: bool) -> events.TriggerReceived:
+def _stop_in(arrival: Arrival) -> Stop | None:
     may_stop = arrival.sender_kind == "person" and not (arrival.opening or arrival.notice)
-    stop = read_stop(arrival.text) if may_stop else None
+    return read_stop(arrival.text, plain=arrival.plain) if may_stop else None
+
+
+def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: Thread | None) -> events.TriggerReceived:
+    """History has no `thread`."""
+    stop, charge = _stop_in(arrival), charge_for_text(state, arrival) if thread else 0
+    copy = _new_opening_post(state, arrival, thread) if thread and charge is not None else None
+    if charge and copy:
+        charge += len(copy.text.encode(errors="replace"))
     return events.TriggerReceived(
         trigger=arrival.key,
         thread=arrival.thread,
         scope=arrival.scope,
         sender_kind=arrival.sender_kind,
-        text=state.keep(arrival.text),
+        text=state.keep("" if charge is None else arrival.text),
         sender=arrival.sender,
         sender_id=arrival.sender_id,
         addressed=arrival.addressed,
         stop=stop is not None,
         stop_tickets=stop.tickets if stop else (),
-        opening=first if arrival.opening is None else arrival.opening,
+        opening=bool(thread and thread.since is None) if arrival.opening is None else arrival.opening,
         sent_at=instant(arrival.sent_at) if arrival.sent_at else None,
         url=arrival.url,
         also=arrival.also,
@@ -103,6 +125,41 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, *, first:
         target=arrival.target,
         facts=arrival.facts or None,
         by=by,
+        public=arrival.public,
+        plain=arrival.plain,
+        opening_post=_kept(state, copy) if copy else None,
+        stranger_bytes=charge or 0,
+        text_dropped=charge is None,
+    )
+
+
+def _new_opening_post(state: State, arrival: Arrival, thread: Thread) -> Arrival | None:
+    """The opening post that came with the message, if the message might start work and the log lacks that version."""
+    post = arrival.opening_post
+    if post is None or arrival.notice:
+        return None
+    policy = current_policy(state)
+    if not gate(gate_inputs(state, policy, as_trigger(state, arrival)), policy).strength:
+        return None
+    if (original := state.triggers.get(post.key)) and original.recalled:
+        return None
+    known = state.triggers[thread.opening] if thread.opening else None
+    if known is None:
+        return post
+    # An erased copy stays erased: the Source would bring the same words again.
+    text = state.text(known.opening_post.text.id if known.opening_post else known.text)
+    return None if text in (post.text, REDACTED) else post
+
+
+def _kept(state: State, post: Arrival) -> events.OpeningPost:
+    return events.OpeningPost(
+        key=post.key,
+        text=state.keep(post.text),
+        sender_kind=post.sender_kind,
+        sender=post.sender,
+        sender_id=post.sender_id,
+        sent_at=instant(post.sent_at) if post.sent_at else None,
+        url=post.url,
     )
 
 

@@ -12,9 +12,11 @@ from eventlog.texts import REDACTED
 from eventlog.vocabulary import DecisionReason, EvalFailure
 from mandated.assessment.routes import Assessment, Card, Route, Routing
 from mandated.assessment.words import count_words
-from mandated.engine.cards import queued_in, within_reach
-from mandated.engine.decisions import Candidate, acting_rules, decide, decide_pass, through_gate
+from mandated.engine.authority.gate import acting_rules
+from mandated.engine.cards import within_reach
+from mandated.engine.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.evals import next_candidate
+from mandated.engine.lanes import queued_in
 from mandated.engine.replies import respond
 from mandated.engine.routing import is_owned, message_input
 from mandated.engine.state import Events, State
@@ -52,6 +54,7 @@ def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_un
         tokens=routing.tokens,
         failure=routing.failure,
         voided=voided,
+        strangers=tuple(sorted({account for card in cards for account in card.strangers})),
     )
     if voided:
         return
@@ -70,11 +73,17 @@ def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_un
 
 def give_up(state: State, card: Card, reason: DecisionReason) -> Events:
     """The card cannot be put to a model at all."""
-    for trigger in queued_in(state, card.thread, before=_triggers_on(state, card)[-1].position + 1):
+    for trigger in _queued_through(state, card):
         if trigger.waiting and (candidate := (yield from next_candidate(state, trigger))):
             yield from _unavailable(state, candidate, reason)
         if trigger.unscreened:
-            yield events.TriggerScreened(trigger=trigger.key)
+            yield events.TriggerScreened(trigger=trigger.key, failure=reason)
+
+
+def _queued_through(state: State, card: Card) -> Sequence[Trigger]:
+    """What still waits in the card's lane, up to its last candidate."""
+    last = _triggers_on(state, card)[-1]
+    return queued_in(state, card.thread, after=card.ahead_from - 1, before=last.position + 1)
 
 
 def _triggers_on(state: State, card: Card) -> list[Trigger]:
@@ -90,7 +99,11 @@ def _taken_back(state: State, card: Card) -> bool:
         quoted.append((state.triggers[ticket.mandate.trigger].text, summary.request))
         if ticket.report:
             quoted.append((ticket.report.summary, summary.latest_report))
-    recalled = any(state.triggers[message.trigger].recalled for message in messages)
+    # A copy of the opening post is no Trigger of its own.
+    recalled = any(trigger.recalled for message in messages if (trigger := state.triggers.get(message.trigger)))
+    if opening := state.thread(card.thread).opening:
+        copy = state.triggers[opening].opening_post
+        quoted += [(copy.text.id, message.text) for message in card.history if copy and message.trigger == copy.key]
     return recalled or any(shown != REDACTED == state.text(id) for id, shown in quoted)
 
 
@@ -110,7 +123,7 @@ def _apply_card(state: State, card: Card, routing: Routing, record: events.Model
     asked = _triggers_on(state, card)
     # Routes count only for what waited when it was shown: a message handed back meanwhile needs a fresh look.
     routed = {candidate.message.trigger for candidate in card.candidates if not candidate.owned_by}
-    for trigger in queued_in(state, card.thread, before=asked[-1].position + 1):
+    for trigger in _queued_through(state, card):
         if trigger.waiting:
             candidate = yield from next_candidate(state, trigger)
             if candidate is None:
@@ -125,12 +138,17 @@ def _apply_card(state: State, card: Card, routing: Routing, record: events.Model
 
 
 def _screen(state: State, candidate: Candidate, routing: Routing) -> Events:
-    """An owned message can only stop. Any other answer, or none, decides nothing."""
+    """An owned message can only stop. Any other answer decides nothing, and a failed call is tried again."""
     trigger = candidate.trigger
-    yield events.TriggerScreened(trigger=trigger.key)
-    route = _first_valid(candidate, routing)
-    if isinstance(route, Route) and route.action == "stop" and is_owned(state, trigger) and not trigger.recalled:
-        yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
+    stop = next((route for route in routing.routes if route.trigger == trigger.key), None)
+    failure = routing.failure or ("bad_assessment" if trigger.key in routing.malformed and not stop else None)
+    if failure and trigger.failures + 1 < _ATTEMPTS:
+        problem = routing.problem or f"its route did not fit the schema: {routing.malformed.get(trigger.key)}"
+        yield events.EvalFailed(trigger=trigger.key, reason=failure, problem=problem)
+        return
+    yield events.TriggerScreened(trigger=trigger.key, failure=failure)
+    if stop and stop.action == "stop" and is_owned(state, trigger) and not trigger.recalled:
+        yield from decide_stop(state, candidate, [stop.ticket] if stop.ticket else [])
 
 
 def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing: Routing) -> Events:

@@ -10,7 +10,8 @@ from mandated.engine.stops import decide_stops
 
 def still_wanted(state: State, id: str, request: int) -> Generator[events.Event, None, bool]:
     yield from decide_stops(state)
-    return state.tickets[id].publishing == request and not state.ledger.paused
+    ticket = state.tickets[id]
+    return ticket.publishing == request and not (ticket.screening or state.ledger.paused)
 
 
 def record_push(state: State, id: str, branch: str, commits: Sequence[str]) -> Events:

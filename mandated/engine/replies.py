@@ -29,6 +29,16 @@ def respond(
     return ReplyQueued(ticket=id, trigger=trigger.key, thread=thread, purpose=purpose, parts=parts)
 
 
+def earlier_answers(state: State, ticket: Ticket) -> list[tuple[str, str]]:
+    """The Trigger and text of each answer from turns that were cut off. The agent may not remember giving them."""
+    replies = [state.replies[id] for id in ticket.answers if ticket.turn is None or id < ticket.turn.position]
+    return [
+        (reply.trigger, state.text(text))
+        for reply in replies
+        if reply.trigger and reply.state != "withdrawn" and isinstance(text := reply.parts[0], int)
+    ]
+
+
 def withdrawal(reply: Reply, *, by: Actor | None = None, cause: str | None = None) -> ReplyWithdrawn:
     trigger = None if reply.ticket else reply.trigger
     return ReplyWithdrawn(ticket=reply.ticket, trigger=trigger, reply=reply.id, by=by, cause=cause)

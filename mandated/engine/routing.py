@@ -11,10 +11,11 @@ from eventlog.events import (
 from eventlog.instants import Instant, after
 from eventlog.policy import Policy
 from eventlog.vocabulary import AssignmentCause
-from mandated.engine.gate import gate
-from mandated.engine.revalidation import revalidate
-from mandated.engine.standing import gate_inputs, is_listed, is_of_its_people, is_requester, may_reach
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.revalidation import revalidate
+from mandated.engine.authority.standing import gate_inputs, is_listed, is_of_its_people, may_resume, written_before_stop
 from mandated.engine.state import Events, State, current_policy
+from mandated.engine.visibility import may_read
 from projections.records import Input, Ticket, Trigger
 
 
@@ -32,7 +33,10 @@ def route(state: State, trigger: Trigger) -> Events:
 
 def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
     policy = current_policy(state)
-    if ticket.id in trigger.inputs or trigger.recalled or not may_reach(state, policy, ticket, trigger):
+    if ticket.id in trigger.inputs or not may_read(state, ticket, trigger):
+        return
+    # Had it arrived in time, it would be history for a Ticket that began after the stop.
+    if written_before_stop(state, trigger) and ticket.live_since > state.thread(trigger.thread).last_stop:
         return
     owned = trigger.ownable and ticket.owns_thread(state.thread(trigger.thread).key)
     yield message_input(state, policy, ticket, trigger, owned=owned, screen=owned)
@@ -41,16 +45,13 @@ def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
 def message_input(
     state: State, policy: Policy, ticket: Ticket, trigger: Trigger, *, owned: bool, screen: bool = False
 ) -> InputAdded:
-    listed = is_listed(state, policy, trigger)
-    # Whoever drew a Ticket past the day's limit must not be able to wave it through with one more message.
-    trusted = listed if ticket.budget == "tickets" else is_of_its_people(state, policy, ticket, trigger)
     return InputAdded(
         ticket=ticket.id,
         kind="message",
         trigger=trigger.key,
         owned=owned,
-        listed=listed,
-        lifts_hold=owned and trusted,
+        listed=is_listed(state, policy, trigger),
+        lifts_hold=owned and is_of_its_people(state, policy, ticket, trigger),
         screen=screen
         and state.installation.has_model
         and gate(gate_inputs(state, policy, trigger), policy).strength == "explicit",
@@ -99,7 +100,7 @@ def _resume(state: State, ticket: Ticket, trigger: Trigger) -> Events:
     policy = current_policy(state)
     if ticket.live or ticket.outcome == "stopped" or ticket.id in trigger.inputs:
         return
-    if not (is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)):
+    if not may_resume(state, policy, ticket, trigger) or trigger.text_dropped or written_before_stop(state, trigger):
         return
     revalidation = revalidate(state, ticket, trigger)
     yield revalidation

@@ -6,8 +6,8 @@ from eventlog import events
 from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
 from eventlog.vocabulary import PolicyReason
 from mandated.assessment import prompts
-from mandated.engine.revalidation import policy_reasons
-from mandated.engine.standing import LIST_OF
+from mandated.engine.authority.revalidation import policy_reasons
+from mandated.engine.authority.standing import LIST_OF
 from mandated.engine.state import Events, Person, Readable, Refused, State, current_policy, signed
 from projections.records import binding_key
 

@@ -4,8 +4,8 @@ A decision is a generator. Whoever runs it appends and folds each event before a
 decision, like every later command of the same group, sees the state that the event brought about.
 """
 
-from collections.abc import Generator, Iterable, Sequence
-from typing import Annotated, Protocol, TypeVar
+from collections.abc import Collection, Generator, Iterable, Sequence
+from typing import Annotated, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -13,7 +13,7 @@ from eventlog.events import Actor, Event, Mandate
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
-from projections.records import Binding, Decision, Input, Ledger, Prompt, Reply, Thread, Ticket, Trigger
+from projections.records import Binding, Decision, Input, Ledger, Prompt, Reply, StrangerUsage, Thread, Ticket, Trigger
 
 K_contra = TypeVar("K_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -36,6 +36,7 @@ class Budgets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     tokens_per_ticket: Limit = 5_000_000
     unattended_turns: Limit = 10
     inferred_tickets_per_day: Limit = 25
+    stranger_megabytes_per_day: Annotated[float, msgspec.Meta(gt=0)] = 100
 
 
 class Installation(Protocol):
@@ -48,11 +49,22 @@ class Installation(Protocol):
     def has_model(self) -> bool: ...
 
     @property
+    def candidates_per_call(self) -> int: ...
+
+    @property
     def has_executor(self) -> bool: ...
 
     def place(self, thread: str) -> str | None: ...
 
     def listens(self, thread: str) -> bool: ...
+
+
+class Senders(NamedTuple):
+    """Narrows a query to the Triggers that may be readable, so that a flood of others costs little."""
+
+    names: Collection[str]
+    anyone_in_private: bool
+    anyone_in_public: bool
 
 
 class Lookup(Protocol[K_contra, R_co]):
@@ -89,6 +101,9 @@ class Projected(Bindings, Protocol):
 
     @property
     def prompts(self) -> Lookup[str, Prompt]: ...
+
+    @property
+    def strangers(self) -> Lookup[str, StrangerUsage]: ...
 
     def thread(self, name: str) -> Thread: ...
 
@@ -131,12 +146,17 @@ class State(Readable, Protocol):
     ) -> Sequence[Trigger]:
         """The Triggers there that wait for an Eval or to be screened."""
 
+    def queued_from(self, thread: Thread, names: Collection[str], limit: int) -> Sequence[Trigger]:
+        """The same, without most of those from other senders."""
+
     def waiting_stops(self) -> Sequence[Trigger]: ...
 
-    def latest_triggers(
-        self, thread: Thread, limit: int, *, before: int | None = None
-    ) -> tuple[Sequence[Trigger], int]:
-        """The last `limit`, and the number of those before them."""
+    def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]: ...
+
+    def count_triggers(self, thread: Thread, senders: Senders, before: int) -> int: ...
+
+    def latest_opening(self, thread: Thread, before: int) -> Trigger | None:
+        """The latest Trigger that is the Thread's opening post, or has a copy of it."""
 
     def due_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
 

@@ -3,17 +3,34 @@
 import re
 from typing import Final, NamedTuple
 
+from eventlog.visible import visible_text
+
+_READ_CHARACTERS: Final = 4_000
+"""Of the text after any quotation. It keeps the cost of a message small, whatever it holds."""
+
+_ANY_STOP_WORD: Final = re.compile(r"stop|cancel|停", re.IGNORECASE)
+# Mail programs put a line such as "On Monday, Bob wrote:" above what they quote.
+_QUOTATION: Final = re.compile(r"[\s\ufeff]*+(?:(?:[^\r\n]{0,200}wrote:\s*+)?>[^\r\n]*+\s*+)*+")
+_EMPHASIS: Final = re.compile(
+    r"\*++(?=\S)|(?<=[^\s*])\*++|(?<![a-z0-9])_++|(?<!_)_++(?![a-z0-9])|</?(?:b|i|u|em|strong)>|^#{1,6} ", re.IGNORECASE
+)
+# The acknowledgement says: Reply "stop". People copy that with its quotation marks.
+_ONLY_QUOTED: Final = re.compile(r"""["'`“‘「](stop|cancel|停止|停)["'`”’」](?=[.!]?\s*+$)""", re.IGNORECASE)
+
 _MENTION: Final = r"@(?:(?!停)[\w\[\]-]|\.(?=\w))++"
 _END_OF_WORD: Final = r"(?![a-z0-9_])"
 _TICKET: Final = rf"T-[0-9]{{1,12}}{_END_OF_WORD}"
 _SPACE: Final = r"[^\S\r\n]"
 # Ids count after a comma only if the clause ends with them: "Stop, T-2 has done this" names no Ticket to stop.
-_NAMED: Final = rf"(?:(?:[,:，：、]|and){_SPACE}*+)?{_TICKET}"
-_FILLER: Final = rf"(?:please|it|now){_END_OF_WORD}|{_MENTION}"
+_NAMED: Final = rf"(?:(?:[,:，：、]|and|on){_SPACE}*+)?{_TICKET}"
+_FILLER_WORDS: Final = (
+    rf"please|(?:on{_SPACE}++)?(?:it|this|that)|(?:right{_SPACE}++)?now|immediately|everything|work(?:ing)?"
+)
+_FILLER: Final = rf"(?:{_FILLER_WORDS}){_END_OF_WORD}|{_MENTION}"
 # ASCII marks also stand inside `stop.sh` and `cancel:all`, so they end a clause only before a space or the end.
 _CLAUSE_END: Final = r"$|[\r\n]|[.,;:!?]++(?![\w/])|[,!?]|[。，；：！？、…—–]|(?<=[停止])[.;:]|(?<=\s)--?\s"
 _STOP: Final = re.compile(
-    rf"[\s\ufeff]*+(?:{_MENTION}[\s,:，：]*+)*+(?:(?:please{_END_OF_WORD}|请)[\s,]*+)?"
+    rf"\s*+(?:{_MENTION}[\s,:，：]*+)*+(?:(?:please{_END_OF_WORD}|请)[\s,]*+(?:{_MENTION}[\s,:，：]*+)*+)?"
     rf"(?:停止|停|(?:stop|cancel){_END_OF_WORD})"
     rf"(?P<rest>(?:{_SPACE}*+(?:{_NAMED}|{_FILLER})){{0,50}})"
     rf"{_SPACE}*+(?:{_CLAUSE_END})",
@@ -26,8 +43,11 @@ class Stop(NamedTuple):
     tickets: tuple[str, ...] = ()
 
 
-def read_stop(text: str) -> Stop | None:
-    found = _STOP.match(text)
+def read_stop(text: str, *, plain: bool = False) -> Stop | None:
+    if not _ANY_STOP_WORD.search(text):
+        return None
+    own_words = visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain)
+    found = _STOP.match(_ONLY_QUOTED.sub(r"\1", _EMPHASIS.sub("", own_words)))
     if found is None:
         return None
     return Stop(tuple(dict.fromkeys(id.upper() for id in _TICKETS.findall(found["rest"]) if id)))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from mandated.engine.authority.standing import bind_name
 from mandated.engine.decisions import Candidate, decide, through_gate
 from mandated.engine.routing import release
-from mandated.engine.standing import bind_name
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.tickets import stop_ticket
 from projections.records import Trigger

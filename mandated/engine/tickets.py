@@ -23,7 +23,9 @@ def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None
     yield tell_requester(ticket, "acknowledgement", f"Accepted as {id}." + ' Reply "stop" to end it.' * may_stop)
     if mandate.strength == "inferred" and state.installation.has_executor:
         limit = state.installation.budgets.inferred_tickets_per_day
-        if state.ledger.inferred_tickets.on(day_of(state.now)) > limit:
+        # Strangers' Tickets never use up the allowance of listed people.
+        day, ledger = day_of(state.now), state.ledger
+        if ledger.inferred_tickets.on(day) - (0 if ticket.for_stranger else ledger.strangers_tickets.on(day)) > limit:
             yield from reach(ticket, "tickets", limit)
     yield from take_later_triggers(state, ticket, request)
 
@@ -42,6 +44,7 @@ def end_ticket(state: State, ticket: Ticket, outcome: TicketOutcome, notice: Tri
     if notice:
         yield from cancel_turn(ticket, redeliver=True)
     yield from _withdraw_publishing(ticket)
+    yield from _withdraw_resolutions(ticket)
     yield events.TicketEnded(ticket=ticket.id, outcome=outcome, trigger=notice.key if notice else None)
     if ticket.due_inputs:
         yield from release(state, ticket, [input for input in state.due_inputs(ticket) if input.owned])
@@ -52,8 +55,7 @@ def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by
     yield from cancel_turn(ticket, redeliver=False)
     yield from _withdraw_publishing(ticket)
     yield from withdraw_replies(state, ticket.unsent)
-    for trigger in ticket.unresolved:
-        yield events.ResolveEnded(ticket=ticket.id, trigger=trigger, withdrawn=True)
+    yield from _withdraw_resolutions(ticket)
     yield events.TicketEnded(ticket=ticket.id, outcome="stopped", trigger=message.key if message else None, by=by)
     yield events.MandateWithdrawn(ticket=ticket.id)
     words = f"Stopped {ticket.id}. Work that was not published yet is withdrawn."
@@ -72,3 +74,8 @@ def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:
 def _withdraw_publishing(ticket: Ticket) -> Events:
     if ticket.publishing:
         yield events.PublishingWithdrawn(ticket=ticket.id)
+
+
+def _withdraw_resolutions(ticket: Ticket) -> Events:
+    for trigger in ticket.unresolved:
+        yield events.ResolveEnded(ticket=ticket.id, trigger=trigger, withdrawn=True)

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from eventlog import events
 from eventlog.vocabulary import TurnOutcome
-from mandated.engine.budgets import describe, reach
+from mandated.engine.budgets import describe, reach, used_up
 from mandated.engine.replies import HOLD_WORDS, tell_requester
 from mandated.engine.routing import assign
 from mandated.engine.state import Events, State
@@ -22,6 +22,11 @@ def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[even
     attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")
     if not attended and ticket.unattended_turns >= limit:
         yield from reach(ticket, "loop", limit)
+        return None
+    # A turn that ended in a hold or with the Ticket had no check of its budgets.
+    renewed = ticket.urgent_from_listed or ticket.fresh == "retried"
+    if not renewed and (spent := used_up(ticket, state.installation.budgets)):
+        yield from reach(ticket, *spent)
         return None
     yield events.TurnStarted(
         ticket=id,
@@ -56,12 +61,15 @@ def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str |
         return
     if ending == "finished":
         yield events.TurnEnded(ticket=id, turn=turn, outcome=ending)
-        if not ticket.held and ticket.usage.turns - ticket.usage_at_renewal.turns >= budgets.turns_per_ticket:
-            yield from reach(ticket, "turns", budgets.turns_per_ticket)
+        if not ticket.held and (spent := used_up(ticket, budgets)):
+            yield from reach(ticket, *spent)
         return
     why = state.keep(describe("minutes", budgets.minutes_per_turn) if ending == "timed_out" else cause or ending)
     yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
     if ending == "not_started":
+        # The cause can name paths, hosts and repositories, so it is for operators only.
+        words = f"{id} could not be started. An operator can see why with `mandated ticket {id}`, and retry it."
+        yield tell_requester(ticket, "attention", words)
         return
     already_told = ticket.hold == "failed"
     yield events.ReportFiled(ticket=id, assignment=ticket.assignment, status="failed", summary=why, by_host=True)

@@ -1,30 +1,104 @@
-"""What a Ticket's Executor may read."""
+"""What a Ticket's Executor may read. Without a Ticket it is the router that reads, and its note reaches an Executor."""
 
 from collections.abc import Iterable
 
-from eventlog.arrivals import Arrival
+from eventlog.arrivals import Arrival, source_of
 from eventlog.instants import instant
-from mandated.engine.standing import may_reach
-from mandated.engine.state import Refused, State, current_policy
+from eventlog.policy import SourcePolicy, as_listed
+from eventlog.visible import visible_text
+from mandated.engine.authority.standing import may_reach
+from mandated.engine.state import Projected, Refused, Senders, State, current_policy
 from projections.records import Thread, Ticket, Trigger
 
 
+def as_seen(trigger: Trigger, text: str) -> str:
+    """The Trigger's text without what a person reading it could not see. The log keeps the original."""
+    return visible_text(text, plain=trigger.plain or trigger.sender_kind == "ci")
+
+
+def text_of(state: State, trigger: Trigger) -> str:
+    return as_seen(trigger, state.text(trigger.text))
+
+
 def may_read(state: State, ticket: Ticket | None, trigger: Trigger) -> bool:
-    """Without a Ticket it is the router that reads, whose note reaches an Executor."""
-    if trigger.recalled:
+    if trigger.recalled or trigger.text_dropped:
         return False
-    given = ticket is not None and ticket.id in trigger.inputs
-    return given or trigger.opening or may_reach(state, current_policy(state), ticket, trigger)
+    if ticket and ticket.id in trigger.inputs:
+        return True
+    if ticket and would_leak(state, ticket, trigger):
+        return False
+    return may_reach(state, current_policy(state), ticket, trigger)
+
+
+def would_leak(state: Projected, ticket: Ticket, trigger: Trigger) -> bool:
+    """An agent that answers in public must not get at private messages by following their Thread."""
+    if trigger.public or not state.thread(ticket.thread).public:
+        return False
+    thread = state.thread(trigger.thread)
+    return not thread.public and ticket.threads.get(thread.key) == "followed"
 
 
 def history(
     state: State, ticket: Ticket | None, thread: Thread, limit: int = 200, before: int | None = None
 ) -> tuple[list[Trigger], int]:
-    """The opening post and the latest messages, and how many are left out between them."""
-    latest, omitted = state.latest_triggers(thread, limit, before=before)
-    if omitted and thread.opening and (opening := state.triggers[thread.opening]) not in latest:
-        latest, omitted = [opening, *latest], omitted - 1
-    return [trigger for trigger in latest if may_read(state, ticket, trigger)], omitted
+    """The opening post and the latest readable messages, and how many are left out between them."""
+    end = before or state.position + 1
+    senders, readable, oldest, omitted = _senders(state, ticket, thread), list[Trigger](), end, 0
+    while page := state.latest_triggers(thread, senders, limit - len(readable), oldest):
+        more, oldest = len(page) == limit - len(readable), page[0].position
+        readable[:0] = [trigger for trigger in page if may_read(state, ticket, trigger)]
+        if len(readable) == limit:
+            omitted = state.count_triggers(thread, senders, oldest)
+        if len(readable) == limit or not more:
+            break
+    opening = opening_post(state, ticket, thread, end)
+    if opening is None or opening in readable:
+        return readable, omitted
+    # It was counted as left out if it is a Trigger of its own, and readable as such.
+    omitted -= bool(omitted) and state.triggers.get(opening.key) is opening and may_read(state, ticket, opening)
+    return [opening, *(trigger for trigger in readable if trigger.key != opening.key)], omitted
+
+
+def _senders(state: State, ticket: Ticket | None, thread: Thread) -> Senders:
+    source = current_policy(state).sources.get(source_of(thread.key), SourcePolicy(unlisted_followup="ignore"))
+    names = {*source.allow, *source.bots}
+    if ticket and ticket.mandate.sender:
+        names.add(as_listed(ticket.mandate.sender, "allow"))
+    return Senders(names, source.takes_followups(public=False), source.takes_followups(public=True))
+
+
+def opening_post(state: State, ticket: Ticket | None, thread: Thread, end: int) -> Trigger | None:
+    """The version from when the work was asked for. Its author may be a stranger, whose later edits stay out."""
+    reader = ticket or next((state.tickets[id] for id in thread.subscribers if id in thread.owners), None)
+    if reader:
+        attached = [reader.attached_by[name] for name in thread.names if name in reader.attached_by]
+        end = min(end, max(attached, default=state.triggers[reader.mandate.trigger].position))
+    carrier = state.latest_opening(thread, end + 1)
+    if carrier is None or (ticket and would_leak(state, ticket, carrier)):
+        return None
+    post = _copied_post(carrier) or carrier
+    original = state.triggers.get(post.key)
+    return None if post.text_dropped or (original and original.recalled) else post
+
+
+def _copied_post(carrier: Trigger) -> Trigger | None:
+    if (copy := carrier.opening_post) is None:
+        return None
+    return Trigger(
+        position=carrier.position,
+        key=copy.key,
+        thread=carrier.thread,
+        scope=carrier.scope,
+        sender_kind=copy.sender_kind,
+        text=copy.text.id,
+        sent_at=copy.sent_at or carrier.sent_at,
+        sender=copy.sender,
+        sender_id=copy.sender_id,
+        opening=True,
+        url=copy.url,
+        public=carrier.public,
+        plain=carrier.plain,
+    )
 
 
 def subscribed(state: State, ticket: Ticket, name: str) -> Thread:
@@ -34,13 +108,29 @@ def subscribed(state: State, ticket: Ticket, name: str) -> Thread:
     return thread
 
 
-def readable_backstory(state: State, ticket: Ticket, arrivals: Iterable[Arrival]) -> list[tuple[Trigger, str]]:
+def readable_backstory(
+    state: State, ticket: Ticket, thread: Thread, arrivals: Iterable[Arrival]
+) -> list[tuple[Trigger, str]]:
     """Of what a Source found on a Thread, the part that is not in the log and may be read, with its texts."""
-    unlogged = [(_as_trigger(state, each), each.text) for each in arrivals if not state.triggers.get(each.key)]
-    return [(trigger, text) for trigger, text in unlogged if may_read(state, ticket, trigger)]
+    has_opening = opening_post(state, ticket, thread, state.position) is not None
+    readable = []
+    for arrival in arrivals:
+        if not state.triggers.get(arrival.key):
+            trigger = as_trigger(state, arrival)
+            stands_in = arrival.opening and not has_opening and _unchanged(ticket, thread, arrival)
+            if may_read(state, ticket, trigger) or (stands_in and not would_leak(state, ticket, trigger)):
+                readable.append((trigger, arrival.text))
+    return readable
 
 
-def _as_trigger(state: State, arrival: Arrival) -> Trigger:
+def _unchanged(ticket: Ticket, thread: Thread, post: Arrival) -> bool:
+    """Whether an opening post that the log has no copy of is still as it was when the work was accepted."""
+    changed = post.edited_at or (None if ticket.owns_thread(thread.key) else post.sent_at)
+    return changed is None or instant(changed) <= ticket.accepted_at
+
+
+def as_trigger(state: State, arrival: Arrival) -> Trigger:
+    """For asking who sent a message that is not in the log."""
     return Trigger(
         position=state.position + 1,
         key=arrival.key,
@@ -56,4 +146,6 @@ def _as_trigger(state: State, arrival: Arrival) -> Trigger:
         url=arrival.url,
         labels=arrival.labels,
         facts=arrival.facts or None,
+        public=arrival.public,
+        plain=arrival.plain,
     )

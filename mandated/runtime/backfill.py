@@ -106,7 +106,7 @@ async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, c
     step.decided += await writer.submit(apply)
     if routing.failure not in ("timeout", "model_error"):
         return
-    # A third failure makes a Trigger `unavailable`, and history cannot be judged again. So an outage ends the job.
+    # A third failure makes a Trigger `unavailable`. An outage ends the job, or it would do that to all of history.
     if any(candidate.last_problem for card in cards for candidate in card.candidates):
         step.obstacle, step.problem = "model", routing.problem
     else:

@@ -8,7 +8,8 @@ from eventlog.events import CallRefused
 from executors.port import Briefing
 from mandated.audit import shapes
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.visibility import history, readable_backstory
+from mandated.engine.replies import earlier_answers
+from mandated.engine.visibility import as_seen, history, readable_backstory, text_of
 from mandated.runtime.transaction import Transaction
 from projections.records import RunningTurn, Thread, Ticket
 
@@ -37,6 +38,9 @@ def brief(
 ) -> Briefing:
     request = state.triggers[ticket.mandate.trigger]
     inputs = shapes.inputs_json(state, [state.inputs[id] for id in turn.inputs])
+    for input in inputs:
+        if input["trigger"]:
+            input["text"] = as_seen(state.triggers[input["trigger"]], input["text"])
     told = {request.key, *(input["trigger"] for input in inputs)}
     earlier: list[shapes.Json] = []
     omitted = 0
@@ -49,7 +53,7 @@ def brief(
         assignment=turn.assignment,
         mandate=shapes.mandate_json(state.mandate(ticket), withdrawn=ticket.withdrawn),
         prompt=prompt,
-        request=shapes.trigger_json(request, state.text(request.text)),
+        request=shapes.trigger_json(request, text_of(state, request)),
         note=state.text(ticket.note) if ticket.note else None,
         history=earlier,
         history_omitted=omitted,
@@ -60,6 +64,7 @@ def brief(
             if isinstance(event, CallRefused)
         ],
         reports=shapes.reports_json(state, [state.log.read(position) for position in ticket.reports]),
+        answered=[{"trigger": key, "text": text} for key, text in earlier_answers(state, ticket)],
     )
 
 
@@ -70,6 +75,9 @@ def thread_messages(
     logged, omitted = history(state, ticket, thread)
     state.prefetch_texts(trigger.text for trigger in logged)
     messages = [(trigger, state.text(trigger.text)) for trigger in logged]
-    if found := readable_backstory(state, ticket, backstory):
+    if found := readable_backstory(state, ticket, thread, backstory):
+        # Where the agent may read the opening post as it is today, it does not need the log's copy too.
+        current = {trigger.key for trigger, _ in found}
+        messages = [message for message in messages if message[0].key not in current]
         messages = sorted(found + messages, key=lambda message: message[0].sent_at)
-    return [shapes.trigger_json(trigger, text) for trigger, text in messages], omitted
+    return [shapes.trigger_json(trigger, as_seen(trigger, text)) for trigger, text in messages], omitted

@@ -11,7 +11,7 @@ from eventlog.policy import Policy, fold_case
 from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseFile, Earlier
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.standing import LIST_OF, is_listed
+from mandated.engine.authority.standing import LIST_OF, is_listed
 from mandated.runtime.toml_files import nearest, parse_toml
 from projections.records import Decision, Trigger, binding_key
 
@@ -106,6 +106,7 @@ def _said(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
         "addressed": trigger.addressed,
         "labels": trigger.labels,
         "opening": trigger.opening,
+        "public": trigger.public,
     }
 
 

@@ -6,10 +6,12 @@ from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.vocabulary import Strength
+from mandated.engine.authority.standing import is_listed
 from mandated.engine.evals import judge
+from mandated.engine.lanes import NextEval, queued_in
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
+from projections.records import Trigger
 from projections.tables import LIVE
 
 _BATCH: Final = 2_000
@@ -33,7 +35,9 @@ class _Sweep(NamedTuple):
 
 class _Batch(NamedTuple):
     sweep: _Sweep
-    for_model: dict[str, Strength]
+    for_model: dict[str, NextEval]
+    joined: set[str]
+    """The parked lanes in which a listed person has written, and which may now have to go sooner."""
     revisited: set[str]
     """The released lanes that need no further look."""
     more: bool
@@ -44,7 +48,7 @@ class Evals:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self.for_model: dict[str, Strength] = {}
+        self.for_model: dict[str, NextEval] = {}
         """The parked lanes: their next candidate needs the model."""
         self._again: set[str] = set()
         self._sweep = _Sweep()
@@ -61,31 +65,39 @@ class Evals:
         self._sweep = batch.sweep
         self._again -= batch.revisited
         self.for_model |= batch.for_model
-        return batch.more
+        for lane in batch.joined:
+            self.release(lane)
+        return batch.more or bool(batch.joined)
 
     def _judge(self, state: Transaction) -> _Batch:
         ledger, sweep = state.ledger, self._sweep
         if ledger.paused:
-            return _Batch(sweep, {}, set(), more=False)
+            return _Batch(sweep, {}, set(), set(), more=False)
         parked = self.for_model if ledger.policy_position == sweep.policy_position else {}
         if (ledger.policy_position, ledger.releases) != sweep[:2]:
             sweep = _Sweep(ledger.policy_position, ledger.releases)
         lanes = {
-            lane: state.queued(state.thread(lane), before=sweep.position + 1, limit=_BATCH_OF_A_LANE)
-            for lane in self._again
+            lane: queued_in(state, lane, before=sweep.position + 1, limit=_BATCH_OF_A_LANE) for lane in self._again
         }
         long = {lane for lane, queued in lanes.items() if len(queued) == _BATCH_OF_A_LANE}
         # Nothing new may overtake what a long lane has left.
         new = [] if long else state.triggers.find(_QUEUE, {"after": sweep.position})
         waiting = [*sorted(chain.from_iterable(lanes.values()), key=attrgetter("position")), *new]
         state.threads.prefetch(trigger.thread for trigger in waiting)
+        policy, joined = state.policy(ledger.policy), set[str]()
         if parked:
-            # A Thread that moved may be parked under another of its names.
-            waiting = [each for each in waiting if parked.keys().isdisjoint(state.thread(each.thread).names)]
-        if state.policy(ledger.policy).rules:
+            joined = {lane for each in new if is_listed(state, policy, each) for lane in _lanes(state, each, parked)}
+            waiting = [each for each in waiting if not _lanes(state, each, parked)]
+        if policy.rules:
             state.prefetch_texts(trigger.text for trigger in waiting)
         found = state.run(judge(state, waiting))
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}
         sweep = sweep._replace(position=new[-1].position) if new else sweep
-        return _Batch(sweep, found, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)
+        return _Batch(sweep, found, joined, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)
+
+
+def _lanes(state: Transaction, trigger: Trigger, parked: dict[str, NextEval]) -> list[str]:
+    """The parked lanes that hold the Trigger. A Thread that moved may be parked under another of its names."""
+    names = (trigger.key,) if trigger.backfilled else state.thread(trigger.thread).names
+    return [name for name in names if name in parked]

@@ -8,7 +8,7 @@ from typing import Any, Final, Literal, get_args
 import msgspec
 import sqlalchemy as sa
 
-from eventlog.instants import Instant
+from eventlog.instants import Instant, day_of, instant
 from eventlog.vocabulary import Phase
 from executors.port import waiting_turns
 from mandated.audit.shapes import Json
@@ -29,6 +29,9 @@ Kind = Literal[
     "no_channel",
     "no_worker",
     "unavailable",
+    "texts_dropped",
+    "silent",
+    "unscreened",
     TicketKind,
 ]
 
@@ -85,6 +88,7 @@ def conditions(state: Snapshot, installation: Installation, shown: int = _SHOWN)
         *_without_channel(state, installation, tried={condition.subject for condition in stuck}),
         *_unavailable(state, shown),
         *_of_tickets(state, shown),
+        *_needing_attention(state, shown),
     ]
 
 
@@ -147,6 +151,10 @@ def _of_service(state: Snapshot, installation: Installation) -> Iterator[Conditi
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
         yield Condition("low_disk", "service", message, f"They go on at {least:,} MB.")
+    if dropped := state.ledger.dropped_texts.on(day_of(instant(datetime.now(UTC)))):
+        message = f"Strangers' text has reached its daily limit. Messages stored without their text: {dropped:,}."
+        advice = "Block the senders at the Source, list them, or raise `stranger_megabytes_per_day` under [budgets]."
+        yield Condition("texts_dropped", "service", message, advice, count=dropped)
     for id, cause in waiting_turns(installation.home.path).items():
         advice = "Start `mandated worker`, or see `mandated doctor`."
         yield Condition("no_worker", id, f"{id} waits for a worker.", advice, cause)
@@ -228,6 +236,24 @@ def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
                 need_of(state, ticket),
                 occasion=ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns,
             )
+
+
+def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
+    wanted = _ticket.needs_attention == sa.true()
+    latest = state.tickets.find(LIVE.tickets.select.where(wanted).order_by(_ticket.number.desc()).limit(shown))
+    if len(latest) == shown and (rest := _count(state, wanted) - shown):
+        message = f"Earlier Tickets with a message that may have gone unheard: {rest:,}."
+        yield Condition("silent", "others", message, "They are listed once the later ones are dealt with.", count=rest)
+    for ticket in reversed(latest):
+        id, occasion = ticket.id, ticket.usage.turns
+        if ticket.unscreened:
+            message = f"{id} has a message that may mean stop, and the model could not check it."
+            advice = f"Read it. Then `mandated stop {id}`, or `mandated retry {id}` to go on."
+            yield Condition("unscreened", id, message, advice, state.text(state.triggers[ticket.unscreened].text))
+        if ticket.silent:
+            message = f"{id} ended its turn without a result or an answer."
+            advice = f"See `mandated ticket {id}`. Then reply on its Thread, `mandated retry {id}`, or stop it."
+            yield Condition("silent", id, message, advice, occasion=occasion)
 
 
 def need_of(state: Snapshot, ticket: Ticket) -> str | None:

@@ -25,6 +25,7 @@ class Installation:
         self.config = home.config
         self.budgets = self.config.budgets
         self.has_model = self.config.model is not None
+        self.candidates_per_call = self.config.model.candidates_per_call if self.config.model else 1
         self.has_executor = self.config.executor is not None
 
     @cached_property

@@ -4,24 +4,27 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from itertools import count, islice
+from itertools import count, groupby, islice
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from eventlog.instants import day_of
 from eventlog.policy import Policy
 from eventlog.vocabulary import Strength
 from mandated.assessment.prompts import Prompts
-from mandated.assessment.routes import Card
+from mandated.assessment.routes import Candidate, Card
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.cards import card_for
 from mandated.engine.model_routes import apply_routing, give_up
+from mandated.engine.strangers import has_calls_left
 from mandated.runtime.effects import OTHERS
 from mandated.runtime.evals import Evals
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
+from projections.records import ALL_STRANGERS
 
 if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
@@ -74,14 +77,18 @@ class ModelCalls:
         busy = {card.thread for call in valid for card in call.cards}
         taken = Counter(call.cards[0].strength for call in valid)
         spent = ledger.model_requests.on(day_of(state.now)) + len(self._in_flight)
+        strangers = Counter(account for call in self._in_flight.values() for account in _charged(call.cards))
         calls: list[_Call] = []
         done: list[str] = []
         for strength, share in _SHARE_OF_BUDGET.items():
             free = _CALLS_AT_ONCE - taken[strength]
             ready = (
                 lane
-                for lane, its_strength in self._evals.for_model.items()
-                if its_strength == strength and lane not in busy and self._not_before.get(lane, 0) <= now
+                for only_strangers in (False, True)
+                for lane, next_eval in self._evals.for_model.items()
+                if next_eval[:2] == (strength, only_strangers)
+                and lane not in busy
+                and self._not_before.get(lane, 0) <= now
             )
             cards = []
             for lane in islice(ready, free * self._settings.candidates_per_call):
@@ -90,15 +97,35 @@ class ModelCalls:
                     cards.append(card)
                 else:
                     done.append(lane)
-            for packed in self._router.pack(cards)[:free]:
-                if spent + len(calls) < max(1, share * self._settings.calls_per_day):
-                    policy = state.policy(ledger.policy)
-                    calls.append(_Call(packed, state.prompts_in_force(), policy, ledger.policy, ledger.policy_position))
-                    continue
+            # Text from outside could talk the model into misrouting the other cards of its call.
+            groups = ([card for card in cards if card.from_outside == outside] for outside in (False, True))
+            for packed in [packed for group in groups for packed in self._router.pack(group)][:free]:
+                in_budget = spent + len(calls) < max(1, share * self._settings.calls_per_day)
+                allowed = []
                 for card in packed:
-                    state.run(give_up(state, card, "daily_limit"))
-                    done.append(card.thread)
+                    part, goes = self._affordable_part(state, card, strangers) if in_budget else (card, False)
+                    if goes:
+                        allowed.append(part)
+                    else:
+                        state.run(give_up(state, part, "daily_limit"))
+                        done.append(card.thread)
+                if allowed:
+                    policy = state.policy(ledger.policy)
+                    calls.append(
+                        _Call(allowed, state.prompts_in_force(), policy, ledger.policy, ledger.policy_position)
+                    )
+                    strangers.update(_charged(allowed))
         return calls, done
+
+    def _affordable_part(self, state: Transaction, card: Card, under_way: Counter[str]) -> tuple[Card, bool]:
+        """The card up to where its senders' shares begin or cease to allow a call, and whether they allow it."""
+
+        def allowed(candidate: Candidate) -> bool:
+            account = card.accounts.get(candidate.message.trigger)
+            return account is None or has_calls_left(state, account, self._settings.calls_per_day, under_way)
+
+        goes, candidates = next(groupby(card.candidates, allowed))
+        return replace(card, candidates=tuple(candidates)), goes
 
     async def _ask(self, number: int, call: _Call) -> None:
         def apply(state: Transaction) -> dict[str, int]:
@@ -128,3 +155,9 @@ class ModelCalls:
 
     def _keep_quiet(self, seconds: float) -> None:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+
+def _charged(cards: Sequence[Card]) -> set[str]:
+    """The strangers whose shares a call with these cards uses."""
+    accounts = {account for card in cards for account in card.strangers}
+    return accounts | {ALL_STRANGERS} if accounts else accounts

@@ -6,7 +6,7 @@ from itertools import product
 from eventlog.events import GateInputs
 from eventlog.findings import Finding
 from eventlog.policy import Policy, SourcePolicy, fold_case
-from mandated.engine.gate import gate
+from mandated.engine.authority.gate import gate
 from mandated.runtime.config import Config
 from mandated.runtime.drafts import draft_warnings
 from sources.feishu.settings import FeishuSettings

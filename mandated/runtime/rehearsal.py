@@ -41,6 +41,7 @@ class _Stage:
     """An installation in which each Source is one place, and no Executor runs."""
 
     has_model: bool = False
+    candidates_per_call: int = 1
     has_executor: bool = False
     budgets: Budgets = field(default_factory=Budgets)
 
@@ -131,6 +132,7 @@ def _arrive(state: Transaction, case: Case, number: int, said: Said, thread: str
         addressed=said.addressed,
         labels=said.labels,
         opening=said.opening,
+        public=said.public,
     )
     state.run(receive(state, [arrival]))
     return state.triggers[arrival.key]

@@ -95,8 +95,10 @@ class _OnDecision(Request, frozen=True):
 
 
 class Reevaluate(_OnDecision, frozen=True):
+    one_of_many: bool = False
+
     def transact(self, state: Transaction) -> Json:
-        return self._run(state, commands.reevaluate(state, self.decision, self.person))
+        return self._run(state, commands.reevaluate(state, self.decision, self.person, one_of_many=self.one_of_many))
 
 
 class Dismiss(_OnDecision, frozen=True):

@@ -1,7 +1,7 @@
 """The Engine's state, over the open transaction."""
 
-from collections.abc import Generator, Iterable, Sequence
-from typing import Final, TypeVar
+from collections.abc import Collection, Generator, Iterable, Sequence
+from typing import Any, Final, TypeVar
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from eventlog.instants import Instant
 from eventlog.store import Appender
 from eventlog.texts import Text
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.state import Installation
+from mandated.engine.state import Installation, Senders
 from projections.folds import fold
 from projections.records import Input, Thread, Ticket, Trigger
 from projections.tables import LIVE
@@ -31,12 +31,22 @@ _QUEUED: Final = (
     .order_by(_trigger.position)
     .limit(sa.bindparam("limit"))
 )
-_LATEST: Final = LIVE.triggers.select.where(_on_thread).order_by(_trigger.position.desc()).limit(sa.bindparam("limit"))
-_COUNT: Final = sa.select(sa.func.count()).where(_on_thread)
+_named = sa.or_(_trigger.listed_as.is_(None), _trigger.listed_as.in_(sa.bindparam("senders", expanding=True)))
+_readable = sa.or_(_named, _trigger.public.in_(sa.bindparam("open", expanding=True)))
+_QUEUED_FROM: Final = _QUEUED.where(_named)
+_NEWEST_FIRST: Final = LIVE.triggers.select.where(_on_thread).order_by(_trigger.position.desc())
+_LATEST: Final = _NEWEST_FIRST.where(_readable).limit(sa.bindparam("limit"))
+_COUNT: Final = sa.select(sa.func.count()).where(_on_thread, _readable)
+_OPENING: Final = _NEWEST_FIRST.where(_trigger.has_opening == sa.true()).limit(1)
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)
 _DUE: Final = _INPUTS.where(_input.due == sa.true())
 _OWNED: Final = _INPUTS.where(_input.owned == sa.true())
 _RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number)
+
+
+def _written_by(thread: Thread, senders: Senders, before: int) -> dict[str, Any]:
+    open = [False] * senders.anyone_in_private + [True] * senders.anyone_in_public
+    return {"names": thread.names, "before": before, "senders": list(senders.names), "open": open}
 
 
 class Transaction(Snapshot):
@@ -93,16 +103,26 @@ class Transaction(Snapshot):
         bounds = {"after": after, "before": before or _NO_LIMIT, "limit": limit or _NO_LIMIT}
         return self.triggers.find(_QUEUED, {"names": thread.names, **bounds})
 
+    def queued_from(self, thread: Thread, names: Collection[str], limit: int) -> Sequence[Trigger]:
+        bounds = {"after": 0, "before": _NO_LIMIT, "limit": limit}
+        return self.triggers.find(_QUEUED_FROM, {"names": thread.names, "senders": list(names), **bounds})
+
     def waiting_stops(self) -> Sequence[Trigger]:
         return self.triggers.find(_STOPS) if self.ledger.waiting_stops else ()
 
-    def latest_triggers(
-        self, thread: Thread, limit: int, *, before: int | None = None
-    ) -> tuple[Sequence[Trigger], int]:
-        latest = self.triggers.find(_LATEST, {"names": thread.names, "before": before or _NO_LIMIT, "limit": limit})
-        if len(latest) < limit:
-            return latest[::-1], 0
-        return latest[::-1], self.connection.scalar(_COUNT, {"names": thread.names, "before": latest[-1].position}) or 0
+    def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]:
+        return self.triggers.find(_LATEST, _written_by(thread, senders, before) | {"limit": limit})[::-1]
+
+    def count_triggers(self, thread: Thread, senders: Senders, before: int) -> int:
+        self.triggers.flush()
+        return self.connection.scalar(_COUNT, _written_by(thread, senders, before)) or 0
+
+    def latest_opening(self, thread: Thread, before: int) -> Trigger | None:
+        if thread.opening is None:
+            return None
+        if (latest := self.triggers[thread.opening]).position < before:
+            return latest
+        return next(iter(self.triggers.find(_OPENING, {"names": thread.names, "before": before})), None)
 
     def due_inputs(self, ticket: Ticket) -> Sequence[Input]:
         return self.inputs.find(_DUE, {"ticket": ticket.id})

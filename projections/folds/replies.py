@@ -1,5 +1,7 @@
 """Replies, and their place in the effects queue."""
 
+from typing import Final
+
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant
@@ -8,6 +10,8 @@ from projections.folds.registry import folds
 from projections.folds.tickets import without
 from projections.records import Effect, Reply, effect_key
 from projections.working_set import WorkingSet
+
+_ANSWERS_KEPT: Final = 200
 
 
 @folds(events.ReplyQueued)
@@ -30,6 +34,9 @@ def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Ins
         ticket = state.tickets.edit(event.ticket)
         ticket.unsent += (position,)
         ticket.replies_this_turn += ticket.running
+        ticket.owes_reply &= not ticket.running
+        if event.purpose == "answer":
+            ticket.answers = (*ticket.answers, position)[-_ANSWERS_KEPT:]
 
 
 def _lane(state: WorkingSet, event: events.ReplyQueued) -> str:

@@ -3,6 +3,7 @@
 from eventlog import events
 from eventlog.instants import Instant
 from projections.folds.registry import changes_nothing, folds
+from projections.folds.schedule import end_screening
 from projections.records import PolicyVersion, Prompt, binding_key
 from projections.working_set import WorkingSet
 
@@ -33,7 +34,8 @@ def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at:
     state.triggers.prefetch(event.triggers)
     for key in filter(state.triggers.get, event.triggers):
         trigger = state.triggers.edit(key)
-        trigger.recalled, trigger.unscreened = True, False
+        trigger.recalled = True
+        end_screening(state, trigger, position)
 
 
 @folds(events.ServicePaused)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.instants import Instant, after, day_of
 from projections.folds.registry import changes_nothing, folds
-from projections.folds.triggers import set_waiting
-from projections.records import Effect, Input, Tally, Ticket, effect_key, number_of
+from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
+from projections.folds.triggers import note_stop, set_waiting
+from projections.records import Input, Ticket, number_of
 from projections.working_set import WorkingSet
 
 E = TypeVar("E", bound=events.TicketEvent)
@@ -27,30 +28,11 @@ def folds_ticket(kind: type[E]) -> Callable[[TicketFold[E]], TicketFold[E]]:
         def fold(state: WorkingSet, event: E, position: int, at: Instant) -> None:
             ticket = state.tickets.edit(event.ticket)
             change(state, ticket, event, position, at)
-            if ticket.turn_due or ticket.due_since:
-                _schedule_turn(state, ticket, position)
+            schedule_turn(state, ticket, position)
 
         return change
 
     return register
-
-
-def _schedule_turn(state: WorkingSet, ticket: Ticket, position: int) -> None:
-    key, effect = effect_key("turn", ticket.id), None
-    ticket.due_since = (ticket.due_since or position) if ticket.turn_due else None
-    if ticket.due_since:
-        effect = Effect(
-            key=key,
-            kind="turn",
-            place=ticket.due_since,
-            revision=position,
-            source="",
-            lane=key,
-            ticket=ticket.id,
-            urgent=ticket.urgent_inputs > 0,
-            not_before=ticket.not_before,
-        )
-    state.effects.put(key, effect)
 
 
 def without(items: tuple[T, ...], item: T) -> tuple[T, ...]:
@@ -68,6 +50,7 @@ def change_input(state: WorkingSet, ticket: Ticket, id: int, **changes: bool) ->
 def _count(ticket: Ticket, input: Input, sign: int) -> None:
     ticket.due_inputs += sign * input.due
     ticket.urgent_inputs += sign * input.urgent
+    ticket.urgent_from_listed += sign * (input.urgent and input.listed)
 
 
 def lift_hold(ticket: Ticket) -> None:
@@ -94,25 +77,36 @@ def _withdrawn(state: WorkingSet, ticket: Ticket, event: events.MandateWithdrawn
 def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, position: int, at: Instant) -> None:
     ticket.thread = event.thread
     ticket.note = event.note.id if event.note else None
-    ledger = state.edit_ledger()
+    ledger, mandate = state.edit_ledger(), ticket.mandate
     ledger.tickets = ticket.number
     ledger.live_tickets += 1
-    if ticket.mandate.strength == "inferred":
-        ledger.inferred_tickets = Tally(day_of(at), ledger.inferred_tickets.on(day_of(at)) + 1)
+    ticket.live_since = position
+    if not mandate.listed and mandate.sender_kind != "ci":
+        ticket.for_stranger = mandate.strength == "inferred" or state.triggers[mandate.trigger].public
+    if mandate.strength == "inferred":
+        ledger.inferred_tickets = ledger.inferred_tickets.plus(day_of(at), 1)
+        ledger.strangers_tickets = ledger.strangers_tickets.plus(day_of(at), ticket.for_stranger)
 
 
 @folds_ticket(events.TicketEnded)
 def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, position: int, at: Instant) -> None:
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
+    ticket.unscreened = None
     state.edit_ledger().live_tickets -= 1
     for name in ticket.threads:
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)
+        if event.outcome == "stopped" and ticket.owns_thread(name):
+            if event.trigger:
+                note_stop(thread, state.triggers[event.trigger])
+            else:
+                thread.last_stop = position
 
 
 @folds_ticket(events.TicketResumed)
 def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, position: int, at: Instant) -> None:
     ticket.outcome = ticket.ended_at = None
+    ticket.live_since = position
     state.edit_ledger().live_tickets += 1
     threads, ticket.threads = ticket.threads, {}
     for name, role in threads.items():
@@ -121,6 +115,8 @@ def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, pos
         thread.subscribers = (*without(thread.subscribers, ticket.id), ticket.id)
         if not ticket.owns_thread(thread.key):
             ticket.threads[thread.key] = role
+        if role != "followed":
+            thread.last_ticket = position
 
 
 @folds_ticket(events.SubscriptionAdded)
@@ -133,6 +129,9 @@ def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdd
         thread.owners = tuple(sorted((*thread.owners, ticket.id), key=number_of))
         cause = state.triggers[event.trigger].position if event.trigger else position
         thread.owned_since = min(thread.owned_since or cause, cause)
+        thread.last_ticket = position
+        if event.role == "attached":
+            ticket.attached_by[thread.key] = cause
     ticket.threads[thread.key] = event.role
 
 
@@ -151,7 +150,10 @@ def _assigned(state: WorkingSet, ticket: Ticket, event: events.AssignmentMade, p
     ticket.assignment, ticket.fresh, ticket.not_before = event.assignment, event.cause, event.not_before
     ticket.assignments += 1
     ticket.start_failure = None
-    if event.cause != "recovered":
+    if event.cause == "retried":
+        ticket.unscreened = None
+    # Anyone of its people can resume a Ticket, but only a listed one renews its budget.
+    if event.cause == "retried" or (event.cause == "resumed" and not ticket.budget):
         lift_hold(ticket)
 
 
@@ -181,6 +183,9 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
             trigger.owners += (ticket.id,)
             trigger.unscreened |= event.screen
             set_waiting(state, trigger, False)
+            if event.screen:
+                ticket.screening += (trigger.key,)
+                schedule_publishing(state, ticket)
 
 
 @folds_ticket(events.InputReleased)
@@ -189,6 +194,8 @@ def _released(state: WorkingSet, ticket: Ticket, event: events.InputReleased, po
     state.edit_ledger().releases += 1
     trigger = state.triggers.edit(event.trigger)
     trigger.owners = without(trigger.owners, ticket.id)
+    stop_waiting_for(state, ticket, trigger)
+    ticket.owes_reply &= not event.handed_back
     if event.handed_back:
         trigger.handed_back_by += (ticket.id,)
     else:

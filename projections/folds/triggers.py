@@ -1,11 +1,24 @@
 """Triggers, Threads and Decisions."""
 
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from eventlog import events
+from eventlog.arrivals import source_of
 from eventlog.instants import Instant, day_of
 from projections.folds.registry import folds
-from projections.records import Binding, Decision, Tally, Thread, Trigger, WouldAccepts, binding_key, number_of
+from projections.folds.schedule import end_screening
+from projections.records import (
+    ALL_STRANGERS,
+    Binding,
+    Decision,
+    StrangerUsage,
+    Thread,
+    Trigger,
+    WouldAccepts,
+    binding_key,
+    number_of,
+)
 from projections.working_set import WorkingSet
 
 _EARLY_RECALLS_KEPT: Final = 50
@@ -17,6 +30,21 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
         trigger.failures, trigger.last_problem = 0, None
         if trigger.stop and not trigger.backfilled:
             state.edit_ledger().waiting_stops += 1 if waiting else -1
+
+
+def note_stop(thread: Thread, message: Trigger) -> None:
+    thread.last_stop = max(thread.last_stop, message.position)
+    # Two Sources' clocks cannot be compared.
+    if message.dated and message.source == source_of(thread.key):
+        thread.stop_written_at = max(thread.stop_written_at, message.sent_at)
+
+
+def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
+    """The records of these strangers, and the one with the totals, ready to be changed."""
+    for account in (*accounts, ALL_STRANGERS):
+        usage = state.strangers.get(account) or StrangerUsage(account=account)
+        state.strangers.put(account, usage)
+        yield usage
 
 
 @folds(events.TriggerReceived)
@@ -43,24 +71,38 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         target=event.target,
         facts=event.facts,
         backfilled=event.backfilled,
+        dated=event.sent_at is not None,
+        public=event.public,
+        plain=event.plain,
+        opening_post=event.opening_post,
+        text_dropped=event.text_dropped,
         waiting=event.notice is None,
         recalled=event.trigger in state.ledger.early_recalls,
     )
     state.triggers.put(trigger.key, trigger)
     if not event.backfilled:
-        if event.stop:
-            state.edit_ledger().waiting_stops += 1
         thread = state.edit_thread(event.thread)
         thread.since = thread.since or at
         thread.latest = position
-        if event.opening:
+        thread.public |= event.public
+        if event.opening or event.opening_post:
             thread.opening = trigger.key
+        if event.stop:
+            state.edit_ledger().waiting_stops += 1
+            thread.any_stop_written_at = max(thread.any_stop_written_at, event.sent_at or "")
+    if event.stranger_bytes:
+        for usage in _usage_of(state, [trigger.account]):
+            usage.text_bytes = usage.text_bytes.plus(day_of(at), event.stranger_bytes)
+    if event.text_dropped:
+        ledger = state.edit_ledger()
+        ledger.dropped_texts = ledger.dropped_texts.plus(day_of(at), 1)
 
 
 @folds(events.TriggerRequeued)
 def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, at: Instant) -> None:
     trigger = state.triggers.edit(event.trigger)
-    trigger.unscreened = False
+    trigger.requeued = True
+    end_screening(state, trigger, position)
     state.edit_ledger().releases += 1
     set_waiting(state, trigger, True)
     if trigger.decision:
@@ -71,7 +113,8 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
 def _recalled(state: WorkingSet, event: events.TriggerRecalled, position: int, at: Instant) -> None:
     if state.triggers.get(event.trigger):
         trigger = state.triggers.edit(event.trigger)
-        trigger.recalled, trigger.unscreened = True, False
+        trigger.recalled = True
+        end_screening(state, trigger, position)
     else:
         ledger = state.edit_ledger()
         ledger.early_recalls = (*ledger.early_recalls, event.trigger)[-_EARLY_RECALLS_KEPT:]
@@ -79,7 +122,11 @@ def _recalled(state: WorkingSet, event: events.TriggerRecalled, position: int, a
 
 @folds(events.TriggerScreened)
 def _screened(state: WorkingSet, event: events.TriggerScreened, position: int, at: Instant) -> None:
-    state.triggers.edit(event.trigger).unscreened = False
+    trigger = state.triggers.edit(event.trigger)
+    end_screening(state, trigger, position)
+    for id in trigger.owners:
+        # A later message that was read says more about what its people want than an earlier one that was not.
+        state.tickets.edit(id).unscreened = trigger.key if event.failure else None
 
 
 @folds(events.ThreadMoved)
@@ -94,7 +141,11 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
         subscribers=tuple(dict.fromkeys(old.subscribers + there.subscribers)),
         owners=tuple(sorted({*old.owners, *there.owners}, key=number_of)),
         owned_since=min(filter(None, (old.owned_since, there.owned_since)), default=None),
+        public=old.public or there.public,
+        last_ticket=max(old.last_ticket, there.last_ticket),
         last_stop=max(old.last_stop, there.last_stop),
+        stop_written_at=max(old.stop_written_at, there.stop_written_at),
+        any_stop_written_at=max(old.any_stop_written_at, there.any_stop_written_at),
         former_names=tuple(name for name in old.names + there.former_names if name != event.to),
     )
     state.threads.put(old.key, Thread(key=old.key, moved_to=new.key))
@@ -119,7 +170,9 @@ def _bound(state: WorkingSet, event: events.NameBound, position: int, at: Instan
 @folds(events.ModelCalled)
 def _model_called(state: WorkingSet, event: events.ModelCalled, position: int, at: Instant) -> None:
     ledger, day = state.edit_ledger(), day_of(at)
-    ledger.model_requests = Tally(day, ledger.model_requests.on(day) + event.requests)
+    ledger.model_requests = ledger.model_requests.plus(day, event.requests)
+    for usage in _usage_of(state, event.strangers) if event.strangers else ():
+        usage.model_requests = usage.model_requests.plus(day, event.requests)
 
 
 @folds(events.EvalFailed)
@@ -141,9 +194,12 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
         _tally(state, trigger, decision, +1)
     trigger.decision = number
     set_waiting(state, trigger, False)
-    if event.outcome == "stop" or (trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled):
+    if trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled:
         thread = state.edit_thread(trigger.thread)
         thread.last_stop = max(thread.last_stop, trigger.position)
+        # One that names Tickets has an effect only if it stops them.
+        if not (trigger.stop_tickets or trigger.recalled):
+            note_stop(thread, trigger)
 
 
 def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -> None:

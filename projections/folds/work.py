@@ -5,8 +5,9 @@ from typing import Final
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant
+from projections.folds.schedule import schedule_publishing
 from projections.folds.tickets import change_input, folds_ticket, lift_hold, without
-from projections.records import Commit, Effect, EffectKind, LatestReport, Question, RunningTurn, Ticket, effect_key
+from projections.records import Commit, Effect, LatestReport, Question, RunningTurn, Ticket, effect_key
 from projections.working_set import WorkingSet
 
 _REFUSALS_KEPT: Final = 100
@@ -16,13 +17,15 @@ _REPORTS_KEPT: Final = 20
 @folds_ticket(events.TurnStarted)
 def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, position: int, at: Instant) -> None:
     lift_hold(ticket)
-    ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs)
+    ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs, position=position)
     ticket.usage.turns = event.turn
     ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
     ticket.fresh = ticket.not_before = ticket.settling_since = None
     ticket.refusals, ticket.replies_this_turn = (), 0
     state.inputs.prefetch(event.inputs)
+    ticket.owes_reply |= event.attended
     for id in event.inputs:
+        ticket.owes_reply |= state.inputs[id].owned and not state.inputs[id].carried
         change_input(state, ticket, id, delivered=True, carried=True)
 
 
@@ -34,6 +37,8 @@ def _turn_ended(state: WorkingSet, ticket: Ticket, event: events.TurnEnded, posi
             change_input(state, ticket, id, delivered=False)
     if event.outcome == "not_started" and event.cause:
         ticket.start_failure = event.cause.id
+    if event.outcome == "finished":
+        ticket.answers = ()
     ticket.turn = None
 
 
@@ -53,6 +58,8 @@ def _reported(state: WorkingSet, ticket: Ticket, event: events.ReportFiled, posi
     ticket.reports = (*ticket.reports, position)[-_REPORTS_KEPT:]
     if event.status == "blocked" or event.status == "failed":
         ticket.hold = event.status
+    # Nobody is told about progress. That is enough only while people can follow the work in a pull request.
+    ticket.owes_reply &= event.status == "progress" and not ticket.pull_request
 
 
 @folds_ticket(events.QuestionAsked)
@@ -70,31 +77,15 @@ def _call_refused(state: WorkingSet, ticket: Ticket, event: events.CallRefused, 
     ticket.refusals = (*ticket.refusals, position)[-_REFUSALS_KEPT:]
 
 
-def _enqueue(state: WorkingSet, kind: EffectKind, ticket: Ticket, position: int, trigger: str | None = None) -> None:
-    key = effect_key(kind, ticket.id, *filter(None, [trigger]))
-    waiting = state.effects.get(key)
-    effect = Effect(
-        key=key,
-        kind=kind,
-        place=waiting.place if waiting else position,
-        revision=position,
-        source=source_of(trigger) if trigger else "",
-        lane=key,
-        ticket=ticket.id,
-        trigger=trigger,
-    )
-    state.effects.put(key, effect)
-
-
 @folds_ticket(events.PublishingRequested)
 def _requested(state: WorkingSet, ticket: Ticket, _: events.PublishingRequested, position: int, at: Instant) -> None:
     ticket.publishing = position
-    _enqueue(state, "publish", ticket, position)
+    schedule_publishing(state, ticket)
 
 
 def _publishing_over(state: WorkingSet, ticket: Ticket, _: events.TicketEvent, position: int, at: Instant) -> None:
     ticket.publishing = None
-    state.effects.put(effect_key("publish", ticket.id), None)
+    schedule_publishing(state, ticket)
 
 
 folds_ticket(events.PublishingRefused)(_publishing_over)
@@ -128,7 +119,19 @@ def _closed(state: WorkingSet, ticket: Ticket, event: events.PullRequestClosed, 
 @folds_ticket(events.ResolveRequested)
 def _resolve(state: WorkingSet, ticket: Ticket, event: events.ResolveRequested, position: int, at: Instant) -> None:
     ticket.unresolved = (*without(ticket.unresolved, event.trigger), event.trigger)
-    _enqueue(state, "resolve", ticket, position, event.trigger)
+    key = effect_key("resolve", ticket.id, event.trigger)
+    waiting = state.effects.get(key)
+    effect = Effect(
+        key=key,
+        kind="resolve",
+        place=waiting.place if waiting else position,
+        revision=position,
+        source=source_of(event.trigger),
+        lane=key,
+        ticket=ticket.id,
+        trigger=event.trigger,
+    )
+    state.effects.put(key, effect)
 
 
 @folds_ticket(events.ResolveEnded)

@@ -2,11 +2,21 @@
 
 from projections.records.base import Record, number_of
 from projections.records.effects import Effect, EffectKind, Reply, effect_key
-from projections.records.ledger import Binding, Ledger, PolicyVersion, Prompt, Tally, binding_key
+from projections.records.ledger import (
+    ALL_STRANGERS,
+    Binding,
+    Ledger,
+    PolicyVersion,
+    Prompt,
+    StrangerUsage,
+    Tally,
+    binding_key,
+)
 from projections.records.tickets import PHASE_RULES, Commit, Input, LatestReport, Question, RunningTurn, Ticket, Usage
 from projections.records.triggers import Decision, Queue, Thread, Trigger, WouldAccepts
 
 __all__ = [
+    "ALL_STRANGERS",
     "PHASE_RULES",
     "Binding",
     "Commit",
@@ -23,6 +33,7 @@ __all__ = [
     "Record",
     "Reply",
     "RunningTurn",
+    "StrangerUsage",
     "Tally",
     "Thread",
     "Ticket",

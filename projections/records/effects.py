@@ -37,6 +37,8 @@ class Effect(Record, kw_only=True):
     trigger: str | None = None
     urgent: bool = False
     not_before: Instant | None = None
+    for_stranger: bool = False
+    """It is a turn of a Ticket that a stranger started, so it waits behind the others."""
 
 
 def effect_key(kind: EffectKind, *names: str | int) -> str:

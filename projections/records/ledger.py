@@ -1,5 +1,7 @@
 """What holds for the whole installation: counts, policy versions, bound names and prompts."""
 
+from typing import Final
+
 import msgspec
 
 from eventlog.vocabulary import ListName
@@ -14,6 +16,9 @@ class Tally(Record):
 
     def on(self, day: str) -> int:
         return self.count if day == self.day else 0
+
+    def plus(self, day: str, count: int) -> "Tally":
+        return Tally(day, self.on(day) + count)
 
 
 class Ledger(Record, kw_only=True):
@@ -31,9 +36,23 @@ class Ledger(Record, kw_only=True):
     live_tickets: int = 0
     assignments: int = 0
     inferred_tickets: Tally = msgspec.field(default_factory=Tally)
+    strangers_tickets: Tally = msgspec.field(default_factory=Tally)
+    """Those of the `inferred` Tickets that strangers caused."""
     model_requests: Tally = msgspec.field(default_factory=Tally)
+    dropped_texts: Tally = msgspec.field(default_factory=Tally)
     early_recalls: tuple[str, ...] = ()
     """The latest messages whose recall overtook them."""
+
+
+ALL_STRANGERS: Final = "*"
+
+
+class StrangerUsage(Record, kw_only=True):
+    """What one unlisted account has used of the daily limits. The account ALL_STRANGERS has the totals."""
+
+    account: str
+    model_requests: Tally = msgspec.field(default_factory=Tally)
+    text_bytes: Tally = msgspec.field(default_factory=Tally)
 
 
 class PolicyVersion(Record, kw_only=True):

@@ -49,6 +49,7 @@ class RunningTurn(Record, kw_only=True):
     number: int
     assignment: str
     inputs: tuple[int, ...]
+    position: int
 
 
 class Question(Record, kw_only=True):
@@ -76,8 +77,14 @@ class Ticket(Record, kw_only=True):
     withdrawn: bool = False
     outcome: TicketOutcome | None = None
     ended_at: Instant | None = None
+    live_since: int = 0
+    """The position at which it began or last resumed."""
+    for_stranger: bool = False
+    """An unlisted sender started it, by a rule or in a public place."""
 
     threads: dict[str, ThreadRole] = msgspec.field(default_factory=dict)
+    attached_by: dict[str, int] = msgspec.field(default_factory=dict)
+    """For each attached Thread, the position of the message that attached it."""
     unrelated: tuple[str, ...] = ()
 
     assignment: str = ""
@@ -89,6 +96,7 @@ class Ticket(Record, kw_only=True):
     """The text that says why the current Assignment's process could not be started."""
     due_inputs: int = 0
     urgent_inputs: int = 0
+    urgent_from_listed: int = 0
     due_since: int | None = None
     settling_since: Instant | None = None
     not_before: Instant | None = None
@@ -101,6 +109,14 @@ class Ticket(Record, kw_only=True):
     usage_at_renewal: Usage = msgspec.field(default_factory=Usage)
     unattended_turns: int = 0
     replies_this_turn: int = 0
+    owes_reply: bool = False
+    """A turn has carried a person's message, and the agent has said nothing to anyone since."""
+    answers: tuple[int, ...] = ()
+    """The answers queued since the last turn that ran to its end."""
+    screening: tuple[str, ...] = ()
+    """Its owned messages that the router may still read as a stop."""
+    unscreened: str | None = None
+    """An owned message for which the router never said whether it is a stop."""
 
     report: LatestReport | None = None
     reports: tuple[int, ...] = ()
@@ -131,12 +147,23 @@ class Ticket(Record, kw_only=True):
 
     @property
     def held(self) -> Hold | None:
-        return None if self.urgent_inputs else self.hold
+        lifted = self.urgent_from_listed if self.hold == "over_budget" else self.urgent_inputs
+        return None if lifted else self.hold
 
     @property
     def turn_due(self) -> bool:
-        blocked = self.outcome or self.turn or self.start_failure or self.held
+        blocked = self.outcome or self.turn or self.start_failure or self.held or (self.publishing and self.screening)
         return not blocked and bool(self.fresh or self.due_inputs)
+
+    @property
+    def silent(self) -> bool:
+        """Someone waits for the agent, and nothing is going to happen."""
+        return self.owes_reply and self.phase in ("idle", "awaiting_review")
+
+    @property
+    def needs_attention(self) -> bool:
+        """For a reason that its phase does not show."""
+        return self.silent or (self.live and self.unscreened is not None)
 
     @property
     def phase(self) -> Phase:
@@ -149,12 +176,12 @@ class Ticket(Record, kw_only=True):
 PHASE_RULES: Final[tuple[tuple[Phase, Callable[[Ticket], object]], ...]] = (
     ("ended", lambda ticket: ticket.outcome),
     ("undelivered", lambda ticket: ticket.start_failure),
-    ("awaiting_answer", lambda ticket: ticket.question),
-    ("blocked", lambda ticket: ticket.held == "blocked"),
     ("failed", lambda ticket: ticket.held == "failed"),
     ("over_budget", lambda ticket: ticket.held == "over_budget"),
     ("working", lambda ticket: ticket.turn or ticket.publishing),
     ("queued", lambda ticket: ticket.turn_due),
+    ("awaiting_answer", lambda ticket: ticket.question),
+    ("blocked", lambda ticket: ticket.held == "blocked"),
     ("awaiting_review", lambda ticket: ticket.pull_request and ticket.report and ticket.report.status == "ready"),
     ("idle", lambda _: True),
 )

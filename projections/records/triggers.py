@@ -5,8 +5,9 @@ from typing import Literal
 import msgspec
 
 from eventlog.arrivals import source_of
-from eventlog.events import DecisionMade
+from eventlog.events import DecisionMade, OpeningPost
 from eventlog.instants import Instant
+from eventlog.policy import as_listed
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
 from projections.records.base import Record, number_of
 
@@ -26,6 +27,9 @@ class Trigger(Record, kw_only=True):
     sender: str | None = None
     opening: bool = False
     addressed: Addressed | None = None
+    dated: bool = False
+    """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
+    public: bool = False
     sender_id: str | None = None
     url: str | None = None
     stop: bool = False
@@ -37,6 +41,9 @@ class Trigger(Record, kw_only=True):
     target: str | None = None
     facts: dict[str, str] | None = None
     backfilled: bool = False
+    plain: bool = False
+    opening_post: OpeningPost | None = None
+    text_dropped: bool = False
 
     unscreened: bool = False
     recalled: bool = False
@@ -46,10 +53,31 @@ class Trigger(Record, kw_only=True):
     """By Ticket, the Input that it still has or handed back."""
     owners: tuple[str, ...] = ()
     handed_back_by: tuple[str, ...] = ()
+    requeued: bool = False
 
     @property
     def source(self) -> str:
         return source_of(self.thread)
+
+    @property
+    def account(self) -> str:
+        return f"{self.source}:{self.sender_id or as_listed(self.sender or '', 'allow')}"
+
+    @property
+    def listed_as(self) -> str | None:
+        """The name that a list must have for an Executor to read this where strangers are kept out.
+
+        None if it needs no such name. Queries use it to skip a flood; the Engine checks what they find.
+        """
+        if self.inputs or self.sender_kind == "ci" or (self.sender_kind == "bot" and not self.public):
+            return None
+        if self.notice and self.sender is None:
+            return "" if self.notice == "recalled" or (self.notice == "closed" and self.public) else None
+        return as_listed(self.sender or "", "bots" if self.sender_kind == "bot" else "allow")
+
+    @property
+    def has_opening(self) -> bool:
+        return self.opening or self.opening_post is not None
 
     @property
     def ownable(self) -> bool:
@@ -57,7 +85,8 @@ class Trigger(Record, kw_only=True):
 
     @property
     def queue(self) -> Queue | None:
-        if self.waiting and not self.backfilled:
+        # `backfill` judges history itself, but a pass takes what a person asked to be judged again.
+        if self.waiting and (self.requeued or not self.backfilled):
             return "stop" if self.stop else "eval"
         return "screen" if self.unscreened else None
 
@@ -70,16 +99,25 @@ class Thread(Record, kw_only=True):
     key: str
     since: Instant | None = None
     opening: str | None = None
+    """The latest Trigger that is its opening post, or has a copy of it."""
     latest: int = 0
     """The position of its latest Trigger."""
+    public: bool = False
+    """One of its Triggers was public."""
     subscribers: tuple[str, ...] = ()
     """The live Tickets that subscribe to it."""
     owners: tuple[str, ...] = ()
     """The Tickets, live or ended, whose own Thread it is; the newest last."""
     owned_since: int | None = None
     """The position of what first made it some Ticket's own Thread."""
+    last_ticket: int = 0
+    """The position at which a Ticket last began, resumed or was attached here."""
     last_stop: int = 0
-    """The position of the latest `explicit` stop."""
+    """The position of the latest `explicit` stop, or of what last stopped one of its Tickets."""
+    stop_written_at: Instant = ""
+    """By the Source's clock, the latest stop message that took effect. Nothing written earlier starts work."""
+    any_stop_written_at: Instant = ""
+    """The same for any stop message, even one that has not been judged yet."""
     moved_to: str | None = None
     former_names: tuple[str, ...] = ()
 

@@ -29,6 +29,7 @@ class _Line(msgspec.Struct):
     labels: Names = None
     url: str | None = None
     closed: Closed | None = None
+    public: bool | None = None
 
 
 _MAX_URL_BYTES: Final = 2_000
@@ -61,6 +62,7 @@ def read_line(source: str, record: bytes) -> Arrival:
         labels=tuple(map(_name, line.labels)) if line.labels else (),
         opening=False if line.closed else None,
         notice=line.closed,
+        public=bool(line.public),
     )
 
 

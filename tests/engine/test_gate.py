@@ -2,7 +2,7 @@ import pytest
 
 from eventlog.events import GateInputs, NameBound, NameReleased
 from eventlog.policy import Admission, Policy, SourcePolicy
-from mandated.engine.gate import ROW_BY_NAME, gate
+from mandated.engine.authority.gate import ROW_BY_NAME, gate
 from tests.support.world import World, said
 
 OPEN = Admission(unlisted_addressed="inferred", unlisted_unaddressed="inferred")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from eventlog import events
 from mandated.engine import commands
-from mandated.engine.gate import gate
+from mandated.engine.authority.gate import gate
 from tests.support.home import POLICY
 from tests.support.world import AUTO, OPERATOR, World, notice, said
 

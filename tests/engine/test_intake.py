@@ -23,7 +23,7 @@ def test_an_accept_is_six_events_and_a_repeat_adds_nothing():
     world.receive(request)
     policy = world.state.ledger.policy
     inputs = events.GateInputs(source="inbox", scope="messages", sender_kind="person", listed=True, addressed=True)
-    gate = events.GateResult(version=1, row="listed_addressed", strength="explicit", via="addressed")
+    gate = events.GateResult(version=2, row="listed_addressed", strength="explicit", via="addressed")
     mandate = events.Mandate(
         policy=policy,
         decision="D-1",
@@ -108,7 +108,9 @@ def test_a_public_source_keeps_all_but_the_opening_post_of_strangers_from_the_ex
 
     assert [input.trigger for input in state.due_inputs(ticket)] == ["inbox:5"]
     assert readable() == ["1", "3", "5"]
-    assert [text for _, text in visibility.readable_backstory(state, ticket, earlier)] == ["older"]
+    assert [text for _, text in visibility.readable_backstory(state, ticket, state.thread("inbox:12"), earlier)] == [
+        "older"
+    ]
     world.apply('mode = "off"')
     assert readable() == ["1", "5"]
 

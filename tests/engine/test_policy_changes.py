@@ -54,6 +54,7 @@ def test_resuming_holds_the_mandate_against_the_policy_of_today(old, new, _, aff
     for id, sender in senders.items():
         fails = failure if id in affected else None
         assert world.receive(said(f"{id}!", sender, "and now?", id[-1]))[1] == events.MandateRevalidated(
+            rules_version=2,
             ticket=id,
             trigger=f"inbox:{id}!",
             issued_under=issued_under,

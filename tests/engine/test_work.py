@@ -74,8 +74,9 @@ def test_there_is_one_question_slot():
     assert "is blocked" in world.state.replies[world.ticket().unsent[-1]].parts[0]
     world.do(replies.record_sent, world.ticket().unsent)
     assert kinds(world.report("progress", question="App?"))[1:] == ["reply.queued", "question.asked"]
-    assert world.ticket().phase == "awaiting_answer"
+    assert world.ticket().question
     assert kinds(world.report("progress", question=None))[1:] == ["question.cleared"]
+    world.end()
     assert world.ticket().phase == "blocked"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from mandated.engine.gate import ROW_BY_NAME
+from mandated.engine.authority.gate import ROW_BY_NAME
 from tests.support.home import INBOX, POLICY, PROGRAM, Mandated, message
 
 ROOT = Path(__file__).parents[2]

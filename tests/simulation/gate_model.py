@@ -16,6 +16,7 @@ class Standing(NamedTuple):
     has_tickets: bool
     newest_stopped: bool
     backfilled: bool
+    public: bool = False
 
 
 class Admission(NamedTuple):
@@ -28,7 +29,8 @@ class Admission(NamedTuple):
 def setting(policy, standing, name):
     source = policy["sources"][standing.source]
     if name == "unlisted_followup":
-        return source.get(name, "inferred")
+        written = source.get(name, "inferred")
+        return "inferred" if written == "inferred_in_public" else "ignore" if standing.public else written
     return source.get("admission", {}).get(standing.scope, {}).get(name, DEFAULTS[name])
 
 

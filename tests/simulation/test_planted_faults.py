@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from eventlog.events import TicketEnded
-from mandated.engine import evals, gate, routing, standing, tickets, turns
+from mandated.engine import evals, routing, tickets, turns
+from mandated.engine.authority import gate, standing
 from mandated.runtime import deliveries, service
 from mandated.runtime.turns import Turns
 from projections.folds.registry import FOLDS
@@ -33,7 +34,7 @@ def a_rule_on_trial_starts_work(patch):
 
 
 def revalidation_always_passes(patch):
-    patch.setattr("mandated.engine.revalidation.revalidation_failure", lambda *_: None)
+    patch.setattr("mandated.engine.authority.revalidation.revalidation_failure", lambda *_: None)
 
 
 def a_message_that_is_let_go_waits_for_nothing(patch):

@@ -32,6 +32,7 @@ admission.messages.unlisted_unaddressed = "inferred" }
 class Setting:
     budgets: Budgets = field(default_factory=Budgets)
     has_model: bool = False
+    candidates_per_call: int = 20
     has_executor: bool = True
     listening: bool = True
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from eventlog.vocabulary import DecisionReason, Label
 from mandated.audit import listings
 from mandated.audit.shapes import Json
-from mandated.engine.commands import dismissal_obstacle, reevaluation_obstacle
+from mandated.engine.commands import bulk_reevaluation_obstacle, dismissal_obstacle
 from mandated.engine.state import Projected, Refused
 from mandated.runtime import health, metrics, requests
 from mandated.web.api.filters import Period, Reason, Sender, as_filter
@@ -84,7 +84,11 @@ def resume(call: Call, given: Command) -> requests.Request:
 
 async def reevaluate_unavailable(call: Call, given: Unavailable) -> Json:
     """Judge again every unavailable Decision that nobody has handled, or those that the filters choose."""
-    return await _on_each(call, given, reevaluation_obstacle, reevaluate)
+
+    def one_of_many(call: Call, one: OnOne) -> requests.Request:
+        return requests.Reevaluate(decision=one.id, person=call.person(one.reason), one_of_many=True)
+
+    return await _on_each(call, given, bulk_reevaluation_obstacle, one_of_many)
 
 
 async def dismiss_unavailable(call: Call, given: Unavailable) -> Json:
@@ -98,21 +102,22 @@ async def _on_each(
     obstacle: Callable[[Projected, Decision], str | None],
     command: Callable[[Call, OnOne], requests.Request],
 ) -> Json:
-    def choose() -> list[Json]:
+    def choose() -> tuple[list[Json], dict[str, str]]:
         wanted = as_filter(given, listings.DecisionFilter, unhandled=True, reason=given.because)
         with call.snapshot() as state:
             return listings.open_to(state, wanted, obstacle)
 
-    chosen = await anyio.to_thread.run_sync(choose)
+    chosen, reasons = await anyio.to_thread.run_sync(choose)
+    skipped = [{"id": id, "reason": reason} for id, reason in reasons.items()]
     if given.dry_run:
-        return {"decisions": chosen, "refused": []}
+        return {"decisions": chosen, "refused": [], "skipped": skipped}
     context, done, refused = call.node.context, [], []
     for row in chosen:
         try:
             done.append(await command(call, OnOne(id=row["id"], reason=given.reason)).perform(context))
         except Refused as refusal:
             refused.append(str(refusal))
-    return {"decisions": done, "refused": refused}
+    return {"decisions": done, "refused": refused, "skipped": skipped}
 
 
 def status(call: Call, given: Arguments) -> Json:

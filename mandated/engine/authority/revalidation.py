@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from eventlog.events import Mandate, MandateRevalidated
 from eventlog.policy import Policy
 from eventlog.vocabulary import PolicyReason, RevalidationReason
-from mandated.engine.standing import basis_holds
+from mandated.engine.authority.gate import VERSION
+from mandated.engine.authority.standing import basis_holds
 from mandated.engine.state import Projected, Readable, State, current_policy
 from projections.records import Ticket, Trigger
 
@@ -16,6 +17,7 @@ def revalidate(state: State, ticket: Ticket, trigger: Trigger) -> MandateRevalid
     mandate, listens = state.mandate(ticket), state.installation.listens(ticket.thread)
     return MandateRevalidated(
         ticket=ticket.id,
+        rules_version=VERSION,
         trigger=trigger.key,
         issued_under=mandate.policy,
         checked_against=state.ledger.policy or mandate.policy,

@@ -5,7 +5,7 @@ from typing import Final
 from eventlog.events import GateInputs, Mandate, NameBound
 from eventlog.policy import Policy, as_listed, fold_case
 from eventlog.vocabulary import ListName, SenderKind
-from mandated.engine.gate import ROW_BY_NAME, strength_given
+from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
 from mandated.engine.state import Bindings, Events, Projected
 from projections.records import Ticket, Trigger, binding_key
 
@@ -39,6 +39,10 @@ def is_listed(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
     return trigger.sender_id == binding.account or (trigger.sender_id is None and trigger.position < binding.since)
 
 
+def is_stranger(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
+    return trigger.sender_kind != "ci" and not is_listed(state, policy, trigger)
+
+
 def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInputs:
     has_tickets = newest_stopped = False
     if not trigger.backfilled:
@@ -55,15 +59,17 @@ def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInput
         has_tickets=has_tickets,
         newest_stopped=newest_stopped,
         backfilled=trigger.backfilled,
+        public=trigger.public,
     )
 
 
 def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:
     """Whether what let the Mandate's sender in still would."""
-    source = policy.sources.get(mandate.source)
-    if source is None or (mandate.listed and not is_listed(state, policy, state.triggers[mandate.trigger])):
+    source, request = policy.sources.get(mandate.source), state.triggers[mandate.trigger]
+    if source is None or (mandate.listed and not is_listed(state, policy, request)):
         return False
-    return strength_given(ROW_BY_NAME[mandate.row], source, mandate.scope) in ("explicit", mandate.strength)
+    given = strength_given(ROW_BY_NAME[mandate.row], source, mandate.scope, public=request.public)
+    return given in ("explicit", mandate.strength)
 
 
 def is_requester(state: Bindings, policy: Policy, mandate: Mandate, trigger: Trigger) -> bool:
@@ -84,12 +90,33 @@ def is_of_its_people(state: Projected, policy: Policy, ticket: Ticket, trigger: 
     )
 
 
+def may_resume(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
+    """As far as the sender goes. The Mandate has to pass revalidation as well."""
+    entitled = is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)
+    return entitled and trigger.ownable
+
+
+def written_before_stop(state: Projected, trigger: Trigger) -> bool:
+    """Whether a stop on its Thread was written after it, whichever of the two arrived first."""
+    return trigger.dated and not trigger.backfilled and trigger.sent_at < state.thread(trigger.thread).stop_written_at
+
+
 def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:
-    """Whether a Source that keeps strangers out lets this Trigger through to the Ticket, or to any Ticket."""
-    if trigger.sender_kind != "person" or (trigger.notice and trigger.sender is None):
-        return True
-    # A Source that left the policy has no setting to go by, and that must not open what was shut.
+    """Whether the sender's words may reach the Ticket's Executor or, without a Ticket, the router."""
     source = policy.sources.get(trigger.source)
-    if source and source.unlisted_followup == "inferred":
+    # A Source that left the policy has no setting to go by, and that must not open what was shut.
+    if trigger.sender_kind == "ci" or (source and source.takes_followups(public=trigger.public)):
         return True
+    if trigger.notice and trigger.sender is None:
+        return _may_reach_unsigned(state, policy, ticket, trigger)
+    if trigger.sender_kind == "bot":
+        return not trigger.public or is_listed(state, policy, trigger)
     return is_of_its_people(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)
+
+
+def _may_reach_unsigned(state: Projected, policy: Policy, ticket: Ticket | None, notice: Trigger) -> bool:
+    """Strangers can delete their own comments and close their own issues, and the Source may not say who did."""
+    if notice.notice == "recalled":
+        deleted = state.triggers.get(notice.target or "")
+        return deleted is not None and not deleted.notice and may_reach(state, policy, ticket, deleted)
+    return not (notice.notice == "closed" and notice.public)

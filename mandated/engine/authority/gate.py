@@ -9,7 +9,8 @@ from eventlog.vocabulary import Mode, Strength, Via
 
 Cell = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_unaddressed", "unlisted_followup"]
 
-VERSION: Final = 1
+VERSION: Final = 2
+"""That of all the rules of authority. `versions` says when to raise it."""
 
 
 class Row(NamedTuple):
@@ -44,7 +45,7 @@ ROWS: Final = {
         ),
         Row(
             "unlisted_followup",
-            lambda t, source: t.has_tickets and not t.newest_stopped and source.unlisted_followup == "inferred",
+            lambda t, source: t.has_tickets and not t.newest_stopped and source.takes_followups(public=t.public),
             "unlisted_followup",
             "followup",
         ),
@@ -61,17 +62,18 @@ def gate(inputs: GateInputs, policy: Policy) -> GateResult:
     if source is None:
         return GateResult(version=VERSION, row=NO_SOURCE.name)
     row = next(row for row in ROWS[inputs.sender_kind] if row.applies(inputs, source))
-    strength = strength_given(row, source, inputs.scope)
+    strength = strength_given(row, source, inputs.scope, public=inputs.public)
     if strength is None or (strength == "inferred" and mode_for(inputs, policy) == "off"):
         return GateResult(version=VERSION, row=row.name)
     return GateResult(version=VERSION, row=row.name, strength=strength, via=row.via)
 
 
-def strength_given(row: Row, source: SourcePolicy, scope: str) -> Strength | None:
+def strength_given(row: Row, source: SourcePolicy, scope: str, *, public: bool) -> Strength | None:
     if row.gives is None or row.gives == "explicit" or row.gives == "inferred":
         return row.gives
-    setting: Strength | Literal["ignore"]
-    setting = source.unlisted_followup if row.gives == "unlisted_followup" else getattr(source.cells(scope), row.gives)
+    if row.gives == "unlisted_followup":
+        return "inferred" if source.takes_followups(public=public) else None
+    setting: Strength | Literal["ignore"] = getattr(source.cells(scope), row.gives)
     return None if setting == "ignore" else setting
 
 
@@ -79,5 +81,12 @@ def mode_for(inputs: GateInputs, policy: Policy) -> Mode:
     return "observe" if inputs.backfilled else policy.mode
 
 
-# Every released version stays here, so that `verify --decisions` can check the Decisions that it made.
-GATES: Final[dict[int, Callable[[GateInputs, Policy], GateResult]]] = {VERSION: gate}
+def acting_rules(inputs: GateInputs, policy: Policy, matched: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the matched rules that may start work: none but in `auto`, and none on trial."""
+    if mode_for(inputs, policy) != "auto":
+        return ()
+    return tuple(name for name in matched if not policy.rules[name].trial)
+
+
+def only_observed(inputs: GateInputs, result: GateResult, policy: Policy, matched: tuple[str, ...]) -> bool:
+    return inputs.backfilled or (result.strength == "inferred" and not acting_rules(inputs, policy, matched))

@@ -1,0 +1,64 @@
+"""Every released version of the rules of authority, so that a Decision is checked by the rules that made it.
+
+The Engine runs only today's rules. To change what any function in `Rules` answers, raise `gate.VERSION`, and describe
+the previous version here by how it differs. A test compares each old version with what its release answered.
+"""
+
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from msgspec.structs import replace
+
+from eventlog.events import GateInputs, GateResult, Mandate
+from eventlog.policy import Policy
+from eventlog.vocabulary import RevalidationReason
+from mandated.engine.authority import gate, revalidation, standing
+from mandated.engine.state import Projected
+from projections.records import Ticket, Trigger
+
+
+class Rules(NamedTuple):
+    version: int
+    gate_inputs: Callable[[Projected, Policy, Trigger], GateInputs]
+    gate: Callable[[GateInputs, Policy], GateResult]
+    acting_rules: Callable[[GateInputs, Policy, tuple[str, ...]], tuple[str, ...]]
+    only_observed: Callable[[GateInputs, GateResult, Policy, tuple[str, ...]], bool]
+    written_before_stop: Callable[[Projected, Trigger], bool]
+    may_resume: Callable[[Projected, Policy, Ticket, Trigger], bool]
+    revalidation_failure: Callable[[Projected, Mandate, Policy, bool], RevalidationReason | None]
+
+
+CURRENT: Final = Rules(
+    gate.VERSION,
+    standing.gate_inputs,
+    gate.gate,
+    gate.acting_rules,
+    gate.only_observed,
+    standing.written_before_stop,
+    standing.may_resume,
+    revalidation.revalidation_failure,
+)
+
+
+def _open_in_public(policy: Policy) -> Policy:
+    sources = {
+        name: replace(source, unlisted_followup="inferred_in_public")
+        if source.takes_followups(public=False)
+        else source
+        for name, source in policy.sources.items()
+    }
+    return replace(policy, sources=sources)
+
+
+# Release 0.1 did not tell public places from private ones, and ordered stops only by their arrival.
+_VERSION_1: Final = CURRENT._replace(
+    version=1,
+    gate_inputs=lambda state, policy, trigger: replace(CURRENT.gate_inputs(state, policy, trigger), public=False),
+    gate=lambda inputs, policy: replace(CURRENT.gate(inputs, policy), version=1),
+    written_before_stop=lambda state, trigger: False,
+    revalidation_failure=lambda state, mandate, policy, listens: CURRENT.revalidation_failure(
+        state, mandate, _open_in_public(policy), listens
+    ),
+)
+
+RULES: Final = {rules.version: rules for rules in (_VERSION_1, CURRENT)}
