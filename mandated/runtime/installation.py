@@ -35,7 +35,8 @@ class Installation:
     @cached_property
     def executor(self) -> Executor | None:
         settings = self.config.executor
-        return settings.open(self.home.path, self.environ, self.secrets) if settings else None
+        min_free_bytes = self.config.health.min_free_megabytes * 1024**2
+        return settings.open(self.home.path, self.environ, self.secrets, min_free_bytes) if settings else None
 
     @cached_property
     def router(self) -> "ModelRouter | None":
