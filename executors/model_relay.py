@@ -73,10 +73,15 @@ class ModelRelay:
                 meter.feed(chunk)
                 with suppress(*HUNG_UP):
                     await exchange.write(chunk)
-        else:
-            # Some endpoints quote the key in their errors.
-            await exchange.write(self._hide_key(await response.aread()))
+            await exchange.end()
+            return
+        # Some endpoints quote the key in their errors.
+        await exchange.write(complaint := self._hide_key(await response.aread()))
         await exchange.end()
+        # For the transcript, since an agent may try again in silence until its deadline. A refused key can be quoted
+        # in part, which masking would miss.
+        said = "" if response.status_code in (401, 403) else " ".join(complaint[:300].decode(errors="replace").split())
+        raise Unreachable(f"the model answered {response.status_code} {said}".strip())
 
     def _hide_key(self, data: bytes) -> bytes:
         return data.replace(self._key, b"[secret]") if self._key else data

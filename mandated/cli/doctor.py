@@ -14,7 +14,8 @@ from mandated.runtime.doctor import examine
 def doctor(*, as_json: AsJson = False, home: Home) -> int:
     """Check the configuration, credentials, sandbox, model and log. The exit status is 1 if there is a problem.
 
-    Run it with the service's environment. It reads from each Source and makes one call to the router's model.
+    Run it with the service's environment. It reads from each Source, makes one call to the router's model, and gives
+    an ACP agent one short turn.
     """
     levels: Counter[str] = Counter()
 

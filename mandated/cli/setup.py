@@ -19,15 +19,25 @@ def init(
     agent: Annotated[Literal["opencode"] | None, Parameter(help="The coding agent to set up.")] = None,
     model_url: Annotated[str | None, Parameter(help="The OpenAI-compatible endpoint of the agent's model.")] = None,
     model: Annotated[str | None, Parameter(help="That model's name.")] = None,
+    context_tokens: Annotated[int | None, Parameter(help="The size of that model's context.")] = None,
+    output_tokens: Annotated[int | None, Parameter(help="The length of its longest answer.")] = None,
     as_json: AsJson = False,
     home: Home,
 ) -> None:
     if (bot or api_url) and github is None:
         raise UsageError("--bot and --api-url go with --github")
-    if (model_url or model) and agent is None:
-        raise UsageError("--model-url and --model go with --agent")
+    if (model_url or model or context_tokens or output_tokens) and agent is None:
+        raise UsageError("--model-url, --model, --context-tokens and --output-tokens go with --agent")
     choices = Choices(
-        github=github, bot=bot, api_url=api_url, allow=allow, agent=agent, model_url=model_url, model=model
+        github=github,
+        bot=bot,
+        api_url=api_url,
+        allow=allow,
+        agent=agent,
+        model_url=model_url,
+        model=model,
+        context_tokens=context_tokens,
+        output_tokens=output_tokens,
     )
     files = first_files(choices)
     created = found(home, files.config, files.policy)

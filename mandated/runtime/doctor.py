@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Final
 
 import anyio
@@ -57,8 +58,23 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
                 yield finding
     parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
     for subject, part in parts:
-        for finding in await _asked(subject, part.check) if part else ():
+        found = await _asked(subject, part.check) if part else []
+        if part and part is installation.executor and all(finding.level != "problem" for finding in found):
+            found += await _asked("agent", partial(_test_turn, installation))
+        for finding in found:
             yield finding
+
+
+async def _test_turn(installation: Installation) -> list[Finding]:
+    """Only for an ACP agent on this machine. A command is the team's own program, and would take the turn for work."""
+    settings = installation.config.executor
+    if settings is None or settings.kind != "acp" or settings.temporal:
+        return []
+    if settings.model and settings.model.base_url == EXAMPLE_MODEL_URL:
+        return []
+    from executors.trial import Trial
+
+    return await Trial(settings, installation.home.path, installation.environ, installation.secrets).check()
 
 
 def _problem(subject: str, error: Exception) -> Finding:
@@ -144,4 +160,8 @@ def _configuration(installation: Installation) -> Iterator[Finding]:
         yield Finding("warning", "executor", "there is none, so Tickets stay queued; add an [executor] table")
     elif config.executor.model and config.executor.model.base_url == EXAMPLE_MODEL_URL:
         yield Finding("problem", "agent", "`base_url` under [executor.model] is still the example; name your endpoint")
+    opencode = config.executor.env.get("OPENCODE_CONFIG_CONTENT") if config.executor else None
+    if opencode and '"permission"' not in opencode:
+        advice = 'add "permission": "allow" to OPENCODE_CONFIG_CONTENT under [executor.env]'
+        yield Finding("warning", "agent", f"a turn hangs when a subagent asks for a permission; {advice}")
     yield from notify.check(installation)

@@ -1,5 +1,6 @@
 """The configuration and the policy file that a new home starts with."""
 
+import json
 import platform
 import re
 import shutil
@@ -13,6 +14,7 @@ import msgspec
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
 from mandated.audit.policies import toml_value
+from mandated.runtime import opencode
 from mandated.runtime.config import Config
 from mandated.runtime.toml_files import parse_toml
 
@@ -31,6 +33,8 @@ class Choices(msgspec.Struct, frozen=True, kw_only=True):
     agent: Literal["opencode"] | None = None
     model_url: str | None = None
     model: str | None = None
+    context_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 class FirstFiles(msgspec.Struct, frozen=True):
@@ -94,13 +98,35 @@ def _opencode(choices: Choices, to_do: list[str]) -> str:
     if not choices.model:
         to_do.append(f"In mandated.toml, replace `{model}` under [executor.env], twice, with that model's name.")
     to_do.append("Put that model's key in the environment variable AGENT_MODEL_KEY.")
+    url = choices.model_url or EXAMPLE_MODEL_URL
+    try:
+        provider = opencode.provider_for(url, model)
+    except ValueError:
+        raise BadInput("--model-url takes an http:// or https:// address") from None
     return _filled(
         "opencode-executor",
+        provider=toml_value(provider),
+        about_model=json.dumps({"limit": _limits(choices, model, to_do)._asdict()}),
         program=toml_value(str(program)),
-        model_url=toml_value(choices.model_url or EXAMPLE_MODEL_URL),
+        model_url=toml_value(url),
         model=toml_value(model),
         model_of_provider=toml_value(f"team/{model}"),
     )
+
+
+def _limits(choices: Choices, model: str, to_do: list[str]) -> opencode.Limits:
+    known = opencode.limits_of(model)
+    default = known or opencode.UNKNOWN_MODEL
+    context = default.context if choices.context_tokens is None else choices.context_tokens
+    output = min(default.output, context // 4) if choices.output_tokens is None else choices.output_tokens
+    if not 0 < output < context:
+        raise BadInput(f"--output-tokens ({output}) must be above 0 and below --context-tokens ({context})")
+    if not known and not (choices.context_tokens and choices.output_tokens):
+        to_do.append(
+            f"In mandated.toml, set `limit` under [executor.env] to what the model can do. A context of {context:,}"
+            f" tokens and answers of {output:,} are a guess."
+        )
+    return opencode.Limits(context, output)
 
 
 def _opencode_program() -> Path:

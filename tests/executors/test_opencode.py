@@ -1,10 +1,17 @@
 """The real OpenCode, in the sandbox, with a scripted model."""
 
+import tomllib
+
+import msgspec
 import pytest
 
 from executors.port import Repository
-from tests.executors.rig import MODEL_KEY, Remote, Rig, opencode
+from executors.settings import ExecutorSettings
+from executors.trial import Trial
+from mandated.runtime.first_files import Choices, first_files
+from tests.executors.rig import MODEL_KEY, PATH, Remote, Rig, installed, opencode
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
+from tests.fakes.router_model import Response, RouterModel
 
 pytestmark = pytest.mark.anyio
 
@@ -39,3 +46,50 @@ async def test_opencode_makes_our_calls_as_tools_and_its_tokens_are_counted(tmp_
     assert rig.host.tokens == model.answers * TOKENS_PER_ANSWER
     assert "git branch --show-current" in transcript
     assert "[agent] That is all for now." in transcript
+
+
+def shipped(url, model="scripted", **choices):
+    """The `[executor]` table that `init` writes."""
+    config = first_files(Choices(agent="opencode", model_url=url, model=model, **choices)).config
+    return tomllib.loads(config)["executor"] | {"command": [installed("opencode"), "acp"]}
+
+
+async def trial(table, home):
+    installed("bwrap")
+    settings = msgspec.convert(table, ExecutorSettings)
+    [finding] = await Trial(settings, home, {"PATH": PATH, "AGENT_MODEL_KEY": MODEL_KEY}, list).check()
+    assert list(home.iterdir()) == []
+    return finding
+
+
+async def test_a_subagent_that_needs_a_permission_does_not_hang_the_turn(tmp_path):
+    with AgentModel(MODEL_KEY) as model:
+        model.script(
+            tool("task", description="Look outside", prompt="Read the file.", subagent_type="general"),
+            tool("read", filePath="/etc/passwd"),
+            "The subagent read it.",
+            "Done.",
+        )
+        await Rig(tmp_path, **shipped(model.base_url)).output()
+    assert "root:" in str(model.requests[2]["messages"])
+    assert "The subagent read it." in model.said_by("tool")[0]
+    # This tool waits for a person too.
+    assert "question" not in [each["function"]["name"] for each in model.requests[0]["tools"]]
+
+
+async def test_the_trial_turn_passes_on_a_small_model_and_names_a_limit_that_is_too_high(tmp_path):
+    with AgentModel(MODEL_KEY) as model:
+        model.refusal = lambda request: request["max_tokens"] > 4096 and (400, "max_tokens is too large")
+        good = await trial(shipped(model.base_url), tmp_path)
+        bad = await trial(shipped(model.base_url, output_tokens=16_000), tmp_path)
+    assert (good.level, bad.level) == ("ok", "problem")
+    assert "max_tokens is too large" in bad.message
+    assert '"limit" under [executor.env]' in bad.message
+
+
+async def test_a_reasoning_model_gets_no_max_tokens_and_a_failing_endpoint_ends_the_trial(tmp_path):
+    with RouterModel(Response(429, b'{"error": {"message": "No credit"}}')) as model:
+        finding = await trial(shipped(model.url, "gpt-5-mini"), tmp_path)
+    assert {(each.path, "max_tokens" in each.body) for each in model.requests} == {("/v1/responses", False)}
+    assert finding.level == "problem"
+    assert "keeps failing (the model answered 429" in finding.message

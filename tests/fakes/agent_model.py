@@ -23,6 +23,8 @@ class AgentModel(ThreadingHTTPServer):
         self.steps = deque()
         self.requests = []
         self.answers = 0
+        self.refusal = lambda request: None
+        """May give a status and an error message."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -46,6 +48,12 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if self.path != "/v1/chat/completions" or self.headers["authorization"] != f"Bearer {self.server.key}":
             self.send_error(401)
+            return
+        if refusal := self.server.refusal(request):
+            self.send_response(refusal[0])
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"error": {"message": refusal[1]}}).encode())
             return
         # A request without tools is the agent's own housekeeping, such as naming the session.
         step = "Done."

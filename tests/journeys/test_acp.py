@@ -61,7 +61,11 @@ def test_after_init_a_mention_becomes_a_pull_request_and_a_follow_up_continues_t
 ):
     shop = github.create_repository("acme/shop")
     mandated = home_from_init(tmp_path / "my things", model, github)
-    assert "All is well" in mandated("doctor").out
+    examined = mandated("doctor").out
+    assert "it finished a short test turn" in examined
+    assert "All is well" in examined
+    model.answers = 0
+    model.requests.clear()
     model.script(
         tool("write", filePath="/mandated/work/login.py", content="timeout = 3\n"),
         shell("git add . && git commit --message 'Add a timeout'"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from mandated.runtime.first_files import Choices, first_files
 from tests.fakes.github.server import TOKEN, FakeGitHub
 from tests.support.home import Mandated, eventually
 
@@ -83,6 +84,35 @@ def test_the_agents_binary_is_found_behind_its_launcher_and_gets_its_model(manda
     )
 
 
+@pytest.mark.parametrize(
+    ("url", "model", "provider", "limits"),
+    [
+        ("https://api.openai.com/v1", "gpt-4o-mini", "openai", (128_000, 16_384)),
+        ("https://acme.openai.azure.com/openai/v1", "our-deployment", "openai", None),
+        ("https://gateway.example.org/v1", "o4-mini", "openai", (200_000, 32_000)),
+        ("https://gateway.example.org/v1", "openai/gpt-5", "openai-compatible", (200_000, 32_000)),
+        ("https://api.anthropic.com/v1", "claude-sonnet-4-5", "anthropic", (200_000, 32_000)),
+        ("https://api.deepseek.com", "deepseek-chat", "openai-compatible", (64_000, 8_192)),
+        ("http://127.0.0.1:11434/v1", "gpt-oss:20b", "openai-compatible", None),
+        ("http://127.0.0.1:11434/v1", "olmo2", "openai-compatible", None),
+    ],
+)
+def test_the_provider_and_the_limits_fit_the_model(url, model, provider, limits):
+    files = first_files(Choices(agent="opencode", model_url=url, model=model))
+    team = json.loads(tomllib.loads(files.config)["executor"]["env"]["OPENCODE_CONFIG_CONTENT"])["provider"]["team"]
+    assert team["npm"] == f"@ai-sdk/{provider}"
+    assert tuple(team["models"][model]["limit"].values()) == (limits or (32_768, 4_096))
+    assert any("`limit`" in step for step in files.to_do) == (limits is None)
+
+
+def test_limits_can_be_given_and_doctor_misses_the_permission(mandated):
+    mandated("init", "--agent", "opencode", "--context-tokens", "65536", "--output-tokens", "8000")
+    config = (mandated.path / "mandated.toml").read_text()
+    assert '"limit": {"context": 65536, "output": 8000}' in config
+    (mandated.path / "mandated.toml").write_text(config.replace('"permission": "allow",', ""))
+    assert any('add "permission": "allow"' in row["message"] for row in mandated.rows("doctor", status=None))
+
+
 @pytest.mark.parametrize("typed", ["https://github.com/acme/shop/", "git@github.com:acme/shop.git", " acme/shop"])
 def test_a_repository_may_be_pasted(mandated, typed):
     mandated("init", "--github", typed)
@@ -96,6 +126,7 @@ def test_a_repository_may_be_pasted(mandated, typed):
         (("--github", "acme/shop", "--bot", 'a"\n[executor]'), 1, "must be a GitHub login"),
         (("--github", "acme/shop", "--allow", ""), 1, "blank"),
         (("--agent", "opencode", "--model", "a'''b"), 1, "--model"),
+        (("--agent", "opencode", "--output-tokens", "50000"), 1, "below --context-tokens"),
         (("--bot", "agent"), 2, "--github"),
     ],
 )
