@@ -108,6 +108,7 @@ class LocalExecutor:
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_load_acp)
         workspace.create()
         preparation = Preparation(settings, workspace, sandbox, transcript)
+        await preparation.leave_other_repository(repository, mirror)
         await self._check_out(preparation, repository)
         async with network.opened(sandbox, transcript, key=key, spend=partial(spend, host)) as route:
             env = route.complete(variables)

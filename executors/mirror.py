@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,8 @@ from executors.processes import Finished, NotStarted, started
 _TRANSFER_SECONDS: Final = 1800
 _PAUSES: Final = (0.2, 0.5, 1, 2)
 _MAX_OUTPUT_BYTES: Final = 256 * 1024**2
+_KEEP_REMOVED_SECONDS: Final = 14 * 86_400
+_TIPS: Final = "tips"
 _BRANCHES: Final = b"refs/heads/"
 _MIRRORED: Final = (_BRANCHES, b"refs/tags/")
 _SETTINGS: Final = {
@@ -43,6 +46,11 @@ def start_ref(ticket: str) -> str:
     return f"refs/starts/{ticket}"
 
 
+def removed_objects(mirror: Path) -> Path:
+    """What the remote no longer has. Commits that were made on top of it can still be checked and pushed."""
+    return mirror.with_suffix(".removed")
+
+
 class Mirror:
     """Holds only what the remote holds, so every Ticket on the repository may read it."""
 
@@ -64,6 +72,7 @@ class Mirror:
             if not current:
                 await self._fetch(repository, *(f"+{space}*:{space}*" for space in map(bytes.decode, _MIRRORED)))
                 refs = await self.refs()
+            await self._hide_removed()
         heads = {
             os.fsdecode(name.removeprefix(_BRANCHES)): id.decode()
             for name, id in refs.items()
@@ -103,11 +112,47 @@ class Mirror:
         await self._run("pack", "pack-objects", *options, str(folder / "objects"), lines=revisions)
         return next(folder.glob("*.pack"), None)
 
+    async def holds_all_of(self, name: str) -> bool:
+        """Whether this mirror has all that the one in the folder `name` has, as when a repository was renamed."""
+        tips = _tips_of(self.folder.with_name(name))
+        return tips is not None and await self._present(tips) == tips
+
+    async def _present(self, objects: Iterable[bytes]) -> set[bytes]:
+        found = await self._run("read the mirror of", "cat-file", "--batch-check=%(objectname)", lines=objects)
+        return {line for line in found.splitlines() if not line.endswith(b" missing")}
+
+    async def _hide_removed(self) -> None:
+        """Agents can list the mirror's objects, and a secret that was force-pushed away must not be among them."""
+        before, tips = _tips_of(self.folder), set((await self.refs()).values())
+        if before == tips:
+            return
+        lost: list[bytes] = []
+        if before and before - tips:
+            options = ("--objects", "--no-object-names", "--ignore-missing", "--stdin")
+            revisions = [*(before - tips), *(b"^" + tip for tip in tips)]
+            lost = (await self._run("read the mirror of", "rev-list", *options, lines=revisions)).split()
+        if lost:
+            packs = removed_objects(self.folder) / "pack"
+            packs.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for file in packs.iterdir():
+                if file.stat().st_mtime < time.time() - _KEEP_REMOVED_SECONDS:
+                    file.unlink()
+            await self._run("tidy the mirror of", "pack-objects", "--quiet", str(packs / "pack"), lines=lost)
+        if lost or before is None:
+            await self._run("tidy the mirror of", "prune")
+            # The slow step is needed only for objects that lie in a pack.
+            if before is None or await self._present(lost):
+                await self._run("tidy the mirror of", "repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+        draft = self.folder / f"{_TIPS}.new"
+        draft.write_bytes(b"\n".join(tips))
+        draft.replace(self.folder / _TIPS)
+
     async def _create(self) -> None:
         # git makes this folder last.
         if not (self.folder / "objects" / "info").is_dir():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
+            (self.folder / _TIPS).touch()
 
     async def _run(self, action: str, *arguments: str, lines: Iterable[bytes] = ()) -> bytes:
         finished = await self._git(list(arguments), data=b"".join(line + b"\n" for line in lines))
@@ -158,6 +203,14 @@ async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Fin
             return finished
         await anyio.sleep(pause)
     return await transfer()
+
+
+def _tips_of(mirror: Path) -> set[bytes] | None:
+    """What the refs named when the mirror last held nothing else. None if that is not known."""
+    try:
+        return set((mirror / _TIPS).read_bytes().split())
+    except FileNotFoundError:
+        return None
 
 
 def _mirrored(refs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:

@@ -25,6 +25,27 @@ class Preparation:
         self._sandbox = sandbox
         self._transcript = transcript
 
+    async def leave_other_repository(self, repository: Repository | None, mirror: Mirror | None) -> None:
+        """A Ticket that moves from a private repository to a public one must not bring the files along."""
+        workspace, name = self._workspace, mirror.folder.name if mirror else ""
+        earlier = workspace.origin.read()
+        if earlier == name:
+            return
+        if earlier:
+            if not (repository and mirror):
+                raise ExecutorError(
+                    "this Ticket's directory holds a repository that it no longer has; give its Source the "
+                    f"repository and its credentials again, or remove {workspace.root}"
+                )
+            await mirror.refresh(repository)
+            if not await mirror.holds_all_of(earlier):
+                self._transcript.note(f"the repository changed; the earlier files are in {workspace.set_aside()}")
+                workspace.notice.write(
+                    "This Ticket's repository has changed, so your directory starts afresh. "
+                    "Work that was not published there is missing."
+                )
+        workspace.origin.write(name)
+
     async def check_out(self, repository: Repository, mirror: Mirror) -> None:
         checkout = self._workspace.checkout.read()
         if checkout is None or checkout.branch != repository.branch:

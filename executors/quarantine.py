@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from executors.mirror import removed_objects
 from executors.port import Refusal
 from executors.processes import started
 
@@ -28,7 +29,8 @@ class Quarantine:
     def __init__(self, folder: Path, mirror: Path, environ: Mapping[str, str]) -> None:
         (folder / "info").mkdir(parents=True)
         (folder / "pack").mkdir()
-        (folder / "info" / "alternates").write_bytes(bytes(mirror / "objects") + b"\n")
+        stores = filter(Path.is_dir, (mirror / "objects", removed_objects(mirror)))
+        (folder / "info" / "alternates").write_bytes(b"".join(bytes(store) + b"\n" for store in stores))
         self._folder = folder
         self._env = {
             "PATH": environ.get("PATH", os.defpath),

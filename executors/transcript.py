@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from anyio.abc import ByteReceiveStream
@@ -15,6 +15,7 @@ from executors.masking import Secrets
 HEAD_BYTES: Final = 4 * 1024**2
 TAIL_BYTES: Final = 256 * 1024
 MAX_LINE_BYTES: Final = 1024**2
+MAX_MESSAGE_BYTES: Final = 16 * 1024**2
 MAX_OUTPUT_BYTES: Final = 64 * 1024**2
 
 _OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
@@ -22,6 +23,14 @@ _OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
 
 class TurnFailed(Exception):
     """Ends the turn. The message may be posted in public."""
+
+
+class Unreadable(NamedTuple):
+    """A line that may have been meant for the host."""
+
+    line: bytes
+    """Only its beginning, if it is too long."""
+    cause: str
 
 
 class Transcript:
@@ -58,22 +67,26 @@ class Transcript:
 
     async def copy(self, stream: ByteReceiveStream) -> None:
         async for block in self._lines(stream, MAX_LINE_BYTES):
-            self._write_output(block)
+            if isinstance(block, bytes):
+                self._write_output(block)
 
-    async def sift(
-        self, stream: ByteReceiveStream, key: str, limit: int = MAX_LINE_BYTES
-    ) -> AsyncIterator[dict[str, Any]]:
-        """Give the lines that are JSON objects with `key`, and keep the rest."""
+    async def sift(self, stream: ByteReceiveStream, key: str) -> AsyncIterator[dict[str, Any] | Unreadable]:
+        """Give the lines that are JSON objects with `key`, or were meant to be, and keep the rest."""
         candidates = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*+(\{.*"%s".*)\n?' % key.encode(), re.MULTILINE)
-        async for block in self._lines(stream, limit):
+        async for block in self._lines(stream, MAX_MESSAGE_BYTES):
+            if isinstance(block, Unreadable):
+                yield block
+                continue
             done = 0
             for line in candidates.finditer(block):
                 try:
-                    message = parse(line[1], _OBJECT)
+                    # A shell that cuts a text can cut a character in two.
+                    message = parse(line[1].decode(errors="replace").encode(), _OBJECT)
                 except BadInput as error:
                     self._write_output(block[done : line.end()])
                     self.note(f"could not read the line above: {error}")
                     done = line.end()
+                    yield Unreadable(line[1], str(error))
                     continue
                 if key in message:
                     self._write_output(block[done : line.start()])
@@ -93,8 +106,8 @@ class Transcript:
         with suppress(OSError):
             self._file.write(data)
 
-    async def _lines(self, stream: ByteReceiveStream, limit: int) -> AsyncIterator[bytes]:
-        """A program's output in blocks of whole lines, without the lines that are longer than `limit`."""
+    async def _lines(self, stream: ByteReceiveStream, limit: int) -> AsyncIterator[bytes | Unreadable]:
+        """A program's output in blocks of whole lines, where a line that is longer than `limit` is Unreadable."""
         line = bytearray()
         async for chunk in stream:
             self._output += len(chunk)
@@ -105,6 +118,7 @@ class Transcript:
                 line += end
                 if len(line) > limit:
                     self.note(f"left out a line of more than {limit // 1024**2} MB")
+                    yield Unreadable(bytes(line), f"it is longer than {limit // 1024**2} MB")
             if newline:
                 whole, last_newline, begun = rest.rpartition(b"\n")
                 if block := (b"" if len(line) > limit else bytes(line) + newline) + whole + last_newline:

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Generic, TypeVar
 
 import anyio
@@ -59,6 +60,8 @@ class Workspace:
         self.checkout = Memo(root / "checkout.json", Checkout)
         self.conversation = Memo(root / "conversation.json", Conversation)
         self.set_up = Memo(root / "set-up.json", str)
+        self.origin = Memo(root / "origin.json", str)
+        """The name of the mirror that the folders were filled from."""
         self.notice = Memo(root / "notice.json", str)
         """What the agent is to be told in its next turn."""
 
@@ -67,13 +70,26 @@ class Workspace:
         for folder in (self.work, self.agent_home, self.sockets):
             folder.mkdir(exist_ok=True)
 
+    def set_aside(self) -> Path:
+        """Start afresh, with the two folders moved to where no agent sees them. Gives that place."""
+        place = Path(mkdtemp(prefix="earlier-", dir=self.root))
+        self._forget()
+        for folder in (self.work, self.agent_home):
+            folder.chmod(0o700)
+            folder.rename(place / folder.name)
+        self.create()
+        return place
+
+    def _forget(self) -> None:
+        for memo in (self.checkout, self.conversation, self.set_up):
+            memo.path.unlink(missing_ok=True)
+
     def empty_quarantine(self) -> None:
         shutil.rmtree(self.quarantine, ignore_errors=True)
 
     async def remove(self) -> None:
         # The memos go first, so that a removal cut short leaves nothing that passes for a prepared workspace.
-        for memo in (self.checkout, self.conversation, self.set_up):
-            memo.path.unlink(missing_ok=True)
+        self._forget()
         # Agents leave read-only folders, and trees deeper than shutil can recurse. Neither program follows links.
         await anyio.run_process(["chmod", "-R", "u+rwX", self.root], check=False)
         removal = await anyio.run_process(["rm", "-rf", self.root], check=False)

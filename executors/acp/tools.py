@@ -20,6 +20,7 @@ from executors.acp.message import fenced
 from executors.listening import HUNG_UP, serving, unix_listener
 from executors.port import Refusal
 from executors.stage import Allowance, Stage
+from executors.transcript import TurnFailed, Unreadable
 
 _NAME: Final = "mandated"
 _SOCKET: Final = "tools"
@@ -76,21 +77,32 @@ class _Tools:
         outgoing, from_server = anyio.create_memory_object_stream[SessionMessage]()
         with incoming, outgoing:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._receive, stream, to_server)
+                tasks.start_soon(self._receive, stream, to_server, outgoing)
                 tasks.start_soon(self._send, from_server, stream)
                 await server.run(incoming, outgoing, server.create_initialization_options())
                 tasks.cancel_scope.cancel()
 
-    async def _receive(self, stream: SocketStream, server: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+    async def _receive(
+        self,
+        stream: SocketStream,
+        server: MemoryObjectSendStream[SessionMessage | Exception],
+        agent: MemoryObjectSendStream[SessionMessage],
+    ) -> None:
         with server, suppress(*HUNG_UP):
             async for message in self._stage.transcript.sift(stream, "jsonrpc"):
                 self._messages.take()
+                if isinstance(message, Unreadable):
+                    # Without its id it cannot be answered, and the agent would wait for that.
+                    raise TurnFailed(f"a call of the agent's could not be read: {message.cause}")
                 if message.get("method") == "tools/call":
                     self._stage.calls.take()
                 try:
                     await server.send(SessionMessage(types.jsonrpc_message_adapter.validate_python(message)))
                 except ValueError:
                     self._stage.transcript.note("the tools got a message that is not JSON-RPC")
+                    if type(id := message.get("id")) in (int, str):
+                        error = types.ErrorData(code=types.INVALID_REQUEST, message="Not a JSON-RPC request.")
+                        await agent.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error)))
 
     async def _send(self, server: MemoryObjectReceiveStream[SessionMessage], stream: SocketStream) -> None:
         with server, suppress(*HUNG_UP):

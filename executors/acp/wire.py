@@ -1,7 +1,7 @@
 """Carries the protocol's messages over an agent's pipes, within limits, and watches them pass."""
 
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any
 
 import anyio
 import msgspec
@@ -10,9 +10,7 @@ from executors.acp.narration import Narration
 from executors.listening import HUNG_UP
 from executors.processes import Child
 from executors.stage import Allowance
-from executors.transcript import Transcript
-
-_MAX_MESSAGE_BYTES: Final = 16 * 1024**2
+from executors.transcript import Transcript, Unreadable
 
 
 class _Usage(msgspec.Struct, rename="camel"):
@@ -36,7 +34,9 @@ class Wire:
     async def listen(self) -> None:
         requests = Allowance("requests to the host", 10_000)
         with self._arrived, suppress(*HUNG_UP):
-            async for message in self._transcript.sift(self._agent.stdout, "jsonrpc", _MAX_MESSAGE_BYTES):
+            async for message in self._transcript.sift(self._agent.stdout, "jsonrpc"):
+                if isinstance(message, Unreadable):
+                    continue
                 if "id" in message:
                     requests.take()
                     self._note_usage(message.get("result"))

@@ -32,6 +32,7 @@ class Replica(Mirror):
             moved = [b"update %b %b" % ref for ref in origin.refs.items() - refs.items()]
             for changes in filter(None, (gone, moved)):
                 await self._run("update the mirror of", "update-ref", "--stdin", lines=changes)
+            await self._hide_removed()
             if origin.pack_bytes:
                 await self._run("tidy the mirror of", "gc", "--auto", "--quiet")
         return origin.heads

@@ -127,10 +127,10 @@ async def test_a_long_transcript_keeps_its_beginning_and_its_end(rig):
 
 
 async def test_a_line_past_the_limit_is_left_out_and_the_next_one_counts(rig):
-    text = await rig.output(f"head -c 3000000 /dev/zero | tr '\\0' x; echo '{REPORT}'; echo '{REPORT}'")
+    text = await rig.output(f"head -c 17000000 /dev/zero | tr '\\0' x; echo '{REPORT}'; echo '{REPORT}'")
 
     assert len(rig.host.calls) == 1
-    assert text.startswith("[mandated] left out a line of more than 1 MB\n{")
+    assert text.startswith("[mandated] left out a line of more than 16 MB\n{")
 
 
 @pytest.mark.parametrize("script", ["cat /dev/zero", "yes $(printf %0999d 0) >&2"])

@@ -1,11 +1,13 @@
 """A small ACP agent for what a real one will not do on request. Its arguments name its abilities and faults."""
 
 import json
+import subprocess
 import sys
 import uuid
 from pathlib import Path
 
 traits = set(sys.argv[1:])
+servers = []
 
 
 def send(**message):
@@ -22,11 +24,24 @@ def ask(method, **params):
     return json.loads(input())
 
 
+def use_tools(requests):
+    """Sends each line to the MCP server, and keeps the answers."""
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    greeting = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+    command = [servers[0]["command"], *servers[0]["args"]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        for line in (greeting, *requests):
+            print(line, file=server.stdin, flush=True)
+            Path("answer.json").write_text(server.stdout.readline())
+
+
 def prompt(params):
     session = params["sessionId"]
     Path("prompt.txt").write_text(params["prompt"][0]["text"])
     if Path("crash").exists():
         sys.exit(1)
+    if Path("calls").exists():
+        use_tools(Path("calls").read_text().splitlines())
     if "hang" in traits:
         Path("cancel.json").write_text("".join(sys.stdin))
     if "ask" in traits:
@@ -43,6 +58,7 @@ def prompt(params):
 
 
 def answer(method, params):
+    servers.extend(params.get("mcpServers", ()))
     if method == "initialize":
         sessions = {"resume": {}} if "resume" in traits else {}
         abilities = {"loadSession": "load" in traits, "sessionCapabilities": sessions}
