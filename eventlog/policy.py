@@ -62,9 +62,15 @@ class Policy(_Value, frozen=True):
         return {name: rule for name, rule in self.rules.items() if rule.enabled}
 
 
+_HEAP_OF_ACCENTS: Final = re.compile(r"([^\w\x00-\x7f]{100})")
+
+
 def fold_case(text: str) -> str:
     """The form in which names, keywords and labels compare. `casefold` would make Weiß and Weiss one account."""
-    return normalize("NFC", text.lower())
+    if text.isascii():
+        return text.lower()
+    # Python sorts the accents on one letter in quadratic time, so a heap of them is taken in parts.
+    return "".join(normalize("NFC", part) for part in _HEAP_OF_ACCENTS.split(text.lower()))
 
 
 def as_listed(name: str, list: ListName) -> str:
