@@ -1,34 +1,61 @@
-"""Telling whether a text repeats another's words, however it was cased, wrapped or escaped as JSON."""
+"""Telling whether a text repeats another's words, however it was cased, wrapped or escaped."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
+from unicodedata import category
+from urllib.parse import unquote
 
+from eventlog.invisible import without_invisible
 from eventlog.policy import fold_case
 from mandated.assessment.words import UNSPACED
 
-_RUN: Final = 5
+_WORDS_IN_A_ROW: Final = 5
 _SHORTEST_BYTES: Final = 6
-_ESCAPE: Final = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrtbf])?")
-_WORD: Final = re.compile(rf"[^\W{UNSPACED}]+|[^\x00-\x7f\s]")
-_UNBROKEN: Final = re.compile(r"[a-z0-9][a-z0-9_.+@-]{6,}[a-z0-9]")
+_SHORTEST_RUN: Final = 8
+_LONGEST_PLAIN_WORD: Final = 12
+
+_UNICODE_ESCAPE: Final = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))?")
+_SPACE_ESCAPE: Final = re.compile(r"\\[nrtbf]?")
+_PUNCTUATION_ESCAPE: Final = re.compile(r"\\(?=[^\w\s]|_)")
+_BACKSLASHES: Final = re.compile(r"\\{2,}")
+_ENTITY: Final = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,31});")
+_SCHEME: Final = re.compile(r"https?://(?:www\.)?")
+# To `\w`, the accents and vowel signs of Indian scripts are no letters.
+_WORD: Final = re.compile(rf"(?:[^\W{UNSPACED}]++|[\u0900-\u0963\u0966-\u0dff]++)++|[^\x00-\x7f\s]")
+_RUN: Final = re.compile(rf"\S{{{_SHORTEST_RUN},}}")
+_WORD_TO_OFFER: Final = re.compile(rf"[^\W_{UNSPACED}]{{4,}}")
+# What a sentence puts around a word.
+_OPENING: Final = "([{<\"'`*_“‘«（「"
+_CLOSING: Final = ")]}>\"'`*_”’»）」"
+_STOP: Final = re.compile(r"(?:\.\.\.|[.,;:!?…。，；：！？、])\Z")
 
 
 class Quotations:
-    """A quotation is five words in a row, the whole of a shorter text, or something like a key, number or address.
+    """What counts as quoting some texts:
 
-    A text as slight as "ok" or "+1" is looked for nowhere: finding it would show nothing.
+    - eight or more characters without a space, unless they are a plain word of at most twelve letters
+    - five words in a row, or the whole of a shorter text, unless that is as slight as "ok" or "+1"
+    - any of `words`
     """
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._runs: dict[int, set[tuple[str, ...]]] = {}
-        self._marks: set[str] = set()
-        for text in map(_plain, texts):
-            words = _WORD.findall(text)
-            if len("".join(words).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
-                length = min(len(words), _RUN)
-                self._runs.setdefault(length, set()).update(_runs(words, length))
-            self._marks.update(mark for mark in _UNBROKEN.findall(text) if len(mark) >= 20 or re.search("[0-9@]", mark))
+    def __init__(self, texts: Iterable[str], words: Iterable[str] = ()) -> None:
+        self._phrases: dict[int, set[tuple[str, ...]]] = {}
+        self._own_words: set[str] = set()
+        runs: set[str] = set()
+        for text in texts:
+            spellings = _spellings(text)
+            found = _words(spellings)
+            if len("".join(found).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
+                length = min(len(found), _WORDS_IN_A_ROW)
+                self._phrases.setdefault(length, set()).update(_phrases(found, length))
+            # Every link begins alike.
+            runs.update(run for spelling in spellings for run in _RUN.findall(_SCHEME.sub(" ", spelling)))
+            self._own_words |= _words_to_offer(text)
+        # Each piece of a run counts, since a quotation may take the password out of `password=...`, or cut it short.
+        self._pieces = {piece for run in runs if not _is_plain_word(run) for piece in _pieces(run)}
+        self._given = re.compile("|".join(map(_as_pattern, words)) or "(?!)")
 
     def found_in(self, text: str) -> bool:
         return bool(self.lines_with_any([text]))
@@ -38,25 +65,77 @@ class Quotations:
         words: list[str] = []
         line_of: list[int] = []
         found = set()
-        for number, line in enumerate(map(_plain, lines)):
-            words += _WORD.findall(line)
+        for number, line in enumerate(lines):
+            spellings = _spellings(line)
+            words += _words(spellings)
             line_of += [number] * (len(words) - len(line_of))
-            if not self._marks.isdisjoint(_UNBROKEN.findall(line)):
+            if any(self._given.search(each) or any(map(self._shares_run, _RUN.findall(each))) for each in spellings):
                 found.add(number)
-        for length, known in self._runs.items():
-            for start, run in enumerate(_runs(words, length)):
-                if run in known:
-                    found.update(line_of[start : start + length])
+        for length, known in self._phrases.items():
+            if not known.isdisjoint(_phrases(words, length)):
+                for start, phrase in enumerate(_phrases(words, length)):
+                    if phrase in known:
+                        found.update(line_of[start : start + length])
         return found
 
+    def words_in(self, text: str) -> set[str]:
+        """The lone words that this text shares with the quoted ones. Only a person can tell whether one is a secret."""
+        return self._own_words & _words_to_offer(text)
 
-def _runs(words: list[str], length: int) -> Iterator[tuple[str, ...]]:
+    def _shares_run(self, run: str) -> bool:
+        if self._pieces.isdisjoint(_pieces(run)):
+            return False
+        shared = "".join("x" if piece in self._pieces else " " for piece in _pieces(run))
+        spans = (stretch.span() for stretch in re.finditer("x+", shared))
+        return not all(_is_plain_word(run[start : end + _SHORTEST_RUN - 1]) for start, end in spans)
+
+
+def _spellings(text: str) -> list[str]:
+    """The text as it stands, and with its escapes undone. A password may itself look like an escape."""
+    decoded = text
+    if "\\" in text:
+        decoded = _UNICODE_ESCAPE.sub(_unescaped, text)
+        # JSON writes an emoji as two escapes, which this joins.
+        decoded = decoded.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    bare = unquote(_ENTITY.sub(lambda entity: html.unescape(entity[0]), _PUNCTUATION_ESCAPE.sub("", decoded)))
+    spellings = dict.fromkeys((_BACKSLASHES.sub(r"\\", text), decoded, without_invisible(bare)))
+    return [fold_case(spelling) for spelling in spellings]
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(code, 16)) if (code := escape[1] or escape[2]) else "\\"
+
+
+def _words(spellings: list[str]) -> list[str]:
+    return _WORD.findall(_SPACE_ESCAPE.sub(" ", spellings[-1]))
+
+
+def _words_to_offer(text: str) -> set[str]:
+    plain = _SPACE_ESCAPE.sub(" ", _spellings(text)[-1])
+    short = (word for word in map(_bare, set(plain.split())) if 4 <= len(word) < _SHORTEST_RUN)
+    return {*_WORD_TO_OFFER.findall(plain), *short}
+
+
+def _as_pattern(word: str) -> str:
+    """A short word counts only where it stands alone, though `\\n` may come before it."""
+    pattern, letter = re.escape(word := fold_case(word.strip())), rf"[^\W\d_{UNSPACED}]"
+    if len(word) >= _SHORTEST_RUN or not re.fullmatch(f"{letter}+", word):
+        return pattern
+    return rf"(?:(?<!{letter})|(?<=\\[nrt])){pattern}(?!{letter})"
+
+
+def _phrases(words: list[str], length: int) -> Iterator[tuple[str, ...]]:
     return zip(*(words[skip:] for skip in range(length)), strict=False)
 
 
-def _plain(text: str) -> str:
-    if "\\" in text:
-        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
-        # JSON writes an emoji as two escapes, which this joins.
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return fold_case(text)
+def _pieces(run: str) -> list[str]:
+    return [run[start : start + _SHORTEST_RUN] for start in range(len(run) - _SHORTEST_RUN + 1)]
+
+
+def _bare(run: str) -> str:
+    return _STOP.sub("", run.lstrip(_OPENING).rstrip(_CLOSING)).rstrip(_CLOSING)
+
+
+def _is_plain_word(run: str) -> bool:
+    word = re.sub("['’]", "", _bare(run), count=1)
+    return len(word) <= _LONGEST_PLAIN_WORD and all(category(letter)[0] in "LM" for letter in word)

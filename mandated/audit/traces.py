@@ -1,23 +1,29 @@
 """Where in the log the words of some messages have spread to."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable, Sequence
 from copy import copy
 from typing import Final
 
 import msgspec
 
 from eventlog import events
+from eventlog.arrivals import source_of
 from eventlog.codec import texts_in
 from eventlog.store import Recorded, recorded
 from eventlog.texts import Text
+from eventlog.visible import visible_text
 from mandated.audit import listings
 from mandated.audit.event_list import EventFilter, list_events
+from mandated.audit.opening_copies import Copy, opening_copies
+from mandated.audit.other_texts import quoting_texts
 from mandated.audit.quoting import Quotations
 from mandated.audit.snapshot import Snapshot
 from mandated.engine.intake import backfill_key
 from mandated.engine.state import Refused, Unknown
 from projections.records import Trigger
 
+_LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
 _SPREADING: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
 _WITH_A_REASON: Final = (events.DecisionLabelled, events.DecisionDismissed, events.TriggerRequeued)
 
@@ -30,7 +36,10 @@ class Trace(msgspec.Struct, frozen=True):
 
 def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
     rows = listings.triggers(state, listings.TriggerFilter(sender=sender, source=source))
-    found = {row["key"]: row["thread"].partition(":")[0] for row in rows}
+    found = {row["key"]: source_of(row["thread"]) for row in rows}
+    for post, _, _, thread in opening_copies(state.log):
+        if listings.is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
+            found[post.key] = source_of(thread)
     if not found:
         raise Unknown(f"the log has no message from {sender}" + (f" in the Source {source}" if source else ""))
     if len(sources := sorted(set(found.values()))) > 1:
@@ -41,25 +50,44 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
 class Traces:
     """The long search runs on a snapshot. `caught_up` then adds what the log has gained, at little cost."""
 
-    def __init__(self, state: Snapshot, keys: Iterable[str]) -> None:
+    def __init__(self, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> None:
+        keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
+        every_copy = list(opening_copies(state.log))
+        copied = {each.post.key for each in every_copy}
+        for key in keys:
+            if key not in copied and not _with_twins(state, [key]):
+                raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
         self.triggers = {trigger.key: trigger for trigger in _with_twins(state, keys)}
+        self.copies = [each for each in every_copy if each.post.key in keys]
+        """Of opening posts."""
         self.texts: dict[int, Trace] = {}
         """By id, those to erase."""
         self.readers: set[str] = set()
         """The Tickets whose Executors could have read the messages."""
         self.models: set[str] = set()
-        self.repeated_by: list[str] = []
-        """Other messages on the same Threads that repeat the words. They are not ours to erase unasked."""
+        self.recurring: set[str] = set()
+        """Lone words of the messages that are also in texts which stay."""
+        self.staying: dict[int, Trace] = {}
+        """Texts that repeat the words, but are not ours to erase unasked. `search_whole_log` finds them."""
+        self._words = words
         self._requests: set[str] = set()
         self._cards: set[int] = set()
         self._shown_beside: set[str] = set()
         self._looked_at: set[int] = set()
         self._through = 0
-        self.quotations = self._quotations(state)
-        self._threads = {name for each in self.triggers.values() for name in state.thread(each.thread).names}
-        self._search_threads(state)
-        self._mark(state, {each.text: _received(each) for each in self.triggers.values()}, certain=True)
+        self._add_versions(state, every_copy)
+        self._keys = {*self.triggers, *(each.post.key for each in self.copies)}
+        self._mark(state, self._originals(), certain=True)
         self._advance(state)
+
+    def search_whole_log(self, state: Snapshot) -> None:
+        """A reason that an operator gave after the messages came is erased. Any other text is only named."""
+        first = min(trace.position for trace in self._originals().values())
+        for id, (position, _, event) in quoting_texts(state.log, self.quotations, self.texts):
+            by = getattr(event, "by", None)
+            is_reason = isinstance(by, events.Actor) and by.reason is not None and by.reason.id == id
+            found = self.texts if is_reason and position >= first else self.staying
+            found[id] = Trace(position, event.type, event.subject)
 
     def caught_up(self, state: Snapshot) -> "Traces":
         """A copy, since what an open transaction shows may yet be rolled back."""
@@ -83,27 +111,52 @@ class Traces:
         for ticket in sorted(self.readers):
             self._search_ticket(state, state.log.about(ticket))
 
-    def _search_threads(self, state: Snapshot) -> None:
+    def _add_versions(self, state: Snapshot, every_copy: list[Copy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
-        urls = {trigger.url for trigger in self.triggers.values()} - {None}
-        versions: list[str] = []
-        for thread in sorted({state.thread(name).key for name in self._threads}):
-            for row in listings.triggers(state, listings.TriggerFilter(thread=thread)):
-                if row["key"] not in self.triggers and self.quotations.found_in(row["text"]):
-                    (versions if row["url"] in urls else self.repeated_by).append(row["key"])
+        self._add_copies(every_copy)
+        self.quotations = self._quotations(state)
+        threads = {state.thread(each.thread).key for each in self.triggers.values()}
+        threads |= {state.thread(each.thread).key for each in self.copies}
+        self._threads = {name for thread in threads for name in state.thread(thread).names}
+        # A copy that only came with a redacted comment does not take the opening post itself along.
+        urls = {each.url for each in self.triggers.values()}
+        urls |= {each.post.url for each in self.copies if each.carrier not in self.triggers}
+        versions = [
+            row["key"]
+            for thread in sorted(threads)
+            for row in listings.triggers(state, listings.TriggerFilter(thread=thread))
+            if row["url"] and row["url"] in urls and self.quotations.found_in(row["text"])
+        ]
         self.triggers |= {trigger.key: trigger for trigger in _with_twins(state, versions)}
-        self.repeated_by = [key for key in self.repeated_by if key not in self.triggers]
-        if versions:
-            self.quotations = self._quotations(state)
+        self._add_copies(every_copy, urls - {None})
+        self.quotations = self._quotations(state)
+
+    def _add_copies(self, every_copy: list[Copy], urls: Container[str | None] = ()) -> None:
+        known = set(self.copies)
+        self.copies = [
+            each
+            for each in every_copy
+            if each in known or each.post.url in urls or each.post.key in self.triggers or each.carrier in self.triggers
+        ]
+
+    def _originals(self) -> dict[int, Trace]:
+        received = events.TriggerReceived.type
+        own = {each.text: Trace(each.position, received, each.key) for each in self.triggers.values()}
+        return own | {each.post.text.id: Trace(each.position, received, each.carrier) for each in self.copies}
 
     def _quotations(self, state: Snapshot) -> Quotations:
-        return Quotations(state.log.texts(each.text for each in self.triggers.values()).values())
+        texts = state.log.texts(self._originals())
+        # Every request begins with the agent's name, so that is no sign of quoting one.
+        for id in texts.keys() & {each.text for each in self.triggers.values() if each.addressed == "mention"}:
+            texts[id] = _LEADING_MENTION.sub("", texts[id], count=1)
+        # The agent may have been given the text without its hidden parts.
+        return Quotations({*texts.values(), *map(visible_text, texts.values())}, self._words)
 
     def _follow(self, state: Snapshot, each: Recorded) -> None:
         event = each.event
         if isinstance(event, events.ModelCalled):
             trace = Trace(each.position, event.type, event.subject)
-            quoting = [card for card in event.cards if not self.triggers.keys().isdisjoint(card.quotes)]
+            quoting = [card for card in event.cards if not self._keys.isdisjoint(card.quotes)]
             self._cards.update(card.card.id for card in quoting)
             self._shown_beside.update(key for card in quoting for key in card.quotes)
             self._mark(state, {text.id: trace for card in quoting for text in texts_in(card)}, certain=True)
@@ -151,21 +204,17 @@ class Traces:
         for id, text in state.log.texts(new).items():
             if certain or self.quotations.found_in(text):
                 self.texts[id] = texts[id]
-
-
-def _received(trigger: Trigger) -> Trace:
-    return Trace(trigger.position, events.TriggerReceived.type, trigger.key)
+            else:
+                self.recurring |= self.quotations.words_in(text)
 
 
 def _with_twins(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
     """A message can be in the log both live and as backfilled history."""
     found = []
     for key in keys:
-        source, _, rest = key.encode(errors="replace").decode().replace("\0", "").strip().partition(":")
+        source, _, rest = key.partition(":")
         live = f"{source.removesuffix('~backfill')}:{rest}"
-        if not (twins := [trigger for name in (live, backfill_key(live)) if (trigger := state.triggers.get(name))]):
-            raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
-        found += twins
+        found += [trigger for name in (live, backfill_key(live)) if (trigger := state.triggers.get(name))]
     return found
 
 

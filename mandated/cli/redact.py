@@ -14,15 +14,18 @@ from mandated.runtime import control
 from mandated.runtime.redaction import Redact, preview
 
 _NAMES_SHOWN: Final = 10
+_IN_THE_HOME: Final = ("workspace", "mirror", "backup", "file")
 _BEYOND_REACH: Final = {
     "original": "The original",
     "message": "Other messages that repeat it",
+    "event": "Other texts that repeat it",
     "reply": "Replies already sent",
     "pull_request": "Pull requests and their commits",
     "model": "The provider of the model",
     "workspace": "Workspaces, with the agent's memory",
     "mirror": "Mirrors, with those commits",
-    "backup": "Backups, and logs left by a move",
+    "backup": "Backups and other copies of the log",
+    "file": "Files that repeat it, or are packed",
     "database": "The database server",
 }
 
@@ -31,6 +34,10 @@ def redact(
     *keys: Annotated[str, Parameter(name="KEY", help="A Trigger, such as inbox:12.")],
     sender: Annotated[str | None, Parameter(help="Every message of this name or account id.")] = None,
     source: SourceName = None,
+    words: Annotated[
+        tuple[str, ...],
+        Parameter(name="--word", negative=(), help="Also erase what repeats this lone word. Give it once for each."),
+    ] = (),
     yes: Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask. It cannot be undone.")] = False,
     dry_run: Annotated[bool, Parameter(help="Show what would be erased, and change nothing.")] = False,
     reason: Reason = None,
@@ -41,14 +48,14 @@ def redact(
         raise UsageError("give either the keys of Triggers, or --sender and perhaps --source")
     with home.snapshot() as state:
         chosen = tuple(triggers_of(state, sender, source)) if sender else keys
-        plan = preview(home, state, chosen) if dry_run or not yes else None
+        plan = preview(home, state, chosen, words) if dry_run or not yes else None
     if plan:
         _show(plan, "This would erase", as_json=as_json)
         if dry_run:
             return 0
         if as_json or not _confirmed():
             raise Refused("nothing was erased; to go ahead, give the command again with --yes")
-    result = control.send(home, Redact(keys=chosen, person=person(reason)))
+    result = control.send(home, Redact(keys=chosen, person=person(reason), words=words))
     _show(result, "Erased", as_json=as_json)
     if not result["scrubbed"]:
         complain("a reader of the database keeps old copies of the texts on disk; end it, and give this command again")
@@ -66,9 +73,17 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    if not (result["texts"] or result["files"]):
+    if result["texts"] or result["files"]:
+        _show_erased(result, verb)
+    else:
         say("Those texts are erased already.")
-        return
+    if words := result["recurring_words"]:
+        show("", styled("These words of it recur, and stay. If one is a secret, erase it too with --word", "bold"))
+        say(", ".join(words))
+    _show_left(result)
+
+
+def _show_erased(result: Json, verb: str) -> None:
     show(
         styled(f"{verb} {counted(result['texts'], 'text')}, for {counted(len(result['triggers']), 'Trigger')}.", "bold")
     )
@@ -81,18 +96,23 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
             ("Put on hold", ", ".join(result.get("held", ()))),
         ]
     )
+
+
+def _show_left(result: Json) -> None:
     show("", styled("Out of reach, and perhaps holding the words", "bold"))
     places = {
         kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _BEYOND_REACH
     }
     show_fields(
         [
-            *((title, _some(places[kind], "\n")) for kind, title in _BEYOND_REACH.items()),
+            *((title, _some(places[kind], "\n", whole=kind in _IN_THE_HOME)) for kind, title in _BEYOND_REACH.items()),
             ("Copies elsewhere", "copies of those, exports with texts, and files that were fed in"),
         ]
     )
 
 
-def _some(names: list[str], separator: str) -> str:
+def _some(names: list[str], separator: str, *, whole: bool = False) -> str:
+    if whole:
+        return separator.join(names)
     more = [f"and {len(names) - _NAMES_SHOWN:,} more (--json has all)"] * (len(names) > _NAMES_SHOWN)
     return separator.join([*names[:_NAMES_SHOWN], *more])

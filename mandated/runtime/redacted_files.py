@@ -25,13 +25,27 @@ _REPLY_ID: Final = re.compile(rb'\{"key":"R-([0-9]+)-.*\}\n')
 
 def transcript_patches(home: Path, tickets: Iterable[str], quotations: Quotations) -> Patches:
     patches: Patches = {}
-    for path in (path for ticket in tickets for path in sorted(transcripts_of(home, ticket).glob("*"))):
+    for path in _transcripts(home, tickets):
         lines = path.read_bytes().split(b"\n")
         offsets = [0, *accumulate(len(line) + 1 for line in lines)]
         for number in quotations.lines_with_any([line.decode(errors="replace") for line in lines]):
             size = len(lines[number])
             patches.setdefault(path, {})[offsets[number]] = REDACTED.encode().ljust(size)[:size]
     return patches
+
+
+def words_in_transcripts(home: Path, tickets: Iterable[str], quotations: Quotations) -> set[str]:
+    """The lone words that recur in the lines that stay."""
+    words: set[str] = set()
+    for path in _transcripts(home, tickets):
+        lines = path.read_bytes().decode(errors="replace").split("\n")
+        erased = quotations.lines_with_any(lines)
+        words |= quotations.words_in("\n".join(line for number, line in enumerate(lines) if number not in erased))
+    return words
+
+
+def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
+    return [path for ticket in tickets for path in sorted(transcripts_of(home, ticket).glob("*")) if path.is_file()]
 
 
 def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:
@@ -48,6 +62,14 @@ def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:
                         patches.setdefault(path, {})[offset] = fitting
                 offset += len(line)
     return patches
+
+
+def patched(path: Path, changes: dict[int, bytes]) -> str:
+    """What the file will hold once it is overwritten."""
+    content = bytearray(path.read_bytes())
+    for offset, new in changes.items():
+        content[offset : offset + len(new)] = new
+    return content.decode(errors="replace")
 
 
 def overwrite(patches: Patches) -> None:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 import sqlite3
@@ -6,11 +7,14 @@ from pathlib import Path
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from mandated.audit.quoting import Quotations
+from mandated.engine.intake import receive
 from mandated.engine.publishing import record_push
 from mandated.runtime import control, redaction
 from mandated.runtime.home import Home
+from sources.inbox.lines import read_line
 from tests.fakes.router_model import RouterModel, every, passing, routes
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, eventually, message
 
@@ -111,8 +115,8 @@ def test_an_edit_goes_too_but_anothers_repetition_and_backups_are_only_listed(tm
     backup = home.one("backup")["backup"]
     result = home.one("redact", "inbox:1", "--yes")
     assert result["triggers"] == ["inbox:1", "inbox:1-edited"]
-    left = [(each["kind"], each["where"]) for each in result["cannot_clean"]]
-    assert left == [("original", url), ("message", "inbox:2"), ("backup", backup)]
+    places = [(each["kind"], each["where"]) for each in result["cannot_clean"]]
+    assert places == [("original", url), ("message", "inbox:2"), ("backup", backup)]
 
 
 def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
@@ -124,8 +128,8 @@ def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
     home.configure('database = "sqlite:///new.db"\n' + INBOX)
     with (home.path / "maintenance.jsonl").open("a") as notes:
         notes.write('{"at": "20')
-    left = home.one("redact", "inbox:1", "--yes")["cannot_clean"]
-    assert [each["where"] for each in left] == [elsewhere, str(home.path / "mandated.db")]
+    places = home.one("redact", "inbox:1", "--yes")["cannot_clean"]
+    assert [each["where"] for each in places] == [elsewhere, str(home.path / "mandated.db")]
 
 
 def test_a_reason_that_quotes_the_message_goes_with_it(tmp_path):
@@ -214,6 +218,113 @@ def test_a_reader_that_keeps_old_pages_alive_is_reported_and_a_repeat_finishes(t
         assert holding(home) == []
 
 
+REPEAT_ONE_WORD = """
+word = turn["request"]["text"].split()[4].removeprefix("password=")
+print("working"); print(f"trying <{word}>"); print(json.dumps({"note": "with\\n" + word}))
+call(tool="report", status="ready", summary=f"Logged in ({word}).")
+"""
+
+
+def left(result, *kinds):
+    return [each["where"] for each in result["cannot_clean"] if each["kind"] in kinds]
+
+
+@pytest.mark.parametrize("written", ["p@ss!W0rd#1", "password=p@ss!W0rd#1"])
+def test_a_password_that_the_agent_quoted_alone_is_erased_everywhere(tmp_path, written):
+    home = Mandated(tmp_path, INBOX + command_executor(REPEAT_ONE_WORD, tmp_path))
+    home.run(message(1, "a", "alice", f"@agent log in with {written} and look around"))
+    home("pause", "--reason", "p@ss!W0rd#1 leaked")
+    assert holding(home, ["W0rd"]) == ["0001.log", "inbox.replies.jsonl", "mandated.db"]
+
+    home("redact", "inbox:1", "--yes", "--reason", "It has p@ss!W0rd#1 in it")
+
+    assert holding(home, ["W0rd"]) == []
+    assert "working" in (home.path / "transcripts/T-1/0001.log").read_text()
+    home("verify")
+
+
+@pytest.mark.parametrize("word", ["Swordfish", "trout", "p@ss1!x"])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_lone_word_that_recurs_is_listed_and_erased_on_request(tmp_path, word, at_once):
+    home = Mandated(tmp_path, INBOX + command_executor(REPEAT_ONE_WORD, tmp_path))
+    home.run(message(1, "a", "alice", f"@agent log in with {word} and look around"))
+    assert word.lower() in home("redact", "inbox:1", "--dry-run").out
+    assert "look" not in home.one("redact", "inbox:1", "--dry-run")["recurring_words"]
+    if not at_once:
+        assert word.lower() in home.one("redact", "inbox:1", "--yes")["recurring_words"]
+
+    result = home.one("redact", "--word", word, "inbox:1", "--word", "unrelated", "--yes")
+
+    assert (holding(home, [word]), result["recurring_words"]) == ([], [])
+    assert "working" in (home.path / "transcripts/T-1/0001.log").read_text()
+    assert "short" in home("redact", "inbox:1", "--word", " ", "--yes", status=1).err
+
+
+def test_the_agents_name_is_no_quotation(tmp_path):
+    home = Mandated(tmp_path)
+    home.run(
+        *(message(n, n, "bob", f"@agent-of-acme {text}", addressed="mention") for n, text in enumerate(["a", "b"]))
+    )
+
+    assert left(home.one("redact", "inbox:1", "--yes"), "message") == []
+
+
+def test_whatever_still_holds_the_words_is_named(tmp_path):
+    home = Mandated(tmp_path, INBOX + command_executor(REPEAT_ONE_WORD.replace('"ready"', '"blocked"'), tmp_path))
+    home.run(message(1, "a", "alice", "@agent log in with p@ss!W0rd#1 and look around"))
+    home.run(message(2, "b", "alice", "@agent do also try p@ss!W0rd#1 somewhere else"))
+    backup = Path(home.one("backup", "--reason", "before erasing p@ss!W0rd#1")["backup"])
+    home("restore", backup)
+    strays = {
+        ".mandated.db.x1.partial": b"",
+        "old/copy": backup.read_bytes(),
+        "old/copy.gz": gzip.compress(backup.read_bytes()),
+        "export.jsonl": b"\n" * 2**20 + json.dumps("p@ss!W0rd#1").encode(),
+    }
+    (home.path / "old").mkdir()
+    for name, content in {**strays, "old/harmless": b"nothing"}.items():
+        (home.path / name).write_bytes(content)
+
+    preview = home.one("redact", "inbox:1", "--dry-run")
+    result = home.one("redact", "inbox:1", "--yes")
+
+    assert result["cannot_clean"] == preview["cannot_clean"]
+    assert left(result, "message") == ["inbox:2"]
+    assert any("T-2" in where for where in left(result, "event"))
+    named = [Path(where) for where in left(result, "workspace", "backup", "file")]
+    assert {home.path / name for name in [*strays, "workspaces/T-2"]} <= set(named)
+    assert home.path / "old/harmless" not in named
+    unnamed = [path for path in home.path.rglob("*") if not any(map(path.is_relative_to, named)) and path.is_file()]
+    assert [path.name for path in unnamed if b"W0rd" in path.read_bytes()] == ["mandated.db"]
+    assert "old/copy" in home("redact", "inbox:1", "--yes").out.replace("\n", "").replace(" ", "")
+
+
+def comment_with_opening_post(home, number, post_text):
+    post = read_line("inbox", json.dumps(message(0, "a", "mallory", post_text, url="https://git.test/1")).encode())
+    comment = read_line("inbox", json.dumps(message(number, "a", "alice", "@agent fix this")).encode())
+    with control.own_writer(Home(home.path)) as context:
+        anyio.run(context.writer.decide, receive, [replace(comment, opening=False, opening_post=post)])
+
+
+@pytest.mark.parametrize("what", [["inbox:0"], ["--sender", "mallory"], ["inbox:1", "inbox:2"]])
+@pytest.mark.parametrize("post_is_in_log", [False, True])
+def test_copies_of_an_opening_post_go_with_the_post_and_with_their_comments(tmp_path, what, post_is_in_log):
+    home = Mandated(tmp_path)
+    if post_is_in_log:
+        home.run(message(0, "a", "mallory", "It is broken", url="https://git.test/1"))
+    comment_with_opening_post(home, 1, SECRET)
+    comment_with_opening_post(home, 2, "Zebulon edited it")
+    assert holding(home) == ["mandated.db"]
+
+    result = home.one("redact", *what, "--yes")
+
+    assert holding(home) == []
+    assert left(result, "original") == ["https://git.test/1"]
+    assert home.one("why", "inbox:1")["trigger"]["text"] == ("[redacted]" if "inbox:1" in what else "@agent fix this")
+    home("verify")
+    home("rebuild", "--check")
+
+
 @pytest.mark.parametrize(
     ("written", "other", "quotes"),
     [
@@ -226,6 +337,23 @@ def test_a_reader_that_keeps_old_pages_alive_is_reported_and_a_repeat_finishes(t
         ("🙂🙃", json.dumps(json.dumps("🙂🙃")), True),
         ("see C:\\new\\table", json.dumps("see C:\\new\\table"), True),
         ("4711", "the PIN is 4711", True),
+        ("log in with p@ss!W0rd#1 and look", "I tried (`P@SS!w0rd#1`).", True),
+        ("set password=p@ss!W0rd#1;user=bob there", "the value is p@ss!W0rd#1", True),
+        ("use db://bob:p@ss!W0rd#1@host to see", "db://bob:p%40ss%21W0rd%231@other", True),
+        ("log in with p@ss!W0rd#1 and look", "it begins p@ss!W0r…", True),
+        ("log in with p@ss!W0rd#1 and look", "login p@ss\\!W0rd\\#1", True),
+        ("log in with p@s\u200bs!W0rd#1 and look", "p@ss!W0rd#1", True),
+        ('log in with a"b\\n/ü<#1 and look', json.dumps(json.dumps('\na"b\\n/ü<#1')), True),
+        ("log in with a&b<c>d'e and look", "a&amp;b&lt;c&gt;d&#x27;e", True),
+        ("log in with %41\\#bc!1 and look", json.dumps("%41\\#bc!1"), True),
+        ("log in with !@#$%^&* and look", "!@#$%^&*", True),
+        ("log in with 12345678 and look", "x12345678", True),
+        ("log in with correcthorses and look", "correcthorses", True),
+        ("log in with correcthorse and look", "correcthorse", False),
+        ("that request, (shouldn't) «प्रतिक्रिया» fail", "the request, (shouldn't) or «प्रतिक्रिया»", False),
+        ("the configuration of it is wrong", "I configured it", False),
+        ("look at https://www.a.test/ for it", "https://www.b.test/", False),
+        ("log in with p@ss!W0 and look", "p@ss!W0", False),
         ("ok", "ok", False),
         ("+1", "T-1 is done", False),
         ("", "anything", False),

@@ -5,8 +5,10 @@ Each is read in seconds at most. Work that grows with the square of the size wou
 
 import pytest
 
+from eventlog.policy import fold_case
 from eventlog.untrusted import MAX_TEXT_CHARACTERS as SIZE
 from eventlog.visible import visible_text
+from mandated.audit.quoting import Quotations
 from sources.github.defusing import MAX_CHARACTERS, defuse
 from sources.github.mentions import mentions
 
@@ -39,3 +41,12 @@ def test_hostile_markdown_is_read_and_hides_no_request(shape):
     assert len(seen) < len(text) * 2
     assert mentions("agent", text)
     assert len(defuse(text)) < MAX_CHARACTERS + 100
+
+
+def test_a_heap_of_accents_is_folded():
+    assert fold_case("E\u0301 " + filled("\u0301", "\u0316") + " SLOW").split()[::2] == ["é", "slow"]
+
+
+@pytest.mark.parametrize("unit", ["\\", "&#1", "a."])
+def test_a_quotation_is_found_in_hostile_text(unit):
+    assert Quotations([filled(unit) + " p@ss!W0rd#1"]).found_in(filled(unit) + "p@ss!W0rd#1")
