@@ -3,6 +3,7 @@
 import html
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from eventlog.invisible import without_invisible
@@ -18,7 +19,7 @@ _MARKUP: Final = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _COMMENT_END: Final = re.compile(rb"--!?>")
-_SCRIPT: Final = re.compile(rb"<(/?)(script|style)\b", re.IGNORECASE)
+_SCRIPT: Final = re.compile(rb"<(/?)(script|style)(?=[\s>])", re.IGNORECASE)
 
 # The sanitizer drops any other tag, and keeps what is inside it.
 _KNOWN_TAGS: Final = re.compile(
@@ -73,7 +74,8 @@ class RawHtml:
 
     def read(self, code: bytes, offset: int) -> list[Stretch]:
         """Take the piece that stands at `offset` of the source, and return the text between its tags."""
-        position, stretches = 0, []
+        position = 0
+        stretches: list[Stretch] = []
         if self._comment_start is not None:
             if not (closing := _COMMENT_END.search(code)):
                 return []
@@ -81,7 +83,7 @@ class RawHtml:
             self._comment_start, position = None, closing.end()
         for markup in _MARKUP.finditer(code, position):
             start, end = offset + markup.start(), offset + markup.end()
-            stretches.append(self._stretch(offset + position, start))
+            stretches += self._stretches(offset + position, start)
             position = markup.end()
             if markup["open_comment"] is not None:
                 self._comment_start = start
@@ -91,19 +93,27 @@ class RawHtml:
                 self._read_tag(markup, start, end)
             else:
                 self._edits.append(Edit(start, end))
-        return [*stretches, self._stretch(offset + position, offset + len(code))]
+        return [*stretches, *self._stretches(offset + position, offset + len(code))]
 
     def edits(self) -> list[Edit]:
         never_closed = (self._comment_start, self._hiding_since.get(b"rp"))
         return self._edits + [Edit(start, len(self._source)) for start in never_closed if start is not None]
 
-    def _stretch(self, start: int, end: int) -> Stretch:
-        return Stretch(start, end, self.in_prose and not _SCRIPT.search(self._source, start, end))
+    def _stretches(self, start: int, end: int) -> Iterator[Stretch]:
+        """GitHub prints a script as text, but it is code all the same."""
+        for tag in _SCRIPT.finditer(self._source, start, end):
+            yield Stretch(start, tag.start(), self.in_prose)
+            self._count(tag[2].lower(), closes=bool(tag[1]))
+            start = tag.start()
+        yield Stretch(start, end, self.in_prose)
+
+    def _count(self, name: bytes, *, closes: bool) -> None:
+        self._open[name] = max(0, self._open[name] + (-1 if closes else 1))
 
     def _read_tag(self, tag: re.Match[bytes], start: int, end: int) -> None:
         name, closes, attributes = tag["name"].lower(), bool(tag["slash"]), tag["attributes"]
         if name in _NOT_PROSE:
-            self._open[name] = max(0, self._open[name] + (-1 if closes else 1))
+            self._count(name, closes=closes)
         if name in _HIDING_TAGS and not closes:
             self._hiding_since.setdefault(name, end)
         elif name in self._hiding_since:
