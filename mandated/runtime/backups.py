@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Final
+from typing import BinaryIO, Final
 from urllib.parse import quote
 
 import msgspec
@@ -37,11 +37,11 @@ class _Noted(msgspec.Struct):
     moved_from: str | None = None
 
 
-def fresh_path(home: Home, label: str, suffix: str = ".db") -> Path:
+def fresh_path(home: Home, label: str) -> Path:
     """A name in the home's folder of backups."""
     folder = home.path / "backups"
     folder.mkdir(mode=0o700, exist_ok=True)
-    return folder / timed_name(label, suffix)
+    return folder / timed_name(label)
 
 
 def timed_name(label: str, suffix: str = ".db") -> str:
@@ -59,17 +59,22 @@ def back_up(home: Home, target: Path, progress: Progress = unseen) -> Head:
         raise BadInput(f"there is no folder {target.parent}")
     with connected(home.engine()) as source, new_database(target) as draft:
         with filling(draft) as copy:
-            copy_log(source, copy, progress)
-            _files.create(copy)
-            for path in filter(Path.exists, (home.config_file, home.policy_file)):
-                copy.execute(_files.insert().values(name=path.name, content=path.read_bytes()))
+            copy_home(home, source, copy, progress)
         head = Log(source).head()
+        sync(draft)
         _publish(draft, target)
     with opened(target) as backup:
         require_intact(Log(backup), f"the log was copied to {target}, but it")
         if Log(backup).head() != head:
             raise NotReady(f"{target} does not end where the log did; do not rely on it")
     return head
+
+
+def copy_home(home: Home, source: sa.Connection, copy: sa.Connection, progress: Progress = unseen) -> None:
+    copy_log(source, copy, progress)
+    _files.create(copy)
+    for path in filter(Path.exists, (home.config_file, home.policy_file)):
+        copy.execute(_files.insert().values(name=path.name, content=path.read_bytes()))
 
 
 def back_up_for(home: Home, person: Person, place: Path | None = None, progress: Progress = unseen) -> Json:
@@ -142,13 +147,21 @@ def new_database(beside: Path) -> Iterator[Path]:
 
 @contextmanager
 def filling(draft: Path) -> Iterator[sa.Connection]:
-    """Nobody else knows the file yet, so it needs no journal on disk and only one sync."""
+    """Nobody else knows the file yet, so it needs no journal on disk."""
     with connected(sa.create_engine(sa.URL.create("sqlite", database=str(draft)), hide_parameters=True)) as connection:
         for pragma in ("journal_mode = MEMORY", "synchronous = OFF", "cache_size = -64000", "secure_delete = ON"):
             connection.exec_driver_sql(f"PRAGMA {pragma}")
         yield connection
         connection.commit()
-    sync(draft)
+
+
+@contextmanager
+def nameless_database(path: Path) -> Iterator[tuple[sa.Connection, BinaryIO]]:
+    """A new database, and its bytes to read after a commit. It loses its name at once, so no crash leaves a copy."""
+    path.touch(0o600, exist_ok=False)
+    with path.open("rb") as content, filling(path) as connection:
+        path.unlink()
+        yield connection, content
 
 
 def sync(path: Path) -> None:

@@ -43,6 +43,7 @@ class Home:
         self.config_file = self.path / "mandated.toml"
         self.policy_file = self.path / "policy.toml"
         self.socket = self.path / "service.sock"
+        self.restore_journal = self.path / "restore.journal"
 
     @cached_property
     def config(self) -> Config:

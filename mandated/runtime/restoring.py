@@ -1,9 +1,9 @@
 """Bringing a backup back. The restored log is paused before it is in place, and nothing that it replaces is lost."""
 
-import shutil
+import tomllib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -27,10 +27,12 @@ from mandated.engine.commands import withdraw
 from mandated.engine.redaction import redact
 from mandated.engine.state import Events, Person, signed
 from mandated.runtime import backups, control
+from mandated.runtime.config import Config
 from mandated.runtime.founding import furnish
 from mandated.runtime.home import Home, NotReady
 from mandated.runtime.installation import Installation
-from mandated.runtime.log_copy import Damaged, copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.restore_journal import Journal, journalled
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import wall_clock
 from projections.bookkeeping import attempts, tokens
@@ -78,11 +80,14 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
         log = Log(backup)
         known_revision(backup)
         require_intact(log, str(file), progress)
-        head = log.head().position
-        files = _furnish(home, backup)
-        with _locked(home) as held:
-            replaced, kept = _read_replaced(home, log), backups.fresh_path(home, "replaced", "")
-            with _swapped_in(held, kept) if isinstance(held, Path) else _emptied(home, held, kept) as connection:
+        head, kept = log.head().position, home.path / "backups" / backups.timed_name("replaced", "")
+        _require_own_database(home, backup)
+        # The lock on the log outlasts the journal, so nobody starts work in a home that is half put back.
+        with ExitStack() as locks, journalled(home, kept) as journal:
+            files = _write_missing_files(home, backup, journal)
+            held = locks.enter_context(_locked(home))
+            replaced = _read_replaced(home, log)
+            with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
                 copy_log(backup, connection, progress)
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
@@ -94,7 +99,7 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 redacted = _redact_again(state, replaced, person)
                 unknown = [each.trigger for each in replaced.redacted if not state.triggers.get(each.trigger)]
                 withdrawn = _withdraw_again(state, replaced, person)
-                _set_aside_folders(home, state, replaced.shared, kept)
+                _set_aside_folders(home, state, replaced.shared, journal)
                 stopped = [id for id in replaced.stopped if _is_same_ticket(state, id, replaced.shared)]
                 hash, policy = state.ledger.policy, state.policy(state.ledger.policy)
         return Restored(
@@ -113,17 +118,35 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
         )
 
 
-def _furnish(home: Home, backup: sa.Connection) -> list[str]:
-    written = furnish(home, *(backups.home_file(backup, path.name) for path in (home.config_file, home.policy_file)))
-    file = home.database_file
-    shared = file is None or not file.resolve().is_relative_to(home.path.resolve())
-    # Otherwise a drill in a scratch home would replace the log that is in service.
-    if home.config_file in written and shared:
+def _require_own_database(home: Home, backup: sa.Connection) -> None:
+    """Otherwise a drill in a scratch home would replace the log that is in service."""
+    config = backups.home_file(backup, home.config_file.name)
+    if config is None or home.config_file.exists():
+        return
+    origin = "the backup's configuration"
+    url = home.database_at(_database_line(config), origin)
+    if url.drivername != "sqlite" or not Path(str(url.database)).resolve().is_relative_to(home.path.resolve()):
+        furnish(home, config, backups.home_file(backup, home.policy_file.name))
         raise NotReady(
-            f"the backup's configuration, now in {home.config_file}, names a database outside this home. "
+            f"{origin}, now in {home.config_file}, names a database outside this home. "
             "See that `database` is the one to replace, and restore again"
         )
-    return [path.name for path in written]
+
+
+def _database_line(config: bytes) -> str:
+    """The rest of the file may not suit this release. What is wrong with it is reported when it is read whole."""
+    try:
+        return str(tomllib.loads(config.decode("utf-8-sig"))["database"])
+    except (ValueError, KeyError):
+        return Config().database
+
+
+def _write_missing_files(home: Home, backup: sa.Connection, journal: Journal) -> list[str]:
+    paths = (home.config_file, home.policy_file)
+    for path in paths:
+        if not path.exists():
+            journal.will_create(path)
+    return [path.name for path in furnish(home, *(backups.home_file(backup, path.name) for path in paths))]
 
 
 @contextmanager
@@ -145,31 +168,34 @@ def _locked(home: Home) -> Iterator[Path | sa.Connection]:
 
 
 @contextmanager
-def _swapped_in(file: Path, kept: Path) -> Iterator[sa.Connection]:
-    with backups.new_database(file) as draft:
-        with backups.filling(draft) as connection:
-            yield connection
-        for suffix in ("", "-wal", "-shm"):
-            if (old := Path(f"{file}{suffix}")).exists():
-                _move(old, kept / old.name)
-        draft.replace(file)
-        backups.sync(file.parent)
+def _new_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
+    with backups.nameless_database(journal.new_name(file)) as (connection, content):
+        yield connection
+        connection.commit()
+        new = journal.write(file, content)
+    for suffix in ("", "-wal", "-shm"):
+        if (old := Path(f"{file}{suffix}")).exists():
+            journal.set_aside(old, old.name)
+    journal.replace(file, new)
 
 
 @contextmanager
-def _emptied(home: Home, connection: sa.Connection, kept: Path) -> Iterator[sa.Connection]:
-    with connection.begin():
-        has_log = migrations.current_revision(connection) is not None
-    if has_log:
-        kept.mkdir(mode=0o700)
-        with suppress(Damaged):
-            backups.back_up(home, kept / "mandated.db")
-    with connection.begin():
+def _emptied(home: Home, connection: sa.Connection, journal: Journal) -> Iterator[sa.Connection]:
+    name = home.path / "mandated.db"
+    with backups.nameless_database(journal.new_name(name)) as (copy, content), connection.begin():
+        has_log = migrations.current_revision(connection) and sa.inspect(connection).has_table(schema.events.name)
+        if has_log:
+            with backups.connected(home.engine()) as source:
+                backups.copy_home(home, source, copy)
+            copy.commit()
         for view in LIVE.views(connection):
             connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
         for table in ("alembic_version", *LIVE.metadata.tables, *schema.metadata.tables):
             connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")
         yield connection
+        if has_log:
+            journal.keep(journal.write(name, content), name.name)
+        journal.commit(connection)
     # Texts that were redacted again have been written once.
     backend(connection).scrub(connection, schema.texts)
 
@@ -255,13 +281,8 @@ def _is_same_ticket(state: Transaction, id: str, shared: int) -> bool:
     return ticket is not None and ticket.mandate_position <= shared
 
 
-def _set_aside_folders(home: Home, state: Transaction, shared: int, kept: Path) -> None:
+def _set_aside_folders(home: Home, state: Transaction, shared: int, journal: Journal) -> None:
     """The restored log hands out ids again, and a new Ticket must not inherit another's work or conversation."""
     for folder in [*home.path.glob("workspaces/*"), *home.path.glob("transcripts/*")]:
         if not _is_same_ticket(state, folder.name, shared):
-            _move(folder, kept / folder.relative_to(home.path))
-
-
-def _move(path: Path, target: Path) -> None:
-    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shutil.move(path, target)
+            journal.set_aside(folder, folder.relative_to(home.path))

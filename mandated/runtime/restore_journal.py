@@ -1,0 +1,187 @@
+"""Makes a restore's changes to the home all or nothing.
+
+Each change is written to a journal before it is made. If the new log then gets into place, the rest is finished, and
+otherwise everything is undone. After `kill -9`, the next command does that.
+"""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, Final, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from eventlog.store import Head, Log
+from mandated.runtime.backups import connected, sync
+from mandated.runtime.home import Home, NotReady
+
+_PRIVATE: Final = 0o700
+
+
+class _Step(msgspec.Struct):
+    kind: Literal["create", "hide", "keep", "replace", "commit"]
+    path: bytes = b""
+    to: bytes = b""
+    inode: int = 0
+    head: Head | None = None
+
+
+class Journal:
+    def __init__(self, file: BinaryIO, kept: Path) -> None:
+        self._file = file
+        self.kept = kept
+        """The folder for all that is replaced."""
+
+    def will_create(self, path: Path) -> None:
+        self._note(_Step("create", bytes(path)))
+
+    def new_name(self, beside: Path) -> Path:
+        hidden = self._hidden(beside, "new")
+        self.will_create(hidden)
+        return hidden
+
+    def write(self, path: Path, content: BinaryIO) -> Path:
+        """Write a private file under a hidden name beside `path`, and return that name."""
+        hidden = self.new_name(path)
+        hidden.touch(0o600, exist_ok=False)
+        with hidden.open("wb") as file:
+            shutil.copyfileobj(content, file)
+        sync(hidden)
+        return hidden
+
+    def set_aside(self, path: Path, name: Path | str) -> None:
+        """Until the commit it is only renamed, which can be undone even on a full disk."""
+        hidden = self._hidden(path, "old")
+        self.keep(hidden, name)
+        self._note(_Step("hide", bytes(path), bytes(hidden)))
+        path.rename(hidden)
+
+    def keep(self, path: Path, name: Path | str) -> None:
+        """After the commit it goes into `kept`."""
+        target = self.kept / name
+        for folder in reversed(target.parents):
+            if not folder.is_dir():
+                self.will_create(folder)
+                folder.mkdir(mode=_PRIVATE)
+        self._note(_Step("keep", bytes(path), bytes(target)))
+
+    def replace(self, file: Path, new: Path) -> None:
+        """Commit, for a log in a file."""
+        self._note(_Step("replace", bytes(file), inode=new.stat().st_ino))
+        new.replace(file)
+        sync(file.parent)
+
+    def commit(self, connection: sa.Connection) -> None:
+        """Commit, for a log on a server."""
+        self._note(_Step("commit", head=Log(connection).head()))
+        connection.commit()
+
+    def _hidden(self, path: Path, label: str) -> Path:
+        return path.with_name(f".{path.name}.{self.kept.name}.{label}")
+
+    def _note(self, step: _Step) -> None:
+        self._file.write(msgspec.json.encode(step) + b"\n")
+        os.fsync(self._file.fileno())
+
+
+@contextmanager
+def journalled(home: Home, kept: Path) -> Iterator[Journal]:
+    home.path.mkdir(mode=_PRIVATE, parents=True, exist_ok=True)
+    with _try_lock(home) as locked:
+        if not locked:
+            raise NotReady("another restore is running in this home")
+        _finish_or_undo(home)
+        try:
+            with home.restore_journal.open("xb", buffering=0) as file:
+                sync(home.path)
+                yield Journal(file, kept)
+        finally:
+            _finish_or_undo(home)
+
+
+def recover(home: Home) -> None:
+    """Finish or undo a restore that was killed. One that is still running is left alone."""
+    with _try_lock(home) as locked:
+        if locked:
+            _finish_or_undo(home)
+
+
+@contextmanager
+def _try_lock(home: Home) -> Iterator[bool]:
+    folder = os.open(home.path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+    finally:
+        os.close(folder)
+
+
+def _finish_or_undo(home: Home) -> None:
+    """It may itself be killed, so each part can be repeated."""
+    journal = home.restore_journal
+    if not journal.exists():
+        return
+    # The last piece is empty, or half of a step that was never begun.
+    steps = [msgspec.json.decode(line, type=_Step) for line in journal.read_bytes().split(b"\n")[:-1]]
+    committed = bool(steps) and _is_committed(home, steps[-1])
+    for step in reversed(steps):
+        path, to = Path(os.fsdecode(step.path)), Path(os.fsdecode(step.to))
+        if committed and step.kind == "keep" and os.path.lexists(path):
+            _move(path, to)
+        elif not committed and step.kind == "hide" and os.path.lexists(to):
+            to.rename(path)
+        elif not committed and step.kind == "create":
+            with suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+    journal.unlink()
+
+
+def _is_committed(home: Home, last: _Step) -> bool:
+    if last.kind == "replace":
+        file = Path(os.fsdecode(last.path))
+        return file.exists() and file.stat().st_ino == last.inode
+    if last.head is None or not home.config_file.exists():
+        return False
+    # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
+    with connected(home.engine(writer=True)) as connection:
+        rows = Log(connection).page(last.head.position - 1, 1) if sa.inspect(connection).has_table("events") else []
+        return [row[5] for row in rows] == [last.head.hash]
+
+
+def _move(path: Path, target: Path) -> None:
+    if not os.path.lexists(target):
+        try:
+            path.rename(target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            partial = target.with_name(f"{target.name}.partial")
+            _remove(partial)
+            if path.is_dir():
+                shutil.copytree(path, partial, symlinks=True, copy_function=_copy_if_regular)
+            else:
+                shutil.copy2(path, partial)
+            partial.rename(target)
+    _remove(path)
+
+
+def _copy_if_regular(source: str, target: str) -> None:
+    """An agent may have left a socket or a pipe in its workspace."""
+    if Path(source).is_file():
+        shutil.copy2(source, target)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
