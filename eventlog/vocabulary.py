@@ -24,6 +24,8 @@ DecisionReason = Literal[
     "attach_refused",
     "withdrawn",
     "text_dropped",
+    "already_handled",
+    "restored",
     "stop_not_explicit",
     "nothing_to_stop",
     "daily_limit",

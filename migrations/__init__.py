@@ -6,7 +6,7 @@ from typing import Final
 import sqlalchemy as sa
 
 # Oldest first. Every command checks the schema, and importing Alembic to ask would double its start-up time.
-REVISIONS: Final = ("0001",)
+REVISIONS: Final = ("0001", "0002")
 
 
 def current_revision(connection: sa.Connection) -> str | None:

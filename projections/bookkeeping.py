@@ -29,7 +29,6 @@ tokens: Final = sa.Table(
     "tokens",
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("role", sa.Text, nullable=False),
     sa.Column("digest", sa.Text, nullable=False, unique=True),
     sa.Column("created_at", sa.Text, nullable=False),
 )

@@ -3,9 +3,11 @@
 from eventlog.events.base import Actor, Event, Value
 from eventlog.events.replies import ReplyEvent, ReplyQueued, ReplySent, ReplyWithdrawn
 from eventlog.events.settings import (
+    Gap,
     NameReleased,
     PolicyChanged,
     PromptSaved,
+    Restore,
     ServicePaused,
     ServiceResumed,
     TextsRedacted,
@@ -40,6 +42,7 @@ from eventlog.events.triggers import (
     NameBound,
     OpeningPost,
     ThreadMoved,
+    TicketLeftBehind,
     TriggerEvent,
     TriggerRecalled,
     TriggerReceived,
@@ -77,6 +80,7 @@ __all__ = [
     "DecisionMade",
     "EvalFailed",
     "Event",
+    "Gap",
     "GateInputs",
     "GateResult",
     "InputAdded",
@@ -106,6 +110,7 @@ __all__ = [
     "ReportFiled",
     "ResolveEnded",
     "ResolveRequested",
+    "Restore",
     "ServicePaused",
     "ServiceResumed",
     "SubscriptionAdded",
@@ -114,6 +119,7 @@ __all__ = [
     "ThreadMoved",
     "TicketEnded",
     "TicketEvent",
+    "TicketLeftBehind",
     "TicketOpened",
     "TicketResumed",
     "TokenCreated",

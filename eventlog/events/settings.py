@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from eventlog.events.base import Actor, Event
+from eventlog.events.base import Actor, Event, Value
+from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
 from eventlog.vocabulary import ListName
@@ -43,10 +44,24 @@ class PromptSaved(Event, frozen=True, kw_only=True):
     by: Actor
 
 
+class Gap(Value, frozen=True, kw_only=True):
+    """Messages written in this time may have been served, and the log that would say so is lost."""
+
+    since: Instant
+    until: Instant
+
+
+class Restore(Value, frozen=True, kw_only=True):
+    position: int
+    """Where the backup ended. The events from there to this one were carried over from the log that it replaced."""
+    gap: Gap | None = None
+
+
 class ServicePaused(Event, frozen=True, kw_only=True):
     type: ClassVar = "service.paused"
 
     by: Actor
+    restore: Restore | None = None
 
 
 class ServiceResumed(Event, frozen=True, kw_only=True):
@@ -63,6 +78,8 @@ class TokenCreated(Event, frozen=True, kw_only=True):
     name: str
     role: str
     by: Actor
+    fingerprint: str | None = None
+    """The digest of its digest, so that no other token can be put in its place."""
 
 
 class TokenRevoked(Event, frozen=True, kw_only=True):

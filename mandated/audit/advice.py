@@ -18,7 +18,7 @@ from mandated.engine.authority.versions import RULES
 
 _MOST_EDITS: Final = 3
 # A better policy would have changed nothing about these.
-_BEYOND_POLICY: Final = (None, "withdrawn", "nothing_to_stop", "text_dropped")
+_BEYOND_POLICY: Final = (None, "withdrawn", "nothing_to_stop", "text_dropped", "already_handled", "restored")
 
 
 class _Edit(NamedTuple):

@@ -113,7 +113,11 @@ def kind_of(decision: Decision) -> str:
         return decision.strength or "not_admitted"
     if passed(decision):
         return "matched"
-    never_met_the_rules = decision.outcome == "unavailable" or decision.reason in ("withdrawn", "stop_not_explicit")
+    never_met_the_rules = decision.outcome == "unavailable" or decision.reason in (
+        "withdrawn",
+        "stop_not_explicit",
+        "already_handled",
+    )
     return "unassessed" if never_met_the_rules else "unmatched"
 
 

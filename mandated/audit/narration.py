@@ -189,6 +189,10 @@ def _of_trigger(event: events.Event) -> Said | None:
             return Said("Eval", f"Nobody checked whether {name(event.trigger)} is a stop: {REASONS[failure]}.")
         case events.EvalFailed():
             return Said("Eval", f"An Eval failed, to be tried again: {REASONS[event.reason]}.", event.problem)
+        case events.TicketLeftBehind():
+            fate = f"ended as {event.outcome}" if event.outcome else "was still live"
+            work = f" Its pull request was {name(event.url or event.pull_request)}." if event.pull_request else ""
+            return Said("Restore", f"In the log that a restore replaced it was {event.was}, which {fate}.{work}")
         case events.DecisionDismissed():
             return _by("Decision", event.by, f"marked {event.decision} as handled")
         case events.DecisionLabelled():

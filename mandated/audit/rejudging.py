@@ -122,7 +122,10 @@ class Rejudging:
         if decision.would_accept != (decision.reason == "observed"):
             return "has a would-have-accepted mark that contradicts its reason"
         if strength is None:
-            refused = decision.outcome == "ignore" and decision.reason in ("not_admitted", "withdrawn")
+            ignored = decision.reason in ("not_admitted", "withdrawn", "already_handled")
+            # A message that the Gate does not admit can still reach a Ticket, so a restore may hold it.
+            refused = decision.reason == "restored" if decision.outcome == "unavailable" else ignored
+            refused &= decision.outcome in ("ignore", "unavailable")
             return None if refused else "went past a Gate that did not admit the Trigger"
         if decision.reason == "not_admitted":
             return "says not admitted, but the Gate admitted the Trigger"

@@ -90,7 +90,7 @@ class Rejudge:
         self, position: int, made: DecisionMade, trigger: Trigger, text: Callable[[], str]
     ) -> Verdict | Unknown:
         """`text` raises Erased if the message was redacted."""
-        if made.reason == "withdrawn":
+        if made.reason in ("withdrawn", "already_handled", "restored"):
             return verdict_of(made)
         kinship, inputs = self._kinship(made.policy), made.inputs
         if (listed := self._listed(kinship.policy, inputs, trigger)) != inputs.listed:

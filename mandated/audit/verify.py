@@ -64,7 +64,7 @@ def verify_log(
     return verdict
 
 
-def _driver_errors(log: Log) -> tuple[type[Exception], ...]:
+def driver_errors(log: Log) -> tuple[type[Exception], ...]:
     return sa.exc.DBAPIError, log.connection.dialect.loaded_dbapi.Error
 
 
@@ -76,7 +76,7 @@ def _pages(log: Log) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
     while True:
         try:
             page = log.page(after, size)
-        except _driver_errors(log) as error:
+        except driver_errors(log) as error:
             if size == 1:
                 raise Broken(after + 1, f"the event cannot be read: {getattr(error, 'orig', error)}") from None
             # The driver refuses the whole page for one bad cell. Row by row, it shows which.
@@ -95,7 +95,7 @@ class _StoredTexts:
         self._newest = 0
         self._erased: set[int] = set()
         # A redaction comes after the text that it excuses. One that was tampered with fails in its turn.
-        with suppress(*_driver_errors(log)):
+        with suppress(*driver_errors(log)):
             for position, version, data in log.connection.execute(_REDACTIONS):
                 with suppress(codec.UnreadableEvent, TypeError):
                     if isinstance(event := codec.decode(position, TextsRedacted.type, version, data), TextsRedacted):

@@ -23,6 +23,8 @@ REASONS: Final[dict[DecisionReason, str]] = {
     "attach_refused": "the model wanted to attach it to a Ticket that may not take it",
     "withdrawn": "before it was judged it was recalled or redacted, or a stop followed it",
     "text_dropped": "its text was not stored, because the day's limit on strangers' text had been reached",
+    "already_handled": "it had been dealt with in the log that a restore replaced",
+    "restored": "it may have been served in the log that a restore replaced",
     "stop_not_explicit": "only an explicit message can stop work",
     "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
     "daily_limit": "the day's limit of model requests was used up",

@@ -1,5 +1,6 @@
 """The operator's tools. None of them causes an effect."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Final
 
@@ -12,7 +13,8 @@ from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
 from mandated.runtime import backups, control, requests, restoring
 from mandated.runtime import upgrade as upgrading
-from projections.rebuild import differences
+from mandated.runtime.carry_over import Carried
+from mandated.runtime.rebuilding import differences
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
 
@@ -52,7 +54,7 @@ def _check(home: Home, as_json: bool) -> int:
 
 def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Upgrading") as advance:
-        result = upgrading.upgrade(home, advance)
+        result = upgrading.upgrade(home, person(reason), advance)
     if result["backup"] is None:
         _answer(result, as_json, "The database is up to date. Nothing was changed.")
         return
@@ -98,6 +100,7 @@ def restore(
         restored = restoring.restore(home, file, person(reason), advance)
     result = msgspec.to_builtins(restored) | {"paused": True, "policy": policy_json(restored.hash, restored.policy)}
     del result["hash"]
+    result |= result.pop("carried")
     backups.note(
         home,
         "restore",
@@ -114,20 +117,21 @@ def _describe(restored: restoring.Restored) -> list[str]:
         lines.append(f"What was there is kept in {restored.kept}")
     if restored.left_behind:
         lines.append(f"It has {counted(restored.left_behind, 'event')} that the backup lacks.")
-    if restored.stopped_since:
-        lines.append(f"Stopped since the backup, and not stopped in it: {', '.join(restored.stopped_since)}.")
-    if restored.redacted_again:
-        lines.append(f"Erased again the texts of {counted(len(restored.redacted_again), 'Trigger')} redacted since.")
-    if restored.to_redact_again:
-        lines.append(f"Redact these again when their Source sends them again: {', '.join(restored.to_redact_again)}.")
-    if restored.withdrawn_again:
-        lines.append(f"Withdrew again {counted(len(restored.withdrawn_again), 'reply', 'replies')} withdrawn since.")
-    if restored.left_behind is None:
-        lines.append("No earlier log could be read here: create tokens anew, and repeat later redactions and stops.")
+    lines += _describe_carried(restored.carried)
+    if restored.gap:
+        lines += [
+            f"That log is damaged from position {restored.damaged_at} on; what could be read of it was carried over."
+            if restored.damaged_at
+            else "No log that continues the backup could be read here.",
+            "Repeat any later stops, policy changes and redactions that are missing, and see `mandated token list`.",
+            "What was waiting or queued in the backup may have been served since: stop it if so.",
+            f"Messages written from {short_time(restored.gap.since or 'the start')} UTC until now will be unavailable.",
+            "Inbox lines without `at` are held like that only until `resume`, so give old ones before it.",
+        ]
     if restored.hash is None:
         lines += ["", "It has no policy, so nothing is admitted."]
     else:
-        lines += ["", f"It came back with the policy {short_hash(restored.hash)}:", "", as_toml(restored.policy)]
+        lines += ["", f"The policy in force is {short_hash(restored.hash)}:", "", as_toml(restored.policy)]
     if restored.replaced_policy not in (None, restored.hash):
         lines.append(f"That is not the policy {short_hash(restored.replaced_policy)}, which was in force until now.")
     return [
@@ -135,6 +139,21 @@ def _describe(restored: restoring.Restored) -> list[str]:
         "The service is paused. Look at `mandated policy diff`, `mandated tickets --live` and",
         "`mandated replies --state waiting`, then `mandated resume`.",
     ]
+
+
+def _describe_carried(carried: Carried) -> Iterator[str]:
+    if carried.stopped_since:
+        yield f"Stopped again: {', '.join(carried.stopped_since)}."
+    for each in carried.tickets_left_behind:
+        if each.outcome is None:
+            work = f", with the pull request {one_line(each.url or each.pull_request)}" if each.pull_request else ""
+            yield f"{each.was} of that log, for {one_line(each.trigger)}{work}, was live and is no longer followed."
+    if carried.held:
+        yield f"{counted(len(carried.held), 'message waits', 'messages wait')} for `mandated reevaluate` or `dismiss`."
+    if carried.redacted_again:
+        yield f"Erased again the texts of {counted(len(carried.redacted_again), 'Trigger')} redacted since."
+    if carried.withdrawn_again:
+        yield f"Withdrew again {counted(len(carried.withdrawn_again), 'reply', 'replies')} withdrawn since."
 
 
 def move(

@@ -6,7 +6,7 @@ from eventlog import events
 from eventlog.vocabulary import Label
 from mandated.engine.authority.standing import written_before_stop
 from mandated.engine.replies import withdrawal
-from mandated.engine.routing import assign
+from mandated.engine.routing import assign, route
 from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, signed
 from mandated.engine.tickets import cancel_turn, stop_ticket
 from projections.records import Decision, Ticket, number_of
@@ -50,6 +50,9 @@ def reevaluate(state: State, id: str, person: Person, *, one_of_many: bool = Fal
     if obstacle := (bulk_reevaluation_obstacle if one_of_many else reevaluation_obstacle)(state, decision):
         raise Refused(f"{decision.id} cannot be judged again: {obstacle}")
     yield events.TriggerRequeued(trigger=decision.trigger, by=signed(state, person))
+    # It was kept from the Tickets on its Thread too.
+    if decision.reason == "restored":
+        yield from route(state, state.triggers[decision.trigger])
 
 
 def reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
@@ -73,6 +76,8 @@ def bulk_reevaluation_obstacle(state: Projected, decision: Decision) -> str | No
     """People who get no answer ask again. Whoever reevaluates many at once has not looked whether they did."""
     trigger = state.triggers[decision.trigger]
     thread = state.thread(trigger.thread)
+    if decision.reason == "already_handled":
+        return "it was dealt with before a restore"
     if not trigger.backfilled and thread.last_ticket > trigger.position:
         return f"its Thread has had a Ticket since{f' ({thread.owners[-1]})' if thread.owners else ''}"
     return reevaluation_obstacle(state, decision)

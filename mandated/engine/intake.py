@@ -12,6 +12,7 @@ from eventlog.texts import REDACTED
 from mandated.engine.authority.gate import gate
 from mandated.engine.authority.standing import bind_name, gate_inputs, is_listed
 from mandated.engine.decisions import decide, through_gate
+from mandated.engine.restores import hold, in_gap
 from mandated.engine.routing import offer, route
 from mandated.engine.state import Events, Person, State, current_policy, signed
 from mandated.engine.stop_message import Stop, read_stop
@@ -48,7 +49,10 @@ def receive(
             continue
         if trigger.sender_id:
             yield from bind_name(state, policy, trigger)
-        if thread.subscribers or thread.owners or trigger.also:
+        if in_gap(state, trigger):
+            if not trigger.stop:
+                yield hold(state, trigger)
+        elif thread.subscribers or thread.owners or trigger.also:
             yield from route(state, trigger)
     return receipt
 
@@ -185,7 +189,7 @@ def _take_notice(state: State, notice: Trigger) -> Events:
                 if ticket.live:
                     yield from end_ticket(state, ticket, notice.notice, notice)
     for ticket in listeners:
-        if ticket.live:
+        if ticket.live and not in_gap(state, notice):
             yield from offer(state, ticket, notice)
 
 

@@ -19,6 +19,7 @@ from mandated.audit.shapes import Json
 from mandated.engine.state import Person
 from mandated.runtime.home import Home, NotReady
 from mandated.runtime.log_copy import copy_log, require_intact
+from mandated.runtime.restore_journal import sync
 from mandated.runtime.writer import wall_clock
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")
@@ -162,14 +163,6 @@ def nameless_database(path: Path) -> Iterator[tuple[sa.Connection, BinaryIO]]:
     with path.open("rb") as content, filling(path) as connection:
         path.unlink()
         yield connection, content
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def note(home: Home, command: str, person: Person, result: Json) -> None:

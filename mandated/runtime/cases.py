@@ -70,7 +70,11 @@ def labelled_cases(state: Snapshot) -> tuple[dict[str, Case], int]:
 def _case_of(state: Snapshot, decision: Decision) -> Case | None:
     """None if the label says nothing about accepting, or what it rested on cannot be set up again."""
     trigger, made = state.triggers[decision.trigger], state.event(decision.position)
-    if decision.outcome not in ("accept", "ignore") or decision.reason in ("withdrawn", "attach_refused"):
+    if decision.outcome not in ("accept", "ignore") or decision.reason in (
+        "withdrawn",
+        "attach_refused",
+        "already_handled",
+    ):
         return None
     if not isinstance(made, DecisionMade) or made.inputs.has_tickets or trigger.stop or trigger.handed_back_by:
         return None

@@ -11,10 +11,11 @@ import sqlalchemy as sa
 import migrations
 from eventlog.database import backend, connect
 from eventlog.instants import Instant
-from eventlog.store import Log
+from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.audit.snapshot import Snapshot
 from mandated.runtime.config import Config
+from mandated.runtime.restore_journal import recover
 from mandated.runtime.toml_files import read_toml
 from projections.rebuild import past, stored_versions
 from projections.tables import VERSION
@@ -43,7 +44,6 @@ class Home:
         self.config_file = self.path / "mandated.toml"
         self.policy_file = self.path / "policy.toml"
         self.socket = self.path / "service.sock"
-        self.restore_journal = self.path / "restore.journal"
 
     @cached_property
     def config(self) -> Config:
@@ -70,7 +70,18 @@ class Home:
         """None if the log is on a server."""
         return Path(str(self.database.database)) if self.database.drivername == "sqlite" else None
 
+    def has_event(self, event: Head) -> bool:
+        # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
+        engine = connect(self.database, writer=True)
+        try:
+            with engine.connect() as connection:
+                rows = Log(connection).page(event.position - 1, 1) if migrations.current_revision(connection) else []
+                return [row[5] for row in rows] == [event.hash]
+        finally:
+            engine.dispose()
+
     def require_log(self) -> None:
+        recover(self.path, self.has_event)
         if self.database_file and not self.database_file.exists():
             raise NotReady(f"there is no log at {self.database_file}; run `mandated init`")
 

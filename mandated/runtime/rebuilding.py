@@ -14,8 +14,10 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from eventlog.store import Log
 from mandated.engine.state import Refused
+from mandated.runtime import token_rows
 from mandated.runtime.writer import Writer
-from projections.rebuild import FoldedPage, Rebuild
+from projections import rebuild as projections
+from projections.rebuild import Difference, FoldedPage, Rebuild
 
 _WORTH_A_PROCESS: Final = 50_000
 """Fewer events than this are folded before a second process has started."""
@@ -39,9 +41,16 @@ async def rebuild(writer: Writer, database: sa.URL, progress: Callable[[int, int
             await _fold_on_another_core(writer, shadow, database, advance)
         while not await writer.alone(lambda _: shadow.step()):
             await advance()
+        await writer.alone(token_rows.delete_stray)
     finally:
         writer.rebuilding = False
     return shadow.position
+
+
+def differences(connection: sa.Connection, progress: Callable[[int], None]) -> list[Difference]:
+    """The rows that a rebuild would add, remove or change."""
+    stray = [Difference("tokens", name) for name in token_rows.stray(connection)]
+    return projections.differences(connection, progress) + stray
 
 
 async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:

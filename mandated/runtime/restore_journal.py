@@ -8,7 +8,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final, Literal
@@ -17,10 +17,13 @@ import msgspec
 import sqlalchemy as sa
 
 from eventlog.store import Head, Log
-from mandated.runtime.backups import connected, sync
-from mandated.runtime.home import Home, NotReady
+from eventlog.untrusted import BadInput
 
 _PRIVATE: Final = 0o700
+_NAME: Final = "restore.journal"
+
+HasEvent = Callable[[Head], bool]
+"""Whether the log on the server has this event."""
 
 
 class _Step(msgspec.Struct):
@@ -90,30 +93,32 @@ class Journal:
 
 
 @contextmanager
-def journalled(home: Home, kept: Path) -> Iterator[Journal]:
-    home.path.mkdir(mode=_PRIVATE, parents=True, exist_ok=True)
+def journalled(home: Path, kept: Path, has_event: HasEvent) -> Iterator[Journal]:
+    home.mkdir(mode=_PRIVATE, parents=True, exist_ok=True)
     with _try_lock(home) as locked:
         if not locked:
-            raise NotReady("another restore is running in this home")
-        _finish_or_undo(home)
+            raise BadInput("another restore is running in this home")
+        _finish_or_undo(home, has_event)
         try:
-            with home.restore_journal.open("xb", buffering=0) as file:
-                sync(home.path)
+            with (home / _NAME).open("xb", buffering=0) as file:
+                sync(home)
                 yield Journal(file, kept)
         finally:
-            _finish_or_undo(home)
+            _finish_or_undo(home, has_event)
 
 
-def recover(home: Home) -> None:
+def recover(home: Path, has_event: HasEvent) -> None:
     """Finish or undo a restore that was killed. One that is still running is left alone."""
+    if not (home / _NAME).exists():
+        return
     with _try_lock(home) as locked:
         if locked:
-            _finish_or_undo(home)
+            _finish_or_undo(home, has_event)
 
 
 @contextmanager
-def _try_lock(home: Home) -> Iterator[bool]:
-    folder = os.open(home.path, os.O_RDONLY)
+def _try_lock(home: Path) -> Iterator[bool]:
+    folder = os.open(home, os.O_RDONLY)
     try:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -125,14 +130,14 @@ def _try_lock(home: Home) -> Iterator[bool]:
         os.close(folder)
 
 
-def _finish_or_undo(home: Home) -> None:
+def _finish_or_undo(home: Path, has_event: HasEvent) -> None:
     """It may itself be killed, so each part can be repeated."""
-    journal = home.restore_journal
+    journal = home / _NAME
     if not journal.exists():
         return
     # The last piece is empty, or half of a step that was never begun.
     steps = [msgspec.json.decode(line, type=_Step) for line in journal.read_bytes().split(b"\n")[:-1]]
-    committed = bool(steps) and _is_committed(home, steps[-1])
+    committed = bool(steps) and _is_committed(steps[-1], has_event)
     for step in reversed(steps):
         path, to = Path(os.fsdecode(step.path)), Path(os.fsdecode(step.to))
         if committed and step.kind == "keep" and os.path.lexists(path):
@@ -145,16 +150,19 @@ def _finish_or_undo(home: Home) -> None:
     journal.unlink()
 
 
-def _is_committed(home: Home, last: _Step) -> bool:
+def _is_committed(last: _Step, has_event: HasEvent) -> bool:
     if last.kind == "replace":
         file = Path(os.fsdecode(last.path))
         return file.exists() and file.stat().st_ino == last.inode
-    if last.head is None or not home.config_file.exists():
-        return False
-    # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
-    with connected(home.engine(writer=True)) as connection:
-        rows = Log(connection).page(last.head.position - 1, 1) if sa.inspect(connection).has_table("events") else []
-        return [row[5] for row in rows] == [last.head.hash]
+    return last.head is not None and has_event(last.head)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _move(path: Path, target: Path) -> None:

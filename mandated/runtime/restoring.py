@@ -1,45 +1,39 @@
 """Bringing a backup back. The restored log is paused before it is in place, and nothing that it replaces is lost."""
 
 import tomllib
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Final
 
 import msgspec
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
-from msgspec.structs import replace
-from sqlalchemy.exc import DBAPIError, NoResultFound
 
 import migrations
-from eventlog import events, schema
-from eventlog.codec import UnreadableEvent
+from eventlog import schema
 from eventlog.database import backend
 from eventlog.database.sqlite import lock_file
+from eventlog.events import Gap, PolicyChanged
 from eventlog.instants import Instant
 from eventlog.policy import Policy
-from eventlog.store import Log, recorded
+from eventlog.store import Log
 from mandated.audit.progress import Progress
-from mandated.audit.traces import Traces
-from mandated.engine.commands import withdraw
-from mandated.engine.redaction import redact
-from mandated.engine.state import Events, Person, signed
+from mandated.engine.state import Person
 from mandated.runtime import backups, control
+from mandated.runtime.carry_over import Carried, carry_over
 from mandated.runtime.config import Config
 from mandated.runtime.founding import furnish
 from mandated.runtime.home import Home, NotReady
 from mandated.runtime.installation import Installation
 from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.replaced_log import ReplacedLog, read_replaced
 from mandated.runtime.restore_journal import Journal, journalled
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import wall_clock
-from projections.bookkeeping import attempts, tokens
 from projections.tables import LIVE
 
 _LOCK_SECONDS: Final = 10
-_NOT_TO_BE_UNDONE: Final = (events.MandateWithdrawn.type, events.TextsRedacted.type, events.ReplyWithdrawn.type)
 
 
 class Restored(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,32 +41,18 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
     until: Instant | None
     hash: str | None
     policy: Policy
+    """The one in force after the restore."""
     files: list[str]
     """Those that the home lacked."""
     kept: str | None
     """The folder with all that was replaced."""
     left_behind: int | None
     """The number of the replaced log's events that the backup lacks. None if no log could be read."""
+    damaged_at: int | None
     replaced_policy: str | None
-    stopped_since: list[str]
-    redacted_again: list[str]
-    to_redact_again: list[str]
-    """Redacted stops and notices that the backup lacks. They have to arrive again, to take effect."""
-    withdrawn_again: list[int]
-
-
-class _Replaced(NamedTuple):
-    """What the log that is being replaced still has to say. It may be missing, broken or another installation's."""
-
-    shared: int = 0
-    """The last position at which it and the backup agree."""
-    left_behind: int | None = None
-    policy: str | None = None
-    tokens: tuple[dict[str, Any], ...] = ()
-    stopped: tuple[str, ...] = ()
-    redacted: tuple[events.TriggerReceived, ...] = ()
-    withdrawn: tuple[int, ...] = ()
-    """The replies that a person gave up."""
+    gap: Gap | None
+    """None if the replaced log had all that happened after the backup."""
+    carried: Carried
 
 
 def restore(home: Home, file: Path, person: Person, progress: Progress) -> Restored:
@@ -83,38 +63,32 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
         head, kept = log.head().position, home.path / "backups" / backups.timed_name("replaced", "")
         _require_own_database(home, backup)
         # The lock on the log outlasts the journal, so nobody starts work in a home that is half put back.
-        with ExitStack() as locks, journalled(home, kept) as journal:
+        with ExitStack() as locks, journalled(home.path, kept, home.has_event) as journal:
             files = _write_missing_files(home, backup, journal)
             held = locks.enter_context(_locked(home))
-            replaced = _read_replaced(home, log)
+            old = _read_replaced(home, log)
             with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
                 copy_log(backup, connection, progress)
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
-                _reset_bookkeeping(connection, replaced)
                 state = Transaction(connection, Installation(home, {}))
                 state.now = wall_clock()
-                state.run(_pause(state, head, person))
-                state.flush()
-                redacted = _redact_again(state, replaced, person)
-                unknown = [each.trigger for each in replaced.redacted if not state.triggers.get(each.trigger)]
-                withdrawn = _withdraw_again(state, replaced, person)
-                _set_aside_folders(home, state, replaced.shared, journal)
-                stopped = [id for id in replaced.stopped if _is_same_ticket(state, id, replaced.shared)]
-                hash, policy = state.ledger.policy, state.policy(state.ledger.policy)
+                carried = carry_over(state, old, person)
+                _set_aside_folders(home, state, old.shared, journal)
+                ledger, policy = state.ledger, state.policy(state.ledger.policy)
+        policies = [event.hash for *_, event in old.since if isinstance(event, PolicyChanged)]
         return Restored(
             events=head,
             until=log.read(head).at if head else None,
-            hash=hash,
+            hash=ledger.policy,
             policy=policy,
             files=files,
             kept=str(kept) if kept.exists() else None,
-            left_behind=replaced.left_behind,
-            replaced_policy=replaced.policy,
-            stopped_since=stopped,
-            redacted_again=redacted,
-            to_redact_again=unknown if replaced.shared else [],
-            withdrawn_again=withdrawn,
+            left_behind=old.head - old.shared if old.head else None,
+            damaged_at=old.damaged_at,
+            replaced_policy=policies[-1] if policies else ledger.policy if old.complete else None,
+            gap=None if old.complete else ledger.gap,
+            carried=carried,
         )
 
 
@@ -200,79 +174,16 @@ def _emptied(home: Home, connection: sa.Connection, journal: Journal) -> Iterato
     backend(connection).scrub(connection, schema.texts)
 
 
-def _read_replaced(home: Home, backup: Log) -> _Replaced:
-    with suppress(NotReady, DBAPIError, UnreadableEvent, NoResultFound), backups.connected(home.engine()) as connection:
-        log = Log(connection)
-        if head := log.head().position:
-            # A hash covers all that is before it, so two logs agree up to some position and never after.
-            both = range(1, min(head, backup.head().position) + 1)
-            shared = bisect_left(both, True, key=lambda position: log.row(position)[5] != backup.row(position)[5])
-            since = [recorded(row).event for page in log.pages(shared) for row in page if row[1] in _NOT_TO_BE_UNDONE]
-            policies = [event.hash for *_, event in log.about("policy") if isinstance(event, events.PolicyChanged)]
-            keys = {key for event in since if isinstance(event, events.TextsRedacted) for key in event.triggers}
-            return _Replaced(
-                shared,
-                head - shared,
-                policies[-1] if policies else None,
-                tuple(dict(row) for row in connection.execute(tokens.select()).mappings()),
-                tuple(event.ticket for event in since if isinstance(event, events.MandateWithdrawn)),
-                tuple(
-                    replace(event, sent_at=event.sent_at or at)
-                    for _, at, event in log.about(*keys)
-                    if isinstance(event, events.TriggerReceived)
-                ),
-                tuple(event.reply for event in since if isinstance(event, events.ReplyWithdrawn) and event.by),
-            )
-    return _Replaced()
-
-
-def _reset_bookkeeping(connection: sa.Connection, replaced: _Replaced) -> None:
-    """The backup's back-offs are out of date, and its tokens would bring back those that were revoked since."""
-    connection.execute(attempts.delete())
-    connection.execute(tokens.delete())
-    for token in replaced.tokens:
-        connection.execute(tokens.insert().values(token))
-
-
-def _pause(state: Transaction, head: int, person: Person) -> Events:
-    """Even if the backup was made during a pause: this event is the log's record of the restore."""
-    reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
-    yield events.ServicePaused(by=signed(state, Person(person.actor, reason)))
-
-
-def _receive_without_words(state: Transaction, messages: Iterable[events.TriggerReceived]) -> Events:
-    """The Sources go on from the backup's cursors and send these again. A key that is known makes each a duplicate."""
-    for message in messages:
-        if not (message.stop or message.notice or state.triggers.get(message.trigger)):
-            yield replace(message, text=state.keep(""), by=message.by and replace(message.by, reason=None))
-
-
-def _redact_again(state: Transaction, replaced: _Replaced, person: Person) -> list[str]:
-    """Returns the Triggers whose words would have come back."""
-    # In a log that has nothing in common with the backup, a key may mean another message.
-    if replaced.shared:
-        state.run(_receive_without_words(state, replaced.redacted))
-        state.flush()
-    if not (known := [each.trigger for each in replaced.redacted if state.triggers.get(each.trigger)]):
-        return []
-    traces = Traces(state, known)
-    if not (texts := list(state.log.salted_texts(traces.texts))):
-        return []
-    why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
-    state.run(redact(state, traces.triggers, texts, sorted(traces.readers), why))
-    state.log.erase(texts)
-    state.flush()
-    return known
-
-
-def _withdraw_again(state: Transaction, replaced: _Replaced, person: Person) -> list[int]:
-    waiting = [id for id in replaced.withdrawn if id <= replaced.shared and state.replies[id].state == "waiting"]
-    for id in waiting:
-        state.run(
-            withdraw(state, id, Person(person.actor, "It had been withdrawn in the log that a restore replaced."))
-        )
-    state.flush()
-    return waiting
+def _read_replaced(home: Home, backup: Log) -> ReplacedLog:
+    if (file := home.database_file) is None:
+        with backups.connected(home.engine()) as connection:
+            return read_replaced(Log(connection), backup)
+    if file.exists():
+        with suppress(sa.exc.DBAPIError), backups.connected(sa.create_engine(home.database)) as connection:
+            # Otherwise SQLite refuses to read anything from a file that has lost its end.
+            connection.exec_driver_sql("PRAGMA writable_schema = ON")
+            return read_replaced(Log(connection), backup)
+    return ReplacedLog()
 
 
 def _is_same_ticket(state: Transaction, id: str, shared: int) -> bool:

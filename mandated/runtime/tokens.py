@@ -1,25 +1,25 @@
-"""Named, revocable tokens for the API and the panel. Only their digests are stored."""
+"""Named, revocable tokens for the API and the panel."""
 
 import re
 import secrets
-from hashlib import sha256
-from typing import Final, Literal, NamedTuple
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
 from eventlog import events
+from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.audit.shapes import Json
 from mandated.engine.state import Person, Refused, signed
 from mandated.runtime.requests import Request
+from mandated.runtime.token_rows import Role as Role
+from mandated.runtime.token_rows import Token, delete_stray, matched, unrevoked, working
+from mandated.runtime.token_rows import digest_of as digest_of
 from mandated.runtime.transaction import Transaction
 from projections.bookkeeping import tokens
 
-Role = Literal["auditor", "analyst", "operator"]
-
 _NAME: Final = re.compile(r"\w[\w.@-]{0,63}")
-_LISTED: Final = sa.select(tokens.c.name, tokens.c.role, tokens.c.created_at).order_by(tokens.c.created_at)
-_HOLDER: Final = sa.select(tokens.c.name, tokens.c.role).where(tokens.c.digest == sa.bindparam("digest"))
+_BY_DIGEST: Final = tokens.select().where(tokens.c.digest == sa.bindparam("digest"))
 
 
 class Holder(NamedTuple):
@@ -32,18 +32,14 @@ def new_token() -> str:
     return f"mandated_{secrets.token_hex(32)}"
 
 
-def digest_of(token: str) -> str:
-    """256 random bits cannot be guessed, so they need neither a salt nor a slow hash."""
-    return sha256(token.encode()).hexdigest()
-
-
 def holder_of(connection: sa.Connection, token: str) -> Holder | None:
-    row = connection.execute(_HOLDER, {"digest": digest_of(token)}).first()
-    return Holder(*row) if row else None
+    rows = connection.execute(_BY_DIGEST, {"digest": digest_of(token)}).all()
+    found = matched(rows, Log(connection).about("token")) if rows else []
+    return Holder(found[0].name, found[0].role) if found else None
 
 
 def listed(connection: sa.Connection) -> list[Json]:
-    return [dict(row) for row in connection.execute(_LISTED).mappings()]
+    return [{"name": each.name, "role": each.role, "created_at": each.created_at} for each in working(connection)]
 
 
 def checked_name(name: str) -> str:
@@ -59,12 +55,11 @@ class CreateToken(Request, frozen=True):
     person: Person
 
     def transact(self, state: Transaction) -> Json:
-        if state.connection.execute(_LISTED.where(tokens.c.name == self.name)).first():
+        state.flush_log()
+        if any(each.name == self.name for each in working(state.connection)):
             raise Refused(f"there is a token named {self.name} already; revoke it first, or choose another name")
-        row = {"name": self.name, "role": self.role, "created_at": state.now}
-        state.connection.execute(tokens.insert().values(**row, digest=self.digest))
-        _record(state, events.TokenCreated(name=self.name, role=self.role, by=signed(state, self.person)))
-        return row
+        _create(state, self.name, self.role, self.digest, self.person)
+        return {"name": self.name, "role": self.role, "created_at": state.now}
 
 
 class RevokeToken(Request, frozen=True):
@@ -72,10 +67,36 @@ class RevokeToken(Request, frozen=True):
     person: Person
 
     def transact(self, state: Transaction) -> Json:
-        if not state.connection.execute(tokens.delete().where(tokens.c.name == self.name)).rowcount:
+        state.flush_log()
+        if self.name not in unrevoked(state.log.about("token")):
             raise Refused(f"there is no token named {self.name}; `mandated token list` shows them")
-        _record(state, events.TokenRevoked(name=self.name, by=signed(state, self.person)))
+        _revoke(state, self.name, self.person)
         return {"name": self.name, "revoked": True}
+
+
+def keep_only(state: Transaction, wanted: list[Token], person: Person) -> None:
+    """Revoke and create tokens until exactly these work."""
+    state.flush_log()
+    delete_stray(state.connection)
+    as_wanted = {each[:3] for each in working(state.connection)} & {each[:3] for each in wanted}
+    kept = {name for name, *_ in as_wanted}
+    for name in unrevoked(state.log.about("token")):
+        if name not in kept:
+            _revoke(state, name, person)
+    for each in wanted:
+        if each.name not in kept:
+            _create(state, each.name, each.role, each.digest, person)
+
+
+def _create(state: Transaction, name: str, role: Role, digest: str, person: Person) -> None:
+    state.connection.execute(tokens.delete().where(tokens.c.name == name))
+    state.connection.execute(tokens.insert().values(name=name, digest=digest, created_at=state.now))
+    _record(state, events.TokenCreated(name=name, role=role, by=signed(state, person), fingerprint=digest_of(digest)))
+
+
+def _revoke(state: Transaction, name: str, person: Person) -> None:
+    state.connection.execute(tokens.delete().where(tokens.c.name == name))
+    _record(state, events.TokenRevoked(name=name, by=signed(state, person)))
 
 
 def _record(state: Transaction, *facts: events.Event) -> None:

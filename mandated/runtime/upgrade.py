@@ -10,10 +10,14 @@ from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.audit.progress import Progress
 from mandated.audit.shapes import Json
-from mandated.runtime import backups, control
+from mandated.engine.state import Person
+from mandated.runtime import backups, control, token_rows, tokens
 from mandated.runtime.founding import create_privately
 from mandated.runtime.home import Home, NotReady, require_projections
+from mandated.runtime.installation import Installation
 from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require_intact
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.writer import wall_clock
 from projections.rebuild import stored_versions
 from projections.tables import VERSION
 
@@ -24,7 +28,7 @@ def require_not_newer(connection: sa.Connection) -> None:
         require_projections(connection)
 
 
-def upgrade(home: Home, progress: Progress) -> Json:
+def upgrade(home: Home, person: Person, progress: Progress) -> Json:
     """After a backup, in one transaction: if it fails or is killed, the older release goes on as before."""
     with control.locked(home) as connection:
         with connection.begin():
@@ -37,10 +41,22 @@ def upgrade(home: Home, progress: Progress) -> Json:
         backup = backups.fresh_path(home, "before-upgrade")
         backups.back_up(home, backup, progress)
         with connection.begin():
+            unrecorded = token_rows.unrecorded_in_release_0_1(connection) if revision == "0001" else []
             migrations.upgrade(connection)
             if stale:
                 rebuild(connection, progress)
+            if revision == "0001":
+                _record_tokens(home, connection, unrecorded, person)
     return result | {"backup": str(backup)}
+
+
+def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[token_rows.Token], person: Person) -> None:
+    """Appends nothing unless a restore left the log and the table of tokens at odds."""
+    state = Transaction(connection, Installation(home, {}))
+    state.now = wall_clock()
+    why = Person(person.actor, "An earlier restore had not recorded this.")
+    tokens.keep_only(state, [*token_rows.working(connection), *unrecorded], why)
+    state.flush()
 
 
 def move(home: Home, url: sa.URL, progress: Progress) -> Json:

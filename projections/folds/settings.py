@@ -40,9 +40,15 @@ def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at:
 
 @folds(events.ServicePaused)
 def _paused(state: WorkingSet, event: events.ServicePaused, position: int, at: Instant) -> None:
-    state.edit_ledger().paused = True
+    ledger = state.edit_ledger()
+    ledger.paused = True
+    if event.restore and (gap := event.restore.gap):
+        known = ledger.gap or gap
+        ledger.gap = events.Gap(since=min(known.since, gap.since), until=max(known.until, gap.until))
+        ledger.gap_open = True
 
 
 @folds(events.ServiceResumed)
 def _resumed(state: WorkingSet, event: events.ServiceResumed, position: int, at: Instant) -> None:
-    state.edit_ledger().paused = False
+    ledger = state.edit_ledger()
+    ledger.paused = ledger.gap_open = False

@@ -90,9 +90,10 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
 
 @folds_ticket(events.TicketEnded)
 def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, position: int, at: Instant) -> None:
+    # A restore stops a Ticket that has ended, if it was resumed and stopped after the backup.
+    state.edit_ledger().live_tickets -= ticket.live
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
     ticket.unscreened = None
-    state.edit_ledger().live_tickets -= 1
     for name in ticket.threads:
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)

@@ -212,6 +212,17 @@ def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -
         state.would_accepts.put(day, tally)
 
 
+@folds(events.TicketLeftBehind)
+def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int, at: Instant) -> None:
+    """The Thread remembers it, so that `reevaluate` does not start what it did or what was stopped."""
+    request = state.triggers[event.trigger]
+    for trigger in (request, *(state.triggers[key] for key in event.owned)):
+        thread = state.edit_thread(trigger.thread)
+        thread.last_ticket = max(thread.last_ticket, request.position)
+        if event.outcome == "stopped":
+            thread.last_stop = max(thread.last_stop, trigger.position + 1)
+
+
 @folds(events.DecisionDismissed)
 def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int, at: Instant) -> None:
     state.decisions.edit(number_of(event.decision)).dismissed = True

@@ -4,6 +4,7 @@ from typing import Final
 
 import msgspec
 
+from eventlog.events import Gap
 from eventlog.vocabulary import ListName
 from projections.records.base import Record
 
@@ -42,6 +43,10 @@ class Ledger(Record, kw_only=True):
     dropped_texts: Tally = msgspec.field(default_factory=Tally)
     early_recalls: tuple[str, ...] = ()
     """The latest messages whose recall overtook them."""
+    gap: Gap | None = None
+    """It spans those of all restores."""
+    gap_open: bool = False
+    """The service has not been resumed since a restore with a gap."""
 
 
 ALL_STRANGERS: Final = "*"

@@ -49,7 +49,7 @@ def test_a_backup_under_traffic_is_private_and_ends_between_two_commands(tmp_pat
     assert log[head["position"] - 1]["hash"] == head["hash"]
 
     mandated("restore", file)
-    assert mandated.rows("log")[:-1] == log[: head["position"]]
+    assert mandated.rows("log")[: head["position"]] == log[: head["position"]]
     mandated("verify", "--decisions")
     assert "overwrites nothing" in mandated("backup", file, status=1).err
     assert file.read_bytes() == content
@@ -79,32 +79,22 @@ def test_a_restored_home_is_paused_and_sends_its_waiting_reply_only_once(mandate
     assert len(replies.read_text().splitlines()) == 2
 
 
-def test_restore_says_what_it_undid_and_can_itself_be_undone(tmp_path, database):
+def test_restore_says_what_it_carried_over_and_keeps_the_log_that_it_replaced(tmp_path, database):
     mandated = Mandated(tmp_path, database + INBOX)
     mandated.run(message(1, 1, "alice", "@agent fix it"))
     backup = back_up(mandated)
     mandated("stop", "T-1")
+    mandated.run(message(2, 2, "alice", "@agent and this"))
     mandated.apply(POLICY.replace('"alice", ', ""))
     log = mandated.rows("log")
 
     out = mandated("restore", backup).out
 
-    assert 'allow = ["alice", "carol"]' in out
-    assert "which was in force until now" in out
-    assert "Stopped since the backup, and not stopped in it: T-1." in out
+    for words in ('allow = ["carol"]', "Stopped again: T-1.", "T-2 of that log, for inbox:2, was live"):
+        assert words in out
     [kept] = mandated.path.glob("backups/replaced-*/mandated.db")
     mandated("restore", kept)
-    assert mandated.rows("log")[:-1] == log
-
-
-def test_a_token_that_was_revoked_stays_revoked(tmp_path, database):
-    mandated = Mandated(tmp_path, database + INBOX)
-    mandated("token", "create", "leaked", "--role", "operator")
-    backup = back_up(mandated)
-    mandated("token", "revoke", "leaked")
-    mandated("token", "create", "later", "--role", "auditor")
-    mandated("restore", backup)
-    assert [token["name"] for token in mandated.rows("token", "list")] == ["later"]
+    assert mandated.rows("log")[: len(log)] == log
 
 
 def test_words_that_were_redacted_stay_erased(tmp_path, database):
@@ -129,10 +119,10 @@ def test_redacted_words_that_the_backup_lacks_come_back_neither_from_the_source_
 
     restored = mandated.one("restore", earlier)
 
-    assert (restored["redacted_again"], restored["to_redact_again"]) == (["inbox:1"], ["inbox:2"])
+    assert restored["redacted_again"] == ["inbox:1", "inbox:2"]
     mandated("resume")
     mandated.run(secret)
-    assert ([each["text"] for each in mandated.rows("triggers")], mandated.rows("tickets")) == (["[redacted]"], [])
+    assert ([each["text"] for each in mandated.rows("triggers")], mandated.rows("tickets")) == (["[redacted]"] * 2, [])
     mandated("verify", "--decisions")
     mandated("rebuild", "--check")
     mandated("restore", later)

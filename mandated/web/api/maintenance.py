@@ -11,10 +11,10 @@ from mandated.audit.shapes import Json
 from mandated.audit.traces import triggers_of
 from mandated.runtime import backups, redaction, requests
 from mandated.runtime.doctor import examine
+from mandated.runtime.rebuilding import differences
 from mandated.web.api.filters import Reason, Sender
 from mandated.web.api.steering import Command
 from mandated.web.route import Arguments, Call
-from projections.rebuild import differences
 
 
 class Redaction(Arguments, frozen=True):
