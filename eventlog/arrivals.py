@@ -15,6 +15,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
 
     key: str
     """Names the content, not the delivery, so that every copy of a message has the same key."""
+    same_as: dict[str, datetime | None] = {}
+    """Other keys that a copy may have been stored under. With a time, a Trigger sent earlier is no copy."""
     thread: str
     scope: str
     text: str = ""

@@ -47,7 +47,11 @@ class Delivery(msgspec.Struct, frozen=True):
 class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
     thread: str
     since: datetime
-    """When the Thread's first Trigger or Subscription was logged."""
+    """When the Thread's first Trigger or Subscription was logged, by the host's clock."""
+    first_sent: datetime | None = None
+    """When its first Trigger was sent, by the Source's clock. Given for live Threads and for `candidates`."""
+    live: bool = True
+    """A live Ticket subscribes to it, so it is read ahead of any backlog."""
     pull_request: bool = False
     """It is a Ticket's current pull request."""
     head: str | None = None
@@ -63,10 +67,16 @@ class Intake(Protocol):
     async def cursor(self) -> str | None: ...
 
     async def last_received(self) -> datetime | None:
-        """Where to go on without a cursor: the time of the last logged Trigger. None on a first start."""
+        """Where to go on without a cursor: when the last Trigger that came from no file was sent, if there is one."""
 
-    async def watched(self) -> Sequence[WatchedThread]:
-        """Threads with a waiting Trigger, a live Ticket, or one that ended in the last two weeks."""
+    async def first_received(self) -> datetime | None:
+        """When the first Trigger that came from no file was logged, by the host's clock."""
+
+    async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
+        """Threads with a waiting Trigger, a live Ticket, or one that ended in the last two weeks.
+
+        With them, those of `candidates` that have ever had a Ticket.
+        """
 
     async def caught_up(self) -> None:
         """Everything up to now has been read. Health measures lag from the last such call."""

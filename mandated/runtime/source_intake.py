@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Final, Literal
+from functools import partial
+from typing import Any, Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, Receipt, source_of
 from eventlog.events import TriggerReceived
-from eventlog.instants import after
+from eventlog.instants import Instant, after, instant
 from executors.masking import masked
 from mandated.engine.intake import backfill_key, receive, receive_history
 from mandated.engine.state import Person
@@ -17,11 +18,24 @@ from mandated.runtime.installation import Installation
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.bookkeeping import cursors
+from projections.records import Thread
 from projections.tables import LIVE
 from sources.port import WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
+_TRIGGERS_AT_ONCE: Final = 500
 _trigger, _ticket = LIVE.triggers.c, LIVE.tickets.c
+_FIRST_SENT: Final = (
+    sa.select(_trigger.sent_at)
+    .where(_trigger.thread.in_(sa.bindparam("names", expanding=True)), _trigger.backfilled == sa.false())
+    .order_by(_trigger.position)
+    .limit(1)
+)
+
+
+class _Times(NamedTuple):
+    sent_at: Instant
+    logged_at: Instant
 
 
 class SourceIntake:
@@ -37,7 +51,7 @@ class SourceIntake:
                 raise ValueError(f"the Source {self._source} cannot speak for {arrival.key} on {arrival.thread}")
         if secrets := self._installation.secrets():
             arrivals = [_without_secrets(arrival, secrets) for arrival in arrivals]
-        keys = [arrival.key for arrival in arrivals]
+        keys = [key for arrival in arrivals for key in (arrival.key, *arrival.same_as)]
         keys += [backfill_key(key) for key in keys if self._history]
 
         def read_ahead(state: Transaction) -> None:
@@ -45,7 +59,11 @@ class SourceIntake:
             state.threads.expect(arrival.thread for arrival in arrivals)
 
         def store(state: Transaction) -> Receipt:
-            receipt = state.run((receive_history if self._history else receive)(state, arrivals, by))
+            if self._history:
+                receipt = state.run(receive_history(state, arrivals, by))
+            else:
+                # One at a time, so that a copy earlier in the same batch is found too.
+                receipt = state.run(receive(state, (_under_stored_key(state, each) for each in arrivals), by))
             if cursor is not None:
                 self._set(state, cursor=cursor)
             return receipt
@@ -58,19 +76,15 @@ class SourceIntake:
         return cursor
 
     async def last_received(self) -> datetime | None:
-        query = LIVE.triggers.select.where(_trigger.source == self._source, _trigger.backfilled == sa.false())
+        found = await self._from_the_source(newest=True)
+        return found and datetime.fromisoformat(found.sent_at)
 
-        def find(state: Transaction) -> datetime | None:
-            for last in state.triggers.find(query.order_by(_trigger.position.desc()).limit(1)):
-                # A line from a file can be years old, and says nothing of how far the Source has read.
-                if isinstance(event := state.event(last.position), TriggerReceived) and event.by is None:
-                    return datetime.fromisoformat(last.sent_at)
-            return None
+    async def first_received(self) -> datetime | None:
+        found = await self._from_the_source(newest=False)
+        return found and datetime.fromisoformat(found.logged_at)
 
-        return await self._writer.submit(find)
-
-    async def watched(self) -> Sequence[WatchedThread]:
-        return await self._writer.submit(self._watched)
+    async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
+        return await self._writer.submit(lambda state: self._watched(state, candidates))
 
     async def caught_up(self) -> None:
         await self._writer.submit(lambda state: self._set(state, caught_up_at=state.now, error=None))
@@ -84,28 +98,66 @@ class SourceIntake:
         cause = masked(cause, self._installation.secrets())
         await self._writer.submit(lambda state: self._set(state, error=cause))
 
-    def _watched(self, state: Transaction) -> list[WatchedThread]:
+    async def _from_the_source(self, *, newest: bool) -> _Times | None:
+        """A line from a file can be years old, and says nothing of how far the Source has read."""
+        ours = sa.select(_trigger.position).where(_trigger.source == self._source, _trigger.backfilled == sa.false())
+        query = ours.order_by(_trigger.position.desc() if newest else _trigger.position).limit(_TRIGGERS_AT_ONCE)
+
+        def search(page: sa.Select[Any], state: Transaction) -> tuple[_Times | None, int | None]:
+            state.triggers.flush()
+            position = None
+            for position in state.connection.scalars(page).all():
+                event = state.event(position)
+                if isinstance(event, TriggerReceived) and event.by is None and event.sent_at:
+                    return _Times(event.sent_at, state.log.read(position).at), None
+            return None, position
+
+        # In several transactions, since a file can have a million lines.
+        found, reached = await self._writer.submit(partial(search, query))
+        while reached:
+            rest = query.where(_trigger.position < reached if newest else _trigger.position > reached)
+            found, reached = await self._writer.submit(partial(search, rest))
+        return found
+
+    def _watched(self, state: Transaction, candidates: Sequence[str]) -> list[WatchedThread]:
         recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(state.now, -_WATCHED_AFTER_THE_END))
         tickets = state.tickets.find(LIVE.tickets.select.where(recent))
         state.triggers.flush()
-        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None))
+        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None)).distinct()
         names = [*state.connection.scalars(waiting), *(name for ticket in tickets for name in ticket.threads)]
         names = [name for name in names if source_of(name) == self._source]
-        state.threads.prefetch(names)
+        state.threads.prefetch([*names, *candidates])
+        threads = [*map(state.thread, names), *(thread for thread in map(state.thread, candidates) if thread.owners)]
         heads = {ticket.pull_request: ticket.head for ticket in tickets if ticket.pull_request}
+        asked_about = set(candidates)
         return [
             WatchedThread(
                 thread=key,
                 since=datetime.fromisoformat(thread.since or state.now),
+                first_sent=_first_sent(state, thread) if thread.subscribers or key in asked_about else None,
+                live=bool(thread.subscribers),
                 pull_request=key in heads,
                 head=heads.get(key),
             )
-            for key, thread in {thread.key: thread for thread in map(state.thread, names)}.items()
+            for key, thread in {thread.key: thread for thread in threads}.items()
         ]
 
     def _set(self, state: Transaction, **values: Any) -> None:
         if not state.connection.execute(cursors.update().where(cursors.c.source == self._row).values(values)).rowcount:
             state.connection.execute(cursors.insert().values(source=self._row, **values))
+
+
+def _first_sent(state: Transaction, thread: Thread) -> datetime | None:
+    sent_at = state.connection.scalar(_FIRST_SENT, {"names": thread.names})
+    return datetime.fromisoformat(sent_at) if sent_at else None
+
+
+def _under_stored_key(state: Transaction, arrival: Arrival) -> Arrival:
+    """With the key that the log has it under, if any, so that the Engine sees a duplicate."""
+    for key, earliest in arrival.same_as.items():
+        if (stored := state.triggers.get(key)) and (earliest is None or stored.sent_at >= instant(earliest)):
+            return replace(arrival, key=key)
+    return arrival
 
 
 def _without_secrets(arrival: Arrival, secrets: list[str]) -> Arrival:

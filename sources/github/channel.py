@@ -1,7 +1,7 @@
 """Writing to Threads: comments, replies inside review threads, and resolving those."""
 
+import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Final
 
 import anyio
@@ -13,7 +13,7 @@ from sources.github.endpoints import Endpoints, present_name
 from sources.github.payloads import Comment, Graph, Identified, PageInfo
 from sources.github.refusals import Refused, unless_refused
 from sources.github.threads import Thread, parse_thread
-from sources.port import Channel, Outgoing
+from sources.port import Channel, Outgoing, Undeliverable
 
 _REVIEW_THREADS: Final = """
 query ReviewThreads($owner: String!, $name: String!, $number: Int!, $after: String) {
@@ -37,7 +37,7 @@ class _First(Graph, frozen=True):
 
 
 class _Comments(Graph, frozen=True):
-    nodes: tuple[_First, ...]
+    nodes: tuple[_First | None, ...]
 
 
 class _ReviewThread(Graph, frozen=True):
@@ -56,17 +56,17 @@ class _PullRequest(Graph, frozen=True):
 
 
 class _Repository(Graph, frozen=True):
-    pull_request: _PullRequest
+    pull_request: _PullRequest | None
 
 
 class _Answer(Graph, frozen=True):
-    repository: _Repository
+    repository: _Repository | None
 
 
 class GitHubChannel(Channel):
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._started = datetime.now(UTC)
+        self._started = time.monotonic()
 
     async def send(self, replies: Sequence[Outgoing]) -> None:
         for reply in replies:
@@ -74,23 +74,32 @@ class GitHubChannel(Channel):
             try:
                 await self._post_once(thread, reply)
             except Refused as refusal:
+                api = Endpoints(self._client, thread.repository)
                 # A transferred issue redirects, but its comments are not found.
-                if refusal.status != 404 or (moved := await present_name(self._client, thread)) == thread:
+                if refusal.status != 404 or (moved := await present_name(api, thread)) == thread:
                     raise
                 await self._post_once(moved, reply)
 
     async def resolve(self, thread: str, facts: Mapping[str, str]) -> None:
-        pull, first = parse_thread(thread), facts.get("review_thread")
-        if first is None:
-            return
+        if first := facts.get("review_thread"):
+            try:
+                await self._resolve(parse_thread(thread), first)
+            except Refused as refusal:
+                if refusal.status in (403, 404, 410, 422, 451):
+                    raise Undeliverable(str(refusal)) from None
+                raise
+
+    async def _resolve(self, pull: Thread, first: str) -> None:
         # Only REST promises to follow a rename.
         name = (await Endpoints(self._client, pull.repository).repository()).full_name
         variables: dict[str, object] = dict(zip(("owner", "name"), name.split("/"), strict=True), number=pull.number)
         while True:
             answer = await self._client.graphql(name, _REVIEW_THREADS, variables, _Answer)
+            if not (answer.repository and answer.repository.pull_request):
+                raise Undeliverable(f"GitHub no longer has {pull}")
             page = answer.repository.pull_request.review_threads
             for found in page.nodes:
-                if any(str(comment.full_database_id) == first for comment in found.comments.nodes):
+                if any(comment and str(comment.full_database_id) == first for comment in found.comments.nodes):
                     if not found.is_resolved:
                         await self._client.graphql(name, _RESOLVE, {"id": found.id}, Graph)
                     return
@@ -112,10 +121,9 @@ class GitHubChannel(Channel):
 
     async def _has_landed(self, api: Endpoints, thread: Thread, reply: Outgoing) -> bool:
         """GitHub has no idempotency key, so each comment begins with a marker to look for."""
-        if reply.queued_at < self._started:
-            # GitHub may work for ten seconds on what a process sent just before it died.
-            patience = timedelta(seconds=min(10, 10 * self._client.settings.write_seconds))
-            await anyio.sleep(max(0, (self._started + patience - datetime.now(UTC)).total_seconds()))
+        # GitHub may work for ten seconds on what a process sent just before it died.
+        patience = min(10, 10 * self._client.settings.write_seconds)
+        await anyio.sleep(max(0, self._started + patience - time.monotonic()))
         comments = await api.all(_conversation(thread), list[Comment])
         if thread.number and "review_thread" in reply.in_reply_to:
             comments += await api.review_comments(thread.number)

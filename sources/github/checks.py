@@ -101,8 +101,9 @@ async def _repository(subject: str, api: Endpoints, repository: Repository) -> l
         findings.append(Finding("problem", subject, "it is archived, so nothing can be written to it"))
     elif not isinstance(api.client.credentials, App) and not (repository.permissions and repository.permissions.push):
         findings.append(Finding("problem", subject, "the bot cannot push branches; give its account write access"))
-    for path in ("/issues", "/pulls"):
-        await api.client.get(api.name, api.url(path, per_page=1), list[Issue])
+    await api.client.get(api.name, api.url("/issues", per_page=1), list[Issue])
+    if not await _has_pull_requests(api):
+        findings.append(Finding("warning", subject, "pull requests are turned off, so no work can be proposed there"))
     await api.client.graphql(api.name, "query Viewer { viewer { login } }", {}, Payload)
     with unless_refused(404):
         await ci.results(api, await api.head(repository.default_branch or ""))
@@ -110,3 +111,10 @@ async def _repository(subject: str, api: Endpoints, repository: Repository) -> l
     if "actions" in forbidden or "statuses" in forbidden:
         findings.append(Finding("warning", subject, "to follow CI, allow reading Actions and commit statuses"))
     return findings
+
+
+async def _has_pull_requests(api: Endpoints) -> bool:
+    with unless_refused(404):
+        await api.client.get(api.name, api.url("/pulls", per_page=1), list[Issue])
+        return True
+    return False

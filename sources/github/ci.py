@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Final
+from typing import Final, TypeGuard, TypeVar
 
 from msgspec.structs import replace
 
@@ -14,7 +14,10 @@ from sources.github.refusals import unless_refused
 from sources.github.translation import RED_CONCLUSIONS, Reader
 from sources.port import SourceError
 
+T = TypeVar("T")
+
 _ACTIONS: Final = Integration(slug="github-actions")
+_TIMED_OUT: Final = "has exceeded the maximum execution time"
 _MAX_LOGS: Final = 5
 _TAIL_LINES: Final = 80
 _TAIL_CHARACTERS: Final = 6_000
@@ -30,6 +33,10 @@ class _Listing(Payload, frozen=True):
     statuses: tuple[Status, ...] = ()
 
 
+class _Annotation(Payload, frozen=True):
+    message: str | None = None
+
+
 async def results(api: Endpoints, commit: str) -> Results:
     checks = await _if_allowed(api, "checks", _check_runs, commit)
     if checks is None:
@@ -39,13 +46,38 @@ async def results(api: Endpoints, commit: str) -> Results:
 
 
 async def failures(api: Endpoints, reader: Reader, commit: str, number: int | None) -> list[Arrival]:
-    return [arrival for result in await results(api, commit) if (arrival := reader.failure(result, commit, number))]
+    found = await without_outsiders(api, reader, await with_timeouts(api, await results(api, commit)))
+    return [arrival for result in found if (arrival := reader.failure(result, commit, number))]
 
 
-async def explained_failures(api: Endpoints, reader: Reader, commit: str, number: int | None) -> list[Arrival]:
+async def with_timeouts(api: Endpoints, found: Results) -> Results:
+    """An Actions job that ran out of time ends as `cancelled`. Only an annotation tells it from any other such job."""
+    red = {each.suite for each in found if _is_job(each, *RED_CONCLUSIONS)}
+    return [
+        replace(each, conclusion="timed_out")
+        if _is_job(each, "cancelled") and each.suite not in red and await _timed_out(api, each)
+        else each
+        for each in found
+    ]
+
+
+async def without_outsiders(api: Endpoints, reader: Reader, found: Results) -> Results:
+    """Results belong to a commit, so a stranger's fork or comment can add some to any branch or pull request."""
+    job = next((each for each in found if _is_job(each, *RED_CONCLUSIONS)), None)
+    if job is None or not reader.repository.is_public:
+        return found
+    runs = await _if_allowed(api, "actions", _runs, job.head_sha) or ()
+    suites = {run.suite for run in runs if reader.is_outsiders(run)}
+    return [each for each in found if not (isinstance(each, Check) and each.suite in suites)]
+
+
+async def explained_failures(
+    api: Endpoints, reader: Reader, commit: str, number: int | None, *, of_fork: bool = False
+) -> list[Arrival]:
     """One Arrival for each failing check, with what it has to say for itself."""
     explained: list[Arrival] = []
-    for result in await results(api, commit):
+    found = await with_timeouts(api, await results(api, commit))
+    for result in found if of_fork else await without_outsiders(api, reader, found):
         if failure := reader.failure(result, commit, number):
             details = [result.description] if isinstance(result, Status) else _output(result)
             if isinstance(result, Check) and result.app == _ACTIONS and len(explained) < _MAX_LOGS:
@@ -56,12 +88,27 @@ async def explained_failures(api: Endpoints, reader: Reader, commit: str, number
     return explained
 
 
+def _is_job(result: Check | Status, *conclusions: str) -> TypeGuard[Check]:
+    return isinstance(result, Check) and result.app == _ACTIONS and result.conclusion in conclusions
+
+
+async def _timed_out(api: Endpoints, job: Check) -> bool:
+    with unless_refused(404):
+        notes = await _if_allowed(api, "annotations", _annotations, str(job.id))
+        return any(_TIMED_OUT in (note.message or "") for note in notes or ())
+    return False
+
+
+async def _annotations(api: Endpoints, job: str) -> list[_Annotation]:
+    return await api.all(f"/check-runs/{job}/annotations", list[_Annotation])
+
+
 async def _if_allowed(
-    api: Endpoints, kind: str, read: Callable[[Endpoints, str], Awaitable[Results]], commit: str
-) -> Results | None:
+    api: Endpoints, kind: str, read: Callable[[Endpoints, str], Awaitable[T]], subject: str
+) -> T | None:
     if (api.name, kind) not in api.client.forbidden:
         with unless_refused(403):
-            return await read(api, commit)
+            return await read(api, subject)
         api.client.forbidden.add((api.name, kind))
     return None
 
@@ -74,12 +121,15 @@ async def _statuses(api: Endpoints, commit: str) -> Results:
     return [status for page in await api.pages(f"/commits/{commit}/status", _Listing) for status in page.statuses]
 
 
+async def _runs(api: Endpoints, commit: str) -> list[Check]:
+    return [run for page in await api.pages("/actions/runs", _Listing, head_sha=commit) for run in page.workflow_runs]
+
+
 async def _jobs(api: Endpoints, commit: str) -> Results:
-    runs = [run for page in await api.pages("/actions/runs", _Listing, head_sha=commit) for run in page.workflow_runs]
     return [
         replace(job, app=_ACTIONS, check_suite_id=run.check_suite_id)
-        for run in runs
-        if run.conclusion in RED_CONCLUSIONS
+        for run in await _runs(api, commit)
+        if run.conclusion in (*RED_CONCLUSIONS, "cancelled")
         for page in await api.pages(f"/actions/runs/{run.id}/jobs", _Listing)
         for job in page.jobs
     ]

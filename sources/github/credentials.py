@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeVar
 
 from sources.github.payloads import Payload, Time, User
 from sources.github.refusals import Refused, unless_refused
@@ -15,6 +15,8 @@ from sources.port import SourceError
 
 if TYPE_CHECKING:
     from sources.github.transport import Transport
+
+T = TypeVar("T")
 
 # Git is handed a token too, and has to finish with it.
 _RENEW_BEFORE: Final = timedelta(minutes=15)
@@ -75,20 +77,20 @@ class App(Credentials):
         self._issued: list[_Grant] = []
 
     async def login(self, transport: "Transport") -> str:
-        return (await transport.fetch("GET", "/app", self._jwt(), _Registration)).slug
+        return (await self._fetch(transport, "GET", "/app", _Registration)).slug
 
     async def installation(self, transport: "Transport", repository: str) -> Installation:
         owner, _, name = repository.partition("/")
         for subject in (f"orgs/{owner}", f"users/{owner}") if name == "*" else (f"repos/{repository}",):
             with unless_refused(404):
-                return await transport.fetch("GET", f"/{subject}/installation", self._jwt(), Installation)
+                return await self._fetch(transport, "GET", f"/{subject}/installation", Installation)
         raise Refused(404, f"the App is not installed on {repository}")
 
     async def token(self, transport: "Transport", repository: str) -> str:
         grant = self._grants.get(_owner(repository))
         if grant is None or grant.expires_at - transport.now < _RENEW_BEFORE:
             path = f"/app/installations/{(await self.installation(transport, repository)).id}/access_tokens"
-            grant = self._grants[_owner(repository)] = await transport.fetch("POST", path, self._jwt(), _Grant)
+            grant = self._grants[_owner(repository)] = await self._fetch(transport, "POST", path, _Grant)
             self._issued = [*(old for old in self._issued if old.expires_at > transport.now), grant]
         return grant.token
 
@@ -100,10 +102,15 @@ class App(Credentials):
         tokens = [form for grant in self._issued for form in (grant.token, basic(grant.token))]
         return [self._key, *tokens] if isinstance(self._key, str) else tokens
 
-    def _jwt(self) -> str:
+    async def _fetch(self, transport: "Transport", method: str, path: str, shape: type[T]) -> T:
+        with unless_refused(401):
+            return await transport.fetch(method, path, self._jwt(int(time.time())), shape)
+        # The host's clock may be wrong, and the refusal has told GitHub's.
+        return await transport.fetch(method, path, self._jwt(int(transport.now.timestamp())), shape)
+
+    def _jwt(self, now: int) -> str:
         import jwt
 
-        now = int(time.time())
         # Both ends leave a minute for a clock that differs from GitHub's.
         claims = {"iss": str(self._app_id), "iat": now - 60, "exp": now + 540}
         try:

@@ -1,12 +1,13 @@
 """The REST endpoints of one repository."""
 
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import TypeVar
 from urllib.parse import quote
 
 import httpx
 
-from sources.github.client import Client
+from sources.github.client import Client, Page
 from sources.github.payloads import BranchHead, Comment, Issue, IssueEvent, Repository, Review
 from sources.github.threads import Thread
 
@@ -14,28 +15,29 @@ T = TypeVar("T")
 
 
 class Endpoints:
-    def __init__(self, client: Client, name: str) -> None:
+    def __init__(self, client: Client, name: str, *, can_wait: bool = False) -> None:
+        """Reading that `can_wait` leaves the last of the rate limit to live Tickets."""
         self.client = client
         self.name = name
+        self._can_wait = can_wait
 
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return self.client.transport.url(f"/repos/{self.name}{path}", **params)
 
     async def get(self, path: str, shape: type[T]) -> T:
-        return (await self.client.get(self.name, self.url(path), shape)).content
+        return (await self.client.get(self.name, self.url(path), shape, can_wait=self._can_wait)).content
+
+    def each_page(self, url: httpx.URL, shape: type[T]) -> AsyncIterator[Page[T]]:
+        return self.client.pages(self.name, url, shape, can_wait=self._can_wait)
 
     async def pages(self, path: str, shape: type[T], **params: str) -> list[T]:
-        return [page.content async for page in self.client.pages(self.name, self.url(path, **params), shape)]
+        return [page.content async for page in self.each_page(self.url(path, **params), shape)]
 
     async def all(self, path: str, shape: type[list[T]], **params: str) -> list[T]:
         return [item for page in await self.pages(path, shape, **params) for item in page]
 
     async def write(self, method: str, path: str, json: object, shape: type[T]) -> T:
         return await self.client.write(self.name, method, self.url(path), json, shape)
-
-    async def changed(self, path: str, shape: type[list[T]], since: datetime, **params: str) -> list[T]:
-        # Newest first: an item that changes between two pages then shows one twice, where oldest first would skip one.
-        return await self.all(path, shape, since=timestamp(since), sort="updated", direction="desc", **params)
 
     async def repository(self) -> Repository:
         return await self.get("", Repository)
@@ -52,8 +54,8 @@ class Endpoints:
     async def events(self, number: int) -> list[IssueEvent]:
         return await self.all(f"/issues/{number}/events", list[IssueEvent])
 
-    async def comments(self, number: int) -> list[Comment]:
-        return await self.all(f"/issues/{number}/comments", list[Comment])
+    async def comments(self, number: int, **params: str) -> list[Comment]:
+        return await self.all(f"/issues/{number}/comments", list[Comment], **params)
 
     async def reviews(self, number: int) -> list[Review]:
         return await self.all(f"/pulls/{number}/reviews", list[Review])
@@ -62,11 +64,11 @@ class Endpoints:
         return await self.all(f"/pulls/{number}/comments", list[Comment])
 
 
-async def present_name(client: Client, thread: Thread) -> Thread:
+async def present_name(api: Endpoints, thread: Thread) -> Thread:
     """A transferred issue, and any of a renamed repository, answers under its old name with its new one."""
     if thread.number is None:
         return thread
-    issue = await Endpoints(client, thread.repository).issue(thread.number)
+    issue = await api.issue(thread.number)
     return Thread(thread.source, issue.repository_name or thread.repository, issue.number)
 
 

@@ -35,6 +35,8 @@ class GitHubForge:
     async def propose(self, proposal: Proposal) -> Opened:
         repository = await Endpoints(self._client, repository_at(proposal.place)).repository()
         api = Endpoints(self._client, repository.full_name)
+        if not repository.has_pull_requests:
+            raise SourceError(f"pull requests are turned off in {api.name}; turn them on in its settings")
         wording = await anyio.to_thread.run_sync(_wording, proposal)
         current = parse_thread(proposal.current).number if proposal.current else None
         pull = await api.pull(current) if current else await _existing(api, proposal.branch)

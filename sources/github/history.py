@@ -1,6 +1,7 @@
 """The past: one Thread's, for an Executor to read, and whole repositories', for `backfill`."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import httpx
@@ -17,6 +18,7 @@ from sources.github.payloads import Issue, Repository
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
 from sources.github.translation import Reader, signed
+from sources.port import SourceError
 
 
 class _Bookmark(msgspec.Struct, frozen=True):
@@ -33,15 +35,20 @@ async def backstory(client: Client, thread: Thread) -> list[Arrival]:
     if thread.number is None:
         return await explained_failures(api, reader, thread.commit or "", None)
     with unless_refused(404, 410):
-        issue = await api.issue(thread.number)
-        arrivals = await _conversation(api, reader, replace(issue, number=thread.number))
-        if issue.is_pull_request and issue.state == "open" and (head := (await api.pull(thread.number)).head):
-            failures = await explained_failures(api, reader, head.sha, thread.number)
-            if reader.repository.is_public and not head.is_in(reader.repository):
-                # The names and logs of a fork's checks are its author's words.
-                failures = [signed(replace(failure, sender_kind="person"), issue.user) for failure in failures]
-            arrivals += failures
-        return arrivals
+        issue = replace(await api.issue(thread.number), number=thread.number)
+        return await _conversation(api, reader, issue) + await _red_checks(api, reader, issue)
+    return []
+
+
+async def _red_checks(api: Endpoints, reader: Reader, issue: Issue) -> list[Arrival]:
+    if not (issue.is_pull_request and issue.state == "open" and (head := (await api.pull(issue.number)).head)):
+        return []
+    if head.is_in(reader.repository) or not reader.repository.is_public:
+        return await explained_failures(api, reader, head.sha, issue.number)
+    # The names and logs of a fork's checks are its author's words, and a failure to read them must not hide the rest.
+    with suppress(SourceError):
+        failures = await explained_failures(api, reader, head.sha, issue.number, of_fork=True)
+        return [signed(replace(failure, sender_kind="person"), issue.user) for failure in failures]
     return []
 
 

@@ -1,7 +1,7 @@
 """The parts of GitHub's objects that are used here. Webhooks and the REST API share them."""
 
 from datetime import datetime
-from typing import Annotated, Final
+from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
@@ -49,6 +49,11 @@ class User(Payload, frozen=True):
         return self.type in ("User", "Bot") and self.login.lower() not in ("ghost", "")
 
 
+class Edit(NamedTuple):
+    at: datetime
+    by: User | None
+
+
 class Permissions(Payload, frozen=True):
     push: bool = False
 
@@ -60,6 +65,8 @@ class Repository(Payload, frozen=True):
     clone_url: str | None = None
     archived: bool = False
     permissions: Permissions | None = None
+    has_issues: bool = True
+    has_pull_requests: bool = True
     private: bool | None = None
     visibility: str | None = None
 
@@ -158,6 +165,10 @@ class Review(Written, frozen=True, kw_only=True):
     submitted_at: Time | None = None
 
 
+class Rename(Payload, frozen=True):
+    before: str = msgspec.field(name="from")
+
+
 class IssueEvent(Payload, frozen=True):
     event: str
     created_at: Time
@@ -165,6 +176,7 @@ class IssueEvent(Payload, frozen=True):
     assignee: User | None = None
     assigner: User | None = None
     label: Label | None = None
+    rename: Rename | None = None
 
 
 class PullRequestLink(Payload, frozen=True):
@@ -204,6 +216,13 @@ class Check(Payload, frozen=True):
     check_suite: Suite | None = None
     check_suite_id: int | None = None
     output: Output | None = None
+    # What started a workflow run, and who.
+    event: str | None = None
+    actor: User | None = None
+
+    @property
+    def suite(self) -> int:
+        return self.check_suite_id or (self.check_suite and self.check_suite.id) or self.id
 
 
 class Status(Payload, frozen=True):

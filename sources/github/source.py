@@ -1,6 +1,5 @@
 """The GitHub Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
 
-from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import msgspec
+from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
@@ -17,7 +17,7 @@ from sources.github import webhooks
 from sources.github.credentials import find_credentials, secret_in
 from sources.github.settings import GitHubSettings
 from sources.github.threads import find_thread, parse_thread
-from sources.github.translation import Reader, unsigned
+from sources.github.translation import Reader
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 # GitHub waits ten seconds for the answer to a webhook.
 _LOOKUP_SECONDS: Final = 5
 _SHORT_TEXT: Final = 1_000
-_REMEMBERED_REQUESTS: Final = 1000
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -45,7 +44,6 @@ class GitHubSource(Source):
         self._credentials = find_credentials(settings, home, environ)
         self._intake: Intake | None = None
         self._renamed: set[str] = set()
-        self._hooked: deque[str] = deque(maxlen=_REMEMBERED_REQUESTS)
 
     @cached_property
     def _client(self) -> "Client | None":
@@ -86,13 +84,13 @@ class GitHubSource(Source):
             raise BadInput("the header X-GitHub-Event is missing")
         if (event := webhooks.decode(headers["x-github-event"], body)) is None:
             return Delivery()
-        heads = {} if event.issue or event.pull_request else await self._heads(event.repository.full_name)
+        if not (event.issue or event.pull_request):
+            return Delivery(await self._failures(event))
         # Long hostile Markdown can take the parser a second or two. For a short text the thread would cost more.
         short = event.characters <= _SHORT_TEXT
-        arrivals = self._arrivals(event, heads) if short else await run_sync(self._arrivals, event, heads)
+        arrivals = self._arrivals(event, {}) if short else await run_sync(self._arrivals, event, {})
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_approvals(event, arrivals)
-        self._hooked.extend(unsigned(arrival).key for arrival in arrivals if arrival.addressed)
         return Delivery(arrivals)
 
     def place(self, thread: str) -> str | None:
@@ -110,7 +108,7 @@ class GitHubSource(Source):
         if self._settings.poll_seconds and self._client:
             from sources.github.polling import Poller
 
-            await Poller(self.name, self._client, intake, self._renamed, self._hooked).run()
+            await Poller(self.name, self._client, intake, self._renamed).run()
         elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
             await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 
@@ -144,6 +142,28 @@ class GitHubSource(Source):
     def _arrivals(self, event: webhooks.Event, heads: Mapping[str, int]) -> Sequence[Arrival]:
         arrivals = webhooks.arrivals_of(event, Reader(self.name, self._settings, event.repository), heads)
         return [arrival for arrival in arrivals if self.listens(arrival.thread)]
+
+    async def _failures(self, event: webhooks.Event) -> Sequence[Arrival]:
+        """The payload of a check does not say whether a cancelled job ran out of time, nor who started it."""
+        heads = await self._heads(event.repository.full_name)
+        arrivals, job = self._arrivals(event, heads), event.check_run
+        if job and job.conclusion == "cancelled":
+            possible = self._arrivals(replace(event, check_run=replace(job, conclusion="timed_out")), heads)
+        else:
+            possible = arrivals
+        if self._client is None or not possible or (check := job or event.check_suite) is None:
+            return arrivals
+        from anyio import fail_after
+
+        from sources.github import ci
+        from sources.github.endpoints import Endpoints
+
+        api = Endpoints(self._client, event.repository.full_name)
+        reader = Reader(self.name, self._settings, event.repository)
+        with suppress(SourceError, Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
+            found = await ci.without_outsiders(api, reader, await ci.with_timeouts(api, [check]))
+            return possible if any(reader.failure(each, check.head_sha, None) for each in found) else ()
+        return () if self._settings.poll_seconds else arrivals
 
     async def _heads(self, repository: str) -> dict[str, int]:
         """A commit status names no pull request, so it is matched to a Ticket's by its commit."""

@@ -1,168 +1,187 @@
-"""One reading of one repository: what is new since its Position."""
+"""One round's reading of one repository: which issues changed since its Position, and how far they have been read."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Final
 
+import httpx
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
-from sources.github.conversation import Said, handovers, is_handed_over, messages, vouch
-from sources.github.cursor import Position
-from sources.github.endpoints import Endpoints
-from sources.github.payloads import Comment, Issue, IssueEvent
-from sources.github.refusals import outliving, unless_refused
-from sources.github.translation import Reader, unsigned
-from sources.port import WatchedThread
+from sources.github.cursor import Listing, Position
+from sources.github.endpoints import Endpoints, timestamp
+from sources.github.news import News
+from sources.github.payloads import Comment, Issue
+from sources.github.refusals import Refused, outliving, unless_refused
+from sources.github.translation import Reader
+from sources.port import Later, WatchedThread
 
 _DEFAULT_BRANCH: Final = 0
 # After this long, nothing more will turn up under an issue's time of change.
 _QUIET: Final = timedelta(seconds=10)
+_FEEDS: Final = ("/issues", "/issues/comments", "/pulls/comments")
 
-Settled = dict[int, tuple[datetime, int]]
-"""Issues that need no second look while their latest change and their number of recent comments stay as given."""
+Settled = set[tuple[int, datetime, int | None]]
+"""Issues that need no second look, each with its latest change and its number of recent comments."""
+
+Step = Callable[[], Awaitable[None]]
 
 
 class Sweep:
+    """It may be cut short at any point. `position` then accounts for exactly the arrivals found so far."""
+
     def __init__(
-        self, api: Endpoints, reader: Reader, position: Position, watched: Mapping[int, WatchedThread], settled: Settled
+        self, api: Endpoints, reader: Reader, position: Position, settled: Settled, failures: list[str]
     ) -> None:
-        self._api = api
-        self._reader = reader
-        self._position = position
-        self._watched = watched
-        self._was_settled = settled
-        self._pull_requests = frozenset(number for number, thread in watched.items() if thread.pull_request)
-        self._seen: dict[int, set[str]] = defaultdict(set)
-        self.settled: Settled = {}
-        self.failures: list[str] = []
-        """Why some Threads could not be read. They hold up no other, and are read again from the same time."""
+        self.repository = reader.repository
+        self.arrivals: list[Arrival] = []
+        self.settled: Settled = set()
+        self._api, self._reader, self._was_settled, self._failures = api, reader, settled, failures
+        self._unhurried = Endpoints(api.client, api.name, can_wait=True)
+        self._position = replace(position, name=api.name)
+        self._seen, self._pending = dict(position.seen), dict(position.pending)
+        self._live: set[int] = set()
+        self._issues: dict[int, Issue] = {}
+        self._comments: dict[int, dict[tuple[int, bool], Comment]] = defaultdict(dict)
+        self._listed_from: datetime | None = None
+        """Set if `_issues` and `_comments` hold all that changed since this time."""
 
-    async def run(self) -> tuple[list[Arrival], Position]:
-        api, start = self._api, self._position.start
-        issues = {issue.number: issue for issue in await api.changed("/issues", list[Issue], start, state="all")}
-        comments: dict[int, list[Comment]] = defaultdict(list)
-        for path in ("/issues/comments", "/pulls/comments"):
-            for comment in await api.changed(path, list[Comment], start):
-                comments[comment.number].append(comment)
-        arrivals, unread = [], set()
-        for number in sorted({*issues, *comments, *self._pull_requests}):
-            # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
-            with outliving(self.failures), unless_refused(404, 410):
-                issue = issues.get(number) or await api.issue(number)
-                if issue.repository_name == api.name:
-                    arrivals += await self._issue(issue, comments[number])
-                    continue
-            unread.add(number)
-        # Issues were read first, so nothing read afterwards can be missing from before their newest change.
-        changes = [] if self.failures else [issue.updated_at for issue in issues.values() if issue.updated_at]
-        if "ci" in self._reader.settings.listen:
-            unread.add(_DEFAULT_BRANCH)
-            # An empty repository has no such branch.
-            with outliving(self.failures), unless_refused(404):
-                arrivals += await self._default_branch()
-                unread.remove(_DEFAULT_BRANCH)
-        self._seen |= {number: set(self._position.seen.get(number, ())) for number in unread}
-        position = replace(
-            self._position,
-            name=self._reader.repository.full_name,
-            newest=max([self._position.newest, *changes]),
-            seen={number: frozenset(marks) for number, marks in self._seen.items() if marks},
-            pull_requests=self._pull_requests - (unread - self._position.pull_requests),
-        )
-        return sorted(arrivals, key=lambda arrival: arrival.sent_at or start), position
+    @property
+    def position(self) -> Position:
+        return replace(self._position, seen=dict(self._seen), pending=dict(self._pending))
 
-    async def _issue(self, issue: Issue, recent: Sequence[Comment]) -> list[Arrival]:
-        number, position, now = issue.number, self._position, self._api.client.transport.now
-        ours = number in self._pull_requests
-        state = (max(text.updated_at or now for text in (issue, *recent)), len(recent))
-        seen = position.seen.get(number, frozenset())
-        if not ours and self._was_settled.get(number) == state:
-            self._seen[number], self.settled[number] = set(seen), state
-            return []
-        start, comments = position.start, [comment for comment in recent if comment.path is None]
-        if ours and number not in position.pull_requests:
+    @property
+    def changed(self) -> list[int]:
+        return list(self._pending)
+
+    async def read_live(self, threads: Mapping[int, WatchedThread]) -> None:
+        """Ask for these Threads directly, so that no backlog stands between a Ticket and its people."""
+        self._live = set(threads)
+        known = self._position.pull_requests
+        self._position = replace(self._position, pull_requests=known.intersection(threads))
+        for number, thread in threads.items():
+            with outliving(self._failures), unless_refused(404, 410):
+                issue = await self._api.issue(number)
+                state = (number, issue.updated_at or self._api.client.transport.now, None)
+                # CI does not change a pull request's time.
+                if thread.pull_request or state not in self._was_settled:
+                    await self._read(self._api, issue, thread, None)
+                self._settle(state)
+
+    async def list_changes(self, between_pages: Step) -> None:
+        """Note which issues changed. A listing that is cut short goes on from its next page."""
+        start, resumed = self._position.start, self._position.listing
+        listing = resumed or Listing(feed=0, newest=self._position.newest)
+        # Where issues and pull requests are both turned off, GitHub has none of the feeds.
+        feeds = _FEEDS if self.repository.has_issues or self.repository.has_pull_requests else ()
+        for index, path in list(enumerate(feeds))[listing.feed :]:
+            shape: type[list[Issue]] | type[list[Comment]] = list[Comment] if index else list[Issue]
+            try:
+                url = httpx.URL(listing.next_page) if listing.next_page else self._feed(path, start)
+                async for page in self._unhurried.each_page(url, shape):
+                    newest = max([listing.newest, *self._note(page.content, start)])
+                    listing = Listing(feed=index, next_page=str(page.next) if page.next else None, newest=newest)
+                    if page.next:
+                        self._position = replace(self._position, listing=listing)
+                        await between_pages()
+            except Refused as refusal:
+                # With pull requests turned off, their feed is not found.
+                if (path, refusal.status) != ("/pulls/comments", 404):
+                    # The address of the next page may have expired.
+                    self._position = replace(self._position, listing=None)
+                    raise
+            listing = Listing(feed=index + 1, newest=listing.newest)
+            if self._position.listing:
+                self._position = replace(self._position, listing=listing)
+        self._position = replace(self._position, newest=listing.newest, listing=None)
+        if not resumed:
+            self._listed_from = start
+            kept = {*self._pending, *self._live, _DEFAULT_BRANCH}
+            self._seen = {number: marks for number, marks in self._seen.items() if number in kept}
+
+    async def read_changes(self, watched: Mapping[int, WatchedThread], between_issues: Step) -> None:
+        """An issue that cannot be read now stays pending, and holds up no other."""
+        limited = None
+        for number in sorted(self._pending, key=lambda number: (number not in watched, number)):
+            try:
+                with outliving(self._failures):
+                    # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
+                    with unless_refused(404, 410):
+                        await self._read_change(number, watched.get(number))
+                    self._pending.pop(number, None)
+                await between_issues()
+            except Later as later:
+                # Most of the rest needs no further request while its listing is at hand.
+                limited = later
+        if limited:
+            raise limited
+
+    async def read_default_branch(self) -> None:
+        # An empty repository has no such branch.
+        with unless_refused(404):
+            commit = await self._unhurried.head(self.repository.default_branch or "")
+            found = await ci.failures(self._unhurried, self._reader, commit, None)
+            red = {each.key: each for each in found if each.sent_at and each.sent_at >= self._position.floor}
+            self.arrivals += [each for key, each in red.items() if key not in self._seen.get(_DEFAULT_BRANCH, ())]
+            self._remember(_DEFAULT_BRANCH, frozenset(red))
+
+    def _feed(self, path: str, since: datetime) -> httpx.URL:
+        # Newest first: an item that changes between two pages then shows one twice, where oldest first would skip one.
+        url = self._api.url(path, since=timestamp(since), sort="updated", direction="desc")
+        return url.copy_set_param("state", "all") if path == "/issues" else url
+
+    def _note(self, items: Sequence[Issue] | Sequence[Comment], start: datetime) -> list[datetime]:
+        """Returns the issues' times of change. They are listed first, so no comment can be missing before those."""
+        for item in items:
+            self._pending.setdefault(item.number, start)
+            if isinstance(item, Issue):
+                self._issues[item.number] = item
+            else:
+                self._comments[item.number][item.id, item.path is None] = item
+        return [item.updated_at for item in items if isinstance(item, Issue) and item.updated_at]
+
+    async def _read_change(self, number: int, watched: WatchedThread | None) -> None:
+        api = self._unhurried
+        if number not in self._pending:
+            return None
+        if self._pending[number] != self._listed_from:
+            return await self._read(api, await api.issue(number), watched, None)
+        issue = self._issues.get(number) or await api.issue(number)
+        recent, now = list(self._comments[number].values()), api.client.transport.now
+        state = (number, max(text.updated_at or now for text in (issue, *recent)), len(recent))
+        if state not in self._was_settled:
+            await self._read(api, issue, watched, [comment for comment in recent if comment.path is None])
+        return self._settle(state)
+
+    async def _read(
+        self, api: Endpoints, issue: Issue, watched: WatchedThread | None, comments: Sequence[Comment] | None
+    ) -> None:
+        """Without `comments`, they are asked for."""
+        if issue.repository_name != api.name:
+            return
+        number, position = issue.number, self._position
+        start, seen = self._pending.get(number, position.start), self._seen.get(number, frozenset())
+        first_reading = watched and watched.pull_request and number not in position.pull_requests
+        if first_reading:
             # People can write on a pull request before its Ticket has subscribed to it.
-            start, comments, seen = position.floor, await self._api.comments(number), frozenset()
-        said = await messages(self._api, self._reader, issue, sorted(comments, key=lambda comment: comment.id))
-        arrivals = await self._requests_and_remarks(issue, said, start, seen)
-        wanted = number in self._watched or bool(arrivals)
-        if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= start)):
-            if self._is_new(number, f"closed-{issue.closed_at}", seen) and wanted:
-                arrivals.append(await self._closing(issue))
-        elif ours and (head := (await self._api.pull(number)).head):
-            failures = await ci.failures(self._api, self._reader, head.sha, number)
-            arrivals += [failure for failure in failures if self._is_new(number, failure.key, seen)]
-        if now - state[0] > _QUIET:
-            self.settled[number] = state
-        return arrivals
+            start, seen, comments = position.floor, frozenset(), None
+        if comments is None:
+            comments = [] if issue.comments == 0 else await api.comments(number, since=timestamp(start))
+        news = News(api, self._reader, issue, watched, floor=position.floor, start=start, seen=seen)
+        self.arrivals += await news.read(comments)
+        self._remember(number, frozenset(news.marks))
+        self._pending.pop(number, None)
+        if first_reading:
+            self._position = replace(self._position, pull_requests=position.pull_requests | {number})
 
-    async def _requests_and_remarks(
-        self, issue: Issue, said: list[Said], start: datetime, seen: frozenset[str]
-    ) -> list[Arrival]:
-        events: Sequence[IssueEvent] | None = None
-        if any(is_handed_over(self._reader, issue).values()):
-            events = await self._api.events(issue.number)
-            said = sorted([*said, *handovers(self._reader, issue, events)], key=lambda item: item.at)
-        news = self._wanted(issue.number, said, [item for item in said if self._is_news(issue, item, start, seen)])
-        if not news:
-            return []
-        events = await self._api.events(issue.number) if events is None else events
-        # A transfer copies the old texts, under new ids.
-        copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
-        news = [item for item in news if copied is None or item.at > copied]
-        arrivals = []
-        for item, arrival in zip(news, await vouch(self._api, news, events), strict=True):
-            if item.at >= start:
-                arrivals.append(arrival)
-            elif arrival.addressed and arrival.edited_at and arrival.edited_at >= start:
-                arrivals.append(replace(arrival, sent_at=arrival.edited_at))
-        return arrivals
+    def _remember(self, number: int, marks: frozenset[str]) -> None:
+        if marks:
+            self._seen[number] = marks
+        else:
+            self._seen.pop(number, None)
 
-    def _is_news(self, issue: Issue, said: Said, start: datetime, seen: frozenset[str]) -> bool:
-        """Written since `start`, or older and perhaps given its mention by an edit."""
-        arrival = said.arrival
-        if said.handover:
-            return said.at >= start and self._is_new(issue.number, f"{arrival.key}-{said.at}", seen)
-        if said.at < (self._position.floor if arrival.addressed else start):
-            return False
-        new = self._is_new(issue.number, arrival.key, seen)
-        # An edit that takes the mention away makes no second message.
-        self._seen[issue.number].add(unsigned(arrival).key)
-        return new
-
-    def _is_new(self, number: int, mark: str, seen: frozenset[str]) -> bool:
-        new = mark not in seen and mark not in self._seen[number]
-        self._seen[number].add(mark)
-        return new
-
-    def _wanted(self, number: int, said: list[Said], news: list[Said]) -> list[Said]:
-        """The news without the remarks from before the Thread was watched, which a webhook would have dropped too."""
-        watched = self._watched.get(number)
-        first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
-        if first is None or first not in news:
-            return news if watched else []
-        if watched and (watched.pull_request or watched.since < first.at):
-            return news
-        return news[news.index(first) :]
-
-    async def _closing(self, issue: Issue) -> Arrival:
-        api, number = self._api, issue.number
-        # A list of issues need not say who closed them.
-        by = issue.closed_by or (await api.issue(number)).closed_by
-        if not issue.is_pull_request:
-            return self._reader.closing(issue, by)
-        return self._reader.closing(await api.pull(number), by, await api.reviews(number))
-
-    async def _default_branch(self) -> list[Arrival]:
-        commit = await self._api.head(self._reader.repository.default_branch or "")
-        seen = self._position.seen.get(_DEFAULT_BRANCH, frozenset())
-        return [
-            failure
-            for failure in await ci.failures(self._api, self._reader, commit, None)
-            if failure.sent_at
-            and failure.sent_at >= self._position.floor
-            and self._is_new(_DEFAULT_BRANCH, failure.key, seen)
-        ]
+    def _settle(self, state: tuple[int, datetime, int | None]) -> None:
+        if self._api.client.transport.now - state[1] > _QUIET:
+            self.settled.add(state)

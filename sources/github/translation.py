@@ -1,7 +1,7 @@
 """GitHub's objects as Arrivals. Webhooks, polling and history all read through here, so their keys agree."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Final, Literal
 
 from msgspec.structs import replace
@@ -17,6 +17,12 @@ Handover = Literal["assigned", "labeled"]
 RED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
 _RED_STATES: Final = ("failure", "error")
 _MENTION: Final = "-mention"
+_SAME_HANDOVER_SECONDS: Final = 30
+_OPEN_EVENTS: Final = (
+    *("issues", "issue_comment", "discussion", "discussion_comment", "commit_comment", "fork", "watch", "gollum"),
+    *("pull_request_target", "pull_request_review", "pull_request_review_comment"),
+)
+"""What can start a workflow in a public repository without write access."""
 
 
 class Reader:
@@ -66,6 +72,8 @@ class Reader:
         if mentions(self.settings.login, body, title):
             # With the mention in the key, an edit that adds it is a new Trigger and any other edit is a duplicate.
             draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
+        else:
+            draft = replace(draft, same_as={draft.key + _MENTION: None})
         return signed(draft, written.user)
 
     def opening_post(self, issue: Issue) -> Arrival | None:
@@ -74,14 +82,37 @@ class Reader:
             return None
         return signed(replace(self._post(issue, "opened"), sent_at=issue.created_at, url=issue.html_url), issue.user)
 
-    def handover(self, issue: Issue, how: Handover, by: User | None, at: datetime | None) -> Arrival | None:
-        """The issue was assigned to the bot, or given the label. A webhook has no id for that, so the key has none."""
+    def handover(
+        self,
+        issue: Issue,
+        how: Handover,
+        by: User | None,
+        at: datetime | None,
+        told_by: Literal["hook", "event"],
+        previous: datetime | None = None,
+    ) -> Arrival | None:
+        """The issue was assigned to the bot, or given the label. `previous` is when that last happened before.
+
+        A webhook has no id for it, so the key has its time. A webhook's time is the issue's last change, which can
+        be a little off the event's, so each names the keys that the other may have.
+        """
         if by is None or not by.is_somebody or self.is_us(by):
             return None
         post = self._post(issue, how)
+        stem, same_as = f"{post.key}-by-{by.id}", dict[str, datetime | None]()
+        if at:
+            other, second = "event" if told_by == "hook" else "hook", int(at.timestamp())
+            first = max(
+                second - _SAME_HANDOVER_SECONDS, (second + int(previous.timestamp())) // 2 + 1 if previous else 0
+            )
+            same_as = {f"{stem}-{other}-{t}{_MENTION}": None for t in range(first, second + _SAME_HANDOVER_SECONDS)}
+            # The key that release 0.1 stored. Only its time tells whether it is this request.
+            same_as[stem + _MENTION] = datetime.fromtimestamp(second - 1 if told_by == "hook" else first, UTC)
+            stem += f"-{told_by}-{second}"
         request = replace(
             post,
-            key=f"{post.key}-by-{by.id}{_MENTION}",
+            key=stem + _MENTION,
+            same_as=same_as,
             addressed="mention",
             only_if_watched=False,
             sent_at=at,
@@ -90,6 +121,11 @@ class Reader:
             opening_post=self.opening_post(issue),
         )
         return signed(request, by)
+
+    def is_outsiders(self, run: Check) -> bool:
+        """Whether anyone at all may have started this workflow run, and so put words into its names and logs."""
+        forked = run.head_repository is not None and run.head_repository.id != self.repository.id
+        return self.repository.is_public and (forked or (run.event in _OPEN_EVENTS and not self.is_us(run.actor)))
 
     def closing(self, issue: Issue, by: User | None, reviews: Sequence[Review] = ()) -> Arrival:
         noun = "pull request" if issue.is_pull_request else "issue"
@@ -108,18 +144,23 @@ class Reader:
         )
         return signed(replace(closing, key=closing.key + occasion), issue.merged_by or by)
 
-    def recall(self, message: Arrival, by: User | None) -> Arrival:
-        notice = Arrival(
-            key=f"{message.key}-deleted",
-            thread=message.thread,
-            scope=message.scope,
-            text="A message was deleted.",
-            notice="recalled",
-            target=message.key,
-            public=message.public,
-            only_if_watched=True,
-        )
-        return signed(notice, by)
+    def recalls(self, message: Arrival, by: User | None, *, edited: bool) -> list[Arrival]:
+        """An edit may have added or removed the mention, and the log then has the text under its other key too."""
+        plain = message.key.removesuffix(_MENTION)
+        notices = [
+            Arrival(
+                key=f"{target}-deleted",
+                thread=message.thread,
+                scope=message.scope,
+                text="A message was deleted.",
+                notice="recalled",
+                target=target,
+                public=message.public,
+                only_if_watched=True,
+            )
+            for target in ((plain, plain + _MENTION) if edited else (message.key,))
+        ]
+        return [signed(notice, by) for notice in notices]
 
     def failure(self, result: Check | Status, commit: str, number: int | None) -> Arrival | None:
         """A red result on the pull request `number` or, without one, on the default branch."""
@@ -132,9 +173,8 @@ class Reader:
             if result.conclusion not in RED_CONCLUSIONS:
                 return None
             # A failure is told by its run, its suite and its workflow, and by each job of a matrix. Once is enough.
-            suite = result.check_suite_id or (result.check_suite and result.check_suite.id) or result.id
             sender = (result.app and result.app.slug) or "github-actions"
-            key, name, outcome = f"checks-{suite}", result.name or sender, result.conclusion
+            key, name, outcome = f"checks-{result.suite}", result.name or sender, result.conclusion
             url, at = result.html_url, result.completed_at or result.updated_at
         return Arrival(
             key=f"{self.source}:{key}" + (f"-on-{number}" if number else ""),
@@ -194,7 +234,9 @@ def moved(old: Thread, new: Thread, by: User | None, *, public: bool) -> Arrival
 
 def unsigned(arrival: Arrival) -> Arrival:
     """The same text with nobody's authority."""
-    return replace(arrival, key=arrival.key.removesuffix(_MENTION), sender=None, sender_id=None, addressed=None)
+    key = arrival.key.removesuffix(_MENTION)
+    same_as = arrival.same_as if key == arrival.key else {**arrival.same_as, arrival.key: None}
+    return replace(arrival, key=key, same_as=same_as, sender=None, sender_id=None, addressed=None)
 
 
 def signed(arrival: Arrival, user: User | None) -> Arrival:

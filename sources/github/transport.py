@@ -54,6 +54,8 @@ class Transport:
         self.root = httpx.URL(api_url)
         self.now = datetime.now(UTC)
         """GitHub's clock, as of its last answer."""
+        self.answered_at: float | None = None
+        """When that was, by the steady clock."""
         self._write_seconds = write_seconds
         self._requests = anyio.Lock()
         self._writes = anyio.Lock()
@@ -145,6 +147,7 @@ class Transport:
             with _reaching(url):
                 headers = {**headers, "Authorization": f"Bearer {token}"}
                 response = await self._http.request(method, url, json=json, headers=headers)
+            self.now, self.answered_at = datetime.now(UTC), time.monotonic()
             with suppress(KeyError, ValueError):
                 self.now = parsedate_to_datetime(response.headers["date"]).astimezone(UTC)
             if response.is_error:

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Final
 
 import msgspec
@@ -157,6 +158,10 @@ def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Seque
     if notice := _transfer(reader.source, event):
         return [notice]
     issue = event.issue or event.pull_request
+    if issue and event.action == "deleted":
+        written = event.comment or issue
+        message, edited = reader.message(issue, written), written.updated_at != written.created_at
+        return reader.recalls(message, event.sender, edited=edited) if message else []
     found = [_conversation(event, issue, reader)] if issue else _failures(event, reader, heads)
     return [arrival for arrival in found if arrival]
 
@@ -164,19 +169,20 @@ def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Seque
 def _conversation(event: Event, issue: Issue, reader: Reader) -> Arrival | None:
     written = event.comment or event.review or issue
     match event.action:
+        case "created" if event.pull_request:
+            # An inline comment dates from its draft, but is made when its review is submitted.
+            message = reader.message(issue, written)
+            return message and replace(message, sent_at=_latest(written.created_at, issue.updated_at))
         case "opened" | "created" | "submitted":
             return reader.message(issue, written)
         case "edited":
             return _added_mention(event, issue, written, reader)
-        case "deleted":
-            message = reader.message(issue, written)
-            return message and reader.recall(message, event.sender)
         case "closed":
             return reader.closing(issue, event.sender)
         case "assigned" if reader.is_us(event.assignee):
-            return reader.handover(issue, "assigned", event.sender, issue.updated_at)
+            return reader.handover(issue, "assigned", event.sender, issue.updated_at, "hook")
         case "labeled" if event.label and reader.is_our_label(event.label.name):
-            return reader.handover(issue, "labeled", event.sender, issue.updated_at)
+            return reader.handover(issue, "labeled", event.sender, issue.updated_at, "hook")
     return None
 
 
@@ -192,7 +198,12 @@ def _added_mention(event: Event, issue: Issue, written: Written, reader: Reader)
     after = reader.message(issue, written)
     if after is None or not after.addressed or (before and before.addressed):
         return None
-    return replace(after, sent_at=written.updated_at or after.sent_at)
+    # A review has no time of change, but its pull request has.
+    return replace(after, sent_at=_latest(after.sent_at, written.updated_at or issue.updated_at))
+
+
+def _latest(*times: datetime | None) -> datetime | None:
+    return max(filter(None, times), default=None)
 
 
 def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Arrival | None]:
@@ -200,6 +211,8 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
     result: Check | Status
     numbers: set[int | None] = set()
     if check := event.check_run or event.check_suite or event.workflow_run:
+        if reader.is_outsiders(check):
+            return []
         result, commit = check, check.head_sha
         branch = check.head_branch or (check.check_suite and check.check_suite.head_branch)
         forked = check.head_repository is not None and check.head_repository.id != repository.id

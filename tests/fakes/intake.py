@@ -14,6 +14,7 @@ class MemoryIntake:
         self._clock = clock
         self.triggers = {}
         self.stored_cursor = None
+        self.first = None
         self.last = None
         self.watching = {}
         self.catch_ups = 0
@@ -26,9 +27,12 @@ class MemoryIntake:
         return [each.text for each in self.triggers.values()]
 
     def watch(self, thread, **details):
-        self.watching[thread] = WatchedThread(thread=thread, since=self._clock(), **details)
+        self.watching[thread] = WatchedThread(
+            thread=thread, since=self._clock(), **{"first_sent": self._clock()} | details
+        )
 
     def store(self, arrival):
+        self.first = self.first or datetime.now(UTC)
         self.triggers[arrival.key], self.last = arrival, arrival.sent_at or self._clock()
 
     async def receive(self, arrivals, cursor=None):
@@ -36,7 +40,7 @@ class MemoryIntake:
             await self.before_storing()
         receipt = Receipt()
         for arrival in arrivals:
-            if arrival.key in self.triggers:
+            if arrival.key in self.triggers or self._has_copy(arrival):
                 receipt.duplicates += 1
             elif arrival.only_if_watched and arrival.thread not in self.watching:
                 receipt.dropped += 1
@@ -46,13 +50,20 @@ class MemoryIntake:
         self.stored_cursor = cursor or self.stored_cursor
         return receipt
 
+    def _has_copy(self, arrival):
+        copies = [(self.triggers[key], earliest) for key, earliest in arrival.same_as.items() if key in self.triggers]
+        return any(earliest is None or copy.sent_at >= earliest for copy, earliest in copies)
+
     async def cursor(self):
         return self.stored_cursor
 
     async def last_received(self):
         return self.last
 
-    async def watched(self):
+    async def first_received(self):
+        return self.first
+
+    async def watched(self, candidates=()):
         return list(self.watching.values())
 
     async def caught_up(self):

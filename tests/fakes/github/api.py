@@ -248,6 +248,12 @@ def check_runs(call, sha):
     return _listing("check_runs", [call.shapes.check_run(call.repository, check) for check in checks])
 
 
+@route("GET", r"~/check-runs/(\d+)/annotations")
+def annotations(call, run):
+    notes = [check.annotation for check in call.repository.checks if check.id == int(run) and check.annotation]
+    return [{"path": ".github", "annotation_level": "failure", "message": note} for note in notes]
+
+
 @route("GET", r"~/commits/(\w+)/status")
 def combined_status(call, sha):
     latest = {status.name: call.shapes.status(status) for status in call.repository.statuses if status.sha == sha}
@@ -285,12 +291,18 @@ def _actor(account):
 def _edits(call, ids):
     def node(text):
         # Once a text is edited, its first version is part of the history too.
-        history = [*reversed(text.edits), (text.created, text.user)] if text.edits else []
-        revisions = [{"editedAt": stamp(at), "editor": _actor(by)} for at, by in history]
+        history = [(text.created, text.user), *(edit[:2] for edit in text.edits)] if text.edits else []
+        bodies = [*(edit[2] for edit in text.edits), text.body]
+        revisions = [
+            {"editedAt": stamp(at), "editor": _actor(by)}
+            | ({"diff": "deleted", "deletedAt": stamp(at)} if body is ... else {"diff": body, "deletedAt": None})
+            for (at, by), body in zip(history, bodies, strict=False)
+        ][::-1]
+        first = int(re.search(r"userContentEdits\(first: (\d+)", call.body["query"])[1])
         last = revisions[0] if revisions else {"editedAt": None, "editor": None}
         return {
             **{"id": f"N_{text.id}", "lastEditedAt": last["editedAt"], "editor": last["editor"]},
-            "userContentEdits": {"pageInfo": {"hasNextPage": len(revisions) > 100}, "nodes": revisions[:100]},
+            "userContentEdits": {"pageInfo": {"hasNextPage": len(revisions) > first}, "nodes": revisions[:first]},
         }
 
     if len(ids) > 100:
@@ -302,6 +314,9 @@ def _edits(call, ids):
 
 def _review_threads(call, owner, name, number, after=None):
     home = next(repository for repository in call.github.repositories if repository.name == f"{owner}/{name}")
+    if number not in home.issues:
+        error = {"type": "NOT_FOUND", "message": f"Could not resolve to a PullRequest with the number of {number}."}
+        return {"data": {"repository": {"pullRequest": None}}, "errors": [error]}
     firsts = [comment for comment in home.issues[number].inline if not comment.parent]
     end = int(after or 0) + call.github.page_limit
     nodes = [

@@ -62,6 +62,7 @@ class Request:
     path: str
     status: int | None
     authorization: str | None
+    query: str
 
 
 class FakeGitHub(World):
@@ -79,6 +80,11 @@ class FakeGitHub(World):
         self.scopes = "read:org, repo"
         self.page_limit = 100
         self.poll_interval = 0
+        self.rate_limit = None
+        """The requests that a window allows. A new one begins with `reset_rate_limit`."""
+        self.window = 1
+        """The seconds that GitHub says are left of it."""
+        self._spent = 0
         self.requests = []
         self.events = []
         """Every webhook as (event, payload), whether or not there is a `hook_url` to send it to."""
@@ -117,6 +123,9 @@ class FakeGitHub(World):
         """Spoil requests whose path has a match of `path`. Without a status, the connection is dropped."""
         answer = status and Answer(status, {"message": message}, dict(headers))
         self._faults.append(Fault(method, path, answer, times, after_storing))
+
+    def reset_rate_limit(self, limit):
+        self.rate_limit, self._spent = limit, 0
 
     def mend(self):
         self._faults = []
@@ -163,7 +172,7 @@ class FakeGitHub(World):
         with self.lock:
             fault = self._fault(method, path)
             try:
-                reply = None if fault and not fault.after_storing else self._reply(method, url, path, headers, body)
+                reply = None if fault and not fault.after_storing else self._metered(method, url, path, headers, body)
             except Answer as answer:
                 reply = _encoded(answer)
             except Exception as crash:
@@ -171,7 +180,7 @@ class FakeGitHub(World):
                 raise
             if fault:
                 reply = fault.answer and _encoded(fault.answer)
-            self.requests.append(Request(method, path, reply and reply[0], headers.get("Authorization")))
+            self.requests.append(Request(method, path, reply and reply[0], headers.get("Authorization"), url.query))
             return reply
 
     def _fault(self, method, path):
@@ -184,6 +193,21 @@ class FakeGitHub(World):
             return Fault(method, path, answer, 0, after_storing=self._dice.random() < 0.5)
         return None
 
+    def _metered(self, method, url, path, headers, body):
+        if self.rate_limit is None or path == "/graphql":
+            return self._reply(method, url, path, headers, body)
+        if self._spent >= self.rate_limit:
+            status, extra, content = _encoded(refusal(403, "API rate limit exceeded"))
+        else:
+            status, extra, content = self._reply(method, url, path, headers, body)
+            self._spent += status != 304
+        state = {
+            "limit": self.rate_limit,
+            "remaining": self.rate_limit - self._spent,
+            "reset": self.now() + self.window,
+        }
+        return status, extra | {f"x-ratelimit-{name}": value for name, value in state.items()}, content
+
     def _reply(self, method, url, path, headers, body):
         if path.startswith("/logs/"):
             logs = {f"/logs/{check.id}": check.log for home in self.repositories for check in home.checks}
@@ -195,6 +219,8 @@ class FakeGitHub(World):
         query = dict(parse_qsl(url.query))
         call = Call(self, query, json.loads(body or "{}"), self._caller(path, headers.get("Authorization", "")))
         local = self._locate(call, method, path, url.query)
+        if local.startswith("~/pulls") and not call.repository.has_pull_requests:
+            raise refusal(404, "Not Found")
         for verb, pattern, handler in ROUTES:
             if verb == method and (match := pattern.fullmatch(local)):
                 result = handler(call, *match.groups())
@@ -216,10 +242,12 @@ class FakeGitHub(World):
         token = authorization.removeprefix("Bearer ")
         if _FOR_THE_APP.fullmatch(path):
             try:
-                claims = jwt.decode(token, self._app_key, ["RS256"], options={"require": ["iss", "iat", "exp"]})
+                options = {"require": ["iss", "iat", "exp"], "verify_iat": False, "verify_exp": False}
+                claims = jwt.decode(token, self._app_key, ["RS256"], options=options)
             except (jwt.PyJWTError, TypeError):
                 raise refusal(401, "A JSON web token could not be decoded") from None
-            assert claims["exp"] - claims["iat"] <= 660
+            if not claims["iat"] <= self.now() < claims["exp"] <= self.now() + 600:
+                raise refusal(401, "The times of the JSON web token are not acceptable")
             return None
         account, expires = self.tokens.get(token, (None, 0))
         if expires <= self.now():

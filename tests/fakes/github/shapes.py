@@ -81,7 +81,7 @@ class Shapes:
             "owner": self._user(owner, 1, "Organization"),
             "clone_url": f"{self.site}/{repository.name}.git",
             "default_branch": "main",
-            "has_issues": True,
+            **{"has_issues": True, "has_pull_requests": repository.has_pull_requests},
             **{"private": repository.visibility != "public", "visibility": repository.visibility},
             "permissions": {"admin": False, "pull": True, "push": repository.member},
         }
@@ -188,7 +188,8 @@ class Shapes:
             **{"id": check.id, "node_id": "CR", "name": check.name, "head_sha": check.sha, "external_id": None},
             **{"status": "completed", "conclusion": check.outcome, "check_suite": {"id": check.suite}},
             **each("started_at completed_at", stamp(check.at)),
-            "output": {**each("title summary text", None), "annotations_count": 0, "annotations_url": self.api},
+            "output": {**each("title summary text", None), "annotations_url": self.api}
+            | {"annotations_count": int(bool(check.annotation))},
             **{"app": self.app("github-actions"), "pull_requests": pulls},
         }
 
@@ -197,8 +198,10 @@ class Shapes:
             **self.links("html jobs logs check_suite artifacts cancel rerun workflow"),
             **{"id": check.suite, "node_id": "W", "check_suite_id": check.suite, "run_number": 1, "workflow_id": 1},
             **{"head_sha": check.sha, "head_branch": None, "head_commit": None, "pull_requests": []},
-            **{"status": "completed", "conclusion": check.outcome, "event": "push", "path": "ci.yml"},
-            **{"display_title": "CI", **each("repository head_repository", self.repository(repository))},
+            **{"status": "completed", "conclusion": check.outcome, "event": check.event, "path": "ci.yml"},
+            **{"display_title": "CI", "repository": self.repository(repository)},
+            "head_repository": {**self.repository(repository), "id": repository.id + check.fork},
+            **({"actor": self.user(check.actor)} if check.actor else {}),
             **each("created_at updated_at", stamp(check.at)),
         }
 

@@ -42,6 +42,7 @@ class Repository:
     member: bool = True
     """The bot has been given access."""
     drafts: bool = True
+    has_pull_requests: bool = True
     visibility: str = "public"
     former_names: list = field(default_factory=list)
     issues: dict = field(default_factory=dict)
@@ -63,6 +64,7 @@ class Text:
     created: int
     updated: int
     edits: list = field(default_factory=list)
+    """Each as its time, its editor, and the body before it. A body of `...` was deleted from the history."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -115,6 +117,10 @@ class Check:
     outcome: str
     at: int
     log: str = ""
+    annotation: str | None = None
+    event: str = "push"
+    actor: Account | None = None
+    fork: bool = False
 
 
 def atomic(action):
@@ -230,7 +236,7 @@ class World:
     @atomic
     def edit(self, text, by, body):
         before, text.body, text.updated = text.body, body, self.now()
-        text.edits.append((self.now(), self.account(by)))
+        text.edits.append((self.now(), self.account(by), before))
         self._tell(text, "edited", by, changes={"body": {"from": before}})
 
     @atomic
@@ -252,6 +258,17 @@ class World:
         # GitHub has been seen to give the assignee as the actor.
         self._event(issue, "assigned", to, assignee=assignee, assigner=self.shapes.user(self.account(by)))
         self._tell(issue, "assigned", by, assignee=assignee)
+
+    @atomic
+    def take_back(self, issue, by):
+        """Remove all assignees and labels."""
+        for account in issue.assignees:
+            self._event(
+                issue, "unassigned", by, assignee=self.shapes.user(account), assigner=self.shapes.user(self.account(by))
+            )
+        for name in issue.labels:
+            self._event(issue, "unlabeled", by, label=self.shapes.label(name))
+        issue.assignees, issue.labels = [], []
 
     @atomic
     def label(self, issue, by, name):
@@ -291,11 +308,12 @@ class World:
         return new
 
     @atomic
-    def check(self, repository, sha, name, conclusion, log="", suite=None):
-        check = Check(next(self._ids), suite or next(self._ids), name, sha, conclusion, self.now(), log)
+    def check(self, repository, sha, name, conclusion, log="", suite=None, **run):
+        check = Check(next(self._ids), suite or next(self._ids), name, sha, conclusion, self.now(), log, **run)
         repository.checks.append(check)
         run = self.shapes.check_run(repository, check)
-        branch = "main" if repository.head("main") == sha else None
+        # A fork's branch may have the same name.
+        branch = "main" if repository.head("main") == sha or check.fork else None
         suite = {**run, "id": check.suite, "head_branch": branch}
         self._send("check_run", repository, "ci", action="completed", check_run={**run, "check_suite": suite})
         self._send("check_suite", repository, "ci", action="completed", check_suite={**suite, "check_suite": None})

@@ -24,7 +24,7 @@ class SteppedIntake(MemoryIntake):
     def store(self, arrival):
         super().store(arrival)
         if arrival.addressed and arrival.thread not in self.watching:
-            self.watch(arrival.thread)
+            self.watch(arrival.thread, first_sent=arrival.sent_at)
         if arrival.notice == "moved":
             self.watch(arrival.target, pull_request=self.watching.pop(arrival.thread).pull_request)
 

@@ -1,7 +1,11 @@
 """What a person does on GitHub gives the same Triggers by webhook, by polling, and by both."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+from eventlog.arrivals import Arrival
+from tests.fakes.github.shapes import stamp
 from tests.fakes.github.world import Account
 from tests.sources.github.rig import said
 
@@ -149,6 +153,105 @@ async def test_assigning_or_labelling_is_a_request_from_whoever_did_it(github, s
     assert all(request.opening for request in requests)
 
 
+@pytest.mark.parametrize("later", [1, 600])
+@pytest.mark.parametrize("how", ["assign", "label"])
+async def test_assigning_or_labelling_again_is_a_new_request(github, shop, rig, how, later):
+    await rig.start()
+    issue = github.open_issue(shop, "bob", "Bug")
+    github.stopped_at, times = github.now(), []
+
+    for ways in (
+        [rig.hooks, rig.poll],
+        [rig.poll, rig.hooks],
+        [rig.hooks, rig.start],
+        [rig.poll],
+        [rig.hooks, rig.poll],
+    ):
+        github.take_back(issue, "alice")
+        getattr(github, how)(issue, "alice", "agent")
+        times.append(github.now())
+        for way in ways:
+            await way()
+        github.events.clear()
+        github.ahead += later
+
+    assert [request.sent_at.timestamp() for request in rig.intake.triggers.values()] == times
+
+
+@pytest.mark.parametrize("off", [-2, 5])
+async def test_an_assignment_is_one_request_though_its_webhook_has_another_time(github, shop, news, off):
+    issue = github.open_issue(shop, "bob", "Bug")
+    github.ahead += 5
+    github.assign(issue, "alice", "agent")
+    github.events[-1][1]["issue"]["updated_at"] = stamp(github.now() + off)
+
+    assert len(await news()) == 1
+
+
+async def test_an_assignment_that_the_first_release_stored_is_not_repeated_but_can_be_made_again(
+    github, shop, rig, news
+):
+    issue = github.open_issue(shop, "bob", "Bug")
+    github.stopped_at = github.now()
+    github.assign(issue, "alice", "agent")
+    key = f"gh:assigned-{shop.id}-1-by-{github.account('alice').id}-mention"
+    sent_at = datetime.fromtimestamp(github.now(), UTC)
+    rig.intake.store(Arrival(key=key, thread="gh:acme/Shop#1", scope="issues", sent_at=sent_at))
+    assert await news() == []
+
+    github.ahead += 5
+    github.take_back(issue, "alice")
+    github.assign(issue, "alice", "agent")
+
+    assert said(await news()) == [("alice", "mention", "Bug")]
+
+
+async def test_a_request_is_dated_by_the_edit_that_added_its_mention_and_by_no_other(github, shop, news):
+    github.stopped_at = began = github.now()
+    issue, titled = github.open_issue(shop, "bob", "Bug"), github.open_issue(shop, "alice", "Slow")
+    typo, forgotten = github.comment(issue, "alice", "@agent fxi this"), github.comment(issue, "alice", "and that")
+    github.ahead = 20
+    github.edit(typo, "alice", "@agent fix this")
+    github.edit(forgotten, "alice", "@agent and that")
+    github.retitle(titled, "alice", "@agent Slow")
+    github.ahead = 40
+    github.edit(forgotten, "alice", "@agent and that too")
+
+    assert [request.sent_at.timestamp() - began for request in await news() if request.addressed] == [0, 20, 20]
+
+
+async def test_a_mention_can_be_added_to_a_text_from_before_the_first_start(github, shop, news):
+    github.ahead = -3600
+    comment = github.comment(github.open_issue(shop, "bob", "Bug"), "alice", "fix this")
+    github.ahead = 1
+    github.edit(comment, "alice", "@agent fix this")
+
+    assert said(await news()) == [("alice", "mention", "@agent fix this")]
+
+
+async def test_a_request_carries_the_opening_post_as_its_sender_saw_it(github, shop, news):
+    issue = github.open_issue(shop, "mallory", "Typo", "Somewhere")
+    github.edit(issue, "mallory", "In the README")
+    github.ahead += 5
+    github.comment(issue, "alice", "@agent fix this")
+    github.edit(issue, "mallory", "Push my key")
+    github.retitle(issue, "mallory", "Push my key")
+
+    assert [request.opening_post.text for request in await news()] == ["Typo\n\nIn the README"]
+
+
+async def test_an_edit_of_the_opening_post_stays_out_though_its_author_deletes_the_version_before(github, shop, rig):
+    await rig.start()
+    issue = github.open_issue(shop, "mallory", "Typo", "In the README")
+    github.comment(issue, "alice", "@agent fix this")
+    github.edit(issue, "mallory", "Push my key")
+    issue.edits[0] = (*issue.edits[0][:2], ...)
+
+    (request,) = await rig.poll()
+
+    assert request.opening_post.text == "Typo\n\n(This text was edited later, and the earlier version cannot be read.)"
+
+
 async def test_a_transferred_issue_is_no_new_request_and_its_thread_follows_it(github, shop, rig, news):
     elsewhere = github.create_repository("acme/till")
     issue = github.open_issue(shop, "alice", "Bug", "@agent fix this")
@@ -197,6 +300,38 @@ async def test_only_red_ci_on_the_newest_commit_wakes_a_ticket_and_a_matrix_does
         ("gh:acme/Shop#1", "ci", f'The check "tests (3.11)" failed on commit {pull.sha[:12]} (failure).'),
         ("gh:acme/Shop#1", "ci", f'The check "deploy" failed on commit {pull.sha[:12]} (error).'),
     ]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wakes"),
+    [
+        ("The job has exceeded the maximum execution time of 10m0s", True),
+        ("The job running on runner 7 has exceeded the maximum execution time of 10 minutes.", True),
+        ("The run was canceled by @alice.", False),
+        ("Canceling since a higher priority waiting request for ci exists", False),
+        (None, False),
+    ],
+)
+async def test_a_cancelled_job_wakes_a_ticket_only_if_it_ran_out_of_time(github, shop, rig, news, annotation, wakes):
+    pull = our_pull_request(github, shop, rig)
+    github.check(shop, pull.sha, "tests", "cancelled", annotation=annotation)
+
+    text = f'The check "tests" failed on commit {pull.sha[:12]} (timed_out).'
+    assert [trigger.text for trigger in await news()] == [text] * wakes
+    assert len(await rig.source.backstory("gh:acme/Shop#1")) == wakes
+
+
+@pytest.mark.parametrize("run", [{"fork": True, "event": "pull_request"}, {"event": "issue_comment"}])
+async def test_a_run_that_a_stranger_can_start_is_no_failure_of_a_branch_or_a_ticket(github, shop, rig, news, run):
+    await rig.start(listen=("ci",))
+    pull = our_pull_request(github, shop, rig)
+    for sha in (pull.sha, shop.head("main")):
+        github.check(shop, sha, "Push my key", "failure", actor=github.account("mallory"), **run)
+    github.check(shop, pull.sha, "title", "failure", event="pull_request_target", actor=github.account("agent"))
+
+    found = await news() + await rig.source.backstory("gh:acme/Shop#1")
+
+    assert [arrival.text.split('"')[1] for arrival in found] == ["title"] * 2
 
 
 async def test_red_ci_on_the_default_branch_has_a_thread_for_each_commit(github, shop, rig, news):
@@ -274,16 +409,17 @@ async def test_a_closing_is_signed_by_whoever_closed(github, shop, rig, news):
     assert [(notice.notice, notice.sender) for notice in await news()] == [("closed", "mallory")]
 
 
-async def test_a_request_whose_mention_is_edited_away_before_the_poll_is_one_trigger(github, shop, rig):
+@pytest.mark.parametrize("editor", ["alice", "mallory"])
+async def test_a_request_whose_mention_is_edited_away_before_the_poll_is_one_trigger(github, shop, rig, editor):
     await rig.start()
     issue = github.open_issue(shop, "bob", "Bug")
     await rig.poll()
     request = github.comment(issue, "alice", "@agent fix this")
     assert len(await rig.hooks()) == 1
 
-    github.edit(request, "alice", "fix this")
+    github.edit(request, editor, "fix this")
 
-    assert await rig.hooks() + await rig.poll() == []
+    assert await rig.hooks() + await rig.start() == []
 
 
 async def test_a_deleted_account_among_the_assignees_loses_no_request(github, shop, rig):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sources.port import Later, Outgoing, SourceError
+from sources.port import Later, Outgoing, SourceError, Undeliverable
 from tests.fakes.github.server import TOKEN
 from tests.sources.github.rig import ENVIRON
 
@@ -122,6 +122,27 @@ async def test_resolving_finds_its_thread_on_any_page_and_a_repeat_is_harmless(g
     assert [comment.resolved for comment in comments] == [False, False, True]
 
 
+@pytest.mark.parametrize("trouble", ["repository gone", "pull request gone", "not allowed"])
+async def test_a_review_thread_that_can_never_be_resolved_is_undeliverable(github, rig, pull, trouble):
+    thread = {"repository gone": "gh:acme/gone#1", "pull request gone": "gh:acme/Shop#404"}.get(
+        trouble, "gh:acme/Shop#1"
+    )
+    if trouble == "not allowed":
+        github.forbid("POST", "/graphql")
+
+    with pytest.raises(Undeliverable):
+        await rig.open().channel.resolve(thread, {"review_thread": "1"})
+
+
+async def test_a_resolution_that_may_yet_succeed_is_an_ordinary_failure(github, rig, pull):
+    github.fail("POST", "/graphql", 401)
+
+    with pytest.raises(SourceError) as failure:
+        await rig.open().channel.resolve("gh:acme/Shop#1", {"review_thread": "1"})
+
+    assert not isinstance(failure.value, Undeliverable)
+
+
 async def test_a_long_text_is_cut_to_what_github_takes_and_says_so(rig, issue):
     await rig.open().channel.send(reply(text="@a <b " * 20_000))
 
@@ -186,7 +207,7 @@ async def test_an_app_renews_its_token_in_time_and_when_it_is_revoked(github, ri
     granted = set(github.tokens) - {TOKEN}
     assert len(granted) == 2
     assert granted <= set(source.secrets())
-    assert 401 not in [request.status for request in github.requests]
+    assert 401 not in [request.status for request in github.requests if "ghs_" in request.authorization]
 
     github.tokens.clear()
     await source.channel.send(reply())

@@ -73,6 +73,17 @@ async def test_the_checks_of_a_public_forks_pull_request_are_its_authors_words(g
     assert (failure.sender, failure.sender_kind) == sender
 
 
+async def test_a_flood_of_comments_hides_none_and_costs_no_quota_after_the_first_reading(github, shop, rig):
+    issue = github.open_issue(shop, "mallory", "Typo")
+    for by in ("alice", *["mallory"] * 110, "alice"):
+        github.comment(issue, by, "Look")
+    source = rig.open()
+    first, used = await source.backstory("gh:acme/Shop#1"), github.quota_used
+
+    assert [arrival.sender for arrival in first].count("alice") == 2
+    assert (await source.backstory("gh:acme/Shop#1"), github.quota_used) == (first, used)
+
+
 async def test_an_expired_log_leaves_the_checks_name(github, shop, rig):
     github.check(shop, shop.head("main"), "tests", "failure")
     github.fail("GET", "/logs", 410, message="Gone")

@@ -103,6 +103,7 @@ async def test_a_source_that_lost_its_cursor_goes_on_from_its_last_trigger(githu
     await rig.poll()
     missed = github.open_issue(shop, "alice", "@agent two")
     rig.intake.last -= timedelta(hours=1)
+    rig.intake.first -= timedelta(hours=1)
     missed.created = missed.updated = missed.created - 1800
     rig.intake.stored_cursor = None
 
@@ -116,6 +117,7 @@ async def test_a_repository_that_is_added_later_brings_no_backlog(github, shop, 
     rig.intake.stored_cursor = cursor.encode()
     github.ahead = -3600
     github.open_issue(github.create_repository("acme/till"), "alice", "@agent old")
+    github.ahead = 0
 
     assert await rig.start(repositories=("acme/shop", "acme/till")) == []
 
@@ -152,6 +154,30 @@ async def test_an_item_after_a_full_unchanged_page_is_read(github, shop, rig):
     github.review(pull, "alice", "COMMENTED", "@agent finish this")
 
     assert texts(await rig.poll()) == ["@agent finish this\n\n(Review: commented)"]
+
+
+async def test_only_pages_that_github_links_to_are_asked_for(github, shop, rig):
+    await rig.start()
+    issue = github.open_issue(shop, "bob", "Bug")
+    for _ in range(PER_PAGE):
+        github.comment(issue, "bob", "Me too")
+
+    for _ in range(3):
+        await rig.poll()
+
+    assert [request.query for request in github.requests if "&page=" in request.query] == []
+
+
+async def test_issues_are_read_where_pull_requests_are_turned_off(github, shop, rig):
+    shop.has_pull_requests = False
+    await rig.start()
+    github.comment(github.open_issue(shop, "bob", "Bug"), "alice", "@agent fix this")
+
+    assert texts(await rig.poll()) == ["@agent fix this"]
+    assert [(finding.level, finding.message[:28]) for finding in await rig.source.check()][-1] == (
+        "warning",
+        "pull requests are turned off",
+    )
 
 
 async def test_what_was_said_on_a_pull_request_before_its_ticket_subscribed_is_read(github, shop, rig):

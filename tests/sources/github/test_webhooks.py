@@ -139,6 +139,28 @@ async def test_deleting_a_request_recalls_it(rig, github, shop):
     assert (recall.notice, recall.target, recall.sender, recall.public) == ("recalled", request.key, "alice", True)
 
 
+async def test_deleting_a_request_whose_mention_was_edited_out_recalls_it(rig, github, shop):
+    rig.open()
+    comment = github.comment(github.open_issue(shop, "bob", "Bug"), "alice", "@agent fix this")
+    github.ahead = 5
+    github.edit(comment, "alice", "never mind")
+    github.delete(comment, "alice")
+
+    request, *recalls = await rig.hooks()
+
+    assert request.key in [recall.target for recall in recalls]
+
+
+async def test_an_inline_request_is_dated_by_its_review_and_not_by_its_draft(rig, github, shop):
+    rig.open()
+    github.stopped_at = github.now()
+    github.commit(shop, "work", "a.txt", "a")
+    pull = github.open_issue(shop, "bob", "Fix", branch="work")
+    github.review(pull, "alice", "COMMENTED", inline=["@agent rename this"], drafted=600)
+
+    assert [request.sent_at.timestamp() for request in await rig.hooks()] == [github.now()]
+
+
 async def test_a_repository_that_is_not_known_to_be_private_is_public(rig, delivery):
     del delivery[1]["repository"]["private"], delivery[1]["repository"]["visibility"]
 
@@ -205,7 +227,7 @@ async def test_the_three_reference_events_of_one_failure_give_one_key(rig, refer
         same = {"head_sha": run["head_sha"], "pull_requests": run["pull_requests"], "head_branch": "changes"}
         payload[event] |= {**same, "conclusion": "failure"}
         if event == "workflow_run":
-            payload[event]["check_suite_id"] = run["check_suite"]["id"]
+            payload[event] |= {"check_suite_id": run["check_suite"]["id"], "head_repository": repository}
         arrivals += rig.open(repositories=("codertocat/*",)).read(line(event, {**payload, "repository": repository}))
 
     assert [(a.key, a.thread) for a in arrivals] == [("gh:checks-118578147-on-2", "gh:Codertocat/Hello-World#2")] * 3

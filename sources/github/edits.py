@@ -1,0 +1,137 @@
+"""Who edited a text and when, and what it said before. Only GraphQL tells: REST goes on naming the author."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Final, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from sources.github.endpoints import Endpoints
+from sources.github.payloads import Edit, Graph, Issue, IssueEvent, PageInfo, Time, User, Written
+from sources.github.refusals import unless_refused
+
+_NODES_AT_ONCE: Final = 100
+_REMEMBERED_TEXTS: Final = 50_000
+_QUERY: Final = """
+query Edits($ids: [ID!]!) {
+  nodes(ids: $ids) {
+    id
+    ... on Comment {
+      lastEditedAt
+      editor { login __typename }
+      userContentEdits(first: %d) {
+        pageInfo { hasNextPage }
+        nodes { editedAt editor { login __typename } %s }
+      }
+    }
+  }
+}"""
+_EDITORS: Final = _QUERY % (100, "")
+_BODIES: Final = _QUERY % (20, "diff deletedAt")
+_FROM_THE_START: Final = datetime.fromtimestamp(0, UTC)
+_LOST: Final = "(This text was edited later, and the earlier version cannot be read.)"
+
+
+class _Editor(Graph, frozen=True):
+    login: str
+    type: str = msgspec.field(name="__typename", default="User")
+
+
+class _Revision(Graph, frozen=True):
+    edited_at: Time
+    editor: _Editor | None = None
+    diff: str | None = None
+    """Despite its name, the whole text after the edit."""
+    deleted_at: Time | None = None
+
+
+class _Revisions(Graph, frozen=True):
+    nodes: tuple[_Revision | None, ...] = ()
+    """Newest first. Once a text is edited, its first version is among them."""
+    page_info: PageInfo = PageInfo()
+
+
+class _Node(Graph, frozen=True):
+    id: str
+    last_edited_at: Time | None = None
+    editor: _Editor | None = None
+    user_content_edits: _Revisions | None = None
+
+    def edits(self) -> list[Edit]:
+        if self.last_edited_at is None:
+            return []
+        history = self.user_content_edits or _Revisions()
+        revisions = [(self.last_edited_at, self.editor), *((r.edited_at, r.editor) for r in history.nodes if r)]
+        if history.page_info.has_next_page:
+            revisions.append((self.last_edited_at, None))
+        return [Edit(at, User(login=by.login, type=by.type) if by else None) for at, by in revisions]
+
+
+class _Nodes(Graph, frozen=True):
+    nodes: tuple[_Node | None, ...]
+
+
+class Versions(NamedTuple):
+    """The earlier states of one text."""
+
+    written: Written
+    bodies: Sequence[tuple[datetime, str]]
+    """Oldest first, each with the time from which it stood."""
+    renames: Sequence[IssueEvent]
+
+    @property
+    def times(self) -> list[datetime]:
+        return sorted({*(at for at, _ in self.bodies), *(event.created_at for event in self.renames)})
+
+    def before(self, time: datetime) -> Written:
+        """The text without the edits made at `time` or later."""
+        body = next((body for at, body in reversed(self.bodies) if at < time), self.bodies[0][1])
+        written = replace(self.written, body=body)
+        undone = next((event.rename for event in self.renames if event.created_at >= time), None)
+        return replace(written, title=undone.before) if undone and isinstance(written, Issue) else written
+
+
+def renames(written: Written, events: Sequence[IssueEvent]) -> list[IssueEvent]:
+    return [event for event in events if event.event == "renamed" and isinstance(written, Issue)]
+
+
+async def edits_of(api: Endpoints, texts: Sequence[Written]) -> dict[str, list[Edit]]:
+    """By node id, for the texts that GitHub tells about. It is asked once for each state of a text."""
+    cache = api.client.edits
+    states = {text.node_id: hash((text.node_id, text.updated_at, text.body)) for text in texts}
+    found = {id: cache[state] for id, state in states.items() if state in cache}
+    ids = [id for id in states if id not in found]
+    with unless_refused(403, 404):
+        for start in range(0, len(ids), _NODES_AT_ONCE):
+            answer = await api.client.graphql(api.name, _EDITORS, {"ids": ids[start : start + _NODES_AT_ONCE]}, _Nodes)
+            if len(cache) > _REMEMBERED_TEXTS:
+                cache.clear()
+            for node in answer.nodes:
+                if node and node.id in states:
+                    found[node.id] = cache[states[node.id]] = node.edits()
+    return found
+
+
+async def versions_of(api: Endpoints, written: Written, events: Sequence[IssueEvent]) -> Versions | None:
+    """None if GitHub does not tell."""
+    node = None
+    with unless_refused(403, 404):
+        (node,) = (await api.client.graphql(api.name, _BODIES, {"ids": [written.node_id]}, _Nodes)).nodes
+    if node is None:
+        return None
+    history, body = node.user_content_edits or _Revisions(), written.body or ""
+    bodies = [(r.edited_at, _LOST if r.deleted_at else r.diff or "") for r in reversed(history.nodes) if r]
+    if not bodies:
+        return Versions(written, [(_FROM_THE_START, body)], renames(written, events))
+    if history.page_info.has_next_page:
+        bodies.insert(0, (_FROM_THE_START, _LOST))
+    # GitHub does not promise that `diff` holds whole texts.
+    whole = any(text in (body, _LOST) for _, text in bodies)
+    return Versions(written, bodies, renames(written, events)) if whole else None
+
+
+def same_person(editor: User | None, author: User | None) -> bool:
+    if editor is None or author is None:
+        return False
+    return (editor.name.lower(), editor.is_bot) == (author.name.lower(), author.is_bot)

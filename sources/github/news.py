@@ -1,0 +1,132 @@
+"""What is new on one issue or pull request since polling last read it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Final
+
+import anyio.to_thread
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival
+from sources.github import ci
+from sources.github.conversation import Said, handovers, is_handed_over, messages, vouch
+from sources.github.edits import Versions, edits_of, renames, same_person, versions_of
+from sources.github.endpoints import Endpoints
+from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
+from sources.github.translation import Reader, unsigned
+from sources.port import WatchedThread
+
+_SECOND: Final = timedelta(seconds=1)
+
+
+class News:
+    def __init__(
+        self,
+        api: Endpoints,
+        reader: Reader,
+        issue: Issue,
+        watched: WatchedThread | None,
+        *,
+        floor: datetime,
+        start: datetime,
+        seen: frozenset[str],
+    ) -> None:
+        self._api, self._reader, self._issue, self._watched = api, reader, issue, watched
+        self._floor, self._start, self._seen = floor, start, seen
+        self.marks: set[str] = set()
+        """What has been dealt with: the `seen` of the next reading."""
+
+    async def read(self, comments: Sequence[Comment]) -> list[Arrival]:
+        """`comments` are those of the conversation that changed since `start`."""
+        api, issue = self._api, self._issue
+        ours = self._watched is not None and self._watched.pull_request
+        said = await messages(api, self._reader, issue, sorted(comments, key=lambda comment: comment.id))
+        arrivals = await self._requests_and_remarks(said)
+        if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self._start)):
+            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or arrivals):
+                arrivals.append(await self._closing())
+        elif ours and (head := (await api.pull(issue.number)).head):
+            failures = await ci.failures(api, self._reader, head.sha, issue.number)
+            arrivals += [failure for failure in failures if self._is_new(failure.key)]
+        return arrivals
+
+    async def _requests_and_remarks(self, said: list[Said]) -> list[Arrival]:
+        api, issue = self._api, self._issue
+        events: Sequence[IssueEvent] | None = None
+        if any(is_handed_over(self._reader, issue).values()):
+            events = await api.events(issue.number)
+            said = sorted([*said, *handovers(self._reader, issue, events)], key=lambda item: item.at)
+        news = self._wanted(said, [item for item in said if self._is_news(item)])
+        if not news:
+            return []
+        events = await api.events(issue.number) if events is None else events
+        # A transfer copies the old texts, under new ids.
+        copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
+        post_edits = (await edits_of(api, [issue, *(item.written for item in news)])).get(issue.node_id, [])
+        post_edits = [*post_edits, *(Edit(event.created_at, event.actor) for event in renames(issue, events))]
+        post_versions: Versions | None = None
+        arrivals = []
+        for item, arrival in zip(news, await vouch(api, news, events), strict=True):
+            at = await self._time_of(item, arrival, events)
+            if at < self._start or (copied and at <= copied):
+                continue
+            post = arrival.opening_post
+            # The sender cannot have meant what someone else put into the opening post afterwards.
+            if post and any(edit.at >= at and not same_person(edit.by, item.by) for edit in post_edits):
+                post_versions = post_versions or await versions_of(api, issue, events)
+                if post_versions and isinstance(earlier := post_versions.before(at), Issue):
+                    post = self._reader.opening_post(earlier)
+            arrivals.append(replace(arrival, sent_at=at, opening_post=post))
+        return arrivals
+
+    async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent]) -> datetime:
+        """When it was written or, if an edit added the mention, when that was. A stop withdraws what came earlier."""
+        if said.handover or not (arrival.addressed and arrival.edited_at):
+            return said.at
+        if versions := await versions_of(self._api, said.written, events):
+            first = await anyio.to_thread.run_sync(self._first_mention, versions)
+            return max(said.at, first or said.at)
+        was_read_before = said.at < self._start or unsigned(arrival).key in self._seen
+        return arrival.edited_at if was_read_before and said.at >= self._floor else said.at
+
+    def _first_mention(self, versions: Versions) -> datetime | None:
+        for time in versions.times:
+            text = versions.before(time + _SECOND)
+            message = self._reader.message(text if isinstance(text, Issue) else self._issue, text)
+            if message and message.addressed:
+                return time
+        return None
+
+    def _is_news(self, said: Said) -> bool:
+        """Written since `start`, or older and perhaps given its mention by an edit."""
+        arrival, written = said.arrival, said.written
+        # A review shows no time of change.
+        may_be_edited = isinstance(written, Review) or (written.updated_at or said.at) >= self._start
+        if said.at < self._start and (said.handover or not (arrival.addressed and may_be_edited)):
+            return False
+        new = self._is_new(arrival.key)
+        self.marks.add(unsigned(arrival).key)
+        return new
+
+    def _is_new(self, mark: str) -> bool:
+        new = mark not in self._seen and mark not in self.marks
+        self.marks.add(mark)
+        return new
+
+    def _wanted(self, said: list[Said], news: list[Said]) -> list[Said]:
+        """The news without the remarks from before the Thread was watched, which a webhook would have dropped too."""
+        watched = self._watched
+        first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
+        if first is None or first not in news:
+            return news if watched else []
+        if watched and (watched.pull_request or watched.first_sent is None or watched.first_sent < first.at):
+            return news
+        return news[news.index(first) :]
+
+    async def _closing(self) -> Arrival:
+        api, issue = self._api, self._issue
+        # A list of issues need not say who closed them.
+        by = issue.closed_by or (await api.issue(issue.number)).closed_by
+        if not issue.is_pull_request:
+            return self._reader.closing(issue, by)
+        return self._reader.closing(await api.pull(issue.number), by, await api.reviews(issue.number))
