@@ -1,8 +1,10 @@
 """Has a Ticket's commits checked, and pushes them."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Final
 
 import msgspec
 
@@ -15,6 +17,8 @@ from executors.processes import Finished
 from executors.quarantine import Quarantine
 from executors.settings import CommitSettings
 from executors.workspace import Checkout, Workspace
+
+_CHECK_TIMED_OUT: Final = "Unable to determine if workflow can be created or updated"
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,11 @@ class Publication:
             )
 
         push = await insisting(self.repository, attempt)
-        if b"[remote rejected]" in push.output:
-            raise Refusal(f"The repository rejected the push: {push.complaint}")
+        if rejection := re.search(r"\[remote rejected\] *(.{0,500})", push.output.decode(errors="replace")):
+            # GitHub's check for workflow files can time out. That says nothing about the work, so it is tried again.
+            if _CHECK_TIMED_OUT in rejection[1]:
+                raise ExecutorError(f"could not push {self.repository.branch} {rejection[1]}")
+            raise Refusal(f"The repository rejected the push {rejection[1]}: {push.complaint}")
         if push.status:
             raise ExecutorError(f"could not push {self.repository.branch}: {push.complaint}")
 

@@ -157,6 +157,12 @@ class Forge(Protocol):
     async def propose(self, proposal: Proposal) -> Opened:
         """Open or update the pull request. A repeat finds the one that exists."""
 
+    async def is_public(self, place: str) -> bool | None:
+        """As of now. None for a repository that the Source neither listens to nor can see."""
+
+    async def public_places(self) -> list[str]:
+        """The public ones among the repositories that the Source listens to."""
+
 
 class Source(ABC):
     """Reads one outside system. Building one does no I/O and needs no credentials."""
@@ -221,9 +227,24 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
     repository: str | None = None
     """Where this Source's Tickets do their work: a git URL or path, or a place such as `gh:owner/name`."""
 
+    public_may_read: bool = False
+    """Tickets that answer in a public place may work in `repository` even if that is private."""
+
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         raise TypeError(f"{type(self).__name__} must override `open`")
 
     def hears_unaddressed(self, scope: str) -> bool:
         """Whether messages in this scope that mention nobody get through, and so can meet a rule."""
         return True
+
+    def repository_at(self, url: str) -> str | None:
+        """The name of the repository with this git URL, if it is on this Source's host."""
+        return None
+
+    def covers(self, repository: str) -> bool:
+        """Whether the Source listens to the repository of this name."""
+        return False
+
+    def overlap(self, other: "SourceSettings") -> str | None:
+        """Something that both Sources listen to, so that one message would reach both."""
+        return None

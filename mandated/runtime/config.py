@@ -1,6 +1,7 @@
 """`mandated.toml`: how this installation runs."""
 
 import re
+from itertools import combinations
 from typing import Annotated
 
 import msgspec
@@ -52,3 +53,9 @@ class Config(_Table, frozen=True, kw_only=True):
         for name in self.sources:
             if not re.fullmatch(r"[\w.-]{1,64}", name) or name.startswith("."):
                 raise ValueError(f"a Source's name is letters, digits, `-`, `_` and `.`, and `{name}` is not")
+        for (first, one), (second, other) in combinations(self.sources.items(), 2):
+            if shared := one.overlap(other):
+                raise ValueError(
+                    f"the Sources `{first}` and `{second}` both listen to {shared}, so a request there could be "
+                    "served twice, or by the wrong list; give it to one of them"
+                )

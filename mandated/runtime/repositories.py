@@ -32,13 +32,29 @@ class Destination(NamedTuple):
         )
 
 
+def hosted_place(installation: Installation, named: str) -> str | None:
+    """The place that a `repository` setting means, if it is one or is the git URL of one."""
+    if _names_a_place(installation, named):
+        return named
+    hosts = [
+        (not settings.covers(found), f"{name}:{found}")
+        for name, settings in installation.config.sources.items()
+        if (found := settings.repository_at(named))
+    ]
+    # A Source that listens to it comes first, since that one has the credentials for it.
+    return min(hosts)[1] if hosts else None
+
+
+def _names_a_place(installation: Installation, named: str) -> bool:
+    host = installation.config.sources.get(source_of(named))
+    return "://" not in named and host is not None and host.hosts_repositories
+
+
 def destination_of(installation: Installation, ticket: Ticket) -> Destination:
-    configured = installation.config.sources
-    settings = configured.get(source_of(ticket.thread))
+    settings = installation.config.sources.get(source_of(ticket.thread))
     named = settings.repository if settings else None
     own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
-    host = configured.get(source_of(named)) if named and "://" not in named else None
-    place, url = (named, None) if host and host.hosts_repositories else (own_place, named)
+    place, url = (named, None) if named and _names_a_place(installation, named) else (own_place, named)
     if url and ":" not in url:
         url = str(installation.home.path / url)
     # The hash keeps this T-1 apart from that of another home which works on the same repository.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sources.github.client import Client
 from sources.github.credentials import App
-from sources.github.endpoints import timestamp
+from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Payload, Repository
 from sources.github.refusals import unless_refused
 
@@ -22,6 +22,14 @@ class Notified(NamedTuple):
     repositories: list[Repository]
     wait_seconds: int
     """How long GitHub wants to be left alone."""
+
+
+async def configured(client: Client) -> list[Repository]:
+    found = []
+    for entry in client.settings.repositories:
+        many = entry.endswith("/*")
+        found += await repositories_of(client, entry) if many else [await Endpoints(client, entry).repository()]
+    return found
 
 
 async def repositories_of(client: Client, entry: str) -> list[Repository]:

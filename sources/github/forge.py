@@ -7,6 +7,7 @@ import anyio.to_thread
 from sources.github.client import Client
 from sources.github.credentials import basic
 from sources.github.defusing import defuse, defuse_title
+from sources.github.discovery import configured
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Issue, Repository
 from sources.github.refusals import Refused, unless_refused
@@ -45,6 +46,15 @@ class GitHubForge:
         elif pull.state == "open" and any(getattr(pull, field) != text for field, text in wording.items()):
             await api.write("PATCH", f"/pulls/{pull.number}", wording, Issue)
         return Opened(proposal.current or str(Thread(self._source, api.name, pull.number)), pull.html_url)
+
+    async def is_public(self, place: str) -> bool | None:
+        name = repository_at(place)
+        with unless_refused(*(() if self._client.settings.covers(name) else (404,))):
+            return (await Endpoints(self._client, name).repository()).is_public
+        return None
+
+    async def public_places(self) -> list[str]:
+        return [f"{self._source}:{each.full_name}" for each in await configured(self._client) if each.is_public]
 
     async def _create(self, api: Endpoints, proposal: Proposal, wording: dict[str, str]) -> Issue:
         request = {

@@ -12,9 +12,9 @@ from eventlog.arrivals import Arrival
 from sources.github.ci import explained_failures
 from sources.github.client import Client
 from sources.github.conversation import messages, vouch
-from sources.github.discovery import repositories_of
+from sources.github.discovery import configured
 from sources.github.endpoints import Endpoints, timestamp
-from sources.github.payloads import Issue, Repository
+from sources.github.payloads import Issue
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
 from sources.github.translation import Reader, signed
@@ -56,7 +56,7 @@ async def past(
     source: str, client: Client, since: datetime, cursor: str | None
 ) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
     bookmark = msgspec.json.decode(cursor, type=_Bookmark) if cursor else _Bookmark()
-    for repository in await _configured(client):
+    for repository in await configured(client):
         if repository.id in bookmark.done:
             continue
         api, reader = Endpoints(client, repository.full_name), Reader(source, client.settings, repository)
@@ -73,14 +73,6 @@ async def past(
             else:
                 bookmark = _Bookmark((*bookmark.done, repository.id))
             yield arrivals, msgspec.json.encode(bookmark).decode()
-
-
-async def _configured(client: Client) -> list[Repository]:
-    found = []
-    for entry in client.settings.repositories:
-        many = entry.endswith("/*")
-        found += await repositories_of(client, entry) if many else [await Endpoints(client, entry).repository()]
-    return found
 
 
 async def _conversation(api: Endpoints, reader: Reader, issue: Issue, since: datetime | None = None) -> list[Arrival]:

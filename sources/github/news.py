@@ -119,8 +119,10 @@ class News:
         first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
         if first is None or first not in news:
             return news if watched else []
-        if watched and (watched.pull_request or watched.first_sent is None or watched.first_sent < first.at):
+        if watched and (watched.pull_request or watched.first_sent is None):
             return news
+        if watched and watched.first_sent and watched.first_sent < first.at:
+            return [item for item in news if item.at >= watched.first_sent]
         return news[news.index(first) :]
 
     async def _closing(self) -> Arrival:

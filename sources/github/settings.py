@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Final
 from urllib.parse import urlsplit
 
+from sources.github.threads import REPOSITORY
 from sources.port import Source, SourceSettings
 
 SCOPES: Final = ("issues", "pull_requests", "comments", "ci")
@@ -76,6 +77,9 @@ class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
         url = urlsplit(self.api_url)
         if url.scheme not in ("http", "https") or not url.hostname or url.username or url.query or url.fragment:
             raise ValueError("`api_url` must look like https://api.github.com or https://HOST/api/v3")
+        # Reading the port raises ValueError if it is no number.
+        if url.port == 0:
+            raise ValueError("the port of `api_url` must not be 0")
         if url.scheme == "http" and url.hostname not in _LOOPBACK:
             raise ValueError("`api_url` must use https, or the token would travel in the clear")
 
@@ -95,6 +99,23 @@ class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
         name = repository.lower()
         return any(entry.lower() in (name, f"{name.partition('/')[0]}/*") for entry in self.repositories)
 
+    def overlap(self, other: SourceSettings) -> str | None:
+        if not isinstance(other, GitHubSettings) or _server(self.api_url) != _server(other.api_url):
+            return None
+        pairs = ((self, other), (other, self))
+        return next((entry for one, two in pairs for entry in one.repositories if two.covers(entry)), None)
+
+    def repository_at(self, url: str) -> str | None:
+        # `git@host:owner/name` is short for an ssh URL.
+        url = url if "://" in url else "ssh://" + url.replace(":", "/", 1) if ":" in url else ""
+        try:
+            (host, port), (our_host, our_port) = _server(url), _server(self.api_url)
+        except ValueError:
+            return None
+        name = urlsplit(url).path.strip("/").removesuffix(".git")
+        ours = host == our_host and (port == our_port or not url.startswith("http"))
+        return name if ours and re.fullmatch(REPOSITORY, name) else None
+
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         from sources.github.source import GitHubSource
 
@@ -102,3 +123,10 @@ class GitHubSettings(SourceSettings, frozen=True, kw_only=True, tag="github"):
 
     def hears_unaddressed(self, scope: str) -> bool:
         return scope in self.listen
+
+
+def _server(url: str) -> tuple[str, int | None]:
+    """The same for a GitHub's API, its site and its git."""
+    parts = urlsplit(url)
+    host = re.sub(r"^(api|www|ssh)\.", "", (parts.hostname or "").rstrip("."))
+    return "localhost" if host in _LOOPBACK else host, None if parts.port in (80, 443) else parts.port

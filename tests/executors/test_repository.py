@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +14,21 @@ from executors.port import ExecutorError, Pushed, Refusal, Repository
 from tests.executors.rig import TOKEN, Remote, Rig
 
 pytestmark = pytest.mark.anyio
+
+WORKFLOW_CHECK_TIMES_OUT = """
+import sys
+def receive():
+    lines = []
+    while size := int(sys.stdin.buffer.read(4), 16):
+        lines.append(sys.stdin.buffer.read(size - 4).decode())
+    return lines
+def send(line):
+    print(f"{len(line) + 4:04x}{line}0000", end="", flush=True)
+receive()
+send("version=1")
+ref = receive()[0].split()[2]
+send(f"ng {ref} Unable to determine if workflow can be created or updated due to timeout")
+"""
 
 BRANCH = "mandated/T-1"
 REF = f"refs/heads/{BRANCH}"
@@ -285,6 +301,19 @@ async def test_the_remotes_own_refusal_reaches_the_agent(work):
     await work.turn("put a")
 
     await work.refused("commits must name an issue")
+
+
+async def test_a_push_whose_workflow_check_timed_out_is_a_failure_to_retry_and_no_refusal(work):
+    # GitHub gives this as the status of the ref, which only this hook can set.
+    config = work.remote.path / "config"
+    config.write_text(config.read_text() + "[receive]\nprocReceiveRefs = refs/heads\n")
+    hook = work.remote.path / "hooks/proc-receive"
+    hook.write_text(f"#!{sys.executable}\n{WORKFLOW_CHECK_TIMES_OUT}")
+    hook.chmod(0o700)
+    await work.turn("put a")
+
+    with pytest.raises(ExecutorError, match="due to timeout"):
+        await work.publish()
 
 
 async def test_commits_get_the_configured_author_and_sign_off(tmp_path):
