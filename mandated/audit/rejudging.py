@@ -15,6 +15,8 @@ from projections.folds import fold, read_ahead
 from projections.rebuild import scratch_tables
 from projections.working_set import MissingRecord, WorkingSet
 
+_WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
+
 
 @contextmanager
 def rejudging(connection: sa.Connection, verdict: Verdict) -> Iterator["Rejudging"]:
@@ -122,10 +124,9 @@ class Rejudging:
         if decision.would_accept != (decision.reason == "observed"):
             return "has a would-have-accepted mark that contradicts its reason"
         if strength is None:
-            ignored = decision.reason in ("not_admitted", "withdrawn", "already_handled")
+            ignored = decision.outcome == "ignore" and decision.reason in _WITHOUT_ADMISSION
             # A message that the Gate does not admit can still reach a Ticket, so a restore may hold it.
-            refused = decision.reason == "restored" if decision.outcome == "unavailable" else ignored
-            refused &= decision.outcome in ("ignore", "unavailable")
+            refused = ignored or (decision.outcome, decision.reason) == ("unavailable", "restored")
             return None if refused else "went past a Gate that did not admit the Trigger"
         if decision.reason == "not_admitted":
             return "says not admitted, but the Gate admitted the Trigger"

@@ -144,10 +144,12 @@ def _describe(restored: restoring.Restored) -> list[str]:
 def _describe_carried(carried: Carried) -> Iterator[str]:
     if carried.stopped_since:
         yield f"Stopped again: {', '.join(carried.stopped_since)}."
-    for each in carried.tickets_left_behind:
-        if each.outcome is None:
-            work = f", with the pull request {one_line(each.url or each.pull_request)}" if each.pull_request else ""
-            yield f"{each.was} of that log, for {one_line(each.trigger)}{work}, was live and is no longer followed."
+    live = [each for each in carried.tickets_left_behind if each.outcome is None]
+    for each in live[:_NAMED]:
+        work = f", with the pull request {one_line(each.url or each.pull_request)}" if each.pull_request else ""
+        yield f"{each.was} of that log, for {one_line(each.trigger)}{work}, was live and is no longer followed."
+    if len(live) > _NAMED:
+        yield f"So were {len(live) - _NAMED:,} more; `mandated log --type ticket.left_behind` has all."
     if carried.held:
         yield f"{counted(len(carried.held), 'message waits', 'messages wait')} for `mandated reevaluate` or `dismiss`."
     if carried.redacted_again:

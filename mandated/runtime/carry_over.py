@@ -50,6 +50,8 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     carried = Carried()
     if old.related:
         state.run(_CatchingUp(state, old, person, carried).run())
+    if old.complete:
+        _add_missing_cursors(state, old)
     tokens.keep_only(state, old.tokens, Person(person.actor, "A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
@@ -58,6 +60,14 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     state.run(event for event in [paused])
     state.flush()
     return carried
+
+
+def _add_missing_cursors(state: Transaction, old: ReplacedLog) -> None:
+    """A Source that was first read after the backup would start anew, and miss what was written during the restore."""
+    known = set(state.connection.scalars(sa.select(cursors.c.source).where(cursors.c.cursor.is_not(None))))
+    for source in old.cursors.keys() - known:
+        state.connection.execute(cursors.delete().where(cursors.c.source == source))
+        state.connection.execute(cursors.insert().values(source=source, cursor=old.cursors[source]))
 
 
 def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
@@ -238,10 +248,11 @@ def _gives_to_ticket(event: events.Event) -> bool:
 def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[str]:
     """Returns the Triggers whose words would have come back."""
     keys = {key for *_, event in old.since if isinstance(event, events.TextsRedacted) for key in event.triggers}
-    if not (known := sorted(filter(state.triggers.get, keys))):
+    known = sorted(filter(state.triggers.get, keys))
+    if not (known or old.redacted_in_backup):
         return []
     traces = Traces(state, known)
-    if not (texts := list(state.log.salted_texts(traces.texts))):
+    if not (texts := list(state.log.salted_texts({*traces.texts, *old.redacted_in_backup}))):
         return []
     why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
     state.run(redact(state, traces.triggers, texts, sorted(traces.readers), why))

@@ -16,6 +16,7 @@ from eventlog.texts import Text
 from mandated.audit.chain_check import text_digest
 from mandated.audit.verify import driver_errors
 from mandated.runtime import token_rows
+from projections.bookkeeping import cursors
 
 # These only take something away, so they count even where the chain does not vouch for them.
 _TAKING_AWAY: Final = (
@@ -46,6 +47,9 @@ class ReplacedLog:
     texts: dict[int, str] = field(default_factory=dict)
     """Those of the events in `since`, unless they are redacted or damaged."""
     redacted: set[int] = field(default_factory=set)
+    redacted_in_backup: set[int] = field(default_factory=set)
+    """Those of the redacted texts that have the same id in the backup."""
+    cursors: dict[str, str] = field(default_factory=dict)
     tokens: list[token_rows.Token] = field(default_factory=list)
 
     def is_intact_at(self, position: int) -> bool:
@@ -62,8 +66,11 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
     _read_events(replaced, old, backup)
     _read_texts(replaced, old)
     history = [each for each in backup.about("token") if each.position <= replaced.shared] + replaced.since
+    if replaced.redacted:
+        replaced.redacted_in_backup = replaced.redacted.intersection(_text_ids(backup, replaced.shared))
     try:
         replaced.tokens = token_rows.working(old.connection, history)
+        replaced.cursors = {row.source: row.cursor for row in old.connection.execute(cursors.select()) if row.cursor}
     except driver_errors(old):
         old.connection.rollback()
     backup_head = backup.head().position
@@ -72,6 +79,10 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
     restored = any(isinstance(event, events.ServicePaused) and event.restore for *_, event in replaced.since)
     replaced.complete = replaced.related and not replaced.damaged_at and (replaced.shared == backup_head or restored)
     return replaced
+
+
+def _text_ids(log: Log, through: int) -> Iterator[int]:
+    return (text.id for page in log.pages(through=through) for row in page for text in texts_in(recorded(row).event))
 
 
 def _read_events(replaced: ReplacedLog, old: Log, backup: Log) -> None:

@@ -149,7 +149,7 @@ def test_what_had_arrived_and_was_never_served_is_not_lost(team):
     assert team.served == ["@agent accepted", "@agent first", "@agent waiting", "a follow-up"]
 
 
-def test_undecided_stops_withdrawals_and_recalls_keep_requests_from_running(team):
+def test_undecided_stops_and_withdrawals_keep_requests_from_running(team):
     team.accept_only(message(1, 1, "alice", "@agent queued"))
     team("pause")
     team.ingest(message(2, 2, "alice", "@agent waiting"))
@@ -180,6 +180,14 @@ def test_what_was_ignored_is_not_judged_again_under_a_later_policy(team):
 
     assert (team.served, team.verdicts) == ([], {"1": "not_admitted", "2": "observed"})
     assert team.rows("decisions")[1]["label"] == "right"
+
+
+def test_a_word_that_was_erased_by_name_stays_erased(team):
+    team.run(message(1, 1, "alice", "@agent ask about Stuck doors"))
+    backup = team.back_up()
+    team("redact", "inbox:1", "--word", "Stuck", "--yes")
+    team.restore(backup)
+    assert b"Stuck" not in (team.path / "mandated.db").read_bytes()
 
 
 def test_bound_names_and_prompts_carry_over(team):
