@@ -64,11 +64,12 @@ def is_owned(state: State, trigger: Trigger) -> bool:
 
 
 def release(state: State, ticket: Ticket, inputs: list[Input]) -> Events:
-    """Send messages that an ended Ticket owned on their way again, so that none is lost with it."""
-    triggers = [state.triggers[input.trigger] for input in inputs if input.trigger]
-    for input, trigger in zip(inputs, triggers, strict=True):
-        yield InputReleased(ticket=ticket.id, input=input.id, trigger=trigger.key)
-    for trigger in triggers:
+    """Take messages away from a Ticket. Those that it owned are routed again, so that none is lost."""
+    owned = [state.triggers[input.trigger] for input in inputs if input.trigger and input.owned]
+    for input in inputs:
+        if input.trigger:
+            yield InputReleased(ticket=ticket.id, input=input.id, trigger=input.trigger)
+    for trigger in owned:
         yield from route(state, trigger)
         yield from _requeue_if_unowned(state, trigger)
 

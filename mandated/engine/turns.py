@@ -6,10 +6,11 @@ from eventlog import events
 from eventlog.vocabulary import TurnOutcome
 from mandated.engine.budgets import describe, reach, used_up
 from mandated.engine.replies import HOLD_WORDS, tell_requester
-from mandated.engine.routing import assign
+from mandated.engine.routing import assign, release
 from mandated.engine.state import Events, State
 from mandated.engine.stops import decide_stops
 from mandated.engine.tickets import cancel_turn
+from mandated.engine.visibility import shut_out
 from projections.records import RunningTurn, Ticket
 
 
@@ -17,6 +18,10 @@ def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[even
     """Returns the turn, unless none is due any more."""
     yield from decide_stops(state)
     ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
+    if ticket.turn_due and ticket.due_inputs:
+        yield from release(
+            state, ticket, [input for input in state.due_inputs(ticket) if shut_out(state, ticket, input)]
+        )
     if not ticket.turn_due or state.ledger.paused:
         return None
     attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")

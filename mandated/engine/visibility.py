@@ -8,7 +8,7 @@ from eventlog.policy import SourcePolicy, as_listed
 from eventlog.visible import visible_text
 from mandated.engine.authority.standing import may_reach
 from mandated.engine.state import Projected, Refused, Senders, State, current_policy
-from projections.records import Thread, Ticket, Trigger
+from projections.records import Input, Thread, Ticket, Trigger
 
 
 def as_seen(trigger: Trigger, text: str) -> str:
@@ -24,10 +24,16 @@ def may_read(state: State, ticket: Ticket | None, trigger: Trigger) -> bool:
     if trigger.recalled or trigger.text_dropped:
         return False
     if ticket and ticket.id in trigger.inputs:
-        return True
+        return not shut_out(state, ticket, state.inputs[trigger.inputs[ticket.id]])
     if ticket and would_leak(state, ticket, trigger):
         return False
     return may_reach(state, current_policy(state), ticket, trigger)
+
+
+def shut_out(state: State, ticket: Ticket, input: Input) -> bool:
+    """Whether it is a stranger's public message that was let in earlier, and that today's policy would keep out."""
+    trigger = state.triggers[input.trigger] if input.trigger and not input.listed else None
+    return trigger is not None and trigger.public and not may_reach(state, current_policy(state), ticket, trigger)
 
 
 def would_leak(state: Projected, ticket: Ticket, trigger: Trigger) -> bool:

@@ -17,14 +17,17 @@ def tamper(home, script):
 def forge(home, edit):
     """Let `edit` change the list of events, and compute a flawless chain for the result."""
     with closing(sqlite3.connect(home.path / "mandated.db")) as database:
-        rows = database.execute("SELECT type, at, data, subject FROM events ORDER BY position").fetchall()
-    events = [{"type": type, "at": at, "data": json.loads(data), "subject": about} for type, at, data, about in rows]
+        rows = database.execute("SELECT type, version, at, data, subject FROM events ORDER BY position").fetchall()
+    events = [
+        {"type": type, "version": version, "at": at, "data": json.loads(data), "subject": about}
+        for type, version, at, data, about in rows
+    ]
     edit(events)
     tamper(home, "DELETE FROM events")
     with closing(sqlite3.connect(home.path / "mandated.db")) as database, database:
         head = GENESIS
         for position, event in enumerate(events, 1):
             data = json.dumps(event["data"], separators=(",", ":"), ensure_ascii=False).encode()
-            head = link(head, position, event["type"], 1, event["at"], data)
-            row = position, event["type"], event["at"], data, head, event["subject"]
-            database.execute("INSERT INTO events VALUES (?, ?, 1, ?, ?, ?, ?)", row)
+            head = link(head, position, event["type"], event["version"], event["at"], data)
+            row = position, event["type"], event["version"], event["at"], data, head, event["subject"]
+            database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", row)

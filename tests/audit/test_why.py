@@ -103,7 +103,7 @@ def merged(table, edit):
         (POLICY, message(1, 1, "sweep", "@agent go", sender_kind="bot"), 'bots = ["renovate", "sweep"]', 1),
         ('mode = "off"\n' + POLICY, message(1, 1, "alice", "slow"), 'mode = "observe"', 1),
         ('mode = "off"\n' + POLICY, message(1, 1, "bob", "slow"), 'mode = "observe"', 2),
-        ("", message(1, 1, "bob", "@agent go"), 'allow = ["bob"]', 3),
+        ('mode = "observe"', message(1, 1, "bob", "@agent go"), 'allow = ["bob"]', 3),
         (RULE + POLICY, message(1, 1, "alice", "slow"), 'mode = "auto"', 1),
         (RULE + "trial = true\n" + POLICY, message(1, 1, "alice", "slow"), "trial = false", 1),
     ],

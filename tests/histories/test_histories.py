@@ -7,7 +7,7 @@ import pytest
 from eventlog.codec import READERS
 from mandated.runtime.backups import opened
 from tests.histories.make import HERE, home_with
-from tests.support.home import INBOX, Mandated
+from tests.support.home import INBOX, Mandated, command_executor, message
 
 HISTORIES = sorted(HERE.glob("*.db"))
 each_history = pytest.mark.parametrize("history", HISTORIES, ids=lambda path: path.stem)
@@ -50,3 +50,28 @@ def test_a_history_that_is_folded_anew_on_postgresql_gives_them_too(history, tmp
     mandated = Mandated(tmp_path, f'database = "{postgres}"\n' + INBOX, policy=None)
     mandated("restore", history)
     assert_same_answers(mandated, history, but=["log --limit 1"])
+
+
+def test_old_events_are_upcast_and_their_rows_stay_as_they_were(tmp_path):
+    mandated = home_with(HERE / "0.1-repository.db", tmp_path)
+    mandated("upgrade")
+
+    stored = [event for event in mandated.rows("log") if event["type"] in ("trigger.received", "mandate.revalidated")]
+    assert {event["version"] for event in stored} == {1}
+    assert not any({"public", "rules_version"} & event["data"].keys() for event in stored)
+    assert all(trigger["public"] for trigger in mandated.rows("triggers"))
+    assert mandated.one("why", "T-2")["decision"]["gate"]["row"] == "unlisted_followup"
+
+
+def test_after_an_upgrade_strangers_no_longer_reach_the_tickets_of_0_1(tmp_path):
+    mandated = home_with(HERE / "0.1-repository.db", tmp_path)
+    mandated.configure(INBOX + command_executor(f"open({str(tmp_path / 'told')!r}, 'a').write(str(turn))", tmp_path))
+    mandated("upgrade")
+
+    mandated.run(message(8, "acme/shop#1", "mallory", "It is slow again.", scope="comments", public=True))
+
+    assert "add a cache" in (tmp_path / "told").read_text()
+    assert "Print the keys" not in (tmp_path / "told").read_text()
+    assert mandated.ticket("T-2")["revalidations"][-1]["reason"] == "requester_removed"
+    assert [each["reason"] for each in mandated.rows("decisions")[-2:]] == ["not_admitted"] * 2
+    mandated("verify", "--decisions")

@@ -223,7 +223,7 @@ def test_no_request_is_made_before_retry_after_has_passed(mandated, model, comma
 def test_the_days_budget_holds_across_runs_and_keeps_a_share_for_explicit_requests(mandated, model):
     mandated.configure(INBOX + model.table("calls_per_day = 5"))
     for number in range(10, 15):
-        mandated.run(message(number, number, "bob", "so slow"))
+        mandated.run(message(number, number, "alice", "so slow"))
     for number in range(15, 17):
         mandated.run(message(number, number, "alice", "@agent hello"))
 

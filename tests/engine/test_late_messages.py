@@ -1,0 +1,159 @@
+"""After a stop, nothing that was written before it starts work, in whatever order things arrive."""
+
+from datetime import UTC, datetime
+from itertools import permutations
+
+import pytest
+
+from mandated.assessment.routes import Route, Routing
+from mandated.engine import commands, model_routes, publishing
+from mandated.engine.cards import card_for
+from mandated.engine.state import Refused
+from tests.support.world import OPERATOR, World, kinds, said, working
+
+
+def written(minute, sender, text, thread="12", **more):
+    return said(minute, sender, text, thread, sent_at=datetime(2026, 3, 1, 11, minute, tzinfo=UTC), **more)
+
+
+def model_says(world, *routes, thread="inbox:12", **failure):
+    card, routing = (
+        card_for(world.state, thread, 20),
+        Routing(model="m", prompts={}, shown={}, routes=routes, **failure),
+    )
+    return world.do(model_routes.apply_routing, [card], routing, world.state.ledger.policy_position)
+
+
+def live(world):
+    return [ticket.id for ticket in world.state.live_tickets()]
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_stop_ends_all_that_was_written_before_it(order, together):
+    messages = [
+        written(1, "alice", "@agent add a timeout"),
+        written(2, "carol", "@agent and a retry"),
+        written(3, "alice", "stop", only_if_watched=True),
+    ]
+    world = World()
+    for each in order:
+        (world.receive if together else world.play)(messages[each])
+    world.judge()
+
+    assert live(world) == []
+    assert not any(world.trigger(n).waiting for n in (1, 2, 3))
+    world.play(written(4, "alice", "@agent add a cache"))
+    assert len(live(world)) == 1
+    assert world.rebuild_differences() == []
+
+
+def test_the_late_request_is_withdrawn_and_cannot_be_reevaluated():
+    world = World()
+    world.play(written(2, "alice", "@agent stop"))
+    world.play(written(1, "alice", "@agent add a timeout"))
+
+    assert world.decisions()[-1] == ("1", "ignore", "withdrawn")
+    with pytest.raises(Refused, match="a stop followed it"):
+        world.do(commands.reevaluate, "D-2", OPERATOR)
+
+
+@pytest.mark.parametrize("stop", [written(2, "bob", "@agent stop"), written(2, "alice", "stop T-9")])
+def test_a_stop_that_has_no_effect_withdraws_nothing(stop):
+    world = World()
+    world.play(stop, written(1, "alice", "@agent add a timeout"))
+
+    assert live(world) == ["T-1"]
+
+
+def test_a_late_message_neither_resumes_a_ticket_nor_joins_a_newer_one():
+    world = working()
+    world.report("ready")
+    world.play(written(5, "alice", "stop"), written(3, "alice", "one more thing"))
+    assert live(world) == []
+
+    world.play(written(6, "alice", "something else"))
+    assert "input.added" not in kinds(world.play(written(4, "alice", "and another")))
+    assert world.decisions()[-1] == ("4", "ignore", "withdrawn")
+
+
+def test_a_stop_by_name_covers_late_messages_on_the_tickets_other_threads():
+    world = working()
+    world.report("ready", pull_request={"title": "Timeout"})
+    world.do(publishing.record_pull_request, "T-1", world.ticket().publishing, "inbox:T-1/pr", None)
+
+    world.play(written(5, "alice", "stop T-1"))
+    world.play(written(4, "carol", "@agent rename it", "T-1/pr"))
+
+    assert world.decisions()[-1] == ("4", "ignore", "withdrawn")
+
+
+def screening():
+    """T-1 has asked to publish, and owns a message that only a model can read as a stop."""
+    world = working()
+    world.setting.has_model = True
+    world.play(written(5, "alice", "never mind, drop it"))
+    world.report("ready", pull_request={"title": "Timeout"})
+    world.end()
+    return world
+
+
+def test_work_is_not_published_while_a_message_may_still_be_a_stop():
+    world = screening()
+
+    world.do(publishing.still_wanted, "T-1", world.ticket().publishing)
+    assert not world.result
+    assert world.state.effects.get("publish T-1") is None
+
+    model_says(world, Route("inbox:5", "ignore"))
+    assert world.state.effects["publish T-1"].revision == world.ticket().publishing
+    assert world.rebuild_differences() == []
+
+
+def test_a_failed_check_for_a_stop_is_tried_again():
+    world = screening()
+    world.play(written(4, "alice", "@agent and a retry"))
+
+    for _ in range(2):
+        assert "eval.failed" in kinds(model_says(world, failure="model_error", problem="It answered 500."))
+    model_says(world, Route("inbox:5", "stop"))
+    world.judge()
+
+    assert world.decisions()[1:] == [("5", "stop", "T-1"), ("4", "ignore", "withdrawn")]
+
+
+def test_after_the_third_failure_the_ticket_needs_a_person():
+    world = screening()
+    for _ in range(3):
+        model_says(world, failure="timeout", problem="It gave no answer in time.")
+
+    assert (world.ticket().unscreened, world.ticket().needs_attention) == ("inbox:5", True)
+    world.do(commands.retry, "T-1", OPERATOR)
+    assert not world.ticket().needs_attention
+
+
+def asked_twice():
+    """The first request could not be judged, and the second became T-1."""
+    world = World(has_model=True)
+    world.play(said(1, "alice", "@agent add a timeout"))
+    for _ in range(3):
+        model_says(world, failure="timeout", problem="It gave no answer in time.")
+    world.play(said(2, "alice", "@agent add a timeout, please"))
+    model_says(world, Route("inbox:2", "accept"))
+    return world
+
+
+def test_reevaluating_does_not_bring_back_work_that_an_operator_stopped():
+    world = asked_twice()
+    world.do(commands.stop, "T-1", OPERATOR)
+
+    with pytest.raises(Refused, match="a stop followed it"):
+        world.do(commands.reevaluate, "D-1", OPERATOR)
+
+
+def test_reevaluating_many_skips_a_thread_that_has_had_a_ticket_since():
+    world = asked_twice()
+
+    with pytest.raises(Refused, match=r"has had a Ticket since \(T-1\)"):
+        world.do(lambda state: commands.reevaluate(state, "D-1", OPERATOR, one_of_many=True))
+    assert kinds(world.do(commands.reevaluate, "D-1", OPERATOR)) == ["trigger.requeued"]
