@@ -120,15 +120,16 @@ class CatchUp:
         return swept.issuperset(chats)
 
     async def _watched(self) -> list[Conversation]:
-        """In the order in which to read them. The cursor takes on the direct chats."""
+        """Live Tickets' first. The cursor takes on the direct chats."""
         clock, conversations = await self._api.clock(), []
-        for watched in sorted(await self._intake.watched(), key=lambda each: each.since, reverse=True):
+        for watched in sorted(await self._intake.watched(), key=lambda each: (each.live, each.since), reverse=True):
             where = Conversation.of(self._name, watched.thread)
             if where is None or (where.chat in self._cursor.groups) != bool(where.root):
                 continue
             conversations.append(where)
             if where.root is None:
-                since = min(clock.from_host(milliseconds(watched.since)), clock.now())
+                first = watched.first_sent
+                since = min(milliseconds(first) if first else clock.from_host(milliseconds(watched.since)), clock.now())
                 self._cursor.direct.setdefault(where.chat, Span(self._cursor.began, since))
         return conversations
 

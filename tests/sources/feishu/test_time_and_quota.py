@@ -159,6 +159,17 @@ async def test_a_backlog_keeps_its_progress_over_restarts_and_stops_come_first(f
     assert 2 < len(known) <= 5
 
 
+async def test_live_tickets_threads_are_read_before_those_of_ended_ones(feishu, source, intake):
+    backlog(feishu, intake, topics=0)
+    for _ in range(10):
+        ended = feishu.say("done long ago", created=now() - 10 * DAY)
+        intake.watch(f"chat:{GROUP}/{ended.id}", live=False)
+    allow(feishu, 2, Refusal(99991403, 429))
+    async with listening(source, intake, ready=False):
+        await until(lambda: intake.failures)
+    assert intake.texts == ["停止"]
+
+
 async def test_what_came_during_an_interrupted_backlog_is_read_too(feishu, open_source, intake):
     texts = backlog(feishu, intake)
     allow(feishu, 12, Refusal(99991403, 429))
