@@ -120,6 +120,28 @@ def test_a_stop_counts_with_a_mention_in_front_and_is_never_a_request(tmp_path, 
     ]
 
 
+def test_a_stop_beside_the_tickets_thread_is_told_that_the_work_goes_on(tmp_path, feishu):
+    def warnings():
+        return [each.text for each in feishu.sent() if "Nothing was stopped" in each.text]
+
+    mandated = home(tmp_path, feishu, bot=BOT.open_id)
+    mandated.run(feishu.say("停止").event())
+    request = feishu.say(BOT, " add a timeout")
+    mandated.run(request.event())
+    withdrawn = feishu.say(BOT, " add a retry")
+    mandated.run(withdrawn.event(), feishu.say("stop", topic_of=withdrawn).event())
+    mandated.run(feishu.say("停止", sender=BOB).event())
+    assert warnings() == []
+
+    mandated.run(
+        feishu.say("停止").event(),
+        feishu.say("stop", topic_of=feishu.say("and hurry", root=request.id)).event(),
+        feishu.say("stop", chat=ALICE.direct_chat).event(),
+    )
+    assert warnings() == ['Nothing was stopped here. Still running: T-1. Write "stop" where it was accepted.'] * 3
+    assert [each["outcome"] for each in mandated.rows("tickets")] == [None]
+
+
 def test_a_reply_that_the_content_filter_refuses_is_not_logged_as_sent(tmp_path, feishu):
     mandated = home(
         tmp_path, feishu, command_executor('call(tool="report", status="ready", summary="Rude.")', tmp_path)
