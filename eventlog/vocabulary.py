@@ -29,6 +29,7 @@ DecisionReason = Literal[
     "stop_not_explicit",
     "nothing_to_stop",
     "daily_limit",
+    "too_long",
     "no_model",
     "timeout",
     "model_error",

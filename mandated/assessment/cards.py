@@ -27,7 +27,33 @@ def render(card: Card, budget: int) -> str:
 
     Long texts of the history and the Tickets are cut first, then the oldest history goes. Candidates are cut last.
     """
+    return _fenced(_fitted(card, budget))
 
+
+def too_long(card: Card, budget: int) -> set[str]:
+    """The candidates that may pass only if they are read whole, and that the card is too small for.
+
+    Those are an unlisted sender's `inferred` ones, where the part left out could ask for anything.
+    """
+    if card.strength != "inferred" or all(each.message.listed for each in card.candidates):
+        return set()
+    pairs = zip(card.candidates, _fitted(card, budget).candidates, strict=True)
+    return {whole.message.trigger for whole, shown in pairs if whole != shown and not whole.message.listed}
+
+
+def _readable_part(card: Card, budget: int) -> Card:
+    """The first candidates, as many as leave none `too_long`, and at least one. The others wait for the next call."""
+
+    def first(count: int) -> Card:
+        return replace(card, candidates=card.candidates[:count])
+
+    if not too_long(card, budget):
+        return card
+    counts = range(2, len(card.candidates))
+    return first(1 + bisect_left(counts, True, key=lambda count: bool(too_long(first(count), budget))))
+
+
+def _fitted(card: Card, budget: int) -> Card:
     def fits(context: int, dropped: int, candidates: int) -> bool:
         return _size(_cut(card, context, dropped, candidates)) <= budget
 
@@ -37,22 +63,23 @@ def render(card: Card, budget: int) -> str:
         return fits(_SHORTEST_CUT, dropped, budget) or _size(context_alone) <= budget // 4
 
     if fits(budget, 0, budget):
-        return _fenced(card)
+        return card
     dropped = bisect_left(range(len(card.history)), True, key=leaves_room)
     candidates = _longest(partial(fits, _SHORTEST_CUT, dropped), budget)
     context = _longest(lambda length: fits(length, dropped, candidates), budget)
-    return _fenced(_cut(card, context, dropped, candidates))
+    return _cut(card, context, dropped, candidates)
 
 
 def pack(cards: Sequence[Card], budget: int, max_candidates: int) -> list[list[Card]]:
-    """Share the cards out among calls, `explicit` ones first. Strengths never mix, and a card is never split.
+    """Share the cards out among calls, `explicit` ones first. Strengths never mix, and no Thread is in two calls.
 
     A card that failed before goes alone: a text that makes the model refuse must not use up other Threads' attempts.
     """
     calls: list[list[Card]] = []
     shared: list[Card] = []
     size = candidates = 0
-    for card in sorted(cards, key=lambda card: card.strength != "explicit"):
+    for whole in sorted(cards, key=lambda card: card.strength != "explicit"):
+        card = _readable_part(whole, budget)
         if any(candidate.last_problem for candidate in card.candidates):
             calls.append([card])
             continue

@@ -12,7 +12,7 @@ from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.assessment.advice import advice_for
 from mandated.assessment.answers import Answer, answer_schema, read_answer
-from mandated.assessment.cards import pack, render
+from mandated.assessment.cards import pack, render, too_long
 from mandated.assessment.endpoint import Completion, Endpoint, EndpointError
 from mandated.assessment.prompts import SKILLS, Prompts
 from mandated.assessment.routes import Candidate, Card, Message, Routing
@@ -102,6 +102,7 @@ class _Call:
     ) -> None:
         self._endpoint, self._settings, self._prompts = endpoint, settings, prompts
         self._shown = {card.thread: render(card, settings.bytes_per_call) for card in cards}
+        self._too_long = frozenset(key for card in cards for key in too_long(card, settings.bytes_per_call))
         self._candidates = {candidate.message.trigger for card in cards for candidate in card.candidates}
         request = "\n\n".join([*self._shown.values(), "The cards end here. Give one route for each candidate."])
         self._messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
@@ -164,6 +165,7 @@ class _Call:
             model=self._settings.name,
             prompts=self._prompts.router_revisions(self._loaded),
             shown=self._shown,
+            too_long=self._too_long,
             requests=self._requests,
             tokens=self._tokens,
         )

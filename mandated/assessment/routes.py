@@ -92,6 +92,8 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
     routes: tuple[Route, ...] = ()
     malformed: dict[str, str] = {}
     """For each Trigger whose route did not fit the schema, what was wrong."""
+    too_long: frozenset[str] = frozenset()
+    """The Triggers that may pass only if they are read whole, and were not."""
     failure: EvalFailure | None = None
     """The whole call came to nothing; `problem` says how, in the host's words and with no secret."""
     problem: str | None = None

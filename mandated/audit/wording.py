@@ -28,6 +28,7 @@ REASONS: Final[dict[DecisionReason, str]] = {
     "stop_not_explicit": "only an explicit message can stop work",
     "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
     "daily_limit": "the day's limit of model requests was used up",
+    "too_long": "the model could read only a part of it; `bytes_per_call` under [model] sets how much",
     "no_model": "a rule needs a model, and none was configured",
     "timeout": "the model did not answer in time",
     "model_error": "the request to the model failed",

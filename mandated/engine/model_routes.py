@@ -166,6 +166,8 @@ def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing:
         fails = _fails(route.assessment, matched, card)
     if route.action == "stop":
         yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
+    elif route.action != "ignore" and not fails and candidate.trigger.key in routing.too_long:
+        yield from _unavailable(state, candidate, "too_long")
     elif route.action == "attach":
         yield from _attach(state, candidate, route, () if fails else matched)
     elif route.action == "ignore" or fails:
