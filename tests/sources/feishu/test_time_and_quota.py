@@ -124,7 +124,7 @@ def backlog(feishu, intake, topics=30):
         root = feishu.say(f"root {number}", created=now() - 10 * HOUR + number * MINUTE)
         feishu.say(f"reply {number}", topic_of=root, created=root.created + 1)
     feishu.say("停止", topic_of=request, created=now() - HOUR)
-    feishu.say("stop", quoting=request, created=now() - HOUR)
+    feishu.say("stop", root=request.id, created=now() - HOUR)
     return {f"{kind} {number}" for kind in ("root", "reply") for number in range(topics)}
 
 
