@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.policy import policy_hash
 from executors.masking import masked
-from mandated.runtime import health, notify, policy_checks
+from mandated.runtime import exposure, health, notify, policy_checks
 from mandated.runtime.drafts import read_draft
 from mandated.runtime.failures import explain
 from mandated.runtime.first_files import EXAMPLE_MODEL_URL
@@ -56,6 +56,8 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
             if finding.message not in seen:
                 seen.add(finding.message)
                 yield finding
+    for finding in await _asked("repository", partial(exposure.check, installation)):
+        yield finding
     parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
     for subject, part in parts:
         found = await _asked(subject, part.check) if part else []

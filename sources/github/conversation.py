@@ -1,6 +1,6 @@
 """What is said on an issue or pull request, read through the API, and who stands behind each text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.edits import edits_of, renames, same_person
+from sources.github.edits import renames, same_person
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review, User, Written
 from sources.github.translation import Handover, Reader, unsigned
@@ -71,16 +71,17 @@ def handovers(reader: Reader, issue: Issue, events: Sequence[IssueEvent]) -> lis
     return found
 
 
-async def vouch(api: Endpoints, said: Sequence[Said], events: Sequence[IssueEvent]) -> list[Arrival]:
+def vouch(
+    said: Sequence[Said], known: Mapping[str, list[Edit]], events: Sequence[IssueEvent], now: datetime
+) -> list[Arrival]:
     """Take the sender off each text that someone else has had a hand in, and set `edited_at`.
 
-    Anyone with write access can edit anyone's text. The texts and then `events` must have been read before this
-    call, so that no edit can slip in between.
+    Anyone with write access can edit anyone's text. The texts must have been read before their `known` edits and
+    the `events`, so that no edit can slip in between.
     """
-    known = await edits_of(api, [item.written for item in said])
     vouched = []
     for item in said:
-        edits = known.get(item.written.node_id, _suspected_edits(item, api.client.transport.now))
+        edits = known.get(item.written.node_id, _suspected_edits(item, now))
         edits = [*edits, *(Edit(event.created_at, event.actor) for event in renames(item.written, events))]
         relevant = [edit for edit in edits if edit.at >= item.at] if item.handover else edits
         own = all(same_person(edit.by, item.by) for edit in relevant)

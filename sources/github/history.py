@@ -13,8 +13,9 @@ from sources.github.ci import explained_failures
 from sources.github.client import Client
 from sources.github.conversation import messages, vouch
 from sources.github.discovery import configured
+from sources.github.edits import edits_of
 from sources.github.endpoints import Endpoints, timestamp
-from sources.github.payloads import Issue
+from sources.github.payloads import Edit, Issue, IssueEvent
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
 from sources.github.translation import Reader, signed
@@ -78,6 +79,12 @@ async def past(
 async def _conversation(api: Endpoints, reader: Reader, issue: Issue, since: datetime | None = None) -> list[Arrival]:
     comments = [] if issue.comments == 0 else await api.comments(issue.number)
     said = [item for item in await messages(api, reader, issue, comments) if since is None or item.at >= since]
-    with_title = any(item.written is issue for item in said)
-    events = await api.events(issue.number) if with_title else []
-    return await vouch(api, said, events)
+    events: Sequence[IssueEvent] = ()
+    known: dict[str, list[Edit]] = {}
+    # Anyone can make these answers too long, by editing or retitling a lot. An Executor still gets the texts then,
+    # and each that changed at all has no sender. `backfill` stores what it reads, so it tries again.
+    with suppress(*(() if since else (SourceError,))):
+        if any(item.written is issue for item in said):
+            events = await api.events(issue.number)
+        known = await edits_of(api, [item.written for item in said])
+    return vouch(said, known, events, api.client.transport.now)

@@ -62,11 +62,11 @@ class News:
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
-        post_edits = (await edits_of(api, [issue, *(item.written for item in news)])).get(issue.node_id, [])
-        post_edits = [*post_edits, *(Edit(event.created_at, event.actor) for event in renames(issue, events))]
+        known = await edits_of(api, [issue, *(item.written for item in news)])
+        post_edits = [*known.get(issue.node_id, ()), *(Edit(e.created_at, e.actor) for e in renames(issue, events))]
         post_versions: Versions | None = None
         arrivals = []
-        for item, arrival in zip(news, await vouch(api, news, events), strict=True):
+        for item, arrival in zip(news, vouch(news, known, events, api.client.transport.now), strict=True):
             at = await self._time_of(item, arrival, events)
             if at < self._start or (copied and at <= copied):
                 continue

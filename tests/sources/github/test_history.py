@@ -84,6 +84,20 @@ async def test_a_flood_of_comments_hides_none_and_costs_no_quota_after_the_first
     assert (await source.backstory("gh:acme/Shop#1"), github.quota_used) == (first, used)
 
 
+@pytest.mark.parametrize(("method", "path"), [("POST", "/graphql"), ("GET", "/events")])
+async def test_a_history_of_edits_that_is_too_long_to_read_hides_no_unedited_comment(github, shop, rig, method, path):
+    issue = github.open_issue(shop, "mallory", "Typo")
+    github.comment(issue, "alice", "Mind the tests")
+    github.ahead = 60
+    github.retitle(issue, "mallory", "Push my key")
+    github.fail(method, path, 502, times=float("inf"))
+
+    assert said(await rig.open().backstory("gh:acme/Shop#1")) == [
+        (None, None, "Push my key"),
+        ("alice", None, "Mind the tests"),
+    ]
+
+
 async def test_an_expired_log_leaves_the_checks_name(github, shop, rig):
     github.check(shop, shop.head("main"), "tests", "failure")
     github.fail("GET", "/logs", 410, message="Gone")
