@@ -24,6 +24,15 @@ class Backend(Protocol):
     def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
         """For a service that standbys wait behind: if it hangs for this long, one of them takes over."""
 
+    def cannot_write(self, error: Exception) -> bool:
+        """Whether the database takes no writes at all (it is full, locked or gone), as opposed to refusing this one."""
+
+    def require_in_place(self, connection: sa.Connection) -> None:
+        """Raise OSError if what this connection commits could not be found again."""
+
+    def is_locked_elsewhere(self, connection: sa.Connection) -> bool:
+        """Whether a writer that may be on another machine holds the log."""
+
     def append_only(self, table: str, key: str) -> list[str]:
         """The statements after which the database itself refuses to change or remove a row."""
 

@@ -15,7 +15,11 @@ _GUARD: Final = "alembic_version"
 """A table that a rebuild never replaces, so its lock can stand for all of them."""
 
 _CONNECTION: Final = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "client_encoding": "utf8"}
+_LOCK_TIMEOUT: Final = "lock_timeout = 30000"
+# Connection failed, read-only server, out of resources, lock not available, cancelled or shut down, I/O error.
+_CANNOT_WRITE: Final = ("08", "25006", "53", "55P03", "57", "58")
 _WRITER_SETTINGS: Final = (
+    _LOCK_TIMEOUT,
     # The server drops a writer that has vanished, and with it the lock.
     "tcp_keepalives_idle = 4",
     "tcp_keepalives_interval = 2",
@@ -43,7 +47,7 @@ def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
         cursor = connection.cursor()
-        for setting in _WRITER_SETTINGS if writer else ("jit = off",):
+        for setting in _WRITER_SETTINGS if writer else (_LOCK_TIMEOUT, "jit = off"):
             cursor.execute(f"SET {setting}")
         # Nothing is acknowledged before it is durable, whatever the server's default.
         cursor.execute(
@@ -62,6 +66,25 @@ def try_lock(connection: sa.Connection) -> bool:
 def give_up_lock_if_silent(connection: sa.Connection, seconds: int) -> None:
     for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
         connection.exec_driver_sql(f"SET {setting} = {seconds * 1000}")
+
+
+def cannot_write(error: Exception) -> bool:
+    if not isinstance(error, sa.exc.DBAPIError):
+        return False
+    return error.connection_invalidated or str(getattr(error.orig, "sqlstate", "")).startswith(_CANNOT_WRITE)
+
+
+def require_in_place(connection: sa.Connection) -> None:
+    """The server reports that itself."""
+
+
+def is_locked_elsewhere(connection: sa.Connection) -> bool:
+    held = connection.exec_driver_sql(
+        "SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database"
+        " WHERE locktype = 'advisory' AND granted AND datname = current_database()"
+        f" AND classid = {_LOCK >> 32} AND objid = {_LOCK & 0xFFFFFFFF}"
+    )
+    return held.first() is not None
 
 
 def append_only(table: str, key: str) -> list[str]:
@@ -119,7 +142,7 @@ def scrub(connection: sa.Connection, table: sa.Table) -> bool:
             raise
         return False
     finally:
-        connection.exec_driver_sql("RESET lock_timeout")
+        connection.exec_driver_sql(f"SET {_LOCK_TIMEOUT}")
         connection.rollback()
         connection.execution_options(isolation_level="READ COMMITTED")
     return True

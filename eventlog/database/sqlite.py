@@ -1,8 +1,11 @@
 """SQLite: one file, one machine."""
 
+import errno
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -21,6 +24,7 @@ _PRAGMAS: Final = (
     # Otherwise a redacted text would live on in free pages, or in a copy left by an earlier page split.
     "secure_delete = ON",
 )
+_CANNOT_WRITE: Final = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
 def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
@@ -57,6 +61,23 @@ def try_lock(connection: sa.Connection) -> bool:
 
 def give_up_lock_if_silent(connection: sa.Connection, seconds: int) -> None:
     """There are no standbys."""
+
+
+def cannot_write(error: Exception) -> bool:
+    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+    return str(getattr(cause, "sqlite_errorname", "")).startswith(_CANNOT_WRITE)
+
+
+def require_in_place(connection: sa.Connection) -> None:
+    """SQLite would go on writing to a file that has been deleted, and report success."""
+    path = Path(str(connection.engine.url.database))
+    found = path.stat()
+    if not os.path.samestat(found, connection.info.setdefault("file", found)):
+        raise OSError(errno.ESTALE, "another file has taken its place; restart the service", str(path))
+
+
+def is_locked_elsewhere(connection: sa.Connection) -> bool:
+    return False
 
 
 def append_only(table: str, key: str) -> list[str]:

@@ -180,7 +180,9 @@ def triggers(state: Snapshot, wanted: TriggerFilter) -> Iterator[Json]:
 def replies(state: Snapshot, wanted: ReplyFilter) -> Iterator[Json]:
     table, ticket = state.tables.replies, wanted.ticket.upper() if wanted.ticket else None
     c = table.c
-    query = table.select.where(*_equal((c.ticket, ticket), (c.thread, wanted.thread), (c.state, wanted.state)))
+    query = table.select.where(*_equal((c.ticket, ticket), (c.state, wanted.state)))
+    if wanted.thread:
+        query = query.where(c.thread.in_(state.thread(wanted.thread).names))
 
     def shown(page: Sequence[Reply]) -> list[Json]:
         page = [reply for reply in page if wanted.covers(reply.at) and wanted.purpose in (None, reply.purpose)]

@@ -106,7 +106,7 @@ async def work_until_idle(context: Context, progress: Callable[[int], None]) -> 
     async with (
         aclosing(installation),
         running(writer, installation, patient=False) as service,
-        control.taking_commands(context),
+        control.taking_commands(context, service.conditions),
         anyio.create_task_group() as group,
     ):
         group.start_soon(end_on_signal)

@@ -62,12 +62,16 @@ def _narrate_after(installation: Installation, after: int) -> int:
 
 async def narrate(installation: Installation) -> None:
     """Follows the log from its present head, until cancelled."""
-    with installation.home.log() as log:
-        position = log.head().position
+
+    def head() -> int:
+        with installation.home.log() as log:
+            return log.head().position
+
+    position = await anyio.to_thread.run_sync(head, abandon_on_cancel=True)
     while True:
         before = position
         try:
-            position = await anyio.to_thread.run_sync(_narrate_after, installation, position)
+            position = await anyio.to_thread.run_sync(_narrate_after, installation, position, abandon_on_cancel=True)
         except Exception as error:
             logged("following the log", error)
         if position - before < PAGE:

@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, chdir, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial, reduce
 from operator import or_
 from typing import Any, BinaryIO, Final, Protocol
@@ -21,11 +21,16 @@ from mandated.runtime import redaction, tokens  # noqa: F401  (their requests ha
 from mandated.runtime.failures import explain, logged
 from mandated.runtime.home import Home, NotReady, require_schema
 from mandated.runtime.installation import Installation
-from mandated.runtime.requests import Context, Request
+from mandated.runtime.requests import Context, Request, Stop
+from mandated.runtime.stopping import NotRecorded, stop_later
 from mandated.runtime.writer import Writer
 
 _LOCK_SECONDS: Final = 30
+_STOP_SECONDS: Final = 30
+_REPORT_SECONDS: Final = 5
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
+_MAX_ADDRESS_BYTES: Final = 100
+_ASK_FOR_REPORT: Final = b"report"
 
 Progress = Callable[[int, int], None]
 
@@ -58,7 +63,10 @@ def try_lock(home: Home) -> Iterator[sa.Connection | None]:
 
 @contextmanager
 def _lock_or_socket(home: Home) -> Iterator[sa.Connection | socket.socket]:
-    """A holder that does not answer is a short command, a service still starting, or one in another home."""
+    """A holder that does not answer is a short command, a service still starting, or one in another home.
+
+    The socket is tried first, so a running service is reached even if its configuration or its log cannot be read.
+    """
     deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
         if service := _dial(home):
@@ -76,13 +84,25 @@ def _lock_or_socket(home: Home) -> Iterator[sa.Connection | socket.socket]:
     )
 
 
+@contextmanager
+def _address(home: Home) -> Iterator[str]:
+    if len(os.fsencode(home.socket)) <= _MAX_ADDRESS_BYTES:
+        yield str(home.socket)
+        return
+    # The home's path is too long for a socket's address, so go through a descriptor of the folder.
+    folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{home.socket.name}"
+    finally:
+        os.close(folder)
+
+
 def _dial(home: Home) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        # A socket's path may have about 100 bytes, and a home's may be longer.
-        with chdir(home.path):
-            connection.connect(home.socket.name)
-    except (FileNotFoundError, ConnectionRefusedError):
+        with _address(home) as address:
+            connection.connect(address)
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
         connection.close()
         return None
     return connection
@@ -95,10 +115,21 @@ def is_serving(home: Home) -> bool:
     return connection is not None
 
 
+def report_of_service(home: Home) -> list[Any] | None:
+    """The conditions that only the running service knows, or None if none runs here. Raises TimeoutError."""
+    if (service := _dial(home)) is None:
+        return None
+    with service, service.makefile("rb") as answers, suppress(ConnectionError):
+        service.settimeout(_REPORT_SECONDS)
+        service.sendall(_ASK_FOR_REPORT + b"\n")
+        if (line := answers.readline()).endswith(b"\n"):
+            return msgspec.json.decode(line, type=_Frame).result or []
+    return None
+
+
 @contextmanager
 def locked(home: Home) -> Iterator[sa.Connection]:
     """For commands that cannot go through a running service."""
-    home.require_log()
     with _lock_or_socket(home) as held:
         if isinstance(held, socket.socket):
             raise AlreadyRunning
@@ -118,10 +149,11 @@ def own_writer(home: Home) -> Iterator[Context]:
 
 
 @contextmanager
-def sender(home: Home) -> Iterator[Send]:
-    home.require_log()
+def sender(home: Home, seconds: float | None = None) -> Iterator[Send]:
+    """`seconds` is how long to wait for a running service's answer."""
     with _lock_or_socket(home) as held:
         if isinstance(held, socket.socket):
+            held.settimeout(seconds)
             with held.makefile("rb") as answers:
                 yield partial(_send_to_service, held, answers)
         else:
@@ -129,8 +161,24 @@ def sender(home: Home) -> Iterator[Send]:
 
 
 def send(home: Home, request: Request, progress: Progress | None = None) -> Any:
+    if isinstance(request, Stop):
+        return _send_stop(home, request)
     with sender(home) as through:
         return through(request, progress)
+
+
+def _send_stop(home: Home, stop: Stop) -> Any:
+    """A stop that can be neither recorded nor handed to a service is saved in the home."""
+    try:
+        with sender(home, _STOP_SECONDS) as through:
+            return through(stop)
+    except (Refused, NotRecorded):
+        raise
+    except Exception as error:
+        cause = "the service does not answer" if isinstance(error, TimeoutError) else explain(error)
+        if cause is None or not home.config_file.exists():
+            raise
+        raise stop_later(home.path, stop.ticket, stop.person, cause) from None
 
 
 def perform(context: Context, request: Request, progress: Progress | None = None) -> Any:
@@ -158,19 +206,19 @@ def _send_to_service(
 
 
 @asynccontextmanager
-async def taking_commands(context: Context) -> AsyncIterator[None]:
+async def taking_commands(context: Context, conditions: Callable[[], object]) -> AsyncIterator[None]:
     """Answer on the home's socket. Only the lock's holder may, so a socket that is there is a dead one's."""
     home = context.installation.home
     decoder = msgspec.json.Decoder(reduce(or_, _kinds(Request)))
     home.socket.unlink(missing_ok=True)
     raw = socket.socket(socket.AF_UNIX)
-    with chdir(home.path):
-        raw.bind(home.socket.name)
+    with _address(home) as address:
+        raw.bind(address)
     home.socket.chmod(0o600)
     raw.listen()
     mine = home.socket.stat()
     async with await SocketListener.from_socket(raw) as listener, anyio.create_task_group() as group:
-        group.start_soon(listener.serve, partial(_answer, context, decoder))
+        group.start_soon(listener.serve, partial(_answer, context, conditions, decoder))
         try:
             yield
         finally:
@@ -185,7 +233,9 @@ def _kinds(base: type[Request]) -> list[type[Request]]:
     return [kind for child in base.__subclasses__() for kind in _kinds(child) or [child]]
 
 
-async def _answer(context: Context, decoder: "msgspec.json.Decoder[Request]", stream: SocketStream) -> None:
+async def _answer(
+    context: Context, conditions: Callable[[], object], decoder: "msgspec.json.Decoder[Request]", stream: SocketStream
+) -> None:
     async def reply(frame: _Frame) -> None:
         await stream.send(msgspec.json.encode(frame) + b"\n")
 
@@ -197,7 +247,10 @@ async def _answer(context: Context, decoder: "msgspec.json.Decoder[Request]", st
         with suppress(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound):
             while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
                 try:
-                    frame = _Frame(result=await decoder.decode(line).perform(context._replace(progress=report)))
+                    if line == _ASK_FOR_REPORT:
+                        frame = _Frame(result=conditions())
+                    else:
+                        frame = _Frame(result=await decoder.decode(line).perform(context._replace(progress=report)))
                 except msgspec.DecodeError:
                     frame = _Frame(error="the running service is of another release; restart it")
                 except anyio.BrokenResourceError:

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
+from eventlog.events import ResolveEnded
 from executors.masking import masked
 from mandated.engine.publishing import record_resolved
 from mandated.engine.replies import record_sent, withdraw_replies
+from mandated.engine.state import Events, State
 from mandated.engine.stops import decide_stops
 from mandated.runtime import effects
 from mandated.runtime.failures import logged
@@ -17,6 +19,7 @@ from mandated.runtime.jobs import Jobs
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.records import Effect, Reply
+from projections.tables import LIVE
 from sources.port import Channel, Later, Outgoing, Undeliverable
 
 
@@ -24,6 +27,8 @@ class _Resolution(NamedTuple):
     effect: Effect
     thread: str
     facts: Mapping[str, str]
+    last_try: bool
+    """Its Ticket has ended, so nobody could withdraw it once it is stuck."""
 
 
 class Deliveries:
@@ -49,6 +54,13 @@ class Deliveries:
     def start(self, sources: Sequence[str]) -> None:
         for name in sources:
             self._jobs.start(f"channel {name}", self._deliver, name, self._installation.sources[name].channel)
+
+    def withdraw_orphans(self, state: Transaction) -> None:
+        """Give up the resolutions of Sources that have left the configuration."""
+        effect, configured = LIVE.effects.c, list(self._installation.sources)
+        orphans = LIVE.effects.select.where(effect.kind == "resolve", effect.source.not_in(configured))
+        for orphan in state.effects.find(orphans):
+            state.run(_withdraw_resolution(state, orphan))
 
     async def _deliver(self, source: str, channel: Channel) -> None:
         try:
@@ -99,7 +111,8 @@ class Deliveries:
             thread=thread,
             purpose=reply.purpose,
             text=text,
-            queued_at=datetime.fromisoformat(reply.at),
+            # A Channel looks for an earlier attempt from this time on, by its own clock.
+            queued_at=datetime.fromisoformat(reply.at) - timedelta(seconds=self._writer.clock.ahead),
             in_reply_to=trigger.facts if trigger and trigger.facts and trigger.thread == thread else {},
             maybe_sent=reply.id <= self._started_at or reply.id in self._doubtful,
         )
@@ -108,19 +121,25 @@ class Deliveries:
         def next_one(state: Transaction) -> _Resolution | None:
             for effect in effects.due(state, "resolve", 1, source=source):
                 trigger = state.triggers[effect.trigger or ""]
-                return _Resolution(effect, state.thread(trigger.thread).key, trigger.facts or {})
+                ended = not state.tickets[effect.ticket or ""].live
+                last_try = ended and effects.failures_of(state, effect) + 1 >= effects.SHOWS_IN_HEALTH
+                return _Resolution(effect, state.thread(trigger.thread).key, trigger.facts or {}, last_try)
             return None
 
         resolution = await self._writer.submit(next_one)
         if resolution is None:
             return False
-        effect, thread, facts = resolution
+        effect, thread, facts, last_try = resolution
         try:
             await channel.resolve(thread, facts)
         except Later:
             raise
         except Exception as error:
-            await self._failed([effect], logged(f"resolving a review on {thread}", error))
+            cause = logged(f"resolving a review on {thread}", error)
+            if last_try or isinstance(error, Undeliverable):
+                await self._writer.decide(_withdraw_resolution, effect)
+            else:
+                await self._failed([effect], cause)
         else:
             await self._writer.decide(record_resolved, effect.ticket or "", effect.trigger or "")
         return True
@@ -128,3 +147,8 @@ class Deliveries:
     async def _failed(self, batch: list[Effect], cause: str) -> None:
         cause = masked(cause, self._installation.secrets())
         await self._writer.submit(lambda state: effects.note_failure(state, batch, cause))
+
+
+def _withdraw_resolution(state: State, effect: Effect) -> Events:
+    if effect.ticket and effect.trigger and effect.trigger in state.tickets[effect.ticket].unresolved:
+        yield ResolveEnded(ticket=effect.ticket, trigger=effect.trigger, withdrawn=True)

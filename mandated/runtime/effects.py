@@ -87,6 +87,14 @@ def defer(state: Transaction, effect: Effect, seconds: float) -> None:
     upsert_rows(state.connection, attempts, [row])
 
 
+def shorten_waits(state: Transaction) -> None:
+    """After the host's clock may have gone back: nothing waits longer than its back-off, counted from now."""
+    for row in state.connection.execute(attempts.select().where(attempts.c.next_try > state.now)).all():
+        back_off = REPLIES if row.effect.startswith("reply") else OTHERS
+        if row.next_try > (latest := after(state.now, back_off.seconds(max(row.failures, 1)))):
+            state.connection.execute(attempts.update().where(attempts.c.effect == row.effect).values(next_try=latest))
+
+
 def forget_attempts(state: Transaction) -> None:
     """Drop the counts of effects that are no longer waiting."""
     state.effects.flush()

@@ -2,17 +2,20 @@
 
 import shutil
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, Final, Literal, get_args
 
 import msgspec
 import sqlalchemy as sa
 
-from eventlog.instants import Instant, day_of, instant
+from eventlog.database import backend
+from eventlog.instants import Instant, day_of
 from eventlog.vocabulary import Phase
 from executors.port import waiting_turns
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
+from mandated.runtime import control, pending_stops
+from mandated.runtime.backlog import Queue, oldest_waiting
+from mandated.runtime.clock import log_time, seconds_between
 from mandated.runtime.effects import SHOWS_IN_HEALTH
 from mandated.runtime.installation import Installation
 from projections.bookkeeping import attempts, cursors
@@ -23,6 +26,11 @@ TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "ove
 Kind = Literal[
     "paused",
     "low_disk",
+    "log_unwritable",
+    "stop_unrecorded",
+    "service_failing",
+    "not_running",
+    "delayed",
     "source_failing",
     "source_lagging",
     "stuck",
@@ -81,11 +89,12 @@ class SourceHealth(msgspec.Struct, frozen=True):
 def conditions(state: Snapshot, installation: Installation, shown: int = _SHOWN) -> list[Condition]:
     """The service's own come first. Of the Decisions, and of each phase, the latest `shown` are listed one by one."""
     stuck = list(_stuck_effects(state))
+    stuck += list(_without_channel(state, installation, tried={condition.subject for condition in stuck}))
     return [
+        *_of_progress(state, installation, explained={condition.subject for condition in stuck}),
         *_of_service(state, installation),
         *_of_sources(state, installation),
         *stuck,
-        *_without_channel(state, installation, tried={condition.subject for condition in stuck}),
         *_unavailable(state, shown),
         *_of_tickets(state, shown),
         *_needing_attention(state, shown),
@@ -122,11 +131,11 @@ def waiting_triggers(state: Snapshot) -> int:
 
 
 def sources(state: Snapshot, installation: Installation) -> list[SourceHealth]:
-    known, now = {}, datetime.now(UTC)
+    known, now = {}, log_time(state.connection)
     for name, at, error in state.connection.execute(
         sa.select(cursors.c.source, cursors.c.caught_up_at, cursors.c.error)
     ):
-        lag = max(0.0, round((now - datetime.fromisoformat(at)).total_seconds(), 1)) if at else None
+        lag = max(0.0, round(seconds_between(at, now), 1)) if at else None
         known[name] = SourceHealth(name, at, lag, error)
     return [known.get(name, SourceHealth(name)) for name in installation.config.sources]
 
@@ -144,6 +153,33 @@ def _count(state: Snapshot, *where: sa.ColumnElement[bool]) -> int:
     return state.connection.scalar(sa.select(sa.func.count()).where(*where)) or 0
 
 
+def delayed(queue: Queue, seconds: float) -> Condition:
+    what = "Judging messages" if queue.kind == "trigger" else _EFFECT_WORDS[queue.kind].format(queue.subject)
+    advice = "A rate limit, or a service that does not answer, may be the cause. See `mandated doctor`."
+    return Condition("delayed", queue.subject, f"{what}: no progress for {duration(seconds)}.", advice)
+
+
+def _of_progress(state: Snapshot, installation: Installation, explained: set[str]) -> Iterator[Condition]:
+    """Whether anything works off the queues. `explained` has the subjects whose wait another condition is about."""
+    for id in dict.fromkeys(stop.ticket or "" for stop in pending_stops.saved(installation.home.path)):
+        advice = f"The service records it once the log can be written. Without a service, `mandated stop {id}` does."
+        yield Condition("stop_unrecorded", id, f"The stop of {id} is not in the log yet.", advice)
+    try:
+        report = control.report_of_service(installation.home)
+    except TimeoutError:
+        yield Condition("service_failing", "service", "The service does not answer.", "Restart it if that lasts.")
+        return
+    if report is not None:
+        yield from (each for each in msgspec.convert(report, list[Condition]) if each.subject not in explained)
+    elif not backend(state.connection).is_locked_elsewhere(state.connection):
+        oldest = oldest_waiting(state, installation, serving=False)
+        if positions := [position for queue, position in oldest.items() if queue.subject not in explained]:
+            seconds = seconds_between(state.log.row(min(positions))[3], log_time(state.connection))
+            if seconds > installation.config.health.max_lag_minutes * 60:
+                message = f"No service is running, and work has been waiting for {duration(seconds)}."
+                yield Condition("not_running", "service", message, "Start `mandated serve`, or `mandated run`.")
+
+
 def _of_service(state: Snapshot, installation: Installation) -> Iterator[Condition]:
     if state.ledger.paused:
         yield Condition("paused", "service", "The service is paused.", "`mandated resume` releases it.")
@@ -151,7 +187,7 @@ def _of_service(state: Snapshot, installation: Installation) -> Iterator[Conditi
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
         yield Condition("low_disk", "service", message, f"They go on at {least:,} MB.")
-    if dropped := state.ledger.dropped_texts.on(day_of(instant(datetime.now(UTC)))):
+    if dropped := state.ledger.dropped_texts.on(day_of(log_time(state.connection))):
         message = f"Strangers' text has reached its daily limit. Messages stored without their text: {dropped:,}."
         advice = "Block the senders at the Source, list them, or raise `stranger_megabytes_per_day` under [budgets]."
         yield Condition("texts_dropped", "service", message, advice, count=dropped)
@@ -184,6 +220,8 @@ def _stuck_effects(state: Snapshot) -> Iterator[Condition]:
         message = f"{_EFFECT_WORDS[kind].format(subject)} failed {worst.failures:,} times."
         replies = tuple(sorted(effect.place for effect, _ in group)[:_SHOWN]) if kind == "reply" else ()
         advice = "Mend the cause; it is tried again." + _how_to_withdraw(replies)
+        if not replies:
+            advice += f" `mandated stop {group[0][0].ticket}` gives it up, with the Ticket."
         yield Condition("stuck", subject, message, advice, worst.error, len(group), replies=replies)
 
 

@@ -27,7 +27,9 @@ class TurnHost:
 
     async def call(self, call: dict[str, Any]) -> None:
         call = _without_secrets(call, self._installation.secrets())
-        if cause := await self._writer.decide(take_call, self._ticket, self._turn, call):
+        if cause := await self._writer.insist(
+            lambda state: state.run(take_call(state, self._ticket, self._turn, call))
+        ):
             raise Refusal(cause)
 
     async def read(self, thread: str) -> list[dict[str, Any]]:
@@ -37,21 +39,21 @@ class TurnHost:
             return subscribed(state, state.tickets[self._ticket], thread)
 
         try:
-            found = await backstory_of(self._installation, await self._writer.submit(lambda state: allowed(state).key))
-            return await self._writer.submit(
+            found = await backstory_of(self._installation, await self._writer.insist(lambda state: allowed(state).key))
+            return await self._writer.insist(
                 lambda state: thread_messages(state, state.tickets[self._ticket], allowed(state), found)[0]
             )
         except (Refused, Later) as refusal:
             raise Refusal(str(refusal)) from None
 
     async def skill(self, name: str) -> str:
-        text = await self._writer.submit(lambda state: state.prompts_in_force().skill(name))
+        text = await self._writer.insist(lambda state: state.prompts_in_force().skill(name))
         if text is None:
             raise Refusal(f"there is no skill named {name}")
         return text
 
     async def spent(self, tokens: int) -> None:
-        await self._writer.decide(spend, self._ticket, self._turn.number, tokens)
+        await self._writer.insist(lambda state: state.run(spend(state, self._ticket, self._turn.number, tokens)))
 
 
 async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:

@@ -6,6 +6,7 @@ from typing import Final
 
 import anyio
 import anyio.to_thread
+import sqlalchemy as sa
 from anyio.abc import TaskStatus
 
 from eventlog.database import backend
@@ -56,11 +57,15 @@ async def _one_term(installation: Installation, active: Active, become: Callable
         if connection is None:
             become("standing by")
             return
-        with connection.begin():
-            backend(connection).give_up_lock_if_silent(connection, _SILENCE_SECONDS)
-        context = context_on(connection, installation)
+        context = await anyio.to_thread.run_sync(_take_over, connection, installation)
         async with active(context):
             become("active")
             while not context.writer.lost:
                 await anyio.sleep(_WATCH_SECONDS)
         raise LockLost
+
+
+def _take_over(connection: sa.Connection, installation: Installation) -> Context:
+    with connection.begin():
+        backend(connection).give_up_lock_if_silent(connection, _SILENCE_SECONDS)
+    return context_on(connection, installation)

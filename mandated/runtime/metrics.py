@@ -1,7 +1,6 @@
 """Prometheus metrics. They are read from the projections at each scrape, so a restart resets none but the hooks'."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from typing import Any, Final, get_args
 
 import msgspec
@@ -11,9 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from eventlog.arrivals import Receipt
-from eventlog.instants import day_of, instant
+from eventlog.instants import day_of
 from mandated.audit.snapshot import Snapshot
 from mandated.runtime import health
+from mandated.runtime.clock import log_time
 from mandated.runtime.installation import Installation
 from projections.records import EffectKind
 from projections.tables import LIVE
@@ -35,7 +35,7 @@ class _Scrape(Collector):
         yield GaugeMetricFamily("mandated_paused", "1 while the service is paused.", ledger.paused)
         yield GaugeMetricFamily("mandated_waiting_triggers", "Triggers not yet judged.", health.waiting_triggers(state))
         yield GaugeMetricFamily("mandated_disk_free_bytes", "On the home's disk.", health.free_bytes(installation))
-        requests = ledger.model_requests.on(day_of(instant(datetime.now(UTC))))
+        requests = ledger.model_requests.on(day_of(log_time(state.connection)))
         yield GaugeMetricFamily("mandated_model_requests_today", "To the router's model, since 00:00 UTC.", requests)
         yield _gauges("mandated_tickets", "Tickets in each phase.", "phase", health.tickets_by_phase(state))
 

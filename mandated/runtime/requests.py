@@ -11,11 +11,12 @@ from eventlog.vocabulary import Label
 from mandated.audit import policy_files
 from mandated.audit.shapes import Json, decision_json, reply_json, ticket_json
 from mandated.engine import commands, settings
-from mandated.engine.state import Events, Person, Refused, State
+from mandated.engine.state import Events, Person, Refused
 from mandated.runtime.backfill import judge_some
 from mandated.runtime.installation import Installation
 from mandated.runtime.rebuilding import rebuild
 from mandated.runtime.source_intake import SourceIntake
+from mandated.runtime.stopping import stop_ticket
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 
@@ -67,20 +68,16 @@ class _OnTicket(Request, frozen=True):
     ticket: str
     person: Person
 
-    def _run(self, state: Transaction, command: Callable[[State, str, Person], Events]) -> Json:
-        before = state.position
-        state.run(command(state, self.ticket, self.person))
-        return ticket_json(state, commands.ticket_named(state, self.ticket)) | {"changed": state.position > before}
-
 
 class Stop(_OnTicket, frozen=True):
-    def transact(self, state: Transaction) -> Json:
-        return self._run(state, commands.stop)
+    async def perform(self, context: Context) -> Json:
+        return await stop_ticket(context.writer, self.ticket, self.person)
 
 
 class Retry(_OnTicket, frozen=True):
     def transact(self, state: Transaction) -> Json:
-        return self._run(state, commands.retry)
+        state.run(commands.retry(state, self.ticket, self.person))
+        return ticket_json(state, commands.ticket_named(state, self.ticket)) | {"changed": True}
 
 
 class _OnDecision(Request, frozen=True):

@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from datetime import datetime
 from typing import Final, NamedTuple
 
 import anyio
@@ -13,9 +12,11 @@ from eventlog.instants import Instant, after
 from mandated.engine.stops import decide_stops
 from mandated.engine.turns import recover
 from mandated.runtime import effects
+from mandated.runtime.clock import seconds_between
 from mandated.runtime.deliveries import Deliveries
 from mandated.runtime.evals import Evals
 from mandated.runtime.failures import logged
+from mandated.runtime.health import Condition
 from mandated.runtime.installation import Installation
 from mandated.runtime.jobs import Jobs
 from mandated.runtime.model_calls import ModelCalls
@@ -23,7 +24,8 @@ from mandated.runtime.publishing import Publishing
 from mandated.runtime.source_intake import SourceIntake
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.turns import Turns
-from mandated.runtime.writer import Writer
+from mandated.runtime.watchdog import Watchdog
+from mandated.runtime.writer import Unwritable, Writer
 from projections.records import Effect
 from sources.port import Source
 
@@ -35,9 +37,11 @@ _RELISTEN_SECONDS: Final = 30
 class _Due(NamedTuple):
     channels: list[str]
     called_off: list[tuple[anyio.CancelScope, float]]
+    unwanted: list[str]
     publishing: list[Effect]
     turns: list[Effect]
     next_settled: Instant | None
+    now: Instant
 
 
 class Service:
@@ -49,8 +53,11 @@ class Service:
         """Why the latest pass failed."""
         self._woken = anyio.Event()
         self._tidied_at: float | None = None
+        self._last_pass: Instant | None = None
         self._jobs = jobs = Jobs(group, self._wake)
-        writer.on_append = self._wake
+        self._watchdog = Watchdog(writer, installation)
+        group.start_soon(self._watchdog.run)
+        writer.on_append, writer.background = self._wake, group
         self._deliveries = Deliveries(writer, installation, jobs, start)
         self._evals = Evals(writer)
         config, executor, router = installation.config, installation.executor, installation.router
@@ -61,6 +68,18 @@ class Service:
         if router and config.model:
             self._model = ModelCalls(writer, jobs, self._evals, router, config.model, patient=patient)
 
+    @property
+    def working(self) -> bool:
+        return not (self.last_error or self._watchdog.trouble)
+
+    def conditions(self) -> list[Condition]:
+        """What needs a person and cannot be read from the log."""
+        found = list(self._watchdog.conditions())
+        if (cause := self.last_error or self._jobs.repeated_failure) and not self._watchdog.trouble:
+            advice = "It keeps trying. See the service's output, and `mandated doctor`."
+            found.append(Condition("service_failing", "service", "The service's work keeps failing.", advice, cause))
+        return found
+
     async def run_until_idle(self, progress: Callable[[], Awaitable[None]] | None = None) -> None:
         """Pass until nothing runs and a pass changes nothing. Back-offs are not waited for; settling is."""
         while True:
@@ -69,6 +88,8 @@ class Service:
                 await progress()
             if self._jobs.error:
                 raise self._jobs.error
+            if self.writer.failure:
+                raise Unwritable(self.writer.failure)
             if not (self._woken.is_set() or self._jobs or settles_in is not None):
                 return
             await self._rest(settles_in)
@@ -100,8 +121,14 @@ class Service:
         """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
         self._woken = anyio.Event()
         due = await self.writer.submit(self._stop_and_look)
+        self._last_pass = due.now
         for scope, seconds in due.called_off:
             scope.deadline = min(scope.deadline, anyio.current_time() + seconds)
+        for id in due.unwanted:
+            self.writer.stops.cancel(id)
+        if self.writer.failure:
+            # Whatever was started now could not be recorded, and would be done again.
+            return None
         self._deliveries.start(due.channels)
         if self._turns and self._publishing:
             self._publishing.start(due.publishing)
@@ -115,21 +142,24 @@ class Service:
             self._jobs.start("tidying", self._tidy)
         if due.next_settled is None:
             return None
-        wait = datetime.fromisoformat(due.next_settled) - datetime.fromisoformat(self.writer.clock())
-        return max(0, wait.total_seconds())
+        return max(0, seconds_between(due.now, due.next_settled))
 
     def _stop_and_look(self, state: Transaction) -> _Due:
         state.run(decide_stops(state))
+        if self._last_pass is None or state.now < self._last_pass:
+            effects.shorten_waits(state)
         channels = self._deliveries.due(state)
         if not (self._turns and self._publishing):
-            return _Due(channels, [], [], [], None)
+            return _Due(channels, [], [], [], [], None, state.now)
         turns = self._turns
         return _Due(
             channels,
             turns.called_off(state),
+            self._publishing.called_off(state),
             self._publishing.due(state),
             turns.due(state),
             effects.next_settled(state),
+            state.now,
         )
 
     async def _listen(self, source: Source) -> None:
@@ -149,6 +179,7 @@ class Service:
 
     async def _tidy(self) -> None:
         await self.writer.submit(effects.forget_attempts)
+        await self.writer.submit(self._deliveries.withdraw_orphans)
         executor, settings = self.installation.executor, self.installation.config.executor
         if not (executor and settings):
             return
@@ -173,6 +204,9 @@ async def running(writer: Writer, installation: Installation, *, patient: bool) 
             try:
                 yield Service(writer, installation, jobs, start, patient=patient)
             finally:
+                writer.background = None
                 jobs.cancel_scope.cancel()
     finally:
-        await writer.decide(recover)
+        # The next start does this too, so a shutdown need not wait for a log that cannot be written.
+        if not writer.trouble:
+            await writer.decide(recover)

@@ -1,7 +1,7 @@
 """The Engine, cut to the role of one Source."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Final, Literal, NamedTuple
 
@@ -12,11 +12,13 @@ from eventlog.arrivals import Arrival, Receipt, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from executors.masking import masked
+from mandated.audit.snapshot import Snapshot
 from mandated.engine.intake import backfill_key, receive, receive_history
 from mandated.engine.state import Person
 from mandated.runtime.installation import Installation
+from mandated.runtime.stopping import act_on_stop_messages
 from mandated.runtime.transaction import Transaction
-from mandated.runtime.writer import Writer
+from mandated.runtime.writer import Unwritable, Writer
 from projections.bookkeeping import cursors
 from projections.records import Thread
 from projections.tables import LIVE
@@ -68,11 +70,22 @@ class SourceIntake:
                 self._set(state, cursor=cursor)
             return receipt
 
-        return await self._writer.submit(store, read_ahead)
+        if self._history:
+            return await self._writer.submit(store, read_ahead)
+        if not arrivals:
+            # Only the cursor has moved. Like the notes on health, that must not keep polling from hearing of a stop.
+            await self._writer.offer(store)
+            return Receipt()
+        try:
+            with self._writer.stops.storing(arrivals, by):
+                return await self._writer.submit(store, read_ahead)
+        except Unwritable:
+            await act_on_stop_messages(self._writer, arrivals, by)
+            raise
 
     async def cursor(self) -> str | None:
         query = sa.select(cursors.c.cursor).where(cursors.c.source == self._row)
-        cursor: str | None = await self._writer.submit(lambda state: state.connection.scalar(query))
+        cursor: str | None = await self._writer.read(lambda state: state.connection.scalar(query))
         return cursor
 
     async def last_received(self) -> datetime | None:
@@ -84,27 +97,26 @@ class SourceIntake:
         return found and datetime.fromisoformat(found.logged_at)
 
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
-        return await self._writer.submit(lambda state: self._watched(state, candidates))
+        return await self._writer.read(lambda state: self._watched(state, candidates))
 
     async def caught_up(self) -> None:
-        await self._writer.submit(lambda state: self._set(state, caught_up_at=state.now, error=None))
+        await self._writer.offer(lambda state: self._set(state, caught_up_at=state.now, error=None))
 
     async def forget_health(self, *columns: Literal["caught_up_at", "error"]) -> None:
         """What an earlier configuration left would otherwise stand for ever."""
         update = cursors.update().where(cursors.c.source == self._row).values(dict.fromkeys(columns))
-        await self._writer.submit(lambda state: state.connection.execute(update))
+        await self._writer.offer(lambda state: state.connection.execute(update))
 
     async def failed(self, cause: str) -> None:
         cause = masked(cause, self._installation.secrets())
-        await self._writer.submit(lambda state: self._set(state, error=cause))
+        await self._writer.offer(lambda state: self._set(state, error=cause))
 
     async def _from_the_source(self, *, newest: bool) -> _Times | None:
         """A line from a file can be years old, and says nothing of how far the Source has read."""
         ours = sa.select(_trigger.position).where(_trigger.source == self._source, _trigger.backfilled == sa.false())
         query = ours.order_by(_trigger.position.desc() if newest else _trigger.position).limit(_TRIGGERS_AT_ONCE)
 
-        def search(page: sa.Select[Any], state: Transaction) -> tuple[_Times | None, int | None]:
-            state.triggers.flush()
+        def search(page: sa.Select[Any], state: Snapshot) -> tuple[_Times | None, int | None]:
             position = None
             for position in state.connection.scalars(page).all():
                 event = state.event(position)
@@ -113,16 +125,16 @@ class SourceIntake:
             return None, position
 
         # In several transactions, since a file can have a million lines.
-        found, reached = await self._writer.submit(partial(search, query))
+        found, reached = await self._writer.read(partial(search, query))
         while reached:
             rest = query.where(_trigger.position < reached if newest else _trigger.position > reached)
-            found, reached = await self._writer.submit(partial(search, rest))
+            found, reached = await self._writer.read(partial(search, rest))
         return found
 
-    def _watched(self, state: Transaction, candidates: Sequence[str]) -> list[WatchedThread]:
-        recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(state.now, -_WATCHED_AFTER_THE_END))
+    def _watched(self, state: Snapshot, candidates: Sequence[str]) -> list[WatchedThread]:
+        now, ahead = self._writer.clock.now(), timedelta(seconds=self._writer.clock.ahead)
+        recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(now, -_WATCHED_AFTER_THE_END))
         tickets = state.tickets.find(LIVE.tickets.select.where(recent))
-        state.triggers.flush()
         waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None)).distinct()
         names = [*state.connection.scalars(waiting), *(name for ticket in tickets for name in ticket.threads)]
         names = [name for name in names if source_of(name) == self._source]
@@ -133,7 +145,7 @@ class SourceIntake:
         return [
             WatchedThread(
                 thread=key,
-                since=datetime.fromisoformat(thread.since or state.now),
+                since=datetime.fromisoformat(thread.since or now) - ahead,
                 first_sent=_first_sent(state, thread) if thread.subscribers or key in asked_about else None,
                 live=bool(thread.subscribers),
                 pull_request=key in heads,
@@ -147,7 +159,7 @@ class SourceIntake:
             state.connection.execute(cursors.insert().values(source=self._row, **values))
 
 
-def _first_sent(state: Transaction, thread: Thread) -> datetime | None:
+def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:
     sent_at = state.connection.scalar(_FIRST_SENT, {"names": thread.names})
     return datetime.fromisoformat(sent_at) if sent_at else None
 

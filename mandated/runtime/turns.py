@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 import anyio
+import anyio.lowlevel
 
 from eventlog.arrivals import Arrival
 from eventlog.vocabulary import TurnOutcome
@@ -53,7 +54,7 @@ class Turns:
         """Each with the seconds that it has left: none, unless its own Report ended the Ticket."""
         return [
             (scope, _LAST_WORDS_SECONDS if is_running(state.tickets[id], turn) else 0)
-            for id, (turn, scope) in self._running.items()
+            for id, (turn, scope) in self._running.copy().items()
             if not in_force(state.tickets[id], turn)
         ]
 
@@ -130,7 +131,7 @@ class Turns:
     async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
         result, cancelled = TurnResult("not_started", problem), False
         if problem is None:
-            with anyio.CancelScope() as scope:
+            with self._writer.stops.cancelling(id) as scope:
                 self._running[id] = running.number, scope
                 try:
                     result = await self._execute(id, running, turn)
@@ -151,8 +152,9 @@ class Turns:
     async def _execute(self, id: str, running: RunningTurn, turn: Turn) -> TurnResult:
         try:
             # A stop may have been committed with the start, before this turn could be called off.
-            if not await self._writer.submit(lambda state: is_running(state.tickets[id], running.number)):
+            if not await self._writer.insist(lambda state: is_running(state.tickets[id], running.number)):
                 return TurnResult("finished")
+            await anyio.lowlevel.checkpoint_if_cancelled()
             return await self._executor.run(turn, TurnHost(self._writer, self._installation, id, running))
         except Exception as error:
             logged(f"the turn of {id}", error)

@@ -1,6 +1,7 @@
 """Who is asking, and from where."""
 
 import ipaddress
+import time
 from typing import Final
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -62,7 +63,10 @@ def seal(token: str) -> tuple[str, str]:
 def session_token(request: Request) -> str | None:
     sealed, key = request.cookies.get(_cookie_name(request), ""), request.headers.get(KEY_HEADER, "")
     try:
-        return Fernet(key).decrypt(sealed, _SESSION_SECONDS).decode()
+        # Fernet's own check of the age would end every new session when the clock is put back by a minute.
+        fernet = Fernet(key)
+        fresh = abs(time.time() - fernet.extract_timestamp(sealed)) <= _SESSION_SECONDS
+        return fernet.decrypt(sealed).decode() if fresh else None
     except (InvalidToken, ValueError):
         return None
 

@@ -16,8 +16,10 @@ from eventlog.untrusted import BadInput
 from mandated.engine.state import Refused, Unknown
 from mandated.runtime import requests, tokens
 from mandated.runtime.failures import explain, logged
+from mandated.runtime.stopping import stop_later
 from mandated.web import access
 from mandated.web.access import Denied
+from mandated.web.connections import trust
 from mandated.web.node import Node
 from mandated.web.panel import rendering
 from mandated.web.parsing import arguments_of
@@ -64,8 +66,8 @@ def build_app(node: Node) -> Starlette:
 class _Door:
     def __init__(self, node: Node) -> None:
         self._node = node
-        # The writer's sync runs in the default pool, and must never wait for readers.
-        self._token_lane, self._quick_lane, self._slow_lane = map(anyio.CapacityLimiter, (4, 8, 2))
+        # The service's own work uses the default pool, and must never wait for readers.
+        self._quick_lane, self._slow_lane = map(anyio.CapacityLimiter, (8, 2))
 
     async def hook(self, request: Request) -> Response:
         if self._node.hooks is None:
@@ -74,7 +76,7 @@ class _Door:
 
     async def healthz(self, _: Request) -> Response:
         """Open to anyone, so it says only whether the service can do its work."""
-        working = self._node.service is not None and not self._node.service.last_error
+        working = self._node.service is not None and self._node.service.working
         return json_response({"ok": working}, 200 if working else 503)
 
     def guarded(self, endpoint: Endpoint) -> Endpoint:
@@ -102,17 +104,23 @@ class _Door:
         return access.set_session(request, json_response({}), None)
 
     async def answer(self, route: Route, request: Request) -> Response:
-        call = await self._call(request)
+        call = await self._call(request, urgent=route.urgent)
         if call.holder.role not in route.roles:
             raise Denied(403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}")
         arguments = await arguments_of(request, route.arguments)
         if iscoroutinefunction(route.handler):
             result = await route.handler(call, arguments)
+        elif route.urgent:
+            result = route.handler(call, arguments)
         else:
             lane = self._slow_lane if route.slow or getattr(arguments, "at", None) else self._quick_lane
             result = await anyio.to_thread.run_sync(
                 route.handler, call, arguments, limiter=lane, abandon_on_cancel=True
             )
+        cut_off = self._node.service is None and self._node.holders.database_error
+        if isinstance(result, requests.Stop) and cut_off:
+            home = self._node.home.path
+            raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, cut_off)
         if isinstance(result, requests.Request):
             result = await result.perform(self._node.context)
         return result if isinstance(result, Response) else json_response(result)
@@ -124,20 +132,15 @@ class _Door:
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
         raise Denied(404, "there is nothing at this address")
 
-    async def _call(self, request: Request) -> Call:
+    async def _call(self, request: Request, *, urgent: bool = False) -> Call:
         bearer = access.bearer_token(request)
-        holder = await self._holder(bearer or access.session_token(request))
+        holder = await self._holder(bearer or access.session_token(request), urgent=urgent)
+        trust(request)
         request.state.call = call = Call(request, self._node, holder, "api" if bearer else "panel")
         return call
 
-    async def _holder(self, token: str | None) -> tokens.Holder:
-        """Looked up for every request, so that revoking takes effect at once."""
-
-        def look_up(token: str) -> tokens.Holder | None:
-            with self._node.home.log() as log:
-                return tokens.holder_of(log.connection, token)
-
-        if token and (holder := await anyio.to_thread.run_sync(look_up, token, limiter=self._token_lane)):
+    async def _holder(self, token: str | None, *, urgent: bool = False) -> tokens.Holder:
+        if token and (holder := await self._node.holders.of(token, urgent=urgent)):
             return holder
         raise Denied(401, _NO_TOKEN)
 

@@ -9,18 +9,27 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from eventlog.arrivals import Receipt
+from eventlog.store import chunks
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.runtime.failures import logged
 from mandated.runtime.service import Service
+from mandated.web.connections import trust
 from sources.port import Delivery, Unauthorized
 
 _READ_SECONDS: Final = 30
-_LARGE_BYTES: Final = 1024 * 1024
+_LARGE_BYTES: Final = 512 * 1024
 _LARGE_AT_ONCE: Final = 4
+_LARGE_WAITING: Final = 32
+_BATCH: Final = 2_000
+"""Messages in one transaction, so that a stop can be recorded between two."""
 _REJECTIONS_NAMED: Final = 100
 
 
 class _TooLarge(Exception):
+    pass
+
+
+class _TooMany(Exception):
     pass
 
 
@@ -39,9 +48,12 @@ class Hooks:
         try:
             async with AsyncExitStack() as room:
                 delivery = await source.hook(request.headers, await self._body(request, room))
+                trust(request)
                 receipt = await self._store(source.name, delivery)
         except _TooLarge:
             return _error(413, f"a webhook's body may have {MAX_RECORD_BYTES // 1024**2} MB")
+        except _TooMany:
+            return _error(503, "too many large webhooks are waiting; send it again")
         except (TimeoutError, ClientDisconnect):
             return _error(408, "the body did not arrive in time")
         except Unauthorized as error:
@@ -64,6 +76,8 @@ class Hooks:
         with anyio.fail_after(_READ_SECONDS):
             async for chunk in request.stream():
                 if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
+                    if self._large.statistics().tasks_waiting >= _LARGE_WAITING:
+                        raise _TooMany
                     await room.enter_async_context(self._large)
                 body += chunk
                 if len(body) > MAX_RECORD_BYTES:
@@ -71,10 +85,9 @@ class Hooks:
         return bytes(body)
 
     async def _store(self, source: str, delivery: Delivery) -> Receipt:
-        if delivery.arrivals:
-            receipt = await self._service.intake(source).receive(delivery.arrivals)
-        else:
-            receipt = Receipt(dropped=0 if delivery.rejected else 1)
+        receipt = Receipt(dropped=0 if delivery.arrivals or delivery.rejected else 1)
+        for batch in chunks(delivery.arrivals, _BATCH):
+            receipt.add(await self._service.intake(source).receive(batch))
         receipt.rejected = len(delivery.rejected)
         self.totals[source].add(receipt)
         return receipt

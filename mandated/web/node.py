@@ -4,6 +4,7 @@ from mandated.runtime.home import NotReady
 from mandated.runtime.installation import Installation
 from mandated.runtime.requests import Context
 from mandated.runtime.service import Service
+from mandated.web.holders import Holders
 from mandated.web.hooks import Hooks
 
 
@@ -13,6 +14,7 @@ class Node:
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self.home = installation.home
+        self.holders = Holders(self.home)
         self.service: Service | None = None
         self.hooks: Hooks | None = None
 

@@ -48,6 +48,8 @@ class Route:
     handler: Callable[[Call, Any], Any]
     slow: bool = False
     """It may read the whole log, so it waits in a lane of its own."""
+    urgent: bool = False
+    """It only builds a command, and waits neither for other requests nor for the database."""
     media_type: str = "application/json"
 
     @cached_property

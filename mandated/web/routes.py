@@ -43,7 +43,7 @@ API: Final = (
     Route("GET", "/api/prompts/{name:path}", READERS, settings.prompt),
     Route("GET", "/api/rebuild/check", READERS, maintenance.check_projections, slow=True),
     Route("POST", "/api/decisions/{id}/label", LABELLERS, steering.label),
-    Route("POST", "/api/tickets/{id}/stop", OPERATORS, steering.stop),
+    Route("POST", "/api/tickets/{id}/stop", OPERATORS, steering.stop, urgent=True),
     Route("POST", "/api/tickets/{id}/retry", OPERATORS, steering.retry),
     Route("POST", "/api/replies/{id}/withdraw", OPERATORS, steering.withdraw),
     Route("POST", "/api/decisions/{id}/reevaluate", OPERATORS, steering.reevaluate),

@@ -19,9 +19,12 @@ from mandated.runtime.leadership import lead
 from mandated.runtime.requests import Context
 from mandated.runtime.service import running
 from mandated.web.app import build_app
+from mandated.web.connections import LimitedConnection
 from mandated.web.node import Node
 
 _DRAIN_SECONDS: Final = 5
+_BACKLOG: Final = 2048
+_ACCEPTED_AT_ONCE: Final = 64
 
 
 class _Server(uvicorn.Server):
@@ -30,11 +33,17 @@ class _Server(uvicorn.Server):
         """uvicorn would raise the signal again on its way out, before the turns are wound up."""
         yield
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # asyncio has one number for the kernel's queue and for how many it accepts before any can be closed again.
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(_BACKLOG)
+
 
 def _bind(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=_BACKLOG
         )
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
@@ -64,7 +73,7 @@ async def _active(node: Node, context: Context) -> AsyncIterator[None]:
     writer, installation, _ = context
     async with (
         running(writer, installation, patient=True) as service,
-        taking_commands(context),
+        taking_commands(context, service.conditions),
         anyio.create_task_group() as group,
     ):
         group.start_soon(activity.narrate, installation)
@@ -81,6 +90,8 @@ async def _active(node: Node, context: Context) -> AsyncIterator[None]:
 async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterator[signal.Signals]) -> None:
     config = uvicorn.Config(
         build_app(node),
+        http=LimitedConnection,
+        backlog=_ACCEPTED_AT_ONCE,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -96,6 +107,7 @@ async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterat
 
     async with anyio.create_task_group() as group:
         group.start_soon(await_signal)
+        group.start_soon(node.holders.keep_fresh)
         logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         await server.serve([listener])
         group.cancel_scope.cancel()

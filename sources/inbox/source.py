@@ -4,6 +4,9 @@ import hmac
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
+from typing import Final
+
+import anyio.to_thread
 
 from eventlog.arrivals import Arrival, source_of
 from eventlog.findings import Finding
@@ -12,6 +15,8 @@ from sources.files import read_file
 from sources.inbox.channel import ReplyFile
 from sources.inbox.lines import read_line
 from sources.port import Delivery, Source, Unauthorized
+
+_SHORT_BODY_BYTES: Final = 64 * 1024
 
 
 class Inbox(Source):
@@ -30,6 +35,11 @@ class Inbox(Source):
             raise Unauthorized("this Source has no token, so it takes no webhooks")
         if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token.encode()):
             raise Unauthorized("the bearer token is missing or wrong")
+        # A long body takes seconds to read. For a short one the thread would cost more.
+        short = len(body) <= _SHORT_BODY_BYTES
+        return self._delivery(body) if short else await anyio.to_thread.run_sync(self._delivery, body)
+
+    def _delivery(self, body: bytes) -> Delivery:
         records = list(read_file(self, BytesIO(body)))
         arrivals = [arrival for record in records if not isinstance(record, BadInput) for arrival in record]
         return Delivery(arrivals, rejected=[str(record) for record in records if isinstance(record, BadInput)])

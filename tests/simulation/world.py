@@ -9,6 +9,7 @@ from random import Random
 from unittest import mock
 
 import anyio
+import anyio.lowlevel
 import msgspec
 import sqlalchemy as sa
 
@@ -23,7 +24,8 @@ from mandated.runtime.founding import found
 from mandated.runtime.home import Home, LockLost
 from mandated.runtime.installation import Installation
 from mandated.runtime.service import running
-from mandated.runtime.writer import Writer
+from mandated.runtime.stopping import NotRecorded
+from mandated.runtime.writer import Unwritable, Writer
 from projections.folds import fold_page
 from projections.tables import LIVE
 from projections.working_set import WorkingSet
@@ -33,7 +35,7 @@ from tests.simulation.outside import Place, WilfulExecutor, WilfulModel
 from tests.simulation.referee import NOT_LOST, REBUILT, SIMULATED, SOUND, Referee
 
 STEPS = 24
-_READERS_OF_THE_CLOCK = ("service", "deliveries", "model_calls")
+_READERS_OF_THE_CLOCK = ("service", "deliveries", "model_calls", "clock", "writer", "jobs", "watchdog", "pending_stops")
 
 
 class Disk:
@@ -50,6 +52,7 @@ class Disk:
             # A crash here is of the process, never of the machine, so a real sync would only cost time.
             sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
             self.empty(engine)
+        self.readers = connect(self.log.url)
 
     def empty(self, engine):
         with engine.connect() as connection:
@@ -67,6 +70,7 @@ class Disk:
         self._empty.close()
         self.log.dispose()
         self.spare.dispose()
+        self.readers.dispose()
 
 
 def _rows(connection, table):
@@ -84,6 +88,8 @@ class World:
     def run(self):
         """Returns the referee."""
         self.disk.empty(self.disk.log)
+        for saved in self.disk.folder.glob("pending-stop.*"):
+            saved.unlink()
         with self._in_place_of_the_real_world():
             anyio.run(self._main, backend_options={"loop_factory": self.clock.loop})
         if not self.referee.broken:
@@ -151,7 +157,7 @@ class World:
                     return await request.perform(self._context)
             except Refused:
                 return None
-            except (LockLost, OSError):
+            except (LockLost, Unwritable, NotRecorded):
                 pass
             await anyio.sleep(0.3)
         raise AssertionError(f"the service never took {request}")
@@ -178,7 +184,7 @@ class World:
             with self.disk.log.connect() as self._connection:
                 writer = Writer(self._connection, installation, self.clock.now)
                 self._context = requests.Context(writer, installation)
-                with anyio.CancelScope() as self._life, suppress(LockLost, OSError):
+                with anyio.CancelScope() as self._life, suppress(LockLost, Unwritable):
                     async with running(writer, installation, patient=True) as service:
                         await service.run_forever()
                 # Whoever is still inside the writer leaves before its connection goes.
@@ -207,28 +213,39 @@ class World:
             limits = {"calls_per_day": dice.choice([8, 2000, 2000]), "candidates_per_call": dice.choice([2, 20])}
             config["model"] = {"base_url": "http://model.invalid", "name": "simulated", **limits}
         home.config = msgspec.convert(config, Config)
+        home.database, home._readers = self.disk.log.url, self.disk.readers
         installation = Installation(home, {})
         installation.sources = {name: Place(self, name) for name in people.SOURCES}
         installation.executor = WilfulExecutor(self)
         return installation
 
-    async def _sync(self, commit):
-        """In place of the thread that commits. The disk may be full, and a crash may come just before or after."""
+    async def _in_thread(self, work, *arguments, limiter=None, abandon_on_cancel=False):
+        """In place of threads. The writer's is the one with a limiter, and a commit that appends takes time."""
+        await anyio.lowlevel.checkpoint()
+        if limiter is None:
+            return work(*arguments)
         writer, raw = self._context.writer, self._connection.connection.driver_connection
-        with anyio.CancelScope(shield=True):
-            await self.delay(0.15)
-        if self.mishap(0.015):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        if self.mishap(0.005):
-            self._end_life(crash=True)
-        if writer.lost and self.dice.random() < 0.5:
-            raise LockLost
-        result = commit()
+        with mock.patch.object(self._connection, "commit", self._commit):
+            result = work(*arguments)
         rows = raw.execute("SELECT position, type, data FROM events WHERE position > ?", [len(self.referee.events)])
-        self.referee.committed([(position, kind, json.loads(data)) for position, kind, data in rows])
+        if appended := [(position, kind, json.loads(data)) for position, kind, data in rows]:
+            self.referee.committed(appended)
+            with anyio.CancelScope(shield=True):
+                await self.delay(0.15)
         if writer.lost:
             raise LockLost
         return result
+
+    def _commit(self):
+        """The disk may be full, and a crash may come just before or after."""
+        if Log(self._connection).head().position > len(self.referee.events):
+            if self.mishap(0.015):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            if self.mishap(0.005):
+                self._end_life(crash=True)
+            if self._context.writer.lost and self.dice.random() < 0.5:
+                raise LockLost
+        sa.Connection.commit(self._connection)
 
     def _compare_with_a_rebuild(self):
         differing = self.disk.differences()
@@ -254,7 +271,7 @@ class World:
             self.referee.require(not trace, SOUND, f"{parts}\n{trace}")
 
         stand_ins = {
-            "anyio.to_thread.run_sync": self._sync,
+            "anyio.to_thread.run_sync": self._in_thread,
             "mandated.assessment.model.ModelRouter": lambda settings, environ: WilfulModel(self, settings),
             "mandated.runtime.failures.logger.warning": logged,
             **{f"mandated.runtime.{module}.time": self.clock for module in _READERS_OF_THE_CLOCK},

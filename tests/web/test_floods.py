@@ -1,0 +1,80 @@
+"""What a client without a token can make the service hold."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from mandated.web.connections import MAX_UNTRUSTED
+from tests.journeys.test_service import ENV, HOOKED, client
+from tests.support.home import Mandated, eventually, message
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    mandated = Mandated(tmp_path_factory.mktemp("floods"), HOOKED, env=ENV)
+    token = mandated("token", "create", "mei", "--role", "operator").out.strip()
+    mandated.run(*(message(n, n, "alice", "@agent fix it") for n in (1, 2)))
+    with mandated.serving() as served:
+        served.mandated, served.token = mandated, token
+        yield served
+
+
+def connect(served):
+    return socket.create_connection(("127.0.0.1", urlsplit(served.url).port), timeout=30)
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [
+        (b"GET /", b"a"),
+        (b"GET / HTTP/1.1\r\nlong: ", b"a"),
+        (b"GET / HTTP/1.1\r\n", b"a: b\r\n"),
+        (b"POST /hooks/inbox HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n0\r\nlong: ", b"a"),
+        (b"", b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"),
+    ],
+)
+def test_a_request_that_never_ends_is_cut_off(served, start, piece):
+    with connect(served) as raw, pytest.raises(ConnectionError):
+        raw.sendall(start + piece * (32_000_000 // len(piece)))
+
+
+def test_connections_that_say_nothing_give_way_to_a_stop(served):
+    def descriptors():
+        return len(list(Path(f"/proc/{served.process.pid}/fd").iterdir()))
+
+    with ExitStack() as stack, client(served, served.token) as http:
+        idle = [stack.enter_context(connect(served)) for _ in range(MAX_UNTRUSTED + 300)]
+        assert http.post("/api/tickets/T-1/stop").json()["outcome"] == "stopped"
+        with suppress(ConnectionError):
+            assert idle[0].recv(1) == b""
+        eventually(lambda: descriptors() < MAX_UNTRUSTED + 100)
+
+
+def test_large_bodies_that_never_end_neither_pile_up_nor_keep_a_stop_message_out(served):
+    head = b"POST /hooks/inbox HTTP/1.1\r\nhost: x\r\ncontent-length: 20000000\r\n\r\n"
+    with ExitStack() as stack, client(served) as http:
+        for _ in range(50):
+            raw = stack.enter_context(connect(served))
+            raw.sendall(head + b" " * 600_000)
+        assert raw.recv(20).startswith(b"HTTP/1.1 503")
+        assert http.post("/hooks/inbox", json=message(3, 2, "alice", "stop")).json()["stored"] == 1
+        eventually(lambda: served.mandated.ticket("T-2")["outcome"] == "stopped")
+
+
+def test_a_command_is_recorded_in_the_middle_of_a_big_webhook(served):
+    body = "\n".join(json.dumps(message(f"m{n}", "big", "carol", "hm")) for n in range(30_000))
+    with client(served) as http, client(served, served.token) as api, ThreadPoolExecutor() as pool:
+        sending = pool.submit(http.post, "/hooks/inbox", content=body, timeout=120)
+        while not api.get("/api/triggers", params={"limit": 1}).json()[0]["thread"].endswith("big"):
+            assert not sending.done() or sending.result().is_success
+        assert api.post("/api/pause").is_success
+        assert sending.result().json()["stored"] == 30_000
+    [paused], [last] = (
+        served.mandated.rows("log", "--type", kind, "-n", 1) for kind in ("service.paused", "trigger.received")
+    )
+    assert paused["position"] < last["position"]
