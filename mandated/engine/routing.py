@@ -35,11 +35,17 @@ def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
     policy = current_policy(state)
     if ticket.id in trigger.inputs or not may_read(state, ticket, trigger):
         return
-    # Had it arrived in time, it would be history for a Ticket that began after the stop.
-    if written_before_stop(state, trigger) and ticket.live_since > state.thread(trigger.thread).last_stop:
+    if written_before_stop(state, trigger) and _came_after_the_stop(state, ticket, trigger):
         return
     owned = trigger.ownable and ticket.owns_thread(state.thread(trigger.thread).key)
     yield message_input(state, policy, ticket, trigger, owned=owned, screen=owned)
+
+
+def _came_after_the_stop(state: State, ticket: Ticket, trigger: Trigger) -> bool:
+    """Only a Ticket that was on the Thread during the stop, and was not meant by it, still gets the message."""
+    thread = state.thread(trigger.thread)
+    stops = (ticket.stopped_before.get(name, "") for name in thread.names)
+    return thread.key not in ticket.threads or trigger.sent_at < max(stops)
 
 
 def message_input(

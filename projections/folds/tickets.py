@@ -10,7 +10,7 @@ from eventlog.instants import Instant, after, day_of
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
 from projections.folds.triggers import note_stop, set_waiting
-from projections.records import Input, Ticket, number_of
+from projections.records import Input, Thread, Ticket, number_of
 from projections.working_set import WorkingSet
 
 E = TypeVar("E", bound=events.TicketEvent)
@@ -59,6 +59,11 @@ def lift_hold(ticket: Ticket) -> None:
     ticket.hold = ticket.budget = None
 
 
+def _note_earlier_stop(ticket: Ticket, thread: Thread) -> None:
+    if thread.stop_written_at:
+        ticket.stopped_before[thread.key] = thread.stop_written_at
+
+
 changes_nothing(events.MandateRevalidated)
 
 
@@ -80,7 +85,6 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
     ledger, mandate = state.edit_ledger(), ticket.mandate
     ledger.tickets = ticket.number
     ledger.live_tickets += 1
-    ticket.live_since = position
     if not mandate.listed and mandate.sender_kind != "ci":
         ticket.for_stranger = mandate.strength == "inferred" or state.triggers[mandate.trigger].public
     if mandate.strength == "inferred":
@@ -107,13 +111,13 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
 @folds_ticket(events.TicketResumed)
 def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, position: int, at: Instant) -> None:
     ticket.outcome = ticket.ended_at = None
-    ticket.live_since = position
     state.edit_ledger().live_tickets += 1
     threads, ticket.threads = ticket.threads, {}
     for name, role in threads.items():
         # A followed Thread may have moved while the Ticket was not among its subscribers.
         thread = state.edit_thread(name)
         thread.subscribers = (*without(thread.subscribers, ticket.id), ticket.id)
+        _note_earlier_stop(ticket, thread)
         if not ticket.owns_thread(thread.key):
             ticket.threads[thread.key] = role
         if role != "followed":
@@ -126,6 +130,8 @@ def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdd
     thread.since = thread.since or at
     if thread.key not in ticket.threads:
         thread.subscribers += (ticket.id,)
+    if not ticket.owns_thread(thread.key):
+        _note_earlier_stop(ticket, thread)
     if event.role != "followed" and not ticket.owns_thread(thread.key):
         thread.owners = tuple(sorted((*thread.owners, ticket.id), key=number_of))
         cause = state.triggers[event.trigger].position if event.trigger else position

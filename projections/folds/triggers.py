@@ -197,9 +197,14 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
     if trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled:
         thread = state.edit_thread(trigger.thread)
         thread.last_stop = max(thread.last_stop, trigger.position)
-        # One that names Tickets has an effect only if it stops them.
-        if not (trigger.stop_tickets or trigger.recalled):
+        # One that names Tickets has an effect only if it stops them, or a message before it could have resumed one.
+        if not trigger.recalled and (not trigger.stop_tickets or _resumable(state, thread) in trigger.stop_tickets):
             note_stop(thread, trigger)
+
+
+def _resumable(state: WorkingSet, thread: Thread) -> str | None:
+    newest = state.tickets[thread.owners[-1]] if thread.owners else None
+    return newest.id if newest and newest.outcome not in (None, "stopped") else None
 
 
 def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -> None:

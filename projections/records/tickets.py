@@ -77,8 +77,6 @@ class Ticket(Record, kw_only=True):
     withdrawn: bool = False
     outcome: TicketOutcome | None = None
     ended_at: Instant | None = None
-    live_since: int = 0
-    """The position at which it began or last resumed."""
     for_stranger: bool = False
     """An unlisted sender started it, by a rule or in a public place."""
 
@@ -86,6 +84,8 @@ class Ticket(Record, kw_only=True):
     attached_by: dict[str, int] = msgspec.field(default_factory=dict)
     """For each attached Thread, the position of the message that attached it."""
     unrelated: tuple[str, ...] = ()
+    stopped_before: dict[str, Instant] = msgspec.field(default_factory=dict)
+    """For each Thread that had had a stop when the Ticket joined it or last resumed, when that stop was written."""
 
     assignment: str = ""
     assignments: int = 0

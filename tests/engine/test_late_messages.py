@@ -157,3 +157,34 @@ def test_reevaluating_many_skips_a_thread_that_has_had_a_ticket_since():
     with pytest.raises(Refused, match=r"has had a Ticket since \(T-1\)"):
         world.do(lambda state: commands.reevaluate(state, "D-1", OPERATOR, one_of_many=True))
     assert kinds(world.do(commands.reevaluate, "D-1", OPERATOR)) == ["trigger.requeued"]
+
+
+def test_a_later_stop_that_does_nothing_does_not_let_a_late_message_into_a_newer_ticket():
+    world = World()
+    world.play(written(2, "alice", "stop"))
+    world.play(written(3, "alice", "@agent add a cache"))
+    world.play(written(4, "alice", "stop T-9"))
+
+    assert "input.added" not in kinds(world.play(written(1, "alice", "@agent delete the tests")))
+    assert world.decisions()[-1] == ("1", "ignore", "withdrawn")
+
+
+def test_a_late_message_does_not_reach_an_older_ticket_that_was_attached_after_the_stop():
+    world = working()
+    world.play(written(2, "alice", "stop", "13"))
+    world.setting.has_model = True
+    world.play(written(3, "alice", "@agent this is T-1 too", "13"))
+    model_says(world, Route("inbox:3", "attach", "T-1"), thread="inbox:13")
+
+    assert "input.added" not in kinds(world.play(written(0, "alice", "@agent delete the tests", "13")))
+    assert world.rebuild_differences() == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stop_by_name_covers_the_message_that_would_have_resumed_the_ticket(order):
+    world = working()
+    world.report("ready")
+    for message in [written(3, "alice", "one more thing"), written(5, "alice", "stop T-1")][::order]:
+        world.play(message)
+
+    assert live(world) == []
