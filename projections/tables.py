@@ -98,6 +98,7 @@ class Tables:
             unjudged_history=flag,
             public=flag,
             listed_as=text,
+            account=text,
             has_opening=flag,
         )
         self.decisions = projection(

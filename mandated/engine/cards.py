@@ -1,7 +1,8 @@
 """What the model router is shown of one Thread."""
 
 import re
-from itertools import takewhile
+from collections.abc import Sequence
+from itertools import islice, takewhile
 from typing import Final
 
 from eventlog.policy import Policy
@@ -10,7 +11,7 @@ from mandated.assessment import routes
 from mandated.engine.authority.standing import is_listed, may_reach
 from mandated.engine.decisions import Candidate, through_gate
 from mandated.engine.evals import settled_by_host
-from mandated.engine.lanes import next_eval, queued_in
+from mandated.engine.lanes import LOOK_AHEAD, next_eval, queued_in
 from mandated.engine.state import State, current_policy
 from mandated.engine.visibility import history, text_of
 from projections.records import Ticket, Trigger
@@ -56,8 +57,14 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
 
 
 def _candidates(state: State, lane: str, most: int, start: int) -> list[Candidate]:
-    gated = (through_gate(state, trigger) for trigger in queued_in(state, lane, after=start - 1, limit=most))
-    return [candidate for candidate in gated if not (candidate.trigger.waiting and settled_by_host(candidate))]
+    """Messages that need no model take no room on the card, or they could make each real candidate cost a call."""
+
+    def among(queued: Sequence[Trigger]) -> list[Candidate]:
+        gated = (through_gate(state, trigger) for trigger in queued)
+        return list(islice((each for each in gated if not (each.trigger.waiting and settled_by_host(each))), most))
+
+    found = among(queued := queued_in(state, lane, after=start - 1, limit=most))
+    return found if len(found) == len(queued) else among(queued_in(state, lane, after=start - 1, limit=LOOK_AHEAD))
 
 
 def _strength(candidate: Candidate) -> Strength:

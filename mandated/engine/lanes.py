@@ -10,7 +10,7 @@ from mandated.engine.decisions import Candidate, through_gate
 from mandated.engine.state import State, current_policy
 from projections.records import Trigger
 
-_LOOK_AHEAD: Final = 2_000
+LOOK_AHEAD: Final = 2_000
 
 
 class NextEval(NamedTuple):
@@ -47,7 +47,9 @@ def next_eval(state: State, first: Candidate) -> NextEval:
         return NextEval(strength)
     allow = current_policy(state).sources.get(source_of(thread.key), SourcePolicy()).allow
     per_call = state.installation.candidates_per_call
-    waiting = (through_gate(state, each) for each in state.queued_from(thread, allow, per_call) if not each.stop)
+    # The query goes by name, so strangers with a listed person's name could fill a short answer.
+    named = state.queued_from(thread, allow, LOOK_AHEAD if first.from_stranger else per_call)
+    waiting = (through_gate(state, each) for each in named if not each.stop)
     listed = [each for each in waiting if each.inputs.listed and each.gate.strength]
     request = next((each.trigger for each in listed if each.gate.strength == "explicit"), None)
     if request and _flood_ahead(state, request, per_call):
@@ -56,6 +58,6 @@ def next_eval(state: State, first: Candidate) -> NextEval:
 
 
 def _flood_ahead(state: State, request: Trigger, per_call: int) -> bool:
-    ahead = state.queued(state.thread(request.thread), before=request.position, limit=_LOOK_AHEAD)
+    ahead = state.queued(state.thread(request.thread), before=request.position, limit=LOOK_AHEAD)
     candidates = (through_gate(state, trigger) for trigger in ahead)
-    return len(ahead) == _LOOK_AHEAD or sum(c.from_stranger and bool(c.gate.strength) for c in candidates) > per_call
+    return len(ahead) == LOOK_AHEAD or sum(c.from_stranger and bool(c.gate.strength) for c in candidates) > per_call

@@ -153,7 +153,8 @@ class State(Readable, Protocol):
 
     def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]: ...
 
-    def count_triggers(self, thread: Thread, senders: Senders, before: int) -> int: ...
+    def count_by_sender(self, thread: Thread, senders: Senders, before: int) -> Sequence[tuple[Trigger, int]]:
+        """One Trigger of each sender's, and how many there are like it."""
 
     def latest_opening(self, thread: Thread, before: int) -> Trigger | None:
         """The latest Trigger that is the Thread's opening post, or has a copy of it."""

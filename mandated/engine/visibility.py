@@ -54,7 +54,7 @@ def history(
         more, oldest = len(page) == limit - len(readable), page[0].position
         readable[:0] = [trigger for trigger in page if may_read(state, ticket, trigger)]
         if len(readable) == limit:
-            omitted = state.count_triggers(thread, senders, oldest)
+            omitted = _count_readable(state, ticket, thread, senders, oldest)
         if len(readable) == limit or not more:
             break
     opening = opening_post(state, ticket, thread, end)
@@ -63,6 +63,12 @@ def history(
     # It was counted as left out if it is a Trigger of its own, and readable as such.
     omitted -= bool(omitted) and state.triggers.get(opening.key) is opening and may_read(state, ticket, opening)
     return [opening, *(trigger for trigger in readable if trigger.key != opening.key)], omitted
+
+
+def _count_readable(state: State, ticket: Ticket | None, thread: Thread, senders: Senders, before: int) -> int:
+    """`senders` goes by name, and a stranger can have the name of a listed person or bot."""
+    policy, counts = current_policy(state), state.count_by_sender(thread, senders, before)
+    return sum(count for one, count in counts if one.listed_as is None or may_reach(state, policy, ticket, one))
 
 
 def _senders(state: State, ticket: Ticket | None, thread: Thread) -> Senders:

@@ -36,7 +36,11 @@ _readable = sa.or_(_named, _trigger.public.in_(sa.bindparam("open", expanding=Tr
 _QUEUED_FROM: Final = _QUEUED.where(_named)
 _NEWEST_FIRST: Final = LIVE.triggers.select.where(_on_thread).order_by(_trigger.position.desc())
 _LATEST: Final = _NEWEST_FIRST.where(_readable).limit(sa.bindparam("limit"))
-_COUNT: Final = sa.select(sa.func.count()).where(_on_thread, _readable)
+_COUNTS: Final = (
+    sa.select(sa.func.min(_trigger.key), sa.func.count())
+    .where(_on_thread, _readable)
+    .group_by(_trigger.account, _trigger.listed_as, _trigger.public)
+)
 _OPENING: Final = _NEWEST_FIRST.where(_trigger.has_opening == sa.true()).limit(1)
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)
 _DUE: Final = _INPUTS.where(_input.due == sa.true())
@@ -113,9 +117,11 @@ class Transaction(Snapshot):
     def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]:
         return self.triggers.find(_LATEST, _written_by(thread, senders, before) | {"limit": limit})[::-1]
 
-    def count_triggers(self, thread: Thread, senders: Senders, before: int) -> int:
+    def count_by_sender(self, thread: Thread, senders: Senders, before: int) -> Sequence[tuple[Trigger, int]]:
         self.triggers.flush()
-        return self.connection.scalar(_COUNT, _written_by(thread, senders, before)) or 0
+        counts = self.connection.execute(_COUNTS, _written_by(thread, senders, before)).all()
+        self.triggers.prefetch(key for key, _ in counts)
+        return [(self.triggers[key], count) for key, count in counts]
 
     def latest_opening(self, thread: Thread, before: int) -> Trigger | None:
         if thread.opening is None:

@@ -229,3 +229,36 @@ def test_a_hidden_keyword_matches_no_rule():
     world.play(public(1, "mallory", "Nice logo <!-- slow -->"))
 
     assert world.decisions() == [("1", "ignore", "no_rule_matched")]
+
+
+NAMESAKES = [
+    {"sender": "alice", "sender_id": "66"},
+    {"sender": "alice", "sender_id": "67", "sender_kind": "bot"},
+    {"sender": "renovate", "sender_id": "68"},
+]
+
+
+@pytest.mark.parametrize("namesake", NAMESAKES)
+def test_a_stranger_with_a_listed_name_is_not_counted_as_left_out(namesake):
+    world = World(AUTO.replace('mode = "auto"', ""))
+    world.play(public("a", "alice", "hello", sender_id="1"), public("s", text="spam", **namesake))
+    world.play(*(public(f"c{n}", "carol", "note") for n in range(200)), public(1, "carol", "@agent fix this"))
+
+    assert told(world).history_omitted == 2
+
+
+@pytest.mark.parametrize("flooder", [{"sender": "mallory"}, NAMESAKES[0]])
+def test_a_request_overtakes_a_flood_whatever_name_it_comes_under(flooder):
+    world = World(AUTO, has_model=True, candidates_per_call=2)
+    world.play(public("a", "alice", "stop", "13", sender_id="1"))
+    world.play(*(public(n, text="it is slow", **flooder) for n in range(5)), public(9, "carol", "@agent fix this"))
+
+    assert [each.message.trigger for each in card_for(world.state, "inbox:12", 2).candidates] == ["inbox:9"]
+
+
+def test_strangers_between_two_requests_do_not_cost_another_model_call():
+    world = World(has_model=True)
+    spam = (public(f"m{n}", "mallory", "spam") for n in range(30))
+    world.play(public(1, "alice", "@agent fix this"), *spam, public(2, "alice", "@agent and that"))
+
+    assert len(card_for(world.state, "inbox:12", 20).candidates) == 2
