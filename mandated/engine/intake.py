@@ -61,7 +61,7 @@ def _wanted(state: State, arrival: Arrival) -> bool:
     if any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
         return True
     # The request that a stop is about may still be on its way.
-    return _stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
+    return stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
 
 
 def _watched(state: State, name: str) -> bool:
@@ -97,14 +97,14 @@ def _once(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
     return cache(lambda: signed(state, by) if by else None)
 
 
-def _stop_in(arrival: Arrival) -> Stop | None:
+def stop_in(arrival: Arrival) -> Stop | None:
     may_stop = arrival.sender_kind == "person" and not (arrival.opening or arrival.notice)
     return read_stop(arrival.text, plain=arrival.plain) if may_stop else None
 
 
 def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: Thread | None) -> events.TriggerReceived:
     """History has no `thread`."""
-    stop, charge = _stop_in(arrival), charge_for_text(state, arrival) if thread else 0
+    stop, charge = stop_in(arrival), charge_for_text(state, arrival) if thread else 0
     copy = _new_opening_post(state, arrival, thread) if thread and charge is not None else None
     if charge and copy:
         charge += len(copy.text.encode(errors="replace"))

@@ -22,6 +22,7 @@ from mandated.audit.progress import Progress
 from mandated.engine.state import Person
 from mandated.runtime import backups, control
 from mandated.runtime.carry_over import Carried, carry_over
+from mandated.runtime.clock import log_time
 from mandated.runtime.config import Config
 from mandated.runtime.founding import furnish
 from mandated.runtime.home import Home, NotReady
@@ -30,7 +31,6 @@ from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require
 from mandated.runtime.replaced_log import ReplacedLog, read_replaced
 from mandated.runtime.restore_journal import Journal, journalled
 from mandated.runtime.transaction import Transaction
-from mandated.runtime.writer import wall_clock
 from projections.tables import LIVE
 
 _LOCK_SECONDS: Final = 10
@@ -72,7 +72,7 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
                 state = Transaction(connection, Installation(home, {}))
-                state.now = wall_clock()
+                state.now = log_time(state.connection)
                 carried = carry_over(state, old, person)
                 _set_aside_folders(home, state, old.shared, journal)
                 ledger, policy = state.ledger, state.policy(state.ledger.policy)

@@ -12,9 +12,8 @@ from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 from mandated.engine.authority.gate import gate
 from mandated.engine.authority.standing import gate_inputs
-from mandated.engine.intake import receive
+from mandated.engine.intake import receive, stop_in
 from mandated.engine.state import Person, Refused, current_policy
-from mandated.engine.stop_message import read_stop
 from mandated.engine.stops import decide_stops
 from mandated.runtime.failures import logged, logger
 from mandated.runtime.home import NotReady
@@ -88,8 +87,7 @@ def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arr
     """The new stop messages that have the strength to stop, each with the Tickets that it would end."""
     found, policy, position = [], current_policy(state), state.log.head().position + 1
     for arrival in arrivals:
-        may_stop = arrival.sender_kind == "person" and not (arrival.opening or arrival.notice)
-        if not (may_stop and (stop := read_stop(arrival.text))) or state.triggers.get(arrival.key):
+        if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
             continue
         trigger = Trigger(
             position=position,

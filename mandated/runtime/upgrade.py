@@ -12,12 +12,12 @@ from mandated.audit.progress import Progress
 from mandated.audit.shapes import Json
 from mandated.engine.state import Person
 from mandated.runtime import backups, control, token_rows, tokens
+from mandated.runtime.clock import log_time
 from mandated.runtime.founding import create_privately
 from mandated.runtime.home import Home, NotReady, require_projections
 from mandated.runtime.installation import Installation
 from mandated.runtime.log_copy import copy_log, known_revision, rebuild, require_intact
 from mandated.runtime.transaction import Transaction
-from mandated.runtime.writer import wall_clock
 from projections.rebuild import stored_versions
 from projections.tables import VERSION
 
@@ -53,7 +53,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
 def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[token_rows.Token], person: Person) -> None:
     """Appends nothing unless a restore left the log and the table of tokens at odds."""
     state = Transaction(connection, Installation(home, {}))
-    state.now = wall_clock()
+    state.now = log_time(state.connection)
     why = Person(person.actor, "An earlier restore had not recorded this.")
     tokens.keep_only(state, [*token_rows.working(connection), *unrecorded], why)
     state.flush()

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 from typing import Final
 
 import anyio
+import anyio.lowlevel
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -13,10 +14,11 @@ from eventlog.store import chunks
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.runtime.failures import logged
 from mandated.runtime.service import Service
-from mandated.web.connections import trust
+from mandated.web.connections import MAX_UNTRUSTED, trust
 from sources.port import Delivery, Unauthorized
 
 _READ_SECONDS: Final = 30
+_SMALL_BYTES: Final = 16 * 1024
 _LARGE_BYTES: Final = 512 * 1024
 _LARGE_AT_ONCE: Final = 4
 _LARGE_WAITING: Final = 32
@@ -38,6 +40,7 @@ class Hooks:
         self._service = service
         # A signature can be checked only on the whole body, so strangers could fill the memory with large ones.
         self._large = anyio.Semaphore(_LARGE_AT_ONCE)
+        self._one_by_one = {name: anyio.Lock() for name in service.installation.sources}
         self.totals: dict[str, Receipt] = {name: Receipt() for name in service.installation.sources}
         """Since the start, by Source. What is dropped leaves no other trace."""
 
@@ -47,7 +50,10 @@ class Hooks:
             return _error(404, "there is no such Source")
         try:
             async with AsyncExitStack() as room:
-                delivery = await source.hook(request.headers, await self._body(request, room))
+                body = await self._body(request, room)
+                if len(body) > _SMALL_BYTES:
+                    await self._wait_for_turn(source.name)
+                delivery = await source.hook(request.headers, body)
                 trust(request)
                 receipt = await self._store(source.name, delivery)
         except _TooLarge:
@@ -83,6 +89,14 @@ class Hooks:
                 if len(body) > MAX_RECORD_BYTES:
                     raise _TooLarge
         return bytes(body)
+
+    async def _wait_for_turn(self, source: str) -> None:
+        """A Source may have to parse a body to check it. All other work gets a turn between two of those."""
+        line = self._one_by_one[source]
+        if line.statistics().tasks_waiting >= MAX_UNTRUSTED:
+            raise _TooMany
+        async with line:
+            await anyio.lowlevel.checkpoint()
 
     async def _store(self, source: str, delivery: Delivery) -> Receipt:
         receipt = Receipt(dropped=0 if delivery.arrivals or delivery.rejected else 1)

@@ -46,6 +46,17 @@ def test_event_times_never_go_back_from_one_process_to_the_next(tmp_path, databa
     mandated("verify", "--decisions")
 
 
+def test_a_restore_writes_no_time_before_the_backups_last(tmp_path, host):
+    mandated = Mandated(tmp_path)
+    host.off = MINUTES
+    mandated.run(message(1, 1, "alice", "@agent fix it"))
+    mandated("backup", tmp_path / "backup.db")
+    host.off = 0
+    mandated("restore", tmp_path / "backup.db")
+
+    assert times(mandated) == sorted(times(mandated))
+
+
 def test_the_log_follows_the_host_again_once_its_clock_is_right(tmp_path, host):
     mandated = Mandated(tmp_path)
     host.off = -YEAR

@@ -5,15 +5,22 @@ import resource
 import signal
 import sqlite3
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
+import anyio
+import anyio.to_thread
 import psycopg
 import pytest
 
+from mandated.runtime import control, requests
+from mandated.runtime.home import Home
+from mandated.runtime.service import running
 from tests.fakes.github.server import TOKEN, FakeGitHub
 from tests.journeys.test_service import ENV, HANG, HOOKED, agent_pid, client, is_alive
 from tests.support.home import Mandated, command_executor, eventually, message
+from tests.support.world import OPERATOR
 
 UNLIMITED = resource.RLIM_INFINITY
 
@@ -193,6 +200,32 @@ def test_a_ticket_that_is_stopped_while_the_database_server_is_down_does_not_com
         finally:
             postgres_server.start()
         assert_stopped_after_one_turn(mandated)
+
+
+def test_a_stop_ends_the_agent_during_a_long_step_of_maintenance_and_a_pause(tmp_path):
+    mandated, began, may_end = install(tmp_path), threading.Event(), threading.Event()
+
+    def long_step(connection):
+        began.set()
+        may_end.wait(60)
+
+    async def work(context):
+        async with (
+            running(context.writer, context.installation, patient=True) as service,
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(service.run_until_idle)
+            pid = await anyio.to_thread.run_sync(agent_pid, tmp_path)
+            await requests.SetPaused(paused=True, person=OPERATOR).perform(context)
+            tasks.start_soon(context.writer.alone, long_step)
+            await anyio.to_thread.run_sync(began.wait)
+            tasks.start_soon(requests.Stop(ticket="T-1", person=OPERATOR).perform, context)
+            await anyio.to_thread.run_sync(eventually, lambda: not is_alive(pid))
+            may_end.set()
+
+    with control.own_writer(Home(mandated.path)) as context:
+        anyio.run(work, context)
+    assert mandated.ticket()["outcome"] == "stopped"
 
 
 def test_a_report_made_while_the_disk_is_full_is_kept(tmp_path):

@@ -5,11 +5,20 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import anyio
+import anyio.lowlevel
+import httpx
 import pytest
 
+from mandated.runtime.home import Home
+from mandated.runtime.installation import Installation
+from mandated.web.app import build_app
 from mandated.web.connections import MAX_UNTRUSTED
+from mandated.web.node import Node
+from sources.port import Unauthorized
 from tests.journeys.test_service import ENV, HOOKED, client
 from tests.support.home import Mandated, eventually, message
 
@@ -78,3 +87,24 @@ def test_a_command_is_recorded_in_the_middle_of_a_big_webhook(served):
         served.mandated.rows("log", "--type", kind, "-n", 1) for kind in ("service.paused", "trigger.received")
     )
     assert paused["position"] < last["position"]
+
+
+@pytest.mark.anyio
+async def test_other_work_runs_between_the_checks_of_two_long_bodies(served):
+    node, order = Node(Installation(Home(served.mandated.path), ENV)), []
+    node.write_through(SimpleNamespace(installation=node.installation))
+
+    async def check(headers, body):
+        order.append("check")
+        raise Unauthorized("no")
+
+    node.installation.sources["inbox"].hook = check
+    transport = httpx.ASGITransport(build_app(node))
+    async with httpx.AsyncClient(transport=transport) as http, anyio.create_task_group() as senders:
+        for _ in range(10):
+            senders.start_soon(lambda: http.post("http://localhost/hooks/inbox", content=b" " * 100_000))
+        while order.count("check") < 10:
+            order.append("other")
+            await anyio.lowlevel.checkpoint()
+
+    assert "check check" not in " ".join(order)
