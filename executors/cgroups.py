@@ -15,15 +15,16 @@ def delegated() -> Path | None:
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             if line.startswith("0::/"):
-                return _take_over(Path("/sys/fs/cgroup", line.removeprefix("0::/")))
+                return take_over(Path("/sys/fs/cgroup", line.removeprefix("0::/")))
     return None
 
 
-def _take_over(group: Path) -> Path | None:
+def take_over(group: Path) -> Path | None:
+    """None, and no change, if the cgroup is not for this process to manage."""
     controllers = set((group / "cgroup.controllers").read_text().split())
     members = (group / "cgroup.procs").read_text().split()
-    # With its parent in it, it is the cgroup of a terminal or of another service.
-    if not controllers >= _NEEDED or str(os.getppid()) in members:
+    # With other programs in it, it is the cgroup of a terminal or of another service.
+    if not controllers >= _NEEDED or not all(map(_is_ours, members)):
         return None
     # Root can write to any cgroup, so only systemd's mark shows that this one is meant for it.
     if os.geteuid() == 0 and not {"trusted.delegate", "user.delegate"} & set(os.listxattr(group)):
@@ -36,3 +37,13 @@ def _take_over(group: Path) -> Path | None:
     # With `cpu`, a turn of a thousand busy processes gets no more time than the service.
     (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers & {*_NEEDED, "cpu"}))
     return group
+
+
+def _is_ours(pid: str) -> bool:
+    """Whether it is this process or a descendant."""
+    try:
+        while pid not in ("0", str(os.getpid())):
+            pid = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(")")[2].split()[1]
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    return pid != "0"

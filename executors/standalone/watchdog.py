@@ -22,6 +22,14 @@ def write(path: str, value: object) -> None:
         file.write(str(value))
 
 
+def set_oom_score(score: str) -> None:
+    try:
+        write("/proc/self/oom_score_adj", score)
+    except OSError:
+        # Some containers forbid it, and the limits hold without it.
+        pass
+
+
 class Watchdog:
     def __init__(
         self,
@@ -59,7 +67,7 @@ class Watchdog:
         syscalls.forbid_reserving_space(sandboxed=bool(self._tmp))
         # If the whole machine runs out of memory, the kernel then picks the program and not the service.
         self._score = descendants.read("/proc/self/oom_score_adj")
-        write("/proc/self/oom_score_adj", 1000)
+        set_oom_score("1000")
         if self._cgroup:
             os.mkdir(self._cgroup)
             settings = {"memory.max": self._memory, "memory.oom.group": 1, "pids.max": self._processes}
@@ -79,7 +87,7 @@ class Watchdog:
         if self._cgroup:
             write(f"{os.path.dirname(self._cgroup)}/service/cgroup.procs", 0)
         if self._score:
-            write("/proc/self/oom_score_adj", self._score)
+            set_oom_score(self._score)
 
     def watch(self, child: int) -> None:
         self._child = child

@@ -11,7 +11,8 @@ import pytest
 
 from executors.port import Repository
 from executors.standalone import PYTHON
-from tests.executors.rig import PATH, Remote, Rig, installed, until
+from tests.executors.rig import PATH, Remote, Rig, as_toml, installed, until
+from tests.support.home import INBOX, Mandated, message
 
 pytestmark = pytest.mark.anyio
 
@@ -156,6 +157,19 @@ async def test_setup_and_an_acp_agent_are_limited_too(tmp_path):
 
 async def test_the_kernel_would_end_the_agent_before_the_service(tmp_path):
     assert await Rig(tmp_path).output("cat /proc/self/oom_score_adj") == "1000\n"
+
+
+def test_the_ticket_and_its_thread_say_which_limit_was_reached(tmp_path):
+    command = ["sh", "-c", "head -c 9000000 /dev/zero > big; sleep 600"]
+    table = {"kind": "command", "command": command, "sandbox": "none", "limits": {"disk_megabytes": 5}}
+    mandated = Mandated(tmp_path, INBOX + as_toml(table))
+
+    mandated.run(message(1, 12, "alice", "@agent add a timeout"))
+
+    ticket, reply = mandated.ticket(), mandated.rows("replies")[-1]
+    assert (ticket["phase"], reply["purpose"]) == ("failed", "attention")
+    for text in (ticket["reports"][-1]["summary"], reply["text"]):
+        assert "more than 5 MB of disk" in text
 
 
 async def fill_small_disk(folder, sandbox, script):

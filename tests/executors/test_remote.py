@@ -119,6 +119,16 @@ async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_
     assert [word for word in ("private-words", "login.py", TOKEN, KEY) if word.encode() in stored] == []
 
 
+async def test_a_worker_holds_a_turn_to_its_own_limits_and_hands_over_the_commits(team):
+    async with team.worker("a", limits={"disk_megabytes": 5}) as store:
+        result = await team.run("put login.py; head -c 9000000 /dev/zero > big; sleep 600")
+    await team.publish()
+
+    assert result.cause.startswith("the agent used more than 5 MB of disk")
+    assert not (store / "workspaces/T-1/work/big").exists()
+    assert team.published() == ["login.py"]
+
+
 async def test_the_host_checks_what_a_worker_hands_over(team):
     async with team.worker("a"):
         for script, reason in [

@@ -7,7 +7,8 @@ import pytest
 
 from executors.port import TurnResult
 from executors.standalone import PYTHON
-from tests.executors.rig import Rig
+from tests.executors.rig import Remote, Rig, as_toml
+from tests.support.home import INBOX, Mandated, message
 
 pytestmark = pytest.mark.anyio
 
@@ -58,6 +59,32 @@ async def test_a_report_that_is_not_json_fails_the_turn_with_the_cause(tmp_path,
 
     assert "could not be read: JSON is malformed" in result.cause
     assert "private" not in result.cause
+
+
+@both_kinds
+def test_work_with_a_very_long_report_is_published(tmp_path, kind):
+    remote, calls = Remote(tmp_path), tmp_path / "calls"
+    calls.write_bytes(line(kind, ready("word " * 400_000)))
+    setup = ["sh", "-c", f"cp {calls} calls; echo 3 > login.py; git commit -qam Timeout"]
+    executor = as_toml({"kind": kind, "command": AGENTS[kind], "setup": setup, "sandbox": "none"})
+    mandated = Mandated(tmp_path / "service", f'{INBOX}repository = "{remote.url}"\n{executor}')
+
+    mandated.run(message(1, 12, "alice", "@agent add a timeout"))
+
+    assert (mandated.phase(), len(remote.branches())) == ("awaiting_review", 2)
+
+
+def test_a_refused_ready_after_a_report_of_progress_is_brought_to_a_person(tmp_path):
+    calls = tmp_path / "calls"
+    progress, misspelled = {"status": "progress", "summary": "Begun."}, {"status": "ready", "sumary": "Done."}
+    calls.write_bytes(line("command", progress) + b"\n" + line("command", misspelled))
+    mandated = Mandated(
+        tmp_path, INBOX + as_toml({"kind": "command", "command": ["cat", str(calls)], "sandbox": "none"})
+    )
+
+    mandated.run(message(1, 12, "alice", "@agent add a timeout"))
+
+    assert "T-1" in mandated("status", status=1).out
 
 
 async def test_a_later_report_makes_up_for_an_unreadable_one(tmp_path):
