@@ -89,7 +89,7 @@ class Redact(Request, frozen=True):
         return traces, consequences
 
 
-def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> Json:
+def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
     """What `Redact` would do. It changes nothing."""
     traces = _search(state, keys, words)
     files = _patches(home, state, traces, secrets=[])

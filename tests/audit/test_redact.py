@@ -260,6 +260,17 @@ def test_a_lone_word_that_recurs_is_listed_and_erased_on_request(tmp_path, word,
     assert "short" in home("redact", "inbox:1", "--word", " ", "--yes", status=1).err
 
 
+def test_a_restore_does_not_bring_back_what_went_for_a_lone_word(tmp_path):
+    home = Mandated(tmp_path, INBOX + command_executor(REPEAT_ONE_WORD, tmp_path))
+    home.run(message(1, "a", "alice", "@agent log in with swordfish and look around"))
+    backup = home.one("backup", tmp_path)["backup"]
+    home("redact", "inbox:1", "--word", "swordfish", "--yes")
+
+    home("restore", backup)
+
+    assert holding(home, ["swordfish"]) == []
+
+
 def test_the_agents_name_is_no_quotation(tmp_path):
     home = Mandated(tmp_path)
     home.run(

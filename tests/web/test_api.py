@@ -88,6 +88,8 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
         ("POST /api/prompts/team/delivery", b'{"text": "x", "base": 4}', 409, "at revision 0"),
         ("POST /api/prompts/team/delivery", b'{"base": 0}', 400, "text"),
         ("POST /api/verify", b'{"checkpoints": "x"}', 400, "mandated checkpoint"),
+        ("POST /api/redact", b'{"sender": "mallory", "words": ["a"]}', 400, "so short"),
+        ("POST /api/redact", b'{"sender": "mallory", "words": ["a"], "yes": true}', 400, "so short"),
         ("POST /api/redact", None, 400, "give either"),
     ],
 )

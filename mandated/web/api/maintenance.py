@@ -21,6 +21,7 @@ class Redaction(Arguments, frozen=True):
     keys: Annotated[tuple[str, ...], Meta(description="Triggers, such as inbox:12.")] = ()
     sender: Sender = None
     source: str | None = None
+    words: Annotated[tuple[str, ...], Meta(description="Also erase what repeats one of these lone words.")] = ()
     yes: Annotated[bool, Meta(description="Erase. It cannot be undone.")] = False
     reason: Reason = None
 
@@ -64,5 +65,5 @@ def redact(call: Call, given: Redaction) -> requests.Request | Json:
     with call.snapshot() as state:
         keys = tuple(triggers_of(state, given.sender, given.source)) if given.sender else given.keys
         if not given.yes:
-            return redaction.preview(call.node.home, state, keys) | {"dry_run": True}
-    return redaction.Redact(keys=keys, person=call.person(given.reason))
+            return redaction.preview(call.node.home, state, keys, given.words) | {"dry_run": True}
+    return redaction.Redact(keys=keys, person=call.person(given.reason), words=given.words)
