@@ -49,7 +49,7 @@ class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime
     """When the Thread's first Trigger or Subscription was logged, by the host's clock."""
     first_sent: datetime | None = None
-    """When its first Trigger was sent, by the Source's clock. Given for live Threads and for `candidates`."""
+    """When the Trigger that made it watched was sent, by the Source's clock. For live Threads and `candidates`."""
     live: bool = True
     """A live Ticket subscribes to it, so it is read ahead of any backlog."""
     pull_request: bool = False

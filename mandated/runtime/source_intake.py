@@ -160,6 +160,9 @@ class SourceIntake:
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:
+    # A Thread that is only followed was watched before its first Trigger.
+    if thread.subscribers and not thread.owners:
+        return None
     sent_at = state.connection.scalar(_FIRST_SENT, {"names": thread.names})
     return datetime.fromisoformat(sent_at) if sent_at else None
 

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 import anyio
 import anyio.lowlevel
 
-from eventlog.arrivals import Arrival
+from eventlog.arrivals import Arrival, source_of
 from eventlog.vocabulary import TurnOutcome
 from executors.masking import masked
 from executors.port import Executor, Repository, Turn, TurnResult
@@ -14,6 +14,7 @@ from executors.settings import ExecutorSettings
 from mandated.engine.turns import end_turn, in_force, is_running, start_turn
 from mandated.runtime import effects
 from mandated.runtime.briefing import brief, executor_prompt
+from mandated.runtime.exposure import exposure
 from mandated.runtime.failures import logged
 from mandated.runtime.health import free_bytes
 from mandated.runtime.host import TurnHost, backstory_of
@@ -88,14 +89,18 @@ class Turns:
 
     async def _prepare(self, id: str, effect: Effect) -> _Prepared | None:
         """Ask the Sources for what the turn needs. None: it stays due, and is tried again later."""
-        destination, threads, failures = await self._writer.submit(
+        destination, source, threads, own_threads, failures = await self._writer.submit(
             lambda state: (
-                destination_of(self._installation, state.tickets[id]),
-                list(state.tickets[id].threads),
+                destination_of(self._installation, ticket := state.tickets[id]),
+                source_of(ticket.thread),
+                list(ticket.threads),
+                {name: state.thread(name).public for name in ticket.threads if ticket.owns_thread(name)},
                 effects.failures_of(state, effect),
             )
         )
         try:
+            if refusal := await exposure(self._installation, source, own_threads):
+                return _Prepared(None, {}, refusal)
             repository = await destination.repository()
             return _Prepared(repository, {name: await backstory_of(self._installation, name) for name in threads})
         except Later as later:

@@ -116,14 +116,18 @@ class News:
     def _wanted(self, said: list[Said], news: list[Said]) -> list[Said]:
         """The news without the remarks from before the Thread was watched, which a webhook would have dropped too."""
         watched = self._watched
-        first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
-        if first is None or first not in news:
-            return news if watched else []
+        # No Thread is watched before it is opened.
+        news = [item for item in news if not (item.arrival.opening and item.arrival.only_if_watched)]
         if watched and (watched.pull_request or watched.first_sent is None):
             return news
-        if watched and watched.first_sent and watched.first_sent < first.at:
-            return [item for item in news if item.at >= watched.first_sent]
-        return news[news.index(first) :]
+        since = watched.first_sent if watched else None
+        first = next((item for item in (said if watched else news) if not item.arrival.only_if_watched), None)
+        if first and first in news and (since is None or first.at <= since):
+            return news[news.index(first) :]
+        if since is None:
+            return []
+        since = min(since, first.at) if first else since
+        return [item for item in news if item.at >= since or not item.arrival.only_if_watched]
 
     async def _closing(self) -> Arrival:
         api, issue = self._api, self._issue

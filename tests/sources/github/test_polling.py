@@ -84,6 +84,18 @@ async def test_a_remark_that_was_dropped_stays_dropped_once_its_thread_is_watche
     assert texts(await rig.start() + await rig.poll()) == ["@agent fix this"]
 
 
+async def test_talk_from_before_a_request_stays_dropped_when_its_mention_is_edited_out(github, shop, rig):
+    await rig.start()
+    issue = github.open_issue(shop, "bob", "Bug")
+    github.comment(issue, "alice", "stop")
+    github.ahead += 5
+    request = github.comment(issue, "alice", "@agent fix this")
+    await rig.hooks()
+    github.edit(request, "alice", "fix this")
+
+    assert await rig.poll() == []
+
+
 async def test_a_remark_between_two_requests_of_one_second_is_read(github, shop, rig):
     await rig.start()
     github.stopped_at = github.now()
