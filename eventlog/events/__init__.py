@@ -1,7 +1,7 @@
 """Everything that the log can say."""
 
 from eventlog.events.base import Actor, Event, Value
-from eventlog.events.replies import ReplyEvent, ReplyQueued, ReplySent, ReplyWithdrawn
+from eventlog.events.replies import FirstQueued, ReplyEvent, ReplyQueued, ReplySent, ReplyWithdrawn
 from eventlog.events.settings import (
     Gap,
     NameReleased,
@@ -80,6 +80,7 @@ __all__ = [
     "DecisionMade",
     "EvalFailed",
     "Event",
+    "FirstQueued",
     "Gap",
     "GateInputs",
     "GateResult",

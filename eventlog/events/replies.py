@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from eventlog.events.base import Actor, Event
+from eventlog.events.base import Actor, Event, Value
+from eventlog.instants import Instant
 from eventlog.texts import Text
 from eventlog.vocabulary import ReplyPurpose
 
@@ -17,6 +18,11 @@ class ReplyEvent(Event, frozen=True, kw_only=True):
         return self.ticket or self.trigger or "reply"
 
 
+class FirstQueued(Value, frozen=True, kw_only=True):
+    position: int
+    at: Instant
+
+
 class ReplyQueued(ReplyEvent, frozen=True, kw_only=True):
     """A reply is known by the position of this event."""
 
@@ -26,6 +32,8 @@ class ReplyQueued(ReplyEvent, frozen=True, kw_only=True):
     purpose: ReplyPurpose
     parts: tuple[str | Text, ...]
     """Its paragraphs: the host's own words in place, and an Executor's by reference."""
+    first_queued: FirstQueued | None = None
+    """If a restore copied it, where it stood in the log that first had it. A Channel knows it by that."""
 
 
 class ReplySent(ReplyEvent, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
 
-from eventlog.events import ResolveEnded
+from eventlog.events import FirstQueued, ResolveEnded
 from executors.masking import masked
 from mandated.engine.publishing import record_resolved
 from mandated.engine.replies import record_sent, withdraw_replies
@@ -104,15 +104,16 @@ class Deliveries:
     def _outgoing(self, state: Transaction, reply: Reply, text: str) -> Outgoing:
         thread, trigger = state.thread(reply.thread).key, state.triggers[reply.trigger] if reply.trigger else None
         # Positions repeat in another home, or after a restore. With the microsecond of queuing they do not.
-        mark = sha256(f"{reply.id} {reply.at} {reply.thread}".encode()).hexdigest()[:20]
+        first = reply.first_queued or FirstQueued(position=reply.id, at=reply.at)
+        mark = sha256(f"{first.position} {first.at} {reply.thread}".encode()).hexdigest()[:20]
         return Outgoing(
-            key=f"R-{reply.id}-{mark}",
+            key=f"R-{first.position}-{mark}",
             ticket=reply.ticket,
             thread=thread,
             purpose=reply.purpose,
             text=text,
             # A Channel looks for an earlier attempt from this time on, by its own clock.
-            queued_at=datetime.fromisoformat(reply.at) - timedelta(seconds=self._writer.clock.ahead),
+            queued_at=datetime.fromisoformat(first.at) - timedelta(seconds=self._writer.clock.ahead),
             in_reply_to=trigger.facts if trigger and trigger.facts and trigger.thread == thread else {},
             maybe_sent=reply.id <= self._started_at or reply.id in self._doubtful,
         )

@@ -76,6 +76,9 @@ class EventCopies:
         if not (self._old.is_intact_at(each.position) and (event := self._renumbered(each.event))):
             self.following.remove(ticket)
             return
+        if isinstance(event, events.ReplyQueued) and not event.first_queued:
+            # It may have been sent just before the service ended, without the log saying so.
+            event = replace(event, first_queued=events.FirstQueued(position=each.position, at=each.at))
         yield self.with_texts(event)
         self._pair(each, event, self._state.position)
 

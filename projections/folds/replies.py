@@ -25,6 +25,7 @@ def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Ins
         state="waiting",
         ticket=event.ticket,
         trigger=event.trigger,
+        first_queued=event.first_queued,
     )
     state.replies.put(position, reply)
     key, lane = effect_key("reply", position), _lane(state, event)

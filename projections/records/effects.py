@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from eventlog.events import FirstQueued
 from eventlog.instants import Instant
 from eventlog.vocabulary import ReplyPurpose, ReplyState
 from projections.records.base import Record
@@ -18,6 +19,7 @@ class Reply(Record, kw_only=True):
     state: ReplyState
     ticket: str | None = None
     trigger: str | None = None
+    first_queued: FirstQueued | None = None
 
 
 class Effect(Record, kw_only=True):

@@ -335,3 +335,19 @@ def test_a_database_file_that_lost_its_end_still_gives_its_stops(team):
     with (team.path / "mandated.db").open("r+b") as file:
         file.truncate(file.seek(0, 2) - 3 * 8192)
     assert team.restore(backup)["stopped_since"] == ["T-1"]
+
+
+def test_a_reply_that_was_sent_and_not_yet_recorded_is_not_sent_again(team):
+    team.run(message(1, 1, "alice", "@agent first"))
+    backup = team.back_up()
+    team.run(message(2, 1, "alice", "ask"))
+    replies = team.replies
+    # The log as a crash would have left it just after sending.
+    team.damage("DELETE FROM events WHERE position >= (SELECT max(position) FROM events WHERE type = 'reply.sent')")
+
+    team.one("restore", backup)
+    team.restore(backup)
+
+    assert team.replies[: len(replies)] == replies
+    assert team.rows("replies")[1]["state"] == "sent"
+    assert len(team.replies) == len(team.rows("replies"))
