@@ -7,6 +7,7 @@ from typing import Final, Literal
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
+from eventlog.markdown import as_title
 from sources.github.mentions import mentions
 from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, Written
 from sources.github.settings import GitHubSettings
@@ -206,7 +207,8 @@ class Reader:
         # A pull request has one id as an issue and another as a pull request, so its number names it.
         key = f"{action}-{self.repository.id}-{issue.number}"
         scope = "pull_requests" if issue.is_pull_request else "issues"
-        return replace(self._draft(issue, key, _paragraphs(issue.title, issue.body or ""), scope), opening=True)
+        text = _paragraphs(as_title(issue.title), issue.body or "")
+        return replace(self._draft(issue, key, text, scope), opening=True)
 
     def _review_comment(self, issue: Issue, comment: Comment) -> Arrival:
         line = comment.line or comment.original_line
