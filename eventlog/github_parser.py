@@ -13,6 +13,7 @@ from eventlog.raw_html import Edit
 _NO_BLOCK_TO_GITHUB: Final = re.compile(rb"(?<=<)!(?=[a-z])|(?:(?<=<)|(?<=</))(?i:s(?=earch\b))")
 _BLOCK_TO_GITHUB: Final = re.compile(rb"(?:(?<=<)|(?<=</))source\b", re.IGNORECASE)
 _AFTER_FENCE: Final = re.compile(rb"(?<=[`~]{3})[ \t]++(?![^\r\n])")
+_BEFORE_TABLE_RULE: Final = re.compile(rb"\\(?=\r?\n[ \t>|:]*+-)")
 _BARE_LINK: Final = re.compile(rb"(?:://|\bwww\.)[^\s<]*+", re.IGNORECASE)
 _CDATA: Final = re.compile(rb"(?<!\\)<!\[CDATA\[.*?(?:\]\]>|\Z)", re.DOTALL)
 _VERBATIM_BLOCK: Final = re.compile(rb"\s*<(pre|script|style|textarea)[\s>]", re.IGNORECASE)
@@ -25,6 +26,7 @@ _CELL_END: Final = re.compile(rb"(?<!\\)\|")
 
 def with_githubs_blocks(source: bytes) -> bytes:
     """A copy of the same length in which blocks begin and end where they do on GitHub."""
+    source = _BEFORE_TABLE_RULE.sub(b"/", source)
     source = _AFTER_FENCE.sub(lambda spaces: b" " * len(spaces[0]), source)
     return _BLOCK_TO_GITHUB.sub(b"center", _NO_BLOCK_TO_GITHUB.sub(b"x", source))
 

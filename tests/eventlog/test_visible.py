@@ -59,6 +59,7 @@ def test_what_markdown_hides_is_removed(text, seen):
         "<pre>\n</script>\n\n![SECRET](a.png)",
         "a|b\n-|-\n    code\n[a]: # (SECRET)",
         "```\n```\t\n[a]: # (SECRET)",
+        "| a \\\n|-|\nb | SECRET",
         "<search>![SECRET](a.png)",
         "<source><!-- SECRET",
         "<!a> ![SECRET](a.png)",
