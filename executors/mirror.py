@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import Final
 
 import anyio
 
+from eventlog.proxies import bypasses_proxy
 from executors.port import ExecutorError, Repository
-from executors.processes import Finished, NotStarted, started
+from executors.processes import Finished, NotStarted, TooMuchOutput, started
 
 _TRANSFER_SECONDS: Final = 1800
 _PAUSES: Final = (0.2, 0.5, 1, 2)
@@ -27,7 +29,7 @@ _SETTINGS: Final = {
     "gc.autoDetach": "false",
     "maintenance.autoDetach": "false",
     "pack.packSizeLimit": "0",
-    "http.lowSpeedLimit": "1",
+    "http.lowSpeedLimit": "1000",
     "http.lowSpeedTime": "120",
 }
 
@@ -178,6 +180,9 @@ class Mirror:
         settings = dict(_SETTINGS)
         if remote and remote.authorization:
             settings[f"http.{remote.url}.extraHeader"] = f"Authorization: {remote.authorization}"
+        if remote and _is_reached_directly(remote.url, self._environ):
+            # git itself would send loopback, with the token, to the proxy.
+            settings[f"http.{remote.url}.proxy"] = ""
         env = {name: value for name, value in self._environ.items() if not _locates_a_repository(name)}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings.items(), first):
@@ -190,6 +195,8 @@ class Mirror:
                     return await git.finish(data, limit=_MAX_OUTPUT_BYTES)
         except NotStarted as error:
             raise ExecutorError(f"{error}; install git") from None
+        except TooMuchOutput:
+            raise ExecutorError(f"git {arguments[0]} printed more than {_MAX_OUTPUT_BYTES >> 20} MB") from None
         except TimeoutError:
             raise ExecutorError(f"git {arguments[0]} took more than {_TRANSFER_SECONDS // 60} minutes") from None
 
@@ -201,8 +208,17 @@ async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Fin
         # With --porcelain, a push that the other side has considered says so on standard output.
         if not finished.status or b"rejected]" in finished.output:
             return finished
+        # A stalled transfer has taken minutes already, and trying again here would keep that from `status`.
+        if "Operation too slow" in finished.complaint:
+            return finished
         await anyio.sleep(pause)
     return await transfer()
+
+
+def _is_reached_directly(url: str, environ: Mapping[str, str]) -> bool:
+    with suppress(ValueError):
+        return url.startswith(("http://", "https://")) and bypasses_proxy(url, environ)
+    return False
 
 
 def _tips_of(mirror: Path) -> set[bytes] | None:
