@@ -129,16 +129,16 @@ def readable_backstory(
     for arrival in arrivals:
         if not state.triggers.get(arrival.key):
             trigger = as_trigger(state, arrival)
-            stands_in = arrival.opening and not has_opening and _unchanged(ticket, thread, arrival)
+            stands_in = arrival.opening and not has_opening and _unchanged(state, ticket, thread, arrival)
             if may_read(state, ticket, trigger) or (stands_in and not would_leak(state, ticket, trigger)):
                 readable.append((trigger, arrival.text))
     return readable
 
 
-def _unchanged(ticket: Ticket, thread: Thread, post: Arrival) -> bool:
-    """Whether an opening post that the log has no copy of is still as it was when the work was accepted."""
+def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> bool:
+    """Whether an opening post that the log has no copy of is still as it was when the work was asked for."""
     changed = post.edited_at or (None if ticket.owns_thread(thread.key) else post.sent_at)
-    return changed is None or instant(changed) <= ticket.accepted_at
+    return changed is None or instant(changed) <= state.triggers[ticket.mandate.trigger].sent_at
 
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:

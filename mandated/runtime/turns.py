@@ -48,7 +48,7 @@ class Turns:
     ) -> None:
         self._writer, self._installation, self._jobs = writer, installation, jobs
         self._executor, self._settings = executor, settings
-        self._slots_taken = 0
+        self._slots_taken = self._taken_by_strangers = 0
         self._running: dict[str, tuple[int, anyio.CancelScope]] = {}
 
     def called_off(self, state: Transaction) -> list[tuple[anyio.CancelScope, float]]:
@@ -70,14 +70,17 @@ class Turns:
         if due and disk_is_low(self._installation):
             return
         for effect in due:
-            # One slot more is kept for a turn that a person is waiting for.
-            if (
-                effect.ticket
-                and effect.ticket not in self._jobs
-                and self._slots_taken < self._settings.slots + effect.urgent
-            ):
+            if effect.ticket and effect.ticket not in self._jobs and self._has_slot_for(effect):
                 self._slots_taken += 1
+                self._taken_by_strangers += effect.for_stranger
                 self._jobs.start(effect.ticket, self._take, effect.ticket, effect)
+
+    def _has_slot_for(self, effect: Effect) -> bool:
+        slots = self._settings.slots
+        if effect.for_stranger:
+            return self._slots_taken < slots and self._taken_by_strangers < max(1, slots - 1)
+        # One slot more is kept for a turn that a person is waiting for.
+        return self._slots_taken < slots + effect.urgent
 
     async def _take(self, id: str, effect: Effect) -> None:
         try:
@@ -86,6 +89,7 @@ class Turns:
                 await self._run(id, *started, prepared.problem)
         finally:
             self._slots_taken -= 1
+            self._taken_by_strangers -= effect.for_stranger
 
     async def _prepare(self, id: str, effect: Effect) -> _Prepared | None:
         """Ask the Sources for what the turn needs. None: it stays due, and is tried again later."""

@@ -123,6 +123,19 @@ def test_strangers_tickets_use_up_neither_the_days_allowance_nor_the_queue(tmp_p
     assert mandated.phase("T-3") == "over_budget"
 
 
+def test_strangers_tickets_leave_a_slot_free(tmp_path):
+    agent = "import time\ntime.sleep(0 if turn['mandate']['sender'] == 'alice' else 100)\n"
+    agent += "call(tool='report', status='ready', summary='Done.')"
+    mandated = Mandated(tmp_path, INBOX + command_executor(agent, tmp_path, "slots = 2"), POLICY)
+    mandated.ingest(*(public(n, n, "mallory", "so slow") for n in range(2)))
+
+    with mandated.serving():
+        eventually(lambda: mandated.phase("T-1") == "working")
+        mandated.ingest(public("a", "a", "alice", "@agent fix it"))
+        eventually(lambda: mandated.phase("T-3") == "ended")
+        assert mandated.phase("T-2") == "queued"
+
+
 def test_reevaluating_what_a_flood_or_an_outage_left_says_what_it_skips(tmp_path, model):
     model.script = [routes()]
     mandated = Mandated(tmp_path, INBOX + model.table(), POLICY)
