@@ -35,7 +35,11 @@ def compose(turn: Turn, *, continuing: bool) -> str:
     if not continuing:
         omitted = f" ({briefing.history_omitted} older ones are left out)" if briefing.history_omitted else ""
         records |= {f"Earlier messages{omitted}": briefing.history, "This Ticket's Reports so far": briefing.reports}
-    records |= {"Your calls that were refused": briefing.refused, "New Inputs for this turn": briefing.inputs}
+    records |= {
+        "Your answers that were sent before the last turn was cut off; do not repeat them": briefing.answered,
+        "Your calls that were refused": briefing.refused,
+        "New Inputs for this turn": briefing.inputs,
+    }
     return "\n\n".join([*parts, _DATA, *(f"## {title}\n\n{fenced(data)}" for title, data in records.items() if data)])
 
 

@@ -50,9 +50,9 @@ def apply(
     home: Home,
 ) -> None:
     """Put a policy in force, and tell the live Tickets that it affects."""
-    file = file or home.policy_file
+    config, file = home.config, file or home.policy_file
     text = read_text(file)
-    draft = parse_draft(text, home.config, str(file))
+    draft = parse_draft(text, config, str(file))
     with home.snapshot() as state:
         base, changes = state.ledger.policy, policies.differences(state.policy(state.ledger.policy), draft)
     result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))

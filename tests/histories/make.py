@@ -124,7 +124,11 @@ def an_operator_is_at_work(world):
         yield events.TokenCreated(name="ada", role="auditor", by=signed(state, OPERATOR))
         yield events.TokenRevoked(name="ada", by=signed(state, OPERATOR))
 
+    def note_a_ticket_that_a_restore_left_behind(state):
+        yield events.TicketLeftBehind(trigger="inbox:10", was="T-9", outcome="completed", turns=1)
+
     world.do(commands.pause, OPERATOR)
+    world.do(note_a_ticket_that_a_restore_left_behind)
     world.apply(AUTO.replace('"auto"', '"observe"').replace('"alice", ', ""))
     world.do(settings.save_prompt, "team/communication", "Be brief.", 0, "file", OPERATOR)
     world.do(hand_out_and_revoke_a_token)

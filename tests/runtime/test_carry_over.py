@@ -44,7 +44,7 @@ def standing(ticket):
     return ticket.phase, ticket.outcome, ticket.usage, ticket.due_inputs, len(ticket.unsent), ticket.threads
 
 
-@pytest.mark.parametrize("history", sorted(HERE.glob("*.db")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("history", sorted(HERE.glob("?.?.db")), ids=lambda path: path.stem)
 def test_from_a_backup_at_any_point_of_a_history_its_tickets_end_up_where_they_were(history):
     with opened(history) as connection:
         log = Log(connection)
