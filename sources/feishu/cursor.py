@@ -71,7 +71,9 @@ async def resume(intake: Intake, groups: Sequence[str], clock: Callable[[], Awai
 
 async def _first_start(intake: Intake, stored: str, clock: Callable[[], Awaitable[Clock]], started: int) -> int:
     if last := await intake.last_received():
-        return min(milliseconds(last), (await clock()).at(started))
+        # An old event that was sent again must not move the start back to before the Source existed.
+        feishu, first = await clock(), await intake.first_received()
+        return min(max(milliseconds(last), feishu.from_host(milliseconds(first or last))), feishu.at(started))
     try:
         failed = msgspec.json.decode(stored, type=_FirstStart)
     except msgspec.DecodeError:

@@ -47,6 +47,9 @@ class FeishuSettings(SourceSettings, frozen=True, kw_only=True, tag="feishu"):
                 raise ValueError(f"`{key}` must be above 0 and at most 86400")
         _require_host(self.api_url)
 
+    def overlap(self, other: SourceSettings) -> str | None:
+        return f"the app {self.app_id}" if isinstance(other, FeishuSettings) and other.app_id == self.app_id else None
+
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         from sources.feishu.source import FeishuSource
 

@@ -115,6 +115,14 @@ async def test_without_a_cursor_reading_goes_on_from_the_last_trigger(feishu, so
         assert intake.texts == ["after"]
 
 
+async def test_an_old_event_that_was_sent_again_does_not_move_the_start_back(feishu, source, intake):
+    feishu.say("before", created=now() - 2 * HOUR)
+    feishu.say("after", created=now() - 1000)
+    intake.first, intake.last = datetime.now(UTC) - timedelta(hours=1), datetime.now(UTC) - timedelta(days=90)
+    async with listening(source, intake):
+        assert intake.texts == ["after"]
+
+
 async def test_a_group_that_cannot_be_read_is_reported_keeps_its_place_and_holds_up_no_other(
     feishu, open_source, intake
 ):

@@ -1,5 +1,7 @@
+import msgspec
 import pytest
 
+from mandated.runtime.config import Config
 from tests.fakes.feishu.chats import GROUP, OTHER_GROUP
 from tests.fakes.feishu.server import ENVIRON
 
@@ -35,3 +37,9 @@ async def test_each_mistake_is_named_with_what_to_do(open_source, environ, setti
 async def test_the_permission_to_list_groups_is_optional(feishu, source):
     feishu.fail("/im/v1/chats", 99991672)
     assert {each.level for each in await source.check()} == {"ok"}
+
+
+def test_two_sources_may_not_share_an_app():
+    source = {"kind": "feishu", "app_id": "cli_a1"}
+    with pytest.raises(msgspec.ValidationError, match="both listen to the app cli_a1"):
+        msgspec.convert({"sources": {"one": source, "two": source}}, Config)
