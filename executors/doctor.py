@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from typing import Final
 
 from eventlog.findings import Finding
-from executors.limits import OverLimit
-from executors.masking import Secrets
-from executors.processes import Finished, NotStarted
-from executors.sandbox import Sandbox
+from eventlog.masking import Secrets
+from executors.sandbox.launcher import Sandbox
+from executors.sandbox.limits import OverLimit
+from executors.sandbox.processes import Finished, NotStarted
+from executors.sandbox.variables import configured_variables, model_key
 from executors.settings import ExecutorSettings
-from executors.variables import configured_variables, model_key
 from executors.workspace import Workspace
 
 _OLDEST_GIT: Final = (2, 34)

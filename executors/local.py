@@ -9,20 +9,22 @@ import anyio
 from msgspec.structs import replace
 
 from eventlog.findings import Finding
-from executors import command, doctor, network
-from executors.commits import Commits, take_commits
-from executors.limits import Limits, OverLimit
-from executors.masking import Secrets
-from executors.mirror import Mirror
+from eventlog.masking import Secrets
+from executors import doctor
+from executors.agents import command
+from executors.agents.stage import Driver, Stage, spend
+from executors.agents.transcript import Transcript, TurnFailed
+from executors.git.commits import Commits, take_commits
+from executors.git.mirror import Mirror
+from executors.git.publishing import Publication
+from executors.network import turn_network
 from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
 from executors.preparation import Preparation
-from executors.processes import NotStarted
-from executors.publishing import Publication
-from executors.sandbox import Bubblewrap, Sandbox
+from executors.sandbox.launcher import Bubblewrap, Sandbox
+from executors.sandbox.limits import Limits, OverLimit
+from executors.sandbox.processes import NotStarted
+from executors.sandbox.variables import configured_variables, model_key
 from executors.settings import ExecutorSettings
-from executors.stage import Driver, Stage, spend
-from executors.transcript import Transcript, TurnFailed
-from executors.variables import configured_variables, model_key
 from executors.workspace import Workspace
 
 
@@ -110,7 +112,7 @@ class LocalExecutor:
         preparation = Preparation(settings, workspace, sandbox, transcript)
         await preparation.leave_other_repository(repository, mirror)
         await self._check_out(preparation, repository)
-        async with network.opened(sandbox, transcript, key=key, spend=partial(spend, host)) as route:
+        async with turn_network.opened(sandbox, transcript, key=key, spend=partial(spend, host)) as route:
             env = route.complete(variables)
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
@@ -150,7 +152,7 @@ class LocalExecutor:
 
 
 def _load_acp() -> Driver:
-    from executors.acp.driver import drive
+    from executors.agents.acp.driver import drive
 
     return drive
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import anyio
 
-from executors.commits import Commits
-from executors.limits import OverLimit
-from executors.mirror import Heads, Mirror, start_ref
+from executors.agents.transcript import Transcript, TurnFailed
+from executors.git.commits import Commits
+from executors.git.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Repository
-from executors.sandbox import Sandbox
+from executors.sandbox.launcher import Sandbox
+from executors.sandbox.limits import OverLimit
 from executors.settings import ExecutorSettings
-from executors.transcript import Transcript, TurnFailed
 from executors.workspace import Checkout, Workspace
 
 

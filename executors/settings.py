@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from executors.destinations import HostPattern
+from executors.network.destinations import HostPattern
 from executors.port import Executor
 
 Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]

@@ -73,7 +73,7 @@ class Tables:
         def projection(table: str, record: type[R], by: str | None = None, /, **columns: Any) -> Projection[R]:
             return Projection(table, record, self.metadata, prefix, columns, key=by)
 
-        self.ledger = projection("ledger", records.Ledger, id=Serial)
+        self.global_state = projection("ledger", records.GlobalState, id=Serial)
         self.policies = projection("policies", records.PolicyVersion, hash=text)
         self.bindings = projection("bindings", records.Binding, key=text)
         self.prompts = projection("prompts", records.Prompt, name=text)

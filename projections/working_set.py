@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from eventlog.database import rows_by_key, upsert_rows
 from eventlog.store import chunks
-from projections.records import Ledger, Record, Thread
+from projections.records import GlobalState, Record, Thread
 from projections.tables import Projection, Tables
 
 K = TypeVar("K", str, int)
@@ -131,12 +131,12 @@ class WorkingSet:
         self.decisions = by_number(tables.decisions)
         self.inputs = by_number(tables.inputs)
         self.replies = by_number(tables.replies)
-        self._ledger = by_number(tables.ledger)
-        self.ledger = self._ledger.get(1) or Ledger()
+        self._global_state = by_number(tables.global_state)
+        self.global_state = self._global_state.get(1) or GlobalState()
 
-    def edit_ledger(self) -> Ledger:
-        self._ledger.put(1, self.ledger)
-        return self.ledger
+    def edit_global_state(self) -> GlobalState:
+        self._global_state.put(1, self.global_state)
+        return self.global_state
 
     def thread(self, name: str) -> Thread:
         """The Thread that has or had this name. One that nothing has happened on is blank."""

@@ -194,7 +194,7 @@ class Source(ABC):
         """Whether the configuration still covers the Thread's place."""
 
     async def listen(self, intake: Intake) -> None:  # noqa: B027
-        """Poll or stay connected until cancelled, outliving failures. Returns at once if there is nothing to poll."""
+        """Poll or stay connected until cancelled, whatever fails. Returns at once if there is nothing to poll."""
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
         """What the Thread holds in the outside system, oldest first, for an Executor to read. It is never judged."""

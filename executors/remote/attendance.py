@@ -10,13 +10,13 @@ import msgspec
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from executors.masking import Secrets
-from executors.mirror import Mirror, start_ref
+from eventlog.masking import Secrets
+from executors.agents.transcript import Transcript
+from executors.git.mirror import Mirror, start_ref
 from executors.port import ExecutorError, Host, Refusal, Repository, Turn, TurnResult
 from executors.remote import messages
 from executors.remote.custody import Custody
 from executors.settings import ExecutorSettings
-from executors.transcript import Transcript
 from executors.workspace import Checkout, Workspace
 
 _PIECE_BYTES: Final = 4_000_000

@@ -4,7 +4,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from executors.commits import Commits
+from executors.git.commits import Commits
 from executors.workspace import Memo, Workspace
 
 

@@ -10,14 +10,14 @@ import anyio
 from msgspec.structs import replace
 
 from eventlog.findings import Finding
-from executors.commits import Commits
+from executors.agents.transcript import HEAD_BYTES, Transcript
+from executors.git.commits import Commits
 from executors.local import LocalExecutor, first_error
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
 from executors.remote.attendance import Attendance
 from executors.remote.custody import Custody
 from executors.remote.seal import shared_key
 from executors.settings import ExecutorSettings, TemporalSettings
-from executors.transcript import HEAD_BYTES, Transcript
 from executors.workspace import Workspace
 
 _NOT_HERE: Final = (

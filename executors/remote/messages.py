@@ -6,8 +6,8 @@ from uuid import uuid4
 
 import msgspec
 
-from executors.commits import Commits
-from executors.mirror import Heads
+from executors.git.commits import Commits
+from executors.git.mirror import Heads
 from executors.port import Turn, TurnResult
 from executors.remote.line import Lane
 from executors.settings import CommitSettings

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import anyio
 
-from executors.mirror import Heads, Mirror
+from executors.git.mirror import Heads, Mirror
 from executors.port import Repository
 from executors.remote import messages
 from executors.remote.line import Caller

@@ -10,16 +10,16 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from executors.commits import Commits, take_commits
+from executors.git.commits import Commits, take_commits
+from executors.git.mirror import Mirror
 from executors.local import LocalExecutor
-from executors.mirror import Mirror
 from executors.port import ExecutorError, Repository, TurnResult
 from executors.preparation import Preparation
-from executors.processes import NotStarted
 from executors.remote import messages
 from executors.remote.line import Caller
 from executors.remote.remote_host import RemoteHost, ask
 from executors.remote.replica import Replica
+from executors.sandbox.processes import NotStarted
 from executors.settings import ExecutorSettings
 from executors.workspace import Memo, Workspace
 

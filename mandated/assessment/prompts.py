@@ -7,9 +7,7 @@ from difflib import get_close_matches
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import Final, Literal, get_args
-
-import msgspec
+from typing import Final, Literal, NamedTuple, get_args
 
 from eventlog.calls import Call
 from eventlog.policy import Policy, Rule
@@ -35,7 +33,7 @@ _PLACEHOLDER: Final = re.compile(r"\{(\w+)\}")
 _POLICY_PLACEHOLDERS: Final = ("version", "mode", "rules")
 
 
-class Revision(msgspec.Struct, frozen=True):
+class Revision(NamedTuple):
     number: int
     text: str
 
@@ -84,8 +82,8 @@ def check(name: str, text: str) -> None:
 class Prompts:
     """The texts in force at one moment. `saved` holds the overrides and skills, by their full names."""
 
-    def __init__(self, saved: Mapping[str, Revision]) -> None:
-        self._saved = dict(sorted(saved.items()))
+    def __init__(self, saved: Mapping[str, tuple[int, str]]) -> None:
+        self._saved = {name: Revision(*revision) for name, revision in sorted(saved.items())}
         self._skills = {
             name.removeprefix(SKILLS): revision.text
             for name, revision in self._saved.items()

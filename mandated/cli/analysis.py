@@ -8,10 +8,6 @@ import msgspec
 from cyclopts import Parameter
 
 from eventlog.vocabulary import Label
-from mandated.audit import report as reports
-from mandated.audit.listings import DecisionFilter
-from mandated.audit.proportions import CONFIDENCE
-from mandated.audit.shapes import Json
 from mandated.cli import backfilling
 from mandated.cli.feeding import describe, store_file
 from mandated.cli.options import (
@@ -38,10 +34,14 @@ from mandated.cli.terminal import (
     show_table,
     styled,
 )
+from mandated.commands import control
+from mandated.commands.requests import SetLabel
 from mandated.engine.state import Refused
-from mandated.runtime import control
-from mandated.runtime.installation import Installation
-from mandated.runtime.requests import SetLabel
+from mandated.home.installation import Installation
+from mandated.queries import report as reports
+from mandated.queries.listings import DecisionFilter
+from mandated.queries.proportions import CONFIDENCE
+from mandated.queries.shapes import Json
 
 _RULE_COLUMNS: Final = (
     Column("Rule", lambda row: row["rule"], "bold"),
@@ -75,7 +75,7 @@ def backfill(
     reader = installation.source(source)
     with home.snapshot() as state:
         # History is judged only once, so it must not be spent on a policy that can admit none of it.
-        if reader.name not in state.policy(state.ledger.policy).sources:
+        if reader.name not in state.policy(state.global_state.policy).sources:
             raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
     if file:
         with control.sender(home) as send:

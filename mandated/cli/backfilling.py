@@ -10,14 +10,14 @@ import msgspec
 
 from eventlog.arrivals import Receipt
 from eventlog.instants import Instant
-from mandated.audit.times import parse_time
 from mandated.cli.terminal import progress_bar, warn
+from mandated.commands import control
+from mandated.commands.requests import HistoryCursor, JudgeHistory, Receive
 from mandated.engine.state import Person
-from mandated.runtime import control
-from mandated.runtime.backfill import Step
-from mandated.runtime.home import Home
-from mandated.runtime.installation import Installation
-from mandated.runtime.requests import HistoryCursor, JudgeHistory, Receive
+from mandated.home.folder import Home
+from mandated.home.installation import Installation
+from mandated.queries.times import parse_time
+from mandated.service.backfill import Step
 from sources.port import Later, Source
 
 

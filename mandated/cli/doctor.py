@@ -8,7 +8,7 @@ import anyio
 from eventlog.findings import Finding
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import counted, one_line, print_json, say, show, status_word, styled
-from mandated.runtime.doctor import examine
+from mandated.home.doctor import examine
 
 
 def doctor(*, as_json: AsJson = False, home: Home) -> int:

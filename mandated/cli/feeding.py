@@ -13,8 +13,8 @@ from eventlog.arrivals import Arrival, Receipt
 from eventlog.untrusted import BadInput
 from mandated.cli.options import person
 from mandated.cli.terminal import counted, progress_bar, warn
-from mandated.runtime.control import Send
-from mandated.runtime.requests import Receive
+from mandated.commands.control import Send
+from mandated.commands.requests import Receive
 from sources.files import read_file
 from sources.port import Source
 

@@ -13,17 +13,17 @@ import msgspec
 from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
-from mandated.audit.shapes import Json
 from mandated.cli.feeding import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName
 from mandated.cli.service_output import start_logging
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
-from mandated.runtime import control
-from mandated.runtime.health import conditions
-from mandated.runtime.home import NotReady
-from mandated.runtime.installation import Installation
-from mandated.runtime.requests import Context
-from mandated.runtime.transaction import Transaction
+from mandated.commands import control
+from mandated.commands.requests import Context
+from mandated.home.folder import NotReady
+from mandated.home.installation import Installation
+from mandated.queries.health import conditions
+from mandated.queries.shapes import Json
+from mandated.service.transaction import Transaction
 
 File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]
 
@@ -82,15 +82,15 @@ def _name_what_could_not_run(installation: Installation) -> None:
 
 
 async def work_until_idle(context: Context, progress: Callable[[int], None]) -> Json:
-    from mandated.runtime.service import running
+    from mandated.service.passes import running
 
     def counts(state: Transaction) -> Json:
-        ledger = state.ledger
+        global_state = state.global_state
         return {
-            "decisions": ledger.decisions,
-            "tickets": ledger.tickets,
-            "paused": ledger.paused,
-            "policy": ledger.policy,
+            "decisions": global_state.decisions,
+            "tickets": global_state.tickets,
+            "paused": global_state.paused,
+            "policy": global_state.policy,
         }
 
     async def report() -> None:

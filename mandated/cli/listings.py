@@ -6,9 +6,6 @@ from typing import Annotated, Final
 from cyclopts import Parameter, validators
 
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Phase, ReplyPurpose, ReplyState, TicketOutcome
-from mandated.audit import listings
-from mandated.audit.shapes import Json
-from mandated.audit.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.cli.options import (
     AsJson,
     At,
@@ -25,6 +22,9 @@ from mandated.cli.options import (
 )
 from mandated.cli.terminal import Column, UsageError, short_time, status_word
 from mandated.cli.viewing import Listing, snapshot
+from mandated.queries import listings
+from mandated.queries.shapes import Json
+from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 
 TICKET_COLUMNS: Final = (
     Column("Ticket", lambda row: row["id"], "bold"),

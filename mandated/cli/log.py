@@ -7,12 +7,12 @@ import msgspec
 from cyclopts import Parameter, validators
 
 from eventlog.store import StoredEvent
-from mandated.audit.event_list import EventFilter, list_events
-from mandated.audit.shapes import Json, event_json
 from mandated.cli.options import AsJson, Everything, Home, Limit, Since, Until, optional_time
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, short_hash, short_time
 from mandated.cli.viewing import Listing
 from mandated.engine.commands import ticket_named
+from mandated.queries.event_list import EventFilter, list_events
+from mandated.queries.shapes import Json, event_json
 
 _POSITIVE: Final = validators.Number(gt=0)
 _COLUMNS: Final = (
@@ -81,9 +81,9 @@ def export(
     as_json: Annotated[bool, Parameter(name="--json", show=False)] = False,
     home: Home,
 ) -> None:
-    from mandated.audit.exports import export_log, export_ticket
-    from mandated.runtime.signing import signing_key
-    from mandated.runtime.writer import wall_clock
+    from mandated.audit.verify.exports import export_log, export_ticket
+    from mandated.home.signing import signing_key
+    from mandated.service.writer import wall_clock
 
     if ticket is not None:
         with home.snapshot() as state:

@@ -7,9 +7,9 @@ from typing import Annotated, Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from mandated.cli.terminal import UsageError, complain, unheard
-from mandated.runtime.failures import explain
-from mandated.runtime.home import Home, default_home
+from mandated.cli.terminal import UsageError, complain
+from mandated.home.failures import explain
+from mandated.home.folder import Home, default_home
 
 _COMMANDS: Final = {
     "Set up and run": {
@@ -108,7 +108,7 @@ def main() -> int:
     gc.set_threshold(50_000, 10, 10)
     status = None
     try:
-        with unheard(sys.stdout):
+        with ignore_broken_pipe(sys.stdout):
             status = build_app().meta(sys.argv[1:])
             sys.stdout.flush()
     except (CycloptsError, UsageError) as error:

@@ -7,14 +7,16 @@ from typing import Annotated, Final
 import msgspec
 from cyclopts import Parameter
 
-from mandated.audit.policies import as_toml
-from mandated.audit.shapes import Json, policy_json
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
-from mandated.runtime import backups, control, requests, restoring
-from mandated.runtime import upgrade as upgrading
-from mandated.runtime.carry_over import Carried
-from mandated.runtime.rebuilding import differences
+from mandated.commands import control, requests
+from mandated.maintenance import backups
+from mandated.maintenance import upgrade as upgrading
+from mandated.maintenance.rebuilding import differences
+from mandated.maintenance.restore import restoring
+from mandated.maintenance.restore.carry_over import Carried
+from mandated.queries.policies import as_toml
+from mandated.queries.shapes import Json, policy_json
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
 

@@ -7,9 +7,9 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from eventlog.instants import Instant
-from mandated.audit.times import parse_time
 from mandated.engine.state import Person
-from mandated.runtime import home
+from mandated.home import folder
+from mandated.queries.times import parse_time
 
 
 def _has_source(_: object, thread: str | None) -> None:
@@ -17,7 +17,7 @@ def _has_source(_: object, thread: str | None) -> None:
         raise ValueError("A Thread's name starts with its Source's, as in inbox:12.")
 
 
-Home = Annotated[home.Home, Parameter(parse=False)]
+Home = Annotated[folder.Home, Parameter(parse=False)]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON: one object, or one a line for a list.")]
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the log.")]
 At = Annotated[str | None, Parameter(help="Show the past: a position in the log, or a time.")]

@@ -7,17 +7,17 @@ from cyclopts import App, Parameter
 
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
-from mandated.audit import policies, policy_files
-from mandated.audit.shapes import Json, policy_json
-from mandated.audit.snapshot import Snapshot
 from mandated.cli import terminal
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
 from mandated.cli.viewing import Listing, snapshot
-from mandated.runtime import control
-from mandated.runtime.drafts import draft_warnings, parse_draft, read_draft
-from mandated.runtime.requests import ApplyPolicy
-from mandated.runtime.toml_files import read_text
+from mandated.commands import control
+from mandated.commands.requests import ApplyPolicy
+from mandated.home.drafts import draft_warnings, parse_draft, read_draft
+from mandated.home.toml_files import read_text
+from mandated.queries import policies, policy_files
+from mandated.queries.shapes import Json, policy_json
+from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
 app.command("mandated.cli.simulate:simulate", name="simulate", help="Show which Decisions would differ under a draft.")
@@ -54,7 +54,7 @@ def apply(
     text = read_text(file)
     draft = parse_draft(text, config, str(file))
     with home.snapshot() as state:
-        base, changes = state.ledger.policy, policies.differences(state.policy(state.ledger.policy), draft)
+        base, changes = state.global_state.policy, policies.differences(state.policy(state.global_state.policy), draft)
     result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))
     if not draft.sources:
         warn("warning: the policy names no Source, so nothing is admitted")
@@ -83,7 +83,7 @@ def show(
 ) -> None:
     """Print a version of the policy, as a file that can be applied."""
     with snapshot(home, at) as state:
-        hash = policies.version_named(state, version) if version else state.ledger.policy
+        hash = policies.version_named(state, version) if version else state.global_state.policy
         if as_json:
             print_json(policy_json(hash, state.policy(hash)))
         elif hash is None:
@@ -108,7 +108,7 @@ def diff(first: Version = None, second: Version = None, /, *, as_json: AsJson = 
     the home's policy.toml.
     """
     with home.snapshot() as state:
-        in_force = state.ledger.policy, state.policy(state.ledger.policy)
+        in_force = state.global_state.policy, state.policy(state.global_state.policy)
         old, new = in_force, _named(home, state, first or str(home.policy_file))
         if second:
             old, new = new, _named(home, state, second)

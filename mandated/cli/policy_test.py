@@ -31,12 +31,12 @@ from mandated.cli.terminal import (
     styled,
     warn,
 )
+from mandated.commands import cases as case_sources
+from mandated.commands.rehearsal import Rehearsal
 from mandated.engine.state import Refused
-from mandated.runtime import cases as case_sources
-from mandated.runtime.drafts import parse_draft, read_draft
-from mandated.runtime.installation import Installation
-from mandated.runtime.rehearsal import Rehearsal
-from mandated.runtime.toml_files import read_text
+from mandated.home.drafts import parse_draft, read_draft
+from mandated.home.installation import Installation
+from mandated.home.toml_files import read_text
 
 
 def test(
@@ -105,7 +105,7 @@ async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[s
     installation, prompts = Installation(home, os.environ), Prompts({})
     if home.database_file is None or home.database_file.exists():
         with home.snapshot() as state:
-            prompts = state.prompts_in_force()
+            prompts = Prompts(state.saved_prompts())
     try:
         with closing(Rehearsal(draft, prompts, installation.router)) as rehearsal, progress_bar("Judging") as advance:
             return await rehearsal.outcomes(cases, lambda done: advance(done, len(cases)))

@@ -9,17 +9,17 @@ from typing import Annotated, Final, Literal
 from cyclopts import App, Parameter
 
 from eventlog.untrusted import BadInput
-from mandated.audit import prompt_texts
-from mandated.audit.shapes import Json
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
 from mandated.cli.viewing import Listing, snapshot
+from mandated.commands import control
+from mandated.commands.requests import SavePrompt
+from mandated.commands.system_prompts import system_prompt
 from mandated.engine.state import Refused
-from mandated.runtime import control
-from mandated.runtime.installation import Installation
-from mandated.runtime.requests import SavePrompt
-from mandated.runtime.system_prompts import system_prompt
-from mandated.runtime.toml_files import MAX_FILE_BYTES, read_text
+from mandated.home.installation import Installation
+from mandated.home.toml_files import MAX_FILE_BYTES, read_text
+from mandated.queries import prompt_texts
+from mandated.queries.shapes import Json
 
 app = App(name="prompt", help="Inspect and change the texts that models read.")
 

@@ -5,13 +5,13 @@ from typing import Annotated, Final
 
 from cyclopts import Parameter
 
-from mandated.audit.shapes import Json
-from mandated.audit.traces import triggers_of
+from mandated.audit.redaction.traces import triggers_of
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
 from mandated.cli.terminal import UsageError, complain, counted, print_json, say, show, show_fields, styled
+from mandated.commands import control
 from mandated.engine.state import Refused
-from mandated.runtime import control
-from mandated.runtime.redaction import Redact, preview
+from mandated.maintenance.redact.erasing import Redact, preview
+from mandated.queries.shapes import Json
 
 _NAMES_SHOWN: Final = 10
 _IN_THE_HOME: Final = ("workspace", "mirror", "backup", "file")

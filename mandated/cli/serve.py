@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from mandated.cli.options import Home
 from mandated.cli.service_output import start_logging
-from mandated.runtime.installation import Installation
+from mandated.home.installation import Installation
 from mandated.web import server
 
 

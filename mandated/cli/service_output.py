@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from eventlog.instants import instant
-from mandated.audit.printable import printable
 from mandated.cli.terminal import one_line
+from mandated.queries.printable import printable
 
 
 class _Plain(logging.Formatter):

@@ -6,8 +6,8 @@ from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import UsageError, print_json, say, warn
-from mandated.runtime.first_files import Choices, first_files
-from mandated.runtime.founding import found
+from mandated.home.first_files import Choices, first_files
+from mandated.home.init import found
 
 
 def init(

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 from cyclopts import Parameter, validators
 
-from mandated.audit import simulate as simulation
-from mandated.audit.shapes import Json
+from mandated.audit.simulate import replay as simulation
 from mandated.cli.options import AsJson, Everything, Home
 from mandated.cli.terminal import (
     Column,
@@ -22,7 +21,8 @@ from mandated.cli.terminal import (
     styled,
     warn,
 )
-from mandated.runtime.drafts import draft_warnings, read_draft
+from mandated.home.drafts import draft_warnings, read_draft
+from mandated.queries.shapes import Json
 
 if TYPE_CHECKING:
     from rich.text import Text

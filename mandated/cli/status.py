@@ -2,11 +2,12 @@
 
 import os
 
-from mandated.audit.shapes import Json
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import counted, one_line, print_json, short_hash, show, show_fields, styled
-from mandated.runtime import control, health
-from mandated.runtime.installation import Installation
+from mandated.commands import control
+from mandated.home.installation import Installation
+from mandated.queries import health
+from mandated.queries.shapes import Json
 
 
 def status(*, as_json: AsJson = False, home: Home) -> int:

@@ -6,11 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
-from mandated.audit import listings
-from mandated.audit.shapes import Json
 from mandated.cli.listings import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, Sender, Since, SourceName, Until, optional_time, person
 from mandated.cli.terminal import UsageError, complain, counted, print_json, print_json_lines, say, show_table
+from mandated.commands import control, requests
 from mandated.engine.commands import (
     bulk_reevaluation_obstacle,
     decision_named,
@@ -18,7 +17,8 @@ from mandated.engine.commands import (
     reevaluation_obstacle,
 )
 from mandated.engine.state import Projected, Refused
-from mandated.runtime import control, requests
+from mandated.queries import listings
+from mandated.queries.shapes import Json
 from projections.records import Decision
 
 TicketId = Annotated[str, Parameter(help="Such as T-1.")]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 
 import msgspec
 
-from mandated.audit.printable import printable
-from mandated.audit.progress import Progress, unseen
+from mandated.queries.printable import printable
+from mandated.queries.progress import Progress, unseen
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -50,7 +50,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def print_json(*values: Any) -> None:
-    with unheard(sys.stdout):
+    with ignore_broken_pipe(sys.stdout):
         print_json_lines(values)
 
 
@@ -65,17 +65,17 @@ def print_json_lines(values: Iterable[Any]) -> None:
 
 
 def say(text: str = "") -> None:
-    with unheard(sys.stdout):
+    with ignore_broken_pipe(sys.stdout):
         print(printable(text))
 
 
 def warn(text: str) -> None:
-    with unheard(sys.stderr):
+    with ignore_broken_pipe(sys.stderr):
         print(printable(text), file=sys.stderr)
 
 
 @contextmanager
-def unheard(stream: TextIO) -> Iterator[None]:
+def ignore_broken_pipe(stream: TextIO) -> Iterator[None]:
     """When the reader has had enough, as `head` does, the work goes on and the rest of the output goes nowhere."""
     try:
         yield

@@ -5,7 +5,6 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from executors.port import transcripts_of
-from mandated.audit.shapes import Json, ticket_detail_json
 from mandated.cli.options import AsJson, At, Home
 from mandated.cli.terminal import (
     Column,
@@ -22,6 +21,7 @@ from mandated.cli.terminal import (
 )
 from mandated.cli.viewing import snapshot
 from mandated.engine.commands import ticket_named
+from mandated.queries.shapes import Json, ticket_detail_json
 
 _ROWS: Final = 20
 _SECTIONS: Final = {

@@ -9,14 +9,14 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from eventlog.untrusted import BadInput
-from mandated.audit.chain_check import Verdict
-from mandated.audit.exports import verify_export
-from mandated.audit.signatures import Checkpoint, read_checkpoints, sign
-from mandated.audit.verify import verify_log
+from mandated.audit.verify.chain_check import Verdict
+from mandated.audit.verify.database import verify_log
+from mandated.audit.verify.exports import verify_export
+from mandated.audit.verify.signatures import Checkpoint, read_checkpoints, sign
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import UsageError, complain, counted, print_json, progress_bar, show, show_fields, styled
-from mandated.runtime import signing
-from mandated.runtime.writer import wall_clock
+from mandated.home import signing
+from mandated.service.writer import wall_clock
 
 _MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
 

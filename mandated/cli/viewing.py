@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Final
 
-from mandated.audit.shapes import Json
-from mandated.audit.snapshot import Snapshot
-from mandated.audit.times import parse_moment
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
-from mandated.runtime.home import Home
+from mandated.home.folder import Home
+from mandated.queries.shapes import Json
+from mandated.queries.times import parse_moment
+from projections.snapshot import Snapshot
 
 _TABLE_ROWS: Final = 50
 

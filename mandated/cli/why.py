@@ -9,10 +9,10 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from mandated.audit import why as inquiry
-from mandated.audit.shapes import Json
+from mandated.audit.why import answer as inquiry
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import console, print_json, styled
+from mandated.queries.shapes import Json
 
 _WIDEST: Final = 120
 _QUOTED_LINES: Final = 8

@@ -5,10 +5,10 @@ import re
 from eventlog import events
 from eventlog.vocabulary import Label
 from mandated.engine.authority.standing import written_before_stop
-from mandated.engine.replies import withdrawal
-from mandated.engine.routing import assign, route
-from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, signed
-from mandated.engine.tickets import cancel_turn, stop_ticket
+from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, actor_for
+from mandated.engine.work.replies import withdrawal
+from mandated.engine.work.routing import assign, route
+from mandated.engine.work.tickets import cancel_turn, stop_ticket
 from projections.records import Decision, Ticket, number_of
 
 
@@ -30,14 +30,14 @@ def stop(state: State, id: str, person: Person) -> Events:
     if ticket.outcome == "stopped":
         return
     _require_live(ticket)
-    yield from stop_ticket(state, ticket, by=signed(state, person))
+    yield from stop_ticket(state, ticket, by=actor_for(state, person))
 
 
 def retry(state: State, id: str, person: Person) -> Events:
     ticket = ticket_named(state, id)
     _require_live(ticket)
     yield from cancel_turn(ticket, redeliver=True)
-    yield assign(state, ticket, "retried", by=signed(state, person))
+    yield assign(state, ticket, "retried", by=actor_for(state, person))
 
 
 def _require_live(ticket: Ticket) -> None:
@@ -49,7 +49,7 @@ def reevaluate(state: State, id: str, person: Person, *, one_of_many: bool = Fal
     decision = decision_named(state, id)
     if obstacle := (bulk_reevaluation_obstacle if one_of_many else reevaluation_obstacle)(state, decision):
         raise Refused(f"{decision.id} cannot be judged again: {obstacle}")
-    yield events.TriggerRequeued(trigger=decision.trigger, by=signed(state, person))
+    yield events.TriggerRequeued(trigger=decision.trigger, by=actor_for(state, person))
     # It was kept from the Tickets on its Thread too.
     if decision.reason == "restored":
         yield from route(state, state.triggers[decision.trigger])
@@ -88,7 +88,7 @@ def dismiss(state: State, id: str, person: Person) -> Events:
     if obstacle := dismissal_obstacle(decision):
         raise Refused(f"{decision.id} cannot be dismissed: {obstacle}")
     if not decision.dismissed:
-        yield events.DecisionDismissed(trigger=decision.trigger, decision=decision.id, by=signed(state, person))
+        yield events.DecisionDismissed(trigger=decision.trigger, decision=decision.id, by=actor_for(state, person))
 
 
 def dismissal_obstacle(decision: Decision) -> str | None:
@@ -98,7 +98,7 @@ def dismissal_obstacle(decision: Decision) -> str | None:
 def label(state: State, id: str, verdict: Label, person: Person) -> Events:
     decision = decision_named(state, id)
     if decision.label != verdict:
-        by = signed(state, person)
+        by = actor_for(state, person)
         yield events.DecisionLabelled(trigger=decision.trigger, decision=decision.id, label=verdict, by=by)
 
 
@@ -110,14 +110,14 @@ def withdraw(state: State, id: int, person: Person) -> Events:
     if reply.state == "sent":
         raise Refused(f"reply {id} has been sent")
     if reply.state == "waiting":
-        yield withdrawal(reply, by=signed(state, person))
+        yield withdrawal(reply, by=actor_for(state, person))
 
 
 def pause(state: State, person: Person) -> Events:
-    if not state.ledger.paused:
-        yield events.ServicePaused(by=signed(state, person))
+    if not state.global_state.paused:
+        yield events.ServicePaused(by=actor_for(state, person))
 
 
 def resume(state: State, person: Person) -> Events:
-    if state.ledger.paused:
-        yield events.ServiceResumed(by=signed(state, person))
+    if state.global_state.paused:
+        yield events.ServiceResumed(by=actor_for(state, person))

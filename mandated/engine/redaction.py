@@ -4,11 +4,11 @@ from collections.abc import Collection, Generator, Iterable
 from typing import Final, NamedTuple
 
 from eventlog import events
-from mandated.engine.decisions import decide, through_gate
-from mandated.engine.routing import assign
-from mandated.engine.state import Events, Person, State, signed
-from mandated.engine.stops import decide_stops
-from mandated.engine.tickets import cancel_turn
+from mandated.engine.intake.decisions import decide, through_gate
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.state import Events, Person, State, actor_for
+from mandated.engine.work.routing import assign
+from mandated.engine.work.tickets import cancel_turn
 from projections.records import Trigger
 
 _REQUEST_GONE: Final = "The request was redacted. The Ticket waits for a new message, a retry or a stop."
@@ -27,7 +27,7 @@ def redact(
     # A stop needs no text, and must not be lost with it.
     if any(trigger.stop and trigger.waiting for trigger in triggers):
         yield from decide_stops(state)
-    yield events.TextsRedacted(triggers=tuple(keys), texts=tuple(sorted(texts)), by=signed(state, person))
+    yield events.TextsRedacted(triggers=tuple(keys), texts=tuple(sorted(texts)), by=actor_for(state, person))
     tickets = [state.tickets[id] for id in readers]
     # A running process has the words in its memory, and would write them to its transcript and its Reports.
     running = [ticket for ticket in tickets if ticket.turn]

@@ -8,7 +8,7 @@ from eventlog.vocabulary import PolicyReason
 from mandated.assessment import prompts
 from mandated.engine.authority.revalidation import policy_reasons
 from mandated.engine.authority.standing import LIST_OF
-from mandated.engine.state import Events, Person, Readable, Refused, State, current_policy, signed
+from mandated.engine.state import Events, Person, Readable, Refused, State, actor_for, current_policy
 from projections.records import binding_key
 
 
@@ -27,11 +27,11 @@ def apply_policy(
     Running Evals are void from here on: their answers name the position of the policy that they were asked under.
     """
     new, hash = canonical(draft), policy_hash(draft)
-    if hash == state.ledger.policy:
+    if hash == state.global_state.policy:
         return None
     old, told = current_policy(state), affected_tickets(state, new)
-    previous = state.ledger.policy
-    yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=signed(state, person))
+    previous = state.global_state.policy
+    yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=actor_for(state, person))
     yield from _release_names(state, old, new)
     for ticket, reasons in told.items():
         for reason in reasons:
@@ -75,5 +75,5 @@ def save_prompt(state: State, name: str, text: str | None, base: int, origin: st
         text=None if text is None else state.keep(text),
         default=default,
         origin=origin,
-        by=signed(state, person),
+        by=actor_for(state, person),
     )

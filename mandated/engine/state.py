@@ -13,7 +13,18 @@ from eventlog.events import Actor, Event, Mandate
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
-from projections.records import Binding, Decision, Input, Ledger, Prompt, Reply, StrangerUsage, Thread, Ticket, Trigger
+from projections.records import (
+    Binding,
+    Decision,
+    GlobalState,
+    Input,
+    Prompt,
+    Reply,
+    StrangerUsage,
+    Thread,
+    Ticket,
+    Trigger,
+)
 
 K_contra = TypeVar("K_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -82,7 +93,7 @@ class Projected(Bindings, Protocol):
     """The projections, by key."""
 
     @property
-    def ledger(self) -> Ledger: ...
+    def global_state(self) -> GlobalState: ...
 
     @property
     def triggers(self) -> Lookup[str, Trigger]: ...
@@ -173,9 +184,9 @@ class Person(msgspec.Struct, frozen=True):
     reason: str | None = None
 
 
-def signed(state: State, person: Person) -> Actor:
+def actor_for(state: State, person: Person) -> Actor:
     return Actor(actor=person.actor, reason=state.keep(person.reason) if person.reason else None)
 
 
 def current_policy(state: Readable) -> Policy:
-    return state.policy(state.ledger.policy)
+    return state.policy(state.global_state.policy)

@@ -8,7 +8,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mandated.runtime.config import ServerSettings
+from mandated.home.config import ServerSettings
 
 KEY_HEADER: Final = "x-panel-key"
 _SESSION_SECONDS: Final = 14 * 86_400

@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from eventlog.untrusted import BadInput
+from mandated.commands import requests, tokens
 from mandated.engine.state import Refused, Unknown
-from mandated.runtime import requests, tokens
-from mandated.runtime.failures import explain, logged
-from mandated.runtime.stopping import stop_later
+from mandated.home.failures import explain, logged
+from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.access import Denied
 from mandated.web.connections import trust
@@ -47,7 +47,7 @@ class _SignIn(Arguments, frozen=True):
 
 
 def build_app(node: Node) -> Starlette:
-    door = _Door(node)
+    door = RequestGuard(node)
     return Starlette(
         routes=[
             routing.Route("/hooks/{source}", door.hook, methods=["POST"]),
@@ -63,7 +63,7 @@ def build_app(node: Node) -> Starlette:
     )
 
 
-class _Door:
+class RequestGuard:
     def __init__(self, node: Node) -> None:
         self._node = node
         # The service's own work uses the default pool, and must never wait for readers.

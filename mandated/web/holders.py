@@ -5,10 +5,10 @@ from typing import Final
 import anyio
 import anyio.to_thread
 
-from mandated.runtime import tokens
-from mandated.runtime.failures import explain, logged
-from mandated.runtime.home import Home, NotReady
-from mandated.runtime.token_rows import working
+from mandated.commands import tokens
+from mandated.commands.token_rows import working
+from mandated.home.failures import explain, logged
+from mandated.home.folder import Home, NotReady
 
 _REFRESH_SECONDS: Final = 2
 _LOOK_UP_SECONDS: Final = 10

@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, Response
 from eventlog.arrivals import Receipt
 from eventlog.store import chunks
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
-from mandated.runtime.failures import logged
-from mandated.runtime.service import Service
+from mandated.home.failures import logged
+from mandated.service.passes import Service
 from mandated.web.connections import MAX_UNTRUSTED, trust
 from sources.port import Delivery, Unauthorized
 

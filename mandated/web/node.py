@@ -1,9 +1,9 @@
 """What one process serves from."""
 
-from mandated.runtime.home import NotReady
-from mandated.runtime.installation import Installation
-from mandated.runtime.requests import Context
-from mandated.runtime.service import Service
+from mandated.commands.requests import Context
+from mandated.home.folder import NotReady
+from mandated.home.installation import Installation
+from mandated.service.passes import Service
 from mandated.web.holders import Holders
 from mandated.web.hooks import Hooks
 

@@ -8,7 +8,7 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 
 from eventlog.untrusted import BadInput, parse
-from mandated.runtime.toml_files import MAX_FILE_BYTES, nearest
+from mandated.home.toml_files import MAX_FILE_BYTES, nearest
 from mandated.web.access import Denied
 from mandated.web.route import Arguments
 

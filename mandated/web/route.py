@@ -9,11 +9,11 @@ from typing import Any, Final, Literal, get_type_hints
 import msgspec
 from starlette.requests import Request
 
-from mandated.audit.snapshot import Snapshot
-from mandated.audit.times import parse_moment
+from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
-from mandated.runtime.tokens import Holder, Role
+from mandated.queries.times import parse_moment
 from mandated.web.node import Node
+from projections.snapshot import Snapshot
 
 READERS: Final[tuple[Role, ...]] = ("auditor", "analyst", "operator")
 LABELLERS: Final[tuple[Role, ...]] = ("analyst", "operator")

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from mandated.audit.shapes import Json
-from mandated.runtime.metrics import CONTENT_TYPE
+from mandated.queries.metrics import CONTENT_TYPE
+from mandated.queries.shapes import Json
 from mandated.web.api import audit, maintenance, openapi, reads, settings, steering
 from mandated.web.panel import analysing, auditing, operating
 from mandated.web.panel import settings as settings_pages

@@ -10,14 +10,14 @@ from typing import Final
 import anyio
 import uvicorn
 
-from mandated.runtime import activity, notify
-from mandated.runtime.control import AlreadyRunning, is_serving, taking_commands
-from mandated.runtime.failures import logger
-from mandated.runtime.home import NotReady
-from mandated.runtime.installation import Installation
-from mandated.runtime.leadership import lead
-from mandated.runtime.requests import Context
-from mandated.runtime.service import running
+from mandated.commands.control import AlreadyRunning, is_serving, taking_commands
+from mandated.commands.leadership import lead
+from mandated.commands.requests import Context
+from mandated.home.failures import logger
+from mandated.home.folder import NotReady
+from mandated.home.installation import Installation
+from mandated.service import activity, notify
+from mandated.service.passes import running
 from mandated.web.app import build_app
 from mandated.web.connections import LimitedConnection
 from mandated.web.node import Node

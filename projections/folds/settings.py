@@ -12,8 +12,8 @@ changes_nothing(events.TokenCreated, events.TokenRevoked)
 
 @folds(events.PolicyChanged)
 def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: int, at: Instant) -> None:
-    ledger = state.edit_ledger()
-    ledger.policy, ledger.policy_position = event.hash, position
+    global_state = state.edit_global_state()
+    global_state.policy, global_state.policy_position = event.hash, position
     state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position))
 
 
@@ -40,15 +40,15 @@ def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at:
 
 @folds(events.ServicePaused)
 def _paused(state: WorkingSet, event: events.ServicePaused, position: int, at: Instant) -> None:
-    ledger = state.edit_ledger()
-    ledger.paused = True
+    global_state = state.edit_global_state()
+    global_state.paused = True
     if event.restore and (gap := event.restore.gap):
-        known = ledger.gap or gap
-        ledger.gap = events.Gap(since=min(known.since, gap.since), until=max(known.until, gap.until))
-        ledger.gap_open = True
+        known = global_state.gap or gap
+        global_state.gap = events.Gap(since=min(known.since, gap.since), until=max(known.until, gap.until))
+        global_state.gap_open = True
 
 
 @folds(events.ServiceResumed)
 def _resumed(state: WorkingSet, event: events.ServiceResumed, position: int, at: Instant) -> None:
-    ledger = state.edit_ledger()
-    ledger.paused = ledger.gap_open = False
+    global_state = state.edit_global_state()
+    global_state.paused = global_state.gap_open = False

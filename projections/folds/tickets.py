@@ -82,20 +82,20 @@ def _withdrawn(state: WorkingSet, ticket: Ticket, event: events.MandateWithdrawn
 def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, position: int, at: Instant) -> None:
     ticket.thread = event.thread
     ticket.note = event.note.id if event.note else None
-    ledger, mandate = state.edit_ledger(), ticket.mandate
-    ledger.tickets = ticket.number
-    ledger.live_tickets += 1
+    global_state, mandate = state.edit_global_state(), ticket.mandate
+    global_state.tickets = ticket.number
+    global_state.live_tickets += 1
     if not mandate.listed and mandate.sender_kind != "ci":
         ticket.for_stranger = mandate.strength == "inferred" or state.triggers[mandate.trigger].public
     if mandate.strength == "inferred":
-        ledger.inferred_tickets = ledger.inferred_tickets.plus(day_of(at), 1)
-        ledger.strangers_tickets = ledger.strangers_tickets.plus(day_of(at), ticket.for_stranger)
+        global_state.inferred_tickets = global_state.inferred_tickets.plus(day_of(at), 1)
+        global_state.strangers_tickets = global_state.strangers_tickets.plus(day_of(at), ticket.for_stranger)
 
 
 @folds_ticket(events.TicketEnded)
 def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, position: int, at: Instant) -> None:
     # A restore stops a Ticket that has ended, if it was resumed and stopped after the backup.
-    state.edit_ledger().live_tickets -= ticket.live
+    state.edit_global_state().live_tickets -= ticket.live
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
     ticket.unscreened = None
     for name in ticket.threads:
@@ -111,7 +111,7 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
 @folds_ticket(events.TicketResumed)
 def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, position: int, at: Instant) -> None:
     ticket.outcome = ticket.ended_at = None
-    state.edit_ledger().live_tickets += 1
+    state.edit_global_state().live_tickets += 1
     threads, ticket.threads = ticket.threads, {}
     for name, role in threads.items():
         # A followed Thread may have moved while the Ticket was not among its subscribers.
@@ -153,7 +153,7 @@ def _left(state: WorkingSet, ticket: Ticket, event: events.SubscriptionRemoved, 
 
 @folds_ticket(events.AssignmentMade)
 def _assigned(state: WorkingSet, ticket: Ticket, event: events.AssignmentMade, position: int, at: Instant) -> None:
-    state.edit_ledger().assignments = number_of(event.assignment)
+    state.edit_global_state().assignments = number_of(event.assignment)
     ticket.assignment, ticket.fresh, ticket.not_before = event.assignment, event.cause, event.not_before
     ticket.assignments += 1
     ticket.start_failure = None
@@ -198,7 +198,7 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
 @folds_ticket(events.InputReleased)
 def _released(state: WorkingSet, ticket: Ticket, event: events.InputReleased, position: int, at: Instant) -> None:
     change_input(state, ticket, event.input, owned=False, released=True)
-    state.edit_ledger().releases += 1
+    state.edit_global_state().releases += 1
     trigger = state.triggers.edit(event.trigger)
     trigger.owners = without(trigger.owners, ticket.id)
     stop_waiting_for(state, ticket, trigger)

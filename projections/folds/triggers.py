@@ -29,7 +29,7 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
         trigger.waiting = waiting
         trigger.failures, trigger.last_problem = 0, None
         if trigger.stop and not trigger.backfilled:
-            state.edit_ledger().waiting_stops += 1 if waiting else -1
+            state.edit_global_state().waiting_stops += 1 if waiting else -1
 
 
 def note_stop(thread: Thread, message: Trigger) -> None:
@@ -77,7 +77,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         opening_post=event.opening_post,
         text_dropped=event.text_dropped,
         waiting=event.notice is None,
-        recalled=event.trigger in state.ledger.early_recalls,
+        recalled=event.trigger in state.global_state.early_recalls,
     )
     state.triggers.put(trigger.key, trigger)
     if not event.backfilled:
@@ -88,14 +88,14 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         if event.opening or event.opening_post:
             thread.opening = trigger.key
         if event.stop:
-            state.edit_ledger().waiting_stops += 1
+            state.edit_global_state().waiting_stops += 1
             thread.any_stop_written_at = max(thread.any_stop_written_at, event.sent_at or "")
     if event.stranger_bytes:
         for usage in _usage_of(state, [trigger.account]):
             usage.text_bytes = usage.text_bytes.plus(day_of(at), event.stranger_bytes)
     if event.text_dropped:
-        ledger = state.edit_ledger()
-        ledger.dropped_texts = ledger.dropped_texts.plus(day_of(at), 1)
+        global_state = state.edit_global_state()
+        global_state.dropped_texts = global_state.dropped_texts.plus(day_of(at), 1)
 
 
 @folds(events.TriggerRequeued)
@@ -103,7 +103,7 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
     trigger = state.triggers.edit(event.trigger)
     trigger.requeued = True
     end_screening(state, trigger, position)
-    state.edit_ledger().releases += 1
+    state.edit_global_state().releases += 1
     set_waiting(state, trigger, True)
     if trigger.decision:
         state.decisions.edit(trigger.decision).superseded = True
@@ -116,8 +116,8 @@ def _recalled(state: WorkingSet, event: events.TriggerRecalled, position: int, a
         trigger.recalled = True
         end_screening(state, trigger, position)
     else:
-        ledger = state.edit_ledger()
-        ledger.early_recalls = (*ledger.early_recalls, event.trigger)[-_EARLY_RECALLS_KEPT:]
+        global_state = state.edit_global_state()
+        global_state.early_recalls = (*global_state.early_recalls, event.trigger)[-_EARLY_RECALLS_KEPT:]
 
 
 @folds(events.TriggerScreened)
@@ -169,8 +169,8 @@ def _bound(state: WorkingSet, event: events.NameBound, position: int, at: Instan
 
 @folds(events.ModelCalled)
 def _model_called(state: WorkingSet, event: events.ModelCalled, position: int, at: Instant) -> None:
-    ledger, day = state.edit_ledger(), day_of(at)
-    ledger.model_requests = ledger.model_requests.plus(day, event.requests)
+    global_state, day = state.edit_global_state(), day_of(at)
+    global_state.model_requests = global_state.model_requests.plus(day, event.requests)
     for usage in _usage_of(state, event.strangers) if event.strangers else ():
         usage.model_requests = usage.model_requests.plus(day, event.requests)
 
@@ -185,7 +185,7 @@ def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at:
 @folds(events.DecisionMade)
 def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
     decision = Decision.made(event, position, at)
-    number = state.edit_ledger().decisions = decision.number
+    number = state.edit_global_state().decisions = decision.number
     state.decisions.put(number, decision)
     trigger = state.triggers.edit(event.trigger)
     if trigger.decision:

@@ -2,10 +2,10 @@
 
 from projections.records.base import Record, number_of
 from projections.records.effects import Effect, EffectKind, Reply, effect_key
-from projections.records.ledger import (
+from projections.records.global_state import (
     ALL_STRANGERS,
     Binding,
-    Ledger,
+    GlobalState,
     PolicyVersion,
     Prompt,
     StrangerUsage,
@@ -23,9 +23,9 @@ __all__ = [
     "Decision",
     "Effect",
     "EffectKind",
+    "GlobalState",
     "Input",
     "LatestReport",
-    "Ledger",
     "PolicyVersion",
     "Prompt",
     "Question",

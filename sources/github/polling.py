@@ -14,7 +14,7 @@ from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
 from sources.github.endpoints import Endpoints, present_name
 from sources.github.payloads import Repository
-from sources.github.refusals import outliving, unless_refused
+from sources.github.refusals import collect_errors, unless_refused
 from sources.github.sweep import Settled, Sweep
 from sources.github.threads import Thread, find_thread
 from sources.github.translation import Reader, moved
@@ -71,7 +71,7 @@ class Poller:
         self._failures, self._sweeps = [], {}
         pause = self._settings.poll_seconds
         try:
-            with outliving(self._failures):
+            with collect_errors(self._failures):
                 await self._round()
         except Later as later:
             self._failures.insert(0, f"GitHub's rate limit is reached; reading goes on in {later.seconds:.0f} s")
@@ -85,7 +85,7 @@ class Poller:
         return pause
 
     async def _round(self) -> None:
-        with outliving(self._failures):
+        with collect_errors(self._failures):
             await self._client.identify()
         await self._adopt_githubs_clock()
         if self._failures:
@@ -98,7 +98,7 @@ class Poller:
                 await self._follow_move(watched, can_wait=True)
                 await self._return_to_live()
         for repository in await self._all_repositories(named):
-            with outliving(self._failures):
+            with collect_errors(self._failures):
                 await self._read_changes(self._sweep(repository))
             await self._commit(repository.id)
             await self._return_to_live()
@@ -116,7 +116,7 @@ class Poller:
         found = {}
         for entry, since in self._cursor.entries.items():
             if not entry.endswith("/*"):
-                with outliving(self._failures):
+                with collect_errors(self._failures):
                     repository = await Endpoints(self._client, entry).repository()
                     found[repository.id] = repository
                     self._enter(repository, since)
@@ -126,11 +126,11 @@ class Poller:
     async def _all_repositories(self, named: dict[int, Repository]) -> list[Repository]:
         found, owners = dict(named), [entry for entry in self._cursor.entries if entry.endswith("/*")]
         if owners and time.monotonic() >= self._next_listing:
-            with outliving(self._failures):
+            with collect_errors(self._failures):
                 await self._list(owners)
         for identity, position in list(self._cursor.positions.items()):
             if identity not in found:
-                with outliving(self._failures):
+                with collect_errors(self._failures):
                     if (known := await self._still_covered(identity, position, owners)) is not None:
                         found[identity] = known
                 await self._return_to_live()
@@ -173,7 +173,7 @@ class Poller:
             await self._follow_move(watched, can_wait=False)
         for name, threads in _by_repository(await self._live()).items():
             if self._settings.covers(name) or name.lower() in self._renamed:
-                with outliving(self._failures), unless_refused(404):
+                with collect_errors(self._failures), unless_refused(404):
                     repository = await Endpoints(self._client, name).repository()
                     if repository.id in self._cursor.positions and repository.full_name == name:
                         await self._sweep(repository).read_live(threads)
@@ -194,7 +194,7 @@ class Poller:
         old, new = find_thread(watched.thread), None
         if old is None or old in self._gone:
             return
-        with outliving(self._failures):
+        with collect_errors(self._failures):
             with unless_refused(403, 404, 410):
                 new = await present_name(Endpoints(self._client, old.repository, can_wait=can_wait), old)
             if new is not None and new != old:
@@ -205,7 +205,7 @@ class Poller:
 
     async def _read_changes(self, sweep: Sweep) -> None:
         name = sweep.repository.full_name
-        with outliving(self._failures):
+        with collect_errors(self._failures):
             await sweep.list_changes(self._return_to_live)
         if changed := [str(Thread(self._source, name, number)) for number in sweep.changed]:
             watched = _by_repository(await self._intake.watched(changed))[name]

@@ -25,7 +25,7 @@ def unless_refused(*statuses: int) -> Iterator[None]:
 
 
 @contextmanager
-def outliving(failures: list[str]) -> Iterator[None]:
+def collect_errors(failures: list[str]) -> Iterator[None]:
     """Note a failure and go on after the block, so that one repository's or Thread's trouble holds up no other."""
     try:
         yield

@@ -14,7 +14,7 @@ from sources.github.cursor import Listing, Position
 from sources.github.endpoints import Endpoints, timestamp
 from sources.github.news import News
 from sources.github.payloads import Comment, Issue
-from sources.github.refusals import Refused, outliving, unless_refused
+from sources.github.refusals import Refused, collect_errors, unless_refused
 from sources.github.translation import Reader
 from sources.port import Later, WatchedThread
 
@@ -62,7 +62,7 @@ class Sweep:
         known = self._position.pull_requests
         self._position = replace(self._position, pull_requests=known.intersection(threads))
         for number, thread in threads.items():
-            with outliving(self._failures), unless_refused(404, 410):
+            with collect_errors(self._failures), unless_refused(404, 410):
                 issue = await self._api.issue(number)
                 state = (number, issue.updated_at or self._api.client.transport.now, None)
                 # CI does not change a pull request's time.
@@ -106,7 +106,7 @@ class Sweep:
         limited = None
         for number in sorted(self._pending, key=lambda number: (number not in watched, number)):
             try:
-                with outliving(self._failures):
+                with collect_errors(self._failures):
                     # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
                     with unless_refused(404, 410):
                         await self._read_change(number, watched.get(number))

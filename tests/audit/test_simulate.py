@@ -7,8 +7,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from eventlog.policy import Policy
-from mandated.audit.simulate import simulate
-from mandated.runtime.home import Home
+from mandated.audit.simulate.replay import simulate
+from mandated.home.folder import Home
 from tests.audit.traffic import CRASH, SLOW, by_reading, policy, with_model
 from tests.fakes.router_model import RouterModel
 from tests.support.home import Mandated, message

@@ -5,11 +5,11 @@ import anyio
 import pytest
 import sqlalchemy as sa
 
-from mandated.audit.policies import toml_value
-from mandated.audit.why import why
-from mandated.engine.publishing import record_push
-from mandated.runtime import control
-from mandated.runtime.home import Home
+from mandated.audit.why.answer import why
+from mandated.commands import control
+from mandated.engine.work.publishing import record_push
+from mandated.home.folder import Home
+from mandated.queries.policies import toml_value
 from tests.audit.tampering import tamper
 from tests.fakes.router_model import TOKENS, RouterModel, every, passing
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message

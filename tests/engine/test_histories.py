@@ -95,7 +95,7 @@ def test_after_any_history(policy, steps):
         elif isinstance(event, events.InputAdded | events.AssignmentMade | events.TurnStarted | events.TicketResumed):
             assert event.ticket not in stopped
 
-    assert len(set(accepted.values())) == len(accepted) == world.state.ledger.tickets
+    assert len(set(accepted.values())) == len(accepted) == world.state.global_state.tickets
     for trigger in (world.state.triggers[each.key] for each in arrived):
         assert not trigger.waiting
         assert trigger.decision or trigger.owners

@@ -2,8 +2,10 @@ import pytest
 
 from eventlog import events
 from eventlog.arrivals import Receipt
-from mandated.engine import commands, intake, publishing, visibility
+from mandated.engine import commands
+from mandated.engine.intake import receiving
 from mandated.engine.state import Refused
+from mandated.engine.work import publishing, visibility
 from tests.support.world import AUTO, OPERATOR, World, kinds, notice, said, working
 
 PUBLIC = 'sources.inbox = { allow = ["alice", "carol"], unlisted_followup = "ignore" }'
@@ -21,7 +23,7 @@ def test_an_accept_is_six_events_and_a_repeat_adds_nothing():
     world = World()
     request = said(1, "alice", "@agent add a timeout")
     world.receive(request)
-    policy = world.state.ledger.policy
+    policy = world.state.global_state.policy
     inputs = events.GateInputs(source="inbox", scope="messages", sender_kind="person", listed=True, addressed=True)
     gate = events.GateResult(version=2, row="listed_addressed", strength="explicit", via="addressed")
     mandate = events.Mandate(
@@ -275,4 +277,4 @@ def test_a_recalled_message_does_not_come_back_as_history():
     world = World()
     world.play(said(1, "alice", "@agent a"), notice(2, "recalled", target="inbox:1"))
 
-    assert world.do(intake.receive_history, [said(1, "alice", "@agent a")]) == []
+    assert world.do(receiving.receive_history, [said(1, "alice", "@agent a")]) == []

@@ -6,9 +6,11 @@ from itertools import permutations
 import pytest
 
 from mandated.assessment.routes import Route, Routing
-from mandated.engine import commands, model_routes, publishing
-from mandated.engine.cards import card_for
+from mandated.engine import commands
+from mandated.engine.intake import model_routes
+from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Refused
+from mandated.engine.work import publishing
 from tests.support.world import OPERATOR, World, kinds, said, working
 
 
@@ -21,7 +23,7 @@ def model_says(world, *routes, thread="inbox:12", **failure):
         card_for(world.state, thread, 20),
         Routing(model="m", prompts={}, shown={}, routes=routes, **failure),
     )
-    return world.do(model_routes.apply_routing, [card], routing, world.state.ledger.policy_position)
+    return world.do(model_routes.apply_routing, [card], routing, world.state.global_state.policy_position)
 
 
 def live(world):

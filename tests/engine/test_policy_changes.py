@@ -45,7 +45,7 @@ def test_a_change_tells_the_tickets_that_it_affects_and_only_once(old, new, reas
 @pytest.mark.parametrize(("old", "new", "_", "affected", "failure"), CHANGES)
 def test_resuming_holds_the_mandate_against_the_policy_of_today(old, new, _, affected, failure):
     world = three_tickets()
-    senders, issued_under = {"T-1": "alice", "T-2": "carol", "T-3": "bob"}, world.state.ledger.policy
+    senders, issued_under = {"T-1": "alice", "T-2": "carol", "T-3": "bob"}, world.state.global_state.policy
     for id in senders:
         world.start(id)
         world.report("ready", id)
@@ -58,7 +58,7 @@ def test_resuming_holds_the_mandate_against_the_policy_of_today(old, new, _, aff
             ticket=id,
             trigger=f"inbox:{id}!",
             issued_under=issued_under,
-            checked_against=world.state.ledger.policy,
+            checked_against=world.state.global_state.policy,
             source_listens=True,
             failure=fails,
         )

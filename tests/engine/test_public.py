@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 import pytest
 
 from mandated.assessment.routes import Route, Routing
-from mandated.engine import commands, model_routes, turns
-from mandated.engine.cards import card_for
+from mandated.engine import commands
+from mandated.engine.intake import model_routes
+from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Budgets
-from mandated.runtime.briefing import brief
+from mandated.engine.work import turns
+from mandated.service.briefing import brief
 from tests.support.home import POLICY
 from tests.support.world import AUTO, OPERATOR, World, kinds, notice, said
 
@@ -173,7 +175,7 @@ def test_a_public_message_is_never_attached_to_private_work_nor_shown_it():
     card = card_for(world.state, "inbox:13", 20)
     routing = Routing(model="m", prompts={}, shown={}, routes=(Route("inbox:2", "attach", "T-1"),))
 
-    world.do(model_routes.apply_routing, [card], routing, world.state.ledger.policy_position)
+    world.do(model_routes.apply_routing, [card], routing, world.state.global_state.policy_position)
 
     assert card.tickets == ()
     assert world.decisions()[-1] == ("2", "ignore", "attach_refused")
@@ -195,7 +197,7 @@ def test_an_unlisted_requester_cannot_renew_the_budget(report, mid_turn):
         world.play(public(f"{n}b", "mallory", "more"))
     world.start()
 
-    assert (world.ticket().usage.turns, world.ticket().phase, world.state.ledger.tickets) == (2, "over_budget", 1)
+    assert (world.ticket().usage.turns, world.ticket().phase, world.state.global_state.tickets) == (2, "over_budget", 1)
     world.play(public(9, "alice", "go on"))
     assert "turn.started" in kinds(world.start())
 

@@ -2,8 +2,8 @@ import pytest
 
 from eventlog import events
 from mandated.engine import commands
+from mandated.engine.intake.stop_message import Stop, read_stop
 from mandated.engine.state import Person, Refused
-from mandated.engine.stop_message import Stop, read_stop
 from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
 
 

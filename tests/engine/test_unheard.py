@@ -2,8 +2,10 @@
 
 import pytest
 
-from mandated.engine import commands, evals, intake, publishing, turns
-from mandated.runtime.briefing import brief
+from mandated.engine import commands
+from mandated.engine.intake import evals, receiving
+from mandated.engine.work import publishing, turns
+from mandated.service.briefing import brief
 from tests.support.world import AUTO, OPERATOR, World, kinds, notice, said, working
 
 
@@ -91,7 +93,7 @@ def test_an_open_question_does_not_hide_that_the_next_turn_runs_or_fails():
 
 def test_history_that_could_not_be_judged_can_be_judged_again_and_starts_nothing():
     world = World(AUTO.replace(', keywords = ["slow"]', ""))
-    world.do(intake.receive_history, [said(1, "eve", "it is slow")])
+    world.do(receiving.receive_history, [said(1, "eve", "it is slow")])
     world.do(lambda state: evals.judge_history(state, [state.triggers["inbox~backfill:1"]]))
     world.apply(AUTO)
 

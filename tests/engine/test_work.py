@@ -1,8 +1,9 @@
 import pytest
 
 from eventlog import events
-from mandated.engine import commands, publishing, replies, turns
+from mandated.engine import commands
 from mandated.engine.state import Budgets, Refused
+from mandated.engine.work import publishing, replies, turns
 from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
 
 

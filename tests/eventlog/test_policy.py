@@ -3,8 +3,8 @@ from hashlib import sha256
 import pytest
 
 from eventlog.policy import Policy, canonical, policy_hash
-from mandated.audit.policies import as_toml
-from mandated.runtime.toml_files import parse_toml
+from mandated.home.toml_files import parse_toml
+from mandated.queries.policies import as_toml
 
 BASE = """
 rules.slow = { text = "Slow.", keywords = ["slow", "lag"] }

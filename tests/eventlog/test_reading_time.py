@@ -8,7 +8,7 @@ import pytest
 from eventlog.policy import fold_case
 from eventlog.untrusted import MAX_TEXT_CHARACTERS as SIZE
 from eventlog.visible import visible_text
-from mandated.audit.quoting import Quotations
+from mandated.audit.redaction.quoting import Quotations
 from sources.github.defusing import MAX_CHARACTERS, defuse
 from sources.github.mentions import mentions
 

@@ -10,8 +10,8 @@ from eventlog.schema import events as table
 from eventlog.schema import texts
 from eventlog.store import Appender, Log
 from eventlog.texts import Text, digest_of
-from mandated.runtime import control
-from mandated.runtime.home import Home
+from mandated.commands import control
+from mandated.home.folder import Home
 from projections.folds.registry import FOLDS
 from tests.support.home import INBOX, Mandated
 from tests.support.world import NOON

@@ -5,10 +5,10 @@ import anyio
 import pytest
 from jsonschema import Draft202012Validator
 
-from executors.acp.message import fenced
-from executors.acp.tools import TOOLS
+from executors.agents.acp.message import fenced
+from executors.agents.acp.tools import TOOLS
 from executors.port import TurnResult
-from executors.standalone import PYTHON
+from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import TOKEN, Rig, until
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from executors.cgroups import take_over
+from executors.sandbox.cgroups import take_over
 
 
 def cgroup(folder, controllers="cpuset cpu io memory pids", members=()):

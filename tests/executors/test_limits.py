@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from executors.port import Repository
-from executors.standalone import PYTHON
+from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import PATH, Remote, Rig, as_toml, installed, until
 from tests.support.home import INBOX, Mandated, message
 

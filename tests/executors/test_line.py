@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from executors.masking import Secrets
+from eventlog.masking import Secrets
 from executors.port import Refusal, Turn
 from executors.remote import line
 from executors.remote.attendance import Attendance

@@ -8,7 +8,7 @@ import pytest
 from executors.port import Repository
 from executors.settings import ExecutorSettings
 from executors.trial import Trial
-from mandated.runtime.first_files import Choices, first_files
+from mandated.home.first_files import Choices, first_files
 from tests.executors.rig import MODEL_KEY, PATH, Remote, Rig, installed, opencode
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
 from tests.fakes.router_model import Response, RouterModel

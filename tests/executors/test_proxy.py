@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from executors.destinations import HostPattern
-from executors.proxy import is_public
-from executors.standalone import PYTHON
-from executors.usage import Meter
+from executors.network.destinations import HostPattern
+from executors.network.proxy import is_public
+from executors.network.usage import Meter
+from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import MODEL_KEY, Rig, installed, until
 from tests.support.network import HOST, forward_proxy, private_certificate, tcp_server, web_server
 

@@ -12,8 +12,8 @@ from temporalio.client import Client
 from executors.port import Refusal, Repository, waiting_turns
 from executors.remote.visit import Stay, stay_in
 from executors.remote.worker import working
+from executors.sandbox.standalone import PYTHON
 from executors.settings import ExecutorSettings
-from executors.standalone import PYTHON
 from executors.workspace import Workspace
 from tests.executors.rig import PATH, TOKEN, Remote, Rig, processes_marked, until
 from tests.support.temporal import KEY, TemporalServer

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from executors.port import TurnResult
-from executors.standalone import PYTHON
+from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import Remote, Rig, as_toml
 from tests.support.home import INBOX, Mandated, message
 

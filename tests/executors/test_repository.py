@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec.structs import replace
 
-from executors import mirror
+from executors.git import mirror
 from executors.port import ExecutorError, Pushed, Refusal, Repository
 from tests.executors.rig import TOKEN, Remote, Rig
 

@@ -17,10 +17,12 @@ from unittest import mock
 from eventlog import events
 from eventlog.instants import after
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
-from mandated.audit.traces import Traces
-from mandated.engine import commands, intake, model_routes, publishing, redaction, replies, settings, stops, turns
-from mandated.engine.cards import card_for
-from mandated.engine.state import Budgets, signed
+from mandated.audit.redaction.traces import Traces
+from mandated.engine import commands, redaction, settings
+from mandated.engine.intake import model_routes, receiving, stops
+from mandated.engine.intake.cards import card_for
+from mandated.engine.state import Budgets, actor_for
+from mandated.engine.work import publishing, replies, turns
 from tests.support.home import Mandated
 from tests.support.world import AUTO, OPERATOR, World, notice, said
 
@@ -36,7 +38,7 @@ class History(World):
     def model_says(self, thread, *routes, **failure):
         card = card_for(self.state, f"inbox:{thread}", 20)
         routing = Routing(model="a-model", prompts={}, shown={card.thread: "The card."}, routes=routes, **failure)
-        self.do(model_routes.apply_routing, [card], routing, self.state.ledger.policy_position)
+        self.do(model_routes.apply_routing, [card], routing, self.state.global_state.policy_position)
 
     def send_replies(self, ticket):
         self.do(replies.record_sent, self.ticket(ticket).unsent)
@@ -86,9 +88,9 @@ def a_rule_starts_work_that_runs_out_of_budget(world):
     world.start("T-2")
     world.do(turns.spend, "T-2", 1, 1_500)
     world.do(commands.retry, "T-2", OPERATOR)
-    world.do(intake.receive_history, [said("old", "eve", "Checkout was slow.", "2")], OPERATOR)
+    world.do(receiving.receive_history, [said("old", "eve", "Checkout was slow.", "2")], OPERATOR)
     world.judge()
-    world.do(commands.label, f"D-{world.state.ledger.decisions}", "right", OPERATOR)
+    world.do(commands.label, f"D-{world.state.global_state.decisions}", "right", OPERATOR)
     world.play(
         said(10, "alice", "@agent never mind", "21", sender_id="1001"), notice(11, "recalled", target="inbox:10")
     )
@@ -99,8 +101,8 @@ def a_model_judges_and_fails(world):
     world.play(said(12, "carol", "@agent write the docs", "30"))
     for _ in range(3):
         world.model_says("30", failure="timeout", problem="It gave no answer in time.")
-    world.do(commands.dismiss, f"D-{world.state.ledger.decisions}", OPERATOR)
-    world.do(commands.reevaluate, f"D-{world.state.ledger.decisions}", OPERATOR)
+    world.do(commands.dismiss, f"D-{world.state.global_state.decisions}", OPERATOR)
+    world.do(commands.reevaluate, f"D-{world.state.global_state.decisions}", OPERATOR)
     world.model_says("30", Route("inbox:12", "accept", note="Asks for docs."))
     world.play(said(13, "carol", "With examples, please.", "30"))
     world.model_says("30", Route("inbox:13", "ignore"))
@@ -121,8 +123,8 @@ def a_stranger_writes_in_public(world):
 
 def an_operator_is_at_work(world):
     def hand_out_and_revoke_a_token(state):
-        yield events.TokenCreated(name="ada", role="auditor", by=signed(state, OPERATOR))
-        yield events.TokenRevoked(name="ada", by=signed(state, OPERATOR))
+        yield events.TokenCreated(name="ada", role="auditor", by=actor_for(state, OPERATOR))
+        yield events.TokenRevoked(name="ada", by=actor_for(state, OPERATOR))
 
     def note_a_ticket_that_a_restore_left_behind(state):
         yield events.TicketLeftBehind(trigger="inbox:10", was="T-9", outcome="completed", turns=1)

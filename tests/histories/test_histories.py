@@ -5,7 +5,7 @@ import json
 import pytest
 
 from eventlog.codec import READERS
-from mandated.runtime.backups import opened
+from mandated.maintenance.backups import opened
 from tests.histories.make import HERE, home_with
 from tests.support.home import INBOX, Mandated, command_executor, message
 

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from eventlog.arrivals import Arrival
+from mandated.commands import control
+from mandated.commands.requests import Receive
 from mandated.engine.state import Person
-from mandated.runtime import control
-from mandated.runtime.home import Home
-from mandated.runtime.requests import Receive
+from mandated.home.folder import Home
 from tests.fakes.router_model import TOKENS, Response, RouterModel, every, passing, routes, says
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 

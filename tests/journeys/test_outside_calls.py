@@ -2,7 +2,7 @@
 
 import pytest
 
-from executors import mirror
+from executors.git import mirror
 from executors.port import ExecutorError, Repository
 from tests.executors.rig import MODEL_KEY, PATH, Rig, installed
 from tests.fakes.github.server import TOKEN

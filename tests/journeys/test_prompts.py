@@ -5,10 +5,10 @@ import json
 import pytest
 
 from mandated.assessment import prompts
+from mandated.commands import control
+from mandated.commands.requests import SavePrompt
 from mandated.engine.state import Person
-from mandated.runtime import control
-from mandated.runtime.home import Home
-from mandated.runtime.requests import SavePrompt
+from mandated.home.folder import Home
 from tests.fakes.router_model import RouterModel, every, passing, routes, says
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 

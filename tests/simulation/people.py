@@ -6,9 +6,9 @@ import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
+from mandated.commands import requests
 from mandated.engine.redaction import redact
 from mandated.engine.state import Person
-from mandated.runtime import requests
 
 SOURCES = ("near", "far")
 OPERATOR = Person("operator")

@@ -16,11 +16,11 @@ from eventlog.arrivals import Arrival
 from eventlog.instants import instant
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.untrusted import MAX_NESTING, BadInput, parse
-from mandated.audit.policies import as_toml, toml_key
-from mandated.audit.times import parse_moment, parse_time
-from mandated.engine.stop_message import Stop, read_stop
-from mandated.runtime.config import Config
-from mandated.runtime.toml_files import parse_toml
+from mandated.engine.intake.stop_message import Stop, read_stop
+from mandated.home.config import Config
+from mandated.home.toml_files import parse_toml
+from mandated.queries.policies import as_toml, toml_key
+from mandated.queries.times import parse_moment, parse_time
 from sources.files import read_file
 from sources.inbox.settings import InboxSettings
 

@@ -4,10 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from eventlog.events import TicketEnded
-from mandated.engine import evals, routing, tickets, turns
 from mandated.engine.authority import gate, standing
-from mandated.runtime import deliveries, service
-from mandated.runtime.turns import Turns
+from mandated.engine.intake import evals
+from mandated.engine.work import routing, tickets, turns
+from mandated.service import passes
+from mandated.service.effects import deliveries
+from mandated.service.effects.turns import Turns
 from projections.folds.registry import FOLDS
 from tests.simulation import referee
 from tests.simulation.world import World
@@ -19,7 +21,9 @@ def no_events(*arguments, **keywords):
 
 def the_gate_forgets_that_a_ticket_was_stopped(patch):
     real = gate.gate
-    patch.setattr("mandated.engine.decisions.gate", lambda it, policy: real(replace(it, newest_stopped=False), policy))
+    patch.setattr(
+        "mandated.engine.intake.decisions.gate", lambda it, policy: real(replace(it, newest_stopped=False), policy)
+    )
 
 
 def a_listed_name_is_enough_without_its_account(patch):
@@ -30,7 +34,7 @@ def a_rule_on_trial_starts_work(patch):
     def acting(inputs, policy, matched):
         return matched if gate.mode_for(inputs, policy) == "auto" else ()
 
-    patch.setattr("mandated.engine.decisions.acting_rules", acting)
+    patch.setattr("mandated.engine.intake.decisions.acting_rules", acting)
 
 
 def revalidation_always_passes(patch):
@@ -42,11 +46,11 @@ def a_message_that_is_let_go_waits_for_nothing(patch):
 
 
 def the_newest_message_is_judged_first(patch):
-    patch.setattr("mandated.runtime.evals.judge", lambda state, waiting: evals.judge(state, waiting[::-1]))
+    patch.setattr("mandated.service.evals.judge", lambda state, waiting: evals.judge(state, waiting[::-1]))
 
 
 def a_restart_forgets_the_interrupted_turns(patch):
-    patch.setattr(service, "recover", no_events)
+    patch.setattr(passes, "recover", no_events)
 
 
 def the_channel_is_not_told_of_an_earlier_attempt(patch):
@@ -76,7 +80,7 @@ def the_engine_changes_a_record_behind_the_folds(patch):
         state.tickets[id].usage.tokens += 1
         return real(state, id, prompts)
 
-    patch.setattr("mandated.runtime.turns.start_turn", start_turn)
+    patch.setattr("mandated.service.effects.turns.start_turn", start_turn)
 
 
 def a_ticket_ends_without_letting_go(patch):

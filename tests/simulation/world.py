@@ -15,18 +15,18 @@ import sqlalchemy as sa
 
 from eventlog.database import connect
 from eventlog.store import Log
-from mandated.audit.simulate import simulate
-from mandated.audit.snapshot import Snapshot
+from mandated.audit.simulate.replay import simulate
+from mandated.commands import requests
 from mandated.engine.state import Refused
-from mandated.runtime import requests
-from mandated.runtime.config import Config
-from mandated.runtime.founding import found
-from mandated.runtime.home import Home, LockLost
-from mandated.runtime.installation import Installation
-from mandated.runtime.service import running
-from mandated.runtime.stopping import NotRecorded
-from mandated.runtime.writer import Unwritable, Writer
+from mandated.home.config import Config
+from mandated.home.folder import Home, LockLost
+from mandated.home.init import found
+from mandated.home.installation import Installation
+from mandated.service.passes import running
+from mandated.service.stopping import NotRecorded
+from mandated.service.writer import Unwritable, Writer
 from projections.folds import fold_page
+from projections.snapshot import Snapshot
 from projections.tables import LIVE
 from projections.working_set import WorkingSet
 from tests.simulation import people
@@ -35,7 +35,11 @@ from tests.simulation.outside import Place, WilfulExecutor, WilfulModel
 from tests.simulation.referee import NOT_LOST, REBUILT, SIMULATED, SOUND, Referee
 
 STEPS = 24
-_READERS_OF_THE_CLOCK = ("service", "deliveries", "model_calls", "clock", "writer", "jobs", "watchdog", "pending_stops")
+_READERS_OF_THE_CLOCK = (
+    "home.clock",
+    *(f"service.{name}" for name in ("passes", "model_calls", "writer", "jobs", "watchdog", "pending_stops")),
+    "service.effects.deliveries",
+)
 
 
 class Disk:
@@ -273,8 +277,8 @@ class World:
         stand_ins = {
             "anyio.to_thread.run_sync": self._in_thread,
             "mandated.assessment.model.ModelRouter": lambda settings, environ: WilfulModel(self, settings),
-            "mandated.runtime.failures.logger.warning": logged,
-            **{f"mandated.runtime.{module}.time": self.clock for module in _READERS_OF_THE_CLOCK},
+            "mandated.home.failures.logger.warning": logged,
+            **{f"mandated.{module}.time": self.clock for module in _READERS_OF_THE_CLOCK},
         }
         with ExitStack() as patches:
             for target, stand_in in stand_ins.items():

@@ -10,10 +10,12 @@ import migrations
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.texts import Text
-from mandated.engine import calls, evals, intake, settings, turns
+from mandated.engine import settings
+from mandated.engine.intake import evals, receiving
 from mandated.engine.state import Budgets, Person
-from mandated.runtime.toml_files import parse_toml
-from mandated.runtime.transaction import Transaction
+from mandated.engine.work import calls, turns
+from mandated.home.toml_files import parse_toml
+from mandated.service.transaction import Transaction
 from projections.rebuild import Rebuild, differences
 from projections.tables import LIVE
 from tests.support.home import POLICY
@@ -94,7 +96,7 @@ class World:
         return self.do(settings.apply_policy, parse_toml(policy, Policy, "test"), "file", OPERATOR)
 
     def receive(self, *arrivals):
-        return self.do(intake.receive, arrivals)
+        return self.do(receiving.receive, arrivals)
 
     def judge(self):
         """Passes, until nothing more is decided."""
@@ -127,7 +129,7 @@ class World:
 
     def decisions(self):
         """Each as its Trigger's id, its outcome, and its reason or Tickets."""
-        made = (self.state.decisions[number] for number in range(1, self.state.ledger.decisions + 1))
+        made = (self.state.decisions[number] for number in range(1, self.state.global_state.decisions + 1))
         return [(each.trigger.partition(":")[2], each.outcome, each.reason or ",".join(each.tickets)) for each in made]
 
     def rebuild_differences(self):

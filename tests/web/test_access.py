@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from mandated.runtime.home import Home
-from mandated.runtime.installation import Installation
+from mandated.home.folder import Home
+from mandated.home.installation import Installation
 from mandated.web.app import build_app
 from mandated.web.node import Node
 from mandated.web.routes import ROUTES

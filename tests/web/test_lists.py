@@ -1,7 +1,7 @@
 import pytest
 
-from mandated.audit.listings import DecisionFilter
-from mandated.runtime.home import Home
+from mandated.home.folder import Home
+from mandated.queries.listings import DecisionFilter
 from mandated.web.panel import analysing
 from mandated.web.panel.chart import stacked_bars
 from mandated.web.panel.paging import paged

@@ -20,7 +20,7 @@ def revalidate(state: State, ticket: Ticket, trigger: Trigger) -> MandateRevalid
         rules_version=VERSION,
         trigger=trigger.key,
         issued_under=mandate.policy,
-        checked_against=state.ledger.policy or mandate.policy,
+        checked_against=state.global_state.policy or mandate.policy,
         source_listens=listens,
         failure=revalidation_failure(state, mandate, current_policy(state), listens),
     )

@@ -82,7 +82,7 @@ def is_requester(state: Bindings, policy: Policy, mandate: Mandate, trigger: Tri
     return not impostor and fold_case(trigger.sender) == fold_case(mandate.sender or "")
 
 
-def is_of_its_people(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
+def may_direct_ticket(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
     if trigger.sender_kind != "person":
         return False
     return is_listed(state, policy, trigger) or (
@@ -111,7 +111,7 @@ def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: 
         return _may_reach_unsigned(state, policy, ticket, trigger)
     if trigger.sender_kind == "bot":
         return not trigger.public or is_listed(state, policy, trigger)
-    return is_of_its_people(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)
+    return may_direct_ticket(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)
 
 
 def _may_reach_unsigned(state: Projected, policy: Policy, ticket: Ticket | None, notice: Trigger) -> bool:

@@ -7,15 +7,16 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from mandated.audit import event_list, exports, listings, signatures
-from mandated.audit.chain_check import Verdict
-from mandated.audit.report import report, would_accept_series
-from mandated.audit.shapes import Json, event_json
-from mandated.audit.verify import verify_log
-from mandated.audit.why import why
+from mandated.audit.verify import exports, signatures
+from mandated.audit.verify.chain_check import Verdict
+from mandated.audit.verify.database import verify_log
+from mandated.audit.why.answer import why
 from mandated.engine.commands import ticket_named
-from mandated.runtime import signing
-from mandated.runtime.writer import wall_clock
+from mandated.home import signing
+from mandated.queries import event_list, listings
+from mandated.queries.report import report, would_accept_series
+from mandated.queries.shapes import Json, event_json
+from mandated.service.writer import wall_clock
 from mandated.web.api.filters import Before, Latest, Limit, Period, PolicyHash, Sender, as_filter
 from mandated.web.api.reads import paged
 from mandated.web.responses import download

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Phase, ReplyPurpose, ReplyState, TicketOutcome
-from mandated.audit.times import parse_time
+from mandated.queries.times import parse_time
 from mandated.web.route import Arguments
 
 F = TypeVar("F", bound=msgspec.Struct)

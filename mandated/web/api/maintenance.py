@@ -7,11 +7,13 @@ from msgspec import Meta
 
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
-from mandated.audit.shapes import Json
-from mandated.audit.traces import triggers_of
-from mandated.runtime import backups, redaction, requests
-from mandated.runtime.doctor import examine
-from mandated.runtime.rebuilding import differences
+from mandated.audit.redaction.traces import triggers_of
+from mandated.commands import requests
+from mandated.home.doctor import examine
+from mandated.maintenance import backups
+from mandated.maintenance.rebuilding import differences
+from mandated.maintenance.redact import erasing
+from mandated.queries.shapes import Json
 from mandated.web.api.filters import Reason, Sender
 from mandated.web.api.steering import Command
 from mandated.web.route import Arguments, Call
@@ -65,5 +67,5 @@ def redact(call: Call, given: Redaction) -> requests.Request | Json:
     with call.snapshot() as state:
         keys = tuple(triggers_of(state, given.sender, given.source)) if given.sender else given.keys
         if not given.yes:
-            return redaction.preview(call.node.home, state, keys, given.words) | {"dry_run": True}
-    return redaction.Redact(keys=keys, person=call.person(given.reason), words=given.words)
+            return erasing.preview(call.node.home, state, keys, given.words) | {"dry_run": True}
+    return erasing.Redact(keys=keys, person=call.person(given.reason), words=given.words)

@@ -8,7 +8,7 @@ from typing import Final
 import msgspec
 from starlette.routing import compile_path
 
-from mandated.audit.shapes import Json
+from mandated.queries.shapes import Json
 from mandated.web.route import Route
 
 _ERROR: Final = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}

@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 from msgspec import Meta
 from starlette.responses import Response
 
-from mandated.audit import listings, shapes
-from mandated.audit.shapes import Json
-from mandated.audit.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.engine.commands import ticket_named
+from mandated.queries import listings, shapes
+from mandated.queries.shapes import Json
+from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.web.api.filters import (
     At,
     DecisionChoice,

@@ -6,12 +6,12 @@ from msgspec import Meta
 
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
-from mandated.audit import policies, policy_files, prompt_texts
-from mandated.audit.shapes import Json, policy_json
-from mandated.audit.simulate import simulate
-from mandated.runtime import requests
-from mandated.runtime.drafts import draft_warnings, parse_draft
-from mandated.runtime.system_prompts import system_prompt
+from mandated.audit.simulate.replay import simulate
+from mandated.commands import requests
+from mandated.commands.system_prompts import system_prompt
+from mandated.home.drafts import draft_warnings, parse_draft
+from mandated.queries import policies, policy_files, prompt_texts
+from mandated.queries.shapes import Json, policy_json
 from mandated.web.api.filters import At, Latest, PolicyHash, Reason
 from mandated.web.route import Arguments, Call
 
@@ -58,7 +58,7 @@ class PromptChange(OnePrompt, frozen=True):
 def policy(call: Call, given: Version) -> Json:
     """Show a version of the policy: by default, the one in force."""
     with call.snapshot(given.at) as state:
-        hash = policies.version_named(state, given.version) if given.version else state.ledger.policy
+        hash = policies.version_named(state, given.version) if given.version else state.global_state.policy
         toml = policy_files.as_file(state, hash) if hash else policies.as_toml(state.policy(None))
         return policy_json(hash, state.policy(hash)) | {"toml": toml}
 
@@ -73,7 +73,7 @@ def policy_diff(call: Call, given: TwoVersions) -> Json:
     """Compare two versions. Without `new`, it is the one in force."""
     with call.snapshot() as state:
         old = policies.version_named(state, given.old)
-        new = policies.version_named(state, given.new) if given.new else state.ledger.policy
+        new = policies.version_named(state, given.new) if given.new else state.global_state.policy
         return {"from": old, "to": new, "changes": policies.differences(state.policy(old), state.policy(new))}
 
 
@@ -82,7 +82,7 @@ def simulate_policy(call: Call, given: Draft) -> Json:
     draft, installation = _draft(call, given.toml), call.node.installation
     with call.snapshot() as state:
         return simulate(state, draft, limit=given.limit, has_model=installation.has_model) | {
-            "changes": policies.differences(state.policy(state.ledger.policy), draft),
+            "changes": policies.differences(state.policy(state.global_state.policy), draft),
             "warnings": draft_warnings(draft, installation.config),
         }
 

@@ -8,11 +8,11 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from eventlog.vocabulary import DecisionReason, Label
-from mandated.audit import listings
-from mandated.audit.shapes import Json
+from mandated.commands import requests
 from mandated.engine.commands import bulk_reevaluation_obstacle, dismissal_obstacle
 from mandated.engine.state import Projected, Refused
-from mandated.runtime import health, metrics, requests
+from mandated.queries import health, listings, metrics
+from mandated.queries.shapes import Json
 from mandated.web.api.filters import Period, Reason, Sender, as_filter
 from mandated.web.route import Arguments, Call
 from projections.records import Decision

@@ -10,12 +10,11 @@ from starlette.responses import Response
 from eventlog.policy import Rule
 from eventlog.store import chunks
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
-from mandated.audit import figures, listings
-from mandated.audit.listings import DecisionFilter
-from mandated.audit.report import report, would_accept_series
-from mandated.audit.shapes import Json
-from mandated.audit.snapshot import Snapshot
 from mandated.engine.commands import decision_named
+from mandated.queries import figures, listings
+from mandated.queries.listings import DecisionFilter
+from mandated.queries.report import report, would_accept_series
+from mandated.queries.shapes import Json
 from mandated.web.api.audit import Days
 from mandated.web.api.filters import Before, DecisionChoice, as_filter
 from mandated.web.panel.chart import stacked_bars
@@ -23,6 +22,7 @@ from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
 from mandated.web.route import Arguments, Call
 from projections.records import number_of
+from projections.snapshot import Snapshot
 
 _REPORTED: Final = 5_000
 _LOOKED_AT: Final = 2_000
@@ -55,10 +55,10 @@ def decisions(call: Call, given: DecisionSearch) -> Response:
             "decisions.html",
             call,
             state,
-            found=paged(partial(listings.decisions, state), wanted, state.ledger.decisions, indexed=indexed),
+            found=paged(partial(listings.decisions, state), wanted, state.global_state.decisions, indexed=indexed),
             outcomes=get_args(DecisionOutcome),
             reasons=get_args(DecisionReason),
-            rules=state.policy(state.ledger.policy).rules,
+            rules=state.policy(state.global_state.policy).rules,
             sources=call.node.installation.config.sources,
         )
 
@@ -113,7 +113,7 @@ def _next_match(state: Snapshot, before: int | None) -> tuple[Json | None, int |
 
 def _drawn_non_match(state: Snapshot) -> Json | None:
     """Uniform over the whole log, as the estimate of misses assumes, and without reading all of it."""
-    total = state.ledger.decisions
+    total = state.global_state.decisions
     for numbers in chunks(random.sample(range(1, total + 1), min(total, _LOOKED_AT)), _AT_ONCE):
         state.decisions.prefetch(numbers)
         for decision in (state.decisions[number] for number in numbers):
@@ -139,7 +139,7 @@ def _rules(call: Call, given: Days, limit: int | None) -> Response:
             days=given.days,
             chart=stacked_bars(would_accept_series(state, given.days)),
             report=report(state, DecisionFilter(limit=limit)),
-            policy=state.policy(state.ledger.policy),
+            policy=state.policy(state.global_state.policy),
             limit=limit,
-            total=state.ledger.decisions,
+            total=state.global_state.decisions,
         )

@@ -6,10 +6,10 @@ from typing import Final
 from starlette.responses import Response
 
 from eventlog.untrusted import BadInput
-from mandated.audit.event_list import EventFilter, list_events
-from mandated.audit.why import why
+from mandated.audit.why.answer import why
 from mandated.engine.commands import decision_named, reevaluation_obstacle
 from mandated.engine.state import Refused
+from mandated.queries.event_list import EventFilter, list_events
 from mandated.web.api import audit
 from mandated.web.api.filters import Before
 from mandated.web.panel.rendering import fragment, page

@@ -4,7 +4,7 @@ from datetime import date
 from itertools import count
 from typing import Final
 
-from mandated.audit.shapes import Json
+from mandated.queries.shapes import Json
 
 _COLOURS: Final = 6
 _GRID_LINES: Final = 4

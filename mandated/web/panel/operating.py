@@ -7,17 +7,16 @@ from starlette.responses import Response
 
 from eventlog.instants import after
 from eventlog.vocabulary import Phase
-from mandated.audit import listings, shapes
-from mandated.audit.listings import DecisionFilter, TicketFilter
-from mandated.audit.shapes import Json
-from mandated.audit.snapshot import Snapshot
-from mandated.audit.why import why
+from mandated.audit.why.answer import why
 from mandated.engine.commands import ticket_named
-from mandated.runtime import health
+from mandated.queries import health, listings, shapes
+from mandated.queries.listings import DecisionFilter, TicketFilter
+from mandated.queries.shapes import Json
 from mandated.web.api.filters import Before, TicketChoice, as_filter
 from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
 from mandated.web.route import Arguments, Call
+from projections.snapshot import Snapshot
 
 _NEED_A_PERSON: Final[tuple[Phase, ...]] = get_args(health.TicketKind)
 _GROUPS: Final[dict[str, tuple[Phase, ...]]] = {
@@ -44,7 +43,7 @@ def board(call: Call, given: Arguments) -> Response:
         groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
         found = health.conditions(state, call.node.installation, shown=1)
         troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
-        return page("board.html", call, state, groups=groups, troubles=troubles, ledger=state.ledger)
+        return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
 
 
 def _of_phase(state: Snapshot, phase: Phase, count: int) -> Json:
@@ -61,7 +60,7 @@ def tickets(call: Call, given: TicketSearch) -> Response:
     wanted = as_filter(given, TicketFilter)
     indexed = len(wanted.phases) <= 1 and wanted == TicketFilter(phases=wanted.phases, before=wanted.before)
     with call.snapshot() as state:
-        found = paged(partial(listings.tickets, state), wanted, state.ledger.tickets, indexed=indexed)
+        found = paged(partial(listings.tickets, state), wanted, state.global_state.tickets, indexed=indexed)
         found = found._replace(rows=[_with_need(state, row) for row in found.rows])
         sources = call.node.installation.config.sources
         return page("tickets.html", call, state, found=found, phases=get_args(Phase), sources=sources)

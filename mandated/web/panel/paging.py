@@ -5,8 +5,8 @@ from typing import Final, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from mandated.audit.listings import Filter
-from mandated.audit.shapes import Json
+from mandated.queries.listings import Filter
+from mandated.queries.shapes import Json
 from projections.records import number_of
 
 F = TypeVar("F", bound=Filter)

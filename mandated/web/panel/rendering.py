@@ -13,10 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
-from mandated.audit.policies import toml_value
-from mandated.audit.printable import printable
-from mandated.audit.snapshot import Snapshot
+from mandated.queries.policies import toml_value
+from mandated.queries.printable import printable
 from mandated.web.route import LABELLERS, OPERATORS, Call
+from projections.snapshot import Snapshot
 
 _STYLE, _SCRIPT = ((files(__package__) / "assets" / name).read_text("utf-8") for name in ("panel.css", "panel.js"))
 _ID: Final = re.compile(r"(?<![\w/:#=-])[TD]-[0-9]{1,18}(?![\w/-])")
@@ -105,7 +105,7 @@ def fragment(template: str, call: Call, status: int = 200, /, **values: Any) -> 
 
 
 def page(template: str, call: Call, state: Snapshot, /, **values: Any) -> Response:
-    return fragment(template, call, paused=state.ledger.paused, reads_only=call.node.service is None, **values)
+    return fragment(template, call, paused=state.global_state.paused, reads_only=call.node.service is None, **values)
 
 
 def error_page(call: Call, status: int, message: str) -> Response:

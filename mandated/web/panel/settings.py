@@ -6,7 +6,7 @@ from typing import Final
 from starlette.responses import Response
 
 from mandated.assessment.prompts import SKILLS
-from mandated.audit import policies, prompt_texts
+from mandated.queries import policies, prompt_texts
 from mandated.web.api import settings
 from mandated.web.panel.rendering import fragment, page
 from mandated.web.route import Arguments, Call
@@ -28,15 +28,15 @@ class OneSkill(Arguments, frozen=True):
 
 def policy(call: Call, given: Arguments) -> Response:
     with call.snapshot() as state:
-        hash, history = state.ledger.policy, policies.history(state)
+        hash, history = state.global_state.policy, policies.history(state)
         return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
 
 
 def editor(call: Call, given: Editing) -> Response:
     with call.snapshot() as state:
-        base = state.ledger.policy
+        base = state.global_state.policy
         start = policies.version_named(state, given.version) if given.version else base
-        toml, total = policies.as_toml(state.policy(start)), state.ledger.decisions
+        toml, total = policies.as_toml(state.policy(start)), state.global_state.decisions
         return page("editor.html", call, state, base=base, start=start, toml=toml, total=total, simulated=_SIMULATED)
 
 

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from mandated.runtime.config import Config
+from mandated.home.config import Config
 from tests.fakes.feishu.chats import GROUP, OTHER_GROUP
 from tests.fakes.feishu.server import ENVIRON
 

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from mandated.runtime.config import Config
+from mandated.home.config import Config
 from sources.github.settings import GitHubSettings
 
 

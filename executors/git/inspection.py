@@ -1,0 +1,103 @@
+"""The checks that a Ticket's commits pass before they leave. A Refusal tells the agent how to mend them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import anyio
+
+from eventlog.masking import Secrets
+from executors.git.mirror import Heads
+from executors.git.quarantine import Commit, Quarantine
+from executors.port import Refusal
+from executors.settings import CommitSettings
+
+CI_PATHS: Final = (
+    *(".github/workflows", ".github/actions", ".gitea/workflows", ".forgejo/workflows"),
+    *("/.gitlab-ci.yml", "/.circleci", "/.buildkite", "/.travis.yml", "/.drone.yml", "/.woodpecker*"),
+    *("/azure-pipelines.yml", "/bitbucket-pipelines.yml", "Jenkinsfile", "CODEOWNERS"),
+)
+MAX_COMMITS: Final = 1_000
+
+# What git drops from both ends of a name or an address.
+_TRIMMED: Final = " .,:;\"'\\"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    settings: CommitSettings
+    secrets: Secrets
+    quarantine: Quarantine
+    heads: Heads
+    start: str | None
+    """The commit of someone else's work that the branch began at."""
+
+    async def check(self, tip: str) -> list[str]:
+        """Gives the ids of the branch's own commits, oldest first."""
+        if not await self.quarantine.merge_bases(self.heads.base, tip):
+            raise Refusal(f"Your branch shares no history with origin/{self.heads.base_name}. Rebase onto it.")
+        # Commits that came from a fork are new to the repository too, and its CI would run them once pushed.
+        new = await self.quarantine.commits(tip, without=["--branches"])
+        if len(new) > MAX_COMMITS:
+            raise Refusal(f"Your branch has more than {MAX_COMMITS} new commits. Squash them.")
+        await self._check_content(tip)
+        await self._check_paths(tip, new)
+        since_start = await self.quarantine.commits(tip, without=[self.heads.base, *filter(None, [self.start])])
+        new_ids = {commit.id for commit in new}
+        for commit in since_start:
+            if commit.id in new_ids:
+                self._check_identity(commit)
+        if own := [commit.id for commit in since_start if self._is_ours(commit)]:
+            return own
+        raise Refusal("Your branch has no commits of its own. Commit your work, or report without a pull request.")
+
+    async def _check_content(self, tip: str) -> None:
+        content = await self.quarantine.new_content(tip, limit=self.settings.max_megabytes * 1024**2)
+        if await anyio.to_thread.run_sync(self.secrets.occur_in, content):
+            raise Refusal(
+                "A commit holds one of this service's secrets, in a file, a file name or its message. "
+                "Rewrite the branch so that no commit holds it; a later commit that removes it is not enough."
+            )
+
+    async def _check_paths(self, tip: str, new: Sequence[Commit]) -> None:
+        pathspecs = _pathspecs([*(CI_PATHS if self.settings.protect_ci else ()), *self.settings.protected_paths])
+        if not pathspecs:
+            return
+        # A merge can take a file from an old commit, and so change it without any commit that shows the change.
+        changes = await self.quarantine.net_changes(self.heads.base, tip, pathspecs)
+        for vouched in (self.heads.branch, self.start):
+            if changes and vouched and not await self.quarantine.commits(vouched, without=["--branches"]):
+                changes -= await self.quarantine.net_changes(self.heads.base, vouched, pathspecs)
+        if paths := sorted(await self.quarantine.touched(new, pathspecs) | {path for path, _, _ in changes}):
+            named = ", ".join(repr(path[:200]) for path in paths[:10]) + (" and more" if paths[10:] else "")
+            raise Refusal(
+                f"Your branch changes protected paths: {named}. Rewrite it so that no commit touches them; a later "
+                "commit that undoes the change is not enough. If the work needs that change, or it came with a pull "
+                "request from a fork, report blocked and say what a person has to do."
+            )
+
+    def _check_identity(self, commit: Commit) -> None:
+        identity = f"{self.settings.author_name} <{self.settings.author_email}>"
+        if not self._is_ours(commit):
+            raise Refusal(
+                f"Commit {commit.id[:12]} must have {identity} as its author and committer. "
+                "Amend it with `git commit --amend --reset-author`, leaving the GIT_* variables as they are."
+            )
+        sign_offs = {_trimmed(line.removesuffix(">").split("<")) for line in commit.sign_offs}
+        if self.settings.sign_off and not commit.is_merge and _trimmed(commit.author) not in sign_offs:
+            raise Refusal(f"Commit {commit.id[:12]} lacks a sign-off. Amend it with `git commit --amend --signoff`.")
+
+    def _is_ours(self, commit: Commit) -> bool:
+        identity = _trimmed((self.settings.author_name, self.settings.author_email))
+        return _trimmed(commit.author) == _trimmed(commit.committer) == identity
+
+
+def _trimmed(parts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(part.strip(_TRIMMED) for part in parts)
+
+
+def _pathspecs(patterns: Iterable[str]) -> list[str]:
+    """As in .gitignore, a pattern without a slash matches at any depth, and a folder covers what is in it."""
+    names = (pattern.rstrip("/") for pattern in patterns)
+    globs = (name.removeprefix("./").lstrip("/") if "/" in name else f"**/{name}" for name in names)
+    return [f":(glob,icase){glob}{below}" for glob in globs for below in ("", "/**")]

@@ -1,0 +1,243 @@
+"""The host's own copy of a repository, and the only place where the host runs git."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import anyio
+
+from eventlog.proxies import bypasses_proxy
+from executors.port import ExecutorError, Repository
+from executors.sandbox.processes import Finished, NotStarted, TooMuchOutput, started
+
+_TRANSFER_SECONDS: Final = 1800
+_PAUSES: Final = (0.2, 0.5, 1, 2)
+_MAX_OUTPUT_BYTES: Final = 256 * 1024**2
+_KEEP_REMOVED_SECONDS: Final = 14 * 86_400
+_TIPS: Final = "tips"
+_BRANCHES: Final = b"refs/heads/"
+_MIRRORED: Final = (_BRANCHES, b"refs/tags/")
+_SETTINGS: Final = {
+    "core.hooksPath": os.devnull,
+    "gc.autoDetach": "false",
+    "maintenance.autoDetach": "false",
+    "pack.packSizeLimit": "0",
+    "http.lowSpeedLimit": "1000",
+    "http.lowSpeedTime": "120",
+}
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Commit ids on the remote, as of the last fetch."""
+
+    base_name: str
+    base: str
+    branch: str | None
+
+
+def start_ref(ticket: str) -> str:
+    """Where a mirror keeps the commit of someone else's work that the Ticket's branch begins at."""
+    return f"refs/starts/{ticket}"
+
+
+def removed_objects(mirror: Path) -> Path:
+    """What the remote no longer has. Commits that were made on top of it can still be checked and pushed."""
+    return mirror.with_suffix(".removed")
+
+
+class Mirror:
+    """Holds only what the remote holds, so every Ticket on the repository may read it."""
+
+    def __init__(self, home: Path, url: str, environ: Mapping[str, str]) -> None:
+        self.folder = home / "mirrors" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.git"
+        self._home = home
+        self._environ = environ
+        self._fetching = anyio.Lock()
+
+    async def refresh(self, repository: Repository) -> Heads:
+        """Raises ExecutorError."""
+        async with self._fetching:
+            await self._create()
+            base, current = repository.base, False
+            if not base:
+                # The answer that names the default branch also shows whether there is anything to fetch.
+                base, refs = await self._survey(repository)
+                current = refs == _mirrored(await self.refs())
+            if not current:
+                await self._fetch(repository, *(f"+{space}*:{space}*" for space in map(bytes.decode, _MIRRORED)))
+                refs = await self.refs()
+            await self._hide_removed()
+        heads = {
+            os.fsdecode(name.removeprefix(_BRANCHES)): id.decode()
+            for name, id in refs.items()
+            if name.startswith(_BRANCHES)
+        }
+        if not heads:
+            raise ExecutorError(f"{repository.url} has no commits; push a first one")
+        if not base:
+            raise ExecutorError(f"{repository.url} has no default branch; point its HEAD at one")
+        if base not in heads:
+            raise ExecutorError(f"{repository.url} has no branch {base}")
+        return Heads(base, heads[base], heads.get(repository.branch))
+
+    async def fetch_start(self, repository: Repository, ref: str) -> str:
+        """Keep `repository.start` as `ref`, and give its commit id."""
+        async with self._fetching:
+            await self._fetch(repository, f"+{repository.start}:{ref}")
+        return (await self._run("read the mirror of", "rev-parse", "--verify", f"{ref}^{{commit}}")).decode().strip()
+
+    async def push(self, repository: Repository, commit: str, *, replacing: str | None, objects: Path) -> Finished:
+        """Set the Ticket's branch, if it still stands at `replacing`."""
+        ref = f"refs/heads/{repository.branch}"
+        options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
+        options.append(f"--force-with-lease={ref}:{replacing or ''}")
+        return await self._git(["push", *options, "--", repository.url, f"{commit}:{ref}"], repository, objects)
+
+    async def refs(self) -> dict[bytes, bytes]:
+        """The object that each ref names."""
+        listing = await self._run("read the mirror of", "for-each-ref", "--format=%(refname) %(objectname)")
+        return dict(line.split() for line in listing.splitlines())
+
+    async def pack(self, tips: Iterable[bytes], known: Iterable[bytes], folder: Path) -> Path | None:
+        """One file in `folder` with all that leads to `tips` and not to `known`. None if there is nothing."""
+        found = await self._run("read the mirror of", "cat-file", "--batch-check=^%(objectname)", lines=known)
+        revisions = [*tips, *(line for line in found.splitlines() if line.startswith(b"^"))]
+        options = ("--quiet", "--revs", "--non-empty", "--delta-base-offset")
+        await self._run("pack", "pack-objects", *options, str(folder / "objects"), lines=revisions)
+        return next(folder.glob("*.pack"), None)
+
+    async def holds_all_of(self, name: str) -> bool:
+        """Whether this mirror has all that the one in the folder `name` has, as when a repository was renamed."""
+        tips = _tips_of(self.folder.with_name(name))
+        return tips is not None and await self._present(tips) == tips
+
+    async def _present(self, objects: Iterable[bytes]) -> set[bytes]:
+        found = await self._run("read the mirror of", "cat-file", "--batch-check=%(objectname)", lines=objects)
+        return {line for line in found.splitlines() if not line.endswith(b" missing")}
+
+    async def _hide_removed(self) -> None:
+        """Agents can list the mirror's objects, and a secret that was force-pushed away must not be among them."""
+        before, tips = _tips_of(self.folder), set((await self.refs()).values())
+        if before == tips:
+            return
+        lost: list[bytes] = []
+        if before and before - tips:
+            options = ("--objects", "--no-object-names", "--ignore-missing", "--stdin")
+            revisions = [*(before - tips), *(b"^" + tip for tip in tips)]
+            lost = (await self._run("read the mirror of", "rev-list", *options, lines=revisions)).split()
+        if lost:
+            packs = removed_objects(self.folder) / "pack"
+            packs.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for file in packs.iterdir():
+                if file.stat().st_mtime < time.time() - _KEEP_REMOVED_SECONDS:
+                    file.unlink()
+            await self._run("tidy the mirror of", "pack-objects", "--quiet", str(packs / "pack"), lines=lost)
+        if lost or before is None:
+            await self._run("tidy the mirror of", "prune")
+            # The slow step is needed only for objects that lie in a pack.
+            if before is None or await self._present(lost):
+                await self._run("tidy the mirror of", "repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+        draft = self.folder / f"{_TIPS}.new"
+        draft.write_bytes(b"\n".join(tips))
+        draft.replace(self.folder / _TIPS)
+
+    async def _create(self) -> None:
+        # git makes this folder last.
+        if not (self.folder / "objects" / "info").is_dir():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
+            (self.folder / _TIPS).touch()
+
+    async def _run(self, action: str, *arguments: str, lines: Iterable[bytes] = ()) -> bytes:
+        finished = await self._git(list(arguments), data=b"".join(line + b"\n" for line in lines))
+        return _checked(finished, action)
+
+    async def _fetch(self, repository: Repository, *refspecs: str) -> None:
+        options = ["--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
+        fetch = partial(self._git, ["fetch", *options, "--", repository.url, *refspecs], repository)
+        _checked(await insisting(repository, fetch), "fetch")
+
+    async def _survey(self, repository: Repository) -> tuple[str | None, dict[bytes, bytes]]:
+        """The remote's default branch, and its branches and tags."""
+        ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url], repository)
+        listing = _checked(await insisting(repository, ask), "fetch")
+        default = re.search(rb"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
+        refs = {name: id for id, name in re.findall(rb"^(\w+)\t([^^\n]+)$", listing, re.MULTILINE)}
+        return os.fsdecode(default[1]) if default else None, _mirrored(refs)
+
+    async def _git(
+        self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None, data: bytes = b""
+    ) -> Finished:
+        """With the operator's own environment and git configuration, which may hold the way to the remote."""
+        settings = dict(_SETTINGS)
+        if remote and remote.authorization:
+            settings[f"http.{remote.url}.extraHeader"] = f"Authorization: {remote.authorization}"
+        if remote and _is_reached_directly(remote.url, self._environ):
+            # git itself would send loopback, with the token, to the proxy.
+            settings[f"http.{remote.url}.proxy"] = ""
+        env = {name: value for name, value in self._environ.items() if not _locates_a_repository(name)}
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for index, (key, value) in enumerate(settings.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        env |= {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_DIR": str(self.folder)}
+        env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | ({"GIT_OBJECT_DIRECTORY": str(objects)} if objects else {})
+        try:
+            with anyio.fail_after(_TRANSFER_SECONDS):
+                async with started(["git", *arguments], cwd=self._home, env=env) as git:
+                    return await git.finish(data, limit=_MAX_OUTPUT_BYTES)
+        except NotStarted as error:
+            raise ExecutorError(f"{error}; install git") from None
+        except TooMuchOutput:
+            raise ExecutorError(f"git {arguments[0]} printed more than {_MAX_OUTPUT_BYTES >> 20} MB") from None
+        except TimeoutError:
+            raise ExecutorError(f"git {arguments[0]} took more than {_TRANSFER_SECONDS // 60} minutes") from None
+
+
+async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Finished]]) -> Finished:
+    """A transfer is several requests, and a server drops one now and then. A folder's answer stays the same."""
+    for pause in _PAUSES if ":" in repository.url else ():
+        finished = await transfer()
+        # With --porcelain, a push that the other side has considered says so on standard output.
+        if not finished.status or b"rejected]" in finished.output:
+            return finished
+        # A stalled transfer has taken minutes already, and trying again here would keep that from `status`.
+        if "Operation too slow" in finished.complaint:
+            return finished
+        await anyio.sleep(pause)
+    return await transfer()
+
+
+def _is_reached_directly(url: str, environ: Mapping[str, str]) -> bool:
+    with suppress(ValueError):
+        return url.startswith(("http://", "https://")) and bypasses_proxy(url, environ)
+    return False
+
+
+def _tips_of(mirror: Path) -> set[bytes] | None:
+    """What the refs named when the mirror last held nothing else. None if that is not known."""
+    try:
+        return set((mirror / _TIPS).read_bytes().split())
+    except FileNotFoundError:
+        return None
+
+
+def _mirrored(refs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    return {name: id for name, id in refs.items() if name.startswith(_MIRRORED)}
+
+
+def _locates_a_repository(variable: str) -> bool:
+    return variable in {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
+
+
+def _checked(finished: Finished, action: str) -> bytes:
+    if finished.status:
+        raise ExecutorError(f"could not {action} the repository: {finished.complaint}")
+    return finished.output

@@ -1,0 +1,96 @@
+"""Reads an agent's commits on the host, in a folder of their own, before anything trusts them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from executors.git.mirror import removed_objects
+from executors.port import Refusal
+from executors.sandbox.processes import started
+
+_MAX_LISTING_BYTES: Final = 32 * 1024**2
+# A few kilobytes of pack can describe gigabytes of files.
+_WITHIN_MEMORY: Final = ("/bin/sh", "-c", 'ulimit -d 2097152 2>/dev/null; exec git "$@"', "git")
+_LOG_FORMAT: Final = "%H%n%P%n%an%n%ae%n%cn%n%ce%n%(trailers:key=Signed-off-by,valueonly,unfold)"
+
+
+class Commit(NamedTuple):
+    id: str
+    is_merge: bool
+    author: tuple[str, str]
+    committer: tuple[str, str]
+    sign_offs: list[str]
+
+
+class Quarantine:
+    """Sees the mirror's objects and branches, and adds nothing to it. Raises Refusal or TooMuchOutput."""
+
+    def __init__(self, folder: Path, mirror: Path, environ: Mapping[str, str]) -> None:
+        (folder / "info").mkdir(parents=True)
+        (folder / "pack").mkdir()
+        stores = filter(Path.is_dir, (mirror / "objects", removed_objects(mirror)))
+        (folder / "info" / "alternates").write_bytes(b"".join(bytes(store) + b"\n" for store in stores))
+        self._folder = folder
+        self._env = {
+            "PATH": environ.get("PATH", os.defpath),
+            "GIT_DIR": str(mirror),
+            "GIT_OBJECT_DIRECTORY": str(folder),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": os.devnull,
+        }
+
+    async def admit(self, pack: bytes) -> None:
+        # Not `git fetch`, which before git 2.46 skips the checks of a bundle's objects.
+        await self._git("index-pack", "--strict", "--fix-thin", "--threads=1", "--stdin", data=pack)
+
+    async def is_commit(self, name: str) -> bool:
+        return await self._git("cat-file", "-t", name) == b"commit\n"
+
+    async def commits(self, tip: str, *, without: Sequence[str]) -> list[Commit]:
+        """Oldest first."""
+        log = await self._git(
+            "log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", tip, "--not", *without
+        )
+        records = (record.split("\n") for record in log.decode(errors="replace").split("\0") if record)
+        return [
+            Commit(commit, " " in parents, (author, author_email), (committer, committer_email), sign_offs)
+            for commit, parents, author, author_email, committer, committer_email, *sign_offs in records
+        ]
+
+    async def new_content(self, tip: str, *, limit: float) -> bytes:
+        """Every commit, file name and version of a file that no branch of the repository has."""
+        names = await self._git("rev-list", "--objects", "--no-object-names", tip, "--not", "--branches")
+        return await self._git("cat-file", "--batch", data=names, limit=limit)
+
+    async def touched(self, commits: Sequence[Commit], pathspecs: Sequence[str]) -> set[str]:
+        """The paths that any of the commits changes. A merge changes what differs from all of its parents."""
+        options = ("--stdin", "-r", "-c", "--root", "--no-commit-id", "--name-only", "-z")
+        ids = "".join(f"{commit.id}\n" for commit in commits).encode()
+        return set(_fields(await self._git("diff-tree", *options, "--", *pathspecs, data=ids)))
+
+    async def merge_bases(self, one: str, other: str) -> list[str]:
+        return (await self._git("merge-base", "--all", one, other, may_find_nothing=True)).decode().split()
+
+    async def net_changes(self, base: str, tip: str, pathspecs: Sequence[str]) -> set[tuple[str, str, str]]:
+        """The path, mode and content that merging `tip` would bring into `base`."""
+        changes = set()
+        for fork in await self.merge_bases(base, tip):
+            fields = _fields(await self._git("diff-tree", "-r", "-z", fork, tip, "--", *pathspecs))
+            for change, path in zip(fields[::2], fields[1::2], strict=True):
+                _, mode, _, content, _ = change.split()
+                changes.add((path, mode, content))
+        return changes
+
+    async def _git(
+        self, *arguments: str, data: bytes = b"", limit: float = _MAX_LISTING_BYTES, may_find_nothing: bool = False
+    ) -> bytes:
+        async with started([*_WITHIN_MEMORY, *arguments], cwd=self._folder, env=self._env) as git:
+            finished = await git.finish(data, limit=limit)
+        if finished.status > int(may_find_nothing):
+            raise Refusal(f"git cannot read your commits: {finished.complaint}")
+        return finished.output
+
+
+def _fields(output: bytes) -> list[str]:
+    return [field for field in output.decode(errors="replace").split("\0") if field]

@@ -1,0 +1,190 @@
+"""The sandbox's only way out: an HTTP proxy to the listed hosts, and the way to the agent's model."""
+
+import logging
+import re
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import anyio
+import h11
+from anyio.abc import ByteStream, SocketStream
+
+from eventlog.proxies import proxy_for
+from executors.agents.transcript import Transcript
+from executors.network.destinations import HostPattern
+from executors.network.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
+from executors.network.listening import HUNG_UP
+from executors.settings import ExecutorSettings
+
+if TYPE_CHECKING:
+    from executors.network.upstream import Upstream
+
+MAX_CONNECTIONS: Final = 100
+
+_logger = logging.getLogger(__name__)
+_MAX_LOGGED_REFUSALS: Final = 20
+_CONNECT_SECONDS: Final = 15
+_AUTHORITY: Final = r"(?P<authority>(?:(?P<name>[\w.-]{1,253})|\[(?P<ipv6>[0-9a-fA-F:]+)\])(?::(?P<port>\d{1,5}))?)"
+_TUNNEL: Final = re.compile(_AUTHORITY)
+_PLAIN: Final = re.compile(rf"http://{_AUTHORITY}(?P<path>/.*)?")
+_NAT64: Final = IPv6Network("64:ff9b::/96")
+
+ModelRoute = Callable[[h11.Request, Exchange], Awaitable[None]]
+
+
+class _Way(NamedTuple):
+    """A destination that is allowed, and how to get there."""
+
+    host: str
+    port: int
+    addresses: list[IPv4Address | IPv6Address]
+    upstream: "Upstream | None"
+
+
+class Proxy:
+    def __init__(
+        self,
+        settings: ExecutorSettings,
+        environ: Mapping[str, str],
+        ticket: str,
+        transcript: Transcript,
+        model: ModelRoute | None,
+        *,
+        hosts: bool,
+    ) -> None:
+        """Without `hosts` it leads only to the model, as suits a port that other users of the machine can reach."""
+        self._public = [HostPattern.parse(entry) for entry in settings.hosts if hosts]
+        self._private = [HostPattern.parse(entry) for entry in settings.private_hosts if hosts]
+        self._environ = environ
+        self._ticket = ticket
+        self._transcript = transcript
+        self._model = model
+        self._logged: set[str] = set()
+
+    async def handle(self, stream: SocketStream) -> None:
+        exchange = Exchange(stream)
+        with suppress(h11.ProtocolError):
+            try:
+                await self._route(await exchange.request(), exchange)
+            except Denied as denial:
+                self._log(str(denial))
+                await exchange.explain(403, f"refused {denial}")
+            except Unreachable as failure:
+                self._transcript.note(f"proxy: {failure}")
+                await exchange.explain(502, str(failure))
+
+    async def _route(self, request: h11.Request, exchange: Exchange) -> None:
+        target = request.target.decode("ascii")
+        if request.method == b"CONNECT" and (wanted := _TUNNEL.fullmatch(target)):
+            remote, early = await _connect(await self._check(wanted, "https"))
+            async with remote:
+                await exchange.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + early)
+                await _join(exchange.stream, remote, exchange.unread())
+        elif wanted := _PLAIN.fullmatch(target):
+            await _pass_on(request, exchange, wanted, await self._check(wanted, "http"))
+        elif self._model and target.startswith("/"):
+            await self._model(request, exchange)
+        else:
+            raise Denied("a request that names no host in the form that a proxy takes")
+
+    async def _check(self, wanted: re.Match[str], scheme: str) -> _Way:
+        host = (wanted["name"] or wanted["ipv6"]).lower().removesuffix(".")
+        port = int(wanted["port"] or (443 if scheme == "https" else 80))
+        may_be_private = any(pattern.covers(host, port) for pattern in self._private)
+        # Before the name is looked up, since a look-up is itself a message to the outside.
+        if not may_be_private and not any(pattern.covers(host, port) for pattern in self._public):
+            raise Denied(f"{host}:{port}, which is not in hosts under [executor]")
+        addresses = []
+        # Behind a proxy, this machine often cannot look up outside names.
+        with suppress(OSError, UnicodeError):
+            found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            addresses = [ip_address(entry[4][0]) for entry in found]
+        if not may_be_private and not all(map(is_public, addresses)):
+            raise Denied(f"{host}:{port}, which has a private address and is not in private_hosts under [executor]")
+        try:
+            via = proxy_for(f"{scheme}://{wanted['authority']}", self._environ)
+        except ValueError as error:
+            raise Unreachable(str(error)) from None
+        if not via:
+            return _Way(host, port, addresses, None)
+        from executors.network.upstream import Upstream
+
+        return _Way(host, port, addresses, Upstream(via))
+
+    def _log(self, refusal: str) -> None:
+        self._transcript.note(f"proxy refused {refusal}")
+        if refusal not in self._logged and len(self._logged) < _MAX_LOGGED_REFUSALS:
+            self._logged.add(refusal)
+            _logger.warning("%s: proxy refused %s", self._ticket, refusal)
+
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        address = IPv4Address(address.packed[-4:])
+    return address.is_global and not address.is_multicast
+
+
+async def _connect(way: _Way, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
+    """The connection, and what has already arrived on it. Without `tunnel`, it is one to the upstream proxy itself."""
+    if way.upstream:
+        try:
+            with anyio.fail_after(2 * _CONNECT_SECONDS):
+                return await way.upstream.tunnel(way.host, way.port) if tunnel else (await way.upstream.connect(), b"")
+        except OSError as error:
+            why = str(error) or "it gave no answer"
+            raise Unreachable(f"no way to {way.host}:{way.port} through the service's proxy: {why}") from None
+    # To the addresses that were checked: a second look-up could give others.
+    for address in way.addresses:
+        with suppress(OSError), anyio.fail_after(_CONNECT_SECONDS):
+            return await anyio.connect_tcp(address, way.port), b""
+    raise Unreachable(f"could not connect to {way.host}:{way.port}")
+
+
+async def _pass_on(request: h11.Request, exchange: Exchange, wanted: re.Match[str], way: _Way) -> None:
+    # With both, two servers can disagree about where the request ends.
+    if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
+        raise Denied("a request with both Content-Length and Transfer-Encoding")
+    headers = [(name, value) for name, value in request.headers if name not in HOP_HEADERS]
+    headers += [(b"host", wanted["authority"].encode()), (b"connection", b"close")]
+    path, http = wanted["path"] or "/", h11.Connection(h11.CLIENT)
+    if not (way.upstream and way.upstream.speaks_http):
+        head = h11.Request(method=request.method, target=path, headers=headers)
+        async with (await _connect(way))[0] as remote:
+            await _join(exchange.stream, remote, http.send(head) + exchange.unread())
+        return
+    # Proxies commonly refuse a tunnel to port 80. Only this one request goes on: a second could name any host.
+    url = f"http://{wanted['authority']}{path}"
+    head = h11.Request(method=request.method, target=url, headers=headers + way.upstream.headers)
+
+    async def one_request() -> AsyncIterator[bytes]:
+        async for chunk in exchange.body():
+            yield http.send(h11.Data(chunk))
+        yield http.send(h11.EndOfMessage())
+
+    async with (await _connect(way, tunnel=False))[0] as remote:
+        await _join(exchange.stream, remote, http.send(head), one_request())
+
+
+async def _join(
+    client: SocketStream, remote: ByteStream, first: bytes, rest: AsyncIterator[bytes] | None = None
+) -> None:
+    """`rest` is sent in place of whatever else the client sends."""
+
+    async def upload() -> None:
+        # TLS, as to an https:// proxy, cannot close only one direction.
+        with suppress(*HUNG_UP, OSError, h11.ProtocolError, NotImplementedError):
+            await remote.send(first)
+            async for chunk in rest or client:
+                await remote.send(chunk)
+            if not rest:
+                await remote.send_eof()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(upload)
+        with suppress(*HUNG_UP, OSError):
+            async for chunk in remote:
+                await client.send(chunk)
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,69 @@
+"""Opens the proxy for one turn, and tells the Ticket's programs where it is."""
+
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import SocketAttribute, SocketListener
+
+from executors.agents.transcript import Transcript
+from executors.network import certificates
+from executors.network.listening import serving, unix_listener
+from executors.network.loopback import Loopback
+from executors.network.proxy import MAX_CONNECTIONS, Proxy
+from executors.sandbox.launcher import PROXY_SOCKET, Sandbox
+
+
+@dataclass(frozen=True)
+class Network:
+    variables: Mapping[str, str]
+    model_url: str = ""
+    model_key: str = ""
+
+    def complete(self, configured: Mapping[str, str]) -> dict[str, str]:
+        """The proxy's variables, and the configured ones with their placeholders filled."""
+        return dict(self.variables) | {
+            name: value.replace("{model_url}", self.model_url).replace("{model_key}", self.model_key)
+            for name, value in configured.items()
+        }
+
+
+@asynccontextmanager
+async def opened(
+    sandbox: Sandbox, transcript: Transcript, *, key: str, spend: Callable[[int], Awaitable[None]]
+) -> AsyncIterator[Network]:
+    settings, workspace, isolated = sandbox.settings, sandbox.workspace, sandbox.has_own_network
+    variables = await _trust(sandbox) if settings.hosts or settings.private_hosts or settings.network == "open" else {}
+    if not isolated and not settings.model:
+        yield Network(variables)
+        return
+    async with AsyncExitStack() as stack:
+        relay = None
+        if settings.model:
+            from executors.network.model_relay import ModelRelay
+
+            relay = ModelRelay(settings.model, key, spend)
+            await stack.enter_async_context(relay.client)
+        if isolated:
+            listener = await unix_listener(workspace.sockets / PROXY_SOCKET)
+            loopback = Loopback(settings.private_hosts)
+            url = loopback.proxy_url
+            for name, value in {"http_proxy": url, "https_proxy": url, "no_proxy": loopback.no_proxy}.items():
+                variables[name] = variables[name.upper()] = value
+        else:
+            listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", 0)))
+            url = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
+        proxy = Proxy(settings, sandbox.environ, workspace.root.name, transcript, relay, hosts=isolated)
+        await stack.enter_async_context(serving(listener, proxy.handle, connections=MAX_CONNECTIONS))
+        yield Network(variables, url + relay.path, relay.stand_in) if relay else Network(variables)
+
+
+async def _trust(sandbox: Sandbox) -> dict[str, str]:
+    """The variables that make programs trust what the service trusts, such as a company's own authority."""
+    if not (bundle := await anyio.to_thread.run_sync(certificates.trusted, sandbox.environ)):
+        return {}
+    folder, name = sandbox.workspace.sockets, "certificates.pem"
+    (folder / name).write_bytes(bundle)
+    return dict.fromkeys(certificates.VARIABLES, str(sandbox.inside(folder) / name))

@@ -1,0 +1,187 @@
+"""Starts a Ticket's programs: behind bubblewrap's walls or, if the operator spelled it out, without any."""
+
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+import anyio
+
+from executors.network.loopback import Loopback
+from executors.sandbox import standalone
+from executors.sandbox.limits import Limits
+from executors.sandbox.mounts import Mounts
+from executors.sandbox.processes import Child, NotStarted, Watch, started
+from executors.settings import ExecutorSettings
+from executors.workspace import Workspace
+
+PROXY_SOCKET: Final = "proxy"
+
+_INSIDE: Final = Path("/mandated")
+_WALLS: Final = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+    # In a user namespace of its own, a program could mount a tmpfs of any size.
+    *("--disable-userns", "--proc", "/proc", "--dev", "/dev"),
+)
+_RECIPES: Final = (
+    "allow this user to create user namespaces. On Ubuntu 24.04, run as root: `apt install apparmor-profiles && "
+    "cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. In Docker, start the container with "
+    "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+)
+
+
+@dataclass
+class Sandbox:
+    """Runs programs in the Ticket's directory with a clean environment. By itself it only limits their size."""
+
+    settings: ExecutorSettings
+    home: Path
+    environ: Mapping[str, str]
+    workspace: Workspace
+    mirror: Path | None
+    limits: Limits
+    has_own_network: bool = field(default=False, init=False)
+
+    @property
+    def _service_path(self) -> str:
+        return self.environ.get("PATH", os.defpath)
+
+    def inside(self, folder: Path) -> Path:
+        """Where programs find one of the workspace's folders, the mirror, or the standalone programs."""
+        return folder
+
+    def start(
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
+    ) -> AbstractAsyncContextManager[Child]:
+        """`env` goes on top of the few variables that every program gets. Raises NotStarted or OverLimit.
+
+        `configured` marks the agent and `setup`, as against the host's scripts. They get the proxy, and if they fill
+        the disk, what they wrote is deleted.
+        """
+        watch = self._watch(sandboxed=False, may_delete=configured)
+        return started(command, cwd=self.workspace.work, env=self._variables() | dict(env), watch=watch)
+
+    def script(self, name: str, *arguments: str) -> list[str]:
+        return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
+
+    def resolve(self, command: Sequence[str]) -> list[str]:
+        """A configured command, with its program looked up and the files that it names in the home made absolute."""
+        program, *arguments = (str(self._named_file(word) or word) for word in command)
+        if "/" in program:
+            return [program, *arguments]
+        if found := shutil.which(program, path=self.settings.env.get("PATH", self._search_path())):
+            return [found, *arguments]
+        if hidden := shutil.which(program, path=self._service_path):
+            raise NotStarted(
+                f"{hidden} is not on the agent's PATH; add the folder that it is installed in to read_only "
+                "under [executor], or give its full path"
+            )
+        raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
+
+    def _watch(self, *, sandboxed: bool, may_delete: bool) -> Watch:
+        limits = self.limits.for_watchdog(self.workspace, sandboxed=sandboxed, may_delete=may_delete)
+        return Watch(limits, self.limits.explain)
+
+    def _path(self, configured: str) -> Path:
+        operator_home = self.environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
+        expanded = operator_home + configured[1:] if configured.partition("/")[0] == "~" else configured
+        return Path(os.path.normpath(self.home / expanded))
+
+    def _named_file(self, word: str) -> Path | None:
+        # Unlike Path.is_file, this takes a word that is too long for a path, such as an inline script.
+        return path if os.path.isfile(path := self._path(word)) else None  # noqa: PTH113
+
+    def _search_path(self) -> str:
+        # A relative entry would find programs in the repository.
+        return os.pathsep.join(entry for entry in self._service_path.split(os.pathsep) if entry.startswith("/"))
+
+    def _variables(self) -> dict[str, str]:
+        commits = self.settings.commits
+        return {
+            "PATH": self._search_path(),
+            "HOME": str(self.inside(self.workspace.agent_home)),
+            "LANG": "C.UTF-8",
+            # Otherwise git, in a directory without a clone, would find a repository that the home lies in.
+            "GIT_CEILING_DIRECTORIES": str(self.inside(self.workspace.work).parent),
+            "GIT_AUTHOR_NAME": commits.author_name,
+            "GIT_AUTHOR_EMAIL": commits.author_email,
+            "GIT_COMMITTER_NAME": commits.author_name,
+            "GIT_COMMITTER_EMAIL": commits.author_email,
+        }
+
+
+@dataclass
+class Bubblewrap(Sandbox):
+    def __post_init__(self) -> None:
+        settings, workspace, mirror = self.settings, self.workspace, self.mirror
+        self.has_own_network = settings.network == "proxy"
+        self._places = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
+        self._places |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
+        read_only = [self._path(entry) for entry in settings.read_only]
+        for path in read_only:
+            if not path.exists():
+                raise NotStarted(f"{path} does not exist; correct read_only under [executor]")
+            if path == path.parent:
+                raise NotStarted("/ would cover the sandbox's own /proc; name the folders in it under read_only")
+        named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
+        python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
+        self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
+
+    def inside(self, folder: Path) -> Path:
+        return _INSIDE / self._places[folder]
+
+    @asynccontextmanager
+    async def start(
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
+    ) -> AsyncIterator[Child]:
+        bwrap = shutil.which("bwrap", path=self._service_path)
+        if bwrap is None:
+            raise NotStarted("bubblewrap is not installed; install it (apt install bubblewrap)")
+        # An agent can take its own permissions away. These are mount points, so it cannot put a link in their place.
+        for folder in (self.workspace.work, self.workspace.agent_home):
+            folder.chmod(0o700)
+        if os.geteuid() == 0:
+            await anyio.to_thread.run_sync(self._mounts.hide_private)
+        walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
+        ports = Loopback(self.settings.private_hosts).ports if configured and self.has_own_network else ""
+        proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
+
+        def wrapper(lifeline: int) -> list[str]:
+            folder = self.inside(standalone.FOLDER)
+            processes = str(self.settings.limits.processes)
+            return [*walls, *standalone.command("forwarder", str(lifeline), processes, ports, proxy, folder=folder)]
+
+        watch = self._watch(sandboxed=True, may_delete=configured)
+        async with AsyncExitStack() as stack:
+            try:
+                # Not in the Ticket's directory: until the walls are up, nothing may depend on what lies there.
+                child = await stack.enter_async_context(
+                    started(command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper, watch=watch)
+                )
+            except NotStarted as error:
+                if not str(error).startswith("bwrap:"):
+                    raise
+                advice = "install bubblewrap 0.8 or newer" if "Unknown option" in str(error) else _RECIPES
+                raise NotStarted(f"bubblewrap does not work here ({error}); {advice}") from None
+            yield child
+
+    def _view(self) -> list[str]:
+        size = str(self.limits.tmp_bytes)
+        words = ["--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm", *self._mounts.arguments()]
+        for folder in self._places:
+            writable = folder in (self.workspace.work, self.workspace.agent_home)
+            words += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
+        # Each is a tmpfs without a size of its own.
+        for path in ("/", "/dev", *map(str, self._mounts.covers())):
+            words += ["--remount-ro", path]
+        return [*words, "--chdir", str(self.inside(self.workspace.work))]
+
+    def _search_path(self) -> str:
+        entries = [*super()._search_path().split(os.pathsep), "/usr/local/bin", "/usr/bin", "/bin"]
+        return os.pathsep.join(entry for entry in dict.fromkeys(entries) if self._mounts.shows(Path(entry)))

@@ -1,0 +1,1 @@
+"""Finding every text that quotes a message."""

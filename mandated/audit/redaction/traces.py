@@ -1,0 +1,224 @@
+"""Where in the log the words of some messages have spread to."""
+
+import re
+from collections.abc import Container, Iterable, Sequence
+from copy import copy
+from typing import Final
+
+import msgspec
+
+from eventlog import events
+from eventlog.arrivals import source_of
+from eventlog.codec import texts_in
+from eventlog.store import Recorded, recorded
+from eventlog.texts import Text
+from eventlog.visible import visible_text
+from mandated.audit.redaction.opening_copies import Copy, opening_copies
+from mandated.audit.redaction.other_texts import quoting_texts
+from mandated.audit.redaction.quoting import Quotations
+from mandated.engine.intake.receiving import backfill_key
+from mandated.engine.state import Refused, Unknown
+from mandated.queries import listings
+from mandated.queries.event_list import EventFilter, list_events
+from projections.records import Trigger
+from projections.snapshot import Snapshot
+
+_LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
+_SPREADING: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
+_WITH_A_REASON: Final = (events.DecisionLabelled, events.DecisionDismissed, events.TriggerRequeued)
+
+
+class Trace(msgspec.Struct, frozen=True):
+    position: int
+    type: str
+    subject: str
+
+
+def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
+    rows = listings.triggers(state, listings.TriggerFilter(sender=sender, source=source))
+    found = {row["key"]: source_of(row["thread"]) for row in rows}
+    for post, _, _, thread in opening_copies(state.log):
+        if listings.is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
+            found[post.key] = source_of(thread)
+    if not found:
+        raise Unknown(f"the log has no message from {sender}" + (f" in the Source {source}" if source else ""))
+    if len(sources := sorted(set(found.values()))) > 1:
+        raise Refused(f"{sender} wrote in {' and '.join(sources)}, perhaps as different people; choose with --source")
+    return list(found)
+
+
+class Traces:
+    """The long search runs on a snapshot. `caught_up` then adds what the log has gained, at little cost."""
+
+    def __init__(self, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> None:
+        keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
+        every_copy = list(opening_copies(state.log))
+        copied = {each.post.key for each in every_copy}
+        for key in keys:
+            if key not in copied and not _with_twins(state, [key]):
+                raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
+        self.triggers = {trigger.key: trigger for trigger in _with_twins(state, keys)}
+        self.copies = [each for each in every_copy if each.post.key in keys]
+        """Of opening posts."""
+        self.texts: dict[int, Trace] = {}
+        """By id, those to erase."""
+        self.readers: set[str] = set()
+        """The Tickets whose Executors could have read the messages."""
+        self.models: set[str] = set()
+        self.recurring: set[str] = set()
+        """Lone words of the messages that are also in texts which stay."""
+        self.staying: dict[int, Trace] = {}
+        """Texts that repeat the words, but are not ours to erase unasked. `search_whole_log` finds them."""
+        self._words = words
+        self._requests: set[str] = set()
+        self._cards: set[int] = set()
+        self._shown_beside: set[str] = set()
+        self._looked_at: set[int] = set()
+        self._through = 0
+        self._add_versions(state, every_copy)
+        self._keys = {*self.triggers, *(each.post.key for each in self.copies)}
+        self._mark(state, self._originals(), certain=True)
+        self._advance(state)
+
+    def search_whole_log(self, state: Snapshot) -> None:
+        """A reason that an operator gave after the messages came is erased. Any other text is only named."""
+        first = min(trace.position for trace in self._originals().values())
+        for id, (position, _, event) in quoting_texts(state.log, self.quotations, self.texts):
+            by = getattr(event, "by", None)
+            is_reason = isinstance(by, events.Actor) and by.reason is not None and by.reason.id == id
+            found = self.texts if is_reason and position >= first else self.staying
+            found[id] = Trace(position, event.type, event.subject)
+
+    def caught_up(self, state: Snapshot) -> "Traces":
+        """A copy, since what an open transaction shows may yet be rolled back."""
+        later = copy(self)
+        vars(later).update({name: copy(value) for name, value in vars(self).items()})
+        later._advance(state)
+        return later
+
+    def _advance(self, state: Snapshot) -> None:
+        for row in list_events(state.log, EventFilter(types=_SPREADING, first=self._through + 1)):
+            self._follow(state, recorded(row))
+        self._through = state.log.head().position
+        # Whoever labelled, dismissed or reevaluated a message may have quoted it in their reason.
+        own = {
+            text.id: Trace(position, event.type, event.subject)
+            for position, _, event in state.log.about(*self.triggers)
+            if isinstance(event, _WITH_A_REASON)
+            for text in texts_in(event)
+        }
+        self._mark(state, own, certain=False)
+        for ticket in sorted(self.readers):
+            self._search_ticket(state, state.log.about(ticket))
+
+    def _add_versions(self, state: Snapshot, every_copy: list[Copy]) -> None:
+        """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
+        self._add_copies(every_copy)
+        self.quotations = self._quotations(state)
+        threads = {state.thread(each.thread).key for each in self.triggers.values()}
+        threads |= {state.thread(each.thread).key for each in self.copies}
+        self._threads = {name for thread in threads for name in state.thread(thread).names}
+        # A copy that only came with a redacted comment does not take the opening post itself along.
+        urls = {each.url for each in self.triggers.values()}
+        urls |= {each.post.url for each in self.copies if each.carrier not in self.triggers}
+        versions = [
+            row["key"]
+            for thread in sorted(threads)
+            for row in listings.triggers(state, listings.TriggerFilter(thread=thread))
+            if row["url"] and row["url"] in urls and self.quotations.found_in(row["text"])
+        ]
+        self.triggers |= {trigger.key: trigger for trigger in _with_twins(state, versions)}
+        self._add_copies(every_copy, urls - {None})
+        self.quotations = self._quotations(state)
+
+    def _add_copies(self, every_copy: list[Copy], urls: Container[str | None] = ()) -> None:
+        known = set(self.copies)
+        self.copies = [
+            each
+            for each in every_copy
+            if each in known or each.post.url in urls or each.post.key in self.triggers or each.carrier in self.triggers
+        ]
+
+    def _originals(self) -> dict[int, Trace]:
+        received = events.TriggerReceived.type
+        own = {each.text: Trace(each.position, received, each.key) for each in self.triggers.values()}
+        return own | {each.post.text.id: Trace(each.position, received, each.carrier) for each in self.copies}
+
+    def _quotations(self, state: Snapshot) -> Quotations:
+        texts = state.log.texts(self._originals())
+        # Every request begins with the agent's name, so that is no sign of quoting one.
+        for id in texts.keys() & {each.text for each in self.triggers.values() if each.addressed == "mention"}:
+            texts[id] = _LEADING_MENTION.sub("", texts[id], count=1)
+        # The agent may have been given the text without its hidden parts.
+        return Quotations({*texts.values(), *map(visible_text, texts.values())}, self._words)
+
+    def _follow(self, state: Snapshot, each: Recorded) -> None:
+        event = each.event
+        if isinstance(event, events.ModelCalled):
+            trace = Trace(each.position, event.type, event.subject)
+            quoting = [card for card in event.cards if not self._keys.isdisjoint(card.quotes)]
+            self._cards.update(card.card.id for card in quoting)
+            self._shown_beside.update(key for card in quoting for key in card.quotes)
+            self._mark(state, {text.id: trace for card in quoting for text in texts_in(card)}, certain=True)
+            # The model reads all cards of a call at once, and a card also shows Tickets' requests and Reports.
+            if quoting or any(not self._requests.isdisjoint(card.quotes) for card in event.cards):
+                self._mark(state, {text.id: trace for text in texts_in(event)}, certain=False)
+            if quoting:
+                self.models.add(event.model)
+        elif isinstance(event, events.SubscriptionAdded):
+            noted = event.role == "accepted" and event.trigger in self._shown_beside
+            routed = _model_behind(state, event.ticket) if noted else event.model
+            if event.thread in self._threads or (routed and routed.card.id in self._cards):
+                self._add_reader(state, event.ticket)
+        elif isinstance(event, events.InputAdded) and event.trigger in self.triggers:
+            self._add_reader(state, event.ticket)
+
+    def _add_reader(self, state: Snapshot, ticket: str) -> None:
+        self.readers.add(ticket)
+        self._requests.add(state.tickets[ticket].mandate.trigger)
+
+    def _search_ticket(self, state: Snapshot, story: list[Recorded]) -> None:
+        notes: dict[int, Trace] = {}
+        others: dict[int, Trace] = {}
+        record: events.ModelRecord | None = None
+        for position, _, event in story:
+            note: Text | None = None
+            if isinstance(event, events.TicketOpened):
+                record, note = _model_behind(state, event.ticket), event.note
+            elif isinstance(event, events.SubscriptionAdded):
+                record = event.model
+            elif isinstance(event, events.InputAdded) and event.trigger:
+                note = event.text
+            trace = Trace(position, event.type, event.subject)
+            # A router's note retells its card, in words that no search would find.
+            if note and record and record.card.id in self._cards:
+                notes[note.id] = trace
+            for text in texts_in(event):
+                others.setdefault(text.id, trace)
+        self._mark(state, notes, certain=True)
+        self._mark(state, others, certain=False)
+
+    def _mark(self, state: Snapshot, texts: dict[int, Trace], *, certain: bool) -> None:
+        new = texts.keys() - self._looked_at
+        self._looked_at |= new
+        for id, text in state.log.texts(new).items():
+            if certain or self.quotations.found_in(text):
+                self.texts[id] = texts[id]
+            else:
+                self.recurring |= self.quotations.words_in(text)
+
+
+def _with_twins(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
+    """A message can be in the log both live and as backfilled history."""
+    found = []
+    for key in keys:
+        source, _, rest = key.partition(":")
+        live = f"{source.removesuffix('~backfill')}:{rest}"
+        found += [trigger for name in (live, backfill_key(live)) if (trigger := state.triggers.get(name))]
+    return found
+
+
+def _model_behind(state: Snapshot, ticket: str) -> events.ModelRecord | None:
+    """The accept is the event before the Mandate."""
+    accept = state.event(state.tickets[ticket].mandate_position - 1)
+    return accept.model if isinstance(accept, events.DecisionMade) else None

@@ -1,0 +1,1 @@
+"""Showing which Decisions would differ under a draft of the policy."""

@@ -1,0 +1,1 @@
+"""Checking that a log or an export is intact, and that its Decisions follow the rules."""

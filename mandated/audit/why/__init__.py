@@ -1,0 +1,1 @@
+"""Explaining why a Ticket was accepted, or why a message started nothing."""

@@ -1,0 +1,229 @@
+"""Why a Ticket exists, or why a message started nothing. It is told from the log's events."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.policy import Policy
+from eventlog.store import Recorded
+from mandated.audit.why.advice import fares_better, would_admit
+from mandated.audit.why.narration import Narrator
+from mandated.audit.why.subjects import Subject, resolve
+from mandated.audit.why.trails import policy_at, ticket_trail, trigger_named, trigger_trail
+from mandated.audit.why.wording import (
+    REASONS,
+    bound_elsewhere,
+    gate_grounds,
+    listed,
+    name,
+    observed_because,
+    rules_named,
+    sender_of,
+    version,
+)
+from mandated.engine.authority.standing import gate_inputs
+from mandated.engine.authority.versions import RULES
+from mandated.engine.commands import reevaluation_obstacle
+from mandated.engine.work.visibility import as_seen
+from mandated.queries.shapes import Json, decision_json, mandate_json, policy_json, trigger_json
+from projections.records import Decision, Trigger, number_of
+from projections.snapshot import Snapshot
+from projections.working_set import MissingRecord
+
+E = TypeVar("E", bound=events.Event)
+
+
+def why(state: Snapshot, subject: str) -> Json:
+    """Raises Refused if the log knows no such Ticket, Decision, Trigger, Thread, URL or commit."""
+    return _Inquiry(state, resolve(state, subject)).json()
+
+
+def _all(trail: Sequence[Recorded], kind: type[E]) -> list[tuple[int, str, E]]:
+    return [(position, at, event) for position, at, event in trail if isinstance(event, kind)]
+
+
+class _Inquiry:
+    def __init__(self, state: Snapshot, subject: Subject) -> None:
+        self.state, self.subject = state, subject
+        own = state.log.about(subject.trigger)
+        self.decisions = _all(own, events.DecisionMade)
+        meant = [each for each in self.decisions if subject.decision in (None, each[2].decision)]
+        received = _all(own, events.TriggerReceived)
+        if not received or (subject.decision and not meant):
+            raise MissingRecord(f"the projections and the log disagree on {subject.trigger}; run `mandated verify`")
+        self.received_at, self.trigger = received[0][:2], received[0][2]
+        self.made = meant[-1] if meant else None
+        self.decision = decision = self.made[2] if self.made else None
+        self.ticket = decision.tickets[0] if decision and decision.outcome == "accept" else None
+        self.trail = ticket_trail(state.log, self.ticket) if self.ticket else trigger_trail(state, subject.trigger)
+        self.narrator = Narrator(state, self.trail)
+        self.about_it = [each for each in self.trail if trigger_named(each.event) == subject.trigger]
+        self.owners, self.waiting = self._standing()
+        in_force = policy_at(state.log, self.made[0] if self.made else self._judged_at())
+        changed = in_force.event if in_force and isinstance(in_force.event, events.PolicyChanged) else None
+        self.hash = changed.hash if changed else None
+        self.policy = changed.policy if changed else Policy()
+
+    def _judged_at(self) -> int:
+        return self.state.log.head().position + 1 if self.waiting else self.received_at[0]
+
+    def _standing(self) -> tuple[list[str], bool]:
+        """The Tickets that own the Trigger, and whether it waits for an Eval."""
+        owners: dict[str, None] = {}
+        waiting = self.trigger.notice is None
+        for _, _, event in self.about_it:
+            if isinstance(event, events.InputAdded) and event.owned:
+                owners[event.ticket], waiting = None, False
+            elif isinstance(event, events.InputReleased):
+                owners.pop(event.ticket, None)
+            elif isinstance(event, events.DecisionMade | events.TriggerRequeued):
+                waiting = isinstance(event, events.TriggerRequeued)
+        return list(owners), waiting
+
+    def json(self) -> Json:
+        trigger, ticket = self._trigger_record(), self.ticket or next(reversed(self.owners), None)
+        today = self.state.policy(self.state.global_state.policy)
+        advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
+        hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
+        return {
+            "answer": " ".join(self._answer()),
+            "remark": self.subject.remark,
+            "ticket": ticket,
+            "trigger": trigger_json(trigger, self.state.text(trigger.text)),
+            "decision": self._decision_json(trigger),
+            "mandate": self._mandate_json(ticket) if ticket else None,
+            "policy": policy_json(self.hash, self.policy),
+            "model": self._model_json(),
+            "would_admit": advice,
+            "hints": ["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
+            "story": self.narrator.story(),
+            "events": [each.position for each in self.trail],
+        }
+
+    def _trigger_record(self) -> Trigger:
+        event, (position, at) = self.trigger, self.received_at
+        fields = {
+            key: value for key, value in msgspec.structs.asdict(event).items() if key in Trigger.__struct_fields__
+        }
+        fields |= {"text": event.text.id, "sent_at": event.sent_at or at}
+        return Trigger(position=position, key=event.trigger, waiting=self.waiting, **fields)
+
+    def _decision_json(self, trigger: Trigger) -> Json | None:
+        if self.made is None:
+            return None
+        position, at, event = self.made
+        about_it = [each for each in self.about_it if getattr(each.event, "decision", None) == event.decision]
+        labels = _all(about_it, events.DecisionLabelled)
+        record = Decision.made(event, position, at)
+        record.dismissed = bool(_all(about_it, events.DecisionDismissed))
+        record.label = labels[-1][2].label if labels else None
+        return decision_json(record, trigger) | {
+            "gate": {"row": event.gate.row, **msgspec.structs.asdict(event.inputs)}
+        }
+
+    def _mandate_json(self, ticket: str) -> Json:
+        its = self.trail if ticket == self.ticket else self.state.log.about(ticket)
+        if not (issued := _all(its, events.MandateIssued)):
+            raise MissingRecord(f"the log has no Mandate for {ticket}; run `mandated verify`")
+        return mandate_json(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
+
+    def _model_json(self) -> Json | None:
+        asked = [each.event for each in self.about_it if isinstance(each.event, events.SubscriptionAdded)]
+        record = self.decision.model if self.decision else next((each.model for each in asked if each.model), None)
+        if record is None:
+            return None
+        return {
+            "name": record.model,
+            "call": record.call,
+            "prompts": record.prompts,
+            "tokens": record.tokens,
+            "card": self.state.text(record.card.id),
+            "routes": msgspec.to_builtins(self.narrator.route(record, self.trigger.trigger)),
+        }
+
+    def _answer(self) -> Iterator[str]:
+        key, decision = name(self.trigger.trigger), self.decision
+        if self.subject.commit:
+            yield f"The commit {self.subject.commit[:12]} is the work of {self.ticket}."
+        if decision:
+            yield from self._decided(decision)
+            if (latest := self.decisions[-1][2]) is not decision:
+                yield f"It was judged again later: see {latest.decision}."
+        if self.trigger.notice:
+            yield f"{key} is a notice ({self.trigger.notice}). A notice asks for nothing, and gets no Eval."
+            for _, _, ended in _all(self.about_it, events.TicketEnded):
+                yield f"It ended {ended.ticket}."
+        elif self.waiting:
+            yield f"{key} waits for {'another' if decision else 'an'} Eval."
+        elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
+            yield self._owned()
+        elif decision is None:
+            yield f"{key} was redacted before its Ticket had read it, so it started nothing."
+        yield from self._hidden_text()
+
+    def _hidden_text(self) -> Iterator[str]:
+        for key, event in self.narrator.triggers.items():
+            texts = {name(key): event.text}
+            if event.opening_post:
+                texts["the opening post"] = event.opening_post.text
+            for what, text in texts.items():
+                if as_seen(self.state.triggers[key], written := self.state.text(text.id)) != written:
+                    yield f"Text that a reader cannot see is removed from {what} before a model or the agent reads it."
+
+    def _decided(self, decision: events.DecisionMade) -> Iterator[str]:
+        key, grounds = name(decision.trigger), gate_grounds(decision, self.trigger, self.policy)
+        under = f"{decision.decision}, {version(decision.policy)}"
+        matched = f"matched {rules_named(decision.rules)}" if decision.rules else "passed"
+        if decision.outcome == "accept" and decision.gate.strength == "explicit":
+            yield f"{self.ticket} was accepted because {grounds} ({under})."
+        elif decision.outcome == "accept":
+            message = f"a message from {sender_of(self.trigger)}"
+            yield f"{self.ticket} was accepted because {message} {matched} in auto mode ({under})."
+        elif decision.outcome == "stop":
+            yield f"{key} stopped {listed(decision.tickets)}, because {grounds} ({under})."
+        elif decision.would_accept:
+            because = observed_because(decision, self.policy)
+            yield f"{key} {matched} and would have been accepted, but {because} ({under})."
+        elif decision.reason:
+            because = grounds if decision.reason == "not_admitted" else REASONS[decision.reason]
+            did = "stopped nothing" if self.trigger.stop else "started nothing"
+            yield f"{key} {'could not be judged' if decision.outcome == 'unavailable' else did}: {because} ({under})."
+        if self.ticket:
+            turns = [
+                each.event for each in self.trail if isinstance(each.event, events.TicketEnded | events.TicketResumed)
+            ]
+            ended = turns[-1] if turns and isinstance(turns[-1], events.TicketEnded) else None
+            yield f"It ended as {ended.outcome}." if ended else "It is still live."
+
+    def _owned(self) -> str:
+        key, owners = name(self.trigger.trigger), listed(self.owners)
+        if _all(self.about_it, events.TicketResumed):
+            return f"{key} resumed {owners} under its Mandate, so it needed no Eval."
+        if any(added.model for _, _, added in _all(self.about_it, events.SubscriptionAdded)):
+            return f"The router attached {key} to {owners}, so it started nothing new."
+        return f"{key} went to {owners}, whose own Thread it was written on, so it started nothing new."
+
+    def _hints(self, today: Policy) -> Iterator[str]:
+        """What the reader can do now. That depends on the present, so the projections have a say."""
+        state, decision = self.state, self.decision
+        if self.waiting:
+            paused = "The service is paused; `mandated resume` lets Evals go on."
+            yield paused if state.global_state.paused else "`mandated serve` or `mandated run` judges it."
+            return
+        if self.owners and not self.ticket:
+            yield f"`mandated why {self.owners[-1]}` tells that Ticket's story."
+        if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in RULES:
+            return
+        if bound_elsewhere(decision, self.trigger, self.policy):
+            yield "If the name has really changed hands, apply a policy without it, and then one with it."
+        inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
+        addressed = RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
+        if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":
+            yield f"With a mention of the agent, it would have been an explicit request from {sender_of(self.trigger)}."
+        if reevaluation_obstacle(state, record) is None:
+            again = f"`mandated reevaluate {decision.decision}` judges it again"
+            better = fares_better(decision, gate_inputs(state, today, state.triggers[decision.trigger]), today)
+            yield f"Today's policy lets it through: {again}." if better else f"{again}, after any change of policy."

@@ -1,0 +1,122 @@
+"""From what someone typed or pasted to the Ticket, Decision or Trigger that they mean."""
+
+import re
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import sqlalchemy as sa
+
+from mandated.audit.why.wording import listed, name
+from mandated.engine.commands import decision_named, ticket_named
+from mandated.engine.intake.receiving import backfill_key
+from mandated.engine.state import Refused, Unknown
+from projections.records import Trigger
+from projections.snapshot import Snapshot
+
+_MOST: Final = 200
+_COMMIT: Final = r"[0-9a-fA-F]{7,64}"
+# GitHub shows one pull request under several tabs, and gives a review comment another anchor in each.
+_TAB: Final = re.compile(r"(/pull/[0-9]+)/(?:files|changes|commits|checks)(?:/.*)?$")
+_OF_THE_PAGE: Final = re.compile(r"|top|issue-[0-9]+")
+
+
+class Subject(NamedTuple):
+    trigger: str
+    decision: str | None = None
+    commit: str | None = None
+    remark: str | None = None
+    """What the reader should know about how it was chosen."""
+
+
+def resolve(state: Snapshot, typed: str) -> Subject:
+    text = typed.encode(errors="replace").decode().replace("\0", "\ufffd").strip()
+    if re.fullmatch(r"[Tt]-[0-9]+", text):
+        return _of_ticket(state, ticket_named(state, text).id)
+    if re.fullmatch(r"[Dd]-[0-9]+", text):
+        decision = decision_named(state, text)
+        return Subject(decision.trigger, decision.id)
+    if found := _by_key(state, text) or _by_commit(state, text) or _by_url(state, text.strip("<>")):
+        return found
+    if "://" in text:
+        raise Unknown(f"no message in the log has the address {text}; its Source may not listen to it")
+    raise Unknown(f"the log has no Ticket, Decision, Trigger, Thread, URL or commit `{text}`")
+
+
+def _of_ticket(state: Snapshot, id: str) -> Subject:
+    mandate = state.tickets[id].mandate
+    return Subject(mandate.trigger, mandate.decision)
+
+
+def _by_key(state: Snapshot, key: str) -> Subject | None:
+    if state.triggers.get(key):
+        return Subject(key)
+    thread, c = state.thread(key), state.tables.triggers.c
+    if thread.owners:
+        earlier = thread.owners[-6:-1]
+        remark = f"{name(key)} is a Thread, and this is its newest Ticket. Before it came {listed(earlier)}."
+        return _of_ticket(state, thread.owners[-1])._replace(remark=remark if earlier else None)
+    if found := _one_of(state, _triggers(state, c.thread.in_(thread.names), c.position.desc())):
+        return found
+    return Subject(history.key) if (history := state.triggers.get(backfill_key(key))) else None
+
+
+def _by_commit(state: Snapshot, text: str) -> Subject | None:
+    if not re.fullmatch(_COMMIT, text):
+        return None
+    table, start = state.tables.commits, text.lower()
+    following = state.commits.find(table.select.where(table.c.id >= start).order_by(table.c.id).limit(2))
+    found = [commit for commit in following if commit.id.startswith(start)]
+    if len(found) > 1:
+        raise Refused(f"more than one commit starts with {text}; give more of its id")
+    return _of_ticket(state, found[0].ticket)._replace(commit=found[0].id) if found else None
+
+
+def _by_url(state: Snapshot, url: str) -> Subject | None:
+    address, _, fragment = url.partition("#")
+    page = _TAB.sub(r"\1", address.partition("?")[0].rstrip("/"))
+    if (commit := re.search(rf"/commits?/({_COMMIT})\b", address)) and (found := _by_commit(state, commit[1])):
+        return found
+    if re.fullmatch(r"issue-[0-9]+", fragment) and (opening := _at(state, page)):
+        return opening
+    if not _OF_THE_PAGE.fullmatch(fragment):
+        anchor = re.sub(r"^r(?=[0-9]+$)", "discussion_r", fragment)
+        if found := _at(state, url) or _at(state, f"{page}#{anchor}"):
+            return found
+        remark = f"The log has no message at #{name(fragment)}. This is about the page that it is on."
+        found = _on_page(state, address) or _on_page(state, page)
+        return found and found._replace(remark=remark)
+    return _on_page(state, address) or _on_page(state, page)
+
+
+def _at(state: Snapshot, url: str) -> Subject | None:
+    c = state.tables.triggers.c
+    return _one_of(state, _triggers(state, c.url == url, c.position.desc()))
+
+
+def _on_page(state: Snapshot, page: str) -> Subject | None:
+    tickets, c = state.tables.tickets, state.tables.triggers.c
+    for ticket in state.tickets.find(tickets.select.where(tickets.c.pull_request_url == page).limit(1)):
+        return _of_ticket(state, ticket.id)
+    comments = _triggers(state, c.url > f"{page}#", c.url)
+    comments = [trigger for trigger in comments if (trigger.url or "").startswith(f"{page}#")]
+    return _one_of(state, _triggers(state, c.url.in_((page, f"{page}/")), c.position.desc()), comments)
+
+
+def _triggers(state: Snapshot, where: sa.ColumnElement[bool], order: sa.SQLColumnExpression[object]) -> list[Trigger]:
+    return state.triggers.find(state.tables.triggers.select.where(where).order_by(order).limit(_MOST))
+
+
+def _one_of(state: Snapshot, exact: Sequence[Trigger], nearby: Sequence[Trigger] = ()) -> Subject | None:
+    """One that started work, or else the newest live message."""
+
+    def rank(trigger: Trigger) -> tuple[bool | int, ...]:
+        accepted = trigger.decision is not None and state.decisions[trigger.decision].outcome == "accept"
+        return accepted, not trigger.notice, not trigger.backfilled, trigger.key in keys, trigger.position
+
+    keys = {trigger.key for trigger in exact}
+    state.decisions.prefetch(trigger.decision for trigger in (*exact, *nearby) if trigger.decision)
+    ranked = [trigger.key for trigger in sorted((*exact, *nearby), key=rank, reverse=True)]
+    if not ranked:
+        return None
+    others = listed([*map(name, ranked[1:4]), *["more"] * (len(ranked) > 4)])
+    return Subject(ranked[0], remark=f"This is about {name(ranked[0])}. Also there: {others}." if others else None)

@@ -1,0 +1,1 @@
+"""What a person can ask for, and how a command reaches the service."""

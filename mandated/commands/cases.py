@@ -1,0 +1,121 @@
+"""Where the cases of `policy test` come from: a file, the starter set, or the labels in the log."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from eventlog.events import DecisionMade
+from eventlog.policy import Policy, fold_case
+from eventlog.untrusted import BadInput
+from mandated.assessment.cases import Case, CaseFile, Earlier
+from mandated.engine.authority.standing import LIST_OF, is_listed
+from mandated.home.toml_files import nearest, parse_toml
+from projections.records import Decision, Trigger, binding_key
+from projections.snapshot import Snapshot
+
+_DEFAULT_SCOPE: Final = "messages"
+_EARLIER: Final = 50
+_STARTER_FILES: Final = ("cases.toml", "policy.toml")
+
+
+def starter(name: str) -> str:
+    return (files("mandated.assessment") / "starter" / name).read_text("utf-8")
+
+
+def copy_starter(folder: Path) -> list[Path]:
+    paths = [folder / name for name in _STARTER_FILES]
+    if taken := [path for path in paths if path.exists()]:
+        raise BadInput(f"{taken[0]} exists already; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        path.write_text(starter(path.name), "utf-8")
+    return paths
+
+
+def parse_cases(text: str, policy: Policy, origin: str) -> dict[str, Case]:
+    """Every case comes back with its Source and scope.
+
+    A wrong one of either would admit nobody, and so let every case that expects `ignore` pass for no good reason.
+    """
+    written = parse_toml(text, CaseFile, origin)
+    if not written.case:
+        raise BadInput(f"{origin}: there is no case in it")
+    cases = {}
+    for name, case in written.case.items():
+        where = f"{origin}: case.{name}"
+        source = case.source or written.source
+        if source is None and len(policy.sources) != 1:
+            raise BadInput(f"{where}: needs a `source`, since the policy names {len(policy.sources)} Sources")
+        source = source or next(iter(policy.sources))
+        if source not in policy.sources:
+            raise BadInput(f"{where}: the policy has no Source `{source}`; {nearest(source, policy.sources)}")
+        scope, named = case.scope or written.scope, policy.sources[source].admission
+        if scope is None and named and _DEFAULT_SCOPE not in named:
+            raise BadInput(f"{where}: needs a `scope`, such as {' or '.join(named)}")
+        cases[name] = replace(case, source=source, scope=scope or _DEFAULT_SCOPE)
+    return cases
+
+
+def labelled_cases(state: Snapshot) -> tuple[dict[str, Case], int]:
+    """A case for each labelled message, named by its latest labelled Decision, and the number left out."""
+    table = state.tables.decisions
+    labelled = state.decisions.find(table.select.where(table.c.label.is_not(None)).order_by(table.c.number))
+    latest = {decision.trigger: decision for decision in labelled}
+    cases = {decision.id: case for decision in latest.values() if (case := _case_of(state, decision))}
+    return cases, len(latest) - len(cases)
+
+
+def _case_of(state: Snapshot, decision: Decision) -> Case | None:
+    """None if the label says nothing about accepting, or what it rested on cannot be set up again."""
+    trigger, made = state.triggers[decision.trigger], state.event(decision.position)
+    if decision.outcome not in ("accept", "ignore") or decision.reason in (
+        "withdrawn",
+        "attach_refused",
+        "already_handled",
+    ):
+        return None
+    if not isinstance(made, DecisionMade) or made.inputs.has_tickets or trigger.stop or trigger.handed_back_by:
+        return None
+    if not state.log.texts([trigger.text]):
+        return None
+    passed = decision.outcome == "accept" or decision.would_accept
+    return Case(
+        **_said(state, trigger),
+        expect="accept" if passed == (decision.label == "right") else "ignore",
+        earlier=tuple(Earlier(**_said(state, each)) for each in _before(state, trigger)),
+        source=trigger.source,
+        scope=trigger.scope,
+    )
+
+
+def _before(state: Snapshot, trigger: Trigger) -> list[Trigger]:
+    """More of the Thread than a card shows. History that was backfilled is judged alone."""
+    if trigger.backfilled:
+        return []
+    thread, table = state.thread(trigger.thread), state.tables.triggers
+    on_thread = table.c.thread.in_(thread.names), table.c.position < trigger.position, ~table.c.backfilled
+    latest = state.triggers.find(table.select.where(*on_thread).order_by(table.c.position.desc()).limit(_EARLIER))
+    opening = [state.triggers[thread.opening]] if thread.opening else []
+    found = {each.key: each for each in (*opening, *reversed(latest)) if each.position < trigger.position}
+    return [each for each in found.values() if not (each.recalled or each.notice)]
+
+
+def _said(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
+    return {
+        "text": state.text(trigger.text),
+        "sender": None if _under_anothers_name(state, trigger) else trigger.sender,
+        "sender_kind": trigger.sender_kind,
+        "addressed": trigger.addressed,
+        "labels": trigger.labels,
+        "opening": trigger.opening,
+        "public": trigger.public,
+    }
+
+
+def _under_anothers_name(state: Snapshot, trigger: Trigger) -> bool:
+    """A case has no account ids, so a name that is bound to another account must not reach it."""
+    list = LIST_OF.get(trigger.sender_kind)
+    bound = list and trigger.sender and state.bindings.get(binding_key(trigger.source, list, fold_case(trigger.sender)))
+    return bool(bound) and not is_listed(state, state.policy(state.global_state.policy), trigger)

@@ -1,0 +1,261 @@
+"""How a command reaches the one writer: by taking the lock, or through the socket of whoever holds it."""
+
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial, reduce
+from operator import or_
+from typing import Any, BinaryIO, Final, Protocol
+
+import anyio
+import msgspec
+import sqlalchemy as sa
+from anyio.abc import SocketListener, SocketStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from eventlog.database import backend
+from mandated.commands import tokens  # noqa: F401  (their requests have to be known to be decoded)
+from mandated.commands.requests import Context, Request, Stop
+from mandated.engine.state import Refused
+from mandated.home.failures import explain, logged
+from mandated.home.folder import Home, NotReady, require_schema
+from mandated.home.installation import Installation
+from mandated.maintenance.redact import erasing  # noqa: F401  (their requests have to be known to be decoded)
+from mandated.service.stopping import NotRecorded, stop_later
+from mandated.service.writer import Writer
+
+_LOCK_SECONDS: Final = 30
+_STOP_SECONDS: Final = 30
+_REPORT_SECONDS: Final = 5
+_MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
+_MAX_ADDRESS_BYTES: Final = 100
+_ASK_FOR_REPORT: Final = b"report"
+
+Progress = Callable[[int, int], None]
+
+
+class Send(Protocol):
+    def __call__(self, request: Request, progress: Progress | None = None) -> Any: ...
+
+
+class _Frame(msgspec.Struct, omit_defaults=True):
+    progress: tuple[int, int] | None = None
+    error: str | None = None
+    result: Any = None
+
+
+class AlreadyRunning(NotReady):
+    def __init__(self) -> None:
+        super().__init__("mandated is already running on this log; stop that service or run first")
+
+
+@contextmanager
+def try_lock(home: Home) -> Iterator[sa.Connection | None]:
+    """The connection through which the log may be written, or None if another process has it."""
+    engine = home.engine(writer=True)
+    try:
+        with engine.connect() as connection:
+            yield connection if backend(connection).try_lock(connection) else None
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def _lock_or_socket(home: Home) -> Iterator[sa.Connection | socket.socket]:
+    """A holder that does not answer is a short command, a service still starting, or one in another home.
+
+    The socket is tried first, so a running service is reached even if its configuration or its log cannot be read.
+    """
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        if service := _dial(home):
+            with service:
+                yield service
+            return
+        with try_lock(home) as connection:
+            if connection:
+                yield connection
+                return
+        time.sleep(0.1)
+    raise NotReady(
+        f"another process has held the log's lock for {_LOCK_SECONDS} s, and does not answer in this home; "
+        "give the command where the active service runs, or try again later"
+    )
+
+
+@contextmanager
+def _address(home: Home) -> Iterator[str]:
+    if len(os.fsencode(home.socket)) <= _MAX_ADDRESS_BYTES:
+        yield str(home.socket)
+        return
+    # The home's path is too long for a socket's address, so go through a descriptor of the folder.
+    folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{home.socket.name}"
+    finally:
+        os.close(folder)
+
+
+def _dial(home: Home) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _address(home) as address:
+            connection.connect(address)
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        connection.close()
+        return None
+    return connection
+
+
+def is_serving(home: Home) -> bool:
+    connection = _dial(home)
+    if connection:
+        connection.close()
+    return connection is not None
+
+
+def report_of_service(home: Home) -> list[Any] | None:
+    """The conditions that only the running service knows, or None if none runs here. Raises TimeoutError."""
+    if (service := _dial(home)) is None:
+        return None
+    with service, service.makefile("rb") as answers, suppress(ConnectionError):
+        service.settimeout(_REPORT_SECONDS)
+        service.sendall(_ASK_FOR_REPORT + b"\n")
+        if (line := answers.readline()).endswith(b"\n"):
+            return msgspec.json.decode(line, type=_Frame).result or []
+    return None
+
+
+@contextmanager
+def locked(home: Home) -> Iterator[sa.Connection]:
+    """For commands that cannot go through a running service."""
+    with _lock_or_socket(home) as held:
+        if isinstance(held, socket.socket):
+            raise AlreadyRunning
+        yield held
+
+
+def context_on(connection: sa.Connection, installation: Installation) -> Context:
+    with connection.begin():
+        require_schema(connection)
+    return Context(Writer(connection, installation), installation)
+
+
+@contextmanager
+def own_writer(home: Home) -> Iterator[Context]:
+    with locked(home) as connection:
+        yield context_on(connection, Installation(home, os.environ))
+
+
+@contextmanager
+def sender(home: Home, seconds: float | None = None) -> Iterator[Send]:
+    """`seconds` is how long to wait for a running service's answer."""
+    with _lock_or_socket(home) as held:
+        if isinstance(held, socket.socket):
+            held.settimeout(seconds)
+            with held.makefile("rb") as answers:
+                yield partial(_send_to_service, held, answers)
+        else:
+            yield partial(perform, context_on(held, Installation(home, os.environ)))
+
+
+def send(home: Home, request: Request, progress: Progress | None = None) -> Any:
+    if isinstance(request, Stop):
+        return _send_stop(home, request)
+    with sender(home) as through:
+        return through(request, progress)
+
+
+def _send_stop(home: Home, stop: Stop) -> Any:
+    """A stop that can be neither recorded nor handed to a service is saved in the home."""
+    try:
+        with sender(home, _STOP_SECONDS) as through:
+            return through(stop)
+    except (Refused, NotRecorded):
+        raise
+    except Exception as error:
+        cause = "the service does not answer" if isinstance(error, TimeoutError) else explain(error)
+        if cause is None or not home.config_file.exists():
+            raise
+        raise stop_later(home.path, stop.ticket, stop.person, cause) from None
+
+
+def perform(context: Context, request: Request, progress: Progress | None = None) -> Any:
+    async def report(done: int, total: int) -> None:
+        if progress:
+            progress(done, total)
+
+    return anyio.run(request.perform, context._replace(progress=report))
+
+
+def _send_to_service(
+    service: socket.socket, answers: BinaryIO, request: Request, progress: Progress | None = None
+) -> Any:
+    with suppress(ConnectionError):
+        service.sendall(msgspec.json.encode(request) + b"\n")
+        while (line := answers.readline()).endswith(b"\n"):
+            frame = msgspec.json.decode(line, type=_Frame)
+            if frame.error is not None:
+                raise Refused(frame.error)
+            if frame.progress is None:
+                return frame.result
+            if progress:
+                progress(*frame.progress)
+    raise NotReady("the service ended before it answered; look whether the command took effect, and give it again")
+
+
+@asynccontextmanager
+async def taking_commands(context: Context, conditions: Callable[[], object]) -> AsyncIterator[None]:
+    """Answer on the home's socket. Only the lock's holder may, so a socket that is there is a dead one's."""
+    home = context.installation.home
+    decoder = msgspec.json.Decoder(reduce(or_, _kinds(Request)))
+    home.socket.unlink(missing_ok=True)
+    raw = socket.socket(socket.AF_UNIX)
+    with _address(home) as address:
+        raw.bind(address)
+    home.socket.chmod(0o600)
+    raw.listen()
+    mine = home.socket.stat()
+    async with await SocketListener.from_socket(raw) as listener, anyio.create_task_group() as group:
+        group.start_soon(listener.serve, partial(_answer, context, conditions, decoder))
+        try:
+            yield
+        finally:
+            # A standby in the same home may have taken over already.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(mine, home.socket.stat()):
+                    home.socket.unlink()
+            group.cancel_scope.cancel()
+
+
+def _kinds(base: type[Request]) -> list[type[Request]]:
+    return [kind for child in base.__subclasses__() for kind in _kinds(child) or [child]]
+
+
+async def _answer(
+    context: Context, conditions: Callable[[], object], decoder: "msgspec.json.Decoder[Request]", stream: SocketStream
+) -> None:
+    async def reply(frame: _Frame) -> None:
+        await stream.send(msgspec.json.encode(frame) + b"\n")
+
+    async def report(done: int, total: int) -> None:
+        await reply(_Frame(progress=(done, total)))
+
+    lines = BufferedByteReceiveStream(stream)
+    async with stream:
+        with suppress(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound):
+            while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
+                try:
+                    if line == _ASK_FOR_REPORT:
+                        frame = _Frame(result=conditions())
+                    else:
+                        frame = _Frame(result=await decoder.decode(line).perform(context._replace(progress=report)))
+                except msgspec.DecodeError:
+                    frame = _Frame(error="the running service is of another release; restart it")
+                except anyio.BrokenResourceError:
+                    return
+                except Exception as error:
+                    frame = _Frame(error=explain(error) or logged("a command", error))
+                await reply(frame)

@@ -1,0 +1,172 @@
+"""Playing cases through the real Engine and router, on a log in memory that is thrown away."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Final
+
+import anyio
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+import migrations
+from eventlog.arrivals import Arrival, source_of
+from eventlog.policy import Policy, policy_hash
+from eventlog.untrusted import BadInput
+from mandated.assessment.cases import Case, Earlier, Outcome, Said
+from mandated.assessment.prompts import Prompts
+from mandated.assessment.routes import Card, Routing
+from mandated.engine.intake.cards import card_for
+from mandated.engine.intake.decisions import decide, decide_pass, through_gate
+from mandated.engine.intake.evals import judge
+from mandated.engine.intake.model_routes import apply_routing
+from mandated.engine.intake.receiving import receive
+from mandated.engine.settings import apply_policy
+from mandated.engine.state import Budgets, Events, Person, Refused, State
+from mandated.service.transaction import Transaction
+from mandated.service.writer import wall_clock
+from projections.rebuild import Rebuild
+from projections.records import Trigger
+
+if TYPE_CHECKING:
+    from mandated.assessment.model import ModelRouter
+
+_CALLS_AT_ONCE: Final = 4
+_LONGEST_WAIT_SECONDS: Final = 60
+_THREAD: Final = "case"
+
+
+@dataclass
+class _Stage:
+    """An installation in which each Source is one place, and no Executor runs."""
+
+    has_model: bool = False
+    candidates_per_call: int = 1
+    has_executor: bool = False
+    budgets: Budgets = field(default_factory=Budgets)
+
+    def place(self, thread: str) -> str:
+        return source_of(thread)
+
+    def listens(self, thread: str) -> bool:
+        return True
+
+
+class Rehearsal:
+    """Each case starts from an empty log and has calls of its own, so that none can sway another."""
+
+    def __init__(self, policy: Policy, prompts: Prompts, router: "ModelRouter | None") -> None:
+        self._policy, self._prompts, self._router = policy, prompts, router
+        self._now = wall_clock()
+        self._asked, self._model_answered = 0, False
+        self._engine = sa.create_engine("sqlite://")
+        with self._engine.begin() as connection:
+            migrations.upgrade(connection)
+            Rebuild(connection).step()
+
+    async def outcomes(self, cases: Mapping[str, Case], progress: Callable[[int], None]) -> dict[str, Outcome]:
+        """Raises BadInput, before any call, for a case that cannot be set up, and Refused if the model is down."""
+        steps = {name: self._play(name, case, ()) for name, case in cases.items()}
+        done = {name: step for name, step in steps.items() if isinstance(step, Outcome)}
+        waiting = ((name, step) for name, step in steps.items() if isinstance(step, Card))
+
+        async def work(router: "ModelRouter") -> None:
+            for name, card in waiting:
+                done[name] = await self._ask(router, name, cases[name], card)
+                progress(len(done))
+
+        if self._router:
+            async with anyio.create_task_group() as workers:
+                for _ in range(_CALLS_AT_ONCE):
+                    workers.start_soon(work, self._router)
+        return {name: done[name] for name in cases}
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    async def _ask(self, router: "ModelRouter", name: str, case: Case, card: Card) -> Outcome:
+        answers: list[Routing] = []
+        step: Outcome | Card = card
+        while isinstance(step, Card):
+            if answers and answers[-1].retry_after:
+                await anyio.sleep(min(answers[-1].retry_after, _LONGEST_WAIT_SECONDS))
+            answers.append(await router.route([step], self._prompts, self._policy, policy_hash(self._policy)))
+            self._model_answered |= answers[-1].failure not in ("timeout", "model_error")
+            step = self._play(name, case, answers)
+        self._asked += 1
+        # Waiting out three deadlines for each of a hundred cases would tell nobody anything new.
+        if self._asked == _CALLS_AT_ONCE * 2 and not self._model_answered:
+            raise Refused(f"the model does not answer: {answers[-1].problem}; `mandated doctor` says more")
+        return step
+
+    def _play(self, name: str, case: Case, answers: Sequence[Routing]) -> Outcome | Card:
+        """The case from its start, with the model's answers so far: its outcome, or the model's next card."""
+        stage = _Stage()
+        with closing(self._engine.connect()) as never_committed:
+            state = Transaction(never_committed, stage)
+            state.now = self._now
+            state.run(apply_policy(state, self._policy, "rehearsal", Person("rehearsal")))
+            for number, earlier in enumerate(case.earlier, 1):
+                trigger = _arrive(state, case, number, earlier, earlier.thread or _THREAD)
+                state.run(_settle(state, trigger, earlier, f"case.{name}: earlier message {number}"))
+            stage.has_model = self._router is not None
+            trigger = _arrive(state, case, len(case.earlier) + 1, case, _THREAD)
+            owned = bool(trigger.owners)
+            state.run(judge(state, [trigger]))
+            unread = iter(answers)
+            while card := card_for(state, trigger.thread, 1):
+                if (answer := next(unread, None)) is None:
+                    return card
+                state.run(apply_routing(state, [card], answer, state.global_state.policy_position))
+            return _with_answers(_outcome(state, trigger, owned), trigger, answers)
+
+
+def _arrive(state: Transaction, case: Case, number: int, said: Said, thread: str) -> Trigger:
+    arrival = Arrival(
+        key=f"{case.source}:{number}",
+        thread=f"{case.source}:{thread}",
+        scope=str(case.scope),
+        text=said.text,
+        sender=said.sender,
+        sender_kind=said.sender_kind,
+        addressed=said.addressed,
+        labels=said.labels,
+        opening=said.opening,
+        public=said.public,
+    )
+    state.run(receive(state, [arrival]))
+    return state.triggers[arrival.key]
+
+
+def _settle(state: State, trigger: Trigger, earlier: Earlier, where: str) -> Events:
+    candidate = through_gate(state, trigger)
+    if earlier.accepted:
+        if not trigger.waiting or trigger.stop or candidate.gate.strength != "explicit":
+            raise BadInput(f"{where} cannot be `accepted`: under this policy it is no explicit request for new work")
+        yield from decide_pass(state, candidate)
+    elif trigger.waiting:
+        yield decide(state, candidate, "ignore", "no_request")
+
+
+def _outcome(state: State, trigger: Trigger, owned: bool) -> Outcome:
+    if trigger.decision is None:
+        return Outcome(outcome="owned" if owned else "attach")
+    decision = state.decisions[trigger.decision]
+    outcome = "accept" if decision.would_accept else decision.outcome
+    return Outcome(outcome=outcome, reason=decision.reason, rules=decision.rules)
+
+
+def _with_answers(outcome: Outcome, trigger: Trigger, answers: Sequence[Routing]) -> Outcome:
+    if not answers:
+        return outcome
+    last = answers[-1]
+    # The service lets an owned message pass when the model fails, but then nothing was tested.
+    if last.failure:
+        outcome = replace(outcome, outcome="unavailable", reason=last.failure)
+    return replace(
+        outcome,
+        route=next((route for route in last.routes if route.trigger == trigger.key), None),
+        problem=(last.problem or trigger.last_problem) if outcome.outcome == "unavailable" else None,
+        requests=sum(answer.requests for answer in answers),
+        tokens=sum(answer.tokens for answer in answers),
+    )

@@ -1,0 +1,186 @@
+"""The commands that write, as values. The same value is carried out here, or sent to the running service."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.policy import Policy
+from eventlog.vocabulary import Label
+from mandated.engine import commands, settings
+from mandated.engine.state import Events, Person, Refused
+from mandated.home.installation import Installation
+from mandated.maintenance.rebuilding import rebuild
+from mandated.queries import policy_files
+from mandated.queries.shapes import Json, decision_json, reply_json, ticket_json
+from mandated.service.backfill import judge_some
+from mandated.service.source_intake import SourceIntake
+from mandated.service.stopping import stop_ticket
+from mandated.service.transaction import Transaction
+from mandated.service.writer import Writer
+
+
+async def _unseen(done: int, total: int) -> None:
+    pass
+
+
+class Context(NamedTuple):
+    writer: Writer
+    installation: Installation
+    progress: Callable[[int, int], Awaitable[None]] = _unseen
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", tag=True):
+    async def perform(self, context: Context) -> Any:
+        """Returns what JSON can carry."""
+        return await context.writer.submit(self.transact)
+
+    def transact(self, state: Transaction) -> Any:
+        raise TypeError(f"{type(self).__name__} must override `perform` or `transact`")
+
+
+class Receive(Request, frozen=True, kw_only=True):
+    source: str
+    arrivals: list[Arrival]
+    history: bool = False
+    cursor: str | None = None
+    person: Person
+
+    async def perform(self, context: Context) -> Json:
+        intake = SourceIntake(context.writer, context.installation, self.source, history=self.history)
+        return msgspec.structs.asdict(await intake.receive(self.arrivals, self.cursor, self.person))
+
+
+class HistoryCursor(Request, frozen=True):
+    source: str
+
+    async def perform(self, context: Context) -> str | None:
+        return await SourceIntake(context.writer, context.installation, self.source, history=True).cursor()
+
+
+class JudgeHistory(Request, frozen=True):
+    async def perform(self, context: Context) -> Json:
+        return msgspec.structs.asdict(await judge_some(context.writer, context.installation))
+
+
+class _OnTicket(Request, frozen=True):
+    ticket: str
+    person: Person
+
+
+class Stop(_OnTicket, frozen=True):
+    async def perform(self, context: Context) -> Json:
+        return await stop_ticket(context.writer, self.ticket, self.person)
+
+
+class Retry(_OnTicket, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        state.run(commands.retry(state, self.ticket, self.person))
+        return ticket_json(state, commands.ticket_named(state, self.ticket)) | {"changed": True}
+
+
+class _OnDecision(Request, frozen=True):
+    decision: str
+    person: Person
+
+    def _run(self, state: Transaction, events: Events) -> Json:
+        before = state.position
+        state.run(events)
+        decision = commands.decision_named(state, self.decision)
+        return decision_json(decision, state.triggers[decision.trigger]) | {"changed": state.position > before}
+
+
+class Reevaluate(_OnDecision, frozen=True):
+    one_of_many: bool = False
+
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.reevaluate(state, self.decision, self.person, one_of_many=self.one_of_many))
+
+
+class Dismiss(_OnDecision, frozen=True):
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.dismiss(state, self.decision, self.person))
+
+
+class SetLabel(_OnDecision, frozen=True):
+    label: Label
+
+    def transact(self, state: Transaction) -> Json:
+        return self._run(state, commands.label(state, self.decision, self.label, self.person))
+
+
+class Withdraw(Request, frozen=True):
+    reply: int
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        before = state.position
+        state.run(commands.withdraw(state, self.reply, self.person))
+        reply = state.replies[self.reply]
+        return reply_json(reply, *state.reply_texts([reply])) | {"changed": state.position > before}
+
+
+class SetPaused(Request, frozen=True):
+    paused: bool
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        changed = state.global_state.paused != self.paused
+        state.run((commands.pause if self.paused else commands.resume)(state, self.person))
+        return {"paused": self.paused, "changed": changed}
+
+
+class ApplyPolicy(Request, frozen=True):
+    policy: Policy
+    origin: str
+    person: Person
+    base: str | None = None
+    """The version that the draft was made from. If another is in force by now, the draft is refused."""
+    text: str | None = None
+    """The TOML that `policy` was read from."""
+    force: bool = False
+    """Apply a file even though it overwrites changes from the panel or the API."""
+
+    def transact(self, state: Transaction) -> Json:
+        if self.base is not None and self.base != (state.global_state.policy or ""):
+            raise Refused("the policy has changed since this draft was made; look at the change and try again")
+        if self.text is not None:
+            self._check_text(state, self.text)
+        told = state.run(settings.apply_policy(state, self.policy, self.origin, self.person))
+        return {
+            "policy": state.global_state.policy,
+            "changed": told is not None,
+            "tickets": list(told or ()),
+            "reasons": told or {},
+        }
+
+    def _check_text(self, state: Transaction, text: str) -> None:
+        policy_files.require_whole(text)
+        if self.base is not None or self.force:
+            return
+        state.flush_log()
+        if overwritten := policy_files.overwritten_changes(state, self.policy, text):
+            raise Refused(
+                f"this would undo what was changed through the panel or the API: {', '.join(overwritten)}. "
+                "Make your edits in a fresh copy from `mandated policy show`, or add --force"
+            )
+
+
+class SavePrompt(Request, frozen=True):
+    name: str
+    text: str | None
+    base: int
+    origin: str
+    person: Person
+
+    def transact(self, state: Transaction) -> Json:
+        before = state.position
+        state.run(settings.save_prompt(state, self.name, self.text, self.base, self.origin, self.person))
+        saved = state.prompts.get(self.name)
+        return {"name": self.name, "revision": saved.revision if saved else 0, "changed": state.position > before}
+
+
+class Rebuild(Request, frozen=True):
+    async def perform(self, context: Context) -> Json:
+        return {"events": await rebuild(context.writer, context.installation.home.database, context.progress)}

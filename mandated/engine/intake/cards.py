@@ -1,0 +1,122 @@
+"""What the model router is shown of one Thread."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice, takewhile
+from typing import Final
+
+from eventlog.policy import Policy
+from eventlog.vocabulary import Strength
+from mandated.assessment import routes
+from mandated.engine.authority.standing import is_listed, may_reach
+from mandated.engine.intake.decisions import Candidate, through_gate
+from mandated.engine.intake.evals import settled_by_host
+from mandated.engine.intake.lanes import LOOK_AHEAD, next_eval, queued_in
+from mandated.engine.state import State, current_policy
+from mandated.engine.work.visibility import history, text_of
+from projections.records import Ticket, Trigger
+
+_HISTORY: Final = 20
+_TICKETS: Final = 20
+_TICKET_ID: Final = re.compile(r"(?<![A-Za-z0-9])T-[0-9]{1,12}")
+
+
+def card_for(state: State, lane: str, most: int) -> routes.Card | None:
+    """The lane's next Eval: as many candidates in a row as have the same strength."""
+    gated = _candidates(state, lane, most, 0)
+    if not gated:
+        return None
+    plan = next_eval(state, gated[0])
+    if plan.ahead_from and not (gated := _candidates(state, lane, most, plan.ahead_from)):
+        return None
+    strength = _strength(gated[0])
+    gated = list(takewhile(lambda candidate: _strength(candidate) == strength, gated))
+    policy, run = current_policy(state), [candidate.trigger for candidate in gated]
+    candidates = tuple(
+        routes.Candidate(
+            message=_message(state, policy, trigger),
+            handed_back=bool(trigger.handed_back_by),
+            owned_by=() if trigger.waiting else trigger.owners,
+            last_problem=trigger.last_problem,
+        )
+        for trigger in run
+    )
+    alone, keys = run[0].backfilled, {trigger.key for trigger in run}
+    earlier, omitted = ([], 0) if alone else history(state, None, state.thread(lane), _HISTORY, run[-1].position)
+    return routes.Card(
+        thread=lane,
+        strength=strength,
+        candidates=candidates,
+        history=tuple(_message(state, policy, trigger) for trigger in earlier if trigger.key not in keys),
+        history_omitted=omitted,
+        tickets=() if alone else tuple(_summary(state, each) for each in _tickets(state, gated)),
+        ahead_from=plan.ahead_from,
+        accounts={each.trigger.key: each.trigger.account for each in gated if each.from_stranger and not alone},
+        from_outside=any(candidate.from_stranger and candidate.trigger.public for candidate in gated),
+    )
+
+
+def _candidates(state: State, lane: str, most: int, start: int) -> list[Candidate]:
+    """Messages that need no model take no room on the card, or they could make each real candidate cost a call."""
+
+    def among(queued: Sequence[Trigger]) -> list[Candidate]:
+        gated = (through_gate(state, trigger) for trigger in queued)
+        return list(islice((each for each in gated if not (each.trigger.waiting and settled_by_host(each))), most))
+
+    found = among(queued := queued_in(state, lane, after=start - 1, limit=most))
+    return found if len(found) == len(queued) else among(queued_in(state, lane, after=start - 1, limit=LOOK_AHEAD))
+
+
+def _strength(candidate: Candidate) -> Strength:
+    """An owned message is shown only to be screened for a stop, which takes `explicit` strength."""
+    return (candidate.gate.strength if candidate.trigger.waiting else None) or "explicit"
+
+
+def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
+    """Only a listed person's request crosses places, and never so that private work would be answered in public."""
+    if candidate.trigger.public and not state.thread(ticket.thread).public:
+        return False
+    if candidate.inputs.listed and candidate.gate.strength == "explicit":
+        return True
+    place = state.installation.place(state.thread(candidate.trigger.thread).key)
+    same_place = place is not None and place == state.installation.place(ticket.thread)
+    return same_place and may_reach(state, candidate.policy, ticket, candidate.trigger)
+
+
+def _tickets(state: State, candidates: list[Candidate]) -> list[Ticket]:
+    """Those on the Thread, and those named by a candidate or the newest that a candidate could be attached to."""
+    run = [candidate.trigger for candidate in candidates]
+    here = state.thread(run[0].thread).subscribers
+    ids = [id for trigger in run for id in _TICKET_ID.findall(text_of(state, trigger))[:5]]
+    ids += [id for trigger in run for name in trigger.also for id in state.thread(name).subscribers]
+    ids += [ticket.id for ticket in reversed(state.live_tickets(latest=_TICKETS))]
+    live = [ticket for id in dict.fromkeys((*here, *ids)) if (ticket := state.tickets.get(id)) and ticket.live]
+    meant = [ticket for ticket in live if ticket.id in here or any(within_reach(state, c, ticket) for c in candidates)]
+    return meant[:_TICKETS]
+
+
+def _message(state: State, policy: Policy, trigger: Trigger) -> routes.Message:
+    return routes.Message(
+        trigger=trigger.key,
+        sender=trigger.sender,
+        sender_kind=trigger.sender_kind,
+        listed=is_listed(state, policy, trigger),
+        addressed=trigger.addressed,
+        at=trigger.sent_at,
+        text=text_of(state, trigger),
+        labels=trigger.labels,
+        url=trigger.url,
+    )
+
+
+def _summary(state: State, ticket: Ticket) -> routes.TicketSummary:
+    request = state.triggers[ticket.mandate.trigger]
+    return routes.TicketSummary(
+        ticket=ticket.id,
+        phase=ticket.phase,
+        threads=tuple(ticket.threads),
+        pull_request=ticket.pull_request,
+        request=text_of(state, request),
+        request_url=request.url,
+        latest_report=state.text(ticket.report.summary) if ticket.report else None,
+    )

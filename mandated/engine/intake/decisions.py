@@ -1,0 +1,84 @@
+"""A candidate, and the Decision that it gets."""
+
+from typing import NamedTuple
+
+from eventlog.events import DecisionMade, GateInputs, GateResult, Mandate, ModelRecord
+from eventlog.policy import Policy
+from eventlog.vocabulary import DecisionOutcome, DecisionReason
+from mandated.engine.authority.gate import acting_rules, gate, only_observed
+from mandated.engine.authority.standing import gate_inputs, written_before_stop
+from mandated.engine.state import Events, State, current_policy
+from mandated.engine.work.tickets import open_ticket
+from projections.records import Trigger
+
+
+class Candidate(NamedTuple):
+    trigger: Trigger
+    policy: Policy
+    inputs: GateInputs
+    gate: GateResult
+    model: ModelRecord | None = None
+    before_stop: bool = False
+
+    @property
+    def from_stranger(self) -> bool:
+        return not self.inputs.listed and self.inputs.sender_kind != "ci"
+
+
+def through_gate(state: State, trigger: Trigger) -> Candidate:
+    policy = current_policy(state)
+    inputs = gate_inputs(state, policy, trigger)
+    return Candidate(trigger, policy, inputs, gate(inputs, policy), before_stop=written_before_stop(state, trigger))
+
+
+def decide(
+    state: State,
+    candidate: Candidate,
+    outcome: DecisionOutcome,
+    reason: DecisionReason | None = None,
+    *,
+    rules: tuple[str, ...] = (),
+    tickets: tuple[str, ...] = (),
+) -> DecisionMade:
+    return DecisionMade(
+        trigger=candidate.trigger.key,
+        decision=f"D-{state.global_state.decisions + 1}",
+        outcome=outcome,
+        reason=reason,
+        policy=state.global_state.policy,
+        inputs=candidate.inputs,
+        gate=candidate.gate,
+        rules=rules,
+        would_accept=reason == "observed",
+        tickets=tickets,
+        model=candidate.model,
+    )
+
+
+def decide_pass(state: State, candidate: Candidate, matched: tuple[str, ...] = (), note: str | None = None) -> Events:
+    """The candidate passed its Eval. Accept it, or record that it would have been accepted."""
+    trigger, policy, inputs, result = candidate[:4]
+    if only_observed(inputs, result, policy, matched):
+        yield decide(state, candidate, "ignore", "observed", rules=matched)
+        return
+    ticket = f"T-{state.global_state.tickets + 1}"
+    decision = decide(state, candidate, "accept", rules=matched, tickets=(ticket,))
+    if not (decision.policy and result.strength and result.via):
+        raise ValueError(f"{trigger.key} was never admitted, so it cannot be accepted")
+    yield decision
+    mandate = Mandate(
+        policy=decision.policy,
+        decision=decision.decision,
+        trigger=trigger.key,
+        strength=result.strength,
+        via=result.via,
+        rules=acting_rules(inputs, policy, matched),
+        source=inputs.source,
+        scope=inputs.scope,
+        row=result.row,
+        sender=trigger.sender,
+        sender_id=trigger.sender_id,
+        sender_kind=trigger.sender_kind,
+        listed=inputs.listed,
+    )
+    yield from open_ticket(state, ticket, mandate, note)

@@ -1,0 +1,63 @@
+"""The order of judging. A lane is a Thread's waiting Triggers, or one backfilled message alone."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from eventlog.arrivals import source_of
+from eventlog.policy import SourcePolicy
+from eventlog.vocabulary import Strength
+from mandated.engine.intake.decisions import Candidate, through_gate
+from mandated.engine.state import State, current_policy
+from projections.records import Trigger
+
+LOOK_AHEAD: Final = 2_000
+
+
+class NextEval(NamedTuple):
+    """What a lane needs the model for."""
+
+    strength: Strength
+    only_strangers: bool = False
+    """No listed person waits in the lane, so other lanes go first."""
+    ahead_from: int = 0
+    """The position of an `explicit` request that goes ahead of strangers' candidates."""
+
+
+def lane_of(state: State, trigger: Trigger) -> str:
+    return trigger.key if trigger.backfilled else state.thread(trigger.thread).key
+
+
+def queued_in(
+    state: State, lane: str, *, after: int = 0, before: int | None = None, limit: int | None = None
+) -> Sequence[Trigger]:
+    alone = state.triggers.get(lane)
+    if alone and alone.backfilled:
+        return [alone] if alone.waiting else []
+    queued = state.queued(state.thread(lane), after=after, before=before, limit=limit)
+    return [trigger for trigger in queued if not trigger.stop]
+
+
+def next_eval(state: State, first: Candidate) -> NextEval:
+    """`first` is the oldest in its lane that needs the model."""
+    strength = (first.gate.strength if first.trigger.waiting else None) or "explicit"
+    thread = state.thread(first.trigger.thread)
+    if first.trigger.backfilled or thread.latest == first.trigger.position:
+        return NextEval(strength, first.from_stranger)
+    if strength == "explicit" and not first.from_stranger:
+        return NextEval(strength)
+    allow = current_policy(state).sources.get(source_of(thread.key), SourcePolicy()).allow
+    per_call = state.installation.candidates_per_call
+    # The query goes by name, so strangers with a listed person's name could fill a short answer.
+    named = state.queued_from(thread, allow, LOOK_AHEAD if first.from_stranger else per_call)
+    waiting = (through_gate(state, each) for each in named if not each.stop)
+    listed = [each for each in waiting if each.inputs.listed and each.gate.strength]
+    request = next((each.trigger for each in listed if each.gate.strength == "explicit"), None)
+    if request and _flood_ahead(state, request, per_call):
+        return NextEval("explicit", ahead_from=request.position)
+    return NextEval(strength, first.from_stranger and not listed)
+
+
+def _flood_ahead(state: State, request: Trigger, per_call: int) -> bool:
+    ahead = state.queued(state.thread(request.thread), before=request.position, limit=LOOK_AHEAD)
+    candidates = (through_gate(state, trigger) for trigger in ahead)
+    return len(ahead) == LOOK_AHEAD or sum(c.from_stranger and bool(c.gate.strength) for c in candidates) > per_call

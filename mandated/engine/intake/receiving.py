@@ -1,0 +1,200 @@
+"""From what a Source read to Triggers."""
+
+from collections.abc import Callable, Generator, Iterable
+from functools import cache
+
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.arrivals import Arrival, Receipt
+from eventlog.instants import instant
+from eventlog.texts import REDACTED
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.standing import bind_name, gate_inputs, is_listed
+from mandated.engine.intake.decisions import decide, through_gate
+from mandated.engine.intake.restore_gap import hold, in_gap
+from mandated.engine.intake.stop_message import Stop, read_stop
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.intake.strangers import charge_for_text
+from mandated.engine.state import Events, Person, State, actor_for, current_policy
+from mandated.engine.work.routing import offer, route
+from mandated.engine.work.tickets import end_ticket
+from mandated.engine.work.visibility import as_trigger
+from projections.records import Thread, Trigger
+
+
+def receive(
+    state: State, arrivals: Iterable[Arrival], by: Person | None = None
+) -> Generator[events.Event, None, Receipt]:
+    """`by` is whoever fed them in from a file: such Triggers bear no signature but that person's word."""
+    receipt, policy, signature = Receipt(), current_policy(state), _once(state, by)
+    for arrival in arrivals:
+        if state.triggers.get(arrival.key):
+            receipt.duplicates += 1
+            continue
+        if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
+            arrival = replace(arrival, thread=recalled.thread)
+        thread = state.thread(arrival.thread)
+        if arrival.only_if_watched and not _wanted(state, arrival):
+            receipt.dropped += 1
+            continue
+        receipt.stored += 1
+        # It was written before a stop that came first, and has to meet that stop's effects.
+        if thread.any_stop_written_at and arrival.sent_at and instant(arrival.sent_at) < thread.any_stop_written_at:
+            yield from decide_stops(state)
+        yield _received(state, arrival, signature(), thread)
+        trigger = state.triggers[arrival.key]
+        if trigger.notice:
+            yield from _take_notice(state, trigger)
+            continue
+        if trigger.sender_id:
+            yield from bind_name(state, policy, trigger)
+        if in_gap(state, trigger):
+            if not trigger.stop:
+                yield hold(state, trigger)
+        elif thread.subscribers or thread.owners or trigger.also:
+            yield from route(state, trigger)
+    return receipt
+
+
+def _wanted(state: State, arrival: Arrival) -> bool:
+    if any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
+        return True
+    # The request that a stop is about may still be on its way.
+    return stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
+
+
+def _watched(state: State, name: str) -> bool:
+    thread = state.thread(name)
+    return bool(thread.subscribers or thread.owners or (thread.latest and state.queued(thread, limit=1)))
+
+
+def backfill_key(key: str) -> str:
+    """No Source's name holds a `~`, so history never takes the key of a live message."""
+    return key.replace(":", "~backfill:", 1)
+
+
+def receive_history(
+    state: State, arrivals: Iterable[Arrival], by: Person | None = None
+) -> Generator[events.Event, None, Receipt]:
+    """Store messages to be judged each alone, as in observe mode. They touch no Thread and no Ticket."""
+    receipt, signature = Receipt(), _once(state, by)
+    for arrival in arrivals:
+        key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
+        # What was recalled or redacted must not come back as history.
+        if arrival.notice or arrival.only_if_watched or (live and live.recalled):
+            receipt.dropped += 1
+        elif state.triggers.get(key):
+            receipt.duplicates += 1
+        else:
+            receipt.stored += 1
+            yield replace(_received(state, arrival, signature(), None), trigger=key, backfilled=True)
+    return receipt
+
+
+def _once(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
+    """The reason is kept once for a batch, and not at all if the batch stores nothing."""
+    return cache(lambda: actor_for(state, by) if by else None)
+
+
+def stop_in(arrival: Arrival) -> Stop | None:
+    may_stop = arrival.sender_kind == "person" and not (arrival.opening or arrival.notice)
+    return read_stop(arrival.text, plain=arrival.plain) if may_stop else None
+
+
+def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: Thread | None) -> events.TriggerReceived:
+    """History has no `thread`."""
+    stop, charge = stop_in(arrival), charge_for_text(state, arrival) if thread else 0
+    copy = _new_opening_post(state, arrival, thread) if thread and charge is not None else None
+    if charge and copy:
+        charge += len(copy.text.encode(errors="replace"))
+    return events.TriggerReceived(
+        trigger=arrival.key,
+        thread=arrival.thread,
+        scope=arrival.scope,
+        sender_kind=arrival.sender_kind,
+        text=state.keep("" if charge is None else arrival.text),
+        sender=arrival.sender,
+        sender_id=arrival.sender_id,
+        addressed=arrival.addressed,
+        stop=stop is not None,
+        stop_tickets=stop.tickets if stop else (),
+        opening=bool(thread and thread.since is None) if arrival.opening is None else arrival.opening,
+        sent_at=instant(arrival.sent_at) if arrival.sent_at else None,
+        url=arrival.url,
+        also=arrival.also,
+        labels=arrival.labels,
+        settle=arrival.settle,
+        notice=arrival.notice,
+        target=arrival.target,
+        facts=arrival.facts or None,
+        by=by,
+        public=arrival.public,
+        plain=arrival.plain,
+        opening_post=_kept(state, copy) if copy else None,
+        stranger_bytes=charge or 0,
+        text_dropped=charge is None,
+    )
+
+
+def _new_opening_post(state: State, arrival: Arrival, thread: Thread) -> Arrival | None:
+    """The opening post that came with the message, if the message might start work and the log lacks that version."""
+    post = arrival.opening_post
+    if post is None or arrival.notice:
+        return None
+    policy = current_policy(state)
+    if not gate(gate_inputs(state, policy, as_trigger(state, arrival)), policy).strength:
+        return None
+    if (original := state.triggers.get(post.key)) and original.recalled:
+        return None
+    known = state.triggers[thread.opening] if thread.opening else None
+    if known is None:
+        return post
+    # An erased copy stays erased: the Source would bring the same words again.
+    text = state.text(known.opening_post.text.id if known.opening_post else known.text)
+    return None if text in (post.text, REDACTED) else post
+
+
+def _kept(state: State, post: Arrival) -> events.OpeningPost:
+    return events.OpeningPost(
+        key=post.key,
+        text=state.keep(post.text),
+        sender_kind=post.sender_kind,
+        sender=post.sender,
+        sender_id=post.sender_id,
+        sent_at=instant(post.sent_at) if post.sent_at else None,
+        url=post.url,
+    )
+
+
+def _take_notice(state: State, notice: Trigger) -> Events:
+    thread = state.thread(notice.thread)
+    listeners = [state.tickets[id] for name in (thread.key, *notice.also) for id in state.thread(name).subscribers]
+    if notice.notice == "moved" and notice.target and notice.target != thread.key:
+        yield events.ThreadMoved(trigger=notice.key, thread=thread.key, to=notice.target)
+    elif notice.notice == "recalled" and notice.target:
+        yield from _recall(state, notice, notice.target)
+    elif notice.notice == "merged" or notice.notice == "closed":
+        for ticket in [state.tickets[id] for id in thread.owners]:
+            if ticket.pull_request == thread.key:
+                # "Stop" and then closing the pull request must not leave a Mandate that a later word resumes.
+                yield from decide_stops(state)
+                yield events.PullRequestClosed(
+                    ticket=ticket.id,
+                    thread=thread.key,
+                    trigger=notice.key,
+                    merged=notice.notice == "merged",
+                    merge_commit=(notice.facts or {}).get("merge_commit"),
+                )
+                if ticket.live:
+                    yield from end_ticket(state, ticket, notice.notice, notice)
+    for ticket in listeners:
+        if ticket.live and not in_gap(state, notice):
+            yield from offer(state, ticket, notice)
+
+
+def _recall(state: State, notice: Trigger, key: str) -> Events:
+    yield events.TriggerRecalled(trigger=key, notice=notice.key)
+    recalled = state.triggers.get(key)
+    if recalled and recalled.waiting:
+        yield decide(state, through_gate(state, recalled), "ignore", "withdrawn")

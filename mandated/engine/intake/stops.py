@@ -1,0 +1,81 @@
+"""Stop messages. They need no model and go ahead of everything."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from eventlog.arrivals import source_of
+from mandated.engine.authority.standing import bind_name
+from mandated.engine.intake.decisions import Candidate, decide, through_gate
+from mandated.engine.state import Events, State, current_policy
+from mandated.engine.work.replies import respond
+from mandated.engine.work.routing import release
+from mandated.engine.work.tickets import stop_ticket
+from projections.records import Trigger
+
+_TICKETS_SEARCHED: Final = 200
+_TICKETS_NAMED: Final = 5
+
+
+def decide_stops(state: State) -> Events:
+    swept: dict[str, int] = {}
+    for trigger in state.waiting_stops():
+        yield from decide_stop_message(state, trigger, swept)
+
+
+def decide_stop_message(state: State, message: Trigger, swept: dict[str, int] | None = None) -> Events:
+    """`swept` has, by Thread, the last stop of this pass that withdrew what was before it. History has none."""
+    yield from bind_name(state, current_policy(state), message)
+    candidate = through_gate(state, message)
+    if message.recalled or candidate.gate.strength is None:
+        yield decide(state, candidate, "ignore", "withdrawn" if message.recalled else "not_admitted")
+        return
+    withdrew = False
+    if swept is not None and candidate.gate.strength == "explicit" and not message.stop_tickets:
+        thread = state.thread(message.thread)
+        for earlier in state.queued(thread, after=swept.get(thread.key, 0), before=message.position):
+            if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
+                withdrew = True
+                yield decide(state, request, "ignore", "withdrawn")
+        swept[thread.key] = message.position
+    yield from decide_stop(state, candidate, message.stop_tickets, withdrew=withdrew)
+
+
+def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, withdrew: bool = False) -> Events:
+    """For a stop message, and for a message that a model read as one. `withdrew`: it took back a waiting request."""
+    message = candidate.trigger
+    if candidate.gate.strength != "explicit":
+        yield decide(state, candidate, "ignore", "stop_not_explicit")
+        return
+    thread = state.thread(message.thread)
+    here = [] if message.backfilled else [state.tickets[id] for id in thread.subscribers]
+    targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and (not named or ticket.id in named)]
+    if not targets:
+        yield decide(state, candidate, "ignore", "nothing_to_stop")
+        if candidate.inputs.listed and not withdrew and (running := _perhaps_meant(state, message, named)):
+            words = (
+                f'Nothing was stopped here. Still running: {", ".join(running)}. Write "stop" where it was accepted.'
+            )
+            yield respond(state, None, message, "attention", words)
+        return
+    yield decide(state, candidate, "stop", tickets=tuple(ticket.id for ticket in targets))
+    # All are stopped before any lets go, or a message would pass to a Ticket that is about to stop.
+    for ticket in targets:
+        yield from stop_ticket(state, ticket, message)
+    for ticket in targets:
+        owned = state.owned_inputs(ticket)
+        later = [each for each in owned if each.trigger and state.triggers[each.trigger].position > message.position]
+        yield from release(state, ticket, later)
+
+
+def _perhaps_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:
+    """In a chat it is easy to write beside the Ticket's Thread, and then to believe that the work has stopped."""
+    if not message.plain or message.backfilled:
+        return []
+    place = state.installation.place(message.thread)
+    return [
+        ticket.id
+        for ticket in state.live_tickets(latest=_TICKETS_SEARCHED)
+        if ticket.id in named
+        or (ticket.mandate.source == source_of(message.key) and ticket.mandate.sender == message.sender)
+        or any(ticket.owns_thread(thread) and state.installation.place(thread) == place for thread in ticket.threads)
+    ][-_TICKETS_NAMED:]

@@ -1,0 +1,1 @@
+"""A Ticket's life: its messages, turns, replies and pull request."""

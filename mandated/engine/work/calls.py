@@ -1,0 +1,182 @@
+"""An Executor's calls. Each is checked in full before its first event."""
+
+from collections.abc import Generator
+from typing import Any, Final, assert_never
+
+import msgspec
+
+from eventlog import calls, events
+from eventlog.texts import Text
+from mandated.assessment.words import count_words
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.state import Events, Refused, State
+from mandated.engine.work.replies import HOLD_WORDS, earlier_answers, respond, tell_requester, withdraw_replies
+from mandated.engine.work.routing import hand_back
+from mandated.engine.work.tickets import end_ticket
+from mandated.engine.work.turns import in_force
+from projections.records import RunningTurn, Ticket, Trigger
+
+_ANSWER_WORDS: Final = 100
+_SPARE_REPLIES: Final = 10
+"""What a turn may post beyond one reply for each of its Inputs."""
+_FOLLOWED_THREADS: Final = 50
+_QUOTED_CHARACTERS: Final = 2_000
+_TITLE_CHARACTERS: Final = 256
+_TEXT_CHARACTERS: Final = 30_000
+
+
+def take_call(
+    state: State, id: str, turn: RunningTurn, call: dict[str, Any]
+) -> Generator[events.Event, None, str | None]:
+    """Apply the call, or record and return why it was refused."""
+    # A `ready` must not slip past a stop that has already arrived.
+    yield from decide_stops(state)
+    ticket = state.tickets[id]
+    try:
+        if not in_force(ticket, turn.number):
+            raise Refused(f"the Assignment {turn.assignment} is over" if not ticket.live else "this turn is over")
+        yield from _apply(state, ticket, msgspec.convert(call, calls.Call))
+    except (Refused, msgspec.ValidationError) as refusal:
+        quoted, cause = msgspec.json.encode(call).decode()[:_QUOTED_CHARACTERS], str(refusal)[:_QUOTED_CHARACTERS]
+        yield events.CallRefused(
+            ticket=id, assignment=turn.assignment, call=state.keep(quoted), cause=state.keep(cause)
+        )
+        return cause
+    return None
+
+
+def _apply(state: State, ticket: Ticket, call: calls.Call) -> Events:
+    match call:
+        case calls.Report():
+            return _report(state, ticket, call)
+        case calls.Answer():
+            return _answer(state, ticket, call)
+        case calls.Resolve():
+            return _resolve(state, ticket, call.trigger)
+        case calls.Handback():
+            return hand_back(state, ticket, _owned(state, ticket, call.trigger))
+        case calls.ThreadFollow():
+            return _follow(state, ticket, call.thread)
+        case calls.ThreadUnrelated():
+            return _leave(state, ticket, call.thread)
+        case _:
+            assert_never(call)
+
+
+def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
+    if report.pull_request and report.status != "ready":
+        raise Refused("only a `ready` report can ask for a pull request")
+    if report.pull_request and not report.pull_request.title.strip():
+        raise Refused("a pull request needs a title")
+    if report.status in HOLD_WORDS or (report.status == "progress" and report.question):
+        _require_room_for_a_reply(ticket)
+    summary = state.keep(_cut(report.summary))
+    yield events.ReportFiled(ticket=ticket.id, assignment=ticket.assignment, status=report.status, summary=summary)
+    if report.status == "dropped":
+        yield tell_requester(ticket, "result", f"{ticket.id} was dropped.", summary)
+        yield from end_ticket(state, ticket, "dropped")
+    elif report.status != "ready":
+        yield from _call_for_attention(state, ticket, report, summary)
+    elif report.pull_request or ticket.pull_request or ticket.publishing:
+        yield from _request_publishing(state, ticket, report.pull_request, summary)
+    else:
+        yield tell_requester(ticket, "result", f"{ticket.id} is done.", summary)
+        yield from end_ticket(state, ticket, "completed")
+
+
+def _cut(text: str, length: int = _TEXT_CHARACTERS) -> str:
+    """Finished work is not refused because its description is too long."""
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest | None, summary: Text) -> Events:
+    if ticket.question:
+        yield events.QuestionCleared(ticket=ticket.id)
+    title = body = None
+    if asked:
+        title, body = state.keep(_cut(" ".join(asked.title.split()), _TITLE_CHARACTERS)), state.keep(_cut(asked.body))
+    elif ticket.publishing and isinstance(earlier := state.event(ticket.publishing), events.PublishingRequested):
+        title, body = earlier.title, earlier.body
+    yield events.PublishingRequested(ticket=ticket.id, summary=summary, title=title, body=body)
+
+
+def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summary: Text) -> Events:
+    """One reply for a hold and a new question together."""
+    parts: list[str | Text] = []
+    if report.status in HOLD_WORDS:
+        parts += [HOLD_WORDS[report.status].format(ticket.id), summary]
+    slot, question = ticket.question, None
+    if isinstance(report.question, str) and report.question.strip():
+        if slot is None or state.text(slot.text) != _cut(report.question):
+            if slot and slot.reply in ticket.unsent and isinstance(old := state.event(slot.reply), events.ReplyQueued):
+                # What stood before the old question, such as the news of a hold, has still to be said.
+                parts = parts or list(old.parts[:-1])
+                yield from withdraw_replies(state, [slot.reply])
+            question = state.keep(_cut(report.question))
+            parts += [question] if parts else [f"{ticket.id} has a question.", question]
+    elif slot and report.question is not msgspec.UNSET:
+        yield events.QuestionCleared(ticket=ticket.id)
+    if parts:
+        yield tell_requester(ticket, "attention", *parts)
+    if question:
+        yield events.QuestionAsked(ticket=ticket.id, question=question, reply=state.position)
+
+
+def _require_room_for_a_reply(ticket: Ticket) -> None:
+    """An agent in a loop, or talked into one, must not flood a Thread."""
+    limit = _SPARE_REPLIES + len(ticket.turn.inputs if ticket.turn else ())
+    if ticket.replies_this_turn >= limit:
+        raise Refused(f"this turn has had its {limit} replies")
+
+
+def _owned(state: State, ticket: Ticket, key: str) -> Trigger:
+    trigger = state.triggers.get(key)
+    if trigger is None or ticket.id not in trigger.owners:
+        raise Refused(f"{key} is not a message that {ticket.id} owns")
+    return trigger
+
+
+def _answer(state: State, ticket: Ticket, answer: calls.Answer) -> Events:
+    is_request = answer.trigger == ticket.mandate.trigger
+    trigger = state.triggers[answer.trigger] if is_request else _owned(state, ticket, answer.trigger)
+    if not 0 < (words := count_words(answer.text)) <= _ANSWER_WORDS:
+        raise Refused(f"an answer has 1 to {_ANSWER_WORDS} words, and this one has {words}")
+    # After a crash the agent gets the same Inputs again, and may say the same again.
+    if any(key == trigger.key and _same_words(text, answer.text) for key, text in earlier_answers(state, ticket)):
+        return
+    _require_room_for_a_reply(ticket)
+    yield respond(state, ticket, trigger, "answer", state.keep(answer.text))
+
+
+def _same_words(one: str, other: str) -> bool:
+    return one.lower().split() == other.lower().split()
+
+
+def _resolve(state: State, ticket: Ticket, key: str) -> Events:
+    trigger = state.triggers.get(key)
+    if not trigger or ticket.id not in trigger.inputs or state.thread(trigger.thread).key != ticket.pull_request:
+        raise Refused(f"{key} is not an Input on the pull request of {ticket.id}")
+    yield events.ResolveRequested(ticket=ticket.id, trigger=key)
+
+
+def _follow(state: State, ticket: Ticket, name: str) -> Events:
+    place = state.installation.place
+    places = {place(own) for own in ticket.threads if ticket.owns_thread(own)} - {None}
+    if not name.isprintable() or place(name) not in places or place(thread := state.thread(name).key) not in places:
+        raise Refused(f"{name} is not a Thread in the place of one of {ticket.id}'s own Threads")
+    if thread in ticket.threads:
+        return
+    if list(ticket.threads.values()).count("followed") >= _FOLLOWED_THREADS:
+        raise Refused(f"a Ticket follows at most {_FOLLOWED_THREADS} Threads")
+    yield events.SubscriptionAdded(ticket=ticket.id, thread=thread, role="followed")
+
+
+def _leave(state: State, ticket: Ticket, name: str) -> Events:
+    thread = state.thread(name)
+    if ticket.threads.get(thread.key) not in ("attached", "followed"):
+        raise Refused(f"{name} is not a Thread that was attached to {ticket.id} or that it follows")
+    yield events.SubscriptionRemoved(ticket=ticket.id, thread=thread.key)
+    yield from withdraw_replies(state, [id for id in ticket.unsent if state.replies[id].thread in thread.names])
+    for input in state.owned_inputs(ticket):
+        if input.trigger and (trigger := state.triggers[input.trigger]).thread in thread.names:
+            yield from hand_back(state, ticket, trigger)

@@ -1,0 +1,123 @@
+"""Taking a Trigger to the Tickets that it concerns. This carries context and grants nothing."""
+
+from eventlog.events import (
+    Actor,
+    AssignmentMade,
+    InputAdded,
+    InputReleased,
+    TicketResumed,
+    TriggerRequeued,
+)
+from eventlog.instants import Instant, after
+from eventlog.policy import Policy
+from eventlog.vocabulary import AssignmentCause
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.revalidation import revalidate
+from mandated.engine.authority.standing import (
+    gate_inputs,
+    is_listed,
+    may_direct_ticket,
+    may_resume,
+    written_before_stop,
+)
+from mandated.engine.state import Events, State, current_policy
+from mandated.engine.work.visibility import may_read
+from projections.records import Input, Ticket, Trigger
+
+
+def route(state: State, trigger: Trigger) -> Events:
+    """Give it to the live subscribers or, if none owns it, let it resume a Ticket."""
+    thread = state.thread(trigger.thread)
+    subscribers = thread.subscribers
+    for name in trigger.also:
+        subscribers += state.thread(name).subscribers
+    for id in dict.fromkeys(subscribers):
+        yield from offer(state, state.tickets[id], trigger)
+    if thread.owners and trigger.ownable and not trigger.recalled and not is_owned(state, trigger):
+        yield from _resume(state, state.tickets[thread.owners[-1]], trigger)
+
+
+def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    policy = current_policy(state)
+    if ticket.id in trigger.inputs or not may_read(state, ticket, trigger):
+        return
+    if written_before_stop(state, trigger) and _came_after_the_stop(state, ticket, trigger):
+        return
+    owned = trigger.ownable and ticket.owns_thread(state.thread(trigger.thread).key)
+    yield message_input(state, policy, ticket, trigger, owned=owned, screen=owned)
+
+
+def _came_after_the_stop(state: State, ticket: Ticket, trigger: Trigger) -> bool:
+    """Only a Ticket that was on the Thread during the stop, and was not meant by it, still gets the message."""
+    thread = state.thread(trigger.thread)
+    stops = (ticket.stopped_before.get(name, "") for name in thread.names)
+    return thread.key not in ticket.threads or trigger.sent_at < max(stops)
+
+
+def message_input(
+    state: State, policy: Policy, ticket: Ticket, trigger: Trigger, *, owned: bool, screen: bool = False
+) -> InputAdded:
+    return InputAdded(
+        ticket=ticket.id,
+        kind="message",
+        trigger=trigger.key,
+        owned=owned,
+        listed=is_listed(state, policy, trigger),
+        lifts_hold=owned and may_direct_ticket(state, policy, ticket, trigger),
+        screen=screen
+        and state.installation.has_model
+        and gate(gate_inputs(state, policy, trigger), policy).strength == "explicit",
+        not_before=_settled(state, trigger),
+    )
+
+
+def is_owned(state: State, trigger: Trigger) -> bool:
+    return any(state.tickets[id].live for id in trigger.owners)
+
+
+def release(state: State, ticket: Ticket, inputs: list[Input]) -> Events:
+    """Take messages away from a Ticket. Those that it owned are routed again, so that none is lost."""
+    owned = [state.triggers[input.trigger] for input in inputs if input.trigger and input.owned]
+    for input in inputs:
+        if input.trigger:
+            yield InputReleased(ticket=ticket.id, input=input.id, trigger=input.trigger)
+    for trigger in owned:
+        yield from route(state, trigger)
+        yield from _requeue_if_unowned(state, trigger)
+
+
+def hand_back(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    yield InputReleased(ticket=ticket.id, input=trigger.inputs[ticket.id], trigger=trigger.key, handed_back=True)
+    yield from _requeue_if_unowned(state, trigger)
+
+
+def assign(
+    state: State, ticket: Ticket, cause: AssignmentCause, *, trigger: Trigger | None = None, by: Actor | None = None
+) -> AssignmentMade:
+    assignment, not_before = f"A-{state.global_state.assignments + 1}", _settled(state, trigger) if trigger else None
+    return AssignmentMade(ticket=ticket.id, assignment=assignment, cause=cause, not_before=not_before, by=by)
+
+
+def _settled(state: State, trigger: Trigger) -> Instant | None:
+    return after(state.now, trigger.settle) if trigger.settle else None
+
+
+def _requeue_if_unowned(state: State, trigger: Trigger) -> Events:
+    # Several Tickets can own a message and let go of it at different times. It still makes one Ticket at most.
+    acted_on = trigger.decision and state.decisions[trigger.decision].outcome in ("accept", "stop")
+    if not (acted_on or is_owned(state, trigger)):
+        yield TriggerRequeued(trigger=trigger.key)
+
+
+def _resume(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    policy = current_policy(state)
+    if ticket.live or ticket.outcome == "stopped" or ticket.id in trigger.inputs:
+        return
+    if not may_resume(state, policy, ticket, trigger) or trigger.text_dropped or written_before_stop(state, trigger):
+        return
+    revalidation = revalidate(state, ticket, trigger)
+    yield revalidation
+    if revalidation.failure is None:
+        yield TicketResumed(ticket=ticket.id, trigger=trigger.key)
+        yield assign(state, ticket, "resumed")
+        yield message_input(state, policy, ticket, trigger, owned=True, screen=True)

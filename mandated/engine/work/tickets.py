@@ -1,0 +1,85 @@
+"""How a Ticket begins and how it ends."""
+
+from eventlog import events
+from eventlog.instants import day_of
+from eventlog.vocabulary import TicketOutcome
+from mandated.engine.state import Events, State
+from mandated.engine.work.budgets import reach
+from mandated.engine.work.replies import respond, tell_requester, withdraw_replies
+from mandated.engine.work.routing import assign, offer, release
+from projections.records import Ticket, Trigger
+
+
+def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None) -> Events:
+    """Everything that follows the Decision to accept, in the same transaction."""
+    request = state.triggers[mandate.trigger]
+    thread = state.thread(request.thread).key
+    yield events.MandateIssued(ticket=id, mandate=mandate)
+    yield events.TicketOpened(ticket=id, thread=thread, note=state.keep(note) if note else None)
+    yield events.SubscriptionAdded(ticket=id, thread=thread, role="accepted", trigger=request.key)
+    ticket = state.tickets[id]
+    yield assign(state, ticket, "accepted", trigger=request)
+    may_stop = mandate.listed and mandate.sender_kind == "person"
+    yield tell_requester(ticket, "acknowledgement", f"Accepted as {id}." + ' Reply "stop" to end it.' * may_stop)
+    if mandate.strength == "inferred" and state.installation.has_executor:
+        limit = state.installation.budgets.inferred_tickets_per_day
+        # Strangers' Tickets never use up the allowance of listed people.
+        day, global_state = day_of(state.now), state.global_state
+        if (
+            global_state.inferred_tickets.on(day)
+            - (0 if ticket.for_stranger else global_state.strangers_tickets.on(day))
+            > limit
+        ):
+            yield from reach(ticket, "tickets", limit)
+    yield from take_later_triggers(state, ticket, request)
+
+
+def take_later_triggers(state: State, ticket: Ticket, first: Trigger) -> Events:
+    """What came after `first` and still waits fares as if the Ticket had been on the Thread when it arrived."""
+    thread = state.thread(first.thread)
+    if thread.latest > first.position:
+        for trigger in state.queued(thread, after=first.position):
+            if trigger.waiting:
+                yield from offer(state, ticket, trigger)
+
+
+def end_ticket(state: State, ticket: Ticket, outcome: TicketOutcome, notice: Trigger | None = None) -> Events:
+    """End it by a Report or a notice. The Mandate stays, and a message may resume it."""
+    if notice:
+        yield from cancel_turn(ticket, redeliver=True)
+    yield from _withdraw_publishing(ticket)
+    yield from _withdraw_resolutions(ticket)
+    yield events.TicketEnded(ticket=ticket.id, outcome=outcome, trigger=notice.key if notice else None)
+    if ticket.due_inputs:
+        yield from release(state, ticket, [input for input in state.due_inputs(ticket) if input.owned])
+
+
+def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by: events.Actor | None = None) -> Events:
+    """End it for good. Whoever stops it for a message releases what it owned after that message."""
+    yield from cancel_turn(ticket, redeliver=False)
+    yield from _withdraw_publishing(ticket)
+    yield from withdraw_replies(state, ticket.unsent)
+    yield from _withdraw_resolutions(ticket)
+    yield events.TicketEnded(ticket=ticket.id, outcome="stopped", trigger=message.key if message else None, by=by)
+    yield events.MandateWithdrawn(ticket=ticket.id)
+    words = f"Stopped {ticket.id}. Work that was not published yet is withdrawn."
+    if message:
+        yield respond(state, ticket, message, "acknowledgement", words)
+    else:
+        yield tell_requester(ticket, "acknowledgement", words)
+
+
+def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:
+    """The runtime ends the process of any turn that the log no longer has as running."""
+    if ticket.turn:
+        yield events.TurnEnded(ticket=ticket.id, turn=ticket.turn.number, outcome="cancelled", redeliver=redeliver)
+
+
+def _withdraw_publishing(ticket: Ticket) -> Events:
+    if ticket.publishing:
+        yield events.PublishingWithdrawn(ticket=ticket.id)
+
+
+def _withdraw_resolutions(ticket: Ticket) -> Events:
+    for trigger in ticket.unresolved:
+        yield events.ResolveEnded(ticket=ticket.id, trigger=trigger, withdrawn=True)

@@ -1,0 +1,113 @@
+"""Starting and ending an Executor's turns."""
+
+from collections.abc import Generator
+
+from eventlog import events
+from eventlog.vocabulary import TurnOutcome
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.state import Events, State
+from mandated.engine.work.budgets import describe, reach, used_up
+from mandated.engine.work.replies import HOLD_WORDS, tell_requester
+from mandated.engine.work.routing import assign, release
+from mandated.engine.work.tickets import cancel_turn
+from mandated.engine.work.visibility import shut_out
+from projections.records import RunningTurn, Ticket
+
+
+def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
+    """Returns the turn, unless none is due any more."""
+    yield from decide_stops(state)
+    ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
+    if ticket.turn_due and ticket.due_inputs:
+        yield from release(
+            state, ticket, [input for input in state.due_inputs(ticket) if shut_out(state, ticket, input)]
+        )
+    if not ticket.turn_due or state.global_state.paused:
+        return None
+    attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")
+    if not attended and ticket.unattended_turns >= limit:
+        yield from reach(ticket, "loop", limit)
+        return None
+    # A turn that ended in a hold or with the Ticket had no check of its budgets.
+    renewed = ticket.urgent_from_listed or ticket.fresh == "retried"
+    if not renewed and (spent := used_up(ticket, state.installation.budgets)):
+        yield from reach(ticket, *spent)
+        return None
+    yield events.TurnStarted(
+        ticket=id,
+        assignment=ticket.assignment,
+        turn=ticket.usage.turns + 1,
+        inputs=tuple(input.id for input in state.due_inputs(ticket)) if ticket.due_inputs else (),
+        attended=attended,
+        prompts=prompts or None,
+    )
+    return ticket.turn
+
+
+def is_running(ticket: Ticket, turn: int) -> bool:
+    return ticket.turn is not None and ticket.turn.number == turn
+
+
+def in_force(ticket: Ticket, turn: int) -> bool:
+    """Whether the turn still speaks for the Ticket. A process can outlast its Assignment."""
+    running = ticket.turn
+    return running is not None and running.number == turn and ticket.live and running.assignment == ticket.assignment
+
+
+def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str | None) -> Events:
+    ticket, budgets = state.tickets[id], state.installation.budgets
+    if not is_running(ticket, turn):
+        return
+    if ending == "interrupted":
+        yield from _interrupt(state, ticket, turn)
+        return
+    if not in_force(ticket, turn):
+        yield events.TurnEnded(ticket=id, turn=turn, outcome="cancelled" if ending == "not_started" else ending)
+        return
+    if ending == "finished":
+        yield events.TurnEnded(ticket=id, turn=turn, outcome=ending)
+        if not ticket.held and (spent := used_up(ticket, budgets)):
+            yield from reach(ticket, *spent)
+        return
+    why = state.keep(describe("minutes", budgets.minutes_per_turn) if ending == "timed_out" else cause or ending)
+    yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
+    if ending == "not_started":
+        # The cause can name paths, hosts and repositories, so it is for operators only.
+        words = f"{id} could not be started. An operator can see why with `mandated ticket {id}`, and retry it."
+        yield tell_requester(ticket, "attention", words)
+        return
+    already_told = ticket.hold == "failed"
+    yield events.ReportFiled(ticket=id, assignment=ticket.assignment, status="failed", summary=why, by_host=True)
+    if ending == "timed_out":
+        yield from reach(ticket, "minutes", budgets.minutes_per_turn)
+    elif not already_told:
+        yield tell_requester(ticket, "attention", HOLD_WORDS["failed"].format(id), why)
+
+
+def spend(state: State, id: str, turn: int, tokens: int) -> Events:
+    ticket, limit = state.tickets[id], state.installation.budgets.tokens_per_ticket
+    if tokens <= 0 or not is_running(ticket, turn):
+        return
+    yield events.TokensSpent(ticket=id, tokens=tokens)
+    if ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
+        # An agent can go on spending after the Report that ended its Ticket.
+        at_work = in_force(ticket, turn)
+        yield from cancel_turn(ticket, redeliver=at_work)
+        if at_work:
+            yield from reach(ticket, "tokens", limit)
+
+
+def recover(state: State) -> Events:
+    """Whatever the log has as running died with the last process."""
+    for ticket in state.running_tickets():
+        if ticket.turn:
+            yield from _interrupt(state, ticket, ticket.turn.number)
+
+
+def _interrupt(state: State, ticket: Ticket, turn: int) -> Events:
+    """The turn was lost through no fault of the agent's, so the Ticket goes on under a new Assignment."""
+    goes_on = in_force(ticket, turn)
+    yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=goes_on)
+    if goes_on:
+        yield assign(state, ticket, "recovered")
+        yield events.InputAdded(ticket=ticket.id, kind="recovery")

@@ -1,0 +1,1 @@
+"""The folder of an installation: its configuration and keys, `init` and `doctor`."""

@@ -1,0 +1,171 @@
+"""Checking an installation from its folder to its model. It writes nothing, and one fault hides no other."""
+
+import os
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing
+from functools import partial
+from typing import Final
+
+import anyio
+from msgspec.structs import replace
+
+from eventlog.findings import Finding
+from eventlog.masking import masked
+from eventlog.policy import policy_hash
+from mandated.home import exposure, policy_checks
+from mandated.home.drafts import read_draft
+from mandated.home.failures import explain
+from mandated.home.first_files import EXAMPLE_MODEL_URL
+from mandated.home.folder import Home
+from mandated.home.installation import Installation
+from mandated.maintenance.log_copy import require_intact
+from mandated.queries import health
+from mandated.service import notify
+
+_CHECK_SECONDS: Final = 180
+
+
+async def examine(home: Home, environ: Mapping[str, str]) -> AsyncIterator[Finding]:
+    try:
+        installation = Installation(home, environ)
+        secrets = installation.secrets()
+    except Exception as error:
+        yield _problem("configuration", error)
+        for finding in _folder(home) if home.path.exists() else ():
+            yield finding
+        return
+    async with aclosing(installation):
+        async for finding in _findings(installation):
+            yield replace(finding, message=masked(finding.message, secrets))
+
+
+async def _findings(installation: Installation) -> AsyncIterator[Finding]:
+    home = installation.home
+    yield Finding("ok", "configuration", str(home.config_file))
+    seen = set()
+    for subject, findings in (
+        ("home", _folder(home)),
+        ("disk", _disk(installation)),
+        ("log", _log(home)),
+        ("projections", _projections(home)),
+        ("policy", _policy_in_force(home)),
+        ("policy.toml", _policy_file(home)),
+        ("configuration", _configuration(installation)),
+    ):
+        for finding in _guarded(subject, findings):
+            # A log that cannot be opened fails several checks alike, and the file shares the policy's faults.
+            if finding.message not in seen:
+                seen.add(finding.message)
+                yield finding
+    for finding in await _asked("repository", partial(exposure.check, installation)):
+        yield finding
+    parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
+    for subject, part in parts:
+        found = await _asked(subject, part.check) if part else []
+        if part and part is installation.executor and all(finding.level != "problem" for finding in found):
+            found += await _asked("agent", partial(_test_turn, installation))
+        for finding in found:
+            yield finding
+
+
+async def _test_turn(installation: Installation) -> list[Finding]:
+    """Only for an ACP agent on this machine. A command is the team's own program, and would take the turn for work."""
+    settings = installation.config.executor
+    if settings is None or settings.kind != "acp" or settings.temporal:
+        return []
+    if settings.model and settings.model.base_url == EXAMPLE_MODEL_URL:
+        return []
+    from executors.trial import Trial
+
+    return await Trial(settings, installation.home.path, installation.environ, installation.secrets).check()
+
+
+def _problem(subject: str, error: Exception) -> Finding:
+    if (cause := explain(error)) is None:
+        raise error
+    return Finding("problem", subject, cause)
+
+
+def _guarded(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except Exception as error:
+        yield _problem(subject, error)
+
+
+async def _asked(subject: str, check: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
+    with anyio.move_on_after(_CHECK_SECONDS):
+        try:
+            return await check()
+        except Exception as error:
+            return [_problem(subject, error)]
+    return [Finding("problem", subject, f"it gave no answer in {_CHECK_SECONDS} s")]
+
+
+def _folder(home: Home) -> Iterator[Finding]:
+    found = home.path.stat()
+    if found.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        yield Finding("problem", "home", f"other users can get into {home.path}; run `chmod 700` on it")
+    elif found.st_uid != os.getuid():
+        yield Finding("warning", "home", f"{home.path} is another user's; give commands as the user that runs `serve`")
+    else:
+        yield Finding("ok", "home", f"only its owner can get into {home.path}")
+
+
+def _disk(installation: Installation) -> Iterator[Finding]:
+    free, least = health.free_bytes(installation) // 1024**2, installation.config.health.min_free_megabytes
+    if free < least:
+        yield Finding("problem", "disk", f"{free:,} MB are free, and turns wait below {least:,} MB")
+
+
+def _log(home: Home) -> Iterator[Finding]:
+    with home.log() as log:
+        require_intact(log, "the log")
+        yield Finding(
+            "ok", "log", f"the schema is current, and the chain is intact to position {log.head().position:,}"
+        )
+    file = home.database_file
+    if file and not file.resolve().is_relative_to(home.path.resolve()) and file.stat().st_mode & stat.S_IRWXO:
+        yield Finding("problem", "log", f"{file} is outside the home, and open to other users; run `chmod 600` on it")
+
+
+def _projections(home: Home) -> Iterator[Finding]:
+    with home.snapshot():
+        yield Finding("ok", "projections", "of this release; `mandated rebuild --check` compares them with the log")
+
+
+def _policy_in_force(home: Home) -> Iterator[Finding]:
+    with home.snapshot() as state:
+        hash, policy = state.global_state.policy, state.policy(state.global_state.policy)
+    if hash is None:
+        yield Finding("warning", "policy", "none is in force, so nothing is admitted; run `mandated policy apply`")
+    else:
+        yield Finding("ok", "policy", f"{hash[:12]} is in force, in mode {policy.mode}")
+        yield from policy_checks.examine(policy, home.config, "policy")
+
+
+def _policy_file(home: Home) -> Iterator[Finding]:
+    if not home.policy_file.exists():
+        return
+    draft = read_draft(home.policy_file, home.config)
+    with home.snapshot() as state:
+        in_force = state.global_state.policy
+    if in_force not in (None, policy_hash(draft)):
+        yield Finding("warning", "policy.toml", "it is not the policy in force; see `mandated policy diff`")
+    yield from policy_checks.examine(draft, home.config, "policy.toml")
+
+
+def _configuration(installation: Installation) -> Iterator[Finding]:
+    config = installation.config
+    if not config.sources:
+        yield Finding("warning", "sources", "there are none, so nothing comes in; add a [sources.NAME] table")
+    if config.executor is None:
+        yield Finding("warning", "executor", "there is none, so Tickets stay queued; add an [executor] table")
+    elif config.executor.model and config.executor.model.base_url == EXAMPLE_MODEL_URL:
+        yield Finding("problem", "agent", "`base_url` under [executor.model] is still the example; name your endpoint")
+    opencode = config.executor.env.get("OPENCODE_CONFIG_CONTENT") if config.executor else None
+    if opencode and '"permission"' not in opencode:
+        advice = 'add "permission": "allow" to OPENCODE_CONFIG_CONTENT under [executor.env]'
+        yield Finding("warning", "agent", f"a turn hangs when a subagent asks for a permission; {advice}")
+    yield from notify.check(installation)

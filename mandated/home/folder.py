@@ -1,0 +1,142 @@
+"""The folder that holds an installation, and the way into its log."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+
+import migrations
+from eventlog.database import backend, connect
+from eventlog.instants import Instant
+from eventlog.store import Head, Log
+from eventlog.untrusted import BadInput
+from mandated.home.config import Config
+from mandated.home.toml_files import read_toml
+from mandated.maintenance.restore.journal import recover
+from projections.rebuild import past, stored_versions
+from projections.snapshot import Snapshot
+from projections.tables import VERSION
+
+
+class NotReady(Exception):
+    """The home is in no state for this command. The message says what to do."""
+
+
+class LockLost(NotReady):
+    def __init__(self) -> None:
+        super().__init__("the connection to the database was lost, and with it the right to write")
+
+
+def default_home() -> Path:
+    if named := os.environ.get("MANDATED_HOME"):
+        return Path(named)
+    from platformdirs import user_state_path
+
+    return user_state_path("mandated")
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.config_file = self.path / "mandated.toml"
+        self.policy_file = self.path / "policy.toml"
+        self.socket = self.path / "service.sock"
+
+    @cached_property
+    def config(self) -> Config:
+        if not self.config_file.exists():
+            raise NotReady(f"there is no home at {self.path}; run `mandated init`, or name one with --home")
+        return read_toml(self.config_file, Config)
+
+    @cached_property
+    def database(self) -> sa.URL:
+        return self.database_at(self.config.database, f"{self.config_file}: database")
+
+    def database_at(self, text: str, origin: str) -> sa.URL:
+        """A file is relative to the home. The error never repeats the text, which may hold a password."""
+        with suppress(sa.exc.ArgumentError, ValueError):
+            url = sa.make_url(text)
+            if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+                return url.set(drivername="postgresql")
+            if url.drivername == "sqlite" and url.database and url.database != ":memory:":
+                return url.set(database=str(self.path / url.database))
+        raise BadInput(f"{origin}: must be a URL such as sqlite:///mandated.db or postgresql://user@host/name")
+
+    @property
+    def database_file(self) -> Path | None:
+        """None if the log is on a server."""
+        return Path(str(self.database.database)) if self.database.drivername == "sqlite" else None
+
+    def has_event(self, event: Head) -> bool:
+        # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
+        engine = connect(self.database, writer=True)
+        try:
+            with engine.connect() as connection:
+                rows = Log(connection).page(event.position - 1, 1) if migrations.current_revision(connection) else []
+                return [row[5] for row in rows] == [event.hash]
+        finally:
+            engine.dispose()
+
+    def require_log(self) -> None:
+        recover(self.path, self.has_event)
+        if self.database_file and not self.database_file.exists():
+            raise NotReady(f"there is no log at {self.database_file}; run `mandated init`")
+
+    def engine(self, *, writer: bool = False) -> sa.Engine:
+        self.require_log()
+        return connect(self.database, writer=writer)
+
+    @cached_property
+    def _readers(self) -> sa.Engine:
+        engine = self.engine()
+        with engine.connect() as connection:
+            require_schema(connection)
+        return engine
+
+    @contextmanager
+    def log(self) -> Iterator[Log]:
+        """The log as it stands now, whatever state the projections are in."""
+        with self._readers.connect() as connection:
+            yield Log(connection)
+
+    @contextmanager
+    def snapshot(
+        self, at: int | Instant | None = None, progress: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Snapshot]:
+        """One consistent view, of the present or of a position or time. It never holds the writer up."""
+        with self.log() as log:
+            if at is None:
+                backend(log.connection).hold_projections(log.connection)
+                require_projections(log.connection)
+                yield Snapshot(log.connection)
+                return
+            position, head = at if isinstance(at, int) else log.position_at(at), log.head().position
+            if position > head:
+                raise BadInput(f"the log ends at position {head}")
+            with past(log.connection, position, progress) as tables:
+                yield Snapshot(log.connection, tables, through=position)
+
+    def close(self) -> None:
+        if readers := vars(self).pop("_readers", None):
+            readers.dispose()
+
+
+def require_schema(connection: sa.Connection) -> None:
+    revision = migrations.current_revision(connection)
+    if revision is None:
+        raise NotReady("the database holds no log; run `mandated init`")
+    if revision not in migrations.REVISIONS:
+        raise NotReady("a newer release of mandated wrote this database; install that release")
+    if revision != migrations.REVISIONS[-1]:
+        raise NotReady("the database is from an older release; run `mandated upgrade`")
+
+
+def require_projections(connection: sa.Connection) -> None:
+    versions = stored_versions(connection)
+    if max(versions) > VERSION:
+        raise NotReady("a newer release of mandated built these projections; install that release")
+    if versions != {VERSION}:
+        raise NotReady("the projections are missing or out of date; run `mandated rebuild`")

@@ -1,0 +1,79 @@
+"""The composition root: the adapters that a home's configuration names."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from eventlog.arrivals import source_of
+from eventlog.masking import pieces_of
+from eventlog.untrusted import BadInput
+from executors.port import Executor
+from mandated.home.folder import Home
+from mandated.home.toml_files import nearest
+from sources.port import Source
+
+if TYPE_CHECKING:
+    from mandated.assessment.model import ModelRouter
+
+
+class Installation:
+    """Each adapter is built when it is first needed, so a command pays only for the imports that it uses."""
+
+    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+        self.home = home
+        self.environ = environ
+        self.config = home.config
+        self.budgets = self.config.budgets
+        self.has_model = self.config.model is not None
+        self.candidates_per_call = self.config.model.candidates_per_call if self.config.model else 1
+        self.has_executor = self.config.executor is not None
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return {name: each.open(name, self.home.path, self.environ) for name, each in self.config.sources.items()}
+
+    @cached_property
+    def executor(self) -> Executor | None:
+        settings = self.config.executor
+        min_free_bytes = self.config.health.min_free_megabytes * 1024**2
+        return settings.open(self.home.path, self.environ, self.secrets, min_free_bytes) if settings else None
+
+    @cached_property
+    def router(self) -> "ModelRouter | None":
+        if self.config.model is None:
+            return None
+        from mandated.assessment.model import ModelRouter
+
+        return ModelRouter(self.config.model, self.environ)
+
+    def source(self, name: str | None) -> Source:
+        """The one of that name or, without a name, the only one."""
+        if not self.sources:
+            raise BadInput(f"{self.home.config_file} names no Source; add a [sources.NAME] table")
+        if name is None and len(self.sources) > 1:
+            raise BadInput(f"there are several Sources; choose with --source: {', '.join(self.sources)}")
+        if name is not None and name not in self.sources:
+            raise BadInput(f"there is no Source `{name}`; {nearest(name, self.sources)}")
+        return self.sources[name or next(iter(self.sources))]
+
+    def place(self, thread: str) -> str | None:
+        source = self.sources.get(source_of(thread))
+        return source.place(thread) if source else None
+
+    def listens(self, thread: str) -> bool:
+        source = self.sources.get(source_of(thread))
+        return source is not None and source.listens(thread)
+
+    def secrets(self) -> list[str]:
+        """All that the service holds, in the pieces that `masked` looks for."""
+        held = [
+            secret for part in (*self.sources.values(), self.executor, self.router) if part for secret in part.secrets()
+        ]
+        held += [self.environ.get(self.config.health.notify_url_env or "", "")]
+        return pieces_of(held)
+
+    async def aclose(self) -> None:
+        built = vars(self)
+        for part in (*built.get("sources", {}).values(), built.get("router")):
+            if part:
+                await part.aclose()

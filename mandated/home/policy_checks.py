@@ -1,0 +1,88 @@
+"""Where a policy and the configuration, each valid alone, do not do together what their author meant."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from eventlog.events import GateInputs
+from eventlog.findings import Finding
+from eventlog.policy import Policy, SourcePolicy, fold_case
+from mandated.engine.authority.gate import gate
+from mandated.home.config import Config
+from mandated.home.drafts import draft_warnings
+from sources.feishu.settings import FeishuSettings
+from sources.github.settings import GitHubSettings
+from sources.kinds import AnySourceSettings
+
+
+def examine(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
+    """The policy is in its canonical form."""
+    for warning in draft_warnings(policy, config):
+        yield Finding("warning", subject, warning)
+    for name, settings in config.sources.items():
+        if name in policy.sources:
+            yield from _of_source(name, settings, policy.sources[name], subject)
+        else:
+            yield Finding("warning", subject, f"there is no [sources.{name}], so nothing from {name} is admitted")
+    yield from _of_rules(policy, config, subject)
+
+
+def _of_source(name: str, settings: AnySourceSettings, source: SourcePolicy, subject: str) -> Iterator[Finding]:
+    for listed in (*source.allow, *source.bots):
+        if _is_the_bot(settings, listed):
+            message = f"{name} lists `{listed}`, the bot itself, whose messages are dropped; list people's own accounts"
+            yield Finding("problem", subject, message)
+    if not source.allow and all(cells.unlisted_addressed != "explicit" for cells in source.admission.values()):
+        yield Finding("warning", subject, f"`allow` under [sources.{name}] is empty, so nobody there can ask for work")
+    for scope, cells in source.admission.items():
+        if cells.unlisted_unaddressed == "inferred" and not settings.hears_unaddressed(scope):
+            message = f"{name} admits unaddressed `{scope}`, but hears none; see `listen` in mandated.toml"
+            yield Finding("warning", subject, message)
+
+
+def _is_the_bot(settings: AnySourceSettings, name: str) -> bool:
+    if isinstance(settings, GitHubSettings):
+        return settings.is_bot(name)
+    return isinstance(settings, FeishuSettings) and name == fold_case(settings.bot or "")
+
+
+def _of_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
+    if not (rules := policy.enabled_rules):
+        return
+    names = ", ".join(rules)
+    if policy.mode == "off":
+        yield Finding("warning", subject, f'the mode is "off", so no message meets the rules ({names})')
+        return
+    if ways := list(_ways_to_the_rules(policy, config)):
+        yield Finding("ok", subject, f"the rules get traffic from {', '.join(ways)}")
+    else:
+        advice = 'a Source must hear a scope (`listen` in mandated.toml) in which an admission cell is "inferred"'
+        yield Finding("warning", subject, f"the rules ({names}) can get no traffic: {advice}")
+    if config.model is None:
+        for name, rule in rules.items():
+            if not (rule.keywords or rule.labels):
+                advice = "give it `keywords` or `labels`, or add a [model] to mandated.toml"
+                yield Finding(
+                    "problem", subject, f"the rule {name} needs a model, so Decisions are unavailable; {advice}"
+                )
+
+
+def _ways_to_the_rules(policy: Policy, config: Config) -> Iterator[str]:
+    """The scopes in which the Gate gives some message on a new Thread the strength `inferred`."""
+    for name, settings in config.sources.items():
+        source = policy.sources.get(name, SourcePolicy())
+        for scope in settings.scopes or dict.fromkeys(("messages", *source.admission)):
+            if any(gate(inputs, policy).strength == "inferred" for inputs in _heard(name, settings, source, scope)):
+                yield f"{name} ({scope})"
+
+
+def _heard(name: str, settings: AnySourceSettings, source: SourcePolicy, scope: str) -> Iterator[GateInputs]:
+    """One of each kind of message that can arrive in the scope."""
+    unaddressed = [False] if settings.hears_unaddressed(scope) else []
+    if scope == "ci":
+        yield from (GateInputs(source=name, scope=scope, sender_kind="ci") for _ in unaddressed)
+        return
+    for addressed, listed in product([True, *unaddressed], (False, True)):
+        if source.allow or not listed:
+            yield GateInputs(source=name, scope=scope, sender_kind="person", listed=listed, addressed=addressed)
+        if source.bots:
+            yield GateInputs(source=name, scope=scope, sender_kind="bot", listed=listed, addressed=addressed)

@@ -1,0 +1,65 @@
+"""Which repository a Ticket works in, and who opens its pull request."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from eventlog.arrivals import source_of
+from executors.port import Repository
+from mandated.home.installation import Installation
+from projections.records import Ticket
+from sources.port import Forge
+
+
+class Destination(NamedTuple):
+    branch: str
+    url: str | None
+    """A repository that the configuration names outright."""
+    place: str | None
+    """A repository that a Source hosts."""
+    forge: Forge | None
+    """None while that Source has no credentials."""
+    thread: str | None
+    """Where the request was made, if that is in `place`."""
+
+    async def repository(self) -> Repository | None:
+        if self.url:
+            return Repository(url=self.url, branch=self.branch)
+        if not (self.place and self.forge):
+            return None
+        remote = await self.forge.remote(self.place, self.thread)
+        return Repository(
+            url=remote.url, authorization=remote.authorization, base=remote.base, start=remote.start, branch=self.branch
+        )
+
+
+def hosted_place(installation: Installation, named: str) -> str | None:
+    """The place that a `repository` setting means, if it is one or is the git URL of one."""
+    if _names_a_place(installation, named):
+        return named
+    hosts = [
+        (not settings.covers(found), f"{name}:{found}")
+        for name, settings in installation.config.sources.items()
+        if (found := settings.repository_at(named))
+    ]
+    # A Source that listens to it comes first, since that one has the credentials for it.
+    return min(hosts)[1] if hosts else None
+
+
+def _names_a_place(installation: Installation, named: str) -> bool:
+    host = installation.config.sources.get(source_of(named))
+    return "://" not in named and host is not None and host.hosts_repositories
+
+
+def destination_of(installation: Installation, ticket: Ticket) -> Destination:
+    settings = installation.config.sources.get(source_of(ticket.thread))
+    named = settings.repository if settings else None
+    own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
+    place, url = (named, None) if named and _names_a_place(installation, named) else (own_place, named)
+    if url and ":" not in url:
+        url = str(installation.home.path / url)
+    # The hash keeps this T-1 apart from that of another home which works on the same repository.
+    branch = f"mandated/{ticket.id}-{sha256(ticket.accepted_at.encode()).hexdigest()[:6]}"
+    if ticket.closed_pull_requests:
+        branch += f"-{ticket.closed_pull_requests + 1}"
+    forge = installation.sources[source_of(place)].forge if place else None
+    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None)

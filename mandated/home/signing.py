@@ -1,0 +1,48 @@
+"""The installation's Ed25519 key: `signing.key` in the home, in PEM."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from mandated.audit.verify.signatures import public_key_of
+from mandated.home.folder import Home, NotReady
+
+
+def key_file(home: Home) -> Path:
+    return home.path / "signing.key"
+
+
+def signing_key(home: Home) -> Ed25519PrivateKey:
+    """It is made on first use."""
+    path = key_file(home)
+    if not path.exists():
+        _create(path)
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise NotReady(f"{path} is not an unencrypted Ed25519 key in PEM; bring the right file back")
+    return key
+
+
+def public_key(home: Home) -> str | None:
+    """None if the home has signed nothing yet, or there is no home."""
+    return public_key_of(signing_key(home)) if key_file(home).exists() else None
+
+
+def _create(path: Path) -> None:
+    pem = Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    # A temporary file has mode 0600. Linking it shows the key whole or not at all, and of two racers one wins.
+    with NamedTemporaryFile(dir=path.parent) as file, suppress(FileExistsError):
+        file.write(pem)
+        file.flush()
+        os.fsync(file.fileno())
+        os.link(file.name, path)

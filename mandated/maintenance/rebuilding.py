@@ -1,0 +1,72 @@
+"""A rebuild between the writer's other transactions."""
+
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+import anyio
+import msgspec
+import sqlalchemy as sa
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from eventlog.store import Log
+from mandated.commands import token_rows
+from mandated.engine.state import Refused
+from mandated.service.writer import Writer
+from projections import rebuild as projections
+from projections.rebuild import Difference, FoldedPage, Rebuild
+
+_WORTH_A_PROCESS: Final = 50_000
+"""Fewer events than this are folded before a second process has started."""
+
+Advance = Callable[[], Awaitable[None]]
+
+
+async def rebuild(writer: Writer, database: sa.URL, progress: Callable[[int, int], Awaitable[None]]) -> int:
+    """Returns the number of events folded."""
+
+    async def advance() -> None:
+        await progress(shadow.position, max(total, shadow.position))
+
+    if writer.rebuilding:
+        raise Refused("a rebuild is already running")
+    writer.rebuilding = True
+    try:
+        total = await writer.alone(lambda connection: Log(connection).head().position)
+        shadow = await writer.alone(Rebuild)
+        if total >= _WORTH_A_PROCESS:
+            await _fold_on_another_core(writer, shadow, database, advance)
+        while not await writer.alone(lambda _: shadow.step()):
+            await advance()
+        await writer.alone(token_rows.delete_stray)
+    finally:
+        writer.rebuilding = False
+    return shadow.position
+
+
+def differences(connection: sa.Connection, progress: Callable[[int], None]) -> list[Difference]:
+    """The rows that a rebuild would add, remove or change."""
+    stray = [Difference("tokens", name) for name in token_rows.stray(connection)]
+    return projections.differences(connection, progress) + stray
+
+
+async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:
+    """If that process ends early the caller goes on from there, and meets the cause itself."""
+    command, decode = [sys.executable, "-P", "-m", "projections.folding"], msgspec.msgpack.Decoder(FoldedPage).decode
+
+    def write(folded: bytes, _: sa.Connection) -> None:
+        shadow.write(decode(folded))
+
+    async with await anyio.open_process(command, stderr=subprocess.DEVNULL) as process:
+        assert process.stdin
+        assert process.stdout
+        pages = BufferedByteReceiveStream(process.stdout)
+        with suppress(anyio.IncompleteRead, anyio.BrokenResourceError):
+            await process.stdin.send(database.render_as_string(hide_password=False).encode() + b"\n")
+            while size := int.from_bytes(await pages.receive_exactly(4)):
+                await writer.alone(partial(write, await pages.receive_exactly(size)))
+                await process.stdin.send(b".")
+                await advance()

@@ -1,0 +1,1 @@
+"""Erasing messages from the log and the home's files."""

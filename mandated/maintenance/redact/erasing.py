@@ -1,0 +1,184 @@
+"""Erasing messages, and what quotes them, from the log's texts and the home's files."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Final
+
+import anyio
+import anyio.to_thread
+
+from eventlog import events, schema
+from eventlog.masking import masked
+from eventlog.store import Recorded
+from eventlog.texts import REDACTED
+from eventlog.untrusted import BadInput
+from mandated.audit.redaction.traces import Trace, Traces
+from mandated.commands.requests import Context, Request
+from mandated.engine.redaction import Consequences, redact
+from mandated.engine.state import Person
+from mandated.home.folder import Home
+from mandated.maintenance.backups import copies_of_log
+from mandated.maintenance.redact.leftovers import leftovers
+from mandated.maintenance.redact.redacted_files import (
+    Patches,
+    overwrite,
+    patched,
+    reply_patches,
+    transcript_patches,
+    words_in_transcripts,
+)
+from mandated.queries.shapes import Json
+from mandated.service.transaction import Transaction
+from projections.snapshot import Snapshot
+
+_DYING_SECONDS: Final = 4
+"""An interrupted agent gets two seconds to end, and the pass that notices may be two away."""
+SCRUB_SECONDS = 20
+_SHORTEST_WORD_BYTES: Final = 3
+
+
+class Redact(Request, frozen=True):
+    keys: tuple[str, ...]
+    person: Person
+    words: tuple[str, ...] = ()
+
+    async def perform(self, context: Context) -> Json:
+        home, writer = context.installation.home, context.writer
+
+        def search() -> Traces:
+            with home.snapshot() as state:
+                return _search(state, self.keys, self.words)
+
+        def clean_files() -> None:
+            with home.snapshot() as state:
+                overwrite(patches := _patches(home, state, traces, context.installation.secrets()))
+            files.update(patches)
+
+        def describe() -> Json:
+            with home.snapshot() as state:
+                return _summary(home, state, traces, files, to_clean={})
+
+        traces, files = await anyio.to_thread.run_sync(search), set[Path]()
+        # Files first: if this is killed half-way, the words are still there for a second run to search by.
+        await anyio.to_thread.run_sync(clean_files)
+        # Once the words are erased nothing can search for them again, so a shutdown must not cut this short.
+        with anyio.CancelScope(shield=True):
+            traces, consequences = await writer.submit(lambda state: self._erase(state, traces, interrupt=True))
+            if consequences.interrupted:
+                await anyio.sleep(_DYING_SECONDS)
+                traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
+            await anyio.to_thread.run_sync(clean_files)
+        result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
+        while not (scrubbed := await writer.scrub(schema.texts)) and anyio.current_time() < deadline:
+            await anyio.sleep(0.5)
+        return result | consequences._asdict() | {"scrubbed": scrubbed}
+
+    def _erase(self, state: Transaction, traces: Traces, *, interrupt: bool) -> tuple[Traces, Consequences]:
+        state.flush()
+        traces = traces.caught_up(state)
+        if not (texts := list(state.log.salted_texts(traces.texts))):
+            return traces, Consequences([], [])
+        readers = sorted(traces.readers) if interrupt else []
+        # The reason is stored, and must not bring the words back.
+        quotes = traces.quotations.found_in(self.person.reason or "")
+        person = Person(self.person.actor, REDACTED) if quotes else self.person
+        consequences = state.run(redact(state, traces.triggers, texts, readers, person))
+        state.log.erase(texts)
+        state.flush()
+        return traces, consequences
+
+
+def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
+    """What `Redact` would do. It changes nothing."""
+    traces = _search(state, keys, words)
+    files = _patches(home, state, traces, secrets=[])
+    return _summary(home, state, traces, files, to_clean=files)
+
+
+def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Traces:
+    for word in words:
+        if len(word.strip().encode(errors="replace")) < _SHORTEST_WORD_BYTES:
+            raise BadInput(f"the word `{word}` is so short that it would erase much that is harmless")
+    traces = Traces(state, keys, words)
+    traces.search_whole_log(state)
+    return traces
+
+
+def _patches(home: Home, state: Snapshot, traces: Traces, secrets: list[str]) -> Patches:
+    replies = {
+        position: "\n\n".join(
+            part if isinstance(part, str) else REDACTED if part.id in traces.texts else state.text(part.id)
+            for part in reply.parts
+        )
+        for position, reply in _replies(state.log.about(*traces.readers), traces)
+    }
+    replies = {id: masked(text, secrets) for id, text in replies.items()}
+    return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
+
+
+def _replies(story: list[Recorded], traces: Traces) -> Iterator[tuple[int, events.ReplyQueued]]:
+    for position, _, event in story:
+        if isinstance(event, events.ReplyQueued) and any(
+            not isinstance(part, str) and part.id in traces.texts for part in event.parts
+        ):
+            yield position, event
+
+
+def _summary(home: Home, state: Snapshot, traces: Traces, files: Iterable[Path], to_clean: Patches) -> Json:
+    words = traces.recurring | words_in_transcripts(home.path, sorted(traces.readers), traces.quotations)
+    places = dict.fromkeys([*_beyond_reach(state, traces), *_left_in_home(home, state, traces, to_clean)])
+    return {
+        "triggers": list(dict.fromkeys([*traces.triggers, *(each.post.key for each in traces.copies)])),
+        "texts": len(traces.texts),
+        "texts_by_event": dict(Counter(trace.type for trace in traces.texts.values())),
+        "files": sorted(map(str, files)),
+        "recurring_words": sorted(words, key=lambda word: (-len(word), word)),
+        "cannot_clean": [{"kind": kind, "where": where} for kind, where in places],
+    }
+
+
+def _beyond_reach(state: Snapshot, traces: Traces) -> Iterator[tuple[str, str]]:
+    story = state.log.about(*traces.readers)
+    urls = [*(each.url for each in traces.triggers.values()), *(each.post.url for each in traces.copies)]
+    yield from (("original", url) for url in urls if url)
+    for trace in _staying(traces):
+        if trace.type == events.TriggerReceived.type:
+            yield "message", trace.subject
+        else:
+            yield "event", f"{trace.type} of {trace.subject} (event {trace.position})"
+    for position, reply in _replies(story, traces):
+        if state.replies[position].state == "sent":
+            yield "reply", f"{reply.ticket}'s {reply.purpose} on {reply.thread} (event {position})"
+    for *_, event in story:
+        if isinstance(event, events.PullRequestPublished):
+            yield "pull_request", event.url or event.thread
+    yield from (("model", name) for name in sorted(traces.models))
+
+
+def _left_in_home(home: Home, state: Snapshot, traces: Traces, to_clean: Patches) -> Iterator[tuple[str, str]]:
+    """Workspaces and mirrors are large and packed, so they are named by what their Tickets could read."""
+    tickets = set(traces.readers)
+    for trace in _staying(traces):
+        if trigger := state.triggers.get(trace.subject):
+            tickets.update(state.thread(trigger.thread).subscribers, state.thread(trigger.thread).owners)
+        elif state.tickets.get(trace.subject):
+            tickets.add(trace.subject)
+    stores, copies = (home.path, home.path / "worker"), copies_of_log(home)
+    workspaces = (store / "workspaces" / ticket for store in stores for ticket in sorted(tickets))
+    yield from (("workspace", str(path)) for path in workspaces if path.exists())
+    if any(isinstance(event, events.CommitsPushed) for *_, event in state.log.about(*tickets)):
+        yield from (("mirror", str(path)) for store in stores for path in sorted(store.glob("mirrors/*")))
+    yield from (("backup", place) for place in copies)
+    skipped = [*to_clean, *map(Path, copies), *(store / name for store in stores for name in ("workspaces", "mirrors"))]
+    if live := home.database_file:
+        skipped += [Path(f"{file}{suffix}") for file in (live, live.resolve()) for suffix in ("", "-wal", "-shm")]
+    else:
+        yield "database", "PostgreSQL's write-ahead log, replicas and archives"
+    found = list(leftovers(home.path, traces.quotations, skipped))
+    found += [("file", path) for path in to_clean if traces.quotations.found_in(patched(path, to_clean[path]))]
+    yield from ((kind, str(path)) for kind, path in sorted(found))
+
+
+def _staying(traces: Traces) -> list[Trace]:
+    return [trace for id, trace in traces.staying.items() if id not in traces.texts]

@@ -1,0 +1,82 @@
+"""Taking redacted words out of the home's files.
+
+Lines are overwritten where they stand and keep their length, so a writer that appends meanwhile loses nothing, and a
+reader that follows the file keeps its place.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from eventlog.texts import REDACTED
+from executors.port import transcripts_of
+from mandated.audit.redaction.quoting import Quotations
+
+Patches = dict[Path, dict[int, bytes]]
+"""For each file, what to write at which offset."""
+
+_REPLY_ID: Final = re.compile(rb'\{"key":"R-([0-9]+)-.*\}\n')
+
+
+def transcript_patches(home: Path, tickets: Iterable[str], quotations: Quotations) -> Patches:
+    patches: Patches = {}
+    for path in _transcripts(home, tickets):
+        lines = path.read_bytes().split(b"\n")
+        offsets = [0, *accumulate(len(line) + 1 for line in lines)]
+        for number in quotations.lines_with_any([line.decode(errors="replace") for line in lines]):
+            size = len(lines[number])
+            patches.setdefault(path, {})[offsets[number]] = REDACTED.encode().ljust(size)[:size]
+    return patches
+
+
+def words_in_transcripts(home: Path, tickets: Iterable[str], quotations: Quotations) -> set[str]:
+    """The lone words that recur in the lines that stay."""
+    words: set[str] = set()
+    for path in _transcripts(home, tickets):
+        lines = path.read_bytes().decode(errors="replace").split("\n")
+        erased = quotations.lines_with_any(lines)
+        words |= quotations.words_in("\n".join(line for number, line in enumerate(lines) if number not in erased))
+    return words
+
+
+def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
+    return [path for ticket in tickets for path in sorted(transcripts_of(home, ticket).glob("*")) if path.is_file()]
+
+
+def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:
+    """`replies` has each affected reply's text as it reads from now on, by id."""
+    patches: Patches = {}
+    for path in sorted(home.glob("*.replies.jsonl")) if replies else ():
+        with path.open("rb") as file:
+            offset = 0
+            for line in file:
+                if (found := _REPLY_ID.fullmatch(line)) and (text := replies.get(int(found[1]))) is not None:
+                    old, fields = line.rstrip(b"\n"), msgspec.json.decode(line, type=dict[str, Any])
+                    new = (msgspec.json.encode(fields | {"text": each}) for each in (text, REDACTED, ""))
+                    if (fitting := next(each for each in new if len(each) <= len(old)).ljust(len(old))) != old:
+                        patches.setdefault(path, {})[offset] = fitting
+                offset += len(line)
+    return patches
+
+
+def patched(path: Path, changes: dict[int, bytes]) -> str:
+    """What the file will hold once it is overwritten."""
+    content = bytearray(path.read_bytes())
+    for offset, new in changes.items():
+        content[offset : offset + len(new)] = new
+    return content.decode(errors="replace")
+
+
+def overwrite(patches: Patches) -> None:
+    for path, changes in patches.items():
+        with path.open("r+b") as file:
+            for offset, content in changes.items():
+                file.seek(offset)
+                file.write(content)
+            file.flush()
+            os.fsync(file.fileno())

@@ -1,0 +1,261 @@
+"""Brings a restored log up to date with the one that it replaces, so that nothing is served twice or comes back.
+
+It needs no home: `carry_over(state, read_replaced(old_log, state.log), person)`.
+"""
+
+from typing import Final
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.instants import after
+from eventlog.store import Recorded
+from eventlog.vocabulary import DecisionOutcome, DecisionReason
+from mandated.audit.redaction.traces import Traces
+from mandated.commands import tokens
+from mandated.engine.authority.gate import only_observed
+from mandated.engine.authority.standing import bind_name
+from mandated.engine.intake.decisions import decide, through_gate
+from mandated.engine.intake.restore_gap import hold
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.redaction import redact
+from mandated.engine.settings import affected_tickets, apply_policy
+from mandated.engine.state import Events, Person, actor_for, current_policy
+from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
+from mandated.maintenance.restore.replaced_log import ReplacedLog
+from mandated.maintenance.restore.replaced_tickets import OldTicket, catch_up, left_behind, old_tickets, same_ticket
+from mandated.service.transaction import Transaction
+from projections.bookkeeping import attempts, cursors
+from projections.records import Trigger
+
+# A message takes a while to arrive, and its Source's clock is not ours.
+_MARGIN_SECONDS: Final = 600
+
+
+class Carried(msgspec.Struct, kw_only=True):
+    stopped_since: list[str] = []
+    tickets_left_behind: list[events.TicketLeftBehind] = []
+    held: list[str] = []
+    """The messages that wait for a person."""
+    redacted_again: list[str] = []
+    withdrawn_again: list[int] = []
+
+
+def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
+    """`state` is the backup, with its projections. It ends paused."""
+    head, restore = state.position, _restore_record(state, old)
+    state.connection.execute(attempts.delete())
+    carried = Carried()
+    if old.related:
+        state.run(_CatchingUp(state, old, person, carried).run())
+    if old.complete:
+        _add_missing_cursors(state, old)
+    tokens.keep_only(state, old.tokens, Person(person.actor, "A restore leaves the tokens as they were before it."))
+    state.flush()
+    carried.redacted_again = _redact_again(state, old, person)
+    reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
+    paused = events.ServicePaused(by=actor_for(state, Person(person.actor, reason)), restore=restore)
+    state.run(event for event in [paused])
+    state.flush()
+    return carried
+
+
+def _add_missing_cursors(state: Transaction, old: ReplacedLog) -> None:
+    """A Source that was first read after the backup would start anew, and miss what was written during the restore."""
+    known = set(state.connection.scalars(sa.select(cursors.c.source).where(cursors.c.cursor.is_not(None))))
+    for source in old.cursors.keys() - known:
+        state.connection.execute(cursors.delete().where(cursors.c.source == source))
+        state.connection.execute(cursors.insert().values(source=source, cursor=old.cursors[source]))
+
+
+def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
+    """What an earlier restore could not know, this one cannot know either."""
+    pauses = [event for *_, event in old.since if isinstance(event, events.ServicePaused)]
+    gaps = [event.restore.gap for event in pauses if event.restore and event.restore.gap]
+    if not old.complete:
+        read_until = state.connection.scalar(sa.select(sa.func.min(cursors.c.caught_up_at)))
+        ends = state.position and state.log.read(state.position).at
+        since = after(min(ends, read_until or ends), -_MARGIN_SECONDS) if ends else ""
+        gaps.append(events.Gap(since=since, until=state.now))
+    gap = events.Gap(since=min(each.since for each in gaps), until=max(each.until for each in gaps)) if gaps else None
+    return events.Restore(position=state.position, gap=gap)
+
+
+class _CatchingUp:
+    """Goes through the replaced log in order, so that each event is copied under the policy of its time."""
+
+    def __init__(self, state: Transaction, old: ReplacedLog, person: Person, carried: Carried) -> None:
+        self._state, self._old, self._person, self._carried = state, old, person, carried
+        self._copies, self._tickets = EventCopies(state, old), old_tickets(state, old)
+        self._last_word = {key: each for each in old.since if (key := _moved_on(each.event))}
+        policies = [event.policy for *_, event in old.since if isinstance(event, events.PolicyChanged)]
+        self._to_tell = affected_tickets(state, policies[-1]) if policies else {}
+        self._received: list[str] = []
+
+    def run(self) -> Events:
+        state, carried = self._state, self._carried
+        same = [same_ticket(state, old) for old in self._tickets]
+        unstopped = {ticket.id: ticket for ticket in same if ticket and ticket.outcome != "stopped"}
+        for each in self._old.since:
+            yield from self._copy(each)
+        yield from self._prompts()
+        rest = []
+        for old, ticket in zip(self._tickets, same, strict=True):
+            followed = ticket is not None and ticket.id in self._copies.following
+            # A summary is passed on in any case, since a later restore may go back to before the Ticket.
+            if (old.is_summary or not followed) and (event := left_behind(state, old)):
+                carried.tickets_left_behind += [event] * (ticket is None and not old.is_summary)
+                yield event
+            if not followed:
+                rest.append(old)
+                if ticket:
+                    yield from catch_up(state, ticket, old, self._person)
+        yield from self._settle_messages_of(rest)
+        for id, reasons in self._to_tell.items():
+            if state.tickets[id].live:
+                yield from (events.InputAdded(ticket=id, kind="policy", reason=reason) for reason in reasons)
+        carried.stopped_since = [id for id, ticket in unstopped.items() if ticket.outcome == "stopped"]
+
+    def _copy(self, each: Recorded) -> Events:
+        state, event = self._state, each.event
+        if isinstance(event, events.ReplySent | events.ReplyWithdrawn):
+            yield from self._reply_settled(each, event)
+        elif ticket := ticket_of(event):
+            yield from self._copies.follow(ticket, each)
+            if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.following:
+                self._to_tell.pop(ticket, None)
+        elif isinstance(event, events.PolicyChanged):
+            by = Person(event.by.actor, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
+            changes = apply_policy(state, event.policy, event.origin, by)
+            yield from (change for change in changes if not isinstance(change, events.InputAdded))
+        elif isinstance(event, events.TriggerReceived):
+            # One whose text is damaged has to arrive again. A stop needs no text.
+            if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
+                self._received.append(event.trigger)
+                yield self._copies.with_texts(event)
+        elif isinstance(event, events.TriggerRecalled):
+            yield event
+        elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
+            yield from self._about(trigger, event, last=self._last_word.get(trigger.key) is each)
+
+    def _reply_settled(self, each: Recorded, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
+        id = self._copies.position(event.reply)
+        reply = self._state.replies.get(id) if id else None
+        waited = reply is not None and reply.state == "waiting"
+        if event.ticket:
+            yield from self._copies.follow(event.ticket, each)
+        if reply and reply.state == "waiting":
+            yield self._copies.with_texts(replace(event, reply=reply.id))
+        if reply and waited and isinstance(event, events.ReplyWithdrawn) and event.by:
+            self._carried.withdrawn_again.append(reply.id)
+
+    def _about(self, trigger: Trigger, event: events.TriggerEvent, *, last: bool) -> Events:
+        state = self._state
+        decision = state.decisions[trigger.decision] if trigger.decision else None
+        match event:
+            case events.NameBound():
+                yield from bind_name(state, current_policy(state), trigger)
+            case events.ThreadMoved() if state.thread(event.thread).key == event.thread:
+                yield event
+            case events.TriggerScreened() if trigger.unscreened:
+                yield event
+            case events.TriggerRequeued() if last and not trigger.waiting and self._may_judge(trigger):
+                yield self._copies.with_texts(event)
+            case events.DecisionMade() if last and event.outcome != "accept":
+                yield from self._settle(trigger, event.outcome, event.reason, event.rules)
+            case events.DecisionDismissed() if decision and decision.unhandled:
+                yield self._copies.with_texts(replace(event, decision=decision.id))
+            case events.DecisionLabelled() if decision and decision.label != event.label:
+                yield self._copies.with_texts(replace(event, decision=decision.id))
+
+    def _may_judge(self, trigger: Trigger) -> bool:
+        if trigger.waiting:
+            return True
+        decision = self._state.decisions[trigger.decision] if trigger.decision else None
+        acted_on = decision and decision.outcome in ("accept", "stop")
+        return not (acted_on or trigger.owners or trigger.stop or trigger.notice)
+
+    def _settle(
+        self, trigger: Trigger, outcome: DecisionOutcome, reason: DecisionReason | None, rules: tuple[str, ...] = ()
+    ) -> Events:
+        """Record the Decision again, as nearly as the Gate allows. Tickets that it went by may be gone."""
+        state, candidate = self._state, through_gate(self._state, trigger)
+        if candidate.gate.strength is None and reason not in ("withdrawn", "restored", "already_handled"):
+            outcome, reason = "ignore", "not_admitted"
+        elif outcome == "stop" or reason == "not_admitted":
+            outcome, reason = "ignore", "already_handled"
+        elif reason == "observed":
+            enabled = rules and candidate.policy.enabled_rules.keys() >= set(rules)
+            observed = enabled and only_observed(candidate.inputs, candidate.gate, candidate.policy, rules)
+            if not observed or candidate.before_stop or trigger.recalled:
+                reason = "already_handled"
+        same = not trigger.waiting and trigger.decision and state.decisions[trigger.decision].reason == reason
+        if same or not self._may_judge(trigger):
+            return
+        if not trigger.waiting:
+            yield events.TriggerRequeued(trigger=trigger.key)
+        yield decide(state, candidate, outcome, reason, rules=rules)
+
+    def _settle_messages_of(self, tickets: list[OldTicket]) -> Events:
+        """What those Tickets served is done with. What they had yet to serve waits for a person."""
+        state = self._state
+        served = {key for old in self._tickets for key in old.served}
+        unserved = [] if self._old.damaged_at is None else list(self._received)
+        for old in tickets:
+            for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
+                last = self._last_word.get(trigger.key)
+                if last and not _gives_to_ticket(last.event):
+                    continue
+                if old.outcome == "stopped":
+                    yield from self._settle(trigger, "ignore", "withdrawn")
+                elif trigger.key in served:
+                    yield from self._settle(trigger, "ignore", "already_handled")
+                elif self._may_judge(trigger):
+                    if not trigger.waiting:
+                        yield events.TriggerRequeued(trigger=trigger.key)
+                    unserved.append(trigger.key)
+        yield from decide_stops(state)
+        for trigger in [state.triggers[key] for key in unserved]:
+            if trigger.waiting and not trigger.backfilled:
+                yield (decision := hold(state, trigger))
+                self._carried.held += [trigger.key] * (decision.outcome == "unavailable")
+
+    def _prompts(self) -> Events:
+        state, old = self._state, self._old
+        latest = {event.name: event for *_, event in old.since if isinstance(event, events.PromptSaved)}
+        for name, event in latest.items():
+            saved = state.prompts.get(name)
+            revision, text = (saved.revision, saved.text and state.text(saved.text)) if saved else (0, None)
+            if event.text and event.text.id not in old.texts:
+                continue
+            if (event.text and old.texts[event.text.id]) != text:
+                yield self._copies.with_texts(replace(event, revision=revision + 1, previous=revision))
+
+
+def _moved_on(event: events.Event) -> str | None:
+    """The message that this event decided, gave to a Ticket or put back in the queue."""
+    if isinstance(event, events.DecisionMade | events.TriggerRequeued):
+        return event.trigger
+    return event.trigger if isinstance(event, events.InputAdded) and event.owned else None
+
+
+def _gives_to_ticket(event: events.Event) -> bool:
+    return event.outcome == "accept" if isinstance(event, events.DecisionMade) else isinstance(event, events.InputAdded)
+
+
+def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[str]:
+    """Returns the Triggers whose words would have come back."""
+    keys = {key for *_, event in old.since if isinstance(event, events.TextsRedacted) for key in event.triggers}
+    known = sorted(filter(state.triggers.get, keys))
+    if not (known or old.redacted_in_backup):
+        return []
+    traces = Traces(state, known)
+    if not (texts := list(state.log.salted_texts({*traces.texts, *old.redacted_in_backup}))):
+        return []
+    why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
+    state.run(redact(state, traces.triggers, texts, sorted(traces.readers), why))
+    state.log.erase(texts)
+    state.flush()
+    return known

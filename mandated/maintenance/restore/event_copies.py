@@ -1,0 +1,112 @@
+"""Copies events of a replaced log into the restored one, where texts, positions and Assignments have other ids."""
+
+from collections import defaultdict
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.store import Recorded
+from eventlog.texts import REDACTED, Text
+from mandated.audit.why.trails import trigger_named
+from mandated.engine.authority.revalidation import revalidate, revalidation_failure
+from mandated.engine.authority.standing import may_resume, written_before_stop
+from mandated.engine.state import Events, current_policy
+from mandated.maintenance.restore.replaced_log import ReplacedLog
+from mandated.service.transaction import Transaction
+
+V = TypeVar("V")
+
+
+def ticket_of(event: events.Event) -> str | None:
+    return event.ticket if isinstance(event, events.TicketEvent | events.ReplyEvent) else None
+
+
+class EventCopies:
+    """A Ticket that both logs have gets the rest of its story copied, event by event, as far as that is intact."""
+
+    def __init__(self, state: Transaction, old: ReplacedLog) -> None:
+        self._state, self._old = state, old
+        self._texts: dict[int, Text] = {}
+        self._positions: dict[int, int] = {}
+        self._assignments: dict[str, str] = {}
+        self.following: set[str] = set()
+        """The Tickets whose story has been copied without a gap so far."""
+        stories = defaultdict(list)
+        for each in old.since:
+            stories[ticket_of(each.event)].append(each)
+        for id, story in stories.items():
+            if id and (ticket := state.tickets.get(id)) and ticket.mandate_position <= old.shared:
+                self._line_up(id, story)
+
+    def _line_up(self, ticket: str, story: list[Recorded]) -> None:
+        """After a restore of an older backup, a newer one has the beginning of the story already."""
+        known = [each for each in self._state.log.about(ticket) if each.position > self._old.shared]
+        pairs = list(zip(story, known, strict=False))
+        if all((a.event.type, trigger_named(a.event)) == (b.event.type, trigger_named(b.event)) for a, b in pairs):
+            self.following.add(ticket)
+            for old, new in pairs:
+                self._pair(old, new.event, new.position)
+
+    def _pair(self, old: Recorded, new: events.Event, position: int) -> None:
+        self._positions[old.position] = position
+        if isinstance(old.event, events.AssignmentMade) and isinstance(new, events.AssignmentMade):
+            self._assignments[old.event.assignment] = new.assignment
+
+    def position(self, old: int) -> int | None:
+        return old if old <= self._old.shared else self._positions.get(old)
+
+    def with_texts(self, value: V) -> V:
+        """The same value, with its texts stored in the restored log."""
+        copy: Any = value
+        if isinstance(value, Text):
+            if value.id not in self._texts:
+                self._texts[value.id] = self._state.keep(self._old.texts.get(value.id, REDACTED))
+            copy = self._texts[value.id]
+        elif isinstance(value, events.Value):
+            copy = replace(value, **{name: self.with_texts(getattr(value, name)) for name in value.__struct_fields__})
+        elif isinstance(value, tuple):
+            copy = tuple(map(self.with_texts, value))
+        same: V = copy
+        return same
+
+    def follow(self, ticket: str, each: Recorded) -> Events:
+        if ticket not in self.following or each.position in self._positions:
+            return
+        if not (self._old.is_intact_at(each.position) and (event := self._renumbered(each.event))):
+            self.following.remove(ticket)
+            return
+        if isinstance(event, events.ReplyQueued) and not event.first_queued:
+            # It may have been sent just before the service ended, without the log saying so.
+            event = replace(event, first_queued=events.FirstQueued(position=each.position, at=each.at))
+        yield self.with_texts(event)
+        self._pair(each, event, self._state.position)
+
+    def _renumbered(self, event: events.Event) -> events.Event | None:
+        changes: dict[str, Any] = {}
+        match event:
+            case events.MandateRevalidated():
+                return self._revalidated(event)
+            case events.AssignmentMade():
+                return replace(event, assignment=f"A-{self._state.global_state.assignments + 1}")
+            case events.SubscriptionAdded():
+                changes["model"] = None
+            case events.TurnStarted():
+                changes["inputs"] = tuple(map(self.position, event.inputs))
+            case events.InputReleased():
+                changes["input"] = self.position(event.input)
+            case events.QuestionAsked() | events.ReplySent() | events.ReplyWithdrawn():
+                changes["reply"] = self.position(event.reply)
+        if assignment := getattr(event, "assignment", None):
+            changes["assignment"] = self._assignments.get(assignment, assignment)
+        return replace(event, **changes)
+
+    def _revalidated(self, event: events.MandateRevalidated) -> events.MandateRevalidated | None:
+        """None if it would come out otherwise here, under another policy or a newer release's rules."""
+        state, policy = self._state, current_policy(self._state)
+        ticket, trigger = state.tickets[event.ticket], state.triggers[event.trigger]
+        failure = revalidation_failure(state, ticket.mandate, policy, event.source_listens)
+        allowed = may_resume(state, policy, ticket, trigger) and not written_before_stop(state, trigger)
+        if failure != event.failure or not (failure or allowed):
+            return None
+        return replace(revalidate(state, ticket, trigger), source_listens=event.source_listens, failure=failure)

@@ -1,0 +1,174 @@
+"""Reads what the log that a restore replaces has and the backup lacks. That log may be damaged anywhere."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Final
+
+import sqlalchemy as sa
+
+from eventlog import events, schema
+from eventlog.chain import GENESIS, link
+from eventlog.codec import UnreadableEvent, texts_in
+from eventlog.policy import policy_hash
+from eventlog.store import PAGE, Log, Recorded, StoredEvent, chunks, recorded
+from eventlog.texts import Text
+from mandated.audit.verify.chain_check import text_digest
+from mandated.audit.verify.database import driver_errors
+from mandated.commands import token_rows
+from projections.bookkeeping import cursors
+
+# These only take something away, so they count even where the chain does not vouch for them.
+_TAKING_AWAY: Final = (
+    events.MandateWithdrawn,
+    events.TicketEnded,
+    events.TokenRevoked,
+    events.TriggerRecalled,
+    events.TextsRedacted,
+    events.ReplySent,
+    events.ReplyWithdrawn,
+)
+
+
+@dataclass
+class ReplacedLog:
+    """The defaults stand for a log that is lost."""
+
+    head: int = 0
+    shared: int = 0
+    """The last position at which it and the backup agree."""
+    related: bool = False
+    """If not, it is another installation's, where the same ids mean other things."""
+    complete: bool = False
+    """It has all that happened after the backup."""
+    damaged_at: int | None = None
+    """The first position after `shared` that cannot be read, or not with its texts."""
+    since: list[Recorded] = field(default_factory=list)
+    texts: dict[int, str] = field(default_factory=dict)
+    """Those of the events in `since`, unless they are redacted or damaged."""
+    redacted: set[int] = field(default_factory=set)
+    redacted_in_backup: set[int] = field(default_factory=set)
+    """Those of the redacted texts that have the same id in the backup."""
+    cursors: dict[str, str] = field(default_factory=dict)
+    tokens: list[token_rows.Token] = field(default_factory=list)
+
+    def is_intact_at(self, position: int) -> bool:
+        return self.damaged_at is None or position < self.damaged_at
+
+    def is_damaged(self, text: Text) -> bool:
+        return text.id not in self.texts and text.id not in self.redacted
+
+
+def read_replaced(old: Log, backup: Log) -> ReplacedLog:
+    replaced = ReplacedLog()
+    if not sa.inspect(old.connection).has_table(schema.events.name):
+        return replaced
+    _read_events(replaced, old, backup)
+    _read_texts(replaced, old)
+    history = [each for each in backup.about("token") if each.position <= replaced.shared] + replaced.since
+    if replaced.redacted:
+        replaced.redacted_in_backup = replaced.redacted.intersection(_text_ids(backup, replaced.shared))
+    try:
+        replaced.tokens = token_rows.working(old.connection, history)
+        replaced.cursors = {row.source: row.cursor for row in old.connection.execute(cursors.select()) if row.cursor}
+    except driver_errors(old):
+        old.connection.rollback()
+    backup_head = backup.head().position
+    replaced.related = replaced.head > 0 and (replaced.shared > 0 or backup_head == 0)
+    # Only a restore makes the log in service part from a backup of it. Otherwise this is just another old copy.
+    restored = any(isinstance(event, events.ServicePaused) and event.restore for *_, event in replaced.since)
+    replaced.complete = replaced.related and not replaced.damaged_at and (replaced.shared == backup_head or restored)
+    return replaced
+
+
+def _text_ids(log: Log, through: int) -> Iterator[int]:
+    return (text.id for page in log.pages(through=through) for row in page for text in texts_in(recorded(row).event))
+
+
+def _read_events(replaced: ReplacedLog, old: Log, backup: Log) -> None:
+    previous = GENESIS
+    for page in _pages(old, replaced):
+        first = page[0][0]
+        in_backup = {row[0]: row[5] for row in backup.page(first - 2, page[-1][0] - first + 2)}
+        for row in page:
+            position, follows = row[0], row[0] == replaced.head + 1
+            # A hash covers all that is before it, and the backup has a sound copy of that.
+            if in_backup.get(position) == row[5]:
+                replaced.shared, replaced.since, replaced.damaged_at = position, [], None
+            elif position - 1 in in_backup and _is_chained(row, in_backup[position - 1]):
+                replaced.shared, replaced.since, replaced.damaged_at = position - 1, [], None
+                _take(replaced, row, chained=True)
+            else:
+                _take(replaced, row, chained=follows and _is_chained(row, previous))
+            replaced.head, previous = position, row[5]
+
+
+def _is_chained(row: StoredEvent, previous: str) -> bool:
+    return isinstance(row[4], bytes) and link(previous, *row[:5]) == row[5]
+
+
+def _take(replaced: ReplacedLog, row: StoredEvent, *, chained: bool) -> None:
+    each = None
+    with suppress(UnreadableEvent, TypeError):
+        each = recorded(row)
+    if not (each and chained):
+        _note_damage(replaced, replaced.head + 1)
+    if each and (chained or _counts_unchained(each.event)):
+        replaced.since.append(each)
+
+
+def _counts_unchained(event: events.Event) -> bool:
+    if isinstance(event, events.PolicyChanged):
+        return policy_hash(event.policy) == event.hash
+    return isinstance(event, _TAKING_AWAY)
+
+
+def _note_damage(replaced: ReplacedLog, position: int) -> None:
+    replaced.damaged_at = min(position, replaced.damaged_at or position)
+
+
+def _pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
+    """Steps over rows that the database cannot read, and gives up after a page of them."""
+    after, size, failures = 0, PAGE, 0
+    while failures < PAGE:
+        try:
+            page = log.page(after, size)
+        except driver_errors(log):
+            log.connection.rollback()
+            if size == 1:
+                _note_damage(replaced, after + 1)
+                after += 1
+            size, failures = 1, failures + 1
+            continue
+        if not page:
+            return
+        yield page
+        after, size, failures = page[-1][0], min(2 * size, PAGE), 0
+
+
+def _read_texts(replaced: ReplacedLog, old: Log) -> None:
+    used = [
+        (position, text)
+        for position, _, event in replaced.since
+        if not isinstance(event, events.ModelCalled | events.DecisionMade)
+        for text in texts_in(event)
+    ]
+    digests = {text.id: text.digest for _, text in used}
+    for ids in chunks(digests, 100):
+        for id, (salt, body) in _salted_texts(old, ids).items():
+            if text_digest(salt, body) == digests[id]:
+                replaced.texts[id] = body.decode(errors="replace")
+    for *_, event in replaced.since:
+        if isinstance(event, events.TextsRedacted):
+            replaced.redacted.update(event.texts)
+    for position, text in used:
+        if replaced.is_damaged(text):
+            _note_damage(replaced, position)
+
+
+def _salted_texts(old: Log, ids: list[int]) -> dict[int, tuple[bytes, bytes]]:
+    try:
+        return old.salted_texts(ids)
+    except driver_errors(old):
+        old.connection.rollback()
+        return {id: found for one in ids if len(ids) > 1 for id, found in _salted_texts(old, [one]).items()}

@@ -1,0 +1,144 @@
+"""The Tickets of a replaced log whose stories cannot be copied: those that the backup lacks, and damaged ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Final
+
+from eventlog import events
+from eventlog.vocabulary import TicketOutcome
+from mandated.engine.state import Events, Person, actor_for
+from mandated.engine.work.tickets import cancel_turn, end_ticket, stop_ticket
+from mandated.maintenance.restore.event_copies import ticket_of
+from mandated.maintenance.restore.replaced_log import ReplacedLog
+from mandated.service.transaction import Transaction
+from projections.records import Ticket
+
+_WENT_ON: Final = (
+    "Work on it went on after the backup that was restored. It waits for a new message, a retry or a stop."
+)
+
+
+@dataclass
+class OldTicket:
+    """How far a Ticket got in the replaced log."""
+
+    id: str
+    request: str | None = None
+    outcome: TicketOutcome | None = None
+    turns: int = 0
+    """The number of the last one that ended."""
+    pull_request: str | None = None
+    url: str | None = None
+    owned: set[str] = field(default_factory=set)
+    served: set[str] = field(default_factory=set)
+    """The messages that a turn carried to its end."""
+    is_summary: bool = False
+    """An earlier restore left it behind, and only this much is known of it."""
+    _inputs: dict[int, str] = field(default_factory=dict)
+    _carried: list[str] | None = None
+
+    def take(self, position: int, event: events.Event) -> None:
+        match event:
+            case events.MandateIssued():
+                self.request = event.mandate.trigger
+            case events.InputAdded(trigger=str(key)):
+                self._inputs[position] = key
+                self.owned.update([key] * event.owned)
+            case events.InputReleased():
+                self.owned.discard(event.trigger)
+            case events.TurnStarted():
+                self._carried = [self._inputs[id] for id in event.inputs if id in self._inputs]
+            case events.TurnEnded():
+                if not event.redeliver:
+                    # If the turn's start is damaged, it may have carried any of them.
+                    self._serve(self._inputs.values() if self._carried is None else self._carried)
+                self.turns, self._carried = event.turn, None
+            case events.TicketEnded():
+                self.outcome = event.outcome
+                self._serve(self._carried or ())
+            case events.MandateWithdrawn():
+                self.outcome = "stopped"
+            case events.TicketResumed():
+                self.outcome = None
+            case events.PullRequestPublished():
+                self.pull_request, self.url = event.thread, event.url
+
+    def _serve(self, keys: Iterable[str]) -> None:
+        self.served.update(keys, filter(None, [self.request]))
+
+
+def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
+    """All that the replaced log names after the backup. Call it before anything is appended."""
+    found: dict[str, OldTicket] = {}
+    earlier: list[OldTicket] = []
+
+    def named(id: str) -> OldTicket:
+        if id not in found:
+            found[id] = OldTicket(id)
+            for position, _, event in state.log.about(id):
+                if position <= old.shared:
+                    found[id].take(position, event)
+        return found[id]
+
+    for position, _, event in old.since:
+        if id := ticket_of(event):
+            named(id).take(position, event)
+        elif isinstance(event, events.DecisionMade):
+            # It says the same as the Ticket's own events, which may be damaged.
+            for ticket in map(named, event.tickets):
+                if event.outcome == "accept":
+                    ticket.request = event.trigger
+        elif isinstance(event, events.TicketLeftBehind):
+            summary = (event.outcome, event.turns, event.pull_request, event.url, set(event.owned), set(event.served))
+            earlier.append(OldTicket(event.was, event.trigger, *summary, is_summary=True))
+    return [*earlier, *found.values()]
+
+
+def same_ticket(state: Transaction, old: OldTicket) -> Ticket | None:
+    """Ids are handed out again, so a Ticket is known by its request."""
+    request = state.triggers.get(old.request) if old.request else None
+    decision = state.decisions[request.decision] if request and request.decision else None
+    return state.tickets[decision.tickets[0]] if decision and decision.outcome == "accept" else None
+
+
+def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind | None:
+    """None if even its request is lost."""
+    if not (old.request and state.triggers.get(old.request)):
+        return None
+    return events.TicketLeftBehind(
+        trigger=old.request,
+        was=old.id,
+        outcome=old.outcome,
+        turns=old.turns,
+        pull_request=old.pull_request,
+        url=old.url,
+        owned=tuple(sorted(filter(state.triggers.get, old.owned))),
+        served=tuple(sorted(old.served)),
+    )
+
+
+def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person) -> Events:
+    """End the Ticket if it had ended, and put it on hold if it would repeat work."""
+    if old.outcome == "stopped":
+        if ticket.outcome != "stopped":
+            why = Person(person.actor, "It had been stopped in the log that a restore replaced.")
+            yield from stop_ticket(state, ticket, by=actor_for(state, why))
+        return
+    if not ticket.live:
+        return
+    if old.pull_request and old.pull_request != ticket.last_pull_request:
+        yield events.PullRequestPublished(ticket=ticket.id, thread=old.pull_request, url=old.url)
+        yield events.SubscriptionAdded(ticket=ticket.id, thread=old.pull_request, role="pull_request")
+    if not (old.outcome or old.turns > ticket.usage.turns - ticket.running):
+        return
+    yield from cancel_turn(ticket, redeliver=True)
+    for input in state.due_inputs(ticket):
+        if input.trigger and input.trigger in old.served:
+            yield events.InputReleased(ticket=ticket.id, input=input.id, trigger=input.trigger)
+    if old.outcome:
+        yield from end_ticket(state, ticket, old.outcome)
+    else:
+        summary = state.keep(_WENT_ON)
+        yield events.ReportFiled(
+            ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=summary, by_host=True
+        )

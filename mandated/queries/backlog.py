@@ -1,0 +1,57 @@
+"""The oldest entry of each queue that the service works off. Each is one seek in an index."""
+
+from typing import Final, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from mandated.home.installation import Installation
+from projections.bookkeeping import attempts
+from projections.records import EffectKind
+from projections.snapshot import Snapshot
+from projections.tables import LIVE
+
+_effect, _trigger, _ticket = LIVE.effects.c, LIVE.triggers.c, LIVE.tickets.c
+_TRIGGER: Final = sa.select(sa.func.min(_trigger.position)).where(_trigger.queue.is_not(None))
+_EFFECT: Final = (
+    LIVE.effects.select.where(*(_effect[name] == sa.bindparam(name) for name in ("kind", "source", "urgent")))
+    .order_by(_effect.place)
+    .limit(1)
+)
+_PUT_OFF: Final = sa.select(attempts.c.effect, attempts.c.revision).where(attempts.c.effect.startswith("turn "))
+_RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number).limit(1)
+
+
+class Queue(NamedTuple):
+    kind: EffectKind | Literal["trigger"]
+    subject: str
+    """A Source's name, a Ticket's id, or `service`."""
+
+
+def oldest_waiting(state: Snapshot, installation: Installation, *, serving: bool) -> dict[Queue, int]:
+    """By queue, the position of the event that queued it. Nothing is overdue during a pause.
+
+    A service may rightly keep a turn waiting for a slot, so when `serving` only turns that it has put off count.
+    """
+    if state.global_state.paused:
+        return {}
+
+    def first(kind: EffectKind, source: str = "", *, urgent: bool = False) -> None:
+        for effect in state.effects.find(_EFFECT, {"kind": kind, "source": source, "urgent": urgent}):
+            found[Queue(kind, source or effect.ticket or "")] = effect.revision
+
+    found: dict[Queue, int] = {}
+    if position := state.connection.scalar(_TRIGGER):
+        found[Queue("trigger", "service")] = position
+    for name in installation.config.sources:
+        first("reply", name)
+        first("resolve", name)
+    first("publish")
+    if installation.has_executor and serving:
+        for key, revision in state.connection.execute(_PUT_OFF).all():
+            if (effect := state.effects.get(key)) and effect.revision == revision:
+                found[Queue("turn", effect.ticket or "")] = revision
+    elif installation.has_executor:
+        first("turn")
+        first("turn", urgent=True)
+        found |= {Queue("turn", ticket.id): ticket.mandate_position for ticket in state.tickets.find(_RUNNING)}
+    return found

@@ -1,0 +1,63 @@
+"""The file that `policy show` prints, and the checks that a policy's text is whole and up to date."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Final
+
+from eventlog.policy import Policy
+from eventlog.untrusted import BadInput
+from mandated.queries import policies
+from mandated.queries.shapes import Json
+from projections.snapshot import Snapshot
+
+_VERSION: Final = re.compile(r"^# Version [0-9a-f]{64}\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
+_END: Final = "# End of the policy."
+
+
+def as_file(state: Snapshot, hash: str) -> str:
+    """It names the change that last put this version in force. After a rollback, the version's hash would not do."""
+    change = _change_id(state, state.policies[hash].position)
+    header = f"# Version {hash}\n# Based on change {change}. Keep these two lines and the last one.\n"
+    return f"{header}{policies.as_toml(state.policy(hash))}\n{_END}\n"
+
+
+def _change_id(state: Snapshot, position: int) -> str:
+    """The event's hash, since a restore hands out positions again."""
+    return state.log.row(position)[5][:16]
+
+
+def require_whole(text: str) -> None:
+    """`text` is valid TOML. Much of what is left of a file after a failed write is that too."""
+    if not tomllib.loads(text):
+        raise BadInput(
+            "the policy is empty, and would remove everyone; `mandated policy show` prints the one in force. "
+            'To admit nobody on purpose, apply a policy that has only the line: mode = "off"'
+        )
+    if _VERSION.search(text) and _END not in text:
+        raise BadInput(
+            f"the policy seems to be cut off: `policy show` printed it, and its last line, `{_END}`, is missing. "
+            "Print it again, or put that line back if nothing else is missing"
+        )
+
+
+def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
+    """What the file would change although the panel or the API changed it last, and the file does not know that."""
+    based_on = match[1] if (match := _VERSION.search(text)) else None
+    unknown: dict[str, bool] = {}
+    for version in policies.history(state):
+        unknown |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
+        if based_on and based_on == _change_id(state, version["position"]):
+            unknown.clear()
+    changes = policies.differences(state.policy(state.global_state.policy), draft)
+    return [setting for setting in _settings(changes) if unknown.get(setting)]
+
+
+def _settings(changes: list[Json]) -> Iterator[str]:
+    """Each entry of a list counts as a setting of its own."""
+    for change in changes:
+        key, old, new = change["key"], change["from"], change["to"]
+        if isinstance(old, tuple) or isinstance(new, tuple):
+            yield from (f"{policies.toml_value(entry)} in {key}" for entry in sorted({*(old or ())} ^ {*(new or ())}))
+        else:
+            yield key

@@ -1,0 +1,36 @@
+"""CSV whose cells stay text when a spreadsheet opens it."""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from io import StringIO
+from typing import Final
+
+from mandated.queries.printable import printable
+from mandated.queries.shapes import Json
+
+DECISION_FIELDS: Final = (
+    *("id", "at", "outcome", "reason", "trigger", "sent_at", "thread", "url", "sender", "text", "strength", "via"),
+    *("rules", "would_accept", "policy", "tickets", "dismissed", "label", "backfilled"),
+)
+# What would be run as a formula, or be rounded or reformatted as a number or a date.
+_NOT_TEXT: Final = re.compile(r"\s*[=+\-@＝＋－＠]|\t|[\d\s.,:/eE%-]+\Z")
+
+
+def csv_lines(fields: Sequence[str], rows: Iterable[Json]) -> Iterator[bytes]:
+    # Without the byte order mark, Excel takes UTF-8 for a local code page.
+    yield codecs.BOM_UTF8 + _line(fields)
+    yield from (_line([_cell(row[field]) for field in fields]) for row in rows)
+
+
+def _line(cells: Sequence[str]) -> bytes:
+    csv.writer(line := StringIO(), quoting=csv.QUOTE_ALL).writerow(cells)
+    return line.getvalue().encode()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = printable(" ".join(value) if isinstance(value, list) else str(value or ""))
+    return f"'{text}" if _NOT_TEXT.match(text) else text

@@ -1,1 +1,0 @@
-"""Wires the parts together and keeps them running. It holds no domain rule."""

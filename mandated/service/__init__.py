@@ -1,0 +1,1 @@
+"""The running service. It holds no domain rule."""

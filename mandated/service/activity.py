@@ -1,0 +1,78 @@
+"""What the service does, as log records. They hold ids and the host's words only, so `redact` need not reach them."""
+
+import logging
+from typing import Any, Final, NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from eventlog import events
+from eventlog.store import PAGE, recorded
+from mandated.home.failures import logged
+from mandated.home.installation import Installation
+
+_LOOK_SECONDS: Final = 1
+_logger: Final = logging.getLogger("mandated.activity")
+
+
+class _Line(NamedTuple):
+    message: str
+    fields: tuple[str, ...]
+    level: int = logging.INFO
+
+
+def _line(event: events.Event) -> _Line | None:
+    match event:
+        case events.DecisionMade() if not event.inputs.backfilled:
+            return _Line(
+                f"{event.decision} {event.outcome} {event.reason or ', '.join(event.tickets)} for {event.trigger}",
+                ("decision", "outcome", "reason", "trigger", "tickets", "rules", "policy"),
+                logging.WARNING if event.outcome == "unavailable" else logging.INFO,
+            )
+        case events.TurnStarted():
+            return _Line(f"{event.ticket} began turn {event.turn}", ("ticket", "turn", "assignment"))
+        case events.TurnEnded():
+            went_wrong = event.outcome in ("failed", "timed_out", "not_started")
+            message = f"{event.ticket} ended turn {event.turn}: {event.outcome}"
+            return _Line(message, ("ticket", "turn", "outcome"), logging.WARNING if went_wrong else logging.INFO)
+        case events.BudgetReached():
+            message = f"{event.ticket} reached its budget of {event.budget}"
+            return _Line(message, ("ticket", "budget", "limit"), logging.WARNING)
+        case events.PullRequestPublished():
+            return _Line(f"{event.ticket} published {event.url or event.thread}", ("ticket", "thread", "url"))
+        case events.TicketEnded():
+            return _Line(f"{event.ticket} ended as {event.outcome}", ("ticket", "outcome"))
+        case events.PolicyChanged():
+            return _Line(f"{event.by.actor} applied policy {event.hash[:12]}", ("hash", "previous", "origin"))
+        case events.ServicePaused() | events.ServiceResumed():
+            return _Line(f"{event.by.actor} {event.type.partition('.')[2]} the service", ())
+    return None
+
+
+def _narrate_after(installation: Installation, after: int) -> int:
+    with installation.home.log() as log:
+        page = log.page(after)
+    for position, _, event in map(recorded, page):
+        if line := _line(event):
+            fields: dict[str, Any] = {"event": event.type, "position": position}
+            fields |= {name: getattr(event, name) for name in line.fields}
+            _logger.log(line.level, "%s", line.message, extra={"fields": fields})
+    return page[-1][0] if page else after
+
+
+async def narrate(installation: Installation) -> None:
+    """Follows the log from its present head, until cancelled."""
+
+    def head() -> int:
+        with installation.home.log() as log:
+            return log.head().position
+
+    position = await anyio.to_thread.run_sync(head, abandon_on_cancel=True)
+    while True:
+        before = position
+        try:
+            position = await anyio.to_thread.run_sync(_narrate_after, installation, position, abandon_on_cancel=True)
+        except Exception as error:
+            logged("following the log", error)
+        if position - before < PAGE:
+            await anyio.sleep(_LOOK_SECONDS)

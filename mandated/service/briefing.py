@@ -1,0 +1,84 @@
+"""All that a turn is told."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from eventlog.arrivals import Arrival
+from eventlog.events import CallRefused
+from executors.port import Briefing
+from mandated.assessment.prompts import Prompts
+from mandated.engine.work.replies import earlier_answers
+from mandated.engine.work.visibility import as_seen, history, readable_backstory, text_of
+from mandated.queries import shapes
+from mandated.service.transaction import Transaction
+from projections.records import RunningTurn, Thread, Ticket
+from projections.snapshot import Snapshot
+
+
+def executor_prompt(state: Snapshot, ticket: Ticket, *, has_repository: bool, tools: Literal["stdout", "mcp"]) -> str:
+    mandate, in_force = ticket.mandate, state.global_state.policy or ticket.mandate.policy
+    issued_under = state.policy(mandate.policy)
+    return Prompts(state.saved_prompts()).executor(
+        state.policy(in_force),
+        in_force,
+        ticket=ticket.id,
+        strength=mandate.strength,
+        rules={name: issued_under.rules[name] for name in mandate.rules},
+        has_repository=has_repository,
+        tools=tools,
+    )
+
+
+def brief(
+    state: Transaction,
+    ticket: Ticket,
+    turn: RunningTurn,
+    prompt: str,
+    refusals: Sequence[int],
+    backstory: Mapping[str, Sequence[Arrival]],
+) -> Briefing:
+    request = state.triggers[ticket.mandate.trigger]
+    inputs = shapes.inputs_json(state, [state.inputs[id] for id in turn.inputs])
+    for input in inputs:
+        if input["trigger"]:
+            input["text"] = as_seen(state.triggers[input["trigger"]], input["text"])
+    told = {request.key, *(input["trigger"] for input in inputs)}
+    earlier: list[shapes.Json] = []
+    omitted = 0
+    for name in ticket.threads:
+        messages, left_out = thread_messages(state, ticket, state.thread(name), backstory.get(name, ()))
+        earlier += [message for message in messages if message["key"] not in told]
+        omitted += left_out
+    return Briefing(
+        ticket=ticket.id,
+        assignment=turn.assignment,
+        mandate=shapes.mandate_json(state.mandate(ticket), withdrawn=ticket.withdrawn),
+        prompt=prompt,
+        request=shapes.trigger_json(request, text_of(state, request)),
+        note=state.text(ticket.note) if ticket.note else None,
+        history=earlier,
+        history_omitted=omitted,
+        inputs=inputs,
+        refused=[
+            {"call": state.text(event.call.id), "cause": state.text(event.cause.id)}
+            for event in map(state.event, refusals)
+            if isinstance(event, CallRefused)
+        ],
+        reports=shapes.reports_json(state, [state.log.read(position) for position in ticket.reports]),
+        answered=[{"trigger": key, "text": text} for key, text in earlier_answers(state, ticket)],
+    )
+
+
+def thread_messages(
+    state: Transaction, ticket: Ticket, thread: Thread, backstory: Sequence[Arrival]
+) -> tuple[list[shapes.Json], int]:
+    """What the Ticket may read there, and the number of older messages that are left out."""
+    logged, omitted = history(state, ticket, thread)
+    state.prefetch_texts(trigger.text for trigger in logged)
+    messages = [(trigger, state.text(trigger.text)) for trigger in logged]
+    if found := readable_backstory(state, ticket, thread, backstory):
+        # Where the agent may read the opening post as it is today, it does not need the log's copy too.
+        current = {trigger.key for trigger, _ in found}
+        messages = [message for message in messages if message[0].key not in current]
+        messages = sorted(found + messages, key=lambda message: message[0].sent_at)
+    return [shapes.trigger_json(trigger, as_seen(trigger, text)) for trigger, text in messages], omitted

@@ -1,0 +1,1 @@
+"""Work outside the log: replies, turns and publishing."""

@@ -1,0 +1,77 @@
+"""The Engine, cut to the role of one turn's Executor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival, source_of
+from eventlog.masking import masked
+from executors.port import Refusal
+from mandated.assessment.prompts import Prompts
+from mandated.engine.state import Refused
+from mandated.engine.work.calls import take_call
+from mandated.engine.work.turns import in_force, spend
+from mandated.engine.work.visibility import subscribed
+from mandated.home.failures import logged
+from mandated.home.installation import Installation
+from mandated.service.briefing import thread_messages
+from mandated.service.transaction import Transaction
+from mandated.service.writer import Writer
+from projections.records import RunningTurn, Thread
+from sources.port import Later, SourceError
+
+
+class TurnHost:
+    def __init__(self, writer: Writer, installation: Installation, ticket: str, turn: RunningTurn) -> None:
+        self._writer, self._installation, self._ticket, self._turn = writer, installation, ticket, turn
+
+    async def call(self, call: dict[str, Any]) -> None:
+        call = _without_secrets(call, self._installation.secrets())
+        if cause := await self._writer.insist(
+            lambda state: state.run(take_call(state, self._ticket, self._turn, call))
+        ):
+            raise Refusal(cause)
+
+    async def read(self, thread: str) -> list[dict[str, Any]]:
+        def allowed(state: Transaction) -> Thread:
+            if not in_force(state.tickets[self._ticket], self._turn.number):
+                raise Refused("this turn is over")
+            return subscribed(state, state.tickets[self._ticket], thread)
+
+        try:
+            found = await backstory_of(self._installation, await self._writer.insist(lambda state: allowed(state).key))
+            return await self._writer.insist(
+                lambda state: thread_messages(state, state.tickets[self._ticket], allowed(state), found)[0]
+            )
+        except (Refused, Later) as refusal:
+            raise Refusal(str(refusal)) from None
+
+    async def skill(self, name: str) -> str:
+        text = await self._writer.insist(lambda state: Prompts(state.saved_prompts()).skill(name))
+        if text is None:
+            raise Refusal(f"there is no skill named {name}")
+        return text
+
+    async def spent(self, tokens: int) -> None:
+        await self._writer.insist(lambda state: state.run(spend(state, self._ticket, self._turn.number, tokens)))
+
+
+async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:
+    """If the Source cannot read it, one message that says so: the agent should know what it lacks."""
+    source = installation.sources.get(source_of(thread))
+    try:
+        found = await source.backstory(thread) if source else ()
+    except SourceError as error:
+        text = f"[What this Thread held earlier could not be read: {logged(f'reading {thread}', error)}]"
+        found = [Arrival(key=f"{thread}/unread", thread=thread, scope="", sender_kind="ci", text=text)]
+    secrets = installation.secrets()
+    return [replace(arrival, text=masked(arrival.text, secrets)) for arrival in found]
+
+
+def _without_secrets(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {masked(key, secrets): _without_secrets(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, secrets) for item in value]
+    return masked(value, secrets) if isinstance(value, str) else value

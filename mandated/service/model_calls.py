@@ -1,0 +1,169 @@
+"""Putting cards to the model, and its answers to the Engine."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count, groupby, islice
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from eventlog.instants import day_of
+from eventlog.policy import Policy
+from eventlog.vocabulary import Strength
+from mandated.assessment.prompts import Prompts
+from mandated.assessment.routes import Candidate, Card
+from mandated.assessment.settings import ModelSettings
+from mandated.engine.intake.cards import card_for
+from mandated.engine.intake.model_routes import apply_routing, give_up
+from mandated.engine.intake.strangers import has_calls_left
+from mandated.service.effects.queue import OTHERS
+from mandated.service.evals import Evals
+from mandated.service.jobs import Jobs
+from mandated.service.transaction import Transaction
+from mandated.service.writer import Writer
+from projections.records import ALL_STRANGERS
+
+if TYPE_CHECKING:
+    from mandated.assessment.model import ModelRouter
+
+_CALLS_AT_ONCE: Final = 4
+"""For each strength, so that a flood of one never takes the other's place."""
+_SHARE_OF_BUDGET: Final[dict[Strength, float]] = {"explicit": 1.0, "inferred": 0.8}
+
+
+class _Call(NamedTuple):
+    cards: Sequence[Card]
+    prompts: Prompts
+    policy: Policy
+    policy_hash: str
+    asked_under: int
+
+
+class ModelCalls:
+    """No call happens inside a transaction: cards are made in one, and the answer is applied in another."""
+
+    def __init__(
+        self, writer: Writer, jobs: Jobs, evals: Evals, router: "ModelRouter", settings: ModelSettings, *, patient: bool
+    ) -> None:
+        self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
+        self._patient = patient
+        self._in_flight: dict[int, _Call] = {}
+        self._numbers = count(1)
+        self._not_before: dict[str, float] = {}
+        self._quiet_until = 0.0
+
+    async def start(self) -> None:
+        if not self._evals.for_model or self._quiet_until > time.monotonic():
+            return
+        calls, done = await self._writer.submit(self._plan)
+        for lane in done:
+            self._evals.release(lane)
+        for call in calls:
+            self._in_flight[number := next(self._numbers)] = call
+            self._jobs.start(f"model call {number}", self._ask, number, call)
+        if done:
+            self._jobs.wake()
+
+    def _plan(self, state: Transaction) -> tuple[list[_Call], list[str]]:
+        """The calls to make, and the lanes that turned out to need none."""
+        global_state, now = state.global_state, time.monotonic()
+        if global_state.paused or global_state.policy is None:
+            return [], []
+        # Calls under an older policy are void, so they hold neither a lane nor a place.
+        valid = [call for call in self._in_flight.values() if call.asked_under == global_state.policy_position]
+        busy = {card.thread for call in valid for card in call.cards}
+        taken = Counter(call.cards[0].strength for call in valid)
+        spent = global_state.model_requests.on(day_of(state.now)) + len(self._in_flight)
+        strangers = Counter(account for call in self._in_flight.values() for account in _charged(call.cards))
+        calls: list[_Call] = []
+        done: list[str] = []
+        for strength, share in _SHARE_OF_BUDGET.items():
+            free = _CALLS_AT_ONCE - taken[strength]
+            ready = (
+                lane
+                for only_strangers in (False, True)
+                for lane, next_eval in self._evals.for_model.items()
+                if next_eval[:2] == (strength, only_strangers)
+                and lane not in busy
+                and self._not_before.get(lane, 0) <= now
+            )
+            cards = []
+            for lane in islice(ready, free * self._settings.candidates_per_call):
+                card = card_for(state, lane, self._settings.candidates_per_call)
+                if card and card.strength == strength:
+                    cards.append(card)
+                else:
+                    done.append(lane)
+            # Text from outside could talk the model into misrouting the other cards of its call.
+            groups = ([card for card in cards if card.from_outside == outside] for outside in (False, True))
+            for packed in [packed for group in groups for packed in self._router.pack(group)][:free]:
+                in_budget = spent + len(calls) < max(1, share * self._settings.calls_per_day)
+                allowed = []
+                for card in packed:
+                    part, goes = self._affordable_part(state, card, strangers) if in_budget else (card, False)
+                    if goes:
+                        allowed.append(part)
+                    else:
+                        state.run(give_up(state, part, "daily_limit"))
+                        done.append(card.thread)
+                if allowed:
+                    policy = state.policy(global_state.policy)
+                    calls.append(
+                        _Call(
+                            allowed,
+                            Prompts(state.saved_prompts()),
+                            policy,
+                            global_state.policy,
+                            global_state.policy_position,
+                        )
+                    )
+                    strangers.update(_charged(allowed))
+        return calls, done
+
+    def _affordable_part(self, state: Transaction, card: Card, under_way: Counter[str]) -> tuple[Card, bool]:
+        """The card up to where its senders' shares begin or cease to allow a call, and whether they allow it."""
+
+        def allowed(candidate: Candidate) -> bool:
+            account = card.accounts.get(candidate.message.trigger)
+            return account is None or has_calls_left(state, account, self._settings.calls_per_day, under_way)
+
+        goes, candidates = next(groupby(card.candidates, allowed))
+        return replace(card, candidates=tuple(candidates)), goes
+
+    async def _ask(self, number: int, call: _Call) -> None:
+        def apply(state: Transaction) -> dict[str, int]:
+            state.run(apply_routing(state, call.cards, routing, call.asked_under))
+            return {
+                card.thread: max(state.triggers[each.message.trigger].failures for each in card.candidates)
+                for card in call.cards
+            }
+
+        try:
+            routing = await self._router.route(call.cards, call.prompts, call.policy, call.policy_hash)
+            asked_to_wait = min(routing.retry_after or 0, math.inf if self._patient else OTHERS.longest)
+            self._keep_quiet(asked_to_wait)
+            failures = await self._writer.submit(apply)
+        except Exception:
+            self._keep_quiet(OTHERS.longest)
+            raise
+        finally:
+            del self._in_flight[number]
+        for lane, failed in failures.items():
+            self._evals.release(lane)
+            self._not_before.pop(lane, None)
+            if failed and self._patient:
+                self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)
+        if not self._patient:
+            await anyio.sleep(asked_to_wait)  # While this job lasts, `run` does not take itself for done.
+
+    def _keep_quiet(self, seconds: float) -> None:
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+
+def _charged(cards: Sequence[Card]) -> set[str]:
+    """The strangers whose shares a call with these cards uses."""
+    accounts = {account for card in cards for account in card.strangers}
+    return accounts | {ALL_STRANGERS} if accounts else accounts

@@ -1,0 +1,123 @@
+"""Telling the notification URL of each new condition. It gets the host's own words and ids, and no outside text."""
+
+from contextlib import suppress
+from typing import Final
+
+import anyio
+import anyio.to_thread
+import httpx
+import msgspec
+
+from eventlog import http
+from eventlog.findings import Finding
+from mandated.home.failures import logged, logger
+from mandated.home.installation import Installation
+from mandated.queries.health import Condition, conditions
+from mandated.service.effects.queue import REPLIES
+
+_LOOK_SECONDS: Final = 5
+_QUIET_SECONDS: Final = 30
+"""After a message, so that an outage fills the next one and not the chat."""
+_TIMEOUT_SECONDS: Final = 10
+_FOLLOWED: Final = 1_000
+_IN_A_MESSAGE: Final = 20
+
+_Key = tuple[str, str, int]
+
+
+class Undelivered(Exception):
+    """The message never holds the URL, which is a secret."""
+
+
+class Notifier:
+    """What was told is kept in the home, so a restart repeats nothing. Losing that file only repeats a message."""
+
+    def __init__(self, installation: Installation, client: httpx.AsyncClient, url: httpx.URL) -> None:
+        self._installation, self._client, self._url = installation, client, url
+        self._file = installation.home.path / "notified.json"
+        self._told: set[_Key] = set()
+        with suppress(OSError, ValueError):
+            self._told = msgspec.json.decode(self._file.read_bytes(), type=set[_Key])
+
+    async def tell(self) -> bool:
+        """Send one message with all that is new. Returns whether there was anything."""
+        standing = {(each.kind, each.subject, each.occasion): each for each in await self._look()}
+        self._remember(self._told & standing.keys())
+        new = [condition for key, condition in standing.items() if key not in self._told]
+        if new:
+            await self._post(new)
+            self._remember(set(standing))
+        return bool(new)
+
+    async def _look(self) -> list[Condition]:
+        def read() -> list[Condition]:
+            with self._installation.home.snapshot() as state:
+                return conditions(state, self._installation, _FOLLOWED)
+
+        return await anyio.to_thread.run_sync(read)
+
+    def _remember(self, told: set[_Key]) -> None:
+        if told != self._told:
+            self._told = told
+            self._file.write_bytes(msgspec.json.encode(told))
+
+    async def _post(self, new: list[Condition]) -> None:
+        try:
+            async with self._client.stream("POST", self._url, json=_message(new)) as response:
+                if not response.is_success:
+                    raise Undelivered(f"it answered {response.status_code}")
+        except httpx.HTTPError as error:
+            raise Undelivered(f"it could not be reached ({http.describe(error)})") from None
+
+
+def _message(new: list[Condition]) -> dict[str, object]:
+    lines = [f"{each.message} {each.advice}" for each in new[:_IN_A_MESSAGE]]
+    if rest := len(new) - len(lines):
+        lines.append(f"And {rest:,} more. See `mandated status`.")
+    return {
+        "text": "\n".join(["mandated needs a person:", *lines]),
+        "conditions": [
+            {"kind": each.kind, "subject": each.subject, "message": each.message, "advice": each.advice} for each in new
+        ],
+    }
+
+
+def _url(installation: Installation) -> httpx.URL | None:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(installation.environ.get(installation.config.health.notify_url_env or "", "").strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    return None
+
+
+def check(installation: Installation) -> list[Finding]:
+    """It sends nothing. Nor does it repeat the variable's name, in case the URL itself was written there."""
+    if installation.config.health.notify_url_env is None:
+        return []
+    if _url(installation) is None:
+        message = "`notify_url_env` must name an environment variable that holds an http:// or https:// URL"
+        return [Finding("problem", "notifications", message)]
+    return [Finding("ok", "notifications", "the URL is set")]
+
+
+async def watch(installation: Installation) -> None:
+    """Runs until cancelled. Returns at once without a URL."""
+    if (url := _url(installation)) is None:
+        for finding in check(installation):
+            logger.warning("no notifications will be sent: %s", finding.message)
+        return
+    async with http.client(seconds=_TIMEOUT_SECONDS) as client:
+        notifier, failures = Notifier(installation, client, url), 0
+        # The Sources get a moment first: the time that the service was down is not news to whoever started it.
+        pause: float = _LOOK_SECONDS
+        while True:
+            await anyio.sleep(pause)
+            try:
+                pause, failures = _QUIET_SECONDS if await notifier.tell() else _LOOK_SECONDS, 0
+            except Exception as error:
+                failures += 1
+                pause = REPLIES.seconds(failures)
+                if isinstance(error, Undelivered):
+                    logger.warning("telling the notification URL failed: %s", error)
+                else:
+                    logged("looking for conditions to tell", error)

@@ -1,0 +1,212 @@
+"""The passes that keep an installation moving."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Final, NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from eventlog.instants import Instant, after
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.work.turns import recover
+from mandated.home.clock import seconds_between
+from mandated.home.failures import logged
+from mandated.home.installation import Installation
+from mandated.queries.health import Condition
+from mandated.service.effects import queue
+from mandated.service.effects.deliveries import Deliveries
+from mandated.service.effects.publishing import Publishing
+from mandated.service.effects.turns import Turns
+from mandated.service.evals import Evals
+from mandated.service.jobs import Jobs
+from mandated.service.model_calls import ModelCalls
+from mandated.service.source_intake import SourceIntake
+from mandated.service.transaction import Transaction
+from mandated.service.watchdog import Watchdog
+from mandated.service.writer import Unwritable, Writer
+from projections.records import Effect
+from sources.port import Source
+
+_PASS_SECONDS: Final = 2
+_TIDY_SECONDS: Final = 3600
+_RELISTEN_SECONDS: Final = 30
+
+
+class _Due(NamedTuple):
+    channels: list[str]
+    called_off: list[tuple[anyio.CancelScope, float]]
+    unwanted: list[str]
+    publishing: list[Effect]
+    turns: list[Effect]
+    next_settled: Instant | None
+    now: Instant
+
+
+class Service:
+    def __init__(
+        self, writer: Writer, installation: Installation, group: TaskGroup, start: int, *, patient: bool
+    ) -> None:
+        self.writer, self.installation = writer, installation
+        self.last_error: str | None = None
+        """Why the latest pass failed."""
+        self._woken = anyio.Event()
+        self._tidied_at: float | None = None
+        self._last_pass: Instant | None = None
+        self._jobs = jobs = Jobs(group, self._wake)
+        self._watchdog = Watchdog(writer, installation)
+        group.start_soon(self._watchdog.run)
+        writer.on_append, writer.background = self._wake, group
+        self._deliveries = Deliveries(writer, installation, jobs, start)
+        self._evals = Evals(writer)
+        config, executor, router = installation.config, installation.executor, installation.router
+        self._turns = self._publishing = self._model = None
+        if executor and config.executor:
+            self._turns = Turns(writer, installation, jobs, executor, config.executor)
+            self._publishing = Publishing(writer, installation, jobs, executor)
+        if router and config.model:
+            self._model = ModelCalls(writer, jobs, self._evals, router, config.model, patient=patient)
+
+    @property
+    def working(self) -> bool:
+        return not (self.last_error or self._watchdog.trouble)
+
+    def conditions(self) -> list[Condition]:
+        """What needs a person and cannot be read from the log."""
+        found = list(self._watchdog.conditions())
+        if (cause := self.last_error or self._jobs.repeated_failure) and not self._watchdog.trouble:
+            advice = "It keeps trying. See the service's output, and `mandated doctor`."
+            found.append(Condition("service_failing", "service", "The service's work keeps failing.", advice, cause))
+        return found
+
+    async def run_until_idle(self, progress: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Pass until nothing runs and a pass changes nothing. Back-offs are not waited for; settling is."""
+        while True:
+            settles_in = await self._pass()
+            if progress:
+                await progress()
+            if self._jobs.error:
+                raise self._jobs.error
+            if self.writer.failure:
+                raise Unwritable(self.writer.failure)
+            if not (self._woken.is_set() or self._jobs or settles_in is not None):
+                return
+            await self._rest(settles_in)
+
+    async def run_forever(self) -> None:
+        async with anyio.create_task_group() as listeners:
+            for source in self.installation.sources.values():
+                listeners.start_soon(self._listen, source)
+            while True:
+                try:
+                    settles_in, self.last_error = await self._pass(), None
+                except Exception as error:
+                    self.last_error = logged("a pass", error)
+                    await anyio.sleep(_PASS_SECONDS)
+                else:
+                    await self._rest(settles_in)
+
+    def intake(self, source: str) -> SourceIntake:
+        return SourceIntake(self.writer, self.installation, source)
+
+    def _wake(self) -> None:
+        self._woken.set()
+
+    async def _rest(self, settles_in: float | None) -> None:
+        with anyio.move_on_after(_PASS_SECONDS if settles_in is None else min(settles_in, _PASS_SECONDS)):
+            await self._woken.wait()
+
+    async def _pass(self) -> float | None:
+        """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
+        self._woken = anyio.Event()
+        due = await self.writer.submit(self._stop_and_look)
+        self._last_pass = due.now
+        for scope, seconds in due.called_off:
+            scope.deadline = min(scope.deadline, anyio.current_time() + seconds)
+        for id in due.unwanted:
+            self.writer.stops.cancel(id)
+        if self.writer.failure:
+            # Whatever was started now could not be recorded, and would be done again.
+            return None
+        self._deliveries.start(due.channels)
+        if self._turns and self._publishing:
+            self._publishing.start(due.publishing)
+            self._turns.start(due.turns)
+        if await self._evals.judge():
+            self._wake()
+        if self._model:
+            await self._model.start()
+        if self._tidied_at is None or time.monotonic() - self._tidied_at > _TIDY_SECONDS:
+            self._tidied_at = time.monotonic()
+            self._jobs.start("tidying", self._tidy)
+        if due.next_settled is None:
+            return None
+        return max(0, seconds_between(due.now, due.next_settled))
+
+    def _stop_and_look(self, state: Transaction) -> _Due:
+        state.run(decide_stops(state))
+        if self._last_pass is None or state.now < self._last_pass:
+            queue.shorten_waits(state)
+        channels = self._deliveries.due(state)
+        if not (self._turns and self._publishing):
+            return _Due(channels, [], [], [], [], None, state.now)
+        turns = self._turns
+        return _Due(
+            channels,
+            turns.called_off(state),
+            self._publishing.called_off(state),
+            self._publishing.due(state),
+            turns.due(state),
+            queue.next_settled(state),
+            state.now,
+        )
+
+    async def _listen(self, source: Source) -> None:
+        intake = self.intake(source.name)
+        while True:
+            try:
+                await intake.forget_health("error")
+                await source.listen(intake)
+                return await intake.forget_health("caught_up_at")
+            except Exception as error:
+                cause = logged(f"listening to {source.name}", error)
+            try:
+                await intake.failed(cause)
+            except Exception as error:
+                logged(f"recording the health of {source.name}", error)
+            await anyio.sleep(_RELISTEN_SECONDS)
+
+    async def _tidy(self) -> None:
+        await self.writer.submit(queue.forget_attempts)
+        await self.writer.submit(self._deliveries.withdraw_orphans)
+        executor, settings = self.installation.executor, self.installation.config.executor
+        if not (executor and settings):
+            return
+        ids = await executor.workspaces()
+
+        def expired(state: Transaction) -> list[str]:
+            cutoff, tickets = after(state.now, -settings.keep_days * 86_400), map(state.tickets.get, ids)
+            return [ticket.id for ticket in tickets if ticket and ticket.ended_at and ticket.ended_at <= cutoff]
+
+        for id in await self.writer.submit(expired):
+            if id not in self._jobs:
+                self._jobs.start(id, executor.discard, id)
+
+
+@asynccontextmanager
+async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
+    """`patient`: wait before putting a failed Eval to the model again. On leaving, running turns are interrupted."""
+    await writer.decide(recover)
+    start = await writer.submit(lambda state: state.position)
+    try:
+        async with anyio.create_task_group() as jobs:
+            try:
+                yield Service(writer, installation, jobs, start, patient=patient)
+            finally:
+                writer.background = None
+                jobs.cancel_scope.cancel()
+    finally:
+        # The next start does this too, so a shutdown need not wait for a log that cannot be written.
+        if not writer.trouble:
+            await writer.decide(recover)

@@ -1,0 +1,180 @@
+"""The Engine, cut to the role of one Source."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, Final, Literal, NamedTuple
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival, Receipt, source_of
+from eventlog.events import TriggerReceived
+from eventlog.instants import Instant, after, instant
+from eventlog.masking import masked
+from mandated.engine.intake.receiving import backfill_key, receive, receive_history
+from mandated.engine.state import Person
+from mandated.home.installation import Installation
+from mandated.service.stopping import act_on_stop_messages
+from mandated.service.transaction import Transaction
+from mandated.service.writer import Unwritable, Writer
+from projections.bookkeeping import cursors
+from projections.records import Thread
+from projections.snapshot import Snapshot
+from projections.tables import LIVE
+from sources.port import WatchedThread
+
+_WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
+_TRIGGERS_AT_ONCE: Final = 500
+_trigger, _ticket = LIVE.triggers.c, LIVE.tickets.c
+_FIRST_SENT: Final = (
+    sa.select(_trigger.sent_at)
+    .where(_trigger.thread.in_(sa.bindparam("names", expanding=True)), _trigger.backfilled == sa.false())
+    .order_by(_trigger.position)
+    .limit(1)
+)
+
+
+class _Times(NamedTuple):
+    sent_at: Instant
+    logged_at: Instant
+
+
+class SourceIntake:
+    def __init__(self, writer: Writer, installation: Installation, source: str, *, history: bool = False) -> None:
+        self._writer, self._installation, self._source, self._history = writer, installation, source, history
+        self._row = f"{source}~backfill" if history else source
+
+    async def receive(
+        self, arrivals: Sequence[Arrival], cursor: str | None = None, by: Person | None = None
+    ) -> Receipt:
+        for arrival in arrivals:
+            if not source_of(arrival.key) == source_of(arrival.thread) == self._source:
+                raise ValueError(f"the Source {self._source} cannot speak for {arrival.key} on {arrival.thread}")
+        if secrets := self._installation.secrets():
+            arrivals = [_without_secrets(arrival, secrets) for arrival in arrivals]
+        keys = [key for arrival in arrivals for key in (arrival.key, *arrival.same_as)]
+        keys += [backfill_key(key) for key in keys if self._history]
+
+        def read_ahead(state: Transaction) -> None:
+            state.triggers.expect(keys)
+            state.threads.expect(arrival.thread for arrival in arrivals)
+
+        def store(state: Transaction) -> Receipt:
+            if self._history:
+                receipt = state.run(receive_history(state, arrivals, by))
+            else:
+                # One at a time, so that a copy earlier in the same batch is found too.
+                receipt = state.run(receive(state, (_under_stored_key(state, each) for each in arrivals), by))
+            if cursor is not None:
+                self._set(state, cursor=cursor)
+            return receipt
+
+        if self._history:
+            return await self._writer.submit(store, read_ahead)
+        if not arrivals:
+            # Only the cursor has moved. Like the notes on health, that must not keep polling from hearing of a stop.
+            await self._writer.offer(store)
+            return Receipt()
+        try:
+            with self._writer.stops.storing(arrivals, by):
+                return await self._writer.submit(store, read_ahead)
+        except Unwritable:
+            await act_on_stop_messages(self._writer, arrivals, by)
+            raise
+
+    async def cursor(self) -> str | None:
+        query = sa.select(cursors.c.cursor).where(cursors.c.source == self._row)
+        cursor: str | None = await self._writer.read(lambda state: state.connection.scalar(query))
+        return cursor
+
+    async def last_received(self) -> datetime | None:
+        found = await self._from_the_source(newest=True)
+        return found and datetime.fromisoformat(found.sent_at)
+
+    async def first_received(self) -> datetime | None:
+        found = await self._from_the_source(newest=False)
+        return found and datetime.fromisoformat(found.logged_at)
+
+    async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
+        return await self._writer.read(lambda state: self._watched(state, candidates))
+
+    async def caught_up(self) -> None:
+        await self._writer.offer(lambda state: self._set(state, caught_up_at=state.now, error=None))
+
+    async def forget_health(self, *columns: Literal["caught_up_at", "error"]) -> None:
+        """What an earlier configuration left would otherwise stand for ever."""
+        update = cursors.update().where(cursors.c.source == self._row).values(dict.fromkeys(columns))
+        await self._writer.offer(lambda state: state.connection.execute(update))
+
+    async def failed(self, cause: str) -> None:
+        cause = masked(cause, self._installation.secrets())
+        await self._writer.offer(lambda state: self._set(state, error=cause))
+
+    async def _from_the_source(self, *, newest: bool) -> _Times | None:
+        """A line from a file can be years old, and says nothing of how far the Source has read."""
+        ours = sa.select(_trigger.position).where(_trigger.source == self._source, _trigger.backfilled == sa.false())
+        query = ours.order_by(_trigger.position.desc() if newest else _trigger.position).limit(_TRIGGERS_AT_ONCE)
+
+        def search(page: sa.Select[Any], state: Snapshot) -> tuple[_Times | None, int | None]:
+            position = None
+            for position in state.connection.scalars(page).all():
+                event = state.event(position)
+                if isinstance(event, TriggerReceived) and event.by is None and event.sent_at:
+                    return _Times(event.sent_at, state.log.read(position).at), None
+            return None, position
+
+        # In several transactions, since a file can have a million lines.
+        found, reached = await self._writer.read(partial(search, query))
+        while reached:
+            rest = query.where(_trigger.position < reached if newest else _trigger.position > reached)
+            found, reached = await self._writer.read(partial(search, rest))
+        return found
+
+    def _watched(self, state: Snapshot, candidates: Sequence[str]) -> list[WatchedThread]:
+        now, ahead = self._writer.clock.now(), timedelta(seconds=self._writer.clock.ahead)
+        recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(now, -_WATCHED_AFTER_THE_END))
+        tickets = state.tickets.find(LIVE.tickets.select.where(recent))
+        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None)).distinct()
+        names = [*state.connection.scalars(waiting), *(name for ticket in tickets for name in ticket.threads)]
+        names = [name for name in names if source_of(name) == self._source]
+        state.threads.prefetch([*names, *candidates])
+        threads = [*map(state.thread, names), *(thread for thread in map(state.thread, candidates) if thread.owners)]
+        heads = {ticket.pull_request: ticket.head for ticket in tickets if ticket.pull_request}
+        asked_about = set(candidates)
+        return [
+            WatchedThread(
+                thread=key,
+                since=datetime.fromisoformat(thread.since or now) - ahead,
+                first_sent=_first_sent(state, thread) if thread.subscribers or key in asked_about else None,
+                live=bool(thread.subscribers),
+                pull_request=key in heads,
+                head=heads.get(key),
+            )
+            for key, thread in {thread.key: thread for thread in threads}.items()
+        ]
+
+    def _set(self, state: Transaction, **values: Any) -> None:
+        if not state.connection.execute(cursors.update().where(cursors.c.source == self._row).values(values)).rowcount:
+            state.connection.execute(cursors.insert().values(source=self._row, **values))
+
+
+def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:
+    # A Thread that is only followed was watched before its first Trigger.
+    if thread.subscribers and not thread.owners:
+        return None
+    sent_at = state.connection.scalar(_FIRST_SENT, {"names": thread.names})
+    return datetime.fromisoformat(sent_at) if sent_at else None
+
+
+def _under_stored_key(state: Transaction, arrival: Arrival) -> Arrival:
+    """With the key that the log has it under, if any, so that the Engine sees a duplicate."""
+    for key, earliest in arrival.same_as.items():
+        if (stored := state.triggers.get(key)) and (earliest is None or stored.sent_at >= instant(earliest)):
+            return replace(arrival, key=key)
+    return arrival
+
+
+def _without_secrets(arrival: Arrival, secrets: list[str]) -> Arrival:
+    post = arrival.opening_post and _without_secrets(arrival.opening_post, secrets)
+    return replace(arrival, text=masked(arrival.text, secrets), opening_post=post)

@@ -1,0 +1,110 @@
+"""Acting on a stop command or a stop message before the log has it, and saying truthfully how far it got."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from eventlog.arrivals import Arrival
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.standing import gate_inputs
+from mandated.engine.intake.receiving import receive, stop_in
+from mandated.engine.intake.stops import decide_stops
+from mandated.engine.state import Person, Refused, current_policy
+from mandated.home.failures import logged, logger
+from mandated.home.folder import NotReady
+from mandated.queries.shapes import Json
+from mandated.service.pending_stops import PendingStop, save, ticket_id
+from mandated.service.transaction import Transaction
+from mandated.service.writer import Writer
+from projections.records import Trigger
+from projections.snapshot import Snapshot
+
+
+class NotRecorded(NotReady):
+    """A stop that the log does not have yet."""
+
+
+async def stop_ticket(writer: Writer, given: str, person: Person) -> Json:
+    stop = PendingStop(ticket := ticket_id(given), person)
+    ended = writer.stops.add(stop)
+    cause = await writer.offer(lambda state: None)
+    if stop not in writer.stops.waiting:
+        if isinstance(stop.outcome, Refused):
+            raise stop.outcome
+        assert stop.outcome
+        return stop.outcome
+    kept = await anyio.to_thread.run_sync(save, writer.home.path, ticket, person)
+    done = f"{ticket}'s work has been ended" if ended else f"no agent is running for {ticket}"
+    if ticket in writer.stops.publishing:
+        done += " (a push or pull request was already on its way)"
+    raise NotRecorded(f"{done}, but the stop is not recorded yet: {cause}. {_outlook(kept, ticket)}")
+
+
+def stop_later(home: Path, given: str, person: Person, cause: str) -> NotRecorded:
+    """For a stop that reached neither the log nor an active service. Returns what to tell the person."""
+    if not save(home, ticket := ticket_id(given), person):
+        return NotRecorded(f"{ticket} is not stopped: {cause}")
+    return NotRecorded(
+        f"the stop of {ticket} is not recorded yet: {cause}. It is saved in {home}, and a service or command there "
+        "records it before anything else. A service in another home does not see it, so give it there too"
+    )
+
+
+def _outlook(kept: bool, ticket: str) -> str:
+    if kept:
+        return f"It is saved, and will be recorded as soon as writing works. Until then nothing of {ticket} starts"
+    return f"It could not be saved either. A running service holds {ticket} back; after a restart, stop it again"
+
+
+async def act_on_stop_messages(writer: Writer, arrivals: Sequence[Arrival], by: Person | None) -> None:
+    """For messages that could not be stored, or not yet. They are judged by the log as it stands."""
+    try:
+        found = await writer.read(partial(_stops_among, arrivals))
+    except Exception as error:
+        logged("looking for stop messages", error)
+        return
+    for arrival, tickets in found:
+        person = Person(f"{arrival.key.partition(':')[0]}:{arrival.sender}", f"the stop message {arrival.key}")
+        if any(stop.person == person for stop in writer.stops.waiting):
+            continue
+        writer.stops.add(PendingStop(None, person, partial(_store_and_decide, arrival, by)))
+        for ticket in tickets:
+            writer.stops.add(PendingStop(ticket, person, partial(_store_and_decide, arrival, by)))
+        for ticket in tickets:
+            logger.warning("%s stops %s, and is not recorded yet", arrival.key, ticket)
+            await anyio.to_thread.run_sync(save, writer.home.path, ticket, person)
+
+
+def _store_and_decide(arrival: Arrival, by: Person | None, state: Transaction) -> None:
+    state.run(receive(state, [arrival], by))
+    state.run(decide_stops(state))
+
+
+def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arrival, list[str]]]:
+    """The new stop messages that have the strength to stop, each with the Tickets that it would end."""
+    found, policy, position = [], current_policy(state), state.log.head().position + 1
+    for arrival in arrivals:
+        if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
+            continue
+        trigger = Trigger(
+            position=position,
+            key=arrival.key,
+            thread=arrival.thread,
+            scope=arrival.scope,
+            sender_kind=arrival.sender_kind,
+            text=0,
+            sent_at="",
+            sender=arrival.sender,
+            sender_id=arrival.sender_id,
+            addressed=arrival.addressed,
+            public=arrival.public,
+            stop=True,
+        )
+        if gate(gate_inputs(state, policy, trigger), policy).strength == "explicit":
+            thread = state.thread(arrival.thread)
+            here = [id for id in thread.subscribers if state.tickets[id].owns_thread(thread.key)]
+            found.append((arrival, [id for id in here if not stop.tickets or id in stop.tickets]))
+    return found

@@ -1,0 +1,262 @@
+"""The one writer. Commands that wait together share a transaction and a sync."""
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+
+import anyio
+import anyio.to_thread
+import sqlalchemy as sa
+from anyio.abc import TaskGroup
+
+from eventlog.database import backend
+from eventlog.events import Event
+from eventlog.instants import Instant
+from eventlog.untrusted import BadInput
+from mandated.engine.state import Refused, State
+from mandated.home.clock import LogClock
+from mandated.home.clock import wall_clock as wall_clock
+from mandated.home.failures import explain, logged
+from mandated.home.folder import LockLost, NotReady, require_projections
+from mandated.home.installation import Installation
+from mandated.service import pending_stops
+from mandated.service.pending_stops import PendingStop, PendingStops
+from mandated.service.transaction import Transaction
+from projections.snapshot import Snapshot
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_STALLED_SECONDS: Final = 4
+_MAINTENANCE_SECONDS: Final = 20
+"""How long `offer` waits behind a step of a rebuild or redaction."""
+_RETRY_SECONDS: Final = 2
+
+
+class Unwritable(NotReady):
+    """The disk is full, or the database is locked or gone. Any other command would have failed too."""
+
+
+@dataclass(eq=False)
+class _Waiting:
+    command: Callable[[Transaction], Any]
+    read_ahead: Callable[[Transaction], None] | None
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class Writer:
+    """Transactions run in a thread, one at a time, so neither a lock nor a slow disk holds up the event loop."""
+
+    def __init__(
+        self, connection: sa.Connection, installation: Installation, clock: Callable[[], Instant] = wall_clock
+    ) -> None:
+        self.home = installation.home
+        self.clock = LogClock(clock)
+        self.stops = PendingStops()
+        self.stops.add_saved(pending_stops.saved(self.home.path))
+        self.on_append: Callable[[], None] = lambda: None
+        self.background: TaskGroup | None = None
+        """A running service's tasks. `offer` leaves a command to them when the database hangs."""
+        self.rebuilding = False
+        self.lost = False
+        """The connection that held the lock is gone. Nothing is written through a new one."""
+        self.failure: str | None = None
+        """Why the latest write failed, until one succeeds."""
+        self._connection = connection
+        self._installation = installation
+        self._transaction: Transaction | None = None
+        self._waiting: list[_Waiting] = []
+        self._turn = anyio.Lock()
+        self._own_thread = anyio.CapacityLimiter(1)
+        self._connection_in_use = threading.Lock()
+        self._began_at: float | None = None
+
+    @property
+    def trouble(self) -> str | None:
+        """Why the log cannot be written at the moment."""
+        return self.failure or self._stall()
+
+    async def submit(
+        self, command: Callable[[Transaction], T], read_ahead: Callable[[Transaction], None] | None = None
+    ) -> T:
+        """Returns once all that the command did or saw is durable.
+
+        The command runs in the writer's thread, and runs again if another command of its group fails. So it must change
+        nothing outside the transaction, and must copy a collection of the event loop's before it iterates over it.
+        `read_ahead` names the records that it will need, so that the whole group's are loaded in one query.
+        """
+        mine = _Waiting(command, read_ahead)
+        self._waiting.append(mine)
+        with anyio.CancelScope(shield=True):
+            async with self._turn:
+                if not mine.done and mine in self._waiting:
+                    group, self._waiting = self._waiting, []
+                    await self._commit(group)
+        if mine.error or not mine.done:
+            raise mine.error or NotReady("the service is ending; look whether the command took effect")
+        result: T = mine.result
+        return result
+
+    async def decide(
+        self, decision: Callable[Concatenate[State, P], Generator[Event, None, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run one of the Engine's decisions."""
+        return await self.submit(lambda state: state.run(decision(state, *args, **kwargs)))
+
+    async def insist(self, command: Callable[[Transaction], T]) -> T:
+        """Like `submit`, for what nobody would send again: it waits for as long as the log cannot be written."""
+        while True:
+            try:
+                return await self.submit(command)
+            except Unwritable:
+                await anyio.sleep(_RETRY_SECONDS)
+
+    async def read(self, query: Callable[[Snapshot], T]) -> T:
+        """Read what is committed, through another connection. It works while the log cannot be written."""
+
+        def look() -> T:
+            with self.home.snapshot() as state:
+                return query(state)
+
+        return await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
+
+    async def offer(self, command: Callable[[Transaction], object]) -> str | None:
+        """Like `submit`, but it does not wait for a stalled database. Returns why it is not durable, if it is not."""
+        causes: list[str] = []
+        tried = anyio.Event()
+
+        async def attempt() -> None:
+            try:
+                await self.submit(command)
+            except Exception as error:
+                causes.append(explain(error) or logged("a write", error))
+            tried.set()
+
+        if stall := self._stall():
+            return stall
+        if self.background is None:
+            await attempt()
+        else:
+            self.background.start_soon(attempt)
+        deadline = anyio.current_time() + _MAINTENANCE_SECONDS
+        while not (tried.is_set() or self._stall() or anyio.current_time() > deadline):
+            with anyio.move_on_after(0.2):
+                await tried.wait()
+        return next(iter(causes), None) if tried.is_set() else self.trouble or "maintenance is holding the log"
+
+    async def alone(self, work: Callable[[sa.Connection], T]) -> T:
+        """Run maintenance in a transaction of its own. It may change any table."""
+
+        def transact() -> T:
+            with self._connection.begin():
+                return work(self._connection)
+
+        async with self._turn:
+            self._transaction = None
+            return await self._in_thread(transact)
+
+    async def scrub(self, table: sa.Table) -> bool:
+        """Remove the old copies of erased rows. False if a reader still holds them."""
+        async with self._turn:
+            return await self._in_thread(partial(backend(self._connection).scrub, self._connection, table))
+
+    def _stall(self) -> str | None:
+        if self._began_at is None or (seconds := time.monotonic() - self._began_at) < _STALLED_SECONDS:
+            return None
+        return f"the database has kept a write waiting for {seconds:.0f} s; another program may hold a lock on it"
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        def use_connection() -> T:
+            with self._connection_in_use:
+                return work()
+
+        if self.lost:
+            raise LockLost
+        try:
+            return await anyio.to_thread.run_sync(use_connection, limiter=self._own_thread)
+        finally:
+            # Ctrl-C cancels even a shielded task, and the connection must not be closed in mid-transaction.
+            with self._connection_in_use:
+                self.lost = self.lost or self._connection.invalidated
+
+    async def _commit(self, group: list[_Waiting]) -> None:
+        stops, self._began_at = list(self.stops.waiting), time.monotonic()
+        try:
+            appended = await self._in_thread(partial(self._transact, group, stops))
+        except Exception as error:
+            self._transaction = None
+            if isinstance(error, OSError) or backend(self._connection).cannot_write(error):
+                cause = error.orig if isinstance(error, sa.exc.DBAPIError) else explain(error)
+                self.failure = f"the log cannot be written ({cause})"
+                error = LockLost() if self.lost else Unwritable(self.failure)
+            if len(group) == 1 or isinstance(error, Unwritable | LockLost):
+                for each in group:
+                    each.error = error
+            else:
+                for each in group:
+                    await self._commit([each])
+        else:
+            del self.stops.waiting[: len(stops)]
+            if appended:
+                self.failure = None
+                self.on_append()
+        finally:
+            self._began_at = None
+        for each in group:
+            each.done = True
+
+    def _transact(self, group: list[_Waiting], stops: list[PendingStop]) -> bool:
+        """Returns whether it appended anything."""
+        backend(self._connection).require_in_place(self._connection)
+        try:
+            self._connection.begin()
+            state = self._state()
+            before = state.position
+            for stop in stops:
+                if not stop.message:
+                    stop.record(state)
+            for each in group:
+                if each.read_ahead:
+                    each.read_ahead(state)
+            for each in group:
+                self._attempt(state, each)
+            # A stop message must not overtake the messages that came before it, which may be in this group.
+            for stop in stops:
+                if stop.message:
+                    stop.record(state)
+            state.flush()
+            appended = state.position > before
+            self.clock.save(self._connection, appended=appended)
+            self._connection.commit()
+        except Exception:
+            self.lost = self.lost or self._connection.invalidated
+            self._connection.rollback()
+            raise
+        if appended:
+            self.clock.raise_to(state.now)
+        if stops:
+            pending_stops.remove_saved(self.home.path, stops)
+        return appended
+
+    def _state(self) -> Transaction:
+        if self._transaction is None or not self._transaction.is_current():
+            require_projections(self._connection)
+            self._transaction = Transaction(self._connection, self._installation)
+            self.clock.load(self._connection)
+        self._transaction.now = self.clock.now()
+        return self._transaction
+
+    @staticmethod
+    def _attempt(state: Transaction, waiting: _Waiting) -> None:
+        extent, waiting.error = state.extent, None
+        try:
+            waiting.result = waiting.command(state)
+        except (Refused, BadInput) as refusal:
+            if state.extent != extent:
+                raise
+            waiting.error = refusal

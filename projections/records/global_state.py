@@ -1,0 +1,82 @@
+"""What holds for the whole installation: counts, policy versions, bound names and prompts."""
+
+from typing import Final
+
+import msgspec
+
+from eventlog.events import Gap
+from eventlog.vocabulary import ListName
+from projections.records.base import Record
+
+
+class Tally(Record):
+    """A count that starts again each UTC day."""
+
+    day: str = ""
+    count: int = 0
+
+    def on(self, day: str) -> int:
+        return self.count if day == self.day else 0
+
+    def plus(self, day: str, count: int) -> "Tally":
+        return Tally(day, self.on(day) + count)
+
+
+class GlobalState(Record, kw_only=True):
+    """Counters, the policy in force and the pause flag."""
+
+    id: int = 1
+    policy: str | None = None
+    policy_position: int = 0
+    paused: bool = False
+    waiting_stops: int = 0
+    releases: int = 0
+    """How often a Trigger was let go of or put up again, and so may have come back into the queue at its old place."""
+    decisions: int = 0
+    tickets: int = 0
+    live_tickets: int = 0
+    assignments: int = 0
+    inferred_tickets: Tally = msgspec.field(default_factory=Tally)
+    strangers_tickets: Tally = msgspec.field(default_factory=Tally)
+    """Those of the `inferred` Tickets that strangers caused."""
+    model_requests: Tally = msgspec.field(default_factory=Tally)
+    dropped_texts: Tally = msgspec.field(default_factory=Tally)
+    early_recalls: tuple[str, ...] = ()
+    """The latest messages whose recall overtook them."""
+    gap: Gap | None = None
+    """It spans those of all restores."""
+    gap_open: bool = False
+    """The service has not been resumed since a restore with a gap."""
+
+
+ALL_STRANGERS: Final = "*"
+
+
+class StrangerUsage(Record, kw_only=True):
+    """What one unlisted account has used of the daily limits. The account ALL_STRANGERS has the totals."""
+
+    account: str
+    model_requests: Tally = msgspec.field(default_factory=Tally)
+    text_bytes: Tally = msgspec.field(default_factory=Tally)
+
+
+class PolicyVersion(Record, kw_only=True):
+    hash: str
+    position: int
+
+
+class Binding(Record, kw_only=True):
+    key: str
+    account: str
+    since: int
+
+
+def binding_key(source: str, list: ListName, name: str) -> str:
+    return f"{source}:{list}:{name}"
+
+
+class Prompt(Record, kw_only=True):
+    name: str
+    revision: int
+    text: int | None
+    default: str | None

@@ -1,0 +1,76 @@
+"""The log and its projections as one database transaction sees them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+import sqlalchemy as sa
+
+from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
+from eventlog.policy import Policy
+from eventlog.store import Log
+from eventlog.texts import REDACTED
+from projections.records import Reply, Ticket
+from projections.tables import LIVE, Tables
+from projections.working_set import MissingRecord, WorkingSet
+
+_NO_POLICY: Final = Policy()
+
+
+class Snapshot(WorkingSet):
+    def __init__(self, connection: sa.Connection, tables: Tables = LIVE, through: int | None = None) -> None:
+        super().__init__(connection, tables)
+        self.connection = connection
+        self.log = Log(connection)
+        self.through = through
+        """For a view of the past, its last position."""
+        self._policies: dict[str, Policy] = {}
+        self._texts: dict[int, str] = {}
+
+    def event(self, position: int) -> Event:
+        return self.log.read(position).event
+
+    def policy(self, hash: str | None) -> Policy:
+        if hash is None:
+            return _NO_POLICY
+        if hash not in self._policies:
+            changed = self.event(self.policies[hash].position)
+            if not isinstance(changed, PolicyChanged) or changed.hash != hash:
+                raise MissingRecord(f"the policy {hash} is not where the projections say; run `mandated rebuild`")
+            self._policies[hash] = changed.policy
+        return self._policies[hash]
+
+    def mandate(self, ticket: Ticket) -> Mandate:
+        issued = self.event(ticket.mandate_position)
+        if not isinstance(issued, MandateIssued) or issued.ticket != ticket.id:
+            raise MissingRecord(f"the Mandate of {ticket.id} is not where the projections say; run `mandated rebuild`")
+        return issued.mandate
+
+    def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]:
+        table = self.tables.tickets
+        live = table.select.where(table.c.ended_at.is_(None))
+        return self.tickets.find(live.order_by(table.c.number.desc()).limit(latest))[::-1]
+
+    def text(self, id: int) -> str:
+        if id not in self._texts:
+            self.prefetch_texts((id,))
+        return self._texts[id]
+
+    def prefetch_texts(self, ids: Iterable[int]) -> None:
+        missing = dict.fromkeys((id for id in ids if id not in self._texts), REDACTED)
+        self._texts |= missing | self.log.texts(missing)
+
+    def reply_texts(self, replies: Sequence[Reply]) -> list[str]:
+        self.prefetch_texts(part for reply in replies for part in reply.parts if isinstance(part, int))
+        return [
+            "\n\n".join(filter(None, (part if isinstance(part, str) else self.text(part) for part in reply.parts)))
+            for reply in replies
+        ]
+
+    def saved_prompts(self) -> dict[str, tuple[int, str]]:
+        """By name, the revision and text of each prompt that the team has overridden or added."""
+        saved = self.prompts.find(self.tables.prompts.select)
+        return {each.name: (each.revision, self.text(each.text)) for each in saved if each.text}
+
+    def flush(self) -> None:
+        super().flush()
+        self._texts = {}

@@ -1,0 +1,111 @@
+"""The log says which tokens exist and what they may do. Editing their table grants nothing."""
+
+import pytest
+import sqlalchemy as sa
+
+from eventlog import events
+from eventlog.store import Appender
+from mandated.commands import tokens
+from mandated.home.folder import Home
+from mandated.maintenance.backups import connected
+from tests.histories.make import HERE, home_with
+from tests.support.home import INBOX, Mandated
+
+
+@pytest.fixture
+def mandated(tmp_path, database):
+    return Mandated(tmp_path, database + INBOX)
+
+
+def create(mandated, name, role):
+    return mandated("token", "create", name, "--role", role).out.strip()
+
+
+def sql(mandated, statement, **values):
+    with connected(Home(mandated.path).engine(writer=True)) as connection, connection.begin():
+        result = connection.execute(sa.text(statement), values)
+        return result.mappings().all() if result.returns_rows else None
+
+
+def holder(mandated, token):
+    with connected(Home(mandated.path).engine()) as connection:
+        return tokens.holder_of(connection, token)
+
+
+def test_the_table_holds_no_role_and_a_renamed_row_grants_nothing(mandated):
+    auditor = create(mandated, "ada", "auditor")
+    create(mandated, "mei", "operator")
+    ada, mei = sql(mandated, "SELECT * FROM tokens ORDER BY name")
+    assert ("role" in ada, holder(mandated, auditor)) == (False, ("ada", "auditor"))
+
+    sql(mandated, "DELETE FROM tokens WHERE name = 'mei'")
+    sql(mandated, "UPDATE tokens SET name = 'mei', created_at = :at", at=mei["created_at"])
+
+    assert holder(mandated, auditor) is None
+    assert mandated.one("rebuild", "--check", status=1)["differences"] == [{"table": "tokens", "key": "mei"}]
+    mandated("rebuild")
+    mandated("rebuild", "--check")
+
+
+def test_a_row_that_is_put_back_or_added_grants_nothing(mandated):
+    revoked, insert = create(mandated, "mei", "operator"), "INSERT INTO tokens VALUES (:name, :digest, :created_at)"
+    [row] = sql(mandated, "SELECT * FROM tokens")
+    mandated("token", "revoke", "mei")
+    sql(mandated, insert, **row)
+    sql(mandated, insert, name="eve", digest=tokens.digest_of("made up"), created_at=row["created_at"])
+    assert (holder(mandated, revoked), holder(mandated, "made up"), mandated.rows("token", "list")) == (None, None, [])
+
+    assert holder(mandated, create(mandated, "mei", "auditor")) == ("mei", "auditor")
+    sql(mandated, "UPDATE tokens SET digest = :digest WHERE name = 'mei'", digest=row["digest"])
+    assert holder(mandated, revoked) is None
+
+
+def test_after_a_restore_exactly_the_same_tokens_work(mandated):
+    kept, leaked = create(mandated, "ada", "auditor"), create(mandated, "mei", "operator")
+    backup = mandated.one("backup")["backup"]
+    mandated("token", "revoke", "mei")
+    later = create(mandated, "mei", "analyst")
+    for _ in range(2):
+        mandated("restore", backup)
+        assert [holder(mandated, each) for each in (kept, leaked, later)] == [
+            ("ada", "auditor"),
+            None,
+            ("mei", "analyst"),
+        ]
+    mandated("rebuild", "--check")
+
+
+def as_release_0_1(mandated, at, event, *, row=None):
+    """Append what that release would have. The token is the row's name."""
+    with connected(Home(mandated.path).engine(writer=True)) as connection, connection.begin():
+        if event:
+            appender = Appender(connection)
+            appender.append(event(appender), at)
+            appender.flush()
+        if row:
+            values = (*row, tokens.digest_of(row[0]), at)
+            connection.exec_driver_sql("INSERT INTO tokens VALUES (?, ?, ?, ?)", values)
+
+
+def test_the_tokens_of_release_0_1_keep_working_with_the_roles_in_its_log(tmp_path):
+    mandated, by = home_with(HERE / "0.1.db", tmp_path), events.Actor(actor="root")
+
+    def created(_):
+        return events.TokenCreated(name="mei", role="auditor", by=by)
+
+    def restored(appender):
+        return events.ServicePaused(by=events.Actor(actor="root", reason=appender.keep("Restored from a backup that")))
+
+    as_release_0_1(mandated, "2026-04-01T00:00:00.000000Z", created, row=("mei", "operator"))
+    # Its restore kept the rows of tokens that were created after the backup, and not their events.
+    as_release_0_1(mandated, "2026-04-02T00:00:00.000000Z", None, row=("bo", "analyst"))
+    as_release_0_1(mandated, "2026-04-03T00:00:00.000000Z", restored)
+    as_release_0_1(mandated, "2026-04-04T00:00:00.000000Z", None, row=("eve", "operator"))
+    expected = [("mei", "auditor"), ("bo", "analyst"), None]
+
+    backup = mandated.one("upgrade")["backup"]
+    assert [holder(mandated, name) for name in ("mei", "bo", "eve")] == expected
+    mandated("restore", backup)
+    assert [holder(mandated, name) for name in ("mei", "bo", "eve")] == expected
+    mandated("verify", "--decisions")
+    mandated("rebuild", "--check")

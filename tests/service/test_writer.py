@@ -1,0 +1,94 @@
+import anyio
+import pytest
+import sqlalchemy as sa
+
+from eventlog.instants import after
+from mandated.commands import control
+from mandated.engine import commands
+from mandated.engine.intake.evals import judge
+from mandated.engine.intake.receiving import receive
+from mandated.engine.state import Refused, Unknown
+from mandated.engine.work.replies import tell_requester
+from mandated.home.folder import Home
+from mandated.service.effects import queue
+from tests.support.home import INBOX, Mandated, message
+from tests.support.world import OPERATOR, said
+
+
+@pytest.fixture
+def mandated(tmp_path, database):
+    return Mandated(tmp_path, database + INBOX)
+
+
+def together(mandated, *commands):
+    """What each command gave or raised, and the number of commits."""
+    outcomes, commits = {}, []
+
+    async def submit(number, command):
+        try:
+            outcomes[number] = await context.writer.submit(command)
+        except Exception as error:
+            outcomes[number] = error
+
+    async def all_at_once():
+        async with anyio.create_task_group() as group:
+            for each in enumerate(commands):
+                group.start_soon(submit, *each)
+
+    with control.own_writer(Home(mandated.path)) as context:
+        sa.event.listen(context.writer._connection, "commit", commits.append)
+        anyio.run(all_at_once)
+    return [outcomes[number] for number in range(len(commands))], len(commits)
+
+
+def store(id):
+    return lambda state: state.run(receive(state, [said(id, "bob", "hm")])).stored
+
+
+def test_commands_that_wait_together_share_a_commit_and_see_each_other(mandated):
+    def refused(state):
+        state.run(commands.stop(state, "T-1", OPERATOR))
+
+    (first, refusal, second, repeat), commits = together(mandated, store(1), refused, store(2), store(1))
+
+    assert (first, type(refusal), second, repeat, commits) == (1, Unknown, 1, 0, 1)
+
+
+@pytest.mark.parametrize("error", [RuntimeError("a fault"), Refused("too late")])
+def test_a_command_that_fails_halfway_leaves_nothing_and_spoils_no_other(mandated, error):
+    def half(state):
+        store(2)(state)
+        state.flush()
+        raise error
+
+    assert together(mandated, store(1), half, store(3))[0] == [1, error, 1]
+    assert [trigger["key"] for trigger in mandated.rows("triggers")] == ["inbox:1", "inbox:3"]
+    mandated("verify")
+    mandated("rebuild", "--check")
+
+
+def test_a_failed_reply_backs_off_and_holds_up_only_its_own_ticket_and_thread(mandated):
+    (mandated.path / "inbox.replies.jsonl").mkdir()
+    mandated.run(message(1, 1, "alice", "@agent a"))
+
+    def after_seconds(seconds):
+        def due(state):
+            now, state.now = state.now, after(state.now, seconds)
+            found, state.now = queue.due(state, "reply", 9, source="inbox"), now
+            return [effect.lane for effect in found]
+
+        return due
+
+    def queue_more(state):
+        state.run(receive(state, [said(2, "alice", "@agent b", "2")]))
+        state.run(judge(state, [state.triggers["inbox:2"]]))
+        state.run(event for event in [tell_requester(state.tickets["T-1"], "result", "Done.")])
+
+    _, long_ago, later = together(mandated, queue_more, after_seconds(-60), after_seconds(6))[0]
+    assert long_ago == ["T-2 inbox:2"]
+    assert later == ["T-1 inbox:1", "T-2 inbox:2", "T-1 inbox:1"]
+
+
+def test_back_off_doubles_up_to_its_limit():
+    assert [queue.REPLIES.seconds(n) for n in (1, 2, 3, 7, 10_000)] == [5, 10, 20, 300, 300]
+    assert [queue.OTHERS.seconds(n) for n in (1, 2, 6)] == [2, 4, 60]
