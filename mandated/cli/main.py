@@ -7,7 +7,7 @@ from typing import Annotated, Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from mandated.cli.terminal import UsageError, complain
+from mandated.cli.terminal import UsageError, complain, ignore_broken_pipe
 from mandated.home.failures import explain
 from mandated.home.folder import Home, default_home
 
