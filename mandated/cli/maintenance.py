@@ -15,8 +15,8 @@ from mandated.maintenance import upgrade as upgrading
 from mandated.maintenance.rebuilding import differences
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
-from mandated.queries.policies import as_toml
-from mandated.queries.shapes import Json, policy_json
+from mandated.queries.policies import as_toml, policy_json
+from mandated.queries.shapes import Json
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
 

@@ -16,7 +16,8 @@ from mandated.commands.requests import ApplyPolicy
 from mandated.home.drafts import draft_warnings, parse_draft, read_draft
 from mandated.home.toml_files import read_text
 from mandated.queries import policies, policy_files
-from mandated.queries.shapes import Json, policy_json
+from mandated.queries.policies import policy_json
+from mandated.queries.shapes import Json
 from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")

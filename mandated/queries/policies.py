@@ -10,8 +10,20 @@ from eventlog.events import PolicyChanged
 from eventlog.policy import DEFAULT_ADMISSION, Policy
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Unknown
-from mandated.queries.shapes import Json, policy_json
 from projections.snapshot import Snapshot
+
+Json = dict[str, Any]
+
+
+def policy_json(hash: str | None, policy: Policy) -> Json:
+    """The whole policy, with its defaults spelled out."""
+    return {"hash": hash, **_with_defaults(policy)}
+
+
+def _with_defaults(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    return {key: _with_defaults(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
 def history(state: Snapshot) -> list[Json]:

@@ -8,7 +8,7 @@ from typing import Final
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
 from mandated.queries import policies
-from mandated.queries.shapes import Json
+from mandated.queries.policies import Json
 from projections.snapshot import Snapshot
 
 _VERSION: Final = re.compile(r"^# Version [0-9a-f]{64}\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)

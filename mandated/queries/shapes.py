@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 
 from eventlog import events
-from eventlog.policy import Policy
 from eventlog.store import Recorded, StoredEvent
 from projections.records import Decision, Input, Reply, Ticket, Trigger
 from projections.snapshot import Snapshot
@@ -182,20 +181,6 @@ def reply_json(reply: Reply, text: str) -> Json:
         "purpose": reply.purpose,
         "text": text,
         "state": reply.state,
-    }
-
-
-def policy_json(hash: str | None, policy: Policy) -> Json:
-    """The whole policy, with its defaults spelled out."""
-    fields = msgspec.structs.asdict
-    return {
-        "hash": hash,
-        "mode": policy.mode,
-        "rules": {name: fields(rule) for name, rule in policy.rules.items()},
-        "sources": {
-            name: fields(source) | {"admission": {scope: fields(cells) for scope, cells in source.admission.items()}}
-            for name, source in policy.sources.items()
-        },
     }
 
 

@@ -13,8 +13,7 @@ from mandated.audit.why.wording import bound_elsewhere, listed, name
 from mandated.engine.authority.gate import acting_rules
 from mandated.engine.authority.standing import LIST_OF
 from mandated.engine.authority.versions import RULES
-from mandated.queries.policies import toml_key, toml_value
-from mandated.queries.shapes import Json
+from mandated.queries.policies import Json, toml_key, toml_value
 
 _MOST_EDITS: Final = 3
 # A better policy would have changed nothing about these.

@@ -28,7 +28,8 @@ from mandated.engine.authority.standing import gate_inputs
 from mandated.engine.authority.versions import RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen
-from mandated.queries.shapes import Json, decision_json, mandate_json, policy_json, trigger_json
+from mandated.queries.policies import policy_json
+from mandated.queries.shapes import Json, decision_json, mandate_json, trigger_json
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
 from projections.working_set import MissingRecord

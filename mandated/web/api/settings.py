@@ -11,7 +11,8 @@ from mandated.commands import requests
 from mandated.commands.system_prompts import system_prompt
 from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files, prompt_texts
-from mandated.queries.shapes import Json, policy_json
+from mandated.queries.policies import policy_json
+from mandated.queries.shapes import Json
 from mandated.web.api.filters import At, Latest, PolicyHash, Reason
 from mandated.web.route import Arguments, Call
 
