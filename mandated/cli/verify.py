@@ -9,7 +9,7 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from eventlog.untrusted import BadInput
-from mandated.audit.verify.chain_check import Verdict
+from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.exports import verify_export
 from mandated.audit.verify.signatures import Checkpoint, read_checkpoints, sign
@@ -74,7 +74,7 @@ def _read_checkpoints(path: Path, trusted: str | None) -> list[Checkpoint]:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _show_intact(verdict: Verdict) -> None:
+def _show_intact(verdict: VerifyResult) -> None:
     what = f"export of {verdict.ticket}" if verdict.ticket else verdict.checked
     texts = "not in this export" if verdict.texts is None else f"{verdict.texts:,}, each as it was written"
     judged = f"{verdict.decisions or 0:,}, each following from the log and the policy then in force"

@@ -22,7 +22,7 @@ class Broken(Exception):
         self.problem = problem
 
 
-class Verdict(msgspec.Struct, kw_only=True):
+class VerifyResult(msgspec.Struct, kw_only=True):
     """The counts say how far the check came."""
 
     ok: bool = True
@@ -46,9 +46,9 @@ class Verdict(msgspec.Struct, kw_only=True):
 
 
 class Chain:
-    """Follows a log from its first event, and notes in the Verdict how far it holds."""
+    """Follows a log from its first event, and notes in the VerifyResult how far it holds."""
 
-    def __init__(self, verdict: Verdict, checkpoint: Checkpoint | Sequence[Checkpoint] | None) -> None:
+    def __init__(self, verdict: VerifyResult, checkpoint: Checkpoint | Sequence[Checkpoint] | None) -> None:
         self._verdict = verdict
         self._checkpoints = [checkpoint] if isinstance(checkpoint, Checkpoint) else checkpoint or []
         self._pinned: dict[int, set[str]] = {}

@@ -11,7 +11,7 @@ from eventlog.database import as_bytes
 from eventlog.events import Event, TextsRedacted
 from eventlog.schema import events, texts
 from eventlog.store import PAGE, Log, StoredEvent, chunks
-from mandated.audit.verify.chain_check import Broken, Chain, Verdict, altered_text, missing_text, text_digest
+from mandated.audit.verify.chain_check import Broken, Chain, VerifyResult, altered_text, missing_text, text_digest
 from mandated.audit.verify.rejudging import rejudging
 from mandated.audit.verify.signatures import Checkpoint
 from mandated.queries.progress import Progress, unseen
@@ -31,9 +31,9 @@ def verify_log(
     decisions: bool = False,
     checkpoint: Checkpoint | Sequence[Checkpoint] | None = None,
     progress: Progress = unseen,
-) -> Verdict:
+) -> VerifyResult:
     """It trusts no projection and no cell. The caller has checked the checkpoints' signatures."""
-    verdict = Verdict(texts=0)
+    verdict = VerifyResult(texts=0)
     chain, stored = Chain(verdict, checkpoint), _StoredTexts(log, verdict)
     with ExitStack() as stack:
         rejudge = stack.enter_context(rejudging(log.connection, verdict)) if decisions else None
@@ -89,7 +89,7 @@ def _pages(log: Log) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
 
 
 class _StoredTexts:
-    def __init__(self, log: Log, verdict: Verdict) -> None:
+    def __init__(self, log: Log, verdict: VerifyResult) -> None:
         self._log = log
         self._verdict = verdict
         self._newest = 0

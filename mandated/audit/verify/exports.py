@@ -18,7 +18,15 @@ from eventlog.database import connect
 from eventlog.events import Event, TextsRedacted
 from eventlog.instants import Instant
 from eventlog.store import PAGE, Log, StoredEvent, chunks, recorded
-from mandated.audit.verify.chain_check import Broken, Chain, Verdict, altered_text, missing_text, readable, text_digest
+from mandated.audit.verify.chain_check import (
+    Broken,
+    Chain,
+    VerifyResult,
+    altered_text,
+    missing_text,
+    readable,
+    text_digest,
+)
 from mandated.audit.verify.rejudging import Rejudging, rejudging
 from mandated.audit.verify.signatures import Checkpoint, Seal, sign, signature_problem
 from mandated.audit.why.trails import ticket_trail
@@ -93,8 +101,8 @@ def verify_export(
     checkpoint: Sequence[Checkpoint] = (),
     trusted_key: str | None = None,
     progress: Progress = unseen,
-) -> Verdict:
-    verdict, lines = Verdict(checked="export"), _numbered(file)
+) -> VerifyResult:
+    verdict, lines = VerifyResult(checked="export"), _numbered(file)
     try:
         if (first := next(lines, None)) is None:
             raise Broken(1, "the file holds no events")
@@ -128,7 +136,7 @@ def _parsed(number: int, text: bytes, position: int | None) -> tuple[_Line, Stor
 
 
 @contextmanager
-def _rejudging_apart(verdict: Verdict) -> Iterator[Rejudging]:
+def _rejudging_apart(verdict: VerifyResult) -> Iterator[Rejudging]:
     with TemporaryDirectory() as folder:
         engine = connect(sa.URL.create("sqlite", database=str(Path(folder) / "scratch.db")))
         try:
@@ -142,7 +150,7 @@ def _check_whole(
     lines: Iterable[tuple[int, bytes]],
     links: Chain,
     rejudge: Rejudging | None,
-    verdict: Verdict,
+    verdict: VerifyResult,
     progress: Progress,
 ) -> None:
     texts, page = _CarriedTexts(verdict), []
@@ -168,7 +176,9 @@ def _check_whole(
         rejudge.end()
 
 
-def _check_ticket(seal: Seal, lines: Iterable[tuple[int, bytes]], trusted_key: str | None, verdict: Verdict) -> None:
+def _check_ticket(
+    seal: Seal, lines: Iterable[tuple[int, bytes]], trusted_key: str | None, verdict: VerifyResult
+) -> None:
     verdict.checked, verdict.ticket, verdict.texts = "ticket", seal.ticket, 0
     if problem := signature_problem(seal, trusted_key):
         raise Broken(None, f"the export's first line {problem}")
@@ -194,7 +204,7 @@ def _check_ticket(seal: Seal, lines: Iterable[tuple[int, bytes]], trusted_key: s
 class _CarriedTexts:
     """Either every line brings its texts, or none does."""
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: VerifyResult) -> None:
         self._verdict = verdict
         self._newest = 0
         self._erased: set[int] = set()

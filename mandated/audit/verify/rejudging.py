@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from eventlog import events
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import StoredEvent
-from mandated.audit.verify.chain_check import Broken, Verdict
+from mandated.audit.verify.chain_check import Broken, VerifyResult
 from mandated.engine.authority.versions import RULES
 from projections.folds import fold, read_ahead
 from projections.rebuild import scratch_tables
@@ -19,7 +19,7 @@ _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
 
 
 @contextmanager
-def rejudging(connection: sa.Connection, verdict: Verdict) -> Iterator["Rejudging"]:
+def rejudging(connection: sa.Connection, verdict: VerifyResult) -> Iterator["Rejudging"]:
     with scratch_tables(connection) as tables:
         yield Rejudging(WorkingSet(connection, tables), verdict)
 
@@ -27,7 +27,7 @@ def rejudging(connection: sa.Connection, verdict: Verdict) -> Iterator["Rejudgin
 class Rejudging:
     """Needs no configuration and reads no text. What a router made of a text is taken as recorded."""
 
-    def __init__(self, state: WorkingSet, verdict: Verdict) -> None:
+    def __init__(self, state: WorkingSet, verdict: VerifyResult) -> None:
         self._state = state
         self._verdict = verdict
         self._policy = Policy()

@@ -8,7 +8,7 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from mandated.audit.verify import exports, signatures
-from mandated.audit.verify.chain_check import Verdict
+from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import why
 from mandated.engine.commands import ticket_named
@@ -101,7 +101,7 @@ def checkpoint(call: Call, given: Arguments) -> Response:
     return _json_lines(call, [signed], f"checkpoint-{head.position}")
 
 
-def verify(call: Call, given: Verification) -> Verdict:
+def verify(call: Call, given: Verification) -> VerifyResult:
     """Check that the log is intact. A broken one is an answer too: look at `ok`."""
     home, kept = call.node.home, given.checkpoints.removeprefix("\ufeff").strip()
     pinned = signatures.read_checkpoints(kept, signing.public_key(home)) if kept else []
