@@ -29,7 +29,7 @@ class _Received(msgspec.Struct):
 _DECODER: Final = msgspec.json.Decoder(_Received)
 
 
-class Answer(msgspec.Struct, frozen=True):
+class ModelAnswer(msgspec.Struct, frozen=True):
     routes: tuple[Route, ...]
     malformed: dict[str, str]
     load_skills: list[str]
@@ -43,7 +43,7 @@ def answer_schema() -> dict[str, Any]:
     return _strict(root, definitions)
 
 
-def read_answer(content: str, candidates: Container[str]) -> Answer:
+def read_answer(content: str, candidates: Container[str]) -> ModelAnswer:
     """Decode the routes one by one, so that a bad one spoils no other. Raises BadInput if this is no answer at all."""
     received = parse(_unfenced(content.strip()).encode(), _DECODER)
     routes: list[Route] = []
@@ -55,7 +55,7 @@ def read_answer(content: str, candidates: Container[str]) -> Answer:
             trigger = route.get("trigger") if isinstance(route, dict) else None
             if isinstance(trigger, str) and trigger in candidates:
                 malformed.setdefault(trigger, _MODELS_OWN_WORDS.sub("", str(error)))
-    return Answer(tuple(routes), malformed, [] if received.routes else received.load_skills or [])
+    return ModelAnswer(tuple(routes), malformed, [] if received.routes else received.load_skills or [])
 
 
 def _unfenced(content: str) -> str:

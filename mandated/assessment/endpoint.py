@@ -69,7 +69,7 @@ class Completion(msgspec.Struct, frozen=True, kw_only=True):
     tokens: int
 
 
-class Endpoint:
+class ChatEndpoint:
     def __init__(self, settings: ModelSettings, environ: Mapping[str, str]) -> None:
         self._settings = settings
         self._key = environ.get(settings.api_key_env, "").strip() if settings.api_key_env else ""

@@ -11,17 +11,17 @@ from eventlog.findings import Finding
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.assessment.advice import advice_for
-from mandated.assessment.answers import Answer, answer_schema, read_answer
+from mandated.assessment.answers import ModelAnswer, answer_schema, read_answer
 from mandated.assessment.cards import pack, render, too_long
-from mandated.assessment.endpoint import Completion, Endpoint, EndpointError
+from mandated.assessment.endpoint import ChatEndpoint, Completion, EndpointError
 from mandated.assessment.prompts import SKILLS, Prompts
-from mandated.assessment.routes import Candidate, Card, Message, Routing
+from mandated.assessment.routes import Card, CardCandidate, CardMessage, Routing
 from mandated.assessment.settings import ModelSettings
 
 MAX_STEPS: Final = 3
 
 _CUT_OFF: Final = "the answer was cut off at the model's limit of length"
-_PROBE: Final = Message(
+_PROBE: Final = CardMessage(
     trigger="check:1",
     sender="operator",
     sender_kind="person",
@@ -35,7 +35,7 @@ _PROBE: Final = Message(
 class ModelRouter:
     def __init__(self, settings: ModelSettings, environ: Mapping[str, str]) -> None:
         self._settings = settings
-        self._endpoint = Endpoint(settings, environ)
+        self._endpoint = ChatEndpoint(settings, environ)
 
     def pack(self, cards: Sequence[Card]) -> list[list[Card]]:
         """The same cards, shared out among calls. One that is too large goes alone, and `route` cuts it."""
@@ -51,7 +51,7 @@ class ModelRouter:
         card = Card(
             thread="check:1",
             strength="explicit",
-            candidates=(Candidate(message=_PROBE),),
+            candidates=(CardCandidate(message=_PROBE),),
             history=(replace(_PROBE, trigger="check:0", addressed=None, text=log),),
             history_omitted=0,
             tickets=(),
@@ -98,7 +98,7 @@ class _Call:
     """One conversation with the model, and what it has cost so far."""
 
     def __init__(
-        self, endpoint: Endpoint, settings: ModelSettings, cards: Sequence[Card], prompts: Prompts, system: str
+        self, endpoint: ChatEndpoint, settings: ModelSettings, cards: Sequence[Card], prompts: Prompts, system: str
     ) -> None:
         self._endpoint, self._settings, self._prompts = endpoint, settings, prompts
         self._shown = {card.thread: render(card, settings.bytes_per_call) for card in cards}
@@ -124,7 +124,7 @@ class _Call:
             return replace(self._record(), failure="bad_assessment", problem=str(error))
         return replace(self._record(), routes=answer.routes, malformed=answer.malformed)
 
-    async def _converse(self) -> Answer:
+    async def _converse(self) -> ModelAnswer:
         while True:
             self._requests += 1
             completion = await self._endpoint.complete(self._messages, answer_schema())
@@ -136,7 +136,7 @@ class _Call:
                 raise _BadAnswer(f"the model asked for skills {MAX_STEPS} times and gave no routes")
             self._load(answer.load_skills)
 
-    def _read(self, completion: Completion) -> Answer:
+    def _read(self, completion: Completion) -> ModelAnswer:
         if completion.refused:
             raise _BadAnswer("the model refused to answer")
         if completion.cut_off:

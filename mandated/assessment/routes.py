@@ -7,7 +7,7 @@ import msgspec
 from eventlog.vocabulary import Addressed, EvalFailure, Phase, SenderKind, Strength
 
 
-class Message(msgspec.Struct, frozen=True, kw_only=True):
+class CardMessage(msgspec.Struct, frozen=True, kw_only=True):
     trigger: str
     sender: str | None
     sender_kind: SenderKind
@@ -19,8 +19,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     url: str | None = None
 
 
-class Candidate(msgspec.Struct, frozen=True, kw_only=True):
-    message: Message
+class CardCandidate(msgspec.Struct, frozen=True, kw_only=True):
+    message: CardMessage
     handed_back: bool = False
     owned_by: tuple[str, ...] = ()
     """The Tickets that own it already. The router may then answer only `stop`."""
@@ -43,8 +43,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
 
     thread: str
     strength: Strength
-    candidates: tuple[Candidate, ...]
-    history: tuple[Message, ...]
+    candidates: tuple[CardCandidate, ...]
+    history: tuple[CardMessage, ...]
     history_omitted: int
     tickets: tuple[TicketSummary, ...]
     """The live Tickets that these messages might mean."""

@@ -14,7 +14,7 @@ from eventlog.instants import day_of
 from eventlog.policy import Policy
 from eventlog.vocabulary import Strength
 from mandated.assessment.prompts import Prompts
-from mandated.assessment.routes import Candidate, Card
+from mandated.assessment.routes import Card, CardCandidate
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.intake.cards import card_for
 from mandated.engine.intake.model_routes import apply_routing, give_up
@@ -126,7 +126,7 @@ class ModelCalls:
     def _affordable_part(self, state: Transaction, card: Card, under_way: Counter[str]) -> tuple[Card, bool]:
         """The card up to where its senders' shares begin or cease to allow a call, and whether they allow it."""
 
-        def allowed(candidate: Candidate) -> bool:
+        def allowed(candidate: CardCandidate) -> bool:
             account = card.accounts.get(candidate.message.trigger)
             return account is None or has_calls_left(state, account, self._settings.calls_per_day, under_way)
 

@@ -1,11 +1,11 @@
 from eventlog.policy import Policy, Rule
-from mandated.assessment.routes import Candidate, Card, Message, TicketSummary
+from mandated.assessment.routes import Card, CardCandidate, CardMessage, TicketSummary
 
 POLICY = Policy(mode="auto", rules={"slow": Rule(text="Something is slow.")})
 
 
 def message(number, text="Please add a timeout."):
-    return Message(
+    return CardMessage(
         trigger=f"inbox:{number}",
         sender="alice",
         sender_kind="person",
@@ -32,7 +32,7 @@ def card(*messages, strength="explicit", history=(), omitted=0, tickets=()):
     return Card(
         thread=f"{messages[0].trigger}/thread",
         strength=strength,
-        candidates=tuple(Candidate(message=each) for each in messages),
+        candidates=tuple(CardCandidate(message=each) for each in messages),
         history=tuple(history),
         history_omitted=omitted,
         tickets=tuple(tickets),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mandated.assessment.cards import pack, render
-from mandated.assessment.routes import Candidate
+from mandated.assessment.routes import CardCandidate
 from tests.assessment.samples import card, message, ticket
 from tests.fakes.router_model import lines_of
 
@@ -44,7 +44,7 @@ def test_outside_text_stays_inside_its_field_and_reads_back_unchanged(text):
 
 
 def test_a_card_says_what_the_host_knows_of_a_candidate():
-    known = Candidate(message=message(1, "登录太慢"), handed_back=True, owned_by=("T-1",), last_problem="no route")
+    known = CardCandidate(message=message(1, "登录太慢"), handed_back=True, owned_by=("T-1",), last_problem="no route")
 
     shown = render(replace(card(message(1)), candidates=(known,)), BUDGET)
 
@@ -122,7 +122,7 @@ def test_explicit_cards_go_first_and_never_with_inferred_ones():
 
 
 def test_a_card_that_failed_before_shares_no_call():
-    failed = replace(card(message(2)), candidates=(Candidate(message=message(2), last_problem="refused"),))
+    failed = replace(card(message(2)), candidates=(CardCandidate(message=message(2), last_problem="refused"),))
     first, last = card(message(1)), card(message(3))
 
     assert pack([first, failed, last], BUDGET, max_candidates=20) == [[first, last], [failed]]

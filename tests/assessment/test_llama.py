@@ -8,7 +8,7 @@ import pytest
 from jsonschema import validate
 
 from mandated.assessment.answers import answer_schema
-from mandated.assessment.endpoint import Endpoint
+from mandated.assessment.endpoint import ChatEndpoint
 from mandated.assessment.model import ModelRouter
 from mandated.assessment.prompts import Prompts
 from mandated.assessment.settings import ModelSettings
@@ -37,7 +37,7 @@ async def test_a_llama_cpp_server_answers_the_routers_request_with_routes(settin
 
 async def test_the_schema_alone_shapes_the_answer(settings):
     # The router's prompt has an example that a model can copy, so here nothing but the schema asks for JSON.
-    async with aclosing(Endpoint(settings, {})) as endpoint:
+    async with aclosing(ChatEndpoint(settings, {})) as endpoint:
         completion = await endpoint.complete([{"role": "user", "content": "Say hello."}], answer_schema())
 
     validate(json.loads(completion.content), answer_schema())

@@ -33,7 +33,7 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
     gated = list(takewhile(lambda candidate: _strength(candidate) == strength, gated))
     policy, run = current_policy(state), [candidate.trigger for candidate in gated]
     candidates = tuple(
-        routes.Candidate(
+        routes.CardCandidate(
             message=_message(state, policy, trigger),
             handed_back=bool(trigger.handed_back_by),
             owned_by=() if trigger.waiting else trigger.owners,
@@ -95,8 +95,8 @@ def _tickets(state: State, candidates: list[Candidate]) -> list[Ticket]:
     return meant[:_TICKETS]
 
 
-def _message(state: State, policy: Policy, trigger: Trigger) -> routes.Message:
-    return routes.Message(
+def _message(state: State, policy: Policy, trigger: Trigger) -> routes.CardMessage:
+    return routes.CardMessage(
         trigger=trigger.key,
         sender=trigger.sender,
         sender_kind=trigger.sender_kind,
