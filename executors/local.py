@@ -10,22 +10,22 @@ from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from eventlog.masking import Secrets
-from executors import doctor
 from executors.agents import command
 from executors.agents.stage import Driver, Stage, spend
-from executors.agents.transcript import Transcript, TurnFailed
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Mirror
+from executors.git.preparation import Preparation
 from executors.git.publishing import Publication
 from executors.network import turn_network
 from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
-from executors.preparation import Preparation
+from executors.sandbox.checks import check_sandbox
 from executors.sandbox.launcher import Bubblewrap, Sandbox
 from executors.sandbox.limits import Limits, OverLimit
 from executors.sandbox.processes import NotStarted
+from executors.sandbox.transcript import Transcript, TurnFailed
 from executors.sandbox.variables import configured_variables, model_key
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Workspace
 
 
 class LocalExecutor:
@@ -91,7 +91,7 @@ class LocalExecutor:
         await self._workspace(ticket).remove()
 
     async def check(self) -> list[Finding]:
-        return await doctor.examine(self._settings, self._environ, self._all_secrets(None), self._sandbox)
+        return await check_sandbox(self._settings, self._environ, self._all_secrets(None), self._sandbox)
 
     def secrets(self) -> Sequence[str]:
         model, temporal = self._settings.model, self._settings.temporal

@@ -1,13 +1,10 @@
 """The `[executor]` table of the configuration."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from executors.network.destinations import HostPattern
-from executors.port import Executor
+from executors.host_patterns import HostPattern
 
 Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 Filled = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
@@ -103,15 +100,3 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
         for name, value in self.env.items():
             if self.model is None and ("{model_url}" in value or "{model_key}" in value):
                 raise ValueError(f"env.{name} refers to the agent's model, but there is no [executor.model]")
-
-    def open(
-        self, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]], min_free_bytes: int = 0
-    ) -> Executor:
-        """Build the Executor without touching the disk. `secrets` gives every secret that the service holds."""
-        if self.temporal:
-            from executors.remote.executor import RemoteExecutor
-
-            return RemoteExecutor(self, self.temporal, home.absolute(), environ, secrets)
-        from executors.local import LocalExecutor
-
-        return LocalExecutor(self, home.absolute(), environ, secrets, min_free_bytes)

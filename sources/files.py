@@ -1,30 +1,20 @@
-"""Triggers from a file of JSON Lines, or of one JSON array or object."""
+"""Splits a file into records. It may hold JSON Lines, one JSON array or one JSON object."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain
 from typing import BinaryIO, Final
 
 import msgspec
 
-from eventlog.arrivals import Arrival
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, mended
-from sources.port import Source
 
 MAX_DOCUMENT_BYTES: Final = 256 * 1024 * 1024
 
 
-def read_file(source: Source, file: BinaryIO) -> Iterator[Sequence[Arrival] | BadInput]:
-    """For each record its arrivals, or what is wrong with it and where. A bad one spoils no other."""
-    for place, record in _records(file):
-        try:
-            yield source.read(record)
-        except BadInput as error:
-            yield BadInput(f"{place}: {error}")
-
-
-def _records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
+def split_records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    """Yield the position of each record, such as `line 3`, and its bytes."""
     lines, start, first = _bounded_lines(file), [], b""
     for line in lines:
         start.append(line)

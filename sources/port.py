@@ -1,10 +1,10 @@
 """What every Source offers the runtime, and what the runtime offers it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import BinaryIO, ClassVar, Protocol
 
 import msgspec
 
@@ -12,6 +12,7 @@ from eventlog.arrivals import Arrival, Receipt
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import ReplyPurpose
+from sources.files import split_records
 
 
 class SourceError(Exception):
@@ -192,6 +193,14 @@ class Source(ABC):
     @abstractmethod
     def listens(self, thread: str) -> bool:
         """Whether the configuration still covers the Thread's place."""
+
+    def read_file(self, file: BinaryIO) -> Iterator[Sequence[Arrival] | BadInput]:
+        """Yield each record's arrivals, or what is wrong with it and where. A bad record does not stop the rest."""
+        for position, record in split_records(file):
+            try:
+                yield self.read(record)
+            except BadInput as error:
+                yield BadInput(f"{position}: {error}")
 
     async def listen(self, intake: Intake) -> None:  # noqa: B027
         """Poll or stay connected until cancelled, whatever fails. Returns at once if there is nothing to poll."""

@@ -7,8 +7,8 @@ import anyio
 import msgspec
 
 from executors.agents.stage import Stage
-from executors.agents.transcript import TurnFailed, Unreadable
 from executors.port import Refusal
+from executors.sandbox.transcript import TurnFailed, Unreadable
 
 # Of a line that is too long, only the beginning is known, and `tool` may come last.
 _REPORT: Final = re.compile(rb'"tool"\s*:\s*"report"|"(?:summary|pull_request)"\s*:')

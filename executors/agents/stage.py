@@ -7,11 +7,11 @@ from typing import Final
 
 import anyio
 
-from executors.agents.transcript import Transcript, TurnFailed
 from executors.port import Host, Refusal, Turn
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import Child
-from executors.workspace import Workspace
+from executors.sandbox.transcript import Transcript, TurnFailed
+from executors.sandbox.workspace import Workspace
 
 MAX_CALLS_PER_TURN: Final = 200
 

@@ -15,8 +15,8 @@ from executors.git.mirror import Heads, Mirror, insisting
 from executors.git.quarantine import Quarantine
 from executors.port import ExecutorError, Pushed, Refusal, Repository
 from executors.sandbox.processes import Finished
+from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import CommitSettings
-from executors.workspace import Checkout, Workspace
 
 _CHECK_TIMED_OUT: Final = "Unable to determine if workflow can be created or updated"
 

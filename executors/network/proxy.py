@@ -13,10 +13,10 @@ import h11
 from anyio.abc import ByteStream, SocketStream
 
 from eventlog.proxies import proxy_for
-from executors.agents.transcript import Transcript
-from executors.network.destinations import HostPattern
+from executors.host_patterns import HostPattern
 from executors.network.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
 from executors.network.listening import HUNG_UP
+from executors.sandbox.transcript import Transcript
 from executors.settings import ExecutorSettings
 
 if TYPE_CHECKING:

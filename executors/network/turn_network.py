@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
-from executors.agents.transcript import Transcript
 from executors.network import certificates
 from executors.network.listening import serving, unix_listener
-from executors.network.loopback import Loopback
 from executors.network.proxy import MAX_CONNECTIONS, Proxy
 from executors.sandbox.launcher import PROXY_SOCKET, Sandbox
+from executors.sandbox.loopback import Loopback
+from executors.sandbox.transcript import Transcript
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from eventlog.masking import Secrets
-from executors.agents.transcript import Transcript
 from executors.git.mirror import Mirror, start_ref
 from executors.port import ExecutorError, Host, Refusal, Repository, Turn, TurnResult
 from executors.remote import messages
 from executors.remote.custody import Custody
+from executors.sandbox.transcript import Transcript
+from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Checkout, Workspace
 
 _PIECE_BYTES: Final = 4_000_000
 _REQUEST: Final = msgpack.Decoder(messages.AnyRequest)

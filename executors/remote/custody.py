@@ -5,7 +5,7 @@ import msgspec
 from msgspec.structs import replace
 
 from executors.git.commits import Commits
-from executors.workspace import Memo, Workspace
+from executors.sandbox.workspace import JsonFile, Workspace
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -17,7 +17,7 @@ class Saved(msgspec.Struct, frozen=True):
 
 class Custody:
     def __init__(self, workspace: Workspace, branch: str) -> None:
-        self._memo = Memo(workspace.root / "commits.json", Saved)
+        self._memo = JsonFile(workspace.root / "commits.json", Saved)
         self._branch = branch
 
     async def read(self) -> Saved:

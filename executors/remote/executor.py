@@ -10,15 +10,15 @@ import anyio
 from msgspec.structs import replace
 
 from eventlog.findings import Finding
-from executors.agents.transcript import HEAD_BYTES, Transcript
 from executors.git.commits import Commits
 from executors.local import LocalExecutor, first_error
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
 from executors.remote.attendance import Attendance
 from executors.remote.custody import Custody
 from executors.remote.seal import shared_key
+from executors.sandbox.transcript import HEAD_BYTES, Transcript
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings, TemporalSettings
-from executors.workspace import Workspace
 
 _NOT_HERE: Final = (
     "Your latest commits did not reach the machine that publishes. See that they are there, and report again."

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Mirror
+from executors.git.preparation import Preparation
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, Repository, TurnResult
-from executors.preparation import Preparation
 from executors.remote import messages
 from executors.remote.line import Caller
 from executors.remote.remote_host import RemoteHost, ask
 from executors.remote.replica import Replica
 from executors.sandbox.processes import NotStarted
+from executors.sandbox.workspace import JsonFile, Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Memo, Workspace
 
 logger: Final = logging.getLogger("mandated.workers")
 
@@ -39,8 +39,8 @@ def store_of(home: Path) -> Path:
     return home / "worker"
 
 
-def stay_in(workspace: Workspace) -> Memo[Stay]:
-    return Memo(workspace.root / "stay.json", Stay)
+def stay_in(workspace: Workspace) -> JsonFile[Stay]:
+    return JsonFile(workspace.root / "stay.json", Stay)
 
 
 class Visit(LocalExecutor):

@@ -24,8 +24,8 @@ from executors.remote.remote_host import ask
 from executors.remote.seal import BrokenSeal, Seal, shared_key
 from executors.remote.temporal import Handler, Temporal, Unreachable, still_here
 from executors.remote.visit import Visit, stay_in, store_of
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Workspace
 
 _TIDY_SECONDS: Final = 3600
 _OWN_TASKS_AT_ONCE: Final = 100

@@ -11,13 +11,13 @@ from typing import Final
 
 import anyio
 
-from executors.network.loopback import Loopback
 from executors.sandbox import standalone
 from executors.sandbox.limits import Limits
+from executors.sandbox.loopback import Loopback
 from executors.sandbox.mounts import Mounts
 from executors.sandbox.processes import Child, NotStarted, Watch, started
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Workspace
 
 PROXY_SOCKET: Final = "proxy"
 

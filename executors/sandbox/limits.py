@@ -7,8 +7,8 @@ from typing import Final
 from uuid import uuid4
 
 from executors.sandbox import cgroups
+from executors.sandbox.workspace import Workspace
 from executors.settings import LimitSettings
-from executors.workspace import Workspace
 
 _MEGABYTE: Final = 1024**2
 _DEFAULT_MEMORY_MEGABYTES: Final = 8192

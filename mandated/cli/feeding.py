@@ -15,7 +15,6 @@ from mandated.cli.options import person
 from mandated.cli.terminal import counted, progress_bar, warn
 from mandated.commands.control import Send
 from mandated.commands.requests import Receive
-from sources.files import read_file
 from sources.port import Source
 
 _BATCH: Final = 2_000
@@ -58,7 +57,7 @@ def store_file(path: Path, source: Source, send: Send, reason: str | None, *, hi
         if not file.seekable():
             file = io.BufferedReader(_Pipe(file.fileno(), store))
         try:
-            for record in read_file(source, file):
+            for record in source.read_file(file):
                 if isinstance(record, BadInput):
                     receipt.rejected += 1
                     warn(f"{name}: {record}")

@@ -9,8 +9,7 @@ import anyio
 from cyclopts import Parameter
 
 from eventlog.untrusted import BadInput
-from executors.remote.executor import load_sdk
-from executors.settings import ExecutorSettings
+from executors.kinds import ExecutorSettings, open_worker
 from mandated.cli.options import Home
 from mandated.cli.service_output import start_logging
 
@@ -26,9 +25,7 @@ def worker(
 
 
 async def _work(settings: ExecutorSettings, home: Path, min_free_bytes: int) -> None:
-    await load_sdk()
-    from executors.remote.worker import working
-
+    running = await open_worker(settings, home, os.environ, min_free_bytes)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with working(settings, home, os.environ, min_free_bytes):
+        async with running:
             await anext(signals)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from executors.settings import ExecutorSettings
+from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.state import Budgets
 from sources.kinds import AnySourceSettings

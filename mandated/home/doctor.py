@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import masked
 from eventlog.policy import policy_hash
+from executors.kinds import run_test_turn
 from mandated.home import exposure, policy_checks
 from mandated.home.drafts import read_draft
 from mandated.home.failures import explain
@@ -76,9 +77,7 @@ async def _test_turn(installation: Installation) -> list[Finding]:
         return []
     if settings.model and settings.model.base_url == EXAMPLE_MODEL_URL:
         return []
-    from executors.trial import Trial
-
-    return await Trial(settings, installation.home.path, installation.environ, installation.secrets).check()
+    return await run_test_turn(settings, installation.home.path, installation.environ, installation.secrets)
 
 
 def _problem(subject: str, error: Exception) -> Finding:

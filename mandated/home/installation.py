@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from eventlog.arrivals import source_of
 from eventlog.masking import pieces_of
 from eventlog.untrusted import BadInput
+from executors.kinds import open_executor
 from executors.port import Executor
 from mandated.home.folder import Home
 from mandated.home.toml_files import nearest
@@ -35,8 +36,10 @@ class Installation:
     @cached_property
     def executor(self) -> Executor | None:
         settings = self.config.executor
+        if settings is None:
+            return None
         min_free_bytes = self.config.health.min_free_megabytes * 1024**2
-        return settings.open(self.home.path, self.environ, self.secrets, min_free_bytes) if settings else None
+        return open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes)
 
     @cached_property
     def router(self) -> "ModelRouter | None":

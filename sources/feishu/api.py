@@ -12,8 +12,8 @@ import msgspec
 from eventlog import http
 from eventlog.untrusted import BadInput, parse
 from sources.feishu.clock import Clock, ticks
+from sources.feishu.config import FeishuConfig
 from sources.feishu.payloads import Id
-from sources.feishu.settings import FeishuSettings
 from sources.port import Later, SourceError
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ _STATUS: Final = msgspec.json.Decoder(_Status)
 class Api:
     """Every call raises SourceError or Later."""
 
-    def __init__(self, settings: FeishuSettings, secret: str) -> None:
+    def __init__(self, settings: FeishuConfig, secret: str) -> None:
         self.app_id = settings.app_id
         self.secret = secret
         self.tokens: deque[str] = deque(maxlen=2)

@@ -6,9 +6,9 @@ import msgspec
 
 from eventlog.findings import Finding
 from sources.feishu.api import Answer, Api
+from sources.feishu.config import FeishuConfig
 from sources.feishu.connection import Endpoint
 from sources.feishu.history import History
-from sources.feishu.settings import FeishuSettings
 from sources.port import Later, SourceError
 
 
@@ -22,9 +22,7 @@ class _Groups(msgspec.Struct):
     has_more: bool = False
 
 
-async def findings(
-    subject: str, settings: FeishuSettings, environ: Mapping[str, str], api: Api | None
-) -> list[Finding]:
+async def findings(subject: str, settings: FeishuConfig, environ: Mapping[str, str], api: Api | None) -> list[Finding]:
     variables = [settings.app_secret_env]
     if settings.events == "callback":
         variables += [settings.verification_token_env, settings.encrypt_key_env]
@@ -52,7 +50,7 @@ async def findings(
     return found
 
 
-async def _identity(subject: str, settings: FeishuSettings, api: Api) -> Finding:
+async def _identity(subject: str, settings: FeishuConfig, api: Api) -> Finding:
     bot = await api.bot()
     if settings.bot not in (None, bot.open_id):
         return Finding(
@@ -69,7 +67,7 @@ async def _group(subject: str, chat: str, api: Api) -> Finding:
     return Finding("ok", subject, f"The history of {chat} can be read.")
 
 
-async def _other_groups(subject: str, settings: FeishuSettings, api: Api) -> Finding:
+async def _other_groups(subject: str, settings: FeishuConfig, api: Api) -> Finding:
     try:
         groups = (await api.get("/im/v1/chats", Answer[_Groups], {"page_size": "100"})).data
     except SourceError:

@@ -3,7 +3,7 @@
 import re
 from typing import Final, NamedTuple, Self
 
-from sources.feishu.settings import ID_TAIL
+from sources.feishu.config import ID_TAIL
 
 _THREAD: Final = re.compile(rf"(?P<chat>oc_{ID_TAIL})/(?:direct|(?P<root>om_{ID_TAIL}))")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal
 import msgspec
 
 from eventlog.untrusted import BadInput, parse
-from sources.feishu.settings import ID_TAIL
+from sources.feishu.config import ID_TAIL
 
 ChatId = Annotated[str, msgspec.Meta(pattern=rf"\Aoc_{ID_TAIL}\Z")]
 MessageId = Annotated[str, msgspec.Meta(pattern=rf"\Aom_{ID_TAIL}\Z")]

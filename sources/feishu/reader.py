@@ -13,9 +13,9 @@ from eventlog.untrusted import BadInput
 from sources.feishu.api import QUOTA_SPENT, Api, Refused
 from sources.feishu.catchup import CatchUp, Found
 from sources.feishu.clock import Clock, ticks
+from sources.feishu.config import FeishuConfig
 from sources.feishu.cursor import Span, resume
 from sources.feishu.payloads import Envelope, Message, Recall, read_envelope, read_event
-from sources.feishu.settings import FeishuSettings
 from sources.feishu.translation import Translator
 from sources.port import Intake, Later, SourceError
 
@@ -31,7 +31,7 @@ class Reader:
     def __init__(
         self,
         name: str,
-        settings: FeishuSettings,
+        settings: FeishuConfig,
         api: Api | None,
         translator: Callable[[], Awaitable[Translator]],
         intake: Intake,

@@ -10,9 +10,9 @@ import msgspec
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
+from sources.feishu.config import FeishuConfig
 from sources.feishu.keys import Conversation
 from sources.feishu.payloads import read_envelope, read_event, read_item
-from sources.feishu.settings import FeishuSettings
 from sources.feishu.translation import Translator, milliseconds
 from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, Unauthorized
 
@@ -27,7 +27,7 @@ _DIRECT_BACKSTORY: Final = 50
 
 
 class FeishuSource(Source):
-    def __init__(self, name: str, settings: FeishuSettings, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, settings: FeishuConfig, environ: Mapping[str, str]) -> None:
         super().__init__(name)
         self._settings = settings
         self._environ = environ

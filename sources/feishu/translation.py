@@ -7,10 +7,10 @@ from typing import Final
 from eventlog.arrivals import Arrival
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Addressed
+from sources.feishu.config import FeishuConfig
 from sources.feishu.content import content_of
 from sources.feishu.keys import Conversation
 from sources.feishu.payloads import Message, Recall
-from sources.feishu.settings import FeishuSettings
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -20,7 +20,7 @@ def milliseconds(time: datetime) -> int:
 
 
 class Translator:
-    def __init__(self, name: str, settings: FeishuSettings, bot: str | None) -> None:
+    def __init__(self, name: str, settings: FeishuConfig, bot: str | None) -> None:
         """`bot` is the bot's open_id. Without it, only messages that mention nobody can be read."""
         self._name = name
         self._settings = settings

@@ -5,12 +5,12 @@ from typing import Final
 from eventlog.findings import Finding
 from sources.github import ci
 from sources.github.client import Client
+from sources.github.config import GitHubConfig
 from sources.github.credentials import App
 from sources.github.discovery import repositories_of
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Issue, Payload, Repository
 from sources.github.refusals import unless_refused
-from sources.github.settings import GitHubSettings
 from sources.port import Later, SourceError
 
 _WRITES: Final = ("contents", "issues", "pull_requests")
@@ -18,7 +18,7 @@ _CI_READS: Final = ("checks", "statuses", "actions")
 _SHORTEST_SECRET: Final = 16
 
 
-async def checkup(name: str, settings: GitHubSettings, webhook_secret: str, client: Client | None) -> list[Finding]:
+async def checkup(name: str, settings: GitHubConfig, webhook_secret: str, client: Client | None) -> list[Finding]:
     polls = client is not None and settings.poll_seconds > 0
     findings = [_webhooks(f"{name}: webhooks", settings, webhook_secret, polls)]
     subject = f"{name}: credentials"
@@ -43,7 +43,7 @@ async def checkup(name: str, settings: GitHubSettings, webhook_secret: str, clie
     return findings
 
 
-def _webhooks(subject: str, settings: GitHubSettings, secret: str, polls: bool) -> Finding:
+def _webhooks(subject: str, settings: GitHubConfig, secret: str, polls: bool) -> Finding:
     if not secret:
         if settings.webhook_secret_env:
             return Finding("problem", subject, f"${settings.webhook_secret_env} is not set, so every one is refused")

@@ -9,10 +9,10 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 import httpx
 import msgspec
 
+from sources.github.config import GitHubConfig
 from sources.github.credentials import Credentials
 from sources.github.payloads import Edit, Payload
 from sources.github.refusals import Refused
-from sources.github.settings import GitHubSettings
 from sources.github.transport import Transport, content
 from sources.port import SourceError
 
@@ -46,7 +46,7 @@ class _GraphAnswer(Payload, frozen=True):
 class Client:
     """Each call names the repository that it is about, which picks an App's installation."""
 
-    def __init__(self, settings: GitHubSettings, credentials: Credentials) -> None:
+    def __init__(self, settings: GitHubConfig, credentials: Credentials) -> None:
         self.settings = settings
         self.credentials = credentials
         self.transport = Transport(settings.api_url, settings.write_seconds)

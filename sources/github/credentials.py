@@ -8,9 +8,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, TypeVar
 
+from sources.github.config import GitHubConfig
 from sources.github.payloads import Payload, Time, User
 from sources.github.refusals import Refused, unless_refused
-from sources.github.settings import GitHubSettings
 from sources.port import SourceError
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class App(Credentials):
             raise SourceError("the App's private key is not the .pem file that GitHub generated") from None
 
 
-def find_credentials(settings: GitHubSettings, home: Path, environ: Mapping[str, str]) -> Credentials | None:
+def find_credentials(settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> Credentials | None:
     if settings.app_id is None:
         token = secret_in(environ, settings.token_env)
         return Token(token) if token else None

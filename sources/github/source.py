@@ -14,8 +14,8 @@ from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput, parse
 from sources.github import webhooks
+from sources.github.config import GitHubConfig
 from sources.github.credentials import find_credentials, secret_in
-from sources.github.settings import GitHubSettings
 from sources.github.threads import find_thread, parse_thread
 from sources.github.translation import Reader
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
@@ -37,7 +37,7 @@ _LINE: Final = msgspec.json.Decoder(_Line)
 
 
 class GitHubSource(Source):
-    def __init__(self, name: str, settings: GitHubSettings, home: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> None:
         super().__init__(name)
         self._settings = settings
         self._webhook_secret = secret_in(environ, settings.webhook_secret_env)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from eventlog.markdown import as_title
+from sources.github.config import GitHubConfig
 from sources.github.mentions import mentions
 from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, Written
-from sources.github.settings import GitHubSettings
 from sources.github.threads import Thread
 
 Handover = Literal["assigned", "labeled"]
@@ -29,7 +29,7 @@ _OPEN_EVENTS: Final = (
 class Reader:
     """Reads the objects of one repository. Each method gives None for what is nobody's business."""
 
-    def __init__(self, source: str, settings: GitHubSettings, repository: Repository) -> None:
+    def __init__(self, source: str, settings: GitHubConfig, repository: Repository) -> None:
         self.source = source
         self.settings = settings
         self.repository = repository

@@ -11,7 +11,6 @@ import anyio.to_thread
 from eventlog.arrivals import Arrival, source_of
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
-from sources.files import read_file
 from sources.inbox.channel import ReplyFile
 from sources.inbox.lines import read_line
 from sources.port import Delivery, Source, Unauthorized
@@ -40,7 +39,7 @@ class Inbox(Source):
         return self._delivery(body) if short else await anyio.to_thread.run_sync(self._delivery, body)
 
     def _delivery(self, body: bytes) -> Delivery:
-        records = list(read_file(self, BytesIO(body)))
+        records = list(self.read_file(BytesIO(body)))
         arrivals = [arrival for record in records if not isinstance(record, BadInput) for arrival in record]
         return Delivery(arrivals, rejected=[str(record) for record in records if isinstance(record, BadInput)])
 

@@ -11,6 +11,7 @@ import anyio
 import msgspec
 import pytest
 
+from executors.kinds import open_executor
 from executors.port import Briefing, Refusal, Turn, transcripts_of
 from executors.settings import ExecutorSettings
 
@@ -104,7 +105,7 @@ class Rig:
         (self.home / "agent.sh").touch()
         self.environ = {"PATH": PATH, "HOME": str(self.operator_home), "GH_TOKEN": TOKEN, "AGENT_MODEL_KEY": MODEL_KEY}
         settings = msgspec.convert({"kind": "command", "command": ["sh", "agent.sh"]} | table, ExecutorSettings)
-        self.executor = settings.open(self.home, self.environ, lambda: [TOKEN], min_free_bytes)
+        self.executor = open_executor(settings, self.home, self.environ, lambda: [TOKEN], min_free_bytes)
         self.host = RecordingHost()
         self.work = self.home / "workspaces" / "T-1" / "work"
         self.turns = 0

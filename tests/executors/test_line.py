@@ -14,7 +14,7 @@ from executors.remote.line import Answerer, Caller, Taken
 from executors.remote.messages import new_line, ticket_in
 from executors.remote.remote_host import RemoteHost
 from executors.remote.seal import BrokenSeal, Seal
-from executors.workspace import Workspace
+from executors.sandbox.workspace import Workspace
 from tests.executors.rig import RecordingHost
 
 pytestmark = pytest.mark.anyio

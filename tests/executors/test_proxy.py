@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from executors.network.destinations import HostPattern
+from executors.host_patterns import HostPattern
 from executors.network.proxy import is_public
 from executors.network.usage import Meter
 from executors.sandbox.standalone import PYTHON

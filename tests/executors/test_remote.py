@@ -13,8 +13,8 @@ from executors.port import Refusal, Repository, waiting_turns
 from executors.remote.visit import Stay, stay_in
 from executors.remote.worker import working
 from executors.sandbox.standalone import PYTHON
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Workspace
 from tests.executors.rig import PATH, TOKEN, Remote, Rig, processes_marked, until
 from tests.support.temporal import KEY, TemporalServer
 

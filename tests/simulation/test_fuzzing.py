@@ -21,7 +21,6 @@ from mandated.home.config import Config
 from mandated.home.toml_files import parse_toml
 from mandated.queries.policies import as_toml, toml_key
 from mandated.queries.times import parse_moment, parse_time
-from sources.files import read_file
 from sources.inbox.settings import InboxSettings
 
 fuzz = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -140,7 +139,7 @@ odd_lines = st.builds(
 
 
 def read(data):
-    return list(read_file(INBOX, BytesIO(data)))
+    return list(INBOX.read_file(BytesIO(data)))
 
 
 @fuzz

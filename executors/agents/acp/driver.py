@@ -22,9 +22,9 @@ from executors.agents.acp.message import compose
 from executors.agents.acp.narration import Narration
 from executors.agents.acp.wire import Wire
 from executors.agents.stage import Stage, spend
-from executors.agents.transcript import TurnFailed
 from executors.sandbox.processes import Child, NotStarted
-from executors.workspace import Conversation
+from executors.sandbox.transcript import TurnFailed
+from executors.sandbox.workspace import Conversation
 
 _GREETING_SECONDS: Final = 120
 _PARTING_SECONDS: Final = 2

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from executors.agents.transcript import MAX_LINE_BYTES, Transcript
+from executors.sandbox.transcript import MAX_LINE_BYTES, Transcript
 
 _SPEAKERS: Final = {"agent_message_chunk": "agent", "agent_thought_chunk": "thought"}
 _MAX_TOOL_CHARACTERS: Final = 4_000

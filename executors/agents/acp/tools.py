@@ -17,10 +17,10 @@ from mcp.shared.message import SessionMessage
 from eventlog.calls import Call, Name
 from executors.agents.acp.message import fenced
 from executors.agents.stage import Allowance, Stage
-from executors.agents.transcript import TurnFailed, Unreadable
 from executors.network.listening import HUNG_UP, serving, unix_listener
 from executors.port import Refusal
 from executors.sandbox import standalone
+from executors.sandbox.transcript import TurnFailed, Unreadable
 
 _NAME: Final = "mandated"
 _SOCKET: Final = "tools"

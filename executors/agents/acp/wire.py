@@ -8,9 +8,9 @@ import msgspec
 
 from executors.agents.acp.narration import Narration
 from executors.agents.stage import Allowance
-from executors.agents.transcript import Transcript, Unreadable
 from executors.network.listening import HUNG_UP
 from executors.sandbox.processes import Child
+from executors.sandbox.transcript import Transcript, Unreadable
 
 
 class _Usage(msgspec.Struct, rename="camel"):

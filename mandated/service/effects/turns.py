@@ -9,8 +9,8 @@ import anyio.lowlevel
 from eventlog.arrivals import Arrival, source_of
 from eventlog.masking import masked
 from eventlog.vocabulary import TurnOutcome
+from executors.kinds import ExecutorSettings
 from executors.port import Executor, Repository, Turn, TurnResult
-from executors.settings import ExecutorSettings
 from mandated.assessment.prompts import Prompts
 from mandated.engine.work.turns import end_turn, in_force, is_running, start_turn
 from mandated.home.exposure import exposure

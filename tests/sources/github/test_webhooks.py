@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from eventlog.untrusted import BadInput
-from sources.github.settings import SCOPES
+from sources.github.config import SCOPES
 from sources.port import Unauthorized
 from tests.fakes.github.server import signed
 from tests.sources.github.rig import said

@@ -12,13 +12,13 @@ from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
 from executors.sandbox.processes import Finished, NotStarted
 from executors.sandbox.variables import configured_variables, model_key
+from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Workspace
 
 _OLDEST_GIT: Final = (2, 34)
 
 
-async def examine(
+async def check_sandbox(
     settings: ExecutorSettings,
     environ: Mapping[str, str],
     secrets: Secrets,

@@ -31,7 +31,7 @@ class Conversation(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Memo(Generic[T]):
+class JsonFile(Generic[T]):
     """A small value in a file beside the agent's folders, where the agent cannot reach it."""
 
     path: Path
@@ -57,12 +57,12 @@ class Workspace:
         self.agent_home = root / "home"
         self.sockets = root / "sockets"
         self.quarantine = root / "quarantine"
-        self.checkout = Memo(root / "checkout.json", Checkout)
-        self.conversation = Memo(root / "conversation.json", Conversation)
-        self.set_up = Memo(root / "set-up.json", str)
-        self.origin = Memo(root / "origin.json", str)
+        self.checkout = JsonFile(root / "checkout.json", Checkout)
+        self.conversation = JsonFile(root / "conversation.json", Conversation)
+        self.set_up = JsonFile(root / "set-up.json", str)
+        self.origin = JsonFile(root / "origin.json", str)
         """The name of the mirror that the folders were filled from."""
-        self.notice = Memo(root / "notice.json", str)
+        self.notice = JsonFile(root / "notice.json", str)
         """What the agent is to be told in its next turn."""
 
     def create(self) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import anyio
 
-from executors.agents.transcript import Transcript, TurnFailed
 from executors.git.commits import Commits
 from executors.git.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
+from executors.sandbox.transcript import Transcript, TurnFailed
+from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import ExecutorSettings
-from executors.workspace import Checkout, Workspace
 
 
 class Preparation:
