@@ -13,7 +13,7 @@ Expected = Literal["accept", "attach", "stop", "ignore", "owned"]
 """`accept` includes a pass that is only observed. `owned`: it went to a live Ticket, and nothing else happened."""
 
 
-class Said(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class CaseMessage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     text: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)]
     sender: Name | None
     sender_kind: SenderKind = "person"
@@ -23,7 +23,7 @@ class Said(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     public: bool = False
 
 
-class Earlier(Said, frozen=True, kw_only=True):
+class EarlierMessage(CaseMessage, frozen=True, kw_only=True):
     """A message that sets the scene. No router judges it."""
 
     accepted: bool = False
@@ -32,11 +32,11 @@ class Earlier(Said, frozen=True, kw_only=True):
     """None: the Thread of the case."""
 
 
-class Case(Said, frozen=True, kw_only=True):
+class Case(CaseMessage, frozen=True, kw_only=True):
     expect: Expected
     rules: tuple[str, ...] | None = None
     reason: DecisionReason | None = None
-    earlier: tuple[Earlier, ...] = ()
+    earlier: tuple[EarlierMessage, ...] = ()
     source: Name | None = None
     scope: Name | None = None
 
@@ -47,7 +47,7 @@ class CaseFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     scope: Name | None = None
 
 
-class Outcome(msgspec.Struct, frozen=True, kw_only=True):
+class CaseOutcome(msgspec.Struct, frozen=True, kw_only=True):
     outcome: Expected | Literal["unavailable"]
     reason: DecisionReason | None = None
     rules: tuple[str, ...] = ()

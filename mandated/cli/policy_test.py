@@ -14,7 +14,7 @@ from cyclopts import Parameter, validators
 from msgspec.structs import asdict
 
 from eventlog.policy import Policy
-from mandated.assessment.cases import Case, Outcome
+from mandated.assessment.cases import Case, CaseOutcome
 from mandated.assessment.prompts import Prompts
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import (
@@ -101,7 +101,7 @@ def _labelled(home: Home) -> dict[str, Case]:
     return cases
 
 
-async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[str, Outcome]:
+async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[str, CaseOutcome]:
     installation, prompts = Installation(home, os.environ), Prompts({})
     if home.database_file is None or home.database_file.exists():
         with home.snapshot() as state:
@@ -113,7 +113,7 @@ async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[s
         await installation.aclose()
 
 
-def _show(cases: dict[str, Case], outcomes: dict[str, Outcome], model: str | None) -> None:
+def _show(cases: dict[str, Case], outcomes: dict[str, CaseOutcome], model: str | None) -> None:
     failed = {name: outcome for name, outcome in outcomes.items() if not outcome.meets(cases[name])}
     for name, outcome in failed.items():
         _show_failure(name, cases[name], outcome)
@@ -129,7 +129,7 @@ def _show(cases: dict[str, Case], outcomes: dict[str, Outcome], model: str | Non
         say(f"That took {counted(requests, 'request')} and {counted(tokens, 'token')}.")
 
 
-def _show_failure(name: str, case: Case, outcome: Outcome) -> None:
+def _show_failure(name: str, case: Case, outcome: CaseOutcome) -> None:
     def described(word: str, reason: str | None, rules: tuple[str, ...] | None) -> str:
         return " / ".join(filter(None, (word, reason))) + (f", matching {', '.join(rules)}" if rules else "")
 
@@ -149,7 +149,7 @@ def _show_failure(name: str, case: Case, outcome: Outcome) -> None:
     say()
 
 
-def _status(cases: dict[str, Case], outcomes: dict[str, Outcome], min_pass: float) -> int:
+def _status(cases: dict[str, Case], outcomes: dict[str, CaseOutcome], min_pass: float) -> int:
     passed = sum(outcome.meets(cases[name]) for name, outcome in outcomes.items())
     if unjudged := [outcome for outcome in outcomes.values() if outcome.outcome == "unavailable"]:
         needs_model = "; a rule without keywords or labels needs a [model]" if unjudged[0].reason == "no_model" else ""

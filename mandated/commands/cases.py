@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from eventlog.events import DecisionMade
 from eventlog.policy import Policy, fold_case
 from eventlog.untrusted import BadInput
-from mandated.assessment.cases import Case, CaseFile, Earlier
+from mandated.assessment.cases import Case, CaseFile, EarlierMessage
 from mandated.engine.authority.standing import LIST_OF, is_listed
 from mandated.home.toml_files import nearest, parse_toml
 from projections.records import Decision, Trigger, binding_key
@@ -84,7 +84,7 @@ def _case_of(state: Snapshot, decision: Decision) -> Case | None:
     return Case(
         **_said(state, trigger),
         expect="accept" if passed == (decision.label == "right") else "ignore",
-        earlier=tuple(Earlier(**_said(state, each)) for each in _before(state, trigger)),
+        earlier=tuple(EarlierMessage(**_said(state, each)) for each in _before(state, trigger)),
         source=trigger.source,
         scope=trigger.scope,
     )

@@ -13,7 +13,7 @@ import migrations
 from eventlog.arrivals import Arrival, source_of
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
-from mandated.assessment.cases import Case, Earlier, Outcome, Said
+from mandated.assessment.cases import Case, CaseMessage, CaseOutcome, EarlierMessage
 from mandated.assessment.prompts import Prompts
 from mandated.assessment.routes import Card, Routing
 from mandated.engine.intake.cards import card_for
@@ -64,10 +64,10 @@ class Rehearsal:
             migrations.upgrade(connection)
             Rebuild(connection).step()
 
-    async def outcomes(self, cases: Mapping[str, Case], progress: Callable[[int], None]) -> dict[str, Outcome]:
+    async def outcomes(self, cases: Mapping[str, Case], progress: Callable[[int], None]) -> dict[str, CaseOutcome]:
         """Raises BadInput, before any call, for a case that cannot be set up, and Refused if the model is down."""
         steps = {name: self._play(name, case, ()) for name, case in cases.items()}
-        done = {name: step for name, step in steps.items() if isinstance(step, Outcome)}
+        done = {name: step for name, step in steps.items() if isinstance(step, CaseOutcome)}
         waiting = ((name, step) for name, step in steps.items() if isinstance(step, Card))
 
         async def work(router: "ModelRouter") -> None:
@@ -84,9 +84,9 @@ class Rehearsal:
     def close(self) -> None:
         self._engine.dispose()
 
-    async def _ask(self, router: "ModelRouter", name: str, case: Case, card: Card) -> Outcome:
+    async def _ask(self, router: "ModelRouter", name: str, case: Case, card: Card) -> CaseOutcome:
         answers: list[Routing] = []
-        step: Outcome | Card = card
+        step: CaseOutcome | Card = card
         while isinstance(step, Card):
             if answers and answers[-1].retry_after:
                 await anyio.sleep(min(answers[-1].retry_after, _LONGEST_WAIT_SECONDS))
@@ -99,7 +99,7 @@ class Rehearsal:
             raise Refused(f"the model does not answer: {answers[-1].problem}; `mandated doctor` says more")
         return step
 
-    def _play(self, name: str, case: Case, answers: Sequence[Routing]) -> Outcome | Card:
+    def _play(self, name: str, case: Case, answers: Sequence[Routing]) -> CaseOutcome | Card:
         """The case from its start, with the model's answers so far: its outcome, or the model's next card."""
         stage = _Stage()
         with closing(self._engine.connect()) as never_committed:
@@ -121,7 +121,7 @@ class Rehearsal:
             return _with_answers(_outcome(state, trigger, owned), trigger, answers)
 
 
-def _arrive(state: Transaction, case: Case, number: int, said: Said, thread: str) -> Trigger:
+def _arrive(state: Transaction, case: Case, number: int, said: CaseMessage, thread: str) -> Trigger:
     arrival = Arrival(
         key=f"{case.source}:{number}",
         thread=f"{case.source}:{thread}",
@@ -138,7 +138,7 @@ def _arrive(state: Transaction, case: Case, number: int, said: Said, thread: str
     return state.triggers[arrival.key]
 
 
-def _settle(state: State, trigger: Trigger, earlier: Earlier, where: str) -> Events:
+def _settle(state: State, trigger: Trigger, earlier: EarlierMessage, where: str) -> Events:
     candidate = through_gate(state, trigger)
     if earlier.accepted:
         if not trigger.waiting or trigger.stop or candidate.gate.strength != "explicit":
@@ -148,15 +148,15 @@ def _settle(state: State, trigger: Trigger, earlier: Earlier, where: str) -> Eve
         yield decide(state, candidate, "ignore", "no_request")
 
 
-def _outcome(state: State, trigger: Trigger, owned: bool) -> Outcome:
+def _outcome(state: State, trigger: Trigger, owned: bool) -> CaseOutcome:
     if trigger.decision is None:
-        return Outcome(outcome="owned" if owned else "attach")
+        return CaseOutcome(outcome="owned" if owned else "attach")
     decision = state.decisions[trigger.decision]
     outcome = "accept" if decision.would_accept else decision.outcome
-    return Outcome(outcome=outcome, reason=decision.reason, rules=decision.rules)
+    return CaseOutcome(outcome=outcome, reason=decision.reason, rules=decision.rules)
 
 
-def _with_answers(outcome: Outcome, trigger: Trigger, answers: Sequence[Routing]) -> Outcome:
+def _with_answers(outcome: CaseOutcome, trigger: Trigger, answers: Sequence[Routing]) -> CaseOutcome:
     if not answers:
         return outcome
     last = answers[-1]
