@@ -33,14 +33,14 @@ def parse(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
     if _too_deep(data):
         raise BadInput(f"nested deeper than {MAX_NESTING} levels")
     try:
-        return decoder.decode(mended(data))
+        return decoder.decode(fix_lone_surrogates(data))
     except msgspec.DecodeError as error:
         raise BadInput(str(error)) from None
     except UnicodeDecodeError:
         raise BadInput("not UTF-8; save it as UTF-8") from None
 
 
-def mended(data: bytes) -> bytes:
+def fix_lone_surrogates(data: bytes) -> bytes:
     """Half an emoji, as left by a cut, becomes U+FFFD."""
     return _SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 

@@ -8,7 +8,7 @@ from typing import BinaryIO, Final
 
 import msgspec
 
-from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, mended
+from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, fix_lone_surrogates
 
 MAX_DOCUMENT_BYTES: Final = 256 * 1024 * 1024
 
@@ -28,7 +28,9 @@ def split_records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
     if len(whole) > MAX_DOCUMENT_BYTES:
         raise BadInput(f"one JSON document may have {MAX_DOCUMENT_BYTES // 1024**2} MB; write one object a line")
     try:
-        items = msgspec.json.decode(mended(b"[%s]" % whole if first == b"{" else whole), type=list[msgspec.Raw])
+        items = msgspec.json.decode(
+            fix_lone_surrogates(b"[%s]" % whole if first == b"{" else whole), type=list[msgspec.Raw]
+        )
     except (msgspec.DecodeError, RecursionError) as error:
         if first == b"{" or (first.endswith(b"]") and first != whole.strip()):
             return _lines(iter(BytesIO(whole)))  # JSON Lines after all, of which the first is bad.

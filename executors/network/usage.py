@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from eventlog.untrusted import mended
+from eventlog.untrusted import fix_lone_surrogates
 
 _BYTES_PER_TOKEN: Final = 4
 _MOST_TOKENS: Final = 10**12
@@ -73,7 +73,7 @@ class Meter:
 
     def _read(self, data: bytes) -> None:
         try:
-            event = msgspec.json.decode(mended(data), type=dict[str, Any])
+            event = msgspec.json.decode(fix_lone_surrogates(data), type=dict[str, Any])
             self._written += -(-_text_bytes(event) // _BYTES_PER_TOKEN)
         except (ValueError, RecursionError):
             return
