@@ -4,8 +4,8 @@ import html
 import re
 from typing import Final
 
-from eventlog.costly_markdown import tamed
-from eventlog.markdown import Page
+from eventlog.outside_text.costly_markdown import without_costly_markup
+from eventlog.outside_text.markdown import MarkdownPage
 
 # GitHub refuses a body of more than 65,536 characters. The rest is left for the host's own lines.
 MAX_CHARACTERS: Final = 60_000
@@ -49,7 +49,7 @@ def _cut(text: str) -> str:
 
 
 def _is_inert(text: str) -> bool:
-    if tamed(text, keep_words=True) != text:
+    if without_costly_markup(text, keep_words=True) != text:
         return False
-    page = Page(text)
+    page = MarkdownPage(text)
     return page.is_only_text() and not any(re.search(_AT, html.unescape(words)) for words in page.outside_code())

@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 from typing import Final
 
-from eventlog.costly_markdown import tamed
-from eventlog.markdown import Page
+from eventlog.outside_text.costly_markdown import without_costly_markup
+from eventlog.outside_text.markdown import MarkdownPage
 
 _BARE_LINK: Final = re.compile(r"(?:https?://|www\.)\S+")
 
@@ -18,5 +18,5 @@ def mentions(login: str, body: str, title: str = "") -> bool:
     name = f"@{login}".lower()
     # A title has no blocks, so it is read as the rest of a line.
     texts = ("Title: " + " ".join(title.split()), body)
-    pages = (Page(tamed(text, keep_words=True)) for text in texts if name in text.lower())
+    pages = (MarkdownPage(without_costly_markup(text, keep_words=True)) for text in texts if name in text.lower())
     return any(mention.search(_BARE_LINK.sub(" ", prose)) for page in pages for prose in page.prose())

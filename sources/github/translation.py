@@ -7,7 +7,7 @@ from typing import Final, Literal
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from eventlog.markdown import as_title
+from eventlog.outside_text.markdown import as_title
 from sources.github.config import GitHubConfig
 from sources.github.mentions import mentions
 from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, Written

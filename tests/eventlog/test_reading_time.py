@@ -5,9 +5,9 @@ Each is read in seconds at most. Work that grows with the square of the size wou
 
 import pytest
 
+from eventlog.outside_text.visible import visible_text
 from eventlog.policy import fold_case
 from eventlog.untrusted import MAX_TEXT_CHARACTERS as SIZE
-from eventlog.visible import visible_text
 from mandated.audit.redaction.quoting import Quotations
 from sources.github.defusing import MAX_CHARACTERS, defuse
 from sources.github.mentions import mentions

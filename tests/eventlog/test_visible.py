@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eventlog.markdown import as_title
-from eventlog.visible import visible_text
+from eventlog.outside_text.markdown import as_title
+from eventlog.outside_text.visible import visible_text
 
 
 def tags(text):

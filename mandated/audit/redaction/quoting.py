@@ -7,7 +7,7 @@ from typing import Final
 from unicodedata import category
 from urllib.parse import unquote
 
-from eventlog.invisible import without_invisible
+from eventlog.outside_text.invisible import without_invisible
 from eventlog.policy import fold_case
 from mandated.assessment.words import UNSPACED
 

@@ -10,9 +10,9 @@ import msgspec
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.codec import texts_in
+from eventlog.outside_text.visible import visible_text
 from eventlog.store import Recorded, recorded
 from eventlog.texts import Text
-from eventlog.visible import visible_text
 from mandated.audit.redaction.opening_copies import Copy, opening_copies
 from mandated.audit.redaction.other_texts import quoting_texts
 from mandated.audit.redaction.quoting import Quotations

@@ -3,7 +3,7 @@
 import re
 from typing import Final, NamedTuple
 
-from eventlog.visible import visible_text
+from eventlog.outside_text.visible import visible_text
 
 _READ_CHARACTERS: Final = 4_000
 """Of the text after any quotation. It keeps the cost of a message small, whatever it holds."""

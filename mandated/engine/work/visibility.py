@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from eventlog.arrivals import Arrival, source_of
 from eventlog.instants import instant
+from eventlog.outside_text.visible import visible_text
 from eventlog.policy import SourcePolicy, as_listed
-from eventlog.visible import visible_text
 from mandated.engine.authority.standing import may_reach
 from mandated.engine.state import Projected, Refused, Senders, State, current_policy
 from projections.records import Input, Thread, Ticket, Trigger

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from eventlog.arrivals import Arrival
-from eventlog.visible import visible_text
+from eventlog.outside_text.visible import visible_text
 from tests.fakes.github.shapes import stamp
 from tests.fakes.github.world import Account
 from tests.sources.github.rig import said

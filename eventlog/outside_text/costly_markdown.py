@@ -12,7 +12,7 @@ _TABLE_RULE: Final = re.compile(r"(?<![^\r\n])[ \t>]*+[ \t|:]*+-[ \t\v\f|:-]*+(?
 _LINES: Final = re.compile(r"(?:[^\r\n]++|(?:\r\n?+|\n)(?![ \t]*+[\r\n]))++")
 
 
-def tamed(text: str, *, keep_words: bool) -> str:
+def without_costly_markup(text: str, *, keep_words: bool) -> str:
     """Take out absurdly deep nesting, and tables whose rows are nearly all missing cells.
 
     With `keep_words` only that markup goes. Otherwise the lines go too, up to the next blank one, since some of them

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from eventlog.invisible import without_invisible
+from eventlog.outside_text.invisible import without_invisible
 
 # GitHub prints these tags as text.
 _PRINTED: Final = rb"/?(?:title|textarea|style|xmp|iframe|noembed|noframes|script|plaintext)(?:\s|/?>)"

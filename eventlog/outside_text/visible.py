@@ -4,9 +4,9 @@ import re
 from itertools import takewhile
 from typing import Final
 
-from eventlog.costly_markdown import tamed
-from eventlog.invisible import without_invisible
-from eventlog.markdown import Page
+from eventlog.outside_text.costly_markdown import without_costly_markup
+from eventlog.outside_text.invisible import without_invisible
+from eventlog.outside_text.markdown import MarkdownPage
 
 _MAY_HIDE: Final = re.compile(r"<[A-Za-z/!?]|\][(:]|&[#A-Za-z]|\||```|~~~|\$")
 _MARKUP: Final = re.compile(r"[<\[\]&|`~$]")
@@ -22,7 +22,9 @@ def visible_text(text: str, *, plain: bool = False) -> str:
         return without_invisible(text)
     # Taking one thing out can join its neighbours into another, as in `<!<!-- -->-- more -->`.
     for _ in range(_MOST_ROUNDS):
-        shown = without_invisible(Page(tamed(text, keep_words=False)).visible() if _MAY_HIDE.search(text) else text)
+        shown = without_invisible(
+            MarkdownPage(without_costly_markup(text, keep_words=False)).visible() if _MAY_HIDE.search(text) else text
+        )
         if shown == text:
             return text
         text, before = shown, text

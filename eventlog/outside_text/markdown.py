@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import pyromark
 
-from eventlog import github_parser
-from eventlog.invisible import without_invisible
-from eventlog.raw_html import Edit, RawHtml, Stretch, shows_nothing
+from eventlog.outside_text import github_parser
+from eventlog.outside_text.invisible import without_invisible
+from eventlog.outside_text.raw_html import Edit, RawHtml, Stretch, shows_nothing
 
 _PARSER: Final = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_FOOTNOTES)
 
@@ -39,7 +39,7 @@ class _Node(NamedTuple):
     end: int
 
 
-class Page:
+class MarkdownPage:
     """A text as GitHub shows it. Positions count UTF-8 bytes, as the parser does."""
 
     def __init__(self, text: str) -> None:

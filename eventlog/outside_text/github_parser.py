@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Final
 
-from eventlog.raw_html import Edit
+from eventlog.outside_text.raw_html import Edit
 
 _NO_BLOCK_TO_GITHUB: Final = re.compile(rb"(?<=<)!(?=[a-z])|(?:(?<=<)|(?<=</))(?i:s(?=earch\b))")
 _BLOCK_TO_GITHUB: Final = re.compile(rb"(?:(?<=<)|(?<=</))source\b", re.IGNORECASE)
