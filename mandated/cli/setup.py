@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import UsageError, print_json, say, warn
 from mandated.home.first_files import Choices, first_files
-from mandated.home.init import found
+from mandated.home.init import create_home
 
 
 def init(
@@ -40,7 +40,7 @@ def init(
         output_tokens=output_tokens,
     )
     files = first_files(choices)
-    created = found(home, files.config, files.policy)
+    created = create_home(home, files.config, files.policy)
     kept = [path for path in (home.config_file, home.policy_file) if str(path) not in created]
     to_do = [] if home.config_file in kept else files.to_do
     for path in kept if choices != Choices() else ():

@@ -4,8 +4,8 @@ import os
 
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import counted, one_line, print_json, short_hash, show, show_fields, styled
-from mandated.commands import control
 from mandated.home.installation import Installation
+from mandated.home.lock import is_serving
 from mandated.queries import health
 from mandated.queries.shapes import Json
 
@@ -14,7 +14,7 @@ def status(*, as_json: AsJson = False, home: Home) -> int:
     """Show what needs a person now. The exit status is 1 if anything does."""
     with home.snapshot() as state:
         found = health.status_json(state, Installation(home, os.environ))
-    found["serving"] = control.is_serving(home)
+    found["serving"] = is_serving(home)
     if as_json:
         print_json(found)
     else:

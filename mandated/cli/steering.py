@@ -17,6 +17,7 @@ from mandated.engine.commands import (
     reevaluation_obstacle,
 )
 from mandated.engine.state import Projected, Refused
+from mandated.home.lock import is_serving
 from mandated.queries import listings
 from mandated.queries.shapes import Json
 from projections.records import Decision
@@ -187,4 +188,4 @@ def _apply(
 
 
 def _hint(home: Home) -> str:
-    return "" if control.is_serving(home) else " The next `mandated run` or `mandated serve` takes it up."
+    return "" if is_serving(home) else " The next `mandated run` or `mandated serve` takes it up."

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial, reduce
@@ -15,22 +14,20 @@ import sqlalchemy as sa
 from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from eventlog.database import backend
 from mandated.commands import tokens  # noqa: F401  (their requests have to be known to be decoded)
 from mandated.commands.requests import Context, Request, Stop
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, logged
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
+from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
 from mandated.maintenance.redact import erasing  # noqa: F401  (their requests have to be known to be decoded)
 from mandated.service.stopping import NotRecorded, stop_later
 from mandated.service.writer import Writer
 
-_LOCK_SECONDS: Final = 30
 _STOP_SECONDS: Final = 30
 _REPORT_SECONDS: Final = 5
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
-_MAX_ADDRESS_BYTES: Final = 100
 _ASK_FOR_REPORT: Final = b"report"
 
 Progress = Callable[[int, int], None]
@@ -46,79 +43,9 @@ class _Frame(msgspec.Struct, omit_defaults=True):
     result: Any = None
 
 
-class AlreadyRunning(NotReady):
-    def __init__(self) -> None:
-        super().__init__("mandated is already running on this log; stop that service or run first")
-
-
-@contextmanager
-def try_lock(home: Home) -> Iterator[sa.Connection | None]:
-    """The connection through which the log may be written, or None if another process has it."""
-    engine = home.engine(writer=True)
-    try:
-        with engine.connect() as connection:
-            yield connection if backend(connection).try_lock(connection) else None
-    finally:
-        engine.dispose()
-
-
-@contextmanager
-def _lock_or_socket(home: Home) -> Iterator[sa.Connection | socket.socket]:
-    """A holder that does not answer is a short command, a service still starting, or one in another home.
-
-    The socket is tried first, so a running service is reached even if its configuration or its log cannot be read.
-    """
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        if service := _dial(home):
-            with service:
-                yield service
-            return
-        with try_lock(home) as connection:
-            if connection:
-                yield connection
-                return
-        time.sleep(0.1)
-    raise NotReady(
-        f"another process has held the log's lock for {_LOCK_SECONDS} s, and does not answer in this home; "
-        "give the command where the active service runs, or try again later"
-    )
-
-
-@contextmanager
-def _address(home: Home) -> Iterator[str]:
-    if len(os.fsencode(home.socket)) <= _MAX_ADDRESS_BYTES:
-        yield str(home.socket)
-        return
-    # The home's path is too long for a socket's address, so go through a descriptor of the folder.
-    folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{home.socket.name}"
-    finally:
-        os.close(folder)
-
-
-def _dial(home: Home) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        with _address(home) as address:
-            connection.connect(address)
-    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-        connection.close()
-        return None
-    return connection
-
-
-def is_serving(home: Home) -> bool:
-    connection = _dial(home)
-    if connection:
-        connection.close()
-    return connection is not None
-
-
 def report_of_service(home: Home) -> list[Any] | None:
     """The conditions that only the running service knows, or None if none runs here. Raises TimeoutError."""
-    if (service := _dial(home)) is None:
+    if (service := connect_to_service(home)) is None:
         return None
     with service, service.makefile("rb") as answers, suppress(ConnectionError):
         service.settimeout(_REPORT_SECONDS)
@@ -126,15 +53,6 @@ def report_of_service(home: Home) -> list[Any] | None:
         if (line := answers.readline()).endswith(b"\n"):
             return msgspec.json.decode(line, type=_Frame).result or []
     return None
-
-
-@contextmanager
-def locked(home: Home) -> Iterator[sa.Connection]:
-    """For commands that cannot go through a running service."""
-    with _lock_or_socket(home) as held:
-        if isinstance(held, socket.socket):
-            raise AlreadyRunning
-        yield held
 
 
 def context_on(connection: sa.Connection, installation: Installation) -> Context:
@@ -152,7 +70,7 @@ def own_writer(home: Home) -> Iterator[Context]:
 @contextmanager
 def sender(home: Home, seconds: float | None = None) -> Iterator[Send]:
     """`seconds` is how long to wait for a running service's answer."""
-    with _lock_or_socket(home) as held:
+    with lock_or_socket(home) as held:
         if isinstance(held, socket.socket):
             held.settimeout(seconds)
             with held.makefile("rb") as answers:
@@ -213,7 +131,7 @@ async def taking_commands(context: Context, conditions: Callable[[], object]) ->
     decoder = msgspec.json.Decoder(reduce(or_, _kinds(Request)))
     home.socket.unlink(missing_ok=True)
     raw = socket.socket(socket.AF_UNIX)
-    with _address(home) as address:
+    with socket_address(home) as address:
         raw.bind(address)
     home.socket.chmod(0o600)
     raw.listen()

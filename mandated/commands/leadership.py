@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from anyio.abc import TaskStatus
 
 from eventlog.database import backend
-from mandated.commands.control import context_on, locked, try_lock
+from mandated.commands.control import context_on
 from mandated.commands.requests import Context
 from mandated.home.failures import logged, logger
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
+from mandated.home.lock import locked, try_lock
 
 Active = Callable[[Context], AbstractAsyncContextManager[None]]
 

@@ -20,9 +20,9 @@ from mandated.home.failures import explain
 from mandated.home.first_files import EXAMPLE_MODEL_URL
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
-from mandated.maintenance.log_copy import require_intact
+from mandated.home.integrity import require_intact
+from mandated.home.notify_url import check_notify_url
 from mandated.queries import health
-from mandated.service import notify
 
 _CHECK_SECONDS: Final = 180
 
@@ -167,4 +167,4 @@ def _configuration(installation: Installation) -> Iterator[Finding]:
     if opencode and '"permission"' not in opencode:
         advice = 'add "permission": "allow" to OPENCODE_CONFIG_CONTENT under [executor.env]'
         yield Finding("warning", "agent", f"a turn hangs when a subagent asks for a permission; {advice}")
-    yield from notify.check(installation)
+    yield from check_notify_url(installation)

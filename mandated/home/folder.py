@@ -14,8 +14,8 @@ from eventlog.instants import Instant
 from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.home.config import Config
+from mandated.home.restore_journal import recover
 from mandated.home.toml_files import read_toml
-from mandated.maintenance.restore.journal import recover
 from projections.rebuild import past, stored_versions
 from projections.snapshot import Snapshot
 from projections.tables import VERSION

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import migrations
-from mandated.commands.control import locked
 from mandated.home.folder import Home
+from mandated.home.lock import locked
 from projections.rebuild import Rebuild
 
 
-def found(home: Home, config: str, policy: str) -> list[str]:
+def create_home(home: Home, config: str, policy: str) -> list[str]:
     """Returns what it created."""
     created = list(map(str, write_missing_files(home, config.encode(), policy.encode())))
     if file := home.database_file:

@@ -16,8 +16,9 @@ from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Person
 from mandated.home.folder import Home, NotReady
-from mandated.maintenance.log_copy import copy_log, require_intact
-from mandated.maintenance.restore.journal import sync
+from mandated.home.integrity import require_intact
+from mandated.home.restore_journal import sync
+from mandated.maintenance.log_copy import copy_log
 from mandated.queries.progress import Progress, unseen
 from mandated.queries.shapes import Json
 from mandated.service.writer import wall_clock

@@ -7,16 +7,11 @@ import sqlalchemy as sa
 import migrations
 from eventlog.database import insert_rows
 from eventlog.store import Log
-from mandated.audit.verify.database import verify_log
-from mandated.home.folder import NotReady, require_schema
+from mandated.home.folder import require_schema
 from mandated.queries.progress import Progress, unseen
 from projections.rebuild import Rebuild
 
 _ROWS_AT_ONCE: Final = 1_000
-
-
-class Damaged(NotReady):
-    """A log does not pass `verify`."""
 
 
 def known_revision(connection: sa.Connection) -> str:
@@ -42,13 +37,6 @@ def copy_log(source: sa.Connection, target: sa.Connection, progress: Progress = 
             insert_rows(target, table, [tuple(row) for row in rows])
             if table.name == "events":
                 progress(rows[-1].position, total)
-
-
-def require_intact(log: Log, name: str, progress: Progress = unseen) -> None:
-    verdict = verify_log(log, progress=progress)
-    if not verdict.ok:
-        where = "" if verdict.position is None else f" at position {verdict.position}"
-        raise Damaged(f"{name} is damaged{where}: {verdict.problem}")
 
 
 def rebuild(connection: sa.Connection, progress: Progress = unseen) -> None:

@@ -8,14 +8,16 @@ import migrations
 from eventlog.database import backend, connect
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
-from mandated.commands import control, token_rows, tokens
+from mandated.commands import token_rows, tokens
 from mandated.engine.state import Person
 from mandated.home.clock import log_time
 from mandated.home.folder import Home, NotReady, require_projections
 from mandated.home.init import create_privately
 from mandated.home.installation import Installation
+from mandated.home.integrity import require_intact
+from mandated.home.lock import locked
 from mandated.maintenance import backups
-from mandated.maintenance.log_copy import copy_log, known_revision, rebuild, require_intact
+from mandated.maintenance.log_copy import copy_log, known_revision, rebuild
 from mandated.queries.progress import Progress
 from mandated.queries.shapes import Json
 from mandated.service.transaction import Transaction
@@ -31,7 +33,7 @@ def require_not_newer(connection: sa.Connection) -> None:
 
 def upgrade(home: Home, person: Person, progress: Progress) -> Json:
     """After a backup, in one transaction: if it fails or is killed, the older release goes on as before."""
-    with control.locked(home) as connection:
+    with locked(home) as connection:
         with connection.begin():
             revision = known_revision(connection)
             require_not_newer(connection)
@@ -64,7 +66,7 @@ def move(home: Home, url: sa.URL, progress: Progress) -> Json:
     """The log stays as it is where it is. The copy is committed only once it has been checked."""
     if url == home.database:
         raise BadInput("that is the database which the log is in")
-    with control.locked(home), home.log() as log:
+    with locked(home), home.log() as log:
         require_not_newer(log.connection)
         if url.drivername == "sqlite":
             create_privately(Path(str(url.database)))

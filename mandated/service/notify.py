@@ -9,9 +9,9 @@ import httpx
 import msgspec
 
 from eventlog import http
-from eventlog.findings import Finding
 from mandated.home.failures import logged, logger
 from mandated.home.installation import Installation
+from mandated.home.notify_url import check_notify_url, notify_url
 from mandated.queries.health import Condition, conditions
 from mandated.service.effects.queue import REPLIES
 
@@ -82,28 +82,10 @@ def _message(new: list[Condition]) -> dict[str, object]:
     }
 
 
-def _url(installation: Installation) -> httpx.URL | None:
-    with suppress(httpx.InvalidURL, UnicodeError):
-        url = httpx.URL(installation.environ.get(installation.config.health.notify_url_env or "", "").strip())
-        if url.scheme in ("http", "https") and url.host:
-            return url
-    return None
-
-
-def check(installation: Installation) -> list[Finding]:
-    """It sends nothing. Nor does it repeat the variable's name, in case the URL itself was written there."""
-    if installation.config.health.notify_url_env is None:
-        return []
-    if _url(installation) is None:
-        message = "`notify_url_env` must name an environment variable that holds an http:// or https:// URL"
-        return [Finding("problem", "notifications", message)]
-    return [Finding("ok", "notifications", "the URL is set")]
-
-
 async def watch(installation: Installation) -> None:
     """Runs until cancelled. Returns at once without a URL."""
-    if (url := _url(installation)) is None:
-        for finding in check(installation):
+    if (url := notify_url(installation)) is None:
+        for finding in check_notify_url(installation):
             logger.warning("no notifications will be sent: %s", finding.message)
         return
     async with http.client(seconds=_TIMEOUT_SECONDS) as client:

@@ -10,12 +10,13 @@ from typing import Final
 import anyio
 import uvicorn
 
-from mandated.commands.control import AlreadyRunning, is_serving, taking_commands
+from mandated.commands.control import taking_commands
 from mandated.commands.leadership import lead
 from mandated.commands.requests import Context
 from mandated.home.failures import logger
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
+from mandated.home.lock import AlreadyRunning, is_serving
 from mandated.service import activity, notify
 from mandated.service.passes import running
 from mandated.web.app import build_app

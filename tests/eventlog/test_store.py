@@ -10,8 +10,8 @@ from eventlog.schema import events as table
 from eventlog.schema import texts
 from eventlog.store import Appender, Log
 from eventlog.texts import Text, digest_of
-from mandated.commands import control
 from mandated.home.folder import Home
+from mandated.home.lock import locked, try_lock
 from projections.folds.registry import FOLDS
 from tests.support.home import INBOX, Mandated
 from tests.support.world import NOON
@@ -26,7 +26,7 @@ def home(tmp_path, database):
 
 @pytest.fixture
 def connection(home):
-    with control.locked(home) as connection:
+    with locked(home) as connection:
         yield connection
 
 
@@ -115,10 +115,10 @@ def test_a_reader_sees_one_moment_while_the_writer_goes_on(home, connection):
 
 
 def test_there_is_one_writer_until_it_lets_go(home):
-    with control.try_lock(home) as first, control.try_lock(home) as second:
+    with try_lock(home) as first, try_lock(home) as second:
         assert first is not None
         assert second is None
-    with control.locked(home) as third:
+    with locked(home) as third:
         append(third, "inbox:1")
 
 

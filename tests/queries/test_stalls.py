@@ -10,6 +10,7 @@ import pytest
 from eventlog import events
 from mandated.commands import control, requests
 from mandated.home.folder import Home
+from mandated.home.lock import try_lock
 from mandated.service.passes import running
 from sources.port import Later, SourceError, Undeliverable
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
@@ -56,7 +57,7 @@ def test_work_that_waits_for_long_without_a_service_shows(tmp_path, database):
 def test_a_service_in_another_home_counts_as_running(tmp_path, postgres):
     mandated = Mandated(tmp_path, f'database = "{postgres}"\n' + INBOX + IMPATIENT)
     mandated.ingest(REQUEST)
-    with control.try_lock(Home(mandated.path)):
+    with try_lock(Home(mandated.path)):
         assert conditions(mandated) == []
 
 

@@ -20,7 +20,7 @@ from mandated.commands import requests
 from mandated.engine.state import Refused
 from mandated.home.config import Config
 from mandated.home.folder import Home, LockLost
-from mandated.home.init import found
+from mandated.home.init import create_home
 from mandated.home.installation import Installation
 from mandated.service.passes import running
 from mandated.service.stopping import NotRecorded
@@ -47,7 +47,7 @@ class Disk:
 
     def __init__(self, folder):
         self.folder, home = folder, Home(folder)
-        found(home, "", "")
+        create_home(home, "", "")
         self._empty = sqlite3.connect(":memory:")
         with closing(sqlite3.connect(home.database_file)) as new:
             new.backup(self._empty)

@@ -18,17 +18,18 @@ from eventlog.events import Gap, PolicyChanged
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log
-from mandated.commands import control
 from mandated.engine.state import Person
 from mandated.home.clock import log_time
 from mandated.home.config import Config
 from mandated.home.folder import Home, NotReady
 from mandated.home.init import write_missing_files
 from mandated.home.installation import Installation
+from mandated.home.integrity import require_intact
+from mandated.home.lock import AlreadyRunning, is_serving, locked
+from mandated.home.restore_journal import Journal, journalled
 from mandated.maintenance import backups
-from mandated.maintenance.log_copy import copy_log, known_revision, rebuild, require_intact
+from mandated.maintenance.log_copy import copy_log, known_revision, rebuild
 from mandated.maintenance.restore.carry_over import Carried, carry_over
-from mandated.maintenance.restore.journal import Journal, journalled
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
 from mandated.service.transaction import Transaction
@@ -128,16 +129,16 @@ def _write_missing_files(home: Home, backup: sa.Connection, journal: Journal) ->
 def _locked(home: Home) -> Iterator[Path | sa.Connection]:
     """A file is locked without being opened, since it may be missing or beyond repair."""
     if (file := home.database_file) is None:
-        with control.locked(home) as connection:
+        with locked(home) as connection:
             yield connection
         return
-    if control.is_serving(home):
-        raise control.AlreadyRunning
+    if is_serving(home):
+        raise AlreadyRunning
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(lock_file(file)).acquire(timeout=_LOCK_SECONDS)
     except Timeout:
-        raise control.AlreadyRunning from None
+        raise AlreadyRunning from None
     with lock:
         yield file
 
