@@ -7,9 +7,9 @@ import uuid
 import anyio
 import pytest
 
-from executors.agents import transcript
 from executors.agents.stage import MAX_CALLS_PER_TURN
 from executors.port import TurnResult
+from executors.sandbox import transcript
 from tests.executors.rig import TOKEN, Rig, installed, processes_marked, until
 
 pytestmark = pytest.mark.anyio
