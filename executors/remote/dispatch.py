@@ -10,9 +10,9 @@ import anyio
 
 from executors.port import TurnResult, waiting_folder
 from executors.remote import messages
-from executors.remote.attendance import Attendance
-from executors.remote.line import Answerer
-from executors.remote.seal import Seal
+from executors.remote.codec import Seal
+from executors.remote.rpc import Answerer
+from executors.remote.service_session import Attendance
 from executors.remote.temporal import Temporal, Unreachable
 from executors.settings import TemporalSettings
 

@@ -13,9 +13,9 @@ from eventlog.findings import Finding
 from executors.git.commits import Commits
 from executors.local import LocalExecutor, first_error
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
-from executors.remote.attendance import Attendance
-from executors.remote.custody import Custody
-from executors.remote.seal import shared_key
+from executors.remote.codec import shared_key
+from executors.remote.commit_store import Custody
+from executors.remote.service_session import Attendance
 from executors.sandbox.transcript import HEAD_BYTES, Transcript
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings, TemporalSettings

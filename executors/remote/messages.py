@@ -9,7 +9,7 @@ import msgspec
 from executors.git.commits import Commits
 from executors.git.mirror import Heads
 from executors.port import Turn, TurnResult
-from executors.remote.line import Lane
+from executors.remote.rpc import Lane
 from executors.settings import CommitSettings
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from executors.port import ExecutorError, Refusal
 from executors.remote import messages
-from executors.remote.line import Caller
+from executors.remote.rpc import Caller
 
 T = TypeVar("T")
 

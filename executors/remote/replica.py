@@ -9,8 +9,8 @@ import anyio
 from executors.git.mirror import Heads, Mirror
 from executors.port import Repository
 from executors.remote import messages
-from executors.remote.line import Caller
 from executors.remote.remote_host import ask
+from executors.remote.rpc import Caller
 
 
 class Replica(Mirror):

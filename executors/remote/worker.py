@@ -19,11 +19,11 @@ from filelock import FileLock, Timeout
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, transcripts_of
 from executors.remote import messages
-from executors.remote.line import Caller, Taken
+from executors.remote.codec import BrokenSeal, Seal, shared_key
 from executors.remote.remote_host import ask
-from executors.remote.seal import BrokenSeal, Seal, shared_key
+from executors.remote.rpc import Caller, Taken
 from executors.remote.temporal import Handler, Temporal, Unreachable, still_here
-from executors.remote.visit import Visit, stay_in, store_of
+from executors.remote.worker_session import Visit, stay_in, store_of
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 

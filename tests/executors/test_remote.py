@@ -10,8 +10,8 @@ import pytest
 from temporalio.client import Client
 
 from executors.port import Refusal, Repository, waiting_turns
-from executors.remote.visit import Stay, stay_in
 from executors.remote.worker import working
+from executors.remote.worker_session import Stay, stay_in
 from executors.sandbox.standalone import PYTHON
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings

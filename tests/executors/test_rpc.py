@@ -8,12 +8,12 @@ import pytest
 
 from eventlog.masking import Secrets
 from executors.port import Refusal, Turn
-from executors.remote import line
-from executors.remote.attendance import Attendance
-from executors.remote.line import Answerer, Caller, Taken
+from executors.remote import rpc
+from executors.remote.codec import BrokenSeal, Seal
 from executors.remote.messages import new_line, ticket_in
 from executors.remote.remote_host import RemoteHost
-from executors.remote.seal import BrokenSeal, Seal
+from executors.remote.rpc import Answerer, Caller, Taken
+from executors.remote.service_session import Attendance
 from executors.sandbox.workspace import Workspace
 from tests.executors.rig import RecordingHost
 
@@ -41,8 +41,8 @@ async def echoing(seconds=0):
 
 @pytest.mark.parametrize("seed", range(5))
 async def test_each_request_is_handled_once_and_in_order_though_frames_are_lost_and_repeated(monkeypatch, seed):
-    monkeypatch.setattr(line, "FRAME_BYTES", 16)
-    monkeypatch.setattr(line, "_RESEND_SECONDS", 0)
+    monkeypatch.setattr(rpc, "FRAME_BYTES", 16)
+    monkeypatch.setattr(rpc, "_RESEND_SECONDS", 0)
     chance, frames = random.Random(seed), []
     requests = [chance.randbytes(size) for size in (1, 15, 16, 17, 32, 100, 8)]
 

@@ -16,9 +16,9 @@ from executors.git.preparation import Preparation
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, Repository, TurnResult
 from executors.remote import messages
-from executors.remote.line import Caller
 from executors.remote.remote_host import RemoteHost, ask
 from executors.remote.replica import Replica
+from executors.remote.rpc import Caller
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.workspace import JsonFile, Workspace
 from executors.settings import ExecutorSettings

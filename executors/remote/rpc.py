@@ -15,7 +15,7 @@ import msgspec
 from anyio.abc import TaskGroup
 from msgspec import msgpack
 
-from executors.remote.seal import BrokenSeal, Seal
+from executors.remote.codec import BrokenSeal, Seal
 
 # Temporal warns of a payload above 512 KiB, and refuses one above 2 MiB.
 FRAME_BYTES: Final = 500_000

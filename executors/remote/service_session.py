@@ -14,7 +14,7 @@ from eventlog.masking import Secrets
 from executors.git.mirror import Mirror, start_ref
 from executors.port import ExecutorError, Host, Refusal, Repository, Turn, TurnResult
 from executors.remote import messages
-from executors.remote.custody import Custody
+from executors.remote.commit_store import Custody
 from executors.sandbox.transcript import Transcript
 from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import ExecutorSettings
