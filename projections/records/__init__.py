@@ -1,46 +1,8 @@
-"""What the log adds up to. Only folds change these records; texts are held by id."""
+"""The current state, as folded from the log. Only folds change these records. They refer to texts by id."""
 
-from projections.records.base import Record, number_of
-from projections.records.effects import Effect, EffectKind, Reply, effect_key
-from projections.records.global_state import (
-    ALL_STRANGERS,
-    Binding,
-    GlobalState,
-    PolicyVersion,
-    Prompt,
-    StrangerUsage,
-    Tally,
-    binding_key,
-)
-from projections.records.tickets import PHASE_RULES, Commit, Input, LatestReport, Question, RunningTurn, Ticket, Usage
-from projections.records.triggers import Decision, Queue, Thread, Trigger, WouldAccepts
-
-__all__ = [
-    "ALL_STRANGERS",
-    "PHASE_RULES",
-    "Binding",
-    "Commit",
-    "Decision",
-    "Effect",
-    "EffectKind",
-    "GlobalState",
-    "Input",
-    "LatestReport",
-    "PolicyVersion",
-    "Prompt",
-    "Question",
-    "Queue",
-    "Record",
-    "Reply",
-    "RunningTurn",
-    "StrangerUsage",
-    "Tally",
-    "Thread",
-    "Ticket",
-    "Trigger",
-    "Usage",
-    "WouldAccepts",
-    "binding_key",
-    "effect_key",
-    "number_of",
-]
+# ruff: noqa: F403
+from projections.records.base import *
+from projections.records.effects import *
+from projections.records.global_state import *
+from projections.records.tickets import *
+from projections.records.triggers import *
