@@ -1,15 +1,17 @@
-"""The policy's versions, and what differs between two."""
+"""The policy as JSON, TOML and a diff, and its history. All come from its struct: a new key needs nothing here."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import tomli_w
 
 from eventlog.events import PolicyChanged
 from eventlog.policy import DEFAULT_ADMISSION, Policy
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Unknown
+from projections.queries.lookups import policies_starting_with
 from projections.snapshot import Snapshot
 
 Json = dict[str, Any]
@@ -44,13 +46,13 @@ def history(state: Snapshot) -> list[Json]:
     ]
 
 
-def version_named(state: Snapshot, beginning: str) -> str:
-    table = state.tables.policies
-    found = state.policies.find(table.select.where(table.c.hash.startswith(beginning.lower(), autoescape=True)))
+def version_named(state: Snapshot, prefix: str) -> str:
+    """The full hash of the one version whose hash starts like this."""
+    found = policies_starting_with(state, prefix.lower())
     if not found:
-        raise Unknown(f"no version of the policy has a hash that starts {beginning}")
+        raise Unknown(f"no version of the policy has a hash that starts {prefix}")
     if len(found) > 1:
-        raise BadInput(f"more than one version of the policy has a hash that starts {beginning}")
+        raise BadInput(f"more than one version of the policy has a hash that starts {prefix}")
     return found[0].hash
 
 
@@ -65,12 +67,11 @@ def differences(old: Policy, new: Policy) -> list[Json]:
 
 
 def _settings(policy: Policy, other: Policy) -> Iterator[tuple[str, Any]]:
-    whole = policy_json(None, policy)
-    del whole["hash"]
+    whole = _with_defaults(policy)
     for name, source in whole["sources"].items():
         # A scope that only the other side names has the defaults here.
         for scope in other.sources[name].admission if name in other.sources else ():
-            source["admission"].setdefault(scope, msgspec.structs.asdict(DEFAULT_ADMISSION))
+            source["admission"].setdefault(scope, _with_defaults(DEFAULT_ADMISSION))
     return _flat(whole, "")
 
 
@@ -83,21 +84,8 @@ def _flat(table: Json, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def as_toml(policy: Policy) -> str:
-    """A file that, applied, gives this very version."""
-
-    def table(header: str, values: Json) -> list[str]:
-        return ["", f"[{header}]", *(f"{key} = {toml_value(value)}" for key, value in values.items())]
-
-    lines = [f"mode = {toml_value(policy.mode)}"]
-    for name, rule in policy.rules.items():
-        lines += table(f"rules.{toml_key(name)}", msgspec.to_builtins(rule))
-    for name, source in policy.sources.items():
-        values = msgspec.to_builtins(source)
-        scopes = values.pop("admission", {})
-        lines += table(f"sources.{toml_key(name)}", values)
-        for scope, cells in scopes.items():
-            lines += table(f"sources.{toml_key(name)}.admission.{toml_key(scope)}", cells)
-    return "\n".join(lines) + "\n"
+    """Applying this text gives the same version. Defaults are left out, but the mode is always there."""
+    return tomli_w.dumps({"mode": policy.mode} | msgspec.to_builtins(policy))
 
 
 def toml_key(key: str) -> str:
@@ -105,7 +93,7 @@ def toml_key(key: str) -> str:
 
 
 def toml_value(value: Any) -> str:
-    """For strings, booleans and lists of them, JSON's spelling is TOML's, but for DEL."""
+    """A value on one line, which tomli-w cannot do for lists. JSON spells it as TOML does, except for DEL."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml_value, value))}]"
     return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")

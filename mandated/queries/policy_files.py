@@ -16,19 +16,19 @@ _END: Final = "# End of the policy."
 
 
 def as_file(state: Snapshot, hash: str) -> str:
-    """It names the change that last put this version in force. After a rollback, the version's hash would not do."""
+    """The header names the change that last applied this version. The hash is not enough: a rollback repeats it."""
     change = _change_id(state, state.policies[hash].position)
     header = f"# Version {hash}\n# Based on change {change}. Keep these two lines and the last one.\n"
     return f"{header}{policies.as_toml(state.policy(hash))}\n{_END}\n"
 
 
 def _change_id(state: Snapshot, position: int) -> str:
-    """The event's hash, since a restore hands out positions again."""
+    """The start of the event's hash. Its position would not do, because a restore reuses positions."""
     return state.log.row(position)[5][:16]
 
 
 def require_whole(text: str) -> None:
-    """`text` is valid TOML. Much of what is left of a file after a failed write is that too."""
+    """Refuse what a failed write leaves behind: an empty or truncated file is often still valid TOML."""
     if not tomllib.loads(text):
         raise BadInput(
             "the policy is empty, and would remove everyone; `mandated policy show` prints the one in force. "
@@ -42,15 +42,15 @@ def require_whole(text: str) -> None:
 
 
 def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
-    """What the file would change although the panel or the API changed it last, and the file does not know that."""
+    """The settings that the file would change, and that the panel or the API changed after the file was printed."""
     based_on = match[1] if (match := _VERSION.search(text)) else None
-    unknown: dict[str, bool] = {}
+    changed_elsewhere: dict[str, bool] = {}
     for version in policies.history(state):
-        unknown |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
+        changed_elsewhere |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
         if based_on and based_on == _change_id(state, version["position"]):
-            unknown.clear()
+            changed_elsewhere.clear()
     changes = policies.differences(state.policy(state.global_state.policy), draft)
-    return [setting for setting in _settings(changes) if unknown.get(setting)]
+    return [setting for setting in _settings(changes) if changed_elsewhere.get(setting)]
 
 
 def _settings(changes: list[Json]) -> Iterator[str]:

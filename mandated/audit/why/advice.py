@@ -1,45 +1,56 @@
-"""The least changes of policy that would have let a Trigger in. Each is found by running the Gate on it."""
+"""The smallest changes to the policy that would have let a Trigger in. Each is tested by running the Gate."""
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 from msgspec.structs import replace
 
 from eventlog.events import DecisionMade, GateInputs, TriggerReceived
 from eventlog.policy import Policy, SourcePolicy, fold_case
+from eventlog.vocabulary import Strength
 from mandated.audit.why.wording import bound_elsewhere, listed, name
 from mandated.engine.authority.gate import acting_rules
 from mandated.engine.authority.standing import LIST_OF
 from mandated.engine.authority.versions import RULES
-from mandated.queries.policies import Json, toml_key, toml_value
+from mandated.queries.policies import toml_key, toml_value
 
-_MOST_EDITS: Final = 3
-# A better policy would have changed nothing about these.
+_MAX_EDITS: Final = 3
+# No policy would have changed a Decision with one of these reasons.
 _BEYOND_POLICY: Final = (None, "withdrawn", "nothing_to_stop", "text_dropped", "already_handled", "restored")
 
 
-class _Edit(NamedTuple):
+class Advice(msgspec.Struct):
+    """One change to the policy that would have let the message through."""
+
+    text: str
+    strength: Strength | None
+    toml: str
+
+
+class _PolicyEdit(NamedTuple):
     words: str
     table: tuple[str, ...]
     settings: dict[str, Any]
     lists_sender: bool = False
 
 
-def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> list[Json]:
-    """The smallest sets of edits to the policy then in force, those that let the fewest others in first."""
+def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> list[Advice]:
+    """The smallest sets of edits to the policy of the time. Those that let the fewest other people in come first."""
     if decision.reason in _BEYOND_POLICY or decision.gate.strength == "explicit" or decision.gate.version not in RULES:
         return []
-    edits = list(_edits(decision, trigger, then, today))
-    for size in range(1, _MOST_EDITS + 1):
-        if found := [option for some in combinations(edits, size) if (option := _tried(decision, then, some))]:
+    edits = list(_worded_edits(decision, trigger, then, today))
+    worded = {key for edit in edits for key in edit.settings}
+    edits += [edit for edit in _all_choices(decision, then) if worded.isdisjoint(edit.settings)]
+    for size in range(1, _MAX_EDITS + 1):
+        if found := [advice for some in combinations(edits, size) if (advice := _try(decision, then, some))]:
             return found
     return []
 
 
-def fares_better(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> bool:
-    """Whether the Trigger would get past what held it back."""
+def gets_further(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> bool:
+    """Whether, under this policy, the Trigger would get past what held it back."""
     strength = RULES[decision.gate.version].gate(inputs, policy).strength
     if inputs.stop or strength is None:
         return strength == "explicit"
@@ -51,65 +62,83 @@ def fares_better(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> 
     return decision.would_accept and bool(acting_rules(inputs, policy, matched))
 
 
-def _edits(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> Iterator[_Edit]:
+def _worded_edits(
+    decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy
+) -> Iterator[_PolicyEdit]:
     inputs, list = decision.inputs, LIST_OF.get(trigger.sender_kind)
     source, scope = ("sources", inputs.source), ("sources", inputs.source, "admission", inputs.scope)
     if list and trigger.sender and not inputs.listed and not bound_elsewhere(decision, trigger, then):
-        # The line is pasted over today's, so it must not bring back a name that was taken off since.
+        # The user pastes this line over today's, so it must not bring back a name that was removed since.
         names = getattr(today.sources.get(inputs.source, SourcePolicy()), list)
         words = f"put {name(trigger.sender)} on the {'allow' if list == 'allow' else 'bot'} list"
-        yield _Edit(words, source, {list: [*dict.fromkeys((*names, fold_case(trigger.sender)))]}, lists_sender=True)
+        yield _PolicyEdit(words, source, {list: [*dict.fromkeys((*names, fold_case(trigger.sender)))]}, True)
     if inputs.source not in then.sources:
-        yield _Edit(f"give the Source {name(inputs.source)} an entry", source, {})
+        yield _PolicyEdit(f"add the Source {name(inputs.source)} to the policy", source, {})
     for rule in decision.rules:
         if rule in then.rules and then.rules[rule].trial:
-            yield _Edit(f"take the rule {name(rule)} off trial", ("rules", rule), {"trial": False})
-    where = f"in {name(inputs.scope)}"
+            yield _PolicyEdit(f"end the trial of the rule {name(rule)}", ("rules", rule), {"trial": False})
     if inputs.public:
-        words = "let anyone's follow-ups reach the agent, even in public"
-        yield _Edit(words, source, {"unlisted_followup": "inferred_in_public"})
+        words, followup = "let anyone's follow-ups reach the agent, even in public", "inferred_in_public"
     else:
-        words = "assess anyone's follow-ups on Threads that have Tickets"
-        yield _Edit(words, source, {"unlisted_followup": "inferred"})
-    yield _Edit(f"assess what listed senders say unasked {where}", scope, {"listed_unaddressed": "inferred"})
-    yield _Edit(f"assess anyone who addresses the agent {where}", scope, {"unlisted_addressed": "inferred"})
-    yield _Edit(f"assess what anyone says unasked {where}", scope, {"unlisted_unaddressed": "inferred"})
-    yield _Edit("set the mode to auto", (), {"mode": "auto"}) if decision.would_accept else _OBSERVE
-    yield _Edit(
-        f"let anyone at all start work by addressing the agent {where}", scope, {"unlisted_addressed": "explicit"}
-    )
+        words, followup = "assess anyone's follow-ups on Threads that have Tickets", "inferred"
+    yield _PolicyEdit(words, source, {"unlisted_followup": followup})
+    where = f"in {name(inputs.scope)}"
+    for key, messages in (
+        ("listed_unaddressed", "listed senders' messages that do not address the agent"),
+        ("unlisted_addressed", "anyone's messages that address the agent"),
+        ("unlisted_unaddressed", "anyone's messages that do not address the agent"),
+    ):
+        yield _PolicyEdit(f"assess {messages} {where}", scope, {key: "inferred"})
+    mode = "auto" if decision.would_accept else "observe"
+    yield _PolicyEdit(f"set the mode to {mode}", (), {"mode": mode})
+    words = f"let anyone at all start work by addressing the agent {where}"
+    yield _PolicyEdit(words, scope, {"unlisted_addressed": "explicit"})
 
 
-_OBSERVE: Final = _Edit("set the mode to observe", (), {"mode": "observe"})
+def _all_choices(decision: DecisionMade, policy: Policy) -> Iterator[_PolicyEdit]:
+    """Each value of each key that has a fixed set of values. A new key is tried even before it has a sentence."""
+    inputs = decision.inputs
+    source = policy.sources.get(inputs.source, SourcePolicy())
+    tables: dict[tuple[str, ...], msgspec.Struct] = {
+        (): policy,
+        ("sources", inputs.source): source,
+        ("sources", inputs.source, "admission", inputs.scope): source.cells(inputs.scope),
+        **{("rules", rule): policy.rules[rule] for rule in decision.rules if rule in policy.rules},
+    }
+    for table, struct in tables.items():
+        for field in msgspec.structs.fields(struct):
+            literals = get_args(field.type) if get_origin(field.type) is Literal else ()
+            for value in (True, False) if field.type is bool else literals:
+                yield _PolicyEdit(f"set {field.name} to {toml_value(value)}", table, {field.name: value})
 
 
-def _tried(decision: DecisionMade, then: Policy, edits: tuple[_Edit, ...]) -> Json | None:
+def _try(decision: DecisionMade, then: Policy, edits: tuple[_PolicyEdit, ...]) -> Advice | None:
     policy = _edited(then, edits)
     inputs = replace(decision.inputs, listed=decision.inputs.listed or any(edit.lists_sender for edit in edits))
-    if not fares_better(decision, inputs, policy):
+    if not gets_further(decision, inputs, policy):
         return None
     strength, words = RULES[decision.gate.version].gate(inputs, policy).strength, listed(edit.words for edit in edits)
     if strength == "explicit":
-        effect = "It would have been explicit, and needed no rule."
+        effect = "It would have counted as an explicit request, which needs no rule."
     elif decision.would_accept:
         effect = "It would have been accepted."
     else:
-        only = "" if policy.mode == "auto" else f", and in {policy.mode} mode a pass starts no work"
+        only = "" if policy.mode == "auto" else f", but in {policy.mode} mode a match starts no work"
         effect = f"It would have been assessed against the rules{only}."
-    return {"text": f"{words[0].upper()}{words[1:]}. {effect}", "strength": strength, "toml": _toml(edits)}
+    return Advice(f"{words[0].upper()}{words[1:]}. {effect}", strength, _toml(edits))
 
 
-def _edited(policy: Policy, edits: tuple[_Edit, ...]) -> Policy:
+def _edited(policy: Policy, edits: tuple[_PolicyEdit, ...]) -> Policy:
     whole = msgspec.to_builtins(policy)
     for edit in edits:
         table = whole
         for key in edit.table:
             table = table.setdefault(key, {})
         table.update(edit.settings)
-    return msgspec.convert(whole, Policy)
+    return msgspec.convert(whole, type(policy))
 
 
-def _toml(edits: tuple[_Edit, ...]) -> str:
+def _toml(edits: tuple[_PolicyEdit, ...]) -> str:
     tables: dict[tuple[str, ...], list[str]] = {}
     for edit in sorted(edits, key=lambda edit: edit.table):
         header = [f"[{'.'.join(map(toml_key, edit.table))}]"] if edit.table else []

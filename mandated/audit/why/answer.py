@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import Recorded
-from mandated.audit.why.advice import fares_better, would_admit
+from mandated.audit.why.advice import gets_further, would_admit
 from mandated.audit.why.narration import Narrator
 from mandated.audit.why.subjects import Subject, resolve
 from mandated.audit.why.trails import policy_at, ticket_trail, trigger_named, trigger_trail
@@ -98,7 +98,7 @@ class _Inquiry:
             "mandate": self._mandate_json(ticket) if ticket else None,
             "policy": policy_json(self.hash, self.policy),
             "model": self._model_json(),
-            "would_admit": advice,
+            "would_admit": msgspec.to_builtins(advice),
             "hints": ["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
             "story": self.narrator.story(),
             "events": [each.position for each in self.trail],
@@ -226,5 +226,5 @@ class _Inquiry:
             yield f"With a mention of the agent, it would have been an explicit request from {sender_of(self.trigger)}."
         if reevaluation_obstacle(state, record) is None:
             again = f"`mandated reevaluate {decision.decision}` judges it again"
-            better = fares_better(decision, gate_inputs(state, today, state.triggers[decision.trigger]), today)
+            better = gets_further(decision, gate_inputs(state, today, state.triggers[decision.trigger]), today)
             yield f"Today's policy lets it through: {again}." if better else f"{again}, after any change of policy."

@@ -1,0 +1,1 @@
+"""All SQL that reads the projections, with one module for each subject."""

@@ -1,0 +1,47 @@
+"""Finding records by something other than their key: the start of a hash, a Thread or a URL. Each uses an index."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import sqlalchemy as sa
+
+from projections.records import Commit, PolicyVersion, Ticket, Trigger
+from projections.snapshot import Snapshot
+
+_MAX_TRIGGERS: Final = 200
+
+
+def policies_starting_with(state: Snapshot, prefix: str) -> list[PolicyVersion]:
+    table = state.tables.policies
+    return state.policies.find(table.select.where(table.c.hash.startswith(prefix, autoescape=True)))
+
+
+def commits_starting_with(state: Snapshot, prefix: str) -> list[Commit]:
+    """At most two, which is enough to show that the prefix is ambiguous."""
+    table = state.tables.commits
+    following = state.commits.find(table.select.where(table.c.id >= prefix).order_by(table.c.id).limit(2))
+    return [commit for commit in following if commit.id.startswith(prefix)]
+
+
+def ticket_with_pull_request(state: Snapshot, url: str) -> Ticket | None:
+    table = state.tables.tickets
+    return next(iter(state.tickets.find(table.select.where(table.c.pull_request_url == url).limit(1))), None)
+
+
+def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]:
+    c = state.tables.triggers.c
+    return _triggers(state, c.thread.in_(threads), c.position.desc())
+
+
+def latest_triggers_at(state: Snapshot, *urls: str) -> list[Trigger]:
+    c = state.tables.triggers.c
+    return _triggers(state, c.url.in_(urls), c.position.desc())
+
+
+def triggers_with_url_prefix(state: Snapshot, prefix: str) -> list[Trigger]:
+    c = state.tables.triggers.c
+    return [trigger for trigger in _triggers(state, c.url > prefix, c.url) if (trigger.url or "").startswith(prefix)]
+
+
+def _triggers(state: Snapshot, where: sa.ColumnElement[bool], order: sa.SQLColumnExpression[object]) -> list[Trigger]:
+    return state.triggers.find(state.tables.triggers.select.where(where).order_by(order).limit(_MAX_TRIGGERS))
