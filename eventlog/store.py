@@ -26,7 +26,7 @@ class Head(NamedTuple):
     hash: str
 
 
-class Recorded(NamedTuple):
+class LoggedEvent(NamedTuple):
     position: int
     at: Instant
     event: Event
@@ -48,9 +48,9 @@ def chunks(items: Iterable[Any], size: int = PAGE) -> Iterator[list[Any]]:
     return (whole[start : start + size] for start in range(0, len(whole), size))
 
 
-def recorded(row: StoredEvent) -> Recorded:
+def recorded(row: StoredEvent) -> LoggedEvent:
     position, type, version, at, data, _, _ = row
-    return Recorded(position, at, codec.decode(position, type, version, data))
+    return LoggedEvent(position, at, codec.decode(position, type, version, data))
 
 
 class Log:
@@ -74,14 +74,14 @@ class Log:
     def row(self, position: int) -> StoredEvent:
         return self.connection.execute(_ONE, {"position": position}).one()
 
-    def read(self, position: int) -> Recorded:
+    def read(self, position: int) -> LoggedEvent:
         return recorded(self.row(position))
 
     def rows_about(self, subjects: Collection[str]) -> list[StoredEvent]:
         found = (self.connection.execute(_ABOUT, {"subjects": chunk}) for chunk in chunks(subjects))
         return sorted(row for rows in found for row in rows)
 
-    def about(self, *subjects: str) -> list[Recorded]:
+    def about(self, *subjects: str) -> list[LoggedEvent]:
         return [recorded(row) for row in self.rows_about(subjects)]
 
     def position_at(self, moment: Instant) -> int:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from eventlog import events
 from eventlog.instants import Instant
-from eventlog.store import Log, Recorded
+from eventlog.store import Log, LoggedEvent
 from projections.bookkeeping import tokens
 
 Role = Literal["auditor", "analyst", "operator"]
@@ -29,7 +29,7 @@ def digest_of(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
-def unrevoked(history: Iterable[Recorded]) -> dict[str, tuple[Instant, events.TokenCreated]]:
+def unrevoked(history: Iterable[LoggedEvent]) -> dict[str, tuple[Instant, events.TokenCreated]]:
     """The tokens that have not been revoked, oldest first."""
     created: dict[str, tuple[Instant, events.TokenCreated]] = {}
     for _, at, event in history:
@@ -40,7 +40,7 @@ def unrevoked(history: Iterable[Recorded]) -> dict[str, tuple[Instant, events.To
     return created
 
 
-def matched(rows: Iterable[Any], history: Iterable[Recorded]) -> list[Token]:
+def matched(rows: Iterable[Any], history: Iterable[LoggedEvent]) -> list[Token]:
     by_name = {row.name: row for row in rows}
     return [
         Token(name, cast(Role, event.role), row.digest, at)
@@ -51,7 +51,7 @@ def matched(rows: Iterable[Any], history: Iterable[Recorded]) -> list[Token]:
     ]
 
 
-def working(connection: sa.Connection, history: Iterable[Recorded] | None = None) -> list[Token]:
+def working(connection: sa.Connection, history: Iterable[LoggedEvent] | None = None) -> list[Token]:
     """`history` stands in for the connection's log."""
     rows = connection.execute(tokens.select()).all()
     return matched(rows, Log(connection).about("token") if history is None else history)

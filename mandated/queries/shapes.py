@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from eventlog import events
-from eventlog.store import Recorded, StoredEvent
+from eventlog.store import LoggedEvent, StoredEvent
 from projections.records import Decision, Input, Reply, Ticket, Trigger
 from projections.snapshot import Snapshot
 
@@ -92,7 +92,7 @@ def ticket_json(state: Snapshot, ticket: Ticket) -> Json:
     }
 
 
-def ticket_events(state: Snapshot, ticket: Ticket) -> list[Recorded]:
+def ticket_events(state: Snapshot, ticket: Ticket) -> list[LoggedEvent]:
     return [each for each in state.log.about(ticket.id) if state.through is None or each.position <= state.through]
 
 
@@ -123,7 +123,7 @@ def ticket_detail_json(state: Snapshot, ticket: Ticket) -> Json:
     }
 
 
-def reports_json(state: Snapshot, story: list[Recorded]) -> list[Json]:
+def reports_json(state: Snapshot, story: list[LoggedEvent]) -> list[Json]:
     return [
         {
             "at": at,

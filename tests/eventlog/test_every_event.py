@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from eventlog import codec, events
 from eventlog.policy import Policy
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from eventlog.texts import Text
 from mandated.audit.why.narration import Narrator
 from projections.folds.registry import FOLDS
@@ -46,7 +46,7 @@ OWN_WORDS = {(events.EvalFailed, "problem"), (events.ReplyQueued, "parts"), (eve
 
 def sentences(event):
     state = SimpleNamespace(prefetch_texts=lambda ids: None, text=lambda id: "words")
-    story = [Recorded(1, "", filled(events.TriggerReceived)), Recorded(2, "", event)]
+    story = [LoggedEvent(1, "", filled(events.TriggerReceived)), LoggedEvent(2, "", event)]
     return [entry for entry in msgspec.to_builtins(Narrator(state, story).story()) if entry["position"] == 2]
 
 

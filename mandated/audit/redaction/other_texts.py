@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from eventlog import schema
 from eventlog.codec import texts_in
-from eventlog.store import Log, Recorded, recorded
+from eventlog.store import Log, LoggedEvent, recorded
 from mandated.audit.redaction.quoting import Quotations
 
 _TEXTS_AT_ONCE: Final = 200
 
 
-def quoting_texts(log: Log, quotations: Quotations, skipped: Container[int]) -> Iterator[tuple[int, Recorded]]:
+def quoting_texts(log: Log, quotations: Quotations, skipped: Container[int]) -> Iterator[tuple[int, LoggedEvent]]:
     """Each text that holds a quotation, with the first event that refers to it."""
     last = log.connection.scalar(sa.select(sa.func.max(schema.texts.c.id))) or 0
     found: set[int] = set()

@@ -11,7 +11,7 @@ from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
-from eventlog.store import Recorded, recorded
+from eventlog.store import LoggedEvent, recorded
 from eventlog.texts import Text
 from mandated.audit.redaction.opening_copies import Copy, opening_copies
 from mandated.audit.redaction.other_texts import quoting_texts
@@ -152,7 +152,7 @@ class Traces:
         # The agent may have been given the text without its hidden parts.
         return Quotations({*texts.values(), *map(visible_text, texts.values())}, self._words)
 
-    def _follow(self, state: Snapshot, each: Recorded) -> None:
+    def _follow(self, state: Snapshot, each: LoggedEvent) -> None:
         event = each.event
         if isinstance(event, events.ModelCalled):
             trace = Trace(each.position, event.type, event.subject)
@@ -177,7 +177,7 @@ class Traces:
         self.readers.add(ticket)
         self._requests.add(state.tickets[ticket].mandate.trigger)
 
-    def _search_ticket(self, state: Snapshot, story: list[Recorded]) -> None:
+    def _search_ticket(self, state: Snapshot, story: list[LoggedEvent]) -> None:
         notes: dict[int, Trace] = {}
         others: dict[int, Trace] = {}
         record: events.ModelRecord | None = None

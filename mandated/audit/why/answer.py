@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventlog import events
 from eventlog.policy import Policy
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from mandated.audit.why.advice import gets_further, would_admit
 from mandated.audit.why.narration import Narrator
 from mandated.audit.why.subjects import Subject, resolve
@@ -42,7 +42,7 @@ def why(state: Snapshot, subject: str) -> Json:
     return _Inquiry(state, resolve(state, subject)).json()
 
 
-def _all(trail: Sequence[Recorded], kind: type[E]) -> list[tuple[int, str, E]]:
+def _all(trail: Sequence[LoggedEvent], kind: type[E]) -> list[tuple[int, str, E]]:
     return [(position, at, event) for position, at, event in trail if isinstance(event, kind)]
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from eventlog import events
 from eventlog.policy import Policy
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
 from mandated.audit.why.trails import text_ids
@@ -45,7 +45,7 @@ class Said(NamedTuple):
 
 
 class Narrator:
-    def __init__(self, state: Snapshot, trail: Sequence[Recorded]) -> None:
+    def __init__(self, state: Snapshot, trail: Sequence[LoggedEvent]) -> None:
         self._state = state
         self._trail = trail
         self.triggers = {event.trigger: event for *_, event in trail if isinstance(event, events.TriggerReceived)}

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from eventlog import events, schema
 from eventlog.codec import texts_in
-from eventlog.store import Log, Recorded
+from eventlog.store import Log, LoggedEvent
 from projections.snapshot import Snapshot
 
 _c = schema.events.c
@@ -17,20 +17,20 @@ _POLICY_BEFORE: Final = sa.select(sa.func.max(_c.position)).where(
 )
 
 
-def policy_at(log: Log, position: int) -> Recorded | None:
+def policy_at(log: Log, position: int) -> LoggedEvent | None:
     """The `policy.changed` that was in force at this position."""
     found = log.connection.scalar(_POLICY_BEFORE, {"before": position})
     return log.read(found) if found else None
 
 
-def ticket_trail(log: Log, ticket: str) -> list[Recorded]:
+def ticket_trail(log: Log, ticket: str) -> list[LoggedEvent]:
     """The Ticket's own events, those of each Trigger that they name, and the policies that any of them rested on."""
     own = log.about(ticket)
     keys = {key for _, _, event in own if (key := trigger_named(event))}
     return _completed(log, own + log.about(*keys))
 
 
-def trigger_trail(state: Snapshot, key: str) -> list[Recorded]:
+def trigger_trail(state: Snapshot, key: str) -> list[LoggedEvent]:
     """The Trigger's own events, and what Tickets did about it."""
     own, trigger = state.log.about(key), state.triggers[key]
     # What a Ticket does is filed under the Ticket. The projections only say which Tickets to look at.
@@ -53,11 +53,11 @@ def trigger_named(event: events.Event) -> str | None:
     return event.mandate.trigger if isinstance(event, events.MandateIssued) else getattr(event, "trigger", None)
 
 
-def text_ids(trail: Iterable[Recorded]) -> set[int]:
+def text_ids(trail: Iterable[LoggedEvent]) -> set[int]:
     return {text.id for _, _, event in trail for text in texts_in(event)}
 
 
-def _completed(log: Log, trail: list[Recorded]) -> list[Recorded]:
+def _completed(log: Log, trail: list[LoggedEvent]) -> list[LoggedEvent]:
     policies = (policy_at(log, position) for position, _, event in trail if _rests_on_policy(event))
     trail = [*trail, *filter(None, policies)]
     ids = text_ids(trail)

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from eventlog import events, schema
 from eventlog.masking import masked
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from mandated.audit.redaction.traces import Trace, Traces
@@ -117,7 +117,7 @@ def _patches(home: Home, state: Snapshot, traces: Traces, secrets: list[str]) ->
     return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
 
 
-def _replies(story: list[Recorded], traces: Traces) -> Iterator[tuple[int, events.ReplyQueued]]:
+def _replies(story: list[LoggedEvent], traces: Traces) -> Iterator[tuple[int, events.ReplyQueued]]:
     for position, _, event in story:
         if isinstance(event, events.ReplyQueued) and any(
             not isinstance(part, str) and part.id in traces.texts for part in event.parts

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from eventlog import events
 from eventlog.instants import after
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.audit.redaction.traces import Traces
 from mandated.commands import tokens
@@ -118,7 +118,7 @@ class _CatchingUp:
                 yield from (events.InputAdded(ticket=id, kind="policy", reason=reason) for reason in reasons)
         carried.stopped_since = [id for id, ticket in unstopped.items() if ticket.outcome == "stopped"]
 
-    def _copy(self, each: Recorded) -> Events:
+    def _copy(self, each: LoggedEvent) -> Events:
         state, event = self._state, each.event
         if isinstance(event, events.ReplySent | events.ReplyWithdrawn):
             yield from self._reply_settled(each, event)
@@ -140,7 +140,7 @@ class _CatchingUp:
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
             yield from self._about(trigger, event, last=self._last_word.get(trigger.key) is each)
 
-    def _reply_settled(self, each: Recorded, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
+    def _reply_settled(self, each: LoggedEvent, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
         id = self._copies.position(event.reply)
         reply = self._state.replies.get(id) if id else None
         waited = reply is not None and reply.state == "waiting"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.store import Recorded
+from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.audit.why.trails import trigger_named
 from mandated.engine.authority.revalidation import revalidate, revalidation_failure
@@ -39,7 +39,7 @@ class EventCopies:
             if id and (ticket := state.tickets.get(id)) and ticket.mandate_position <= old.shared:
                 self._line_up(id, story)
 
-    def _line_up(self, ticket: str, story: list[Recorded]) -> None:
+    def _line_up(self, ticket: str, story: list[LoggedEvent]) -> None:
         """After a restore of an older backup, a newer one has the beginning of the story already."""
         known = [each for each in self._state.log.about(ticket) if each.position > self._old.shared]
         pairs = list(zip(story, known, strict=False))
@@ -48,7 +48,7 @@ class EventCopies:
             for old, new in pairs:
                 self._pair(old, new.event, new.position)
 
-    def _pair(self, old: Recorded, new: events.Event, position: int) -> None:
+    def _pair(self, old: LoggedEvent, new: events.Event, position: int) -> None:
         self._positions[old.position] = position
         if isinstance(old.event, events.AssignmentMade) and isinstance(new, events.AssignmentMade):
             self._assignments[old.event.assignment] = new.assignment
@@ -70,7 +70,7 @@ class EventCopies:
         same: V = copy
         return same
 
-    def follow(self, ticket: str, each: Recorded) -> Events:
+    def follow(self, ticket: str, each: LoggedEvent) -> Events:
         if ticket not in self.following or each.position in self._positions:
             return
         if not (self._old.is_intact_at(each.position) and (event := self._renumbered(each.event))):

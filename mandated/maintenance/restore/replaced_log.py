@@ -11,7 +11,7 @@ from eventlog import events, schema
 from eventlog.chain import GENESIS, link
 from eventlog.codec import UnreadableEvent, texts_in
 from eventlog.policy import policy_hash
-from eventlog.store import PAGE, Log, Recorded, StoredEvent, chunks, recorded
+from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
 from mandated.audit.verify.database import driver_errors
@@ -43,7 +43,7 @@ class ReplacedLog:
     """It has all that happened after the backup."""
     damaged_at: int | None = None
     """The first position after `shared` that cannot be read, or not with its texts."""
-    since: list[Recorded] = field(default_factory=list)
+    since: list[LoggedEvent] = field(default_factory=list)
     texts: dict[int, str] = field(default_factory=dict)
     """Those of the events in `since`, unless they are redacted or damaged."""
     redacted: set[int] = field(default_factory=set)
