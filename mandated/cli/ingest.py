@@ -18,6 +18,7 @@ from mandated.cli.options import AsJson, Home, Reason, SourceName
 from mandated.cli.service_output import start_logging
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
 from mandated.commands import control
+from mandated.commands.host_status import host_status
 from mandated.commands.requests import Context
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
@@ -74,7 +75,7 @@ def run(
 
 def _name_what_could_not_run(installation: Installation) -> None:
     with installation.home.snapshot() as state:
-        for condition in conditions(state, installation, shown=3):
+        for condition in conditions(state, host_status(state, installation), shown=3):
             if condition.kind in ("undelivered", "low_disk", "stuck"):
                 say(
                     " ".join(filter(None, (condition.message, one_line(condition.detail or "", 500), condition.advice)))

@@ -22,7 +22,6 @@ from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.notify_url import check_notify_url
-from mandated.queries import health
 
 _CHECK_SECONDS: Final = 180
 
@@ -113,7 +112,7 @@ def _folder(home: Home) -> Iterator[Finding]:
 
 
 def _disk(installation: Installation) -> Iterator[Finding]:
-    free, least = health.free_bytes(installation) // 1024**2, installation.config.health.min_free_megabytes
+    free, least = installation.home.free_bytes() // 1024**2, installation.config.health.min_free_megabytes
     if free < least:
         yield Finding("problem", "disk", f"{free:,} MB are free, and turns wait below {least:,} MB")
 

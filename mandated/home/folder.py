@@ -1,6 +1,7 @@
 """The folder that holds an installation, and the way into its log."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -118,6 +119,9 @@ class Home:
                 raise BadInput(f"the log ends at position {head}")
             with past(log.connection, position, progress) as tables:
                 yield Snapshot(log.connection, tables, through=position)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
 
     def close(self) -> None:
         if readers := vars(self).pop("_readers", None):

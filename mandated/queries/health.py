@@ -1,27 +1,16 @@
-"""What needs a person now. Each query reads an index of open matters, so none grows with the log."""
+"""The conditions that need a person now, each with advice on what to do."""
 
-import shutil
-from collections.abc import Iterator
-from typing import Any, Final, Literal, get_args
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from typing import Final, Literal
 
 import msgspec
-import sqlalchemy as sa
 
-from eventlog.database import backend
 from eventlog.instants import Instant, day_of
-from eventlog.vocabulary import Phase
-from executors.port import waiting_turns
-from mandated.commands import control
-from mandated.home.clock import log_time, seconds_between
-from mandated.home.installation import Installation
-from mandated.queries.backlog import Queue, oldest_waiting
-from mandated.queries.shapes import Json
-from mandated.service import pending_stops
-from mandated.service.effects.queue import SHOWS_IN_HEALTH
-from projections.bookkeeping import attempts, cursors
-from projections.records import Effect, Ticket
+from projections.queries import health as sql
+from projections.queries.backlog import Queue, oldest_waiting
+from projections.records import Ticket
 from projections.snapshot import Snapshot
-from projections.tables import LIVE
 
 TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
 Kind = Literal[
@@ -45,13 +34,12 @@ Kind = Literal[
 ]
 
 _SHOWN: Final = 20
-_LIVE_PHASES: Final[tuple[Phase, ...]] = tuple(phase for phase in get_args(Phase) if phase != "ended")
 _TICKET_WORDS: Final[dict[TicketKind, tuple[str, str]]] = {
-    "undelivered": ("could not be started", "Mend the cause, then `mandated retry {id}`."),
+    "undelivered": ("could not be started", "Fix the cause, then `mandated retry {id}`."),
     "awaiting_answer": ("has asked a question", "Answer on its Thread, or `mandated stop {id}`."),
     "blocked": ("is blocked", "Reply on its Thread, or `mandated retry {id}`, or stop it."),
     "failed": ("has failed", "See `mandated ticket {id}`, then retry or stop it."),
-    "over_budget": ("has reached a budget", "`mandated retry {id}` renews the allowance."),
+    "over_budget": ("has reached a budget", "`mandated retry {id}` renews the budget."),
 }
 _EFFECT_WORDS: Final = {
     "reply": "Replies to {}",
@@ -60,21 +48,19 @@ _EFFECT_WORDS: Final = {
     "turn": "Preparing a turn of {}",
 }
 
-_decision, _ticket, _effect = LIVE.decisions.c, LIVE.tickets.c, LIVE.effects.c
-
 
 class Condition(msgspec.Struct, frozen=True):
     kind: Kind
     subject: str
     """A Ticket's or Decision's id, a Source's name, `service`, or `others` for those that are not listed one by one."""
     message: str
-    """The host's own words, like `advice`."""
+    """Written by this program, like `advice`."""
     advice: str
     detail: str | None = None
-    """An agent's or an outside system's words."""
+    """Written by an agent or an outside system."""
     count: int = 1
     occasion: int = 0
-    """Differs when the same thing befalls the same subject again."""
+    """Differs when the same thing happens to the same subject again."""
     replies: tuple[int, ...] = ()
     """The first of the replies that this is about. They can be withdrawn."""
 
@@ -87,14 +73,39 @@ class SourceHealth(msgspec.Struct, frozen=True):
     error: str | None = None
 
 
-def conditions(state: Snapshot, installation: Installation, shown: int = _SHOWN) -> list[Condition]:
-    """The service's own come first. Of the Decisions, and of each phase, the latest `shown` are listed one by one."""
-    stuck = list(_stuck_effects(state))
-    stuck += list(_without_channel(state, installation, tried={condition.subject for condition in stuck}))
+class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """The facts that the conditions depend on and that the projections do not hold."""
+
+    now: Instant
+    max_lag_seconds: float
+    free_bytes: int
+    min_free_megabytes: int
+    stuck_after_failures: int
+    sources: list[str]
+    can_reply: Callable[[str], bool]
+    """Whether a configured Source has credentials to send replies. Asking loads the Sources' code."""
+    has_executor: bool
+    unrecorded_stops: list[str]
+    waiting_for_worker: Mapping[str, str | None]
+    """Ticket ids, each with the cause."""
+    service_conditions: list[Condition] | None
+    """What the service reports about itself. None if no service runs, here or on another machine."""
+
+    def seconds_since(self, then: Instant) -> float:
+        return (datetime.fromisoformat(self.now) - datetime.fromisoformat(then)).total_seconds()
+
+
+NO_ANSWER: Final = Condition("service_failing", "service", "The service does not answer.", "Restart it if that lasts.")
+
+
+def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[Condition]:
+    """Those of the service come first. For Decisions and for each phase, the latest `shown` are listed one by one."""
+    stuck = list(_stuck_effects(state, host))
+    stuck += list(_without_channel(state, host, tried={condition.subject for condition in stuck}))
     return [
-        *_of_progress(state, installation, explained={condition.subject for condition in stuck}),
-        *_of_service(state, installation),
-        *_of_sources(state, installation),
+        *_of_progress(state, host, explained={condition.subject for condition in stuck}),
+        *_of_service(state, host),
+        *_of_sources(state, host),
         *stuck,
         *_unavailable(state, shown),
         *_of_tickets(state, shown),
@@ -102,59 +113,17 @@ def conditions(state: Snapshot, installation: Installation, shown: int = _SHOWN)
     ]
 
 
-def status_json(state: Snapshot, installation: Installation) -> Json:
-    found, global_state = conditions(state, installation), state.global_state
-    return {
-        "ok": not found,
-        "conditions": msgspec.to_builtins(found),
-        "paused": global_state.paused,
-        "head": state.log.head()._asdict(),
-        "policy": global_state.policy,
-        "mode": state.policy(global_state.policy).mode if global_state.policy else None,
-        "decisions": global_state.decisions,
-        "waiting_triggers": waiting_triggers(state),
-        "tickets": tickets_by_phase(state),
-        "sources": msgspec.to_builtins(sources(state, installation)),
+def source_health(state: Snapshot, host: HostStatus) -> list[SourceHealth]:
+    known = {
+        name: SourceHealth(name, at, max(0.0, round(host.seconds_since(at), 1)) if at else None, error)
+        for name, (at, error) in sql.polled_sources(state).items()
     }
-
-
-def tickets_by_phase(state: Snapshot) -> dict[Phase, int]:
-    """The two phases that can grow without bound, `queued` and `ended`, follow from the rest and are not counted."""
-    global_state, counted = state.global_state, [phase for phase in _LIVE_PHASES if phase != "queued"]
-    query = sa.select(_ticket.phase, sa.func.count()).where(_ticket.phase.in_(counted)).group_by(_ticket.phase)
-    live: dict[Phase, int] = dict.fromkeys(_LIVE_PHASES, 0)
-    live.update((phase, count) for phase, count in state.connection.execute(query))
-    return live | {
-        "queued": global_state.live_tickets - sum(live.values()),
-        "ended": global_state.tickets - global_state.live_tickets,
-    }
-
-
-def waiting_triggers(state: Snapshot) -> int:
-    return _count(state, LIVE.triggers.c.queue.is_not(None))
-
-
-def sources(state: Snapshot, installation: Installation) -> list[SourceHealth]:
-    known, now = {}, log_time(state.connection)
-    for name, at, error in state.connection.execute(
-        sa.select(cursors.c.source, cursors.c.caught_up_at, cursors.c.error)
-    ):
-        lag = max(0.0, round(seconds_between(at, now), 1)) if at else None
-        known[name] = SourceHealth(name, at, lag, error)
-    return [known.get(name, SourceHealth(name)) for name in installation.config.sources]
-
-
-def free_bytes(installation: Installation) -> int:
-    return shutil.disk_usage(installation.home.path).free
+    return [known.get(name, SourceHealth(name)) for name in host.sources]
 
 
 def duration(seconds: float) -> str:
     units = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
     return next((f"{seconds // size:,.0f} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds:.0f} s")
-
-
-def _count(state: Snapshot, *where: sa.ColumnElement[bool]) -> int:
-    return state.connection.scalar(sa.select(sa.func.count()).where(*where)) or 0
 
 
 def delayed(queue: Queue, seconds: float) -> Condition:
@@ -163,113 +132,98 @@ def delayed(queue: Queue, seconds: float) -> Condition:
     return Condition("delayed", queue.subject, f"{what}: no progress for {duration(seconds)}.", advice)
 
 
-def _of_progress(state: Snapshot, installation: Installation, explained: set[str]) -> Iterator[Condition]:
-    """Whether anything works off the queues. `explained` has the subjects whose wait another condition is about."""
-    for id in dict.fromkeys(stop.ticket or "" for stop in pending_stops.saved(installation.home.path)):
+def _of_progress(state: Snapshot, host: HostStatus, explained: set[str]) -> Iterator[Condition]:
+    """Whether the queues move. `explained` has the subjects whose delay another condition already explains."""
+    for id in host.unrecorded_stops:
         advice = f"The service records it once the log can be written. Without a service, `mandated stop {id}` does."
         yield Condition("stop_unrecorded", id, f"The stop of {id} is not in the log yet.", advice)
-    try:
-        report = control.report_of_service(installation.home)
-    except TimeoutError:
-        yield Condition("service_failing", "service", "The service does not answer.", "Restart it if that lasts.")
+    if host.service_conditions is not None:
+        yield from (each for each in host.service_conditions if each is NO_ANSWER or each.subject not in explained)
         return
-    if report is not None:
-        yield from (each for each in msgspec.convert(report, list[Condition]) if each.subject not in explained)
-    elif not backend(state.connection).is_locked_elsewhere(state.connection):
-        oldest = oldest_waiting(state, installation, serving=False)
-        if positions := [position for queue, position in oldest.items() if queue.subject not in explained]:
-            seconds = seconds_between(state.log.row(min(positions))[3], log_time(state.connection))
-            if seconds > installation.config.health.max_lag_minutes * 60:
-                message = f"No service is running, and work has been waiting for {duration(seconds)}."
-                yield Condition("not_running", "service", message, "Start `mandated serve`, or `mandated run`.")
+    oldest = oldest_waiting(state, host.sources, has_executor=host.has_executor, serving=False)
+    if positions := [position for queue, position in oldest.items() if queue.subject not in explained]:
+        seconds = host.seconds_since(state.log.row(min(positions))[3])
+        if seconds > host.max_lag_seconds:
+            message = f"No service is running, and work has been waiting for {duration(seconds)}."
+            yield Condition("not_running", "service", message, "Start `mandated serve`, or `mandated run`.")
 
 
-def _of_service(state: Snapshot, installation: Installation) -> Iterator[Condition]:
+def _of_service(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
     if state.global_state.paused:
-        yield Condition("paused", "service", "The service is paused.", "`mandated resume` releases it.")
-    free, least = free_bytes(installation) // 1024**2, installation.config.health.min_free_megabytes
+        yield Condition("paused", "service", "The service is paused.", "`mandated resume` starts it again.")
+    free, least = host.free_bytes // 1024**2, host.min_free_megabytes
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
-        yield Condition("low_disk", "service", message, f"They go on at {least:,} MB.")
-    if dropped := state.global_state.dropped_texts.on(day_of(log_time(state.connection))):
+        yield Condition("low_disk", "service", message, f"They continue at {least:,} MB.")
+    if dropped := state.global_state.dropped_texts.on(day_of(host.now)):
         message = f"Strangers' text has reached its daily limit. Messages stored without their text: {dropped:,}."
         advice = "Block the senders at the Source, list them, or raise `stranger_megabytes_per_day` under [budgets]."
         yield Condition("texts_dropped", "service", message, advice, count=dropped)
-    for id, cause in waiting_turns(installation.home.path).items():
+    for id, cause in host.waiting_for_worker.items():
         advice = "Start `mandated worker`, or see `mandated doctor`."
         yield Condition("no_worker", id, f"{id} waits for a worker.", advice, cause)
 
 
-def _of_sources(state: Snapshot, installation: Installation) -> Iterator[Condition]:
-    for source in sources(state, installation):
+def _of_sources(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
+    for source in source_health(state, host):
         name, lag = source.name, source.lag_seconds
         if source.error:
-            advice = "It is tried again by itself. `mandated doctor` checks the credentials."
+            advice = "It is retried automatically. `mandated doctor` checks the credentials."
             yield Condition("source_failing", name, f"Reading {name} fails.", advice, source.error)
-        elif lag is not None and lag > installation.config.health.max_lag_minutes * 60:
+        elif lag is not None and lag > host.max_lag_seconds:
             message = f"{name} has not been read for {duration(lag)}."
-            yield Condition("source_lagging", name, message, "See that `mandated serve` is running.")
+            yield Condition("source_lagging", name, message, "Check that `mandated serve` is running.")
 
 
-def _stuck_effects(state: Snapshot) -> Iterator[Condition]:
-    """A Channel's count as one, since they share a cause."""
-    failing = state.connection.execute(attempts.select().where(attempts.c.failures >= SHOWS_IN_HEALTH)).all()
-    state.effects.prefetch(row.effect for row in failing)
-    groups: dict[tuple[str, str], list[tuple[Effect, sa.Row[Any]]]] = {}
-    for row in failing:
-        if (effect := state.effects.get(row.effect)) and effect.revision == row.revision:
-            groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append((effect, row))
+def _stuck_effects(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
+    """All the failing replies of one Source make one condition, because they share a cause."""
+    groups: dict[tuple[str, str], list[sql.FailingEffect]] = {}
+    for each in sql.failing_effects(state, host.stuck_after_failures):
+        groups.setdefault((each.effect.kind, each.effect.source or each.effect.ticket or ""), []).append(each)
     for (kind, subject), group in groups.items():
-        worst = max((row for _, row in group), key=lambda row: row.failures)
+        worst = max(group, key=lambda each: each.failures)
         message = f"{_EFFECT_WORDS[kind].format(subject)} failed {worst.failures:,} times."
-        replies = tuple(sorted(effect.place for effect, _ in group)[:_SHOWN]) if kind == "reply" else ()
-        advice = "Mend the cause; it is tried again." + _how_to_withdraw(replies)
+        replies = tuple(sorted(each.effect.place for each in group)[:_SHOWN]) if kind == "reply" else ()
+        advice = "Fix the cause. It is retried automatically." + _how_to_withdraw(replies)
         if not replies:
-            advice += f" `mandated stop {group[0][0].ticket}` gives it up, with the Ticket."
+            advice += f" `mandated stop {group[0].effect.ticket}` cancels it and ends the Ticket."
         yield Condition("stuck", subject, message, advice, worst.error, len(group), replies=replies)
 
 
 def _how_to_withdraw(replies: tuple[int, ...]) -> str:
-    return f" `mandated withdraw {replies[0]}` gives the oldest up." if replies else ""
+    return f" `mandated withdraw {replies[0]}` cancels the oldest." if replies else ""
 
 
-def _without_channel(state: Snapshot, installation: Installation, tried: set[str]) -> Iterator[Condition]:
-    # One seek for each Source. Its replies may have piled up for as long as the log is old.
-    following = sa.select(sa.func.min(_effect.source)).where(_effect.kind == "reply")
-    oldest = sa.select(_effect.place).where(_effect.kind == "reply")
-    oldest = oldest.order_by(_effect.urgent, _effect.place).limit(_SHOWN)
-    name = ""
-    while name := state.connection.scalar(following.where(_effect.source > name)):
-        source = installation.sources.get(name)
-        if not (source and source.channel) and name not in tried:
-            lack = "has no credentials to send them with" if source else "is no longer in the configuration"
-            replies = tuple(state.connection.scalars(oldest.where(_effect.source == name)))
+def _without_channel(state: Snapshot, host: HostStatus, tried: set[str]) -> Iterator[Condition]:
+    for name in sql.sources_with_waiting_replies(state):
+        configured = name in host.sources
+        if not (configured and host.can_reply(name)) and name not in tried:
+            lack = "has no credentials to send them with" if configured else "is no longer in the configuration"
+            replies = sql.oldest_waiting_replies(state, name, _SHOWN)
             advice = "`mandated replies --state waiting` lists them, and `mandated doctor` says what is missing."
             advice += _how_to_withdraw(replies)
             yield Condition("no_channel", name, f"Replies wait, because {name} {lack}.", advice, replies=replies)
 
 
 def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:
-    unhandled = _decision.unhandled == sa.true()
-    latest = state.decisions.find(LIVE.decisions.select.where(unhandled).order_by(_decision.number.desc()).limit(shown))
-    if len(latest) == shown and (rest := _count(state, unhandled) - shown):
+    latest, rest = sql.unhandled_decisions(state, shown)
+    if rest:
         advice = "`mandated reevaluate --unavailable`, or `mandated dismiss --unavailable`."
         yield Condition(
             "unavailable", "others", f"Earlier Decisions that are unavailable: {rest:,}.", advice, count=rest
         )
-    for decision in reversed(latest):
+    for decision in latest:
         message = f"{decision.id} could not be judged ({decision.reason})."
         yield Condition("unavailable", decision.id, message, f"`mandated reevaluate {decision.id}`, or dismiss it.")
 
 
 def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
     for phase, (happened, advice) in _TICKET_WORDS.items():
-        in_phase = _ticket.phase == phase
-        latest = state.tickets.find(LIVE.tickets.select.where(in_phase).order_by(_ticket.number.desc()).limit(shown))
-        if len(latest) == shown and (rest := _count(state, in_phase) - shown):
+        latest, rest = sql.tickets_in_phase(state, phase, shown)
+        if rest:
             message = f"Earlier Tickets in the phase {phase}: {rest:,}."
             yield Condition(phase, "others", message, f"`mandated tickets --phase {phase}` lists them.", count=rest)
-        for ticket in reversed(latest):
+        for ticket in latest:
             yield Condition(
                 phase,
                 ticket.id,
@@ -281,16 +235,15 @@ def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
 
 
 def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
-    wanted = _ticket.needs_attention == sa.true()
-    latest = state.tickets.find(LIVE.tickets.select.where(wanted).order_by(_ticket.number.desc()).limit(shown))
-    if len(latest) == shown and (rest := _count(state, wanted) - shown):
-        message = f"Earlier Tickets with a message that may have gone unheard: {rest:,}."
+    latest, rest = sql.tickets_needing_attention(state, shown)
+    if rest:
+        message = f"Earlier Tickets with a message that may have been missed: {rest:,}."
         yield Condition("silent", "others", message, "They are listed once the later ones are dealt with.", count=rest)
-    for ticket in reversed(latest):
+    for ticket in latest:
         id, occasion = ticket.id, ticket.usage.turns
         if ticket.unscreened:
             message = f"{id} has a message that may mean stop, and the model could not check it."
-            advice = f"Read it. Then `mandated stop {id}`, or `mandated retry {id}` to go on."
+            advice = f"Read it. Then `mandated stop {id}`, or `mandated retry {id}` to continue."
             yield Condition("unscreened", id, message, advice, state.text(state.triggers[ticket.unscreened].text))
         if ticket.silent:
             message = f"{id} ended its turn without a result or an answer."
@@ -299,6 +252,7 @@ def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
 
 
 def need_of(state: Snapshot, ticket: Ticket) -> str | None:
+    """Why the Ticket waits for a person."""
     if ticket.start_failure:
         return state.text(ticket.start_failure)
     if ticket.question:

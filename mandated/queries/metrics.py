@@ -1,54 +1,49 @@
-"""Prometheus metrics. They are read from the projections at each scrape, so a restart resets none but the hooks'."""
+"""Prometheus metrics. They are read from the projections at each scrape, so a restart resets only the webhooks'."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, get_args
 
 import msgspec
-import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from eventlog.arrivals import Receipt
 from eventlog.instants import day_of
-from mandated.home.clock import log_time
-from mandated.home.installation import Installation
 from mandated.queries import health
+from mandated.queries.status import tickets_by_phase
+from projections.queries.health import count_effects, count_waiting_triggers
 from projections.records import EffectKind
 from projections.snapshot import Snapshot
-from projections.tables import LIVE
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
-_EFFECTS: Final = sa.select(LIVE.effects.c.kind, sa.func.count()).group_by(LIVE.effects.c.kind)
-
 
 class _Scrape(Collector):
-    def __init__(self, state: Snapshot, installation: Installation, hook_totals: Mapping[str, Receipt]) -> None:
-        self._state, self._installation, self._hook_totals = state, installation, hook_totals
+    def __init__(self, state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str, Receipt]) -> None:
+        self._state, self._host, self._hook_totals = state, host, hook_totals
 
     def collect(self) -> Iterator[Metric]:
-        state, installation, global_state = self._state, self._installation, self._state.global_state
+        state, host, global_state = self._state, self._host, self._state.global_state
         yield CounterMetricFamily("mandated_events", "Events in the log.", state.log.head().position)
         yield CounterMetricFamily("mandated_decisions", "Decisions made.", global_state.decisions)
         yield CounterMetricFamily("mandated_assignments", "Assignments made.", global_state.assignments)
         yield GaugeMetricFamily("mandated_paused", "1 while the service is paused.", global_state.paused)
-        yield GaugeMetricFamily("mandated_waiting_triggers", "Triggers not yet judged.", health.waiting_triggers(state))
-        yield GaugeMetricFamily("mandated_disk_free_bytes", "On the home's disk.", health.free_bytes(installation))
-        requests = global_state.model_requests.on(day_of(log_time(state.connection)))
+        yield GaugeMetricFamily("mandated_waiting_triggers", "Triggers not yet judged.", count_waiting_triggers(state))
+        yield GaugeMetricFamily("mandated_disk_free_bytes", "On the home's disk.", host.free_bytes)
+        requests = global_state.model_requests.on(day_of(host.now))
         yield GaugeMetricFamily("mandated_model_requests_today", "To the router's model, since 00:00 UTC.", requests)
-        yield _gauges("mandated_tickets", "Tickets in each phase.", "phase", health.tickets_by_phase(state))
+        yield _gauges("mandated_tickets", "Tickets in each phase.", "phase", tickets_by_phase(state))
 
-        effects = dict.fromkeys(get_args(EffectKind), 0)
-        effects.update((kind, count) for kind, count in state.connection.execute(_EFFECTS))
+        effects = dict.fromkeys(get_args(EffectKind), 0) | count_effects(state)
         yield _gauges("mandated_waiting_effects", "Outside work that is not yet done.", "kind", effects)
 
         conditions = dict.fromkeys(get_args(health.Kind), 0)
-        for condition in health.conditions(state, installation):
+        for condition in health.conditions(state, host):
             conditions[condition.kind] += condition.count
         yield _gauges("mandated_conditions", "What needs a person.", "kind", conditions)
 
-        sources = health.sources(state, installation)
+        sources = health.source_health(state, host)
         lags = {source.name: source.lag_seconds for source in sources if source.lag_seconds is not None}
         yield _gauges("mandated_source_lag_seconds", "Since the Source was last read to its end.", "source", lags)
         failing = {source.name: bool(source.error) for source in sources}
@@ -68,8 +63,8 @@ def _gauges(name: str, meaning: str, label: str, values: Mapping[Any, float]) ->
     return family
 
 
-def render(state: Snapshot, installation: Installation, hook_totals: Mapping[str, Receipt]) -> bytes:
+def render(state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str, Receipt]) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Scrape(state, installation, hook_totals))
+    registry.register(_Scrape(state, host, hook_totals))
     ProcessCollector(registry=registry)
     return generate_latest(registry)

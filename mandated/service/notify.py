@@ -1,5 +1,6 @@
 """Telling the notification URL of each new condition. It gets the host's own words and ids, and no outside text."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -12,8 +13,9 @@ from eventlog import http
 from mandated.home.failures import logged, logger
 from mandated.home.installation import Installation
 from mandated.home.notify_url import check_notify_url, notify_url
-from mandated.queries.health import Condition, conditions
+from mandated.queries.health import Condition, HostStatus, conditions
 from mandated.service.effects.queue import REPLIES
+from projections.snapshot import Snapshot
 
 _LOOK_SECONDS: Final = 5
 _QUIET_SECONDS: Final = 30
@@ -23,6 +25,7 @@ _FOLLOWED: Final = 1_000
 _IN_A_MESSAGE: Final = 20
 
 _Key = tuple[str, str, int]
+ReadHost = Callable[[Snapshot, Installation], HostStatus]
 
 
 class Undelivered(Exception):
@@ -32,8 +35,11 @@ class Undelivered(Exception):
 class Notifier:
     """What was told is kept in the home, so a restart repeats nothing. Losing that file only repeats a message."""
 
-    def __init__(self, installation: Installation, client: httpx.AsyncClient, url: httpx.URL) -> None:
+    def __init__(
+        self, installation: Installation, read_host: ReadHost, client: httpx.AsyncClient, url: httpx.URL
+    ) -> None:
         self._installation, self._client, self._url = installation, client, url
+        self._read_host = read_host
         self._file = installation.home.path / "notified.json"
         self._told: set[_Key] = set()
         with suppress(OSError, ValueError):
@@ -52,7 +58,7 @@ class Notifier:
     async def _look(self) -> list[Condition]:
         def read() -> list[Condition]:
             with self._installation.home.snapshot() as state:
-                return conditions(state, self._installation, _FOLLOWED)
+                return conditions(state, self._read_host(state, self._installation), _FOLLOWED)
 
         return await anyio.to_thread.run_sync(read)
 
@@ -82,14 +88,14 @@ def _message(new: list[Condition]) -> dict[str, object]:
     }
 
 
-async def watch(installation: Installation) -> None:
+async def watch(installation: Installation, read_host: ReadHost) -> None:
     """Runs until cancelled. Returns at once without a URL."""
     if (url := notify_url(installation)) is None:
         for finding in check_notify_url(installation):
             logger.warning("no notifications will be sent: %s", finding.message)
         return
     async with http.client(seconds=_TIMEOUT_SECONDS) as client:
-        notifier, failures = Notifier(installation, client, url), 0
+        notifier, failures = Notifier(installation, read_host, client, url), 0
         # The Sources get a moment first: the time that the service was down is not news to whoever started it.
         pause: float = _LOOK_SECONDS
         while True:

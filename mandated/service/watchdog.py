@@ -14,13 +14,13 @@ from eventlog.schema import events
 from mandated.home.failures import logged
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
-from mandated.queries.backlog import Queue, oldest_waiting
-from mandated.queries.health import Condition, delayed, free_bytes
+from mandated.queries.health import Condition, delayed
 from mandated.service import pending_stops
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.bookkeeping import attempts
+from projections.queries.backlog import Queue, oldest_waiting
 
 _CHECK_SECONDS: Final = 2
 _STOP_SECONDS: Final = 0.5
@@ -59,7 +59,7 @@ class Watchdog:
     async def _check(self) -> None:
         writer = self._writer
         if self._installation.home.database_file:
-            self._disk_is_full = await anyio.to_thread.run_sync(free_bytes, self._installation) < _TRIAL_BYTES
+            self._disk_is_full = await anyio.to_thread.run_sync(writer.home.free_bytes) < _TRIAL_BYTES
         with suppress(Unwritable, LockLost):
             oldest = await writer.submit(self._look)
             self._first_in_line = {each: self._first_in_line.get(each, time.monotonic()) for each in oldest.items()}
@@ -71,7 +71,8 @@ class Watchdog:
         # It takes the lock that appending takes, so an idle service notices another program's too.
         state.connection.execute(_APPEND_NOTHING)
         state.flush()
-        return oldest_waiting(state, self._installation, serving=True)
+        installation = self._installation
+        return oldest_waiting(state, installation.config.sources, has_executor=installation.has_executor, serving=True)
 
     async def _take_saved_stops(self) -> None:
         self._writer.stops.add_saved(await anyio.to_thread.run_sync(pending_stops.saved, self._writer.home.path))

@@ -11,6 +11,7 @@ import anyio
 import uvicorn
 
 from mandated.commands.control import taking_commands
+from mandated.commands.host_status import host_status
 from mandated.commands.leadership import lead
 from mandated.commands.requests import Context
 from mandated.home.failures import logger
@@ -78,7 +79,7 @@ async def _active(node: Node, context: Context) -> AsyncIterator[None]:
         anyio.create_task_group() as group,
     ):
         group.start_soon(activity.narrate, installation)
-        group.start_soon(notify.watch, installation)
+        group.start_soon(notify.watch, installation, host_status)
         group.start_soon(service.run_forever)
         node.write_through(service)
         try:

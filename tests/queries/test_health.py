@@ -4,9 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from mandated.commands.host_status import host_status
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
-from mandated.queries import health
+from mandated.queries.status import status
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, eventually, message
 
 NEEDS_MODEL = POLICY + '[rules.vague]\ntext = "Anything worth doing."\n'
@@ -124,7 +125,7 @@ def test_the_work_of_a_look_does_not_grow_with_the_log(tmp_path):
         home, counted = Home(mandated.path), []
         with home.snapshot() as state:
             state.connection.connection.set_progress_handler(lambda: counted.append(1), 1)
-            assert len(health.status_json(state, Installation(home, {}))["conditions"]) == 1
+            assert len(status(state, host_status(state, Installation(home, {}))).conditions) == 1
         home.close()
         return len(counted)
 

@@ -1,6 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from eventlog.arrivals import Receipt
+from mandated.commands.host_status import host_status
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.queries import metrics
@@ -14,7 +15,9 @@ def test_prometheus_reads_the_counts_that_the_log_holds(tmp_path, database):
     home = Home(mandated.path)
     with home.snapshot() as state:
         head = state.log.head().position
-        page = metrics.render(state, Installation(home, {}), {"inbox": Receipt(stored=2, dropped=3)})
+        page = metrics.render(
+            state, host_status(state, Installation(home, {})), {"inbox": Receipt(stored=2, dropped=3)}
+        )
     home.close()
 
     families = text_string_to_metric_families(page.decode())

@@ -6,6 +6,7 @@ import anyio
 import httpx
 import pytest
 
+from mandated.commands.host_status import host_status
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.service import notify
@@ -50,7 +51,7 @@ def tell(mandated, url):
 
     async def once():
         async with httpx.AsyncClient() as client:
-            return await notify.Notifier(Installation(home, {}), client, httpx.URL(url)).tell()
+            return await notify.Notifier(Installation(home, {}), host_status, client, httpx.URL(url)).tell()
 
     home = Home(mandated.path)
     try:
@@ -89,7 +90,7 @@ def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(manda
     async def until_told():
         with anyio.fail_after(30):
             async with anyio.create_task_group() as group:
-                group.start_soon(notify.watch, Installation(home, mandated.env))
+                group.start_soon(notify.watch, Installation(home, mandated.env), host_status)
                 while not chat.messages:
                     chat.status = 200 if "it answered 503" in caplog.text else 503
                     await anyio.sleep(0.01)
@@ -114,6 +115,6 @@ def test_the_service_tells_the_url_and_never_logs_it(mandated, chat):
 
 @pytest.mark.parametrize("environ", [{}, {"NOTIFY_URL": SECRET}, {"NOTIFY_URL": f"ftp://localhost/{SECRET}"}])
 def test_without_a_usable_url_watching_ends_at_once_and_says_why(tmp_path, caplog, environ):
-    anyio.run(notify.watch, Installation(Home(Mandated(tmp_path, INBOX + HEALTH).path), environ))
+    anyio.run(notify.watch, Installation(Home(Mandated(tmp_path, INBOX + HEALTH).path), environ), host_status)
     assert "no notifications will be sent" in caplog.text
     assert SECRET not in caplog.text

@@ -17,7 +17,6 @@ from mandated.home.exposure import exposure
 from mandated.home.failures import logged
 from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
-from mandated.queries.health import free_bytes
 from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
 from mandated.service.host import TurnHost, backstory_of
@@ -38,7 +37,7 @@ class _Prepared(NamedTuple):
 
 
 def disk_is_low(installation: Installation) -> bool:
-    return free_bytes(installation) < installation.config.health.min_free_megabytes * 1024**2
+    return installation.home.free_bytes() < installation.config.health.min_free_megabytes * 1024**2
 
 
 class Turns:

@@ -9,10 +9,13 @@ from starlette.responses import Response
 
 from eventlog.vocabulary import DecisionReason, Label
 from mandated.commands import requests
+from mandated.commands.host_status import host_status
 from mandated.engine.commands import bulk_reevaluation_obstacle, dismissal_obstacle
 from mandated.engine.state import Projected, Refused
-from mandated.queries import health, listings, metrics
+from mandated.queries import listings, metrics
 from mandated.queries.shapes import Json
+from mandated.queries.status import Status
+from mandated.queries.status import status as status_of
 from mandated.web.api.filters import Period, Reason, Sender, as_filter
 from mandated.web.route import Arguments, Call
 from projections.records import Decision
@@ -120,17 +123,17 @@ async def _on_each(
     return {"decisions": done, "refused": refused, "skipped": skipped}
 
 
-def status(call: Call, given: Arguments) -> Json:
+def status(call: Call, given: Arguments) -> Status:
     """Show what needs a person now."""
     with call.snapshot() as state:
-        return health.status_json(state, call.node.installation)
+        return status_of(state, host_status(state, call.node.installation))
 
 
 def prometheus(call: Call, given: Arguments) -> Response:
     """Give the metrics, for Prometheus."""
     hooks = call.node.hooks
     with call.snapshot() as state:
-        text = metrics.render(state, call.node.installation, hooks.totals if hooks else {})
+        text = metrics.render(state, host_status(state, call.node.installation), hooks.totals if hooks else {})
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 

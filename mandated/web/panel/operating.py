@@ -8,10 +8,12 @@ from starlette.responses import Response
 from eventlog.instants import after
 from eventlog.vocabulary import Phase
 from mandated.audit.why.answer import why
+from mandated.commands.host_status import host_status
 from mandated.engine.commands import ticket_named
 from mandated.queries import health, listings, shapes
 from mandated.queries.listings import DecisionFilter, TicketFilter
 from mandated.queries.shapes import Json
+from mandated.queries.status import status, tickets_by_phase
 from mandated.web.api.filters import Before, TicketChoice, as_filter
 from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
@@ -39,9 +41,9 @@ class OneTicket(Arguments, frozen=True):
 
 def board(call: Call, given: Arguments) -> Response:
     with call.snapshot() as state:
-        counts = health.tickets_by_phase(state)
+        counts = tickets_by_phase(state)
         groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
-        found = health.conditions(state, call.node.installation, shown=1)
+        found = health.conditions(state, host_status(state, call.node.installation), shown=1)
         troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
         return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
 
@@ -79,19 +81,19 @@ def ticket(call: Call, given: OneTicket) -> Response:
 def service_health(call: Call, given: Arguments) -> Response:
     installation, service = call.node.installation, call.node.service
     with call.snapshot() as state:
-        status = health.status_json(state, installation)
+        found = status(state, host_status(state, installation))
         unavailable = list(listings.decisions(state, DecisionFilter(unhandled=True, limit=_UNAVAILABLE)))
-        held = [state.replies[id] for condition in status["conditions"] for id in condition["replies"]]
+        held = [state.replies[id] for condition in found.conditions for id in condition.replies]
         return page(
             "health.html",
             call,
             state,
-            status=status,
+            status=found,
             unavailable=unavailable[::-1],
             replies={row["id"]: row for row in map(shapes.reply_json, held, state.reply_texts(held))},
             last_error=service and service.last_error,
             config=installation.config,
             # Commands on "all" must not reach Decisions that were made after the page was.
             judged_until=after(unavailable[-1]["at"], 1e-6) if unavailable else None,
-            free_bytes=health.free_bytes(installation),
+            free_bytes=installation.home.free_bytes(),
         )

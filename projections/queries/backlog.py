@@ -1,10 +1,10 @@
-"""The oldest entry of each queue that the service works off. Each is one seek in an index."""
+"""The oldest entry of each queue of the service. Finding it takes one seek in an index."""
 
+from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from mandated.home.installation import Installation
 from projections.bookkeeping import attempts
 from projections.records import EffectKind
 from projections.snapshot import Snapshot
@@ -17,7 +17,7 @@ _EFFECT: Final = (
     .order_by(_effect.place)
     .limit(1)
 )
-_PUT_OFF: Final = sa.select(attempts.c.effect, attempts.c.revision).where(attempts.c.effect.startswith("turn "))
+_DEFERRED: Final = sa.select(attempts.c.effect, attempts.c.revision).where(attempts.c.effect.startswith("turn "))
 _RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number).limit(1)
 
 
@@ -27,10 +27,10 @@ class Queue(NamedTuple):
     """A Source's name, a Ticket's id, or `service`."""
 
 
-def oldest_waiting(state: Snapshot, installation: Installation, *, serving: bool) -> dict[Queue, int]:
-    """By queue, the position of the event that queued it. Nothing is overdue during a pause.
+def oldest_waiting(state: Snapshot, sources: Iterable[str], *, has_executor: bool, serving: bool) -> dict[Queue, int]:
+    """For each queue, the position of the event that added its oldest entry. Nothing is overdue during a pause.
 
-    A service may rightly keep a turn waiting for a slot, so when `serving` only turns that it has put off count.
+    It is normal for a turn to wait for a slot, so while `serving` only deferred turns count.
     """
     if state.global_state.paused:
         return {}
@@ -42,15 +42,15 @@ def oldest_waiting(state: Snapshot, installation: Installation, *, serving: bool
     found: dict[Queue, int] = {}
     if position := state.connection.scalar(_TRIGGER):
         found[Queue("trigger", "service")] = position
-    for name in installation.config.sources:
+    for name in sources:
         first("reply", name)
         first("resolve", name)
     first("publish")
-    if installation.has_executor and serving:
-        for key, revision in state.connection.execute(_PUT_OFF).all():
+    if has_executor and serving:
+        for key, revision in state.connection.execute(_DEFERRED).all():
             if (effect := state.effects.get(key)) and effect.revision == revision:
                 found[Queue("turn", effect.ticket or "")] = revision
-    elif installation.has_executor:
+    elif has_executor:
         first("turn")
         first("turn", urgent=True)
         found |= {Queue("turn", ticket.id): ticket.mandate_position for ticket in state.tickets.find(_RUNNING)}
