@@ -1,14 +1,18 @@
 """Builds the Executor that a configuration names. Every command imports this, so the rest is imported on first use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from eventlog.findings import Finding
+from eventlog.starter import Starter
+from executors.agents import opencode
 from executors.port import Executor
 from executors.settings import ExecutorSettings
 
-__all__ = ["ExecutorSettings", "open_executor", "open_worker", "run_test_turn"]
+__all__ = ["AgentOptions", "ExecutorSettings", "check_agent_settings", "open_executor", "open_worker", "run_test_turn"]
 
 
 def open_executor(
@@ -43,7 +47,51 @@ async def open_worker(
 async def run_test_turn(
     settings: ExecutorSettings, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]
 ) -> list[Finding]:
-    """Run the agent for one short turn on this machine, for `doctor`."""
+    """Run the agent for one short turn on this machine, for `doctor`.
+
+    Only an ACP agent gets one. A command is the team's own program, and would mistake the turn for real work.
+    """
+    if settings.kind != "acp" or settings.temporal or _has_example_model(settings):
+        return []
     from executors.trial import Trial
 
     return await Trial(settings, home, environ, secrets).check()
+
+
+def check_agent_settings(settings: ExecutorSettings) -> Iterator[Finding]:
+    """Mistakes that `doctor` can find without running the agent."""
+    if _has_example_model(settings):
+        yield Finding("problem", "agent", "`base_url` under [executor.model] is still the example; name your endpoint")
+    yield from opencode.check_env(settings.env)
+
+
+def _has_example_model(settings: ExecutorSettings) -> bool:
+    return settings.model is not None and settings.model.base_url == opencode.EXAMPLE_MODEL_URL
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    """The options of `mandated init` that set up an agent. Their docstrings are the help texts."""
+
+    agent: Literal["opencode"] | None = None
+    """The coding agent to set up."""
+    model_url: str | None = None
+    """The OpenAI-compatible endpoint of the agent's model."""
+    model: str | None = None
+    """That model's name."""
+    context_tokens: int | None = None
+    """The size of that model's context."""
+    output_tokens: int | None = None
+    """The length of its longest answer."""
+
+    def usage_error(self) -> str | None:
+        if (self.model_url or self.model or self.context_tokens or self.output_tokens) and self.agent is None:
+            return "--model-url, --model, --context-tokens and --output-tokens go with --agent"
+        return None
+
+    def starter(self) -> Starter | None:
+        return (
+            opencode.starter(self.model_url, self.model, self.context_tokens, self.output_tokens)
+            if self.agent
+            else None
+        )

@@ -1,7 +1,41 @@
-"""The kinds of Source that a configuration can name."""
+"""The kinds of Source that a configuration can name, and which of them `init` sets up."""
 
+from dataclasses import dataclass
+
+from eventlog.starter import Starter, fill_template
 from sources.feishu.settings import FeishuSettings
 from sources.github.settings import GitHubSettings
+from sources.github.starter import github_starter
 from sources.inbox.settings import InboxSettings
 
 AnySourceSettings = InboxSettings | GitHubSettings | FeishuSettings
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """The options of `mandated init` that set up a Source. Their docstrings are the help texts."""
+
+    github: str | None = None
+    """Set up a trial on this repository: OWNER/REPO."""
+    bot: str | None = None
+    """The login of the bot's GitHub account."""
+    api_url: str | None = None
+    """For GitHub Enterprise: https://HOST/api/v3."""
+    allow: tuple[str, ...] = ()
+    """Who may ask for work. Default on GitHub: OWNER."""
+
+    @property
+    def chooses_source(self) -> bool:
+        """If not, the home gets an inbox."""
+        return self.github is not None
+
+    def usage_error(self) -> str | None:
+        return "--bot and --api-url go with --github" if (self.bot or self.api_url) and self.github is None else None
+
+    def starter(self) -> Starter:
+        allow = [name.strip() for names in self.allow for name in names.split(",")]
+        if self.github is not None:
+            return github_starter(self.github, self.bot, self.api_url, allow)
+        config = fill_template("sources.inbox", "config") + fill_template("sources.github", "example")
+        to_do = [] if allow else ["Put your name on the allow list in policy.toml."]
+        return Starter(config, fill_template("sources.inbox", "policy", allow=allow), to_do)

@@ -246,6 +246,10 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
         """Whether messages in this scope that mention nobody get through, and so can meet a rule."""
         return True
 
+    def is_bot(self, login: str) -> bool:
+        """Whether this name from a policy's lists is the Source's own bot account."""
+        return False
+
     def repository_at(self, url: str) -> str | None:
         """The name of the repository with this git URL, if it is on this Source's host."""
         return None

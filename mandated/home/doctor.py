@@ -13,11 +13,10 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import masked
 from eventlog.policy import policy_hash
-from executors.kinds import run_test_turn
+from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure, policy_checks
 from mandated.home.drafts import read_draft
 from mandated.home.failures import explain
-from mandated.home.first_files import EXAMPLE_MODEL_URL
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
@@ -63,20 +62,12 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
     parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
     for subject, part in parts:
         found = await _asked(subject, part.check) if part else []
-        if part and part is installation.executor and all(finding.level != "problem" for finding in found):
-            found += await _asked("agent", partial(_test_turn, installation))
+        settings = installation.config.executor
+        if settings and part is installation.executor and all(finding.level != "problem" for finding in found):
+            turn = partial(run_test_turn, settings, home.path, installation.environ, installation.secrets)
+            found += await _asked("agent", turn)
         for finding in found:
             yield finding
-
-
-async def _test_turn(installation: Installation) -> list[Finding]:
-    """Only for an ACP agent on this machine. A command is the team's own program, and would take the turn for work."""
-    settings = installation.config.executor
-    if settings is None or settings.kind != "acp" or settings.temporal:
-        return []
-    if settings.model and settings.model.base_url == EXAMPLE_MODEL_URL:
-        return []
-    return await run_test_turn(settings, installation.home.path, installation.environ, installation.secrets)
 
 
 def _problem(subject: str, error: Exception) -> Finding:
@@ -160,10 +151,6 @@ def _configuration(installation: Installation) -> Iterator[Finding]:
         yield Finding("warning", "sources", "there are none, so nothing comes in; add a [sources.NAME] table")
     if config.executor is None:
         yield Finding("warning", "executor", "there is none, so Tickets stay queued; add an [executor] table")
-    elif config.executor.model and config.executor.model.base_url == EXAMPLE_MODEL_URL:
-        yield Finding("problem", "agent", "`base_url` under [executor.model] is still the example; name your endpoint")
-    opencode = config.executor.env.get("OPENCODE_CONFIG_CONTENT") if config.executor else None
-    if opencode and '"permission"' not in opencode:
-        advice = 'add "permission": "allow" to OPENCODE_CONFIG_CONTENT under [executor.env]'
-        yield Finding("warning", "agent", f"a turn hangs when a subagent asks for a permission; {advice}")
+    else:
+        yield from check_agent_settings(config.executor)
     yield from check_notify_url(installation)

@@ -5,12 +5,10 @@ from itertools import product
 
 from eventlog.events import GateInputs
 from eventlog.findings import Finding
-from eventlog.policy import Policy, SourcePolicy, fold_case
+from eventlog.policy import Policy, SourcePolicy
 from mandated.engine.authority.gate import gate
 from mandated.home.config import Config
 from mandated.home.drafts import draft_warnings
-from sources.feishu.settings import FeishuSettings
-from sources.github.settings import GitHubSettings
 from sources.kinds import AnySourceSettings
 
 
@@ -28,7 +26,7 @@ def examine(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
 
 def _of_source(name: str, settings: AnySourceSettings, source: SourcePolicy, subject: str) -> Iterator[Finding]:
     for listed in (*source.allow, *source.bots):
-        if _is_the_bot(settings, listed):
+        if settings.is_bot(listed):
             message = f"{name} lists `{listed}`, the bot itself, whose messages are dropped; list people's own accounts"
             yield Finding("problem", subject, message)
     if not source.allow and all(cells.unlisted_addressed != "explicit" for cells in source.admission.values()):
@@ -37,12 +35,6 @@ def _of_source(name: str, settings: AnySourceSettings, source: SourcePolicy, sub
         if cells.unlisted_unaddressed == "inferred" and not settings.hears_unaddressed(scope):
             message = f"{name} admits unaddressed `{scope}`, but hears none; see `listen` in mandated.toml"
             yield Finding("warning", subject, message)
-
-
-def _is_the_bot(settings: AnySourceSettings, name: str) -> bool:
-    if isinstance(settings, GitHubSettings):
-        return settings.is_bot(name)
-    return isinstance(settings, FeishuSettings) and name == fold_case(settings.bot or "")
 
 
 def _of_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:

@@ -45,6 +45,9 @@ class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
                 raise ValueError(f"`{key}` must be above 0 and at most 86400")
         _require_host(self.api_url)
 
+    def is_bot(self, login: str) -> bool:
+        return self.bot is not None and login.lower() == self.bot.lower()
+
     def overlap(self, other: SourceSettings) -> str | None:
         return f"the app {self.app_id}" if isinstance(other, FeishuConfig) and other.app_id == self.app_id else None
 

@@ -5,10 +5,12 @@ import tomllib
 import msgspec
 import pytest
 
+from executors.kinds import AgentOptions
 from executors.port import Repository
 from executors.settings import ExecutorSettings
 from executors.trial import Trial
-from mandated.home.first_files import Choices, first_files
+from mandated.home.init import first_files
+from sources.kinds import SourceOptions
 from tests.executors.rig import MODEL_KEY, PATH, Remote, Rig, installed, opencode
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
 from tests.fakes.router_model import Response, RouterModel
@@ -50,7 +52,7 @@ async def test_opencode_makes_our_calls_as_tools_and_its_tokens_are_counted(tmp_
 
 def shipped(url, model="scripted", **choices):
     """The `[executor]` table that `init` writes."""
-    config = first_files(Choices(agent="opencode", model_url=url, model=model, **choices)).config
+    config = first_files(SourceOptions(), AgentOptions(agent="opencode", model_url=url, model=model, **choices)).config
     return tomllib.loads(config)["executor"] | {"command": [installed("opencode"), "acp"]}
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from mandated.home.first_files import Choices, first_files
+from executors.kinds import AgentOptions
+from mandated.home.init import first_files
+from sources.kinds import SourceOptions
 from tests.fakes.github.server import TOKEN, FakeGitHub
 from tests.support.home import Mandated, eventually
 
@@ -98,7 +100,7 @@ def test_the_agents_binary_is_found_behind_its_launcher_and_gets_its_model(manda
     ],
 )
 def test_the_provider_and_the_limits_fit_the_model(url, model, provider, limits):
-    files = first_files(Choices(agent="opencode", model_url=url, model=model))
+    files = first_files(SourceOptions(), AgentOptions(agent="opencode", model_url=url, model=model))
     team = json.loads(tomllib.loads(files.config)["executor"]["env"]["OPENCODE_CONFIG_CONTENT"])["provider"]["team"]
     assert team["npm"] == f"@ai-sdk/{provider}"
     assert tuple(team["models"][model]["limit"].values()) == (limits or (32_768, 4_096))
