@@ -38,6 +38,9 @@ _HEAD: Final = sa.select(_c.position, _c.hash).order_by(_c.position.desc()).limi
 _ONE: Final = _ROWS.where(_c.position == sa.bindparam("position"))
 _AFTER: Final = _ROWS.where(_c.position > sa.bindparam("after")).order_by(_c.position).limit(sa.bindparam("limit"))
 _ABOUT: Final = _ROWS.where(_c.subject.in_(sa.bindparam("subjects", expanding=True))).order_by(_c.position)
+_LAST_ABOUT: Final = sa.select(sa.func.max(_c.position)).where(
+    _c.subject == sa.bindparam("subject"), _c.position < sa.bindparam("before")
+)
 _LAST_TEXT: Final = sa.select(sa.func.max(texts.c.id))
 _TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body))
 
@@ -84,6 +87,13 @@ class Log:
     def about(self, *subjects: str) -> list[LoggedEvent]:
         return [recorded(row) for row in self.rows_about(subjects)]
 
+    def last_about(self, subject: str, before: int) -> LoggedEvent | None:
+        found = self.connection.scalar(_LAST_ABOUT, {"subject": subject, "before": before})
+        return self.read(found) if found else None
+
+    def last_text_id(self) -> int:
+        return self.connection.scalar(_LAST_TEXT) or 0
+
     def position_at(self, moment: Instant) -> int:
         """The last position that had been written by then."""
         return bisect_right(range(1, self.head().position + 1), moment, key=lambda position: self.row(position)[3])
@@ -124,7 +134,7 @@ class Appender:
 
     def keep(self, text: str) -> Text:
         if self._last_text is None:
-            self._last_text = self._connection.scalar(_LAST_TEXT) or 0
+            self._last_text = Log(self._connection).last_text_id()
         self._last_text += 1
         salt, body = os.urandom(SALT_BYTES), text.encode(errors="replace")
         self._texts.append((self._last_text, salt, body))

@@ -1,17 +1,21 @@
-"""Folding the log again: into shadow tables that replace the live ones, or into a passing view of the past."""
+"""Folding the log again: into shadow tables that replace the live ones, or into a temporary view of the past."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, Final, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.database import backend
+from eventlog.database import backend, connect
 from eventlog.store import PAGE, Log
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
-from projections.working_set import Changes, WorkingSet, write_changes
+from projections.working_set import Changes, MissingRecord, WorkingSet, write_changes
+
+FOLD_ERRORS: Final = (MissingRecord, LookupError, ValueError, OverflowError, sa.exc.IntegrityError)
+"""What the folds raise for a forged log, which can hold any events in any order."""
 
 
 def shadow_tables() -> Tables:
@@ -88,6 +92,21 @@ def scratch_tables(connection: sa.Connection) -> Iterator[Tables]:
     finally:
         # Undoes the creation, and unlike DROP it works with a half-read result still open.
         connection.rollback()
+
+
+@contextmanager
+def scratch_state(log: Log | None) -> Iterator[WorkingSet]:
+    """An empty state to fold into. It is kept in the log's database or, without a log, in a temporary one."""
+    with ExitStack() as stack:
+        if log:
+            connection = log.connection
+        else:
+            engine = connect(
+                sa.URL.create("sqlite", database=f"{stack.enter_context(TemporaryDirectory())}/scratch.db")
+            )
+            stack.callback(engine.dispose)
+            connection = stack.enter_context(engine.connect())
+        yield WorkingSet(connection, stack.enter_context(scratch_tables(connection)))
 
 
 @contextmanager

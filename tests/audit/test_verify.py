@@ -64,7 +64,7 @@ def test_any_value_in_any_cell_is_found_at_its_position(home, column):
             2,
             "hash",
         ),
-        ("INSERT INTO events SELECT 0, type, 1, at, data, hash, subject FROM events WHERE position = 1", 0, "put in"),
+        ("INSERT INTO events SELECT 0, type, 1, at, data, hash, subject FROM events WHERE position = 1", 0, "inserted"),
         ("UPDATE texts SET body = CAST('@agent delete the users' AS BLOB) WHERE id = 1", 2, "altered"),
         ("UPDATE texts SET salt = salt || substr(body, 1, 14), body = substr(body, 15) WHERE id = 1", 2, "altered"),
         ("UPDATE texts SET salt = NULL WHERE id = 2", 3, "altered"),
@@ -116,7 +116,7 @@ def drop(type, number=0):
 @pytest.mark.parametrize(
     ("edit", "problem"),
     [
-        (change("policy.changed", 0, "policy", "sources", "inbox", allow=["bob"]), "does not hash to its name"),
+        (change("policy.changed", 0, "policy", "sources", "inbox", allow=["bob"]), "does not match its hash"),
         (change("trigger.received", 0, sender="mallory"), "listed is True and should be False"),
         (change("decision.made", 0, policy="0" * 64), "was in force"),
         (change("decision.made", 0, decision="D-9"), "out of sequence"),
@@ -137,7 +137,7 @@ def drop(type, number=0):
         (change("mandate.revalidated", 0, source_listens=False), "records ok, not source_gone"),
         (drop("mandate.revalidated"), "without a revalidation"),
         (drop("ticket.resumed"), "after it had ended"),
-        (change("input.added", 0, trigger="inbox:404"), "rests on nothing"),
+        (change("input.added", 0, trigger="inbox:404"), "refers to nothing"),
     ],
 )
 def test_a_flawless_chain_of_unwarranted_events_fails_only_when_judged_again(home, edit, problem):

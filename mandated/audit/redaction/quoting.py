@@ -25,7 +25,7 @@ _SCHEME: Final = re.compile(r"https?://(?:www\.)?")
 # To `\w`, the accents and vowel signs of Indian scripts are no letters.
 _WORD: Final = re.compile(rf"(?:[^\W{UNSPACED}]++|[\u0900-\u0963\u0966-\u0dff]++)++|[^\x00-\x7f\s]")
 _RUN: Final = re.compile(rf"\S{{{_SHORTEST_RUN},}}")
-_WORD_TO_OFFER: Final = re.compile(rf"[^\W_{UNSPACED}]{{4,}}")
+_POSSIBLE_SECRET: Final = re.compile(rf"[^\W_{UNSPACED}]{{4,}}")
 # What a sentence puts around a word.
 _OPENING: Final = "([{<\"'`*_“‘«（「"
 _CLOSING: Final = ")]}>\"'`*_”’»）」"
@@ -36,7 +36,7 @@ class Quotations:
     """What counts as quoting some texts:
 
     - eight or more characters without a space, unless they are a plain word of at most twelve letters
-    - five words in a row, or the whole of a shorter text, unless that is as slight as "ok" or "+1"
+    - five words in a row, or the whole of a shorter text, unless that is as short as "ok" or "+1"
     - any of `words`
     """
 
@@ -52,7 +52,7 @@ class Quotations:
                 self._phrases.setdefault(length, set()).update(_phrases(found, length))
             # Every link begins alike.
             runs.update(run for spelling in spellings for run in _RUN.findall(_SCHEME.sub(" ", spelling)))
-            self._own_words |= _words_to_offer(text)
+            self._own_words |= _possible_secrets(text)
         # Each piece of a run counts, since a quotation may take the password out of `password=...`, or cut it short.
         self._pieces = {piece for run in runs if not _is_plain_word(run) for piece in _pieces(run)}
         self._given = re.compile("|".join(map(_as_pattern, words)) or "(?!)")
@@ -79,8 +79,8 @@ class Quotations:
         return found
 
     def words_in(self, text: str) -> set[str]:
-        """The lone words that this text shares with the quoted ones. Only a person can tell whether one is a secret."""
-        return self._own_words & _words_to_offer(text)
+        """Single words that this text shares with the quoted ones. Only a person can tell if one is a secret."""
+        return self._own_words & _possible_secrets(text)
 
     def _shares_run(self, run: str) -> bool:
         if self._pieces.isdisjoint(_pieces(run)):
@@ -91,7 +91,7 @@ class Quotations:
 
 
 def _spellings(text: str) -> list[str]:
-    """The text as it stands, and with its escapes undone. A password may itself look like an escape."""
+    """The text as it is, and with its escapes undone. A password may itself look like an escape."""
     decoded = text
     if "\\" in text:
         decoded = _UNICODE_ESCAPE.sub(_unescaped, text)
@@ -110,14 +110,14 @@ def _words(spellings: list[str]) -> list[str]:
     return _WORD.findall(_SPACE_ESCAPE.sub(" ", spellings[-1]))
 
 
-def _words_to_offer(text: str) -> set[str]:
+def _possible_secrets(text: str) -> set[str]:
     plain = _SPACE_ESCAPE.sub(" ", _spellings(text)[-1])
     short = (word for word in map(_bare, set(plain.split())) if 4 <= len(word) < _SHORTEST_RUN)
-    return {*_WORD_TO_OFFER.findall(plain), *short}
+    return {*_POSSIBLE_SECRET.findall(plain), *short}
 
 
 def _as_pattern(word: str) -> str:
-    """A short word counts only where it stands alone, though `\\n` may come before it."""
+    """A short word counts only as a whole word, though `\\n` may come before it."""
     pattern, letter = re.escape(word := fold_case(word.strip())), rf"[^\W\d_{UNSPACED}]"
     if len(word) >= _SHORTEST_RUN or not re.fullmatch(f"{letter}+", word):
         return pattern

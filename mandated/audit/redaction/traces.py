@@ -1,4 +1,4 @@
-"""Where in the log the words of some messages have spread to."""
+"""Finding the texts to erase: some messages, and all in the log that quotes or retells them."""
 
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -13,8 +13,7 @@ from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
 from eventlog.store import LoggedEvent, recorded
 from eventlog.texts import Text
-from mandated.audit.redaction.opening_copies import Copy, opening_copies
-from mandated.audit.redaction.other_texts import quoting_texts
+from mandated.audit.redaction.log_scans import OpeningCopy, opening_copies, quoting_texts
 from mandated.audit.redaction.quoting import Quotations
 from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
@@ -24,8 +23,7 @@ from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
-_SPREADING: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
-_WITH_A_REASON: Final = (events.DecisionLabelled, events.DecisionDismissed, events.TriggerRequeued)
+_PASSES_TEXT_ON: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -48,27 +46,27 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
 
 
 class Traces:
-    """The long search runs on a snapshot. `caught_up` then adds what the log has gained, at little cost."""
+    """The long search runs on a snapshot. `caught_up` then searches only the events that came since."""
 
     def __init__(self, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> None:
         keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
         every_copy = list(opening_copies(state.log))
         copied = {each.post.key for each in every_copy}
         for key in keys:
-            if key not in copied and not _with_twins(state, [key]):
+            if key not in copied and not _live_and_backfilled(state, [key]):
                 raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
-        self.triggers = {trigger.key: trigger for trigger in _with_twins(state, keys)}
+        self.triggers = {trigger.key: trigger for trigger in _live_and_backfilled(state, keys)}
         self.copies = [each for each in every_copy if each.post.key in keys]
-        """Of opening posts."""
+        """The copies of opening posts to erase."""
         self.texts: dict[int, Trace] = {}
-        """By id, those to erase."""
+        """The texts to erase, by id."""
         self.readers: set[str] = set()
         """The Tickets whose Executors could have read the messages."""
         self.models: set[str] = set()
         self.recurring: set[str] = set()
-        """Lone words of the messages that are also in texts which stay."""
+        """Single words of the messages that also occur in texts which are kept."""
         self.staying: dict[int, Trace] = {}
-        """Texts that repeat the words, but are not ours to erase unasked. `search_whole_log` finds them."""
+        """Texts that repeat the words, but are erased only on request. `search_whole_log` finds them."""
         self._words = words
         self._requests: set[str] = set()
         self._cards: set[int] = set()
@@ -81,7 +79,7 @@ class Traces:
         self._advance(state)
 
     def search_whole_log(self, state: Snapshot) -> None:
-        """A reason that an operator gave after the messages came is erased. Any other text is only named."""
+        """A reason that an operator gave after the messages came is erased. Any other text is only reported."""
         first = min(trace.position for trace in self._originals().values())
         for id, (position, _, event) in quoting_texts(state.log, self.quotations, self.texts):
             by = getattr(event, "by", None)
@@ -90,63 +88,63 @@ class Traces:
             found[id] = Trace(position, event.type, event.subject)
 
     def caught_up(self, state: Snapshot) -> "Traces":
-        """A copy, since what an open transaction shows may yet be rolled back."""
+        """Returns a copy, because the open transaction may still be rolled back."""
         later = copy(self)
         vars(later).update({name: copy(value) for name, value in vars(self).items()})
         later._advance(state)
         return later
 
     def _advance(self, state: Snapshot) -> None:
-        for row in list_events(state.log, EventFilter(types=_SPREADING, first=self._through + 1)):
+        for row in list_events(state.log, EventFilter(types=_PASSES_TEXT_ON, first=self._through + 1)):
             self._follow(state, recorded(row))
         self._through = state.log.head().position
-        # Whoever labelled, dismissed or reevaluated a message may have quoted it in their reason.
+        # Any later event about a message may quote it, such as the reason for a label. Cards are handled above.
         own = {
             text.id: Trace(position, event.type, event.subject)
             for position, _, event in state.log.about(*self.triggers)
-            if isinstance(event, _WITH_A_REASON)
+            if not isinstance(event, events.TriggerReceived | events.DecisionMade)
             for text in texts_in(event)
         }
         self._mark(state, own, certain=False)
         for ticket in sorted(self.readers):
             self._search_ticket(state, state.log.about(ticket))
 
-    def _add_versions(self, state: Snapshot, every_copy: list[Copy]) -> None:
+    def _add_versions(self, state: Snapshot, every_copy: list[OpeningCopy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
         self._add_copies(every_copy)
         self.quotations = self._quotations(state)
         threads = {state.thread(each.thread).key for each in self.triggers.values()}
         threads |= {state.thread(each.thread).key for each in self.copies}
         self._threads = {name for thread in threads for name in state.thread(thread).names}
-        # A copy that only came with a redacted comment does not take the opening post itself along.
+        # Redacting a comment erases its copy of the opening post, but not the opening post itself.
         urls = {each.url for each in self.triggers.values()}
-        urls |= {each.post.url for each in self.copies if each.carrier not in self.triggers}
+        urls |= {each.post.url for each in self.copies if each.comment not in self.triggers}
         versions = [
             row["key"]
             for thread in sorted(threads)
             for row in listings.triggers(state, listings.TriggerFilter(thread=thread))
             if row["url"] and row["url"] in urls and self.quotations.found_in(row["text"])
         ]
-        self.triggers |= {trigger.key: trigger for trigger in _with_twins(state, versions)}
+        self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}
         self._add_copies(every_copy, urls - {None})
         self.quotations = self._quotations(state)
 
-    def _add_copies(self, every_copy: list[Copy], urls: Container[str | None] = ()) -> None:
+    def _add_copies(self, every_copy: list[OpeningCopy], urls: Container[str | None] = ()) -> None:
         known = set(self.copies)
         self.copies = [
             each
             for each in every_copy
-            if each in known or each.post.url in urls or each.post.key in self.triggers or each.carrier in self.triggers
+            if each in known or each.post.url in urls or each.post.key in self.triggers or each.comment in self.triggers
         ]
 
     def _originals(self) -> dict[int, Trace]:
         received = events.TriggerReceived.type
         own = {each.text: Trace(each.position, received, each.key) for each in self.triggers.values()}
-        return own | {each.post.text.id: Trace(each.position, received, each.carrier) for each in self.copies}
+        return own | {each.post.text.id: Trace(each.position, received, each.comment) for each in self.copies}
 
     def _quotations(self, state: Snapshot) -> Quotations:
         texts = state.log.texts(self._originals())
-        # Every request begins with the agent's name, so that is no sign of quoting one.
+        # Every request begins with the agent's name, so the name alone is not a quotation.
         for id in texts.keys() & {each.text for each in self.triggers.values() if each.addressed == "mention"}:
             texts[id] = _LEADING_MENTION.sub("", texts[id], count=1)
         # The agent may have been given the text without its hidden parts.
@@ -167,7 +165,7 @@ class Traces:
                 self.models.add(event.model)
         elif isinstance(event, events.SubscriptionAdded):
             noted = event.role == "accepted" and event.trigger in self._shown_beside
-            routed = _model_behind(state, event.ticket) if noted else event.model
+            routed = _model_that_accepted(state, event.ticket) if noted else event.model
             if event.thread in self._threads or (routed and routed.card.id in self._cards):
                 self._add_reader(state, event.ticket)
         elif isinstance(event, events.InputAdded) and event.trigger in self.triggers:
@@ -184,7 +182,7 @@ class Traces:
         for position, _, event in story:
             note: Text | None = None
             if isinstance(event, events.TicketOpened):
-                record, note = _model_behind(state, event.ticket), event.note
+                record, note = _model_that_accepted(state, event.ticket), event.note
             elif isinstance(event, events.SubscriptionAdded):
                 record = event.model
             elif isinstance(event, events.InputAdded) and event.trigger:
@@ -208,7 +206,7 @@ class Traces:
                 self.recurring |= self.quotations.words_in(text)
 
 
-def _with_twins(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
+def _live_and_backfilled(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
     """A message can be in the log both live and as backfilled history."""
     found = []
     for key in keys:
@@ -218,7 +216,7 @@ def _with_twins(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
     return found
 
 
-def _model_behind(state: Snapshot, ticket: str) -> events.ModelRecord | None:
+def _model_that_accepted(state: Snapshot, ticket: str) -> events.ModelRecord | None:
     """The accept is the event before the Mandate."""
     accept = state.event(state.tickets[ticket].mandate_position - 1)
     return accept.model if isinstance(accept, events.DecisionMade) else None

@@ -1,4 +1,4 @@
-"""What makes a run of events intact, wherever it is read from."""
+"""Checking the hash chain, for a database and for an export alike."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -13,8 +13,8 @@ from eventlog.texts import SALT_BYTES, digest_of
 from mandated.audit.verify.signatures import Checkpoint
 
 
-class Broken(Exception):
-    """The record is wrong at this position. None: it is wrong as a whole."""
+class VerifyFailure(Exception):
+    """The log or export is wrong at this position, or as a whole if that is None."""
 
     def __init__(self, position: int | None, problem: str) -> None:
         super().__init__(problem)
@@ -23,7 +23,7 @@ class Broken(Exception):
 
 
 class VerifyResult(msgspec.Struct, kw_only=True):
-    """The counts say how far the check came."""
+    """What `verify` found. After a failure, the counts say how far it got."""
 
     ok: bool = True
     checked: Literal["log", "export", "ticket"] = "log"
@@ -41,57 +41,61 @@ class VerifyResult(msgspec.Struct, kw_only=True):
     ticket: str | None = None
     signed_by: str | None = None
 
-    def fail(self, broken: Broken) -> None:
-        self.ok, self.position, self.problem = False, broken.position, broken.problem
+    def fail(self, failure: VerifyFailure) -> None:
+        self.ok, self.position, self.problem = False, failure.position, failure.problem
 
 
-class Chain:
-    """Follows a log from its first event, and notes in the VerifyResult how far it holds."""
+class ChainCheck:
+    """Follows a log from its first event, and records in the result how far the chain is intact."""
 
-    def __init__(self, verdict: VerifyResult, checkpoint: Checkpoint | Sequence[Checkpoint] | None) -> None:
-        self._verdict = verdict
+    def __init__(self, result: VerifyResult, checkpoint: Checkpoint | Sequence[Checkpoint] | None) -> None:
+        self._result = result
         self._checkpoints = [checkpoint] if isinstance(checkpoint, Checkpoint) else checkpoint or []
-        self._pinned: dict[int, set[str]] = {}
+        self._checkpoint_hashes: dict[int, set[str]] = {}
         for each in self._checkpoints:
-            self._pinned.setdefault(each.position, set()).add(each.hash)
+            self._checkpoint_hashes.setdefault(each.position, set()).add(each.hash)
 
     def follow(self, rows: Iterable[StoredEvent], good: list[Event], *, subjects: bool) -> None:
-        """Append each row's event to `good`, up to the first that raises Broken."""
-        last, previous, readers, keep = self._verdict.events, self._verdict.head, codec.READERS, good.append
-        pinned = self._pinned
+        """Append each row's event to `good`, up to the first that raises VerifyFailure."""
+        last, previous, readers, keep = self._result.events, self._result.head, codec.READERS, good.append
+        checkpoints = self._checkpoint_hashes
         try:
             for position, type, version, at, data, hash, subject in rows:
                 if position != last + 1:
-                    raise Broken(last + 1, f"the event is missing: position {position} stands in its place")
+                    raise VerifyFailure(last + 1, f"the event is missing: the next one has position {position}")
                 try:
                     if hash != link(previous, position, type, version, at, data):
-                        raise Broken(position, "the event does not fit its hash: it was altered, moved or put in")
+                        raise VerifyFailure(
+                            position, "the event does not match its hash: it was altered, moved or inserted"
+                        )
                     event = readers[type, version](data)
                 except (KeyError, TypeError, ValueError, msgspec.DecodeError):
-                    event = readable(position, type, version, data)
+                    event = decode_or_fail(position, type, version, data)
                 if subjects and subject != event.subject:
-                    raise Broken(position, "the event is filed under a wrong subject, which hides it from `why`")
-                if position in pinned and pinned[position] != {hash}:
-                    raise Broken(position, "the hash is not the checkpoint's: the log was rewritten here or earlier")
+                    raise VerifyFailure(position, "the event is filed under a wrong subject, which hides it from `why`")
+                if position in checkpoints and checkpoints[position] != {hash}:
+                    raise VerifyFailure(
+                        position, "the hash differs from the checkpoint: the log was rewritten here or earlier"
+                    )
                 keep(event)
                 last, previous = position, hash
         finally:
-            self._verdict.events, self._verdict.head = last, previous
+            self._result.events, self._result.head = last, previous
 
     def end(self) -> None:
         if not self._checkpoints:
             return
-        checkpoint, last = max(self._checkpoints, key=lambda each: each.position), self._verdict.events
+        checkpoint, last = max(self._checkpoints, key=lambda each: each.position), self._result.events
         if checkpoint.position > last:
-            raise Broken(last + 1, f"the end was cut off: the checkpoint has {checkpoint.position:,} events")
-        self._verdict.checkpoint, self._verdict.signed_by = checkpoint.position, checkpoint.public_key
+            raise VerifyFailure(last + 1, f"the end was cut off: the checkpoint has {checkpoint.position:,} events")
+        self._result.checkpoint, self._result.signed_by = checkpoint.position, checkpoint.public_key
 
 
-def readable(position: int, type: str, version: int, data: bytes) -> Event:
+def decode_or_fail(position: int, type: str, version: int, data: bytes) -> Event:
     try:
         return codec.decode(position, type, version, data)
     except (codec.UnreadableEvent, TypeError) as error:
-        raise Broken(position, str(error)) from None
+        raise VerifyFailure(position, str(error)) from None
 
 
 def text_digest(salt: bytes | None, body: bytes) -> str | None:
@@ -99,9 +103,9 @@ def text_digest(salt: bytes | None, body: bytes) -> str | None:
     return digest_of(salt, body) if salt and len(salt) == SALT_BYTES else None
 
 
-def altered_text(position: int, id: int) -> Broken:
-    return Broken(position, f"its text {id} does not fit its digest: the text was altered")
+def altered_text(position: int, id: int) -> VerifyFailure:
+    return VerifyFailure(position, f"its text {id} does not match its digest: the text was altered")
 
 
-def missing_text(position: int, id: int) -> Broken:
-    return Broken(position, f"its text {id} is missing, and no redaction accounts for that")
+def missing_text(position: int, id: int) -> VerifyFailure:
+    return VerifyFailure(position, f"its text {id} is missing, and no redaction erased it")

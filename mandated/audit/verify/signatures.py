@@ -1,4 +1,4 @@
-"""Statements about the log that the installation signs: checkpoints, and the seal of a Ticket's export."""
+"""Statements about the log that the installation signs: checkpoints, and the first line of a Ticket's export."""
 
 from abc import abstractmethod
 from typing import Annotated, TypeVar
@@ -11,7 +11,7 @@ from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
 
 Hex32 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
-Line = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,40}\Z")]
+ShortAscii = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,40}\Z")]
 
 
 class Signed(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -34,8 +34,8 @@ class Checkpoint(Signed, frozen=True, kw_only=True):
         return f"mandated checkpoint\n{self.position}\n{self.hash}\n{self.at}\n"
 
 
-class Seal(Signed, frozen=True, kw_only=True):
-    ticket: Line
+class TicketExportHeader(Signed, frozen=True, kw_only=True):
+    ticket: ShortAscii
     contents: Hex32
     """The digest of the exported events' hashes, in order."""
 
@@ -62,14 +62,14 @@ def signature_problem(signed: Signed, trusted: str | None) -> str | None:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signed.public_key))
         key.verify(bytes.fromhex(signed.signature), signed.statement.encode())
     except (InvalidSignature, ValueError):
-        return "does not fit its signature: it was altered"
+        return "does not match its signature: it was altered"
     if trusted and signed.public_key != trusted:
         return f"was signed with the key {signed.public_key}, and not with the trusted key {trusted}"
     return None
 
 
 def read_checkpoints(text: str, trusted: str | None) -> list[Checkpoint]:
-    """One checkpoint, or a file that many were appended to. Without a trusted key, the first one's stands in."""
+    """One checkpoint, or a file that many were appended to. Without a trusted key, the first one's key is used."""
     try:
         found = msgspec.json.Decoder(Checkpoint).decode_lines(text)
     except msgspec.DecodeError as error:

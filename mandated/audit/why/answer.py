@@ -11,8 +11,8 @@ from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from mandated.audit.why.advice import gets_further, would_admit
 from mandated.audit.why.narration import Narrator
-from mandated.audit.why.subjects import Subject, resolve
-from mandated.audit.why.trails import policy_at, ticket_trail, trigger_named, trigger_trail
+from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
+from mandated.audit.why.subjects import StorySubject, resolve
 from mandated.audit.why.wording import (
     REASONS,
     bound_elsewhere,
@@ -42,12 +42,12 @@ def why(state: Snapshot, subject: str) -> Json:
     return _Inquiry(state, resolve(state, subject)).json()
 
 
-def _all(trail: Sequence[LoggedEvent], kind: type[E]) -> list[tuple[int, str, E]]:
-    return [(position, at, event) for position, at, event in trail if isinstance(event, kind)]
+def _all(story: Sequence[LoggedEvent], kind: type[E]) -> list[tuple[int, str, E]]:
+    return [(position, at, event) for position, at, event in story if isinstance(event, kind)]
 
 
 class _Inquiry:
-    def __init__(self, state: Snapshot, subject: Subject) -> None:
+    def __init__(self, state: Snapshot, subject: StorySubject) -> None:
         self.state, self.subject = state, subject
         own = state.log.about(subject.trigger)
         self.decisions = _all(own, events.DecisionMade)
@@ -59,11 +59,11 @@ class _Inquiry:
         self.made = meant[-1] if meant else None
         self.decision = decision = self.made[2] if self.made else None
         self.ticket = decision.tickets[0] if decision and decision.outcome == "accept" else None
-        self.trail = ticket_trail(state.log, self.ticket) if self.ticket else trigger_trail(state, subject.trigger)
-        self.narrator = Narrator(state, self.trail)
-        self.about_it = [each for each in self.trail if trigger_named(each.event) == subject.trigger]
+        self.story = ticket_story(state.log, self.ticket) if self.ticket else trigger_story(state, subject.trigger)
+        self.narrator = Narrator(state, self.story)
+        self.about_it = [each for each in self.story if trigger_named(each.event) == subject.trigger]
         self.owners, self.waiting = self._standing()
-        in_force = policy_at(state.log, self.made[0] if self.made else self._judged_at())
+        in_force = state.log.last_about("policy", self.made[0] if self.made else self._judged_at())
         changed = in_force.event if in_force and isinstance(in_force.event, events.PolicyChanged) else None
         self.hash = changed.hash if changed else None
         self.policy = changed.policy if changed else Policy()
@@ -101,7 +101,7 @@ class _Inquiry:
             "would_admit": msgspec.to_builtins(advice),
             "hints": ["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
             "story": self.narrator.story(),
-            "events": [each.position for each in self.trail],
+            "events": [each.position for each in self.story],
         }
 
     def _trigger_record(self) -> Trigger:
@@ -126,7 +126,7 @@ class _Inquiry:
         }
 
     def _mandate_json(self, ticket: str) -> Json:
-        its = self.trail if ticket == self.ticket else self.state.log.about(ticket)
+        its = self.story if ticket == self.ticket else self.state.log.about(ticket)
         if not (issued := _all(its, events.MandateIssued)):
             raise MissingRecord(f"the log has no Mandate for {ticket}; run `mandated verify`")
         return mandate_json(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
@@ -194,7 +194,7 @@ class _Inquiry:
             yield f"{key} {'could not be judged' if decision.outcome == 'unavailable' else did}: {because} ({under})."
         if self.ticket:
             turns = [
-                each.event for each in self.trail if isinstance(each.event, events.TicketEnded | events.TicketResumed)
+                each.event for each in self.story if isinstance(each.event, events.TicketEnded | events.TicketResumed)
             ]
             ended = turns[-1] if turns and isinstance(turns[-1], events.TicketEnded) else None
             yield f"It ended as {ended.outcome}." if ended else "It is still live."

@@ -10,7 +10,7 @@ from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
-from mandated.audit.why.trails import text_ids
+from mandated.audit.why.story_events import text_ids
 from mandated.audit.why.wording import (
     MANDATE_CHANGES,
     REASONS,
@@ -45,17 +45,17 @@ class Said(NamedTuple):
 
 
 class Narrator:
-    def __init__(self, state: Snapshot, trail: Sequence[LoggedEvent]) -> None:
+    def __init__(self, state: Snapshot, story: Sequence[LoggedEvent]) -> None:
         self._state = state
-        self._trail = trail
-        self.triggers = {event.trigger: event for *_, event in trail if isinstance(event, events.TriggerReceived)}
-        self._policies = {event.hash: event.policy for *_, event in trail if isinstance(event, events.PolicyChanged)}
+        self._story = story
+        self.triggers = {event.trigger: event for *_, event in story if isinstance(event, events.TriggerReceived)}
+        self._policies = {event.hash: event.policy for *_, event in story if isinstance(event, events.PolicyChanged)}
         self._fates = {
             event.reply: f"was {'sent' if isinstance(event, events.ReplySent) else 'withdrawn'} at event {position}"
-            for position, _, event in trail
+            for position, _, event in story
             if isinstance(event, events.ReplySent | events.ReplyWithdrawn)
         }
-        state.prefetch_texts(text_ids(trail))
+        state.prefetch_texts(text_ids(story))
 
     def policy(self, hash: str | None) -> Policy:
         return self._policies.get(hash or "", Policy())
@@ -63,7 +63,7 @@ class Narrator:
     def story(self) -> list[Json]:
         return [
             {"position": position, "at": at, "topic": topic, "text": text, "quote": self._quoted(quote)}
-            for position, at, event in self._trail
+            for position, at, event in self._story
             for topic, text, quote in self._tell(event, position)
         ]
 

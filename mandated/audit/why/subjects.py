@@ -1,26 +1,24 @@
-"""From what someone typed or pasted to the Ticket, Decision or Trigger that they mean."""
+"""Finding the Ticket, Decision or Trigger that someone means by what they typed or pasted."""
 
 import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-import sqlalchemy as sa
-
 from mandated.audit.why.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
 from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
+from projections.queries import lookups
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
-_MOST: Final = 200
 _COMMIT: Final = r"[0-9a-fA-F]{7,64}"
 # GitHub shows one pull request under several tabs, and gives a review comment another anchor in each.
 _TAB: Final = re.compile(r"(/pull/[0-9]+)/(?:files|changes|commits|checks)(?:/.*)?$")
 _OF_THE_PAGE: Final = re.compile(r"|top|issue-[0-9]+")
 
 
-class Subject(NamedTuple):
+class StorySubject(NamedTuple):
     trigger: str
     decision: str | None = None
     commit: str | None = None
@@ -28,13 +26,13 @@ class Subject(NamedTuple):
     """What the reader should know about how it was chosen."""
 
 
-def resolve(state: Snapshot, typed: str) -> Subject:
+def resolve(state: Snapshot, typed: str) -> StorySubject:
     text = typed.encode(errors="replace").decode().replace("\0", "\ufffd").strip()
     if re.fullmatch(r"[Tt]-[0-9]+", text):
         return _of_ticket(state, ticket_named(state, text).id)
     if re.fullmatch(r"[Dd]-[0-9]+", text):
         decision = decision_named(state, text)
-        return Subject(decision.trigger, decision.id)
+        return StorySubject(decision.trigger, decision.id)
     if found := _by_key(state, text) or _by_commit(state, text) or _by_url(state, text.strip("<>")):
         return found
     if "://" in text:
@@ -42,36 +40,34 @@ def resolve(state: Snapshot, typed: str) -> Subject:
     raise Unknown(f"the log has no Ticket, Decision, Trigger, Thread, URL or commit `{text}`")
 
 
-def _of_ticket(state: Snapshot, id: str) -> Subject:
+def _of_ticket(state: Snapshot, id: str) -> StorySubject:
     mandate = state.tickets[id].mandate
-    return Subject(mandate.trigger, mandate.decision)
+    return StorySubject(mandate.trigger, mandate.decision)
 
 
-def _by_key(state: Snapshot, key: str) -> Subject | None:
+def _by_key(state: Snapshot, key: str) -> StorySubject | None:
     if state.triggers.get(key):
-        return Subject(key)
-    thread, c = state.thread(key), state.tables.triggers.c
+        return StorySubject(key)
+    thread = state.thread(key)
     if thread.owners:
         earlier = thread.owners[-6:-1]
-        remark = f"{name(key)} is a Thread, and this is its newest Ticket. Before it came {listed(earlier)}."
+        remark = f"{name(key)} is a Thread, and this is its newest Ticket. Earlier Tickets: {listed(earlier)}."
         return _of_ticket(state, thread.owners[-1])._replace(remark=remark if earlier else None)
-    if found := _one_of(state, _triggers(state, c.thread.in_(thread.names), c.position.desc())):
+    if found := _one_of(state, lookups.latest_triggers_on(state, thread.names)):
         return found
-    return Subject(history.key) if (history := state.triggers.get(backfill_key(key))) else None
+    return StorySubject(history.key) if (history := state.triggers.get(backfill_key(key))) else None
 
 
-def _by_commit(state: Snapshot, text: str) -> Subject | None:
+def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
     if not re.fullmatch(_COMMIT, text):
         return None
-    table, start = state.tables.commits, text.lower()
-    following = state.commits.find(table.select.where(table.c.id >= start).order_by(table.c.id).limit(2))
-    found = [commit for commit in following if commit.id.startswith(start)]
+    found = lookups.commits_starting_with(state, text.lower())
     if len(found) > 1:
         raise Refused(f"more than one commit starts with {text}; give more of its id")
     return _of_ticket(state, found[0].ticket)._replace(commit=found[0].id) if found else None
 
 
-def _by_url(state: Snapshot, url: str) -> Subject | None:
+def _by_url(state: Snapshot, url: str) -> StorySubject | None:
     address, _, fragment = url.partition("#")
     page = _TAB.sub(r"\1", address.partition("?")[0].rstrip("/"))
     if (commit := re.search(rf"/commits?/({_COMMIT})\b", address)) and (found := _by_commit(state, commit[1])):
@@ -88,26 +84,19 @@ def _by_url(state: Snapshot, url: str) -> Subject | None:
     return _on_page(state, address) or _on_page(state, page)
 
 
-def _at(state: Snapshot, url: str) -> Subject | None:
-    c = state.tables.triggers.c
-    return _one_of(state, _triggers(state, c.url == url, c.position.desc()))
+def _at(state: Snapshot, url: str) -> StorySubject | None:
+    return _one_of(state, lookups.latest_triggers_at(state, url))
 
 
-def _on_page(state: Snapshot, page: str) -> Subject | None:
-    tickets, c = state.tables.tickets, state.tables.triggers.c
-    for ticket in state.tickets.find(tickets.select.where(tickets.c.pull_request_url == page).limit(1)):
+def _on_page(state: Snapshot, page: str) -> StorySubject | None:
+    if ticket := lookups.ticket_with_pull_request(state, page):
         return _of_ticket(state, ticket.id)
-    comments = _triggers(state, c.url > f"{page}#", c.url)
-    comments = [trigger for trigger in comments if (trigger.url or "").startswith(f"{page}#")]
-    return _one_of(state, _triggers(state, c.url.in_((page, f"{page}/")), c.position.desc()), comments)
+    comments = lookups.triggers_with_url_prefix(state, f"{page}#")
+    return _one_of(state, lookups.latest_triggers_at(state, page, f"{page}/"), comments)
 
 
-def _triggers(state: Snapshot, where: sa.ColumnElement[bool], order: sa.SQLColumnExpression[object]) -> list[Trigger]:
-    return state.triggers.find(state.tables.triggers.select.where(where).order_by(order).limit(_MOST))
-
-
-def _one_of(state: Snapshot, exact: Sequence[Trigger], nearby: Sequence[Trigger] = ()) -> Subject | None:
-    """One that started work, or else the newest live message."""
+def _one_of(state: Snapshot, exact: Sequence[Trigger], nearby: Sequence[Trigger] = ()) -> StorySubject | None:
+    """Prefers a message that started work, and then the newest that is neither a notice nor backfilled."""
 
     def rank(trigger: Trigger) -> tuple[bool | int, ...]:
         accepted = trigger.decision is not None and state.decisions[trigger.decision].outcome == "accept"
@@ -119,4 +108,6 @@ def _one_of(state: Snapshot, exact: Sequence[Trigger], nearby: Sequence[Trigger]
     if not ranked:
         return None
     others = listed([*map(name, ranked[1:4]), *["more"] * (len(ranked) > 4)])
-    return Subject(ranked[0], remark=f"This is about {name(ranked[0])}. Also there: {others}." if others else None)
+    return StorySubject(
+        ranked[0], remark=f"This is about {name(ranked[0])}. Other messages there: {others}." if others else None
+    )

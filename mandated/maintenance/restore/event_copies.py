@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
-from mandated.audit.why.trails import trigger_named
+from mandated.audit.why.story_events import trigger_named
 from mandated.engine.authority.revalidation import revalidate, revalidation_failure
 from mandated.engine.authority.standing import may_resume, written_before_stop
 from mandated.engine.state import Events, current_policy

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from eventlog import events, schema
 from eventlog.chain import GENESIS, link
 from eventlog.codec import UnreadableEvent, texts_in
+from eventlog.inspection import driver_errors
 from eventlog.policy import policy_hash
 from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
-from mandated.audit.verify.database import driver_errors
 from mandated.commands import token_rows
 from projections.bookkeeping import cursors
 

@@ -2,35 +2,21 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from typing import Final
 
-import sqlalchemy as sa
-
-from eventlog import events, schema
+from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.store import Log, LoggedEvent
 from projections.snapshot import Snapshot
 
-_c = schema.events.c
-_POLICY_BEFORE: Final = sa.select(sa.func.max(_c.position)).where(
-    _c.subject == "policy", _c.position < sa.bindparam("before")
-)
 
-
-def policy_at(log: Log, position: int) -> LoggedEvent | None:
-    """The `policy.changed` that was in force at this position."""
-    found = log.connection.scalar(_POLICY_BEFORE, {"before": position})
-    return log.read(found) if found else None
-
-
-def ticket_trail(log: Log, ticket: str) -> list[LoggedEvent]:
-    """The Ticket's own events, those of each Trigger that they name, and the policies that any of them rested on."""
+def ticket_story(log: Log, ticket: str) -> list[LoggedEvent]:
+    """The Ticket's own events, those of each Trigger that they name, and the policies that were in force for them."""
     own = log.about(ticket)
     keys = {key for _, _, event in own if (key := trigger_named(event))}
-    return _completed(log, own + log.about(*keys))
+    return _with_policies_and_redactions(log, own + log.about(*keys))
 
 
-def trigger_trail(state: Snapshot, key: str) -> list[LoggedEvent]:
+def trigger_story(state: Snapshot, key: str) -> list[LoggedEvent]:
     """The Trigger's own events, and what Tickets did about it."""
     own, trigger = state.log.about(key), state.triggers[key]
     # What a Ticket does is filed under the Ticket. The projections only say which Tickets to look at.
@@ -40,36 +26,36 @@ def trigger_trail(state: Snapshot, key: str) -> list[LoggedEvent]:
     tickets.update(id for _, _, event in own if isinstance(event, events.DecisionMade) for id in event.tickets)
     theirs = state.log.about(*tickets)
     about_it = {each.position for each in theirs if trigger_named(each.event) == key}
-    # What became of a reply names the reply, and not the Trigger.
+    # The events that end a reply name the reply, not the Trigger.
     about_it |= {
         position
         for position, _, event in theirs
         if isinstance(event, events.ReplySent | events.ReplyWithdrawn) and event.reply in about_it
     }
-    return _completed(state.log, own + [each for each in theirs if each.position in about_it])
+    return _with_policies_and_redactions(state.log, own + [each for each in theirs if each.position in about_it])
 
 
 def trigger_named(event: events.Event) -> str | None:
     return event.mandate.trigger if isinstance(event, events.MandateIssued) else getattr(event, "trigger", None)
 
 
-def text_ids(trail: Iterable[LoggedEvent]) -> set[int]:
-    return {text.id for _, _, event in trail for text in texts_in(event)}
+def text_ids(story: Iterable[LoggedEvent]) -> set[int]:
+    return {text.id for _, _, event in story for text in texts_in(event)}
 
 
-def _completed(log: Log, trail: list[LoggedEvent]) -> list[LoggedEvent]:
-    policies = (policy_at(log, position) for position, _, event in trail if _rests_on_policy(event))
-    trail = [*trail, *filter(None, policies)]
-    ids = text_ids(trail)
+def _with_policies_and_redactions(log: Log, story: list[LoggedEvent]) -> list[LoggedEvent]:
+    policies = (log.last_about("policy", position) for position, _, event in story if _depends_on_policy(event))
+    story = [*story, *filter(None, policies)]
+    ids = text_ids(story)
     if erased := ids - log.salted_texts(ids).keys():
-        trail += [
+        story += [
             each
             for each in log.about("texts")
             if isinstance(each.event, events.TextsRedacted) and not erased.isdisjoint(each.event.texts)
         ]
-    return sorted({each.position: each for each in trail}.values())
+    return sorted({each.position: each for each in story}.values())
 
 
-def _rests_on_policy(event: events.Event) -> bool:
+def _depends_on_policy(event: events.Event) -> bool:
     notice = isinstance(event, events.InputAdded) and event.kind == "policy"
     return notice or isinstance(event, events.DecisionMade | events.MandateRevalidated | events.MandateIssued)

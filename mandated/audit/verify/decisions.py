@@ -1,67 +1,67 @@
-"""Folding a log afresh and asking, before each event that grants or takes authority, whether it follows."""
+"""`verify --decisions`: replays the log, and checks each event that grants or removes authority against the rules."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
-import sqlalchemy as sa
 
 from eventlog import events
 from eventlog.policy import Policy, canonical, policy_hash
-from eventlog.store import StoredEvent
-from mandated.audit.verify.chain_check import Broken, VerifyResult
+from eventlog.store import Log, StoredEvent
+from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
 from mandated.engine.authority.versions import RULES
 from projections.folds import fold, read_ahead
-from projections.rebuild import scratch_tables
-from projections.working_set import MissingRecord, WorkingSet
+from projections.rebuild import FOLD_ERRORS, scratch_state
+from projections.working_set import WorkingSet
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
 
 
 @contextmanager
-def rejudging(connection: sa.Connection, verdict: VerifyResult) -> Iterator["Rejudging"]:
-    with scratch_tables(connection) as tables:
-        yield Rejudging(WorkingSet(connection, tables), verdict)
+def check_decisions(log: Log | None, result: VerifyResult) -> Iterator["DecisionCheck"]:
+    with scratch_state(log) as state:
+        yield DecisionCheck(state, result)
 
 
-class Rejudging:
-    """Needs no configuration and reads no text. What a router made of a text is taken as recorded."""
+class DecisionCheck:
+    """Needs no configuration and reads no text. It trusts what the log says a router answered."""
 
-    def __init__(self, state: WorkingSet, verdict: VerifyResult) -> None:
+    def __init__(self, state: WorkingSet, result: VerifyResult) -> None:
         self._state = state
-        self._verdict = verdict
+        self._result = result
         self._policy = Policy()
         self._rules = RULES[min(RULES)]
         self._previous: events.Event | None = None
         self._position = 0
-        verdict.decisions = 0
+        result.decisions = 0
 
-    def take(self, page: Sequence[StoredEvent]) -> None:
+    def check(self, page: Sequence[StoredEvent]) -> None:
         state, start = self._state, self._position
         try:
             for row, event in read_ahead(state, page):
                 self._position = row[0]
                 if problem := self._change_rules(event, row[2]) or self._problem(event):
-                    raise Broken(row[0], problem)
+                    raise VerifyFailure(row[0], problem)
                 fold(state, event, row[0], row[3])
                 self._previous = event
             state.flush()
-        # A forged chain can hold any events in any order, and the folds are written for honest ones.
-        except (MissingRecord, LookupError, ValueError, OverflowError, sa.exc.IntegrityError) as error:
+        except FOLD_ERRORS as error:
             cause = str(error).partition(";")[0].partition("\n")[0]
             position = max(self._position, start + 1)
-            raise Broken(position, f"this event, or one soon after it, rests on nothing in the log: {cause}") from None
+            raise VerifyFailure(
+                position, f"this event, or one soon after it, refers to nothing in the log: {cause}"
+            ) from None
 
     def end(self) -> None:
-        if accept := self._open_accept():
-            raise Broken(self._position + 1, f"{accept.decision} accepted a request, and no Mandate follows")
+        if accept := self._accept_without_mandate():
+            raise VerifyFailure(self._position + 1, f"{accept.decision} accepted a request, and no Mandate follows")
 
-    def _open_accept(self) -> events.DecisionMade | None:
+    def _accept_without_mandate(self) -> events.DecisionMade | None:
         previous = self._previous
         return previous if type(previous) is events.DecisionMade and previous.outcome == "accept" else None
 
     def _change_rules(self, event: events.Event, stored_version: int) -> str | None:
-        """Go on with the rules that the event names. They never go back, or a forger could pick laxer ones."""
+        """Switch to the version that the event names. It may never go down, or a forger could pick laxer rules."""
         if type(event) is events.DecisionMade:
             version = event.gate.version
         elif type(event) is events.MandateRevalidated:
@@ -71,20 +71,20 @@ class Rejudging:
         else:
             return None
         if version not in RULES:
-            return f"it rests on version {version} of the rules of authority, which this release does not know"
+            return f"it uses version {version} of the rules of authority, which this release does not know"
         if version < self._rules.version:
-            return f"it rests on version {version} of the rules of authority, after version {self._rules.version} began"
+            return f"it uses version {version} of the rules of authority, after version {self._rules.version} began"
         self._rules = RULES[version]
         return None
 
     def _problem(self, event: events.Event) -> str | None:
-        accept = self._open_accept()
+        accept = self._accept_without_mandate()
         if type(event) is events.MandateIssued:
             return self._mandate(event, accept) if accept else f"the Mandate of {event.ticket} follows no accept"
         if accept:
             return f"{accept.decision} accepted a request, and no Mandate follows"
         if type(event) is events.DecisionMade:
-            self._verdict.decisions = (self._verdict.decisions or 0) + 1
+            self._result.decisions = (self._result.decisions or 0) + 1
             problem = self._gate(event) or self._outcome(event)
             return problem and f"{event.decision} {problem}"
         if type(event) is events.PolicyChanged:
@@ -99,7 +99,7 @@ class Rejudging:
 
     def _policy_change(self, event: events.PolicyChanged) -> str | None:
         if event.policy != canonical(event.policy) or policy_hash(event.policy) != event.hash:
-            return f"the policy does not hash to its name, {event.hash}"
+            return f"the policy does not match its hash, {event.hash}"
         if event.previous != self._state.global_state.policy:
             return "the policy that it names as the previous one was not in force"
         self._policy = event.policy
@@ -108,15 +108,17 @@ class Rejudging:
     def _gate(self, decision: events.DecisionMade) -> str | None:
         state = self._state
         if decision.decision != f"D-{state.global_state.decisions + 1}":
-            return f"is out of sequence: D-{state.global_state.decisions + 1} was due"
+            return f"is out of sequence: D-{state.global_state.decisions + 1} was expected"
         if decision.policy != state.global_state.policy:
             return f"names the policy {decision.policy}, but {state.global_state.policy} was in force"
         inputs = self._rules.gate_inputs(state, self._policy, state.triggers[decision.trigger])
         if inputs != decision.inputs:
-            return f"records inputs to the Gate that do not follow from the log: {_unlike(decision.inputs, inputs)}"
-        result = self._rules.gate(inputs, self._policy)
-        if result != decision.gate:
-            return f"records a result that the Gate does not give: {_unlike(decision.gate, result)}"
+            return (
+                f"records inputs to the Gate that do not follow from the log: {_differences(decision.inputs, inputs)}"
+            )
+        expected = self._rules.gate(inputs, self._policy)
+        if expected != decision.gate:
+            return f"records a result that the Gate does not give: {_differences(decision.gate, expected)}"
         return None
 
     def _outcome(self, decision: events.DecisionMade) -> str | None:
@@ -127,7 +129,7 @@ class Rejudging:
             ignored = decision.outcome == "ignore" and decision.reason in _WITHOUT_ADMISSION
             # A message that the Gate does not admit can still reach a Ticket, so a restore may hold it.
             refused = ignored or (decision.outcome, decision.reason) == ("unavailable", "restored")
-            return None if refused else "went past a Gate that did not admit the Trigger"
+            return None if refused else "acted on a Trigger that the Gate did not admit"
         if decision.reason == "not_admitted":
             return "says not admitted, but the Gate admitted the Trigger"
         if decision.outcome == "stop":
@@ -135,7 +137,7 @@ class Rejudging:
         if decision.outcome != "accept" and not decision.would_accept:
             return None
         if not all(name in policy.rules and policy.rules[name].enabled for name in decision.rules):
-            return "rests on a rule that was not enabled"
+            return "used a rule that was not enabled"
         if strength == "inferred" and not decision.rules:
             return "passed an inferred Trigger that matched no rule"
         if self._rules.only_observed(decision.inputs, decision.gate, policy, decision.rules) != decision.would_accept:
@@ -161,8 +163,8 @@ class Rejudging:
         if (issued.ticket,) != accept.tickets or issued.ticket != f"T-{self._state.global_state.tickets + 1}":
             return f"{issued.ticket} is not the new Ticket that {accept.decision} made"
         trigger, inputs, gate = self._state.triggers[accept.trigger], accept.inputs, accept.gate
-        # Spelled out apart from the Engine's own code, so that a fault there shows here.
-        due = {
+        # Deliberately not the Engine's own code, so that a bug there shows here.
+        expected = {
             "policy": accept.policy,
             "decision": accept.decision,
             "trigger": trigger.key,
@@ -177,7 +179,7 @@ class Rejudging:
             "sender_id": trigger.sender_id,
             "sender_kind": trigger.sender_kind,
         }
-        wrong = [name for name, value in due.items() if getattr(issued.mandate, name) != value]
+        wrong = [name for name, value in expected.items() if getattr(issued.mandate, name) != value]
         return (
             f"the Mandate of {issued.ticket} differs from {accept.decision} in: {', '.join(wrong)}" if wrong else None
         )
@@ -203,6 +205,6 @@ class Rejudging:
         return None if entitled else f"{ticket.id} resumed for a sender who may not resume it"
 
 
-def _unlike(recorded: msgspec.Struct, due: msgspec.Struct) -> str:
-    pairs = ((name, getattr(recorded, name), getattr(due, name)) for name in due.__struct_fields__)
+def _differences(recorded: msgspec.Struct, expected: msgspec.Struct) -> str:
+    pairs = ((name, getattr(recorded, name), getattr(expected, name)) for name in expected.__struct_fields__)
     return ", ".join(f"{name} is {was} and should be {right}" for name, was, right in pairs if was != right)

@@ -1,0 +1,57 @@
+"""The queries for a log that may be damaged or tampered with, where any cell can hold anything."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Final
+
+import sqlalchemy as sa
+
+from eventlog import codec
+from eventlog.database import as_bytes
+from eventlog.events import TextsRedacted
+from eventlog.schema import events, texts
+from eventlog.store import Log, chunks
+
+_TEXTS_AT_ONCE: Final = 25
+_TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(texts.c.body.is_not(None))
+_TEXT_RANGE: Final = _TEXTS.where(texts.c.id.between(sa.bindparam("first"), sa.bindparam("last")))
+_TEXT_LIST: Final = _TEXTS.where(texts.c.id.in_(sa.bindparam("ids", expanding=True)))
+_REDACTIONS: Final = sa.select(events.c.position, events.c.version, as_bytes(events.c.data)).where(
+    events.c.subject == "texts", events.c.type == TextsRedacted.type
+)
+
+
+def driver_errors(log: Log) -> tuple[type[Exception], ...]:
+    return sa.exc.DBAPIError, log.connection.dialect.loaded_dbapi.Error
+
+
+def first_and_last_position(log: Log) -> tuple[int | None, int | None]:
+    first, last = (log.connection.scalar(sa.select(end(events.c.position))) for end in (sa.func.min, sa.func.max))
+    return first, last
+
+
+def redacted_text_ids(log: Log) -> set[int]:
+    """Skips a redaction that cannot be read. The check of the chain reports that one."""
+    erased: set[int] = set()
+    with suppress(*driver_errors(log)):
+        for position, version, data in log.connection.execute(_REDACTIONS):
+            with suppress(codec.UnreadableEvent, TypeError):
+                if isinstance(event := codec.decode(position, TextsRedacted.type, version, data), TextsRedacted):
+                    erased.update(event.texts)
+    return erased
+
+
+def stream_texts(log: Log, ids: set[int], mostly_after: int) -> Iterator[tuple[int, bytes | None, bytes]]:
+    """Id, salt and body of these texts and perhaps some others, a few at a time, since a text may have megabytes.
+
+    Ids count up, so one range query finds most of a page's texts.
+    """
+    last = min(max(ids, default=0), mostly_after + 2 * len(ids))
+    others = [id for id in ids if not mostly_after < id <= last and 0 < id < 2**63]
+    queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in chunks(others)]
+    if last > mostly_after:
+        queries.append((_TEXT_RANGE, {"first": mostly_after + 1, "last": last}))
+    for query, parameters in queries:
+        with log.connection.execute(query, parameters) as result:
+            while some := result.cursor.fetchmany(_TEXTS_AT_ONCE):
+                yield from some
