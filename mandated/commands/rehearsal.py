@@ -23,6 +23,7 @@ from mandated.engine.intake.model_routes import apply_routing
 from mandated.engine.intake.receiving import receive
 from mandated.engine.settings import apply_policy
 from mandated.engine.state import Budgets, Events, Person, Refused, State
+from mandated.service.stops_first import stops_first
 from mandated.service.transaction import Transaction
 from mandated.service.writer import wall_clock
 from projections.rebuild import Rebuild
@@ -112,7 +113,7 @@ class Rehearsal:
             stage.has_model = self._router is not None
             trigger = _arrive(state, case, len(case.earlier) + 1, case, _THREAD)
             owned = bool(trigger.owners)
-            state.run(judge(state, [trigger]))
+            stops_first(lambda state: state.run(judge(state, [trigger])))(state)
             unread = iter(answers)
             while card := card_for(state, trigger.thread, 1):
                 if (answer := next(unread, None)) is None:

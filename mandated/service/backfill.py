@@ -13,7 +13,7 @@ from mandated.assessment.routes import Card
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.intake.cards import card_for
 from mandated.engine.intake.evals import judge_history
-from mandated.engine.intake.model_routes import take_routing
+from mandated.engine.intake.model_routes import apply_routing
 from mandated.home.installation import Installation
 from mandated.service.effects.queue import OTHERS
 from mandated.service.transaction import Transaction
@@ -101,7 +101,7 @@ async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, c
 
     def apply(state: Transaction) -> int:
         before = state.global_state.decisions
-        state.run(take_routing(state, cards, routing, asked_under))
+        state.run(apply_routing(state, cards, routing, asked_under))
         return state.global_state.decisions - before
 
     step.decided += await writer.submit(apply)

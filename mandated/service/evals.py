@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from mandated.engine.authority.standing import is_listed
 from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.writer import Writer
 from projections.records import Trigger
 from projections.tables import LIVE
 
@@ -46,7 +46,7 @@ class _Batch(NamedTuple):
 class Evals:
     """The queue is swept once, however long the model keeps a part of it waiting."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: StopsFirstWriter) -> None:
         self._writer = writer
         self.for_model: dict[str, NextEval] = {}
         """The parked lanes: their next candidate needs the model."""

@@ -16,14 +16,14 @@ from mandated.engine.work.visibility import subscribed
 from mandated.home.failures import logged
 from mandated.home.installation import Installation
 from mandated.service.briefing import thread_messages
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.writer import Writer
 from projections.records import RunningTurn, Thread
 from sources.port import Later, SourceError
 
 
 class TurnHost:
-    def __init__(self, writer: Writer, installation: Installation, ticket: str, turn: RunningTurn) -> None:
+    def __init__(self, writer: StopsFirstWriter, installation: Installation, ticket: str, turn: RunningTurn) -> None:
         self._writer, self._installation, self._ticket, self._turn = writer, installation, ticket, turn
 
     async def call(self, call: dict[str, Any]) -> None:

@@ -22,8 +22,8 @@ from mandated.engine.intake.strangers import has_calls_left
 from mandated.service.effects.queue import OTHERS
 from mandated.service.evals import Evals
 from mandated.service.jobs import Jobs
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.writer import Writer
 from projections.records import ALL_STRANGERS
 
 if TYPE_CHECKING:
@@ -46,7 +46,14 @@ class ModelCalls:
     """No call happens inside a transaction: cards are made in one, and the answer is applied in another."""
 
     def __init__(
-        self, writer: Writer, jobs: Jobs, evals: Evals, router: "ModelRouter", settings: ModelSettings, *, patient: bool
+        self,
+        writer: StopsFirstWriter,
+        jobs: Jobs,
+        evals: Evals,
+        router: "ModelRouter",
+        settings: ModelSettings,
+        *,
+        patient: bool,
     ) -> None:
         self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
         self._patient = patient

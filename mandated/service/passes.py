@@ -3,45 +3,36 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Final, NamedTuple
+from typing import Final
 
 import anyio
 from anyio.abc import TaskGroup
 
 from eventlog.instants import Instant, after
-from mandated.engine.intake.stops import decide_stops
 from mandated.engine.work.turns import recover
 from mandated.home.clock import seconds_between
 from mandated.home.failures import logged
 from mandated.home.installation import Installation
 from mandated.queries.health import Condition
 from mandated.service.effects import queue
-from mandated.service.effects.deliveries import Deliveries
+from mandated.service.effects.deliveries import Replies, Resolutions
 from mandated.service.effects.publishing import Publishing
+from mandated.service.effects.runner import Handler, Plan, Runner
 from mandated.service.effects.turns import Turns
 from mandated.service.evals import Evals
 from mandated.service.jobs import Jobs
 from mandated.service.model_calls import ModelCalls
 from mandated.service.source_intake import SourceIntake
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from mandated.service.watchdog import Watchdog
 from mandated.service.writer import Unwritable, Writer
-from projections.records import Effect
+from projections.queries import effect_queue
 from sources.port import Source
 
 _PASS_SECONDS: Final = 2
 _TIDY_SECONDS: Final = 3600
 _RELISTEN_SECONDS: Final = 30
-
-
-class _Due(NamedTuple):
-    channels: list[str]
-    called_off: list[tuple[anyio.CancelScope, float]]
-    unwanted: list[str]
-    publishing: list[Effect]
-    turns: list[Effect]
-    next_settled: Instant | None
-    now: Instant
 
 
 class Service:
@@ -58,15 +49,18 @@ class Service:
         self._watchdog = Watchdog(writer, installation)
         group.start_soon(self._watchdog.run)
         writer.on_append, writer.background = self._wake, group
-        self._deliveries = Deliveries(writer, installation, jobs, start)
-        self._evals = Evals(writer)
+        self._stops_first = safe = StopsFirstWriter(writer)
+        self._evals = Evals(safe)
+        self._resolutions = Resolutions(safe, installation, jobs)
+        handlers: list[Handler] = [Replies(safe, installation, jobs, start), self._resolutions]
         config, executor, router = installation.config, installation.executor, installation.router
-        self._turns = self._publishing = self._model = None
         if executor and config.executor:
-            self._turns = Turns(writer, installation, jobs, executor, config.executor)
-            self._publishing = Publishing(writer, installation, jobs, executor)
+            handlers.append(Publishing(safe, installation, jobs, executor))
+            handlers.append(Turns(safe, installation, jobs, executor, config.executor))
+        self._effects = Runner(safe, jobs, handlers)
+        self._model = None
         if router and config.model:
-            self._model = ModelCalls(writer, jobs, self._evals, router, config.model, patient=patient)
+            self._model = ModelCalls(safe, jobs, self._evals, router, config.model, patient=patient)
 
     @property
     def working(self) -> bool:
@@ -120,19 +114,12 @@ class Service:
     async def _pass(self) -> float | None:
         """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
         self._woken = anyio.Event()
-        due = await self.writer.submit(self._stop_and_look)
-        self._last_pass = due.now
-        for scope, seconds in due.called_off:
-            scope.deadline = min(scope.deadline, anyio.current_time() + seconds)
-        for id in due.unwanted:
-            self.writer.stops.cancel(id)
+        plan, settles_in, self._last_pass = await self._stops_first.submit(self._plan)
+        self._effects.cancel(plan)
         if self.writer.failure:
             # Whatever was started now could not be recorded, and would be done again.
             return None
-        self._deliveries.start(due.channels)
-        if self._turns and self._publishing:
-            self._publishing.start(due.publishing)
-            self._turns.start(due.turns)
+        self._effects.start(plan)
         if await self._evals.judge():
             self._wake()
         if self._model:
@@ -140,27 +127,14 @@ class Service:
         if self._tidied_at is None or time.monotonic() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at = time.monotonic()
             self._jobs.start("tidying", self._tidy)
-        if due.next_settled is None:
-            return None
-        return max(0, seconds_between(due.now, due.next_settled))
+        return settles_in
 
-    def _stop_and_look(self, state: Transaction) -> _Due:
-        state.run(decide_stops(state))
+    def _plan(self, state: Transaction) -> tuple[Plan, float | None, Instant]:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
-        channels = self._deliveries.due(state)
-        if not (self._turns and self._publishing):
-            return _Due(channels, [], [], [], [], None, state.now)
-        turns = self._turns
-        return _Due(
-            channels,
-            turns.called_off(state),
-            self._publishing.called_off(state),
-            self._publishing.due(state),
-            turns.due(state),
-            queue.next_settled(state),
-            state.now,
-        )
+        delayed = effect_queue.next_delayed(state, state.now) if self.installation.executor else None
+        settles_in = max(0, seconds_between(state.now, delayed)) if delayed else None
+        return self._effects.plan(state), settles_in, state.now
 
     async def _listen(self, source: Source) -> None:
         intake = self.intake(source.name)
@@ -178,8 +152,8 @@ class Service:
             await anyio.sleep(_RELISTEN_SECONDS)
 
     async def _tidy(self) -> None:
-        await self.writer.submit(queue.forget_attempts)
-        await self.writer.submit(self._deliveries.withdraw_orphans)
+        await self.writer.submit(effect_queue.delete_old_tries)
+        await self.writer.submit(self._resolutions.withdraw_orphans)
         executor, settings = self.installation.executor, self.installation.config.executor
         if not (executor and settings):
             return
@@ -194,10 +168,14 @@ class Service:
                 self._jobs.start(id, executor.discard, id)
 
 
+def _recover(state: Transaction) -> None:
+    state.run(recover(state))
+
+
 @asynccontextmanager
 async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
     """`patient`: wait before putting a failed Eval to the model again. On leaving, running turns are interrupted."""
-    await writer.decide(recover)
+    await writer.submit(_recover)
     start = await writer.submit(lambda state: state.position)
     try:
         async with anyio.create_task_group() as jobs:
@@ -209,4 +187,4 @@ async def running(writer: Writer, installation: Installation, *, patient: bool) 
     finally:
         # The next start does this too, so a shutdown need not wait for a log that cannot be written.
         if not writer.trouble:
-            await writer.decide(recover)
+            await writer.submit(_recover)

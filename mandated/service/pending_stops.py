@@ -70,10 +70,14 @@ class PendingStops:
         self.waiting.append(stop)
         return stop.ticket is not None and self.cancel(stop.ticket)
 
-    def cancel(self, ticket: str) -> bool:
-        if ticket not in self._scopes or ticket in self.publishing:
+    def cancel(self, ticket: str, after_seconds: float = 0) -> bool:
+        scope = self._scopes.get(ticket)
+        if scope is None or ticket in self.publishing:
             return False
-        self._scopes[ticket].cancel()
+        if after_seconds:
+            scope.deadline = min(scope.deadline, anyio.current_time() + after_seconds)
+        else:
+            scope.cancel()
         return True
 
     def add_saved(self, saved: Sequence[PendingStop]) -> None:

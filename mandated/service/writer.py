@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Final, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -13,10 +13,9 @@ import sqlalchemy as sa
 from anyio.abc import TaskGroup
 
 from eventlog.database import backend
-from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
-from mandated.engine.state import Refused, State
+from mandated.engine.state import Refused
 from mandated.home.clock import LogClock
 from mandated.home.clock import wall_clock as wall_clock
 from mandated.home.failures import explain, logged
@@ -28,12 +27,10 @@ from mandated.service.transaction import Transaction
 from projections.snapshot import Snapshot
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 _STALLED_SECONDS: Final = 4
 _MAINTENANCE_SECONDS: Final = 20
 """How long `offer` waits behind a step of a rebuild or redaction."""
-_RETRY_SECONDS: Final = 2
 
 
 class Unwritable(NotReady):
@@ -101,20 +98,6 @@ class Writer:
             raise mine.error or NotReady("the service is ending; look whether the command took effect")
         result: T = mine.result
         return result
-
-    async def decide(
-        self, decision: Callable[Concatenate[State, P], Generator[Event, None, T]], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run one of the Engine's decisions."""
-        return await self.submit(lambda state: state.run(decision(state, *args, **kwargs)))
-
-    async def insist(self, command: Callable[[Transaction], T]) -> T:
-        """Like `submit`, for what nobody would send again: it waits for as long as the log cannot be written."""
-        while True:
-            try:
-                return await self.submit(command)
-            except Unwritable:
-                await anyio.sleep(_RETRY_SECONDS)
 
     async def read(self, query: Callable[[Snapshot], T]) -> T:
         """Read what is committed, through another connection. It works while the log cannot be written."""

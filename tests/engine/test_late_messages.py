@@ -23,7 +23,7 @@ def model_says(world, *routes, thread="inbox:12", **failure):
         card_for(world.state, thread, 20),
         Routing(model="m", prompts={}, shown={}, routes=routes, **failure),
     )
-    return world.do(model_routes.apply_routing, [card], routing, world.state.global_state.policy_position)
+    return world.act(model_routes.apply_routing, [card], routing, world.state.global_state.policy_position)
 
 
 def live(world):
@@ -103,8 +103,7 @@ def screening():
 def test_work_is_not_published_while_a_message_may_still_be_a_stop():
     world = screening()
 
-    world.do(publishing.still_wanted, "T-1", world.ticket().publishing)
-    assert not world.result
+    assert not publishing.still_wanted(world.state, "T-1", world.ticket().publishing)
     assert world.state.effects.get("publish T-1") is None
 
     model_says(world, Route("inbox:5", "ignore"))

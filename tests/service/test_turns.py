@@ -93,7 +93,7 @@ def test_an_idle_run_appends_nothing(tmp_path):
 
 
 def test_an_agent_that_goes_on_after_ending_its_ticket_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr("mandated.service.effects.turns._LAST_WORDS_SECONDS", 0.2)
+    monkeypatch.setattr("mandated.service.effects.turns._EXIT_SECONDS", 0.2)
     mandated = Mandated(tmp_path, INBOX + command_executor(DONE + WAIT_FOR_RELEASE, tmp_path))
     mandated.run(*asks(1))
 

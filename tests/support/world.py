@@ -15,6 +15,7 @@ from mandated.engine.intake import evals, receiving
 from mandated.engine.state import Budgets, Person
 from mandated.engine.work import calls, turns
 from mandated.home.toml_files import parse_toml
+from mandated.service.stops_first import stops_first
 from mandated.service.transaction import Transaction
 from projections.rebuild import Rebuild, differences
 from projections.tables import LIVE
@@ -82,6 +83,12 @@ class World:
         self.state.flush()
         return self.events(before)
 
+    def act(self, decision, *arguments):
+        """As the running service does it: waiting stops are decided first."""
+        before = self.state.position
+        stops_first(lambda _: self.do(decision, *arguments))(self.state)
+        return self.events(before)
+
     def events(self, after=0):
         return [self._spelled_out(self.state.event(position)) for position in range(after + 1, self.state.position + 1)]
 
@@ -102,7 +109,7 @@ class World:
         """Passes, until nothing more is decided."""
         c, before = LIVE.triggers.c, self.state.position
         queued = LIVE.triggers.select.where(c.queue.is_not(None)).order_by(c.position)
-        while self.do(evals.judge, self.state.triggers.find(queued)):
+        while self.act(evals.judge, self.state.triggers.find(queued)):
             pass
         return self.events(before)
 
@@ -110,10 +117,10 @@ class World:
         return self.receive(*arrivals) + self.judge()
 
     def start(self, ticket="T-1"):
-        return self.do(turns.start_turn, ticket, {})
+        return self.act(turns.start_turn, ticket, {})
 
     def call(self, tool, ticket="T-1", turn=None, **arguments):
-        return self.do(calls.take_call, ticket, turn or self.ticket(ticket).turn, {"tool": tool} | arguments)
+        return self.act(calls.take_call, ticket, turn or self.ticket(ticket).turn, {"tool": tool} | arguments)
 
     def report(self, status, ticket="T-1", **arguments):
         return self.call("report", ticket, status=status, summary=f"It is {status}.", **arguments)

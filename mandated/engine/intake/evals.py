@@ -8,7 +8,7 @@ from mandated.assessment.builtin import matching_rules, needs_model
 from mandated.engine.authority.standing import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.intake.lanes import NextEval, lane_of, next_eval
-from mandated.engine.intake.stops import decide_stop_message, decide_stops
+from mandated.engine.intake.stops import decide_stop_message
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.visibility import text_of
 from projections.records import Trigger
@@ -16,7 +16,6 @@ from projections.records import Trigger
 
 def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, dict[str, NextEval]]:
     """Returns the lanes whose next candidate needs the model."""
-    yield from decide_stops(state)
     for_model: dict[str, NextEval] = {}
     if state.global_state.paused:
         return for_model

@@ -17,7 +17,7 @@ from mandated.engine.intake.cards import within_reach
 from mandated.engine.intake.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.intake.evals import next_candidate
 from mandated.engine.intake.lanes import queued_in
-from mandated.engine.intake.stops import decide_stop, decide_stops
+from mandated.engine.intake.stops import decide_stop
 from mandated.engine.state import Events, State
 from mandated.engine.work.replies import respond
 from mandated.engine.work.routing import is_owned, message_input
@@ -35,12 +35,6 @@ class Failure(NamedTuple):
 
 
 def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
-    """A stop that arrived while the model thought goes first."""
-    yield from decide_stops(state)
-    yield from take_routing(state, cards, routing, asked_under)
-
-
-def take_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
     """`asked_under` is the position of the policy that the cards were made under."""
     voided = asked_under != state.global_state.policy_position or state.global_state.paused
     if any(_taken_back(state, card) for card in cards):

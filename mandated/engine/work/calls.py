@@ -8,7 +8,6 @@ import msgspec
 from eventlog import calls, events
 from eventlog.texts import Text
 from mandated.assessment.words import count_words
-from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Events, Refused, State
 from mandated.engine.work.replies import HOLD_WORDS, earlier_answers, respond, tell_requester, withdraw_replies
 from mandated.engine.work.routing import hand_back
@@ -29,8 +28,6 @@ def take_call(
     state: State, id: str, turn: RunningTurn, call: dict[str, Any]
 ) -> Generator[events.Event, None, str | None]:
     """Apply the call, or record and return why it was refused."""
-    # A `ready` must not slip past a stop that has already arrived.
-    yield from decide_stops(state)
     ticket = state.tickets[id]
     try:
         if not in_force(ticket, turn.number):

@@ -1,15 +1,13 @@
 """What came of publishing a Ticket's work. `request` is the position of the intent that was carried out."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 
 from eventlog import events
-from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Events, State
 from mandated.engine.work.replies import tell_requester
 
 
-def still_wanted(state: State, id: str, request: int) -> Generator[events.Event, None, bool]:
-    yield from decide_stops(state)
+def still_wanted(state: State, id: str, request: int) -> bool:
     ticket = state.tickets[id]
     return ticket.publishing == request and not (ticket.screening or state.global_state.paused)
 
@@ -32,12 +30,12 @@ def record_pull_request(state: State, id: str, request: int, thread: str, url: s
 
 
 def record_refusal(state: State, id: str, request: int, cause: str) -> Events:
-    if state.tickets[id].publishing == request:
+    if still_wanted(state, id, request):
         why = state.keep(cause)
         yield events.PublishingRefused(ticket=id, cause=why)
         yield events.InputAdded(ticket=id, kind="refusal", text=why)
 
 
-def record_resolved(state: State, id: str, trigger: str) -> Events:
+def record_resolved(state: State, id: str, trigger: str, *, withdrawn: bool = False) -> Events:
     if trigger in state.tickets[id].unresolved:
-        yield events.ResolveEnded(ticket=id, trigger=trigger)
+        yield events.ResolveEnded(ticket=id, trigger=trigger, withdrawn=withdrawn)

@@ -4,7 +4,6 @@ from collections.abc import Generator
 
 from eventlog import events
 from eventlog.vocabulary import TurnOutcome
-from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Events, State
 from mandated.engine.work.budgets import describe, reach, used_up
 from mandated.engine.work.replies import HOLD_WORDS, tell_requester
@@ -16,7 +15,6 @@ from projections.records import RunningTurn, Ticket
 
 def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
     """Returns the turn, unless none is due any more."""
-    yield from decide_stops(state)
     ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
     if ticket.turn_due and ticket.due_inputs:
         yield from release(

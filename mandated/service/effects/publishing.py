@@ -1,83 +1,75 @@
-"""Taking a Ticket's commits to its branch, and its branch to a pull request."""
+"""Pushing a Ticket's commits to its branch, and opening its pull request."""
 
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
-from eventlog.masking import masked
 from executors.port import Executor, Refusal
 from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
-from mandated.home.failures import logged
 from mandated.home.installation import Installation
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
+from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.jobs import Jobs
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.writer import Unwritable, Writer
-from projections.records import Effect
-from sources.port import Later, Opened, Proposal, SourceError
+from projections.records import Effect, Ticket
+from sources.port import Opened, Proposal, SourceError
 
 _AT_ONCE: Final = 4
 
 
-class _Work(NamedTuple):
-    destination: Destination
-    proposal: Proposal
-    source: str
-    turn: int
+class Publishing(Handler):
+    refusals = (Refusal,)
 
-
-class Publishing:
-    def __init__(self, writer: Writer, installation: Installation, jobs: Jobs, executor: Executor) -> None:
-        self._writer, self._installation, self._jobs, self._executor = writer, installation, jobs, executor
-        self._under_way: set[str] = set()
-
-    def called_off(self, state: Transaction) -> list[str]:
-        """The Tickets whose attempt is under way and no longer wanted."""
-        return [id for id in self._under_way.copy() if not state.tickets[id].publishing]
+    def __init__(self, writer: StopsFirstWriter, installation: Installation, jobs: Jobs, executor: Executor) -> None:
+        super().__init__(writer, installation, jobs)
+        self._executor = executor
 
     def due(self, state: Transaction) -> list[Effect]:
-        return queue.due(state, "publish", _AT_ONCE + len(self._jobs))
+        return queue.due(state, "publish", _AT_ONCE + len(self.jobs))
 
-    def start(self, due: Sequence[Effect]) -> None:
-        for effect in due:
-            if effect.ticket and effect.ticket not in self._jobs and len(self._under_way) < _AT_ONCE:
-                self._under_way.add(effect.ticket)
-                self._jobs.start(effect.ticket, self._attempt, effect.ticket, effect)
+    def has_room(self, effect: Effect) -> bool:
+        return len(self.running) < _AT_ONCE
 
-    async def _attempt(self, id: str, effect: Effect) -> None:
-        try:
-            with self._writer.stops.cancelling(id):
-                await self._publish(id, effect.revision)
-        except Refusal as refusal:
-            if await self._writer.decide(still_wanted, id, effect.revision):
-                await self._writer.decide(record_refusal, id, effect.revision, self._masked(str(refusal)))
-        except Unwritable:
-            raise
-        except Later as later:
-            seconds = later.seconds
-            await self._writer.submit(lambda state: queue.defer(state, effect, seconds))
-        except Exception as error:
-            cause = self._masked(logged(f"publishing {id}", error))
-            await self._writer.submit(lambda state: queue.note_failure(state, [effect], cause))
-        finally:
-            self._under_way.discard(id)
+    def called_off(self, state: Transaction) -> list[tuple[str, float]]:
+        tickets = [state.tickets[effect.ticket or ""] for effect in self.running.copy()]
+        return [(ticket.id, 0) for ticket in tickets if not ticket.publishing]
 
-    async def _publish(self, id: str, request: int) -> None:
-        writer, stops = self._writer, self._writer.stops
+    def attempt(self, state: Transaction, effect: Effect) -> Attempt[None] | None:
+        ticket, request = state.tickets[effect.ticket or ""], effect.revision
+        if not ticket.publishing:
+            return None
+        id, source, turn = ticket.id, ticket.mandate.source, ticket.usage.turns
+        destination = destination_of(self.installation, ticket)
+        proposal = self._proposal(state, ticket, request, destination)
+
+        async def publish() -> None:
+            with self.writer.stops.cancelling(id):
+                await self._publish(destination, proposal, request, source, turn)
+
+        return Attempt(
+            effects=[effect],
+            doing=f"publishing {id}",
+            perform=publish,
+            give_up=lambda cause: self.writer.decide(record_refusal, id, request, cause),
+        )
+
+    async def _publish(
+        self, destination: Destination, proposal: Proposal, request: int, source: str, turn: int
+    ) -> None:
+        id, writer, stops = proposal.ticket, self.writer, self.writer.stops
 
         async def may_go_out() -> bool:
-            wanted = await writer.submit(lambda state: state.run(still_wanted(state, id, request)) and id not in stops)
+            wanted = await writer.submit(lambda state: still_wanted(state, id, request) and id not in stops)
             if not wanted or id in stops:
                 return False
-            # A push that is cut off may land all the same, and the log would not know. So it is left to finish.
+            # A cancelled push may still succeed, and the log would not know. So from here on a stop lets it finish.
             stops.publishing.add(id)
             return True
 
-        destination, proposal, source, turn = await writer.submit(lambda state: self._work(state, id, request))
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
@@ -90,22 +82,17 @@ class Publishing:
                 lambda state: state.run(record_pull_request(state, id, request, opened.thread, opened.url))
             )
 
-    def _work(self, state: Transaction, id: str, request: int) -> _Work:
-        ticket, asked = state.tickets[id], state.event(request)
-        destination, trigger = destination_of(self._installation, ticket), state.triggers[ticket.mandate.trigger]
+    def _proposal(self, state: Transaction, ticket: Ticket, request: int, destination: Destination) -> Proposal:
+        asked, trigger = state.event(request), state.triggers[ticket.mandate.trigger]
         title, body = (asked.title, asked.body) if isinstance(asked, PublishingRequested) else (None, None)
-        proposal = Proposal(
-            ticket=id,
+        return Proposal(
+            ticket=ticket.id,
             place=destination.place or "",
             branch=destination.branch,
             base="",
-            title=self._masked(state.text(title.id)) if title else None,
-            body=self._masked(state.text(body.id)) if body else None,
+            title=self.mask(state.text(title.id)) if title else None,
+            body=self.mask(state.text(body.id)) if body else None,
             request=trigger.url or trigger.key,
             policy=ticket.mandate.policy,
             current=ticket.pull_request,
         )
-        return _Work(destination, proposal, ticket.mandate.source, ticket.usage.turns)
-
-    def _masked(self, text: str) -> str:
-        return masked(text, self._installation.secrets())

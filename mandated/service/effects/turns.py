@@ -1,4 +1,4 @@
-"""Running due turns within the slots, and ending those that the log has called off."""
+"""Running agents' turns, as many at once as there are slots."""
 
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
@@ -7,7 +7,6 @@ import anyio
 import anyio.lowlevel
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.masking import masked
 from eventlog.vocabulary import TurnOutcome
 from executors.kinds import ExecutorSettings
 from executors.port import Executor, Repository, Turn, TurnResult
@@ -19,15 +18,16 @@ from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
 from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
+from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.host import TurnHost, backstory_of
 from mandated.service.jobs import Jobs
+from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.writer import Writer
 from projections.records import Effect, RunningTurn
-from sources.port import Later, SourceError
+from sources.port import SourceError
 
 _RETRY_SECONDS: Final = 2
-_LAST_WORDS_SECONDS: Final = 10
+_EXIT_SECONDS: Final = 10
 
 
 class _Prepared(NamedTuple):
@@ -36,86 +36,71 @@ class _Prepared(NamedTuple):
     problem: str | None = None
 
 
-def disk_is_low(installation: Installation) -> bool:
-    return installation.home.free_bytes() < installation.config.health.min_free_megabytes * 1024**2
-
-
-class Turns:
-    """A Ticket's id names its job, so its turns, its publishing and its clean-up never overlap."""
+class Turns(Handler):
+    """The part of a turn that is retried is asking the Sources for what it needs. The agent runs only after that."""
 
     def __init__(
-        self, writer: Writer, installation: Installation, jobs: Jobs, executor: Executor, settings: ExecutorSettings
+        self,
+        writer: StopsFirstWriter,
+        installation: Installation,
+        jobs: Jobs,
+        executor: Executor,
+        settings: ExecutorSettings,
     ) -> None:
-        self._writer, self._installation, self._jobs = writer, installation, jobs
+        super().__init__(writer, installation, jobs)
         self._executor, self._settings = executor, settings
-        self._slots_taken = self._taken_by_strangers = 0
-        self._running: dict[str, tuple[int, anyio.CancelScope]] = {}
+        self._agents: dict[str, int] = {}
+        """By Ticket, the number of the turn whose agent is running."""
 
-    def called_off(self, state: Transaction) -> list[tuple[anyio.CancelScope, float]]:
-        """Each with the seconds that it has left: none, unless its own Report ended the Ticket."""
+    def due(self, state: Transaction) -> list[Effect]:
+        if len(self.running) > self._settings.slots:
+            return []
+        limit = self._settings.slots + 1 + len(self.jobs)
+        found = queue.due(state, "turn", limit, urgent=True) + queue.due(state, "turn", limit)
+        if found and self.installation.home.free_bytes() < self.installation.config.health.min_free_megabytes * 1024**2:
+            return []
+        return sorted(found, key=lambda effect: effect.place)
+
+    def has_room(self, effect: Effect) -> bool:
+        slots, taken = self._settings.slots, len(self.running)
+        if effect.for_stranger:
+            return taken < slots and sum(each.for_stranger for each in self.running) < max(1, slots - 1)
+        # One extra slot is kept for a turn that a person is waiting for.
+        return taken < slots + effect.urgent
+
+    def called_off(self, state: Transaction) -> list[tuple[str, float]]:
+        """An agent gets a few seconds to exit only if its own Report ended the Ticket."""
         return [
-            (scope, _LAST_WORDS_SECONDS if is_running(state.tickets[id], turn) else 0)
-            for id, (turn, scope) in self._running.copy().items()
+            (id, _EXIT_SECONDS if is_running(state.tickets[id], turn) else 0)
+            for id, turn in self._agents.copy().items()
             if not in_force(state.tickets[id], turn)
         ]
 
-    def due(self, state: Transaction) -> list[Effect]:
-        if self._slots_taken > self._settings.slots:
-            return []
-        limit = self._settings.slots + 1 + len(self._jobs)
-        found = queue.due(state, "turn", limit, urgent=True) + queue.due(state, "turn", limit)
-        return sorted(found, key=lambda effect: effect.place)
+    def attempt(self, state: Transaction, effect: Effect) -> Attempt[_Prepared]:
+        installation, ticket = self.installation, state.tickets[effect.ticket or ""]
+        destination, source, threads = destination_of(installation, ticket), source_of(ticket.thread), [*ticket.threads]
+        own_threads = {name: state.thread(name).public for name in threads if ticket.owns_thread(name)}
 
-    def start(self, due: Sequence[Effect]) -> None:
-        if due and disk_is_low(self._installation):
-            return
-        for effect in due:
-            if effect.ticket and effect.ticket not in self._jobs and self._has_slot_for(effect):
-                self._slots_taken += 1
-                self._taken_by_strangers += effect.for_stranger
-                self._jobs.start(effect.ticket, self._take, effect.ticket, effect)
-
-    def _has_slot_for(self, effect: Effect) -> bool:
-        slots = self._settings.slots
-        if effect.for_stranger:
-            return self._slots_taken < slots and self._taken_by_strangers < max(1, slots - 1)
-        # One slot more is kept for a turn that a person is waiting for.
-        return self._slots_taken < slots + effect.urgent
-
-    async def _take(self, id: str, effect: Effect) -> None:
-        try:
-            prepared = await self._prepare(id, effect)
-            if prepared and (started := await self._writer.submit(lambda state: self._begin(state, id, prepared))):
-                await self._run(id, *started, prepared.problem)
-        finally:
-            self._slots_taken -= 1
-            self._taken_by_strangers -= effect.for_stranger
-
-    async def _prepare(self, id: str, effect: Effect) -> _Prepared | None:
-        """Ask the Sources for what the turn needs. None: it stays due, and is tried again later."""
-        destination, source, threads, own_threads, failures = await self._writer.submit(
-            lambda state: (
-                destination_of(self._installation, ticket := state.tickets[id]),
-                source_of(ticket.thread),
-                list(ticket.threads),
-                {name: state.thread(name).public for name in ticket.threads if ticket.owns_thread(name)},
-                queue.failures_of(state, effect),
-            )
-        )
-        try:
-            if refusal := await exposure(self._installation, source, own_threads):
+        async def prepare() -> _Prepared:
+            if refusal := await exposure(installation, source, own_threads):
                 return _Prepared(None, {}, refusal)
             repository = await destination.repository()
-            return _Prepared(repository, {name: await backstory_of(self._installation, name) for name in threads})
-        except Later as later:
-            seconds = later.seconds
-            await self._writer.submit(lambda state: queue.defer(state, effect, seconds))
-        except Exception as error:
-            cause = masked(logged(f"preparing {id}", error), self._installation.secrets())
-            if failures + 1 >= queue.SHOWS_IN_HEALTH or not isinstance(error, SourceError):
-                return _Prepared(None, {}, f"its repository could not be reached: {cause}")
-            await self._writer.submit(lambda state: queue.note_failure(state, [effect], cause))
-        return None
+            return _Prepared(repository, {name: await backstory_of(installation, name) for name in threads})
+
+        async def take_turn(prepared: _Prepared) -> None:
+            if started := await self.writer.submit(lambda state: self._begin(state, ticket.id, prepared)):
+                await self._run(ticket.id, *started, prepared.problem)
+
+        return Attempt(
+            effects=[effect],
+            doing=f"preparing {ticket.id}",
+            perform=prepare,
+            finish=take_turn,
+            give_up=lambda cause: take_turn(_Prepared(None, {}, f"its repository could not be reached: {cause}")),
+        )
+
+    def is_hopeless(self, state: Transaction, effect: Effect, error: Exception, failures: int) -> bool:
+        return failures >= queue.SHOWS_IN_HEALTH or not isinstance(error, SourceError)
 
     def _begin(self, state: Transaction, id: str, prepared: _Prepared) -> tuple[RunningTurn, Turn] | None:
         ticket = state.tickets[id]
@@ -134,37 +119,37 @@ class Turns:
             number=running.number,
             briefing=brief(state, ticket, running, prompt, refusals, prepared.backstory),
             repository=prepared.repository,
-            seconds=self._installation.budgets.minutes_per_turn * 60,
+            seconds=self.installation.budgets.minutes_per_turn * 60,
         )
 
     async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
         result, cancelled = TurnResult("not_started", problem), False
         if problem is None:
-            with self._writer.stops.cancelling(id) as scope:
-                self._running[id] = running.number, scope
+            with self.writer.stops.cancelling(id) as scope:
+                self._agents[id] = running.number
                 try:
                     result = await self._execute(id, running, turn)
                 finally:
-                    del self._running[id]
+                    del self._agents[id]
             cancelled = scope.cancelled_caught
-        cause = masked(result.cause, self._installation.secrets()) if result.cause else None
+        cause = self.mask(result.cause) if result.cause else None
         outcome: TurnOutcome = "cancelled" if cancelled else result.outcome
-        # Until its end is recorded the Ticket can have no other turn, so a full disk is waited out.
+        # The Ticket gets no other turn until this is recorded, so keep trying, even while the disk is full.
         while True:
             try:
-                return await self._writer.decide(end_turn, id, running.number, outcome, cause)
+                return await self.writer.decide(end_turn, id, running.number, outcome, cause)
             except Exception as error:
                 logged(f"recording the end of {id}'s turn", error)
-                self._jobs.fail(error)
+                self.jobs.fail(error)
                 await anyio.sleep(_RETRY_SECONDS)
 
     async def _execute(self, id: str, running: RunningTurn, turn: Turn) -> TurnResult:
         try:
-            # A stop may have been committed with the start, before this turn could be called off.
-            if not await self._writer.insist(lambda state: is_running(state.tickets[id], running.number)):
+            # A stop may have been committed with the start, before this turn could be cancelled.
+            if not await self.writer.insist(lambda state: is_running(state.tickets[id], running.number)):
                 return TurnResult("finished")
             await anyio.lowlevel.checkpoint_if_cancelled()
-            return await self._executor.run(turn, TurnHost(self._writer, self._installation, id, running))
+            return await self._executor.run(turn, TurnHost(self.writer, self.installation, id, running))
         except Exception as error:
             logged(f"the turn of {id}", error)
-            return TurnResult("failed", "The host could not carry the turn through; an operator can see why.")
+            return TurnResult("failed", "The turn failed because of an error on the host. An operator can see why.")
