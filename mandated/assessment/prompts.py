@@ -47,6 +47,18 @@ def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:12]
 
 
+def default_digest(name: str) -> str | None:
+    return digest(_shipped(name)) if name in BUILT_IN else None
+
+
+def override(name: str, text: str | None) -> str | None:
+    """The text to save under this name, or None if the default is to be used. Raises BadInput."""
+    check_name(name)
+    if text is not None:
+        check(name, text := normalized(text))
+    return None if text == default_text(name) else text
+
+
 def normalized(text: str) -> str:
     """The form in which a text is saved and compared, whatever line ends an editor or a browser gave it."""
     return text.replace("\r\n", "\n").strip() + "\n"

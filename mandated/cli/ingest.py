@@ -83,6 +83,7 @@ def _name_what_could_not_run(installation: Installation) -> None:
 
 
 async def work_until_idle(context: Context, progress: Callable[[int], None]) -> Json:
+    from mandated.maintenance import requests  # noqa: F401  (the socket takes the requests that have been imported)
     from mandated.service.passes import running
 
     def counts(state: Transaction) -> Json:

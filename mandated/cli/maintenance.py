@@ -9,10 +9,11 @@ from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
-from mandated.commands import control, requests
+from mandated.commands import control
 from mandated.maintenance import backups
 from mandated.maintenance import upgrade as upgrading
 from mandated.maintenance.rebuilding import differences
+from mandated.maintenance.requests import Rebuild
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
 from mandated.queries.policies import as_toml, policy_json
@@ -35,7 +36,7 @@ def rebuild(
     with home.log() as log:
         upgrading.require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
-        result = control.send(home, requests.Rebuild(), advance)
+        result = control.send(home, Rebuild(), advance)
     backups.note(home, "rebuild", person(reason), result)
     _answer(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
     return 0

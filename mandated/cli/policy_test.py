@@ -32,7 +32,7 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.commands import cases as case_sources
-from mandated.commands.rehearsal import Rehearsal
+from mandated.commands.case_runner import CaseRunner
 from mandated.engine.state import Refused
 from mandated.home.drafts import parse_draft, read_draft
 from mandated.home.installation import Installation
@@ -107,8 +107,8 @@ async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[s
         with home.snapshot() as state:
             prompts = Prompts(state.saved_prompts())
     try:
-        with closing(Rehearsal(draft, prompts, installation.router)) as rehearsal, progress_bar("Judging") as advance:
-            return await rehearsal.outcomes(cases, lambda done: advance(done, len(cases)))
+        with closing(CaseRunner(draft, prompts, installation.router)) as runner, progress_bar("Judging") as advance:
+            return await runner.outcomes(cases, lambda done: advance(done, len(cases)))
     finally:
         await installation.aclose()
 

@@ -14,14 +14,13 @@ import sqlalchemy as sa
 from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from mandated.commands import tokens  # noqa: F401  (their requests have to be known to be decoded)
+from mandated.commands import tokens  # noqa: F401  (the socket takes the requests that have been imported)
 from mandated.commands.requests import Context, Request, Stop
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, logged
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
-from mandated.maintenance.redact import erasing  # noqa: F401  (their requests have to be known to be decoded)
 from mandated.service.stopping import NotRecorded, stop_later
 from mandated.service.writer import Writer
 

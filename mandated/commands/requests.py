@@ -8,10 +8,10 @@ import msgspec
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.vocabulary import Label
+from mandated.assessment import prompts
 from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused
 from mandated.home.installation import Installation
-from mandated.maintenance.rebuilding import rebuild
 from mandated.queries import policy_files
 from mandated.queries.shapes import Json, decision_json, reply_json, ticket_json
 from mandated.service.backfill import judge_some
@@ -175,12 +175,8 @@ class SavePrompt(Request, frozen=True):
     person: Person
 
     def transact(self, state: Transaction) -> Json:
+        text, default = prompts.override(self.name, self.text), prompts.default_digest(self.name)
         before = state.position
-        state.run(settings.save_prompt(state, self.name, self.text, self.base, self.origin, self.person))
+        state.run(settings.save_prompt(state, self.name, text, default, self.base, self.origin, self.person))
         saved = state.prompts.get(self.name)
         return {"name": self.name, "revision": saved.revision if saved else 0, "changed": state.position > before}
-
-
-class Rebuild(Request, frozen=True):
-    async def perform(self, context: Context) -> Json:
-        return {"events": await rebuild(context.writer, context.installation.home.database, context.progress)}

@@ -5,7 +5,6 @@ from collections.abc import Generator
 from eventlog import events
 from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
 from eventlog.vocabulary import PolicyReason
-from mandated.assessment import prompts
 from mandated.engine.authority.revalidation import policy_reasons
 from mandated.engine.authority.standing import LIST_OF
 from mandated.engine.state import Events, Person, Readable, Refused, State, actor_for, current_policy
@@ -48,22 +47,14 @@ def _release_names(state: State, old: Policy, new: Policy) -> Events:
                     yield events.NameReleased(source=source, list=list, name=name)
 
 
-def default_digest(name: str) -> str | None:
-    default = prompts.default_text(name)
-    return None if default is None else prompts.digest(default)
-
-
-def save_prompt(state: State, name: str, text: str | None, base: int, origin: str, person: Person) -> Events:
-    """Save a revision on top of `base`. No text, or the default's, removes the override. It wakes nothing."""
-    prompts.check_name(name)
-    if text is not None:
-        prompts.check(name, text := prompts.normalized(text))
-    saved, default = state.prompts.get(name), default_digest(name)
+def save_prompt(
+    state: State, name: str, text: str | None, default: str | None, base: int, origin: str, person: Person
+) -> Events:
+    """Save a revision on top of `base`. No text removes the override. `default` is the built-in text's digest."""
+    saved = state.prompts.get(name)
     revision = saved.revision if saved else 0
     if base != revision:
         raise Refused(f"{name} is at revision {revision}, not {base}; look at what changed and save again")
-    if text == prompts.default_text(name):
-        text = None
     in_force = state.text(saved.text) if saved and saved.text else None
     # Saving the same override again is how a team keeps it after its default was updated.
     if text == in_force and (saved is None or text is None or saved.default == default):

@@ -2,8 +2,7 @@
 
 from eventlog.events import PromptSaved
 from eventlog.untrusted import BadInput
-from mandated.assessment.prompts import BUILT_IN, check_name, default_text
-from mandated.engine.settings import default_digest
+from mandated.assessment.prompts import BUILT_IN, check_name, default_digest, default_text
 from mandated.queries.shapes import Json
 from projections.snapshot import Snapshot
 

@@ -16,6 +16,7 @@ from unittest import mock
 
 from eventlog import events
 from eventlog.instants import after
+from mandated.assessment.prompts import default_digest
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
 from mandated.audit.redaction.traces import Traces
 from mandated.engine import commands, redaction, settings
@@ -38,7 +39,7 @@ class History(World):
     def model_says(self, thread, *routes, **failure):
         card = card_for(self.state, f"inbox:{thread}", 20)
         routing = Routing(model="a-model", prompts={}, shown={card.thread: "The card."}, routes=routes, **failure)
-        self.do(model_routes.apply_routing, [card], routing, self.state.global_state.policy_position)
+        self.act(model_routes.apply_routing, [card], routing, self.state.global_state.policy_position)
 
     def send_replies(self, ticket):
         self.do(replies.record_sent, self.ticket(ticket).unsent)
@@ -132,7 +133,8 @@ def an_operator_is_at_work(world):
     world.do(commands.pause, OPERATOR)
     world.do(note_a_ticket_that_a_restore_left_behind)
     world.apply(AUTO.replace('"auto"', '"observe"').replace('"alice", ', ""))
-    world.do(settings.save_prompt, "team/communication", "Be brief.", 0, "file", OPERATOR)
+    default = default_digest("team/communication")
+    world.do(settings.save_prompt, "team/communication", "Be brief.\n", default, 0, "file", OPERATOR)
     world.do(hand_out_and_revoke_a_token)
     traces = Traces(world.state, ["inbox:14"])
     world.do(redaction.redact, traces.triggers, list(traces.texts), sorted(traces.readers), OPERATOR)

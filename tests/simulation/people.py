@@ -9,6 +9,7 @@ from eventlog.policy import Policy
 from mandated.commands import requests
 from mandated.engine.redaction import redact
 from mandated.engine.state import Person
+from mandated.maintenance.requests import Rebuild
 
 SOURCES = ("near", "far")
 OPERATOR = Person("operator")
@@ -119,4 +120,4 @@ def some_command(world):
         requests.JudgeHistory(),
         Erase(dice.choice([*world.referee.triggers][-4:] or [""])),
     ]
-    return requests.Rebuild() if dice.random() < 0.02 else dice.choice(commands)
+    return Rebuild() if dice.random() < 0.02 else dice.choice(commands)

@@ -68,7 +68,7 @@ def stock(folder, config=""):
     mandated.apply(POLICY + _NEEDS_A_MODEL)
     mandated.run(message(9, "49", "dana", "The footer says Recieve"), message(10, "50", "erik", "Lunch, anyone?"))
     mandated.apply(POLICY)
-    with mock.patch("mandated.engine.settings.default_digest", return_value="of an earlier release"):
+    with mock.patch("mandated.assessment.prompts.default_digest", return_value="of an earlier release"):
         mandated("prompt", "set", "team/communication", mandated.write("ours.md", "Be brief."))
     return mandated, {role: mandated("token", "create", f"the-{role}", "--role", role).out.strip() for role in ROLES}
 

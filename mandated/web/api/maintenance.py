@@ -13,6 +13,7 @@ from mandated.home.doctor import examine
 from mandated.maintenance import backups
 from mandated.maintenance.rebuilding import differences
 from mandated.maintenance.redact import erasing
+from mandated.maintenance.requests import Rebuild
 from mandated.queries.shapes import Json
 from mandated.web.api.filters import Reason, Sender
 from mandated.web.api.steering import Command
@@ -43,7 +44,7 @@ def doctor(call: Call, given: Arguments) -> list[Finding]:
 
 async def rebuild(call: Call, given: Command) -> Json:
     """Fold the projections again from the log. It answers when that is done."""
-    result = await requests.Rebuild().perform(call.node.context)
+    result = await Rebuild().perform(call.node.context)
     backups.note(call.node.home, "rebuild", call.person(given.reason), result)
     return result
 

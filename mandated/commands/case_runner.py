@@ -38,7 +38,7 @@ _THREAD: Final = "case"
 
 
 @dataclass
-class _Stage:
+class _TestInstallation:
     """An installation in which each Source is one place, and no Executor runs."""
 
     has_model: bool = False
@@ -53,7 +53,7 @@ class _Stage:
         return True
 
 
-class Rehearsal:
+class CaseRunner:
     """Each case starts from an empty log and has calls of its own, so that none can sway another."""
 
     def __init__(self, policy: Policy, prompts: Prompts, router: "ModelRouter | None") -> None:
@@ -102,15 +102,15 @@ class Rehearsal:
 
     def _play(self, name: str, case: Case, answers: Sequence[Routing]) -> CaseOutcome | Card:
         """The case from its start, with the model's answers so far: its outcome, or the model's next card."""
-        stage = _Stage()
+        installation = _TestInstallation()
         with closing(self._engine.connect()) as never_committed:
-            state = Transaction(never_committed, stage)
+            state = Transaction(never_committed, installation)
             state.now = self._now
-            state.run(apply_policy(state, self._policy, "rehearsal", Person("rehearsal")))
+            state.run(apply_policy(state, self._policy, "policy test", Person("policy test")))
             for number, earlier in enumerate(case.earlier, 1):
                 trigger = _arrive(state, case, number, earlier, earlier.thread or _THREAD)
                 state.run(_settle(state, trigger, earlier, f"case.{name}: earlier message {number}"))
-            stage.has_model = self._router is not None
+            installation.has_model = self._router is not None
             trigger = _arrive(state, case, len(case.earlier) + 1, case, _THREAD)
             owned = bool(trigger.owners)
             stops_first(lambda state: state.run(judge(state, [trigger])))(state)
