@@ -35,6 +35,7 @@ class LoggedEvent(NamedTuple):
 _c = events.c
 _ROWS: Final = sa.select(_c.position, _c.type, _c.version, _c.at, as_bytes(_c.data), _c.hash, _c.subject)
 _HEAD: Final = sa.select(_c.position, _c.hash).order_by(_c.position.desc()).limit(1)
+_LAST_TIME: Final = sa.select(_c.at).order_by(_c.position.desc()).limit(1)
 _ONE: Final = _ROWS.where(_c.position == sa.bindparam("position"))
 _AFTER: Final = _ROWS.where(_c.position > sa.bindparam("after")).order_by(_c.position).limit(sa.bindparam("limit"))
 _ABOUT: Final = _ROWS.where(_c.subject.in_(sa.bindparam("subjects", expanding=True))).order_by(_c.position)
@@ -62,6 +63,10 @@ class Log:
 
     def head(self) -> Head:
         return Head(*(self.connection.execute(_HEAD).first() or (0, GENESIS)))
+
+    def last_time(self) -> Instant | None:
+        at: Instant | None = self.connection.scalar(_LAST_TIME)
+        return at
 
     def page(self, after: int, limit: int = PAGE) -> Sequence[StoredEvent]:
         with self.connection.execute(_AFTER, {"after": after, "limit": limit}) as result:

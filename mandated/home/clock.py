@@ -1,4 +1,4 @@
-"""The log's time: the host's, except that it never goes back before the latest event and never stands still.
+"""The clock for events. It follows the host's clock, but never goes back before the latest event and never stops.
 
 When the host's clock is behind the latest event, the log's time runs on from that event, a little slower than real
 time. So waits still end, days still change, and the host's clock catches up.
@@ -12,19 +12,15 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from eventlog.database import upsert_rows
 from eventlog.instants import Instant, after, instant
-from eventlog.schema import events
-from projections.bookkeeping import cursors
+from eventlog.store import Log
+from projections.queries.cursors import cursor_of, replace_cursor
 
 _PACE: Final = 0.9
 _LONGEST_GAP_SECONDS: Final = 2 * 86_400
-"""The most that is counted between two processes. More may be another step of the host's clock."""
+"""The most time that counts as passed between two processes. A longer gap may be another jump of the host's clock."""
 _ROW: Final = "~clock"
-"""Holds both times as last seen, so that the next process can tell how long ago that was. No Source has this name."""
-
-_LATEST: Final = sa.select(events.c.at).order_by(events.c.position.desc()).limit(1)
-_SAVED: Final = sa.select(cursors.c.cursor).where(cursors.c.source == _ROW)
+"""A cursor that stores both clocks, so that the next process can tell how much time passed. No Source has this name."""
 
 
 def wall_clock() -> Instant:
@@ -36,7 +32,7 @@ def seconds_between(start: Instant, end: Instant) -> float:
 
 
 def log_time(connection: sa.Connection) -> Instant:
-    """The time now, for whoever has no Writer."""
+    """The log's current time, for code that has no Writer."""
     clock = LogClock(wall_clock)
     clock.load(connection)
     return clock.now()
@@ -57,11 +53,11 @@ class LogClock:
         return now
 
     def load(self, connection: sa.Connection) -> None:
-        """Go on from what other processes have written."""
-        # A time that was tampered with is for `verify` to name, and must not keep a stop from being recorded.
+        """Continue from the times that other processes have written."""
+        # An invalid time must not keep a stop from being recorded. `verify` reports it.
         with suppress(ValueError, TypeError, OverflowError):
-            self.raise_to(after(connection.scalar(_LATEST), 0))
-        if saved := connection.scalar(_SAVED):
+            self.raise_to(after(Log(connection).last_time() or "", 0))
+        if saved := cursor_of(connection, _ROW):
             (log_then, host_then), host = saved.split(), self._host()
             if host < log_then:
                 gap = min(max(0, seconds_between(host_then, host)), _LONGEST_GAP_SECONDS)
@@ -73,7 +69,7 @@ class LogClock:
 
     def save(self, connection: sa.Connection, *, appended: bool) -> None:
         if self.ahead > 1 and (appended or not self._saved):
-            upsert_rows(connection, cursors, [(_ROW, f"{self.now()} {self._host()}", None, None)])
+            replace_cursor(connection, _ROW, f"{self.now()} {self._host()}")
             self._saved = True
 
     def _earliest(self) -> Instant:

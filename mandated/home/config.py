@@ -19,7 +19,7 @@ class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 class ServerSettings(_Table, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:8700"
     hosts: tuple[str, ...] = ()
-    """Names, besides addresses and localhost, under which the panel and the API may be reached."""
+    """Host names that the panel and the API answer to. IP addresses and localhost always work."""
 
     def __post_init__(self) -> None:
         host, _, port = self.listen.rpartition(":")
@@ -34,10 +34,10 @@ class ServerSettings(_Table, frozen=True, kw_only=True):
 
 class HealthSettings(_Table, frozen=True, kw_only=True):
     min_free_megabytes: Annotated[int, msgspec.Meta(ge=0)] = 200
-    """Below this, turns wait."""
+    """With less free disk space than this, no turn starts."""
     max_lag_minutes: Annotated[float, msgspec.Meta(gt=0)] = 20
     notify_url_env: str | None = None
-    """Names the URL that is told when something needs a person. Such URLs usually hold a secret."""
+    """The variable with the URL to notify when something needs a person. Such URLs usually hold a secret."""
 
 
 class Config(_Table, frozen=True, kw_only=True):
@@ -52,10 +52,10 @@ class Config(_Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for name in self.sources:
             if not re.fullmatch(r"[\w.-]{1,64}", name) or name.startswith("."):
-                raise ValueError(f"a Source's name is letters, digits, `-`, `_` and `.`, and `{name}` is not")
+                raise ValueError(f"a Source's name cannot be `{name}`; use letters, digits, `-`, `_` and `.`")
         for (first, one), (second, other) in combinations(self.sources.items(), 2):
             if shared := one.overlap(other):
                 raise ValueError(
                     f"the Sources `{first}` and `{second}` both listen to {shared}, so a request there could be "
-                    "served twice, or by the wrong list; give it to one of them"
+                    "handled twice, or under the wrong allow list; remove it from one of them"
                 )

@@ -1,4 +1,4 @@
-"""Checking an installation from its folder to its model. It writes nothing, and one fault hides no other."""
+"""The checks of `mandated doctor`. They write nothing, and a check that fails does not stop the others."""
 
 import os
 import stat
@@ -14,13 +14,14 @@ from eventlog.findings import Finding
 from eventlog.masking import masked
 from eventlog.policy import policy_hash
 from executors.kinds import check_agent_settings, run_test_turn
-from mandated.home import exposure, policy_checks
+from mandated.home import exposure
 from mandated.home.drafts import read_draft
 from mandated.home.failures import explain
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.notify_url import check_notify_url
+from mandated.home.policy_checks import check_policy
 
 _CHECK_SECONDS: Final = 180
 
@@ -31,7 +32,7 @@ async def examine(home: Home, environ: Mapping[str, str]) -> AsyncIterator[Findi
         secrets = installation.secrets()
     except Exception as error:
         yield _problem("configuration", error)
-        for finding in _folder(home) if home.path.exists() else ():
+        for finding in _check_folder(home) if home.path.exists() else ():
             yield finding
         return
     async with aclosing(installation):
@@ -44,28 +45,28 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
     yield Finding("ok", "configuration", str(home.config_file))
     seen = set()
     for subject, findings in (
-        ("home", _folder(home)),
-        ("disk", _disk(installation)),
-        ("log", _log(home)),
-        ("projections", _projections(home)),
-        ("policy", _policy_in_force(home)),
-        ("policy.toml", _policy_file(home)),
-        ("configuration", _configuration(installation)),
+        ("home", _check_folder(home)),
+        ("disk", _check_disk(installation)),
+        ("log", _check_log(home)),
+        ("projections", _check_projections(home)),
+        ("policy", _check_policy_in_force(home)),
+        ("policy.toml", _check_policy_file(home)),
+        ("configuration", _check_configuration(installation)),
     ):
-        for finding in _guarded(subject, findings):
-            # A log that cannot be opened fails several checks alike, and the file shares the policy's faults.
+        for finding in _catch_errors(subject, findings):
+            # Several checks can give the same message: about a log that cannot be opened, or about the policy.
             if finding.message not in seen:
                 seen.add(finding.message)
                 yield finding
-    for finding in await _asked("repository", partial(exposure.check, installation)):
+    for finding in await _run_with_timeout("repository", partial(exposure.check, installation)):
         yield finding
     parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
     for subject, part in parts:
-        found = await _asked(subject, part.check) if part else []
+        found = await _run_with_timeout(subject, part.check) if part else []
         settings = installation.config.executor
         if settings and part is installation.executor and all(finding.level != "problem" for finding in found):
             turn = partial(run_test_turn, settings, home.path, installation.environ, installation.secrets)
-            found += await _asked("agent", turn)
+            found += await _run_with_timeout("agent", turn)
         for finding in found:
             yield finding
 
@@ -76,39 +77,39 @@ def _problem(subject: str, error: Exception) -> Finding:
     return Finding("problem", subject, cause)
 
 
-def _guarded(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _catch_errors(subject: str, findings: Iterator[Finding]) -> Iterator[Finding]:
     try:
         yield from findings
     except Exception as error:
         yield _problem(subject, error)
 
 
-async def _asked(subject: str, check: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
+async def _run_with_timeout(subject: str, check: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
     with anyio.move_on_after(_CHECK_SECONDS):
         try:
             return await check()
         except Exception as error:
             return [_problem(subject, error)]
-    return [Finding("problem", subject, f"it gave no answer in {_CHECK_SECONDS} s")]
+    return [Finding("problem", subject, f"no answer within {_CHECK_SECONDS} s")]
 
 
-def _folder(home: Home) -> Iterator[Finding]:
+def _check_folder(home: Home) -> Iterator[Finding]:
     found = home.path.stat()
     if found.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-        yield Finding("problem", "home", f"other users can get into {home.path}; run `chmod 700` on it")
+        yield Finding("problem", "home", f"other users can access {home.path}; run `chmod 700` on it")
     elif found.st_uid != os.getuid():
-        yield Finding("warning", "home", f"{home.path} is another user's; give commands as the user that runs `serve`")
+        yield Finding("warning", "home", f"{home.path} belongs to another user; run commands as the user of `serve`")
     else:
-        yield Finding("ok", "home", f"only its owner can get into {home.path}")
+        yield Finding("ok", "home", f"only its owner can access {home.path}")
 
 
-def _disk(installation: Installation) -> Iterator[Finding]:
+def _check_disk(installation: Installation) -> Iterator[Finding]:
     free, least = installation.home.free_bytes() // 1024**2, installation.config.health.min_free_megabytes
     if free < least:
-        yield Finding("problem", "disk", f"{free:,} MB are free, and turns wait below {least:,} MB")
+        yield Finding("problem", "disk", f"{free:,} MB are free, and no turn starts below {least:,} MB")
 
 
-def _log(home: Home) -> Iterator[Finding]:
+def _check_log(home: Home) -> Iterator[Finding]:
     with home.log() as log:
         require_intact(log, "the log")
         yield Finding(
@@ -119,22 +120,22 @@ def _log(home: Home) -> Iterator[Finding]:
         yield Finding("problem", "log", f"{file} is outside the home, and open to other users; run `chmod 600` on it")
 
 
-def _projections(home: Home) -> Iterator[Finding]:
+def _check_projections(home: Home) -> Iterator[Finding]:
     with home.snapshot():
-        yield Finding("ok", "projections", "of this release; `mandated rebuild --check` compares them with the log")
+        yield Finding("ok", "projections", "up to date; `mandated rebuild --check` compares them with the log")
 
 
-def _policy_in_force(home: Home) -> Iterator[Finding]:
+def _check_policy_in_force(home: Home) -> Iterator[Finding]:
     with home.snapshot() as state:
         hash, policy = state.global_state.policy, state.policy(state.global_state.policy)
     if hash is None:
         yield Finding("warning", "policy", "none is in force, so nothing is admitted; run `mandated policy apply`")
     else:
         yield Finding("ok", "policy", f"{hash[:12]} is in force, in mode {policy.mode}")
-        yield from policy_checks.examine(policy, home.config, "policy")
+        yield from check_policy(policy, home.config, "policy")
 
 
-def _policy_file(home: Home) -> Iterator[Finding]:
+def _check_policy_file(home: Home) -> Iterator[Finding]:
     if not home.policy_file.exists():
         return
     draft = read_draft(home.policy_file, home.config)
@@ -142,10 +143,10 @@ def _policy_file(home: Home) -> Iterator[Finding]:
         in_force = state.global_state.policy
     if in_force not in (None, policy_hash(draft)):
         yield Finding("warning", "policy.toml", "it is not the policy in force; see `mandated policy diff`")
-    yield from policy_checks.examine(draft, home.config, "policy.toml")
+    yield from check_policy(draft, home.config, "policy.toml")
 
 
-def _configuration(installation: Installation) -> Iterator[Finding]:
+def _check_configuration(installation: Installation) -> Iterator[Finding]:
     config = installation.config
     if not config.sources:
         yield Finding("warning", "sources", "there are none, so nothing comes in; add a [sources.NAME] table")

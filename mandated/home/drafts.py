@@ -1,4 +1,4 @@
-"""A policy that someone wrote, held against the configuration before it is applied."""
+"""Reading a policy file and checking it against the configuration, before it is applied."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def parse_draft(text: str, config: Config, origin: str) -> Policy:
 
 
 def draft_warnings(policy: Policy, config: Config) -> list[str]:
-    """What is allowed, since the configuration may follow, but is more often a slip."""
+    """Sources that only the policy names. That is allowed, since they may be added later, but it is usually a typo."""
     return [
         f"the policy names the Source `{name}`, which the configuration lacks; {nearest(name, config.sources)}"
         for name in policy.sources

@@ -1,23 +1,22 @@
-"""Keeping a private repository from a Ticket that answers in public. What an agent can read, it can tell."""
+"""A Ticket that replies in public may not work in a private repository, because the agent could quote from it."""
 
 from collections.abc import Mapping
-
-import sqlalchemy as sa
 
 from eventlog.arrivals import source_of
 from eventlog.findings import Finding
 from mandated.home.installation import Installation
 from mandated.home.repositories import hosted_place
-from projections.tables import LIVE
+from projections.queries.lookups import has_public_triggers
 from sources.port import Later, SourceError
 
 _ADVICE = "If anyone may learn what is in it, set `public_may_read = true` under [sources.{}]"
 
 
 async def exposure(installation: Installation, source: str, threads: Mapping[str, bool]) -> str | None:
-    """Why a Ticket of `source` must not have a turn. `threads` are its own, each with whether the log has it as public.
+    """Why a Ticket of `source` must not have a turn, or None if it may.
 
-    The forge is asked each time, since a repository can change from private to public and back.
+    `threads` maps the Ticket's Threads to whether the log has them as public. The forge is asked each time all the
+    same, since a repository can change from private to public and back.
     """
     settings = installation.config.sources.get(source)
     if settings is None or settings.repository is None or settings.public_may_read:
@@ -42,7 +41,7 @@ async def check(installation: Installation) -> list[Finding]:
             try:
                 findings += await _check_source(installation, name, settings.repository)
             except (SourceError, Later) as error:
-                findings.append(Finding("warning", f"{name}: repository", f"who may read it is not known: {error}"))
+                findings.append(Finding("warning", f"{name}: repository", f"cannot tell who may read it: {error}"))
     return findings
 
 
@@ -50,7 +49,8 @@ async def _check_source(installation: Installation, name: str, named: str) -> li
     repository, source = hosted_place(installation, named), installation.sources[name]
     places = await source.forge.public_places() if source.forge else None
     if places is None:
-        certain = _has_public_triggers(installation, name)
+        with installation.home.snapshot() as state:
+            certain = has_public_triggers(state, name)
         possible = certain or installation.config.sources[name].hosts_repositories
     else:
         certain = possible = any(place.lower() != (repository or "").lower() for place in places)
@@ -67,10 +67,3 @@ async def _is_public(installation: Installation, place: str | None) -> bool | No
     """None if no forge can tell."""
     forge = installation.sources[source_of(place)].forge if place else None
     return await forge.is_public(place) if forge and place else None
-
-
-def _has_public_triggers(installation: Installation, source: str) -> bool:
-    trigger = LIVE.triggers.c
-    query = sa.select(trigger.position).where(trigger.source == source, trigger.public == sa.true()).limit(1)
-    with installation.home.snapshot() as state:
-        return state.connection.scalar(query) is not None

@@ -1,4 +1,4 @@
-"""Turning the failures that can be expected into one clear line."""
+"""Turning an expected error into one clear line."""
 
 import logging
 from typing import Final
@@ -15,7 +15,7 @@ from sources.port import Later, SourceError
 
 logger: Final = logging.getLogger("mandated")
 
-_SPEAK_FOR_THEMSELVES: Final = (
+_WITH_USER_MESSAGE: Final = (
     Refused,
     BadInput,
     NotReady,
@@ -28,10 +28,10 @@ _SPEAK_FOR_THEMSELVES: Final = (
 
 
 def explain(error: BaseException) -> str | None:
-    """None means a fault of the program itself."""
+    """The message for the user, or None if the error is a bug in the program."""
     if isinstance(error, BaseExceptionGroup):
         return explain(error.exceptions[0])
-    if isinstance(error, _SPEAK_FOR_THEMSELVES):
+    if isinstance(error, _WITH_USER_MESSAGE):
         return str(error)
     if isinstance(error, UnicodeEncodeError):
         return "an argument is not valid UTF-8"
@@ -45,7 +45,7 @@ def explain(error: BaseException) -> str | None:
 
 
 def logged(doing: str, error: Exception) -> str:
-    """Log a failure that the service outlives, and return its cause."""
+    """Log an error that does not stop the service, and return the message for the user."""
     cause = explain(error)
     logger.warning("%s failed: %s", doing, cause or type(error).__name__, exc_info=None if cause else error)
     return cause or f"an internal error ({type(error).__name__}); see the service's output"

@@ -1,4 +1,4 @@
-"""The folder that holds an installation, and the way into its log."""
+"""The home: the folder that holds an installation's files and opens its log."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ from projections.tables import VERSION
 
 
 class NotReady(Exception):
-    """The home is in no state for this command. The message says what to do."""
+    """The command cannot run in the home's present state. The message says what to do."""
 
 
 class LockLost(NotReady):
@@ -57,7 +57,7 @@ class Home:
         return self.database_at(self.config.database, f"{self.config_file}: database")
 
     def database_at(self, text: str, origin: str) -> sa.URL:
-        """A file is relative to the home. The error never repeats the text, which may hold a password."""
+        """Parse a database URL. A file's path is relative to the home. The error omits the URL, for its password."""
         with suppress(sa.exc.ArgumentError, ValueError):
             url = sa.make_url(text)
             if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
@@ -99,7 +99,7 @@ class Home:
 
     @contextmanager
     def log(self) -> Iterator[Log]:
-        """The log as it stands now, whatever state the projections are in."""
+        """The current log. It can be read even if the projections are missing or out of date."""
         with self._readers.connect() as connection:
             yield Log(connection)
 
@@ -107,7 +107,7 @@ class Home:
     def snapshot(
         self, at: int | Instant | None = None, progress: Callable[[int], None] = lambda _: None
     ) -> Iterator[Snapshot]:
-        """One consistent view, of the present or of a position or time. It never holds the writer up."""
+        """One consistent view of the present, or of an earlier position or time. It never blocks the writer."""
         with self.log() as log:
             if at is None:
                 backend(log.connection).hold_projections(log.connection)

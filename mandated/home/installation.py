@@ -1,4 +1,4 @@
-"""The composition root: the adapters that a home's configuration names."""
+"""Builds the Sources, the Executor and the router that the configuration names."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -50,7 +50,7 @@ class Installation:
         return ModelRouter(self.config.model, self.environ)
 
     def source(self, name: str | None) -> Source:
-        """The one of that name or, without a name, the only one."""
+        """The Source with this name. The name may be None if there is only one Source."""
         if not self.sources:
             raise BadInput(f"{self.home.config_file} names no Source; add a [sources.NAME] table")
         if name is None and len(self.sources) > 1:
@@ -68,7 +68,7 @@ class Installation:
         return source is not None and source.listens(thread)
 
     def secrets(self) -> list[str]:
-        """All that the service holds, in the pieces that `masked` looks for."""
+        """Every secret that the service holds, split into the pieces that `masked` looks for."""
         held = [
             secret for part in (*self.sources.values(), self.executor, self.router) if part for secret in part.secrets()
         ]

@@ -1,4 +1,4 @@
-"""Where a policy and the configuration, each valid alone, do not do together what their author meant."""
+"""Finds mistakes that show only when the policy and the configuration are read together."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -12,19 +12,19 @@ from mandated.home.drafts import draft_warnings
 from sources.kinds import AnySourceSettings
 
 
-def examine(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
-    """The policy is in its canonical form."""
+def check_policy(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
+    """`policy` must be in canonical form."""
     for warning in draft_warnings(policy, config):
         yield Finding("warning", subject, warning)
     for name, settings in config.sources.items():
         if name in policy.sources:
-            yield from _of_source(name, settings, policy.sources[name], subject)
+            yield from _check_source(name, settings, policy.sources[name], subject)
         else:
             yield Finding("warning", subject, f"there is no [sources.{name}], so nothing from {name} is admitted")
-    yield from _of_rules(policy, config, subject)
+    yield from _check_rules(policy, config, subject)
 
 
-def _of_source(name: str, settings: AnySourceSettings, source: SourcePolicy, subject: str) -> Iterator[Finding]:
+def _check_source(name: str, settings: AnySourceSettings, source: SourcePolicy, subject: str) -> Iterator[Finding]:
     for listed in (*source.allow, *source.bots):
         if settings.is_bot(listed):
             message = f"{name} lists `{listed}`, the bot itself, whose messages are dropped; list people's own accounts"
@@ -33,21 +33,21 @@ def _of_source(name: str, settings: AnySourceSettings, source: SourcePolicy, sub
         yield Finding("warning", subject, f"`allow` under [sources.{name}] is empty, so nobody there can ask for work")
     for scope, cells in source.admission.items():
         if cells.unlisted_unaddressed == "inferred" and not settings.hears_unaddressed(scope):
-            message = f"{name} admits unaddressed `{scope}`, but hears none; see `listen` in mandated.toml"
+            message = f"{name} admits unaddressed `{scope}`, but receives none; see `listen` in mandated.toml"
             yield Finding("warning", subject, message)
 
 
-def _of_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
+def _check_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
     if not (rules := policy.enabled_rules):
         return
     names = ", ".join(rules)
     if policy.mode == "off":
-        yield Finding("warning", subject, f'the mode is "off", so no message meets the rules ({names})')
+        yield Finding("warning", subject, f'the mode is "off", so no message is checked against the rules ({names})')
         return
-    if ways := list(_ways_to_the_rules(policy, config)):
-        yield Finding("ok", subject, f"the rules get traffic from {', '.join(ways)}")
+    if scopes := list(_scopes_reaching_rules(policy, config)):
+        yield Finding("ok", subject, f"the rules get traffic from {', '.join(scopes)}")
     else:
-        advice = 'a Source must hear a scope (`listen` in mandated.toml) in which an admission cell is "inferred"'
+        advice = 'a Source must listen to a scope (`listen` in mandated.toml) with an admission key set to "inferred"'
         yield Finding("warning", subject, f"the rules ({names}) can get no traffic: {advice}")
     if config.model is None:
         for name, rule in rules.items():
@@ -58,16 +58,19 @@ def _of_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]
                 )
 
 
-def _ways_to_the_rules(policy: Policy, config: Config) -> Iterator[str]:
+def _scopes_reaching_rules(policy: Policy, config: Config) -> Iterator[str]:
     """The scopes in which the Gate gives some message on a new Thread the strength `inferred`."""
     for name, settings in config.sources.items():
         source = policy.sources.get(name, SourcePolicy())
         for scope in settings.scopes or dict.fromkeys(("messages", *source.admission)):
-            if any(gate(inputs, policy).strength == "inferred" for inputs in _heard(name, settings, source, scope)):
+            if any(
+                gate(inputs, policy).strength == "inferred"
+                for inputs in _sample_messages(name, settings, source, scope)
+            ):
                 yield f"{name} ({scope})"
 
 
-def _heard(name: str, settings: AnySourceSettings, source: SourcePolicy, scope: str) -> Iterator[GateInputs]:
+def _sample_messages(name: str, settings: AnySourceSettings, source: SourcePolicy, scope: str) -> Iterator[GateInputs]:
     """One of each kind of message that can arrive in the scope."""
     unaddressed = [False] if settings.hears_unaddressed(scope) else []
     if scope == "ci":

@@ -13,7 +13,7 @@ from sources.port import Forge
 class Destination(NamedTuple):
     branch: str
     url: str | None
-    """A repository that the configuration names outright."""
+    """A git URL or path from the configuration."""
     place: str | None
     """A repository that a Source hosts."""
     forge: Forge | None
@@ -33,8 +33,8 @@ class Destination(NamedTuple):
 
 
 def hosted_place(installation: Installation, named: str) -> str | None:
-    """The place that a `repository` setting means, if it is one or is the git URL of one."""
-    if _names_a_place(installation, named):
+    """The place, such as `gh:owner/name`, for a `repository` setting. None if no Source hosts that repository."""
+    if _is_place_name(installation, named):
         return named
     hosts = [
         (not settings.covers(found), f"{name}:{found}")
@@ -45,7 +45,7 @@ def hosted_place(installation: Installation, named: str) -> str | None:
     return min(hosts)[1] if hosts else None
 
 
-def _names_a_place(installation: Installation, named: str) -> bool:
+def _is_place_name(installation: Installation, named: str) -> bool:
     host = installation.config.sources.get(source_of(named))
     return "://" not in named and host is not None and host.hosts_repositories
 
@@ -54,10 +54,10 @@ def destination_of(installation: Installation, ticket: Ticket) -> Destination:
     settings = installation.config.sources.get(source_of(ticket.thread))
     named = settings.repository if settings else None
     own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
-    place, url = (named, None) if named and _names_a_place(installation, named) else (own_place, named)
+    place, url = (named, None) if named and _is_place_name(installation, named) else (own_place, named)
     if url and ":" not in url:
         url = str(installation.home.path / url)
-    # The hash keeps this T-1 apart from that of another home which works on the same repository.
+    # Another home may work on the same repository and have a T-1 too. The hash keeps their branches apart.
     branch = f"mandated/{ticket.id}-{sha256(ticket.accepted_at.encode()).hexdigest()[:6]}"
     if ticket.closed_pull_requests:
         branch += f"-{ticket.closed_pull_requests + 1}"

@@ -1,7 +1,7 @@
 """Makes a restore's changes to the home all or nothing.
 
-Each change is written to a journal before it is made. If the new log then gets into place, the rest is finished, and
-otherwise everything is undone. After `kill -9`, the next command does that.
+Each change is written to a journal before it is made. The restore commits when the new log is in place. After that
+the remaining changes are finished; before that they are undone. After `kill -9`, the next command does this.
 """
 
 import errno
@@ -38,10 +38,10 @@ class Journal:
     def __init__(self, file: BinaryIO, kept: Path) -> None:
         self._file = file
         self.kept = kept
-        """The folder for all that is replaced."""
+        """The folder that receives everything the restore replaces."""
 
     def will_create(self, path: Path) -> None:
-        self._note(_Step("create", bytes(path)))
+        self._append(_Step("create", bytes(path)))
 
     def new_name(self, beside: Path) -> Path:
         hidden = self._hidden(beside, "new")
@@ -58,36 +58,36 @@ class Journal:
         return hidden
 
     def set_aside(self, path: Path, name: Path | str) -> None:
-        """Until the commit it is only renamed, which can be undone even on a full disk."""
+        """Move `path` into `kept`. Until the commit it is only renamed, which can be undone even on a full disk."""
         hidden = self._hidden(path, "old")
         self.keep(hidden, name)
-        self._note(_Step("hide", bytes(path), bytes(hidden)))
+        self._append(_Step("hide", bytes(path), bytes(hidden)))
         path.rename(hidden)
 
     def keep(self, path: Path, name: Path | str) -> None:
-        """After the commit it goes into `kept`."""
+        """Move `path` into `kept` after the commit."""
         target = self.kept / name
         for folder in reversed(target.parents):
             if not folder.is_dir():
                 self.will_create(folder)
                 folder.mkdir(mode=_PRIVATE)
-        self._note(_Step("keep", bytes(path), bytes(target)))
+        self._append(_Step("keep", bytes(path), bytes(target)))
 
     def replace(self, file: Path, new: Path) -> None:
         """Commit, for a log in a file."""
-        self._note(_Step("replace", bytes(file), inode=new.stat().st_ino))
+        self._append(_Step("replace", bytes(file), inode=new.stat().st_ino))
         new.replace(file)
         sync(file.parent)
 
     def commit(self, connection: sa.Connection) -> None:
         """Commit, for a log on a server."""
-        self._note(_Step("commit", head=Log(connection).head()))
+        self._append(_Step("commit", head=Log(connection).head()))
         connection.commit()
 
     def _hidden(self, path: Path, label: str) -> Path:
         return path.with_name(f".{path.name}.{self.kept.name}.{label}")
 
-    def _note(self, step: _Step) -> None:
+    def _append(self, step: _Step) -> None:
         self._file.write(msgspec.json.encode(step) + b"\n")
         os.fsync(self._file.fileno())
 
@@ -120,22 +120,21 @@ def recover(home: Path, has_event: HasEvent) -> None:
 def _try_lock(home: Path) -> Iterator[bool]:
     folder = os.open(home, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        yield False
+    else:
+        yield True
     finally:
         os.close(folder)
 
 
 def _finish_or_undo(home: Path, has_event: HasEvent) -> None:
-    """It may itself be killed, so each part can be repeated."""
+    """This can be killed too, so every step is safe to repeat."""
     journal = home / _NAME
     if not journal.exists():
         return
-    # The last piece is empty, or half of a step that was never begun.
+    # The last line is empty, or half of a step that never started.
     steps = [msgspec.json.decode(line, type=_Step) for line in journal.read_bytes().split(b"\n")[:-1]]
     committed = bool(steps) and _is_committed(steps[-1], has_event)
     for step in reversed(steps):

@@ -18,7 +18,7 @@ def key_file(home: Home) -> Path:
 
 
 def signing_key(home: Home) -> Ed25519PrivateKey:
-    """It is made on first use."""
+    """Creates the key on first use."""
     path = key_file(home)
     if not path.exists():
         _create(path)
@@ -27,7 +27,7 @@ def signing_key(home: Home) -> Ed25519PrivateKey:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PrivateKey):
-        raise NotReady(f"{path} is not an unencrypted Ed25519 key in PEM; bring the right file back")
+        raise NotReady(f"{path} is not an unencrypted Ed25519 key in PEM; restore the original file")
     return key
 
 
@@ -40,7 +40,7 @@ def _create(path: Path) -> None:
     pem = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    # A temporary file has mode 0600. Linking it shows the key whole or not at all, and of two racers one wins.
+    # A temporary file has mode 0600. A link makes the key appear atomically, and fails if another process won.
     with NamedTemporaryFile(dir=path.parent) as file, suppress(FileExistsError):
         file.write(pem)
         file.flush()

@@ -45,14 +45,14 @@ def parse_toml(text: str, kind: type[T], origin: str) -> T:
 
 
 def nearest(word: str, choices: Any) -> str:
-    """A hint to put after the complaint about a word."""
+    """A "did you mean" hint for a word that is not among the choices."""
     valid = [str(choice) for choice in choices]
     found = get_close_matches(word.lower(), valid, n=1, cutoff=0)
     return f"did you mean `{found[0]}`? Valid here: {', '.join(valid)}" if found else "nothing is valid here"
 
 
 def _check(data: Any, annotation: Any, path: tuple[str, ...]) -> None:
-    """Walk down to the innermost fault, since msgspec's own messages leave out the keys of tables."""
+    """Find the innermost error, since msgspec's own messages leave out the keys of tables."""
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     structs = [option for option in options if isinstance(option, type) and issubclass(option, msgspec.Struct)]
     if isinstance(data, dict) and structs:
@@ -61,12 +61,12 @@ def _check(data: Any, annotation: Any, path: tuple[str, ...]) -> None:
         for key, value in data.items():
             _check(value, get_args(annotation)[1], (*path, key))
     elif isinstance(data, str) and get_origin(annotation) is Literal and data not in get_args(annotation):
-        raise _fault(path, f"cannot be `{data}`; {nearest(data, get_args(annotation))}")
+        raise _error_at(path, f"cannot be `{data}`; {nearest(data, get_args(annotation))}")
     try:
         msgspec.convert(data, annotation)
     except msgspec.ValidationError as error:
         cause = re.sub(r"Expected `str` matching regex '\\\\S'", "must not be blank", str(error))
-        raise _fault(
+        raise _error_at(
             path, cause.replace("`object`", "`table`").replace("Object missing required field", "lacks the key")
         ) from None
 
@@ -79,15 +79,15 @@ def _check_table(data: dict[str, Any], structs: list[type[msgspec.Struct]], path
         if not isinstance(tag, str) or tag not in by_tag:
             unknown = [key for key in data if get_close_matches(key, [tag_field])] if tag is None else []
             hint = f"unknown key `{unknown[0]}`; did you mean `{tag_field}`? " if unknown else ""
-            raise _fault(path, f"{hint}`{tag_field}` must be one of: {', '.join(map(str, by_tag))}")
+            raise _error_at(path, f"{hint}`{tag_field}` must be one of: {', '.join(map(str, by_tag))}")
         struct = by_tag[tag]
     fields = {field.encode_name: field.type for field in msgspec.structs.fields(struct)}
     for key, value in data.items():
         if key in fields:
             _check(value, fields[key], (*path, key))
         elif key != tag_field:
-            raise _fault(path, f"unknown key `{key}`; {nearest(key, fields)}")
+            raise _error_at(path, f"unknown key `{key}`; {nearest(key, fields)}")
 
 
-def _fault(path: tuple[str, ...], cause: str) -> BadInput:
+def _error_at(path: tuple[str, ...], cause: str) -> BadInput:
     return BadInput(f"{'.'.join(path)}: {cause}" if path else cause)

@@ -45,3 +45,9 @@ def triggers_with_url_prefix(state: Snapshot, prefix: str) -> list[Trigger]:
 
 def _triggers(state: Snapshot, where: sa.ColumnElement[bool], order: sa.SQLColumnExpression[object]) -> list[Trigger]:
     return state.triggers.find(state.tables.triggers.select.where(where).order_by(order).limit(_MAX_TRIGGERS))
+
+
+def has_public_triggers(state: Snapshot, source: str) -> bool:
+    trigger = state.tables.triggers.c
+    query = sa.select(trigger.position).where(trigger.source == source, trigger.public == sa.true()).limit(1)
+    return state.connection.scalar(query) is not None

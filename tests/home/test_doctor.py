@@ -66,7 +66,7 @@ def test_a_fault_of_the_log_is_named_once_and_the_sources_are_still_asked(tmp_pa
         ('["issues"]', RULE + "[sources.gh]", "warning", "can get no traffic"),
         ('["issues"]', RULE + ALICE + 'admission.issues.listed_unaddressed = "ignore"', "warning", "no traffic"),
         ("[]", RULE + ALICE + 'admission.issues.unlisted_addressed = "inferred"', "ok", "traffic from gh (issues)"),
-        ("[]", ALICE + 'admission.ci.unlisted_unaddressed = "inferred"', "warning", "but hears none"),
+        ("[]", ALICE + 'admission.ci.unlisted_unaddressed = "inferred"', "warning", "but receives none"),
         ('["issues"]', 'mode = "off"\n' + RULE + ALICE, "warning", 'the mode is "off"'),
         ('["issues"]', '[rules.vague]\ntext = "Anything."\n' + ALICE, "problem", "vague needs a model"),
         ("[]", '[sources.gh]\nallow = ["@agent"]', "problem", "the bot itself"),
