@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
+import msgspec
 from cyclopts import Parameter, validators
 
 from mandated.audit.simulate import replay as simulation
@@ -65,7 +66,7 @@ def simulate(
     if as_json:
         print_json(result)
     else:
-        _show(result)
+        _show(msgspec.to_builtins(result))
 
 
 def _show(result: Json) -> None:

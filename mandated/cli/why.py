@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from mandated.audit.why import answer as inquiry
+from mandated.audit.why.narration import StoryEntry
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import console, print_json, styled
-from mandated.queries.shapes import Json
 
 _WIDEST: Final = 120
 _QUOTED_LINES: Final = 8
@@ -39,15 +39,15 @@ def why(
     if as_json:
         print_json(told)
         return
-    parts: list[RenderableType] = [styled(told["remark"], "yellow")] if told["remark"] else []
-    parts += [styled(told["answer"], "bold"), "", _story(told["story"], full=full)]
-    if told["would_admit"]:
-        any_one = " Any one of these:" if len(told["would_admit"]) > 1 else ""
-        parts += ["", styled(f"The least change of policy that would have let it through.{any_one}", "bold")]
-    for option in told["would_admit"]:
-        parts += ["", Padding.indent(styled(option["text"]), 2), Padding.indent(styled(option["toml"], "green"), 6)]
-    if told["hints"]:
-        parts += ["", *map(styled, told["hints"])]
+    parts: list[RenderableType] = [styled(told.remark, "yellow")] if told.remark else []
+    parts += [styled(told.answer, "bold"), "", _story(told.story, full=full)]
+    if told.would_admit:
+        any_one = " Any one of these:" if len(told.would_admit) > 1 else ""
+        parts += ["", styled(f"The smallest change to the policy that would have let it through.{any_one}", "bold")]
+    for option in told.would_admit:
+        parts += ["", Padding.indent(styled(option.text), 2), Padding.indent(styled(option.toml, "green"), 6)]
+    if told.hints:
+        parts += ["", *map(styled, told.hints)]
     screen = console()
     for line in screen.render_lines(Group(*parts), screen.options.update(width=min(screen.width, _WIDEST)), pad=False):
         screen.print(_trimmed(line), soft_wrap=True)
@@ -60,7 +60,7 @@ def _trimmed(line: list[Segment]) -> Text:
     return text
 
 
-def _story(entries: list[Json], *, full: bool) -> Table:
+def _story(entries: list[StoryEntry], *, full: bool) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("Event", justify="right", style="dim", no_wrap=True)
     table.add_column("UTC", style="dim", no_wrap=True)
@@ -73,16 +73,16 @@ def _story(entries: list[Json], *, full: bool) -> Table:
             if number == _FIRST_ENTRIES:
                 table.add_row("", "", "", styled(f"[{left_out:,} more entries; --full shows them]", "dim"))
             continue
-        if day != (day := entry["at"][:10]):
+        if day != (day := entry.at[:10]):
             table.add_row("", styled(day, "underline"))
             time = ""
-        told: list[RenderableType] = [styled(entry["text"])]
-        if entry["quote"]:
-            told.append(_Quote(entry["quote"], full=full))
+        told: list[RenderableType] = [styled(entry.text)]
+        if entry.quote:
+            told.append(_Quote(entry.quote, full=full))
         table.add_row(
-            str(entry["position"]) if position != (position := entry["position"]) else "",
-            styled(entry["at"][11:19] if time != (time := entry["at"][11:19]) else ""),
-            styled(entry["topic"], _TOPICS.get(entry["topic"], "")),
+            str(entry.position) if position != (position := entry.position) else "",
+            styled(entry.at[11:19] if time != (time := entry.at[11:19]) else ""),
+            styled(entry.topic, _TOPICS.get(entry.topic, "")),
             Group(*told),
         )
     return table

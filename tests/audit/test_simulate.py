@@ -165,8 +165,8 @@ def test_limit_and_shown_bound_the_work_and_the_lists(mandated):
         result = simulate(state, Policy(), limit=2_001, shown=2, progress=lambda *step: steps.append(step))
     home.close()
 
-    assert (result["counts"]["flips"], result["counts"]["left_out"]) == (2_001, 99)
-    assert ids(result["flips"]) == ["D-2099", "D-2100"]
+    assert (result.counts.flips, result.counts.left_out) == (2_001, 99)
+    assert [row.id for row in result.flips] == ["D-2099", "D-2100"]
     assert steps[-1] == (2_001, 2_001)
     assert "latest 50 of 2,100" in mandated("policy", "simulate", mandated.write("draft.toml", "")).out
 

@@ -132,7 +132,7 @@ def test_advice_brings_back_no_name_that_was_removed_since(tmp_path):
     assert tomllib.loads(told["would_admit"][0]["toml"])["sources"]["inbox"]["allow"] == ["bob", "carol"]
     assert told["hints"] == ["Today's policy lets it through: `mandated reevaluate D-1` judges it again."]
     home("reevaluate", "D-1")
-    assert "waits for another Eval" in home.one("why", "D-1")["answer"]
+    assert "is waiting to be judged again" in home.one("why", "D-1")["answer"]
     home.run()
     assert "see D-2" in home.one("why", "D-1")["answer"]
     assert home.one("why", "inbox:1")["ticket"] == "T-1"
@@ -163,7 +163,7 @@ def test_a_message_without_a_decision_says_where_it_stands(tmp_path):
     assert "is a notice" in answers[3]["answer"]
     assert "backfilled history" in answers[4]["answer"]
     assert answers[4]["would_admit"] == []
-    assert "waits for an Eval" in answers[5]["answer"]
+    assert "is waiting to be judged." in answers[5]["answer"]
     assert "paused" in answers[5]["hints"][0]
     assert answers[6]["answer"].startswith("inbox:6 stopped T-1")
     assert "acknowledgement on inbox:a was sent" in answers[6]["story"][-1]["text"]
@@ -236,7 +236,7 @@ def test_a_long_story_keeps_both_ends(tmp_path):
     home.run(message(0, 1, "alice", "@agent go"), *(message(n, 1, "bob", f"remark {n}.") for n in range(1, 80)))
     shown = home("why", "T-1").out
     assert "@agent go" in shown
-    assert "inbox:79 to own" in shown
+    assert "inbox:79 to handle" in shown
     assert "more entries; --full" in shown
     assert "more entries" not in home("why", "T-1", "--full").out
 

@@ -256,7 +256,7 @@ def test_without_the_old_log_messages_from_the_gap_wait_for_a_person(team, start
     assert [team.verdicts[id] for id in "34567"] == ["restored", "restored", "stop", "not_admitted", "restored"]
     assert team.served == served
     assert "unavailable" in team("status", "--json", status=1).out
-    assert "may have been served" in team("why", "inbox:3").out
+    assert "may have been handled" in team.one("why", "inbox:3")["answer"]
 
     team.run(message(8, 8, "alice", "@agent new", at=now()), message(9, 9, "alice", "@agent undated"))
     team("reevaluate", "--unavailable")

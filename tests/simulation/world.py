@@ -264,9 +264,9 @@ class World:
             busy = [ticket.id for ticket in state.live_tickets() if ticket.turn_due or ticket.turn or ticket.publishing]
             referee.require(not busy, NOT_LOST, f"{busy} never got on")
             result = simulate(state, state.policy(referee.hash))
-        differing = [row["id"] for name in ("flips", "needs_assessment", "redacted") for row in result[name]]
+        differing = [row.id for row in (*result.flips, *result.needs_assessment, *result.redacted)]
         differing = [id for id in differing if referee.decided_under[id] == referee.hash]
-        referee.require(not differing and not result["tickets"], SIMULATED, differing)
+        referee.require(not differing and not result.tickets, SIMULATED, differing)
 
     @contextmanager
     def _in_place_of_the_real_world(self):

@@ -1,4 +1,4 @@
-"""Why a Ticket exists, or why a message started nothing. It is told from the log's events."""
+"""Why a Ticket exists, or why a message started nothing. The facts come from the log, not from the projections."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
-from mandated.audit.why.advice import gets_further, would_admit
-from mandated.audit.why.narration import Narrator
+from mandated.assessment.routes import Route
+from mandated.audit.why.advice import Advice, gets_further, would_admit
+from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
 from mandated.audit.why.subjects import StorySubject, resolve
 from mandated.audit.why.wording import (
@@ -37,16 +38,44 @@ from projections.working_set import MissingRecord
 E = TypeVar("E", bound=events.Event)
 
 
-def why(state: Snapshot, subject: str) -> Json:
+class ModelCallDetails(msgspec.Struct):
+    """What the router's model was shown, and what it answered for this message."""
+
+    name: str
+    call: int
+    prompts: dict[str, str]
+    tokens: int
+    card: str
+    routes: list[Route]
+
+
+class Explanation(msgspec.Struct):
+    """The answer to `why`. `policy` is the one in force at the time, and `events` are the story's positions."""
+
+    answer: str
+    remark: str | None
+    ticket: str | None
+    trigger: Json
+    decision: Json | None
+    mandate: Json | None
+    policy: Json
+    model: ModelCallDetails | None
+    would_admit: list[Advice]
+    hints: list[str]
+    story: list[StoryEntry]
+    events: list[int]
+
+
+def why(state: Snapshot, subject: str) -> Explanation:
     """Raises Refused if the log knows no such Ticket, Decision, Trigger, Thread, URL or commit."""
-    return _Inquiry(state, resolve(state, subject)).json()
+    return _Explainer(state, resolve(state, subject)).explain()
 
 
 def _all(story: Sequence[LoggedEvent], kind: type[E]) -> list[tuple[int, str, E]]:
     return [(position, at, event) for position, at, event in story if isinstance(event, kind)]
 
 
-class _Inquiry:
+class _Explainer:
     def __init__(self, state: Snapshot, subject: StorySubject) -> None:
         self.state, self.subject = state, subject
         own = state.log.about(subject.trigger)
@@ -62,7 +91,7 @@ class _Inquiry:
         self.story = ticket_story(state.log, self.ticket) if self.ticket else trigger_story(state, subject.trigger)
         self.narrator = Narrator(state, self.story)
         self.about_it = [each for each in self.story if trigger_named(each.event) == subject.trigger]
-        self.owners, self.waiting = self._standing()
+        self.owners, self.waiting = self._owners_and_waiting()
         in_force = state.log.last_about("policy", self.made[0] if self.made else self._judged_at())
         changed = in_force.event if in_force and isinstance(in_force.event, events.PolicyChanged) else None
         self.hash = changed.hash if changed else None
@@ -71,7 +100,7 @@ class _Inquiry:
     def _judged_at(self) -> int:
         return self.state.log.head().position + 1 if self.waiting else self.received_at[0]
 
-    def _standing(self) -> tuple[list[str], bool]:
+    def _owners_and_waiting(self) -> tuple[list[str], bool]:
         """The Tickets that own the Trigger, and whether it waits for an Eval."""
         owners: dict[str, None] = {}
         waiting = self.trigger.notice is None
@@ -84,25 +113,25 @@ class _Inquiry:
                 waiting = isinstance(event, events.TriggerRequeued)
         return list(owners), waiting
 
-    def json(self) -> Json:
+    def explain(self) -> Explanation:
         trigger, ticket = self._trigger_record(), self.ticket or next(reversed(self.owners), None)
         today = self.state.policy(self.state.global_state.policy)
         advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
         hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
-        return {
-            "answer": " ".join(self._answer()),
-            "remark": self.subject.remark,
-            "ticket": ticket,
-            "trigger": trigger_json(trigger, self.state.text(trigger.text)),
-            "decision": self._decision_json(trigger),
-            "mandate": self._mandate_json(ticket) if ticket else None,
-            "policy": policy_json(self.hash, self.policy),
-            "model": self._model_json(),
-            "would_admit": msgspec.to_builtins(advice),
-            "hints": ["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
-            "story": self.narrator.story(),
-            "events": [each.position for each in self.story],
-        }
+        return Explanation(
+            answer=" ".join(self._answer()),
+            remark=self.subject.remark,
+            ticket=ticket,
+            trigger=trigger_json(trigger, self.state.text(trigger.text)),
+            decision=self._decision_json(trigger),
+            mandate=self._mandate_json(ticket) if ticket else None,
+            policy=policy_json(self.hash, self.policy),
+            model=self._model_call(),
+            would_admit=advice,
+            hints=["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
+            story=self.narrator.story(),
+            events=[each.position for each in self.story],
+        )
 
     def _trigger_record(self) -> Trigger:
         event, (position, at) = self.trigger, self.received_at
@@ -131,19 +160,13 @@ class _Inquiry:
             raise MissingRecord(f"the log has no Mandate for {ticket}; run `mandated verify`")
         return mandate_json(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
 
-    def _model_json(self) -> Json | None:
+    def _model_call(self) -> ModelCallDetails | None:
         asked = [each.event for each in self.about_it if isinstance(each.event, events.SubscriptionAdded)]
         record = self.decision.model if self.decision else next((each.model for each in asked if each.model), None)
         if record is None:
             return None
-        return {
-            "name": record.model,
-            "call": record.call,
-            "prompts": record.prompts,
-            "tokens": record.tokens,
-            "card": self.state.text(record.card.id),
-            "routes": msgspec.to_builtins(self.narrator.route(record, self.trigger.trigger)),
-        }
+        card, routes = self.state.text(record.card.id), self.narrator.route(record, self.trigger.trigger)
+        return ModelCallDetails(record.model, record.call, record.prompts, record.tokens, card, routes)
 
     def _answer(self) -> Iterator[str]:
         key, decision = name(self.trigger.trigger), self.decision
@@ -154,11 +177,11 @@ class _Inquiry:
             if (latest := self.decisions[-1][2]) is not decision:
                 yield f"It was judged again later: see {latest.decision}."
         if self.trigger.notice:
-            yield f"{key} is a notice ({self.trigger.notice}). A notice asks for nothing, and gets no Eval."
+            yield f"{key} is a notice ({self.trigger.notice}). A notice asks for nothing, so it is not judged."
             for _, _, ended in _all(self.about_it, events.TicketEnded):
                 yield f"It ended {ended.ticket}."
         elif self.waiting:
-            yield f"{key} waits for {'another' if decision else 'an'} Eval."
+            yield f"{key} is waiting to be judged{' again' if decision else ''}."
         elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
             yield self._owned()
         elif decision is None:
@@ -177,7 +200,7 @@ class _Inquiry:
     def _decided(self, decision: events.DecisionMade) -> Iterator[str]:
         key, grounds = name(decision.trigger), gate_grounds(decision, self.trigger, self.policy)
         under = f"{decision.decision}, {version(decision.policy)}"
-        matched = f"matched {rules_named(decision.rules)}" if decision.rules else "passed"
+        matched = f"matched {rules_named(decision.rules)}" if decision.rules else "qualified"
         if decision.outcome == "accept" and decision.gate.strength == "explicit":
             yield f"{self.ticket} was accepted because {grounds} ({under})."
         elif decision.outcome == "accept":
@@ -202,24 +225,24 @@ class _Inquiry:
     def _owned(self) -> str:
         key, owners = name(self.trigger.trigger), listed(self.owners)
         if _all(self.about_it, events.TicketResumed):
-            return f"{key} resumed {owners} under its Mandate, so it needed no Eval."
+            return f"{key} resumed {owners} under its Mandate, so it did not have to be judged."
         if any(added.model for _, _, added in _all(self.about_it, events.SubscriptionAdded)):
             return f"The router attached {key} to {owners}, so it started nothing new."
-        return f"{key} went to {owners}, whose own Thread it was written on, so it started nothing new."
+        return f"{key} went to {owners}, because it was written on that Ticket's own Thread. It started nothing new."
 
     def _hints(self, today: Policy) -> Iterator[str]:
-        """What the reader can do now. That depends on the present, so the projections have a say."""
+        """What the reader can do next. That depends on the current state, so this reads the projections."""
         state, decision = self.state, self.decision
         if self.waiting:
-            paused = "The service is paused; `mandated resume` lets Evals go on."
+            paused = "The service is paused; `mandated resume` lets it judge messages again."
             yield paused if state.global_state.paused else "`mandated serve` or `mandated run` judges it."
             return
         if self.owners and not self.ticket:
-            yield f"`mandated why {self.owners[-1]}` tells that Ticket's story."
+            yield f"`mandated why {self.owners[-1]}` explains that Ticket."
         if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in RULES:
             return
         if bound_elsewhere(decision, self.trigger, self.policy):
-            yield "If the name has really changed hands, apply a policy without it, and then one with it."
+            yield "If the name really belongs to a new account, apply a policy without it, and then one with it."
         inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
         addressed = RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
         if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":

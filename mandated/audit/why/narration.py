@@ -1,4 +1,4 @@
-"""Events as sentences. What people and models wrote appears only as a quote."""
+"""The sentence for each event. What people and models wrote appears only as a quote."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
@@ -22,23 +22,32 @@ from mandated.audit.why.wording import (
     sender_of,
     version,
 )
-from mandated.queries.shapes import Json
 from projections.snapshot import Snapshot
 
 _ASSIGNED: Final = {
     "accepted": "its first Assignment",
-    "resumed": "a new Assignment, as it resumed",
+    "resumed": "a new Assignment, because it resumed",
     "retried": "a new Assignment, for a retry",
     "recovered": "a new Assignment, after an interrupted turn",
 }
 _SUBSCRIBED: Final = {
     "pull_request": "subscribed to its pull request, {}",
-    "attached": "was given the Thread {}, by an attach",
+    "attached": "was attached to the Thread {}",
     "followed": "chose to follow {}, as context only",
 }
 
 
-class Said(NamedTuple):
+class StoryEntry(msgspec.Struct):
+    """One sentence about an event. `quote` is what a person or a model wrote."""
+
+    position: int
+    at: str
+    topic: str
+    text: str
+    quote: str | None
+
+
+class Sentence(NamedTuple):
     topic: str
     text: str
     quote: Text | str | None = None
@@ -50,7 +59,7 @@ class Narrator:
         self._story = story
         self.triggers = {event.trigger: event for *_, event in story if isinstance(event, events.TriggerReceived)}
         self._policies = {event.hash: event.policy for *_, event in story if isinstance(event, events.PolicyChanged)}
-        self._fates = {
+        self._reply_outcomes = {
             event.reply: f"was {'sent' if isinstance(event, events.ReplySent) else 'withdrawn'} at event {position}"
             for position, _, event in story
             if isinstance(event, events.ReplySent | events.ReplyWithdrawn)
@@ -60,9 +69,9 @@ class Narrator:
     def policy(self, hash: str | None) -> Policy:
         return self._policies.get(hash or "", Policy())
 
-    def story(self) -> list[Json]:
+    def story(self) -> list[StoryEntry]:
         return [
-            {"position": position, "at": at, "topic": topic, "text": text, "quote": self._quoted(quote)}
+            StoryEntry(position, at, topic, text, self._quoted(quote))
             for position, at, event in self._story
             for topic, text, quote in self._tell(event, position)
         ]
@@ -79,37 +88,41 @@ class Narrator:
     def _quoted(self, quote: Text | str | None) -> str | None:
         return self._state.text(quote.id) if isinstance(quote, Text) else quote
 
-    def _tell(self, event: events.Event, position: int) -> Iterator[Said]:
+    def _tell(self, event: events.Event, position: int) -> Iterator[Sentence]:
         match event:
             case events.DecisionMade():
                 yield from self._decision(event)
             case events.SubscriptionAdded(model=events.ModelRecord() as record):
                 yield from self._model(record, event.trigger)
-                yield Said("Subscription", f"The router attached {name(event.trigger or '')} to {event.ticket}.")
+                yield Sentence("Subscription", f"The router attached {name(event.trigger or '')} to {event.ticket}.")
             case events.TriggerReceived(opening_post=events.OpeningPost() as post):
                 author = name(post.sender) if post.sender else "an unknown sender"
-                yield Said("Trigger", f"The opening post of {name(event.thread)}, by {author}, then read:", post.text)
+                yield Sentence(
+                    "Trigger",
+                    f"The opening post of {name(event.thread)}, by {author}, said this at the time:",
+                    post.text,
+                )
                 yield _received(event)
             case events.ReplyQueued():
                 words = "\n\n".join(filter(None, map(self._quoted, event.parts)))
-                fate = self._fates.get(position, "has not been sent yet")
+                fate = self._reply_outcomes.get(position, "has not been sent yet")
                 purpose = "call for attention" if event.purpose == "attention" else event.purpose
-                yield Said("Reply", f"This {purpose} on {name(event.thread)} {fate}.", words)
+                yield Sentence("Reply", f"This {purpose} on {name(event.thread)} {fate}.", words)
             case _:
-                if said := _of_trigger(event) or _of_authority(event) or _of_work(event):
-                    yield said
+                if sentence := _of_trigger(event) or _of_authority(event) or _of_work(event):
+                    yield sentence
 
-    def _decision(self, event: events.DecisionMade) -> Iterator[Said]:
+    def _decision(self, event: events.DecisionMade) -> Iterator[Sentence]:
         policy, gate = self.policy(event.policy), event.gate
         admitted = f"Admitted as {gate.strength}" if gate.strength else "Not admitted"
         grounds = gate_grounds(event, self.triggers[event.trigger], policy)
-        yield Said("Gate", f"{admitted}: {grounds} (row {name(gate.row)}, {version(event.policy)}).")
+        yield Sentence("Gate", f"{admitted}: {grounds} (row {name(gate.row)}, {version(event.policy)}).")
         if event.model:
             yield from self._model(event.model, event.trigger)
         else:
             for matched in event.rules:
                 text = f"The built-in router found a keyword or label of the rule {name(matched)}."
-                yield Said("Assessment", text, policy.rules[matched].text if matched in policy.rules else None)
+                yield Sentence("Assessment", text, policy.rules[matched].text if matched in policy.rules else None)
         key, tickets = name(event.trigger), listed(event.tickets)
         if event.outcome == "accept":
             told = f"accepted {key} as {tickets}"
@@ -120,40 +133,40 @@ class Narrator:
         else:
             verb = "ignored" if event.outcome == "ignore" else "could not judge"
             told = f"{verb} {key}" + (f": {REASONS[event.reason]} ({event.reason})" if event.reason else "")
-        yield Said("Decision", f"{event.decision} {told}.")
+        yield Sentence("Decision", f"{event.decision} {told}.")
 
-    def _model(self, record: events.ModelRecord, trigger: str | None) -> Iterator[Said]:
+    def _model(self, record: events.ModelRecord, trigger: str | None) -> Iterator[Sentence]:
         prompts = listed(f"{name(prompt)} {name(revision)}" for prompt, revision in record.prompts.items())
         call = f"event {record.call}, {record.tokens:,} tokens" + (f"; prompts {prompts}" if prompts else "")
-        yield Said("Card", f"The model {name(record.model)} was shown this card ({call}).", record.card)
+        yield Sentence("Card", f"The model {name(record.model)} was shown this card ({call}).", record.card)
         if self._quoted(record.routes) == REDACTED:
-            yield Said("Assessment", "The model's answer is redacted.")
+            yield Sentence("Assessment", "The model's answer is redacted.")
         for route in self.route(record, trigger):
             target = f" {name(route.ticket)}" if route.ticket else ""
             noted = ", with this note" * bool(route.note)
-            yield Said("Assessment", f"The model answered: {route.action}{target}{noted}.", route.note)
+            yield Sentence("Assessment", f"The model answered: {route.action}{target}{noted}.", route.note)
             if assessment := route.assessment:
                 for verdict in assessment.rules:
                     finding = "matches" if verdict.matched else "does not match"
-                    yield Said(
+                    yield Sentence(
                         "Assessment", f"It found that the rule {name(verdict.rule)} {finding}.", verdict.why or None
                     )
                 settled = "settled" if assessment.direction_settled else "not settled"
-                yield Said("Assessment", f"It found the direction of the work {settled}.")
+                yield Sentence("Assessment", f"It found that the direction of the work is {settled}.")
                 for quotation in assessment.evidence:
-                    yield Said("Assessment", "It gave this as evidence of intent.", quotation)
+                    yield Sentence("Assessment", "It gave this as evidence of intent.", quotation)
 
 
-def _by(topic: str, actor: events.Actor, did: str) -> Said:
-    return Said(topic, f"{name(actor.actor)} {did}{', giving this reason' * bool(actor.reason)}.", actor.reason)
+def _by(topic: str, actor: events.Actor, did: str) -> Sentence:
+    return Sentence(topic, f"{name(actor.actor)} {did}{', giving this reason' * bool(actor.reason)}.", actor.reason)
 
 
-def _received(event: events.TriggerReceived) -> Said:
+def _received(event: events.TriggerReceived) -> Sentence:
     where = name(event.thread)
     if event.notice:
         target = name(event.target or "")
         news = {"moved": f"{where} moved to {target}", "recalled": f"{target} was recalled"}
-        told = f"Notice came that {news.get(event.notice, f'{where} was {event.notice}')}"
+        told = f"The Source reported that {news.get(event.notice, f'{where} was {event.notice}')}"
     else:
         kind = {"person": "", "bot": "The bot ", "ci": "The CI job "}[event.sender_kind]
         verb = {"mention": "mentioned the agent", "direct": "wrote to the agent directly", None: "wrote"}
@@ -167,32 +180,38 @@ def _received(event: events.TriggerReceived) -> Said:
     if event.text_dropped:
         details.append("stored without its text")
     if event.by:
-        details.append(f"{'backfilled' if event.backfilled else 'fed in from a file'} by {name(event.by.actor)}")
-    return Said("Trigger", f"{told} ({', '.join(details)}).", event.text)
+        details.append(f"{'backfilled' if event.backfilled else 'read from a file'} by {name(event.by.actor)}")
+    return Sentence("Trigger", f"{told} ({', '.join(details)}).", event.text)
 
 
-def _of_trigger(event: events.Event) -> Said | None:
+def _of_trigger(event: events.Event) -> Sentence | None:
     match event:
         case events.TriggerReceived():
             return _received(event)
         case events.NameBound():
-            return Said(
+            return Sentence(
                 "Trigger", f"The listed name {name(event.name)} was bound to the account {name(event.account)}."
             )
         case events.TriggerRequeued(by=events.Actor() as actor):
-            return _by("Trigger", actor, f"had {name(event.trigger)} judged again")
+            return _by("Trigger", actor, f"asked for {name(event.trigger)} to be judged again")
         case events.TriggerRequeued():
-            return Said("Trigger", f"No Ticket owned {name(event.trigger)} any more, so it waited for an Eval.")
+            return Sentence(
+                "Trigger", f"No Ticket owned {name(event.trigger)} any more, so it waited to be judged again."
+            )
         case events.TriggerRecalled():
-            return Said("Trigger", f"{name(event.trigger)} was recalled.")
+            return Sentence("Trigger", f"{name(event.trigger)} was recalled.")
         case events.TriggerScreened(failure=failure) if failure:
-            return Said("Eval", f"Nobody checked whether {name(event.trigger)} is a stop: {REASONS[failure]}.")
+            return Sentence("Eval", f"It is not known whether {name(event.trigger)} means stop: {REASONS[failure]}.")
         case events.EvalFailed():
-            return Said("Eval", f"An Eval failed, to be tried again: {REASONS[event.reason]}.", event.problem)
+            return Sentence(
+                "Eval",
+                f"An attempt to judge it failed, and was queued for a retry: {REASONS[event.reason]}.",
+                event.problem,
+            )
         case events.TicketLeftBehind():
             fate = f"ended as {event.outcome}" if event.outcome else "was still live"
             work = f" Its pull request was {name(event.url or event.pull_request)}." if event.pull_request else ""
-            return Said("Restore", f"In the log that a restore replaced it was {event.was}, which {fate}.{work}")
+            return Sentence("Restore", f"In the log that a restore replaced it was {event.was}, which {fate}.{work}")
         case events.DecisionDismissed():
             return _by("Decision", event.by, f"marked {event.decision} as handled")
         case events.DecisionLabelled():
@@ -202,82 +221,88 @@ def _of_trigger(event: events.Event) -> Said | None:
     return None
 
 
-def _of_authority(event: events.Event) -> Said | None:
+def _of_authority(event: events.Event) -> Sentence | None:
     match event:
         case events.PolicyChanged():
             how = f"in {event.policy.mode} mode, from {'a' if event.origin == 'file' else 'the'} {name(event.origin)}"
             return _by("Policy", event.by, f"applied {version(event.hash)}, {how}")
         case events.MandateIssued(mandate=mandate):
-            rules = f", confined to {rules_named(mandate.rules)}" if mandate.rules else ""
+            rules = f", limited to {rules_named(mandate.rules)}" if mandate.rules else ""
             basis = f"via {mandate.via}, under {version(mandate.policy)}{rules}"
-            return Said("Mandate", f"{event.ticket} got an {mandate.strength} Mandate for that request: {basis}.")
+            return Sentence("Mandate", f"{event.ticket} got an {mandate.strength} Mandate for that request: {basis}.")
         case events.MandateWithdrawn():
-            return Said("Mandate", f"The Mandate of {event.ticket} was withdrawn.")
+            return Sentence("Mandate", f"The Mandate of {event.ticket} was withdrawn.")
         case events.MandateRevalidated():
             result = f"failed, because {MANDATE_CHANGES[event.failure]}" if event.failure else "passed"
-            versions = f"issued under {version(event.issued_under)}, was held against {version(event.checked_against)}"
-            return Said("Revalidation", f"The Mandate of {event.ticket}, {versions} and {result}.")
+            versions = (
+                f"issued under {version(event.issued_under)}, was checked against {version(event.checked_against)}"
+            )
+            return Sentence("Revalidation", f"The Mandate of {event.ticket}, {versions} and {result}.")
         case events.InputAdded(kind="policy", reason=reason) if reason:
             told = f"{event.ticket} was told that {MANDATE_CHANGES[reason]} ({reason})"
-            return Said("Policy", f"{told}. Its Mandate stayed in force.")
+            return Sentence("Policy", f"{told}. Its Mandate stayed in force.")
         case events.InputAdded(kind="message"):
-            role = "to own, with no Eval" if event.owned else "as context, which grants nothing"
-            return Said("Input", f"{event.ticket} was given {name(event.trigger or '')} {role}.")
+            role = "to handle" if event.owned else "as context only"
+            return Sentence("Input", f"{event.ticket} was given {name(event.trigger or '')} {role}.")
         case events.InputReleased():
-            verb = "handed back" if event.handed_back else "let go of"
-            return Said("Input", f"{event.ticket} {verb} {name(event.trigger)}.")
+            verb = "handed back" if event.handed_back else "released"
+            return Sentence("Input", f"{event.ticket} {verb} {name(event.trigger)}.")
         case events.SubscriptionAdded() if event.role in _SUBSCRIBED:
-            return Said("Subscription", f"{event.ticket} {_SUBSCRIBED[event.role].format(name(event.thread))}.")
+            return Sentence("Subscription", f"{event.ticket} {_SUBSCRIBED[event.role].format(name(event.thread))}.")
         case events.SubscriptionRemoved():
-            return Said("Subscription", f"{event.ticket} left {name(event.thread)} as unrelated.")
+            return Sentence("Subscription", f"{event.ticket} left {name(event.thread)} as unrelated.")
         case events.AssignmentMade(by=events.Actor() as actor):
             return _by("Assignment", actor, f"retried {event.ticket}, as {event.assignment}")
         case events.AssignmentMade():
-            return Said("Assignment", f"{event.ticket} got {_ASSIGNED[event.cause]}: {event.assignment}.")
+            return Sentence("Assignment", f"{event.ticket} got {_ASSIGNED[event.cause]}: {event.assignment}.")
         case events.TicketResumed():
-            return Said("Ticket", f"{name(event.trigger)} resumed {event.ticket}, under the same Mandate.")
+            return Sentence("Ticket", f"{name(event.trigger)} resumed {event.ticket}, under the same Mandate.")
         case events.TicketEnded(by=events.Actor() as actor):
             return _by("Ticket", actor, f"stopped {event.ticket}")
         case events.TicketEnded():
             cause = f", because of {name(event.trigger)}" if event.trigger else ""
-            return Said("Ticket", f"{event.ticket} ended as {event.outcome}{cause}.")
+            return Sentence("Ticket", f"{event.ticket} ended as {event.outcome}{cause}.")
     return None
 
 
-def _of_work(event: events.Event) -> Said | None:
+def _of_work(event: events.Event) -> Sentence | None:
     match event:
         case events.TurnStarted():
-            return Said("Turn", f"Turn {event.turn} began, under {event.assignment}.")
+            return Sentence("Turn", f"Turn {event.turn} started, under {event.assignment}.")
         case events.TurnEnded() if event.outcome != "finished":
-            return Said("Turn", f"Turn {event.turn} ended as {event.outcome.replace('_', ' ')}.", event.cause)
+            return Sentence("Turn", f"Turn {event.turn} ended as {event.outcome.replace('_', ' ')}.", event.cause)
         case events.BudgetReached():
-            return Said("Budget", f"{event.ticket} went on hold at its {event.budget} budget of {event.limit:,.10g}.")
+            return Sentence(
+                "Budget", f"{event.ticket} reached its {event.budget} budget ({event.limit:,.10g}) and was held."
+            )
         case events.ReportFiled():
-            return Said(
+            return Sentence(
                 "Report", f"The {'host' if event.by_host else 'Executor'} reported {event.status}.", event.summary
             )
         case events.QuestionAsked():
-            return Said("Report", "The Executor asked a question.", event.question)
+            return Sentence("Report", "The Executor asked a question.", event.question)
         case events.CallRefused():
-            return Said("Refusal", "The host refused one of the Executor's calls.", event.cause)
+            return Sentence("Refusal", "The host refused one of the Executor's calls.", event.cause)
         case events.PublishingRequested():
-            return Said("Publishing", "The Executor asked for its work to be published.", event.title)
+            return Sentence("Publishing", "The Executor asked for its work to be published.", event.title)
         case events.PublishingRefused():
-            return Said("Refusal", "The host refused to publish the work.", event.cause)
+            return Sentence("Refusal", "The host refused to publish the work.", event.cause)
         case events.PublishingWithdrawn():
-            return Said("Publishing", "Work that was not published yet was withdrawn.")
+            return Sentence("Publishing", "Work that was not published yet was withdrawn.")
         case events.CommitsPushed():
             commits = listed(name(commit[:12]) for commit in event.commits)
-            return Said("Publishing", f"The host pushed {commits} to {name(event.branch)}.")
+            return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.")
         case events.PullRequestPublished():
-            return Said("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
+            return Sentence("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
         case events.PullRequestClosed():
             commit = f" as {name(event.merge_commit[:12])}" if event.merge_commit else ""
-            return Said("Publishing", f"{name(event.thread)} was {f'merged{commit}' if event.merged else 'closed'}.")
+            return Sentence(
+                "Publishing", f"{name(event.thread)} was {f'merged{commit}' if event.merged else 'closed'}."
+            )
         case events.ReplyWithdrawn(by=events.Actor() as actor):
             return _by("Reply", actor, f"withdrew the reply of event {event.reply}")
         case events.ReplyWithdrawn() if event.cause:
-            return Said("Reply", f"The reply of event {event.reply} could never be sent.", event.cause)
+            return Sentence("Reply", f"The reply of event {event.reply} could never be sent.", event.cause)
         case events.ResolveEnded() if not event.withdrawn:
-            return Said("Publishing", f"The review thread of {name(event.trigger)} was resolved.")
+            return Sentence("Publishing", f"The review thread of {name(event.trigger)} was resolved.")
     return None

@@ -1,4 +1,4 @@
-"""The log's terms as plain English."""
+"""Plain English for the names and reasons in the log."""
 
 import re
 from collections.abc import Iterable
@@ -15,31 +15,31 @@ from mandated.engine.authority.standing import LIST_OF
 REASONS: Final[dict[DecisionReason, str]] = {
     "not_admitted": "the Gate did not admit it",
     "no_request": "it was not taken as a request for new work",
-    "observed": "it passed, but could only be observed",
-    "direction_unsettled": "the direction of the work was not settled",
+    "observed": "it qualified, but the policy only allowed recording that",
+    "direction_unsettled": "it was not yet settled what should be done",
     "no_rule_matched": "it matched no enabled rule",
-    "no_evidence": "the model gave no evidence of intent that is found in the Thread",
-    "ignored_from_card": "the model saw at a glance that it touches no enabled rule",
+    "no_evidence": "the model quoted nothing from the Thread that shows the work is wanted",
+    "ignored_from_card": "the model ignored it as unrelated to any enabled rule",
     "attach_refused": "the model wanted to attach it to a Ticket that may not take it",
-    "withdrawn": "before it was judged it was recalled or redacted, or a stop followed it",
+    "withdrawn": "it was recalled, redacted or followed by a stop before it was judged",
     "text_dropped": "its text was not stored, because the day's limit on strangers' text had been reached",
-    "already_handled": "it had been dealt with in the log that a restore replaced",
-    "restored": "it may have been served in the log that a restore replaced",
+    "already_handled": "it was already handled in the log that a restore replaced",
+    "restored": "it may have been handled in the log that a restore replaced",
     "stop_not_explicit": "only an explicit message can stop work",
-    "nothing_to_stop": "it named no live Ticket of its Thread, or there was none",
+    "nothing_to_stop": "its Thread had no live Ticket, or none that it named",
     "daily_limit": "the day's limit of model requests was used up",
     "too_long": "the model could read only a part of it; `bytes_per_call` under [model] sets how much",
     "no_model": "a rule needs a model, and none was configured",
     "timeout": "the model did not answer in time",
     "model_error": "the request to the model failed",
-    "bad_assessment": "the model gave no valid route for it",
+    "bad_assessment": "the model gave no valid answer for it",
 }
 
 MANDATE_CHANGES: Final[dict[PolicyReason | RevalidationReason, str]] = {
     "rule_changed": "one of its rules has changed",
     "rule_disabled": "one of its rules is no longer enabled",
     "auto_off": "work like this is no longer accepted automatically",
-    "requester_removed": "what let its sender in no longer holds",
+    "requester_removed": "the policy no longer admits its sender",
     "source_gone": "its Source is gone, or no longer listens there",
 }
 
@@ -90,7 +90,7 @@ def bound_elsewhere(decision: DecisionMade, trigger: TriggerReceived, policy: Po
 
 
 def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> str:
-    """Why this row of the Gate applied, and the setting that it went by."""
+    """Why this row of the Gate applied, and which setting decided."""
     inputs, result = decision.inputs, decision.gate
     source, row, wording = policy.sources.get(inputs.source), ROW_BY_NAME.get(result.row), _ROWS.get(result.row)
     if decision.policy is None:
@@ -103,7 +103,7 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
         wording = "{who} is a listed bot that did not address the agent, on a Thread that has Tickets"
     who = sender_of(trigger)
     if bound_elsewhere(decision, trigger, policy):
-        who = f"an account named {who}, a name that is bound to another account,"
+        who = f"an account named {who} (that name is bound to another account)"
     grounds = [wording.format(who=who, source=name(inputs.source))]
     given = source and strength_given(row, source, inputs.scope, public=inputs.public)
     followup = source.unlisted_followup if source else "ignore"
@@ -114,7 +114,7 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
     elif row.name == "unlisted_on_ticket_thread" or row.gives == "unlisted_followup":
         grounds.append(f"unlisted_followup is {followup}")
     elif row.gives not in (None, "explicit", "inferred"):
-        grounds.append(f"for {name(inputs.scope)} the cell {row.gives} is {given or 'ignore'}")
+        grounds.append(f"for {name(inputs.scope)} the setting {row.gives} is {given or 'ignore'}")
     return ", and ".join(grounds) + (", but the mode is off" if given and not result.strength else "")
 
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from mandated.audit.verify import exports, signatures
 from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
-from mandated.audit.why.answer import why
+from mandated.audit.why.answer import Explanation, why
 from mandated.engine.commands import ticket_named
 from mandated.home import signing
 from mandated.queries import event_list, listings
@@ -59,7 +59,7 @@ class Days(Arguments, frozen=True):
     days: Annotated[int, Meta(gt=0, le=366)] = 30
 
 
-def story(call: Call, given: Subject) -> Json:
+def story(call: Call, given: Subject) -> Explanation:
     """Tell why a Ticket exists, or why a message started nothing."""
     with call.snapshot() as state:
         return why(state, given.subject)

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
@@ -82,7 +83,7 @@ def simulate_policy(call: Call, given: Draft) -> Json:
     """Show which recorded Decisions would differ under a draft. It writes nothing."""
     draft, installation = _draft(call, given.toml), call.node.installation
     with call.snapshot() as state:
-        return simulate(state, draft, limit=given.limit, has_model=installation.has_model) | {
+        return asdict(simulate(state, draft, limit=given.limit, has_model=installation.has_model)) | {
             "changes": policies.differences(state.policy(state.global_state.policy), draft),
             "warnings": draft_warnings(draft, installation.config),
         }

@@ -32,7 +32,7 @@ def question(call: Call, given: Question) -> Response:
             told = why(state, given.subject) if given.subject else None
         except (Refused, BadInput) as unknown:
             return page("why.html", call, state, told=None, problem=str(unknown))
-        decision = decision_named(state, told["decision"]["id"]) if told and told["decision"] else None
+        decision = decision_named(state, told.decision["id"]) if told and told.decision else None
         again = decision and not reevaluation_obstacle(state, decision)
         return page("why.html", call, state, told=told, problem=None, may_reevaluate=again)
 

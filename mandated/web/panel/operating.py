@@ -74,7 +74,7 @@ def ticket(call: Call, given: OneTicket) -> Response:
         detail = _with_need(state, shapes.ticket_detail_json(state, its))
         has_executor = call.node.installation.has_executor
         return page(
-            "ticket.html", call, state, ticket=detail, story=why(state, its.id)["story"], has_executor=has_executor
+            "ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor
         )
 
 

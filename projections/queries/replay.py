@@ -1,0 +1,42 @@
+"""Reading many Decisions and Triggers in order for `policy simulate`, without keeping them in memory."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import sqlalchemy as sa
+
+from eventlog import codec
+from eventlog.database import as_bytes
+from eventlog.events import DecisionMade
+from eventlog.schema import events, texts
+from projections.records import Trigger
+from projections.snapshot import Snapshot
+
+_PAGE: Final = 1_000
+
+
+def decision_pages(state: Snapshot, first: int) -> Iterator[list[tuple[int, DecisionMade, Trigger, bytes | None]]]:
+    """The Decisions from number `first` on, each with its position, its Trigger and that Trigger's text."""
+    triggers, last = state.tables.triggers, state.global_state.decisions
+    query = (
+        sa.select(events.c.position, events.c.version, as_bytes(events.c.data), triggers.c.record, texts.c.body)
+        .join_from(events, triggers.table, triggers.c.key == events.c.subject)
+        .outerjoin(texts, texts.c.id == triggers.c.text)
+        .where(events.c.type == DecisionMade.type, events.c.position.between(sa.bindparam("a"), sa.bindparam("z")))
+        .order_by(events.c.position)
+    )
+    for number in range(first, last + 1, _PAGE):
+        span = {"a": state.decisions[number].position, "z": state.decisions[min(number + _PAGE - 1, last)].position}
+        yield [
+            (position, made, triggers.decode(record), body)
+            for position, version, data, record, body in state.connection.execute(query, span).all()
+            if isinstance(made := codec.decode(position, DecisionMade.type, version, data), DecisionMade)
+        ]
+
+
+def triggers_from(state: Snapshot, position: int) -> Iterator[Trigger]:
+    table = state.tables.triggers
+    query = table.select.order_by(table.c.position).limit(_PAGE)
+    while page := [*map(table.decode, state.connection.scalars(query.where(table.c.position >= position)))]:
+        yield from page
+        position = page[-1].position + 1
