@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import Secrets
 from executors.agents import command
-from executors.agents.stage import Driver, Stage, spend
+from executors.agents.turn_context import Driver, Stage, spend
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Mirror
 from executors.git.preparation import Preparation

@@ -6,7 +6,7 @@ from typing import Final
 import anyio
 import msgspec
 
-from executors.agents.stage import Stage
+from executors.agents.turn_context import Stage
 from executors.port import Refusal
 from executors.sandbox.transcript import TurnFailed, Unreadable
 

@@ -9,8 +9,8 @@ from typing import Final
 import msgspec
 
 from eventlog.masking import Secrets
+from executors.git.commit_checks import Inspection
 from executors.git.commits import Commits, within_limits
-from executors.git.inspection import Inspection
 from executors.git.mirror import Heads, Mirror, insisting
 from executors.git.quarantine import Quarantine
 from executors.port import ExecutorError, Pushed, Refusal, Repository

@@ -5,7 +5,7 @@ import anyio
 import pytest
 from jsonschema import Draft202012Validator
 
-from executors.agents.acp.message import fenced
+from executors.agents.acp.prompt import fenced
 from executors.agents.acp.tools import TOOLS
 from executors.port import TurnResult
 from executors.sandbox.standalone import PYTHON

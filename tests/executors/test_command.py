@@ -7,7 +7,7 @@ import uuid
 import anyio
 import pytest
 
-from executors.agents.stage import MAX_CALLS_PER_TURN
+from executors.agents.turn_context import MAX_CALLS_PER_TURN
 from executors.port import TurnResult
 from executors.sandbox import transcript
 from tests.executors.rig import TOKEN, Rig, installed, processes_marked, until

@@ -18,10 +18,10 @@ from acp.schema import (
 )
 
 from executors.agents.acp import tools
-from executors.agents.acp.message import compose
-from executors.agents.acp.narration import Narration
-from executors.agents.acp.wire import Wire
-from executors.agents.stage import Stage, spend
+from executors.agents.acp.prompt import compose
+from executors.agents.acp.transport import Wire
+from executors.agents.acp.updates import Narration
+from executors.agents.turn_context import Stage, spend
 from executors.sandbox.processes import Child, NotStarted
 from executors.sandbox.transcript import TurnFailed
 from executors.sandbox.workspace import Conversation

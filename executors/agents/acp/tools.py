@@ -15,8 +15,8 @@ from mcp.server.lowlevel import Server
 from mcp.shared.message import SessionMessage
 
 from eventlog.calls import Call, Name
-from executors.agents.acp.message import fenced
-from executors.agents.stage import Allowance, Stage
+from executors.agents.acp.prompt import fenced
+from executors.agents.turn_context import Allowance, Stage
 from executors.network.listening import HUNG_UP, serving, unix_listener
 from executors.port import Refusal
 from executors.sandbox import standalone

@@ -2,7 +2,7 @@
 # Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|""
 set -eu
 origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
-. "${0%/*}/aside.sh"
+. "${0%/*}/stash.sh"
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
 [ ! -d .git ] || find .git/*.lock .git/refs -name '*.lock' -delete 2>/dev/null || true

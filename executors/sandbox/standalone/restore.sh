@@ -2,7 +2,7 @@
 # Usage: restore.sh BRANCH TIP KEEPSAKE pack|"" <PACK
 set -eu
 branch=$1 tip=$2 keepsake=$3 pack=$4
-. "${0%/*}/aside.sh"
+. "${0%/*}/stash.sh"
 
 [ -z "$pack" ] || git index-pack --fix-thin --stdin >/dev/null
 git cat-file -e "$tip^{commit}"

@@ -6,8 +6,8 @@ from typing import Any
 import anyio
 import msgspec
 
-from executors.agents.acp.narration import Narration
-from executors.agents.stage import Allowance
+from executors.agents.acp.updates import Narration
+from executors.agents.turn_context import Allowance
 from executors.network.listening import HUNG_UP
 from executors.sandbox.processes import Child
 from executors.sandbox.transcript import Transcript, Unreadable
