@@ -1,1 +1,1 @@
-"""What does a Ticket's work, and the walls around it."""
+"""Executors run the agent that does a Ticket's work, in a sandbox, and publish its commits."""

@@ -1,4 +1,4 @@
-"""The entries of the proxy's allow-list."""
+"""An entry of `hosts` or `private_hosts`, which list what the sandbox's proxy allows."""
 
 import re
 from typing import Final, NamedTuple

@@ -1,4 +1,4 @@
-"""The Executor that works on this machine."""
+"""The Executor that runs turns on this machine."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import Secrets
 from executors.agents import command
-from executors.agents.turn_context import Driver, Stage, spend
+from executors.agents.turn_context import Driver, TurnContext, record_tokens
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Mirror
 from executors.git.preparation import Preparation
-from executors.git.publishing import Publication
-from executors.network import turn_network
+from executors.git.publishing import Publisher
+from executors.network.turn_network import open_network
 from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
 from executors.sandbox.checks import check_sandbox
 from executors.sandbox.launcher import Bubblewrap, Sandbox
@@ -51,7 +51,7 @@ class LocalExecutor:
         try:
             transcript = Transcript(self._transcript_path(turn), secrets)
         except OSError as error:
-            return TurnResult("not_started", f"could not begin the transcript: {error}")
+            return TurnResult("not_started", f"could not create the transcript: {error}")
         with closing(transcript):
             try:
                 result = await self._run(turn, host, transcript, secrets)
@@ -64,7 +64,7 @@ class LocalExecutor:
             if result.outcome != "finished":
                 transcript.note(f"{result.outcome.replace('_', ' ')}: {result.cause}")
         if result.outcome == "failed":
-            # An agent that goes on with its conversation would otherwise do the same again.
+            # Without this notice, an agent that resumes its conversation would repeat the mistake.
             with suppress(OSError):
                 self._workspace(turn.briefing.ticket).notice.write(f"Your last turn failed: {result.cause}.")
         return result
@@ -76,7 +76,7 @@ class LocalExecutor:
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
         commits = partial(self._commits, workspace, repository, turn)
         try:
-            return await Publication(
+            return await Publisher(
                 self._settings.commits, self._environ, secrets, workspace, commits, mirror, repository
             ).publish(wanted)
         except Refusal as refusal:
@@ -106,19 +106,18 @@ class LocalExecutor:
         agent = sandbox.resolve(settings.command)
         variables = configured_variables(settings, self._environ, secrets)
         key = model_key(settings, self._environ)
-        # The protocol libraries take seconds to load, which the service's other work need not wait for.
-        drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_load_acp)
+        # The protocol libraries take seconds to import. In a thread, that does not block the service.
+        drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_import_acp_driver)
         workspace.create()
         preparation = Preparation(settings, workspace, sandbox, transcript)
         await preparation.leave_other_repository(repository, mirror)
         await self._check_out(preparation, repository)
-        async with turn_network.opened(sandbox, transcript, key=key, spend=partial(spend, host)) as route:
-            env = route.complete(variables)
+        async with open_network(sandbox, transcript, variables, key, partial(record_tokens, host)) as env:
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             with anyio.move_on_after(turn.seconds):
-                await drive(Stage(turn, host, transcript, workspace, sandbox, agent, env, metered=bool(settings.model)))
+                await drive(TurnContext(turn, host, transcript, workspace, sandbox, agent, env))
                 workspace.notice.path.unlink(missing_ok=True)
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
@@ -151,7 +150,7 @@ class LocalExecutor:
         return Secrets([*self._service_secrets(), *self.secrets(), *credential])
 
 
-def _load_acp() -> Driver:
+def _import_acp_driver() -> Driver:
     from executors.agents.acp.driver import drive
 
     return drive

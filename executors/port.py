@@ -1,4 +1,4 @@
-"""What the runtime gives an Executor, and what it gets back."""
+"""The interface between the service and an Executor."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,7 +14,7 @@ _WAITING_NOTE_SECONDS: Final = 300
 
 
 class Briefing(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a turn is told. Only `prompt` is the host's own voice; texts in the rest are outside data."""
+    """Everything the agent is told in a turn. The host writes only `prompt`; the other texts are untrusted."""
 
     ticket: str
     assignment: str
@@ -28,9 +28,9 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     inputs: list[dict[str, Any]]
     refused: list[dict[str, Any]]
     reports: list[dict[str, Any]]
-    """The Ticket's earlier Reports: with `history`, the handover for an agent that remembers nothing."""
+    """The Ticket's earlier Reports. With `history`, they let an agent that has no memory take over."""
     answered: list[dict[str, Any]] = []
-    """The answers that it gave in turns that were cut off. They have been sent, and need no repeating."""
+    """Answers that the agent gave in interrupted turns. They were sent, so it need not repeat them."""
 
 
 class Repository(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
     start: str | None = None
     """The ref that a new branch starts from. None: the head of `base`."""
     branch: str
-    """The Ticket's own branch. It changes when the Ticket goes on after its pull request was merged or closed."""
+    """The Ticket's own branch. It changes if the Ticket continues after its pull request was merged or closed."""
 
 
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,15 +52,15 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     repository: Repository | None
     """Without one, the Ticket's directory starts empty."""
     seconds: float
-    """The deadline."""
+    """The time limit."""
 
 
 class Refusal(Exception):
-    """The host said no. The message is for the agent."""
+    """The host refused what the agent asked for. The message is for the agent."""
 
 
 class Host(Protocol):
-    """The Engine, cut to the role of one Assignment. Each call is durable when it returns, or raises Refusal."""
+    """The operations that one Assignment may use. Each call is durable when it returns, or raises Refusal."""
 
     async def call(self, call: dict[str, Any]) -> None:
         """Apply one of `eventlog.calls`, exactly as the agent gave it. The host does the checking."""
@@ -76,9 +76,9 @@ class Host(Protocol):
 
 class TurnResult(msgspec.Struct, frozen=True):
     outcome: Literal["finished", "failed", "timed_out", "not_started", "interrupted"]
-    """`interrupted`: the machine that ran it was lost, so the Ticket goes on under a new Assignment."""
+    """`interrupted`: the machine that ran the turn was lost, so the Ticket continues under a new Assignment."""
     cause: str | None = None
-    """For `failed` it may be posted in public, so it holds no output, path or secret. `not_started` says what to do."""
+    """For `failed` it may be posted in public, so it holds no output, path or secret. `not_started` names the fix."""
 
 
 class Pushed(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,7 +92,7 @@ class ExecutorError(Exception):
 
 
 class Executor(Protocol):
-    """The runtime never runs two of these calls for one Ticket at a time."""
+    """The service never makes two of these calls for the same Ticket at once."""
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
@@ -100,9 +100,10 @@ class Executor(Protocol):
     async def publish(
         self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int
     ) -> Pushed:
-        """Check what the Ticket's latest `turn` committed and push it, asking `wanted` last. A repeat is harmless.
+        """Check and push what the Ticket's latest `turn` committed. A repeat is harmless.
 
-        Raises Refusal if the work may not leave, and ExecutorError if it is worth trying again.
+        `wanted` is asked just before the push. Raises Refusal if the work must not be published, and ExecutorError if a
+        retry may succeed.
         """
 
     async def workspaces(self) -> Sequence[str]:
@@ -127,7 +128,7 @@ def waiting_folder(home: Path) -> Path:
 
 
 def waiting_turns(home: Path) -> dict[str, str]:
-    """Why no worker has taken its turn yet, by Ticket. A note that is not renewed is a dead service's."""
+    """By Ticket, why no worker has taken its turn yet. A stale note was left by a dead service, and is ignored."""
     causes = {}
     for note in sorted(waiting_folder(home).glob("*")):
         with suppress(FileNotFoundError):

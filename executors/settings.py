@@ -23,11 +23,11 @@ class AgentModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unkno
         "/v1/messages",
         "/v1/messages/count_tokens",
     )
-    """What may be posted to, below `base_url`. A provider's key also opens its files, batches and account."""
+    """The paths below `base_url` that the agent may post to. The key would also open the provider's other APIs."""
 
 
 class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What a Ticket's commits must be like to be published."""
+    """The rules that a Ticket's commits must follow to be published."""
 
     author_name: Annotated[str, msgspec.Meta(pattern=r"\A[^<>\x00-\x1f]+\Z")] = "mandated"
     author_email: Annotated[str, msgspec.Meta(pattern=r"\A[^<>\s\x00]+\Z")] = "mandated@localhost"
@@ -92,7 +92,7 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     commits: CommitSettings = CommitSettings()
     limits: LimitSettings = LimitSettings()
     temporal: TemporalSettings | None = None
-    """With it, turns run on workers."""
+    """If set, turns run on workers."""
 
     def __post_init__(self) -> None:
         for entry in (*self.hosts, *self.private_hosts):

@@ -1,4 +1,4 @@
-"""`doctor`'s short real turn. Only that shows whether the agent and its model's endpoint agree."""
+"""The short real turn that `doctor` runs. Nothing else shows whether the agent works with its model's endpoint."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -39,10 +39,12 @@ _ADVICE: Final = {
     "max_completion_tokens.*instead": 'For OpenCode, set "npm" to "@ai-sdk/openai" under [executor.env].',
     "max_(output_|completion_)?tokens|context": """For OpenCode, state the model's "limit" under [executor.env].""",
 }
-_OTHERWISE: Final = "Check base_url and api_key_env under [executor.model], and the model's name under [executor.env]."
+_DEFAULT_ADVICE: Final = (
+    "Check base_url and api_key_env under [executor.model], and the model's name under [executor.env]."
+)
 
 
-class _Host:
+class _NullHost:
     """Nothing that the agent does in this turn has an effect."""
 
     tokens = 0
@@ -61,7 +63,7 @@ class _Host:
 
 
 class Trial(LocalExecutor):
-    """Keeps its workspace and transcript outside the home, and leaves out `setup`, which expects a repository."""
+    """Keeps its workspace and transcript outside the home, and skips `setup`, which expects a repository."""
 
     def __init__(
         self, settings: ExecutorSettings, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]
@@ -69,33 +71,34 @@ class Trial(LocalExecutor):
         super().__init__(replace(settings, setup=()), home.absolute(), environ, secrets)
 
     async def check(self) -> list[Finding]:
-        host, result = _Host(), TurnResult("failed", "its model's endpoint keeps failing")
+        host, result = _NullHost(), TurnResult("failed", "its model's endpoint keeps failing")
         with TemporaryDirectory() as folder:
             self._store = Path(folder)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._give_up_on_failures, tasks.cancel_scope)
                 result = await self.run(_TURN, host)
                 tasks.cancel_scope.cancel()
-            notes = self._notes()
+            notes = self._transcript_lines()
         failures = [note for note in notes if _FAILED_REQUEST.match(note)]
         if result.outcome == "finished" and (host.tokens or not self._settings.model):
             return [Finding("ok", "agent", "it finished a short test turn")]
         if result.outcome == "finished" and not failures:
             return [Finding("warning", "agent", "it finished a test turn without asking the model in [executor.model]")]
-        # The last note repeats the cause, which may name the transcript. That is gone by now.
+        # The last note repeats the cause, which may point to the transcript. That file is already deleted.
         cause = (result.cause or "its model never answered").partition("; see ")[0]
-        said = (failures or notes[:-1] or [""])[-1].removeprefix("proxy: ")
-        advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, said)), _OTHERWISE)
-        return [Finding("problem", "agent", f"a short test turn failed: {cause} ({said[:500]}). {advice}")]
+        last_error = (failures or notes[:-1] or [""])[-1].removeprefix("proxy: ")
+        advice = next(
+            (advice for pattern, advice in _ADVICE.items() if re.search(pattern, last_error)), _DEFAULT_ADVICE
+        )
+        return [Finding("problem", "agent", f"a short test turn failed: {cause} ({last_error[:500]}). {advice}")]
 
     async def _give_up_on_failures(self, turn: anyio.CancelScope) -> None:
-        """Agents try a failing endpoint again without end."""
-        while sum(bool(_FAILED_REQUEST.match(note)) for note in self._notes()) < _MAX_FAILED_REQUESTS:
+        """Agents retry a failing endpoint forever."""
+        while sum(bool(_FAILED_REQUEST.match(note)) for note in self._transcript_lines()) < _MAX_FAILED_REQUESTS:
             await anyio.sleep(0.2)
         turn.cancel()
 
-    def _notes(self) -> list[str]:
-        """The transcript's lines."""
+    def _transcript_lines(self) -> list[str]:
         path = self._transcript_path(_TURN)
         lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
         return [line.removeprefix("[mandated] ") for line in lines if line.strip()]

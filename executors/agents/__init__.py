@@ -1,1 +1,1 @@
-"""Starting an agent and talking to it: by lines of JSON, or by the Agent Client Protocol."""
+"""Drivers that start an agent and talk to it, in lines of JSON or in the Agent Client Protocol."""

@@ -6,33 +6,37 @@ from typing import Final
 import anyio
 import msgspec
 
-from executors.agents.turn_context import Stage
+from executors.agents.turn_context import TurnContext
 from executors.port import Refusal
-from executors.sandbox.transcript import TurnFailed, Unreadable
+from executors.sandbox.transcript import TurnFailed, UnreadableLine
 
-# Of a line that is too long, only the beginning is known, and `tool` may come last.
+# Only the start of an overlong line is known, and `tool` may be its last key.
 _REPORT: Final = re.compile(rb'"tool"\s*:\s*"report"|"(?:summary|pull_request)"\s*:')
 
 
-async def drive(stage: Stage) -> None:
-    lost = None
-    async with stage.start_agent() as agent:
+async def drive(context: TurnContext) -> None:
+    report_error = None
+    async with context.start_agent() as agent:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(agent.feed, msgspec.json.encode(stage.turn.briefing) + b"\n")
-            tasks.start_soon(stage.transcript.copy, agent.stderr)
-            async for call in stage.transcript.sift(agent.stdout, "tool"):
-                if isinstance(call, Unreadable):
-                    lost = call.cause if call.line.lstrip().startswith(b"{") and _REPORT.search(call.line) else lost
+            tasks.start_soon(agent.feed, msgspec.json.encode(context.turn.briefing) + b"\n")
+            tasks.start_soon(context.transcript.copy, agent.stderr)
+            async for call in context.transcript.json_lines(agent.stdout, "tool"):
+                if isinstance(call, UnreadableLine):
+                    report_error = (
+                        call.cause
+                        if call.line.lstrip().startswith(b"{") and _REPORT.search(call.line)
+                        else report_error
+                    )
                     continue
-                lost = None if call["tool"] == "report" else lost
-                stage.transcript.write(msgspec.json.encode(call).decode())
-                stage.calls.take()
+                report_error = None if call["tool"] == "report" else report_error
+                context.transcript.write(msgspec.json.encode(call).decode())
+                context.calls.count()
                 try:
-                    await stage.host.call(call)
+                    await context.host.call(call)
                 except Refusal as refusal:
-                    stage.transcript.note(f"refused: {refusal}")
+                    context.transcript.note(f"refused: {refusal}")
         if status := await agent.wait():
             raise TurnFailed(f"the agent exited with status {status}")
-    # The agent takes its Report for delivered, and no turn would come in which to tell it otherwise.
-    if lost:
-        raise TurnFailed(f"the agent's last Report could not be read: {lost}")
+    # The agent believes that its Report was delivered, and there is no next turn in which to correct it.
+    if report_error:
+        raise TurnFailed(f"the agent's last Report could not be read: {report_error}")

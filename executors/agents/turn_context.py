@@ -1,4 +1,4 @@
-"""What an agent's driver gets for one turn."""
+"""What the driver of an agent needs to run one turn."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
@@ -17,19 +17,21 @@ MAX_CALLS_PER_TURN: Final = 200
 
 
 @dataclass
-class Allowance:
+class Quota:
+    """Fails the turn when the agent does something too often."""
+
     what: str
     limit: int
     used: int = 0
 
-    def take(self) -> None:
+    def count(self) -> None:
         self.used += 1
         if self.used > self.limit:
             raise TurnFailed(f"the agent made more than {self.limit} {self.what} in one turn")
 
 
 @dataclass(frozen=True)
-class Stage:
+class TurnContext:
     turn: Turn
     host: Host
     transcript: Transcript
@@ -37,21 +39,19 @@ class Stage:
     sandbox: Sandbox
     command: list[str]
     env: Mapping[str, str]
-    metered: bool
-    """Whether the proxy counts this turn's tokens."""
-    calls: Allowance = field(default_factory=lambda: Allowance("calls", MAX_CALLS_PER_TURN))
-    """Each call, even a refused one, grows a log that never shrinks."""
+    calls: Quota = field(default_factory=lambda: Quota("calls", MAX_CALLS_PER_TURN))
+    """Limited because every call, even a refused one, adds to the event log for good."""
 
     def start_agent(self) -> AbstractAsyncContextManager[Child]:
         return self.sandbox.start(self.command, self.env, configured=True)
 
 
-Driver = Callable[[Stage], Awaitable[None]]
+Driver = Callable[[TurnContext], Awaitable[None]]
 """Runs the agent for one turn. Raises NotStarted or TurnFailed."""
 
 
-async def spend(host: Host, tokens: int) -> None:
+async def record_tokens(host: Host, tokens: int) -> None:
     if tokens > 0:
-        # They are spent even if the turn is ending at this moment.
+        # Shielded, because the tokens were used even if the turn is being cancelled.
         with anyio.move_on_after(5, shield=True), suppress(Refusal):
             await host.spent(tokens)

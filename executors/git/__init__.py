@@ -1,1 +1,1 @@
-"""The host's copy of a repository, and checking and pushing an agent's commits."""
+"""Git: the host's mirror of a repository, the Ticket's clone, and checking and pushing the agent's commits."""

@@ -1,4 +1,4 @@
-"""The checks that a Ticket's commits pass before they leave. A Refusal tells the agent how to mend them."""
+"""The checks that a Ticket's commits must pass to be pushed. A Refusal tells the agent how to fix them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import anyio
 
 from eventlog.masking import Secrets
 from executors.git.mirror import Heads
-from executors.git.quarantine import Commit, Quarantine
+from executors.git.quarantine import CommitInfo, Quarantine
 from executors.port import Refusal
 from executors.settings import CommitSettings
 
@@ -24,16 +24,16 @@ _TRIMMED: Final = " .,:;\"'\\"
 
 
 @dataclass(frozen=True)
-class Inspection:
+class CommitChecks:
     settings: CommitSettings
     secrets: Secrets
     quarantine: Quarantine
     heads: Heads
     start: str | None
-    """The commit of someone else's work that the branch began at."""
+    """The commit that the branch started from, if that is someone else's work and not the base."""
 
     async def check(self, tip: str) -> list[str]:
-        """Gives the ids of the branch's own commits, oldest first."""
+        """Return the ids of the branch's own commits, oldest first."""
         if not await self.quarantine.merge_bases(self.heads.base, tip):
             raise Refusal(f"Your branch shares no history with origin/{self.heads.base_name}. Rebase onto it.")
         # Commits that came from a fork are new to the repository too, and its CI would run them once pushed.
@@ -59,15 +59,15 @@ class Inspection:
                 "Rewrite the branch so that no commit holds it; a later commit that removes it is not enough."
             )
 
-    async def _check_paths(self, tip: str, new: Sequence[Commit]) -> None:
+    async def _check_paths(self, tip: str, new: Sequence[CommitInfo]) -> None:
         pathspecs = _pathspecs([*(CI_PATHS if self.settings.protect_ci else ()), *self.settings.protected_paths])
         if not pathspecs:
             return
-        # A merge can take a file from an old commit, and so change it without any commit that shows the change.
+        # A merge can take a file from an old commit. The file then changes although no new commit touches it.
         changes = await self.quarantine.net_changes(self.heads.base, tip, pathspecs)
-        for vouched in (self.heads.branch, self.start):
-            if changes and vouched and not await self.quarantine.commits(vouched, without=["--branches"]):
-                changes -= await self.quarantine.net_changes(self.heads.base, vouched, pathspecs)
+        for accepted in (self.heads.branch, self.start):
+            if changes and accepted and not await self.quarantine.commits(accepted, without=["--branches"]):
+                changes -= await self.quarantine.net_changes(self.heads.base, accepted, pathspecs)
         if paths := sorted(await self.quarantine.touched(new, pathspecs) | {path for path, _, _ in changes}):
             named = ", ".join(repr(path[:200]) for path in paths[:10]) + (" and more" if paths[10:] else "")
             raise Refusal(
@@ -76,7 +76,7 @@ class Inspection:
                 "request from a fork, report blocked and say what a person has to do."
             )
 
-    def _check_identity(self, commit: Commit) -> None:
+    def _check_identity(self, commit: CommitInfo) -> None:
         identity = f"{self.settings.author_name} <{self.settings.author_email}>"
         if not self._is_ours(commit):
             raise Refusal(
@@ -87,7 +87,7 @@ class Inspection:
         if self.settings.sign_off and not commit.is_merge and _trimmed(commit.author) not in sign_offs:
             raise Refusal(f"Commit {commit.id[:12]} lacks a sign-off. Amend it with `git commit --amend --signoff`.")
 
-    def _is_ours(self, commit: Commit) -> bool:
+    def _is_ours(self, commit: CommitInfo) -> bool:
         identity = _trimmed((self.settings.author_name, self.settings.author_email))
         return _trimmed(commit.author) == _trimmed(commit.committer) == identity
 

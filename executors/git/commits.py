@@ -20,22 +20,22 @@ _NOT_READY_STATUS: Final = 3
 
 
 class Commits(msgspec.Struct, frozen=True):
-    """The agent's word on its branch. Nothing in it has been checked."""
+    """What the sandbox says the branch holds. None of it has been checked."""
 
     tip: Annotated[str, msgspec.Meta(pattern=_COMMIT_ID)] | None
     """None if the clone could not be read."""
     pack: bytes = b""
     """The objects that the mirror lacks."""
     objection: str | None = None
-    """Why the branch may not be published as it stands, in words for the agent."""
+    """Why the branch cannot be published yet. The agent reads this."""
 
 
 async def take_commits(sandbox: Sandbox, branch: str, known: str | None = None) -> Commits:
-    """There is no pack if the branch stands at `known`. Raises NotStarted."""
+    """The pack is empty if the branch is at the commit `known`. Raises NotStarted."""
     settings = sandbox.settings.commits
     try:
         with within_limits(settings):
-            # The clone's configuration and hooks are the agent's, so git runs there only inside the sandbox.
+            # The agent controls the clone's configuration and hooks, so git runs there only in the sandbox.
             async with sandbox.start(sandbox.script("bundle.sh", branch, known or ""), {}) as script:
                 finished = await script.finish(limit=settings.max_megabytes * 1024**2)
     except Refusal as refusal:
@@ -43,15 +43,15 @@ async def take_commits(sandbox: Sandbox, branch: str, known: str | None = None) 
     except OverLimit as reached:
         return Commits(None, objection=f"Reading your commits {reached}.")
     line, _, bundle = finished.output.partition(b"\n")
-    tip, complaint = line.decode(errors="replace"), finished.complaint or "git cannot read your clone."
+    tip, error_text = line.decode(errors="replace"), finished.error_text or "git cannot read your clone."
     if finished.status not in (0, _NOT_READY_STATUS) or not re.match(_COMMIT_ID, tip):
-        return Commits(None, objection=complaint)
-    return Commits(tip, bundle.partition(b"\n\n")[2], complaint if finished.status else None)
+        return Commits(None, objection=error_text)
+    return Commits(tip, bundle.partition(b"\n\n")[2], error_text if finished.status else None)
 
 
 @contextmanager
 def within_limits(settings: CommitSettings) -> Iterator[None]:
-    """Raises Refusal if reading commits takes too long or gives too much."""
+    """Raises Refusal if reading the commits takes too long, or they are too large."""
     try:
         with anyio.fail_after(_STEP_SECONDS):
             yield

@@ -1,4 +1,4 @@
-"""The host's own copy of a repository, and the only place where the host runs git."""
+"""The host's own copy of a repository. Fetching and pushing go through it."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ import anyio
 
 from eventlog.proxies import bypasses_proxy
 from executors.port import ExecutorError, Repository
-from executors.sandbox.processes import Finished, NotStarted, TooMuchOutput, started
+from executors.sandbox.processes import NotStarted, ProcessResult, TooMuchOutput, start_process
 
 _TRANSFER_SECONDS: Final = 1800
 _PAUSES: Final = (0.2, 0.5, 1, 2)
@@ -44,12 +44,12 @@ class Heads:
 
 
 def start_ref(ticket: str) -> str:
-    """Where a mirror keeps the commit of someone else's work that the Ticket's branch begins at."""
+    """The ref for the commit that the Ticket's branch starts from, if that is someone else's work."""
     return f"refs/starts/{ticket}"
 
 
 def removed_objects(mirror: Path) -> Path:
-    """What the remote no longer has. Commits that were made on top of it can still be checked and pushed."""
+    """The folder for objects that the remote no longer has. Commits built on them can still be checked and pushed."""
     return mirror.with_suffix(".removed")
 
 
@@ -69,10 +69,10 @@ class Mirror:
             base, current = repository.base, False
             if not base:
                 # The answer that names the default branch also shows whether there is anything to fetch.
-                base, refs = await self._survey(repository)
+                base, refs = await self._list_remote(repository)
                 current = refs == _mirrored(await self.refs())
             if not current:
-                await self._fetch(repository, *(f"+{space}*:{space}*" for space in map(bytes.decode, _MIRRORED)))
+                await self._fetch(repository, *(f"+{prefix}*:{prefix}*" for prefix in map(bytes.decode, _MIRRORED)))
                 refs = await self.refs()
             await self._hide_removed()
         heads = {
@@ -89,13 +89,13 @@ class Mirror:
         return Heads(base, heads[base], heads.get(repository.branch))
 
     async def fetch_start(self, repository: Repository, ref: str) -> str:
-        """Keep `repository.start` as `ref`, and give its commit id."""
+        """Fetch `repository.start` into `ref`, and return its commit id."""
         async with self._fetching:
             await self._fetch(repository, f"+{repository.start}:{ref}")
         return (await self._run("read the mirror of", "rev-parse", "--verify", f"{ref}^{{commit}}")).decode().strip()
 
-    async def push(self, repository: Repository, commit: str, *, replacing: str | None, objects: Path) -> Finished:
-        """Set the Ticket's branch, if it still stands at `replacing`."""
+    async def push(self, repository: Repository, commit: str, *, replacing: str | None, objects: Path) -> ProcessResult:
+        """Set the Ticket's remote branch to `commit`, if it still points to `replacing`."""
         ref = f"refs/heads/{repository.branch}"
         options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
         options.append(f"--force-with-lease={ref}:{replacing or ''}")
@@ -107,15 +107,14 @@ class Mirror:
         return dict(line.split() for line in listing.splitlines())
 
     async def pack(self, tips: Iterable[bytes], known: Iterable[bytes], folder: Path) -> Path | None:
-        """One file in `folder` with all that leads to `tips` and not to `known`. None if there is nothing."""
-        found = await self._run("read the mirror of", "cat-file", "--batch-check=^%(objectname)", lines=known)
-        revisions = [*tips, *(line for line in found.splitlines() if line.startswith(b"^"))]
+        """Write a pack to `folder` with the objects reachable from `tips` and not from `known`. None if it is empty."""
+        revisions = [*tips, *(b"^" + commit for commit in await self._present(known))]
         options = ("--quiet", "--revs", "--non-empty", "--delta-base-offset")
         await self._run("pack", "pack-objects", *options, str(folder / "objects"), lines=revisions)
         return next(folder.glob("*.pack"), None)
 
     async def holds_all_of(self, name: str) -> bool:
-        """Whether this mirror has all that the one in the folder `name` has, as when a repository was renamed."""
+        """Whether this mirror has every commit of the mirror in the folder `name`, as after a repository's rename."""
         tips = _tips_of(self.folder.with_name(name))
         return tips is not None and await self._present(tips) == tips
 
@@ -128,23 +127,23 @@ class Mirror:
         before, tips = _tips_of(self.folder), set((await self.refs()).values())
         if before == tips:
             return
-        lost: list[bytes] = []
+        removed: list[bytes] = []
         if before and before - tips:
             options = ("--objects", "--no-object-names", "--ignore-missing", "--stdin")
             revisions = [*(before - tips), *(b"^" + tip for tip in tips)]
-            lost = (await self._run("read the mirror of", "rev-list", *options, lines=revisions)).split()
-        if lost:
+            removed = (await self._run("read the mirror of", "rev-list", *options, lines=revisions)).split()
+        if removed:
             packs = removed_objects(self.folder) / "pack"
             packs.mkdir(mode=0o700, parents=True, exist_ok=True)
             for file in packs.iterdir():
                 if file.stat().st_mtime < time.time() - _KEEP_REMOVED_SECONDS:
                     file.unlink()
-            await self._run("tidy the mirror of", "pack-objects", "--quiet", str(packs / "pack"), lines=lost)
-        if lost or before is None:
-            await self._run("tidy the mirror of", "prune")
+            await self._run("clean the mirror of", "pack-objects", "--quiet", str(packs / "pack"), lines=removed)
+        if removed or before is None:
+            await self._run("clean the mirror of", "prune")
             # The slow step is needed only for objects that lie in a pack.
-            if before is None or await self._present(lost):
-                await self._run("tidy the mirror of", "repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+            if before is None or await self._present(removed):
+                await self._run("clean the mirror of", "repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
         draft = self.folder / f"{_TIPS}.new"
         draft.write_bytes(b"\n".join(tips))
         draft.replace(self.folder / _TIPS)
@@ -163,27 +162,27 @@ class Mirror:
     async def _fetch(self, repository: Repository, *refspecs: str) -> None:
         options = ["--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
         fetch = partial(self._git, ["fetch", *options, "--", repository.url, *refspecs], repository)
-        _checked(await insisting(repository, fetch), "fetch")
+        _checked(await with_retries(repository, fetch), "fetch")
 
-    async def _survey(self, repository: Repository) -> tuple[str | None, dict[bytes, bytes]]:
+    async def _list_remote(self, repository: Repository) -> tuple[str | None, dict[bytes, bytes]]:
         """The remote's default branch, and its branches and tags."""
         ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url], repository)
-        listing = _checked(await insisting(repository, ask), "fetch")
+        listing = _checked(await with_retries(repository, ask), "fetch")
         default = re.search(rb"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
         refs = {name: id for id, name in re.findall(rb"^(\w+)\t([^^\n]+)$", listing, re.MULTILINE)}
         return os.fsdecode(default[1]) if default else None, _mirrored(refs)
 
     async def _git(
         self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None, data: bytes = b""
-    ) -> Finished:
-        """With the operator's own environment and git configuration, which may hold the way to the remote."""
+    ) -> ProcessResult:
+        """Run git with the operator's environment and git configuration, which it may need to reach the remote."""
         settings = dict(_SETTINGS)
         if remote and remote.authorization:
             settings[f"http.{remote.url}.extraHeader"] = f"Authorization: {remote.authorization}"
         if remote and _is_reached_directly(remote.url, self._environ):
-            # git itself would send loopback, with the token, to the proxy.
+            # Otherwise git would send even a loopback request, with the token, through the proxy.
             settings[f"http.{remote.url}.proxy"] = ""
-        env = {name: value for name, value in self._environ.items() if not _locates_a_repository(name)}
+        env = {name: value for name, value in self._environ.items() if not _selects_a_repository(name)}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
@@ -191,7 +190,7 @@ class Mirror:
         env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | ({"GIT_OBJECT_DIRECTORY": str(objects)} if objects else {})
         try:
             with anyio.fail_after(_TRANSFER_SECONDS):
-                async with started(["git", *arguments], cwd=self._home, env=env) as git:
+                async with start_process(["git", *arguments], cwd=self._home, env=env) as git:
                     return await git.finish(data, limit=_MAX_OUTPUT_BYTES)
         except NotStarted as error:
             raise ExecutorError(f"{error}; install git") from None
@@ -201,15 +200,15 @@ class Mirror:
             raise ExecutorError(f"git {arguments[0]} took more than {_TRANSFER_SECONDS // 60} minutes") from None
 
 
-async def insisting(repository: Repository, transfer: Callable[[], Awaitable[Finished]]) -> Finished:
-    """A transfer is several requests, and a server drops one now and then. A folder's answer stays the same."""
+async def with_retries(repository: Repository, transfer: Callable[[], Awaitable[ProcessResult]]) -> ProcessResult:
+    """Retry a transfer, because a server drops a request now and then. A local folder is tried only once."""
     for pause in _PAUSES if ":" in repository.url else ():
         finished = await transfer()
-        # With --porcelain, a push that the other side has considered says so on standard output.
+        # With --porcelain, git reports on standard output that the remote rejected a push.
         if not finished.status or b"rejected]" in finished.output:
             return finished
-        # A stalled transfer has taken minutes already, and trying again here would keep that from `status`.
-        if "Operation too slow" in finished.complaint:
+        # A stalled transfer has already taken minutes. Retrying here would hide that from `status`.
+        if "Operation too slow" in finished.error_text:
             return finished
         await anyio.sleep(pause)
     return await transfer()
@@ -222,7 +221,7 @@ def _is_reached_directly(url: str, environ: Mapping[str, str]) -> bool:
 
 
 def _tips_of(mirror: Path) -> set[bytes] | None:
-    """What the refs named when the mirror last held nothing else. None if that is not known."""
+    """The objects that the refs pointed to when the mirror was last cleaned. None if that is not known."""
     try:
         return set((mirror / _TIPS).read_bytes().split())
     except FileNotFoundError:
@@ -233,11 +232,11 @@ def _mirrored(refs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     return {name: id for name, id in refs.items() if name.startswith(_MIRRORED)}
 
 
-def _locates_a_repository(variable: str) -> bool:
+def _selects_a_repository(variable: str) -> bool:
     return variable in {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
 
 
-def _checked(finished: Finished, action: str) -> bytes:
+def _checked(finished: ProcessResult, action: str) -> bytes:
     if finished.status:
-        raise ExecutorError(f"could not {action} the repository: {finished.complaint}")
+        raise ExecutorError(f"could not {action} the repository: {finished.error_text}")
     return finished.output

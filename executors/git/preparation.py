@@ -15,7 +15,7 @@ from executors.settings import ExecutorSettings
 
 
 class Preparation:
-    """Each step raises NotStarted or ExecutorError, and can be repeated."""
+    """Each step may raise NotStarted or ExecutorError, and is safe to repeat."""
 
     def __init__(
         self, settings: ExecutorSettings, workspace: Workspace, sandbox: Sandbox, transcript: Transcript
@@ -39,10 +39,10 @@ class Preparation:
                 )
             await mirror.refresh(repository)
             if not await mirror.holds_all_of(earlier):
-                self._transcript.note(f"the repository changed; the earlier files are in {workspace.set_aside()}")
+                self._transcript.note(f"the repository changed; the earlier files are in {workspace.archive()}")
                 workspace.notice.write(
-                    "This Ticket's repository has changed, so your directory starts afresh. "
-                    "Work that was not published there is missing."
+                    "This Ticket's repository has changed, so your directory was reset. "
+                    "Work that was not published to the old repository is missing from it."
                 )
         workspace.origin.write(name)
 
@@ -54,18 +54,18 @@ class Preparation:
         try:
             await self._update_clone(repository, mirror, await mirror.refresh(repository), start="")
         except ExecutorError as error:
-            # The work so far is here, and the agent can go on with it or mend its clone.
+            # The clone still holds the work so far. The agent can continue with it, or repair the clone.
             mirror.folder.mkdir(parents=True, exist_ok=True)
             self._transcript.note(f"origin is out of date: {error}")
 
     async def restore(self, branch: str, commits: Commits, turn: int) -> None:
-        """Put the clone on commits that were made elsewhere. What it held before `turn` stays within reach."""
+        """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
         script = self._sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
         await self._run("restoring the last commits", [*script, "pack" if commits.pack else ""], {}, data=commits.pack)
         self._workspace.set_up.path.unlink(missing_ok=True)
 
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
-        """Once for each branch, and again when the command changes."""
+        """Run the set-up command, once for each branch and again when the command changes."""
         done = repr((self._settings.setup, repository and repository.branch))
         if self._settings.setup and self._workspace.set_up.read() != done:
             self._transcript.note("set-up")

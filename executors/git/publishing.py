@@ -1,4 +1,4 @@
-"""Has a Ticket's commits checked, and pushes them."""
+"""Checks a Ticket's commits and pushes them."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -9,12 +9,12 @@ from typing import Final
 import msgspec
 
 from eventlog.masking import Secrets
-from executors.git.commit_checks import Inspection
+from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
-from executors.git.mirror import Heads, Mirror, insisting
+from executors.git.mirror import Heads, Mirror, with_retries
 from executors.git.quarantine import Quarantine
 from executors.port import ExecutorError, Pushed, Refusal, Repository
-from executors.sandbox.processes import Finished
+from executors.sandbox.processes import ProcessResult
 from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import CommitSettings
 
@@ -22,7 +22,7 @@ _CHECK_TIMED_OUT: Final = "Unable to determine if workflow can be created or upd
 
 
 @dataclass(frozen=True)
-class Publication:
+class Publisher:
     settings: CommitSettings
     environ: Mapping[str, str]
     secrets: Secrets
@@ -40,11 +40,11 @@ class Publication:
             with within_limits(self.settings):
                 tip = await self._take_commits(quarantine)
                 additions = await self._additions(quarantine, heads, checkout, tip)
-                own = await Inspection(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
-            # Before the push, so that the host knows its own commits even if it dies in the middle.
+                own = await CommitChecks(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
+            # Recorded before the push, so that the host recognizes its own commits even after a crash.
             pushed = tuple(dict.fromkeys([*checkout.pushed, *(additions or ())]))
             self.workspace.checkout.write(msgspec.structs.replace(checkout, pushed=pushed))
-            await (_require(wanted) if additions is None else self._push(tip, heads, wanted))
+            await (_refuse_unless_wanted(wanted) if additions is None else self._push(tip, heads, wanted))
         return Pushed(base=heads.base_name, commits=tuple(own))
 
     async def _take_commits(self, quarantine: Quarantine) -> str:
@@ -52,13 +52,13 @@ class Publication:
         if commits.objection or not commits.tip:
             raise Refusal(commits.objection)
         if commits.pack:
-            await quarantine.admit(commits.pack)
+            await quarantine.add_pack(commits.pack)
         if not await quarantine.is_commit(commits.tip):
             raise Refusal("Your branch does not point at a commit.")
         return commits.tip
 
     async def _additions(self, quarantine: Quarantine, heads: Heads, checkout: Checkout, tip: str) -> list[str] | None:
-        """The commits that a push would add to the remote branch, or None if there is to be no push."""
+        """The commits that a push would add to the remote branch, or None if no push is needed."""
         if tip == heads.branch:
             return None
         added = await quarantine.commits(tip, without=[heads.base, *filter(None, [heads.branch])])
@@ -73,20 +73,20 @@ class Publication:
         )
 
     async def _push(self, tip: str, heads: Heads, wanted: Callable[[], Awaitable[bool]]) -> None:
-        async def attempt() -> Finished:
-            await _require(wanted)
+        async def attempt() -> ProcessResult:
+            await _refuse_unless_wanted(wanted)
             return await self.mirror.push(
                 self.repository, tip, replacing=heads.branch, objects=self.workspace.quarantine
             )
 
-        push = await insisting(self.repository, attempt)
+        push = await with_retries(self.repository, attempt)
         if rejection := re.search(r"\[remote rejected\] *(.{0,500})", push.output.decode(errors="replace")):
             # GitHub's check for workflow files can time out. That says nothing about the work, so it is tried again.
             if _CHECK_TIMED_OUT in rejection[1]:
                 raise ExecutorError(f"could not push {self.repository.branch} {rejection[1]}")
-            raise Refusal(f"The repository rejected the push {rejection[1]}: {push.complaint}")
+            raise Refusal(f"The repository rejected the push {rejection[1]}: {push.error_text}")
         if push.status:
-            raise ExecutorError(f"could not push {self.repository.branch}: {push.complaint}")
+            raise ExecutorError(f"could not push {self.repository.branch}: {push.error_text}")
 
     @contextmanager
     def _quarantine(self) -> Iterator[Quarantine]:
@@ -97,6 +97,6 @@ class Publication:
             self.workspace.empty_quarantine()
 
 
-async def _require(wanted: Callable[[], Awaitable[bool]]) -> None:
+async def _refuse_unless_wanted(wanted: Callable[[], Awaitable[bool]]) -> None:
     if not await wanted():
         raise Refusal("The Ticket no longer wants this work published.")

@@ -1,4 +1,4 @@
-"""Reads an agent's commits on the host, in a folder of their own, before anything trusts them."""
+"""Reads an agent's unchecked commits on the host, from a separate object folder."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Final, NamedTuple
 
 from executors.git.mirror import removed_objects
 from executors.port import Refusal
-from executors.sandbox.processes import started
+from executors.sandbox.processes import start_process
 
 _MAX_LISTING_BYTES: Final = 32 * 1024**2
 # A few kilobytes of pack can describe gigabytes of files.
-_WITHIN_MEMORY: Final = ("/bin/sh", "-c", 'ulimit -d 2097152 2>/dev/null; exec git "$@"', "git")
+_LIMITED_GIT: Final = ("/bin/sh", "-c", 'ulimit -d 2097152 2>/dev/null; exec git "$@"', "git")
 _LOG_FORMAT: Final = "%H%n%P%n%an%n%ae%n%cn%n%ce%n%(trailers:key=Signed-off-by,valueonly,unfold)"
 
 
-class Commit(NamedTuple):
+class CommitInfo(NamedTuple):
     id: str
     is_merge: bool
     author: tuple[str, str]
@@ -24,7 +24,7 @@ class Commit(NamedTuple):
 
 
 class Quarantine:
-    """Sees the mirror's objects and branches, and adds nothing to it. Raises Refusal or TooMuchOutput."""
+    """Reads the mirror's objects and branches, but never writes to the mirror. Raises Refusal or TooMuchOutput."""
 
     def __init__(self, folder: Path, mirror: Path, environ: Mapping[str, str]) -> None:
         (folder / "info").mkdir(parents=True)
@@ -40,21 +40,21 @@ class Quarantine:
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
 
-    async def admit(self, pack: bytes) -> None:
+    async def add_pack(self, pack: bytes) -> None:
         # Not `git fetch`, which before git 2.46 skips the checks of a bundle's objects.
         await self._git("index-pack", "--strict", "--fix-thin", "--threads=1", "--stdin", data=pack)
 
     async def is_commit(self, name: str) -> bool:
         return await self._git("cat-file", "-t", name) == b"commit\n"
 
-    async def commits(self, tip: str, *, without: Sequence[str]) -> list[Commit]:
+    async def commits(self, tip: str, *, without: Sequence[str]) -> list[CommitInfo]:
         """Oldest first."""
         log = await self._git(
             "log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", tip, "--not", *without
         )
         records = (record.split("\n") for record in log.decode(errors="replace").split("\0") if record)
         return [
-            Commit(commit, " " in parents, (author, author_email), (committer, committer_email), sign_offs)
+            CommitInfo(commit, " " in parents, (author, author_email), (committer, committer_email), sign_offs)
             for commit, parents, author, author_email, committer, committer_email, *sign_offs in records
         ]
 
@@ -63,7 +63,7 @@ class Quarantine:
         names = await self._git("rev-list", "--objects", "--no-object-names", tip, "--not", "--branches")
         return await self._git("cat-file", "--batch", data=names, limit=limit)
 
-    async def touched(self, commits: Sequence[Commit], pathspecs: Sequence[str]) -> set[str]:
+    async def touched(self, commits: Sequence[CommitInfo], pathspecs: Sequence[str]) -> set[str]:
         """The paths that any of the commits changes. A merge changes what differs from all of its parents."""
         options = ("--stdin", "-r", "-c", "--root", "--no-commit-id", "--name-only", "-z")
         ids = "".join(f"{commit.id}\n" for commit in commits).encode()
@@ -85,10 +85,10 @@ class Quarantine:
     async def _git(
         self, *arguments: str, data: bytes = b"", limit: float = _MAX_LISTING_BYTES, may_find_nothing: bool = False
     ) -> bytes:
-        async with started([*_WITHIN_MEMORY, *arguments], cwd=self._folder, env=self._env) as git:
+        async with start_process([*_LIMITED_GIT, *arguments], cwd=self._folder, env=self._env) as git:
             finished = await git.finish(data, limit=limit)
         if finished.status > int(may_find_nothing):
-            raise Refusal(f"git cannot read your commits: {finished.complaint}")
+            raise Refusal(f"git cannot read your commits: {finished.error_text}")
         return finished.output
 
 

@@ -1,1 +1,1 @@
-"""The sandbox's only way out: a proxy to the allowed hosts and to the agent's model."""
+"""The sandbox's only network access: a proxy to the allowed hosts and to the agent's model."""

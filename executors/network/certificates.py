@@ -14,7 +14,7 @@ _CERTIFICATE: Final = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+
 
 
 def trusted(environ: Mapping[str, str]) -> bytes:
-    """The system's, and those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, as PEM. A key in the same file stays out."""
+    """The system's certificates plus those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, as PEM. Keys are left out."""
     files = [Path(name) for name in (*_SYSTEM, environ.get("SSL_CERT_FILE")) if name]
     for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
         # OpenSSL reads only the files that are named by their subject's hash.

@@ -20,7 +20,7 @@ class Unreachable(Exception):
     """The request is allowed, but its destination did not answer."""
 
 
-class Exchange:
+class HttpExchange:
     def __init__(self, stream: SocketStream) -> None:
         self.stream = stream
         self._http = h11.Connection(h11.SERVER)
@@ -48,8 +48,8 @@ class Exchange:
     async def end(self) -> None:
         await self._send(h11.EndOfMessage())
 
-    async def explain(self, status: int, text: str) -> None:
-        """Answer in the host's own words, unless another answer has begun."""
+    async def send_error(self, status: int, text: str) -> None:
+        """Send an error message from the host, unless a response has already started."""
         if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             await self.begin(status, [(b"content-type", b"text/plain; charset=utf-8")])
             await self.write(f"mandated: {text}\n".encode())

@@ -1,4 +1,4 @@
-"""Passes an agent's requests to its model, with the real key in place of the turn's stand-in."""
+"""Forwards an agent's requests to its model, and swaps the turn's temporary key for the real one."""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,9 @@ import h11
 import httpx
 
 from eventlog import http
-from executors.network.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
-from executors.network.listening import HUNG_UP
-from executors.network.usage import Meter
+from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
+from executors.network.usage import TokenCounter
+from executors.sandbox.processes import DISCONNECTED
 from executors.settings import AgentModelSettings
 
 _KEY_HEADERS: Final = {b"authorization": b"Bearer ", b"x-api-key": b"", b"api-key": b""}
@@ -23,65 +23,65 @@ _MAX_ANSWER_BYTES: Final = 128 * 1024**2
 
 
 class ModelRelay:
-    def __init__(self, settings: AgentModelSettings, key: str, spend: Callable[[int], Awaitable[None]]) -> None:
-        self.stand_in = secrets.token_urlsafe(24)
-        """What the agent takes for its key. It opens this relay alone, for this turn alone."""
+    def __init__(self, settings: AgentModelSettings, key: str, record_tokens: Callable[[int], Awaitable[None]]) -> None:
+        self.turn_key = secrets.token_urlsafe(24)
+        """The key that the agent gets. It works only on this relay, and only in this turn."""
         self._url = httpx.URL(settings.base_url)
         self.path = self._url.raw_path.decode().rstrip("/")
         self._paths = {f"{self.path}/{path.lstrip('/')}" for path in settings.paths}
         self._key = key.encode()
-        self._spend = spend
+        self._record_tokens = record_tokens
         self.client = http.client(seconds=_ANSWER_SECONDS, max_bytes=_MAX_ANSWER_BYTES)
 
-    async def __call__(self, request: h11.Request, exchange: Exchange) -> None:
+    async def __call__(self, request: h11.Request, exchange: HttpExchange) -> None:
         path = request.target.decode("ascii").partition("?")[0]
         if request.method != b"POST" or path not in self._paths or b"#" in request.target:
             raise Denied(f"{request.method.decode()[:10]} {path[:100]}, which is not in paths under [executor.model]")
         headers = [(name, value) for name, value in request.headers if name not in _NOT_SENT]
         headers += self._credentials(request)
-        meter = Meter()
+        counter = TokenCounter()
         try:
             url = self._url.copy_with(raw_path=request.target)
-            body = meter.weigh(exchange.body())
+            body = counter.count_request(exchange.body())
             async with self.client.stream("POST", url, headers=headers, content=body) as response:
-                await self._return(response, exchange, meter)
+                await self._send_response(response, exchange, counter)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unreachable(f"no answer from the model at {self._url.host} ({http.describe(error)})") from None
         finally:
-            await self._spend(meter.total())
+            await self._record_tokens(counter.total())
 
     def _credentials(self, request: h11.Request) -> list[tuple[bytes, bytes]]:
-        """The real key, in the headers in which the agent put the stand-in."""
+        """The real key, in each header in which the agent sent the turn's key."""
         names = {
             name
             for name, value in request.headers
-            if name in _KEY_HEADERS and secrets.compare_digest(value, _KEY_HEADERS[name] + self.stand_in.encode())
+            if name in _KEY_HEADERS and secrets.compare_digest(value, _KEY_HEADERS[name] + self.turn_key.encode())
         }
         if not names:
             raise Denied("a request to the model without {model_key} as its key")
         return [(name, _KEY_HEADERS[name] + self._key) for name in names if self._key]
 
-    async def _return(self, response: httpx.Response, exchange: Exchange, meter: Meter) -> None:
+    async def _send_response(self, response: httpx.Response, exchange: HttpExchange, counter: TokenCounter) -> None:
         headers = [(name, self._hide_key(value)) for name, value in response.headers.raw]
         headers = [each for each in headers if each[0].lower() not in _NOT_RETURNED]
-        meter.billed = response.is_success
+        counter.billed = response.is_success
         # An answer is read to its end even if the agent hangs up, since its usage comes last.
-        with suppress(*HUNG_UP):
+        with suppress(*DISCONNECTED):
             await exchange.begin(response.status_code, headers)
         if response.is_success:
             async for chunk in response.aiter_bytes():
-                meter.feed(chunk)
-                with suppress(*HUNG_UP):
+                counter.feed(chunk)
+                with suppress(*DISCONNECTED):
                     await exchange.write(chunk)
             await exchange.end()
             return
         # Some endpoints quote the key in their errors.
-        await exchange.write(complaint := self._hide_key(await response.aread()))
+        await exchange.write(body := self._hide_key(await response.aread()))
         await exchange.end()
-        # For the transcript, since an agent may try again in silence until its deadline. A refused key can be quoted
-        # in part, which masking would miss.
-        said = "" if response.status_code in (401, 403) else " ".join(complaint[:300].decode(errors="replace").split())
-        raise Unreachable(f"the model answered {response.status_code} {said}".strip())
+        # Raised so that the transcript shows it: an agent may retry silently until its deadline. The text of a 401 or
+        # 403 is left out, because it can quote a part of the key, which masking would miss.
+        detail = "" if response.status_code in (401, 403) else " ".join(body[:300].decode(errors="replace").split())
+        raise Unreachable(f"the model answered {response.status_code} {detail}".strip())
 
     def _hide_key(self, data: bytes) -> bytes:
         return data.replace(self._key, b"[secret]") if self._key else data

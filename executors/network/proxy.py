@@ -1,4 +1,4 @@
-"""The sandbox's only way out: an HTTP proxy to the listed hosts, and the way to the agent's model."""
+"""The HTTP proxy through which a sandbox reaches the allowed hosts and the agent's model."""
 
 import logging
 import re
@@ -14,13 +14,13 @@ from anyio.abc import ByteStream, SocketStream
 
 from eventlog.proxies import proxy_for
 from executors.host_patterns import HostPattern
-from executors.network.exchange import HOP_HEADERS, Denied, Exchange, Unreachable
-from executors.network.listening import HUNG_UP
+from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
+from executors.sandbox.processes import DISCONNECTED
 from executors.sandbox.transcript import Transcript
 from executors.settings import ExecutorSettings
 
 if TYPE_CHECKING:
-    from executors.network.upstream import Upstream
+    from executors.network.upstream import UpstreamProxy
 
 MAX_CONNECTIONS: Final = 100
 
@@ -32,16 +32,16 @@ _TUNNEL: Final = re.compile(_AUTHORITY)
 _PLAIN: Final = re.compile(rf"http://{_AUTHORITY}(?P<path>/.*)?")
 _NAT64: Final = IPv6Network("64:ff9b::/96")
 
-ModelRoute = Callable[[h11.Request, Exchange], Awaitable[None]]
+ModelRoute = Callable[[h11.Request, HttpExchange], Awaitable[None]]
 
 
-class _Way(NamedTuple):
+class _Route(NamedTuple):
     """A destination that is allowed, and how to get there."""
 
     host: str
     port: int
     addresses: list[IPv4Address | IPv6Address]
-    upstream: "Upstream | None"
+    upstream: "UpstreamProxy | None"
 
 
 class Proxy:
@@ -55,7 +55,7 @@ class Proxy:
         *,
         hosts: bool,
     ) -> None:
-        """Without `hosts` it leads only to the model, as suits a port that other users of the machine can reach."""
+        """With `hosts=False` only the model can be reached. Use that on a port that other users can connect to."""
         self._public = [HostPattern.parse(entry) for entry in settings.hosts if hosts]
         self._private = [HostPattern.parse(entry) for entry in settings.private_hosts if hosts]
         self._environ = environ
@@ -65,36 +65,36 @@ class Proxy:
         self._logged: set[str] = set()
 
     async def handle(self, stream: SocketStream) -> None:
-        exchange = Exchange(stream)
+        exchange = HttpExchange(stream)
         with suppress(h11.ProtocolError):
             try:
-                await self._route(await exchange.request(), exchange)
+                await self._dispatch(await exchange.request(), exchange)
             except Denied as denial:
                 self._log(str(denial))
-                await exchange.explain(403, f"refused {denial}")
+                await exchange.send_error(403, f"refused {denial}")
             except Unreachable as failure:
                 self._transcript.note(f"proxy: {failure}")
-                await exchange.explain(502, str(failure))
+                await exchange.send_error(502, str(failure))
 
-    async def _route(self, request: h11.Request, exchange: Exchange) -> None:
+    async def _dispatch(self, request: h11.Request, exchange: HttpExchange) -> None:
         target = request.target.decode("ascii")
         if request.method == b"CONNECT" and (wanted := _TUNNEL.fullmatch(target)):
             remote, early = await _connect(await self._check(wanted, "https"))
             async with remote:
                 await exchange.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + early)
-                await _join(exchange.stream, remote, exchange.unread())
+                await _pipe(exchange.stream, remote, exchange.unread())
         elif wanted := _PLAIN.fullmatch(target):
-            await _pass_on(request, exchange, wanted, await self._check(wanted, "http"))
+            await _forward(request, exchange, wanted, await self._check(wanted, "http"))
         elif self._model and target.startswith("/"):
             await self._model(request, exchange)
         else:
-            raise Denied("a request that names no host in the form that a proxy takes")
+            raise Denied("a request that is not a valid proxy request: it names no host")
 
-    async def _check(self, wanted: re.Match[str], scheme: str) -> _Way:
+    async def _check(self, wanted: re.Match[str], scheme: str) -> _Route:
         host = (wanted["name"] or wanted["ipv6"]).lower().removesuffix(".")
         port = int(wanted["port"] or (443 if scheme == "https" else 80))
         may_be_private = any(pattern.covers(host, port) for pattern in self._private)
-        # Before the name is looked up, since a look-up is itself a message to the outside.
+        # Checked before the DNS lookup, because a lookup can itself leak data.
         if not may_be_private and not any(pattern.covers(host, port) for pattern in self._public):
             raise Denied(f"{host}:{port}, which is not in hosts under [executor]")
         addresses = []
@@ -109,10 +109,10 @@ class Proxy:
         except ValueError as error:
             raise Unreachable(str(error)) from None
         if not via:
-            return _Way(host, port, addresses, None)
-        from executors.network.upstream import Upstream
+            return _Route(host, port, addresses, None)
+        from executors.network.upstream import UpstreamProxy
 
-        return _Way(host, port, addresses, Upstream(via))
+        return _Route(host, port, addresses, UpstreamProxy(via))
 
     def _log(self, refusal: str) -> None:
         self._transcript.note(f"proxy refused {refusal}")
@@ -127,55 +127,59 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
-async def _connect(way: _Way, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
-    """The connection, and what has already arrived on it. Without `tunnel`, it is one to the upstream proxy itself."""
-    if way.upstream:
+async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
+    """Return the connection and any bytes already received. Without `tunnel`, connect to the upstream proxy."""
+    if route.upstream:
         try:
             with anyio.fail_after(2 * _CONNECT_SECONDS):
-                return await way.upstream.tunnel(way.host, way.port) if tunnel else (await way.upstream.connect(), b"")
+                return (
+                    await route.upstream.tunnel(route.host, route.port)
+                    if tunnel
+                    else (await route.upstream.connect(), b"")
+                )
         except OSError as error:
             why = str(error) or "it gave no answer"
-            raise Unreachable(f"no way to {way.host}:{way.port} through the service's proxy: {why}") from None
-    # To the addresses that were checked: a second look-up could give others.
-    for address in way.addresses:
+            raise Unreachable(f"could not reach {route.host}:{route.port} through the service's proxy: {why}") from None
+    # Connect to the addresses that were checked. A second lookup could return different ones.
+    for address in route.addresses:
         with suppress(OSError), anyio.fail_after(_CONNECT_SECONDS):
-            return await anyio.connect_tcp(address, way.port), b""
-    raise Unreachable(f"could not connect to {way.host}:{way.port}")
+            return await anyio.connect_tcp(address, route.port), b""
+    raise Unreachable(f"could not connect to {route.host}:{route.port}")
 
 
-async def _pass_on(request: h11.Request, exchange: Exchange, wanted: re.Match[str], way: _Way) -> None:
+async def _forward(request: h11.Request, exchange: HttpExchange, wanted: re.Match[str], route: _Route) -> None:
     # With both, two servers can disagree about where the request ends.
     if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
         raise Denied("a request with both Content-Length and Transfer-Encoding")
     headers = [(name, value) for name, value in request.headers if name not in HOP_HEADERS]
     headers += [(b"host", wanted["authority"].encode()), (b"connection", b"close")]
     path, http = wanted["path"] or "/", h11.Connection(h11.CLIENT)
-    if not (way.upstream and way.upstream.speaks_http):
+    if not (route.upstream and route.upstream.speaks_http):
         head = h11.Request(method=request.method, target=path, headers=headers)
-        async with (await _connect(way))[0] as remote:
-            await _join(exchange.stream, remote, http.send(head) + exchange.unread())
+        async with (await _connect(route))[0] as remote:
+            await _pipe(exchange.stream, remote, http.send(head) + exchange.unread())
         return
-    # Proxies commonly refuse a tunnel to port 80. Only this one request goes on: a second could name any host.
+    # Proxies commonly refuse a tunnel to port 80. Only this request is forwarded: a second could name any host.
     url = f"http://{wanted['authority']}{path}"
-    head = h11.Request(method=request.method, target=url, headers=headers + way.upstream.headers)
+    head = h11.Request(method=request.method, target=url, headers=headers + route.upstream.headers)
 
     async def one_request() -> AsyncIterator[bytes]:
         async for chunk in exchange.body():
             yield http.send(h11.Data(chunk))
         yield http.send(h11.EndOfMessage())
 
-    async with (await _connect(way, tunnel=False))[0] as remote:
-        await _join(exchange.stream, remote, http.send(head), one_request())
+    async with (await _connect(route, tunnel=False))[0] as remote:
+        await _pipe(exchange.stream, remote, http.send(head), one_request())
 
 
-async def _join(
+async def _pipe(
     client: SocketStream, remote: ByteStream, first: bytes, rest: AsyncIterator[bytes] | None = None
 ) -> None:
-    """`rest` is sent in place of whatever else the client sends."""
+    """Copy bytes both ways. If `rest` is given, it is sent instead of the client's remaining bytes."""
 
     async def upload() -> None:
         # TLS, as to an https:// proxy, cannot close only one direction.
-        with suppress(*HUNG_UP, OSError, h11.ProtocolError, NotImplementedError):
+        with suppress(*DISCONNECTED, OSError, h11.ProtocolError, NotImplementedError):
             await remote.send(first)
             async for chunk in rest or client:
                 await remote.send(chunk)
@@ -184,7 +188,7 @@ async def _join(
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(upload)
-        with suppress(*HUNG_UP, OSError):
+        with suppress(*DISCONNECTED, OSError):
             async for chunk in remote:
                 await client.send(chunk)
         tasks.cancel_scope.cancel()

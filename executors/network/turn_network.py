@@ -3,7 +3,6 @@
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 
 import anyio
 from anyio.abc import SocketAttribute, SocketListener
@@ -16,35 +15,26 @@ from executors.sandbox.loopback import Loopback
 from executors.sandbox.transcript import Transcript
 
 
-@dataclass(frozen=True)
-class Network:
-    variables: Mapping[str, str]
-    model_url: str = ""
-    model_key: str = ""
-
-    def complete(self, configured: Mapping[str, str]) -> dict[str, str]:
-        """The proxy's variables, and the configured ones with their placeholders filled."""
-        return dict(self.variables) | {
-            name: value.replace("{model_url}", self.model_url).replace("{model_key}", self.model_key)
-            for name, value in configured.items()
-        }
-
-
 @asynccontextmanager
-async def opened(
-    sandbox: Sandbox, transcript: Transcript, *, key: str, spend: Callable[[int], Awaitable[None]]
-) -> AsyncIterator[Network]:
+async def open_network(
+    sandbox: Sandbox,
+    transcript: Transcript,
+    configured: Mapping[str, str],
+    key: str,
+    record_tokens: Callable[[int], Awaitable[None]],
+) -> AsyncIterator[dict[str, str]]:
+    """Yield the programs' environment: the proxy's variables, and `configured` with its placeholders filled in."""
     settings, workspace, isolated = sandbox.settings, sandbox.workspace, sandbox.has_own_network
     variables = await _trust(sandbox) if settings.hosts or settings.private_hosts or settings.network == "open" else {}
     if not isolated and not settings.model:
-        yield Network(variables)
+        yield variables | dict(configured)
         return
     async with AsyncExitStack() as stack:
         relay = None
         if settings.model:
             from executors.network.model_relay import ModelRelay
 
-            relay = ModelRelay(settings.model, key, spend)
+            relay = ModelRelay(settings.model, key, record_tokens)
             await stack.enter_async_context(relay.client)
         if isolated:
             listener = await unix_listener(workspace.sockets / PROXY_SOCKET)
@@ -57,11 +47,15 @@ async def opened(
             url = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
         proxy = Proxy(settings, sandbox.environ, workspace.root.name, transcript, relay, hosts=isolated)
         await stack.enter_async_context(serving(listener, proxy.handle, connections=MAX_CONNECTIONS))
-        yield Network(variables, url + relay.path, relay.stand_in) if relay else Network(variables)
+        model_url, turn_key = (url + relay.path, relay.turn_key) if relay else ("", "")
+        yield variables | {
+            name: value.replace("{model_url}", model_url).replace("{model_key}", turn_key)
+            for name, value in configured.items()
+        }
 
 
 async def _trust(sandbox: Sandbox) -> dict[str, str]:
-    """The variables that make programs trust what the service trusts, such as a company's own authority."""
+    """The variables that make programs trust what the service trusts, such as a company's own CA."""
     if not (bundle := await anyio.to_thread.run_sync(certificates.trusted, sandbox.environ)):
         return {}
     folder, name = sandbox.workspace.sockets, "certificates.pem"

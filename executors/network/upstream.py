@@ -1,4 +1,4 @@
-"""Connections through the proxy that this machine itself has to use, such as a company's."""
+"""Connects through the proxy that this machine has to use, such as a company proxy."""
 
 from base64 import b64encode
 from typing import Final
@@ -14,7 +14,7 @@ from eventlog.http import tls_context
 _LOGIN: Final = socks5.SOCKS5AuthMethod.USERNAME_PASSWORD
 
 
-class Upstream:
+class UpstreamProxy:
     """Raises OSError, with a message that holds neither the proxy's address nor its password."""
 
     def __init__(self, url: str) -> None:

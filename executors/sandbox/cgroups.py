@@ -1,4 +1,4 @@
-"""Finds the cgroup in which this service may make one for each of its programs."""
+"""Finds the cgroup under which the service may create a cgroup for each program that it starts."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,7 @@ _NEEDED: Final = {"memory", "pids"}
 
 @cache
 def delegated() -> Path | None:
-    """This process's cgroup v2, if it was handed over as by systemd's `Delegate=yes`, made ready for children."""
+    """This process's cgroup v2, prepared for children, if it was delegated (as by systemd's `Delegate=yes`)."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             if line.startswith("0::/"):
@@ -20,13 +20,13 @@ def delegated() -> Path | None:
 
 
 def take_over(group: Path) -> Path | None:
-    """None, and no change, if the cgroup is not for this process to manage."""
+    """Prepare the cgroup for children. If this process may not manage it, change nothing and return None."""
     controllers = set((group / "cgroup.controllers").read_text().split())
     members = (group / "cgroup.procs").read_text().split()
     # With other programs in it, it is the cgroup of a terminal or of another service.
     if not controllers >= _NEEDED or not all(map(_is_ours, members)):
         return None
-    # Root can write to any cgroup, so only systemd's mark shows that this one is meant for it.
+    # Root can write to any cgroup, so only systemd's attribute shows that this one was delegated.
     if os.geteuid() == 0 and not {"trusted.delegate", "user.delegate"} & set(os.listxattr(group)):
         return None
     # A cgroup that limits its children can hold no process itself.

@@ -1,4 +1,4 @@
-"""Starts a Ticket's programs: behind bubblewrap's walls or, if the operator spelled it out, without any."""
+"""Starts a Ticket's programs in a bubblewrap sandbox or, with `sandbox = "none"`, without isolation."""
 
 import os
 import shutil
@@ -15,20 +15,20 @@ from executors.sandbox import standalone
 from executors.sandbox.limits import Limits
 from executors.sandbox.loopback import Loopback
 from executors.sandbox.mounts import Mounts
-from executors.sandbox.processes import Child, NotStarted, Watch, started
+from executors.sandbox.processes import Child, NotStarted, start_process
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 
 PROXY_SOCKET: Final = "proxy"
 
 _INSIDE: Final = Path("/mandated")
-_WALLS: Final = (
+_ISOLATION: Final = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
     # In a user namespace of its own, a program could mount a tmpfs of any size.
     *("--disable-userns", "--proc", "/proc", "--dev", "/dev"),
 )
-_RECIPES: Final = (
+_NAMESPACE_ADVICE: Final = (
     "allow this user to create user namespaces. On Ubuntu 24.04, run as root: `apt install apparmor-profiles && "
     "cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
     "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. In Docker, start the container with "
@@ -38,7 +38,7 @@ _RECIPES: Final = (
 
 @dataclass
 class Sandbox:
-    """Runs programs in the Ticket's directory with a clean environment. By itself it only limits their size."""
+    """Runs programs in the Ticket's directory, with a clean environment and resource limits but no isolation."""
 
     settings: ExecutorSettings
     home: Path
@@ -53,25 +53,25 @@ class Sandbox:
         return self.environ.get("PATH", os.defpath)
 
     def inside(self, folder: Path) -> Path:
-        """Where programs find one of the workspace's folders, the mirror, or the standalone programs."""
+        """The path at which programs see a workspace folder, the mirror, or the standalone programs."""
         return folder
 
     def start(
         self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
     ) -> AbstractAsyncContextManager[Child]:
-        """`env` goes on top of the few variables that every program gets. Raises NotStarted or OverLimit.
+        """`env` is added to the few variables that every program gets. Raises NotStarted or OverLimit.
 
-        `configured` marks the agent and `setup`, as against the host's scripts. They get the proxy, and if they fill
-        the disk, what they wrote is deleted.
+        `configured` is true for the agent and `setup`, and false for the host's scripts. Configured programs get the
+        proxy, and if they fill the disk, what they wrote is deleted.
         """
-        watch = self._watch(sandboxed=False, may_delete=configured)
-        return started(command, cwd=self.workspace.work, env=self._variables() | dict(env), watch=watch)
+        watch = self.limits.for_watchdog(self.workspace, sandboxed=False, may_delete=configured)
+        return start_process(command, cwd=self.workspace.work, env=self._variables() | dict(env), watch=watch)
 
     def script(self, name: str, *arguments: str) -> list[str]:
         return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
 
     def resolve(self, command: Sequence[str]) -> list[str]:
-        """A configured command, with its program looked up and the files that it names in the home made absolute."""
+        """Look up a configured command's program, and make the paths of files in the home absolute."""
         program, *arguments = (str(self._named_file(word) or word) for word in command)
         if "/" in program:
             return [program, *arguments]
@@ -83,10 +83,6 @@ class Sandbox:
                 "under [executor], or give its full path"
             )
         raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
-
-    def _watch(self, *, sandboxed: bool, may_delete: bool) -> Watch:
-        limits = self.limits.for_watchdog(self.workspace, sandboxed=sandboxed, may_delete=may_delete)
-        return Watch(limits, self.limits.explain)
 
     def _path(self, configured: str) -> Path:
         operator_home = self.environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
@@ -121,8 +117,8 @@ class Bubblewrap(Sandbox):
     def __post_init__(self) -> None:
         settings, workspace, mirror = self.settings, self.workspace, self.mirror
         self.has_own_network = settings.network == "proxy"
-        self._places = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
-        self._places |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
+        self._inner_names = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
+        self._inner_names |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
         read_only = [self._path(entry) for entry in settings.read_only]
         for path in read_only:
             if not path.exists():
@@ -134,7 +130,7 @@ class Bubblewrap(Sandbox):
         self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
 
     def inside(self, folder: Path) -> Path:
-        return _INSIDE / self._places[folder]
+        return _INSIDE / self._inner_names[folder]
 
     @asynccontextmanager
     async def start(
@@ -143,44 +139,62 @@ class Bubblewrap(Sandbox):
         bwrap = shutil.which("bwrap", path=self._service_path)
         if bwrap is None:
             raise NotStarted("bubblewrap is not installed; install it (apt install bubblewrap)")
-        # An agent can take its own permissions away. These are mount points, so it cannot put a link in their place.
+        # An agent can remove its own permissions. These are mount points, so it cannot replace them with links.
         for folder in (self.workspace.work, self.workspace.agent_home):
             folder.chmod(0o700)
         if os.geteuid() == 0:
             await anyio.to_thread.run_sync(self._mounts.hide_private)
-        walls = [bwrap, *_WALLS, *self._view(), *(["--unshare-net"] if self.has_own_network else []), "--"]
+        prefix = [
+            bwrap,
+            *_ISOLATION,
+            *self._mount_arguments(),
+            *(["--unshare-net"] if self.has_own_network else []),
+            "--",
+        ]
         ports = Loopback(self.settings.private_hosts).ports if configured and self.has_own_network else ""
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
         def wrapper(lifeline: int) -> list[str]:
             folder = self.inside(standalone.FOLDER)
             processes = str(self.settings.limits.processes)
-            return [*walls, *standalone.command("forwarder", str(lifeline), processes, ports, proxy, folder=folder)]
+            return [*prefix, *standalone.command("forwarder", str(lifeline), processes, ports, proxy, folder=folder)]
 
-        watch = self._watch(sandboxed=True, may_delete=configured)
+        watch = self.limits.for_watchdog(self.workspace, sandboxed=True, may_delete=configured)
         async with AsyncExitStack() as stack:
             try:
-                # Not in the Ticket's directory: until the walls are up, nothing may depend on what lies there.
+                # Start outside the Ticket's directory: before the sandbox exists, nothing may depend on its files.
                 child = await stack.enter_async_context(
-                    started(command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper, watch=watch)
+                    start_process(
+                        command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper, watch=watch
+                    )
                 )
             except NotStarted as error:
                 if not str(error).startswith("bwrap:"):
                     raise
-                advice = "install bubblewrap 0.8 or newer" if "Unknown option" in str(error) else _RECIPES
+                advice = "install bubblewrap 0.8 or newer" if "Unknown option" in str(error) else _NAMESPACE_ADVICE
                 raise NotStarted(f"bubblewrap does not work here ({error}); {advice}") from None
             yield child
 
-    def _view(self) -> list[str]:
+    def _mount_arguments(self) -> list[str]:
         size = str(self.limits.tmp_bytes)
-        words = ["--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm", *self._mounts.arguments()]
-        for folder in self._places:
+        arguments = [
+            "--size",
+            size,
+            "--tmpfs",
+            "/tmp",
+            "--size",
+            size,
+            "--tmpfs",
+            "/dev/shm",
+            *self._mounts.arguments(),
+        ]
+        for folder in self._inner_names:
             writable = folder in (self.workspace.work, self.workspace.agent_home)
-            words += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
-        # Each is a tmpfs without a size of its own.
+            arguments += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
+        # Each of these is a tmpfs without a size limit, so it must not be writable.
         for path in ("/", "/dev", *map(str, self._mounts.covers())):
-            words += ["--remount-ro", path]
-        return [*words, "--chdir", str(self.inside(self.workspace.work))]
+            arguments += ["--remount-ro", path]
+        return [*arguments, "--chdir", str(self.inside(self.workspace.work))]
 
     def _search_path(self) -> str:
         entries = [*super()._search_path().split(os.pathsep), "/usr/local/bin", "/usr/bin", "/bin"]

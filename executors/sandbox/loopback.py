@@ -1,4 +1,4 @@
-"""Shares out the sandbox's loopback between the proxy, the agent's own servers and those in `private_hosts`."""
+"""Assigns the sandbox's loopback ports to the proxy, the agent's own servers and those in `private_hosts`."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -11,7 +11,7 @@ _FIRST_UNPRIVILEGED_PORT: Final = 1024
 
 
 class Loopback:
-    """Programs do not send loopback addresses to a proxy, so a listed one gets the same port inside the sandbox."""
+    """Programs bypass a proxy for loopback addresses, so each listed port is forwarded into the sandbox."""
 
     def __init__(self, private_hosts: Sequence[str]) -> None:
         patterns = map(HostPattern.parse, private_hosts)
@@ -31,5 +31,5 @@ class Loopback:
 
     @property
     def ports(self) -> str:
-        """For the forwarder."""
+        """The forwarder's PORTS argument."""
         return " ".join(f"{address},{port},{target}" for (address, port), target in self._targets.items())

@@ -23,13 +23,13 @@ _MAX_PRIVATE: Final = 1_000
 
 
 class Mounts:
-    """The system, and what is shown, at the same paths. A hidden folder shows only what is named inside it."""
+    """Mounts the system folders and `shown` at their own paths. In a `hidden` folder, only `shown` paths appear."""
 
     def __init__(self, shown: Sequence[Path], hidden: Sequence[Path], public: Sequence[Path]) -> None:
         self._named = {str(each) for path in shown for each in (path, *path.parents)}
         self._public = {str(path) for path in (*_PACKAGED, *public)}
         self._private: dict[str, bool] | None = None
-        """Whether each is a folder."""
+        """The private paths to hide, each with whether it is a folder."""
         self._hidden = [folder.resolve() for folder in hidden]
         self._readable: dict[Path, bool] = {}
         system = [Path("/", name) for name in _SYSTEM]
@@ -47,27 +47,27 @@ class Mounts:
 
     def arguments(self) -> list[str]:
         """For bwrap. A folder comes before what is inside it."""
-        words = [word for link in self._links for word in ("--symlink", str(link.readlink()), str(link))]
+        options = [word for link in self._links for word in ("--symlink", str(link.readlink()), str(link))]
         for path, readable in sorted(self._readable.items()):
-            words += ["--ro-bind", str(path), str(path)] if readable else ["--tmpfs", str(path)]
+            options += ["--ro-bind", str(path), str(path)] if readable else ["--tmpfs", str(path)]
         for name, is_folder in (self._private or {}).items():
-            words += ["--tmpfs", name, "--remount-ro", name] if is_folder else ["--ro-bind", os.devnull, name]
-        return words
+            options += ["--tmpfs", name, "--remount-ro", name] if is_folder else ["--ro-bind", os.devnull, name]
+        return options
 
     def hide_private(self) -> None:
-        """Cover what other users may not read, unless it is named. Root's agent has root's id, and so owns it."""
+        """Hide what other users may not read, unless it is configured. An agent started by root could read it."""
         if self._private is not None:
             return
         private, skipped = {}, self._public | set(map(str, self._readable))
-        # A folder that is private as a whole was named on purpose, and the modes inside it mean nothing.
-        pending = [str(path) for path, readable in self._readable.items() if readable and _is_for_all(path.stat())]
+        # If a whole folder is private, the operator listed it on purpose, so the modes inside it are ignored.
+        pending = [str(path) for path, readable in self._readable.items() if readable and _is_open_to_all(path.stat())]
         pending = [folder for folder in pending if folder not in self._public]
         while pending:
             with suppress(OSError), os.scandir(pending.pop()) as entries:
                 for entry in entries:
                     if entry.is_symlink() or entry.path in skipped:
                         continue
-                    if entry.path not in self._named and not _is_for_all(entry.stat()):
+                    if entry.path not in self._named and not _is_open_to_all(entry.stat()):
                         private[entry.path] = entry.is_dir()
                     elif entry.is_dir():
                         pending.append(entry.path)
@@ -79,7 +79,7 @@ class Mounts:
         self._private = private
 
     def covers(self) -> list[Path]:
-        """The empty folders that lie over the hidden ones."""
+        """The paths at which an empty folder hides the real one."""
         return [path for path, readable in self._readable.items() if not readable]
 
     def _show(self, path: Path) -> None:
@@ -92,9 +92,9 @@ class Mounts:
                 if folder.is_relative_to(real) and folder.exists():
                     self._readable[path / folder.relative_to(real)] = False
         elif path not in self._readable and path.is_symlink():
-            # It stays a link, as a virtual environment's interpreter does, so what it leads to has to be there.
+            # The sandbox sees it as a link (a virtual environment's Python is one), so it needs the target too.
             self._show(Path(os.path.normpath(path.parent / path.readlink())))
 
 
-def _is_for_all(file: os.stat_result) -> bool:
+def _is_open_to_all(file: os.stat_result) -> bool:
     return bool(file.st_mode & (stat.S_IWOTH if stat.S_ISSOCK(file.st_mode) else stat.S_IROTH))

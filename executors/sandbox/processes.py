@@ -12,7 +12,8 @@ from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from executors.sandbox import standalone
 
-_COMPLAINT_BYTES: Final = 2_000
+DISCONNECTED: Final = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, ConnectionError)
+_ERROR_TEXT_BYTES: Final = 2_000
 
 
 class NotStarted(Exception):
@@ -24,10 +25,10 @@ class TooMuchOutput(Exception):
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     status: int
     output: bytes
-    complaint: str
+    error_text: str
     """The end of standard error."""
 
 
@@ -44,17 +45,17 @@ class Child:
 
     async def feed(self, data: bytes) -> None:
         """Write all of standard input. The program is free not to read it."""
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError):
+        with suppress(*DISCONNECTED):
             await self.stdin.send(data)
             await self.stdin.aclose()
 
-    async def finish(self, data: bytes = b"", *, limit: float) -> Finished:
+    async def finish(self, data: bytes = b"", *, limit: float) -> ProcessResult:
         """Run to the end, or raise TooMuchOutput once standard output passes `limit` bytes."""
         output, errors = bytearray(), bytearray()
 
         async def keep_last_errors() -> None:
             async for chunk in self.stderr:
-                errors[:] = (errors + chunk)[-_COMPLAINT_BYTES:]
+                errors[:] = (errors + chunk)[-_ERROR_TEXT_BYTES:]
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.feed, data)
@@ -66,30 +67,30 @@ class Child:
                     break
         if len(output) > limit:
             raise TooMuchOutput
-        return Finished(await self.wait(), bytes(output), errors.decode(errors="replace").strip())
+        return ProcessResult(await self.wait(), bytes(output), errors.decode(errors="replace").strip())
 
 
 @dataclass(frozen=True)
-class Watch:
-    """The limits for the keeper's watchdog, and the error for its verdict."""
+class WatchdogSetup:
+    """The limits for the keeper's watchdog, and a function that turns its verdict into an error."""
 
     limits: str
     explain: Callable[[str], Exception]
 
 
 @asynccontextmanager
-async def started(
+async def start_process(
     command: Sequence[str],
     *,
     cwd: Path,
     env: Mapping[str, str],
     wrapper: Callable[[int], Sequence[str]] | None = None,
-    watch: Watch | None = None,
+    watch: WatchdogSetup | None = None,
 ) -> AsyncIterator[Child]:
-    """Start a program, or raise NotStarted. When the block is left, its whole process tree is gone.
+    """Start a program, or raise NotStarted. Leaving the block kills its whole process tree.
 
-    `wrapper` gives words to put before the command. They send a byte on its descriptor once the command runs.
-    If the program reached a limit of `watch`, that error replaces whatever the block made of its sudden end.
+    `wrapper` returns a command to put in front of `command`, which must write a byte to the given descriptor once
+    `command` runs. If the program reached a limit, the error from `watch` replaces any that the block raised.
     """
     lifeline, far_end = socket.socketpair()
     with lifeline:
@@ -109,7 +110,7 @@ async def started(
             child = Child(process.stdin, process.stdout, process.stderr, process)
             await anyio.wait_readable(lifeline)
             if lifeline.recv(1) != b"!":
-                raise NotStarted((await child.finish(limit=_COMPLAINT_BYTES)).complaint)
+                raise NotStarted((await child.finish(limit=_ERROR_TEXT_BYTES)).error_text)
             yield child
         except anyio.get_cancelled_exc_class():
             cancelled = True
@@ -120,11 +121,11 @@ async def started(
                 lifeline.shutdown(socket.SHUT_WR)
             with anyio.CancelScope(shield=True):
                 await process.aclose()
-            if watch and not cancelled and (verdict := _last_words(lifeline)):
+            if watch and not cancelled and (verdict := _read_verdict(lifeline)):
                 raise watch.explain(verdict)
 
 
-def _last_words(lifeline: socket.socket) -> str:
+def _read_verdict(lifeline: socket.socket) -> str:
     with suppress(BlockingIOError, ConnectionError):
         return lifeline.recv(200, socket.MSG_DONTWAIT).decode()
     return ""

@@ -25,8 +25,8 @@ class TurnFailed(Exception):
     """Ends the turn. The message may be posted in public."""
 
 
-class Unreadable(NamedTuple):
-    """A line that may have been meant for the host."""
+class UnreadableLine(NamedTuple):
+    """A line that may have been a message for the host, but could not be parsed."""
 
     line: bytes
     """Only its beginning, if it is too long."""
@@ -34,14 +34,14 @@ class Unreadable(NamedTuple):
 
 
 class Transcript:
-    """Keeps the beginning, written as it comes, and the end. A full disk costs the transcript and not the turn."""
+    """Writes the start of the output as it arrives, and the end on closing. A full disk does not fail the turn."""
 
     def __init__(self, path: Path, secrets: Secrets, head: int = HEAD_BYTES) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path = path
         self._file = path.open("ab", buffering=0)
         self._secrets = secrets
-        self._room = head
+        self._head_left = head
         self._tail = bytearray()
         self._past_head = 0
         self._output = 0
@@ -49,19 +49,19 @@ class Transcript:
     def write(self, text: str) -> None:
         """Add whole lines, so that no secret is split between two writes."""
         data = self._secrets.mask(text).removesuffix("\n").encode() + b"\n"
-        head, rest = data[: self._room], data[self._room :]
-        self._room -= len(head)
+        head, rest = data[: self._head_left], data[self._head_left :]
+        self._head_left -= len(head)
         self._past_head += len(rest)
         self._tail += rest
         del self._tail[:-TAIL_BYTES]
         self._append(head)
 
     def note(self, text: str) -> None:
-        """Add a remark of the host's."""
+        """Add a line from the host."""
         self.write(f"[mandated] {text}")
 
     def excerpt(self, text: str, characters: int) -> str:
-        """Masked before it is cut, so that the cut leaves no half of a secret."""
+        """Shorten a text. It is masked first, so that the cut cannot leave half of a secret."""
         text = self._secrets.mask(text)
         return text if len(text) <= characters else f"{text[:characters]} [{len(text) - characters} more characters]"
 
@@ -70,11 +70,11 @@ class Transcript:
             if isinstance(block, bytes):
                 self._write_output(block)
 
-    async def sift(self, stream: ByteReceiveStream, key: str) -> AsyncIterator[dict[str, Any] | Unreadable]:
-        """Give the lines that are JSON objects with `key`, or were meant to be, and keep the rest."""
+    async def json_lines(self, stream: ByteReceiveStream, key: str) -> AsyncIterator[dict[str, Any] | UnreadableLine]:
+        """Yield the lines that are JSON objects with `key`, or look like one. The others go to the transcript."""
         candidates = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*+(\{.*"%s".*)\n?' % key.encode(), re.MULTILINE)
         async for block in self._lines(stream, MAX_MESSAGE_BYTES):
-            if isinstance(block, Unreadable):
+            if isinstance(block, UnreadableLine):
                 yield block
                 continue
             done = 0
@@ -86,12 +86,12 @@ class Transcript:
                     self._write_output(block[done : line.end()])
                     self.note(f"could not read the line above: {error}")
                     done = line.end()
-                    yield Unreadable(line[1], str(error))
+                    yield UnreadableLine(line[1], str(error))
                     continue
                 if key in message:
                     self._write_output(block[done : line.start()])
                     done = line.end()
-                    # A protocol's messages can be many and honest. The deadline bounds them.
+                    # Protocol messages do not count as output: a normal turn can have many. The deadline limits them.
                     self._output -= len(line[0])
                     yield message
             self._write_output(block[done:])
@@ -106,8 +106,8 @@ class Transcript:
         with suppress(OSError):
             self._file.write(data)
 
-    async def _lines(self, stream: ByteReceiveStream, limit: int) -> AsyncIterator[bytes | Unreadable]:
-        """A program's output in blocks of whole lines, where a line that is longer than `limit` is Unreadable."""
+    async def _lines(self, stream: ByteReceiveStream, limit: int) -> AsyncIterator[bytes | UnreadableLine]:
+        """Yield a program's output in blocks of whole lines, and an UnreadableLine for each line over `limit`."""
         line = bytearray()
         async for chunk in stream:
             self._output += len(chunk)
@@ -118,12 +118,12 @@ class Transcript:
                 line += end
                 if len(line) > limit:
                     self.note(f"left out a line of more than {limit // 1024**2} MB")
-                    yield Unreadable(bytes(line), f"it is longer than {limit // 1024**2} MB")
+                    yield UnreadableLine(bytes(line), f"it is longer than {limit // 1024**2} MB")
             if newline:
-                whole, last_newline, begun = rest.rpartition(b"\n")
+                whole, last_newline, partial_line = rest.rpartition(b"\n")
                 if block := (b"" if len(line) > limit else bytes(line) + newline) + whole + last_newline:
                     yield block
-                line = bytearray(begun)
+                line = bytearray(partial_line)
         if 0 < len(line) <= limit:
             yield bytes(line)
 

@@ -1,4 +1,4 @@
-"""What an agent gets from the service's environment, and what stays with the host."""
+"""Which of the service's environment variables an agent gets."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from executors.settings import ExecutorSettings
 
 
 def configured_variables(settings: ExecutorSettings, environ: Mapping[str, str], secrets: Secrets) -> dict[str, str]:
-    """`env` and `pass_env`. Raises NotStarted rather than hand over one of the service's secrets."""
+    """The variables of `env` and `pass_env`. Raises NotStarted if one holds a secret of the service."""
     variables = {name: environ[name] for name in settings.pass_env if name in environ} | settings.env
     for name, value in variables.items():
         if secrets.occur_in(value.encode(errors="surrogateescape")):
@@ -20,7 +20,7 @@ def configured_variables(settings: ExecutorSettings, environ: Mapping[str, str],
 
 
 def model_key(settings: ExecutorSettings, environ: Mapping[str, str]) -> str:
-    """Empty if the model takes none. Raises NotStarted if it is named and missing."""
+    """Empty if the model needs no key. Raises NotStarted if the key's variable is not set."""
     name = settings.model and settings.model.api_key_env
     if not name:
         return ""

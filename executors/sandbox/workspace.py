@@ -15,19 +15,19 @@ T = TypeVar("T")
 
 
 class Checkout(msgspec.Struct, frozen=True, kw_only=True):
-    """The branch that the clone was last put on."""
+    """The branch that the host last checked out in the clone."""
 
     branch: str
     start: str | None
-    """The commit of someone else's work that the branch began at, if it did not begin at the base."""
+    """The commit that the branch started from, if that is someone else's work and not the base."""
     pushed: tuple[str, ...] = ()
     """The commits that the host pushed to the branch: the only ones that it may replace."""
 
 
-class Conversation(msgspec.Struct, frozen=True):
+class SavedSession(msgspec.Struct, frozen=True):
     session: str
     unfinished_turns: int = 0
-    """In a row."""
+    """How many turns in a row did not finish."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class JsonFile(Generic[T]):
     type: type[T]
 
     def read(self) -> T | None:
-        """None if it is missing or a power cut tore it. Either costs work that is safe to repeat."""
+        """None if the file is missing or a power cut damaged it. The caller then redoes work that is safe to redo."""
         try:
             return msgspec.json.decode(self.path.read_bytes(), type=self.type)
         except (FileNotFoundError, msgspec.DecodeError):
@@ -58,38 +58,38 @@ class Workspace:
         self.sockets = root / "sockets"
         self.quarantine = root / "quarantine"
         self.checkout = JsonFile(root / "checkout.json", Checkout)
-        self.conversation = JsonFile(root / "conversation.json", Conversation)
+        self.conversation = JsonFile(root / "conversation.json", SavedSession)
         self.set_up = JsonFile(root / "set-up.json", str)
         self.origin = JsonFile(root / "origin.json", str)
-        """The name of the mirror that the folders were filled from."""
+        """The name of the mirror that the clone was made from."""
         self.notice = JsonFile(root / "notice.json", str)
-        """What the agent is to be told in its next turn."""
+        """A message for the agent's next turn."""
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.work, self.agent_home, self.sockets):
             folder.mkdir(exist_ok=True)
 
-    def set_aside(self) -> Path:
-        """Start afresh, with the two folders moved to where no agent sees them. Gives that place."""
+    def archive(self) -> Path:
+        """Move `work` and `agent_home` out of the agent's sight, and create empty ones. Returns where they went."""
         place = Path(mkdtemp(prefix="earlier-", dir=self.root))
-        self._forget()
+        self._delete_records()
         for folder in (self.work, self.agent_home):
             folder.chmod(0o700)
             folder.rename(place / folder.name)
         self.create()
         return place
 
-    def _forget(self) -> None:
-        for memo in (self.checkout, self.conversation, self.set_up):
-            memo.path.unlink(missing_ok=True)
+    def _delete_records(self) -> None:
+        for record in (self.checkout, self.conversation, self.set_up):
+            record.path.unlink(missing_ok=True)
 
     def empty_quarantine(self) -> None:
         shutil.rmtree(self.quarantine, ignore_errors=True)
 
     async def remove(self) -> None:
-        # The memos go first, so that a removal cut short leaves nothing that passes for a prepared workspace.
-        self._forget()
+        # The records go first, so that a half-removed workspace is never mistaken for a prepared one.
+        self._delete_records()
         # Agents leave read-only folders, and trees deeper than shutil can recurse. Neither program follows links.
         await anyio.run_process(["chmod", "-R", "u+rwX", self.root], check=False)
         removal = await anyio.run_process(["rm", "-rf", self.root], check=False)

@@ -12,7 +12,7 @@ import pytest
 
 from executors.host_patterns import HostPattern
 from executors.network.proxy import is_public
-from executors.network.usage import Meter
+from executors.network.usage import TokenCounter
 from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import MODEL_KEY, Rig, installed, until
 from tests.support.network import HOST, forward_proxy, private_certificate, tcp_server, web_server
@@ -207,7 +207,7 @@ def test_private_addresses_are_known_in_every_spelling():
 @pytest.mark.parametrize("size", [1, 7, 10_000])
 def test_tokens_are_counted_in_each_dialect_however_the_stream_is_cut(events, size):
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
-    meter = Meter()
+    meter = TokenCounter()
     meter.billed = True
     for start in range(0, len(stream), size):
         meter.feed(stream[start : start + size])
@@ -239,8 +239,8 @@ async def test_only_the_providers_own_counts_are_believed_and_the_rest_is_estima
     async def request():
         yield bytes(400)
 
-    meter = Meter()
-    assert [chunk async for chunk in meter.weigh(request())] == [bytes(400)]
+    meter = TokenCounter()
+    assert [chunk async for chunk in meter.count_request(request())] == [bytes(400)]
     meter.feed(answer.encode())
 
     assert meter.total() == tokens

@@ -1,4 +1,4 @@
-"""One turn with an ACP agent: start it, continue or begin the conversation, prompt it, and let it go."""
+"""Runs one turn of an ACP agent: start it, resume or create its session, send the prompt, and shut it down."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -18,27 +18,27 @@ from acp.schema import (
 )
 
 from executors.agents.acp import tools
-from executors.agents.acp.prompt import compose
-from executors.agents.acp.transport import Wire
-from executors.agents.acp.updates import Narration
-from executors.agents.turn_context import Stage, spend
+from executors.agents.acp.prompt import build_prompt
+from executors.agents.acp.transport import PipeTransport
+from executors.agents.acp.updates import UpdateWriter
+from executors.agents.turn_context import TurnContext, record_tokens
 from executors.sandbox.processes import Child, NotStarted
 from executors.sandbox.transcript import TurnFailed
-from executors.sandbox.workspace import Conversation
+from executors.sandbox.workspace import SavedSession
 
-_GREETING_SECONDS: Final = 120
-_PARTING_SECONDS: Final = 2
-# After this many, the conversation itself may be what the agent fails on.
+_STARTUP_SECONDS: Final = 120
+_SHUTDOWN_SECONDS: Final = 2
+# After this many, the saved conversation may itself be why the agent fails, so a new one is started.
 _MAX_UNFINISHED_TURNS: Final = 2
 # A reply that does not fit the protocol raises ValueError.
 _BAD_REPLY: Final = (acp.RequestError, ValueError)
 
 
 class _Client:
-    """Offers the agent no files and no terminal: whatever it does, it does in its own process, in the sandbox."""
+    """Offers the agent no file access and no terminal, so all that it does happens inside the sandbox."""
 
     async def request_permission(self, options: list[PermissionOption], **_: Any) -> RequestPermissionResponse:
-        # Nobody is there to ask, and the sandbox is the limit.
+        # Nobody is there to ask, so allow it. The sandbox limits what the agent can do.
         for kind in ("allow_once", "allow_always"):
             for option in options:
                 if option.kind == kind:
@@ -48,102 +48,109 @@ class _Client:
         return RequestPermissionResponse(outcome=DeniedOutcome(outcome="cancelled"))
 
 
-class _CannotContinue(Exception):
-    """The agent exited or hung over the earlier conversation."""
+class _ResumeFailed(Exception):
+    """The agent exited or hung while loading the earlier conversation."""
 
 
-async def drive(stage: Stage) -> None:
+async def drive(context: TurnContext) -> None:
     try:
-        await _converse(stage)
-    except* _CannotContinue:
-        stage.workspace.conversation.path.unlink()
-        await _converse(stage)
+        await _run_agent(context)
+    except* _ResumeFailed:
+        context.workspace.conversation.path.unlink()
+        await _run_agent(context)
 
 
-async def _converse(stage: Stage) -> None:
-    async with tools.offered(stage) as server, stage.start_agent() as agent, anyio.create_task_group() as tasks:
-        wire = Wire(agent, stage.transcript)
-        tasks.start_soon(wire.listen)
-        tasks.start_soon(stage.transcript.copy, agent.stderr)
-        async with _connected(wire, agent) as connection:
-            conversation, continuing = await _greet(connection, stage, server)
-            stage.workspace.conversation.write(Conversation(conversation.session, conversation.unfinished_turns + 1))
-            await _prompt(connection, wire, stage, conversation.session, compose(stage.turn, continuing=continuing))
-            stage.workspace.conversation.write(Conversation(conversation.session))
+async def _run_agent(context: TurnContext) -> None:
+    async with tools.serve_tools(context) as server, context.start_agent() as agent, anyio.create_task_group() as tasks:
+        transport = PipeTransport(agent, context.transcript)
+        tasks.start_soon(transport.listen)
+        tasks.start_soon(context.transcript.copy, agent.stderr)
+        async with _connected(transport, agent) as connection:
+            conversation, continuing = await _open_session(connection, context, server)
+            context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))
+            await _prompt(
+                connection, transport, context, conversation.session, build_prompt(context.turn, continuing=continuing)
+            )
+            context.workspace.conversation.write(SavedSession(conversation.session))
         tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _connected(wire: Wire, agent: Child) -> AsyncIterator[ClientSideConnection]:
-    connection = ClientSideConnection(cast(acp.Client, _Client()), wire)
+async def _connected(transport: PipeTransport, agent: Child) -> AsyncIterator[ClientSideConnection]:
+    connection = ClientSideConnection(cast(acp.Client, _Client()), transport)
     try:
         yield connection
     finally:
-        # The end of its input tells the agent to save the conversation and exit.
-        with anyio.move_on_after(_PARTING_SECONDS, shield=True):
+        # Closing its standard input tells the agent to save the conversation and exit.
+        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
             await connection.close()
             await agent.wait()
 
 
-async def _greet(connection: ClientSideConnection, stage: Stage, server: McpServerStdio) -> tuple[Conversation, bool]:
-    """The conversation, and whether it is an earlier turn's."""
-    directory = str(stage.sandbox.inside(stage.workspace.work))
+async def _open_session(
+    connection: ClientSideConnection, context: TurnContext, server: McpServerStdio
+) -> tuple[SavedSession, bool]:
+    """Return the session, and whether it was resumed from an earlier turn."""
+    directory = str(context.sandbox.inside(context.workspace.work))
     continuing = False
     try:
-        with anyio.fail_after(_GREETING_SECONDS):
+        with anyio.fail_after(_STARTUP_SECONDS):
             hello = await connection.initialize(protocol_version=acp.PROTOCOL_VERSION)
-            earlier = stage.workspace.conversation.read()
+            earlier = context.workspace.conversation.read()
             if earlier and earlier.unfinished_turns < _MAX_UNFINISHED_TURNS:
                 continuing = True
                 try:
-                    if await _continue(connection, hello.agent_capabilities, earlier.session, directory, server):
+                    if await _resume(connection, hello.agent_capabilities, earlier.session, directory, server):
                         return earlier, True
                 except _BAD_REPLY as error:
-                    stage.transcript.note(f"could not continue the conversation: {_explain(error)}")
+                    context.transcript.note(f"could not continue the conversation: {_explain(error)}")
             continuing = False
-            stage.transcript.note("a new conversation begins")
-            return Conversation((await connection.new_session(cwd=directory, mcp_servers=[server])).session_id), False
+            context.transcript.note("a new conversation begins")
+            return SavedSession((await connection.new_session(cwd=directory, mcp_servers=[server])).session_id), False
     except TimeoutError:
-        problem = f"it gave no answer in {_GREETING_SECONDS} seconds"
+        problem = f"it gave no answer in {_STARTUP_SECONDS} seconds"
     except ConnectionError:
         problem = "it exited"
     except _BAD_REPLY as error:
         problem = _explain(error)[:500]
     if continuing:
-        stage.transcript.note(f"could not continue the conversation: {problem}")
-        raise _CannotContinue
-    raise NotStarted(f"the agent began no ACP session ({problem}); see {stage.transcript.path}")
+        context.transcript.note(f"could not continue the conversation: {problem}")
+        raise _ResumeFailed
+    raise NotStarted(f"the agent did not start an ACP session ({problem}); see {context.transcript.path}")
 
 
-async def _continue(
-    connection: ClientSideConnection, able: AgentCapabilities | None, session: str, cwd: str, server: McpServerStdio
+async def _resume(
+    connection: ClientSideConnection, offers: AgentCapabilities | None, session: str, cwd: str, server: McpServerStdio
 ) -> bool:
-    if able and able.session_capabilities and able.session_capabilities.resume is not None:
+    if offers and offers.session_capabilities and offers.session_capabilities.resume is not None:
         await connection.resume_session(session_id=session, cwd=cwd, mcp_servers=[server])
-    elif able and able.load_session:
+    elif offers and offers.load_session:
         await connection.load_session(session_id=session, cwd=cwd, mcp_servers=[server])
     else:
         return False
     return True
 
 
-async def _prompt(connection: ClientSideConnection, wire: Wire, stage: Stage, session: str, message: str) -> None:
-    wire.narration = Narration(stage.transcript)
+async def _prompt(
+    connection: ClientSideConnection, transport: PipeTransport, context: TurnContext, session: str, message: str
+) -> None:
+    transport.updates = UpdateWriter(context.transcript)
     try:
         answer = await connection.prompt(session_id=session, prompt=[TextContentBlock(type="text", text=message)])
     except anyio.get_cancelled_exc_class():
-        with anyio.move_on_after(_PARTING_SECONDS, shield=True), suppress(ConnectionError):
+        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True), suppress(ConnectionError):
             await connection.cancel(session_id=session)
         raise
     except ConnectionError:
         raise TurnFailed("the agent exited in the middle of its turn") from None
     except _BAD_REPLY as error:
-        stage.transcript.note(_explain(error))
+        context.transcript.note(_explain(error))
         raise TurnFailed("the agent ended its turn with an error") from None
     finally:
-        wire.narration.flush()
-    if not stage.metered:
-        await spend(stage.host, wire.tokens)
+        transport.updates.flush()
+    # With a configured model, the proxy has counted the tokens already.
+    if not context.sandbox.settings.model:
+        await record_tokens(context.host, transport.tokens)
     if answer.stop_reason != "end_turn":
         raise TurnFailed(f"the agent stopped early ({answer.stop_reason})")
 

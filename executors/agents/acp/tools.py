@@ -1,4 +1,4 @@
-"""The host's calls as an MCP server, bound to one turn."""
+"""The MCP server through which an ACP agent calls the host during one turn."""
 
 import inspect
 from collections.abc import AsyncIterator
@@ -16,11 +16,12 @@ from mcp.shared.message import SessionMessage
 
 from eventlog.calls import Call, Name
 from executors.agents.acp.prompt import fenced
-from executors.agents.turn_context import Allowance, Stage
-from executors.network.listening import HUNG_UP, serving, unix_listener
+from executors.agents.turn_context import Quota, TurnContext
+from executors.network.listening import serving, unix_listener
 from executors.port import Refusal
 from executors.sandbox import standalone
-from executors.sandbox.transcript import TurnFailed, Unreadable
+from executors.sandbox.processes import DISCONNECTED
+from executors.sandbox.transcript import TurnFailed, UnreadableLine
 
 _NAME: Final = "mandated"
 _SOCKET: Final = "tools"
@@ -41,11 +42,11 @@ class Skill(msgspec.Struct, tag_field="tool", tag="skill", forbid_unknown_fields
 def describe(call: type[msgspec.Struct]) -> types.Tool:
     (reference,), definitions = msgspec.json.schema_components([call], ref_template="{name}")
 
-    def inline(node: Any) -> Any:
+    def inline(part: Any) -> Any:
         # Not every model endpoint follows references.
-        if isinstance(node, dict):
-            return inline(definitions[node["$ref"]]) if "$ref" in node else {k: inline(v) for k, v in node.items()}
-        return list(map(inline, node)) if isinstance(node, list) else node
+        if isinstance(part, dict):
+            return inline(definitions[part["$ref"]]) if "$ref" in part else {k: inline(v) for k, v in part.items()}
+        return list(map(inline, part)) if isinstance(part, list) else part
 
     schema = inline(reference)
     del schema["properties"]["tool"], schema["description"], schema["title"]
@@ -57,19 +58,19 @@ TOOLS: Final = [describe(call) for call in (*get_args(Call), Read, Skill)]
 
 
 @asynccontextmanager
-async def offered(stage: Stage) -> AsyncIterator[McpServerStdio]:
-    """Serve the tools during the block, and give what the agent has to start to reach them."""
-    listener = await unix_listener(stage.workspace.sockets / _SOCKET)
-    path = stage.sandbox.inside(stage.workspace.sockets) / _SOCKET
-    program, *arguments = standalone.command("bridge", str(path), folder=stage.sandbox.inside(standalone.FOLDER))
-    async with serving(listener, _Tools(stage).serve, connections=16):
+async def serve_tools(context: TurnContext) -> AsyncIterator[McpServerStdio]:
+    """Serve the tools inside the block. Yields the program that the agent must start to reach them."""
+    listener = await unix_listener(context.workspace.sockets / _SOCKET)
+    path = context.sandbox.inside(context.workspace.sockets) / _SOCKET
+    program, *arguments = standalone.command("bridge", str(path), folder=context.sandbox.inside(standalone.FOLDER))
+    async with serving(listener, _ToolServer(context).serve, connections=16):
         yield McpServerStdio(name=_NAME, command=program, args=arguments, env=[])
 
 
-class _Tools:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._messages = Allowance("requests to the host's tools", 5_000)
+class _ToolServer:
+    def __init__(self, context: TurnContext) -> None:
+        self._context = context
+        self._messages = Quota("requests to the host's tools", 5_000)
 
     async def serve(self, stream: SocketStream) -> None:
         server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=self._call)
@@ -88,42 +89,42 @@ class _Tools:
         server: MemoryObjectSendStream[SessionMessage | Exception],
         agent: MemoryObjectSendStream[SessionMessage],
     ) -> None:
-        with server, suppress(*HUNG_UP):
-            async for message in self._stage.transcript.sift(stream, "jsonrpc"):
-                self._messages.take()
-                if isinstance(message, Unreadable):
-                    # Without its id it cannot be answered, and the agent would wait for that.
-                    raise TurnFailed(f"a call of the agent's could not be read: {message.cause}")
+        with server, suppress(*DISCONNECTED):
+            async for message in self._context.transcript.json_lines(stream, "jsonrpc"):
+                self._messages.count()
+                if isinstance(message, UnreadableLine):
+                    # Without its id the call cannot be answered, and the agent would wait forever.
+                    raise TurnFailed(f"one of the agent's calls could not be read: {message.cause}")
                 if message.get("method") == "tools/call":
-                    self._stage.calls.take()
+                    self._context.calls.count()
                 try:
                     await server.send(SessionMessage(types.jsonrpc_message_adapter.validate_python(message)))
                 except ValueError:
-                    self._stage.transcript.note("the tools got a message that is not JSON-RPC")
+                    self._context.transcript.note("the tools got a message that is not JSON-RPC")
                     if type(id := message.get("id")) in (int, str):
                         error = types.ErrorData(code=types.INVALID_REQUEST, message="Not a JSON-RPC request.")
                         await agent.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error)))
 
     async def _send(self, server: MemoryObjectReceiveStream[SessionMessage], stream: SocketStream) -> None:
-        with server, suppress(*HUNG_UP):
+        with server, suppress(*DISCONNECTED):
             async for reply in server:
                 await stream.send(reply.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
-    async def _list(self, context: object, params: object) -> types.ListToolsResult:
+    async def _list(self, request: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=TOOLS)
 
-    async def _call(self, context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        # The arguments pass as they came: for `question`, leaving it out and null mean different things.
+    async def _call(self, request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        # The arguments are passed on unchanged: for `question`, missing and null mean different things.
         call = {**(params.arguments or {}), "tool": params.name}
-        self._stage.transcript.write(msgspec.json.encode(call).decode())
+        self._context.transcript.write(msgspec.json.encode(call).decode())
         try:
             return types.CallToolResult(content=[types.TextContent(text=await self._answer(call))])
         except (Refusal, msgspec.ValidationError) as refusal:
-            self._stage.transcript.note(f"refused: {refusal}")
+            self._context.transcript.note(f"refused: {refusal}")
             return types.CallToolResult(content=[types.TextContent(text=f"Refused: {refusal}")], is_error=True)
 
     async def _answer(self, call: dict[str, Any]) -> str:
-        host = self._stage.host
+        host = self._context.host
         match call["tool"]:
             case "read":
                 return fenced(await host.read(msgspec.convert(call, Read).thread))

@@ -1,4 +1,4 @@
-"""Carries the protocol's messages over an agent's pipes, within limits, and watches them pass."""
+"""Carries ACP messages over an agent's pipes, and picks out its session updates and token usage."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import anyio
 import msgspec
 
-from executors.agents.acp.updates import Narration
-from executors.agents.turn_context import Allowance
-from executors.network.listening import HUNG_UP
-from executors.sandbox.processes import Child
-from executors.sandbox.transcript import Transcript, Unreadable
+from executors.agents.acp.updates import UpdateWriter
+from executors.agents.turn_context import Quota
+from executors.sandbox.processes import DISCONNECTED, Child
+from executors.sandbox.transcript import Transcript, UnreadableLine
 
 
 class _Usage(msgspec.Struct, rename="camel"):
@@ -18,50 +17,50 @@ class _Usage(msgspec.Struct, rename="camel"):
     cached_read_tokens: int | None = None
 
 
-class Wire:
-    """A transport for the protocol library, which on its own would read lines of any length."""
+class PipeTransport:
+    """Replaces the protocol library's own transport, which would read lines of any length."""
 
     def __init__(self, agent: Child, transcript: Transcript) -> None:
-        self.narration: Narration | None = None
-        """None until the turn's prompt, since loading a session replays all of its past."""
+        self.updates: UpdateWriter | None = None
+        """None until the turn's prompt is sent, because loading a session replays all its earlier updates."""
         self.tokens = 0
-        """As the agent reported them with its answer."""
+        """The tokens that the agent reported with its answer."""
         self._agent = agent
         self._transcript = transcript
         self._writing = anyio.Lock()
-        self._arrived, self._inbox = anyio.create_memory_object_stream[dict[str, Any]]()
+        self._to_inbox, self._inbox = anyio.create_memory_object_stream[dict[str, Any]]()
 
     async def listen(self) -> None:
-        requests = Allowance("requests to the host", 10_000)
-        with self._arrived, suppress(*HUNG_UP):
-            async for message in self._transcript.sift(self._agent.stdout, "jsonrpc"):
-                if isinstance(message, Unreadable):
+        requests = Quota("requests to the host", 10_000)
+        with self._to_inbox, suppress(*DISCONNECTED):
+            async for message in self._transcript.json_lines(self._agent.stdout, "jsonrpc"):
+                if isinstance(message, UnreadableLine):
                     continue
                 if "id" in message:
-                    requests.take()
-                    self._note_usage(message.get("result"))
-                    await self._arrived.send(message)
-                elif self.narration and message.get("method") == "session/update":
-                    self.narration.add(message.get("params"))
+                    requests.count()
+                    self._record_usage(message.get("result"))
+                    await self._to_inbox.send(message)
+                elif self.updates and message.get("method") == "session/update":
+                    self.updates.add(message.get("params"))
 
     async def send(self, message: dict[str, Any]) -> None:
         try:
             async with self._writing:
                 await self._agent.stdin.send(msgspec.json.encode(message) + b"\n")
-        except HUNG_UP:
+        except DISCONNECTED:
             raise ConnectionError from None
 
     async def receive(self) -> dict[str, Any] | None:
-        with suppress(*HUNG_UP):
+        with suppress(*DISCONNECTED):
             return await self._inbox.receive()
         return None
 
     async def close(self) -> None:
         self._inbox.close()
-        with suppress(*HUNG_UP):
+        with suppress(*DISCONNECTED):
             await self._agent.stdin.aclose()
 
-    def _note_usage(self, result: object) -> None:
+    def _record_usage(self, result: object) -> None:
         if isinstance(result, dict):
             with suppress(msgspec.ValidationError):
                 usage = msgspec.convert(result.get("usage"), _Usage)

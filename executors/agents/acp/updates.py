@@ -1,4 +1,4 @@
-"""Turns an agent's session updates into a transcript that a person can read."""
+"""Writes an agent's session updates to the transcript, in a form that a person can read."""
 
 from typing import Any, Final
 
@@ -29,12 +29,12 @@ class _Notification(msgspec.Struct):
     update: _Update
 
 
-class Narration:
+class UpdateWriter:
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
         self._speaker = ""
-        self._speech = bytearray()
-        self._announced: dict[str, str] = {}
+        self._text = bytearray()
+        self._written_arguments: dict[str, str] = {}
 
     def add(self, params: object) -> None:
         try:
@@ -42,28 +42,28 @@ class Narration:
         except msgspec.ValidationError:
             return
         if (speaker := _SPEAKERS.get(update.session_update)) and isinstance(update.content, _Content):
-            if speaker != self._speaker or len(self._speech) > MAX_LINE_BYTES:
+            if speaker != self._speaker or len(self._text) > MAX_LINE_BYTES:
                 self.flush()
             self._speaker = speaker
-            self._speech += update.content.text.encode()
+            self._text += update.content.text.encode()
         elif update.session_update in ("tool_call", "tool_call_update"):
             self.flush()
             self._add_tool(update)
 
     def flush(self) -> None:
-        """Text comes in pieces of a few letters, and a secret is only found in the whole."""
-        if speech := self._speech.decode().strip():
-            self._transcript.write(f"[{self._speaker}] {speech}")
-        self._speech.clear()
+        """Write the buffered text. It arrives a few letters at a time, and masking only finds whole secrets."""
+        if text := self._text.decode().strip():
+            self._transcript.write(f"[{self._speaker}] {text}")
+        self._text.clear()
 
     def _add_tool(self, update: _Update) -> None:
         if update.raw_input:
             arguments = self._transcript.excerpt(msgspec.json.encode(update.raw_input).decode(), _MAX_TOOL_CHARACTERS)
             # Agents repeat the arguments with each piece of a tool's output.
-            if self._announced.get(update.tool_call_id[:200]) != arguments:
-                if len(self._announced) >= _MAX_OPEN_TOOLS:
-                    self._announced.clear()
-                self._announced[update.tool_call_id[:200]] = arguments
+            if self._written_arguments.get(update.tool_call_id[:200]) != arguments:
+                if len(self._written_arguments) >= _MAX_OPEN_TOOLS:
+                    self._written_arguments.clear()
+                self._written_arguments[update.tool_call_id[:200]] = arguments
                 self._transcript.write(f"[tool] {update.title or ''} {arguments}")
         if update.status in ("completed", "failed"):
             blocks = update.content if isinstance(update.content, list) else []

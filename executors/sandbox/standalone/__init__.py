@@ -1,7 +1,7 @@
-"""Small programs that run beside an agent, on the standard library alone.
+"""Small programs that run next to an agent. They use only the standard library.
 
-The keeper and the forwarder start many times in a turn, and `signal`, `socket` and `contextlib` would double the time
-that takes. So they use the built-in modules behind the first two, and do without the third.
+The keeper and the forwarder start many times in a turn, and importing `signal`, `socket` and `contextlib` would double
+their start-up time. So they use `_signal` and `_socket`, and do without `contextlib`.
 """
 
 import sys

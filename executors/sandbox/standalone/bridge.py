@@ -1,4 +1,4 @@
-"""Joins standard input and output to a Unix socket: the MCP server that an agent starts is really the host's.
+"""Connects standard input and output to a Unix socket. The agent starts this as an MCP server, to reach the host's.
 
 Usage: bridge.py SOCKET
 """
@@ -16,7 +16,7 @@ def send(host: socket.socket) -> None:
 
 
 def main(path: str) -> None:
-    # A socket's address holds about 100 bytes, and a home can be deeper than that.
+    # A socket's address is limited to about 100 bytes, and the home's path can be longer.
     folder, name = os.path.split(path)
     os.chdir(folder)
     host = socket.socket(socket.AF_UNIX)

@@ -1,4 +1,4 @@
-# Brings a Ticket's clone up to date and, given START, puts it on a new branch. Runs in the sandbox.
+# Brings a Ticket's clone up to date and, given START, creates a new branch there. Runs in the sandbox.
 # Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|""
 set -eu
 origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
@@ -28,6 +28,6 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
         refs/heads/*) start=refs/remotes/origin/${start#refs/heads/} ;;
         *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
     esac
-    put_aside "before $branch"
+    stash_changes "before $branch"
     git checkout --quiet --force --no-track -b "$branch" "$start"
 fi

@@ -1,4 +1,4 @@
-"""What this process's descendants use, read from /proc. Where there is no /proc, none are found."""
+"""Measures this process's descendants through /proc. Without /proc, it finds none."""
 
 import _thread
 import os
@@ -33,7 +33,7 @@ class Descendants:
         self._lock = _thread.allocate_lock()
 
     def find(self) -> list[int]:
-        """Reads each of the machine's processes only once in its life."""
+        """Return the descendants' ids. The parent of each process is read once and then cached."""
         with self._lock:
             pids = [int(name) for name in listing("/proc") if name.isdigit()]
             known = {pid: self._is_ours[pid] for pid in pids if pid in self._is_ours} | {0: False, os.getpid(): True}
@@ -58,7 +58,7 @@ class Descendants:
 
 
 def resident(pid: int) -> tuple[int, int, int]:
-    """A process's threads, its private bytes and its shared bytes. Quick, but counts what it shares in full."""
+    """A process's threads, private bytes and shared bytes. Fast, but shared pages are counted in full."""
     status = numbers(f"/proc/{pid}/status")
     private = status.get("RssAnon", 0) + status.get("VmSwap", 0)
     return status.get("Threads", 0), private * 1024, status.get("RssShmem", 0) * 1024
@@ -72,7 +72,7 @@ def proportional(pid: int) -> tuple[int, int]:
     return (pages["Pss_Anon"] + pages["SwapPss"]) * 1024, pages["Pss_Shmem"] * 1024
 
 
-def nameless_files(pids: list[int], device: int) -> tuple[int, int]:
+def unlinked_files(pids: list[int], device: int) -> tuple[int, int]:
     """The bytes in open files that no folder lists: those deleted from `device`, and those made in memory."""
     on_disk, in_memory = {}, {}
     for pid in pids:

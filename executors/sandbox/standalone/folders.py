@@ -1,4 +1,4 @@
-"""Measures a Ticket's folders, and takes back the space that a runaway program took in them."""
+"""Measures a Ticket's folders, and frees the space that a runaway program used in them."""
 
 import os
 import stat
@@ -6,11 +6,11 @@ import stat
 LARGE_BYTES = 1024**2
 
 
-class Usage:
-    """Each list holds bytes, then files. `new` is the part that was written since `since`, in nanoseconds."""
+class DiskUsage:
+    """`total` and `new` are [bytes, files]. `new` counts what was written after `since`, a time in nanoseconds."""
 
     def __init__(self, roots: list[str], since: int, *, to_free: bool = False) -> None:
-        """`to_free` is for when no program runs: it opens folders that were locked, and notes what can be deleted."""
+        """`to_free` unlocks locked folders and lists what can be deleted. Use it only when no program is running."""
         self.total, self.new = [0, 0], [0, 0]
         self._written: list[tuple[int, int, str, bool]] = []
         linked: set[int] = set()
@@ -23,10 +23,10 @@ class Usage:
                 elif file.st_nlink > 1:
                     size = 0 if file.st_ino in linked else size
                     linked.add(file.st_ino)
-                # Unlike the time of modification, a program cannot set this one.
+                # A program can fake the modification time, but not ctime.
                 is_new = file.st_ctime_ns >= since
                 self.add(size, 1, new=is_new)
-                if to_free and is_new and not _holds_commits(path, size):
+                if to_free and is_new and not _is_git_data(path, size):
                     self._written.append((size, file.st_ctime_ns, path, is_folder))
 
     def add(self, size: int, files: int, *, new: bool) -> None:
@@ -35,9 +35,9 @@ class Usage:
             counts[1] += files
 
     def free(self, *, by_count: bool) -> tuple[int, int]:
-        """Delete at least half of what is new. Gives the bytes and the files that went.
+        """Delete at least half of what is new, and return the bytes and files deleted.
 
-        The largest files go first, then the latest, so that the edits made before the runaway stay.
+        The largest files go first, then the newest, so that edits made before the program ran away are kept.
         """
 
         def order(entry: tuple[int, int, str, bool]) -> tuple[bool, int, int]:
@@ -58,7 +58,7 @@ class Usage:
         return freed[0], freed[1]
 
 
-def _holds_commits(path: str, size: int) -> bool:
+def _is_git_data(path: str, size: int) -> bool:
     inside = path.partition("/work/.git/")[2]
     if inside.startswith("objects/"):
         return "/tmp_" not in inside

@@ -26,13 +26,13 @@ def signal_group(leader: int, number: int) -> None:
         pass
 
 
-def end_with_lifeline(lifeline: int, child: int, called_off: list[bool]) -> None:
+def end_with_lifeline(lifeline: int, child: int, cancelled: list[bool]) -> None:
     try:
         os.read(lifeline, 1)
     except ConnectionError:
         pass
-    called_off.append(True)
-    # The grace lets git remove its lock files.
+    cancelled.append(True)
+    # The grace period lets git remove its lock files.
     signal_group(child, signal.SIGTERM)
     time.sleep(GRACE_SECONDS)
     signal_group(child, signal.SIGKILL)
@@ -58,7 +58,7 @@ def end_descendants() -> None:
         pass
 
 
-def tell(lifeline: int, data: bytes) -> None:
+def send(lifeline: int, data: bytes) -> None:
     try:
         os.write(lifeline, data)
     except ConnectionError:
@@ -90,23 +90,23 @@ def main(lifeline: int, limits: str, delegate: bool, command: list[str]) -> int:
             watchdog.finish(measure=False)
         return 127
     if not delegate:
-        tell(lifeline, b"!")
+        send(lifeline, b"!")
     if watchdog:
         watchdog.leave()
         watchdog.watch(child)
-    called_off: list[bool] = []
-    _thread.start_new_thread(end_with_lifeline, (lifeline, child, called_off))
+    cancelled: list[bool] = []
+    _thread.start_new_thread(end_with_lifeline, (lifeline, child, cancelled))
     while (ended := os.wait())[0] != child:
         pass
     signal_group(child, signal.SIGKILL)
     end_descendants()
     # A stop does not wait for the files to be counted.
-    if watchdog and (verdict := watchdog.finish(measure=not called_off)):
-        tell(lifeline, f"\n{verdict}".encode())
+    if watchdog and (verdict := watchdog.finish(measure=not cancelled)):
+        send(lifeline, f"\n{verdict}".encode())
     status = os.waitstatus_to_exitcode(ended[1])
     return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":
-    # The service waits for this exit, and the interpreter has nothing to tidy.
+    # The service waits for this exit, and the interpreter has nothing to clean up.
     os._exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3] == "delegate", sys.argv[4:]))

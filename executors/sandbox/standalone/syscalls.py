@@ -1,6 +1,6 @@
 """A seccomp filter that keeps programs from reserving disk space without writing it.
 
-One `fallocate` can fill a disk between two looks of the watchdog. Programs get the error of a file system that lacks
+One `fallocate` can fill a disk between two watchdog checks. Programs get the error of a file system that lacks
 the call, on which the C library writes the blocks instead.
 """
 
@@ -26,7 +26,7 @@ class Program(ctypes.Structure):
 
 
 def forbid_reserving_space(sandboxed: bool) -> None:
-    """Holds for this process and all that it starts.
+    """Applies to this process and every process that it starts.
 
     The kernel takes a filter only from root, or from a process that has given up gaining privileges. Outside a sandbox
     that is left to the operator, since it breaks `sudo`.

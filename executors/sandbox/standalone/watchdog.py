@@ -1,4 +1,4 @@
-"""Holds a program and its descendants to their limits. It runs in the keeper, so a busy service does not delay it."""
+"""Enforces the limits on a program and its descendants. It runs in the keeper, so a busy service cannot delay it."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _thread
@@ -9,7 +9,7 @@ import time
 
 import descendants  # type: ignore[import-not-found]
 import syscalls  # type: ignore[import-not-found]
-from folders import Usage  # type: ignore[import-not-found]
+from folders import DiskUsage  # type: ignore[import-not-found]
 
 MEGABYTE = 1024**2
 FASTEST_WRITER = 8_000 * MEGABYTE
@@ -54,14 +54,14 @@ class Watchdog:
         self._disk = os.open(folders[0], os.O_RDONLY)
         self._device = os.fstat(self._disk).st_dev
         self._free_at_start = self._free()
-        self._next_inquiry = keep_free
+        self._check_below = keep_free
         self._tree = descendants.Descendants()
         self._child = 0
         self._ending = _thread.allocate_lock()
         self._score = ""
 
     def enter(self) -> None:
-        """Take on what the program is to inherit."""
+        """Apply to this process the settings that the program must inherit."""
         if sys.platform != "linux":
             return
         syscalls.forbid_reserving_space(sandboxed=bool(self._tmp))
@@ -79,11 +79,11 @@ class Watchdog:
             # Outside a sandbox this counts all of the user's threads, so it can only be a rough backstop.
             running = int(descendants.read("/proc/loadavg").split()[3].partition("/")[2])
             soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
-            if not 0 <= soft <= (most := running + 4 * self._processes):
-                resource.setrlimit(resource.RLIMIT_NPROC, (most, hard))
+            if not 0 <= soft <= (cap := running + 4 * self._processes):
+                resource.setrlimit(resource.RLIMIT_NPROC, (cap, hard))
 
     def leave(self) -> None:
-        """Once the program has been started."""
+        """Undo `enter` for this process, once the program has started."""
         if self._cgroup:
             write(f"{os.path.dirname(self._cgroup)}/service/cgroup.procs", 0)
         if self._score:
@@ -95,7 +95,7 @@ class Watchdog:
             _thread.start_new_thread(loop, ())
 
     def finish(self, *, measure: bool) -> str:
-        """Once every process is gone. Gives the limit that was reached and the bytes and files deleted, or nothing."""
+        """Call when all processes are gone. Returns the limit reached and the bytes and files deleted, or nothing."""
         self._ending.acquire()
         reached = self.reached or self._cgroup_verdict() or (self._over_quota(self._usage()) if measure else "")
         if self._cgroup:
@@ -105,9 +105,9 @@ class Watchdog:
                 pass
         freed = 0, 0
         if self._may_delete and reached in ("disk", "files", "free_space", "free_inodes"):
-            usage, by_count = Usage(self._folders, self._since, to_free=True), reached in ("files", "free_inodes")
-            # What filled the disk may have been another program, or files that went with the processes.
-            if self._over_quota(usage) or (reached.startswith("free_") and self._is_to_blame(usage, by_count)):
+            usage, by_count = DiskUsage(self._folders, self._since, to_free=True), reached in ("files", "free_inodes")
+            # The disk may have been filled by another program, or by files that vanished with the processes.
+            if self._over_quota(usage) or (reached.startswith("free_") and self._wrote_much(usage, by_count)):
                 freed = usage.free(by_count=by_count)
         return reached and f"{reached} {freed[0]} {freed[1]}"
 
@@ -121,28 +121,28 @@ class Watchdog:
             self._tree.signal(signal.SIGKILL)
 
     def _watch_disk(self) -> None:
-        """Below `keep_free` a program that took the space is ended, and at half of it any program."""
+        """Below `keep_free`, kill the program if it used the space. Below half of that, kill it in any case."""
         last_bytes = min(self._keep_free, self._free_at_start[0]) // 2
         last_inodes = min(SPARE_INODES, self._free_at_start[1] // 2)
         while not self.reached:
             free, inodes = self._free()
             if inodes < last_inodes:
                 self._end("free_inodes")
-            elif free < last_bytes or (free < self._next_inquiry and self._took_the_space()):
+            elif free < last_bytes or (free < self._check_below and self._is_filling_the_disk()):
                 self._end("free_space")
-            headroom = min((free - self._next_inquiry) / FASTEST_WRITER, inodes / 1e6 if last_inodes else 1)
+            headroom = min((free - self._check_below) / FASTEST_WRITER, inodes / 1e6 if last_inodes else 1)
             time.sleep(min(max(headroom, 0.002), 0.1))
 
-    def _took_the_space(self) -> bool:
+    def _is_filling_the_disk(self) -> bool:
         # Paused, since a writer would fill the disk while its files are counted.
         self._tree.signal(signal.SIGSTOP)
-        if self._is_to_blame(self._usage(), by_count=False):
+        if self._wrote_much(self._usage(), by_count=False):
             return True
-        self._next_inquiry = self._free()[0] - 8 * MEGABYTE
+        self._check_below = self._free()[0] - 8 * MEGABYTE
         self._tree.signal(signal.SIGCONT)
         return False
 
-    def _is_to_blame(self, usage: Usage, by_count: bool) -> bool:
+    def _wrote_much(self, usage: DiskUsage, by_count: bool) -> bool:
         taken = self._free_at_start[by_count] - self._free()[by_count]
         return bool(usage.new[by_count] >= max(taken // 4, 100 if by_count else 4 * MEGABYTE))
 
@@ -166,7 +166,7 @@ class Watchdog:
         rough = [descendants.resident(pid) for pid in pids]
         if sum(each[0] for each in rough) > self._processes:
             return "processes"
-        in_files = descendants.nameless_files(pids, self._device)[1] + self._temporary(pids)[0]
+        in_files = descendants.unlinked_files(pids, self._device)[1] + self._temporary(pids)[0]
 
         def too_much(shares: list[tuple[int, int]]) -> bool:
             # A file in memory that is also mapped shows in both of the last two.
@@ -177,7 +177,7 @@ class Watchdog:
         return ""
 
     def _watch_folders(self) -> None:
-        """Counting takes time, so it is done now and then, and whenever the disk lost what the folders had left."""
+        """Counting is slow, so count only now and then, or when the disk lost more than the folders may still use."""
         due, free, room = time.monotonic() + 0.5, self._free_at_start, list(self._allowed)
         while not self.reached:
             time.sleep(0.05)
@@ -187,18 +187,18 @@ class Watchdog:
                 if limit := self._over_quota(usage):
                     self._end(limit)
                 due, free = time.monotonic() + max(1, 20 * (time.monotonic() - began)), now
-                room = [max(most - used, most // 100) for most, used in zip(self._allowed, usage.total, strict=True)]
+                room = [max(cap - used, cap // 100) for cap, used in zip(self._allowed, usage.total, strict=True)]
 
-    def _over_quota(self, usage: Usage) -> str:
-        for name, most, total, new in zip(("disk", "files"), self._allowed, usage.total, usage.new, strict=True):
+    def _over_quota(self, usage: DiskUsage) -> str:
+        for name, cap, total, new in zip(("disk", "files"), self._allowed, usage.total, usage.new, strict=True):
             # In folders that were too large already, a program can still clean up or hand over its commits.
-            if total > most and new > most // 100:
+            if total > cap and new > cap // 100:
                 return name
         return ""
 
-    def _usage(self) -> Usage:
-        usage, pids = Usage(self._folders, self._since), self._tree.find()
-        usage.add(descendants.nameless_files(pids, self._device)[0], self._temporary(pids)[1], new=True)
+    def _usage(self) -> DiskUsage:
+        usage, pids = DiskUsage(self._folders, self._since), self._tree.find()
+        usage.add(descendants.unlinked_files(pids, self._device)[0], self._temporary(pids)[1], new=True)
         return usage
 
     def _temporary(self, pids: list[int]) -> tuple[int, int]:
