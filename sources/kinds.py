@@ -1,12 +1,14 @@
 """The kinds of Source that a configuration can name, and which of them `init` sets up."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 from eventlog.starter import Starter, fill_template
 from sources.feishu.settings import FeishuSettings
 from sources.github.settings import GitHubSettings
 from sources.github.starter import github_starter
 from sources.inbox.settings import InboxSettings
+from sources.port import Link
 
 AnySourceSettings = InboxSettings | GitHubSettings | FeishuSettings
 
@@ -39,3 +41,12 @@ class SourceOptions:
         config = fill_template("sources.inbox", "config") + fill_template("sources.github", "example")
         to_do = [] if allow else ["Put your name on the allow list in policy.toml."]
         return Starter(config, fill_template("sources.inbox", "policy", allow=allow), to_do)
+
+
+def read_link(url: str) -> Link:
+    """Asks every kind of Source, and needs no configuration: the URL's own Source may have been removed from it."""
+    address, _, anchor = url.partition("#")
+    link = Link(page=address.partition("?")[0].rstrip("/"), anchor="" if anchor == "top" else anchor)
+    for kind in get_args(AnySourceSettings):
+        link = kind.read_link(link)
+    return link

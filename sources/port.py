@@ -224,6 +224,17 @@ class Source(ABC):
         """Release connections."""
 
 
+class Link(msgspec.Struct, frozen=True, kw_only=True):
+    """What a pasted URL points to, spelled as in the `url` of Triggers."""
+
+    page: str
+    anchor: str
+    """Empty for the page as a whole."""
+    opening_post: bool = False
+    commit: str | None = None
+    """Its id, or the first digits."""
+
+
 class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
     """One `[sources.NAME]` table. Modules that define one stay light: every command reads the configuration."""
 
@@ -241,6 +252,11 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
 
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         raise TypeError(f"{type(self).__name__} must override `open`")
+
+    @classmethod
+    def read_link(cls, link: Link) -> Link:
+        """Undo the other spellings that the outside system has for one address. Return any other link as it is."""
+        return link
 
     def hears_unaddressed(self, scope: str) -> bool:
         """Whether messages in this scope that mention nobody get through, and so can meet a rule."""

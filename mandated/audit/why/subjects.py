@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from mandated.audit.why.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
@@ -11,11 +11,7 @@ from mandated.engine.state import Refused, Unknown
 from projections.queries import lookups
 from projections.records import Trigger
 from projections.snapshot import Snapshot
-
-_COMMIT: Final = r"[0-9a-fA-F]{7,64}"
-# GitHub shows one pull request under several tabs, and gives a review comment another anchor in each.
-_TAB: Final = re.compile(r"(/pull/[0-9]+)/(?:files|changes|commits|checks)(?:/.*)?$")
-_OF_THE_PAGE: Final = re.compile(r"|top|issue-[0-9]+")
+from sources.kinds import read_link
 
 
 class StorySubject(NamedTuple):
@@ -59,7 +55,7 @@ def _by_key(state: Snapshot, key: str) -> StorySubject | None:
 
 
 def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
-    if not re.fullmatch(_COMMIT, text):
+    if not re.fullmatch("[0-9a-fA-F]{7,64}", text):
         return None
     found = lookups.commits_starting_with(state, text.lower())
     if len(found) > 1:
@@ -68,20 +64,16 @@ def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
 
 
 def _by_url(state: Snapshot, url: str) -> StorySubject | None:
-    address, _, fragment = url.partition("#")
-    page = _TAB.sub(r"\1", address.partition("?")[0].rstrip("/"))
-    if (commit := re.search(rf"/commits?/({_COMMIT})\b", address)) and (found := _by_commit(state, commit[1])):
+    link, (address, _, anchor) = read_link(url), url.partition("#")
+    if link.commit and (found := _by_commit(state, link.commit)):
         return found
-    if re.fullmatch(r"issue-[0-9]+", fragment) and (opening := _at(state, page)):
-        return opening
-    if not _OF_THE_PAGE.fullmatch(fragment):
-        anchor = re.sub(r"^r(?=[0-9]+$)", "discussion_r", fragment)
-        if found := _at(state, url) or _at(state, f"{page}#{anchor}"):
-            return found
-        remark = f"The log has no message at #{name(fragment)}. This is about the page that it is on."
-        found = _on_page(state, address) or _on_page(state, page)
-        return found and found._replace(remark=remark)
-    return _on_page(state, address) or _on_page(state, page)
+    if link.opening_post and (found := _at(state, link.page)):
+        return found
+    if link.anchor and (found := _at(state, url) or _at(state, f"{link.page}#{link.anchor}")):
+        return found
+    found = _on_page(state, address) or _on_page(state, link.page)
+    remark = f"The log has no message at #{name(anchor)}. This is about the page that it is on."
+    return found._replace(remark=remark) if found and link.anchor else found
 
 
 def _at(state: Snapshot, url: str) -> StorySubject | None:
