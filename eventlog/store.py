@@ -68,6 +68,10 @@ class Log:
         at: Instant | None = self.connection.scalar(_LAST_TIME)
         return at
 
+    def append_nothing(self) -> None:
+        """Take the lock that appending takes."""
+        self.connection.execute(events.insert().from_select(events.c.keys(), events.select().where(sa.false())))
+
     def page(self, after: int, limit: int = PAGE) -> Sequence[StoredEvent]:
         with self.connection.execute(_AFTER, {"after": after, "limit": limit}) as result:
             # The driver's own tuples: wrapping each in a Row is a tenth of the cost of a replay.

@@ -16,7 +16,7 @@ from mandated.audit.verify.signatures import Checkpoint, read_checkpoints, sign
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import UsageError, complain, counted, print_json, progress_bar, show, show_fields, styled
 from mandated.home import signing
-from mandated.service.writer import wall_clock
+from mandated.home.clock import wall_clock
 
 _MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
 

@@ -1,4 +1,4 @@
-"""Playing cases through the real Engine and router, on a log in memory that is thrown away."""
+"""Runs the cases of `policy test` through the real Engine and router, on a temporary log in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -23,9 +23,9 @@ from mandated.engine.intake.model_routes import apply_routing
 from mandated.engine.intake.receiving import receive
 from mandated.engine.settings import apply_policy
 from mandated.engine.state import Budgets, Events, Person, Refused, State
+from mandated.home.clock import wall_clock
 from mandated.service.stops_first import stops_first
 from mandated.service.transaction import Transaction
-from mandated.service.writer import wall_clock
 from projections.rebuild import Rebuild
 from projections.records import Trigger
 
@@ -54,7 +54,7 @@ class _TestInstallation:
 
 
 class CaseRunner:
-    """Each case starts from an empty log and has calls of its own, so that none can sway another."""
+    """Each case starts from an empty log and has its own model calls, so that none can affect another."""
 
     def __init__(self, policy: Policy, prompts: Prompts, router: "ModelRouter | None") -> None:
         self._policy, self._prompts, self._router = policy, prompts, router
@@ -95,7 +95,7 @@ class CaseRunner:
             self._model_answered |= answers[-1].failure not in ("timeout", "model_error")
             step = self._play(name, case, answers)
         self._asked += 1
-        # Waiting out three deadlines for each of a hundred cases would tell nobody anything new.
+        # If the model is down, do not wait for three timeouts in each of a hundred cases.
         if self._asked == _CALLS_AT_ONCE * 2 and not self._model_answered:
             raise Refused(f"the model does not answer: {answers[-1].problem}; `mandated doctor` says more")
         return step
@@ -108,10 +108,10 @@ class CaseRunner:
             state.now = self._now
             state.run(apply_policy(state, self._policy, "policy test", Person("policy test")))
             for number, earlier in enumerate(case.earlier, 1):
-                trigger = _arrive(state, case, number, earlier, earlier.thread or _THREAD)
-                state.run(_settle(state, trigger, earlier, f"case.{name}: earlier message {number}"))
+                trigger = _receive(state, case, number, earlier, earlier.thread or _THREAD)
+                state.run(_decide_earlier(state, trigger, earlier, f"case.{name}: earlier message {number}"))
             installation.has_model = self._router is not None
-            trigger = _arrive(state, case, len(case.earlier) + 1, case, _THREAD)
+            trigger = _receive(state, case, len(case.earlier) + 1, case, _THREAD)
             owned = bool(trigger.owners)
             stops_first(lambda state: state.run(judge(state, [trigger])))(state)
             unread = iter(answers)
@@ -122,7 +122,7 @@ class CaseRunner:
             return _with_answers(_outcome(state, trigger, owned), trigger, answers)
 
 
-def _arrive(state: Transaction, case: Case, number: int, said: CaseMessage, thread: str) -> Trigger:
+def _receive(state: Transaction, case: Case, number: int, said: CaseMessage, thread: str) -> Trigger:
     arrival = Arrival(
         key=f"{case.source}:{number}",
         thread=f"{case.source}:{thread}",
@@ -139,11 +139,11 @@ def _arrive(state: Transaction, case: Case, number: int, said: CaseMessage, thre
     return state.triggers[arrival.key]
 
 
-def _settle(state: State, trigger: Trigger, earlier: EarlierMessage, where: str) -> Events:
+def _decide_earlier(state: State, trigger: Trigger, earlier: EarlierMessage, where: str) -> Events:
     candidate = through_gate(state, trigger)
     if earlier.accepted:
         if not trigger.waiting or trigger.stop or candidate.gate.strength != "explicit":
-            raise BadInput(f"{where} cannot be `accepted`: under this policy it is no explicit request for new work")
+            raise BadInput(f"{where} cannot be `accepted`: under this policy it does not explicitly ask for new work")
         yield from decide_pass(state, candidate)
     elif trigger.waiting:
         yield decide(state, candidate, "ignore", "no_request")

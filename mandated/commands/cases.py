@@ -12,6 +12,7 @@ from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseFile, EarlierMessage
 from mandated.engine.authority.standing import LIST_OF, is_listed
 from mandated.home.toml_files import nearest, parse_toml
+from projections.queries.labelled import labelled_decisions, triggers_before
 from projections.records import Decision, Trigger, binding_key
 from projections.snapshot import Snapshot
 
@@ -35,9 +36,9 @@ def copy_starter(folder: Path) -> list[Path]:
 
 
 def parse_cases(text: str, policy: Policy, origin: str) -> dict[str, Case]:
-    """Every case comes back with its Source and scope.
+    """Fills in and checks each case's Source and scope.
 
-    A wrong one of either would admit nobody, and so let every case that expects `ignore` pass for no good reason.
+    A wrong Source or scope would admit nobody, so every case that expects `ignore` would pass by accident.
     """
     written = parse_toml(text, CaseFile, origin)
     if not written.case:
@@ -60,15 +61,13 @@ def parse_cases(text: str, policy: Policy, origin: str) -> dict[str, Case]:
 
 def labelled_cases(state: Snapshot) -> tuple[dict[str, Case], int]:
     """A case for each labelled message, named by its latest labelled Decision, and the number left out."""
-    table = state.tables.decisions
-    labelled = state.decisions.find(table.select.where(table.c.label.is_not(None)).order_by(table.c.number))
-    latest = {decision.trigger: decision for decision in labelled}
+    latest = {decision.trigger: decision for decision in labelled_decisions(state)}
     cases = {decision.id: case for decision in latest.values() if (case := _case_of(state, decision))}
     return cases, len(latest) - len(cases)
 
 
 def _case_of(state: Snapshot, decision: Decision) -> Case | None:
-    """None if the label says nothing about accepting, or what it rested on cannot be set up again."""
+    """None if the label says nothing about accepting, or a case cannot reproduce the Decision's situation."""
     trigger, made = state.triggers[decision.trigger], state.event(decision.position)
     if decision.outcome not in ("accept", "ignore") or decision.reason in (
         "withdrawn",
@@ -82,30 +81,28 @@ def _case_of(state: Snapshot, decision: Decision) -> Case | None:
         return None
     passed = decision.outcome == "accept" or decision.would_accept
     return Case(
-        **_said(state, trigger),
+        **_message_fields(state, trigger),
         expect="accept" if passed == (decision.label == "right") else "ignore",
-        earlier=tuple(EarlierMessage(**_said(state, each)) for each in _before(state, trigger)),
+        earlier=tuple(EarlierMessage(**_message_fields(state, each)) for each in _before(state, trigger)),
         source=trigger.source,
         scope=trigger.scope,
     )
 
 
 def _before(state: Snapshot, trigger: Trigger) -> list[Trigger]:
-    """More of the Thread than a card shows. History that was backfilled is judged alone."""
+    """The Thread's earlier messages, more than a card shows. A backfilled message is judged without any."""
     if trigger.backfilled:
         return []
-    thread, table = state.thread(trigger.thread), state.tables.triggers
-    on_thread = table.c.thread.in_(thread.names), table.c.position < trigger.position, ~table.c.backfilled
-    latest = state.triggers.find(table.select.where(*on_thread).order_by(table.c.position.desc()).limit(_EARLIER))
+    thread, latest = state.thread(trigger.thread), triggers_before(state, trigger, _EARLIER)
     opening = [state.triggers[thread.opening]] if thread.opening else []
-    found = {each.key: each for each in (*opening, *reversed(latest)) if each.position < trigger.position}
+    found = {each.key: each for each in (*opening, *latest) if each.position < trigger.position}
     return [each for each in found.values() if not (each.recalled or each.notice)]
 
 
-def _said(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
+def _message_fields(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
     return {
         "text": state.text(trigger.text),
-        "sender": None if _under_anothers_name(state, trigger) else trigger.sender,
+        "sender": None if _name_belongs_to_another(state, trigger) else trigger.sender,
         "sender_kind": trigger.sender_kind,
         "addressed": trigger.addressed,
         "labels": trigger.labels,
@@ -114,8 +111,8 @@ def _said(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
     }
 
 
-def _under_anothers_name(state: Snapshot, trigger: Trigger) -> bool:
-    """A case has no account ids, so a name that is bound to another account must not reach it."""
+def _name_belongs_to_another(state: Snapshot, trigger: Trigger) -> bool:
+    """A case has no account ids, so it must leave out a name that is bound to another account."""
     list = LIST_OF.get(trigger.sender_kind)
     bound = list and trigger.sender and state.bindings.get(binding_key(trigger.source, list, fold_case(trigger.sender)))
     return bool(bound) and not is_listed(state, state.policy(state.global_state.policy), trigger)

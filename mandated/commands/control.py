@@ -1,4 +1,4 @@
-"""How a command reaches the one writer: by taking the lock, or through the socket of whoever holds it."""
+"""Gets a command to the log's writer: by taking the lock, or through the socket of the process that holds it."""
 
 import os
 import socket
@@ -36,7 +36,7 @@ class Send(Protocol):
     def __call__(self, request: Request, progress: Progress | None = None) -> Any: ...
 
 
-class _Frame(msgspec.Struct, omit_defaults=True):
+class _Response(msgspec.Struct, omit_defaults=True):
     progress: tuple[int, int] | None = None
     error: str | None = None
     result: Any = None
@@ -50,7 +50,7 @@ def report_of_service(home: Home) -> list[Any] | None:
         service.settimeout(_REPORT_SECONDS)
         service.sendall(_ASK_FOR_REPORT + b"\n")
         if (line := answers.readline()).endswith(b"\n"):
-            return msgspec.json.decode(line, type=_Frame).result or []
+            return msgspec.json.decode(line, type=_Response).result or []
     return None
 
 
@@ -113,21 +113,21 @@ def _send_to_service(
     with suppress(ConnectionError):
         service.sendall(msgspec.json.encode(request) + b"\n")
         while (line := answers.readline()).endswith(b"\n"):
-            frame = msgspec.json.decode(line, type=_Frame)
-            if frame.error is not None:
-                raise Refused(frame.error)
-            if frame.progress is None:
-                return frame.result
+            response = msgspec.json.decode(line, type=_Response)
+            if response.error is not None:
+                raise Refused(response.error)
+            if response.progress is None:
+                return response.result
             if progress:
-                progress(*frame.progress)
-    raise NotReady("the service ended before it answered; look whether the command took effect, and give it again")
+                progress(*response.progress)
+    raise NotReady("the service ended before it answered; check whether the command took effect, and run it again")
 
 
 @asynccontextmanager
 async def taking_commands(context: Context, conditions: Callable[[], object]) -> AsyncIterator[None]:
-    """Answer on the home's socket. Only the lock's holder may, so a socket that is there is a dead one's."""
+    """Answer on the home's socket. Only the lock's holder calls this, so any existing socket is stale."""
     home = context.installation.home
-    decoder = msgspec.json.Decoder(reduce(or_, _kinds(Request)))
+    decoder = msgspec.json.Decoder(reduce(or_, _request_types(Request)))
     home.socket.unlink(missing_ok=True)
     raw = socket.socket(socket.AF_UNIX)
     with socket_address(home) as address:
@@ -147,18 +147,18 @@ async def taking_commands(context: Context, conditions: Callable[[], object]) ->
             group.cancel_scope.cancel()
 
 
-def _kinds(base: type[Request]) -> list[type[Request]]:
-    return [kind for child in base.__subclasses__() for kind in _kinds(child) or [child]]
+def _request_types(base: type[Request]) -> list[type[Request]]:
+    return [kind for child in base.__subclasses__() for kind in _request_types(child) or [child]]
 
 
 async def _answer(
     context: Context, conditions: Callable[[], object], decoder: "msgspec.json.Decoder[Request]", stream: SocketStream
 ) -> None:
-    async def reply(frame: _Frame) -> None:
-        await stream.send(msgspec.json.encode(frame) + b"\n")
+    async def reply(response: _Response) -> None:
+        await stream.send(msgspec.json.encode(response) + b"\n")
 
     async def report(done: int, total: int) -> None:
-        await reply(_Frame(progress=(done, total)))
+        await reply(_Response(progress=(done, total)))
 
     lines = BufferedByteReceiveStream(stream)
     async with stream:
@@ -166,13 +166,15 @@ async def _answer(
             while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
                 try:
                     if line == _ASK_FOR_REPORT:
-                        frame = _Frame(result=conditions())
+                        response = _Response(result=conditions())
                     else:
-                        frame = _Frame(result=await decoder.decode(line).perform(context._replace(progress=report)))
+                        response = _Response(
+                            result=await decoder.decode(line).perform(context._replace(progress=report))
+                        )
                 except msgspec.DecodeError:
-                    frame = _Frame(error="the running service is of another release; restart it")
+                    response = _Response(error="the running service is of another release; restart it")
                 except anyio.BrokenResourceError:
                     return
                 except Exception as error:
-                    frame = _Frame(error=explain(error) or logged("a command", error))
-                await reply(frame)
+                    response = _Response(error=explain(error) or logged("a command", error))
+                await reply(response)

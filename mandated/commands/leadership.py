@@ -1,4 +1,4 @@
-"""Being the one active service of a log or, on a database server, standing by until that falls to us."""
+"""Leader election. Only one service of a log is active; with a database server, others wait as standbys."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, ExitStack
@@ -25,7 +25,7 @@ _SILENCE_SECONDS: Final = 15
 
 
 async def lead(installation: Installation, active: Active, *, task_status: TaskStatus[None]) -> None:
-    """Runs until cancelled. It has started once it is active or standing by; a failure before that is raised."""
+    """Runs until cancelled. It counts as started once it is active or standing by; an earlier failure is raised."""
     if installation.home.database_file:
         with locked(installation.home) as connection:
             async with active(context_on(connection, installation)):
@@ -42,7 +42,7 @@ async def lead(installation: Installation, active: Active, *, task_status: TaskS
 
     while True:
         try:
-            await _one_term(installation, active, become)
+            await _lead_while_lock_is_held(installation, active, become)
         except Exception as error:
             if role is None:
                 raise
@@ -52,7 +52,7 @@ async def lead(installation: Installation, active: Active, *, task_status: TaskS
         await anyio.sleep(_TRY_SECONDS)
 
 
-async def _one_term(installation: Installation, active: Active, become: Callable[[str], None]) -> None:
+async def _lead_while_lock_is_held(installation: Installation, active: Active, become: Callable[[str], None]) -> None:
     with ExitStack() as held:
         connection = await anyio.to_thread.run_sync(lambda: held.enter_context(try_lock(installation.home)))
         if connection is None:

@@ -1,4 +1,4 @@
-"""The commands that write, as values. The same value is carried out here, or sent to the running service."""
+"""The commands that write. Each is a value, so it can be run in this process or sent to the running service."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -21,14 +21,14 @@ from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
 
 
-async def _unseen(done: int, total: int) -> None:
+async def _ignore_progress(done: int, total: int) -> None:
     pass
 
 
 class Context(NamedTuple):
     writer: Writer
     installation: Installation
-    progress: Callable[[int, int], Awaitable[None]] = _unseen
+    progress: Callable[[int, int], Awaitable[None]] = _ignore_progress
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", tag=True):

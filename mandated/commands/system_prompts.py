@@ -1,4 +1,4 @@
-"""A role's system prompt, for people to read."""
+"""Renders the router's or the Executor's system prompt, for `prompt render`."""
 
 from typing import Literal
 
@@ -23,9 +23,9 @@ def system_prompt(
     if role == "router":
         text = prompts.router(policy, version)
     elif ticket:
-        its = ticket_named(state, ticket)
-        destination = destination_of(installation, its)
-        text = executor_prompt(state, its, has_repository=bool(destination.url or destination.forge), tools=tools)
+        found = ticket_named(state, ticket)
+        destination = destination_of(installation, found)
+        text = executor_prompt(state, found, has_repository=bool(destination.url or destination.forge), tools=tools)
     else:
         text = prompts.executor(
             policy, version, ticket="T-0", strength="explicit", rules={}, has_repository=True, tools=tools

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from eventlog import events
 from eventlog.instants import Instant
 from eventlog.store import Log, LoggedEvent
-from projections.bookkeeping import tokens
+from projections.queries import token_digests
 
 Role = Literal["auditor", "analyst", "operator"]
 
@@ -52,18 +52,18 @@ def matched(rows: Iterable[Any], history: Iterable[LoggedEvent]) -> list[Token]:
 
 
 def working(connection: sa.Connection, history: Iterable[LoggedEvent] | None = None) -> list[Token]:
-    """`history` stands in for the connection's log."""
-    rows = connection.execute(tokens.select()).all()
+    """`history`, if given, is used instead of the connection's log."""
+    rows = token_digests.rows(connection)
     return matched(rows, Log(connection).about("token") if history is None else history)
 
 
 def stray(connection: sa.Connection) -> list[str]:
     """The names in rows that belong to no token in the log."""
-    return sorted(set(connection.scalars(sa.select(tokens.c.name))) - {each.name for each in working(connection)})
+    return sorted({row.name for row in token_digests.rows(connection)} - {each.name for each in working(connection)})
 
 
 def delete_stray(connection: sa.Connection) -> None:
-    connection.execute(tokens.delete().where(tokens.c.name.in_(stray(connection))))
+    token_digests.delete(connection, stray(connection))
 
 
 def unrecorded_in_release_0_1(connection: sa.Connection) -> list[Token]:
@@ -79,5 +79,5 @@ def unrecorded_in_release_0_1(connection: sa.Connection) -> list[Token]:
         for _, at, event in log.about("token")
         if isinstance(event, events.TokenCreated | events.TokenRevoked)
     }
-    rows = connection.execute(sa.text("SELECT name, role, digest, created_at FROM tokens"))
+    rows = token_digests.rows_of_release_0_1(connection)
     return [Token(*row) for row in rows if last_event.get(row.name, "") < row.created_at < max(restores, default="")]

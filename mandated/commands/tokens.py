@@ -16,10 +16,9 @@ from mandated.commands.token_rows import digest_of as digest_of
 from mandated.engine.state import Person, Refused, actor_for
 from mandated.queries.shapes import Json
 from mandated.service.transaction import Transaction
-from projections.bookkeeping import tokens
+from projections.queries import token_digests
 
 _NAME: Final = re.compile(r"\w[\w.@-]{0,63}")
-_BY_DIGEST: Final = tokens.select().where(tokens.c.digest == sa.bindparam("digest"))
 
 
 class Holder(NamedTuple):
@@ -33,7 +32,7 @@ def new_token() -> str:
 
 
 def holder_of(connection: sa.Connection, token: str) -> Holder | None:
-    rows = connection.execute(_BY_DIGEST, {"digest": digest_of(token)}).all()
+    rows = token_digests.rows_with(connection, digest_of(token))
     found = matched(rows, Log(connection).about("token")) if rows else []
     return Holder(found[0].name, found[0].role) if found else None
 
@@ -89,17 +88,16 @@ def keep_only(state: Transaction, wanted: list[Token], person: Person) -> None:
 
 
 def _create(state: Transaction, name: str, role: Role, digest: str, person: Person) -> None:
-    state.connection.execute(tokens.delete().where(tokens.c.name == name))
-    state.connection.execute(tokens.insert().values(name=name, digest=digest, created_at=state.now))
+    token_digests.save(state.connection, name, digest, state.now)
     _record(
         state, events.TokenCreated(name=name, role=role, by=actor_for(state, person), fingerprint=digest_of(digest))
     )
 
 
 def _revoke(state: Transaction, name: str, person: Person) -> None:
-    state.connection.execute(tokens.delete().where(tokens.c.name == name))
+    token_digests.delete(state.connection, [name])
     _record(state, events.TokenRevoked(name=name, by=actor_for(state, person)))
 
 
-def _record(state: Transaction, *facts: events.Event) -> None:
-    state.run(fact for fact in facts)
+def _record(state: Transaction, event: events.Event) -> None:
+    state.run(each for each in [event])

@@ -5,7 +5,7 @@ decision, like every later command of the same group, sees the state that the ev
 """
 
 from collections.abc import Collection, Generator, Iterable, Sequence
-from typing import Annotated, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Protocol, TypeVar
 
 import msgspec
 
@@ -20,6 +20,7 @@ from projections.records import (
     Input,
     Prompt,
     Reply,
+    Senders,
     StrangerUsage,
     Thread,
     Ticket,
@@ -68,14 +69,6 @@ class Installation(Protocol):
     def place(self, thread: str) -> str | None: ...
 
     def listens(self, thread: str) -> bool: ...
-
-
-class Senders(NamedTuple):
-    """Narrows a query to the Triggers that may be readable, so that a flood of others costs little."""
-
-    names: Collection[str]
-    anyone_in_private: bool
-    anyone_in_public: bool
 
 
 class Lookup(Protocol[K_contra, R_co]):

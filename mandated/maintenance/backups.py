@@ -15,13 +15,13 @@ import sqlalchemy as sa
 from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Person
+from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady
 from mandated.home.integrity import require_intact
 from mandated.home.restore_journal import sync
 from mandated.maintenance.log_copy import copy_log
 from mandated.queries.progress import Progress, unseen
 from mandated.queries.shapes import Json
-from mandated.service.writer import wall_clock
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")
 

@@ -1,1 +1,1 @@
-"""The running service. It holds no domain rule."""
+"""The running service. The domain's rules are in the Engine, not here."""

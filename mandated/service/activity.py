@@ -1,4 +1,4 @@
-"""What the service does, as log records. They hold ids and the host's words only, so `redact` need not reach them."""
+"""Logs what the service does. The lines hold no text from outside, so `redact` does not have to erase them."""
 
 import logging
 from typing import Any, Final, NamedTuple
@@ -11,7 +11,7 @@ from eventlog.store import PAGE, recorded
 from mandated.home.failures import logged
 from mandated.home.installation import Installation
 
-_LOOK_SECONDS: Final = 1
+_POLL_SECONDS: Final = 1
 _logger: Final = logging.getLogger("mandated.activity")
 
 
@@ -49,7 +49,7 @@ def _line(event: events.Event) -> _Line | None:
     return None
 
 
-def _narrate_after(installation: Installation, after: int) -> int:
+def _log_events_after(installation: Installation, after: int) -> int:
     with installation.home.log() as log:
         page = log.page(after)
     for position, _, event in map(recorded, page):
@@ -61,7 +61,7 @@ def _narrate_after(installation: Installation, after: int) -> int:
 
 
 async def narrate(installation: Installation) -> None:
-    """Follows the log from its present head, until cancelled."""
+    """Log each new event that matters, until cancelled."""
 
     def head() -> int:
         with installation.home.log() as log:
@@ -71,8 +71,8 @@ async def narrate(installation: Installation) -> None:
     while True:
         before = position
         try:
-            position = await anyio.to_thread.run_sync(_narrate_after, installation, position, abandon_on_cancel=True)
+            position = await anyio.to_thread.run_sync(_log_events_after, installation, position, abandon_on_cancel=True)
         except Exception as error:
             logged("following the log", error)
         if position - before < PAGE:
-            await anyio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)

@@ -1,11 +1,10 @@
-"""Judging backfilled history. The service's passes never see it, so it can neither touch nor hold up live work."""
+"""Judging backfilled history. The service's passes never see it, so it cannot change or delay live work."""
 
 from collections.abc import Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
 import msgspec
-import sqlalchemy as sa
 
 from eventlog.instants import day_of
 from mandated.assessment.prompts import Prompts
@@ -18,7 +17,7 @@ from mandated.home.installation import Installation
 from mandated.service.effects.queue import OTHERS
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
-from projections.tables import LIVE
+from projections.queries import trigger_queue
 
 if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
@@ -27,11 +26,7 @@ _BATCH: Final = 500
 """A live command waits for one batch at most."""
 _BATCHES_IN_A_STEP: Final = 20
 _SHARE_OF_BUDGET: Final = 0.5
-"""History waits once this much of the day's model calls is spent, by whomever."""
-
-_unjudged = LIVE.triggers.c.unjudged_history == sa.true()
-_NEXT: Final = LIVE.triggers.select.where(_unjudged).order_by(LIVE.triggers.c.position).limit(_BATCH)
-_COUNT: Final = sa.select(sa.func.count()).where(_unjudged)
+"""Backfilling stops once this share of the day's model calls has been used, by live work or by itself."""
 
 Obstacle = Literal["paused", "daily_limit", "model"]
 
@@ -53,7 +48,7 @@ class _Batch(NamedTuple):
 
 
 async def judge_some(writer: Writer, installation: Installation) -> Step:
-    """A few thousand Triggers, or one call to the model. Whoever backfills repeats it until none waits."""
+    """A few thousand Triggers, or one call to the model. The caller repeats it until none is left."""
     step, settings = Step(), installation.config.model
     most = settings.candidates_per_call if settings else 0
     for _ in range(_BATCHES_IN_A_STEP):
@@ -68,14 +63,14 @@ async def judge_some(writer: Writer, installation: Installation) -> Step:
                 await _ask(writer, router, settings, router.pack(cards)[0], step)
         if cards or not decided:
             break
-    step.waiting = await writer.submit(_waiting)
+    step.waiting = await writer.submit(trigger_queue.count_waiting_history)
     return step
 
 
 def _judge_batch(state: Transaction, most: int) -> _Batch:
     if state.global_state.paused:
         return _Batch(0, (), paused=True)
-    before, waiting = state.global_state.decisions, state.triggers.find(_NEXT)
+    before, waiting = state.global_state.decisions, trigger_queue.waiting_history(state, _BATCH)
     state.prefetch_texts(trigger.text for trigger in waiting)
     for_model = state.run(judge_history(state, waiting))
     # One call holds candidates of one strength.
@@ -107,13 +102,8 @@ async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, c
     step.decided += await writer.submit(apply)
     if routing.failure not in ("timeout", "model_error"):
         return
-    # A third failure makes a Trigger `unavailable`. An outage ends the job, or it would do that to all of history.
+    # A third failure makes a Trigger `unavailable`. Stop here, or an outage would do that to all of the history.
     if any(candidate.last_problem for card in cards for candidate in card.candidates):
         step.obstacle, step.problem = "model", routing.problem
     else:
         step.rest = OTHERS.first if routing.retry_after is None else routing.retry_after
-
-
-def _waiting(state: Transaction) -> int:
-    state.triggers.flush()
-    return state.connection.scalar(_COUNT) or 0

@@ -1,4 +1,4 @@
-"""All that a turn is told."""
+"""Builds the briefing: everything that an agent is told at the start of a turn."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -42,12 +42,12 @@ def brief(
     for input in inputs:
         if input["trigger"]:
             input["text"] = as_seen(state.triggers[input["trigger"]], input["text"])
-    told = {request.key, *(input["trigger"] for input in inputs)}
+    included = {request.key, *(input["trigger"] for input in inputs)}
     earlier: list[shapes.Json] = []
     omitted = 0
     for name in ticket.threads:
         messages, left_out = thread_messages(state, ticket, state.thread(name), backstory.get(name, ()))
-        earlier += [message for message in messages if message["key"] not in told]
+        earlier += [message for message in messages if message["key"] not in included]
         omitted += left_out
     return Briefing(
         ticket=ticket.id,
@@ -77,7 +77,7 @@ def thread_messages(
     state.prefetch_texts(trigger.text for trigger in logged)
     messages = [(trigger, state.text(trigger.text)) for trigger in logged]
     if found := readable_backstory(state, ticket, thread, backstory):
-        # Where the agent may read the opening post as it is today, it does not need the log's copy too.
+        # If the agent may read the current version of the opening post, leave out the log's copy.
         current = {trigger.key for trigger, _ in found}
         messages = [message for message in messages if message[0].key not in current]
         messages = sorted(found + messages, key=lambda message: message[0].sent_at)

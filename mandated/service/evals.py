@@ -1,32 +1,26 @@
-"""Feeding the waiting Triggers to the Engine, in batches and in order of arrival."""
+"""Passes the waiting Triggers to the Engine, in batches and in order of arrival.
+
+A lane is the waiting Triggers of one Thread. It is parked while its next one needs the model.
+"""
 
 from itertools import chain
 from operator import attrgetter
 from typing import Final, NamedTuple
-
-import sqlalchemy as sa
 
 from mandated.engine.authority.standing import is_listed
 from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
+from projections.queries import trigger_queue
 from projections.records import Trigger
-from projections.tables import LIVE
 
 _BATCH: Final = 2_000
-_BATCH_OF_A_LANE: Final = 100
-
-_trigger = LIVE.triggers.c
-_QUEUE: Final = (
-    LIVE.triggers.select.where(_trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
-    .order_by(_trigger.position)
-    .limit(_BATCH)
-)
+_LANE_BATCH: Final = 100
 
 
 class _Sweep(NamedTuple):
-    """Every Trigger up to `position` has been judged, or waits in a lane that is parked or is to be looked at again."""
+    """Every Trigger up to `position` has been judged, or is in a lane that is parked or was just released."""
 
     policy_position: int = 0
     releases: int = 0
@@ -37,25 +31,25 @@ class _Batch(NamedTuple):
     sweep: _Sweep
     for_model: dict[str, NextEval]
     joined: set[str]
-    """The parked lanes in which a listed person has written, and which may now have to go sooner."""
+    """Parked lanes with a new message from a listed person, which may raise their priority."""
     revisited: set[str]
-    """The released lanes that need no further look."""
+    """Released lanes that have been judged to their end, or parked again."""
     more: bool
 
 
 class Evals:
-    """The queue is swept once, however long the model keeps a part of it waiting."""
+    """Reads each Trigger from the queue once, however long it then waits for the model."""
 
     def __init__(self, writer: StopsFirstWriter) -> None:
         self._writer = writer
         self.for_model: dict[str, NextEval] = {}
-        """The parked lanes: their next candidate needs the model."""
-        self._again: set[str] = set()
+        """The parked lanes."""
+        self._released: set[str] = set()
         self._sweep = _Sweep()
 
     def release(self, lane: str) -> None:
         self.for_model.pop(lane, None)
-        self._again.add(lane)
+        self._released.add(lane)
 
     async def judge(self) -> bool:
         """One batch. Returns whether there is more."""
@@ -63,7 +57,7 @@ class Evals:
         if batch.sweep.policy_position != self._sweep.policy_position:
             self.for_model.clear()
         self._sweep = batch.sweep
-        self._again -= batch.revisited
+        self._released -= batch.revisited
         self.for_model |= batch.for_model
         for lane in batch.joined:
             self.release(lane)
@@ -76,12 +70,10 @@ class Evals:
         parked = self.for_model if global_state.policy_position == sweep.policy_position else {}
         if (global_state.policy_position, global_state.releases) != sweep[:2]:
             sweep = _Sweep(global_state.policy_position, global_state.releases)
-        lanes = {
-            lane: queued_in(state, lane, before=sweep.position + 1, limit=_BATCH_OF_A_LANE) for lane in self._again
-        }
-        long = {lane for lane, queued in lanes.items() if len(queued) == _BATCH_OF_A_LANE}
-        # Nothing new may overtake what a long lane has left.
-        new = [] if long else state.triggers.find(_QUEUE, {"after": sweep.position})
+        lanes = {lane: queued_in(state, lane, before=sweep.position + 1, limit=_LANE_BATCH) for lane in self._released}
+        long = {lane for lane, queued in lanes.items() if len(queued) == _LANE_BATCH}
+        # New Triggers must not overtake the rest of a long lane.
+        new = [] if long else trigger_queue.waiting_after(state, sweep.position, _BATCH)
         waiting = [*sorted(chain.from_iterable(lanes.values()), key=attrgetter("position")), *new]
         state.threads.prefetch(trigger.thread for trigger in waiting)
         policy, joined = state.policy(global_state.policy), set[str]()

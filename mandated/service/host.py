@@ -1,4 +1,4 @@
-"""The Engine, cut to the role of one turn's Executor."""
+"""The operations that an Executor may use during one turn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,7 @@ class TurnHost:
 
     async def call(self, call: dict[str, Any]) -> None:
         call = _without_secrets(call, self._installation.secrets())
-        if cause := await self._writer.insist(
+        if cause := await self._writer.submit_with_retry(
             lambda state: state.run(take_call(state, self._ticket, self._turn, call))
         ):
             raise Refusal(cause)
@@ -40,25 +40,29 @@ class TurnHost:
             return subscribed(state, state.tickets[self._ticket], thread)
 
         try:
-            found = await backstory_of(self._installation, await self._writer.insist(lambda state: allowed(state).key))
-            return await self._writer.insist(
+            found = await backstory_of(
+                self._installation, await self._writer.submit_with_retry(lambda state: allowed(state).key)
+            )
+            return await self._writer.submit_with_retry(
                 lambda state: thread_messages(state, state.tickets[self._ticket], allowed(state), found)[0]
             )
         except (Refused, Later) as refusal:
             raise Refusal(str(refusal)) from None
 
     async def skill(self, name: str) -> str:
-        text = await self._writer.insist(lambda state: Prompts(state.saved_prompts()).skill(name))
+        text = await self._writer.submit_with_retry(lambda state: Prompts(state.saved_prompts()).skill(name))
         if text is None:
             raise Refusal(f"there is no skill named {name}")
         return text
 
     async def spent(self, tokens: int) -> None:
-        await self._writer.insist(lambda state: state.run(spend(state, self._ticket, self._turn.number, tokens)))
+        await self._writer.submit_with_retry(
+            lambda state: state.run(spend(state, self._ticket, self._turn.number, tokens))
+        )
 
 
 async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:
-    """If the Source cannot read it, one message that says so: the agent should know what it lacks."""
+    """The Thread's earlier messages, from its Source. If that fails, one message that tells the agent so."""
     source = installation.sources.get(source_of(thread))
     try:
         found = await source.backstory(thread) if source else ()

@@ -1,4 +1,4 @@
-"""Outside work in flight, at most one job for each name."""
+"""Background tasks of the service. Only one job of a given name runs at a time."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from mandated.home.failures import logged
 
-_REPEATS: Final = 3
+_FAILURES_TO_REPORT: Final = 3
 _REMEMBERED_SECONDS: Final = 150
 """Longer than any job waits before its next try."""
 
@@ -28,7 +28,10 @@ class Jobs:
     @property
     def repeated_failure(self) -> str | None:
         recent = time.monotonic() - _REMEMBERED_SECONDS
-        return next((cause for count, at, cause in self._failures.values() if count >= _REPEATS and at > recent), None)
+        return next(
+            (cause for count, at, cause in self._failures.values() if count >= _FAILURES_TO_REPORT and at > recent),
+            None,
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._running

@@ -1,4 +1,4 @@
-"""Putting cards to the model, and its answers to the Engine."""
+"""Sends cards to the model, and passes its answers to the Engine."""
 
 import math
 import time
@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
 
 _CALLS_AT_ONCE: Final = 4
-"""For each strength, so that a flood of one never takes the other's place."""
+"""For each strength, so that a flood of one cannot crowd out the other."""
 _SHARE_OF_BUDGET: Final[dict[Strength, float]] = {"explicit": 1.0, "inferred": 0.8}
 
 
-class _Call(NamedTuple):
+class _ModelCall(NamedTuple):
     cards: Sequence[Card]
     prompts: Prompts
     policy: Policy
@@ -57,13 +57,13 @@ class ModelCalls:
     ) -> None:
         self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
         self._patient = patient
-        self._in_flight: dict[int, _Call] = {}
+        self._in_flight: dict[int, _ModelCall] = {}
         self._numbers = count(1)
         self._not_before: dict[str, float] = {}
-        self._quiet_until = 0.0
+        self._paused_until = 0.0
 
     async def start(self) -> None:
-        if not self._evals.for_model or self._quiet_until > time.monotonic():
+        if not self._evals.for_model or self._paused_until > time.monotonic():
             return
         calls, done = await self._writer.submit(self._plan)
         for lane in done:
@@ -74,18 +74,18 @@ class ModelCalls:
         if done:
             self._jobs.wake()
 
-    def _plan(self, state: Transaction) -> tuple[list[_Call], list[str]]:
+    def _plan(self, state: Transaction) -> tuple[list[_ModelCall], list[str]]:
         """The calls to make, and the lanes that turned out to need none."""
         global_state, now = state.global_state, time.monotonic()
         if global_state.paused or global_state.policy is None:
             return [], []
-        # Calls under an older policy are void, so they hold neither a lane nor a place.
+        # Answers under an older policy are discarded, so those calls block no lane and do not count.
         valid = [call for call in self._in_flight.values() if call.asked_under == global_state.policy_position]
         busy = {card.thread for call in valid for card in call.cards}
         taken = Counter(call.cards[0].strength for call in valid)
         spent = global_state.model_requests.on(day_of(state.now)) + len(self._in_flight)
-        strangers = Counter(account for call in self._in_flight.values() for account in _charged(call.cards))
-        calls: list[_Call] = []
+        strangers = Counter(account for call in self._in_flight.values() for account in _strangers_charged(call.cards))
+        calls: list[_ModelCall] = []
         done: list[str] = []
         for strength, share in _SHARE_OF_BUDGET.items():
             free = _CALLS_AT_ONCE - taken[strength]
@@ -110,37 +110,32 @@ class ModelCalls:
                 in_budget = spent + len(calls) < max(1, share * self._settings.calls_per_day)
                 allowed = []
                 for card in packed:
-                    part, goes = self._affordable_part(state, card, strangers) if in_budget else (card, False)
-                    if goes:
+                    part, affordable = self._affordable_part(state, card, strangers) if in_budget else (card, False)
+                    if affordable:
                         allowed.append(part)
                     else:
                         state.run(give_up(state, part, "daily_limit"))
                         done.append(card.thread)
                 if allowed:
                     policy = state.policy(global_state.policy)
+                    prompts = Prompts(state.saved_prompts())
                     calls.append(
-                        _Call(
-                            allowed,
-                            Prompts(state.saved_prompts()),
-                            policy,
-                            global_state.policy,
-                            global_state.policy_position,
-                        )
+                        _ModelCall(allowed, prompts, policy, global_state.policy, global_state.policy_position)
                     )
-                    strangers.update(_charged(allowed))
+                    strangers.update(_strangers_charged(allowed))
         return calls, done
 
     def _affordable_part(self, state: Transaction, card: Card, under_way: Counter[str]) -> tuple[Card, bool]:
-        """The card up to where its senders' shares begin or cease to allow a call, and whether they allow it."""
+        """The card's first candidates whose senders all have calls left today, or all have none; and which it is."""
 
         def allowed(candidate: CardCandidate) -> bool:
             account = card.accounts.get(candidate.message.trigger)
             return account is None or has_calls_left(state, account, self._settings.calls_per_day, under_way)
 
-        goes, candidates = next(groupby(card.candidates, allowed))
-        return replace(card, candidates=tuple(candidates)), goes
+        affordable, candidates = next(groupby(card.candidates, allowed))
+        return replace(card, candidates=tuple(candidates)), affordable
 
-    async def _ask(self, number: int, call: _Call) -> None:
+    async def _ask(self, number: int, call: _ModelCall) -> None:
         def apply(state: Transaction) -> dict[str, int]:
             state.run(apply_routing(state, call.cards, routing, call.asked_under))
             return {
@@ -151,10 +146,10 @@ class ModelCalls:
         try:
             routing = await self._router.route(call.cards, call.prompts, call.policy, call.policy_hash)
             asked_to_wait = min(routing.retry_after or 0, math.inf if self._patient else OTHERS.longest)
-            self._keep_quiet(asked_to_wait)
+            self._pause_calls(asked_to_wait)
             failures = await self._writer.submit(apply)
         except Exception:
-            self._keep_quiet(OTHERS.longest)
+            self._pause_calls(OTHERS.longest)
             raise
         finally:
             del self._in_flight[number]
@@ -164,13 +159,13 @@ class ModelCalls:
             if failed and self._patient:
                 self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)
         if not self._patient:
-            await anyio.sleep(asked_to_wait)  # While this job lasts, `run` does not take itself for done.
+            await anyio.sleep(asked_to_wait)  # `run` does not exit while this job lasts.
 
-    def _keep_quiet(self, seconds: float) -> None:
-        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+    def _pause_calls(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
 
-def _charged(cards: Sequence[Card]) -> set[str]:
+def _strangers_charged(cards: Sequence[Card]) -> set[str]:
     """The strangers whose shares a call with these cards uses."""
     accounts = {account for card in cards for account in card.strangers}
     return accounts | {ALL_STRANGERS} if accounts else accounts

@@ -1,4 +1,4 @@
-"""Telling the notification URL of each new condition. It gets the host's own words and ids, and no outside text."""
+"""Posts each new condition that needs a person to the notification URL. No text from outside is included."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,10 +19,10 @@ from projections.snapshot import Snapshot
 
 _LOOK_SECONDS: Final = 5
 _QUIET_SECONDS: Final = 30
-"""After a message, so that an outage fills the next one and not the chat."""
+"""The pause after a message, so that an outage makes one long message instead of many."""
 _TIMEOUT_SECONDS: Final = 10
-_FOLLOWED: Final = 1_000
-_IN_A_MESSAGE: Final = 20
+_MAX_CONDITIONS: Final = 1_000
+_MAX_LINES: Final = 20
 
 _Key = tuple[str, str, int]
 ReadHost = Callable[[Snapshot, Installation], HostStatus]
@@ -33,7 +33,7 @@ class Undelivered(Exception):
 
 
 class Notifier:
-    """What was told is kept in the home, so a restart repeats nothing. Losing that file only repeats a message."""
+    """A file in the home lists what was sent, so a restart repeats nothing. Losing it only repeats a message."""
 
     def __init__(
         self, installation: Installation, read_host: ReadHost, client: httpx.AsyncClient, url: httpx.URL
@@ -41,31 +41,31 @@ class Notifier:
         self._installation, self._client, self._url = installation, client, url
         self._read_host = read_host
         self._file = installation.home.path / "notified.json"
-        self._told: set[_Key] = set()
+        self._sent: set[_Key] = set()
         with suppress(OSError, ValueError):
-            self._told = msgspec.json.decode(self._file.read_bytes(), type=set[_Key])
+            self._sent = msgspec.json.decode(self._file.read_bytes(), type=set[_Key])
 
     async def tell(self) -> bool:
         """Send one message with all that is new. Returns whether there was anything."""
-        standing = {(each.kind, each.subject, each.occasion): each for each in await self._look()}
-        self._remember(self._told & standing.keys())
-        new = [condition for key, condition in standing.items() if key not in self._told]
+        current = {(each.kind, each.subject, each.occasion): each for each in await self._look()}
+        self._remember(self._sent & current.keys())
+        new = [condition for key, condition in current.items() if key not in self._sent]
         if new:
             await self._post(new)
-            self._remember(set(standing))
+            self._remember(set(current))
         return bool(new)
 
     async def _look(self) -> list[Condition]:
         def read() -> list[Condition]:
             with self._installation.home.snapshot() as state:
-                return conditions(state, self._read_host(state, self._installation), _FOLLOWED)
+                return conditions(state, self._read_host(state, self._installation), _MAX_CONDITIONS)
 
         return await anyio.to_thread.run_sync(read)
 
-    def _remember(self, told: set[_Key]) -> None:
-        if told != self._told:
-            self._told = told
-            self._file.write_bytes(msgspec.json.encode(told))
+    def _remember(self, sent: set[_Key]) -> None:
+        if sent != self._sent:
+            self._sent = sent
+            self._file.write_bytes(msgspec.json.encode(sent))
 
     async def _post(self, new: list[Condition]) -> None:
         try:
@@ -77,7 +77,7 @@ class Notifier:
 
 
 def _message(new: list[Condition]) -> dict[str, object]:
-    lines = [f"{each.message} {each.advice}" for each in new[:_IN_A_MESSAGE]]
+    lines = [f"{each.message} {each.advice}" for each in new[:_MAX_LINES]]
     if rest := len(new) - len(lines):
         lines.append(f"And {rest:,} more. See `mandated status`.")
     return {
@@ -96,7 +96,7 @@ async def watch(installation: Installation, read_host: ReadHost) -> None:
         return
     async with http.client(seconds=_TIMEOUT_SECONDS) as client:
         notifier, failures = Notifier(installation, read_host, client, url), 0
-        # The Sources get a moment first: the time that the service was down is not news to whoever started it.
+        # Let the Sources catch up first. Whoever started the service knows that it was down.
         pause: float = _LOOK_SECONDS
         while True:
             await anyio.sleep(pause)

@@ -1,4 +1,4 @@
-"""The passes that keep an installation moving."""
+"""The service's main loop. Each pass decides stops, starts the effects that are due, and judges new Triggers."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -31,8 +31,8 @@ from projections.queries import effect_queue
 from sources.port import Source
 
 _PASS_SECONDS: Final = 2
-_TIDY_SECONDS: Final = 3600
-_RELISTEN_SECONDS: Final = 30
+_CLEAN_UP_SECONDS: Final = 3600
+_LISTEN_RETRY_SECONDS: Final = 30
 
 
 class Service:
@@ -43,24 +43,24 @@ class Service:
         self.last_error: str | None = None
         """Why the latest pass failed."""
         self._woken = anyio.Event()
-        self._tidied_at: float | None = None
+        self._cleaned_up_at: float | None = None
         self._last_pass: Instant | None = None
         self._jobs = jobs = Jobs(group, self._wake)
         self._watchdog = Watchdog(writer, installation)
         group.start_soon(self._watchdog.run)
         writer.on_append, writer.background = self._wake, group
-        self._stops_first = safe = StopsFirstWriter(writer)
-        self._evals = Evals(safe)
-        self._resolutions = Resolutions(safe, installation, jobs)
-        handlers: list[Handler] = [Replies(safe, installation, jobs, start), self._resolutions]
+        self._stops_first = stops_first = StopsFirstWriter(writer)
+        self._evals = Evals(stops_first)
+        self._resolutions = Resolutions(stops_first, installation, jobs)
+        handlers: list[Handler] = [Replies(stops_first, installation, jobs, start), self._resolutions]
         config, executor, router = installation.config, installation.executor, installation.router
         if executor and config.executor:
-            handlers.append(Publishing(safe, installation, jobs, executor))
-            handlers.append(Turns(safe, installation, jobs, executor, config.executor))
-        self._effects = Runner(safe, jobs, handlers)
+            handlers.append(Publishing(stops_first, installation, jobs, executor))
+            handlers.append(Turns(stops_first, installation, jobs, executor, config.executor))
+        self._effects = Runner(stops_first, jobs, handlers)
         self._model = None
         if router and config.model:
-            self._model = ModelCalls(safe, jobs, self._evals, router, config.model, patient=patient)
+            self._model = ModelCalls(stops_first, jobs, self._evals, router, config.model, patient=patient)
 
     @property
     def working(self) -> bool:
@@ -75,18 +75,18 @@ class Service:
         return found
 
     async def run_until_idle(self, progress: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Pass until nothing runs and a pass changes nothing. Back-offs are not waited for; settling is."""
+        """Run until nothing is left to do. It waits for delayed turns, but not for retries."""
         while True:
-            settles_in = await self._pass()
+            next_turn_in = await self._pass()
             if progress:
                 await progress()
             if self._jobs.error:
                 raise self._jobs.error
             if self.writer.failure:
                 raise Unwritable(self.writer.failure)
-            if not (self._woken.is_set() or self._jobs or settles_in is not None):
+            if not (self._woken.is_set() or self._jobs or next_turn_in is not None):
                 return
-            await self._rest(settles_in)
+            await self._sleep(next_turn_in)
 
     async def run_forever(self) -> None:
         async with anyio.create_task_group() as listeners:
@@ -94,12 +94,12 @@ class Service:
                 listeners.start_soon(self._listen, source)
             while True:
                 try:
-                    settles_in, self.last_error = await self._pass(), None
+                    next_turn_in, self.last_error = await self._pass(), None
                 except Exception as error:
                     self.last_error = logged("a pass", error)
                     await anyio.sleep(_PASS_SECONDS)
                 else:
-                    await self._rest(settles_in)
+                    await self._sleep(next_turn_in)
 
     def intake(self, source: str) -> SourceIntake:
         return SourceIntake(self.writer, self.installation, source)
@@ -107,14 +107,14 @@ class Service:
     def _wake(self) -> None:
         self._woken.set()
 
-    async def _rest(self, settles_in: float | None) -> None:
-        with anyio.move_on_after(_PASS_SECONDS if settles_in is None else min(settles_in, _PASS_SECONDS)):
+    async def _sleep(self, next_turn_in: float | None) -> None:
+        with anyio.move_on_after(_PASS_SECONDS if next_turn_in is None else min(next_turn_in, _PASS_SECONDS)):
             await self._woken.wait()
 
     async def _pass(self) -> float | None:
-        """Stops, then effects, then Evals. Returns the seconds until a turn that is settling falls due."""
+        """Returns the seconds until the next turn that waits for a burst of messages to end."""
         self._woken = anyio.Event()
-        plan, settles_in, self._last_pass = await self._stops_first.submit(self._plan)
+        plan, next_turn_in, self._last_pass = await self._stops_first.submit(self._plan)
         self._effects.cancel(plan)
         if self.writer.failure:
             # Whatever was started now could not be recorded, and would be done again.
@@ -124,17 +124,17 @@ class Service:
             self._wake()
         if self._model:
             await self._model.start()
-        if self._tidied_at is None or time.monotonic() - self._tidied_at > _TIDY_SECONDS:
-            self._tidied_at = time.monotonic()
-            self._jobs.start("tidying", self._tidy)
-        return settles_in
+        if self._cleaned_up_at is None or time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
+            self._cleaned_up_at = time.monotonic()
+            self._jobs.start("clean-up", self._clean_up)
+        return next_turn_in
 
     def _plan(self, state: Transaction) -> tuple[Plan, float | None, Instant]:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
         delayed = effect_queue.next_delayed(state, state.now) if self.installation.executor else None
-        settles_in = max(0, seconds_between(state.now, delayed)) if delayed else None
-        return self._effects.plan(state), settles_in, state.now
+        next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
+        return self._effects.plan(state), next_turn_in, state.now
 
     async def _listen(self, source: Source) -> None:
         intake = self.intake(source.name)
@@ -149,9 +149,9 @@ class Service:
                 await intake.failed(cause)
             except Exception as error:
                 logged(f"recording the health of {source.name}", error)
-            await anyio.sleep(_RELISTEN_SECONDS)
+            await anyio.sleep(_LISTEN_RETRY_SECONDS)
 
-    async def _tidy(self) -> None:
+    async def _clean_up(self) -> None:
         await self.writer.submit(effect_queue.delete_old_tries)
         await self.writer.submit(self._resolutions.withdraw_orphans)
         executor, settings = self.installation.executor, self.installation.config.executor
@@ -174,7 +174,7 @@ def _recover(state: Transaction) -> None:
 
 @asynccontextmanager
 async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
-    """`patient`: wait before putting a failed Eval to the model again. On leaving, running turns are interrupted."""
+    """With `patient`, a failed model call is retried after a back-off. On exit, running turns are interrupted."""
     await writer.submit(_recover)
     start = await writer.submit(lambda state: state.position)
     try:

@@ -1,6 +1,6 @@
-"""Stops that are not in the log yet. They end processes at once, and go into every transaction until one commits.
+"""Stops that are not in the log yet. They cancel running work at once, and join each transaction until one commits.
 
-One that cannot be written soon is also saved as a file in the home, so that it outlives a restart.
+One that cannot be written soon is also saved as a file in the home, so that it survives a restart.
 """
 
 import os
@@ -36,7 +36,7 @@ def ticket_id(given: str) -> str:
 @dataclass(eq=False)
 class PendingStop:
     ticket: str | None
-    """None for a stop message as such, which may end no Ticket and still withdraw a request."""
+    """None for a stop message itself, which can withdraw a waiting request even if it ends no Ticket."""
     person: Person
     message: Callable[[Transaction], None] | None = None
     """Stores and decides the stop message, if that is what gave the stop."""
@@ -100,7 +100,7 @@ class PendingStops:
 
     @contextmanager
     def storing(self, arrivals: Sequence[Arrival], by: Person | None) -> Iterator[None]:
-        """Around storing messages, so that a stop among them is found if that takes long."""
+        """Wraps the storing of messages. If that takes long, the watchdog looks for a stop among them."""
         self._being_stored[key := object()] = time.monotonic(), arrivals, by
         try:
             yield
@@ -108,7 +108,7 @@ class PendingStops:
             self._being_stored.pop(key, None)
 
     def delayed_messages(self) -> list[tuple[Sequence[Arrival], Person | None]]:
-        """Each batch is given once."""
+        """The batches that are taking long to store. Each is returned only once."""
         late = [key for key, (since, *_) in self._being_stored.items() if time.monotonic() - since > _DELAYED_SECONDS]
         return [self._being_stored.pop(key)[1:] for key in late]
 

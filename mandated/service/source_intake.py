@@ -1,11 +1,10 @@
-"""The Engine, cut to the role of one Source."""
+"""The operations that one Source may use: storing its messages, and keeping track of how far it has read."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, Receipt, source_of
@@ -18,21 +17,14 @@ from mandated.home.installation import Installation
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
-from projections.bookkeeping import cursors
+from projections.queries import source_progress as progress
+from projections.queries.cursors import cursor_of
 from projections.records import Thread
 from projections.snapshot import Snapshot
-from projections.tables import LIVE
 from sources.port import WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
 _TRIGGERS_AT_ONCE: Final = 500
-_trigger, _ticket = LIVE.triggers.c, LIVE.tickets.c
-_FIRST_SENT: Final = (
-    sa.select(_trigger.sent_at)
-    .where(_trigger.thread.in_(sa.bindparam("names", expanding=True)), _trigger.backfilled == sa.false())
-    .order_by(_trigger.position)
-    .limit(1)
-)
 
 
 class _Times(NamedTuple):
@@ -50,7 +42,7 @@ class SourceIntake:
     ) -> Receipt:
         for arrival in arrivals:
             if not source_of(arrival.key) == source_of(arrival.thread) == self._source:
-                raise ValueError(f"the Source {self._source} cannot speak for {arrival.key} on {arrival.thread}")
+                raise ValueError(f"the Source {self._source} may not store {arrival.key} on {arrival.thread}")
         if secrets := self._installation.secrets():
             arrivals = [_without_secrets(arrival, secrets) for arrival in arrivals]
         keys = [key for arrival in arrivals for key in (arrival.key, *arrival.same_as)]
@@ -67,14 +59,14 @@ class SourceIntake:
                 # One at a time, so that a copy earlier in the same batch is found too.
                 receipt = state.run(receive(state, (_under_stored_key(state, each) for each in arrivals), by))
             if cursor is not None:
-                self._set(state, cursor=cursor)
+                progress.save_progress(state, self._row, cursor=cursor)
             return receipt
 
         if self._history:
             return await self._writer.submit(store, read_ahead)
         if not arrivals:
-            # Only the cursor has moved. Like the notes on health, that must not keep polling from hearing of a stop.
-            await self._writer.offer(store)
+            # Only the cursor moved. Do not wait for a stalled log, or polling would miss a stop message.
+            await self._writer.try_submit(store)
             return Receipt()
         try:
             with self._writer.stops.storing(arrivals, by):
@@ -84,59 +76,55 @@ class SourceIntake:
             raise
 
     async def cursor(self) -> str | None:
-        query = sa.select(cursors.c.cursor).where(cursors.c.source == self._row)
-        cursor: str | None = await self._writer.read(lambda state: state.connection.scalar(query))
-        return cursor
+        return await self._writer.read(lambda state: cursor_of(state.connection, self._row))
 
     async def last_received(self) -> datetime | None:
-        found = await self._from_the_source(newest=True)
+        found = await self._read_by_source(newest=True)
         return found and datetime.fromisoformat(found.sent_at)
 
     async def first_received(self) -> datetime | None:
-        found = await self._from_the_source(newest=False)
+        found = await self._read_by_source(newest=False)
         return found and datetime.fromisoformat(found.logged_at)
 
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
         return await self._writer.read(lambda state: self._watched(state, candidates))
 
     async def caught_up(self) -> None:
-        await self._writer.offer(lambda state: self._set(state, caught_up_at=state.now, error=None))
+        await self._writer.try_submit(
+            lambda state: progress.save_progress(state, self._row, caught_up_at=state.now, error=None)
+        )
 
     async def forget_health(self, *columns: Literal["caught_up_at", "error"]) -> None:
-        """What an earlier configuration left would otherwise stand for ever."""
-        update = cursors.update().where(cursors.c.source == self._row).values(dict.fromkeys(columns))
-        await self._writer.offer(lambda state: state.connection.execute(update))
+        """Clear what an earlier configuration left, which nothing else would ever overwrite."""
+        await self._writer.try_submit(
+            lambda state: progress.update_progress(state, self._row, **dict.fromkeys(columns))
+        )
 
     async def failed(self, cause: str) -> None:
         cause = masked(cause, self._installation.secrets())
-        await self._writer.offer(lambda state: self._set(state, error=cause))
+        await self._writer.try_submit(lambda state: progress.save_progress(state, self._row, error=cause))
 
-    async def _from_the_source(self, *, newest: bool) -> _Times | None:
-        """A line from a file can be years old, and says nothing of how far the Source has read."""
-        ours = sa.select(_trigger.position).where(_trigger.source == self._source, _trigger.backfilled == sa.false())
-        query = ours.order_by(_trigger.position.desc() if newest else _trigger.position).limit(_TRIGGERS_AT_ONCE)
+    async def _read_by_source(self, *, newest: bool) -> _Times | None:
+        """The first or last Trigger that the Source read itself. One from a file says nothing of how far it got."""
 
-        def search(page: sa.Select[Any], state: Snapshot) -> tuple[_Times | None, int | None]:
+        def search(past: int | None, state: Snapshot) -> tuple[_Times | None, int | None]:
             position = None
-            for position in state.connection.scalars(page).all():
+            for position in progress.trigger_positions(state, self._source, past, _TRIGGERS_AT_ONCE, newest=newest):
                 event = state.event(position)
                 if isinstance(event, TriggerReceived) and event.by is None and event.sent_at:
                     return _Times(event.sent_at, state.log.read(position).at), None
             return None, position
 
-        # In several transactions, since a file can have a million lines.
-        found, reached = await self._writer.read(partial(search, query))
+        # One transaction for each page, because a file can have a million lines.
+        found, reached = await self._writer.read(partial(search, None))
         while reached:
-            rest = query.where(_trigger.position < reached if newest else _trigger.position > reached)
-            found, reached = await self._writer.read(partial(search, rest))
+            found, reached = await self._writer.read(partial(search, reached))
         return found
 
     def _watched(self, state: Snapshot, candidates: Sequence[str]) -> list[WatchedThread]:
         now, ahead = self._writer.clock.now(), timedelta(seconds=self._writer.clock.ahead)
-        recent = sa.or_(_ticket.ended_at.is_(None), _ticket.ended_at > after(now, -_WATCHED_AFTER_THE_END))
-        tickets = state.tickets.find(LIVE.tickets.select.where(recent))
-        waiting = sa.select(_trigger.thread).where(_trigger.queue.is_not(None)).distinct()
-        names = [*state.connection.scalars(waiting), *(name for ticket in tickets for name in ticket.threads)]
+        tickets = progress.tickets_live_since(state, after(now, -_WATCHED_AFTER_THE_END))
+        names = [*progress.threads_with_waiting_triggers(state), *(name for each in tickets for name in each.threads)]
         names = [name for name in names if source_of(name) == self._source]
         state.threads.prefetch([*names, *candidates])
         threads = [*map(state.thread, names), *(thread for thread in map(state.thread, candidates) if thread.owners)]
@@ -154,21 +142,17 @@ class SourceIntake:
             for key, thread in {thread.key: thread for thread in threads}.items()
         ]
 
-    def _set(self, state: Transaction, **values: Any) -> None:
-        if not state.connection.execute(cursors.update().where(cursors.c.source == self._row).values(values)).rowcount:
-            state.connection.execute(cursors.insert().values(source=self._row, **values))
-
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:
     # A Thread that is only followed was watched before its first Trigger.
     if thread.subscribers and not thread.owners:
         return None
-    sent_at = state.connection.scalar(_FIRST_SENT, {"names": thread.names})
+    sent_at = progress.first_sent_at(state, thread)
     return datetime.fromisoformat(sent_at) if sent_at else None
 
 
 def _under_stored_key(state: Transaction, arrival: Arrival) -> Arrival:
-    """With the key that the log has it under, if any, so that the Engine sees a duplicate."""
+    """If the log has the message under another key, use that key, so that the Engine sees a duplicate."""
     for key, earliest in arrival.same_as.items():
         if (stored := state.triggers.get(key)) and (earliest is None or stored.sent_at >= instant(earliest)):
             return replace(arrival, key=key)

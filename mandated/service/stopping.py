@@ -1,4 +1,4 @@
-"""Acting on a stop command or a stop message before the log has it, and saying truthfully how far it got."""
+"""Acts on a stop even while the log cannot be written, and tells the person exactly how far it got."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,7 @@ class NotRecorded(NotReady):
 async def stop_ticket(writer: Writer, given: str, person: Person) -> Json:
     stop = PendingStop(ticket := ticket_id(given), person)
     ended = writer.stops.add(stop)
-    cause = await writer.offer(lambda state: None)
+    cause = await writer.try_submit(lambda state: None)
     if stop not in writer.stops.waiting:
         if isinstance(stop.outcome, Refused):
             raise stop.outcome
@@ -40,7 +40,7 @@ async def stop_ticket(writer: Writer, given: str, person: Person) -> Json:
     done = f"{ticket}'s work has been ended" if ended else f"no agent is running for {ticket}"
     if ticket in writer.stops.publishing:
         done += " (a push or pull request was already on its way)"
-    raise NotRecorded(f"{done}, but the stop is not recorded yet: {cause}. {_outlook(kept, ticket)}")
+    raise NotRecorded(f"{done}, but the stop is not recorded yet: {cause}. {_what_happens_next(kept, ticket)}")
 
 
 def stop_later(home: Path, given: str, person: Person, cause: str) -> NotRecorded:
@@ -53,14 +53,14 @@ def stop_later(home: Path, given: str, person: Person, cause: str) -> NotRecorde
     )
 
 
-def _outlook(kept: bool, ticket: str) -> str:
+def _what_happens_next(kept: bool, ticket: str) -> str:
     if kept:
         return f"It is saved, and will be recorded as soon as writing works. Until then nothing of {ticket} starts"
     return f"It could not be saved either. A running service holds {ticket} back; after a restart, stop it again"
 
 
 async def act_on_stop_messages(writer: Writer, arrivals: Sequence[Arrival], by: Person | None) -> None:
-    """For messages that could not be stored, or not yet. They are judged by the log as it stands."""
+    """For messages that are not stored yet. The Gate judges them by what the log already holds."""
     try:
         found = await writer.read(partial(_stops_among, arrivals))
     except Exception as error:
@@ -84,7 +84,7 @@ def _store_and_decide(arrival: Arrival, by: Person | None, state: Transaction) -
 
 
 def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arrival, list[str]]]:
-    """The new stop messages that have the strength to stop, each with the Tickets that it would end."""
+    """The new stop messages that the Gate rates `explicit`, each with the Tickets that it would end."""
     found, policy, position = [], current_policy(state), state.log.head().position + 1
     for arrival in arrivals:
         if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):

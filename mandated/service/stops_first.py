@@ -46,8 +46,8 @@ class StopsFirstWriter:
         """Run one of the Engine's decisions."""
         return await self.submit(lambda state: state.run(decision(state, *args, **kwargs)))
 
-    async def insist(self, command: Callable[[Transaction], T]) -> T:
-        """Like `submit`, for what nobody would send again: it retries for as long as the log cannot be written."""
+    async def submit_with_retry(self, command: Callable[[Transaction], T]) -> T:
+        """For a result that nobody would send again. It retries for as long as the log cannot be written."""
         while True:
             try:
                 return await self.submit(command)

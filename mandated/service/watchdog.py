@@ -8,9 +8,7 @@ from typing import Final
 
 import anyio
 import anyio.to_thread
-import sqlalchemy as sa
 
-from eventlog.schema import events
 from mandated.home.failures import logged
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
@@ -19,21 +17,20 @@ from mandated.service import pending_stops
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
-from projections.bookkeeping import attempts
 from projections.queries.backlog import Queue, oldest_waiting
+from projections.queries.effect_queue import write_and_delete
 
 _CHECK_SECONDS: Final = 2
 _STOP_SECONDS: Final = 0.5
 _TRIAL_BYTES: Final = 256 * 1024
-"""Room for this much shows that ordinary writes will work again."""
-_APPEND_NOTHING: Final = events.insert().from_select(events.c.keys(), events.select().where(sa.false()))
+"""If this much can be written, ordinary writes will work again."""
 
 
 class Watchdog:
     def __init__(self, writer: Writer, installation: Installation) -> None:
         self._writer, self._installation = writer, installation
         self._disk_is_full = False
-        self._first_in_line: dict[tuple[Queue, int], float] = {}
+        self._oldest_since: dict[tuple[Queue, int], float] = {}
         """For each queue its oldest entry, and since when that has been the oldest."""
 
     @property
@@ -42,10 +39,10 @@ class Watchdog:
 
     def conditions(self) -> Iterator[Condition]:
         if trouble := self.trouble:
-            advice = "Free some space, or end the other program's lock. The service then goes on by itself."
+            advice = "Free some space, or end the other program's lock. The service then continues by itself."
             yield Condition("log_unwritable", "service", "The log cannot be written.", advice, trouble)
             return
-        for (queue, _), since in self._first_in_line.items():
+        for (queue, _), since in self._oldest_since.items():
             if (seconds := time.monotonic() - since) > self._installation.config.health.max_lag_minutes * 60:
                 yield delayed(queue, seconds)
 
@@ -61,15 +58,15 @@ class Watchdog:
         if self._installation.home.database_file:
             self._disk_is_full = await anyio.to_thread.run_sync(writer.home.free_bytes) < _TRIAL_BYTES
         with suppress(Unwritable, LockLost):
-            oldest = await writer.submit(self._look)
-            self._first_in_line = {each: self._first_in_line.get(each, time.monotonic()) for each in oldest.items()}
+            oldest = await writer.submit(self._oldest_waiting)
+            self._oldest_since = {each: self._oldest_since.get(each, time.monotonic()) for each in oldest.items()}
             if writer.failure:
-                await writer.submit(_write_and_take_back)
+                await writer.submit(lambda state: write_and_delete(state, secrets.token_hex(_TRIAL_BYTES // 2)))
                 writer.failure = None
 
-    def _look(self, state: Transaction) -> dict[Queue, int]:
-        # It takes the lock that appending takes, so an idle service notices another program's too.
-        state.connection.execute(_APPEND_NOTHING)
+    def _oldest_waiting(self, state: Transaction) -> dict[Queue, int]:
+        # This takes the same lock as appending, so even an idle service notices if another program holds it.
+        state.log.append_nothing()
         state.flush()
         installation = self._installation
         return oldest_waiting(state, installation.config.sources, has_executor=installation.has_executor, serving=True)
@@ -80,12 +77,6 @@ class Watchdog:
     async def _take_delayed_stops(self) -> None:
         for arrivals, by in self._writer.stops.delayed_messages():
             await act_on_stop_messages(self._writer, arrivals, by)
-
-
-def _write_and_take_back(state: Transaction) -> None:
-    filling = secrets.token_hex(_TRIAL_BYTES // 2)
-    state.connection.execute(attempts.insert().values(effect="", revision=0, failures=0, next_try="", error=filling))
-    state.connection.execute(attempts.delete().where(attempts.c.effect == ""))
 
 
 async def _repeat(seconds: float, doing: str, work: Callable[[], Awaitable[None]]) -> None:

@@ -1,4 +1,4 @@
-"""The one writer. Commands that wait together share a transaction and a sync."""
+"""The only writer of the log. Commands that wait at the same time share one transaction (group commit)."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _STALLED_SECONDS: Final = 4
 _MAINTENANCE_SECONDS: Final = 20
-"""How long `offer` waits behind a step of a rebuild or redaction."""
+"""How long `try_submit` waits behind a step of a rebuild or redaction."""
 
 
 class Unwritable(NotReady):
@@ -38,7 +38,7 @@ class Unwritable(NotReady):
 
 
 @dataclass(eq=False)
-class _Waiting:
+class _Submitted:
     command: Callable[[Transaction], Any]
     read_ahead: Callable[[Transaction], None] | None
     done: bool = False
@@ -47,7 +47,7 @@ class _Waiting:
 
 
 class Writer:
-    """Transactions run in a thread, one at a time, so neither a lock nor a slow disk holds up the event loop."""
+    """Transactions run in a thread, one at a time, so neither a lock nor a slow disk blocks the event loop."""
 
     def __init__(
         self, connection: sa.Connection, installation: Installation, clock: Callable[[], Instant] = wall_clock
@@ -58,7 +58,7 @@ class Writer:
         self.stops.add_saved(pending_stops.saved(self.home.path))
         self.on_append: Callable[[], None] = lambda: None
         self.background: TaskGroup | None = None
-        """A running service's tasks. `offer` leaves a command to them when the database hangs."""
+        """A running service's tasks. `try_submit` runs there, so that it can return while the database hangs."""
         self.rebuilding = False
         self.lost = False
         """The connection that held the lock is gone. Nothing is written through a new one."""
@@ -67,9 +67,9 @@ class Writer:
         self._connection = connection
         self._installation = installation
         self._transaction: Transaction | None = None
-        self._waiting: list[_Waiting] = []
-        self._turn = anyio.Lock()
-        self._own_thread = anyio.CapacityLimiter(1)
+        self._waiting: list[_Submitted] = []
+        self._lock = anyio.Lock()
+        self._one_thread = anyio.CapacityLimiter(1)
         self._connection_in_use = threading.Lock()
         self._began_at: float | None = None
 
@@ -81,35 +81,35 @@ class Writer:
     async def submit(
         self, command: Callable[[Transaction], T], read_ahead: Callable[[Transaction], None] | None = None
     ) -> T:
-        """Returns once all that the command did or saw is durable.
+        """Returns once everything that the command wrote or read is durable.
 
         The command runs in the writer's thread, and runs again if another command of its group fails. So it must change
-        nothing outside the transaction, and must copy a collection of the event loop's before it iterates over it.
+        nothing outside the transaction, and must copy any collection that the event loop changes before iterating.
         `read_ahead` names the records that it will need, so that the whole group's are loaded in one query.
         """
-        mine = _Waiting(command, read_ahead)
+        mine = _Submitted(command, read_ahead)
         self._waiting.append(mine)
         with anyio.CancelScope(shield=True):
-            async with self._turn:
+            async with self._lock:
                 if not mine.done and mine in self._waiting:
                     group, self._waiting = self._waiting, []
                     await self._commit(group)
         if mine.error or not mine.done:
-            raise mine.error or NotReady("the service is ending; look whether the command took effect")
+            raise mine.error or NotReady("the service is ending; check whether the command took effect")
         result: T = mine.result
         return result
 
     async def read(self, query: Callable[[Snapshot], T]) -> T:
         """Read what is committed, through another connection. It works while the log cannot be written."""
 
-        def look() -> T:
+        def read() -> T:
             with self.home.snapshot() as state:
                 return query(state)
 
-        return await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
 
-    async def offer(self, command: Callable[[Transaction], object]) -> str | None:
-        """Like `submit`, but it does not wait for a stalled database. Returns why it is not durable, if it is not."""
+    async def try_submit(self, command: Callable[[Transaction], object]) -> str | None:
+        """Like `submit`, but it does not wait for a stalled database. Returns None if it was written, or why not."""
         causes: list[str] = []
         tried = anyio.Event()
 
@@ -139,13 +139,13 @@ class Writer:
             with self._connection.begin():
                 return work(self._connection)
 
-        async with self._turn:
+        async with self._lock:
             self._transaction = None
             return await self._in_thread(transact)
 
     async def scrub(self, table: sa.Table) -> bool:
         """Remove the old copies of erased rows. False if a reader still holds them."""
-        async with self._turn:
+        async with self._lock:
             return await self._in_thread(partial(backend(self._connection).scrub, self._connection, table))
 
     def _stall(self) -> str | None:
@@ -161,13 +161,13 @@ class Writer:
         if self.lost:
             raise LockLost
         try:
-            return await anyio.to_thread.run_sync(use_connection, limiter=self._own_thread)
+            return await anyio.to_thread.run_sync(use_connection, limiter=self._one_thread)
         finally:
             # Ctrl-C cancels even a shielded task, and the connection must not be closed in mid-transaction.
             with self._connection_in_use:
                 self.lost = self.lost or self._connection.invalidated
 
-    async def _commit(self, group: list[_Waiting]) -> None:
+    async def _commit(self, group: list[_Submitted]) -> None:
         stops, self._began_at = list(self.stops.waiting), time.monotonic()
         try:
             appended = await self._in_thread(partial(self._transact, group, stops))
@@ -193,7 +193,7 @@ class Writer:
         for each in group:
             each.done = True
 
-    def _transact(self, group: list[_Waiting], stops: list[PendingStop]) -> bool:
+    def _transact(self, group: list[_Submitted], stops: list[PendingStop]) -> bool:
         """Returns whether it appended anything."""
         backend(self._connection).require_in_place(self._connection)
         try:
@@ -235,7 +235,7 @@ class Writer:
         return self._transaction
 
     @staticmethod
-    def _attempt(state: Transaction, waiting: _Waiting) -> None:
+    def _attempt(state: Transaction, waiting: _Submitted) -> None:
         extent, waiting.error = state.extent, None
         try:
             waiting.result = waiting.command(state)

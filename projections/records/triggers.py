@@ -1,6 +1,7 @@
 """Triggers, their Threads, and the Decisions on them."""
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -12,6 +13,14 @@ from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Labe
 from projections.records.base import Record, number_of
 
 Queue = Literal["stop", "eval", "screen"]
+
+
+class Senders(NamedTuple):
+    """Limits a query to the Triggers that a reader may be allowed to see, so that a flood of others costs little."""
+
+    names: Collection[str]
+    anyone_in_private: bool
+    anyone_in_public: bool
 
 
 class Trigger(Record, kw_only=True):

@@ -7,8 +7,8 @@ from eventlog.instants import instant
 from eventlog.outside_text.visible import visible_text
 from eventlog.policy import SourcePolicy, as_listed
 from mandated.engine.authority.standing import may_reach
-from mandated.engine.state import Projected, Refused, Senders, State, current_policy
-from projections.records import Input, Thread, Ticket, Trigger
+from mandated.engine.state import Projected, Refused, State, current_policy
+from projections.records import Input, Senders, Thread, Ticket, Trigger
 
 
 def as_seen(trigger: Trigger, text: str) -> str:

@@ -74,11 +74,13 @@ class Publishing(Handler):
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
             pushed = await self._executor.publish(id, repository, may_go_out, turn)
-            await writer.insist(lambda state: state.run(record_push(state, id, repository.branch, pushed.commits)))
+            await writer.submit_with_retry(
+                lambda state: state.run(record_push(state, id, repository.branch, pushed.commits))
+            )
             proposal = replace(proposal, base=pushed.base)
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
-            await writer.insist(
+            await writer.submit_with_retry(
                 lambda state: state.run(record_pull_request(state, id, request, opened.thread, opened.url))
             )
 

@@ -146,7 +146,7 @@ class Turns(Handler):
     async def _execute(self, id: str, running: RunningTurn, turn: Turn) -> TurnResult:
         try:
             # A stop may have been committed with the start, before this turn could be cancelled.
-            if not await self.writer.insist(lambda state: is_running(state.tickets[id], running.number)):
+            if not await self.writer.submit_with_retry(lambda state: is_running(state.tickets[id], running.number)):
                 return TurnResult("finished")
             await anyio.lowlevel.checkpoint_if_cancelled()
             return await self._executor.run(turn, TurnHost(self.writer, self.installation, id, running))
