@@ -26,7 +26,7 @@ def open_executor(
     if settings.temporal:
         from executors.remote.executor import RemoteExecutor
 
-        return RemoteExecutor(settings, settings.temporal, home.absolute(), environ, secrets)
+        return RemoteExecutor(settings, home.absolute(), environ, secrets)
     from executors.local import LocalExecutor
 
     return LocalExecutor(settings, home.absolute(), environ, secrets, min_free_bytes)
@@ -39,9 +39,9 @@ async def open_worker(
     from executors.remote.executor import load_sdk
 
     await load_sdk()
-    from executors.remote.worker import working
+    from executors.remote.worker import running_worker
 
-    return working(settings, home, environ, min_free_bytes)
+    return running_worker(settings, home, environ, min_free_bytes)
 
 
 async def run_test_turn(

@@ -1,24 +1,23 @@
-"""Encryption between the service and its workers. Temporal stores what it carries, and `redact` cannot reach it."""
+"""Encrypts every payload. Temporal stores what passes through it, and `redact` cannot erase it there."""
 
 import hmac
 import os
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Mapping, Sequence
+from typing import Final, Self
+from uuid import uuid4
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
 
 from executors.port import ExecutorError
 from executors.settings import TemporalSettings
 
 _MIN_KEY_CHARACTERS: Final = 32
 _NONCE_BYTES: Final = 12
-# A change to the messages changes this, so that releases which would misread each other cannot talk at all.
-_PROTOCOL: Final = b"mandated line 1 "
-
-
-class BrokenSeal(Exception):
-    """It was sealed with another key, for another turn or by another release, or it was changed on the way."""
+# Change this whenever the messages change, so that releases which would misread each other cannot talk at all.
+_PROTOCOL: Final = b"mandated workers 2 "
 
 
 def shared_key(settings: TemporalSettings, environ: Mapping[str, str]) -> bytes:
@@ -32,18 +31,31 @@ def shared_key(settings: TemporalSettings, environ: Mapping[str, str]) -> bytes:
     return os.fsencode(key)
 
 
-class Seal:
-    """Each line has a key of its own, and an answer opens only as the answer to its own request."""
+class EncryptionCodec(PayloadCodec, WithSerializationContext):
+    """Each activity has its own key, so the result of one cannot be passed off as the result of another."""
 
-    def __init__(self, key: bytes, line: str) -> None:
-        self._cipher = AESGCM(hmac.digest(key, _PROTOCOL + line.encode(), "sha256"))
+    def __init__(self, key: bytes, activity_id: str | None = None) -> None:
+        self._key = key
+        # The server can make the SDK use a context with no activity. A random key keeps such payloads unusable.
+        self._cipher = AESGCM(hmac.digest(key, _PROTOCOL + (activity_id or uuid4().hex).encode(), "sha256"))
 
-    def close(self, plain: bytes, answering: bytes = b"") -> bytes:
+    def with_context(self, context: SerializationContext) -> Self:
+        return type(self)(self._key, getattr(context, "activity_id", None))
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [self._encrypt(payload) for payload in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        """A payload that does not decrypt becomes None. If this raised, the SDK would log a traceback each time."""
+        return [self._decrypt(payload.data) for payload in payloads]
+
+    def _encrypt(self, payload: Payload) -> Payload:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, plain, answering[:_NONCE_BYTES])
+        data = nonce + self._cipher.encrypt(nonce, payload.SerializeToString(), None)
+        return Payload(metadata={"encoding": b"binary/encrypted"}, data=data)
 
-    def open(self, sealed: bytes, answering: bytes = b"") -> bytes:
+    def _decrypt(self, data: bytes) -> Payload:
         try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], answering[:_NONCE_BYTES])
+            return Payload.FromString(self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None))
         except (InvalidTag, ValueError):
-            raise BrokenSeal from None
+            return Payload(metadata={"encoding": b"binary/null"})

@@ -1,145 +1,147 @@
-"""Finds a worker for one turn, and holds the line until the turn ends or the worker falls silent."""
+"""Finds a worker for one turn, and serves that worker until the turn ends or the worker goes silent."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Final
+from uuid import uuid4
 
 import anyio
+from msgspec.structs import replace
+from temporalio.client import ActivityHandle
+from temporalio.common import RetryPolicy
 
-from executors.port import TurnResult, waiting_folder
-from executors.remote import messages
-from executors.remote.codec import Seal
-from executors.remote.rpc import Answerer
-from executors.remote.service_session import Attendance
-from executors.remote.temporal import Temporal, Unreachable
+from eventlog.masking import Secrets
+from executors.port import TurnResult
+from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, LastTurnQuery, Offer, Outcome
+from executors.remote.rpc import REQUEST, RpcServer
+from executors.remote.service_session import ServiceSession
+from executors.remote.temporal import WRONG_KEY, ActivityFailed, Temporal, TemporalUnavailable
 from executors.settings import TemporalSettings
 
-_PAUSE_SECONDS: Final = 1
-_FRAMES_AT_ONCE: Final = 16
-_CAUSES: Final = {
-    messages.FULL: "the worker that was asked has no free slot, or too little disk space",
-    messages.STRANGER: "a worker has another key, or is of another release",
+_RETRY_SECONDS: Final = 1
+# Temporal requires a limit. The worker enforces the turn's real deadline.
+_LONGEST_TURN: Final = timedelta(days=365)
+# A turn is never repeated: the Engine gives an interrupted Ticket a new Assignment.
+_ONE_ATTEMPT: Final = RetryPolicy(maximum_attempts=1)
+_OTHER_KEY: Final = "a worker has another key, or runs another release"
+_WAITING_CAUSES: Final[dict[str | None, str]] = {
+    WORKER_FULL: "the worker that was asked has no free slot, or too little disk space",
+    WRONG_KEY: _OTHER_KEY,
+    # The SDK's answer for an activity that the worker does not know.
+    "NotFoundError": _OTHER_KEY,
 }
 
 
 class Dispatch:
-    def __init__(
-        self, settings: TemporalSettings, home: Path, environ: Mapping[str, str], key: bytes, attendance: Attendance
-    ) -> None:
-        self._settings, self._home, self._environ, self._attendance = settings, home, environ, attendance
-        self._ticket = attendance.turn.briefing.ticket
-        self._line = messages.new_line(settings.task_queue, self._ticket)
-        self._seal = Seal(key, self._line)
-        self._note = waiting_folder(home) / self._ticket
-        self._causes: set[str] = set()
-        self._seeking = anyio.CancelScope()
-        self._lease = anyio.CancelScope()
-        self._last_moment = math.inf
+    def __init__(self, settings: TemporalSettings, home: Path, session: ServiceSession, secrets: Secrets) -> None:
+        self._settings, self._home, self._session, self._secrets = settings, home, session, secrets
+        ticket = session.turn.briefing.ticket
+        self._offer = Offer(ticket, f"{settings.task_queue}/{ticket}/{uuid4().hex}")
+        self._activity: ActivityHandle[bytes] | None = None
 
-    async def run(self) -> TurnResult:
-        """When cancelled, it stays for the worker to end the turn and hand over what it has."""
-        attendance, closed = self._attendance, anyio.Event()
-        try:
-            temporal = await self._connect()
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._hold_line, temporal, closed)
-                try:
-                    await closed.wait()
-                finally:
-                    self._call_off()
-        finally:
-            self._note.unlink(missing_ok=True)
-        if attendance.result:
-            return attendance.result
-        cause = f"nothing was heard from {attendance.worker} for {self._settings.silence_seconds:g} seconds"
-        attendance.remark(f"interrupted: {cause}")
+    async def run(self, environ: Mapping[str, str]) -> TurnResult:
+        """If cancelled, it first waits for the worker to end the turn and send its transcript and commits."""
+        session, silence = self._session, self._settings.silence_seconds
+        server = RpcServer(self._offer.queue, session.remote_methods(), self._secrets, silence)
+        temporal = await self._connect(environ)
+        async with temporal.polling(server.queue, REQUEST.handled_by(server.respond)), server.running():
+            try:
+                with server.lease:
+                    return self._result(await self._run_on_any_worker(temporal))
+            except anyio.get_cancelled_exc_class():
+                with anyio.move_on_after(silence, shield=True):
+                    await self._stop(temporal)
+                raise
+        cause = f"nothing was heard from {session.worker} for {silence:g} seconds"
+        session.warn(f"interrupted: {cause}")
         return TurnResult("interrupted", cause)
 
-    async def _connect(self) -> Temporal:
+    async def _connect(self, environ: Mapping[str, str]) -> Temporal:
         while True:
             try:
-                return await Temporal.connect(self._settings, self._home, self._environ)
-            except Unreachable as error:
+                return await Temporal.connect(self._settings, self._home, environ)
+            except TemporalUnavailable as error:
                 await self._wait(str(error))
 
-    async def _hold_line(self, temporal: Temporal, closed: anyio.Event) -> None:
-        hold = self._settings.silence_seconds / 4
-        with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
-                answerer = Answerer(self._seal, self._attendance.handle, self._heard, tasks, hold)
-                async with temporal.answering(self._line, {messages.FRAME: answerer.receive}, _FRAMES_AT_ONCE):
-                    tasks.start_soon(self._seek, temporal)
-                    with self._lease:
-                        await self._attendance.ended.wait()
-                    tasks.cancel_scope.cancel()
-        closed.set()
+    async def _run_on_any_worker(self, temporal: Temporal) -> Outcome:
+        while True:
+            try:
+                outcome = await self._offer_turn(temporal)
+            except TemporalUnavailable as error:
+                outcome = str(error)
+            if isinstance(outcome, Outcome):
+                return outcome
+            await self._wait(outcome)
 
-    def _heard(self) -> None:
-        if not self._seeking.cancel_called:
-            self._seeking.cancel()
-            self._note.unlink(missing_ok=True)
-        self._lease.deadline = min(anyio.current_time() + self._settings.silence_seconds, self._last_moment)
+    async def _offer_turn(self, temporal: Temporal) -> Outcome | str:
+        """Try the worker that has the Ticket's workspace, then any. Returns a string that says why if none ran it."""
+        previous, shared_queue = self._session.turn.number - 1, self._settings.task_queue
+        last_turns = await ask_workers(temporal, self._offer.ticket, stop_at=previous) if previous else {}
+        if any(last_turns.values()):
+            owner = max(last_turns, key=last_turns.__getitem__)
+            with suppress(ActivityFailed):
+                return await self._run_on(temporal, temporal.queue_of(owner))
+            if last_turns[owner] > (await self._session.commits.read()).turn:
+                return f"only {owner} has the latest work, and it is busy"
+        try:
+            return await self._run_on(temporal, shared_queue)
+        except ActivityFailed as failure:
+            return _WAITING_CAUSES.get(failure.type, f"none with a free slot listens to the task queue {shared_queue}")
 
-    def _call_off(self) -> None:
-        self._attendance.called_off.set()
-        self._last_moment = anyio.current_time() + (
-            self._settings.silence_seconds if self._seeking.cancel_called else 0
-        )
-        self._lease.deadline = min(self._lease.deadline, self._last_moment)
+    async def _run_on(self, temporal: Temporal, queue: str) -> Outcome:
+        try:
+            self._activity = await temporal.start(
+                RUN_TURN,
+                self._offer,
+                queue,
+                schedule_to_start_timeout=temporal.silence,
+                start_to_close_timeout=_LONGEST_TURN,
+                heartbeat_timeout=temporal.silence,
+                retry_policy=_ONE_ATTEMPT,
+            )
+            return await temporal.result(RUN_TURN, self._activity)
+        except (ActivityFailed, TemporalUnavailable):
+            if self._session.worker:
+                # The turn has begun, so no other worker may get it. This one can send its work until the lease ends.
+                await anyio.sleep_forever()
+            raise
 
-    async def _seek(self, temporal: Temporal) -> None:
-        with self._seeking:
-            while True:
-                try:
-                    cause = await self._offer(temporal)
-                except Unreachable as error:
-                    cause = str(error)
-                await self._wait(cause)
+    async def _stop(self, temporal: Temporal) -> None:
+        if self._activity and self._session.worker:
+            with suppress(ActivityFailed, TemporalUnavailable):
+                await temporal.cancel(self._activity)
+                await temporal.result(RUN_TURN, self._activity)
+            self._session.transcript.note("stopped by the service")
 
-    async def _offer(self, temporal: Temporal) -> str:
-        """Returns why nobody took the turn. Offers may overlap, since the line belongs to whoever speaks first."""
-        line, seconds, last = self._line.encode(), self._settings.silence_seconds, self._attendance.turn.number - 1
-        held = await roll_call(temporal, self._ticket, enough=last) if last else {}
-        if any(held.values()):
-            holder = max(held, key=held.__getitem__)
-            await temporal.carry(messages.OFFER, line, temporal.queue_of(holder), seconds, long=True)
-            if held[holder] > await self._attendance.saved_turn():
-                return f"only {holder} has the latest work, and it is busy"
-        answer = await temporal.carry(messages.OFFER, line, self._settings.task_queue, seconds, long=True)
-        return _CAUSES.get(
-            answer or b"", f"none with a free slot listens to the task queue {self._settings.task_queue}"
-        )
+    def _result(self, outcome: Outcome) -> TurnResult:
+        result, transcript = outcome.result, self._session.transcript
+        cause = result.cause and result.cause.replace(outcome.transcript_path, str(transcript.path))
+        if result.outcome == "interrupted":
+            transcript.note(f"interrupted: {cause}")
+        return replace(result, cause=cause)
 
     async def _wait(self, cause: str) -> None:
-        cause = self._attendance.secrets.mask(cause)
-        if cause not in self._causes:
-            self._causes.add(cause)
-            self._attendance.remark(f"waiting for a worker: {cause}")
-        with suppress(OSError):
-            self._note.parent.mkdir(exist_ok=True)
-            self._note.write_text(cause, "utf-8")
-        await anyio.sleep(_PAUSE_SECONDS)
+        self._session.report_waiting(self._secrets.mask(cause))
+        await anyio.sleep(_RETRY_SECONDS)
 
 
-async def roll_call(temporal: Temporal, ticket: str, enough: int | None = None) -> dict[str, int]:
-    """The Ticket's last turn on each worker that answers. The workers know, whichever service was active then."""
-    held: dict[str, int] = {}
-    workers, seconds = await temporal.workers(), temporal.settings.silence_seconds / 2
+async def ask_workers(temporal: Temporal, ticket: str = "T-0", stop_at: int | None = None) -> dict[str, int]:
+    """The Ticket's last turn on each worker that answers. A standby that has taken over cannot know it otherwise."""
+    last_turns: dict[str, int] = {}
+    workers, timeout = await temporal.workers(), temporal.silence / 2
 
     async def ask(worker: str) -> None:
-        with suppress(Unreachable, ValueError):
-            answer = await temporal.carry(messages.ROLL_CALL, ticket.encode(), temporal.queue_of(worker), seconds)
-            held[worker] = int(answer or b"")
-            if held[worker] == enough:
+        with suppress(ActivityFailed, TemporalUnavailable):
+            query, queue = LastTurnQuery(ticket), temporal.queue_of(worker)
+            handle = await temporal.start(LAST_TURN, query, queue, schedule_to_close_timeout=timeout)
+            last_turns[worker] = await temporal.result(LAST_TURN, handle)
+            if last_turns[worker] == stop_at:
                 tasks.cancel_scope.cancel()
 
-    async with anyio.create_task_group() as tasks:
-        for worker in workers:
-            tasks.start_soon(ask, worker)
-    return held
-
-
-async def living_workers(temporal: Temporal) -> list[str]:
-    return sorted(await roll_call(temporal, "T-0"))
+    with anyio.move_on_after(timeout.total_seconds()):
+        async with anyio.create_task_group() as tasks:
+            for worker in workers:
+                tasks.start_soon(ask, worker)
+    return last_turns

@@ -1,4 +1,4 @@
-"""A worker's mirror. It is filled from the service's, so the worker needs no way to the repository."""
+"""A worker's mirror. It is a copy of the service's mirror, so the worker needs no access to the repository."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,45 +8,44 @@ import anyio
 
 from executors.git.mirror import Heads, Mirror
 from executors.port import Repository
-from executors.remote import messages
-from executors.remote.remote_host import ask
-from executors.remote.rpc import Caller
+from executors.remote.rpc import RpcClient
+from executors.remote.service_session import ServiceSession
 
 
 class Replica(Mirror):
-    def __init__(self, home: Path, name: str, environ: Mapping[str, str], caller: Caller, lock: anyio.Lock) -> None:
+    def __init__(self, home: Path, name: str, environ: Mapping[str, str], rpc: RpcClient, lock: anyio.Lock) -> None:
         """All the turns on one repository share `lock`."""
         super().__init__(home, name, environ)
         self.folder = self.folder.with_name(name)
-        self._caller, self._fetching = caller, lock
+        self._rpc, self._fetching = rpc, lock
 
     async def refresh(self, repository: Repository) -> Heads:
         async with self._fetching:
             await self._create()
             refs = await self.refs()
-            origin = await ask(self._caller, messages.Fetch(list(set(refs.values()))), messages.Origin)
-            if origin.pack_bytes:
-                await self._download(origin.pack_bytes)
-            # One after the other, since a branch `a` and a branch `a/b` cannot be there at once.
-            gone = [b"delete " + name for name in refs.keys() - origin.refs.keys()]
-            moved = [b"update %b %b" % ref for ref in origin.refs.items() - refs.items()]
+            fetched = await self._rpc.call(ServiceSession.fetch, list(set(refs.values())))
+            if fetched.pack_bytes:
+                await self._download(fetched.pack_bytes)
+            # Delete first, because a branch `a` and a branch `a/b` cannot exist at once.
+            gone = [b"delete " + name for name in refs.keys() - fetched.refs.keys()]
+            moved = [b"update %b %b" % ref for ref in fetched.refs.items() - refs.items()]
             for changes in filter(None, (gone, moved)):
                 await self._run("update the mirror of", "update-ref", "--stdin", lines=changes)
             await self._hide_removed()
-            if origin.pack_bytes:
+            if fetched.pack_bytes:
                 await self._run("tidy the mirror of", "gc", "--auto", "--quiet")
-        return origin.heads
+        return fetched.heads
 
     async def _fetch(self, repository: Repository, *refspecs: str) -> None:
-        """`refresh` has brought every ref that a turn can need."""
+        """`refresh` has already copied every ref that a turn can need."""
 
     async def _download(self, size: int) -> None:
         incoming = self.folder / "incoming.pack"
         with incoming.open("wb") as file:
             while file.tell() < size:
-                file.write(await ask(self._caller, messages.Piece(file.tell()), bytes))
+                file.write(await self._rpc.call(ServiceSession.read_pack, file.tell()))
         await self._run("unpack", "index-pack", "--no-rev-index", str(incoming))
-        # git sees a pack once its index is there.
+        # The index moves last, because git uses a pack as soon as its index exists.
         name = self.folder / "objects" / "pack" / f"pack-{uuid4().hex}"
         for suffix in (".pack", ".idx"):
             incoming.with_suffix(suffix).replace(name.with_suffix(suffix))

@@ -1,141 +1,182 @@
-"""One turn's line: a worker's requests, of any size, each answered once however often a frame is lost or repeated.
+"""Lets a worker call the service's methods during one turn, as activities on a task queue of that turn.
 
-A lane has one request at a time, so its requests keep their order and a slow one holds up no other lane.
+Temporal delivers and retries. This module adds the two things that it lacks: arguments and results larger than its
+payload limit, and a number on each request, so that a retried or replayed request does not run twice.
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import count
-from typing import Final, Literal
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar, get_type_hints
 from uuid import uuid4
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
-from msgspec import msgpack
+from anyio.abc import TaskGroup, TaskStatus
+from msgspec import Raw, msgpack
+from temporalio.common import RetryPolicy
 
-from executors.remote.codec import BrokenSeal, Seal
+from eventlog.masking import Secrets
+from executors.port import ExecutorError, Refusal
+from executors.remote.temporal import Activity, ActivityFailed, Temporal, TemporalUnavailable
 
-# Temporal warns of a payload above 512 KiB, and refuses one above 2 MiB.
-FRAME_BYTES: Final = 500_000
-_RESEND_SECONDS: Final = 0.2
+# Temporal warns about a payload above 512 KiB, and refuses one above 2 MiB.
+CHUNK_BYTES: Final = 500_000
+_RETRIES: Final = RetryPolicy(initial_interval=timedelta(seconds=0.2), backoff_coefficient=1)
 
-Lane = Literal["beats", "calls", "files"]
-
-
-class Taken(Exception):
-    """Another worker was first."""
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class _Frame(msgspec.Struct, frozen=True):
-    caller: str
-    lane: Lane
+class Request(msgspec.Struct, frozen=True):
+    """Sends one chunk of a call's arguments, or asks for the next chunk of its result."""
+
+    queue: str
+    """Repeated inside the encryption, so that the request is of no use in another turn."""
+    client: str
+    method: str
     number: int
     size: int
     offset: int
-    data: bytes
-    received: int
-    """How much of the answer the caller has."""
+    chunk: bytes
+    result_offset: int
 
 
-class _Reply(msgspec.Struct, frozen=True):
-    size: int | None = None
-    """That of the whole answer, once there is one."""
-    data: bytes = b""
-    taken: bool = False
+class Response(msgspec.Struct, frozen=True):
+    size: int | None
+    """The size of the whole result. None until there is one."""
+    chunk: bytes
 
 
-class Caller:
-    """The worker's end. It tries for ever, so its user gives up when `heard` has not been called for too long."""
+class _Result(msgspec.Struct, frozen=True):
+    value: Raw = Raw(msgpack.encode(None))
+    refusal: str | None = None
+    error: str | None = None
 
-    def __init__(
-        self, seal: Seal, carry: Callable[[bytes], Awaitable[bytes | None]], heard: Callable[[], None]
-    ) -> None:
-        self._seal, self._carry, self._heard = seal, carry, heard
+
+REQUEST: Final = Activity("request", Request, Response)
+
+
+class RpcClient:
+    """The worker's end. Use it inside `lease`, which is cancelled if the service is silent or rejects this client."""
+
+    def __init__(self, temporal: Temporal, queue: str) -> None:
+        self._temporal, self._queue = temporal, queue
         self._id = uuid4().hex
         self._numbers = count()
-        self._lanes: dict[Lane, anyio.Lock] = defaultdict(anyio.Lock)
+        self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self.lease = anyio.move_on_after(temporal.settings.silence_seconds)
 
-    async def ask(self, lane: Lane, request: bytes) -> bytes:
-        """Raises Taken or BrokenSeal."""
-        async with self._lanes[lane]:
-            number, offset, answer = next(self._numbers), 0, bytearray()
-            while True:
-                data = request[offset : offset + FRAME_BYTES]
-                reply = await self._send(_Frame(self._id, lane, number, len(request), offset, data, len(answer)))
-                offset += len(data)
-                answer += reply.data
-                if len(answer) == reply.size:
-                    return bytes(answer)
+    async def call(self, method: Callable[Concatenate[Any, P], Awaitable[T]], *args: P.args, **_: P.kwargs) -> T:
+        """Run `method` on the service, with positional arguments. Raises its Refusal or ExecutorError."""
+        name, data, received = method.__name__, msgpack.encode(args), bytearray()
+        # The server remembers only the latest call of each method.
+        async with self._locks[name]:
+            number, offset, size = next(self._numbers), 0, None
+            while len(received) != size:
+                chunk = data[offset : offset + CHUNK_BYTES]
+                request = Request(self._queue, self._id, name, number, len(data), offset, chunk, len(received))
+                response = await self._send(request)
+                offset, size = offset + len(chunk), response.size
+                received += response.chunk
+        result = msgpack.decode(received, type=_Result)
+        if result.refusal is not None:
+            raise Refusal(result.refusal)
+        if result.error is not None:
+            raise ExecutorError(result.error)
+        value: T = msgpack.decode(result.value, type=get_type_hints(method)["return"])
+        return value
 
-    async def _send(self, frame: _Frame) -> _Reply:
-        sealed = self._seal.close(msgpack.encode(frame))
-        while (answer := await self._carry(sealed)) is None:
-            await anyio.sleep(_RESEND_SECONDS)
-        reply = msgpack.decode(self._seal.open(answer, answering=sealed), type=_Reply)
-        if reply.taken:
-            raise Taken
-        self._heard()
-        return reply
+    async def _send(self, request: Request) -> Response:
+        temporal = self._temporal
+        try:
+            handle = await temporal.start(
+                REQUEST,
+                request,
+                self._queue,
+                schedule_to_close_timeout=temporal.silence,
+                start_to_close_timeout=temporal.silence / 2,
+                retry_policy=_RETRIES,
+            )
+            response = await temporal.result(REQUEST, handle)
+        except (ActivityFailed, TemporalUnavailable):
+            self.lease.cancel()
+            await anyio.sleep_forever()
+        self.lease.deadline = anyio.current_time() + temporal.settings.silence_seconds
+        return response
 
 
 @dataclass
-class _Exchange:
+class _Call:
     number: int
-    request: bytearray = field(default_factory=bytearray)
-    answer: bytes | None = None
-    settled: anyio.Event = field(default_factory=anyio.Event)
+    arguments: bytearray = field(default_factory=bytearray)
+    result: bytes | None = None
+    done: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Answerer:
-    """The service's end. It belongs to the first worker that speaks, and replies to a frame within `hold` seconds."""
+class RpcServer:
+    """The service's end. It serves only the first client that calls, and cancels `lease` when that one is silent."""
 
-    def __init__(
-        self,
-        seal: Seal,
-        handle: Callable[[bytes], Awaitable[bytes]],
-        heard: Callable[[], None],
-        tasks: TaskGroup,
-        hold: float,
-    ) -> None:
-        self._seal, self._handle, self._heard, self._tasks, self._hold = seal, handle, heard, tasks, hold
-        self._caller: str | None = None
-        self._latest: dict[Lane, _Exchange] = {}
-        self._lanes: dict[Lane, anyio.Lock] = defaultdict(anyio.Lock)
+    def __init__(self, queue: str, methods: Sequence[Callable[..., Any]], secrets: Secrets, silence: float) -> None:
+        self.queue, self._secrets, self._silence = queue, secrets, silence
+        self.lease = anyio.CancelScope()
+        self._methods = {method.__name__: method for method in methods}
+        self._client: str | None = None
+        self._latest: dict[str, _Call] = {}
+        self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def receive(self, sealed: bytes) -> bytes:
-        try:
-            frame = msgpack.decode(self._seal.open(sealed), type=_Frame)
-        except BrokenSeal:
-            return b""
-        self._caller = self._caller or frame.caller
-        reply = await self._reply(frame) if frame.caller == self._caller else _Reply(taken=True)
-        return self._seal.close(msgpack.encode(reply), answering=sealed)
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Calls run until the block is left, even if it was cancelled: a stopped turn still sends in its work."""
 
-    async def _reply(self, frame: _Frame) -> _Reply:
-        exchange = self._latest.get(frame.lane)
-        if exchange is None or exchange.number < frame.number:
-            exchange = self._latest[frame.lane] = _Exchange(frame.number)
-        if exchange.number > frame.number:
-            return _Reply()
-        if not self._tasks.cancel_scope.cancel_called:
-            self._heard()
-            if frame.data and frame.offset == len(exchange.request):
-                exchange.request += frame.data
-                if len(exchange.request) == frame.size:
-                    self._tasks.start_soon(self._settle, frame.lane, exchange)
-            if len(exchange.request) == frame.size:
-                with anyio.move_on_after(self._hold):
-                    await exchange.settled.wait()
-        if exchange.answer is None:
-            return _Reply()
-        return _Reply(len(exchange.answer), exchange.answer[frame.received : frame.received + FRAME_BYTES])
+        async def shielded_tasks(task_status: TaskStatus[TaskGroup]) -> None:
+            async with anyio.create_task_group() as tasks:
+                tasks.cancel_scope.shield = True
+                task_status.started(tasks)
+                await anyio.sleep_forever()
 
-    async def _settle(self, lane: Lane, exchange: _Exchange) -> None:
-        try:
-            # The caller may have stopped waiting for the request before this one.
-            async with self._lanes[lane]:
-                exchange.answer = await self._handle(bytes(exchange.request))
-        finally:
-            exchange.settled.set()
+        async with anyio.create_task_group() as outer:
+            self._tasks: TaskGroup = await outer.start(shielded_tasks)
+            try:
+                yield
+            finally:
+                self._tasks.cancel_scope.cancel()
+
+    async def respond(self, request: Request) -> Response:
+        if request.queue != self.queue or self._client not in (None, request.client):
+            raise ActivityFailed("NotYourTurn")
+        call = self._latest.get(request.method)
+        if self._tasks.cancel_scope.cancel_called or (call and call.number > request.number):
+            raise ActivityFailed("TooLate")
+        if call is None or call.number < request.number:
+            call = self._latest[request.method] = _Call(request.number)
+        self._client, self.lease.deadline = request.client, anyio.current_time() + self._silence
+        if request.chunk and request.offset == len(call.arguments):
+            call.arguments += request.chunk
+            if len(call.arguments) == request.size:
+                self._tasks.start_soon(self._run, request.method, call)
+        if len(call.arguments) == request.size:
+            # A slow method outlasts the activity, and the client asks again.
+            with anyio.move_on_after(self._silence / 4):
+                await call.done.wait()
+        if call.result is None:
+            return Response(None, b"")
+        return Response(len(call.result), call.result[request.result_offset : request.result_offset + CHUNK_BYTES])
+
+    async def _run(self, name: str, call: _Call) -> None:
+        method = self._methods[name]
+        *parameters, _ = get_type_hints(method).values()
+        arguments = msgpack.decode(call.arguments, type=tuple[*parameters])  # type: ignore[valid-type]
+        # The client may have stopped waiting for the previous call, which then still runs.
+        async with self._locks[name]:
+            try:
+                result = _Result(Raw(msgpack.encode(await method(*arguments))))
+            except Refusal as refusal:
+                result = _Result(refusal=self._secrets.mask(str(refusal)))
+            except ExecutorError as error:
+                result = _Result(error=self._secrets.mask(str(error)))
+        call.result = msgpack.encode(result)
+        call.done.set()

@@ -1,31 +1,44 @@
-"""The service's side of one turn on a worker: it answers each request."""
+"""The service's side of one turn on a worker: the methods that the worker can call."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, Final, assert_never
+from typing import Any, BinaryIO, Final
 
-import anyio
 import msgspec
-from msgspec import msgpack
 from msgspec.structs import replace
 
-from eventlog.masking import Secrets
-from executors.git.mirror import Mirror, start_ref
-from executors.port import ExecutorError, Host, Refusal, Repository, Turn, TurnResult
-from executors.remote import messages
-from executors.remote.commit_store import Custody
+from executors.git.commits import Commits
+from executors.git.mirror import Heads, Mirror, start_ref
+from executors.port import ExecutorError, Host, Repository, Turn
+from executors.remote.commit_store import CommitStore
 from executors.sandbox.transcript import Transcript
 from executors.sandbox.workspace import Checkout, Workspace
-from executors.settings import ExecutorSettings
+from executors.settings import CommitSettings, ExecutorSettings
 
-_PIECE_BYTES: Final = 4_000_000
-_REQUEST: Final = msgpack.Decoder(messages.AnyRequest)
+_PACK_READ_BYTES: Final = 4_000_000
 
 logger: Final = logging.getLogger("mandated.workers")
 
 
-class Attendance:
+class Job(msgspec.Struct, frozen=True):
+    turn: Turn
+    """Its repository has neither an address nor a credential."""
+    kind: str
+    commit_settings: CommitSettings
+    restore: Commits | None
+    """The Ticket's commits, if the service has newer ones than the worker."""
+
+
+class Fetched(msgspec.Struct, frozen=True):
+    heads: Heads
+    refs: dict[bytes, bytes]
+    pack_bytes: int
+
+
+class ServiceSession:
     def __init__(
         self,
         settings: ExecutorSettings,
@@ -34,136 +47,113 @@ class Attendance:
         workspace: Workspace,
         mirror: Mirror | None,
         transcript: Transcript,
-        secrets: Secrets,
+        waiting_note: Path,
     ) -> None:
-        self.turn, self.secrets = turn, secrets
-        self.worker = "the worker"
-        self.called_off = anyio.Event()
-        self.ended = anyio.Event()
-        self.result: TurnResult | None = None
-        self._settings, self._host, self._workspace = settings, host, workspace
-        self._mirror, self._transcript = mirror, transcript
-        self._custody = Custody(workspace, turn.repository.branch if turn.repository else "")
+        self.turn, self.transcript = turn, transcript
+        self.worker: str | None = None
+        """The worker that claimed the turn."""
+        self.commits = CommitStore(workspace, turn.repository.branch if turn.repository else "")
+        self._settings, self._host, self._workspace, self._mirror = settings, host, workspace, mirror
+        self._waiting_note = waiting_note
+        self._waiting_causes: set[str] = set()
         self._pack: BinaryIO | None = None
-        self._transcribed = 0
-        self._told_to_end = False
 
-    async def handle(self, data: bytes) -> bytes:
-        try:
-            return msgpack.encode(messages.Answer(await self._answer(_REQUEST.decode(data))))
-        except (Refusal, ExecutorError) as error:
-            return msgpack.encode(messages.Declined(self.secrets.mask(str(error))))
+    def remote_methods(self) -> list[Callable[..., Any]]:
+        for_agent: list[Callable[..., Any]] = [self.call, self.read, self.skill, self.spent]
+        return [self.claim, self.append_transcript, self.save_commits, self.fetch, self.read_pack, *for_agent]
 
-    async def saved_turn(self) -> int:
-        return (await self._custody.read()).turn
-
-    def remark(self, text: str) -> None:
-        """For both the transcript and the service's log."""
-        self._transcript.note(text)
+    def warn(self, text: str) -> None:
+        """Write to both the transcript and the service's output."""
+        self.transcript.note(text)
         logger.warning("%s: %s", self.turn.briefing.ticket, text)
 
+    def report_waiting(self, cause: str) -> None:
+        """Say why no worker has claimed the turn: once as a warning, and in the file that `status` reads."""
+        if cause not in self._waiting_causes:
+            self._waiting_causes.add(cause)
+            self.warn(f"waiting for a worker: {cause}")
+        with suppress(OSError):
+            self._waiting_note.parent.mkdir(exist_ok=True)
+            self._waiting_note.write_text(cause, "utf-8")
+
     def close(self) -> None:
+        self._waiting_note.unlink(missing_ok=True)
         if self._pack:
             self._pack.close()
 
-    async def _answer(self, request: messages.AnyRequest) -> object:
-        match request:
-            case messages.Claim():
-                return await self._brief(request)
-            case messages.Beat():
-                self._transcribe(request.offset, request.transcript)
-                return await self._await_call_off()
-            case messages.Call():
-                await self._host.call(msgspec.json.decode(request.call, type=dict[str, Any]))
-            case messages.Read():
-                return await self._host.read(request.thread)
-            case messages.Skill():
-                return await self._host.skill(request.name)
-            case messages.Spent():
-                await self._host.spent(request.tokens)
-            case messages.Fetch():
-                return await self._origin(request.known)
-            case messages.Piece():
-                return self._piece(request.offset)
-            case messages.Save():
-                await self._custody.keep(request.commits, self.turn.number)
-            case messages.End():
-                self._transcribe(request.offset, request.transcript)
-                cause = request.result.cause and request.result.cause.replace(request.path, str(self._transcript.path))
-                self.result = replace(request.result, cause=cause)
-                if request.result.outcome == "interrupted":
-                    self._transcript.note("called off" if self.called_off.is_set() else f"interrupted: {cause}")
-                self.ended.set()
-            case _:
-                assert_never(request)
-        return None
-
-    async def _brief(self, claim: messages.Claim) -> messages.Job:
-        turn, saved = self.turn, await self._custody.read()
-        self.worker = claim.worker
-        self._transcript.note(f"on the worker {claim.worker}")
-        if claim.held != turn.number - 1:
-            notice = self._notice_of_move(max(claim.held, saved.turn))
+    async def claim(self, worker: str, last_turn: int) -> Job:
+        """`last_turn` is the Ticket's last turn on that worker, or 0."""
+        self.worker = worker
+        self._waiting_note.unlink(missing_ok=True)
+        self.transcript.note(f"on the worker {worker}")
+        turn, saved = self.turn, await self.commits.read()
+        if last_turn != turn.number - 1:
+            notice = self._announce_move(max(last_turn, saved.turn))
             turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
         if turn.repository and self._mirror:
-            # An address can hold a credential too.
+            # The address goes too, because it can contain a credential.
             turn = replace(turn, repository=replace(turn.repository, url=self._mirror.folder.name, authorization=None))
-        return messages.Job(
-            turn=turn,
-            kind=self._settings.kind,
-            commit_settings=self._settings.commits,
-            restore=saved.commits if saved.turn > claim.held else None,
-        )
+        return Job(turn, self._settings.kind, self._settings.commits, saved.commits if saved.turn > last_turn else None)
 
-    def _notice_of_move(self, latest: int) -> str:
-        if not self.turn.repository:
-            kept = f"as turn {latest} left it" if latest else "empty"
-        else:
-            kept = f"at the last commits known from turn {latest}" if latest else "at what was published, if anything"
-        self.remark(f"turn {self.turn.number} is on {self.worker}, which did not run the last; its directory is {kept}")
-        return (
-            f"The turn before this one did not run on this machine, so your directory is {kept}. "
-            "Any other work of earlier turns is missing: look before you rely on it."
-        )
+    async def call(self, call: bytes) -> None:
+        """The call comes as JSON, which unlike MessagePack can hold any number that an agent writes."""
+        await self._host.call(msgspec.json.decode(call, type=dict[str, Any]))
 
-    async def _await_call_off(self) -> bool:
-        assert self._settings.temporal
-        with anyio.move_on_after(self._settings.temporal.silence_seconds / 5):
-            await (anyio.sleep_forever() if self._told_to_end else self.called_off.wait())
-        self._told_to_end = self.called_off.is_set()
-        return self._told_to_end
+    async def read(self, thread: str) -> list[dict[str, Any]]:
+        return await self._host.read(thread)
 
-    def _transcribe(self, offset: int, lines: bytes) -> None:
-        if new := lines[self._transcribed - offset :]:
-            self._transcribed += len(new)
-            self._transcript.write(new.decode(errors="replace"))
+    async def skill(self, name: str) -> str:
+        return await self._host.skill(name)
 
-    async def _origin(self, known: list[bytes]) -> messages.Origin:
+    async def spent(self, tokens: int) -> None:
+        await self._host.spent(tokens)
+
+    async def append_transcript(self, lines: bytes) -> None:
+        if lines:
+            self.transcript.write(lines.decode(errors="replace"))
+
+    async def save_commits(self, commits: Commits) -> None:
+        await self.commits.save(commits, self.turn.number)
+
+    async def fetch(self, known: list[bytes]) -> Fetched:
+        """Update the service's mirror, and pack what a mirror with the `known` commits lacks, for `read_pack`."""
         repository, mirror = self.turn.repository, self._mirror
         if not (repository and mirror):
             raise ExecutorError("this Ticket has no repository")
         heads = await mirror.refresh(repository)
-        await self._note_checkout(repository, mirror, published=heads.branch is not None)
+        await self._record_checkout(repository, mirror, published=heads.branch is not None)
         refs = await mirror.refs()
-        self.close()
+        if self._pack:
+            self._pack.close()
         with TemporaryDirectory(dir=self._workspace.root) as folder:
             pack = await mirror.pack(refs.values(), known, Path(folder))
             self._pack = pack.open("rb") if pack else None
-            return messages.Origin(heads, refs, pack.stat().st_size if pack else 0)
+            return Fetched(heads, refs, pack.stat().st_size if pack else 0)
 
-    async def _note_checkout(self, repository: Repository, mirror: Mirror, *, published: bool) -> None:
-        """The checks before a push rest on this, so it is not left to the worker."""
+    async def read_pack(self, offset: int) -> bytes:
+        if self._pack is None:
+            raise ExecutorError("nothing was fetched")
+        self._pack.seek(offset)
+        return self._pack.read(_PACK_READ_BYTES)
+
+    def _announce_move(self, latest: int) -> str:
+        """Tell the operator that the Ticket has changed workers, and return the same news for the agent."""
+        if not self.turn.repository:
+            kept = f"as turn {latest} left it" if latest else "empty"
+        else:
+            kept = f"at the last commits known from turn {latest}" if latest else "at what was published, if anything"
+        self.warn(f"turn {self.turn.number} is on {self.worker}, which did not run the last; its directory is {kept}")
+        return (
+            f"The turn before this one did not run on this machine, so your directory is {kept}. "
+            "Any other work of earlier turns is missing: check before you rely on it."
+        )
+
+    async def _record_checkout(self, repository: Repository, mirror: Mirror, *, published: bool) -> None:
+        """The checks before a push depend on where the branch started, so the service does not ask the worker."""
         checkout = self._workspace.checkout.read()
         if checkout is None or checkout.branch != repository.branch:
             checkout = Checkout(branch=repository.branch, start=None)
         if repository.start and not published and checkout.start is None:
-            checkout = replace(
-                checkout, start=await mirror.fetch_start(repository, start_ref(self.turn.briefing.ticket))
-            )
+            start = await mirror.fetch_start(repository, start_ref(self.turn.briefing.ticket))
+            checkout = replace(checkout, start=start)
         self._workspace.checkout.write(checkout)
-
-    def _piece(self, offset: int) -> bytes:
-        if self._pack is None:
-            raise ExecutorError("nothing was fetched")
-        self._pack.seek(offset)
-        return self._pack.read(_PIECE_BYTES)

@@ -1,59 +1,103 @@
-"""All that is asked of Temporal: to carry one payload to whoever polls a task queue, and one back.
-
-Each trip is a Standalone Activity with a single attempt, so no history grows and Temporal repeats nothing.
-"""
+"""The connection to Temporal: starts Standalone Activities, and polls task queues for them."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Generic, Self, TypeVar
 from uuid import uuid4
 
 import anyio
+import msgspec
+from msgspec import msgpack
 from temporalio import activity
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import ActivityFailureError, Client
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.client import ActivityFailureError, ActivityHandle, Client
+from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, TemporalError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
-from temporalio.service import GrpcCompression, RPCError, TLSConfig
+from temporalio.service import GrpcCompression, RetryConfig, RPCError, TLSConfig
 from temporalio.worker import Worker
 
 from executors.port import ExecutorError
+from executors.remote.codec import EncryptionCodec, shared_key
 from executors.settings import TemporalSettings
 
-_FOREVER: Final = timedelta(days=365)
-_PARTING_SECONDS: Final = 2
+# Temporal delivers a cancellation in its answer to a heartbeat, so this is how long a stop can take to reach a worker.
+HEARTBEAT_SECONDS: Final = 0.5
+WRONG_KEY: Final = "WrongKey"
+_SHUTDOWN_SECONDS: Final = 2
 
-Handler = Callable[[bytes], Coroutine[Any, Any, bytes]]
+A = TypeVar("A")
+R = TypeVar("R")
+
+logger: Final = logging.getLogger("mandated.workers")
 
 
-class Unreachable(ExecutorError):
+class TemporalUnavailable(ExecutorError):
     """Temporal did not answer, or refused."""
 
 
+class ActivityFailed(ApplicationError):
+    """An activity gave no result. A handler raises it to decline without a retry, and the SDK does not log that.
+
+    Temporal can read and change `type`, the reason, so it may only choose the wording of a message.
+    """
+
+    def __init__(self, reason: str | None) -> None:
+        super().__init__("no result", type=reason, non_retryable=True, category=ApplicationErrorCategory.BENIGN)
+
+
+@dataclass(frozen=True)
+class Activity(Generic[A, R]):
+    """An activity's name and types. Its argument and its result travel as MessagePack."""
+
+    name: str
+    argument: type[A]
+    result: type[R]
+
+    def handled_by(self, handler: Callable[[A], Awaitable[R]]) -> Callable[..., Any]:
+        @activity.defn(name=self.name)
+        async def handle(data: bytes | None) -> bytes:
+            try:
+                return msgpack.encode(await handler(_decode(data, self.argument)))
+            except asyncio.CancelledError:
+                # The attempt timed out. Left alone, the SDK would log that with a traceback.
+                raise ApplicationError("timed out", category=ApplicationErrorCategory.BENIGN) from None
+
+        return handle
+
+
 class Temporal:
+    """Every method that talks to the server raises TemporalUnavailable."""
+
     def __init__(self, client: Client, settings: TemporalSettings) -> None:
         self._client = client
         self.settings = settings
+        self.silence = timedelta(seconds=settings.silence_seconds)
 
     @classmethod
     async def connect(
         cls, settings: TemporalSettings, home: Path, environ: Mapping[str, str], identity: str | None = None
-    ) -> "Temporal":
-        """Raises Unreachable, or ExecutorError if trying again is of no use."""
+    ) -> Self:
+        """Raises a plain ExecutorError if a retry would not help."""
+        converter = DataConverter(
+            payload_codec=EncryptionCodec(shared_key(settings, environ)),
+            failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+        )
         api_key = environ.get(settings.api_key_env, "").strip() if settings.api_key_env else None
         if api_key == "":
             raise ExecutorError(f"{settings.api_key_env}, named under [executor.temporal], is not set")
         names = (settings.ca_file, settings.certificate_file, settings.private_key_file)
         ca, certificate, key = ((home / Path(name).expanduser()).read_bytes() if name else None for name in names)
         tls = TLSConfig(server_root_ca_cert=ca, client_cert=certificate, client_private_key=key)
+        silence_millis = int(settings.silence_seconds * 1000)
         try:
             client = await Client.connect(
                 settings.address,
@@ -61,83 +105,72 @@ class Temporal:
                 api_key=api_key,
                 tls=tls if settings.tls or api_key or any(names) else False,
                 identity=identity,
+                data_converter=converter,
                 runtime=_runtime(),
                 connect_timeout=timedelta(seconds=settings.silence_seconds),
-                # Ciphertext does not shrink.
+                # Retry through any outage that is shorter than the silence. 0 means no limit on the count.
+                retry_config=RetryConfig(
+                    max_interval_millis=500, max_elapsed_time_millis=silence_millis, max_retries=0
+                ),
+                # Encrypted data does not compress.
                 grpc_compression=GrpcCompression.NONE,
             )
         except RuntimeError as error:
-            raise Unreachable(f"Temporal at {settings.address} cannot be reached: {error}") from None
+            raise TemporalUnavailable(f"Temporal at {settings.address} cannot be reached: {error}") from None
         temporal = cls(client, settings)
+        # This checks the namespace and the credentials.
         await temporal.workers()
         return temporal
 
     def queue_of(self, worker: str) -> str:
+        """The task queue that only this worker polls."""
         return f"{self.settings.task_queue}@{worker}"
 
     async def workers(self) -> list[str]:
-        """Those that asked for work in the last five minutes. Raises Unreachable."""
+        """The workers that polled the shared task queue in the last five minutes."""
         request = DescribeTaskQueueRequest(
             namespace=self.settings.namespace,
             task_queue=TaskQueue(name=self.settings.task_queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        patience = timedelta(seconds=self.settings.silence_seconds)
-        try:
-            described = await self._client.workflow_service.describe_task_queue(request, timeout=patience)
-        except RPCError as error:
-            raise self._unreachable(error) from None
+        with self._translating_errors():
+            described = await self._client.workflow_service.describe_task_queue(request, timeout=self.silence)
         return sorted({poller.identity for poller in described.pollers})
 
-    async def carry(self, name: str, payload: bytes, queue: str, seconds: float, *, long: bool = False) -> bytes | None:
-        """None if nobody answered in time. `long` work has `seconds` to begin, and then for each `still_here`.
+    async def start(self, kind: Activity[A, R], argument: A, queue: str, **options: Any) -> ActivityHandle[bytes]:
+        """`options` are the timeouts and the retry policy, as the SDK names them."""
+        with self._translating_errors():
+            return await self._client.start_activity(
+                kind.name, msgpack.encode(argument), id=uuid4().hex, task_queue=queue, **options
+            )
 
-        Raises Unreachable.
-        """
-        patience = timedelta(seconds=seconds)
-        try:
-            with anyio.move_on_after(None if long else seconds):
-                answer: bytes = await self._client.execute_activity(
-                    name,
-                    payload,
-                    id=uuid4().hex,
-                    task_queue=queue,
-                    result_type=bytes,
-                    schedule_to_start_timeout=patience,
-                    schedule_to_close_timeout=_FOREVER if long else patience,
-                    heartbeat_timeout=patience if long else None,
-                    retry_policy=RetryPolicy(maximum_attempts=1),
-                )
-                return answer
-        except ActivityFailureError:
-            pass
-        except RPCError as error:
-            raise self._unreachable(error) from None
-        except asyncio.CancelledError as error:
-            # The SDK reports a request that the server dropped as if this task had been cancelled.
-            if not isinstance(error.__cause__, RPCError):
-                raise
-            raise self._unreachable(error.__cause__) from None
-        return None
+    async def result(self, kind: Activity[A, R], handle: ActivityHandle[bytes]) -> R:
+        """Raises ActivityFailed."""
+        with self._translating_errors():
+            return _decode(await handle.result(), kind.result)
+
+    async def cancel(self, handle: ActivityHandle[bytes]) -> None:
+        with self._translating_errors():
+            await handle.cancel()
 
     @asynccontextmanager
-    async def answering(self, queue: str, handlers: Mapping[str, Handler], at_once: int) -> AsyncIterator[None]:
-        """Poll the queue during the block. Raises Unreachable, in a group, if Temporal refuses that for good."""
+    async def polling(self, queue: str, *activities: Callable[..., Any], slots: int = 100) -> AsyncIterator[None]:
+        """Run the queue's activities during the block. If polling fails for good, the error comes in a group."""
         worker = Worker(
             self._client,
             task_queue=queue,
-            activities=[_activity(name, handler) for name, handler in handlers.items()],
-            max_concurrent_activities=at_once,
-            # Each open poll of a process that hangs swallows one task.
+            activities=activities,
+            max_concurrent_activities=slots,
+            # If this process hangs, each of its open polls still takes a task away from the others.
             max_concurrent_activity_task_polls=1,
-            graceful_shutdown_timeout=timedelta(seconds=_PARTING_SECONDS),
+            max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         )
-        # Outside the task group, whose cancellation would break into the SDK's own shutdown.
-        polling = asyncio.create_task(worker.run())
+        # Not in the task group, because cancelling that would interrupt the SDK's own shutdown.
+        running = asyncio.create_task(worker.run())
 
         async def watch() -> None:
-            await asyncio.wait([polling])
-            raise self._unreachable(polling.exception())
+            await asyncio.wait([running])
+            raise TemporalUnavailable(f"Temporal at {self.settings.address} failed: {running.exception()}")
 
         try:
             async with anyio.create_task_group() as tasks:
@@ -147,33 +180,37 @@ class Temporal:
         finally:
             with anyio.CancelScope(shield=True):
                 shutdown = asyncio.create_task(worker.shutdown())
-                await asyncio.wait([polling], timeout=_PARTING_SECONDS)
+                await asyncio.wait([running], timeout=_SHUTDOWN_SECONDS)
                 shutdown.cancel()
 
-    def _unreachable(self, error: BaseException | None) -> Unreachable:
-        return Unreachable(f"Temporal at {self.settings.address} failed: {error}")
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ActivityFailureError as error:
+            raise ActivityFailed(error.cause.type if isinstance(error.cause, ApplicationError) else None) from None
+        except ActivityFailed:
+            raise
+        except TemporalError as error:
+            raise TemporalUnavailable(f"Temporal at {self.settings.address} failed: {error}") from None
+        except asyncio.CancelledError as error:
+            # The SDK reports a request that the server dropped as if this task had been cancelled.
+            if not isinstance(error.__cause__, RPCError):
+                raise
+            raise TemporalUnavailable(f"Temporal at {self.settings.address} failed: {error.__cause__}") from None
 
 
-def still_here() -> None:
-    """From within a handler of long work."""
-    activity.heartbeat()
+def _decode(data: bytes | None, kind: type[A]) -> A:
+    try:
+        return msgpack.decode(data or b"", type=kind)
+    except msgspec.DecodeError:
+        logger.warning("ignored a message from a machine that has another key, or runs another release")
+        raise ActivityFailed(WRONG_KEY) from None
 
 
 @cache
 def _runtime() -> Runtime:
-    """By default the SDK's core writes to standard error in a format of its own, and warns of each late answer."""
+    """By default the SDK's core writes to standard error in its own format, and warns about each late result."""
     forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
     logs = LoggingConfig("WARN,temporalio_sdk_core::worker::activities=ERROR", forwarding)
     return Runtime(telemetry=TelemetryConfig(logging=logs))
-
-
-def _activity(name: str, handler: Handler) -> Handler:
-    @activity.defn(name=name)
-    async def handle(payload: bytes) -> bytes:
-        try:
-            return await handler(payload)
-        except asyncio.CancelledError:
-            # Temporal has timed it out. The SDK would log that as a fault, with a traceback.
-            raise ApplicationError("given up", category=ApplicationErrorCategory.BENIGN) from None
-
-    return handle

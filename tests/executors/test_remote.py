@@ -10,8 +10,8 @@ import pytest
 from temporalio.client import Client
 
 from executors.port import Refusal, Repository, waiting_turns
-from executors.remote.worker import working
-from executors.remote.worker_session import Stay, stay_in
+from executors.remote.worker import running_worker
+from executors.remote.worker_session import LastTurn, last_turn_file
 from executors.sandbox.standalone import PYTHON
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
@@ -61,7 +61,7 @@ class Team:
         home = self.folder / name
         home.mkdir(exist_ok=True)
         settings = msgspec.convert(self.table | table, ExecutorSettings)
-        async with working(settings, home, {"PATH": PATH, "WORKER_KEY": key}, min_free_bytes):
+        async with running_worker(settings, home, {"PATH": PATH, "WORKER_KEY": key}, min_free_bytes):
             yield home / "worker"
 
     async def run(self, script="", **turn):
@@ -254,8 +254,8 @@ async def test_a_worker_removes_an_old_workspace_only_if_the_service_has_its_com
     folder = team.folder / "a/worker/workspaces"
     for ticket, handed_over, is_old in [("T-1", True, False), ("T-2", False, True), ("T-3", True, True)]:
         (workspace := Workspace(folder / ticket)).create()
-        stay_in(workspace).write(Stay(1, handed_over))
-        os.utime(stay_in(workspace).path, (0, 0) if is_old else None)
+        last_turn_file(workspace).write(LastTurn(1, handed_over))
+        os.utime(last_turn_file(workspace).path, (0, 0) if is_old else None)
 
     async with team.worker("a"):
         await until(lambda: not (folder / "T-3").exists())
