@@ -91,22 +91,23 @@ class Dispatch:
             return _WAITING_CAUSES.get(failure.type, f"none with a free slot listens to the task queue {shared_queue}")
 
     async def _run_on(self, temporal: Temporal, queue: str) -> Outcome:
-        try:
-            self._activity = await temporal.start(
-                RUN_TURN,
-                self._offer,
-                queue,
-                schedule_to_start_timeout=temporal.silence,
-                start_to_close_timeout=_LONGEST_TURN,
-                heartbeat_timeout=temporal.silence,
-                retry_policy=_ONE_ATTEMPT,
-            )
-            return await temporal.result(RUN_TURN, self._activity)
-        except (ActivityFailed, TemporalUnavailable):
-            if self._session.worker:
-                # The turn has begun, so no other worker may get it. This one can send its work until the lease ends.
-                await anyio.sleep_forever()
-            raise
+        self._activity = await temporal.start(
+            RUN_TURN,
+            self._offer,
+            queue,
+            schedule_to_start_timeout=temporal.silence,
+            start_to_close_timeout=_LONGEST_TURN,
+            heartbeat_timeout=temporal.silence,
+            retry_policy=_ONE_ATTEMPT,
+        )
+        while True:
+            try:
+                return await temporal.result(RUN_TURN, self._activity)
+            except (ActivityFailed, TemporalUnavailable):
+                if not self._session.worker:
+                    raise
+            # The turn has begun, so no other worker may get it. Only a result or the end of the lease ends the wait.
+            await anyio.sleep(_RETRY_SECONDS)
 
     async def _stop(self, temporal: Temporal) -> None:
         if self._activity and self._session.worker:

@@ -92,21 +92,18 @@ class RpcClient:
 
     async def _send(self, request: Request) -> Response:
         temporal = self._temporal
-        try:
-            handle = await temporal.start(
-                REQUEST,
-                request,
-                self._queue,
-                schedule_to_close_timeout=temporal.silence,
-                start_to_close_timeout=temporal.silence / 2,
-                retry_policy=_RETRIES,
-            )
-            response = await temporal.result(REQUEST, handle)
-        except (ActivityFailed, TemporalUnavailable):
-            self.lease.cancel()
-            await anyio.sleep_forever()
-        self.lease.deadline = anyio.current_time() + temporal.settings.silence_seconds
-        return response
+        timeouts = {"schedule_to_close_timeout": temporal.silence, "start_to_close_timeout": temporal.silence / 2}
+        while True:
+            try:
+                handle = await temporal.start(REQUEST, request, self._queue, retry_policy=_RETRIES, **timeouts)
+                response = await temporal.result(REQUEST, handle)
+                self.lease.deadline = anyio.current_time() + temporal.settings.silence_seconds
+                return response
+            except ActivityFailed:
+                self.lease.cancel()
+                await anyio.sleep_forever()
+            except TemporalUnavailable:
+                await anyio.sleep(_RETRIES.initial_interval.total_seconds())
 
 
 @dataclass

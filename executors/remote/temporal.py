@@ -97,7 +97,6 @@ class Temporal:
         names = (settings.ca_file, settings.certificate_file, settings.private_key_file)
         ca, certificate, key = ((home / Path(name).expanduser()).read_bytes() if name else None for name in names)
         tls = TLSConfig(server_root_ca_cert=ca, client_cert=certificate, client_private_key=key)
-        silence_millis = int(settings.silence_seconds * 1000)
         try:
             client = await Client.connect(
                 settings.address,
@@ -108,10 +107,7 @@ class Temporal:
                 data_converter=converter,
                 runtime=_runtime(),
                 connect_timeout=timedelta(seconds=settings.silence_seconds),
-                # Retry through any outage that is shorter than the silence. 0 means no limit on the count.
-                retry_config=RetryConfig(
-                    max_interval_millis=500, max_elapsed_time_millis=silence_millis, max_retries=0
-                ),
+                retry_config=RetryConfig(max_interval_millis=500),
                 # Encrypted data does not compress.
                 grpc_compression=GrpcCompression.NONE,
             )

@@ -1,12 +1,14 @@
 """The remote Executor and its workers, in this process, through a real Temporal server."""
 
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import msgspec
 import pytest
+from anyio.abc import SocketAttribute
 from temporalio.client import Client
 
 from executors.port import Refusal, Repository, waiting_turns
@@ -202,6 +204,40 @@ async def test_cancelling_ends_the_process_and_still_brings_the_transcript_and_t
 
     assert "working" in team.rig.transcript
     assert team.published() == ["one"]
+
+
+async def test_a_turn_survives_dropped_connections_to_temporal_and_each_call_is_applied_once(tmp_path, temporal):
+    connections, port = [], int(temporal.address.split(":")[1])
+
+    async def copy(source, target):
+        with suppress(anyio.BrokenResourceError):
+            async for data in source:
+                await target.send(data)
+
+    async def relay(near):
+        async with near, await anyio.connect_tcp("127.0.0.1", port) as far, anyio.create_task_group() as copying:
+            connections.append(copying.cancel_scope)
+            copying.start_soon(copy, near, far)
+            copying.start_soon(copy, far, near)
+
+    async def drop_connections():
+        for count in (2, 5, 8):
+            await until(lambda count=count: len(team.rig.host.calls) >= count)
+            for connection in connections:
+                connection.cancel()
+
+    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener, anyio.create_task_group() as tasks:
+        address = f"127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
+        table = temporal.table(address=address, silence_seconds=10)
+        team = Team(tmp_path, SimpleNamespace(table=lambda **_: table))
+        tasks.start_soon(listener.serve, relay)
+        tasks.start_soon(drop_connections)
+        async with team.worker("a"):
+            await team.turn("""for n in $(seq 10); do echo '{"tool": "answer", "n": '$n'}'; done""", repository=None)
+        tasks.cancel_scope.cancel()
+
+    assert [call["n"] for call in team.rig.host.calls] == list(range(1, 11))
+    assert len(connections) > 2
 
 
 async def test_a_turn_waits_visibly_for_a_worker_that_has_the_key_and_room(team):
