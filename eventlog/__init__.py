@@ -1,1 +1,1 @@
-"""What can be said, and where it is kept."""
+"""The append-only log: its events, its storage, and the types that the other packages share."""

@@ -1,4 +1,4 @@
-"""What a Source hands to the Engine, and what it hears back."""
+"""The messages that a Source passes to the Engine, and the counts that it gets back."""
 
 from datetime import datetime
 
@@ -16,12 +16,12 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     """Names the content, not the delivery, so that every copy of a message has the same key."""
     same_as: dict[str, datetime | None] = {}
-    """Other keys that a copy may have been stored under. With a time, a Trigger sent earlier is no copy."""
+    """Other keys that a copy may have been stored under. With a time, a Trigger sent before it is not a copy."""
     thread: str
     scope: str
     text: str = ""
     sender: str | None = None
-    """None where the Source cannot say who stands behind the text. That is never a listed name."""
+    """None if the Source cannot tell who wrote the text. Such a sender is never on a list."""
     sender_id: str | None = None
     sender_kind: SenderKind = "person"
     addressed: Addressed | None = None
@@ -30,9 +30,9 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     also: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     opening: bool | None = False
-    """An opening post is never a stop message. None: the Source has no such thing, so a Thread's first stands in."""
+    """An opening post is never a stop message. None: the Source has none, so the first message counts."""
     opening_post: "Arrival | None" = None
-    """The Thread's opening post as it stood when this message was read. The log keeps it, since it can be edited."""
+    """The Thread's opening post as it was when this message was read. The log keeps it, since it can be edited."""
     edited_at: datetime | None = None
     """The latest time at which the text may have changed. None: it is as it was first written."""
     public: bool = False

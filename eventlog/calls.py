@@ -1,4 +1,4 @@
-"""What an Executor can say to the host. The docstrings are what an agent reads as tool descriptions."""
+"""The calls that an Executor can make. An agent reads their docstrings as tool descriptions."""
 
 from typing import Annotated
 

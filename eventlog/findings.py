@@ -1,4 +1,4 @@
-"""What a part says about its own set-up when `doctor` asks."""
+"""The result of one of `doctor`'s checks."""
 
 from typing import Literal
 
@@ -9,4 +9,4 @@ class Finding(msgspec.Struct, frozen=True):
     level: Literal["ok", "warning", "problem"]
     subject: str
     message: str
-    """What is so and, unless all is well, what to do about it. Never holds a secret."""
+    """What was found and, for a warning or a problem, how to fix it. Never holds a secret."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-# Anything shorter is a word or a number that honest text holds too.
+# Anything shorter is a word or a number that ordinary text contains too.
 MIN_SECRET_CHARACTERS: Final = 8
 
 _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,7 +12,7 @@ _URL_CREDENTIALS: Final = re.compile(r"(?<=://)[^/\s@]{1,1000}@")
 
 
 def pieces_of(secrets: Iterable[str]) -> list[str]:
-    """Line by line, so that a private key is found however it is indented. Its armour lines are public."""
+    """Line by line, so that a private key is found however it is indented. Its BEGIN and END lines are public."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
     return sorted((line for line in lines if len(line) >= MIN_SECRET_CHARACTERS), key=len, reverse=True)
 

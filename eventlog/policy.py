@@ -1,4 +1,4 @@
-"""The policy as a value, and the hash of its meaning."""
+"""The policy's structs, and a hash that is the same for all policies that mean the same."""
 
 import re
 from collections.abc import Iterable
@@ -16,11 +16,11 @@ Word = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
 # Defaults are left out of the encoding, so a field that a later release adds changes no old hash.
-class _Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class _PolicyTable(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class Rule(_Value, frozen=True):
+class Rule(_PolicyTable, frozen=True):
     text: Word
     enabled: bool = True
     trial: bool = False
@@ -29,7 +29,7 @@ class Rule(_Value, frozen=True):
     process: str | None = None
 
 
-class Admission(_Value, frozen=True):
+class Admission(_PolicyTable, frozen=True):
     listed_unaddressed: Literal["inferred", "ignore"] = "inferred"
     unlisted_addressed: Literal["explicit", "inferred", "ignore"] = "ignore"
     unlisted_unaddressed: Literal["inferred", "ignore"] = "ignore"
@@ -38,7 +38,7 @@ class Admission(_Value, frozen=True):
 DEFAULT_ADMISSION: Final = Admission()
 
 
-class SourcePolicy(_Value, frozen=True):
+class SourcePolicy(_PolicyTable, frozen=True):
     allow: tuple[Word, ...] = ()
     bots: tuple[Word, ...] = ()
     unlisted_followup: Literal["inferred", "inferred_in_public", "ignore"] = "inferred"
@@ -48,11 +48,11 @@ class SourcePolicy(_Value, frozen=True):
         return self.admission.get(scope, DEFAULT_ADMISSION)
 
     def takes_followups(self, *, public: bool) -> bool:
-        """Whether strangers may join in on a Ticket's Thread in such a place."""
+        """Whether unlisted senders' messages on a Ticket's Thread are admitted in such a place."""
         return self.unlisted_followup == "inferred_in_public" or (self.unlisted_followup == "inferred" and not public)
 
 
-class Policy(_Value, frozen=True):
+class Policy(_PolicyTable, frozen=True):
     mode: Mode = "observe"
     rules: dict[str, Rule] = {}
     sources: dict[str, SourcePolicy] = {}
@@ -62,25 +62,25 @@ class Policy(_Value, frozen=True):
         return {name: rule for name, rule in self.rules.items() if rule.enabled}
 
 
-_HEAP_OF_ACCENTS: Final = re.compile(r"([^\w\x00-\x7f]{100})")
+_MANY_ACCENTS: Final = re.compile(r"([^\w\x00-\x7f]{100})")
 
 
 def fold_case(text: str) -> str:
     """The form in which names, keywords and labels compare. `casefold` would make Weiß and Weiss one account."""
     if text.isascii():
         return text.lower()
-    # Python sorts the accents on one letter in quadratic time, so a heap of them is taken in parts.
-    return "".join(normalize("NFC", part) for part in _HEAP_OF_ACCENTS.split(text.lower()))
+    # Python sorts the accents on one letter in quadratic time, so a long run of them is split.
+    return "".join(normalize("NFC", part) for part in _MANY_ACCENTS.split(text.lower()))
 
 
 def as_listed(name: str, list: ListName) -> str:
-    """The form in which a name stands on a list, and in which a sender's is looked for there."""
+    """Normalizes a name on a list, or a sender's name for looking it up there."""
     name = fold_case(name)
     return re.sub(r"(\s*\[bot\])+$", "", name) if list == "bots" and name.endswith("]") else name
 
 
 def canonical(policy: Policy) -> Policy:
-    """The one spelling that all policies of this meaning share. Raises BadInput for a name that has none."""
+    """The one spelling that all policies of this meaning share. Raises BadInput for an empty name."""
     rules = {
         name: replace(rule, keywords=_as_set(rule.keywords), labels=_as_set(rule.labels), process=rule.process or None)
         for name, rule in sorted(policy.rules.items())

@@ -7,7 +7,7 @@ import msgspec
 
 SALT_BYTES: Final = 16
 REDACTED: Final = "[redacted]"
-"""What an erased text reads as."""
+"""Shown in place of an erased text."""
 
 
 class Text(msgspec.Struct, frozen=True, gc=False):

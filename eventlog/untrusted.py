@@ -23,7 +23,7 @@ _SURROGATE: Final = re.compile(
 
 
 class BadInput(ValueError):
-    """Input that cannot be taken. The message names the cause."""
+    """Invalid input. The message names the cause."""
 
 
 def parse(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
@@ -41,7 +41,7 @@ def parse(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
 
 
 def fix_lone_surrogates(data: bytes) -> bytes:
-    """Half an emoji, as left by a cut, becomes U+FFFD."""
+    """Half an emoji, as left by truncating a text, becomes U+FFFD."""
     return _SURROGATE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 

@@ -13,7 +13,7 @@ _REPOSITORY_SCOPES: Final = frozenset({"issues", "pull_requests", "comments", "c
 
 
 def _trigger_received_1(data: bytes) -> TriggerReceived:
-    """Version 1 has no `public`. A repository that is not known to be private counts as public, and none was."""
+    """Version 1 has no `public`. Release 0.1 never knew a repository to be private, so all count as public."""
     event = _read_trigger(data)
     in_repository = event.scope in _REPOSITORY_SCOPES and "/" in event.thread
     return replace(event, public=True) if in_repository else event

@@ -1,4 +1,4 @@
-"""The closed sets of words that events, projections and outputs share."""
+"""The fixed sets of values that events, projections and outputs share."""
 
 from typing import Literal
 

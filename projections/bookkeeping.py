@@ -1,4 +1,4 @@
-"""The only rows that change in place. Losing one repeats no work and grants nothing."""
+"""The only rows that are not folded from the log. Losing one repeats no work and grants nothing."""
 
 from typing import Final
 

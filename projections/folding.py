@@ -20,12 +20,12 @@ from projections.working_set import WorkingSet
 
 
 def fold_whole_pages(connection: sa.Connection, committed: BinaryIO, pages: BinaryIO) -> None:
-    """Each page goes out after its length. The last, short one is left to the writer, who must catch up anyway."""
+    """Writes each page's length, then the page. It leaves the last, short page to the writer's catching up."""
     log, state, position = Log(connection), WorkingSet(connection, shadow_tables()), 0
     while len(page := log.page(position)) == PAGE:
         fold_events(state, page)
-        folded = msgspec.msgpack.encode(FoldedPage(page[-1][0], state.hand_over()))
-        # What the page before changed may now be out of hand, so the next snapshot has to hold it.
+        folded = msgspec.msgpack.encode(FoldedPage(page[-1][0], state.take_all_changes()))
+        # The previous page's changes may have left the cache, so wait until the next snapshot has them.
         if position and not committed.read(1):
             return
         pages.write(len(folded).to_bytes(4) + folded)

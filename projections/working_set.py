@@ -1,4 +1,4 @@
-"""The records that a transaction has in hand. They are loaded when needed and written back in bulk."""
+"""A transaction's cache of records. They are loaded when needed and written back in bulk."""
 
 from collections.abc import Iterable
 from typing import Any, Final, Generic, NamedTuple, TypeVar
@@ -93,12 +93,12 @@ class Records(Generic[K, R]):
         return Changes(self.projection.rows(filter(None, changed.values())), removed)
 
     def trim(self) -> None:
-        """Only what has not been written yet stays in hand."""
+        """If the cache is too large, keep only what has not been written yet."""
         self._expected = []
         if len(self._known) > _MAX_CACHED:
             self._known = dict(self._changed)
 
-    def hand_over(self) -> Changes:
+    def take_all_changes(self) -> Changes:
         self.trim()
         return self._take_changes()
 
@@ -150,12 +150,12 @@ class WorkingSet:
         self.threads.put(thread.key, thread)
         return thread
 
-    def hand_over(self) -> dict[str, Changes]:
-        """Every change, for another connection to write. Those of the call before must be visible by the next read."""
-        return {records.projection.name: records.hand_over() for records in self._all}
+    def take_all_changes(self) -> dict[str, Changes]:
+        """For another connection to write. The previous call's changes must be committed before the next read."""
+        return {records.projection.name: records.take_all_changes() for records in self._all}
 
     def flush(self) -> None:
-        """Write every change. Records in hand may be dropped, so call it only between commands."""
+        """Write every change. Cached records may be dropped, so call it only between commands."""
         for records in self._all:
             records.flush()
             records.trim()

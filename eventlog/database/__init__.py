@@ -13,7 +13,7 @@ _ROWS_IN_A_STATEMENT: Final = 50
 
 
 class Backend(Protocol):
-    """What differs between databases. `sqlite.py` and `postgresql.py` each are one."""
+    """What differs between databases. The modules `sqlite` and `postgresql` implement it."""
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         """A reader's transaction sees one snapshot."""
@@ -22,7 +22,7 @@ class Backend(Protocol):
         """Become the log's one writer, until this connection is lost or its engine is disposed of."""
 
     def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
-        """For a service that standbys wait behind: if it hangs for this long, one of them takes over."""
+        """If the service hangs for this long, the database releases its lock so that a standby takes over."""
 
     def cannot_write(self, error: Exception) -> bool:
         """Whether the database takes no writes at all (it is full, locked or gone), as opposed to refusing this one."""
@@ -44,13 +44,13 @@ class Backend(Protocol):
     def insert(self, table: sa.Table) -> Any: ...
 
     def hold_projections(self, connection: sa.Connection) -> None:
-        """First in a reader's transaction: no rebuild swaps the tables under it."""
+        """Call it first in a reader's transaction, so that no rebuild swaps the tables during it."""
 
     def try_swap_projections(self, connection: sa.Connection) -> bool:
         """Whether the tables can be replaced now, without the writer waiting for a reader."""
 
     def holding_no_text(self, connection: sa.Connection) -> AbstractContextManager[None]:
-        """What is dropped inside need not be overwritten."""
+        """Tables dropped in this block hold no text, so their pages need not be overwritten."""
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
         """Outside a transaction: remove the old copies of erased rows. False if a reader still needs them."""

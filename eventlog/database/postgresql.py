@@ -132,7 +132,7 @@ def holding_no_text(connection: sa.Connection) -> AbstractContextManager[None]:
 
 
 def scrub(connection: sa.Connection, table: sa.Table) -> bool:
-    """VACUUM FULL writes the table anew. The server's WAL and archives are beyond a client's reach."""
+    """VACUUM FULL rewrites the table. A client cannot erase the server's WAL or archives."""
     connection.execution_options(isolation_level="AUTOCOMMIT")
     try:
         connection.exec_driver_sql("SET lock_timeout = 1000")

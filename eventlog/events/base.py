@@ -13,10 +13,10 @@ class Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
 
 
 class Event(Value, frozen=True, kw_only=True):
-    """A fact. Its position and time are the log's to give."""
+    """Something that happened. The log adds its position and time."""
 
     type: ClassVar[str]
-    """A literal name, so that classes can move and be renamed without orphaning hashed rows."""
+    """A literal name, so that classes can move and be renamed while the stored rows stay readable."""
     version: ClassVar[int] = 1
 
     @property

@@ -1,4 +1,4 @@
-"""What was to be said on a Thread, and what became of it."""
+"""Replies: queued, and then sent or withdrawn."""
 
 from typing import ClassVar
 
@@ -24,7 +24,7 @@ class FirstQueued(Value, frozen=True, kw_only=True):
 
 
 class ReplyQueued(ReplyEvent, frozen=True, kw_only=True):
-    """A reply is known by the position of this event."""
+    """The position of this event is the reply's id."""
 
     type: ClassVar = "reply.queued"
 
@@ -33,7 +33,7 @@ class ReplyQueued(ReplyEvent, frozen=True, kw_only=True):
     parts: tuple[str | Text, ...]
     """Its paragraphs: the host's own words in place, and an Executor's by reference."""
     first_queued: FirstQueued | None = None
-    """If a restore copied it, where it stood in the log that first had it. A Channel knows it by that."""
+    """Its position and time in the original log, if a restore copied it. A Channel recognizes it by these."""
 
 
 class ReplySent(ReplyEvent, frozen=True, kw_only=True):

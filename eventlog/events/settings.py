@@ -21,7 +21,7 @@ class PolicyChanged(Event, frozen=True, kw_only=True):
 
 
 class NameReleased(Event, frozen=True, kw_only=True):
-    """The name left its list, and with that its account."""
+    """The name was removed from its list, so it is no longer bound to an account."""
 
     type: ClassVar = "name.released"
 
@@ -45,7 +45,7 @@ class PromptSaved(Event, frozen=True, kw_only=True):
 
 
 class Gap(Value, frozen=True, kw_only=True):
-    """Messages written in this time may have been served, and the log that would say so is lost."""
+    """Messages written in this time may have been handled, but that part of the log is lost."""
 
     since: Instant
     until: Instant

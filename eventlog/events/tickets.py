@@ -1,4 +1,4 @@
-"""A Ticket's authority, reach and life."""
+"""A Ticket's Mandate, Subscriptions, Assignments and Inputs, and its start and end."""
 
 from typing import ClassVar
 
@@ -94,7 +94,7 @@ class SubscriptionAdded(TicketEvent, frozen=True, kw_only=True):
     thread: str
     role: ThreadRole
     trigger: str | None = None
-    """The message through which it became an own Thread."""
+    """The message that made it one of the Ticket's own Threads."""
     model: ModelRecord | None = None
 
 
@@ -118,7 +118,7 @@ class AssignmentMade(TicketEvent, frozen=True, kw_only=True):
 
 
 class InputAdded(TicketEvent, frozen=True, kw_only=True):
-    """An Input is known by the position of this event."""
+    """The position of this event is the Input's id."""
 
     type: ClassVar = "input.added"
 
@@ -130,14 +130,14 @@ class InputAdded(TicketEvent, frozen=True, kw_only=True):
     owned: bool = False
     listed: bool = False
     lifts_hold: bool = False
-    """It is owned, and from one of the Ticket's people."""
+    """The Ticket owns it, and its sender may direct the Ticket."""
     screen: bool = False
     """The router is to be asked whether it means "stop"."""
     not_before: Instant | None = None
 
 
 class InputReleased(TicketEvent, frozen=True, kw_only=True):
-    """The message is no longer owned by the Ticket, or due to it."""
+    """The Ticket no longer owns the message, and will not be given it."""
 
     type: ClassVar = "input.released"
 

@@ -1,4 +1,4 @@
-"""What came in, and how it was judged."""
+"""Incoming messages, and how they were judged."""
 
 from typing import ClassVar
 
@@ -66,7 +66,7 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     facts: dict[str, str] | None = None
     backfilled: bool = False
     by: Actor | None = None
-    """Who fed it in from a file. None: it came from the Source itself."""
+    """Who ingested it from a file. None: it came from the Source itself."""
     public: bool = False
     """Anyone can write in its place."""
     plain: bool = False
@@ -80,7 +80,7 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
 
 
 class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):
-    """Its last owner let go of it, or a person asked for it to be judged again."""
+    """The last Ticket that owned it released it, or a person asked for it to be judged again."""
 
     type: ClassVar = "trigger.requeued"
 
@@ -110,7 +110,7 @@ class ThreadMoved(TriggerEvent, frozen=True, kw_only=True):
 
 
 class NameBound(TriggerEvent, frozen=True, kw_only=True):
-    """From this Trigger on, only this account has the listed name's standing."""
+    """From this Trigger on, only this account counts as the listed name."""
 
     type: ClassVar = "name.bound"
 
@@ -137,7 +137,7 @@ class GateInputs(Value, frozen=True, kw_only=True):
 
 class GateResult(Value, frozen=True, kw_only=True):
     version: int
-    """That of the rules of authority."""
+    """The version of the rules of authority."""
     row: str
     strength: Strength | None = None
     """None: not admitted."""
@@ -163,13 +163,13 @@ class ModelCalled(Event, frozen=True, kw_only=True):
     tokens: int = 0
     failure: EvalFailure | None = None
     voided: bool = False
-    """While the model thought, the policy changed or a message was taken back. Its answer was dropped."""
+    """The answer was dropped, because the policy changed or a message was recalled during the call."""
     strangers: tuple[str, ...] = ()
     """The accounts whose daily share of calls it counts against."""
 
 
 class ModelRecord(Value, frozen=True, kw_only=True):
-    """The part of a model's call that a Decision or an attach rested on."""
+    """The part of a model's call that a Decision or an attach was based on."""
 
     call: int
     model: str
@@ -202,7 +202,7 @@ class DecisionMade(TriggerEvent, frozen=True, kw_only=True):
 
 
 class TicketLeftBehind(TriggerEvent, frozen=True, kw_only=True):
-    """This request had a Ticket in the log that a restore replaced, whose story was not copied into this one."""
+    """This request had a Ticket in the log that a restore replaced. The Ticket's events were not copied."""
 
     type: ClassVar = "ticket.left_behind"
 
@@ -214,7 +214,7 @@ class TicketLeftBehind(TriggerEvent, frozen=True, kw_only=True):
     url: str | None = None
     owned: tuple[str, ...] = ()
     served: tuple[str, ...] = ()
-    """The messages that a turn carried to its end."""
+    """The messages that were in a turn which finished."""
 
 
 class DecisionDismissed(TriggerEvent, frozen=True, kw_only=True):

@@ -88,7 +88,7 @@ class PublishingWithdrawn(TicketEvent, frozen=True, kw_only=True):
 
 
 class CommitsPushed(TicketEvent, frozen=True, kw_only=True):
-    """Recorded apart from the pull request: commits that left must be traceable even if none is ever opened."""
+    """Separate from the pull request: pushed commits must be traceable even if none is ever opened."""
 
     type: ClassVar = "commits.pushed"
 

@@ -21,7 +21,7 @@ def without_costly_markup(text: str, *, keep_words: bool) -> str:
     if len(text) < _DEEPEST:
         return text
 
-    def tame(lines: re.Match[str]) -> str:
+    def simplify(lines: re.Match[str]) -> str:
         block = lines[0]
         columns = max((rule.count("|") for rule in _TABLE_RULE.findall(block)), default=0)
         rows = block.count("\n") + block.count("\r") - block.count("\r\n")
@@ -31,7 +31,7 @@ def without_costly_markup(text: str, *, keep_words: bool) -> str:
             return _NESTING.sub(_one_level, block) if keep_words else block[: deep.start()]
         return block
 
-    return _LINES.sub(tame, text)
+    return _LINES.sub(simplify, text)
 
 
 def _one_level(nesting: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Where GitHub's Markdown parser reads a text otherwise than ours, so that it hides what ours would show.
+"""Where GitHub's Markdown parser reads a text differently from ours, and so hides what ours would show.
 
 Most functions give a small edit after which the two agree. The next reading then finds what is hidden.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Final
 
-from eventlog.outside_text.raw_html import Edit
+from eventlog.outside_text.raw_html import TextEdit
 
 _NO_BLOCK_TO_GITHUB: Final = re.compile(rb"(?<=<)!(?=[a-z])|(?:(?<=<)|(?<=</))(?i:s(?=earch\b))")
 _BLOCK_TO_GITHUB: Final = re.compile(rb"(?:(?<=<)|(?<=</))source\b", re.IGNORECASE)
@@ -31,14 +31,14 @@ def with_githubs_blocks(source: bytes) -> bytes:
     return _BLOCK_TO_GITHUB.sub(b"center", _NO_BLOCK_TO_GITHUB.sub(b"x", source))
 
 
-def end_of_verbatim_block(block: bytes, offset: int) -> Iterator[Edit]:
+def end_of_verbatim_block(block: bytes, offset: int) -> Iterator[TextEdit]:
     """To GitHub `</script>` ends a `<pre>` block too."""
     last_line = block.rfind(b"\n", 0, -1)
     if (opening := _VERBATIM_BLOCK.match(block)) and (ending := _VERBATIM_END.search(block, 0, max(last_line, 0))):
-        yield Edit(at := offset + ending.end(), at, b"</%s>" % opening[1].lower())
+        yield TextEdit(at := offset + ending.end(), at, b"</%s>" % opening[1].lower())
 
 
-def end_of_table(source: bytes, start: int, end: int) -> Iterator[Edit]:
+def end_of_table(source: bytes, start: int, end: int) -> Iterator[TextEdit]:
     """To GitHub a row that is indented like code ends the table."""
     indent = start - source.rfind(b"\n", 0, start) - 1
     position = start
@@ -46,25 +46,25 @@ def end_of_table(source: bytes, start: int, end: int) -> Iterator[Edit]:
         position += len(row) + 1
         marks = below[: len(below) - len(below.lstrip(b" \t>"))]
         if len(marks.expandtabs(4)) >= indent + 4:
-            yield Edit(position, position, marks.rstrip() + b"\n")
+            yield TextEdit(position, position, marks.rstrip() + b"\n")
             return
 
 
-def missed_in_text(source: bytes, in_text: bytearray) -> Iterator[Edit]:
+def missed_in_text(source: bytes, in_text: bytearray) -> Iterator[TextEdit]:
     for section in _CDATA.finditer(source):
         if in_text[section.start()] and section[0].endswith(b"]]>"):
-            yield Edit(*section.span())
+            yield TextEdit(*section.span())
     # To GitHub a backtick or a backslash in a bare address belongs to it, and neither opens code nor escapes a tag.
     for link in _BARE_LINK.finditer(source):
         if not in_text[link.start()]:
             continue
         if (markup := in_text.find(0, *link.span())) >= 0 and source[markup] == ord("`"):
-            yield Edit(*link.span(), link[0].replace(b"`", b"%60"))
+            yield TextEdit(*link.span(), link[0].replace(b"`", b"%60"))
         elif source.startswith(b"\\<", link.end() - 1):
-            yield Edit(link.end() - 1, link.end(), b"%5C")
+            yield TextEdit(link.end() - 1, link.end(), b"%5C")
 
 
-def missed_tables(source: bytes, understood: bytearray) -> Iterator[Edit]:
+def missed_tables(source: bytes, understood: bytearray) -> Iterator[TextEdit]:
     """GitHub needs no `|` before a table's header. `understood` marks the tables, code and HTML that were found."""
     for block in _LINES.finditer(source):
         lines, start = block[0].split(b"\n"), block.start()
@@ -76,8 +76,8 @@ def missed_tables(source: bytes, understood: bytearray) -> Iterator[Edit]:
             if header.startswith(b"|") or (columns := _cells(header)) != _cells(rule[1]) or not rule[1].strip(b"- \t"):
                 continue
             if b"<" in block[0] or b"[" in block[0] or any(_cells(row) > columns for row in lines[number + 2 :]):
-                yield Edit(at := start - 1 - len(header), at, b"|")
-                yield Edit(start + rule.start(1), start + rule.end(1), b"|-" * columns)
+                yield TextEdit(at := start - 1 - len(header), at, b"|")
+                yield TextEdit(start + rule.start(1), start + rule.end(1), b"|-" * columns)
             break
 
 

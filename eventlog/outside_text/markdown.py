@@ -1,4 +1,4 @@
-"""One reading of GitHub-flavoured Markdown: which parts are hidden from a reader, and which are plain prose."""
+"""Parses GitHub-flavoured Markdown to find which parts are hidden from a reader, and which are plain prose."""
 
 import html
 import re
@@ -11,7 +11,7 @@ import pyromark
 
 from eventlog.outside_text import github_parser
 from eventlog.outside_text.invisible import without_invisible
-from eventlog.outside_text.raw_html import Edit, RawHtml, Stretch, shows_nothing
+from eventlog.outside_text.raw_html import RawHtml, TextEdit, TextSpan, shows_nothing
 
 _PARSER: Final = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_FOOTNOTES)
 
@@ -32,7 +32,7 @@ _FORMULA: Final = re.compile(rb"(?<=\$)[^$]++(?=\$)")
 _HIDES_IN_FORMULA: Final = re.compile(rb"\\[hv]?phantom\b|\\(?:text)?color\s*+\{(?:white|transparent|#[fF]{3,6})\}")
 
 
-class _Node(NamedTuple):
+class _Element(NamedTuple):
     kind: str
     details: Any
     start: int
@@ -46,12 +46,12 @@ class MarkdownPage:
         self._original = text.encode(errors="surrogatepass")
         self._source = _SURROGATE.sub("\ufffd".encode(), _LONE_RETURN.sub(b"\n", self._original))
         self._html = RawHtml(self._source)
-        self._edits: list[Edit] = []
-        self._stretches: list[Stretch] = []
+        self._edits: list[TextEdit] = []
+        self._spans: list[TextSpan] = []
         self._definitions: list[re.Match[bytes]] = []
         self._used_labels: set[str] = set()
         self._inlined_labels: set[str] = set()
-        self._footnotes: list[_Node] = []
+        self._footnotes: list[_Element] = []
         self._cited: set[str] = set()
         self._in_table_or_verbatim = bytearray(len(self._source) + 1)
         self._has_html = False
@@ -71,22 +71,22 @@ class MarkdownPage:
         return b"".join([*parts, self._original[position:]]).decode(errors="surrogatepass")
 
     def prose(self) -> list[str]:
-        """The stretches of visible text outside code, links and quotations."""
+        """The spans of visible text outside code, links and quotations."""
         shown, position = bytearray(self._source), 0
         for start, end, _ in self._edits:
             start, position = max(start, position), max(end, position)
             shown[start:position] = b"?" * (position - start)
-        return [shown[start:end].decode() for start, end, prose in self._stretches if prose]
+        return [shown[start:end].decode() for start, end, prose in self._spans if prose]
 
     def outside_code(self) -> list[str]:
-        return [self._source[start:end].decode() for start, end, _ in self._stretches]
+        return [self._source[start:end].decode() for start, end, _ in self._spans]
 
     def is_only_text(self) -> bool:
         """Whether it has no image, no HTML and nothing hidden."""
         return not (self._edits or self._has_html)
 
     def _read(self) -> None:
-        parents: list[_Node] = []
+        parents: list[_Element] = []
         inside: Counter[str] = Counter()
         html_lines: list[tuple[int, int]] = []
         position, first_in_block = 0, False
@@ -102,7 +102,7 @@ class MarkdownPage:
                 self._find_definitions_at(start, parents[-1].end)
                 first_in_block = False
             if kind == "Start":
-                parents.append(node := _Node(*_unpacked(details), start, end))
+                parents.append(node := _Element(*_unpacked(details), start, end))
                 inside[node.kind] += 1
                 first_in_block = node.kind in ("Paragraph", "Item", "Heading") and self._source[start] != ord("#")
                 position = max(position, start + len("[^]:") * (node.kind == "FootnoteDefinition"))
@@ -130,11 +130,11 @@ class MarkdownPage:
         self._definitions += _DEFINITION.finditer(self._source, position)
 
     def _add_text(self, start: int, end: int, *, prose: bool) -> None:
-        if self._stretches and self._stretches[-1][1:] == (start, prose):
-            start = self._stretches.pop().start
-        self._stretches.append(Stretch(start, end, prose))
+        if self._spans and self._spans[-1][1:] == (start, prose):
+            start = self._spans.pop().start
+        self._spans.append(TextSpan(start, end, prose))
 
-    def _close(self, node: _Node, content_end: int) -> None:
+    def _close(self, node: _Element, content_end: int) -> None:
         if node.kind in ("Table", "CodeBlock", "HtmlBlock"):
             self._in_table_or_verbatim[node.start : node.end] = b"\1" * (node.end - node.start)
         if node.kind in ("Link", "Image"):
@@ -144,16 +144,16 @@ class MarkdownPage:
         elif node.kind == "TableRow":
             # Cells beyond those of the header are not shown.
             if (extra := self._source[content_end : node.end].rstrip()).strip(b"| \t"):
-                self._edits.append(Edit(content_end, content_end + len(extra), b"|"))
+                self._edits.append(TextEdit(content_end, content_end + len(extra), b"|"))
         elif node.kind == "CodeBlock" and node.details != "Indented":
             if node.details["Fenced"] == "math" and _HIDES_IN_FORMULA.search(self._source, node.start, node.end):
-                self._edits.append(Edit(node.start, node.end))
+                self._edits.append(TextEdit(node.start, node.end))
             elif (fence := _FENCE.match(self._source, node.start)) and fence["rest"].strip():
-                self._edits.append(Edit(*fence.span("rest")))
+                self._edits.append(TextEdit(*fence.span("rest")))
         elif node.kind == "FootnoteDefinition":
             self._footnotes.append(node)
 
-    def _close_link(self, node: _Node, content_end: int) -> None:
+    def _close_link(self, node: _Element, content_end: int) -> None:
         style, address, label = node.details["link_type"], node.details["dest_url"], _label(node.details["id"])
         if style in ("Autolink", "Email"):
             return
@@ -162,11 +162,11 @@ class MarkdownPage:
         text_end = self._source.index(b"]", max(content_end, text_start))
         end = node.end + 2 * (style == "Collapsed" and self._source.startswith(b"[]", node.end))
         if is_image:
-            self._edits.append(Edit(text_start, text_end))
+            self._edits.append(TextEdit(text_start, text_end))
         elif shows_nothing(self._source[text_start:text_end]):
-            self._edits.append(Edit(node.start, end))
+            self._edits.append(TextEdit(node.start, end))
             return
-        # In `[text][label]` and `![label]` the label is not shown, so a long one gives way to the address.
+        # In `[text][label]` and `![label]` the label is not shown, so a long one is replaced by the address.
         label_may_stay = _SHORT_LABEL.fullmatch(label) if style == "Reference" else not is_image
         if style == "Inline":
             if not node.details["title"] and " " not in address:
@@ -178,53 +178,53 @@ class MarkdownPage:
             # A long address that is repeated for each use would make the text grow without bound.
             address = ""
         self._inlined_labels.add(label)
-        self._edits.append(Edit(text_end, end, f"]({quote(address, safe='%/:?#@!$&*+,;=')})".encode()))
+        self._edits.append(TextEdit(text_end, end, f"]({quote(address, safe='%/:?#@!$&*+,;=')})".encode()))
 
     def _read_html_block(self, lines: list[tuple[int, int]], *, quoted: bool) -> None:
         first, last = lines[0][0], lines[-1][1]
-        # Between the lines stand the marks of the enclosing quotations, which must not end a tag.
+        # The `>` of enclosing quotations lie between the lines, and must not end a tag.
         block = bytearray(b" " * (last - first))
         for start, end in lines:
             block[start - first : end - first] = self._source[start:end]
         for start, end, prose in self._html.read(bytes(block), first):
-            self._stretches.append(Stretch(start, end, prose and not quoted))
+            self._spans.append(TextSpan(start, end, prose and not quoted))
         self._edits += github_parser.end_of_verbatim_block(bytes(block), first)
 
     def _find_definitions_at(self, start: int, end: int) -> None:
-        """GitHub takes more for a definition than our parser does, such as an address with an open bracket."""
+        """GitHub accepts definitions that our parser does not, such as an address with an open bracket."""
         if self._source[start - 1 : start] == b"\\":
             return
         while (definition := _DEFINITION.match(self._source, start, end)) and definition["label"][:1] != b"^":
             self._definitions.append(definition)
             start = line.end() if (line := _NEXT_LINE.match(self._source, definition.end())) else end
 
-    def _unused_definitions(self) -> Iterator[Edit]:
+    def _unused_definitions(self) -> Iterator[TextEdit]:
         """Of two definitions with one label, the first counts."""
         for note in self._footnotes:
             if (label := _label(note.details)) not in self._cited:
-                yield Edit(note.start, note.end)
+                yield TextEdit(note.start, note.end)
             self._cited.discard(label)
         for definition in self._definitions:
             if (label := _label(definition["label"].decode())) not in self._used_labels:
-                yield Edit(*definition.span())
+                yield TextEdit(*definition.span())
             elif definition["title"]:
-                yield Edit(*definition.span("title"))
+                yield TextEdit(*definition.span("title"))
             self._used_labels.discard(label)
 
-    def _hidden_in_text(self) -> Iterator[Edit]:
+    def _hidden_in_text(self) -> Iterator[TextEdit]:
         in_text = bytearray(len(self._source))
-        for start, end, _ in self._stretches:
+        for start, end, _ in self._spans:
             in_text[start:end] = b"\1" * (end - start)
         for formula in _FORMULA.finditer(self._source):
             commands = _HIDES_IN_FORMULA.finditer(self._source, *formula.span())
             if any(in_text[command.end() - 1] for command in commands):
-                yield Edit(*formula.span())
+                yield TextEdit(*formula.span())
         yield from github_parser.missed_in_text(self._source, in_text)
         # Entities become characters for `without_invisible` to remove, unless an emoji or a script needs them all.
         entities = [entity for entity in _ENTITY.finditer(self._source) if in_text[entity.start()]]
         invisible = [entity for entity in entities if not without_invisible(_character(entity).decode())]
         if invisible and without_invisible(decoded := _ENTITY.sub(_character, self._source).decode()) != decoded:
-            yield from (Edit(*entity.span(), _character(entity)) for entity in invisible)
+            yield from (TextEdit(*entity.span(), _character(entity)) for entity in invisible)
 
 
 def as_title(line: str) -> str:

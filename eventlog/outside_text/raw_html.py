@@ -27,7 +27,7 @@ _KNOWN_TAGS: Final = re.compile(
     rb"|ins|kbd|li|mark|ol|p|picture|pre|q|rp|rt|ruby|s|samp|small|source|span|strike|strong|sub|summary|sup|table"
     rb"|tbody|td|tfoot|th|thead|time|tr|tt|u|ul|var|video|wbr"
 )
-# `List<String>` is such a tag to GitHub. A few names stay, but not enough to make a message of.
+# `List<String>` is such a tag to GitHub. A few such names are kept, but too few to hide a message in.
 _MOST_UNKNOWN_NAMES: Final = 12
 _UNKNOWN_NAME: Final = re.compile(rb"(?=.{1,32}\Z)[a-z0-9]+(?:-[a-z0-9]+){0,2}")
 _HIDING_TAGS: Final = frozenset({b"audio", b"datalist", b"math", b"noscript", b"rp", b"svg", b"template", b"video"})
@@ -42,13 +42,13 @@ _LAYOUT: Final = re.compile(
 )
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     start: int
     end: int
     replacement: bytes = b""
 
 
-class Stretch(NamedTuple):
+class TextSpan(NamedTuple):
     """Text between two pieces of markup. It is prose unless it is in code, a link or a quotation."""
 
     start: int
@@ -61,7 +61,7 @@ class RawHtml:
 
     def __init__(self, source: bytes) -> None:
         self._source = source
-        self._edits: list[Edit] = []
+        self._edits: list[TextEdit] = []
         self._comment_start: int | None = None
         self._open: Counter[bytes] = Counter()
         self._hiding_since: dict[bytes, int] = {}
@@ -72,40 +72,40 @@ class RawHtml:
     def in_prose(self) -> bool:
         return not self._open.total()
 
-    def read(self, code: bytes, offset: int) -> list[Stretch]:
-        """Take the piece that stands at `offset` of the source, and return the text between its tags."""
+    def read(self, code: bytes, offset: int) -> list[TextSpan]:
+        """Read the piece at `offset` of the source, and return the text between its tags."""
         position = 0
-        stretches: list[Stretch] = []
+        spans: list[TextSpan] = []
         if self._comment_start is not None:
             if not (closing := _COMMENT_END.search(code)):
                 return []
-            self._edits.append(Edit(self._comment_start, offset + closing.end()))
+            self._edits.append(TextEdit(self._comment_start, offset + closing.end()))
             self._comment_start, position = None, closing.end()
         for markup in _MARKUP.finditer(code, position):
             start, end = offset + markup.start(), offset + markup.end()
-            stretches += self._stretches(offset + position, start)
+            spans += self._spans(offset + position, start)
             position = markup.end()
             if markup["open_comment"] is not None:
                 self._comment_start = start
             elif markup["open_quote"] is not None:
-                self._edits.append(Edit(start, len(self._source)))
+                self._edits.append(TextEdit(start, len(self._source)))
             elif markup["name"] and markup["end"]:
                 self._read_tag(markup, start, end)
             else:
-                self._edits.append(Edit(start, end))
-        return [*stretches, *self._stretches(offset + position, offset + len(code))]
+                self._edits.append(TextEdit(start, end))
+        return [*spans, *self._spans(offset + position, offset + len(code))]
 
-    def edits(self) -> list[Edit]:
+    def edits(self) -> list[TextEdit]:
         never_closed = (self._comment_start, self._hiding_since.get(b"rp"))
-        return self._edits + [Edit(start, len(self._source)) for start in never_closed if start is not None]
+        return self._edits + [TextEdit(start, len(self._source)) for start in never_closed if start is not None]
 
-    def _stretches(self, start: int, end: int) -> Iterator[Stretch]:
+    def _spans(self, start: int, end: int) -> Iterator[TextSpan]:
         """GitHub prints a script as text, but it is code all the same."""
         for tag in _SCRIPT.finditer(self._source, start, end):
-            yield Stretch(start, tag.start(), self.in_prose)
+            yield TextSpan(start, tag.start(), self.in_prose)
             self._count(tag[2].lower(), closes=bool(tag[1]))
             start = tag.start()
-        yield Stretch(start, end, self.in_prose)
+        yield TextSpan(start, end, self.in_prose)
 
     def _count(self, name: bytes, *, closes: bool) -> None:
         self._open[name] = max(0, self._open[name] + (-1 if closes else 1))
@@ -117,11 +117,11 @@ class RawHtml:
         if name in _HIDING_TAGS and not closes:
             self._hiding_since.setdefault(name, end)
         elif name in self._hiding_since:
-            self._edits.append(Edit(self._hiding_since.pop(name), start))
+            self._edits.append(TextEdit(self._hiding_since.pop(name), start))
         if not (_KNOWN_TAGS.fullmatch(name) or self._may_stay(name, start, end)):
-            self._edits.append(Edit(start, end))
+            self._edits.append(TextEdit(start, end))
         elif (kept := _shown_attributes(attributes, None if closes else _ADDRESSES.get(name))) != attributes:
-            self._edits.append(Edit(end - 1 - len(attributes), end - 1, kept))
+            self._edits.append(TextEdit(end - 1 - len(attributes), end - 1, kept))
 
     def _may_stay(self, name: bytes, start: int, end: int) -> bool:
         before, self._unknown_tag_end = self._unknown_tag_end, end

@@ -1,4 +1,4 @@
-"""The schema that a model's answer is held to, and the reading of what it really sent."""
+"""The JSON schema for a model's answer, and the parsing of what the model sent."""
 
 import re
 from collections.abc import Container
@@ -16,17 +16,17 @@ _MODELS_OWN_WORDS: Final = re.compile(r"(?<=^Invalid enum value).*(?= - at `)", 
 _FENCE: Final = re.compile(r"(?P<fence>`{3,}|~{3,}) *(json)?", re.IGNORECASE)
 
 
-class _Asked(msgspec.Struct):
+class _RequestedAnswer(msgspec.Struct):
     routes: list[Route]
     load_skills: list[str]
 
 
-class _Received(msgspec.Struct):
+class _LooseAnswer(msgspec.Struct):
     routes: list[Any]
     load_skills: list[str] | None = None
 
 
-_DECODER: Final = msgspec.json.Decoder(_Received)
+_DECODER: Final = msgspec.json.Decoder(_LooseAnswer)
 
 
 class ModelAnswer(msgspec.Struct, frozen=True):
@@ -39,12 +39,12 @@ class ModelAnswer(msgspec.Struct, frozen=True):
 @cache
 def answer_schema() -> dict[str, Any]:
     """JSON Schema in the subset that strict endpoints take: all required, nothing additional, no defaults."""
-    (root,), definitions = msgspec.json.schema_components([_Asked], ref_template="{name}")
+    (root,), definitions = msgspec.json.schema_components([_RequestedAnswer], ref_template="{name}")
     return _strict(root, definitions)
 
 
 def read_answer(content: str, candidates: Container[str]) -> ModelAnswer:
-    """Decode the routes one by one, so that a bad one spoils no other. Raises BadInput if this is no answer at all."""
+    """Decode the routes one by one, so that a bad one does not affect the rest. Raises BadInput for any other JSON."""
     received = parse(_unfenced(content.strip()).encode(), _DECODER)
     routes: list[Route] = []
     malformed: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Cards as a model reads them: fenced as data, cut to size with marks, and packed into calls."""
+"""Writing cards for a model: marked as data, shortened to fit, and grouped into calls."""
 
 import re
 from bisect import bisect_left
@@ -71,7 +71,7 @@ def _fitted(card: Card, budget: int) -> Card:
 
 
 def pack(cards: Sequence[Card], budget: int, max_candidates: int) -> list[list[Card]]:
-    """Share the cards out among calls, `explicit` ones first. Strengths never mix, and no Thread is in two calls.
+    """Group the cards into calls, `explicit` ones first. Strengths never mix, and no Thread is in two calls.
 
     A card that failed before goes alone: a text that makes the model refuse must not use up other Threads' attempts.
     """

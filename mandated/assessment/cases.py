@@ -1,4 +1,4 @@
-"""Example messages with the outcome that a team expects, and how each came out."""
+"""Example messages with the outcome that a team expects, and their actual outcomes."""
 
 from typing import Annotated, Literal
 
@@ -24,7 +24,7 @@ class CaseMessage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
 
 class EarlierMessage(CaseMessage, frozen=True, kw_only=True):
-    """A message that sets the scene. No router judges it."""
+    """A message that came before the one under test. No router judges it."""
 
     accepted: bool = False
     """It started a Ticket, which is still live. The first is T-1."""

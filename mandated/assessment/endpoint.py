@@ -19,14 +19,14 @@ from mandated.assessment.settings import ModelSettings
 MAX_RESPONSE_BYTES: Final = 2 * 1024**2
 MAX_RETRY_AFTER_SECONDS: Final = 3_600
 
-# Local servers are given stand-in keys such as "none", and masking those would garble honest answers.
+# Local servers are given dummy keys such as "none", and masking those would garble ordinary answers.
 _SHORTEST_REAL_KEY: Final = 12
 _MOST_BYTES_PER_TOKEN: Final = 5
 _HEADER_SAFE: Final = re.compile(r"[!-~]+")
 
 
 class EndpointError(Exception):
-    """The request came to nothing. The message is the host's own; `said` is the start of what the endpoint sent."""
+    """The request failed. The message quotes no outside text; `said` is the start of what the endpoint sent."""
 
     def __init__(self, problem: str, *, status: int = 0, said: str = "", retry_after: float | None = None) -> None:
         super().__init__(problem)
@@ -39,24 +39,24 @@ class PromptCut(EndpointError):
     """The endpoint answered without reading the whole request. The message says what to change."""
 
 
-class _Message(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     content: str | None = None
     refusal: str | None = None
 
 
 class _Choice(msgspec.Struct):
-    message: _Message
+    message: _ChatMessage
     finish_reason: str | None = None
 
 
-class _Usage(msgspec.Struct):
+class _TokenUsage(msgspec.Struct):
     prompt_tokens: int | None = None
     total_tokens: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
 
 
 class _Response(msgspec.Struct):
     choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-    usage: _Usage | None = None
+    usage: _TokenUsage | None = None
 
 
 _DECODER: Final = msgspec.json.Decoder(_Response)

@@ -1,4 +1,4 @@
-"""The model router: shows cards to a model and brings back its routes. It decides nothing."""
+"""The model router: shows cards to a model and returns its routes. It decides nothing."""
 
 from collections.abc import Mapping, Sequence
 from typing import Final
@@ -38,12 +38,12 @@ class ModelRouter:
         self._endpoint = ChatEndpoint(settings, environ)
 
     def pack(self, cards: Sequence[Card]) -> list[list[Card]]:
-        """The same cards, shared out among calls. One that is too large goes alone, and `route` cuts it."""
+        """The same cards, grouped into calls. One that is too large goes alone, and `route` cuts it."""
         return pack(cards, self._settings.bytes_per_call, self._settings.candidates_per_call)
 
     async def route(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> Routing:
         """One call, within the deadline. A bad or missing answer is a `failure` in the result, never an exception."""
-        return await self._call(cards, prompts, policy, policy_hash).made()
+        return await self._call(cards, prompts, policy, policy_hash).run()
 
     async def check(self) -> list[Finding]:
         """Make one real call with the built-in texts. Its card is of full size, to test the context."""
@@ -57,7 +57,7 @@ class ModelRouter:
             tickets=(),
         )
         call = self._call([card], Prompts({}), policy, policy_hash(policy))
-        findings = [self._finding(await call.made(), call.error)]
+        findings = [self._finding(await call.run(), call.error)]
         if self._endpoint.unencrypted:
             warning = "base_url is http://, so messages and the key cross the network in the clear. Use https://."
             findings.append(Finding("warning", "model", warning))
@@ -86,15 +86,15 @@ class ModelRouter:
             return Finding("warning", "model", f"{name}: the answer had no route for the test message. {obeys}")
         return Finding("ok", "model", f"{name} answers in the form that is asked for")
 
-    def _call(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> "_Call":
-        return _Call(self._endpoint, self._settings, cards, prompts, prompts.router(policy, policy_hash))
+    def _call(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> "_Conversation":
+        return _Conversation(self._endpoint, self._settings, cards, prompts, prompts.router(policy, policy_hash))
 
 
 class _BadAnswer(Exception):
-    """The message is the host's own, since it is logged and shown to the model's next attempt."""
+    """The message quotes nothing from the model, since it is logged and shown to the model's next attempt."""
 
 
-class _Call:
+class _Conversation:
     """One conversation with the model, and what it has cost so far."""
 
     def __init__(
@@ -110,7 +110,7 @@ class _Call:
         self._requests = self._tokens = 0
         self.error: EndpointError | None = None
 
-    async def made(self) -> Routing:
+    async def run(self) -> Routing:
         seconds = self._settings.timeout_seconds
         try:
             with anyio.fail_after(seconds):

@@ -33,7 +33,7 @@ _PLACEHOLDER: Final = re.compile(r"\{(\w+)\}")
 _POLICY_PLACEHOLDERS: Final = ("version", "mode", "rules")
 
 
-class Revision(NamedTuple):
+class SavedText(NamedTuple):
     number: int
     text: str
 
@@ -95,7 +95,7 @@ class Prompts:
     """The texts in force at one moment. `saved` holds the overrides and skills, by their full names."""
 
     def __init__(self, saved: Mapping[str, tuple[int, str]]) -> None:
-        self._saved = {name: Revision(*revision) for name, revision in sorted(saved.items())}
+        self._saved = {name: SavedText(*revision) for name, revision in sorted(saved.items())}
         self._skills = {
             name.removeprefix(SKILLS): revision.text
             for name, revision in self._saved.items()

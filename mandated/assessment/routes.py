@@ -95,7 +95,7 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
     too_long: frozenset[str] = frozenset()
     """The Triggers that may pass only if they are read whole, and were not."""
     failure: EvalFailure | None = None
-    """The whole call came to nothing; `problem` says how, in the host's words and with no secret."""
+    """The whole call failed. `problem` says why, and holds no outside text and no secret."""
     problem: str | None = None
     retry_after: float | None = None
     requests: int = 1

@@ -16,7 +16,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     """For one call, with the steps in which it loads skills."""
     calls_per_day: Annotated[int, msgspec.Meta(ge=1)] = 2_000
     bytes_per_call: Annotated[int, msgspec.Meta(ge=2_000)] = 48_000
-    """Of cards; the system prompt comes on top. Bytes follow tokens more closely across scripts than characters do."""
+    """Counts the cards, not the system prompt. Bytes follow tokens more closely across scripts than characters do."""
     candidates_per_call: Annotated[int, msgspec.Meta(ge=1)] = 20
     """Bounds the length of the answer."""
     options: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """The one set of folds, shared by the live path, `rebuild` and views of the past.
 
-A fold never judges: it notes what an event says. It finds records by key only, never by a query.
+A fold never judges: it records what an event says. It finds records by key only, never by a query.
 """
 
 from collections import defaultdict

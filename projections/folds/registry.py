@@ -1,4 +1,4 @@
-"""Which fold takes which event."""
+"""The fold for each kind of event."""
 
 from collections.abc import Callable
 from typing import Any, Final, TypeVar

@@ -52,15 +52,15 @@ def _lane(state: WorkingSet, event: events.ReplyQueued) -> str:
 
 @folds(events.ReplySent)
 def _sent(state: WorkingSet, event: events.ReplySent, position: int, at: Instant) -> None:
-    _settle(state, event.reply, "sent")
+    _finish(state, event.reply, "sent")
 
 
 @folds(events.ReplyWithdrawn)
 def _withdrawn(state: WorkingSet, event: events.ReplyWithdrawn, position: int, at: Instant) -> None:
-    _settle(state, event.reply, "withdrawn")
+    _finish(state, event.reply, "withdrawn")
 
 
-def _settle(state: WorkingSet, id: int, outcome: ReplyState) -> None:
+def _finish(state: WorkingSet, id: int, outcome: ReplyState) -> None:
     reply = state.replies.edit(id)
     reply.state = outcome
     state.effects.put(effect_key("reply", id), None)

@@ -1,4 +1,4 @@
-"""A Ticket's life, Subscriptions and Inputs."""
+"""A Ticket's start and end, Subscriptions and Inputs."""
 
 from collections.abc import Callable
 from typing import Final, TypeVar
@@ -159,7 +159,7 @@ def _assigned(state: WorkingSet, ticket: Ticket, event: events.AssignmentMade, p
     ticket.start_failure = None
     if event.cause == "retried":
         ticket.unscreened = None
-    # Anyone of its people can resume a Ticket, but only a listed one renews its budget.
+    # Anyone who may direct a Ticket can resume it, but only a listed sender renews its budget.
     if event.cause == "retried" or (event.cause == "resumed" and not ticket.budget):
         lift_hold(ticket)
 

@@ -125,7 +125,7 @@ def _screened(state: WorkingSet, event: events.TriggerScreened, position: int, a
     trigger = state.triggers.edit(event.trigger)
     end_screening(state, trigger, position)
     for id in trigger.owners:
-        # A later message that was read says more about what its people want than an earlier one that was not.
+        # A later message that was read replaces an earlier one that was not: it says what people want now.
         state.tickets.edit(id).unscreened = trigger.key if event.failure else None
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 
-# Stored as arrays whose trailing defaults are cut, so in the numerous kinds the fields that are usually set come first.
+# Stored as arrays without trailing defaults. In records that have many rows, put the fields that are usually set first.
 class Record(msgspec.Struct, kw_only=True, array_like=True, omit_defaults=True, gc=False):
     pass
 

@@ -1,4 +1,4 @@
-"""Replies, and the queue of what has still to happen outside."""
+"""Replies, and the queue of effects: turns, publishing and messages that are still to be done."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ class Reply(Record, kw_only=True):
 
 
 class Effect(Record, kw_only=True):
-    """An intent without an outcome."""
+    """Something that the log asks for, and that has not been done yet."""
 
     key: str
     kind: EffectKind

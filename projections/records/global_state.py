@@ -1,4 +1,4 @@
-"""What holds for the whole installation: counts, policy versions, bound names and prompts."""
+"""Records about the whole installation: counts, policy versions, bound names and prompts."""
 
 from typing import Final
 
@@ -31,7 +31,7 @@ class GlobalState(Record, kw_only=True):
     paused: bool = False
     waiting_stops: int = 0
     releases: int = 0
-    """How often a Trigger was let go of or put up again, and so may have come back into the queue at its old place."""
+    """How often a Trigger was released or requeued, and so may be back in the queue at its old position."""
     decisions: int = 0
     tickets: int = 0
     live_tickets: int = 0
@@ -42,9 +42,9 @@ class GlobalState(Record, kw_only=True):
     model_requests: Tally = msgspec.field(default_factory=Tally)
     dropped_texts: Tally = msgspec.field(default_factory=Tally)
     early_recalls: tuple[str, ...] = ()
-    """The latest messages whose recall overtook them."""
+    """The latest messages whose recall arrived before they did."""
     gap: Gap | None = None
-    """It spans those of all restores."""
+    """Covers the gaps of all restores."""
     gap_open: bool = False
     """The service has not been resumed since a restore with a gap."""
 

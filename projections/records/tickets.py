@@ -33,7 +33,7 @@ class Input(Record, kw_only=True):
     lifts_hold: bool = False
     delivered: bool = False
     carried: bool = False
-    """Some turn has had it, even if that turn came to nothing."""
+    """It was given to a turn, even if that turn failed."""
     released: bool = False
 
     @property
@@ -110,7 +110,7 @@ class Ticket(Record, kw_only=True):
     unattended_turns: int = 0
     replies_this_turn: int = 0
     owes_reply: bool = False
-    """A turn has carried a person's message, and the agent has said nothing to anyone since."""
+    """A turn was given a person's message, and the agent has said nothing to anyone since."""
     answers: tuple[int, ...] = ()
     """The answers queued since the last turn that ran to its end."""
     screening: tuple[str, ...] = ()
@@ -125,7 +125,7 @@ class Ticket(Record, kw_only=True):
     publishing: int | None = None
     """The position of the request that has not been carried out yet."""
     pull_request: str | None = None
-    """The current one: it is open."""
+    """The Thread of its open pull request."""
     last_pull_request: str | None = None
     pull_request_url: str | None = None
     closed_pull_requests: int = 0
@@ -162,7 +162,7 @@ class Ticket(Record, kw_only=True):
 
     @property
     def needs_attention(self) -> bool:
-        """For a reason that its phase does not show."""
+        """A person should look at it, for a reason that its phase does not show."""
         return self.silent or (self.live and self.unscreened is not None)
 
     @property

@@ -150,7 +150,7 @@ class Decision(Record, kw_only=True):
     tickets: tuple[str, ...] = ()
     dismissed: bool = False
     superseded: bool = False
-    """Its Trigger was put up to be judged again."""
+    """Its Trigger was queued to be judged again."""
     label: Label | None = None
 
     @classmethod
