@@ -38,7 +38,7 @@ STEPS = 24
 _READERS_OF_THE_CLOCK = (
     "home.clock",
     *(f"service.{name}" for name in ("passes", "model_calls", "writer", "jobs", "watchdog", "pending_stops")),
-    "service.effects.deliveries",
+    "service.effects.runner",
 )
 
 
