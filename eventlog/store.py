@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from eventlog import codec
 from eventlog.chain import GENESIS, link
-from eventlog.database import as_bytes, insert_rows, rows_by_key
+from eventlog.database import as_bytes, backend, insert_rows, rows_by_key
 from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.schema import events, texts
@@ -60,6 +60,9 @@ def recorded(row: StoredEvent) -> LoggedEvent:
 class Log:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
+
+    def exists(self) -> bool:
+        return sa.inspect(self.connection).has_table(events.name)
 
     def head(self) -> Head:
         return Head(*(self.connection.execute(_HEAD).first() or (0, GENESIS)))
@@ -118,6 +121,10 @@ class Log:
     def erase(self, ids: Iterable[int]) -> None:
         for chunk in chunks(ids):
             self.connection.execute(texts.update().where(texts.c.id.in_(chunk)).values(salt=None, body=None))
+
+    def scrub_texts(self) -> bool:
+        """Remove the database's old copies of erased texts. False if a reader still holds them."""
+        return backend(self.connection).scrub(self.connection, texts)
 
 
 class Appender:

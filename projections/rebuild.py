@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from tempfile import TemporaryDirectory
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -74,12 +74,13 @@ class Rebuild:
             connection.exec_driver_sql(f"CREATE VIEW {name} AS {sql}")
 
 
-def stored_versions(connection: sa.Connection) -> set[int]:
-    """The versions of the live projections. One that is missing counts as 0."""
+def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:
+    """How the stored projections compare with this release's. A missing one counts as outdated."""
     tables = set(sa.inspect(connection).get_table_names())
     rows = connection.execute(LIVE.version.select()).all() if LIVE.version.name in tables else []
     stored = {row.name: row.version for row in rows}
-    return {stored.get(each.name, 0) if each.name in tables else 0 for each in LIVE}
+    versions = {stored.get(each.name, 0) if each.name in tables else 0 for each in LIVE}
+    return "newer" if max(versions) > VERSION else "current" if versions == {VERSION} else "outdated"
 
 
 @contextmanager

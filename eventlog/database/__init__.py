@@ -1,7 +1,7 @@
 """The one place that knows which database is in use."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from importlib import import_module
 from itertools import chain
@@ -68,6 +68,16 @@ def _backend(name: str) -> Backend:
 
 def connect(url: sa.URL, *, writer: bool = False) -> sa.Engine:
     return backend(url).connect(url, writer=writer)
+
+
+@contextmanager
+def connected(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """One connection. The engine is closed with it."""
+    try:
+        with engine.connect() as connection:
+            yield connection
+    finally:
+        engine.dispose()
 
 
 def as_bytes(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:

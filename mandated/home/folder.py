@@ -10,16 +10,15 @@ from pathlib import Path
 import sqlalchemy as sa
 
 import migrations
-from eventlog.database import backend, connect
+from eventlog.database import backend, connect, connected
 from eventlog.instants import Instant
 from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.home.config import Config
 from mandated.home.restore_journal import recover
 from mandated.home.toml_files import read_toml
-from projections.rebuild import past, stored_versions
+from projections.rebuild import past, projection_status
 from projections.snapshot import Snapshot
-from projections.tables import VERSION
 
 
 class NotReady(Exception):
@@ -73,13 +72,9 @@ class Home:
 
     def has_event(self, event: Head) -> bool:
         # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
-        engine = connect(self.database, writer=True)
-        try:
-            with engine.connect() as connection:
-                rows = Log(connection).page(event.position - 1, 1) if migrations.current_revision(connection) else []
-                return [row[5] for row in rows] == [event.hash]
-        finally:
-            engine.dispose()
+        with connected(connect(self.database, writer=True)) as connection:
+            rows = Log(connection).page(event.position - 1, 1) if migrations.current_revision(connection) else []
+            return [row[5] for row in rows] == [event.hash]
 
     def require_log(self) -> None:
         recover(self.path, self.has_event)
@@ -139,8 +134,8 @@ def require_schema(connection: sa.Connection) -> None:
 
 
 def require_projections(connection: sa.Connection) -> None:
-    versions = stored_versions(connection)
-    if max(versions) > VERSION:
+    status = projection_status(connection)
+    if status == "newer":
         raise NotReady("a newer release of mandated built these projections; install that release")
-    if versions != {VERSION}:
+    if status == "outdated":
         raise NotReady("the projections are missing or out of date; run `mandated rebuild`")

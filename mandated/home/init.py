@@ -5,6 +5,7 @@ from pathlib import Path
 from string import Template
 
 import migrations
+from eventlog.database import connected
 from eventlog.policy import Policy
 from eventlog.starter import Starter
 from executors.kinds import AgentOptions
@@ -38,13 +39,9 @@ def create_home(home: Home, config: str, policy: str) -> list[str]:
     created = list(map(str, write_missing_files(home, config.encode(), policy.encode())))
     if file := home.database_file:
         create_privately(file)
-    engine = home.engine()
-    try:
-        with engine.connect() as connection:
-            if migrations.current_revision(connection):
-                return created
-    finally:
-        engine.dispose()
+    with connected(home.engine()) as connection:
+        if migrations.current_revision(connection):
+            return created
     with locked(home) as connection, connection.begin():
         migrations.upgrade(connection)
         Rebuild(connection).step()

@@ -9,7 +9,7 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from eventlog.database import backend
+from eventlog.database import backend, connected
 from mandated.home.folder import Home, NotReady
 
 _LOCK_SECONDS: Final = 30
@@ -24,12 +24,8 @@ class AlreadyRunning(NotReady):
 @contextmanager
 def try_lock(home: Home) -> Iterator[sa.Connection | None]:
     """A connection that may write to the log, or None if another process holds the lock."""
-    engine = home.engine(writer=True)
-    try:
-        with engine.connect() as connection:
-            yield connection if backend(connection).try_lock(connection) else None
-    finally:
-        engine.dispose()
+    with connected(home.engine(writer=True)) as connection:
+        yield connection if backend(connection).try_lock(connection) else None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A rebuild between the writer's other transactions."""
+"""Rebuilding the projections in a running service, in steps between the writer's other transactions."""
 
 import subprocess
 import sys
@@ -20,7 +20,7 @@ from projections import rebuild as projections
 from projections.rebuild import Difference, FoldedPage, Rebuild
 
 _WORTH_A_PROCESS: Final = 50_000
-"""Fewer events than this are folded before a second process has started."""
+"""With fewer events, starting a second process takes longer than folding them here."""
 
 Advance = Callable[[], Awaitable[None]]
 
@@ -54,7 +54,7 @@ def differences(connection: sa.Connection, progress: Callable[[int], None]) -> l
 
 
 async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:
-    """If that process ends early the caller goes on from there, and meets the cause itself."""
+    """If the process ends early, the caller continues from there and raises the error itself."""
     command, decode = [sys.executable, "-P", "-m", "projections.folding"], msgspec.msgpack.Decoder(FoldedPage).decode
 
     def write(folded: bytes, _: sa.Connection) -> None:

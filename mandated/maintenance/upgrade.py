@@ -1,47 +1,44 @@
-"""Taking the log to this release, or to another database."""
+"""`upgrade` migrates the log to this release. `move` copies it to another database."""
 
 from pathlib import Path
 
 import sqlalchemy as sa
 
 import migrations
-from eventlog.database import backend, connect
+from eventlog.database import backend, connect, connected
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.commands import token_rows, tokens
 from mandated.engine.state import Person
-from mandated.home.clock import log_time
 from mandated.home.folder import Home, NotReady, require_projections
 from mandated.home.init import create_privately
-from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.lock import locked
 from mandated.maintenance import backups
-from mandated.maintenance.log_copy import copy_log, known_revision, rebuild
+from mandated.maintenance.offline import known_revision, rebuild, transaction_on
 from mandated.queries.progress import Progress
 from mandated.queries.shapes import Json
-from mandated.service.transaction import Transaction
-from projections.rebuild import stored_versions
-from projections.tables import VERSION
+from migrations.whole_log import copy_log
+from projections.rebuild import projection_status
 
 
 def require_not_newer(connection: sa.Connection) -> None:
-    """Projections that a newer release built are not this one's to replace."""
-    if max(stored_versions(connection)) > VERSION:
+    """Refuse to replace projections that a newer release built."""
+    if projection_status(connection) == "newer":
         require_projections(connection)
 
 
 def upgrade(home: Home, person: Person, progress: Progress) -> Json:
-    """After a backup, in one transaction: if it fails or is killed, the older release goes on as before."""
+    """Back up, then migrate in one transaction. If that fails or is killed, the older release still works."""
     with locked(home) as connection:
         with connection.begin():
             revision = known_revision(connection)
             require_not_newer(connection)
-            stale = stored_versions(connection) != {VERSION}
+            stale = projection_status(connection) == "outdated"
         result = {"from": revision, "to": migrations.REVISIONS[-1], "rebuilt": stale, "backup": None}
         if revision == migrations.REVISIONS[-1] and not stale:
             return result
-        backup = backups.fresh_path(home, "before-upgrade")
+        backup = backups.new_backup_path(home, "before-upgrade")
         backups.back_up(home, backup, progress)
         with connection.begin():
             unrecorded = token_rows.unrecorded_in_release_0_1(connection) if revision == "0001" else []
@@ -54,29 +51,28 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
 
 
 def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[token_rows.Token], person: Person) -> None:
-    """Appends nothing unless a restore left the log and the table of tokens at odds."""
-    state = Transaction(connection, Installation(home, {}))
-    state.now = log_time(state.connection)
+    """Appends nothing unless a restore made the table of tokens disagree with the log."""
+    state = transaction_on(connection, home)
     why = Person(person.actor, "An earlier restore had not recorded this.")
     tokens.keep_only(state, [*token_rows.working(connection), *unrecorded], why)
     state.flush()
 
 
 def move(home: Home, url: sa.URL, progress: Progress) -> Json:
-    """The log stays as it is where it is. The copy is committed only once it has been checked."""
+    """The original log is not changed. The copy is committed only after it has been verified."""
     if url == home.database:
-        raise BadInput("that is the database which the log is in")
+        raise BadInput("the log is already in that database")
     with locked(home), home.log() as log:
         require_not_newer(log.connection)
         if url.drivername == "sqlite":
             create_privately(Path(str(url.database)))
-        with backups.connected(connect(url, writer=True)) as target:
+        with connected(connect(url, writer=True)) as target:
             if not backend(target).try_lock(target):
                 raise NotReady("mandated is running on that database; give an empty one")
             with target.begin():
                 if sa.inspect(target).get_table_names():
                     raise NotReady("that database holds tables already; give an empty one")
-                copy_log(log.connection, target, progress)
+                copy_log(log.connection, target, known_revision(log.connection), progress)
                 require_intact(Log(target), "the log")
                 rebuild(target, progress)
                 if (head := Log(target).head()) != log.head():

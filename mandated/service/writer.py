@@ -14,6 +14,7 @@ from anyio.abc import TaskGroup
 
 from eventlog.database import backend
 from eventlog.instants import Instant
+from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Refused
 from mandated.home.clock import LogClock
@@ -143,10 +144,9 @@ class Writer:
             self._transaction = None
             return await self._in_thread(transact)
 
-    async def scrub(self, table: sa.Table) -> bool:
-        """Remove the old copies of erased rows. False if a reader still holds them."""
+    async def scrub_texts(self) -> bool:
         async with self._lock:
-            return await self._in_thread(partial(backend(self._connection).scrub, self._connection, table))
+            return await self._in_thread(Log(self._connection).scrub_texts)
 
     def _stall(self) -> str | None:
         if self._began_at is None or (seconds := time.monotonic() - self._began_at) < _STALLED_SECONDS:

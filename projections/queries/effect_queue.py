@@ -86,3 +86,7 @@ def write_and_delete(state: Snapshot, filling: str) -> None:
     """A trial write that leaves nothing behind."""
     state.connection.execute(attempts.insert().values(effect="", revision=0, failures=0, next_try="", error=filling))
     state.connection.execute(attempts.delete().where(attempts.c.effect == ""))
+
+
+def delete_all_tries(state: Snapshot) -> None:
+    state.connection.execute(attempts.delete())

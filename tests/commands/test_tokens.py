@@ -4,10 +4,10 @@ import pytest
 import sqlalchemy as sa
 
 from eventlog import events
+from eventlog.database import connected
 from eventlog.store import Appender
 from mandated.commands import tokens
 from mandated.home.folder import Home
-from mandated.maintenance.backups import connected
 from tests.histories.make import HERE, home_with
 from tests.support.home import INBOX, Mandated
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from eventlog.backup_file import open_backup
 from eventlog.codec import READERS
-from mandated.maintenance.backups import opened
 from tests.histories.make import HERE, home_with
 from tests.support.home import INBOX, Mandated, command_executor, message
 
@@ -31,7 +31,7 @@ def assert_same_answers(mandated, history, *, but=()):
 def test_every_type_and_version_of_event_is_in_some_history():
     found = set()
     for history in HISTORIES:
-        with opened(history) as database:
+        with open_backup(history) as database:
             found.update(map(tuple, database.exec_driver_sql("SELECT type, version FROM events")))
     assert set(READERS) - found == set(), "see tests/histories/make.py"
 

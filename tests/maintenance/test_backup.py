@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from mandated.maintenance.backups import opened
+from eventlog.backup_file import open_backup
 from mandated.maintenance.restore import restoring
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, eventually, message
 
@@ -224,5 +224,5 @@ def test_a_restore_that_fails_at_its_last_step_leaves_the_log_as_it_was(tmp_path
 def test_the_copy_of_a_damaged_log_is_kept_but_not_called_good(mandated):
     altered(mandated.path / "mandated.db")
     assert "damaged at position 2" in mandated("backup", mandated.folder / "copy.db", status=1).err
-    with opened(mandated.folder / "copy.db") as copy:
+    with open_backup(mandated.folder / "copy.db") as copy:
         assert copy.exec_driver_sql("SELECT body FROM texts").scalar() == b"other words"

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import pytest
 
+from eventlog.backup_file import open_backup
 from eventlog.store import Log
 from mandated.audit.verify.database import verify_log
 from mandated.engine import commands
-from mandated.maintenance.backups import opened
 from mandated.maintenance.restore.carry_over import carry_over
 from mandated.maintenance.restore.replaced_log import read_replaced
 from mandated.service.transaction import Transaction
@@ -46,7 +46,7 @@ def standing(ticket):
 
 @pytest.mark.parametrize("history", sorted(HERE.glob("?.?.db")), ids=lambda path: path.stem)
 def test_from_a_backup_at_any_point_of_a_history_its_tickets_end_up_where_they_were(history):
-    with opened(history) as connection:
+    with open_backup(history) as connection:
         log = Log(connection)
         rows = log.page(0)
         original = backup_of(log, len(rows)).state

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import migrations
+from eventlog.backup_file import open_backup
+from eventlog.database import connected
 from mandated.home.folder import Home
-from mandated.maintenance.backups import connected, opened
 from tests.support.home import INBOX, POLICY, Mandated, message
 
 NEXT_REVISION = """
@@ -55,7 +56,7 @@ def test_upgrade_backs_up_the_old_schema_then_migrates_and_rebuilds(mandated, mo
 
     assert (result["from"], result["to"], result["rebuilt"]) == (old, "next", True)
     assert answers(mandated) == before
-    with opened(Path(result["backup"])) as backup:
+    with open_backup(Path(result["backup"])) as backup:
         assert migrations.current_revision(backup) == old
     mandated("restore", result["backup"])
     assert answers(mandated)[1:] == before[1:]

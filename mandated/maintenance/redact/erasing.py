@@ -8,7 +8,7 @@ from typing import Final
 import anyio
 import anyio.to_thread
 
-from eventlog import events, schema
+from eventlog import events
 from eventlog.masking import masked
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED
@@ -70,7 +70,7 @@ class Redact(Request, frozen=True):
                 traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
             await anyio.to_thread.run_sync(clean_files)
         result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
-        while not (scrubbed := await writer.scrub(schema.texts)) and anyio.current_time() < deadline:
+        while not (scrubbed := await writer.scrub_texts()) and anyio.current_time() < deadline:
             await anyio.sleep(0.5)
         return result | consequences._asdict() | {"scrubbed": scrubbed}
 

@@ -6,7 +6,6 @@ It needs no home: `carry_over(state, read_replaced(old_log, state.log), person)`
 from typing import Final
 
 import msgspec
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from eventlog import events
@@ -27,7 +26,8 @@ from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.maintenance.restore.replaced_tickets import OldTicket, catch_up, left_behind, old_tickets, same_ticket
 from mandated.service.transaction import Transaction
-from projections.bookkeeping import attempts, cursors
+from projections.queries.cursors import all_cursors, earliest_caught_up, replace_cursor
+from projections.queries.effect_queue import delete_all_tries
 from projections.records import Trigger
 
 # A message takes a while to arrive, and its Source's clock is not ours.
@@ -46,7 +46,7 @@ class Carried(msgspec.Struct, kw_only=True):
 def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     """`state` is the backup, with its projections. It ends paused."""
     head, restore = state.position, _restore_record(state, old)
-    state.connection.execute(attempts.delete())
+    delete_all_tries(state)
     carried = Carried()
     if old.related:
         state.run(_CatchingUp(state, old, person, carried).run())
@@ -64,10 +64,8 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
 
 def _add_missing_cursors(state: Transaction, old: ReplacedLog) -> None:
     """A Source that was first read after the backup would start anew, and miss what was written during the restore."""
-    known = set(state.connection.scalars(sa.select(cursors.c.source).where(cursors.c.cursor.is_not(None))))
-    for source in old.cursors.keys() - known:
-        state.connection.execute(cursors.delete().where(cursors.c.source == source))
-        state.connection.execute(cursors.insert().values(source=source, cursor=old.cursors[source]))
+    for source in old.cursors.keys() - all_cursors(state.connection).keys():
+        replace_cursor(state.connection, source, old.cursors[source])
 
 
 def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
@@ -75,7 +73,7 @@ def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
     pauses = [event for *_, event in old.since if isinstance(event, events.ServicePaused)]
     gaps = [event.restore.gap for event in pauses if event.restore and event.restore.gap]
     if not old.complete:
-        read_until = state.connection.scalar(sa.select(sa.func.min(cursors.c.caught_up_at)))
+        read_until = earliest_caught_up(state.connection)
         ends = state.position and state.log.read(state.position).at
         since = after(min(ends, read_until or ends), -_MARGIN_SECONDS) if ends else ""
         gaps.append(events.Gap(since=since, until=state.now))

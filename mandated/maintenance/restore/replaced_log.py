@@ -5,9 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-import sqlalchemy as sa
-
-from eventlog import events, schema
+from eventlog import events
 from eventlog.chain import GENESIS, link
 from eventlog.codec import UnreadableEvent, texts_in
 from eventlog.inspection import driver_errors
@@ -16,7 +14,7 @@ from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
 from mandated.commands import token_rows
-from projections.bookkeeping import cursors
+from projections.queries.cursors import all_cursors
 
 # These only take something away, so they count even where the chain does not vouch for them.
 _TAKING_AWAY: Final = (
@@ -61,7 +59,7 @@ class ReplacedLog:
 
 def read_replaced(old: Log, backup: Log) -> ReplacedLog:
     replaced = ReplacedLog()
-    if not sa.inspect(old.connection).has_table(schema.events.name):
+    if not old.exists():
         return replaced
     _read_events(replaced, old, backup)
     _read_texts(replaced, old)
@@ -70,7 +68,7 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
         replaced.redacted_in_backup = replaced.redacted.intersection(_text_ids(backup, replaced.shared))
     try:
         replaced.tokens = token_rows.working(old.connection, history)
-        replaced.cursors = {row.source: row.cursor for row in old.connection.execute(cursors.select()) if row.cursor}
+        replaced.cursors = all_cursors(old.connection)
     except driver_errors(old):
         old.connection.rollback()
     backup_head = backup.head().position

@@ -4,36 +4,34 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 import msgspec
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 import migrations
-from eventlog import schema
-from eventlog.database import backend
+from eventlog.backup_file import open_backup, open_damaged_file, open_new_file, stored_file
+from eventlog.database import connected
 from eventlog.database.sqlite import lock_file
 from eventlog.events import Gap, PolicyChanged
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log
 from mandated.engine.state import Person
-from mandated.home.clock import log_time
 from mandated.home.config import Config
 from mandated.home.folder import Home, NotReady
 from mandated.home.init import write_missing_files
-from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.lock import AlreadyRunning, is_serving, locked
 from mandated.home.restore_journal import Journal, journalled
 from mandated.maintenance import backups
-from mandated.maintenance.log_copy import copy_log, known_revision, rebuild
+from mandated.maintenance.offline import known_revision, rebuild, transaction_on
 from mandated.maintenance.restore.carry_over import Carried, carry_over
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
 from mandated.service.transaction import Transaction
-from projections.tables import LIVE
+from migrations.whole_log import copy_log, drop_log
 
 _LOCK_SECONDS: Final = 10
 
@@ -58,11 +56,11 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def restore(home: Home, file: Path, person: Person, progress: Progress) -> Restored:
-    with backups.opened(file) as backup:
+    with open_backup(file) as backup:
         log = Log(backup)
-        known_revision(backup)
+        revision = known_revision(backup)
         require_intact(log, str(file), progress)
-        head, kept = log.head().position, home.path / "backups" / backups.timed_name("replaced", "")
+        head, kept = log.head().position, home.path / "backups" / backups.timestamped_name("replaced", "")
         _require_own_database(home, backup)
         # The lock on the log outlasts the journal, so nobody starts work in a home that is half put back.
         with ExitStack() as locks, journalled(home.path, kept, home.has_event) as journal:
@@ -70,11 +68,10 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             held = locks.enter_context(_locked(home))
             old = _read_replaced(home, log)
             with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
-                copy_log(backup, connection, progress)
+                copy_log(backup, connection, revision, progress)
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
-                state = Transaction(connection, Installation(home, {}))
-                state.now = log_time(state.connection)
+                state = transaction_on(connection, home)
                 carried = carry_over(state, old, person)
                 _set_aside_folders(home, state, old.shared, journal)
                 global_state, policy = state.global_state, state.policy(state.global_state.policy)
@@ -96,13 +93,13 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
 
 def _require_own_database(home: Home, backup: sa.Connection) -> None:
     """Otherwise a drill in a scratch home would replace the log that is in service."""
-    config = backups.home_file(backup, home.config_file.name)
+    config = stored_file(backup, home.config_file.name)
     if config is None or home.config_file.exists():
         return
     origin = "the backup's configuration"
     url = home.database_at(_database_line(config), origin)
     if url.drivername != "sqlite" or not Path(str(url.database)).resolve().is_relative_to(home.path.resolve()):
-        write_missing_files(home, config, backups.home_file(backup, home.policy_file.name))
+        write_missing_files(home, config, stored_file(backup, home.policy_file.name))
         raise NotReady(
             f"{origin}, now in {home.config_file}, names a database outside this home. "
             "See that `database` is the one to replace, and restore again"
@@ -122,7 +119,7 @@ def _write_missing_files(home: Home, backup: sa.Connection, journal: Journal) ->
     for path in paths:
         if not path.exists():
             journal.will_create(path)
-    return [path.name for path in write_missing_files(home, *(backups.home_file(backup, path.name) for path in paths))]
+    return [path.name for path in write_missing_files(home, *(stored_file(backup, path.name) for path in paths))]
 
 
 @contextmanager
@@ -144,8 +141,17 @@ def _locked(home: Home) -> Iterator[Path | sa.Connection]:
 
 
 @contextmanager
+def _unlinked_database(path: Path) -> Iterator[tuple[sa.Connection, BinaryIO]]:
+    """A new database, and its bytes to read after a commit. It is unlinked at once, so a crash leaves no copy."""
+    path.touch(0o600, exist_ok=False)
+    with path.open("rb") as content, open_new_file(path) as connection:
+        path.unlink()
+        yield connection, content
+
+
+@contextmanager
 def _new_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
-    with backups.nameless_database(journal.new_name(file)) as (connection, content):
+    with _unlinked_database(journal.new_name(file)) as (connection, content):
         yield connection
         connection.commit()
         new = journal.write(file, content)
@@ -158,32 +164,27 @@ def _new_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
 @contextmanager
 def _emptied(home: Home, connection: sa.Connection, journal: Journal) -> Iterator[sa.Connection]:
     name = home.path / "mandated.db"
-    with backups.nameless_database(journal.new_name(name)) as (copy, content), connection.begin():
-        has_log = migrations.current_revision(connection) and sa.inspect(connection).has_table(schema.events.name)
+    with _unlinked_database(journal.new_name(name)) as (copy, content), connection.begin():
+        has_log = migrations.current_revision(connection) and Log(connection).exists()
         if has_log:
-            with backups.connected(home.engine()) as source:
+            with connected(home.engine()) as source:
                 backups.copy_home(home, source, copy)
             copy.commit()
-        for view in LIVE.views(connection):
-            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
-        for table in ("alembic_version", *LIVE.metadata.tables, *schema.metadata.tables):
-            connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")
+        drop_log(connection)
         yield connection
         if has_log:
             journal.keep(journal.write(name, content), name.name)
         journal.commit(connection)
     # Texts that were redacted again have been written once.
-    backend(connection).scrub(connection, schema.texts)
+    Log(connection).scrub_texts()
 
 
 def _read_replaced(home: Home, backup: Log) -> ReplacedLog:
     if (file := home.database_file) is None:
-        with backups.connected(home.engine()) as connection:
+        with connected(home.engine()) as connection:
             return read_replaced(Log(connection), backup)
     if file.exists():
-        with suppress(sa.exc.DBAPIError), backups.connected(sa.create_engine(home.database)) as connection:
-            # Otherwise SQLite refuses to read anything from a file that has lost its end.
-            connection.exec_driver_sql("PRAGMA writable_schema = ON")
+        with suppress(sa.exc.DBAPIError), open_damaged_file(home.database) as connection:
             return read_replaced(Log(connection), backup)
     return ReplacedLog()
 

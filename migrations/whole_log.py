@@ -1,0 +1,39 @@
+"""Copying and dropping a whole log, at any revision and in any kind of database."""
+
+from collections.abc import Callable
+from typing import Final
+
+import sqlalchemy as sa
+
+import migrations
+from eventlog import schema
+from eventlog.database import insert_rows
+from eventlog.store import Log
+from projections.tables import LIVE
+
+_ROWS_AT_ONCE: Final = 1_000
+
+
+def copy_log(source: sa.Connection, target: sa.Connection, revision: str, progress: Callable[[int, int], None]) -> None:
+    """Copy the schema, events, texts and bookkeeping into a database without a log. Projections are not copied."""
+    existing = {*sa.inspect(target).get_table_names(), "alembic_version"}
+    migrations.upgrade(target, revision)
+    # Reflect the tables that the migrations made, since the declared ones fit only the newest revision.
+    made = sa.MetaData()
+    made.reflect(target, only=lambda name, _: name not in existing)
+    total = Log(source).head().position
+    for table in made.sorted_tables:
+        untyped = sa.table(table.name, *(sa.column(column.name) for column in table.c))
+        query = untyped.select().order_by(*(untyped.c[column.name] for column in table.primary_key))
+        for rows in source.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).partitions():
+            insert_rows(target, table, [tuple(row) for row in rows])
+            if table.name == "events":
+                progress(rows[-1].position, total)
+
+
+def drop_log(connection: sa.Connection) -> None:
+    """Drop the log's tables and its projections. Other tables in the database stay."""
+    for view in LIVE.views(connection):
+        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
+    for table in ("alembic_version", *LIVE.metadata.tables, *schema.metadata.tables):
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")
