@@ -49,36 +49,8 @@ def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUs
 
 @folds(events.TriggerReceived)
 def _received(state: WorkingSet, event: events.TriggerReceived, position: int, at: Instant) -> None:
-    trigger = Trigger(
-        position=position,
-        key=event.trigger,
-        thread=event.thread,
-        scope=event.scope,
-        sender_kind=event.sender_kind,
-        text=event.text.id,
-        sent_at=event.sent_at or at,
-        sender=event.sender,
-        sender_id=event.sender_id,
-        addressed=event.addressed,
-        stop=event.stop,
-        stop_tickets=event.stop_tickets,
-        opening=event.opening,
-        url=event.url,
-        also=event.also,
-        labels=event.labels,
-        settle=event.settle,
-        notice=event.notice,
-        target=event.target,
-        facts=event.facts,
-        backfilled=event.backfilled,
-        dated=event.sent_at is not None,
-        public=event.public,
-        plain=event.plain,
-        opening_post=event.opening_post,
-        text_dropped=event.text_dropped,
-        waiting=event.notice is None,
-        recalled=event.trigger in state.global_state.early_recalls,
-    )
+    trigger = Trigger.received(event, position, at)
+    trigger.recalled = event.trigger in state.global_state.early_recalls
     state.triggers.put(trigger.key, trigger)
     if not event.backfilled:
         thread = state.edit_thread(event.thread)

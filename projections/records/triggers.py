@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from eventlog.arrivals import source_of
-from eventlog.events import DecisionMade, OpeningPost
+from eventlog.events import DecisionMade, OpeningPost, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.policy import as_listed
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
@@ -63,6 +63,38 @@ class Trigger(Record, kw_only=True):
     owners: tuple[str, ...] = ()
     handed_back_by: tuple[str, ...] = ()
     requeued: bool = False
+
+    @classmethod
+    def received(cls, event: TriggerReceived, position: int, at: Instant) -> "Trigger":
+        return cls(
+            position=position,
+            key=event.trigger,
+            thread=event.thread,
+            scope=event.scope,
+            sender_kind=event.sender_kind,
+            text=event.text.id,
+            sent_at=event.sent_at or at,
+            sender=event.sender,
+            sender_id=event.sender_id,
+            addressed=event.addressed,
+            stop=event.stop,
+            stop_tickets=event.stop_tickets,
+            opening=event.opening,
+            url=event.url,
+            also=event.also,
+            labels=event.labels,
+            settle=event.settle,
+            notice=event.notice,
+            target=event.target,
+            facts=event.facts,
+            backfilled=event.backfilled,
+            dated=event.sent_at is not None,
+            public=event.public,
+            plain=event.plain,
+            opening_post=event.opening_post,
+            text_dropped=event.text_dropped,
+            waiting=event.notice is None,
+        )
 
     @property
     def source(self) -> str:

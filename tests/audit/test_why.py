@@ -209,7 +209,9 @@ def test_a_commit_leads_to_its_ticket(tmp_path):
     home, one, other = Mandated(tmp_path), "abcdef12" + "0" * 32, "abcdef13" + "0" * 32
     home.run(message(1, 1, "alice", "@agent go"))
     with control.own_writer(Home(home.path)) as context:
-        anyio.run(context.writer.decide, record_push, "T-1", "mandated/T-1", [one, other])
+        anyio.run(
+            context.writer.submit, lambda state: state.run(record_push(state, "T-1", "mandated/T-1", [one, other]))
+        )
     for subject in (one, "ABCDEF12", f"https://git.test/acme/shop/pull/2/commits/{one}"):
         assert home.one("why", subject)["answer"].startswith("The commit abcdef120000 is the work of T-1.")
     assert "more than one commit" in home("why", "abcdef1", status=1).err

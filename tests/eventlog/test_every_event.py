@@ -29,7 +29,7 @@ NOT_TOLD = {
         (events.NameReleased, events.PromptSaved, events.ServicePaused, events.ServiceResumed),
         "about the installation, so in no story",
     ),
-    **dict.fromkeys((events.TokenCreated, events.TokenRevoked), "about the installation, so in no story"),
+    **dict.fromkeys((events.TokenCreated, events.TokenRevoked), "about access to the API, so in no story"),
 }
 
 # A plain string is in the log for ever. These field names hold ids, names, hashes and times.

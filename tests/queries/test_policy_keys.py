@@ -11,9 +11,14 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.policy import Policy, SourcePolicy
 from mandated.audit.why.advice import would_admit
+from mandated.commands import control
+from mandated.commands.requests import ApplyPolicy
 from mandated.engine.authority import gate
 from mandated.engine.authority.versions import RULES
+from mandated.engine.state import Person
+from mandated.home.folder import Home
 from mandated.queries.policies import as_toml, differences, policy_json
+from mandated.queries.policy_files import overwritten_changes
 from tests.support.home import Mandated
 from tests.support.samples import filled
 
@@ -53,6 +58,17 @@ def test_every_key_survives_show_and_apply_and_is_in_the_json_the_diff_and_the_p
         if name != "trial":  # A disabled rule is marked only as that.
             words = name.replace("_", " ").replace("enabled", "disabled") if isinstance(value, bool) else value
             assert str(words[0] if isinstance(words, list) else words) in in_force, key
+
+
+def test_a_stale_file_cannot_undo_any_key_that_the_panel_changed(tmp_path):
+    policy, stale = filled(Policy), 'mode = "observe"'
+    home = Mandated(tmp_path, '[sources.x]\nkind = "inbox"\n', policy=stale)
+    control.send(Home(home.path), ApplyPolicy(policy=policy, origin="panel", person=Person("mei")))
+    place = Home(home.path)
+    with place.snapshot() as state:
+        protected = overwritten_changes(state, Policy(), stale)
+    place.close()
+    assert {each.split()[-1] for each in protected} == {key for key, _ in leaves(msgspec.to_builtins(policy))}
 
 
 def test_a_key_that_is_added_later_is_in_the_toml_the_json_and_the_diff():

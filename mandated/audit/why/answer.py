@@ -114,7 +114,8 @@ class _Explainer:
         return list(owners), waiting
 
     def explain(self) -> Explanation:
-        trigger, ticket = self._trigger_record(), self.ticket or next(reversed(self.owners), None)
+        trigger = replace(Trigger.received(self.trigger, *self.received_at), waiting=self.waiting)
+        ticket = self.ticket or next(reversed(self.owners), None)
         today = self.state.policy(self.state.global_state.policy)
         advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
         hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
@@ -132,14 +133,6 @@ class _Explainer:
             story=self.narrator.story(),
             events=[each.position for each in self.story],
         )
-
-    def _trigger_record(self) -> Trigger:
-        event, (position, at) = self.trigger, self.received_at
-        fields = {
-            key: value for key, value in msgspec.structs.asdict(event).items() if key in Trigger.__struct_fields__
-        }
-        fields |= {"text": event.text.id, "sent_at": event.sent_at or at}
-        return Trigger(position=position, key=event.trigger, waiting=self.waiting, **fields)
 
     def _decision_json(self, trigger: Trigger) -> Json | None:
         if self.made is None:
