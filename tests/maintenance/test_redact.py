@@ -149,7 +149,7 @@ def test_the_mirror_that_holds_a_tickets_commits_is_listed(tmp_path):
     (mirror := home.path / "mirrors/shop.git").mkdir(parents=True)
     assert home.one("redact", "inbox:1", "--dry-run")["cannot_clean"] == []
     with control.own_writer(Home(home.path)) as context:
-        anyio.run(context.writer.decide, record_push, "T-1", "mandated/T-1", ["a" * 40])
+        anyio.run(context.writer.submit, lambda state: state.run(record_push(state, "T-1", "mandated/T-1", ["a" * 40])))
     assert home.one("redact", "inbox:1", "--dry-run")["cannot_clean"] == [{"kind": "mirror", "where": str(mirror)}]
 
 
@@ -315,7 +315,8 @@ def comment_with_opening_post(home, number, post_text):
     post = read_line("inbox", json.dumps(message(0, "a", "mallory", post_text, url="https://git.test/1")).encode())
     comment = read_line("inbox", json.dumps(message(number, "a", "alice", "@agent fix this")).encode())
     with control.own_writer(Home(home.path)) as context:
-        anyio.run(context.writer.decide, receive, [replace(comment, opening=False, opening_post=post)])
+        arrivals = [replace(comment, opening=False, opening_post=post)]
+        anyio.run(context.writer.submit, lambda state: state.run(receive(state, arrivals)))
 
 
 @pytest.mark.parametrize("what", [["inbox:0"], ["--sender", "mallory"], ["inbox:1", "inbox:2"]])
