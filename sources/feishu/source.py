@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sources.feishu.api import Api
     from sources.feishu.connection import LongConnection
     from sources.feishu.history import History
-    from sources.feishu.reader import Reader
+    from sources.feishu.receiver import Reader
 
 _TOPIC_BACKSTORY: Final = 200
 _DIRECT_BACKSTORY: Final = 50
@@ -96,7 +96,7 @@ class FeishuSource(Source):
         from anyio import create_task_group
 
         from sources.feishu.connection import LongConnection
-        from sources.feishu.reader import Reader
+        from sources.feishu.receiver import Reader
 
         self._reader = reader = Reader(self.name, self._settings, self._api, self._translator, intake)
         if self._api is None:
