@@ -1,1 +1,1 @@
-"""Where Triggers come from and, as Channels, where replies go."""
+"""Sources bring messages in from outside systems, and their Channels send replies back."""

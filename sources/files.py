@@ -28,13 +28,12 @@ def split_records(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
     if len(whole) > MAX_DOCUMENT_BYTES:
         raise BadInput(f"one JSON document may have {MAX_DOCUMENT_BYTES // 1024**2} MB; write one object a line")
     try:
-        items = msgspec.json.decode(
-            fix_lone_surrogates(b"[%s]" % whole if first == b"{" else whole), type=list[msgspec.Raw]
-        )
+        array = b"[%s]" % whole if first == b"{" else whole
+        items = msgspec.json.decode(fix_lone_surrogates(array), type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
         if first == b"{" or (first.endswith(b"]") and first != whole.strip()):
-            return _lines(iter(BytesIO(whole)))  # JSON Lines after all, of which the first is bad.
-        raise BadInput(f"the file is no valid JSON array: {error}") from None
+            return _lines(iter(BytesIO(whole)))  # It is JSON Lines after all, with a bad first line.
+        raise BadInput(f"the file is not a valid JSON array: {error}") from None
     return ((f"item {number}", bytes(item)) for number, item in enumerate(items, 1))
 
 
@@ -45,7 +44,7 @@ def _bounded_lines(file: BinaryIO) -> Iterator[bytes]:
 def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[str, bytes]]:
     for number, line in enumerate(pieces, 1):
         if len(line) > MAX_RECORD_BYTES:
-            # Enough has been read for the Source to refuse it. The rest is skipped, never held in memory.
+            # This much is enough for the Source to refuse the line. The rest is skipped, and never held in memory.
             piece = line
             while not piece.endswith(b"\n"):
                 piece = next(pieces, b"\n")

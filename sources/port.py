@@ -1,4 +1,4 @@
-"""What every Source offers the runtime, and what the runtime offers it."""
+"""The interface between the service and a Source."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -20,11 +20,11 @@ class SourceError(Exception):
 
 
 class Undeliverable(SourceError):
-    """The outside system will never take the reply. It is recorded as withdrawn, with this cause."""
+    """The outside system will never accept the reply. It is recorded as withdrawn, with this cause."""
 
 
 class Later(Exception):
-    """Not now, and not a failure: a rate limit, for instance."""
+    """Try again after `seconds`, for example because of a rate limit. It does not count as a failure."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(f"try again in {seconds:.0f} s")
@@ -32,17 +32,17 @@ class Later(Exception):
 
 
 class Unauthorized(Exception):
-    """A webhook did not prove where it came from, or this Source takes none."""
+    """A webhook failed authentication, or this Source accepts no webhooks."""
 
 
 class Delivery(msgspec.Struct, frozen=True):
-    """What one webhook held. No arrivals means that it was dropped."""
+    """The messages in one webhook. No arrivals means that it was dropped."""
 
     arrivals: Sequence[Arrival] = ()
     answer: dict[str, str] | None = None
-    """The JSON body that the sender's protocol demands, if it demands one."""
+    """The JSON body of the response, if the sender's protocol requires one."""
     rejected: Sequence[str] = ()
-    """Where a delivery can hold many messages, what was wrong with each bad one."""
+    """For a webhook with many messages, what was wrong with each bad one."""
 
 
 class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,7 +60,7 @@ class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Intake(Protocol):
-    """The Engine, cut to the role of one Source."""
+    """The operations that the service offers to one Source."""
 
     async def receive(self, arrivals: Sequence[Arrival], cursor: str | None = None) -> Receipt:
         """Commit the arrivals and, if given, the new cursor together. Returns once they are durable."""
@@ -68,22 +68,22 @@ class Intake(Protocol):
     async def cursor(self) -> str | None: ...
 
     async def last_received(self) -> datetime | None:
-        """Where to go on without a cursor: when the last Trigger that came from no file was sent, if there is one."""
+        """When the last Trigger that did not come from a file was sent. A Source without a cursor resumes there."""
 
     async def first_received(self) -> datetime | None:
-        """When the first Trigger that came from no file was logged, by the host's clock."""
+        """When the first Trigger that did not come from a file was logged, by the host's clock."""
 
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
-        """Threads with a waiting Trigger, a live Ticket, or one that ended in the last two weeks.
+        """Threads with a waiting Trigger, a live Ticket, or a Ticket that ended in the last two weeks.
 
-        With them, those of `candidates` that have ever had a Ticket.
+        It also returns those of `candidates` that have ever had a Ticket.
         """
 
     async def caught_up(self) -> None:
-        """Everything up to now has been read. Health measures lag from the last such call."""
+        """Report that everything up to now has been read. Health measures lag from the last such call."""
 
     async def failed(self, cause: str) -> None:
-        """Reading went wrong and will be tried again. Health shows it until the Source has caught up."""
+        """Report that reading failed and will be retried. Health shows it until the Source has caught up."""
 
 
 class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
@@ -93,16 +93,16 @@ class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
     thread: str
     purpose: ReplyPurpose
     text: str
-    """Partly an agent's words. Secrets are already masked; mentions and markup are the Channel's to defuse."""
+    """Partly written by an agent. Secrets are already masked; the Channel must escape mentions and markup."""
     queued_at: datetime
     in_reply_to: Mapping[str, str] = {}
-    """The `facts` of the Trigger that this responds to, where that Trigger is on this Thread."""
+    """The `facts` of the Trigger that this replies to, if that Trigger is on this Thread."""
     maybe_sent: bool = False
-    """An earlier attempt, perhaps by a process that died, may have landed. Look before writing."""
+    """An earlier attempt, perhaps by a process that died, may have succeeded. Check before sending again."""
 
 
 class Channel(ABC):
-    """The write side of a Source's Threads. Its calls raise SourceError or Later, and are then made again."""
+    """Sends replies to a Source's Threads. A call that raises SourceError or Later is retried."""
 
     batch: ClassVar[int] = 1
     """The most replies that `send` takes at once."""
@@ -128,7 +128,7 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
-    """A branch that has been pushed and wants a pull request."""
+    """A pushed branch that needs a pull request."""
 
     ticket: str
     place: str
@@ -159,7 +159,7 @@ class Forge(Protocol):
         """Open or update the pull request. A repeat finds the one that exists."""
 
     async def is_public(self, place: str) -> bool | None:
-        """As of now. None for a repository that the Source neither listens to nor can see."""
+        """Whether it is public right now. None for a repository that the Source neither listens to nor can see."""
 
     async def public_places(self) -> list[str]:
         """The public ones among the repositories that the Source listens to."""
@@ -203,14 +203,14 @@ class Source(ABC):
                 yield BadInput(f"{position}: {error}")
 
     async def listen(self, intake: Intake) -> None:  # noqa: B027
-        """Poll or stay connected until cancelled, whatever fails. Returns at once if there is nothing to poll."""
+        """Poll or stay connected until cancelled, despite failures. Returns at once if there is nothing to do."""
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
-        """What the Thread holds in the outside system, oldest first, for an Executor to read. It is never judged."""
+        """The Thread's messages in the outside system, oldest first, for an agent to read. They are never judged."""
         return ()
 
     def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
-        """Pages of history for `backfill`, each with the cursor from which to go on after it."""
+        """Pages of history for `backfill`, each with the cursor from which to resume after it."""
         raise BadInput(f"the Source {self.name!r} keeps no history; give `backfill` a file")
 
     async def check(self) -> list[Finding]:
@@ -236,7 +236,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", forbid_unknown_fields=True):
-    """One `[sources.NAME]` table. Modules that define one stay light: every command reads the configuration."""
+    """One `[sources.NAME]` table. Keep its module quick to import: every command reads the configuration."""
 
     scopes: ClassVar[tuple[str, ...] | None] = None
     """The scopes that a policy may name. None: any."""
@@ -259,7 +259,7 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
         return link
 
     def hears_unaddressed(self, scope: str) -> bool:
-        """Whether messages in this scope that mention nobody get through, and so can meet a rule."""
+        """Whether the Source passes on messages in this scope that do not mention the bot, so a rule can match them."""
         return True
 
     def is_bot(self, login: str) -> bool:

@@ -24,7 +24,7 @@ NO_TOPICS: Final = frozenset({230071, 230072})
 TEXT_REFUSED: Final = frozenset({230022, 230025, 230028})
 QUOTA_SPENT: Final = 99991403
 
-_SLOW_DOWN: Final = frozenset({99991400, 230020, 11232, 230049})
+_RATE_LIMITED: Final = frozenset({99991400, 230020, 11232, 230049})
 _BAD_TOKEN: Final = frozenset({99991661, 99991663, 99991671})
 _ABOUT_THE_APP: Final = _BAD_TOKEN | {QUOTA_SPENT, 99991672, 230027, 230006}
 _GRANT: Final = "Grant the permission in the developer console and publish a new version of the app."
@@ -35,7 +35,7 @@ _ADVICE: Final = {
     230006: "Turn on the app's bot feature and publish a new version.",
     230002: "Add the bot to the chat.",
     230013: "Add the person to the app's availability.",
-    230018: "The group's settings bar the bot.",
+    230018: "The group's settings do not allow the bot to write.",
     230035: "The bot is muted in the chat.",
     232009: "The chat was dissolved. Take it out of `chats`.",
 }
@@ -43,14 +43,14 @@ _RENEW_EARLY_SECONDS: Final = 600
 _REQUEST_SECONDS: Final = 15
 
 
-class Refused(SourceError):
+class FeishuRefusal(SourceError):
     """Feishu answered with an error code."""
 
-    def __init__(self, code: int, message: str, *, for_its_target: bool = False) -> None:
+    def __init__(self, code: int, message: str, *, about_target: bool = False) -> None:
         super().__init__(message)
         self.code = code
-        self.for_its_target = for_its_target
-        """The cause is the chat, topic or message that was named, rather than the app or Feishu itself."""
+        self.about_target = about_target
+        """True if the cause is the chat, topic or message in the request, and not the app or Feishu itself."""
 
 
 class Bot(msgspec.Struct, frozen=True):
@@ -58,7 +58,7 @@ class Bot(msgspec.Struct, frozen=True):
     app_name: str = ""
 
 
-class Answer(msgspec.Struct, Generic[T]):
+class ApiResponse(msgspec.Struct, Generic[T]):
     data: T
 
 
@@ -94,7 +94,7 @@ class Api:
         self.app_id = settings.app_id
         self.secret = secret
         self.tokens: deque[str] = deque(maxlen=2)
-        """The newest last. The one before it stays valid for a while, so it is still a secret."""
+        """The newest is last. The previous token stays valid for a while, so it is still a secret."""
         self._host = settings.api_url.rstrip("/")
         self._client: httpx.AsyncClient | None = None
         self._renew_at = 0.0
@@ -102,13 +102,13 @@ class Api:
         self._clock = Clock()
 
     async def clock(self) -> Clock:
-        """Every answer sets it, so only its first use can cost a call."""
+        """Feishu's clock. Every response sets it, so only the first use can cost an API call."""
         if not self._clock.is_set:
             await self._token()
         return self._clock
 
-    async def get(self, path: str, shape: type[T], query: Mapping[str, str] | None = None) -> T:
-        return await self._authorized("GET", path, shape, query, None)
+    async def get(self, path: str, response_type: type[T], query: Mapping[str, str] | None = None) -> T:
+        return await self._authorized("GET", path, response_type, query, None)
 
     async def post(self, path: str, body: object, query: Mapping[str, str] | None = None) -> str | None:
         """Returns the id of the message that was written. The answer to a repeat may not name one."""
@@ -118,10 +118,10 @@ class Api:
     async def bot(self) -> Bot:
         return (await self.get("/bot/v3/info", _BotInfo)).bot
 
-    async def endpoint(self, shape: type[T]) -> T:
+    async def endpoint(self, response_type: type[T]) -> T:
         """Ask where to open a long connection."""
         credentials = {"AppID": self.app_id, "AppSecret": self.secret}
-        return await self._request("POST", "/callback/ws/endpoint", shape, {"locale": "zh"}, None, credentials)
+        return await self._request("POST", "/callback/ws/endpoint", response_type, {"locale": "zh"}, None, credentials)
 
     async def aclose(self) -> None:
         if self._client is not None:
@@ -129,15 +129,15 @@ class Api:
             await client.aclose()
 
     async def _authorized(
-        self, method: str, path: str, shape: type[T], query: Mapping[str, str] | None, body: object
+        self, method: str, path: str, response_type: type[T], query: Mapping[str, str] | None, body: object
     ) -> T:
         async def attempt() -> T:
             headers = {"authorization": f"Bearer {await self._token()}"}
-            return await self._request(method, f"/open-apis{path}", shape, headers, query, body)
+            return await self._request(method, f"/open-apis{path}", response_type, headers, query, body)
 
         try:
             return await attempt()
-        except Refused as refusal:
+        except FeishuRefusal as refusal:
             if refusal.code not in _BAD_TOKEN:
                 raise
         self._renew_at = 0
@@ -151,9 +151,9 @@ class Api:
                 path = "/open-apis/auth/v3/tenant_access_token/internal"
                 try:
                     token = await self._request("POST", path, _Token, {}, None, credentials)
-                except Refused as refusal:
+                except FeishuRefusal as refusal:
                     advice = "Check `app_id`, the App Secret, and that `api_url` is the app's host (Feishu or Lark)."
-                    raise Refused(refusal.code, f"{refusal} {advice}") from None
+                    raise FeishuRefusal(refusal.code, f"{refusal} {advice}") from None
                 if token.tenant_access_token not in self.tokens:
                     self.tokens.append(token.tenant_access_token)
                 self._renew_at = now + max(token.expire - _RENEW_EARLY_SECONDS, token.expire / 2)
@@ -163,35 +163,35 @@ class Api:
         self,
         method: str,
         path: str,
-        shape: type[T],
+        response_type: type[T],
         headers: Mapping[str, str],
         query: Mapping[str, str] | None,
         body: object,
     ) -> T:
         self._client = self._client or http.client(seconds=_REQUEST_SECONDS)
-        asked = ticks()
+        sent_at = ticks()
         try:
             response = await self._client.request(method, self._host + path, headers=headers, params=query, json=body)
         except httpx.HTTPError as error:
             raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
         try:
             status = parse(response.content, _STATUS)
-            # Only now, because the date on a proxy's error page is not Feishu's.
-            self._clock.set(response.headers.get("date", ""), asked)
+            # Only after parsing, because the date on a proxy's error page is not Feishu's.
+            self._clock.set(response.headers.get("date", ""), sent_at)
             _raise_for_code(status, response, f"{method} {path}")
-            return parse(response.content, msgspec.json.Decoder(shape))
+            return parse(response.content, msgspec.json.Decoder(response_type))
         except BadInput as error:
             answer = f"something unexpected ({error})" if response.is_success else f"HTTP {response.status_code}"
             raise SourceError(f"Feishu answered {method} {path} with {answer}") from None
 
 
 def _raise_for_code(status: _Status, response: httpx.Response, call: str) -> None:
-    # Errors come under any HTTP status, rate limits among them, so the code decides.
-    if status.code in _SLOW_DOWN or (response.status_code == 429 and status.code != QUOTA_SPENT):
+    # An error, even a rate limit, can come with any HTTP status, so the code in the body decides.
+    if status.code in _RATE_LIMITED or (response.status_code == 429 and status.code != QUOTA_SPENT):
         reset = response.headers.get("x-ogw-ratelimit-reset", "")
         raise Later(min(max(int(reset), 1), 3600) if reset.isdecimal() else 1)
     if status.code != 0:
         details = f"code {status.code}, log id {response.headers.get('x-tt-logid', 'none')}"
         message = f"Feishu refused {call}: {(status.msg or '')[:300]} ({details}). {_ADVICE.get(status.code, '')}"
-        for_its_target = response.is_client_error and status.code not in _ABOUT_THE_APP
-        raise Refused(status.code, message.strip(), for_its_target=for_its_target)
+        about_target = response.is_client_error and status.code not in _ABOUT_THE_APP
+        raise FeishuRefusal(status.code, message.strip(), about_target=about_target)

@@ -1,4 +1,4 @@
-"""Proving that an HTTP callback came from Feishu."""
+"""Checks that an HTTP callback came from Feishu."""
 
 from base64 import b64decode
 from collections.abc import Mapping
@@ -16,14 +16,14 @@ from sources.feishu.payloads import Envelope, read_envelope
 from sources.port import Unauthorized
 
 _MAX_BYTES: Final = 2 * 1024 * 1024
-"""Several times the longest message. A body has to be parsed before anything shows who sent it."""
+"""Several times the longest message. It is needed because the body is parsed before the sender is known."""
 
 
-class _Sealed(msgspec.Struct):
+class _Encrypted(msgspec.Struct):
     encrypt: str
 
 
-_SEALED: Final = msgspec.json.Decoder(_Sealed)
+_ENCRYPTED: Final = msgspec.json.Decoder(_Encrypted)
 
 
 def decrypt(ciphertext: str, encrypt_key: str) -> bytes:
@@ -35,17 +35,17 @@ def decrypt(ciphertext: str, encrypt_key: str) -> bytes:
 
 
 def authenticate(headers: Mapping[str, str], body: bytes, token: str, encrypt_key: str | None) -> Envelope:
-    """Every failure is the same Unauthorized.
+    """Every failure raises the same Unauthorized.
 
-    The URL check is not signed, so anyone can have a ciphertext decrypted. Telling bad padding from bad JSON would let
-    them read it byte by byte.
+    The URL check is not signed, so anyone can make us decrypt a ciphertext. If bad padding and bad JSON gave different
+    errors, they could read it byte by byte (a padding oracle).
     """
     envelope = Envelope()
     if len(body) <= _MAX_BYTES:
         with suppress(ValueError):
-            envelope = read_envelope(decrypt(parse(body, _SEALED).encrypt, encrypt_key) if encrypt_key else body)
+            envelope = read_envelope(decrypt(parse(body, _ENCRYPTED).encrypt, encrypt_key) if encrypt_key else body)
     offered = envelope.header.token if envelope.header else envelope.token
-    signed = not encrypt_key or is_url_check(envelope) or _signed(headers, body, encrypt_key)
+    signed = not encrypt_key or is_url_check(envelope) or _has_valid_signature(headers, body, encrypt_key)
     if not (compare_digest((offered or "").encode(), token.encode()) and signed):
         raise Unauthorized("the callback did not prove that it came from Feishu")
     return envelope
@@ -55,8 +55,8 @@ def is_url_check(envelope: Envelope) -> bool:
     return envelope.type == "url_verification"
 
 
-def _signed(headers: Mapping[str, str], body: bytes, encrypt_key: str) -> bool:
-    # No age is demanded of the timestamp: a resend may carry the old one, and a replay is only a duplicate.
+def _has_valid_signature(headers: Mapping[str, str], body: bytes, encrypt_key: str) -> bool:
+    # The timestamp may have any age: a resend can carry the old one, and a replay is only a duplicate.
     prefix = headers.get("x-lark-request-timestamp", "") + headers.get("x-lark-request-nonce", "") + encrypt_key
     expected = sha256(prefix.encode() + body).hexdigest()
     return compare_digest(headers.get("x-lark-signature", "").encode(), expected.encode())

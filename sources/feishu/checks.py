@@ -1,11 +1,12 @@
-"""What `doctor` says about a Feishu app. Nothing is sent, and no connection is opened that could take events."""
+"""The checks for `doctor`. They send no message, and open no connection that could take events from the service."""
 
 from collections.abc import Mapping
 
 import msgspec
 
 from eventlog.findings import Finding
-from sources.feishu.api import Answer, Api
+from sources.configuration import secret_in
+from sources.feishu.api import Api, ApiResponse
 from sources.feishu.config import FeishuConfig
 from sources.feishu.connection import Endpoint
 from sources.feishu.history import History
@@ -29,7 +30,7 @@ async def findings(subject: str, settings: FeishuConfig, environ: Mapping[str, s
     found = [
         Finding("problem", subject, f"The environment variable {variable} is empty or not set. Set it.")
         for variable in variables
-        if variable and not environ.get(variable, "").strip()
+        if variable and not secret_in(environ, variable)
     ]
     if settings.app_secret_env is None:
         found.append(Finding("warning", subject, "Without `app_secret_env` no history is read and replies wait."))
@@ -41,7 +42,7 @@ async def findings(subject: str, settings: FeishuConfig, environ: Mapping[str, s
             found += [await _group(subject, chat, api) for chat in settings.chats]
             found.append(await _other_groups(subject, settings, api))
             if settings.events == "websocket":
-                await api.endpoint(Answer[Endpoint])
+                await api.endpoint(ApiResponse[Endpoint])
                 found.append(Finding("ok", subject, "Feishu offers a long connection."))
         except SourceError as error:
             found.append(Finding("problem", subject, str(error)))
@@ -69,7 +70,7 @@ async def _group(subject: str, chat: str, api: Api) -> Finding:
 
 async def _other_groups(subject: str, settings: FeishuConfig, api: Api) -> Finding:
     try:
-        groups = (await api.get("/im/v1/chats", Answer[_Groups], {"page_size": "100"})).data
+        groups = (await api.get("/im/v1/chats", ApiResponse[_Groups], {"page_size": "100"})).data
     except SourceError:
         advice = "To have the bot's groups and their ids listed here, grant im:chat:readonly."
         return Finding("ok" if settings.chats else "warning", subject, advice)
@@ -77,4 +78,6 @@ async def _other_groups(subject: str, settings: FeishuConfig, api: Api) -> Findi
     if not others:
         return Finding("ok", subject, "The bot is in no group that `chats` leaves out.")
     listed = ", ".join(others) + (" and more" if groups.has_more else "")
-    return Finding("warning", subject, f"The bot is in groups that it does not hear: {listed}. Add them to `chats`.")
+    return Finding(
+        "warning", subject, f"The bot is in groups that it does not listen to: {listed}. Add them to `chats`."
+    )

@@ -1,4 +1,4 @@
-"""Feishu's time. Messages are dated by it, and this machine's clock can be wrong or jump."""
+"""Feishu's clock. Messages are dated by it, and this machine's clock can be wrong or jump."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,7 @@ def host_now() -> int:
 
 
 def ticks() -> int:
-    """Milliseconds that only count up."""
+    """The monotonic clock, in milliseconds."""
     return time.monotonic_ns() // 1_000_000
 
 
@@ -26,15 +26,15 @@ class Clock:
         return self._zero + tick
 
     def from_host(self, host_time: int) -> int:
-        """Feishu's time for a time by this machine's clock, unless that clock has jumped since."""
+        """Convert a time from this machine's clock to Feishu's. Wrong if this machine's clock has jumped since."""
         return host_time + self.now() - host_now()
 
-    def set(self, date: str, asked: int) -> None:
-        """From the `Date` header of the answer to a request that was sent at the tick `asked`."""
+    def set(self, date: str, sent_at: int) -> None:
+        """Set the clock from a response's `Date` header. `sent_at` is the tick at which the request was sent."""
         now = host_now()
         with suppress(ValueError, OverflowError):
             earliest = int(parsedate_to_datetime(date).timestamp()) * 1000
-            # The header has whole seconds. Where this machine's clock agrees with it, that is the more exact one.
-            if not earliest <= now <= earliest + 1000 + ticks() - asked:
+            # The header has only whole seconds. If this machine's clock agrees with it, use that: it is more exact.
+            if not earliest <= now <= earliest + 1000 + ticks() - sent_at:
                 now = earliest
         self._zero, self.is_set = now - ticks(), True

@@ -2,14 +2,12 @@
 
 import re
 from typing import ClassVar, Final, Literal
-from urllib.parse import urlsplit
 
+from sources.configuration import require_api_url, require_variable_names
 from sources.port import SourceSettings
 
 ID_TAIL: Final = r"[0-9A-Za-z_-]{1,100}"
-"""What follows the prefix of an id. Ids go into URL paths and Thread keys, so nothing else may pass for one."""
-
-_LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
+"""What follows the prefix of an id. Ids go into URL paths and Thread keys, so nothing else is accepted."""
 
 
 class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
@@ -26,7 +24,7 @@ class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
     """The bot's own open_id. Feishu is asked for it, so it is needed only to read files offline."""
     poll_seconds: float = 300
     connected_poll_seconds: float = 3600
-    """Holds in place of a shorter `poll_seconds` while the long connection is healthy."""
+    """Used instead of a shorter `poll_seconds` while the long connection is healthy."""
 
     def __post_init__(self) -> None:
         _require_id("app_id", self.app_id, "cli_", "the App ID on the app's Credentials page")
@@ -34,16 +32,17 @@ class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
             _require_id("chats", chat, "oc_", "a group's id, not its name; `mandated doctor` lists the bot's groups")
         if self.bot is not None:
             _require_id("bot", self.bot, "ou_", "the bot's open_id, which `mandated doctor` prints")
-        for key in ("app_secret_env", "verification_token_env", "encrypt_key_env"):
-            # The value is not repeated: it may be the secret itself.
-            if (variable := getattr(self, key)) is not None and not (variable.isascii() and variable.isidentifier()):
-                raise ValueError(f"`{key}` takes the name of an environment variable, not the secret")
+        require_variable_names(self, "app_secret_env", "verification_token_env", "encrypt_key_env")
         if self.events == "callback" and self.verification_token_env is None:
             raise ValueError('`events = "callback"` needs `verification_token_env`, or anyone could post events')
         for key in ("poll_seconds", "connected_poll_seconds"):
             if not 0 < getattr(self, key) <= 86_400:
                 raise ValueError(f"`{key}` must be above 0 and at most 86400")
-        _require_host(self.api_url)
+        require_api_url(
+            self.api_url, "`api_url` must be a host such as https://open.feishu.cn or https://open.larksuite.com"
+        )
+        if self.api_url.rstrip("/").endswith("/open-apis"):
+            raise ValueError("`api_url` must end before /open-apis")
 
     def is_bot(self, login: str) -> bool:
         return self.bot is not None and login.lower() == self.bot.lower()
@@ -55,13 +54,3 @@ class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
 def _require_id(key: str, value: str, prefix: str, meaning: str) -> None:
     if not re.fullmatch(prefix + ID_TAIL, value):
         raise ValueError(f"`{key}` takes an id that starts with {prefix}: {meaning}")
-
-
-def _require_host(api_url: str) -> None:
-    url = urlsplit(api_url)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.query or url.fragment:
-        raise ValueError("`api_url` must be a host such as https://open.feishu.cn or https://open.larksuite.com")
-    if url.path.rstrip("/").endswith("/open-apis"):
-        raise ValueError("`api_url` must end before /open-apis")
-    if url.scheme == "http" and url.hostname not in _LOOPBACK:
-        raise ValueError("`api_url` must use https, because the App Secret is sent there")

@@ -1,9 +1,9 @@
-"""The long connection: it stays open, notices when it is dead, and acknowledges what was stored."""
+"""Feishu's long connection (a WebSocket). Reconnects when it dies, and acknowledges each event once it is stored."""
 
 import logging
 import math
 import random
-from typing import Annotated, Any, Final, NoReturn, Protocol
+from typing import Annotated, Any, Final, NoReturn
 from urllib.parse import parse_qs, urlsplit
 
 import anyio
@@ -14,31 +14,20 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from eventlog import http
 from eventlog.proxies import proxy_for
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, parse
-from sources.feishu.api import Answer, Api, Refused
-from sources.feishu.frames import Frame, Parts, ping
+from sources.feishu.api import Api, ApiResponse, FeishuRefusal
+from sources.feishu.frames import Frame, PayloadJoiner, ping
+from sources.feishu.receiver import Receiver
 from sources.port import Later, SourceError
 
 _log: Final = logging.getLogger(__name__)
 
-_PASSING_CODES: Final = (1, 1000040343)
+_TEMPORARY_CODES: Final = (1, 1000040343)
 _OPEN_SECONDS: Final = 10
 _PONG_SECONDS: Final = 15
 _LONGEST_PING_SECONDS: Final = 120
 _AFTER_REFUSAL_SECONDS: Final = 600
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
-
-
-class Listener(Protocol):
-    async def connected(self) -> None: ...
-
-    async def disconnected(self, cause: str) -> None: ...
-
-    async def alive(self) -> None:
-        """Feishu answered a ping, and everything that it sent before has been stored."""
-
-    async def event(self, payload: bytes) -> bool:
-        """Whether the event is dealt with for good. If not, Feishu sends it again."""
 
 
 class _Timing(msgspec.Struct, frozen=True, rename="pascal"):
@@ -52,8 +41,8 @@ class Endpoint(msgspec.Struct):
     timing: _Timing | None = msgspec.field(name="ClientConfig", default=None)
 
 
-class _Barred(SourceError):
-    """A refusal that lasts until a person acts."""
+class _LastingRefusal(SourceError):
+    """Feishu will refuse again until a person fixes the cause."""
 
 
 _TIMING: Final = msgspec.json.Decoder(_Timing)
@@ -66,23 +55,23 @@ class LongConnection:
         self.url: str | None = None
         """The connection's only credential."""
 
-    async def run(self, listener: Listener) -> NoReturn:
+    async def run(self, receiver: Receiver) -> NoReturn:
         pause = 0.0
         while True:
             socket = None
             try:
                 socket, heartbeat = await self._open()
-                await listener.connected()
-                await self._converse(socket, heartbeat, listener)
+                await receiver.connected()
+                await self._receive(socket, heartbeat, receiver)
             except Later as later:
-                await listener.disconnected("Feishu's rate limit holds up the long connection")
+                await receiver.disconnected("Feishu's rate limit is delaying the long connection")
                 pause = later.seconds
-            except _Barred as barred:
-                await listener.disconnected(str(barred))
+            except _LastingRefusal as refusal:
+                await receiver.disconnected(str(refusal))
                 pause = _AFTER_REFUSAL_SECONDS
             except SourceError as error:
-                await listener.disconnected(str(error))
-                # Feishu asks clients to spread out after it drops them all at once.
+                await receiver.disconnected(str(error))
+                # Feishu asks clients to wait a random time, so that they do not all reconnect at once.
                 spread = random.uniform(0, self._timing.reconnect_nonce)
                 pause = spread if socket else min(max(2 * pause, 1), self._timing.reconnect_interval)
             finally:
@@ -92,11 +81,11 @@ class LongConnection:
 
     async def _open(self) -> tuple[ClientConnection, bytes]:
         try:
-            endpoint = (await self._api.endpoint(Answer[Endpoint])).data
-        except Refused as refusal:
-            if refusal.code in _PASSING_CODES:
+            endpoint = (await self._api.endpoint(ApiResponse[Endpoint])).data
+        except FeishuRefusal as refusal:
+            if refusal.code in _TEMPORARY_CODES:
                 raise
-            raise _Barred(f"{refusal} Check `app_id`, the App Secret and `api_url`.") from None
+            raise _LastingRefusal(f"{refusal} Check `app_id`, the App Secret and `api_url`.") from None
         self.url, self._timing = endpoint.url, endpoint.timing or self._timing
         try:
             heartbeat = ping(int(parse_qs(urlsplit(endpoint.url).query)["service_id"][0]))
@@ -106,8 +95,8 @@ class LongConnection:
         except (WebSocketException, OSError, KeyError, ValueError) as error:
             raise SourceError(f"the long connection could not be opened ({http.describe(error)})") from None
 
-    async def _converse(self, socket: ClientConnection, heartbeat: bytes, listener: Listener) -> NoReturn:
-        parts, pinged, answer_by = Parts(), -math.inf, math.inf
+    async def _receive(self, socket: ClientConnection, heartbeat: bytes, receiver: Receiver) -> NoReturn:
+        joiner, pinged, answer_by = PayloadJoiner(), -math.inf, math.inf
         try:
             while True:
                 interval = min(self._timing.ping_interval or math.inf, _LONGEST_PING_SECONDS)
@@ -121,19 +110,21 @@ class LongConnection:
                     data = await socket.recv(decode=False)
                 if data is not None:
                     answer_by = math.inf
-                    await self._take(data, parts, socket, listener)
+                    await self._handle_frame(data, joiner, socket, receiver)
         except ConnectionClosed:
             raise SourceError("the long connection was closed") from None
 
-    async def _take(self, data: bytes, parts: Parts, socket: ClientConnection, listener: Listener) -> None:
+    async def _handle_frame(
+        self, data: bytes, joiner: PayloadJoiner, socket: ClientConnection, receiver: Receiver
+    ) -> None:
         started = anyio.current_time()
         try:
             frame = Frame(data)
             if frame.type == b"pong":
-                await listener.alive()
+                await receiver.alive()
                 self._timing = parse(frame.payload, _TIMING) if frame.payload else self._timing
-            elif frame.type == b"event" and (payload := parts.join(frame, started)) is not None:
-                code = 200 if await listener.event(payload) else 500
+            elif frame.type == b"event" and (payload := joiner.join(frame, started)) is not None:
+                code = 200 if await receiver.event(payload) else 500
                 await socket.send(frame.ack(code, round((anyio.current_time() - started) * 1000)))
         except BadInput as error:
             _log.warning("skipped a frame from Feishu: %s", error)
@@ -152,12 +143,12 @@ def _handshake_error(refusal: InvalidStatus) -> SourceError:
     status = headers.get("handshake-status", str(refusal.response.status_code))
     message = f"Feishu refused the long connection: {headers.get('handshake-msg', '')[:300]} (status {status})."
     if headers.get("handshake-autherrcode") == "1000040350":
-        return _Barred(f"{message} The app has too many connections; stop the other programs that use it.")
-    return _Barred(message) if status == "403" else SourceError(message)
+        return _LastingRefusal(f"{message} The app has too many connections; stop the other programs that use it.")
+    return _LastingRefusal(message) if status == "403" else SourceError(message)
 
 
 async def _close(socket: ClientConnection) -> None:
-    # Feishu sends each event to one connection at random, so one that lingers would swallow some.
+    # Feishu sends each event to a random connection, so one that stays half open would swallow some.
     with anyio.move_on_after(0.5, shield=True):
         await socket.close()
     socket.transport.abort()

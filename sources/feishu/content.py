@@ -55,8 +55,8 @@ _POST_BY_LOCALE: Final = msgspec.json.Decoder(dict[str, _Post])
 
 
 def content_of(message: Message) -> Content:
-    """Never fails: content that cannot be read becomes a placeholder, so the message still gets its Decision."""
-    names = {each.key: _handle(each) for each in message.mentions} | {"@_all": "@all"}
+    """Never fails. Unreadable content becomes a placeholder, so the message still gets a Decision."""
+    names = {each.key: _mention_text(each) for each in message.mentions} | {"@_all": "@all"}
     mentioned = frozenset(id for each in message.mentions for id in (each.open_id, each.app_id) if id)
     data = message.content.encode()
     try:
@@ -64,7 +64,7 @@ def content_of(message: Message) -> Content:
             by_id = {each.open_id: names[each.key] for each in message.mentions if each.open_id}
             return _post(data, names | by_id, mentioned)
         if message.kind == "text":
-            return Content(_named(parse(data, _PLAIN).text, names).strip(), mentioned)
+            return Content(_insert_names(parse(data, _PLAIN).text, names).strip(), mentioned)
         if message.kind == "file" and (name := parse(data, _PLAIN).file_name):
             return Content(f"[file: {name[:100]}]", mentioned)
     except BadInput:
@@ -96,12 +96,12 @@ def _element(element: _Element, names: dict[str, str]) -> str:
     text = element.text or ""
     match element.tag:
         case "text" | "md":
-            return _named(text, names)
+            return _insert_names(text, names)
         case "a":
             return f"{text} ({element.href})" if text and element.href not in (None, text) else element.href or text
         case "at":
             who = "@_all" if element.user_id == "all" else element.user_id or ""
-            return names.get(who) or _handle(Mention(who, who, element.user_name))
+            return names.get(who) or _mention_text(Mention(who, who, element.user_name))
         case "code_block":
             return f"```{(element.language or '').lower()}\n{text.rstrip()}\n```"
         case "hr":
@@ -110,7 +110,7 @@ def _element(element: _Element, names: dict[str, str]) -> str:
             return _placeholder(element.tag)
 
 
-def _named(text: str, names: dict[str, str]) -> str:
+def _insert_names(text: str, names: dict[str, str]) -> str:
     def name(key: re.Match[str]) -> str:
         if key[0] not in names:
             return key[0]
@@ -120,8 +120,8 @@ def _named(text: str, names: dict[str, str]) -> str:
     return _KEY.sub(name, text)
 
 
-def _handle(mention: Mention) -> str:
-    """One word, so that "@Code Agent 停止" is a stop message and a person named "Kim, stop" cannot make one."""
+def _mention_text(mention: Mention) -> str:
+    """A mention as one word, so that "@Code Agent 停止" is a stop, and mentioning "Kim, stop" is not."""
     # Chinese has no spaces, so a stop word inside a name would end the mention.
     return "@" + ("_".join(re.findall(r"[^\W停]+", mention.name or mention.open_id or "")) or "someone")
 

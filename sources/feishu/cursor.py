@@ -1,4 +1,4 @@
-"""How far each chat has been read, and since when it is listened to at all. Times are Feishu's."""
+"""How far each chat has been read, and when listening to it began. Times are by Feishu's clock."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -10,30 +10,30 @@ from sources.feishu.clock import Clock, host_now
 from sources.feishu.translation import milliseconds
 from sources.port import Intake
 
-_FAILED_START_COUNTS_FOR: Final = 24 * 3600 * 1000
+_MAX_FAILED_START_AGE: Final = 24 * 3600 * 1000
 
 
-class Sweep(msgspec.Struct):
-    """A read of a chat's history that is under way."""
+class ChatScan(msgspec.Struct):
+    """A read of a chat's history that has not finished."""
 
     started: int
     reached: int = 0
     """Messages before this time are done, with their topics."""
 
 
-class Span(msgspec.Struct, omit_defaults=True):
+class ChatProgress(msgspec.Struct, omit_defaults=True):
     began: int
     """Nothing older is acted on."""
     read: int
-    sweep: Sweep | None = None
+    scan: ChatScan | None = msgspec.field(name="sweep", default=None)
 
 
 class Cursor(msgspec.Struct):
     began: int
-    """When direct chats began to be heard."""
-    groups: dict[str, Span] = {}
-    direct: dict[str, Span] = {}
-    """Direct chats that were ever heard from or watched. Feishu has no way to list them."""
+    """When listening to direct chats began."""
+    groups: dict[str, ChatProgress] = {}
+    direct: dict[str, ChatProgress] = {}
+    """The direct chats that ever sent a message or were watched. Feishu has no way to list them."""
     feishu_time: bool = False
     """False if the times are by this machine's clock: release 0.1 stored them, or a Source without an App Secret."""
 
@@ -45,25 +45,27 @@ class Cursor(msgspec.Struct):
 
 
 class _FirstStart(msgspec.Struct):
-    """Is stored in place of a cursor until Feishu has answered once."""
+    """Stored instead of a cursor until Feishu has answered once."""
 
     host_time: int
 
 
 async def resume(intake: Intake, groups: Sequence[str], clock: Callable[[], Awaitable[Clock]], started: int) -> Cursor:
-    """The cursor to go on from. `started` is the tick at which listening began. Raises SourceError or Later."""
+    """Load or create the cursor. `started` is the tick at which listening began. Raises SourceError or Later."""
     stored, cursor = await intake.cursor() or "", None
     with suppress(msgspec.DecodeError):
         cursor = msgspec.json.decode(stored, type=Cursor)
     if cursor is None:
         began = await _first_start(intake, stored, clock, started)
-        cursor = Cursor(began, {chat: Span(began, began) for chat in groups}, feishu_time=(await clock()).is_set)
+        cursor = Cursor(
+            began, {chat: ChatProgress(began, began) for chat in groups}, feishu_time=(await clock()).is_set
+        )
     if not cursor.feishu_time:
-        _correct(cursor, await clock())
+        _convert_to_feishu_time(cursor, await clock())
     for chat in set(groups) - cursor.groups.keys():
-        # A group that is new in the configuration has a first start of its own.
+        # A group that was just added to the configuration is read from this start on.
         began = (await clock()).at(started)
-        cursor.groups[chat] = Span(began, began)
+        cursor.groups[chat] = ChatProgress(began, began)
     cursor.groups = {chat: cursor.groups[chat] for chat in groups}
     await intake.receive([], cursor.encode())
     return cursor
@@ -79,14 +81,14 @@ async def _first_start(intake: Intake, stored: str, clock: Callable[[], Awaitabl
     except msgspec.DecodeError:
         await intake.receive([], msgspec.json.encode(_FirstStart(host_now())).decode())
         return (await clock()).at(started)
-    # The bounds are for a clock that has jumped since the start that could not reach Feishu.
+    # The bounds guard against a clock that has jumped since the start that could not reach Feishu.
     feishu = await clock()
     start = feishu.at(started)
-    return min(max(feishu.from_host(failed.host_time), start - _FAILED_START_COUNTS_FOR), start)
+    return min(max(feishu.from_host(failed.host_time), start - _MAX_FAILED_START_AGE), start)
 
 
-def _correct(cursor: Cursor, clock: Clock) -> None:
-    for span in [*cursor.groups.values(), *cursor.direct.values()]:
-        span.read = min(span.read, clock.from_host(span.read), clock.now())
-        span.began = min(span.began, span.read)
+def _convert_to_feishu_time(cursor: Cursor, clock: Clock) -> None:
+    for progress in [*cursor.groups.values(), *cursor.direct.values()]:
+        progress.read = min(progress.read, clock.from_host(progress.read), clock.now())
+        progress.began = min(progress.began, progress.read)
     cursor.began, cursor.feishu_time = min(cursor.began, clock.now()), clock.is_set

@@ -63,8 +63,8 @@ class Frame:
         return bytes(answer.SerializeToString())
 
 
-class Parts:
-    """Joins split payloads. A set that stays unfinished is forgotten: it was not acknowledged, so it comes again."""
+class PayloadJoiner:
+    """Joins split payloads. An incomplete one is dropped: it was not acknowledged, so Feishu sends it again."""
 
     def __init__(self) -> None:
         self._sets: dict[tuple[bytes, int], dict[int, bytes]] = {}
@@ -93,5 +93,5 @@ class Parts:
 def _count(frame: Frame, header: bytes, default: bytes) -> int:
     value = frame.headers.get(header, default)
     if not value.isdigit() or len(value) > 9:
-        raise BadInput(f"a frame whose {header.decode()} is no count")
+        raise BadInput(f"a frame whose {header.decode()} is not a number")
     return int(value)

@@ -1,4 +1,4 @@
-"""Reading what chats and topics hold."""
+"""Reads the messages of chats and topics from Feishu's API."""
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Final
 import msgspec
 
 from eventlog.untrusted import BadInput
-from sources.feishu.api import Answer, Api, Refused
+from sources.feishu.api import Api, ApiResponse, FeishuRefusal
 from sources.feishu.payloads import Message, read_item
 from sources.port import Later
 
@@ -22,7 +22,7 @@ class _Page(msgspec.Struct):
 
 class History:
     def __init__(self, api: Api, *, wait: Callable[[float], Awaitable[None]] | None = None) -> None:
-        """`wait` sits out a rate limit, so that a long read never starts over. Without it, Later is raised."""
+        """With `wait`, a rate limit is waited out, so a long read never starts over. Without it, Later is raised."""
         self._api = api
         self._wait = wait
 
@@ -30,16 +30,13 @@ class History:
         page = await self._page(f"/im/v1/messages/{message_id}", {})
         return next((each for each in _messages(page) if each.id == message_id), None)
 
-    async def chat(self, chat: str, since: int) -> AsyncIterator[list[Message]]:
-        """Pages, oldest first, from the whole second of `since`. Of a topic they may hold only the root."""
+    def chat(self, chat: str, since: int) -> AsyncIterator[list[Message]]:
+        """Yield pages, oldest first, from the second of `since`. Of a topic, they may hold only the root message."""
         query = {"container_id_type": "chat", "container_id": chat, "start_time": str(max(since, 0) // 1000)}
-        page = None
-        while page is None or (page.has_more and page.page_token):
-            page = await self._list(query | {"sort_type": "ByCreateTimeAsc"}, page)
-            yield _messages(page)
+        return self._pages(query | {"sort_type": "ByCreateTimeAsc"})
 
     async def topic(self, topic: str, since: int, at_most: int | None = None) -> list[Message]:
-        """Oldest first, back to `since` at least: a topic cannot be asked for a span of time."""
+        """Oldest first. It may hold messages from before `since`, because Feishu cannot filter a topic by time."""
         return await self._newest({"container_id_type": "thread", "container_id": topic}, since, at_most)
 
     async def latest(self, chat: str, at_most: int) -> list[Message]:
@@ -47,25 +44,27 @@ class History:
 
     async def _newest(self, query: dict[str, str], since: int, at_most: int | None) -> list[Message]:
         found: list[Message] = []
-        page = None
-        while page is None or (page.has_more and page.page_token):
-            page = await self._list(query | {"sort_type": "ByCreateTimeDesc"}, page)
-            found += _messages(page)
+        async for page in self._pages(query | {"sort_type": "ByCreateTimeDesc"}):
+            found += page
             if (found and found[-1].created < since) or (at_most is not None and len(found) >= at_most):
                 break
         return found[:at_most][::-1]
 
-    async def _list(self, query: dict[str, str], previous: _Page | None) -> _Page:
-        paging = {"page_token": previous.page_token} if previous and previous.page_token else {}
-        return await self._page("/im/v1/messages", query | {"page_size": "50"} | paging)
+    async def _pages(self, query: dict[str, str]) -> AsyncIterator[list[Message]]:
+        while True:
+            page = await self._page("/im/v1/messages", query | {"page_size": "50"})
+            yield _messages(page)
+            if not (page.has_more and page.page_token):
+                return
+            query = query | {"page_token": page.page_token}
 
     async def _page(self, path: str, query: Mapping[str, str]) -> _Page:
         while True:
             try:
-                return (await self._api.get(path, Answer[_Page], query)).data
-            except Refused as refusal:
-                # A message or topic that is gone, hidden or made up must not jam the reading of its whole chat.
-                if not refusal.for_its_target or query.get("container_id_type") == "chat":
+                return (await self._api.get(path, ApiResponse[_Page], query)).data
+            except FeishuRefusal as refusal:
+                # A message or topic that is deleted, hidden or made up must not block reading the rest of its chat.
+                if not refusal.about_target or query.get("container_id_type") == "chat":
                     raise
                 return _Page()
             except Later as later:

@@ -1,4 +1,4 @@
-"""How Feishu's chats and messages are named as Threads and Triggers."""
+"""The keys of Feishu's Threads."""
 
 import re
 from typing import Final, NamedTuple, Self
@@ -8,11 +8,11 @@ from sources.feishu.config import ID_TAIL
 _THREAD: Final = re.compile(rf"(?P<chat>oc_{ID_TAIL})/(?:direct|(?P<root>om_{ID_TAIL}))")
 
 
-class Conversation(NamedTuple):
-    """A Thread: a group message with all that answers it, or a whole direct chat.
+class ChatThread(NamedTuple):
+    """A Thread: a group message with its replies, or a whole direct chat.
 
-    A message gets a topic id (`omt_`) only once someone answers it in a topic, so its own id names the Thread.
-    In a direct chat people answer and stop by simply writing the next message, so that must be the same Thread.
+    A group's Thread is named by its root message, because a topic id (`omt_`) exists only once someone replies. A
+    direct chat is one Thread, because people there reply and stop by simply writing the next message.
     """
 
     chat: str

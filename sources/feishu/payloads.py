@@ -1,4 +1,4 @@
-"""Feishu's JSON. Events and history spell a message differently, so both are brought to one shape."""
+"""Feishu's JSON. Events and history have different formats for a message, and both are read into `Message`."""
 
 from typing import Annotated, Final, Literal
 
@@ -42,7 +42,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     recalled: bool = False
     edited: bool = False
     updated: int | None = None
-    """It also moves for other reasons than an edit."""
+    """It can also change without an edit."""
 
 
 class Recall(msgspec.Struct, frozen=True):
@@ -67,7 +67,7 @@ class _Mention(msgspec.Struct):
         return Mention(self.key, self.id, self.name)
 
 
-class _Shared(msgspec.Struct, kw_only=True):
+class _CommonFields(msgspec.Struct, kw_only=True):
     message_id: MessageId
     chat_id: ChatId
     create_time: Milliseconds
@@ -85,14 +85,14 @@ class _Shared(msgspec.Struct, kw_only=True):
             created=self.create_time,
             kind=kind,
             content=content,
-            # An anonymous sender's id names no account, and neither does that of a type we do not know.
+            # The id of an anonymous sender, or of an unknown type of sender, does not identify an account.
             sender=(sender or None) if sender_type in ("user", *_BOTS) else None,
             by_bot=sender_type in _BOTS,
             mentions=tuple(each.mention() for each in self.mentions or ()),
         )
 
 
-class _EventMessage(_Shared, kw_only=True):
+class _EventMessage(_CommonFields, kw_only=True):
     chat_type: str
     message_type: str
     content: str = ""
@@ -117,7 +117,7 @@ class _ItemSender(msgspec.Struct):
     sender_type: str | None = None
 
 
-class _Item(_Shared, kw_only=True):
+class _Item(_CommonFields, kw_only=True):
     msg_type: str
     body: _Body | None = None
     sender: _ItemSender | None = None
@@ -154,7 +154,7 @@ def read_envelope(data: bytes) -> Envelope:
 
 
 def read_event(envelope: Envelope, app_id: str) -> Message | Recall | None:
-    """None for the kinds of event that mean nothing here."""
+    """None for a kind of event that this Source ignores."""
     if envelope.header is None:
         return None
     if envelope.header.app_id not in (None, app_id):

@@ -1,4 +1,4 @@
-"""Keeps an Intake up to date: live events, polling, and catching up after a gap."""
+"""Feeds the Intake from live events, from polling, and by catching up after a gap."""
 
 import logging
 import math
@@ -10,11 +10,11 @@ import anyio
 
 from eventlog.arrivals import Arrival
 from eventlog.untrusted import BadInput
-from sources.feishu.api import QUOTA_SPENT, Api, Refused
-from sources.feishu.catchup import CatchUp, Found
+from sources.feishu.api import QUOTA_SPENT, Api, FeishuRefusal
+from sources.feishu.catchup import ArrivalBuffer, CatchUp
 from sources.feishu.clock import Clock, ticks
 from sources.feishu.config import FeishuConfig
-from sources.feishu.cursor import Span, resume
+from sources.feishu.cursor import ChatProgress, resume
 from sources.feishu.payloads import Envelope, Message, Recall, read_envelope, read_event
 from sources.feishu.translation import Translator
 from sources.port import Intake, Later, SourceError
@@ -23,11 +23,11 @@ _log: Final = logging.getLogger(__name__)
 
 _HOLD_SECONDS: Final = 10
 _AFTER_QUOTA_SECONDS: Final = 3600
-_DISTRUST_SECONDS: Final = 3600
+_POLL_AFTER_MISS_SECONDS: Final = 3600
 _REMEMBERED_RECALLS: Final = 1_000
 
 
-class Reader:
+class Receiver:
     def __init__(
         self,
         name: str,
@@ -42,81 +42,83 @@ class Reader:
         self._translator = translator
         self._intake = intake
         self._started = ticks()
-        self._found: Found | None = None
+        self._buffer: ArrivalBuffer | None = None
         self._resuming = anyio.Lock()
-        self._link_down = settings.events == "websocket"
+        self._disconnected = settings.events == "websocket"
         self._behind = True
-        self._swept: set[str] = set()
+        self._scanned: set[str] = set()
         """Chats that have been caught up since the last gap."""
         self._wake = anyio.Event()
-        self._in_order = anyio.Event()
+        self._catch_up_done = anyio.Event()
         self._hold_until = 0.0
         self._polled_at = self._missed_at = -math.inf
         self._recalls: deque[Recall] = deque(maxlen=_REMEMBERED_RECALLS)
 
-    async def resumed(self) -> Found:
-        """Loads the cursor on first use. That may need Feishu's time, so it raises SourceError or Later."""
+    async def load_cursor(self) -> ArrivalBuffer:
+        """Load the cursor on first use. That may need Feishu's clock, so it can raise SourceError or Later."""
         async with self._resuming:
-            if self._found is None:
+            if self._buffer is None:
                 cursor = await resume(self._intake, self._settings.chats, self._clock, self._started)
-                self._found = Found(self._intake, cursor)
-            return self._found
+                self._buffer = ArrivalBuffer(self._intake, cursor)
+            return self._buffer
 
     async def _clock(self) -> Clock:
         return await self._api.clock() if self._api else Clock()
 
     async def arrivals(self, envelope: Envelope) -> list[Arrival]:
-        """What a live event holds. It waits a little for a catch-up, or a stop could overtake its request."""
+        """Read a live event. It waits briefly for a running catch-up, so a stop cannot overtake its request."""
         if (event := read_event(envelope, self._settings.app_id)) is None:
             return []
-        found, events = await self.resumed(), [event]
+        buffer, events = await self.load_cursor(), [event]
         if isinstance(event, Recall):
             self._recalls.append(event)
-        elif event.created < found.cursor.floor(event.chat):
-            # Feishu sends events again for hours, so they too can be older than the first start.
+        elif event.created < buffer.cursor.floor(event.chat):
+            # Feishu resends events for hours, so an event too can be older than the first start.
             return []
         elif event.direct:
-            # A recall that came first was dropped: it does not say that its chat is a direct one.
+            # A recall that arrived earlier was dropped, because it does not say that its chat is a direct one.
             events += [each for each in self._recalls if each.message_id == event.id]
-            await self._remember_chat(found, event)
+            await self._remember_chat(buffer, event)
         with anyio.CancelScope(deadline=self._hold_until):
-            await self._in_order.wait()
+            await self._catch_up_done.wait()
         translator = await self._translator()
         return [arrival for each in events for arrival in translator.event(each)]
 
-    async def _remember_chat(self, found: Found, message: Message) -> None:
-        if message.chat not in found.cursor.direct:
-            found.cursor.direct[message.chat] = Span(found.cursor.began, message.created)
-            await found.store()
+    async def _remember_chat(self, buffer: ArrivalBuffer, message: Message) -> None:
+        if message.chat not in buffer.cursor.direct:
+            buffer.cursor.direct[message.chat] = ChatProgress(buffer.cursor.began, message.created)
+            await buffer.store()
 
     async def event(self, payload: bytes) -> bool:
+        """Store an event. Returns False if Feishu should send it again."""
         try:
             if arrivals := await self.arrivals(read_envelope(payload)):
                 await self._intake.receive(arrivals)
         except BadInput as error:
             _log.warning("%s: skipped an event: %s", self._name, error)
-            # It may have been a message, which history spells differently.
+            # It may have been a message. History uses another format, so polling may still find it.
             self._missed_at = anyio.current_time()
         except Exception as error:
             await self._intake.failed(f"an event could not be stored: {_cause(error)}")
-            self._swept, self._behind = set(), True
+            self._scanned, self._behind = set(), True
             self._wake.set()
             return False
         return True
 
     async def connected(self) -> None:
-        """Events flow from now on, so whatever came before has to be read from history."""
-        self._link_down, self._behind, self._swept = False, True, set()
-        self._in_order, self._hold_until = anyio.Event(), anyio.current_time() + _HOLD_SECONDS
+        """Events arrive from here on, so everything earlier has to be read from history."""
+        self._disconnected, self._behind, self._scanned = False, True, set()
+        self._catch_up_done, self._hold_until = anyio.Event(), anyio.current_time() + _HOLD_SECONDS
         self._wake.set()
 
     async def disconnected(self, cause: str) -> None:
-        self._link_down = True
+        self._disconnected = True
         await self._intake.failed(cause)
-        if not self._swept:
+        if not self._scanned:
             self._wake.set()
 
     async def alive(self) -> None:
+        """Feishu answered a ping, and everything that it sent before has been stored."""
         if not self._behind:
             await self._intake.caught_up()
 
@@ -128,45 +130,45 @@ class Reader:
                 await self._wake.wait()
             if not self._wake.is_set() and self._events_suffice():
                 continue
-            self._wake, in_order = anyio.Event(), self._in_order
+            self._wake, catch_up_done = anyio.Event(), self._catch_up_done
             try:
-                found = await self.resumed()
-                catch_up = catch_up or CatchUp(self._name, api, self._intake, found, await self._translator())
-                await self._round(catch_up, found)
+                buffer = await self.load_cursor()
+                catch_up = catch_up or CatchUp(self._name, api, self._intake, buffer, await self._translator())
+                await self._round(catch_up, buffer)
             except Exception as error:
                 self._behind = True
                 await self._intake.failed(_cause(error))
-                spent = isinstance(error, Refused) and error.code == QUOTA_SPENT
+                spent = isinstance(error, FeishuRefusal) and error.code == QUOTA_SPENT
                 pause = _AFTER_QUOTA_SECONDS if spent else min(retry, self._settings.poll_seconds)
                 retry = 2 * pause
             else:
                 pause, retry = self._settings.poll_seconds, 1.0
                 self._behind = self._wake.is_set()
-                if not self._behind and not self._link_down:
+                if not self._behind and not self._disconnected:
                     await self._intake.caught_up()
             finally:
-                in_order.set()
+                catch_up_done.set()
 
     def _events_suffice(self) -> bool:
-        """Calls count against a monthly quota. Nothing shows whether callbacks still arrive, so they never suffice."""
+        """Whether to skip a poll and save monthly quota. Never with callbacks: nothing shows that they still arrive."""
         now = anyio.current_time()
-        healthy = self._settings.events == "websocket" and not self._link_down and not self._behind
+        healthy = self._settings.events == "websocket" and not self._disconnected and not self._behind
         recent = now < self._polled_at + self._settings.connected_poll_seconds
-        return healthy and recent and now > self._missed_at + _DISTRUST_SECONDS
+        return healthy and recent and now > self._missed_at + _POLL_AFTER_MISS_SECONDS
 
-    async def _round(self, catch_up: CatchUp, found: Found) -> None:
-        if self._link_down:
-            self._swept = set()
-        known, after_gap, self._polled_at = found.new, self._behind or self._link_down, anyio.current_time()
-        if not await catch_up.round(self._swept):
+    async def _round(self, catch_up: CatchUp, buffer: ArrivalBuffer) -> None:
+        if self._disconnected:
+            self._scanned = set()
+        known, after_gap, self._polled_at = buffer.new, self._behind or self._disconnected, anyio.current_time()
+        if not await catch_up.round(self._scanned):
             self._wake.set()
-        if found.new > known and not after_gap:
+        if buffer.new > known and not after_gap:
             self._missed_at = anyio.current_time()
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, Later):
-        return "Feishu's rate limit holds up reading"
+        return "Feishu's rate limit is delaying reading"
     if not isinstance(error, SourceError):
         _log.exception("reading from Feishu failed")
     return str(error) or type(error).__name__

@@ -1,4 +1,4 @@
-"""The Feishu Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
+"""The Feishu Source. Modules that need the network are imported on first use, so reading a file starts fast."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
@@ -10,8 +10,9 @@ import msgspec
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
+from sources.configuration import secret_in
 from sources.feishu.config import FeishuConfig
-from sources.feishu.keys import Conversation
+from sources.feishu.keys import ChatThread
 from sources.feishu.payloads import read_envelope, read_event, read_item
 from sources.feishu.translation import Translator, milliseconds
 from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, Unauthorized
@@ -20,10 +21,10 @@ if TYPE_CHECKING:
     from sources.feishu.api import Api
     from sources.feishu.connection import LongConnection
     from sources.feishu.history import History
-    from sources.feishu.receiver import Reader
+    from sources.feishu.receiver import Receiver
 
-_TOPIC_BACKSTORY: Final = 200
-_DIRECT_BACKSTORY: Final = 50
+_MAX_TOPIC_MESSAGES: Final = 200
+_MAX_DIRECT_MESSAGES: Final = 50
 
 
 class FeishuSource(Source):
@@ -31,17 +32,20 @@ class FeishuSource(Source):
         super().__init__(name)
         self._settings = settings
         self._environ = environ
+        self._app_secret = secret_in(environ, settings.app_secret_env)
+        self._token = secret_in(environ, settings.verification_token_env)
+        self._encrypt_key = secret_in(environ, settings.encrypt_key_env)
         self._bot = settings.bot
         self._connection: LongConnection | None = None
-        self._reader: Reader | None = None
+        self._receiver: Receiver | None = None
 
     @cached_property
     def _api(self) -> "Api | None":
-        if (secret := self._secret(self._settings.app_secret_env)) is None:
+        if not self._app_secret:
             return None
         from sources.feishu.api import Api
 
-        return Api(self._settings, secret)
+        return Api(self._settings, self._app_secret)
 
     @cached_property
     def channel(self) -> Channel | None:  # type: ignore[override]
@@ -66,27 +70,27 @@ class FeishuSource(Source):
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
         from sources.feishu.callback import authenticate, is_url_check
 
-        token, key = self._secret(self._settings.verification_token_env), self._secret(self._settings.encrypt_key_env)
+        token, key = self._token, self._encrypt_key
         if self._settings.events != "callback" or not token or (self._settings.encrypt_key_env and not key):
             raise Unauthorized(f"{self.name} is not set up for callbacks")
         envelope = authenticate(headers, body, token, key)
         if is_url_check(envelope):
             return Delivery(answer={"challenge": envelope.challenge or ""})
-        if self._reader is None:
-            # Until listening begins, nobody knows whether the event is older than the first start.
+        if self._receiver is None:
+            # Until `listen` runs, there is no cursor to tell whether the event is older than the first start.
             raise Later(1)
-        return Delivery(await self._reader.arrivals(envelope))
+        return Delivery(await self._receiver.arrivals(envelope))
 
     def place(self, thread: str) -> str | None:
-        conversation = Conversation.of(self.name, thread)
-        if conversation is None:
+        where = ChatThread.of(self.name, thread)
+        if where is None:
             return None
-        # A direct chat is a place of its own, so that following a made-up key cannot pass a group off as one.
-        return f"{self.name}:{conversation.chat}" if conversation.root else thread
+        # A direct chat is its own place, so that an agent cannot reach a group through a made-up direct key.
+        return f"{self.name}:{where.chat}" if where.root else thread
 
     def listens(self, thread: str) -> bool:
-        conversation = Conversation.of(self.name, thread)
-        return conversation is not None and (conversation.root is None or conversation.chat in self._settings.chats)
+        where = ChatThread.of(self.name, thread)
+        return where is not None and (where.root is None or where.chat in self._settings.chats)
 
     async def listen(self, intake: Intake) -> None:
         if self._api is None and self._settings.app_secret_env:
@@ -96,37 +100,37 @@ class FeishuSource(Source):
         from anyio import create_task_group
 
         from sources.feishu.connection import LongConnection
-        from sources.feishu.receiver import Reader
+        from sources.feishu.receiver import Receiver
 
-        self._reader = reader = Reader(self.name, self._settings, self._api, self._translator, intake)
+        self._receiver = receiver = Receiver(self.name, self._settings, self._api, self._translator, intake)
         if self._api is None:
-            await reader.resumed()
+            await receiver.load_cursor()
             return
         if self._settings.events == "websocket":
             self._connection = LongConnection(self._api)
         async with create_task_group() as tasks:
-            tasks.start_soon(reader.poll, self._api)
-            await (self._connection.run(reader) if self._connection else reader.connected())
+            tasks.start_soon(receiver.poll, self._api)
+            await (self._connection.run(receiver) if self._connection else receiver.connected())
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
-        where = Conversation.of(self.name, thread)
+        where = ChatThread.of(self.name, thread)
         if where is None or self._api is None or not self.listens(thread):
             return ()
-        history = self._history(patient=False)
+        history = self._history(wait_out_limits=False)
         if where.root is None:
-            messages = await history.latest(where.chat, _DIRECT_BACKSTORY)
+            messages = await history.latest(where.chat, _MAX_DIRECT_MESSAGES)
         elif root := await history.message(where.root):
-            replies = await history.topic(root.topic, 0, _TOPIC_BACKSTORY) if root.topic else []
+            replies = await history.topic(root.topic, 0, _MAX_TOPIC_MESSAGES) if root.topic else []
             messages = [root, *(each for each in replies if each.id != root.id)]
         else:
             messages = []
-        # An Executor chooses the keys that it follows, and must not reach another chat by making one up.
+        # An agent chooses the Threads that it follows, and must not reach another chat through a made-up key.
         kept = [each for each in messages if each.chat == where.chat and not each.recalled]
         return (await self._translator()).messages(kept, direct=where.root is None)
 
     async def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
-        """The configured groups, one after the other, each with the topics that began since then."""
-        history, translator = self._history(patient=True), await self._translator()
+        """Reads the configured groups one after another, each with the topics that started after `since`."""
+        history, translator = self._history(wait_out_limits=True), await self._translator()
         reached = msgspec.json.decode(cursor, type=dict[str, int]) if cursor else {}
         for chat in self._settings.chats:
             start = max(milliseconds(since), reached.get(chat, 0))
@@ -144,10 +148,8 @@ class FeishuSource(Source):
         return await findings(self.name, self._settings, self._environ, self._api)
 
     def secrets(self) -> Sequence[str]:
-        settings = self._settings
-        variables = (settings.app_secret_env, settings.verification_token_env, settings.encrypt_key_env)
         api = vars(self).get("_api")
-        held = [*map(self._secret, variables), *(api.tokens if api else ())]
+        held = [self._app_secret, self._token, self._encrypt_key, *(api.tokens if api else ())]
         return [secret for secret in (*held, self._connection.url if self._connection else None) if secret]
 
     async def aclose(self) -> None:
@@ -155,20 +157,17 @@ class FeishuSource(Source):
             await api.aclose()
 
     async def _translator(self) -> Translator:
-        self._bot = self._bot or (await self._signed_in().bot()).open_id
+        self._bot = self._bot or (await self._require_api().bot()).open_id
         return Translator(self.name, self._settings, self._bot)
 
-    def _history(self, *, patient: bool) -> "History":
+    def _history(self, *, wait_out_limits: bool) -> "History":
         from anyio import sleep
 
         from sources.feishu.history import History
 
-        return History(self._signed_in(), wait=sleep if patient else None)
+        return History(self._require_api(), wait=sleep if wait_out_limits else None)
 
-    def _signed_in(self) -> "Api":
+    def _require_api(self) -> "Api":
         if self._api is None:
             raise SourceError(f"{self.name} has no App Secret; set `app_secret_env` and the variable that it names")
         return self._api
-
-    def _secret(self, variable: str | None) -> str | None:
-        return (self._environ.get(variable, "").strip() or None) if variable else None

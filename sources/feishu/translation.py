@@ -1,4 +1,4 @@
-"""From Feishu's messages and recalls to Arrivals."""
+"""Translates Feishu's messages and recalls into Arrivals."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Addressed
 from sources.feishu.config import FeishuConfig
 from sources.feishu.content import content_of
-from sources.feishu.keys import Conversation
+from sources.feishu.keys import ChatThread
 from sources.feishu.payloads import Message, Recall
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
@@ -31,9 +31,9 @@ class Translator:
             return self.messages([event], direct=bool(event.direct))
         if event is None:
             return []
-        # A recall says neither where its message stood nor what kind of chat this is.
+        # A recall says neither which Thread its message was in nor what kind of chat this is.
         root = event.message_id if event.chat_id in self._settings.chats else None
-        return [self._recall(Conversation(event.chat_id, root), event.message_id, event.recall_time)]
+        return [self._recall(ChatThread(event.chat_id, root), event.message_id, event.recall_time)]
 
     def messages(self, messages: Iterable[Message], *, direct: bool) -> list[Arrival]:
         return [self._message(message, direct) for message in messages if self._wanted(message, direct)]
@@ -43,9 +43,9 @@ class Translator:
         return not own and message.kind != "system" and (direct or message.chat in self._settings.chats)
 
     def _message(self, message: Message, direct: bool) -> Arrival:
-        conversation = Conversation(message.chat, None if direct else message.root or message.id)
+        where = ChatThread(message.chat, None if direct else message.root or message.id)
         if message.recalled:
-            return self._recall(conversation, message.id, None)
+            return self._recall(where, message.id, None)
         content = content_of(message)
         mentioned = not content.mentioned.isdisjoint({self._bot, self._settings.app_id})
         if self._bot is None and (message.by_bot or (content.mentioned and not direct and not mentioned)):
@@ -56,8 +56,8 @@ class Translator:
         addressed: Addressed | None = "direct" if direct else "mention" if mentioned else None
         return Arrival(
             key=f"{self._name}:{message.id}",
-            thread=conversation.thread(self._name),
-            scope=conversation.scope,
+            thread=where.thread(self._name),
+            scope=where.scope,
             text=content.text,
             sender=message.sender,
             sender_id=message.sender,
@@ -71,15 +71,15 @@ class Translator:
             facts={"message_id": message.id} | ({"thread_id": message.topic} if message.topic else {}),
         )
 
-    def _recall(self, conversation: Conversation, message_id: str, at: int | None) -> Arrival:
+    def _recall(self, where: ChatThread, message_id: str, at: int | None) -> Arrival:
         return Arrival(
             key=f"{self._name}:{message_id}/recalled",
-            thread=conversation.thread(self._name),
-            scope=conversation.scope,
+            thread=where.thread(self._name),
+            scope=where.scope,
             text=f"The message {self._name}:{message_id} was recalled.",
             sent_at=None if at is None else _time(at),
-            # What is taken for a direct chat may be a group that nobody asked us to listen to.
-            only_if_watched=conversation.root is None,
+            # What looks like a direct chat may be a group that is not in `chats`.
+            only_if_watched=where.root is None,
             plain=True,
             notice="recalled",
             target=f"{self._name}:{message_id}",

@@ -4,6 +4,7 @@ import re
 from typing import ClassVar, Final
 from urllib.parse import urlsplit
 
+from sources.configuration import LOOPBACK, require_api_url, require_variable_names
 from sources.github.threads import REPOSITORY
 from sources.port import SourceSettings
 
@@ -11,8 +12,8 @@ SCOPES: Final = ("issues", "pull_requests", "comments", "ci")
 
 _LOGIN: Final = re.compile(r"@?[A-Za-z0-9][\w-]*(\[bot\])?", re.ASCII)
 _REPOSITORY: Final = re.compile(r"[\w-]+/(\*|[\w.-]+)", re.ASCII)
-_VARIABLE: Final = re.compile(r"(?!gh[pousr]_|github_pat_)[A-Za-z_]\w*", re.ASCII)
-_LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
+_TOKENS: Final = ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_")
+_URL_ADVICE: Final = "`api_url` must look like https://api.github.com or https://HOST/api/v3"
 
 
 class GitHubConfig(SourceSettings, frozen=True, kw_only=True):
@@ -55,13 +56,12 @@ class GitHubConfig(SourceSettings, frozen=True, kw_only=True):
             if not 0 <= getattr(self, key) <= 86_400:
                 raise ValueError(f"`{key}` must be between 0 and 86400")
         self._check_credentials()
-        self._check_api_url()
+        if urlsplit(self.api_url).username:
+            raise ValueError(_URL_ADVICE)
+        require_api_url(self.api_url, _URL_ADVICE)
 
     def _check_credentials(self) -> None:
-        for key in ("webhook_secret_env", "token_env", "private_key_env"):
-            # The value is not repeated in the message, since it may be the secret itself.
-            if (variable := getattr(self, key)) is not None and not _VARIABLE.fullmatch(variable):
-                raise ValueError(f"`{key}` takes the name of an environment variable, not the secret")
+        require_variable_names(self, "webhook_secret_env", "token_env", "private_key_env", token_prefixes=_TOKENS)
         keys = [key for key in (self.private_key_env, self.private_key_file) if key is not None]
         if self.app_id is None:
             if keys:
@@ -70,16 +70,6 @@ class GitHubConfig(SourceSettings, frozen=True, kw_only=True):
             raise ValueError("give `token_env` or `app_id`, not both")
         elif len(keys) != 1:
             raise ValueError("`app_id` needs either `private_key_env` or `private_key_file`")
-
-    def _check_api_url(self) -> None:
-        url = urlsplit(self.api_url)
-        if url.scheme not in ("http", "https") or not url.hostname or url.username or url.query or url.fragment:
-            raise ValueError("`api_url` must look like https://api.github.com or https://HOST/api/v3")
-        # Reading the port raises ValueError if it is no number.
-        if url.port == 0:
-            raise ValueError("the port of `api_url` must not be 0")
-        if url.scheme == "http" and url.hostname not in _LOOPBACK:
-            raise ValueError("`api_url` must use https, or the token would travel in the clear")
 
     @property
     def login(self) -> str:
@@ -122,4 +112,4 @@ def _server(url: str) -> tuple[str, int | None]:
     """The same for a GitHub's API, its site and its git."""
     parts = urlsplit(url)
     host = re.sub(r"^(api|www|ssh)\.", "", (parts.hostname or "").rstrip("."))
-    return "localhost" if host in _LOOPBACK else host, None if parts.port in (80, 443) else parts.port
+    return "localhost" if host in LOOPBACK else host, None if parts.port in (80, 443) else parts.port

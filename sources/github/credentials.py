@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, TypeVar
 
+from sources.configuration import secret_in
 from sources.github.config import GitHubConfig
 from sources.github.payloads import Payload, Time, User
 from sources.github.refusals import Refused, unless_refused
@@ -132,11 +133,6 @@ def find_credentials(settings: GitHubConfig, home: Path, environ: Mapping[str, s
         return App(settings.app_id, home / Path(settings.private_key_file).expanduser())
     key = secret_in(environ, settings.private_key_env)
     return App(settings.app_id, key) if key else None
-
-
-def secret_in(environ: Mapping[str, str], variable: str | None) -> str:
-    """Empty if there is none."""
-    return environ.get(variable, "").strip() if variable else ""
 
 
 def basic(token: str) -> str:

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput, parse
+from sources.configuration import secret_in
 from sources.github import webhooks
 from sources.github.config import GitHubConfig
-from sources.github.credentials import find_credentials, secret_in
+from sources.github.credentials import find_credentials
 from sources.github.threads import find_thread, parse_thread
 from sources.github.translation import Reader
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError

@@ -1,1 +1,1 @@
-"""The way in for anything that has no adapter."""
+"""A generic Source that reads JSON lines, for any system that has no Source of its own."""

@@ -1,4 +1,4 @@
-"""An inbox's replies go to a JSON Lines file, each once."""
+"""Appends an inbox's replies to a JSON Lines file, each exactly once."""
 
 import os
 from collections.abc import Sequence
@@ -38,19 +38,19 @@ class ReplyFile(Channel):
                 os.close(folder)
 
 
-def _recover(file: BinaryIO, doubtful: set[str]) -> set[str]:
-    """Cut off a line that a crash or a full disk left half written, and find which of these replies got in."""
+def _recover(file: BinaryIO, maybe_sent: set[str]) -> set[str]:
+    """Remove a line that a crash or a full disk left half written. Returns which of these keys are in the file."""
     end = file.seek(0, os.SEEK_END)
-    if not doubtful and (end == 0 or os.pread(file.fileno(), 1, end - 1) == b"\n"):
+    if not maybe_sent and (end == 0 or os.pread(file.fileno(), 1, end - 1) == b"\n"):
         return set()
     file.seek(0)
-    written, whole = set(), 0
+    written, complete_bytes = set(), 0
     for line in file:
         if line.endswith(b"\n"):
-            whole += len(line)
-            if (key := line.removeprefix(b'{"key":"').partition(b'"')[0].decode(errors="replace")) in doubtful:
+            complete_bytes += len(line)
+            if (key := line.removeprefix(b'{"key":"').partition(b'"')[0].decode(errors="replace")) in maybe_sent:
                 written.add(key)
-    file.truncate(whole)
+    file.truncate(complete_bytes)
     return written
 
 

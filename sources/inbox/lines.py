@@ -1,4 +1,4 @@
-"""One line of an inbox."""
+"""Reads one line of an inbox into an Arrival."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, get_args
@@ -11,19 +11,19 @@ from eventlog.vocabulary import Addressed, SenderKind
 
 Closed = Literal["merged", "closed"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
-Optional = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARACTERS)] | None
+OptionalName = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARACTERS)] | None
 Names = Annotated[tuple[Name | int, ...], msgspec.Meta(max_length=100)] | None
 
 
 class _Line(msgspec.Struct):
     id: Name | int
     thread: Name | int
-    sender: Optional = None
+    sender: OptionalName = None
     text: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)] | None = None
-    sender_id: Optional | int = None
+    sender_id: OptionalName | int = None
     sender_kind: SenderKind | None = None
     addressed: Addressed | None = None
-    scope: Optional = None
+    scope: OptionalName = None
     at: str | float | None = None
     also: Names = None
     labels: Names = None

@@ -34,7 +34,7 @@ class Inbox(Source):
             raise Unauthorized("this Source has no token, so it takes no webhooks")
         if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._token.encode()):
             raise Unauthorized("the bearer token is missing or wrong")
-        # A long body takes seconds to read. For a short one the thread would cost more.
+        # A long body takes seconds to parse, so it gets a thread. For a short one, the thread would cost more.
         short = len(body) <= _SHORT_BODY_BYTES
         return self._delivery(body) if short else await anyio.to_thread.run_sync(self._delivery, body)
 

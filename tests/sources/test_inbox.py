@@ -65,7 +65,7 @@ def test_a_bad_line_is_named_and_the_good_ones_are_kept(mandated, bad, cause):
 
 def test_a_file_that_cannot_be_read_at_all_says_why(mandated):
     assert "UTF-16" in mandated("ingest", "-", stdin=CLEAN.encode("utf-16"), status=1).err
-    assert "no valid JSON array" in mandated("ingest", "-", stdin=json.dumps(LINES)[:-1], status=1).err
+    assert "not a valid JSON array" in mandated("ingest", "-", stdin=json.dumps(LINES)[:-1], status=1).err
     assert "No such file" in mandated("ingest", "missing.jsonl", status=1).err
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from sources.feishu.cursor import Cursor, Span
+from sources.feishu.cursor import ChatProgress, Cursor
 from tests.fakes.feishu.chats import ALICE, BOT, GROUP, OTHER_GROUP, now
 from tests.fakes.intake import listening, until
 
@@ -16,7 +16,7 @@ OFTEN = {"poll_seconds": 0.05, "connected_poll_seconds": 0.05}
 
 def went_down(intake, ago):
     """A service that first started a year ago, and has been down for a while."""
-    intake.stored_cursor = Cursor(now() - 365 * DAY, {GROUP: Span(now() - 365 * DAY, now() - ago)}).encode()
+    intake.stored_cursor = Cursor(now() - 365 * DAY, {GROUP: ChatProgress(now() - 365 * DAY, now() - ago)}).encode()
 
 
 def thread(root):

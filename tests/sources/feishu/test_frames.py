@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventlog.untrusted import BadInput
-from sources.feishu.frames import Frame, Parts, ping
+from sources.feishu.frames import Frame, PayloadJoiner, ping
 from tests.fakes.feishu.wire import DATA, WireFrame
 
 
@@ -26,13 +26,13 @@ def test_an_ack_is_the_frame_itself_with_a_code_and_the_handling_time():
 
 
 def test_parts_join_in_their_order_however_they_arrive():
-    parts = Parts()
+    parts = PayloadJoiner()
     frames = [part("x", 1, 2, b"X1"), part("y", 0, 2, b"Y0"), part("x", 1, 2, b"X1"), part("x", 0, 2, b"X0")]
     assert [parts.join(frame, 0) for frame in frames] == [None, None, None, b"X0X1"]
 
 
 def test_unfinished_sets_are_forgotten_when_old_or_many():
-    parts = Parts()
+    parts = PayloadJoiner()
     parts.join(part("old", 0, 2, b"a"), 0)
     assert parts.join(part("old", 1, 2, b"b"), 60) is None
     for number in range(200):
@@ -43,7 +43,7 @@ def test_unfinished_sets_are_forgotten_when_old_or_many():
 @pytest.mark.parametrize(("index", "total"), [(2, 2), (-1, 2), (0, 10**6), ("x", 2), (0, "9" * 5000)])
 def test_impossible_parts_are_refused(index, total):
     with pytest.raises(BadInput):
-        Parts().join(part("x", index, total, b""), 0)
+        PayloadJoiner().join(part("x", index, total, b""), 0)
 
 
 def test_a_frame_that_is_cut_anywhere_is_refused_or_has_no_payload():
