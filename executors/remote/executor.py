@@ -74,5 +74,5 @@ async def load_sdk() -> None:
         await anyio.to_thread.run_sync(import_module, "executors.remote.temporal")
     except ModuleNotFoundError:
         raise ExecutorError(
-            "[executor.temporal] needs Temporal's SDK; run `pip install '.[temporal]'` in mandated's checkout"
+            "[executor.temporal] needs Temporal's SDK; in mandated's checkout, run `pipx install --force '.[temporal]'`"
         ) from None
