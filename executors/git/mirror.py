@@ -13,7 +13,7 @@ from typing import Final
 
 import anyio
 
-from eventlog.proxies import bypasses_proxy
+from eventlog.net.proxies import bypasses_proxy
 from executors.port import ExecutorError, Repository
 from executors.sandbox.processes import NotStarted, ProcessResult, TooMuchOutput, start_process
 

@@ -8,7 +8,7 @@ from typing import Final
 import h11
 import httpx
 
-from eventlog import http
+from eventlog.net import http
 from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
 from executors.network.usage import TokenCounter
 from executors.sandbox.processes import DISCONNECTED

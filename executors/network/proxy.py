@@ -12,7 +12,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream, SocketStream
 
-from eventlog.proxies import proxy_for
+from eventlog.net.proxies import proxy_for
 from executors.host_patterns import HostPattern
 from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
 from executors.sandbox.processes import DISCONNECTED

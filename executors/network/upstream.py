@@ -9,7 +9,7 @@ import h11
 from anyio.abc import ByteStream
 from socksio import SOCKSError, socks5
 
-from eventlog.http import tls_context
+from eventlog.net.http import tls_context
 
 _LOGIN: Final = socks5.SOCKS5AuthMethod.USERNAME_PASSWORD
 

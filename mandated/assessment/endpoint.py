@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from eventlog import http
-from eventlog.proxies import is_loopback
+from eventlog.net import http
+from eventlog.net.proxies import is_loopback
 from eventlog.untrusted import BadInput, parse
 from mandated.assessment.settings import ModelSettings
 

@@ -9,7 +9,7 @@ import anyio.to_thread
 import httpx
 import msgspec
 
-from eventlog import http
+from eventlog.net import http
 from mandated.home.failures import logged, logger
 from mandated.home.installation import Installation
 from mandated.home.notify_url import check_notify_url, notify_url

@@ -9,7 +9,7 @@ import anyio
 import httpx
 import msgspec
 
-from eventlog import http
+from eventlog.net import http
 from eventlog.untrusted import BadInput, parse
 from sources.feishu.clock import Clock, ticks
 from sources.feishu.config import FeishuConfig

@@ -11,8 +11,8 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from eventlog import http
-from eventlog.proxies import proxy_for
+from eventlog.net import http
+from eventlog.net.proxies import proxy_for
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput, parse
 from sources.feishu.api import Api, ApiResponse, FeishuRefusal
 from sources.feishu.frames import Frame, PayloadJoiner, ping

@@ -12,7 +12,7 @@ import anyio
 import httpx
 import msgspec
 
-from eventlog import http
+from eventlog.net import http
 from eventlog.untrusted import BadInput, parse
 from sources.github.refusals import Refused
 from sources.port import Later, SourceError

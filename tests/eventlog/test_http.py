@@ -7,8 +7,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from eventlog import http
-from eventlog.proxies import BadProxy, proxy_for
+from eventlog.net import http
+from eventlog.net.proxies import BadProxy, proxy_for
 from tests.support.network import HOST, endless, forward_proxy, private_certificate, web_server
 
 pytestmark = pytest.mark.anyio

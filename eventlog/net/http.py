@@ -12,7 +12,7 @@ import anyio
 import httpx
 import truststore
 
-from eventlog.proxies import BadProxy, proxy_for
+from eventlog.net.proxies import BadProxy, proxy_for
 from eventlog.untrusted import MAX_RECORD_BYTES
 
 _CONNECT_SECONDS: Final = 30
