@@ -29,6 +29,8 @@ _SHORT_LABEL: Final = re.compile(r"\S{1,24}")
 _FENCE: Final = re.compile(rb"[ \t]*(?:`+|~+)(?:[ \t]*[\w+#.-]{1,24}(?!\S))?(?P<rest>[^\r\n]*)")
 _ENTITY: Final = re.compile(rb"&(?:#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|[A-Za-z]{1,32});?")
 _FORMULA: Final = re.compile(rb"(?<=\$)[^$]++(?=\$)")
+_COMMENT_IN_FORMULA: Final = re.compile(rb"(?<!\\)%[^\r\n$]*+")
+_DISPLAYED_FORMULA: Final = re.compile(rb"\$\$[^$]++\$\$")
 _HIDES_IN_FORMULA: Final = re.compile(rb"\\[hv]?phantom\b|\\(?:text)?color\s*+\{(?:white|transparent|#[fF]{3,6})\}")
 
 
@@ -150,8 +152,13 @@ class Page:
                 self._edits.append(Edit(node.start, node.end))
             elif (fence := _FENCE.match(self._source, node.start)) and fence["rest"].strip():
                 self._edits.append(Edit(*fence.span("rest")))
+            if node.details["Fenced"] == "math":
+                self._edits += self._formula_comments(node.start, node.end)
         elif node.kind == "FootnoteDefinition":
             self._footnotes.append(node)
+
+    def _formula_comments(self, start: int, end: int) -> list[Edit]:
+        return [Edit(*comment.span()) for comment in _COMMENT_IN_FORMULA.finditer(self._source, start, end)]
 
     def _close_link(self, node: _Node, content_end: int) -> None:
         style, address, label = node.details["link_type"], node.details["dest_url"], _label(node.details["id"])
@@ -219,6 +226,8 @@ class Page:
             commands = _HIDES_IN_FORMULA.finditer(self._source, *formula.span())
             if any(in_text[command.end() - 1] for command in commands):
                 yield Edit(*formula.span())
+        for formula in _DISPLAYED_FORMULA.finditer(self._source):
+            yield from (comment for comment in self._formula_comments(*formula.span()) if in_text[comment.start])
         yield from github_parser.missed_in_text(self._source, in_text)
         # Entities become characters for `without_invisible` to remove, unless an emoji or a script needs them all.
         entities = [entity for entity in _ENTITY.finditer(self._source) if in_text[entity.start()]]

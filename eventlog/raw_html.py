@@ -34,7 +34,8 @@ _HIDING_TAGS: Final = frozenset({b"audio", b"datalist", b"math", b"noscript", b"
 _NOT_PROSE: Final = frozenset({b"a", b"blockquote", b"code", b"pre", b"tt"})
 
 _ATTRIBUTE: Final = re.compile(rb"""\s*+([^\s=/]++)(?:\s*+=\s*+("[^"]*+"|'[^']*+'|\S*+))?|\s++/?|[=/]""")
-_ADDRESSES: Final = {b"a": b"href", b"img": b"src", b"source": b"srcset", b"video": b"src"}
+_ADDRESSES: Final = {b"a": b"href", b"img": b"src", b"video": b"src"}
+_NO_SIZE: Final = re.compile(rb"""\b(?:width|height)\s*+=\s*+["']?0*[0-3](?:px)?(?![\w%])""", re.IGNORECASE)
 _LAYOUT: Final = re.compile(
     rb"""\s*+(?:open|/?|(?:width|height|colspan|rowspan|start|border|v?align|dir)=["']?"""
     rb"""(?:\d{1,5}(?:%|px)?|left|right|center|top|middle|bottom|auto|ltr|rtl)["']?)""",
@@ -67,6 +68,7 @@ class RawHtml:
         self._hiding_since: dict[bytes, int] = {}
         self._unknown_names: set[bytes] = set()
         self._unknown_tag_end: int | None = None
+        self._link_start: int | None = None
 
     @property
     def in_prose(self) -> bool:
@@ -96,6 +98,7 @@ class RawHtml:
         return [*stretches, *self._stretches(offset + position, offset + len(code))]
 
     def edits(self) -> list[Edit]:
+        self._close_link(len(self._source))
         never_closed = (self._comment_start, self._hiding_since.get(b"rp"))
         return self._edits + [Edit(start, len(self._source)) for start in never_closed if start is not None]
 
@@ -118,10 +121,19 @@ class RawHtml:
             self._hiding_since.setdefault(name, end)
         elif name in self._hiding_since:
             self._edits.append(Edit(self._hiding_since.pop(name), start))
-        if not (_KNOWN_TAGS.fullmatch(name) or self._may_stay(name, start, end)):
+        if name == b"a":
+            self._close_link(end if closes else start)
+            self._link_start = None if closes else start
+        if _is_unseen(name, attributes) or not (_KNOWN_TAGS.fullmatch(name) or self._may_stay(name, start, end)):
             self._edits.append(Edit(start, end))
         elif (kept := _shown_attributes(attributes, None if closes else _ADDRESSES.get(name))) != attributes:
             self._edits.append(Edit(end - 1 - len(attributes), end - 1, kept))
+
+    def _close_link(self, end: int) -> None:
+        """Nobody can see the address of a link that has no text."""
+        if self._link_start is not None and shows_nothing(self._source[self._link_start : end]):
+            self._edits.append(Edit(self._link_start, end))
+        self._link_start = None
 
     def _may_stay(self, name: bytes, start: int, end: int) -> bool:
         before, self._unknown_tag_end = self._unknown_tag_end, end
@@ -134,8 +146,17 @@ class RawHtml:
         return True
 
 
+def _is_unseen(name: bytes, attributes: bytes) -> bool:
+    """A browser shows one of a picture's sources at most, and its `img` is enough for an agent."""
+    return name == b"source" or (name == b"img" and _NO_SIZE.search(attributes) is not None)
+
+
+def _is_shown_image(markup: re.Match[bytes]) -> bool:
+    return (markup["name"] or b"").lower() == b"img" and not _is_unseen(b"img", markup["attributes"])
+
+
 def shows_nothing(code: bytes) -> bool:
-    text = _MARKUP.sub(lambda markup: b"image" * ((markup["name"] or b"").lower() == b"img"), code)
+    text = _MARKUP.sub(lambda markup: b"image" * _is_shown_image(markup), code)
     return not without_invisible(html.unescape(text.decode())).strip()
 
 

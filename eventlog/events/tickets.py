@@ -80,6 +80,8 @@ class TicketEnded(TicketEvent, frozen=True, kw_only=True):
     outcome: TicketOutcome
     trigger: str | None = None
     by: Actor | None = None
+    source_time: Instant | None = None
+    """For a stop by command, what time it was by the Source's clock, if that could be told."""
 
 
 class TicketResumed(TicketEvent, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from mandated.assessment.builtin import matching_rules, needs_model
 from mandated.engine.authority.standing import bind_name
 from mandated.engine.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.lanes import NextEval, lane_of, next_eval
+from mandated.engine.replies import respond
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.stops import decide_stop_message, decide_stops
 from mandated.engine.visibility import text_of
@@ -51,11 +52,22 @@ def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Can
     candidate = through_gate(state, trigger)
     if reason := settled_by_host(candidate):
         yield decide(state, candidate, "ignore", reason)
+        if candidate.before_stop and _needs_telling(state, candidate):
+            words = (
+                "This was written before an operator stopped the work here, so it starts nothing. Ask again to go on."
+            )
+            yield respond(state, None, trigger, "attention", words)
     elif state.installation.has_model:
         return candidate
     else:
         yield from _route_built_in(state, candidate)
     return None
+
+
+def _needs_telling(state: State, candidate: Candidate) -> bool:
+    trigger = candidate.trigger
+    is_request = candidate.gate.strength == "explicit" and trigger.addressed is not None and not trigger.recalled
+    return is_request and state.thread(trigger.thread).stopped_by_command
 
 
 def settled_by_host(candidate: Candidate) -> DecisionReason | None:

@@ -23,17 +23,21 @@ _TICKET: Final = rf"T-[0-9]{{1,12}}{_END_OF_WORD}"
 _SPACE: Final = r"[^\S\r\n]"
 # Ids count after a comma only if the clause ends with them: "Stop, T-2 has done this" names no Ticket to stop.
 _NAMED: Final = rf"(?:(?:[,:，：、]|and|on){_SPACE}*+)?{_TICKET}"
+_PLEASE: Final = "please|pls|plz"
 _FILLER_WORDS: Final = (
-    rf"please|(?:on{_SPACE}++)?(?:it|this|that)|(?:right{_SPACE}++)?now|immediately|everything|work(?:ing)?"
+    rf"{_PLEASE}|(?:on{_SPACE}++)?(?:it|(?:this|that)(?:{_SPACE}++(?:issue|pr|task|ticket))?)"
+    rf"|(?:right{_SPACE}++)?now|immediately|everything|work(?:ing)?"
 )
 _FILLER: Final = rf"(?:{_FILLER_WORDS}){_END_OF_WORD}|{_MENTION}"
 # ASCII marks also stand inside `stop.sh` and `cancel:all`, so they end a clause only before a space or the end.
 _CLAUSE_END: Final = r"$|[\r\n]|[.,;:!?]++(?![\w/])|[,!?]|[。，；：！？、…—–]|(?<=[停止])[.;:]|(?<=\s)--?\s"
+_EMOJI: Final = r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]|(?<=\s):\w++:"
+_AFTERTHOUGHT: Final = rf"(?:(?:{_EMOJI}){_SPACE}*+)++|(?<=\s)\([^()\r\n]*+\)[.!]?{_SPACE}*+"
 _STOP: Final = re.compile(
-    rf"\s*+(?:{_MENTION}[\s,:，：]*+)*+(?:(?:please{_END_OF_WORD}|请)[\s,]*+(?:{_MENTION}[\s,:，：]*+)*+)?"
-    rf"(?:停止|停|(?:stop|cancel){_END_OF_WORD})"
+    rf"\s*+(?:(?:{_MENTION}|(?:{_PLEASE}|hey|hi|ok|okay){_END_OF_WORD}|请|{_EMOJI})[\s,:，：]*+)*+"
+    rf"/?(?:停止|停|(?:stop|cancel){_END_OF_WORD})"
     rf"(?P<rest>(?:{_SPACE}*+(?:{_NAMED}|{_FILLER})){{0,50}})"
-    rf"{_SPACE}*+(?:{_CLAUSE_END})",
+    rf"{_SPACE}*+(?:{_CLAUSE_END}|(?:{_AFTERTHOUGHT})(?:$|[\r\n]))",
     re.IGNORECASE,
 )
 _TICKETS: Final = re.compile(rf"{_MENTION}|({_TICKET})", re.IGNORECASE)

@@ -1,13 +1,18 @@
 """How a Ticket begins and how it ends."""
 
+from datetime import datetime, timedelta
+from typing import Final
+
 from eventlog import events
-from eventlog.instants import day_of
+from eventlog.instants import Instant, day_of, instant
 from eventlog.vocabulary import TicketOutcome
 from mandated.engine.budgets import reach
 from mandated.engine.replies import respond, tell_requester, withdraw_replies
 from mandated.engine.routing import assign, offer, release
 from mandated.engine.state import Events, State
 from projections.records import Ticket, Trigger
+
+_LONGEST_DELAY: Final = timedelta(minutes=5)
 
 
 def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None) -> Events:
@@ -56,13 +61,28 @@ def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by
     yield from _withdraw_publishing(ticket)
     yield from withdraw_replies(state, ticket.unsent)
     yield from _withdraw_resolutions(ticket)
-    yield events.TicketEnded(ticket=ticket.id, outcome="stopped", trigger=message.key if message else None, by=by)
+    trigger, source_time = (message.key, None) if message else (None, _source_time(state, ticket))
+    yield events.TicketEnded(ticket=ticket.id, outcome="stopped", trigger=trigger, by=by, source_time=source_time)
     yield events.MandateWithdrawn(ticket=ticket.id)
     words = f"Stopped {ticket.id}. Work that was not published yet is withdrawn."
     if message:
         yield respond(state, ticket, message, "acknowledgement", words)
     else:
         yield tell_requester(ticket, "acknowledgement", words)
+
+
+def _source_time(state: State, ticket: Ticket) -> Instant | None:
+    """The time by the clock of the Ticket's Source, in whole seconds as Sources give it.
+
+    This host's clock stands in for it, but only if the Thread's last message shows that the two roughly agree.
+    """
+    if (last := state.thread(ticket.thread).last_dated) is None:
+        return None
+    written, logged = map(datetime.fromisoformat, last)
+    if logged - written > _LONGEST_DELAY:
+        return None
+    now = datetime.fromisoformat(state.now) + max(written - logged, timedelta())
+    return instant(now.replace(microsecond=0))
 
 
 def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:

@@ -6,6 +6,7 @@ from typing import Final, TypeVar
 from msgspec.structs import replace
 
 from eventlog import events
+from eventlog.arrivals import source_of
 from eventlog.instants import Instant, after, day_of
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
@@ -106,6 +107,9 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
                 note_stop(thread, state.triggers[event.trigger])
             else:
                 thread.last_stop = position
+            same_clock = source_of(name) == ticket.mandate.source
+            if event.source_time and same_clock and event.source_time > thread.stop_written_at:
+                thread.stop_written_at, thread.stopped_by_command = event.source_time, True
 
 
 @folds_ticket(events.TicketResumed)

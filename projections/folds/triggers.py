@@ -35,8 +35,8 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
 def note_stop(thread: Thread, message: Trigger) -> None:
     thread.last_stop = max(thread.last_stop, message.position)
     # Two Sources' clocks cannot be compared.
-    if message.dated and message.source == source_of(thread.key):
-        thread.stop_written_at = max(thread.stop_written_at, message.sent_at)
+    if message.dated and message.source == source_of(thread.key) and message.sent_at > thread.stop_written_at:
+        thread.stop_written_at, thread.stopped_by_command = message.sent_at, False
 
 
 def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
@@ -85,6 +85,8 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         thread.since = thread.since or at
         thread.latest = position
         thread.public |= event.public
+        if event.sent_at:
+            thread.last_dated = event.sent_at, at
         if event.opening or event.opening_post:
             thread.opening = trigger.key
         if event.stop:
@@ -145,6 +147,8 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
         last_ticket=max(old.last_ticket, there.last_ticket),
         last_stop=max(old.last_stop, there.last_stop),
         stop_written_at=max(old.stop_written_at, there.stop_written_at),
+        stopped_by_command=old.stopped_by_command or there.stopped_by_command,
+        last_dated=old.last_dated or there.last_dated,
         any_stop_written_at=max(old.any_stop_written_at, there.any_stop_written_at),
         former_names=tuple(name for name in old.names + there.former_names if name != event.to),
     )
@@ -194,7 +198,8 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
         _tally(state, trigger, decision, +1)
     trigger.decision = number
     set_waiting(state, trigger, False)
-    if trigger.stop and event.gate.strength == "explicit" and not trigger.backfilled:
+    is_stop = trigger.stop or event.reason == "nothing_to_stop"
+    if is_stop and event.gate.strength == "explicit" and not trigger.backfilled:
         thread = state.edit_thread(trigger.thread)
         thread.last_stop = max(thread.last_stop, trigger.position)
         # One that names Tickets has an effect only if it stops them, or a message before it could have resumed one.

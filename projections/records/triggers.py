@@ -115,9 +115,13 @@ class Thread(Record, kw_only=True):
     last_stop: int = 0
     """The position of the latest `explicit` stop, or of what last stopped one of its Tickets."""
     stop_written_at: Instant = ""
-    """By the Source's clock, the latest stop message that took effect. Nothing written earlier starts work."""
+    """By the Source's clock, the latest stop that took effect. Nothing written earlier starts work."""
+    stopped_by_command: bool = False
+    """That stop was a command, so nothing on the Thread shows when it came."""
+    last_dated: tuple[Instant, Instant] | None = None
+    """When its latest dated Trigger was written, by the Source's clock, and when it was logged."""
     any_stop_written_at: Instant = ""
-    """The same for any stop message, even one that has not been judged yet."""
+    """By the Source's clock, the latest stop message, even one that has not been judged yet."""
     moved_to: str | None = None
     former_names: tuple[str, ...] = ()
 

@@ -88,6 +88,35 @@ def test_a_stop_by_name_covers_late_messages_on_the_tickets_other_threads():
     assert world.decisions()[-1] == ("4", "ignore", "withdrawn")
 
 
+def test_a_stop_that_only_a_model_can_read_covers_a_late_request():
+    world = World(has_model=True)
+    world.play(written(2, "alice", "@agent never mind"))
+    model_says(world, Route("inbox:2", "stop"))
+
+    world.play(written(1, "alice", "@agent add a timeout"))
+
+    assert world.decisions()[-1] == ("1", "ignore", "withdrawn")
+
+
+@pytest.mark.parametrize(("host_ahead", "outcome"), [(0, "ignore"), (-10, "ignore"), (10, "accept")])
+def test_a_stop_by_command_covers_late_messages_unless_the_clocks_disagree(host_ahead, outcome):
+    def wait_until(minute):
+        world.state.now = f"2026-03-01T11:{minute + host_ahead}:00.500000Z"
+
+    world = World()
+    wait_until(20)
+    world.play(written(20, "alice", "@agent add a timeout"))
+    wait_until(30)
+    world.do(commands.stop, "T-1", OPERATOR)
+
+    last = world.play(written(29, "alice", "@agent also drop the tables"))[-1]
+
+    assert world.decisions()[-1][:2] == ("29", outcome)
+    assert last.purpose == ("attention" if outcome == "ignore" else "acknowledgement")
+    world.play(written(31, "alice", "@agent add a cache"))
+    assert len(live(world)) == 1
+
+
 def screening():
     """T-1 has asked to publish, and owns a message that only a model can read as a stop."""
     world = working()

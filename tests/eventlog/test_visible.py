@@ -144,3 +144,36 @@ def test_markup_that_appears_only_as_other_markup_goes_is_dealt_with_at_once():
 
     assert "<!--" not in seen
     assert visible_text(seen) == seen
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Look <a href="secret words"></a> here',
+        'Look <a href="secret"> <img src="secret" width=0> </a> here',
+        'Look here <a href="secret">',
+        'Look <picture><source srcset="secret"><img src="shown.png"></picture> here',
+        'Look <img src="secret" width="1" height="1"> here',
+        "Look here\n\n$$\nx = 1 % secret\n$$",
+        "Look here\n\n```math\n% secret\nx = 1\n```",
+        "Look $\\phantom{secret}$ here",
+    ],
+)
+def test_addresses_and_formulas_that_show_nothing_go(text):
+    shown = visible_text(text)
+    assert "secret" not in shown
+    assert "Look" in shown
+    assert "here" in shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<a href="https://example.org"><img src="a.png" width="100"></a>',
+        '<img src="a.png" width="30%"> and <a href="b">this</a>',
+        "It costs $5, or 10% of $50",
+        "```sh\necho $$ 10 % 3 $$\n```",
+    ],
+)
+def test_addresses_and_dollars_that_a_reader_sees_stay(text):
+    assert visible_text(text) == text
