@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Literal, Protocol
 
 import msgspec
 
@@ -58,6 +58,10 @@ class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
     """The commit last published to it."""
 
 
+Standing = Literal["listed", "admitted", "ignored"]
+"""`admitted`: the sender is on no list, but the policy lets this message start or steer work."""
+
+
 class Intake(Protocol):
     """The Engine, cut to the role of one Source."""
 
@@ -77,6 +81,9 @@ class Intake(Protocol):
 
         With them, those of `candidates` that have ever had a Ticket.
         """
+
+    async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
+        """How each would fare now, so that a Source can spare itself work on what is ignored. It stores nothing."""
 
     async def caught_up(self) -> None:
         """Everything up to now has been read. Health measures lag from the last such call."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.instants import instant
+from eventlog.instants import Instant, instant
 from eventlog.policy import SourcePolicy, as_listed
 from eventlog.visible import visible_text
 from mandated.engine.authority.standing import may_reach
@@ -143,14 +143,18 @@ def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> b
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:
     """For asking who sent a message that is not in the log."""
+    return trigger_after(state.position, state.now, arrival)
+
+
+def trigger_after(position: int, now: Instant, arrival: Arrival) -> Trigger:
     return Trigger(
-        position=state.position + 1,
+        position=position + 1,
         key=arrival.key,
         thread=arrival.thread,
         scope=arrival.scope,
         sender_kind=arrival.sender_kind,
         text=0,
-        sent_at=instant(arrival.sent_at) if arrival.sent_at else state.now,
+        sent_at=instant(arrival.sent_at) if arrival.sent_at else now,
         sender=arrival.sender,
         sender_id=arrival.sender_id,
         addressed=arrival.addressed,

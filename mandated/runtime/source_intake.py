@@ -1,5 +1,6 @@
 """The Engine, cut to the role of one Source."""
 
+import sys
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,8 +14,11 @@ from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from executors.masking import masked
 from mandated.audit.snapshot import Snapshot
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.standing import gate_inputs, is_listed, is_requester
 from mandated.engine.intake import backfill_key, receive, receive_history
-from mandated.engine.state import Person
+from mandated.engine.state import Person, current_policy
+from mandated.engine.visibility import trigger_after
 from mandated.runtime.installation import Installation
 from mandated.runtime.stopping import act_on_stop_messages
 from mandated.runtime.transaction import Transaction
@@ -22,7 +26,7 @@ from mandated.runtime.writer import Unwritable, Writer
 from projections.bookkeeping import cursors
 from projections.records import Thread
 from projections.tables import LIVE
-from sources.port import WatchedThread
+from sources.port import Standing, WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
 _TRIGGERS_AT_ONCE: Final = 500
@@ -99,6 +103,10 @@ class SourceIntake:
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
         return await self._writer.read(lambda state: self._watched(state, candidates))
 
+    async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
+        now = self._writer.clock.now()
+        return await self._writer.read(lambda state: [_standing(state, now, arrival) for arrival in arrivals])
+
     async def caught_up(self) -> None:
         await self._writer.offer(lambda state: self._set(state, caught_up_at=state.now, error=None))
 
@@ -157,6 +165,15 @@ class SourceIntake:
     def _set(self, state: Transaction, **values: Any) -> None:
         if not state.connection.execute(cursors.update().where(cursors.c.source == self._row).values(values)).rowcount:
             state.connection.execute(cursors.insert().values(source=self._row, **values))
+
+
+def _standing(state: Snapshot, now: Instant, arrival: Arrival) -> Standing:
+    policy, trigger = current_policy(state), trigger_after(sys.maxsize, now, arrival)
+    if is_listed(state, policy, trigger):
+        return "listed"
+    mandates = (state.tickets[id].mandate for id in state.thread(arrival.thread).owners)
+    asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
+    return "admitted" if asked or gate(gate_inputs(state, policy, trigger), policy).strength else "ignored"
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:

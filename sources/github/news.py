@@ -12,6 +12,7 @@ from sources.github import ci
 from sources.github.conversation import Said, handovers, is_handed_over, messages, vouch
 from sources.github.edits import Versions, edits_of, renames, same_person, versions_of
 from sources.github.endpoints import Endpoints
+from sources.github.lookups import Lookups
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.github.translation import Reader, unsigned
 from sources.port import WatchedThread
@@ -26,6 +27,7 @@ class News:
         reader: Reader,
         issue: Issue,
         watched: WatchedThread | None,
+        lookups: Lookups,
         *,
         floor: datetime,
         start: datetime,
@@ -33,6 +35,7 @@ class News:
     ) -> None:
         self._api, self._reader, self._issue, self._watched = api, reader, issue, watched
         self._floor, self._start, self._seen = floor, start, seen
+        self._lookups, self._admitted = lookups, False
         self.marks: set[str] = set()
         """What has been dealt with: the `seen` of the next reading."""
 
@@ -43,7 +46,7 @@ class News:
         said = await messages(api, self._reader, issue, sorted(comments, key=lambda comment: comment.id))
         arrivals = await self._requests_and_remarks(said)
         if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self._start)):
-            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or arrivals):
+            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or (arrivals and self._admitted)):
                 arrivals.append(await self._closing())
         elif ours and (head := (await api.pull(issue.number)).head):
             failures = await ci.failures(api, self._reader, head.sha, issue.number)
@@ -59,6 +62,11 @@ class News:
         news = self._wanted(said, [item for item in said if self._is_news(item)])
         if not news:
             return []
+        standings = await self._lookups.standing(news)
+        self._admitted = any(standing != "ignored" for standing in standings)
+        if not (self._admitted or self._lookups.can_spare(news)):
+            unchecked = zip(news, vouch(news, {}, (), api.client.transport.now), strict=True)
+            return [replace(arrival, opening_post=None) for item, arrival in unchecked if item.at >= self._start]
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
@@ -66,8 +74,9 @@ class News:
         post_edits = [*known.get(issue.node_id, ()), *(Edit(e.created_at, e.actor) for e in renames(issue, events))]
         post_versions: Versions | None = None
         arrivals = []
-        for item, arrival in zip(news, vouch(news, known, events, api.client.transport.now), strict=True):
-            at = await self._time_of(item, arrival, events)
+        vouched = vouch(news, known, events, api.client.transport.now)
+        for item, arrival, standing in zip(news, vouched, standings, strict=True):
+            at = await self._time_of(item, arrival, events, listed=standing == "listed")
             if at < self._start or (copied and at <= copied):
                 continue
             post = arrival.opening_post
@@ -79,11 +88,12 @@ class News:
             arrivals.append(replace(arrival, sent_at=at, opening_post=post))
         return arrivals
 
-    async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent]) -> datetime:
+    async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent], *, listed: bool) -> datetime:
         """When it was written or, if an edit added the mention, when that was. A stop withdraws what came earlier."""
         if said.handover or not (arrival.addressed and arrival.edited_at):
             return said.at
-        if versions := await versions_of(self._api, said.written, events):
+        # This takes a request for each text, which strangers must not be able to cause.
+        if listed and (versions := await versions_of(self._api, said.written, events)):
             first = await anyio.to_thread.run_sync(self._first_mention, versions)
             return max(said.at, first or said.at)
         was_read_before = said.at < self._start or unsigned(arrival).key in self._seen

@@ -13,6 +13,7 @@ from sources.github.client import Client
 from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
 from sources.github.endpoints import Endpoints, present_name
+from sources.github.lookups import Lookups
 from sources.github.payloads import Repository
 from sources.github.refusals import outliving, unless_refused
 from sources.github.sweep import Settled, Sweep
@@ -221,6 +222,7 @@ class Poller:
                 self._cursor.positions[repository.id],
                 self._settled.get(repository.id, set()),
                 self._failures,
+                Lookups(self._intake),
             )
         return self._sweeps[repository.id]
 

@@ -12,6 +12,7 @@ from eventlog.arrivals import Arrival
 from sources.github import ci
 from sources.github.cursor import Listing, Position
 from sources.github.endpoints import Endpoints, timestamp
+from sources.github.lookups import Lookups
 from sources.github.news import News
 from sources.github.payloads import Comment, Issue
 from sources.github.refusals import Refused, outliving, unless_refused
@@ -33,12 +34,19 @@ class Sweep:
     """It may be cut short at any point. `position` then accounts for exactly the arrivals found so far."""
 
     def __init__(
-        self, api: Endpoints, reader: Reader, position: Position, settled: Settled, failures: list[str]
+        self,
+        api: Endpoints,
+        reader: Reader,
+        position: Position,
+        settled: Settled,
+        failures: list[str],
+        lookups: Lookups,
     ) -> None:
         self.repository = reader.repository
         self.arrivals: list[Arrival] = []
         self.settled: Settled = set()
         self._api, self._reader, self._was_settled, self._failures = api, reader, settled, failures
+        self._lookups = lookups
         self._unhurried = Endpoints(api.client, api.name, can_wait=True)
         self._position = replace(position, name=api.name)
         self._seen, self._pending = dict(position.seen), dict(position.pending)
@@ -169,7 +177,7 @@ class Sweep:
             start, seen, comments = position.floor, frozenset(), None
         if comments is None:
             comments = [] if issue.comments == 0 else await api.comments(number, since=timestamp(start))
-        news = News(api, self._reader, issue, watched, floor=position.floor, start=start, seen=seen)
+        news = News(api, self._reader, issue, watched, self._lookups, floor=position.floor, start=start, seen=seen)
         self.arrivals += await news.read(comments)
         self._remember(number, frozenset(news.marks))
         self._pending.pop(number, None)

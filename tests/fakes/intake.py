@@ -17,6 +17,8 @@ class MemoryIntake:
         self.first = None
         self.last = None
         self.watching = {}
+        self.standings = {}
+        """By sender. Anyone else is listed."""
         self.catch_ups = 0
         self.failures = []
         self.healthy = False
@@ -65,6 +67,9 @@ class MemoryIntake:
 
     async def watched(self, candidates=()):
         return list(self.watching.values())
+
+    async def standing(self, arrivals):
+        return [self.standings.get(arrival.sender, "listed") for arrival in arrivals]
 
     async def caught_up(self):
         self.catch_ups += 1

@@ -73,3 +73,12 @@ def test_a_secret_in_the_opening_post_is_not_stored(mandated):
         stored = state.text(state.triggers["inbox:request"].opening_post.text.id)
     assert stored.startswith("The key is")
     assert "a-long-secret" not in stored
+
+
+def test_a_source_can_ask_how_messages_would_fare(mandated):
+    messages = [arrival(name, sender=name, addressed="mention") for name in ("alice", "bob")]
+    mandated.run(message(1, 2, "alice", "@agent fix this"))
+    assert call(mandated, "standing", messages) == ["listed", "ignored"]
+
+    mandated.run(message(2, 1, "alice", "@agent fix this"))
+    assert call(mandated, "standing", messages) == ["listed", "admitted"]
