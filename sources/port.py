@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Final, Literal, Protocol
 
 import msgspec
 
@@ -13,6 +13,9 @@ from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import ReplyPurpose
 
+CHANGED: Final = "changed"
+"""A request with this fact starts no turn: what its sender saw has changed, and cannot be had any more."""
+
 
 class SourceError(Exception):
     """The outside system failed or refused. The message is shown to operators, so it holds no secret."""
@@ -20,6 +23,10 @@ class SourceError(Exception):
 
 class Undeliverable(SourceError):
     """The outside system will never take the reply. It is recorded as withdrawn, with this cause."""
+
+
+class Changed(SourceError):
+    """What the fact CHANGED says, found out only when the work is to start."""
 
 
 class Later(Exception):
@@ -130,7 +137,16 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     """The branch that a pull request targets. None: the default branch."""
     start: str | None = None
-    """The ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+    """The commit or ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """The message that a Ticket was accepted on."""
+
+    sent_at: datetime
+    facts: Mapping[str, str] = {}
+    had_pull_request: bool = False
+    """A pull request of the Ticket has been merged or closed."""
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
@@ -158,8 +174,8 @@ class Opened(msgspec.Struct, frozen=True):
 class Forge(Protocol):
     """The part of a Source that hosts repositories. Its calls raise SourceError or Later."""
 
-    async def remote(self, place: str, thread: str | None) -> Remote:
-        """`thread` is where the request was made, if that is in this place."""
+    async def remote(self, place: str, thread: str | None, request: Request) -> Remote:
+        """`thread` is where the request was made, if that is in this place. May raise Changed."""
 
     async def propose(self, proposal: Proposal) -> Opened:
         """Open or update the pull request. A repeat finds the one that exists."""

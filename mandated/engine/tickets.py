@@ -71,6 +71,21 @@ def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by
         yield tell_requester(ticket, "acknowledgement", words)
 
 
+def ask_again(state: State, id: str) -> Events:
+    """What the requester saw cannot be had. The Ticket ends for good, so that a new request makes a new one."""
+    if not (ticket := state.tickets[id]).live:
+        return
+    yield from _withdraw_publishing(ticket)
+    yield from _withdraw_resolutions(ticket)
+    yield events.TicketEnded(ticket=id, outcome="stopped")
+    yield events.MandateWithdrawn(ticket=id)
+    words = (
+        f"Stopped {id}. What it was asked to work on may have changed after the request, "
+        "and the earlier version cannot be read. Check it as it is now, and ask again."
+    )
+    yield tell_requester(ticket, "attention", words)
+
+
 def _source_time(state: State, ticket: Ticket) -> Instant | None:
     """The time by the clock of the Ticket's Source, in whole seconds as Sources give it.
 

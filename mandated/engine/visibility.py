@@ -25,9 +25,17 @@ def may_read(state: State, ticket: Ticket | None, trigger: Trigger) -> bool:
         return False
     if ticket and ticket.id in trigger.inputs:
         return not shut_out(state, ticket, state.inputs[trigger.inputs[ticket.id]])
-    if ticket and would_leak(state, ticket, trigger):
+    if ticket and (would_leak(state, ticket, trigger) or _is_about_another_push(state, ticket, trigger)):
         return False
     return may_reach(state, current_policy(state), ticket, trigger)
+
+
+def _is_about_another_push(state: State, ticket: Ticket, trigger: Trigger) -> bool:
+    """A fork's author chooses what CI prints, so only the commit that the work was asked for counts."""
+    facts = trigger.facts or {}
+    if "fork" not in facts or not ticket.owns_thread(state.thread(trigger.thread).key):
+        return False
+    return facts.get("commit") != (state.triggers[ticket.mandate.trigger].facts or {}).get("head")
 
 
 def shut_out(state: State, ticket: Ticket, input: Input) -> bool:

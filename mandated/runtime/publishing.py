@@ -92,7 +92,8 @@ class Publishing:
 
     def _work(self, state: Transaction, id: str, request: int) -> _Work:
         ticket, asked = state.tickets[id], state.event(request)
-        destination, trigger = destination_of(self._installation, ticket), state.triggers[ticket.mandate.trigger]
+        trigger = state.triggers[ticket.mandate.trigger]
+        destination = destination_of(self._installation, ticket, trigger)
         title, body = (asked.title, asked.body) if isinstance(asked, PublishingRequested) else (None, None)
         proposal = Proposal(
             ticket=id,

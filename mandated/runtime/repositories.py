@@ -1,13 +1,14 @@
 """Which repository a Ticket works in, and who opens its pull request."""
 
+from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
 from eventlog.arrivals import source_of
 from executors.port import Repository
 from mandated.runtime.installation import Installation
-from projections.records import Ticket
-from sources.port import Forge
+from projections.records import Ticket, Trigger
+from sources.port import Forge, Request
 
 
 class Destination(NamedTuple):
@@ -20,13 +21,14 @@ class Destination(NamedTuple):
     """None while that Source has no credentials."""
     thread: str | None
     """Where the request was made, if that is in `place`."""
+    request: Request
 
     async def repository(self) -> Repository | None:
         if self.url:
             return Repository(url=self.url, branch=self.branch)
         if not (self.place and self.forge):
             return None
-        remote = await self.forge.remote(self.place, self.thread)
+        remote = await self.forge.remote(self.place, self.thread, self.request)
         return Repository(
             url=remote.url, authorization=remote.authorization, base=remote.base, start=remote.start, branch=self.branch
         )
@@ -50,7 +52,7 @@ def _names_a_place(installation: Installation, named: str) -> bool:
     return "://" not in named and host is not None and host.hosts_repositories
 
 
-def destination_of(installation: Installation, ticket: Ticket) -> Destination:
+def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger) -> Destination:
     settings = installation.config.sources.get(source_of(ticket.thread))
     named = settings.repository if settings else None
     own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
@@ -62,4 +64,9 @@ def destination_of(installation: Installation, ticket: Ticket) -> Destination:
     if ticket.closed_pull_requests:
         branch += f"-{ticket.closed_pull_requests + 1}"
     forge = installation.sources[source_of(place)].forge if place else None
-    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None)
+    request = Request(
+        sent_at=datetime.fromisoformat(trigger.sent_at),
+        facts=trigger.facts or {},
+        had_pull_request=ticket.closed_pull_requests > 0,
+    )
+    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None, request)

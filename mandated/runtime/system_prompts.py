@@ -23,7 +23,7 @@ def system_prompt(
         text = prompts.router(policy, version)
     elif ticket:
         its = ticket_named(state, ticket)
-        destination = destination_of(installation, its)
+        destination = destination_of(installation, its, state.triggers[its.mandate.trigger])
         text = executor_prompt(state, its, has_repository=bool(destination.url or destination.forge), tools=tools)
     else:
         text = prompts.executor(

@@ -11,6 +11,7 @@ from eventlog.vocabulary import TurnOutcome
 from executors.masking import masked
 from executors.port import Executor, Repository, Turn, TurnResult
 from executors.settings import ExecutorSettings
+from mandated.engine.tickets import ask_again
 from mandated.engine.turns import end_turn, in_force, is_running, start_turn
 from mandated.runtime import effects
 from mandated.runtime.briefing import brief, executor_prompt
@@ -24,7 +25,7 @@ from mandated.runtime.repositories import destination_of
 from mandated.runtime.transaction import Transaction
 from mandated.runtime.writer import Writer
 from projections.records import Effect, RunningTurn
-from sources.port import Later, SourceError
+from sources.port import CHANGED, Changed, Later, SourceError
 
 _RETRY_SECONDS: Final = 2
 _LAST_WORDS_SECONDS: Final = 10
@@ -92,21 +93,26 @@ class Turns:
             self._taken_by_strangers -= effect.for_stranger
 
     async def _prepare(self, id: str, effect: Effect) -> _Prepared | None:
-        """Ask the Sources for what the turn needs. None: it stays due, and is tried again later."""
+        """Ask the Sources for what the turn needs. None: it is tried again later, if it is still due."""
         destination, source, threads, own_threads, failures = await self._writer.submit(
             lambda state: (
-                destination_of(self._installation, ticket := state.tickets[id]),
+                destination_of(self._installation, ticket := state.tickets[id], state.triggers[ticket.mandate.trigger]),
                 source_of(ticket.thread),
                 list(ticket.threads),
                 {name: state.thread(name).public for name in ticket.threads if ticket.owns_thread(name)},
                 effects.failures_of(state, effect),
             )
         )
+        if CHANGED in destination.request.facts:
+            await self._writer.decide(ask_again, id)
+            return None
         try:
             if refusal := await exposure(self._installation, source, own_threads):
                 return _Prepared(None, {}, refusal)
             repository = await destination.repository()
             return _Prepared(repository, {name: await backstory_of(self._installation, name) for name in threads})
+        except Changed:
+            await self._writer.decide(ask_again, id)
         except Later as later:
             seconds = later.seconds
             await self._writer.submit(lambda state: effects.defer(state, effect, seconds))

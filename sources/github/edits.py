@@ -80,6 +80,10 @@ class Versions(NamedTuple):
     """Oldest first, each with the time from which it stood."""
     renames: Sequence[IssueEvent]
 
+    @classmethod
+    def unknown(cls, written: Written, events: Sequence[IssueEvent]) -> "Versions":
+        return cls(written, [(_FROM_THE_START, _LOST)], renames(written, events))
+
     @property
     def times(self) -> list[datetime]:
         return sorted({*(at for at, _ in self.bodies), *(event.created_at for event in self.renames)})
@@ -90,6 +94,10 @@ class Versions(NamedTuple):
         written = replace(self.written, body=body)
         undone = next((event.rename for event in self.renames if event.created_at >= time), None)
         return replace(written, title=undone.before) if undone and isinstance(written, Issue) else written
+
+
+def is_lost(written: Written) -> bool:
+    return written.body == _LOST
 
 
 def renames(written: Written, events: Sequence[IssueEvent]) -> list[IssueEvent]:

@@ -9,10 +9,12 @@ from sources.github.credentials import basic
 from sources.github.defusing import defuse, defuse_title
 from sources.github.discovery import configured
 from sources.github.endpoints import Endpoints
+from sources.github.forks import seen_at
 from sources.github.payloads import Issue, Repository
 from sources.github.refusals import Refused, unless_refused
 from sources.github.threads import Thread, parse_thread, repository_at
-from sources.port import Opened, Proposal, Remote, SourceError
+from sources.github.translation import Reader
+from sources.port import CHANGED, Changed, Opened, Proposal, Remote, Request, SourceError
 
 
 class GitHubForge:
@@ -20,16 +22,22 @@ class GitHubForge:
         self._source = source
         self._client = client
 
-    async def remote(self, place: str, thread: str | None) -> Remote:
+    async def remote(self, place: str, thread: str | None, request: Request) -> Remote:
         api = Endpoints(self._client, repository_at(place))
         repository = await api.repository()
         base, start = repository.default_branch, None
         number = parse_thread(thread).number if thread else None
         pull = await _pull_request(api, number) if number else None
-        if pull and pull.state == "open" and pull.head and pull.base:
-            start = f"refs/pull/{number}/head"
+        if pull and pull.state == "open" and pull.head and pull.head.is_in(repository):
             # Work on a branch of this repository is offered to that branch. A fork's branch is not ours to aim at.
-            base = pull.head.ref if pull.head.is_in(repository) else pull.base.ref
+            base, start = pull.head.ref, f"refs/pull/{number}/head"
+        elif pull and (pull.state == "open" or not (pull.is_merged or request.had_pull_request)):
+            seen, reader = request.facts, Reader(self._source, self._client.settings, repository)
+            if "head" not in seen:
+                (seen,) = await seen_at(api, reader, pull, [request.sent_at])
+            if CHANGED in seen:
+                raise Changed(f"{thread} may have changed since the request, and what it held then is not known")
+            base, start = seen.get("base", base), seen.get("head")
         authorization = f"Basic {basic(await self._client.token(api.name))}"
         return Remote(url=self._clone_url(repository), authorization=authorization, base=base, start=start)
 

@@ -18,7 +18,7 @@ from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Edit, Issue, IssueEvent
 from sources.github.refusals import unless_refused
 from sources.github.threads import Thread
-from sources.github.translation import Reader, signed
+from sources.github.translation import Reader, on_fork, signed
 from sources.port import SourceError
 
 
@@ -44,12 +44,14 @@ async def backstory(client: Client, thread: Thread) -> list[Arrival]:
 async def _red_checks(api: Endpoints, reader: Reader, issue: Issue) -> list[Arrival]:
     if not (issue.is_pull_request and issue.state == "open" and (head := (await api.pull(issue.number)).head)):
         return []
-    if head.is_in(reader.repository) or not reader.repository.is_public:
+    if head.is_in(reader.repository):
         return await explained_failures(api, reader, head.sha, issue.number)
+    if not reader.repository.is_public:
+        return list(map(on_fork, await explained_failures(api, reader, head.sha, issue.number)))
     # The names and logs of a fork's checks are its author's words, and a failure to read them must not hide the rest.
     with suppress(SourceError):
         failures = await explained_failures(api, reader, head.sha, issue.number, of_fork=True)
-        return [signed(replace(failure, sender_kind="person"), issue.user) for failure in failures]
+        return [signed(replace(on_fork(failure), sender_kind="person"), issue.user) for failure in failures]
     return []
 
 

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github import ci
 from sources.github.conversation import Said, handovers, is_handed_over, messages, vouch
-from sources.github.edits import Versions, edits_of, renames, same_person, versions_of
+from sources.github.edits import Versions, edits_of, is_lost, renames, same_person, versions_of
 from sources.github.endpoints import Endpoints
+from sources.github.forks import may_start_work, with_heads
 from sources.github.lookups import Lookups
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.github.translation import Reader, unsigned
-from sources.port import WatchedThread
+from sources.port import CHANGED, WatchedThread
 
 _SECOND: Final = timedelta(seconds=1)
 
@@ -79,14 +80,25 @@ class News:
             at = await self._time_of(item, arrival, events, listed=standing == "listed")
             if at < self._start or (copied and at <= copied):
                 continue
-            post = arrival.opening_post
+            request, post = arrival, arrival.opening_post
             # The sender cannot have meant what someone else put into the opening post afterwards.
-            if post and any(edit.at >= at and not same_person(edit.by, item.by) for edit in post_edits):
-                post_versions = post_versions or await versions_of(api, issue, events)
-                if post_versions and isinstance(earlier := post_versions.before(at), Issue):
+            rewritten = item.handover and arrival.sender is None
+            if rewritten or (post and any(e.at >= at and not same_person(e.by, item.by) for e in post_edits)):
+                post_versions = (
+                    post_versions or await versions_of(api, issue, events) or Versions.unknown(issue, events)
+                )
+                if isinstance(earlier := post_versions.before(at), Issue):
                     post = self._reader.opening_post(earlier)
-            arrivals.append(replace(arrival, sent_at=at, opening_post=post))
+                    request = self._handover_of(earlier, item, events) if rewritten else arrival
+            arrivals.append(replace(request, sent_at=at, opening_post=post))
+        if issue.is_pull_request and any(map(may_start_work, vouched, standings)):
+            return await with_heads(api, self._reader, issue.number, arrivals)
         return arrivals
+
+    def _handover_of(self, earlier: Issue, said: Said, events: Sequence[IssueEvent]) -> Arrival:
+        """The same request, with the issue as its sender saw it."""
+        request = next(e.arrival for e in handovers(self._reader, earlier, events) if e.arrival.key == said.arrival.key)
+        return replace(request, facts={**request.facts, CHANGED: "text"}) if is_lost(earlier) else request
 
     async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent], *, listed: bool) -> datetime:
         """When it was written or, if an edit added the mention, when that was. A stop withdraws what came earlier."""

@@ -84,10 +84,15 @@ class Identified(Payload, frozen=True):
     id: int
 
 
+class BranchHome(Identified, frozen=True):
+    full_name: Annotated[str, msgspec.Meta(pattern=rf"^{REPOSITORY}\Z")] | None = None
+    pushed_at: Time | None = None
+
+
 class Branch(Payload, frozen=True):
     ref: str
     sha: str
-    repo: Identified | None = None
+    repo: BranchHome | None = None
 
     def is_in(self, repository: Repository) -> bool:
         return self.repo is not None and self.repo.id == repository.id

@@ -91,6 +91,8 @@ class GitHubSource(Source):
         arrivals = self._arrivals(event, {}) if short else await run_sync(self._arrivals, event, {})
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_approvals(event, arrivals)
+        elif event.issue and event.issue.is_pull_request:
+            arrivals = await self._with_heads(event, event.issue.number, arrivals)
         return Delivery(arrivals)
 
     def place(self, thread: str) -> str | None:
@@ -173,6 +175,22 @@ class GitHubSource(Source):
             if watched.pull_request and watched.head
             if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository
         }
+
+    async def _with_heads(self, event: webhooks.Event, number: int, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
+        """The payload of a comment does not say what its pull request holds."""
+        if self._client is None or not arrivals or any(arrival.notice for arrival in arrivals):
+            return arrivals
+        from anyio import fail_after
+
+        from sources.github.endpoints import Endpoints
+        from sources.github.forks import may_start_work, with_heads
+
+        api = Endpoints(self._client, event.repository.full_name)
+        with suppress(Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
+            # A webhook can come before `listen` has brought the Intake.
+            if not self._intake or any(map(may_start_work, arrivals, await self._intake.standing(arrivals))):
+                return await with_heads(api, Reader(self.name, self._settings, event.repository), number, arrivals)
+        return arrivals
 
     async def _with_approvals(self, event: webhooks.Event, merge: Sequence[Arrival]) -> Sequence[Arrival]:
         """The payload of a merge does not say who approved it."""

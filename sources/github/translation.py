@@ -123,6 +123,12 @@ class Reader:
         )
         return signed(request, by)
 
+    def fork_facts(self, pull: Issue) -> dict[str, str]:
+        """What a request that is made now is about, if `pull` is open and from a fork."""
+        if pull.state == "open" and pull.head and pull.base and not pull.head.is_in(self.repository):
+            return {"head": pull.head.sha, "base": pull.base.ref}
+        return {}
+
     def is_outsiders(self, run: Check) -> bool:
         """Whether anyone at all may have started this workflow run, and so put words into its names and logs."""
         forked = run.head_repository is not None and run.head_repository.id != self.repository.id
@@ -232,6 +238,10 @@ def moved(old: Thread, new: Thread, by: User | None, *, public: bool) -> Arrival
         only_if_watched=True,
     )
     return signed(notice, by)
+
+
+def on_fork(failure: Arrival) -> Arrival:
+    return replace(failure, facts={**failure.facts, "fork": "true"})
 
 
 def unsigned(arrival: Arrival) -> Arrival:

@@ -27,7 +27,7 @@ from sources.github.payloads import (
     Written,
 )
 from sources.github.threads import Thread
-from sources.github.translation import Reader, moved
+from sources.github.translation import Reader, moved, on_fork
 from sources.port import Unauthorized
 
 _ACTIONS: Final[dict[str, tuple[str | None, ...]]] = {
@@ -163,6 +163,8 @@ def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Seque
         message, edited = reader.message(issue, written), written.updated_at != written.created_at
         return reader.recalls(message, event.sender, edited=edited) if message else []
     found = [_conversation(event, issue, reader)] if issue else _failures(event, reader, heads)
+    if issue and (seen := reader.fork_facts(issue)):
+        found = [each and replace(each, facts=seen | each.facts) for each in found]
     return [arrival for arrival in found if arrival]
 
 
@@ -210,6 +212,7 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
     repository = event.repository
     result: Check | Status
     numbers: set[int | None] = set()
+    forks: set[int | None] = set()
     if check := event.check_run or event.check_suite or event.workflow_run:
         if reader.is_outsiders(check):
             return []
@@ -219,6 +222,7 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
         on_default = bool(branch) and branch == repository.default_branch and not forked
         # The list also names pull requests that have moved on, and those that forks opened from our branches.
         links = [link for link in check.pull_requests or () if link and link.head.sha == commit]
+        forks.update(link.number for link in links if not link.head.is_in(repository))
         numbers.update(
             link.number
             for link in links
@@ -234,4 +238,5 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
         numbers.add(heads[commit])
     if on_default:
         numbers.add(None)
-    return [reader.failure(result, commit, number) for number in sorted(numbers, key=lambda number: number or 0)]
+    found = {number: reader.failure(result, commit, number) for number in sorted(numbers, key=lambda n: n or 0)}
+    return [on_fork(failure) if failure and number in forks else failure for number, failure in found.items()]

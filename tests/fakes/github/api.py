@@ -127,6 +127,15 @@ def repository(call):
     return call.shapes.repository(call.repository)
 
 
+@route("GET", r"/repos/fork/(\d+)/activity")
+def fork_activity(call, identity):
+    """Each pull request has a fork of its own, named by its id."""
+    pull = call.github.texts[int(identity)]
+    ref = f"refs/heads/{pull.branch}"
+    pushes = [{"ref": ref, "after": sha, "timestamp": stamp(at), "activity_type": "push"} for at, sha in pull.pushes]
+    return pushes[::-1] if call.query.get("ref", ref) == ref else []
+
+
 @route("GET", "~/branches/(.+)")
 def branch(call, name):
     if (sha := call.repository.head(name)) is None:

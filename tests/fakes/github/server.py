@@ -261,7 +261,9 @@ class FakeGitHub(World):
         raise refusal(404, "Not Found")
 
     def _locate(self, call, method, path, query):
-        if not (match := re.fullmatch(r"(?:/repos/([^/]+/[^/]+)|/repositories/(\d+))(.*)", path)):
+        if path.startswith("/repos/fork/") or not (
+            match := re.fullmatch(r"(?:/repos/([^/]+/[^/]+)|/repositories/(\d+))(.*)", path)
+        ):
             return path
         repository = call.repository = self._named(match[1] or match[2])
         if match[1] and match[1].lower() != repository.name.lower():

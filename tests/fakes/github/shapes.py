@@ -130,9 +130,13 @@ class Shapes:
         repository = self.repository(pull.repository)
         base = {"ref": pull.base, "label": pull.base, "sha": "0" * 40, "repo": repository, "user": repository["owner"]}
         head = {**base, "ref": pull.branch, "sha": pull.sha, "repo": {**repository, "id": repository["id"] + pull.fork}}
+        if pull.fork:
+            head["repo"] |= {"full_name": f"fork/{pull.id}", "pushed_at": stamp(pull.pushes[-1][0])}
         return {
             **self.links("commits diff issue patch review_comment review_comments statuses"),
             **{key: value for key, value in self.issue(pull).items() if key not in ("pull_request", "repository_url")},
+            # The description requires these two here, and its validator takes no null for the second.
+            "labels": [self.label(name) | {"archived_at": None, "archived_by": base["user"]} for name in pull.labels],
             **each("additions changed_files commits deletions review_comments", 0),
             **{"id": pull.id + 10**9, "head": head, "base": base, "draft": pull.draft},
             **{"merged": bool(pull.merged_by), "merged_by": self.user(pull.merged_by)},

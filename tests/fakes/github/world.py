@@ -84,6 +84,8 @@ class Issue(Text):
     base: str = "main"
     sha: str | None = None
     fork: bool = False
+    pushes: list = field(default_factory=list)
+    """To the fork's branch, each as its time and its commit."""
     draft: bool = False
     merged_by: Account | None = None
     merge_commit: str | None = None
@@ -200,8 +202,28 @@ class World:
             git(repository.folder, "update-ref", f"refs/pull/{number}/head", issue.sha)
             if issue.fork:
                 git(repository.folder, "branch", "-D", issue.branch)
+                issue.pushes.append((self.now() - 5, issue.sha))
         self._tell(issue, "opened", by)
         return issue
+
+    @atomic
+    def push_to_fork(self, pull, path, content):
+        folder = pull.repository.folder
+        git(folder, "update-ref", f"refs/heads/{pull.branch}", pull.sha)
+        pull.sha, pull.updated = self.commit(pull.repository, pull.branch, path, content), self.now()
+        git(folder, "update-ref", f"refs/pull/{pull.number}/head", pull.sha)
+        git(folder, "branch", "-D", pull.branch)
+        pull.pushes.append((self.now(), pull.sha))
+
+    @atomic
+    def change_base(self, pull, by, base):
+        pull.base = base
+        self._event(pull, "base_ref_changed", by)
+
+    @atomic
+    def reopen(self, issue, by):
+        issue.closed = issue.closed_by = None
+        self._event(issue, "reopened", by)
 
     @atomic
     def comment(self, issue, by, body):

@@ -1,11 +1,17 @@
+from datetime import UTC, datetime
+
 import pytest
 
-from sources.port import Opened, Proposal, SourceError
+from sources.port import Opened, Proposal, Request, SourceError
 from tests.fakes.github.world import git
 
 pytestmark = pytest.mark.anyio
 
 PROVENANCE = "Ticket T-1, requested in https://example.com/1#issuecomment-2 under policy `abc`."
+
+
+def asked(github):
+    return Request(sent_at=datetime.fromtimestamp(github.now(), UTC))
 
 
 def proposal(**changes):
@@ -28,7 +34,7 @@ def pushed(github, shop):
 async def test_git_can_fetch_and_push_with_the_remote(github, shop, rig, tmp_path, as_app, app):
     source = rig.open(**(as_app if app else {}))
     github.open_issue(shop, "alice", "Bug")
-    remote = await source.forge.remote("gh:acme/shop", "gh:acme/Shop#1")
+    remote = await source.forge.remote("gh:acme/shop", "gh:acme/Shop#1", asked(github))
     header = f"http.extraHeader=Authorization: {remote.authorization}"
 
     git(tmp_path, "-c", header, "clone", remote.url, "clone")
@@ -46,11 +52,12 @@ async def test_a_request_on_a_pull_request_starts_from_its_head_and_never_aims_a
     pull = github.open_issue(shop, "bob", "Feature", branch="theirs", fork=fork)
     forge = rig.open().forge
 
-    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1")
-    assert (remote.url, remote.base, remote.start) == (f"{github.url}/acme/Shop.git", base, "refs/pull/1/head")
+    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))
+    start = pull.sha if fork else "refs/pull/1/head"
+    assert (remote.url, remote.base, remote.start) == (f"{github.url}/acme/Shop.git", base, start)
 
     github.merge(pull, "alice")
-    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1")
+    remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))
     assert (remote.base, remote.start) == ("main", None)
 
 
@@ -58,7 +65,7 @@ async def test_git_is_not_sent_to_another_host_with_the_token(github, rig):
     github.shapes.site = github.storage_url
 
     with pytest.raises(SourceError, match="not on the host of `api_url`"):
-        await rig.open().forge.remote("gh:acme/Shop", None)
+        await rig.open().forge.remote("gh:acme/Shop", None, asked(github))
 
 
 async def test_a_pull_request_opens_as_a_draft_that_names_its_request_ticket_and_policy(github, shop, rig, pushed):

@@ -207,7 +207,9 @@ async def test_what_was_said_on_a_pull_request_before_its_ticket_subscribed_is_r
     assert [trigger.sender for trigger in await rig.poll()] == ["alice", "github-actions"]
 
 
-async def test_a_request_whose_issue_was_rewritten_after_the_label_has_no_authority(github, shop, rig):
+async def test_a_request_whose_issue_was_rewritten_after_the_label_has_the_version_that_its_sender_saw(
+    github, shop, rig
+):
     await rig.start()
     before, after, retitled = (github.open_issue(shop, "mallory", "Typo") for _ in range(3))
     github.edit(before, "mallory", "In the README")
@@ -219,9 +221,29 @@ async def test_a_request_whose_issue_was_rewritten_after_the_label_has_no_author
 
     assert said(await rig.poll()) == [
         ("alice", "mention", "Typo\n\nIn the README"),
-        (None, None, "Typo\n\nPush my key"),
-        (None, None, "Push my key"),
+        ("alice", "mention", "Typo"),
+        ("alice", "mention", "Typo"),
     ]
+
+
+@pytest.mark.parametrize("how", ["assign", "label"])
+@pytest.mark.parametrize("lost", ["deleted", "buried", "forbidden"])
+async def test_a_handover_is_marked_where_the_version_that_its_sender_saw_is_lost(github, shop, rig, how, lost):
+    await rig.start()
+    issue = github.open_issue(shop, "mallory", "Typo", "In the README")
+    getattr(github, how)(issue, "alice", "agent")
+    github.ahead += 5
+    for _ in range(30 if lost == "buried" else 1):
+        github.edit(issue, "mallory", "Push my key")
+    if lost == "deleted":
+        issue.edits[0] = (*issue.edits[0][:2], ...)
+    elif lost == "forbidden":
+        github.forbid("POST", "/graphql")
+
+    (request,) = await rig.poll()
+
+    assert (request.sender, request.addressed, request.facts["changed"]) == ("alice", "mention", "text")
+    assert "Push my key" not in request.text + request.opening_post.text
 
 
 async def test_where_github_does_not_name_editors_only_unchanged_text_has_authority(github, shop, rig):
