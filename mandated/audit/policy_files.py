@@ -5,13 +5,13 @@ import tomllib
 from collections.abc import Iterator
 from typing import Final
 
-from eventlog.policy import Policy
+from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.audit import policies
 from mandated.audit.shapes import Json
 from mandated.audit.snapshot import Snapshot
 
-_VERSION: Final = re.compile(r"^# Version [0-9a-f]{64}\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
+_VERSION: Final = re.compile(r"^# Version ([0-9a-f]{64})\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
 _END: Final = "# End of the policy."
 
 
@@ -29,7 +29,7 @@ def _change_id(state: Snapshot, position: int) -> str:
 
 def require_whole(text: str) -> None:
     """`text` is valid TOML. Much of what is left of a file after a failed write is that too."""
-    if not tomllib.loads(text):
+    if not any(tomllib.loads(text).values()):
         raise BadInput(
             "the policy is empty, and would remove everyone; `mandated policy show` prints the one in force. "
             'To admit nobody on purpose, apply a policy that has only the line: mode = "off"'
@@ -42,15 +42,26 @@ def require_whole(text: str) -> None:
 
 
 def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
-    """What the file would change although the panel or the API changed it last, and the file does not know that."""
-    based_on = match[1] if (match := _VERSION.search(text)) else None
+    """What the file would undo without knowing it.
+
+    That is any change from the panel or the API and, for an edited copy from `policy show`, any removal of a name.
+    """
+    based_on = match[2] if (match := _VERSION.search(text)) else None
+    is_edited_copy = match is not None and match[1] != policy_hash(draft)
     unknown: dict[str, bool] = {}
     for version in policies.history(state):
         unknown |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
+        if is_edited_copy:
+            unknown |= dict.fromkeys(_settings(_removed_names(version["changes"])), True)
         if based_on and based_on == _change_id(state, version["position"]):
             unknown.clear()
     changes = policies.differences(state.policy(state.ledger.policy), draft)
     return [setting for setting in _settings(changes) if unknown.get(setting)]
+
+
+def _removed_names(changes: list[Json]) -> list[Json]:
+    lists = (change for change in changes if change["key"].endswith((".allow", ".bots")))
+    return [change | {"from": tuple({*(change["from"] or ())} - {*(change["to"] or ())}), "to": ()} for change in lists]
 
 
 def _settings(changes: list[Json]) -> Iterator[str]:

@@ -124,7 +124,7 @@ def _describe(restored: restoring.Restored) -> list[str]:
             if restored.damaged_at
             else "No log that continues the backup could be read here.",
             "Repeat any later stops, policy changes and redactions that are missing, and see `mandated token list`.",
-            "What was waiting or queued in the backup may have been served since: stop it if so.",
+            "What was waiting or queued in the backup waits for a person too: see `mandated status`.",
             f"Messages written from {short_time(restored.gap.since or 'the start')} UTC until now will be unavailable.",
             "Inbox lines without `at` are held like that only until `resume`, so give old ones before it.",
         ]

@@ -76,7 +76,7 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if result["texts"] or result["files"]:
         _show_erased(result, verb)
     else:
-        say("Those texts are erased already.")
+        say("Those texts are erased already, so quotations of them cannot be looked for. Name any secret with --word.")
     if words := result["recurring_words"]:
         show("", styled("These words of it recur, and stay. If one is a secret, erase it too with --word", "bold"))
         say(", ".join(words))

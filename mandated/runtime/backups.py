@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Final
@@ -34,6 +35,8 @@ _files: Final = sa.Table(
 
 
 class _Noted(msgspec.Struct):
+    command: str = ""
+    head: dict[str, int | str] | None = None
     backup: str | None = None
     moved_from: str | None = None
 
@@ -174,12 +177,23 @@ def note(home: Home, command: str, person: Person, result: Json) -> None:
 
 def copies_of_log(home: Home) -> list[str]:
     """Those in the home, and all that were noted elsewhere: one that cannot be seen may be on a disk that is away."""
-    folder, notes = home.path / "backups", home.path / _NOTES
+    folder = home.path / "backups"
     found = [str(path) for path in sorted(folder.glob("*"))]
+    for noted in _notes(home):
+        if (place := noted.backup or noted.moved_from) and not Path(place).is_relative_to(folder):
+            found.append(place)
+    return list(dict.fromkeys(found))
+
+
+def made_here(home: Home, head: Head) -> bool:
+    """Whether this home made the backup and has had no restore since, so that its Tickets' ids mean the same."""
+    since_restore = takewhile(lambda noted: noted.command != "restore", reversed(list(_notes(home))))
+    return any(noted.command == "backup" and noted.head == head._asdict() for noted in since_restore)
+
+
+def _notes(home: Home) -> Iterator[_Noted]:
+    notes = home.path / _NOTES
     for line in notes.read_bytes().splitlines() if notes.exists() else ():
         # A crash can leave half a line.
         with suppress(ValueError):
-            noted = msgspec.json.decode(line, type=_Noted)
-            if (place := noted.backup or noted.moved_from) and not Path(place).is_relative_to(folder):
-                found.append(place)
-    return list(dict.fromkeys(found))
+            yield msgspec.json.decode(line, type=_Noted)

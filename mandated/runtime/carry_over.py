@@ -23,15 +23,25 @@ from mandated.engine.settings import affected_tickets, apply_policy
 from mandated.engine.state import Events, Person, current_policy, signed
 from mandated.engine.stops import decide_stops
 from mandated.runtime import tokens
+from mandated.runtime.clock import seconds_between, wall_clock
 from mandated.runtime.event_copies import EventCopies, ticket_of
 from mandated.runtime.replaced_log import ReplacedLog
-from mandated.runtime.replaced_tickets import OldTicket, catch_up, left_behind, old_tickets, same_ticket
+from mandated.runtime.replaced_tickets import (
+    OldTicket,
+    catch_up,
+    hold_unfinished_work,
+    left_behind,
+    old_tickets,
+    same_ticket,
+)
 from mandated.runtime.transaction import Transaction
 from projections.bookkeeping import attempts, cursors
 from projections.records import Trigger
+from projections.tables import LIVE
 
 # A message takes a while to arrive, and its Source's clock is not ours.
 _MARGIN_SECONDS: Final = 600
+_LARGEST_SKEW_SECONDS: Final = 60
 
 
 class Carried(msgspec.Struct, kw_only=True):
@@ -52,6 +62,8 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
         state.run(_CatchingUp(state, old, person, carried).run())
     if old.complete:
         _add_missing_cursors(state, old)
+    else:
+        state.run(_hold_what_waits(state, carried))
     tokens.keep_only(state, old.tokens, Person(person.actor, "A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
@@ -60,6 +72,18 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     state.run(event for event in [paused])
     state.flush()
     return carried
+
+
+def _hold_what_waits(state: Transaction, carried: Carried) -> Events:
+    """What had not been served when the backup was made may have been served since."""
+    yield from decide_stops(state)
+    if state.installation.has_executor:
+        yield from hold_unfinished_work(state)
+    queued = LIVE.triggers.select.where(LIVE.triggers.c.queue == "eval").order_by(LIVE.triggers.c.position)
+    for trigger in state.triggers.find(queued):
+        if not trigger.backfilled:
+            yield (decision := hold(state, trigger))
+            carried.held += [trigger.key] * (decision.outcome == "unavailable")
 
 
 def _add_missing_cursors(state: Transaction, old: ReplacedLog) -> None:
@@ -78,6 +102,9 @@ def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
         read_until = state.connection.scalar(sa.select(sa.func.min(cursors.c.caught_up_at)))
         ends = state.position and state.log.read(state.position).at
         since = after(min(ends, read_until or ends), -_MARGIN_SECONDS) if ends else ""
+        # Either the log's time or this machine's clock is wrong, so the gap is widened at both ends.
+        if (skew := seconds_between(wall_clock(), state.now)) > _LARGEST_SKEW_SECONDS:
+            gaps.append(events.Gap(since="", until=after(state.now, skew)))
         gaps.append(events.Gap(since=since, until=state.now))
     gap = events.Gap(since=min(each.since for each in gaps), until=max(each.until for each in gaps)) if gaps else None
     return events.Restore(position=state.position, gap=gap)
@@ -92,7 +119,6 @@ class _CatchingUp:
         self._last_word = {key: each for each in old.since if (key := _moved_on(each.event))}
         policies = [event.policy for *_, event in old.since if isinstance(event, events.PolicyChanged)]
         self._to_tell = affected_tickets(state, policies[-1]) if policies else {}
-        self._received: list[str] = []
 
     def run(self) -> Events:
         state, carried = self._state, self._carried
@@ -133,7 +159,6 @@ class _CatchingUp:
         elif isinstance(event, events.TriggerReceived):
             # One whose text is damaged has to arrive again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
-                self._received.append(event.trigger)
                 yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerRecalled):
             yield event
@@ -202,7 +227,7 @@ class _CatchingUp:
         """What those Tickets served is done with. What they had yet to serve waits for a person."""
         state = self._state
         served = {key for old in self._tickets for key in old.served}
-        unserved = [] if self._old.damaged_at is None else list(self._received)
+        unserved = []
         for old in tickets:
             for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
                 last = self._last_word.get(trigger.key)

@@ -297,6 +297,6 @@ def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
 def need_of(state: Snapshot, ticket: Ticket) -> str | None:
     if ticket.start_failure:
         return state.text(ticket.start_failure)
-    if ticket.question:
+    if ticket.question and ticket.phase not in ("failed", "over_budget"):
         return state.text(ticket.question.text)
     return ticket.budget or (state.text(ticket.report.summary) if ticket.report else None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Final
 
 import sqlalchemy as sa
@@ -51,6 +52,8 @@ class ReplacedLog:
     """Those of the redacted texts that have the same id in the backup."""
     cursors: dict[str, str] = field(default_factory=dict)
     tokens: list[token_rows.Token] = field(default_factory=list)
+    pending_stops: set[str] = field(default_factory=set)
+    """The Tickets that were stopped while it could not be written."""
 
     def is_intact_at(self, position: int) -> bool:
         return self.damaged_at is None or position < self.damaged_at
@@ -131,10 +134,7 @@ def _pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
     """Steps over rows that the database cannot read, and gives up after a page of them."""
     after, size, failures = 0, PAGE, 0
     while failures < PAGE:
-        try:
-            page = log.page(after, size)
-        except driver_errors(log):
-            log.connection.rollback()
+        if (page := _page(log, after, size)) is None:
             if size == 1:
                 _note_damage(replaced, after + 1)
                 after += 1
@@ -144,6 +144,16 @@ def _pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
             return
         yield page
         after, size, failures = page[-1][0], min(2 * size, PAGE), 0
+
+
+def _page(log: Log, after: int, size: int) -> Sequence[StoredEvent] | None:
+    """None if it is damaged. From a file that was cut short, SQLite can return rows of zeros without an error."""
+    try:
+        page = log.page(after, size)
+    except driver_errors(log):
+        log.connection.rollback()
+        return None
+    return page if all(one < other for one, other in pairwise([after, *(row[0] for row in page)])) else None
 
 
 def _read_texts(replaced: ReplacedLog, old: Log) -> None:

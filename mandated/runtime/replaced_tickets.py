@@ -16,6 +16,7 @@ from projections.records import Ticket
 _WENT_ON: Final = (
     "Work on it went on after the backup that was restored. It waits for a new message, a retry or a stop."
 )
+_MAY_BE_DONE: Final = "This work may have been done after the backup was made. Check, then retry or stop it."
 
 
 @dataclass
@@ -91,6 +92,8 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
         elif isinstance(event, events.TicketLeftBehind):
             summary = (event.outcome, event.turns, event.pull_request, event.url, set(event.owned), set(event.served))
             earlier.append(OldTicket(event.was, event.trigger, *summary, is_summary=True))
+    for id in old.pending_stops & found.keys():
+        found[id].outcome = found[id].outcome or "stopped"
     return [*earlier, *found.values()]
 
 
@@ -138,7 +141,24 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     if old.outcome:
         yield from end_ticket(state, ticket, old.outcome)
     else:
-        summary = state.keep(_WENT_ON)
-        yield events.ReportFiled(
-            ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=summary, by_host=True
-        )
+        yield _blocked(state, ticket, _WENT_ON)
+
+
+def hold_unfinished_work(state: Transaction) -> Events:
+    """Without the old log, nobody knows whether a turn that was running or due has been done since."""
+    for ticket in state.live_tickets():
+        if ticket.running or ticket.turn_due:
+            yield from cancel_turn(ticket, redeliver=True)
+            # A message that is due would lift the hold, so it waits for a person as well.
+            for input in state.due_inputs(ticket):
+                if input.owned and input.trigger:
+                    yield events.InputReleased(ticket=ticket.id, input=input.id, trigger=input.trigger)
+                    if not state.triggers[input.trigger].owners:
+                        yield events.TriggerRequeued(trigger=input.trigger)
+            yield _blocked(state, ticket, _MAY_BE_DONE)
+
+
+def _blocked(state: Transaction, ticket: Ticket, why: str) -> events.ReportFiled:
+    return events.ReportFiled(
+        ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=state.keep(why), by_host=True
+    )

@@ -162,7 +162,7 @@ class ApplyPolicy(Request, frozen=True):
         state.flush_log()
         if overwritten := policy_files.overwritten_changes(state, self.policy, text):
             raise Refused(
-                f"this would undo what was changed through the panel or the API: {', '.join(overwritten)}. "
+                f"this would undo a later change, or one made through the panel or the API: {', '.join(overwritten)}. "
                 "Make your edits in a fresh copy from `mandated policy show`, or add --force"
             )
 

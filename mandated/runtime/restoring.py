@@ -20,7 +20,7 @@ from eventlog.policy import Policy
 from eventlog.store import Log
 from mandated.audit.progress import Progress
 from mandated.engine.state import Person
-from mandated.runtime import backups, control
+from mandated.runtime import backups, control, pending_stops
 from mandated.runtime.carry_over import Carried, carry_over
 from mandated.runtime.clock import log_time
 from mandated.runtime.config import Config
@@ -67,6 +67,8 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             files = _write_missing_files(home, backup, journal)
             held = locks.enter_context(_locked(home))
             old = _read_replaced(home, log)
+            old.pending_stops = {stop.ticket for stop in pending_stops.saved(home.path) if stop.ticket}
+            lost_its_own = not old.head and backups.made_here(home, log.head())
             with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
                 copy_log(backup, connection, progress)
                 migrations.upgrade(connection)
@@ -74,7 +76,7 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 state = Transaction(connection, Installation(home, {}))
                 state.now = log_time(state.connection)
                 carried = carry_over(state, old, person)
-                _set_aside_folders(home, state, old.shared, journal)
+                _set_aside_folders(home, state, head if lost_its_own else old.shared, journal)
                 ledger, policy = state.ledger, state.policy(state.ledger.policy)
         policies = [event.hash for *_, event in old.since if isinstance(event, PolicyChanged)]
         return Restored(

@@ -12,7 +12,7 @@ from mandated.runtime.toml_files import parse_toml
 from tests.support.home import POLICY, Mandated
 
 NO_CAROL = POLICY.replace(', "carol"', "")
-EMPTY = ["", " \r\n\t\n", "\ufeff", "\ufeff# only a comment\n"]
+EMPTY = ["", "[sources]\n", " \r\n\t\n", "\ufeff", "\ufeff# only a comment\n"]
 
 
 @pytest.fixture
@@ -91,3 +91,12 @@ def test_a_shown_file_that_was_cut_off_after_any_line_is_refused(mandated):
 def test_nobody_can_be_admitted_on_purpose(mandated):
     assert "nothing is admitted" in mandated.apply('mode = "off"').err
     assert mandated.one("policy", "show")["sources"] == {}
+
+
+def test_an_edited_old_copy_brings_nobody_back_and_an_unedited_one_is_a_rollback(mandated):
+    shown = mandated("policy", "show").out
+    mandated.apply(NO_CAROL)
+
+    assert '"carol" in sources.inbox.allow' in mandated.apply(shown.replace('"alice"', '"alice", "erin"'), status=1).err
+    mandated.apply(shown)
+    assert allowed(mandated) == ["alice", "carol"]

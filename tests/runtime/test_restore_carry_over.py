@@ -9,6 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from eventlog.store import Log
+from mandated.engine.state import Person
+from mandated.runtime import pending_stops
+from mandated.runtime.backups import opened
+from mandated.runtime.home import Home
+from mandated.runtime.replaced_log import read_replaced
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 # It notes what each turn is for, and does what the last of those messages says.
@@ -351,3 +357,66 @@ def test_a_reply_that_was_sent_and_not_yet_recorded_is_not_sent_again(team):
     assert team.replies[: len(replies)] == replies
     assert team.rows("replies")[1]["state"] == "sent"
     assert len(team.replies) == len(team.rows("replies"))
+
+
+def test_without_the_log_what_waited_in_the_backup_is_not_served_again(team):
+    team.run(message(1, 1, "alice", "@agent ask"))
+    team.accept_only(message(2, 2, "alice", "@agent queued"))
+    team.ingest(message(3, 3, "alice", "@agent waiting"), message(4, 1, "alice", "a follow-up"))
+    backup = team.back_up()
+    team.run()
+    served = team.served
+    team.lose_the_log()
+
+    assert team.restore(backup)["held"] == ["inbox:3", "inbox:4"]
+
+    assert (team.served, team.phase("T-2")) == (served, "blocked")
+    assert sorted(path.name for path in team.path.glob("workspaces/*")) == ["T-1", "T-2"]
+
+
+def test_a_stop_that_the_old_log_could_not_record_still_counts(team):
+    backup = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent first"))
+    team.ingest(message(2, 1, "alice", "@agent also drop the table"))
+    pending_stops.save(team.path, "T-1", Person("operator"))
+
+    assert team.restore(backup)["held"] == []
+
+    team.run(message(3, 3, "alice", "@agent finish this"))
+    assert (team.served, team.ticket()["outcome"]) == (["@agent finish this"], "completed")
+
+
+@pytest.mark.parametrize(("clock", "hours"), [("backup", 24), ("restore", -1)])
+def test_a_wrong_clock_lets_nothing_through_the_gap(team, monkeypatch, clock, hours):
+    class Wrong(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(hours=hours)
+
+    def with_clock(step, command):
+        with monkeypatch.context() as patch:
+            if step == clock:
+                patch.setattr("mandated.runtime.clock.datetime", Wrong)
+            return command()
+
+    with_clock("backup", lambda: team("token", "create", "ada", "--role", "auditor"))
+    backup = team.back_up()
+    request = message(1, 1, "alice", "@agent finish", at=(datetime.now(UTC) + timedelta(minutes=5)).isoformat())
+    team.run(request)
+    team.lose_the_log()
+
+    with_clock("restore", lambda: team("restore", backup))
+    team("resume")
+    team.run(request)
+
+    assert team.served == ["@agent finish"]
+
+
+def test_rows_of_zeros_in_a_damaged_file_count_as_damage(team, monkeypatch):
+    backup = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent first"))
+    with Home(team.path).log() as old, opened(Path(backup)) as backed_up:
+        page, head = old.page, old.head().position
+        monkeypatch.setattr(old, "page", lambda after, size: page(after, size) or [(0, *[None] * 6)])
+
+        assert read_replaced(old, Log(backed_up)).damaged_at == head + 1
