@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Protocol
+from typing import BinaryIO, ClassVar, Final, Literal, Protocol
 
 import msgspec
 
@@ -14,6 +14,9 @@ from eventlog.untrusted import BadInput
 from eventlog.vocabulary import ReplyPurpose
 from sources.files import split_records
 
+CHANGED: Final = "changed"
+"""A request with this fact starts no turn: what its sender saw has changed, and cannot be had any more."""
+
 
 class SourceError(Exception):
     """The outside system failed or refused. The message is shown to operators, so it holds no secret."""
@@ -21,6 +24,10 @@ class SourceError(Exception):
 
 class Undeliverable(SourceError):
     """The outside system will never accept the reply. It is recorded as withdrawn, with this cause."""
+
+
+class Changed(SourceError):
+    """What the fact CHANGED says, found out only when the work is to start."""
 
 
 class Later(Exception):
@@ -59,6 +66,10 @@ class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
     """The commit last published to it."""
 
 
+Standing = Literal["listed", "admitted", "ignored"]
+"""`admitted`: the sender is on no list, but the policy lets this message start or steer work."""
+
+
 class Intake(Protocol):
     """The operations that the service offers to one Source."""
 
@@ -78,6 +89,9 @@ class Intake(Protocol):
 
         It also returns those of `candidates` that have ever had a Ticket.
         """
+
+    async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
+        """How each would fare now, so that a Source can spare itself work on what is ignored. It stores nothing."""
 
     async def caught_up(self) -> None:
         """Report that everything up to now has been read. Health measures lag from the last such call."""
@@ -124,7 +138,16 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     """The branch that a pull request targets. None: the default branch."""
     start: str | None = None
-    """The ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+    """The commit or ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """The message that a Ticket was accepted on."""
+
+    sent_at: datetime
+    facts: Mapping[str, str] = {}
+    had_pull_request: bool = False
+    """A pull request of the Ticket has been merged or closed."""
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
@@ -152,8 +175,8 @@ class Opened(msgspec.Struct, frozen=True):
 class Forge(Protocol):
     """The part of a Source that hosts repositories. Its calls raise SourceError or Later."""
 
-    async def remote(self, place: str, thread: str | None) -> Remote:
-        """`thread` is where the request was made, if that is in this place."""
+    async def remote(self, place: str, thread: str | None, request: Request) -> Remote:
+        """`thread` is where the request was made, if that is in this place. May raise Changed."""
 
     async def propose(self, proposal: Proposal) -> Opened:
         """Open or update the pull request. A repeat finds the one that exists."""

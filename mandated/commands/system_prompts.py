@@ -24,7 +24,7 @@ def system_prompt(
         text = prompts.router(policy, version)
     elif ticket:
         found = ticket_named(state, ticket)
-        destination = destination_of(installation, found)
+        destination = destination_of(installation, found, state.triggers[found.mandate.trigger])
         text = executor_prompt(state, found, has_repository=bool(destination.url or destination.forge), tools=tools)
     else:
         text = prompts.executor(

@@ -1,8 +1,10 @@
 """Making backups, and the home's record of maintenance commands."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Final
@@ -30,6 +32,8 @@ _HISTORY: Final = "maintenance.jsonl"
 
 
 class _HistoryLine(msgspec.Struct):
+    command: str = ""
+    head: dict[str, int | str] | None = None
     backup: str | None = None
     moved_from: str | None = None
 
@@ -108,12 +112,23 @@ def note(home: Home, command: str, person: Person, result: Json) -> None:
 
 def copies_of_log(home: Home) -> list[str]:
     """The backups in the home, and every recorded copy elsewhere. A missing one counts: its disk may be unmounted."""
-    folder, notes = home.path / "backups", home.path / _HISTORY
+    folder = home.path / "backups"
     found = [str(path) for path in sorted(folder.glob("*"))]
+    for noted in _history(home):
+        if (place := noted.backup or noted.moved_from) and not Path(place).is_relative_to(folder):
+            found.append(place)
+    return list(dict.fromkeys(found))
+
+
+def made_here(home: Home, head: Head) -> bool:
+    """Whether this home made the backup and has had no restore since, so that its Tickets' ids mean the same."""
+    since_restore = takewhile(lambda noted: noted.command != "restore", reversed(list(_history(home))))
+    return any(noted.command == "backup" and noted.head == head._asdict() for noted in since_restore)
+
+
+def _history(home: Home) -> Iterator[_HistoryLine]:
+    notes = home.path / _HISTORY
     for line in notes.read_bytes().splitlines() if notes.exists() else ():
         # A crash can leave half a line.
         with suppress(ValueError):
-            noted = msgspec.json.decode(line, type=_HistoryLine)
-            if (place := noted.backup or noted.moved_from) and not Path(place).is_relative_to(folder):
-                found.append(place)
-    return list(dict.fromkeys(found))
+            yield msgspec.json.decode(line, type=_HistoryLine)

@@ -1,5 +1,6 @@
 """The operations that one Source may use: storing its messages, and keeping track of how far it has read."""
 
+import sys
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,8 +12,11 @@ from eventlog.arrivals import Arrival, Receipt, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
+from mandated.engine.authority.gate import gate
+from mandated.engine.authority.standing import gate_inputs, is_listed, is_requester
 from mandated.engine.intake.receiving import backfill_key, receive, receive_history
-from mandated.engine.state import Person
+from mandated.engine.state import Person, current_policy
+from mandated.engine.work.visibility import trigger_after
 from mandated.home.installation import Installation
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
@@ -21,7 +25,7 @@ from projections.queries import source_progress as progress
 from projections.queries.cursors import cursor_of
 from projections.records import Thread
 from projections.snapshot import Snapshot
-from sources.port import WatchedThread
+from sources.port import Standing, WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
 _TRIGGERS_AT_ONCE: Final = 500
@@ -89,6 +93,10 @@ class SourceIntake:
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
         return await self._writer.read(lambda state: self._watched(state, candidates))
 
+    async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
+        now = self._writer.clock.now()
+        return await self._writer.read(lambda state: [_standing(state, now, arrival) for arrival in arrivals])
+
     async def caught_up(self) -> None:
         await self._writer.try_submit(
             lambda state: progress.save_progress(state, self._row, caught_up_at=state.now, error=None)
@@ -141,6 +149,15 @@ class SourceIntake:
             )
             for key, thread in {thread.key: thread for thread in threads}.items()
         ]
+
+
+def _standing(state: Snapshot, now: Instant, arrival: Arrival) -> Standing:
+    policy, trigger = current_policy(state), trigger_after(sys.maxsize, now, arrival)
+    if is_listed(state, policy, trigger):
+        return "listed"
+    mandates = (state.tickets[id].mandate for id in state.thread(arrival.thread).owners)
+    asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
+    return "admitted" if asked or gate(gate_inputs(state, policy, trigger), policy).strength else "ignored"
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github import ci
 from sources.github.conversation import Said, handovers, is_handed_over, messages, vouch
-from sources.github.edits import Versions, edits_of, renames, same_person, versions_of
+from sources.github.edits import Versions, edits_of, is_lost, renames, same_person, versions_of
 from sources.github.endpoints import Endpoints
+from sources.github.forks import may_start_work, with_heads
+from sources.github.lookups import Lookups
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.github.translation import Reader, unsigned
-from sources.port import WatchedThread
+from sources.port import CHANGED, WatchedThread
 
 _SECOND: Final = timedelta(seconds=1)
 
@@ -26,6 +28,7 @@ class News:
         reader: Reader,
         issue: Issue,
         watched: WatchedThread | None,
+        lookups: Lookups,
         *,
         floor: datetime,
         start: datetime,
@@ -33,6 +36,7 @@ class News:
     ) -> None:
         self._api, self._reader, self._issue, self._watched = api, reader, issue, watched
         self._floor, self._start, self._seen = floor, start, seen
+        self._lookups, self._admitted = lookups, False
         self.marks: set[str] = set()
         """What has been dealt with: the `seen` of the next reading."""
 
@@ -43,7 +47,7 @@ class News:
         said = await messages(api, self._reader, issue, sorted(comments, key=lambda comment: comment.id))
         arrivals = await self._requests_and_remarks(said)
         if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self._start)):
-            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or arrivals):
+            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or (arrivals and self._admitted)):
                 arrivals.append(await self._closing())
         elif ours and (head := (await api.pull(issue.number)).head):
             failures = await ci.failures(api, self._reader, head.sha, issue.number)
@@ -59,6 +63,11 @@ class News:
         news = self._wanted(said, [item for item in said if self._is_news(item)])
         if not news:
             return []
+        standings = await self._lookups.standing(news)
+        self._admitted = any(standing != "ignored" for standing in standings)
+        if not (self._admitted or self._lookups.can_spare(news)):
+            unchecked = zip(news, vouch(news, {}, (), api.client.transport.now), strict=True)
+            return [replace(arrival, opening_post=None) for item, arrival in unchecked if item.at >= self._start]
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
@@ -66,24 +75,37 @@ class News:
         post_edits = [*known.get(issue.node_id, ()), *(Edit(e.created_at, e.actor) for e in renames(issue, events))]
         post_versions: Versions | None = None
         arrivals = []
-        for item, arrival in zip(news, vouch(news, known, events, api.client.transport.now), strict=True):
-            at = await self._time_of(item, arrival, events)
+        vouched = vouch(news, known, events, api.client.transport.now)
+        for item, arrival, standing in zip(news, vouched, standings, strict=True):
+            at = await self._time_of(item, arrival, events, listed=standing == "listed")
             if at < self._start or (copied and at <= copied):
                 continue
-            post = arrival.opening_post
+            request, post = arrival, arrival.opening_post
             # The sender cannot have meant what someone else put into the opening post afterwards.
-            if post and any(edit.at >= at and not same_person(edit.by, item.by) for edit in post_edits):
-                post_versions = post_versions or await versions_of(api, issue, events)
-                if post_versions and isinstance(earlier := post_versions.before(at), Issue):
+            rewritten = item.handover and arrival.sender is None
+            if rewritten or (post and any(e.at >= at and not same_person(e.by, item.by) for e in post_edits)):
+                post_versions = (
+                    post_versions or await versions_of(api, issue, events) or Versions.unknown(issue, events)
+                )
+                if isinstance(earlier := post_versions.before(at), Issue):
                     post = self._reader.opening_post(earlier)
-            arrivals.append(replace(arrival, sent_at=at, opening_post=post))
+                    request = self._handover_of(earlier, item, events) if rewritten else arrival
+            arrivals.append(replace(request, sent_at=at, opening_post=post))
+        if issue.is_pull_request and any(map(may_start_work, vouched, standings)):
+            return await with_heads(api, self._reader, issue.number, arrivals)
         return arrivals
 
-    async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent]) -> datetime:
+    def _handover_of(self, earlier: Issue, said: Said, events: Sequence[IssueEvent]) -> Arrival:
+        """The same request, with the issue as its sender saw it."""
+        request = next(e.arrival for e in handovers(self._reader, earlier, events) if e.arrival.key == said.arrival.key)
+        return replace(request, facts={**request.facts, CHANGED: "text"}) if is_lost(earlier) else request
+
+    async def _time_of(self, said: Said, arrival: Arrival, events: Sequence[IssueEvent], *, listed: bool) -> datetime:
         """When it was written or, if an edit added the mention, when that was. A stop withdraws what came earlier."""
         if said.handover or not (arrival.addressed and arrival.edited_at):
             return said.at
-        if versions := await versions_of(self._api, said.written, events):
+        # This takes a request for each text, which strangers must not be able to cause.
+        if listed and (versions := await versions_of(self._api, said.written, events)):
             first = await anyio.to_thread.run_sync(self._first_mention, versions)
             return max(said.at, first or said.at)
         was_read_before = said.at < self._start or unsigned(arrival).key in self._seen

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.instants import instant
+from eventlog.instants import Instant, instant
 from eventlog.outside_text.visible import visible_text
 from eventlog.policy import SourcePolicy, as_listed
 from mandated.engine.authority.standing import may_reach
@@ -25,9 +25,17 @@ def may_read(state: State, ticket: Ticket | None, trigger: Trigger) -> bool:
         return False
     if ticket and ticket.id in trigger.inputs:
         return not shut_out(state, ticket, state.inputs[trigger.inputs[ticket.id]])
-    if ticket and would_leak(state, ticket, trigger):
+    if ticket and (would_leak(state, ticket, trigger) or _is_about_another_push(state, ticket, trigger)):
         return False
     return may_reach(state, current_policy(state), ticket, trigger)
+
+
+def _is_about_another_push(state: State, ticket: Ticket, trigger: Trigger) -> bool:
+    """A fork's author chooses what CI prints, so only the commit that the work was asked for counts."""
+    facts = trigger.facts or {}
+    if "fork" not in facts or not ticket.owns_thread(state.thread(trigger.thread).key):
+        return False
+    return facts.get("commit") != (state.triggers[ticket.mandate.trigger].facts or {}).get("head")
 
 
 def shut_out(state: State, ticket: Ticket, input: Input) -> bool:
@@ -143,14 +151,18 @@ def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> b
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:
     """For asking who sent a message that is not in the log."""
+    return trigger_after(state.position, state.now, arrival)
+
+
+def trigger_after(position: int, now: Instant, arrival: Arrival) -> Trigger:
     return Trigger(
-        position=state.position + 1,
+        position=position + 1,
         key=arrival.key,
         thread=arrival.thread,
         scope=arrival.scope,
         sender_kind=arrival.sender_kind,
         text=0,
-        sent_at=instant(arrival.sent_at) if arrival.sent_at else state.now,
+        sent_at=instant(arrival.sent_at) if arrival.sent_at else now,
         sender=arrival.sender,
         sender_id=arrival.sender_id,
         addressed=arrival.addressed,

@@ -30,6 +30,7 @@ from mandated.maintenance.offline import known_revision, rebuild, transaction_on
 from mandated.maintenance.restore.carry_over import Carried, carry_over
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
+from mandated.service import pending_stops
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log, drop_log
 
@@ -67,13 +68,15 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             files = _write_missing_files(home, backup, journal)
             held = locks.enter_context(_locked(home))
             old = _read_replaced(home, log)
+            old.pending_stops = {stop.ticket for stop in pending_stops.saved(home.path) if stop.ticket}
+            lost_its_own = not old.head and backups.made_here(home, log.head())
             with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
                 copy_log(backup, connection, revision, progress)
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
                 state = transaction_on(connection, home)
                 carried = carry_over(state, old, person)
-                _set_aside_folders(home, state, old.shared, journal)
+                _set_aside_folders(home, state, head if lost_its_own else old.shared, journal)
                 global_state, policy = state.global_state, state.policy(state.global_state.policy)
         policies = [event.hash for *_, event in old.since if isinstance(event, PolicyChanged)]
         return Restored(

@@ -43,7 +43,7 @@ class Publishing(Handler):
         if not ticket.publishing:
             return None
         id, source, turn = ticket.id, ticket.mandate.source, ticket.usage.turns
-        destination = destination_of(self.installation, ticket)
+        destination = destination_of(self.installation, ticket, state.triggers[ticket.mandate.trigger])
         proposal = self._proposal(state, ticket, request, destination)
 
         async def publish() -> None:

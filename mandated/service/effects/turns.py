@@ -11,6 +11,7 @@ from eventlog.vocabulary import TurnOutcome
 from executors.kinds import ExecutorSettings
 from executors.port import Executor, Repository, Turn, TurnResult
 from mandated.assessment.prompts import Prompts
+from mandated.engine.work.tickets import ask_again
 from mandated.engine.work.turns import end_turn, in_force, is_running, start_turn
 from mandated.home.exposure import exposure
 from mandated.home.failures import logged
@@ -24,7 +25,7 @@ from mandated.service.jobs import Jobs
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.records import Effect, RunningTurn
-from sources.port import SourceError
+from sources.port import CHANGED, Changed, SourceError
 
 _RETRY_SECONDS: Final = 2
 _EXIT_SECONDS: Final = 10
@@ -76,19 +77,28 @@ class Turns(Handler):
             if not in_force(state.tickets[id], turn)
         ]
 
-    def attempt(self, state: Transaction, effect: Effect) -> Attempt[_Prepared]:
+    def attempt(self, state: Transaction, effect: Effect) -> Attempt[_Prepared | None]:
         installation, ticket = self.installation, state.tickets[effect.ticket or ""]
-        destination, source, threads = destination_of(installation, ticket), source_of(ticket.thread), [*ticket.threads]
+        destination = destination_of(installation, ticket, state.triggers[ticket.mandate.trigger])
+        source, threads = source_of(ticket.thread), [*ticket.threads]
         own_threads = {name: state.thread(name).public for name in threads if ticket.owns_thread(name)}
 
-        async def prepare() -> _Prepared:
+        async def prepare() -> _Prepared | None:
+            """None if what the request was about has changed since it was written."""
+            if CHANGED in destination.request.facts:
+                return None
             if refusal := await exposure(installation, source, own_threads):
                 return _Prepared(None, {}, refusal)
-            repository = await destination.repository()
+            try:
+                repository = await destination.repository()
+            except Changed:
+                return None
             return _Prepared(repository, {name: await backstory_of(installation, name) for name in threads})
 
-        async def take_turn(prepared: _Prepared) -> None:
-            if started := await self.writer.submit(lambda state: self._begin(state, ticket.id, prepared)):
+        async def take_turn(prepared: _Prepared | None) -> None:
+            if prepared is None:
+                await self.writer.decide(ask_again, ticket.id)
+            elif started := await self.writer.submit(lambda state: self._begin(state, ticket.id, prepared)):
                 await self._run(ticket.id, *started, prepared.problem)
 
         return Attempt(
