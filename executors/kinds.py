@@ -53,9 +53,9 @@ async def run_test_turn(
     """
     if settings.kind != "acp" or settings.temporal or _has_example_model(settings):
         return []
-    from executors.trial import Trial
+    from executors.trial import TrialExecutor
 
-    return await Trial(settings, home, environ, secrets).check()
+    return await TrialExecutor(settings, home, environ, secrets).check()
 
 
 def check_agent_settings(settings: ExecutorSettings) -> Iterator[Finding]:

@@ -6,16 +6,16 @@ import msgspec
 
 from executors.host_patterns import HostPattern
 
-Word = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
-Filled = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
-Variable = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+NulFree = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+NonEmpty = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
+VariableName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 
 
 class AgentModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The agent's model endpoint. The proxy holds its key."""
 
     base_url: Annotated[str, msgspec.Meta(pattern=r"\Ahttps?://[^\s/?#@]+(/[^\s?#]*)?\Z")]
-    api_key_env: Variable | None = None
+    api_key_env: VariableName | None = None
     paths: tuple[str, ...] = (
         "/chat/completions",
         "/responses",
@@ -33,7 +33,7 @@ class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     author_email: Annotated[str, msgspec.Meta(pattern=r"\A[^<>\s\x00]+\Z")] = "mandated@localhost"
     sign_off: bool = False
     protect_ci: bool = True
-    protected_paths: tuple[Filled, ...] = ()
+    protected_paths: tuple[NonEmpty, ...] = ()
     max_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 20
 
 
@@ -54,16 +54,16 @@ class TemporalSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """Where the service and its workers meet."""
 
     address: Annotated[str, msgspec.Meta(pattern=r"\A[^\s/@]+:[0-9]{1,5}\Z")]
-    namespace: Filled = "default"
+    namespace: NonEmpty = "default"
     task_queue: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.-]{1,100}\Z")] = "mandated"
-    key_env: Variable
+    key_env: VariableName
     """Names the secret that the service and its workers share, and that Temporal never gets."""
-    api_key_env: Variable | None = None
+    api_key_env: VariableName | None = None
     tls: bool = False
     """An API key or a certificate turns it on too."""
-    ca_file: Filled | None = None
-    certificate_file: Filled | None = None
-    private_key_file: Filled | None = None
+    ca_file: NonEmpty | None = None
+    certificate_file: NonEmpty | None = None
+    private_key_file: NonEmpty | None = None
     silence_seconds: Annotated[float, msgspec.Meta(ge=2, le=60)] = 10
     """After this long without a word from the other, each side gives the turn up."""
 
@@ -74,16 +74,16 @@ class TemporalSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
 
 class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     kind: Literal["command", "acp"]
-    command: Annotated[tuple[Word, ...], msgspec.Meta(min_length=1)]
+    command: Annotated[tuple[NulFree, ...], msgspec.Meta(min_length=1)]
     sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
     slots: Annotated[int, msgspec.Meta(ge=1)] = 4
     keep_days: Annotated[float, msgspec.Meta(ge=0)] = 7
     """How long a workspace stays after its Ticket ended."""
-    setup: tuple[Word, ...] = ()
+    setup: tuple[NulFree, ...] = ()
     setup_minutes: Annotated[float, msgspec.Meta(gt=0)] = 15
-    env: dict[Variable, Word] = {}
-    pass_env: tuple[Variable, ...] = ()
-    read_only: tuple[Filled, ...] = ()
+    env: dict[VariableName, NulFree] = {}
+    pass_env: tuple[VariableName, ...] = ()
+    read_only: tuple[NonEmpty, ...] = ()
     network: Literal["proxy", "open"] = "proxy"
     hosts: tuple[str, ...] = ()
     private_hosts: tuple[str, ...] = ()

@@ -62,7 +62,7 @@ class _NullHost:
         self.tokens += tokens
 
 
-class Trial(LocalExecutor):
+class TrialExecutor(LocalExecutor):
     """Keeps its workspace and transcript outside the home, and skips `setup`, which expects a repository."""
 
     def __init__(

@@ -8,7 +8,7 @@ import pytest
 from executors.kinds import AgentOptions
 from executors.port import Repository
 from executors.settings import ExecutorSettings
-from executors.trial import Trial
+from executors.trial import TrialExecutor
 from mandated.home.init import first_files
 from sources.kinds import SourceOptions
 from tests.executors.rig import MODEL_KEY, PATH, Remote, Rig, installed, opencode
@@ -59,7 +59,7 @@ def shipped(url, model="scripted", **choices):
 async def trial(table, home):
     installed("bwrap")
     settings = msgspec.convert(table, ExecutorSettings)
-    [finding] = await Trial(settings, home, {"PATH": PATH, "AGENT_MODEL_KEY": MODEL_KEY}, list).check()
+    [finding] = await TrialExecutor(settings, home, {"PATH": PATH, "AGENT_MODEL_KEY": MODEL_KEY}, list).check()
     assert list(home.iterdir()) == []
     return finding
 
