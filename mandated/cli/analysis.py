@@ -10,18 +10,7 @@ from cyclopts import Parameter
 from eventlog.vocabulary import Label
 from mandated.cli import backfilling
 from mandated.cli.feeding import describe, store_file
-from mandated.cli.options import (
-    AsJson,
-    Home,
-    PolicyHash,
-    Reason,
-    Sender,
-    Since,
-    SourceName,
-    Until,
-    optional_time,
-    person,
-)
+from mandated.cli.options import AsJson, Home, Reason, SourceName, filter_options, person
 from mandated.cli.terminal import (
     Column,
     UsageError,
@@ -39,17 +28,17 @@ from mandated.commands.requests import SetLabel
 from mandated.engine.state import Refused
 from mandated.home.installation import Installation
 from mandated.queries import report as reports
-from mandated.queries.listings import DecisionFilter
+from mandated.queries.answers import extend
+from mandated.queries.figures import Figures, Interval, RuleFigures
 from mandated.queries.proportions import CONFIDENCE
-from mandated.queries.shapes import Json
 
 _RULE_COLUMNS: Final = (
-    Column("Rule", lambda row: row["rule"], "bold"),
-    Column("Would accept", lambda row: f"{row['would_accept']:,}"),
-    Column("Accepted", lambda row: f"{row['accepted']:,}"),
-    Column("Labelled", lambda row: f"{row['labelled']:,}"),
-    Column(f"Precision ({CONFIDENCE:.0%} interval)", lambda row: _share(row["precision"])),
-    Column("Tickets a week", lambda row: "-" if row["tickets_per_week"] is None else f"{row['tickets_per_week']:,.1f}"),
+    Column("Rule", lambda row: row.rule, "bold"),
+    Column("Would accept", lambda row: f"{row.would_accept:,}"),
+    Column("Accepted", lambda row: f"{row.accepted:,}"),
+    Column("Labelled", lambda row: f"{row.labelled:,}"),
+    Column(f"Precision ({CONFIDENCE:.0%} interval)", lambda row: _share(row.precision)),
+    Column("Tickets a week", lambda row: "-" if row.tickets_per_week is None else f"{row.tickets_per_week:,.1f}"),
 )
 
 
@@ -111,42 +100,23 @@ def label(
         say(f"{result['id']} is labelled {verdict}." if result["changed"] else f"{result['id']} was {verdict} already.")
 
 
-def report(
-    *,
-    rule: Annotated[str | None, Parameter(help="Only this rule's row.")] = None,
-    backfilled: Annotated[bool | None, Parameter(negative="--live", help="Of history, or of live traffic.")] = None,
-    source: SourceName = None,
-    sender: Sender = None,
-    policy: PolicyHash = None,
-    since: Since = None,
-    until: Until = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+@filter_options(reports.ReportFilter)
+def report(*, wanted: reports.ReportFilter, as_json: AsJson = False, home: Home) -> None:
     """For each rule and version of the policy: matches, precision, and the Tickets a week to expect in `auto`.
 
     Times are those at which the messages were sent.
     """
-    wanted = DecisionFilter(
-        rule=rule,
-        backfilled=backfilled,
-        source=source,
-        sender=sender,
-        policy=policy,
-        since=optional_time(since),
-        until=optional_time(until),
-    )
     with home.snapshot() as state:
         result = reports.report(state, wanted)
     if as_json:
         print_json(result)
         return
-    sections = [
-        (f"Policy {short_hash(each['policy'])} ({each['mode']}{', in force' if each['in_force'] else ''})", each)
-        for each in result["policies"]
+    sections: list[tuple[str, Figures]] = [
+        (f"Policy {short_hash(each.policy)} ({each.mode}{', in force' if each.in_force else ''})", each)
+        for each in result.policies
     ]
-    if together := result["rules_in_force"]:
-        sections.append((f"The {len(together['policies'])} versions with the rules in force, together", together))
+    if together := result.rules_in_force:
+        sections.append((f"The {len(together.policies)} versions with the rules in force, together", together))
     if not sections:
         say("No Decisions. `mandated backfill` judges history.")
     for number, (title, figures) in enumerate(sections):
@@ -154,8 +124,8 @@ def report(
         _show_figures(figures)
 
 
-def _show_figures(figures: Json) -> None:
-    spans = ", ".join(f"{days:,.1f} days of {source}" for source, days in figures["days"].items())
+def _show_figures(figures: Figures) -> None:
+    spans = ", ".join(f"{days:,.1f} days of {source}" for source, days in figures.days.items())
     kinds = {
         "matched": "matched",
         "unmatched": "did not match",
@@ -163,23 +133,26 @@ def _show_figures(figures: Json) -> None:
         "explicit": "explicit",
         "not_admitted": "not admitted",
     }
-    parts = ", ".join(f"{figures[kind]:,} {words}" for kind, words in kinds.items() if figures[kind])
-    say(f"{counted(figures['messages'], 'message')}{f' in {spans}' if spans else ''}: {parts}.")
-    if not figures["rules"]:
+    parts = ", ".join(f"{getattr(figures, kind):,} {words}" for kind, words in kinds.items() if getattr(figures, kind))
+    say(f"{counted(figures.messages, 'message')}{f' in {spans}' if spans else ''}: {parts}.")
+    if not figures.rules:
         say("No enabled rule to report on.")
         return
-    rows = [*figures["rules"], *([figures["any_rule"] | {"rule": "(any rule)"}] if len(figures["rules"]) > 1 else [])]
+    rows = [
+        *figures.rules,
+        *([extend(figures.any_rule, RuleFigures, rule="(any rule)")] if len(figures.rules) > 1 else []),
+    ]
     show_table(_RULE_COLUMNS, rows)
-    if any(row["tickets_per_week"] is None for row in rows):
+    if any(row.tickets_per_week is None for row in rows):
         say("Tickets a week takes at least a day of traffic.")
-    missed = figures["missed"]
-    if missed["why_not"]:
-        say(f"Missed: unknown, since {missed['why_not']}.")
+    missed = figures.missed
+    if missed.messages is None:
+        say(f"Missed: unknown, since {missed.why_not}.")
     else:
-        about = "about {estimate:,.0f} ({low:,.0f} to {high:,.0f})".format(**missed["messages"])
-        sample = f"{missed['wrong']:,} of {missed['labelled']:,} labelled"
-        say(f"Missed: {about} of the {figures['unmatched']:,} that did not match, if the {sample} are a fair sample.")
+        about = f"about {missed.messages.estimate:,.0f} ({missed.messages.low:,.0f} to {missed.messages.high:,.0f})"
+        sample = f"{missed.wrong:,} of {missed.labelled:,} labelled"
+        say(f"Missed: {about} of the {figures.unmatched:,} that did not match, if the {sample} are a fair sample.")
 
 
-def _share(share: Json | None) -> str:
-    return "{estimate:.1%} ({low:.1%} to {high:.1%})".format(**share) if share else "-"
+def _share(share: Interval | None) -> str:
+    return f"{share.estimate:.1%} ({share.low:.1%} to {share.high:.1%})" if share else "-"

@@ -22,8 +22,8 @@ from mandated.commands.host_status import host_status
 from mandated.commands.requests import Context
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
+from mandated.queries.answers import Json
 from mandated.queries.health import conditions
-from mandated.queries.shapes import Json
 from mandated.service.transaction import Transaction
 
 File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Final
 
 import msgspec
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
 from eventlog.store import StoredEvent
-from mandated.cli.options import AsJson, Everything, Home, Limit, Since, Until, optional_time
+from mandated.cli.options import AsJson, Everything, Home, Limit, filter_options
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, short_hash, short_time
 from mandated.cli.viewing import Listing
 from mandated.engine.commands import ticket_named
-from mandated.queries.event_list import EventFilter, list_events
-from mandated.queries.shapes import Json, event_json
+from mandated.queries.answers import Json
+from mandated.queries.events import EventFilter, event_view, list_events
 
-_POSITIVE: Final = validators.Number(gt=0)
 _COLUMNS: Final = (
     Column("Position", lambda row: str(row["position"]), "bold"),
     Column("At (UTC)", lambda row: short_time(row["at"]), "dim"),
@@ -24,31 +23,14 @@ _COLUMNS: Final = (
 )
 
 
+@filter_options(EventFilter)
 def log(
-    *,
-    type: Annotated[tuple[str, ...], Parameter(help="Such as decision.made, or a family: ticket. Repeatable.")] = (),
-    subject: Annotated[str | None, Parameter(help="A Ticket, a Trigger's key, or a family such as policy.")] = None,
-    first: Annotated[int | None, Parameter(name="--from", help="From this position on.", validator=_POSITIVE)] = None,
-    last: Annotated[int | None, Parameter(name="--to", help="Through this position.", validator=_POSITIVE)] = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Limit = None,
-    everything: Everything = False,
-    as_json: AsJson = False,
-    home: Home,
+    *, wanted: EventFilter, limit: Limit = None, everything: Everything = False, as_json: AsJson = False, home: Home
 ) -> None:
-    listing = Listing(as_json=as_json, limit=limit, everything=everything or bool(first and last))
-    wanted = EventFilter(
-        types=type,
-        subject=subject,
-        first=first,
-        last=last,
-        since=optional_time(since),
-        until=optional_time(until),
-        limit=listing.limit,
-    )
+    listing = Listing(as_json=as_json, limit=limit, everything=everything or bool(wanted.first and wanted.last))
     with home.log() as events:
-        listing.print(map(event_json if as_json else _table_row, list_events(events, wanted)), _COLUMNS, "No events.")
+        rows = list_events(events, wanted, listing.limit)
+        listing.print(map(event_view if as_json else _table_row, rows), _COLUMNS, "No events.")
 
 
 def _table_row(row: StoredEvent) -> Json:

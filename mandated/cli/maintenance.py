@@ -16,8 +16,8 @@ from mandated.maintenance.rebuilding import differences
 from mandated.maintenance.requests import Rebuild
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
+from mandated.queries.answers import Json
 from mandated.queries.policies import as_toml, policy_json
-from mandated.queries.shapes import Json
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
 

@@ -17,7 +17,7 @@ from mandated.home.drafts import draft_warnings, parse_draft, read_draft
 from mandated.home.toml_files import read_text
 from mandated.queries import policies, policy_files
 from mandated.queries.policies import policy_json
-from mandated.queries.shapes import Json
+from mandated.queries.policy_history import policy_history
 from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
@@ -27,14 +27,14 @@ app.command("mandated.cli.policy_test:test", name="test", help="Run example mess
 Version = Annotated[str | None, Parameter(help="A version's hash or its first digits, or a file.")]
 
 _HISTORY_COLUMNS: Final = (
-    Column("Version", lambda row: short_hash(row["policy"]), "bold"),
-    Column("Event", lambda row: str(row["position"]), "dim"),
-    Column("Applied (UTC)", lambda row: short_time(row["at"]), "dim"),
-    Column("Mode", lambda row: row["mode"]),
-    Column("By", lambda row: row["actor"]),
+    Column("Version", lambda row: short_hash(row.policy), "bold"),
+    Column("Event", lambda row: str(row.position), "dim"),
+    Column("Applied (UTC)", lambda row: short_time(row.at), "dim"),
+    Column("Mode", lambda row: row.mode),
+    Column("By", lambda row: row.actor),
     Column(
         "Reason, or what changed",
-        lambda row: row["reason"] or ", ".join(c["key"] for c in row["changes"]),
+        lambda row: row.reason or ", ".join(c["key"] for c in row.changes),
         elastic=True,
     ),
 )
@@ -97,8 +97,7 @@ def show(
 def history(*, as_json: AsJson = False, home: Home) -> None:
     """List every change of the policy, with who made it and why."""
     with home.snapshot() as state:
-        listing = Listing(as_json=as_json, limit=None, everything=True)
-        listing.print(policies.history(state), _HISTORY_COLUMNS, "No policy has been applied.")
+        Listing(as_json=as_json).print(policy_history(state), _HISTORY_COLUMNS, "No policy has been applied.")
 
 
 @app.command
@@ -133,7 +132,7 @@ def _named(home: Home, state: Snapshot, name: str) -> tuple[str | None, Policy]:
     return hash, state.policy(hash)
 
 
-def _show_changes(changes: list[Json]) -> None:
+def _show_changes(changes: list[policies.Change]) -> None:
     def line(sign: str, key: str, value: Any, style: str) -> None:
         if value is not None:
             terminal.show(styled(f"{sign} {key} = {policies.toml_value(value)}", style))

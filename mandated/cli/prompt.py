@@ -18,8 +18,7 @@ from mandated.commands.system_prompts import system_prompt
 from mandated.engine.state import Refused
 from mandated.home.installation import Installation
 from mandated.home.toml_files import MAX_FILE_BYTES, read_text
-from mandated.queries import prompt_texts
-from mandated.queries.shapes import Json
+from mandated.queries import prompts
 
 app = App(name="prompt", help="Inspect and change the texts that models read.")
 
@@ -34,18 +33,18 @@ def _first_line(text: str) -> str:
 
 
 _LIST_COLUMNS: Final = (
-    Column("Name", lambda row: row["name"], "bold"),
-    Column("State", lambda row: styled("default updated", "yellow") if row["default_updated"] else row["state"]),
-    Column("Revision", lambda row: str(row["revision"])),
-    Column("Begins", lambda row: _first_line(row["text"]), "dim", elastic=True),
+    Column("Name", lambda row: row.name, "bold"),
+    Column("State", lambda row: styled("default updated", "yellow") if row.default_updated else row.state),
+    Column("Revision", lambda row: str(row.revision)),
+    Column("Begins", lambda row: _first_line(row.text or ""), "dim", elastic=True),
 )
 _HISTORY_COLUMNS: Final = (
-    Column("Name", lambda row: row["name"], "bold"),
-    Column("Revision", lambda row: str(row["revision"])),
-    Column("Saved (UTC)", lambda row: short_time(row["at"]), "dim"),
-    Column("By", lambda row: row["actor"]),
-    Column("From", lambda row: row["origin"], "dim"),
-    Column("Reason, or text", lambda row: row["reason"] or _first_line(row["text"] or "(reset)"), elastic=True),
+    Column("Name", lambda row: row.name, "bold"),
+    Column("Revision", lambda row: str(row.revision)),
+    Column("Saved (UTC)", lambda row: short_time(row.at), "dim"),
+    Column("By", lambda row: row.actor),
+    Column("From", lambda row: row.origin, "dim"),
+    Column("Reason, or text", lambda row: row.reason or _first_line(row.text or "(reset)"), elastic=True),
 )
 
 
@@ -53,9 +52,9 @@ _HISTORY_COLUMNS: Final = (
 def list_texts(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
     """List the built-in texts and the team's skills."""
     with snapshot(home, at) as state:
-        rows = prompt_texts.in_force(state)
-    Listing(as_json=as_json, limit=None, everything=True).print(rows, _LIST_COLUMNS, "")
-    if not as_json and any(row["default_updated"] for row in rows):
+        rows = prompts.in_force(state)
+    Listing(as_json=as_json).print(rows, _LIST_COLUMNS, "")
+    if not as_json and any(row.default_updated for row in rows):
         say("\nAn upgrade changed a default that you override. Look with `prompt diff NAME`; then `prompt keep NAME`,")
         say("`prompt reset NAME` to take the new default, or `prompt set NAME FILE`.")
 
@@ -74,16 +73,13 @@ def show_text(
     if default and revision is not None:
         raise UsageError("give --revision or --default, not both")
     with home.snapshot() as state:
-        if revision is None:
-            row = prompt_texts.text_named(state, name)
-        else:
-            row = prompt_texts.revision_of(state, name, revision)
-    if default:
-        row |= {"text": row["default"]}
+        row = prompts.text_named(state, name) if revision is None else prompts.revision_of(state, name, revision)
+    if default and isinstance(row, prompts.PromptText):
+        row.text = row.default
     if as_json:
         print_json(row)
-    elif row["text"] is not None:
-        say(row["text"].removesuffix("\n"))
+    elif row.text is not None:
+        say(row.text.removesuffix("\n"))
     elif revision is not None:
         raise Refused(f"revision {revision} reset {name}, so it has no text")
     else:
@@ -94,13 +90,13 @@ def show_text(
 def diff(name: Name, /, *, home: Home) -> None:
     """Compare a text in force to its built-in default."""
     with home.snapshot() as state:
-        row = prompt_texts.text_named(state, name)
-    if row["default"] is None:
+        row = prompts.text_named(state, name)
+    if row.default is None:
         raise Refused("a skill has no default")
-    if row["state"] == "default":
+    if row.state == "default":
         say(f"{name} is not overridden.")
-    sides = row["default"].splitlines(), row["text"].splitlines()
-    for line in unified_diff(*sides, "default", f"revision {row['revision']}", lineterm=""):
+    sides = row.default.splitlines(), (row.text or "").splitlines()
+    for line in unified_diff(*sides, "default", f"revision {row.revision}", lineterm=""):
         show(styled(line, {"-": "red", "+": "green"}.get(line[0], "")))
 
 
@@ -124,8 +120,8 @@ def set_text(
 def keep(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     """Keep an override whose default an upgrade changed, and clear the mark."""
     with home.snapshot() as state:
-        row = prompt_texts.text_named(state, name)
-    _save(home, name, row["text"], row["revision"], reason, as_json)
+        row = prompts.text_named(state, name)
+    _save(home, name, row.text, row.revision, reason, as_json)
 
 
 @app.command
@@ -138,8 +134,8 @@ def reset(name: Name, /, *, base: Base = None, reason: Reason = None, as_json: A
 def history(name: Name | None = None, /, *, as_json: AsJson = False, home: Home) -> None:
     """List the revisions of one text or of all, with who saved each and why."""
     with home.snapshot() as state:
-        rows = prompt_texts.history(state, name)
-    Listing(as_json=as_json, limit=None, everything=True).print(rows, _HISTORY_COLUMNS, "Nothing has been saved.")
+        rows = prompts.history(state, name)
+    Listing(as_json=as_json).print(rows, _HISTORY_COLUMNS, "Nothing has been saved.")
 
 
 @app.command
@@ -178,25 +174,23 @@ def _base(home: Home, name: str, given: int | None) -> int:
     if given is not None:
         return given
     with home.snapshot() as state:
-        revisions = prompt_texts.history(state, name)
+        revisions = prompts.history(state, name)
     if not revisions:
         return 0
     latest = revisions[-1]
-    number: int = latest["revision"]
-    if latest["origin"] != _ORIGIN or latest["actor"] != person(None).actor:
+    number = latest.revision
+    if latest.origin != _ORIGIN or latest.actor != person(None).actor:
         raise Refused(
-            f"{latest['actor']} saved revision {number} of {name} ({latest['origin']}). "
+            f"{latest.actor} saved revision {number} of {name} ({latest.origin}). "
             f"Look at it with `mandated prompt show {name}`, then add --base {number}"
         )
     return number
 
 
 def _save(home: Home, name: str, text: str | None, base: int, reason: str | None, as_json: bool) -> None:
-    result: Json = control.send(
-        home, SavePrompt(name=name, text=text, base=base, origin=_ORIGIN, person=person(reason))
-    )
+    result = control.send(home, SavePrompt(name=name, text=text, base=base, origin=_ORIGIN, person=person(reason)))
     with home.snapshot() as state:
-        kind = prompt_texts.text_named(state, name)["state"]
+        kind = prompts.text_named(state, name).state
     if as_json:
         print_json(result | {"state": kind})
     elif result["changed"]:

@@ -11,7 +11,7 @@ from mandated.cli.terminal import UsageError, complain, counted, print_json, say
 from mandated.commands import control
 from mandated.engine.state import Refused
 from mandated.maintenance.redact.erasing import Redact, preview
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 
 _NAMES_SHOWN: Final = 10
 _IN_THE_HOME: Final = ("workspace", "mirror", "backup", "file")

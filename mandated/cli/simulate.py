@@ -23,7 +23,7 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.home.drafts import draft_warnings, read_draft
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -21,28 +21,29 @@ from mandated.cli.terminal import (
 )
 from mandated.cli.viewing import snapshot
 from mandated.engine.commands import ticket_named
-from mandated.queries.shapes import Json, ticket_detail_json
+from mandated.queries.answers import as_dict
+from mandated.queries.ticket import TicketDetail, ticket_detail
 
 _ROWS: Final = 20
 _SECTIONS: Final = {
     "inputs": (
-        Column("Input", lambda row: row["trigger"] or row["reason"] or row["kind"]),
-        Column("From", lambda row: row["sender"]),
-        Column("As", lambda row: "owned" if row["owned"] else "context"),
-        Column("Delivered", lambda row: "yes" if row["delivered"] else "no"),
-        Column("Text", lambda row: row["text"], elastic=True),
+        Column("Input", lambda row: row.trigger or row.reason or row.kind),
+        Column("From", lambda row: row.sender),
+        Column("As", lambda row: "owned" if row.owned else "context"),
+        Column("Delivered", lambda row: "yes" if row.delivered else "no"),
+        Column("Text", lambda row: row.text, elastic=True),
     ),
     "reports": (
-        Column("Report", lambda row: status_word(row["status"], row["status"] + " (by the host)" * row["by_host"])),
-        Column("At (UTC)", lambda row: short_time(row["at"]), "dim"),
-        Column("Assignment", lambda row: row["assignment"]),
-        Column("Summary", lambda row: row["summary"], elastic=True),
+        Column("Report", lambda row: status_word(row.status, row.status + " (by the host)" * row.by_host)),
+        Column("At (UTC)", lambda row: short_time(row.at), "dim"),
+        Column("Assignment", lambda row: row.assignment),
+        Column("Summary", lambda row: row.summary, elastic=True),
     ),
     "revalidations": (
-        Column("Revalidation", lambda row: status_word("ok" if row["ok"] else "failed", row["reason"])),
-        Column("At (UTC)", lambda row: short_time(row["at"]), "dim"),
-        Column("For", lambda row: row["trigger"]),
-        Column("Policy", lambda row: f"{short_hash(row['from'])} → {short_hash(row['to'])}"),
+        Column("Revalidation", lambda row: status_word("ok" if row.ok else "failed", row.reason)),
+        Column("At (UTC)", lambda row: short_time(row.at), "dim"),
+        Column("For", lambda row: row.trigger),
+        Column("Policy", lambda row: f"{short_hash(row.issued_under)} → {short_hash(row.checked_against)}"),
     ),
 }
 
@@ -51,44 +52,44 @@ def ticket(
     id: Annotated[str, Parameter(help="Such as T-1.")], /, *, at: At = None, as_json: AsJson = False, home: Home
 ) -> None:
     with snapshot(home, at) as state:
-        detail = ticket_detail_json(state, ticket_named(state, id))
-    detail["transcripts"] = [str(path) for path in sorted(transcripts_of(home.path, detail["id"]).glob("*"))]
+        detail = ticket_detail(state, ticket_named(state, id))
+    transcripts = [str(path) for path in sorted(transcripts_of(home.path, detail.id).glob("*"))]
     if as_json:
-        print_json(detail)
+        print_json(as_dict(detail) | {"transcripts": transcripts})
         return
-    _show_summary(detail, has_executor=home.config.executor is not None)
+    _show_summary(detail, transcripts, has_executor=home.config.executor is not None)
     for name, columns in _SECTIONS.items():
-        if rows := detail[name]:
+        if rows := getattr(detail, name):
             show("")
             show_table(columns, rows[-_ROWS:])
             if len(rows) > _ROWS:
                 show(styled(f"These are the latest {_ROWS} of {len(rows):,}. --json has all.", "dim"))
 
 
-def _show_summary(detail: Json, *, has_executor: bool) -> None:
-    mandate, usage, outcome = detail["mandate"], detail["usage"], detail["outcome"]
-    phase = status_word(outcome or detail["phase"], outcome and f"ended: {outcome}")
-    rules = f", rules {', '.join(mandate['rules'])}" if mandate["rules"] else ""
-    used = [counted(detail["assignments"], "Assignment"), counted(usage["turns"], "turn")]
-    show(styled(f"{detail['id']}  ", "bold") + phase)
+def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor: bool) -> None:
+    mandate, usage, outcome = detail.mandate, detail.usage, detail.outcome
+    phase = status_word(outcome or detail.phase, outcome and f"ended: {outcome}")
+    rules = f", rules {', '.join(mandate.rules)}" if mandate.rules else ""
+    used = [counted(detail.assignments, "Assignment"), counted(usage.turns, "turn")]
+    show(styled(f"{detail.id}  ", "bold") + phase)
     show_fields(
         [
-            ("Cause", detail["cause"]),
-            ("Budget", detail["budget"]),
+            ("Cause", detail.cause),
+            ("Budget", detail.budget),
             ("Waits for", None if has_executor or outcome else "an [executor] in the configuration"),
-            ("Question", detail["question"]),
-            ("Request", one_line(detail["request"]["text"], 600)),
-            ("From", one_line(f"{mandate['sender']}, in {mandate['trigger']}")),
-            ("Accepted", f"{short_time(detail['accepted_at'])} UTC, by {mandate['decision']}"),
+            ("Question", detail.question),
+            ("Request", one_line(detail.request.text, 600)),
+            ("From", one_line(f"{mandate.sender}, in {mandate.trigger}")),
+            ("Accepted", f"{short_time(detail.accepted_at)} UTC, by {mandate.decision}"),
             (
                 "Mandate",
-                f"{mandate['strength']} via {mandate['via']}{rules}, policy {short_hash(mandate['policy'])}"
-                + (" (withdrawn)" if mandate["withdrawn"] else ""),
+                f"{mandate.strength} via {mandate.via}{rules}, policy {short_hash(mandate.policy)}"
+                + (" (withdrawn)" if mandate.withdrawn else ""),
             ),
-            ("Threads", one_line(", ".join(detail["threads"]), 600)),
-            ("Pull request", detail["pull_request_url"] or detail["pull_request"]),
-            ("Commits", " ".join(map(short_hash, detail["commits"]))),
-            ("Usage", ", ".join(used + [counted(usage["tokens"], "token")] * bool(usage["tokens"]))),
-            ("Transcripts", "\n".join(detail["transcripts"][-3:])),
+            ("Threads", one_line(", ".join(detail.threads), 600)),
+            ("Pull request", detail.pull_request_url or detail.pull_request),
+            ("Commits", " ".join(map(short_hash, detail.commits))),
+            ("Usage", ", ".join(used + [counted(usage.tokens, "token")] * bool(usage.tokens))),
+            ("Transcripts", "\n".join(transcripts[-3:])),
         ]
     )

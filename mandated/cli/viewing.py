@@ -1,13 +1,15 @@
-"""What the commands that read have in common."""
+"""Opening the projections and printing lists, for the commands that read."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Final
+from typing import Any, Final
 
+from mandated.cli import options
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
 from mandated.home.folder import Home
-from mandated.queries.shapes import Json
+from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.times import parse_moment
+from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
 _TABLE_ROWS: Final = 50
@@ -27,12 +29,12 @@ def snapshot(home: Home, at: str | None = None) -> Iterator[Snapshot]:
 class Listing:
     """A table of the latest rows for people, and all of them for programs."""
 
-    def __init__(self, *, as_json: bool, limit: int | None, everything: bool) -> None:
+    def __init__(self, *, as_json: bool, limit: int | None = None, everything: bool = True) -> None:
         self._as_json = as_json
         self._capped = not (as_json or limit or everything)
         self.limit = _TABLE_ROWS + 1 if self._capped else limit
 
-    def print(self, rows: Iterable[Json], columns: Sequence[Column], nothing: str) -> None:
+    def print(self, rows: Iterable[object], columns: Sequence[Column], nothing: str) -> None:
         if self._as_json:
             print_json_lines(rows)
             return
@@ -44,3 +46,21 @@ class Listing:
             show(styled(f"These are the latest {_TABLE_ROWS}. --limit N or --all shows more.", "dim"))
         else:
             show_table(columns, found)
+
+
+def list_command(query: ListQuery[Any, Any], columns: Sequence[Column]) -> Callable[..., None]:
+    @options.filter_options(query.filter)
+    def command(
+        *,
+        wanted: Filter,
+        at: options.At = None,
+        limit: options.Limit = None,
+        everything: options.Everything = False,
+        as_json: options.AsJson = False,
+        home: options.Home,
+    ) -> None:
+        listing = Listing(as_json=as_json, limit=limit, everything=everything)
+        with snapshot(home, at) as state:
+            listing.print(query.find(state, wanted, Window(listing.limit)), columns, f"No {query.noun}.")
+
+    return command

@@ -13,7 +13,10 @@ from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused
 from mandated.home.installation import Installation
 from mandated.queries import policy_files
-from mandated.queries.shapes import Json, decision_json, reply_json, ticket_json
+from mandated.queries.answers import Json, as_dict
+from mandated.queries.decisions import decision_view
+from mandated.queries.replies import reply_views
+from mandated.queries.tickets import ticket_view
 from mandated.service.backfill import judge_some
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stopping import stop_ticket
@@ -77,7 +80,7 @@ class Stop(_OnTicket, frozen=True):
 class Retry(_OnTicket, frozen=True):
     def transact(self, state: Transaction) -> Json:
         state.run(commands.retry(state, self.ticket, self.person))
-        return ticket_json(state, commands.ticket_named(state, self.ticket)) | {"changed": True}
+        return as_dict(ticket_view(state, commands.ticket_named(state, self.ticket))) | {"changed": True}
 
 
 class _OnDecision(Request, frozen=True):
@@ -88,7 +91,7 @@ class _OnDecision(Request, frozen=True):
         before = state.position
         state.run(events)
         decision = commands.decision_named(state, self.decision)
-        return decision_json(decision, state.triggers[decision.trigger]) | {"changed": state.position > before}
+        return as_dict(decision_view(decision, state.triggers[decision.trigger])) | {"changed": state.position > before}
 
 
 class Reevaluate(_OnDecision, frozen=True):
@@ -117,8 +120,8 @@ class Withdraw(Request, frozen=True):
     def transact(self, state: Transaction) -> Json:
         before = state.position
         state.run(commands.withdraw(state, self.reply, self.person))
-        reply = state.replies[self.reply]
-        return reply_json(reply, *state.reply_texts([reply])) | {"changed": state.position > before}
+        (reply,) = reply_views(state, [state.replies[self.reply]])
+        return as_dict(reply) | {"changed": state.position > before}
 
 
 class SetPaused(Request, frozen=True):

@@ -7,7 +7,7 @@ from mandated.assessment.prompts import Prompts
 from mandated.engine.commands import ticket_named
 from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 from mandated.service.briefing import executor_prompt
 from projections.snapshot import Snapshot
 

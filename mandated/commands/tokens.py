@@ -14,7 +14,7 @@ from mandated.commands.token_rows import Role as Role
 from mandated.commands.token_rows import Token, delete_stray, matched, unrevoked, working
 from mandated.commands.token_rows import digest_of as digest_of
 from mandated.engine.state import Person, Refused, actor_for
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.queries import token_digests
 

@@ -20,8 +20,8 @@ from mandated.home.folder import Home, NotReady
 from mandated.home.integrity import require_intact
 from mandated.home.restore_journal import sync
 from mandated.maintenance.offline import known_revision
+from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
-from mandated.queries.shapes import Json
 from migrations.whole_log import copy_log
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")

@@ -3,7 +3,7 @@
 from mandated.commands.requests import Context, Request
 from mandated.maintenance.rebuilding import rebuild
 from mandated.maintenance.redact.erasing import Redact as Redact
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 
 
 class Rebuild(Request, frozen=True):

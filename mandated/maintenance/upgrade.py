@@ -16,8 +16,8 @@ from mandated.home.integrity import require_intact
 from mandated.home.lock import locked
 from mandated.maintenance import backups
 from mandated.maintenance.offline import known_revision, rebuild, transaction_on
+from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
-from mandated.queries.shapes import Json
 from migrations.whole_log import copy_log
 from projections.rebuild import projection_status
 

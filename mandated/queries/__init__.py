@@ -1,1 +1,1 @@
-"""One module for each question that can be asked of the projections."""
+"""One module for each question that users can ask, with its filter and its typed answer."""

@@ -1,18 +1,62 @@
-"""What a set of judged messages says about the rules."""
+"""The numbers in a report: matches, precision and misses, counted over judged messages."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Final
 
+from msgspec import Struct
+
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant
 from eventlog.policy import Policy
+from mandated.queries.answers import extend
 from mandated.queries.proportions import Estimate, wilson
-from mandated.queries.shapes import Json
 from projections.records import Decision, Trigger
 
 _SHORTEST_DAYS: Final = 1
+
+
+class Interval(Struct):
+    estimate: float
+    low: float
+    high: float
+
+
+class MatchFigures(Struct):
+    would_accept: int
+    accepted: int
+    labelled: int
+    right: int
+    wrong: int
+    precision: Interval | None
+    threads: int
+    tickets_per_week: float | None
+
+
+class RuleFigures(MatchFigures):
+    rule: str
+
+
+class Misses(Struct):
+    labelled: int
+    wrong: int
+    share: Interval | None
+    messages: Interval | None
+    why_not: str | None
+
+
+class Figures(Struct):
+    messages: int
+    not_admitted: int
+    explicit: int
+    matched: int
+    unmatched: int
+    unassessed: int
+    days: dict[str, float]
+    rules: list[RuleFigures]
+    any_rule: MatchFigures
+    missed: Misses
 
 
 def passed(decision: Decision) -> bool:
@@ -28,20 +72,22 @@ class _Matches:
         """When each Thread's first match was sent."""
 
 
-class Figures:
+class Tally:
+    """Counts messages one at a time, then gives the Figures."""
+
     def __init__(self) -> None:
         self._kinds: Counter[str] = Counter()
         self._any = _Matches()
         self._rules: defaultdict[str, _Matches] = defaultdict(_Matches)
         self._unmatched: Counter[str | None] = Counter()
         self._requested: dict[str, Instant] = {}
-        self._stretches: defaultdict[str, dict[int, tuple[Instant, Instant]]] = defaultdict(dict)
+        self._periods: defaultdict[str, dict[int, tuple[Instant, Instant]]] = defaultdict(dict)
 
-    def saw(self, trigger: Trigger, stretch: int) -> None:
-        """`stretch` numbers a time in which the Source's traffic was seen without a gap."""
-        stretches, sent = self._stretches[trigger.source], trigger.sent_at
-        first, last = stretches.get(stretch, (sent, sent))
-        stretches[stretch] = min(first, sent), max(last, sent)
+    def saw(self, trigger: Trigger, period: int) -> None:
+        """`period` identifies a time during which the Source was read without a gap."""
+        periods, sent = self._periods[trigger.source], trigger.sent_at
+        first, last = periods.get(period, (sent, sent))
+        periods[period] = min(first, sent), max(last, sent)
 
     def add(self, decision: Decision, trigger: Trigger, policy: Policy, *, in_rate: bool) -> None:
         kind = kind_of(decision)
@@ -59,18 +105,18 @@ class Figures:
                 if in_rate:
                     _keep_first(matches.threads, trigger)
 
-    def json(self, rules: Iterable[str]) -> Json:
-        days = {source: _days_covered(stretches.values()) for source, stretches in self._stretches.items()}
-        return {
-            "messages": self._kinds.total(),
+    def figures(self, rules: Iterable[str]) -> Figures:
+        days = {source: _days_covered(periods.values()) for source, periods in self._periods.items()}
+        return Figures(
+            messages=self._kinds.total(),
             **{kind: self._kinds[kind] for kind in ("not_admitted", "explicit", "matched", "unmatched", "unassessed")},
-            "days": {source: round(covered, 2) for source, covered in sorted(days.items())},
-            "rules": [{"rule": name} | self._matches_json(self._rules[name], days) for name in rules],
-            "any_rule": self._matches_json(self._any, days),
-            "missed": self._missed(),
-        }
+            days={source: round(covered, 2) for source, covered in sorted(days.items())},
+            rules=[extend(self._match_figures(self._rules[name], days), RuleFigures, rule=name) for name in rules],
+            any_rule=self._match_figures(self._any, days),
+            missed=self._missed(),
+        )
 
-    def _matches_json(self, matches: _Matches, days: dict[str, float]) -> Json:
+    def _match_figures(self, matches: _Matches, days: dict[str, float]) -> MatchFigures:
         counts = matches.counts
         labelled = counts["right"] + counts["wrong"]
         threads = Counter(
@@ -80,31 +126,32 @@ class Figures:
         weekly = None
         if long_enough and threads.keys() <= long_enough:
             weekly = round(sum(7 * count / days[source] for source, count in threads.items()), 2)
-        return {
-            "would_accept": counts["would_accept"],
-            "accepted": counts["accepted"],
-            "labelled": labelled,
-            "right": counts["right"],
-            "wrong": counts["wrong"],
-            "precision": _rounded(wilson(counts["right"], labelled)) if labelled else None,
-            "threads": threads.total(),
-            "tickets_per_week": weekly,
-        }
+        return MatchFigures(
+            would_accept=counts["would_accept"],
+            accepted=counts["accepted"],
+            labelled=labelled,
+            right=counts["right"],
+            wrong=counts["wrong"],
+            precision=_rounded(wilson(counts["right"], labelled)) if labelled else None,
+            threads=threads.total(),
+            tickets_per_week=weekly,
+        )
 
-    def _missed(self) -> Json:
+    def _missed(self) -> Misses:
         """A non-match that is labelled `wrong` is one that the rules should have caught."""
         wrong, unlabelled = self._unmatched["wrong"], self._unmatched[None]
         labelled = wrong + self._unmatched["right"]
-        found = {"labelled": labelled, "wrong": wrong, "share": None, "messages": None, "why_not": None}
         if not labelled + unlabelled:
-            return found | {"why_not": "no admitted message failed to match"}
+            return Misses(labelled, wrong, None, None, "no admitted message failed to match")
         if not labelled:
-            return found | {"why_not": "no message that failed to match has a label"}
+            return Misses(labelled, wrong, None, None, "no message that failed to match has a label")
         if wrong == labelled and unlabelled:
-            return found | {"why_not": "only misses have a label, which looks picked by hand rather than sampled"}
+            return Misses(
+                labelled, wrong, None, None, "only misses have a label, which looks picked by hand rather than sampled"
+            )
         share = wilson(wrong, labelled)
         messages = Estimate(*(wrong + unlabelled * each for each in share))
-        return found | {"share": _rounded(share), "messages": _rounded(messages, 1)}
+        return Misses(labelled, wrong, _rounded(share), _rounded(messages, 1), None)
 
 
 def kind_of(decision: Decision) -> str:
@@ -113,27 +160,27 @@ def kind_of(decision: Decision) -> str:
         return decision.strength or "not_admitted"
     if passed(decision):
         return "matched"
-    never_met_the_rules = decision.outcome == "unavailable" or decision.reason in (
+    never_checked = decision.outcome == "unavailable" or decision.reason in (
         "withdrawn",
         "stop_not_explicit",
         "already_handled",
     )
-    return "unassessed" if never_met_the_rules else "unmatched"
+    return "unassessed" if never_checked else "unmatched"
 
 
 def _keep_first(threads: dict[str, Instant], trigger: Trigger) -> None:
     threads[trigger.thread] = min(trigger.sent_at, threads.get(trigger.thread, trigger.sent_at))
 
 
-def _days_covered(stretches: Iterable[tuple[Instant, Instant]]) -> float:
-    """Time that two stretches share counts once."""
+def _days_covered(periods: Iterable[tuple[Instant, Instant]]) -> float:
+    """Time that two periods share counts once."""
     covered, reached = timedelta(), ""
-    for first, last in sorted(stretches):
+    for first, last in sorted(periods):
         if last > reached:
             covered += datetime.fromisoformat(last) - datetime.fromisoformat(max(first, reached))
             reached = last
     return covered / timedelta(days=1)
 
 
-def _rounded(estimate: Estimate, digits: int = 4) -> Json:
-    return {name: round(value, digits) for name, value in estimate._asdict().items()}
+def _rounded(estimate: Estimate, digits: int = 4) -> Interval:
+    return Interval(*(round(value, digits) for value in estimate))

@@ -1,20 +1,20 @@
-"""The policy as JSON, TOML and a diff, and its history. All come from its struct: a new key needs nothing here."""
+"""The policy as JSON, TOML and a diff. All come from its struct: a new key needs nothing here."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import tomli_w
 
-from eventlog.events import PolicyChanged
 from eventlog.policy import DEFAULT_ADMISSION, Policy
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Unknown
+from mandated.queries.answers import Json
 from projections.queries.lookups import policies_starting_with
 from projections.snapshot import Snapshot
 
-Json = dict[str, Any]
+Change = TypedDict("Change", {"key": str, "from": Any, "to": Any})
 
 
 def policy_json(hash: str | None, policy: Policy) -> Json:
@@ -28,24 +28,6 @@ def _with_defaults(value: Any) -> Any:
     return {key: _with_defaults(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
-def history(state: Snapshot) -> list[Json]:
-    return [
-        {
-            "position": position,
-            "at": at,
-            "policy": event.hash,
-            "previous": event.previous,
-            "mode": event.policy.mode,
-            "actor": event.by.actor,
-            "reason": state.text(event.by.reason.id) if event.by.reason else None,
-            "origin": event.origin,
-            "changes": differences(state.policy(event.previous), event.policy),
-        }
-        for position, at, event in state.log.about("policy")
-        if isinstance(event, PolicyChanged) and (state.through is None or position <= state.through)
-    ]
-
-
 def version_named(state: Snapshot, prefix: str) -> str:
     """The full hash of the one version whose hash starts like this."""
     found = policies_starting_with(state, prefix.lower())
@@ -56,7 +38,7 @@ def version_named(state: Snapshot, prefix: str) -> str:
     return found[0].hash
 
 
-def differences(old: Policy, new: Policy) -> list[Json]:
+def differences(old: Policy, new: Policy) -> list[Change]:
     """Each setting that differs, as `key`, `from` and `to`. A side that lacks it has None."""
     before, after = dict(_settings(old, new)), dict(_settings(new, old))
     return [

@@ -8,7 +8,7 @@ from typing import Final
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
 from mandated.queries import policies
-from mandated.queries.policies import Json
+from mandated.queries.policy_history import policy_history
 from projections.snapshot import Snapshot
 
 _VERSION: Final = re.compile(r"^# Version [0-9a-f]{64}\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
@@ -45,15 +45,15 @@ def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
     """The settings that the file would change, and that the panel or the API changed after the file was printed."""
     based_on = match[1] if (match := _VERSION.search(text)) else None
     changed_elsewhere: dict[str, bool] = {}
-    for version in policies.history(state):
-        changed_elsewhere |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
-        if based_on and based_on == _change_id(state, version["position"]):
+    for version in policy_history(state):
+        changed_elsewhere |= dict.fromkeys(_settings(version.changes), version.origin != "file")
+        if based_on and based_on == _change_id(state, version.position):
             changed_elsewhere.clear()
     changes = policies.differences(state.policy(state.global_state.policy), draft)
     return [setting for setting in _settings(changes) if changed_elsewhere.get(setting)]
 
 
-def _settings(changes: list[Json]) -> Iterator[str]:
+def _settings(changes: list[policies.Change]) -> Iterator[str]:
     """Each entry of a list counts as a setting of its own."""
     for change in changes:
         key, old, new = change["key"], change["from"], change["to"]

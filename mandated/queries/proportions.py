@@ -1,4 +1,4 @@
-"""A share, and how far a sample leaves it in doubt."""
+"""A proportion with its confidence interval."""
 
 from math import sqrt
 from statistics import NormalDist

@@ -8,7 +8,6 @@ from io import StringIO
 from typing import Final
 
 from mandated.queries.printable import printable
-from mandated.queries.shapes import Json
 
 DECISION_FIELDS: Final = (
     *("id", "at", "outcome", "reason", "trigger", "sent_at", "thread", "url", "sender", "text", "strength", "via"),
@@ -18,10 +17,10 @@ DECISION_FIELDS: Final = (
 _NOT_TEXT: Final = re.compile(r"\s*[=+\-@＝＋－＠]|\t|[\d\s.,:/eE%-]+\Z")
 
 
-def csv_lines(fields: Sequence[str], rows: Iterable[Json]) -> Iterator[bytes]:
+def csv_lines(fields: Sequence[str], rows: Iterable[object]) -> Iterator[bytes]:
     # Without the byte order mark, Excel takes UTF-8 for a local code page.
     yield codecs.BOM_UTF8 + _line(fields)
-    yield from (_line([_cell(row[field]) for field in fields]) for row in rows)
+    yield from (_line([_cell(getattr(row, field)) for field in fields]) for row in rows)
 
 
 def _line(cells: Sequence[str]) -> bytes:

@@ -9,7 +9,10 @@ from executors.port import Briefing
 from mandated.assessment.prompts import Prompts
 from mandated.engine.work.replies import earlier_answers
 from mandated.engine.work.visibility import as_seen, history, readable_backstory, text_of
-from mandated.queries import shapes
+from mandated.queries.answers import Json, as_dict
+from mandated.queries.ticket import input_views, report_views
+from mandated.queries.tickets import mandate_view
+from mandated.queries.triggers import trigger_view
 from mandated.service.transaction import Transaction
 from projections.records import RunningTurn, Thread, Ticket
 from projections.snapshot import Snapshot
@@ -38,12 +41,12 @@ def brief(
     backstory: Mapping[str, Sequence[Arrival]],
 ) -> Briefing:
     request = state.triggers[ticket.mandate.trigger]
-    inputs = shapes.inputs_json(state, [state.inputs[id] for id in turn.inputs])
+    inputs = input_views(state, [state.inputs[id] for id in turn.inputs])
     for input in inputs:
-        if input["trigger"]:
-            input["text"] = as_seen(state.triggers[input["trigger"]], input["text"])
-    included = {request.key, *(input["trigger"] for input in inputs)}
-    earlier: list[shapes.Json] = []
+        if input.trigger:
+            input.text = as_seen(state.triggers[input.trigger], input.text)
+    included = {request.key, *(input.trigger for input in inputs)}
+    earlier: list[Json] = []
     omitted = 0
     for name in ticket.threads:
         messages, left_out = thread_messages(state, ticket, state.thread(name), backstory.get(name, ()))
@@ -52,26 +55,26 @@ def brief(
     return Briefing(
         ticket=ticket.id,
         assignment=turn.assignment,
-        mandate=shapes.mandate_json(state.mandate(ticket), withdrawn=ticket.withdrawn),
+        mandate=as_dict(mandate_view(state.mandate(ticket), withdrawn=ticket.withdrawn)),
         prompt=prompt,
-        request=shapes.trigger_json(request, text_of(state, request)),
+        request=as_dict(trigger_view(request, text_of(state, request))),
         note=state.text(ticket.note) if ticket.note else None,
         history=earlier,
         history_omitted=omitted,
-        inputs=inputs,
+        inputs=list(map(as_dict, inputs)),
         refused=[
             {"call": state.text(event.call.id), "cause": state.text(event.cause.id)}
             for event in map(state.event, refusals)
             if isinstance(event, CallRefused)
         ],
-        reports=shapes.reports_json(state, [state.log.read(position) for position in ticket.reports]),
+        reports=list(map(as_dict, report_views(state, [state.log.read(position) for position in ticket.reports]))),
         answered=[{"trigger": key, "text": text} for key, text in earlier_answers(state, ticket)],
     )
 
 
 def thread_messages(
     state: Transaction, ticket: Ticket, thread: Thread, backstory: Sequence[Arrival]
-) -> tuple[list[shapes.Json], int]:
+) -> tuple[list[Json], int]:
     """What the Ticket may read there, and the number of older messages that are left out."""
     logged, omitted = history(state, ticket, thread)
     state.prefetch_texts(trigger.text for trigger in logged)
@@ -81,4 +84,4 @@ def thread_messages(
         current = {trigger.key for trigger, _ in found}
         messages = [message for message in messages if message[0].key not in current]
         messages = sorted(found + messages, key=lambda message: message[0].sent_at)
-    return [shapes.trigger_json(trigger, as_seen(trigger, text)) for trigger, text in messages], omitted
+    return [as_dict(trigger_view(trigger, as_seen(trigger, text))) for trigger, text in messages], omitted

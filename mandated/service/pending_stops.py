@@ -18,7 +18,8 @@ import anyio
 from eventlog.arrivals import Arrival
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused, Unknown
-from mandated.queries.shapes import Json, ticket_json
+from mandated.queries.answers import Json, as_dict
+from mandated.queries.tickets import ticket_view
 from mandated.service.transaction import Transaction
 
 _TICKET: Final = "T-[0-9]{1,18}"
@@ -49,7 +50,9 @@ class PendingStop:
             before = state.position
             try:
                 state.run(commands.stop(state, self.ticket, self.person))
-                self.outcome = ticket_json(state, state.tickets[self.ticket]) | {"changed": state.position > before}
+                self.outcome = as_dict(ticket_view(state, state.tickets[self.ticket])) | {
+                    "changed": state.position > before
+                }
             except Refused as refusal:
                 self.outcome = refusal
 

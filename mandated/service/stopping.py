@@ -15,7 +15,7 @@ from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Person, Refused, current_policy
 from mandated.home.failures import logged, logger
 from mandated.home.folder import NotReady
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 from mandated.service.pending_stops import PendingStop, save, ticket_id
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer

@@ -94,7 +94,7 @@ class RequestGuard:
         return guard
 
     async def sign_in(self, request: Request) -> Response:
-        token = (await arguments_of(request, _SignIn, _SIGN_IN_BYTES)).token.strip()
+        token = (await arguments_of(request, _SignIn, max_bytes=_SIGN_IN_BYTES))[0].token.strip()
         await self._holder(token)
         sealed, key = access.seal(token)
         return access.set_session(request, json_response({"key": key}), sealed)
@@ -107,15 +107,16 @@ class RequestGuard:
         call = await self._call(request, urgent=route.urgent)
         if call.holder.role not in route.roles:
             raise Denied(403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}")
-        arguments = await arguments_of(request, route.arguments)
+        arguments = await arguments_of(request, *route.arguments)
         if iscoroutinefunction(route.handler):
-            result = await route.handler(call, arguments)
+            result = await route.handler(call, *arguments)
         elif route.urgent:
-            result = route.handler(call, arguments)
+            result = route.handler(call, *arguments)
         else:
-            lane = self._slow_lane if route.slow or getattr(arguments, "at", None) else self._quick_lane
+            replays = any(getattr(each, "at", None) for each in arguments)
+            lane = self._slow_lane if route.slow or replays else self._quick_lane
             result = await anyio.to_thread.run_sync(
-                route.handler, call, arguments, limiter=lane, abandon_on_cancel=True
+                route.handler, call, *arguments, limiter=lane, abandon_on_cancel=True
             )
         cut_off = self._node.service is None and self._node.holders.database_error
         if isinstance(result, requests.Stop) and cut_off:

@@ -1,7 +1,7 @@
 """From a request to a handler's arguments."""
 
 from functools import cache
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 import anyio
 import msgspec
@@ -10,16 +10,14 @@ from starlette.requests import ClientDisconnect, Request
 from eventlog.untrusted import BadInput, parse
 from mandated.home.toml_files import MAX_FILE_BYTES, nearest
 from mandated.web.access import Denied
-from mandated.web.route import Arguments
-
-A = TypeVar("A", bound=Arguments)
 
 _READ_SECONDS: Final = 30
 _OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
 
 
-async def arguments_of(request: Request, kind: type[A], max_bytes: int = MAX_FILE_BYTES) -> A:
-    fields = _fields(kind)
+async def arguments_of(request: Request, *kinds: type[msgspec.Struct], max_bytes: int = MAX_FILE_BYTES) -> list[Any]:
+    """One value for each of the types. A field that none of them has is an error."""
+    fields = _fields(kinds)
     given = await _body(request, max_bytes) if request.method == "POST" else _query(request, fields)
     for name, value in (given | request.path_params).items():
         if name not in fields:
@@ -27,15 +25,15 @@ async def arguments_of(request: Request, kind: type[A], max_bytes: int = MAX_FIL
         if isinstance(value, str) and "\0" in value:
             raise BadInput(f"`{name}` holds a NUL character")
     try:
-        return msgspec.convert(given | request.path_params, kind, strict=False)
+        return [msgspec.convert(given | request.path_params, kind, strict=False) for kind in kinds]
     except msgspec.ValidationError as error:
         raise BadInput(str(error).replace("`$.", "`")) from None
 
 
 @cache
-def _fields(kind: type[Arguments]) -> dict[str, Any]:
-    """Each with its default, which is a tuple if the field may be repeated."""
-    return {field.encode_name: field.default for field in msgspec.structs.fields(kind)}
+def _fields(kinds: tuple[type[msgspec.Struct], ...]) -> dict[str, Any]:
+    """Each name with its default, which is a tuple if the field may be repeated."""
+    return {field.encode_name: field.default for kind in kinds for field in msgspec.structs.fields(kind)}
 
 
 def _query(request: Request, fields: dict[str, Any]) -> dict[str, Any]:

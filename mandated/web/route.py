@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final, Literal, get_type_hints
+from typing import Annotated, Any, Final, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from starlette.requests import Request
@@ -20,7 +20,7 @@ LABELLERS: Final[tuple[Role, ...]] = ("analyst", "operator")
 OPERATORS: Final[tuple[Role, ...]] = ("operator",)
 
 
-class Arguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     """The parts of the path, with the query of a GET or the JSON body of a POST."""
 
 
@@ -40,19 +40,27 @@ class Call:
 
 @dataclass(frozen=True)
 class Route:
-    """A plain handler runs in a worker thread. It returns a Response, JSON, or a command to be carried out."""
+    """The handler takes the call, then Structs that share out the request's fields among them.
+
+    It returns an answer, a Response, or a command to be carried out. For the last two, `Annotated[Response, T]` tells
+    OpenAPI the answer's type. A handler that is not async runs in a worker thread.
+    """
 
     method: Literal["GET", "POST"]
     path: str
     roles: tuple[Role, ...]
-    handler: Callable[[Call, Any], Any]
+    handler: Callable[..., Any]
     slow: bool = False
-    """It may read the whole log, so it waits in a lane of its own."""
+    """It may read the whole log, so it runs in a separate, smaller pool of threads."""
     urgent: bool = False
     """It only builds a command, and waits neither for other requests nor for the database."""
     media_type: str = "application/json"
 
     @cached_property
-    def arguments(self) -> type[Arguments]:
-        kind: type[Arguments] = list(get_type_hints(self.handler).values())[1]
-        return kind
+    def arguments(self) -> tuple[type[msgspec.Struct], ...]:
+        return tuple(kind for name, kind in get_type_hints(self.handler).items() if name not in ("call", "return"))
+
+    @cached_property
+    def answer(self) -> Any:
+        returned = get_type_hints(self.handler, include_extras=True)["return"]
+        return get_args(returned)[1] if get_origin(returned) is Annotated else returned

@@ -2,16 +2,20 @@
 
 from typing import Final
 
+from mandated.queries.answers import Json
+from mandated.queries.decisions import DECISIONS
 from mandated.queries.metrics import CONTENT_TYPE
-from mandated.queries.shapes import Json
-from mandated.web.api import audit, maintenance, openapi, reads, settings, steering
+from mandated.queries.replies import REPLIES
+from mandated.queries.tickets import TICKETS
+from mandated.queries.triggers import TRIGGERS
+from mandated.web.api import audit, lists, maintenance, openapi, settings, steering
 from mandated.web.panel import analysing, auditing, operating
 from mandated.web.panel import settings as settings_pages
-from mandated.web.route import LABELLERS, OPERATORS, READERS, Arguments, Call, Route
+from mandated.web.route import LABELLERS, OPERATORS, READERS, Call, Route
 
 
-def openapi_document(call: Call, given: Arguments) -> Json:
-    """Give this document."""
+def openapi_document(call: Call) -> Json:
+    """Return this document."""
     return openapi.document(API)
 
 
@@ -20,13 +24,13 @@ API: Final = (
     Route("GET", "/api/whoami", READERS, steering.whoami),
     Route("GET", "/api/status", READERS, steering.status),
     Route("GET", "/metrics", READERS, steering.prometheus, media_type=CONTENT_TYPE),
-    Route("GET", "/api/tickets", READERS, reads.tickets),
-    Route("GET", "/api/tickets/{id}", READERS, reads.ticket),
-    Route("GET", "/api/decisions", READERS, reads.decisions),
-    Route("GET", "/api/decisions.csv", READERS, reads.decisions_csv, slow=True, media_type="text/csv"),
-    Route("GET", "/api/decisions/sample", READERS, reads.sample, slow=True),
-    Route("GET", "/api/triggers", READERS, reads.triggers),
-    Route("GET", "/api/replies", READERS, reads.replies),
+    lists.list_route(TICKETS),
+    Route("GET", "/api/tickets/{id}", READERS, lists.ticket),
+    lists.list_route(DECISIONS),
+    Route("GET", "/api/decisions.csv", READERS, lists.decisions_csv, slow=True, media_type="text/csv"),
+    Route("GET", "/api/decisions/sample", READERS, lists.sample, slow=True),
+    lists.list_route(TRIGGERS),
+    lists.list_route(REPLIES),
     Route("GET", "/api/why", READERS, audit.story),
     Route("GET", "/api/log", READERS, audit.events),
     Route("GET", "/api/export", READERS, audit.export, slow=True, media_type="application/jsonl"),

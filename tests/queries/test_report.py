@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from mandated.home.folder import Home
-from mandated.queries.listings import DecisionFilter
+from mandated.queries.answers import as_dict
 from mandated.queries.proportions import wilson
-from mandated.queries.report import report, would_accept_series
+from mandated.queries.report import ReportFilter, report, would_accept_series
 from tests.audit.traffic import CRASH, SLOW, on_day, policy
 from tests.support.home import INBOX, Mandated, message
 
@@ -31,7 +31,7 @@ def label(mandated, verdict, *numbers):
 def read(mandated, question, *arguments):
     home = Home(mandated.path)
     with home.snapshot() as state:
-        answer = question(state, *arguments)
+        answer = as_dict(question(state, *arguments))
     home.close()
     return answer
 
@@ -189,7 +189,7 @@ def test_misses_are_estimated_only_from_what_can_be_a_sample(mandated):
 def test_a_limit_looks_at_the_latest_decisions(mandated):
     mandated.run(on_day(0, 1, "slow"), on_day(1, 2, "crash"), on_day(2, 3, "crash"))
 
-    (found,) = read(mandated, report, DecisionFilter(limit=2))["policies"]
+    (found,) = read(mandated, report, ReportFilter(limit=2))["policies"]
 
     assert (rule(found)["would_accept"], rule(found, "crash")["would_accept"]) == (0, 2)
 

@@ -7,7 +7,7 @@ from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.store import Log, LoggedEvent, recorded
 from mandated.audit.redaction.quoting import Quotations
-from mandated.queries.event_list import EventFilter, list_events
+from mandated.queries.events import EventFilter, list_events
 
 _TEXTS_AT_ONCE: Final = 200
 

@@ -17,8 +17,9 @@ from mandated.audit.redaction.log_scans import OpeningCopy, opening_copies, quot
 from mandated.audit.redaction.quoting import Quotations
 from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
-from mandated.queries import listings
-from mandated.queries.event_list import EventFilter, list_events
+from mandated.queries.events import EventFilter, list_events
+from mandated.queries.filters import is_sender
+from mandated.queries.triggers import TriggerFilter, find_triggers
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
@@ -33,10 +34,10 @@ class Trace(msgspec.Struct, frozen=True):
 
 
 def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
-    rows = listings.triggers(state, listings.TriggerFilter(sender=sender, source=source))
-    found = {row["key"]: source_of(row["thread"]) for row in rows}
+    rows = find_triggers(state, TriggerFilter(sender=sender, source=source))
+    found = {row.key: source_of(row.thread) for row in rows}
     for post, _, _, thread in opening_copies(state.log):
-        if listings.is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
+        if is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
             found[post.key] = source_of(thread)
     if not found:
         raise Unknown(f"the log has no message from {sender}" + (f" in the Source {source}" if source else ""))
@@ -120,10 +121,10 @@ class Traces:
         urls = {each.url for each in self.triggers.values()}
         urls |= {each.post.url for each in self.copies if each.comment not in self.triggers}
         versions = [
-            row["key"]
+            row.key
             for thread in sorted(threads)
-            for row in listings.triggers(state, listings.TriggerFilter(thread=thread))
-            if row["url"] and row["url"] in urls and self.quotations.found_in(row["text"])
+            for row in find_triggers(state, TriggerFilter(thread=thread))
+            if row.url and row.url in urls and self.quotations.found_in(row.text)
         ]
         self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}
         self._add_copies(every_copy, urls - {None})

@@ -26,8 +26,9 @@ from mandated.audit.verify.chain_check import (
 from mandated.audit.verify.decisions import DecisionCheck, check_decisions
 from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sign, signature_problem
 from mandated.audit.why.story_events import ticket_story
+from mandated.queries.answers import Json
+from mandated.queries.events import event_view
 from mandated.queries.progress import Progress, unseen
-from mandated.queries.shapes import Json, event_json
 
 MAX_LINE_BYTES: Final = 256 * 1024**2
 _ROWS_WITH_TEXTS: Final = 50
@@ -60,7 +61,7 @@ _decode_line: Final = msgspec.json.Decoder(_ExportLine).decode
 
 def export_log(log: Log, *, with_texts: bool) -> Iterator[Json]:
     for page in log.pages():
-        yield from _with_texts(log, page) if with_texts else map(event_json, page)
+        yield from _with_texts(log, page) if with_texts else map(msgspec.structs.asdict, map(event_view, page))
 
 
 def export_ticket(log: Log, ticket: str, key: Ed25519PrivateKey, now: Instant) -> Iterator[TicketExportHeader | Json]:
@@ -79,7 +80,7 @@ def _with_texts(log: Log, rows: Sequence[StoredEvent]) -> Iterator[Json]:
         named = [dict.fromkeys(text.id for text in codec.texts_in(recorded(row).event)) for row in some]
         stored = log.salted_texts(chain.from_iterable(named))
         for row, ids in zip(some, named, strict=True):
-            yield event_json(row) | {"texts": [_exported(id, stored.get(id)) for id in ids]}
+            yield msgspec.structs.asdict(event_view(row)) | {"texts": [_exported(id, stored.get(id)) for id in ids]}
 
 
 def _exported(id: int, stored: tuple[bytes, bytes] | None) -> _ExportedText:

@@ -29,8 +29,11 @@ from mandated.engine.authority.standing import gate_inputs
 from mandated.engine.authority.versions import RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen
+from mandated.queries.answers import Json, extend
+from mandated.queries.decisions import DecisionView, decision_view
 from mandated.queries.policies import policy_json
-from mandated.queries.shapes import Json, decision_json, mandate_json, trigger_json
+from mandated.queries.tickets import MandateView, mandate_view
+from mandated.queries.triggers import TriggerView, trigger_view
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
 from projections.working_set import MissingRecord
@@ -49,15 +52,19 @@ class ModelCallDetails(msgspec.Struct):
     routes: list[Route]
 
 
+class DecisionWithGate(DecisionView):
+    gate: Json
+
+
 class Explanation(msgspec.Struct):
     """The answer to `why`. `policy` is the one in force at the time, and `events` are the story's positions."""
 
     answer: str
     remark: str | None
     ticket: str | None
-    trigger: Json
-    decision: Json | None
-    mandate: Json | None
+    trigger: TriggerView
+    decision: DecisionWithGate | None
+    mandate: MandateView | None
     policy: Json
     model: ModelCallDetails | None
     would_admit: list[Advice]
@@ -123,9 +130,9 @@ class _Explainer:
             answer=" ".join(self._answer()),
             remark=self.subject.remark,
             ticket=ticket,
-            trigger=trigger_json(trigger, self.state.text(trigger.text)),
-            decision=self._decision_json(trigger),
-            mandate=self._mandate_json(ticket) if ticket else None,
+            trigger=trigger_view(trigger, self.state.text(trigger.text)),
+            decision=self._decision_view(trigger),
+            mandate=self._mandate_view(ticket) if ticket else None,
             policy=policy_json(self.hash, self.policy),
             model=self._model_call(),
             would_admit=advice,
@@ -134,7 +141,7 @@ class _Explainer:
             events=[each.position for each in self.story],
         )
 
-    def _decision_json(self, trigger: Trigger) -> Json | None:
+    def _decision_view(self, trigger: Trigger) -> DecisionWithGate | None:
         if self.made is None:
             return None
         position, at, event = self.made
@@ -143,15 +150,14 @@ class _Explainer:
         record = Decision.made(event, position, at)
         record.dismissed = bool(_all(about_it, events.DecisionDismissed))
         record.label = labels[-1][2].label if labels else None
-        return decision_json(record, trigger) | {
-            "gate": {"row": event.gate.row, **msgspec.structs.asdict(event.inputs)}
-        }
+        gate = {"row": event.gate.row, **msgspec.structs.asdict(event.inputs)}
+        return extend(decision_view(record, trigger), DecisionWithGate, gate=gate)
 
-    def _mandate_json(self, ticket: str) -> Json:
+    def _mandate_view(self, ticket: str) -> MandateView:
         its = self.story if ticket == self.ticket else self.state.log.about(ticket)
         if not (issued := _all(its, events.MandateIssued)):
             raise MissingRecord(f"the log has no Mandate for {ticket}; run `mandated verify`")
-        return mandate_json(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
+        return mandate_view(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
 
     def _model_call(self) -> ModelCallDetails | None:
         asked = [each.event for each in self.about_it if isinstance(each.event, events.SubscriptionAdded)]

@@ -28,7 +28,7 @@ from mandated.maintenance.redact.redacted_files import (
     transcript_patches,
     words_in_transcripts,
 )
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.snapshot import Snapshot
 

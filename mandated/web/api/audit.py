@@ -13,27 +13,17 @@ from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import Explanation, why
 from mandated.engine.commands import ticket_named
 from mandated.home import signing
-from mandated.queries import event_list, listings
-from mandated.queries.report import report, would_accept_series
-from mandated.queries.shapes import Json, event_json
+from mandated.queries.events import EventFilter, EventView, event_view, list_events
+from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
 from mandated.service.writer import wall_clock
-from mandated.web.api.filters import Before, Latest, Limit, Period, PolicyHash, Sender, as_filter
-from mandated.web.api.reads import paged
-from mandated.web.responses import download
+from mandated.web.api.fields import Paging
+from mandated.web.api.lists import paged
+from mandated.web.responses import download, json_response
 from mandated.web.route import Arguments, Call
 
 
 class Subject(Arguments, frozen=True):
     subject: Annotated[str, Meta(description="A Ticket, Decision, Trigger key, Thread, URL or commit id.")]
-
-
-class EventList(Period, frozen=True):
-    types: Annotated[tuple[str, ...], Meta(description="Such as decision.made, or a family: ticket.")] = msgspec.field(
-        default=(), name="type"
-    )
-    subject: Annotated[str | None, Meta(description="A Ticket, a Trigger's key, or a family such as policy.")] = None
-    limit: Limit = 100
-    before: Before = None
 
 
 class Export(Arguments, frozen=True):
@@ -46,15 +36,6 @@ class Verification(Arguments, frozen=True):
     checkpoints: Annotated[str, Meta(description="Checkpoints that were kept elsewhere, one a line.")] = ""
 
 
-class ReportChoice(Period, frozen=True):
-    rule: str | None = None
-    source: str | None = None
-    sender: Sender = None
-    policy: PolicyHash = None
-    backfilled: bool | None = None
-    limit: Latest = None
-
-
 class Days(Arguments, frozen=True):
     days: Annotated[int, Meta(gt=0, le=366)] = 30
 
@@ -65,15 +46,15 @@ def story(call: Call, given: Subject) -> Explanation:
         return why(state, given.subject)
 
 
-def events(call: Call, given: EventList) -> Response:
+def events(call: Call, wanted: EventFilter, paging: Paging) -> Annotated[Response, list[EventView]]:
     """List events."""
-    if given.before is not None and given.before <= 1:
-        return paged(call, [], given.limit, lambda row: row["position"])
-    wanted = as_filter(given, event_list.EventFilter, last=given.before and given.before - 1)
+    if paging.before is not None:
+        if paging.before <= 1:
+            return json_response([])
+        wanted = msgspec.structs.replace(wanted, last=min(wanted.last or paging.before, paging.before - 1))
     with call.node.home.log() as log:
-        return paged(
-            call, map(event_json, event_list.list_events(log, wanted)), given.limit, lambda row: row["position"]
-        )
+        rows = map(event_view, list_events(log, wanted, paging.limit))
+        return paged(call, rows, paging.limit, lambda row: row.position)
 
 
 def export(call: Call, given: Export) -> Response:
@@ -92,8 +73,8 @@ def _json_lines(call: Call, values: Iterable[object], name: str) -> Response:
     return download(lines, f"{name}.jsonl", "application/jsonl", call.node.home.path)
 
 
-def checkpoint(call: Call, given: Arguments) -> Response:
-    """Give the log's head, signed. Keep it where the log's keepers cannot reach."""
+def checkpoint(call: Call) -> Response:
+    """Return the log's head, signed. Store it where those who run the service cannot change it."""
     with call.node.home.log() as log:
         head = log.head()
     unsigned = signatures.Checkpoint(position=head.position, hash=head.hash, at=wall_clock())
@@ -102,20 +83,20 @@ def checkpoint(call: Call, given: Arguments) -> Response:
 
 
 def verify(call: Call, given: Verification) -> VerifyResult:
-    """Check that the log is intact. A broken one is an answer too: look at `ok`."""
+    """Check that the log is intact. The status is 200 even if it is broken, so look at `ok`."""
     home, kept = call.node.home, given.checkpoints.removeprefix("\ufeff").strip()
     pinned = signatures.read_checkpoints(kept, signing.public_key(home)) if kept else []
     with home.log() as log:
         return verify_log(log, decisions=given.decisions, checkpoint=pinned)
 
 
-def rules_report(call: Call, given: ReportChoice) -> Json:
+def rules_report(call: Call, wanted: ReportFilter) -> RulesReport:
     """Show how well each rule does, and how many Tickets a week `auto` would bring."""
     with call.snapshot() as state:
-        return report(state, as_filter(given, listings.DecisionFilter))
+        return report(state, wanted)
 
 
-def would_accepts(call: Call, given: Days) -> Json:
+def would_accepts(call: Call, given: Days) -> WouldAcceptSeries:
     """Count each rule's would-accepts for each of the last days."""
     with call.snapshot() as state:
         return would_accept_series(state, given.days)

@@ -14,9 +14,9 @@ from mandated.maintenance import backups
 from mandated.maintenance.rebuilding import differences
 from mandated.maintenance.redact import erasing
 from mandated.maintenance.requests import Rebuild
-from mandated.queries.shapes import Json
-from mandated.web.api.filters import Reason, Sender
-from mandated.web.api.steering import Command
+from mandated.queries.answers import Json
+from mandated.queries.filters import Sender
+from mandated.web.api.fields import Reason, WithReason
 from mandated.web.route import Arguments, Call
 
 
@@ -29,7 +29,7 @@ class Redaction(Arguments, frozen=True):
     reason: Reason = None
 
 
-def doctor(call: Call, given: Arguments) -> list[Finding]:
+def doctor(call: Call) -> list[Finding]:
     """Check the home, the log, the credentials and the model, with the service's configuration and environment.
 
     It reads from each Source and makes one call to the router's model.
@@ -42,26 +42,26 @@ def doctor(call: Call, given: Arguments) -> list[Finding]:
     return anyio.run(findings)
 
 
-async def rebuild(call: Call, given: Command) -> Json:
+async def rebuild(call: Call, given: WithReason) -> Json:
     """Fold the projections again from the log. It answers when that is done."""
     result = await Rebuild().perform(call.node.context)
     backups.note(call.node.home, "rebuild", call.person(given.reason), result)
     return result
 
 
-def backup(call: Call, given: Command) -> Json:
+def backup(call: Call, given: WithReason) -> Json:
     """Copy the log into the home's folder of backups, and verify the copy."""
     return backups.back_up_for(call.node.home, call.person(given.reason))
 
 
-def check_projections(call: Call, given: Arguments) -> Json:
+def check_projections(call: Call) -> Json:
     """Name the rows that a rebuild would change."""
     with call.snapshot() as state:
         events, found = state.log.head().position, differences(state.connection, lambda _: None)
     return {"events": events, "differences": [each._asdict() for each in found]}
 
 
-def redact(call: Call, given: Redaction) -> requests.Request | Json:
+def redact(call: Call, given: Redaction) -> Annotated[requests.Request | Json, Json]:
     """Erase what someone wrote, and keep the chain intact. Without `yes` it shows what it would erase."""
     if bool(given.keys) == bool(given.sender) or (given.source and not given.sender):
         raise BadInput("give either `keys`, or `sender` and perhaps `source`")

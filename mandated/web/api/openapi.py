@@ -1,37 +1,43 @@
-"""The OpenAPI document, read off the table of routes."""
+"""The OpenAPI document, made from the table of routes and their handlers' types."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Final
 
 import msgspec
 from starlette.routing import compile_path
 
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
 from mandated.web.route import Route
 
 _ERROR: Final = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 
 
-def document(routes: Iterable[Route]) -> Json:
+def document(routes: Sequence[Route]) -> Json:
     paths: dict[str, Json] = {}
+    json_routes = [route for route in routes if route.media_type == "application/json"]
+    schemas, components = msgspec.json.schema_components(
+        [route.answer for route in json_routes], ref_template="#/components/schemas/{name}"
+    )
+    answers = dict(zip(json_routes, schemas, strict=True))
     for route in routes:
         _, path, in_path = compile_path(route.path)
-        paths.setdefault(path, {})[route.method.lower()] = _operation(route, set(in_path))
+        paths.setdefault(path, {})[route.method.lower()] = _operation(route, set(in_path), answers.get(route))
     return {
         "openapi": "3.1.0",
         "info": {"title": "mandated", "version": version("mandated")},
         "paths": paths,
-        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
         "security": [{"token": []}],
     }
 
 
-def _operation(route: Route, in_path: set[str]) -> Json:
+def _operation(route: Route, in_path: set[str], answer: Json | None) -> Json:
     summary, _, description = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
-    schema = msgspec.json.schema(route.arguments)["$defs"][route.arguments.__name__]
-    fields, required = schema["properties"], schema["required"]
+    schemas = [msgspec.json.schema(kind)["$defs"][kind.__name__] for kind in route.arguments]
+    fields = {name: field for schema in schemas for name, field in schema["properties"].items()}
+    required = [name for schema in schemas for name in schema["required"]]
     in_body = {name: field for name, field in fields.items() if route.method == "POST" and name not in in_path}
     operation = {
         "operationId": route.handler.__name__,
@@ -44,7 +50,7 @@ def _operation(route: Route, in_path: set[str]) -> Json:
             if name not in in_body
         ],
         "responses": {
-            "200": {"description": "Done.", "content": {route.media_type: {}}},
+            "200": {"description": "Done.", "content": {route.media_type: {"schema": answer} if answer else {}}},
             "default": {"description": "Refused or failed.", "content": {"application/json": {"schema": _ERROR}}},
         },
     }

@@ -2,19 +2,23 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
-from mandated.audit.simulate.replay import simulate
+from mandated.audit.simulate.replay import Simulation, simulate
 from mandated.commands import requests
 from mandated.commands.system_prompts import system_prompt
 from mandated.home.drafts import draft_warnings, parse_draft
-from mandated.queries import policies, policy_files, prompt_texts
+from mandated.queries import policies, policy_files
+from mandated.queries.answers import Json, extend
+from mandated.queries.filters import Latest, PolicyHash
 from mandated.queries.policies import policy_json
-from mandated.queries.shapes import Json
-from mandated.web.api.filters import At, Latest, PolicyHash, Reason
+from mandated.queries.policy_history import PolicyRevision
+from mandated.queries.policy_history import policy_history as history_of
+from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
+from mandated.web.api.fields import At, Reason
 from mandated.web.route import Arguments, Call
 
 Toml = Annotated[str, Meta(description="The whole policy, as in policy.toml.")]
@@ -45,7 +49,7 @@ class OnePrompt(Arguments, frozen=True):
     name: str
 
 
-class Reader(Arguments, frozen=True):
+class PromptRole(Arguments, frozen=True):
     role: Literal["router", "executor"]
     ticket: Annotated[str | None, Meta(description="For the executor: the Ticket, such as T-1.")] = None
     at: At = None
@@ -57,6 +61,34 @@ class PromptChange(OnePrompt, frozen=True):
     reason: Reason = None
 
 
+class PolicyDiff(Struct, rename={"old": "from", "new": "to"}):
+    old: str
+    new: str | None
+    changes: list[policies.Change]
+
+
+class DraftSimulation(Simulation):
+    changes: list[policies.Change]
+    warnings: list[str]
+
+
+class PolicyResult(Struct):
+    policy: str
+    changed: bool
+    tickets: list[str]
+    reasons: dict[str, list[str]]
+
+
+class PromptWithHistory(PromptText):
+    history: list[PromptRevision]
+
+
+class PromptResult(Struct):
+    name: str
+    revision: int
+    changed: bool
+
+
 def policy(call: Call, given: Version) -> Json:
     """Show a version of the policy: by default, the one in force."""
     with call.snapshot(given.at) as state:
@@ -65,31 +97,30 @@ def policy(call: Call, given: Version) -> Json:
         return policy_json(hash, state.policy(hash)) | {"toml": toml}
 
 
-def policy_history(call: Call, given: Arguments) -> list[Json]:
+def policy_history(call: Call) -> list[PolicyRevision]:
     """List every change of the policy, with who made it and why."""
     with call.snapshot() as state:
-        return policies.history(state)
+        return history_of(state)
 
 
-def policy_diff(call: Call, given: TwoVersions) -> Json:
+def policy_diff(call: Call, given: TwoVersions) -> PolicyDiff:
     """Compare two versions. Without `new`, it is the one in force."""
     with call.snapshot() as state:
         old = policies.version_named(state, given.old)
         new = policies.version_named(state, given.new) if given.new else state.global_state.policy
-        return {"from": old, "to": new, "changes": policies.differences(state.policy(old), state.policy(new))}
+        return PolicyDiff(old, new, policies.differences(state.policy(old), state.policy(new)))
 
 
-def simulate_policy(call: Call, given: Draft) -> Json:
+def simulate_policy(call: Call, given: Draft) -> DraftSimulation:
     """Show which recorded Decisions would differ under a draft. It writes nothing."""
     draft, installation = _draft(call, given.toml), call.node.installation
     with call.snapshot() as state:
-        return asdict(simulate(state, draft, limit=given.limit, has_model=installation.has_model)) | {
-            "changes": policies.differences(state.policy(state.global_state.policy), draft),
-            "warnings": draft_warnings(draft, installation.config),
-        }
+        result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
+        changes = policies.differences(state.policy(state.global_state.policy), draft)
+    return DraftSimulation(**asdict(result), changes=changes, warnings=draft_warnings(draft, installation.config))
 
 
-def apply_policy(call: Call, given: PolicyChange) -> requests.Request:
+def apply_policy(call: Call, given: PolicyChange) -> Annotated[requests.Request, PolicyResult]:
     """Put a policy in force. It is refused if the one in force is no longer `base`."""
     draft, person, text = _draft(call, given.toml), call.person(given.reason), given.toml.removeprefix("\ufeff")
     return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
@@ -99,19 +130,19 @@ def _draft(call: Call, toml: str) -> Policy:
     return parse_draft(toml.removeprefix("\ufeff"), call.node.installation.config, "the draft")
 
 
-def prompts(call: Call, given: Arguments) -> list[Json]:
+def prompts(call: Call) -> list[PromptText]:
     """List the built-in texts and the team's skills."""
     with call.snapshot() as state:
-        return prompt_texts.in_force(state)
+        return in_force(state)
 
 
-def prompt(call: Call, given: OnePrompt) -> Json:
+def prompt(call: Call, given: OnePrompt) -> PromptWithHistory:
     """Show a text in force, with its default and its revisions."""
     with call.snapshot() as state:
-        return prompt_texts.text_named(state, given.name) | {"history": prompt_texts.history(state, given.name)}
+        return extend(text_named(state, given.name), PromptWithHistory, history=history(state, given.name))
 
 
-def render_prompt(call: Call, given: Reader) -> Json:
+def render_prompt(call: Call, given: PromptRole) -> Json:
     """Show the system prompt exactly as that role would read it."""
     if given.ticket and given.role == "router":
         raise BadInput("the router's prompt is the same for every Ticket")
@@ -119,7 +150,7 @@ def render_prompt(call: Call, given: Reader) -> Json:
         return system_prompt(state, call.node.installation, given.role, given.ticket)
 
 
-def save_prompt(call: Call, given: PromptChange) -> requests.Request:
+def save_prompt(call: Call, given: PromptChange) -> Annotated[requests.Request, PromptResult]:
     """Save a revision. It is refused if the latest is no longer `base`."""
     text, person = given.text and given.text.removeprefix("\ufeff"), call.person(given.reason)
     return requests.SavePrompt(name=given.name, text=text, base=given.base, origin=call.origin, person=person)

@@ -1,26 +1,24 @@
 """The analyst's pages: Decisions, labelling, and how the rules do."""
 
 import random
-from functools import partial
-from typing import Final, Literal, get_args
+from typing import Final, Literal
 
-from msgspec.structs import replace
 from starlette.responses import Response
 
 from eventlog.policy import Rule
 from eventlog.store import chunks
-from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.engine.commands import decision_named
-from mandated.queries import figures, listings
-from mandated.queries.listings import DecisionFilter
-from mandated.queries.report import report, would_accept_series
-from mandated.queries.shapes import Json
+from mandated.queries import figures
+from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, decision_row, find_decisions
+from mandated.queries.filters import fields_of
+from mandated.queries.report import ReportFilter, report, would_accept_series
 from mandated.web.api.audit import Days
-from mandated.web.api.filters import Before, DecisionChoice, as_filter
+from mandated.web.api.fields import Before
 from mandated.web.panel.chart import stacked_bars
-from mandated.web.panel.paging import paged
+from mandated.web.panel.paging import PageEnd, paged
 from mandated.web.panel.rendering import page
 from mandated.web.route import Arguments, Call
+from projections.queries.lists import Window
 from projections.records import number_of
 from projections.snapshot import Snapshot
 
@@ -35,11 +33,7 @@ _INDEXED: Final = (
 )
 
 
-class DecisionSearch(DecisionChoice, frozen=True):
-    before: Before = None
-
-
-class Queue(Arguments, frozen=True):
+class LabelQueue(Arguments, frozen=True):
     queue: Literal["matches", "misses"] = "matches"
     before: Before = None
     id: str | None = None
@@ -47,27 +41,19 @@ class Queue(Arguments, frozen=True):
     previous: str | None = None
 
 
-def decisions(call: Call, given: DecisionSearch) -> Response:
-    wanted = as_filter(given, DecisionFilter)
+def decisions(call: Call, wanted: DecisionFilter, end: PageEnd) -> Response:
     with call.snapshot() as state:
-        indexed = replace(wanted, before=None) in _INDEXED
-        return page(
-            "decisions.html",
-            call,
-            state,
-            found=paged(partial(listings.decisions, state), wanted, state.global_state.decisions, indexed=indexed),
-            outcomes=get_args(DecisionOutcome),
-            reasons=get_args(DecisionReason),
-            rules=state.policy(state.global_state.policy).rules,
-            sources=call.node.installation.config.sources,
-        )
+        totals = state.global_state
+        found = paged(state, DECISIONS, wanted, end.before, totals.decisions, indexed=wanted in _INDEXED)
+        choices = {"rule": state.policy(totals.policy).rules, "source": call.node.installation.config.sources}
+        return page("decisions.html", call, state, found=found, fields=fields_of(DecisionFilter), choices=choices)
 
 
-def labelling(call: Call, given: Queue) -> Response:
+def labelling(call: Call, given: LabelQueue) -> Response:
     with call.snapshot() as state:
         older = None
         if given.id:
-            decision: Json | None = _row(state, decision_named(state, given.id).number)
+            decision: DecisionRow | None = decision_row(state, decision_named(state, given.id))
         elif given.queue == "matches":
             decision, older = _next_match(state, given.before)
         else:
@@ -79,46 +65,41 @@ def labelling(call: Call, given: Queue) -> Response:
             queue=given.queue,
             decision=decision,
             older=older,
-            number=decision and number_of(decision["id"]),
-            rules=_rules_that_bear_on(state, decision) if decision else {},
+            number=decision and number_of(decision.id),
+            rules=_relevant_rules(state, decision) if decision else {},
             previous=given.previous and decision_named(state, given.previous),
         )
 
 
-def _rules_that_bear_on(state: Snapshot, row: Json) -> dict[str, Rule]:
-    """Those that it matched or, if it met the rules and passed none, all."""
-    passed_over = figures.kind_of(state.decisions[number_of(row["id"])]) == "unmatched" and not row["rules"]
-    enabled = state.policy(row["policy"]).enabled_rules
-    return {name: rule for name, rule in enabled.items() if passed_over or name in row["rules"]}
+def _relevant_rules(state: Snapshot, row: DecisionRow) -> dict[str, Rule]:
+    """Those that it matched or, if it was checked against the rules and passed none, all."""
+    passed_over = figures.kind_of(state.decisions[number_of(row.id)]) == "unmatched" and not row.rules
+    enabled = state.policy(row.policy).enabled_rules
+    return {name: rule for name, rule in enabled.items() if passed_over or name in row.rules}
 
 
-def _row(state: Snapshot, number: int) -> Json:
-    return next(listings.decisions(state, DecisionFilter(before=number + 1, limit=1)))
-
-
-def _next_match(state: Snapshot, before: int | None) -> tuple[Json | None, int | None]:
-    """The newest unlabelled match or, if the search gave up, the `before` from which to go on.
+def _next_match(state: Snapshot, before: int | None) -> tuple[DecisionRow | None, int | None]:
+    """The newest unlabelled match or, if the search gave up, the `before` at which to continue.
 
     A backfilled request is a would-accept too, but of no rule, so its label would count for nothing.
     """
     for _ in range(_LOOKED_AT // _AT_ONCE):
-        wanted = DecisionFilter(would_accept=True, labelled=False, limit=_AT_ONCE, before=before)
-        rows = list(listings.decisions(state, wanted))
-        match = next((row for row in reversed(rows) if row["rules"]), None)
+        rows = list(find_decisions(state, DecisionFilter(would_accept=True, labelled=False), Window(_AT_ONCE, before)))
+        match = next((row for row in reversed(rows) if row.rules), None)
         if match or len(rows) < _AT_ONCE:
             return match, None
-        before = number_of(rows[0]["id"])
+        before = number_of(rows[0].id)
     return None, before
 
 
-def _drawn_non_match(state: Snapshot) -> Json | None:
+def _drawn_non_match(state: Snapshot) -> DecisionRow | None:
     """Uniform over the whole log, as the estimate of misses assumes, and without reading all of it."""
     total = state.global_state.decisions
     for numbers in chunks(random.sample(range(1, total + 1), min(total, _LOOKED_AT)), _AT_ONCE):
         state.decisions.prefetch(numbers)
         for decision in (state.decisions[number] for number in numbers):
             if figures.kind_of(decision) == "unmatched" and not (decision.label or decision.superseded):
-                return _row(state, decision.number)
+                return decision_row(state, decision)
     return None
 
 
@@ -138,7 +119,7 @@ def _rules(call: Call, given: Days, limit: int | None) -> Response:
             state,
             days=given.days,
             chart=stacked_bars(would_accept_series(state, given.days)),
-            report=report(state, DecisionFilter(limit=limit)),
+            report=report(state, ReportFilter(limit=limit)),
             policy=state.policy(state.global_state.policy),
             limit=limit,
             total=state.global_state.decisions,

@@ -9,9 +9,9 @@ from eventlog.untrusted import BadInput
 from mandated.audit.why.answer import why
 from mandated.engine.commands import decision_named, reevaluation_obstacle
 from mandated.engine.state import Refused
-from mandated.queries.event_list import EventFilter, list_events
+from mandated.queries.events import EventFilter, list_events
 from mandated.web.api import audit
-from mandated.web.api.filters import Before
+from mandated.web.panel.paging import PageEnd
 from mandated.web.panel.rendering import fragment, page
 from mandated.web.route import Arguments, Call
 
@@ -22,24 +22,20 @@ class Question(Arguments, frozen=True):
     subject: str | None = None
 
 
-class Stretch(Arguments, frozen=True):
-    before: Before = None
-
-
 def question(call: Call, given: Question) -> Response:
     with call.snapshot() as state:
         try:
             told = why(state, given.subject) if given.subject else None
         except (Refused, BadInput) as unknown:
             return page("why.html", call, state, told=None, problem=str(unknown))
-        decision = decision_named(state, told.decision["id"]) if told and told.decision else None
+        decision = decision_named(state, told.decision.id) if told and told.decision else None
         again = decision and not reevaluation_obstacle(state, decision)
         return page("why.html", call, state, told=told, problem=None, may_reevaluate=again)
 
 
-def log(call: Call, given: Stretch) -> Response:
+def log(call: Call, given: PageEnd) -> Response:
     with call.snapshot() as state:
-        rows = list_events(state.log, EventFilter(last=given.before and given.before - 1, limit=_EVENTS))
+        rows = list_events(state.log, EventFilter(last=given.before and given.before - 1), _EVENTS)
         events = [
             {"position": position, "type": type, "at": at, "data": _indented(data), "hash": hash, "subject": subject}
             for position, type, _, at, data, hash, subject in rows

@@ -4,15 +4,16 @@ from datetime import date
 from itertools import count
 from typing import Final
 
-from mandated.queries.shapes import Json
+from mandated.queries.answers import Json
+from mandated.queries.report import WouldAcceptSeries
 
 _COLOURS: Final = 6
 _GRID_LINES: Final = 4
 _DATES_SHOWN: Final = 6
 
 
-def stacked_bars(series: Json) -> Json:
-    days, rules = series["days"], _within_colours(series["rules"])
+def stacked_bars(series: WouldAcceptSeries) -> Json:
+    days, rules = series.days, _within_colours(series.rules)
     totals = [sum(counts[index] for counts in rules.values()) for index in range(len(days))]
     steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
     step = next(step for step in steps if step * _GRID_LINES >= max(totals))

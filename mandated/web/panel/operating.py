@@ -1,6 +1,5 @@
 """The operator's pages: Tickets and health."""
 
-from functools import partial
 from typing import Final, get_args
 
 from starlette.responses import Response
@@ -10,14 +9,19 @@ from eventlog.vocabulary import Phase
 from mandated.audit.why.answer import why
 from mandated.commands.host_status import host_status
 from mandated.engine.commands import ticket_named
-from mandated.queries import health, listings, shapes
-from mandated.queries.listings import DecisionFilter, TicketFilter
-from mandated.queries.shapes import Json
+from mandated.queries import health
+from mandated.queries.answers import Json, as_dict
+from mandated.queries.decisions import DecisionFilter, find_decisions
+from mandated.queries.filters import fields_of
+from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
-from mandated.web.api.filters import Before, TicketChoice, as_filter
-from mandated.web.panel.paging import paged
+from mandated.queries.ticket import ticket_detail
+from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, find_tickets
+from mandated.web.api.fields import ById
+from mandated.web.panel.paging import PageEnd, paged
 from mandated.web.panel.rendering import page
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Call
+from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
 _NEED_A_PERSON: Final[tuple[Phase, ...]] = get_args(health.TicketKind)
@@ -31,15 +35,7 @@ _EACH_PHASE: Final = 8
 _UNAVAILABLE: Final = 20
 
 
-class TicketSearch(TicketChoice, frozen=True):
-    before: Before = None
-
-
-class OneTicket(Arguments, frozen=True):
-    id: str
-
-
-def board(call: Call, given: Arguments) -> Response:
+def board(call: Call) -> Response:
     with call.snapshot() as state:
         counts = tickets_by_phase(state)
         groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
@@ -49,40 +45,39 @@ def board(call: Call, given: Arguments) -> Response:
 
 
 def _of_phase(state: Snapshot, phase: Phase, count: int) -> Json:
-    rows = list(listings.tickets(state, TicketFilter(phases=(phase,), limit=_EACH_PHASE))) if count else []
+    rows = list(find_tickets(state, TicketFilter(phase=(phase,)), Window(_EACH_PHASE))) if count else []
     return {"phase": phase, "count": count, "rows": [_with_need(state, row) for row in reversed(rows)]}
 
 
-def _with_need(state: Snapshot, row: Json) -> Json:
-    needs = row["phase"] in _NEED_A_PERSON
-    return row | {"need": health.need_of(state, state.tickets[row["id"]]) if needs else None}
+def _with_need(state: Snapshot, ticket: TicketView) -> Json:
+    need = health.need_of(state, state.tickets[ticket.id]) if ticket.phase in _NEED_A_PERSON else None
+    return as_dict(ticket) | {"need": need}
 
 
-def tickets(call: Call, given: TicketSearch) -> Response:
-    wanted = as_filter(given, TicketFilter)
-    indexed = len(wanted.phases) <= 1 and wanted == TicketFilter(phases=wanted.phases, before=wanted.before)
+def tickets(call: Call, wanted: TicketFilter, end: PageEnd) -> Response:
+    indexed = len(wanted.phase) <= 1 and wanted == TicketFilter(phase=wanted.phase)
     with call.snapshot() as state:
-        found = paged(partial(listings.tickets, state), wanted, state.global_state.tickets, indexed=indexed)
+        found = paged(state, TICKETS, wanted, end.before, state.global_state.tickets, indexed=indexed)
         found = found._replace(rows=[_with_need(state, row) for row in found.rows])
-        sources = call.node.installation.config.sources
-        return page("tickets.html", call, state, found=found, phases=get_args(Phase), sources=sources)
+        choices = {"source": call.node.installation.config.sources}
+        return page("tickets.html", call, state, found=found, fields=fields_of(TicketFilter), choices=choices)
 
 
-def ticket(call: Call, given: OneTicket) -> Response:
+def ticket(call: Call, given: ById) -> Response:
     with call.snapshot() as state:
         its = ticket_named(state, given.id)
-        detail = _with_need(state, shapes.ticket_detail_json(state, its))
+        detail = _with_need(state, ticket_detail(state, its))
         has_executor = call.node.installation.has_executor
         return page(
             "ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor
         )
 
 
-def service_health(call: Call, given: Arguments) -> Response:
+def service_health(call: Call) -> Response:
     installation, service = call.node.installation, call.node.service
     with call.snapshot() as state:
         found = status(state, host_status(state, installation))
-        unavailable = list(listings.decisions(state, DecisionFilter(unhandled=True, limit=_UNAVAILABLE)))
+        unavailable = list(find_decisions(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))
         held = [state.replies[id] for condition in found.conditions for id in condition.replies]
         return page(
             "health.html",
@@ -90,10 +85,10 @@ def service_health(call: Call, given: Arguments) -> Response:
             state,
             status=found,
             unavailable=unavailable[::-1],
-            replies={row["id"]: row for row in map(shapes.reply_json, held, state.reply_texts(held))},
+            replies={row.id: row for row in reply_views(state, held)},
             last_error=service and service.last_error,
             config=installation.config,
             # Commands on "all" must not reach Decisions that were made after the page was.
-            judged_until=after(unavailable[-1]["at"], 1e-6) if unavailable else None,
+            judged_until=after(unavailable[-1].at, 1e-6) if unavailable else None,
             free_bytes=installation.home.free_bytes(),
         )

@@ -6,7 +6,11 @@ from typing import Final
 from starlette.responses import Response
 
 from mandated.assessment.prompts import SKILLS
-from mandated.queries import policies, prompt_texts
+from mandated.queries import policies
+from mandated.queries.answers import as_dict
+from mandated.queries.policy_history import policy_history
+from mandated.queries.prompts import history as prompt_history
+from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
 from mandated.web.panel.rendering import fragment, page
 from mandated.web.route import Arguments, Call
@@ -26,9 +30,9 @@ class OneSkill(Arguments, frozen=True):
     name: str
 
 
-def policy(call: Call, given: Arguments) -> Response:
+def policy(call: Call) -> Response:
     with call.snapshot() as state:
-        hash, history = state.global_state.policy, policies.history(state)
+        hash, history = state.global_state.policy, policy_history(state)
         return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
 
 
@@ -44,9 +48,9 @@ def simulation(call: Call, given: Simulating) -> Response:
     return fragment("simulation.html", call, draft=given, result=settings.simulate_policy(call, given))
 
 
-def prompts(call: Call, given: Arguments) -> Response:
+def prompts(call: Call) -> Response:
     with call.snapshot() as state:
-        return page("prompts.html", call, state, prompts=prompt_texts.in_force(state))
+        return page("prompts.html", call, state, prompts=in_force(state))
 
 
 def skill(call: Call, given: OneSkill) -> Response:
@@ -55,10 +59,10 @@ def skill(call: Call, given: OneSkill) -> Response:
 
 def prompt(call: Call, given: settings.OnePrompt) -> Response:
     with call.snapshot() as state:
-        its, revisions = prompt_texts.text_named(state, given.name), prompt_texts.history(state, given.name)
-        texts = [its["default"], *(revision["text"] or its["default"] for revision in revisions)]
-        history = [revision | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
-        from_default = _changed(its["default"], its["text"])
+        its, revisions = text_named(state, given.name), prompt_history(state, given.name)
+        texts = [its.default, *(revision.text or its.default for revision in revisions)]
+        history = [as_dict(revision) | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
+        from_default = _changed(its.default, its.text)
         return page("prompt.html", call, state, prompt=its, history=history[::-1], from_default=from_default)
 
 

@@ -1,0 +1,132 @@
+"""`decisions`: what was decided about each Trigger."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from eventlog.instants import Instant
+from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
+from mandated.queries.answers import extend, view_of
+from mandated.queries.figures import kind_of
+from mandated.queries.filters import (
+    WHOLE_LIST,
+    Backfilled,
+    Filter,
+    ListQuery,
+    PolicyHash,
+    Sender,
+    SourceName,
+    ThreadKey,
+    is_sender,
+    oldest_first,
+)
+from projections.queries import lists
+from projections.records import Decision, Trigger, number_of
+from projections.snapshot import Snapshot
+
+Outcome = Annotated[DecisionOutcome | None, Meta(description="Decisions with this outcome.")]
+Because = Annotated[DecisionReason | None, Meta(description="Decisions with this reason.")]
+RuleName = Annotated[str | None, Meta(description="Decisions that matched this rule.")]
+
+
+class DecisionFilter(Filter, frozen=True, kw_only=True):
+    would_accept: Annotated[bool, Meta(description="Those that were only observed, and would be accepted.")] = False
+    unmatched: Annotated[bool, Meta(description="Those that were checked against the rules and passed none.")] = False
+    unhandled: Annotated[bool, Meta(description="Unavailable, and neither dismissed nor judged again.")] = False
+    outcome: Outcome = None
+    reason: Because = None
+    rule: RuleName = None
+    label: Annotated[Label | None, Meta(description="With this label.")] = None
+    labelled: Annotated[
+        bool | None, Meta(description="With a label, or without one.", extra={"opposite": "unlabelled"})
+    ] = None
+    backfilled: Backfilled = None
+    source: SourceName = None
+    thread: ThreadKey = None
+    sender: Sender = None
+    policy: PolicyHash = None
+
+
+class DecisionView(Struct):
+    id: str
+    at: Instant
+    outcome: DecisionOutcome
+    reason: DecisionReason | None
+    trigger: str
+    thread: str
+    sender: str | None
+    strength: Strength | None
+    via: Via | None
+    rules: list[str]
+    would_accept: bool
+    policy: str | None
+    tickets: list[str]
+    dismissed: bool
+    label: Label | None
+    backfilled: bool
+    position: int
+
+
+class DecisionRow(DecisionView):
+    text: str
+    url: str | None
+    sent_at: Instant
+
+
+def decision_view(decision: Decision, trigger: Trigger) -> DecisionView:
+    return view_of(
+        decision,
+        DecisionView,
+        thread=trigger.thread,
+        sender=trigger.sender,
+        rules=list(decision.rules),
+        tickets=list(decision.tickets),
+        backfilled=trigger.backfilled,
+    )
+
+
+def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
+    trigger = state.triggers[decision.trigger]
+    view = decision_view(decision, trigger)
+    return extend(view, DecisionRow, text=state.text(trigger.text), url=trigger.url, sent_at=trigger.sent_at)
+
+
+def find_decisions(state: Snapshot, wanted: DecisionFilter, window: lists.Window = WHOLE_LIST) -> Iterator[DecisionRow]:
+    def rows(page: list[Decision]) -> list[DecisionRow]:
+        page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
+        if wanted.unmatched:
+            page = [decision for decision in page if kind_of(decision) == "unmatched"]
+        state.triggers.prefetch(decision.trigger for decision in page)
+        pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
+        pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
+        state.prefetch_texts(its.text for _, its in pairs)
+        return [decision_row(state, decision) for decision, _ in pairs]
+
+    pages = lists.decisions(
+        state,
+        window,
+        span=wanted.span,
+        outcome=wanted.outcome,
+        reason=wanted.reason,
+        label=wanted.label,
+        labelled=wanted.labelled,
+        would_accept=wanted.would_accept,
+        unhandled=wanted.unhandled,
+        policy=wanted.policy,
+        source=wanted.source,
+        backfilled=wanted.backfilled,
+        thread=wanted.thread,
+    )
+    return oldest_first(map(rows, pages), window)
+
+
+def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[DecisionRow]:
+    """A uniform sample. Each Decision keeps its rank as the log grows, so a larger sample contains a smaller one."""
+    drawn = heapq.nsmallest(count, rows, key=lambda row: sha256(f"{seed} {row.id}".encode()).digest())
+    return sorted(drawn, key=lambda row: row.position)
+
+
+DECISIONS: Final = ListQuery("Decisions", DecisionFilter, DecisionRow, find_decisions, lambda _, row: number_of(row.id))

@@ -1,0 +1,88 @@
+"""`prompt list`, `show` and `history`: the texts that models read, and their revisions."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from eventlog.events import PromptSaved
+from eventlog.instants import Instant
+from eventlog.untrusted import BadInput
+from mandated.assessment.prompts import BUILT_IN, check_name, default_digest, default_text
+from projections.queries.lists import saved_prompts
+from projections.snapshot import Snapshot
+
+_State = Literal["default", "override", "skill", "absent"]
+
+
+class PromptText(Struct):
+    name: str
+    state: _State
+    revision: int
+    default_updated: bool
+    text: str | None
+    default: str | None
+
+
+class PromptRevision(Struct):
+    position: int
+    at: Instant
+    name: str
+    revision: int
+    previous: int
+    origin: str
+    actor: str
+    reason: str | None
+    text: str | None
+
+
+def in_force(state: Snapshot) -> list[PromptText]:
+    """The built-in names, then the team's skills."""
+    skills = sorted(each.name for each in saved_prompts(state) if each.text and each.name not in BUILT_IN)
+    return [text_named(state, name) for name in (*BUILT_IN, *skills)]
+
+
+def text_named(state: Snapshot, name: str) -> PromptText:
+    """`revision` is the base for the next save. A skill that does not exist is `absent`, with no text."""
+    check_name(name)
+    saved, default = state.prompts.get(name), default_text(name)
+    own = state.text(saved.text) if saved and saved.text else None
+    states: tuple[_State, _State] = ("absent", "skill") if default is None else ("default", "override")
+    kind = states[0] if own is None else states[1]
+    return PromptText(
+        name=name,
+        state=kind,
+        revision=saved.revision if saved else 0,
+        default_updated=saved is not None and kind == "override" and saved.default != default_digest(name),
+        text=default if own is None else own,
+        default=default,
+    )
+
+
+def history(state: Snapshot, name: str | None = None) -> list[PromptRevision]:
+    """Oldest first. A revision without a text went back to the default, or removed a skill."""
+    if name is not None:
+        check_name(name)
+    return [
+        PromptRevision(
+            position=position,
+            at=at,
+            name=event.name,
+            revision=event.revision,
+            previous=event.previous,
+            origin=event.origin,
+            actor=event.by.actor,
+            reason=state.text(event.by.reason.id) if event.by.reason else None,
+            text=state.text(event.text.id) if event.text else None,
+        )
+        for position, at, event in state.log.about("prompt")
+        if isinstance(event, PromptSaved)
+        and name in (None, event.name)
+        and (state.through is None or position <= state.through)
+    ]
+
+
+def revision_of(state: Snapshot, name: str, number: int) -> PromptRevision:
+    for revision in history(state, name):
+        if revision.revision == number:
+            return revision
+    raise BadInput(f"{name} has no revision {number}; `mandated prompt history {name}` lists them")

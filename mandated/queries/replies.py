@@ -1,0 +1,48 @@
+"""`replies`: what was sent to Threads, or waits to be sent."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from eventlog.instants import Instant
+from eventlog.vocabulary import ReplyPurpose, ReplyState
+from mandated.queries.answers import view_of
+from mandated.queries.filters import WHOLE_LIST, Filter, ListQuery, ThreadKey, oldest_first
+from projections.queries import lists
+from projections.records import Reply
+from projections.snapshot import Snapshot
+
+
+class ReplyFilter(Filter, frozen=True, kw_only=True):
+    ticket: Annotated[str | None, Meta(description="Of this Ticket.")] = None
+    state: Annotated[ReplyState | None, Meta(description="In this state.")] = None
+    purpose: Annotated[ReplyPurpose | None, Meta(description="With this purpose.")] = None
+    thread: ThreadKey = None
+
+
+class ReplyView(Struct):
+    id: int
+    at: Instant
+    ticket: str | None
+    thread: str
+    purpose: ReplyPurpose
+    text: str
+    state: ReplyState
+
+
+def reply_views(state: Snapshot, replies: Sequence[Reply]) -> list[ReplyView]:
+    texts = state.reply_texts(replies)
+    return [view_of(reply, ReplyView, text=text) for reply, text in zip(replies, texts, strict=True)]
+
+
+def find_replies(state: Snapshot, wanted: ReplyFilter, window: lists.Window = WHOLE_LIST) -> Iterator[ReplyView]:
+    def rows(page: list[Reply]) -> list[ReplyView]:
+        return reply_views(state, [it for it in page if wanted.covers(it.at) and wanted.purpose in (None, it.purpose)])
+
+    ticket = wanted.ticket.upper() if wanted.ticket else None
+    pages = lists.replies(state, window, ticket=ticket, reply_state=wanted.state, thread=wanted.thread)
+    return oldest_first(map(rows, pages), window)
+
+
+REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, find_replies, lambda _, row: row.id)

@@ -1,0 +1,66 @@
+"""Tickets, Decisions, Triggers and replies."""
+
+from collections.abc import Callable, Iterable
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlencode
+
+from msgspec import Meta
+from starlette.responses import Response
+
+from mandated.engine.commands import ticket_named
+from mandated.queries.decisions import DecisionFilter, DecisionRow, find_decisions, sampled
+from mandated.queries.filters import Filter, ListQuery
+from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
+from mandated.queries.ticket import TicketDetail, ticket_detail
+from mandated.web.api.fields import ById, Limit, Number, Paging, Past
+from mandated.web.responses import download, json_response
+from mandated.web.route import READERS, Arguments, Call, Route
+from projections.queries.lists import Window
+
+R = TypeVar("R")
+
+
+class Sample(Arguments, frozen=True):
+    size: Limit = 50
+    seed: Annotated[Number, Meta(description="The same seed draws the same sample.")] = 0
+
+
+def list_route(query: ListQuery[Any, Any]) -> Route:
+    def handler(call: Call, wanted: Filter, past: Past, paging: Paging) -> Response:
+        with call.snapshot(past.at) as state:
+            rows = query.find(state, wanted, Window(paging.limit, paging.before))
+            return paged(call, rows, paging.limit, lambda row: query.place(state, row))
+
+    handler.__name__, handler.__doc__ = query.noun.lower(), f"List {query.noun}."
+    handler.__annotations__ |= {"wanted": query.filter, "return": GenericAlias(list, query.row)}
+    return Route("GET", f"/api/{handler.__name__}", READERS, handler)
+
+
+def ticket(call: Call, given: ById, past: Past) -> TicketDetail:
+    """Show one Ticket in full."""
+    with call.snapshot(past.at) as state:
+        return ticket_detail(state, ticket_named(state, given.id))
+
+
+def decisions_csv(call: Call, wanted: DecisionFilter) -> Response:
+    """Download every Decision that the filters choose, as CSV that a spreadsheet will not run or reformat."""
+    with call.snapshot() as state:
+        lines = csv_lines(DECISION_FIELDS, find_decisions(state, wanted))
+        return download(lines, "decisions.csv", "text/csv", call.node.home.path)
+
+
+def sample(call: Call, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
+    """Draw a uniform sample of the Decisions that the filters choose."""
+    with call.snapshot() as state:
+        return sampled(find_decisions(state, wanted), given.size, given.seed)
+
+
+def paged(call: Call, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:
+    """A full page links to the one before it."""
+    page = list(rows)
+    if len(page) < limit:
+        return json_response(page)
+    kept = [(name, value) for name, value in call.http.query_params.multi_items() if name != "before"]
+    earlier = f"{call.http.scope['path']}?{urlencode([*kept, ('before', place(page[0]))])}"
+    return json_response(page, headers={"link": f'<{earlier}>; rel="next"'})
