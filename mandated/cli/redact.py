@@ -5,7 +5,7 @@ from typing import Annotated, Final
 
 from cyclopts import Parameter
 
-from mandated.audit.redaction.traces import triggers_of
+from mandated.audit.redaction.search import triggers_of
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
 from mandated.cli.terminal import UsageError, complain, counted, print_json, say, show, show_fields, styled
 from mandated.commands import control

@@ -18,7 +18,7 @@ from eventlog import events
 from eventlog.instants import after
 from mandated.assessment.prompts import default_digest
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
-from mandated.audit.redaction.traces import Traces
+from mandated.audit.redaction.search import RedactionSearch
 from mandated.engine import commands, redaction, settings
 from mandated.engine.intake import model_routes, receiving, stops
 from mandated.engine.intake.cards import card_for
@@ -136,7 +136,7 @@ def an_operator_is_at_work(world):
     default = default_digest("team/communication")
     world.do(settings.save_prompt, "team/communication", "Be brief.\n", default, 0, "file", OPERATOR)
     world.do(hand_out_and_revoke_a_token)
-    traces = Traces(world.state, ["inbox:14"])
+    traces = RedactionSearch(world.state, ["inbox:14"])
     world.do(redaction.redact, traces.triggers, list(traces.texts), sorted(traces.readers), OPERATOR)
     world.state.log.erase(traces.texts)
     world.do(commands.resume, OPERATOR)

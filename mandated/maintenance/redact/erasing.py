@@ -13,7 +13,7 @@ from eventlog.masking import masked
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
-from mandated.audit.redaction.traces import Trace, Traces
+from mandated.audit.redaction.search import RedactionSearch, TextLocation
 from mandated.commands.requests import Context, Request
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
@@ -46,7 +46,7 @@ class Redact(Request, frozen=True):
     async def perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
-        def search() -> Traces:
+        def search() -> RedactionSearch:
             with home.snapshot() as state:
                 return _search(state, self.keys, self.words)
 
@@ -74,7 +74,9 @@ class Redact(Request, frozen=True):
             await anyio.sleep(0.5)
         return result | consequences._asdict() | {"scrubbed": scrubbed}
 
-    def _erase(self, state: Transaction, traces: Traces, *, interrupt: bool) -> tuple[Traces, Consequences]:
+    def _erase(
+        self, state: Transaction, traces: RedactionSearch, *, interrupt: bool
+    ) -> tuple[RedactionSearch, Consequences]:
         state.flush()
         traces = traces.caught_up(state)
         if not (texts := list(state.log.salted_texts(traces.texts))):
@@ -96,16 +98,16 @@ def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[st
     return _summary(home, state, traces, files, to_clean=files)
 
 
-def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Traces:
+def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> RedactionSearch:
     for word in words:
         if len(word.strip().encode(errors="replace")) < _SHORTEST_WORD_BYTES:
             raise BadInput(f"the word `{word}` is so short that it would erase much that is harmless")
-    traces = Traces(state, keys, words)
+    traces = RedactionSearch(state, keys, words)
     traces.search_whole_log(state)
     return traces
 
 
-def _patches(home: Home, state: Snapshot, traces: Traces, secrets: list[str]) -> Patches:
+def _patches(home: Home, state: Snapshot, traces: RedactionSearch, secrets: list[str]) -> Patches:
     replies = {
         position: "\n\n".join(
             part if isinstance(part, str) else REDACTED if part.id in traces.texts else state.text(part.id)
@@ -117,7 +119,7 @@ def _patches(home: Home, state: Snapshot, traces: Traces, secrets: list[str]) ->
     return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
 
 
-def _replies(story: list[LoggedEvent], traces: Traces) -> Iterator[tuple[int, events.ReplyQueued]]:
+def _replies(story: list[LoggedEvent], traces: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
     for position, _, event in story:
         if isinstance(event, events.ReplyQueued) and any(
             not isinstance(part, str) and part.id in traces.texts for part in event.parts
@@ -125,7 +127,7 @@ def _replies(story: list[LoggedEvent], traces: Traces) -> Iterator[tuple[int, ev
             yield position, event
 
 
-def _summary(home: Home, state: Snapshot, traces: Traces, files: Iterable[Path], to_clean: Patches) -> Json:
+def _summary(home: Home, state: Snapshot, traces: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
     words = traces.recurring | words_in_transcripts(home.path, sorted(traces.readers), traces.quotations)
     places = dict.fromkeys([*_beyond_reach(state, traces), *_left_in_home(home, state, traces, to_clean)])
     return {
@@ -138,7 +140,7 @@ def _summary(home: Home, state: Snapshot, traces: Traces, files: Iterable[Path],
     }
 
 
-def _beyond_reach(state: Snapshot, traces: Traces) -> Iterator[tuple[str, str]]:
+def _beyond_reach(state: Snapshot, traces: RedactionSearch) -> Iterator[tuple[str, str]]:
     story = state.log.about(*traces.readers)
     urls = [*(each.url for each in traces.triggers.values()), *(each.post.url for each in traces.copies)]
     yield from (("original", url) for url in urls if url)
@@ -156,7 +158,7 @@ def _beyond_reach(state: Snapshot, traces: Traces) -> Iterator[tuple[str, str]]:
     yield from (("model", name) for name in sorted(traces.models))
 
 
-def _left_in_home(home: Home, state: Snapshot, traces: Traces, to_clean: Patches) -> Iterator[tuple[str, str]]:
+def _left_in_home(home: Home, state: Snapshot, traces: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
     """Workspaces and mirrors are large and packed, so they are named by what their Tickets could read."""
     tickets = set(traces.readers)
     for trace in _staying(traces):
@@ -180,5 +182,5 @@ def _left_in_home(home: Home, state: Snapshot, traces: Traces, to_clean: Patches
     yield from ((kind, str(path)) for kind, path in sorted(found))
 
 
-def _staying(traces: Traces) -> list[Trace]:
+def _staying(traces: RedactionSearch) -> list[TextLocation]:
     return [trace for id, trace in traces.staying.items() if id not in traces.texts]

@@ -12,7 +12,7 @@ from eventlog import events
 from eventlog.instants import after
 from eventlog.store import LoggedEvent
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
-from mandated.audit.redaction.traces import Traces
+from mandated.audit.redaction.search import RedactionSearch
 from mandated.commands import tokens
 from mandated.engine.authority.gate import only_observed
 from mandated.engine.authority.standing import bind_name
@@ -249,7 +249,7 @@ def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[
     known = sorted(filter(state.triggers.get, keys))
     if not (known or old.redacted_in_backup):
         return []
-    traces = Traces(state, known)
+    traces = RedactionSearch(state, known)
     if not (texts := list(state.log.salted_texts({*traces.texts, *old.redacted_in_backup}))):
         return []
     why = Person(person.actor, "They had been redacted in the log that a restore replaced.")

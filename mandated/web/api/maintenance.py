@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
-from mandated.audit.redaction.traces import triggers_of
+from mandated.audit.redaction.search import triggers_of
 from mandated.commands import requests
 from mandated.home.doctor import examine
 from mandated.maintenance import backups

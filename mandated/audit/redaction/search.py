@@ -27,7 +27,7 @@ _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCI
 _PASSES_TEXT_ON: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
 
 
-class Trace(msgspec.Struct, frozen=True):
+class TextLocation(msgspec.Struct, frozen=True):
     position: int
     type: str
     subject: str
@@ -46,7 +46,7 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
     return list(found)
 
 
-class Traces:
+class RedactionSearch:
     """The long search runs on a snapshot. `caught_up` then searches only the events that came since."""
 
     def __init__(self, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> None:
@@ -59,14 +59,14 @@ class Traces:
         self.triggers = {trigger.key: trigger for trigger in _live_and_backfilled(state, keys)}
         self.copies = [each for each in every_copy if each.post.key in keys]
         """The copies of opening posts to erase."""
-        self.texts: dict[int, Trace] = {}
+        self.texts: dict[int, TextLocation] = {}
         """The texts to erase, by id."""
         self.readers: set[str] = set()
         """The Tickets whose Executors could have read the messages."""
         self.models: set[str] = set()
         self.recurring: set[str] = set()
         """Single words of the messages that also occur in texts which are kept."""
-        self.staying: dict[int, Trace] = {}
+        self.staying: dict[int, TextLocation] = {}
         """Texts that repeat the words, but are erased only on request. `search_whole_log` finds them."""
         self._words = words
         self._requests: set[str] = set()
@@ -86,9 +86,9 @@ class Traces:
             by = getattr(event, "by", None)
             is_reason = isinstance(by, events.Actor) and by.reason is not None and by.reason.id == id
             found = self.texts if is_reason and position >= first else self.staying
-            found[id] = Trace(position, event.type, event.subject)
+            found[id] = TextLocation(position, event.type, event.subject)
 
-    def caught_up(self, state: Snapshot) -> "Traces":
+    def caught_up(self, state: Snapshot) -> "RedactionSearch":
         """Returns a copy, because the open transaction may still be rolled back."""
         later = copy(self)
         vars(later).update({name: copy(value) for name, value in vars(self).items()})
@@ -101,7 +101,7 @@ class Traces:
         self._through = state.log.head().position
         # Any later event about a message may quote it, such as the reason for a label. Cards are handled above.
         own = {
-            text.id: Trace(position, event.type, event.subject)
+            text.id: TextLocation(position, event.type, event.subject)
             for position, _, event in state.log.about(*self.triggers)
             if not isinstance(event, events.TriggerReceived | events.DecisionMade)
             for text in texts_in(event)
@@ -138,10 +138,10 @@ class Traces:
             if each in known or each.post.url in urls or each.post.key in self.triggers or each.comment in self.triggers
         ]
 
-    def _originals(self) -> dict[int, Trace]:
+    def _originals(self) -> dict[int, TextLocation]:
         received = events.TriggerReceived.type
-        own = {each.text: Trace(each.position, received, each.key) for each in self.triggers.values()}
-        return own | {each.post.text.id: Trace(each.position, received, each.comment) for each in self.copies}
+        own = {each.text: TextLocation(each.position, received, each.key) for each in self.triggers.values()}
+        return own | {each.post.text.id: TextLocation(each.position, received, each.comment) for each in self.copies}
 
     def _quotations(self, state: Snapshot) -> Quotations:
         texts = state.log.texts(self._originals())
@@ -154,7 +154,7 @@ class Traces:
     def _follow(self, state: Snapshot, each: LoggedEvent) -> None:
         event = each.event
         if isinstance(event, events.ModelCalled):
-            trace = Trace(each.position, event.type, event.subject)
+            trace = TextLocation(each.position, event.type, event.subject)
             quoting = [card for card in event.cards if not self._keys.isdisjoint(card.quotes)]
             self._cards.update(card.card.id for card in quoting)
             self._shown_beside.update(key for card in quoting for key in card.quotes)
@@ -177,8 +177,8 @@ class Traces:
         self._requests.add(state.tickets[ticket].mandate.trigger)
 
     def _search_ticket(self, state: Snapshot, story: list[LoggedEvent]) -> None:
-        notes: dict[int, Trace] = {}
-        others: dict[int, Trace] = {}
+        notes: dict[int, TextLocation] = {}
+        others: dict[int, TextLocation] = {}
         record: events.ModelRecord | None = None
         for position, _, event in story:
             note: Text | None = None
@@ -188,7 +188,7 @@ class Traces:
                 record = event.model
             elif isinstance(event, events.InputAdded) and event.trigger:
                 note = event.text
-            trace = Trace(position, event.type, event.subject)
+            trace = TextLocation(position, event.type, event.subject)
             # A router's note retells its card, in words that no search would find.
             if note and record and record.card.id in self._cards:
                 notes[note.id] = trace
@@ -197,7 +197,7 @@ class Traces:
         self._mark(state, notes, certain=True)
         self._mark(state, others, certain=False)
 
-    def _mark(self, state: Snapshot, texts: dict[int, Trace], *, certain: bool) -> None:
+    def _mark(self, state: Snapshot, texts: dict[int, TextLocation], *, certain: bool) -> None:
         new = texts.keys() - self._looked_at
         self._looked_at |= new
         for id, text in state.log.texts(new).items():
