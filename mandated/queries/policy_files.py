@@ -8,7 +8,7 @@ from typing import Final
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.queries import policies
-from mandated.queries.policies import Json
+from mandated.queries.policy_history import policy_history
 from projections.snapshot import Snapshot
 
 _VERSION: Final = re.compile(r"^# Version ([0-9a-f]{64})\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
@@ -49,22 +49,23 @@ def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
     based_on = match[2] if (match := _VERSION.search(text)) else None
     is_edited_copy = match is not None and match[1] != policy_hash(draft)
     changed_elsewhere: dict[str, bool] = {}
-    for version in policies.history(state):
-        changed_elsewhere |= dict.fromkeys(_settings(version["changes"]), version["origin"] != "file")
+    for version in policy_history(state):
+        changed_elsewhere |= dict.fromkeys(_settings(version.changes), version.origin != "file")
         if is_edited_copy:
-            changed_elsewhere |= dict.fromkeys(_settings(_removed_names(version["changes"])), True)
-        if based_on and based_on == _change_id(state, version["position"]):
+            changed_elsewhere |= dict.fromkeys(_settings(list(_removed_names(version.changes))), True)
+        if based_on and based_on == _change_id(state, version.position):
             changed_elsewhere.clear()
     changes = policies.differences(state.policy(state.global_state.policy), draft)
     return [setting for setting in _settings(changes) if changed_elsewhere.get(setting)]
 
 
-def _removed_names(changes: list[Json]) -> list[Json]:
-    lists = (change for change in changes if change["key"].endswith((".allow", ".bots")))
-    return [change | {"from": tuple({*(change["from"] or ())} - {*(change["to"] or ())}), "to": ()} for change in lists]
+def _removed_names(changes: list[policies.Change]) -> Iterator[policies.Change]:
+    for change in changes:
+        if change["key"].endswith((".allow", ".bots")):
+            yield {"key": change["key"], "from": tuple({*(change["from"] or ())} - {*(change["to"] or ())}), "to": ()}
 
 
-def _settings(changes: list[Json]) -> Iterator[str]:
+def _settings(changes: list[policies.Change]) -> Iterator[str]:
     """Each entry of a list counts as a setting of its own."""
     for change in changes:
         key, old, new = change["key"], change["from"], change["to"]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from eventlog.backup_file import open_backup
 from eventlog.store import Log
 from mandated.engine.state import Person
-from mandated.service import pending_stops
-from  import opened
 from mandated.home.folder import Home
 from mandated.maintenance.restore.replaced_log import read_replaced
+from mandated.service import pending_stops
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 # It notes what each turn is for, and does what the last of those messages says.
@@ -415,7 +415,7 @@ def test_a_wrong_clock_lets_nothing_through_the_gap(team, monkeypatch, clock, ho
 def test_rows_of_zeros_in_a_damaged_file_count_as_damage(team, monkeypatch):
     backup = team.back_up()
     team.accept_only(message(1, 1, "alice", "@agent first"))
-    with Home(team.path).log() as old, opened(Path(backup)) as backed_up:
+    with Home(team.path).log() as old, open_backup(Path(backup)) as backed_up:
         page, head = old.page, old.head().position
         monkeypatch.setattr(old, "page", lambda after, size: page(after, size) or [(0, *[None] * 6)])
 
