@@ -1,7 +1,7 @@
 """The remote Executor and its workers, in this process, through a real Temporal server."""
 
 import os
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -238,6 +238,24 @@ async def test_a_turn_survives_dropped_connections_to_temporal_and_each_call_is_
 
     assert [call["n"] for call in team.rig.host.calls] == list(range(1, 11))
     assert len(connections) > 2
+
+
+async def test_both_sides_give_a_turn_up_when_temporal_is_lost(tmp_path):
+    marker = f"left-by-{tmp_path}"
+
+    async def lose_temporal():
+        await until(lambda: processes_marked(marker))
+        server.close()
+
+    with ExitStack() as server:
+        team = Team(tmp_path, server.enter_context(TemporalServer()), silence_seconds=4)
+        async with team.worker("a"), anyio.create_task_group() as tasks:
+            tasks.start_soon(lose_temporal)
+            result = await team.run(f"sh -c 'sleep 600; true' {marker}", repository=None)
+            await until(lambda: not processes_marked(marker))
+
+    assert result.outcome == "interrupted"
+    assert result.cause.startswith("nothing was heard from")
 
 
 async def test_a_turn_waits_visibly_for_a_worker_that_has_the_key_and_room(team):
