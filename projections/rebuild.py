@@ -12,7 +12,7 @@ from eventlog.database import backend, connect
 from eventlog.store import PAGE, Log
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
-from projections.working_set import Changes, MissingRecord, WorkingSet, write_changes
+from projections.working_set import MissingRecord, RowChanges, WorkingSet, write_changes
 
 FOLD_ERRORS: Final = (MissingRecord, LookupError, ValueError, OverflowError, sa.exc.IntegrityError)
 """What the folds raise for a forged log, which can hold any events in any order."""
@@ -24,7 +24,7 @@ def shadow_tables() -> Tables:
 
 class FoldedPage(NamedTuple):
     through: int
-    changes: dict[str, Changes]
+    changes: dict[str, RowChanges]
 
 
 class Rebuild:

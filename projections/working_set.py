@@ -20,12 +20,12 @@ class MissingRecord(Exception):
     """The log names something that the projections lack."""
 
 
-class Changes(NamedTuple):
+class RowChanges(NamedTuple):
     rows: list[tuple[Any, ...]]
     removed: list[Any]
 
 
-def write_changes(connection: sa.Connection, projection: Projection[Any], changes: Changes) -> None:
+def write_changes(connection: sa.Connection, projection: Projection[Any], changes: RowChanges) -> None:
     upsert_rows(connection, projection.table, changes.rows)
     for chunk in chunks(changes.removed):
         connection.execute(projection.table.delete().where(projection.c[projection.key].in_(chunk)))
@@ -87,10 +87,10 @@ class Records(Generic[K, R]):
         if self._changed:
             write_changes(self._connection, self.projection, self._take_changes())
 
-    def _take_changes(self) -> Changes:
+    def _take_changes(self) -> RowChanges:
         changed, self._changed = self._changed, {}
         removed = [key for key, record in changed.items() if record is None]
-        return Changes(self.projection.rows(filter(None, changed.values())), removed)
+        return RowChanges(self.projection.rows(filter(None, changed.values())), removed)
 
     def trim(self) -> None:
         """If the cache is too large, keep only what has not been written yet."""
@@ -98,7 +98,7 @@ class Records(Generic[K, R]):
         if len(self._known) > _MAX_CACHED:
             self._known = dict(self._changed)
 
-    def take_all_changes(self) -> Changes:
+    def take_all_changes(self) -> RowChanges:
         self.trim()
         return self._take_changes()
 
@@ -150,7 +150,7 @@ class WorkingSet:
         self.threads.put(thread.key, thread)
         return thread
 
-    def take_all_changes(self) -> dict[str, Changes]:
+    def take_all_changes(self) -> dict[str, RowChanges]:
         """For another connection to write. The previous call's changes must be committed before the next read."""
         return {records.projection.name: records.take_all_changes() for records in self._all}
 

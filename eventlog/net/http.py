@@ -36,7 +36,7 @@ def client(
     the answer, decompressed, passes `max_bytes`. Both are httpx errors, and so is a bad proxy setting.
     """
     return httpx.AsyncClient(
-        transport=_Transport(seconds, max_bytes),
+        transport=_LimitedTransport(seconds, max_bytes),
         headers={"Accept-Encoding": "gzip", **(headers or {})},
         timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
         trust_env=False,
@@ -62,7 +62,7 @@ def describe(error: Exception) -> str:
     return type(error).__name__
 
 
-class _Transport(httpx.AsyncBaseTransport):
+class _LimitedTransport(httpx.AsyncBaseTransport):
     def __init__(self, seconds: float, max_bytes: int) -> None:
         self._seconds, self._max_bytes = seconds, max_bytes
         self._by_proxy: dict[str | None, httpx.AsyncHTTPTransport] = {}
@@ -74,7 +74,7 @@ class _Transport(httpx.AsyncBaseTransport):
         assert isinstance(response.stream, httpx.AsyncByteStream)
         # httpx would decompress without a limit, so it is not told the encoding.
         gzipped = response.headers.pop("content-encoding", "").lower() == "gzip"
-        response.stream = _Body(response.stream, deadline, self._max_bytes, gzipped)
+        response.stream = _LimitedBody(response.stream, deadline, self._max_bytes, gzipped)
         return response
 
     def _route(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
@@ -125,7 +125,7 @@ class _Deadline:
             raise TooSlow(f"the request took more than {self._seconds:g} s")
 
 
-class _Body(httpx.AsyncByteStream):
+class _LimitedBody(httpx.AsyncByteStream):
     def __init__(self, stream: httpx.AsyncByteStream, deadline: _Deadline, max_bytes: int, gzipped: bool) -> None:
         self._stream, self._deadline, self._max_bytes = stream, deadline, max_bytes
         self._gzip = zlib.decompressobj(16 + zlib.MAX_WBITS) if gzipped else None

@@ -34,7 +34,7 @@ _DISPLAYED_FORMULA: Final = re.compile(rb"\$\$[^$]++\$\$")
 _HIDES_IN_FORMULA: Final = re.compile(rb"\\[hv]?phantom\b|\\(?:text)?color\s*+\{(?:white|transparent|#[fF]{3,6})\}")
 
 
-class _Element(NamedTuple):
+class _MarkdownNode(NamedTuple):
     kind: str
     details: Any
     start: int
@@ -53,7 +53,7 @@ class MarkdownPage:
         self._definitions: list[re.Match[bytes]] = []
         self._used_labels: set[str] = set()
         self._inlined_labels: set[str] = set()
-        self._footnotes: list[_Element] = []
+        self._footnotes: list[_MarkdownNode] = []
         self._cited: set[str] = set()
         self._in_table_or_verbatim = bytearray(len(self._source) + 1)
         self._has_html = False
@@ -88,7 +88,7 @@ class MarkdownPage:
         return not (self._edits or self._has_html)
 
     def _read(self) -> None:
-        parents: list[_Element] = []
+        parents: list[_MarkdownNode] = []
         inside: Counter[str] = Counter()
         html_lines: list[tuple[int, int]] = []
         position, first_in_block = 0, False
@@ -104,7 +104,7 @@ class MarkdownPage:
                 self._find_definitions_at(start, parents[-1].end)
                 first_in_block = False
             if kind == "Start":
-                parents.append(node := _Element(*_unpacked(details), start, end))
+                parents.append(node := _MarkdownNode(*_unpacked(details), start, end))
                 inside[node.kind] += 1
                 first_in_block = node.kind in ("Paragraph", "Item", "Heading") and self._source[start] != ord("#")
                 position = max(position, start + len("[^]:") * (node.kind == "FootnoteDefinition"))
@@ -136,7 +136,7 @@ class MarkdownPage:
             start = self._spans.pop().start
         self._spans.append(TextSpan(start, end, prose))
 
-    def _close(self, node: _Element, content_end: int) -> None:
+    def _close(self, node: _MarkdownNode, content_end: int) -> None:
         if node.kind in ("Table", "CodeBlock", "HtmlBlock"):
             self._in_table_or_verbatim[node.start : node.end] = b"\1" * (node.end - node.start)
         if node.kind in ("Link", "Image"):
@@ -160,7 +160,7 @@ class MarkdownPage:
     def _formula_comments(self, start: int, end: int) -> list[TextEdit]:
         return [TextEdit(*comment.span()) for comment in _COMMENT_IN_FORMULA.finditer(self._source, start, end)]
 
-    def _close_link(self, node: _Element, content_end: int) -> None:
+    def _close_link(self, node: _MarkdownNode, content_end: int) -> None:
         style, address, label = node.details["link_type"], node.details["dest_url"], _label(node.details["id"])
         if style in ("Autolink", "Email"):
             return

@@ -54,12 +54,12 @@ class _TokenUsage(msgspec.Struct):
     total_tokens: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
 
 
-class _Response(msgspec.Struct):
+class _ChatResponse(msgspec.Struct):
     choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
     usage: _TokenUsage | None = None
 
 
-_DECODER: Final = msgspec.json.Decoder(_Response)
+_DECODER: Final = msgspec.json.Decoder(_ChatResponse)
 
 
 class Completion(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from eventlog.arrivals import source_of
 from eventlog.instants import Instant
 from projections.folds.schedule import schedule_publishing
 from projections.folds.tickets import change_input, folds_ticket, lift_hold, without
-from projections.records import Commit, Effect, LatestReport, Question, RunningTurn, Ticket, effect_key
+from projections.records import Commit, Effect, LatestReport, OpenQuestion, RunningTurn, Ticket, effect_key
 from projections.working_set import WorkingSet
 
 _REFUSALS_KEPT: Final = 100
@@ -64,7 +64,7 @@ def _reported(state: WorkingSet, ticket: Ticket, event: events.ReportFiled, posi
 
 @folds_ticket(events.QuestionAsked)
 def _asked(state: WorkingSet, ticket: Ticket, event: events.QuestionAsked, position: int, at: Instant) -> None:
-    ticket.question = Question(text=event.question.id, reply=event.reply)
+    ticket.question = OpenQuestion(text=event.question.id, reply=event.reply)
 
 
 @folds_ticket(events.QuestionCleared)

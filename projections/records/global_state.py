@@ -9,7 +9,7 @@ from eventlog.vocabulary import ListName
 from projections.records.base import Record
 
 
-class Tally(Record):
+class DailyCount(Record):
     """A count that starts again each UTC day."""
 
     day: str = ""
@@ -18,8 +18,8 @@ class Tally(Record):
     def on(self, day: str) -> int:
         return self.count if day == self.day else 0
 
-    def plus(self, day: str, count: int) -> "Tally":
-        return Tally(day, self.on(day) + count)
+    def plus(self, day: str, count: int) -> "DailyCount":
+        return DailyCount(day, self.on(day) + count)
 
 
 class GlobalState(Record, kw_only=True):
@@ -36,11 +36,11 @@ class GlobalState(Record, kw_only=True):
     tickets: int = 0
     live_tickets: int = 0
     assignments: int = 0
-    inferred_tickets: Tally = msgspec.field(default_factory=Tally)
-    strangers_tickets: Tally = msgspec.field(default_factory=Tally)
+    inferred_tickets: DailyCount = msgspec.field(default_factory=DailyCount)
+    strangers_tickets: DailyCount = msgspec.field(default_factory=DailyCount)
     """Those of the `inferred` Tickets that strangers caused."""
-    model_requests: Tally = msgspec.field(default_factory=Tally)
-    dropped_texts: Tally = msgspec.field(default_factory=Tally)
+    model_requests: DailyCount = msgspec.field(default_factory=DailyCount)
+    dropped_texts: DailyCount = msgspec.field(default_factory=DailyCount)
     early_recalls: tuple[str, ...] = ()
     """The latest messages whose recall arrived before they did."""
     gap: Gap | None = None
@@ -56,8 +56,8 @@ class StrangerUsage(Record, kw_only=True):
     """What one unlisted account has used of the daily limits. The account ALL_STRANGERS has the totals."""
 
     account: str
-    model_requests: Tally = msgspec.field(default_factory=Tally)
-    text_bytes: Tally = msgspec.field(default_factory=Tally)
+    model_requests: DailyCount = msgspec.field(default_factory=DailyCount)
+    text_bytes: DailyCount = msgspec.field(default_factory=DailyCount)
 
 
 class PolicyVersion(Record, kw_only=True):

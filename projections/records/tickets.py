@@ -52,7 +52,7 @@ class RunningTurn(Record, kw_only=True):
     position: int
 
 
-class Question(Record, kw_only=True):
+class OpenQuestion(Record, kw_only=True):
     text: int
     reply: int
 
@@ -62,7 +62,7 @@ class LatestReport(Record, kw_only=True):
     summary: int
 
 
-class Usage(Record, kw_only=True):
+class TicketUsage(Record, kw_only=True):
     turns: int = 0
     tokens: int = 0
 
@@ -105,8 +105,8 @@ class Ticket(Record, kw_only=True):
 
     hold: Hold | None = None
     budget: Budget | None = None
-    usage: Usage = msgspec.field(default_factory=Usage)
-    usage_at_renewal: Usage = msgspec.field(default_factory=Usage)
+    usage: TicketUsage = msgspec.field(default_factory=TicketUsage)
+    usage_at_renewal: TicketUsage = msgspec.field(default_factory=TicketUsage)
     unattended_turns: int = 0
     replies_this_turn: int = 0
     owes_reply: bool = False
@@ -121,7 +121,7 @@ class Ticket(Record, kw_only=True):
     report: LatestReport | None = None
     reports: tuple[int, ...] = ()
     """The positions of the latest ones."""
-    question: Question | None = None
+    question: OpenQuestion | None = None
     publishing: int | None = None
     """The position of the request that has not been carried out yet."""
     pull_request: str | None = None

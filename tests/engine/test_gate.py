@@ -3,7 +3,7 @@ import pytest
 from eventlog.events import GateInputs, NameBound, NameReleased
 from eventlog.policy import Admission, Policy, SourcePolicy
 from mandated.engine.authority.gate import ROW_BY_NAME, gate
-from mandated.engine.authority.versions import RULES
+from mandated.engine.authority.versions import AUTHORITY_RULES
 from tests.engine.rules_table import digest_of_answers
 from tests.support.world import World, said
 
@@ -71,8 +71,8 @@ def test_in_public_strangers_follow_up_only_if_the_policy_says_so(followup, stre
 
 
 def test_version_1_of_the_rules_answers_as_release_0_1_did():
-    assert digest_of_answers(RULES[1]) == "469d98fca6067361097bb952ff72fea0053ddbfc512a5859d29335c239ab49b7"
-    assert digest_of_answers(RULES[2]) != digest_of_answers(RULES[1])
+    assert digest_of_answers(AUTHORITY_RULES[1]) == "469d98fca6067361097bb952ff72fea0053ddbfc512a5859d29335c239ab49b7"
+    assert digest_of_answers(AUTHORITY_RULES[2]) != digest_of_answers(AUTHORITY_RULES[1])
 
 
 def test_the_first_account_seen_with_a_listed_name_keeps_it_until_the_name_leaves_the_list():

@@ -155,7 +155,7 @@ async def test_a_small_answer_is_not_inflated_past_the_limit():
 
 
 def test_nothing_else_makes_an_http_client():
-    root = Path(http.__file__).parents[1]
+    root = Path(http.__file__).parents[2]
     files = [file for package in ("mandated", "sources", "executors") for file in (root / package).rglob("*.py")]
     making = re.compile(r"httpx\.((Async)?Client|get|post|request|stream)\(|urlopen\(")
     assert files

@@ -14,7 +14,7 @@ from mandated.audit.why.advice import would_admit
 from mandated.commands import control
 from mandated.commands.requests import ApplyPolicy
 from mandated.engine.authority import gate
-from mandated.engine.authority.versions import RULES
+from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.state import Person
 from mandated.home.folder import Home
 from mandated.queries.policies import as_toml, differences, policy_json
@@ -82,7 +82,7 @@ def test_why_advises_a_key_that_is_added_later_once_the_gate_reads_it(monkeypatc
     def later_gate(inputs, policy):
         return gate.gate(replace(inputs, listed=inputs.listed or policy.open_to_all), policy)
 
-    monkeypatch.setitem(RULES, gate.VERSION, RULES[gate.VERSION]._replace(gate=later_gate))
+    monkeypatch.setitem(AUTHORITY_RULES, gate.VERSION, AUTHORITY_RULES[gate.VERSION]._replace(gate=later_gate))
     policy = LaterPolicy(sources={"inbox": SourcePolicy()})
     inputs = events.GateInputs(source="inbox", scope="messages", sender_kind="person", addressed=True)
     decision = events.DecisionMade(

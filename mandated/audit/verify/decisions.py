@@ -9,7 +9,7 @@ from eventlog import events
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import Log, StoredEvent
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
-from mandated.engine.authority.versions import RULES
+from mandated.engine.authority.versions import AUTHORITY_RULES
 from projections.folds import fold, read_ahead
 from projections.rebuild import FOLD_ERRORS, scratch_state
 from projections.working_set import WorkingSet
@@ -30,7 +30,7 @@ class DecisionCheck:
         self._state = state
         self._result = result
         self._policy = Policy()
-        self._rules = RULES[min(RULES)]
+        self._rules = AUTHORITY_RULES[min(AUTHORITY_RULES)]
         self._previous: events.Event | None = None
         self._position = 0
         result.decisions = 0
@@ -70,11 +70,11 @@ class DecisionCheck:
             version = max(self._rules.version, 2)
         else:
             return None
-        if version not in RULES:
+        if version not in AUTHORITY_RULES:
             return f"it uses version {version} of the rules of authority, which this release does not know"
         if version < self._rules.version:
             return f"it uses version {version} of the rules of authority, after version {self._rules.version} began"
-        self._rules = RULES[version]
+        self._rules = AUTHORITY_RULES[version]
         return None
 
     def _problem(self, event: events.Event) -> str | None:

@@ -13,7 +13,7 @@ from eventlog.vocabulary import Strength
 from mandated.audit.why.wording import bound_elsewhere, listed, name
 from mandated.engine.authority.gate import acting_rules
 from mandated.engine.authority.standing import LIST_OF
-from mandated.engine.authority.versions import RULES
+from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.queries.policies import toml_key, toml_value
 
 _MAX_EDITS: Final = 3
@@ -38,7 +38,11 @@ class _PolicyEdit(NamedTuple):
 
 def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, today: Policy) -> list[Advice]:
     """The smallest sets of edits to the policy of the time. Those that let the fewest other people in come first."""
-    if decision.reason in _BEYOND_POLICY or decision.gate.strength == "explicit" or decision.gate.version not in RULES:
+    if (
+        decision.reason in _BEYOND_POLICY
+        or decision.gate.strength == "explicit"
+        or decision.gate.version not in AUTHORITY_RULES
+    ):
         return []
     edits = list(_worded_edits(decision, trigger, then, today))
     worded = {key for edit in edits for key in edit.settings}
@@ -51,7 +55,7 @@ def would_admit(decision: DecisionMade, trigger: TriggerReceived, then: Policy, 
 
 def gets_further(decision: DecisionMade, inputs: GateInputs, policy: Policy) -> bool:
     """Whether, under this policy, the Trigger would get past what held it back."""
-    strength = RULES[decision.gate.version].gate(inputs, policy).strength
+    strength = AUTHORITY_RULES[decision.gate.version].gate(inputs, policy).strength
     if inputs.stop or strength is None:
         return strength == "explicit"
     if decision.reason == "not_admitted":
@@ -117,7 +121,10 @@ def _try(decision: DecisionMade, then: Policy, edits: tuple[_PolicyEdit, ...]) -
     inputs = replace(decision.inputs, listed=decision.inputs.listed or any(edit.lists_sender for edit in edits))
     if not gets_further(decision, inputs, policy):
         return None
-    strength, words = RULES[decision.gate.version].gate(inputs, policy).strength, listed(edit.words for edit in edits)
+    strength, words = (
+        AUTHORITY_RULES[decision.gate.version].gate(inputs, policy).strength,
+        listed(edit.words for edit in edits),
+    )
     if strength == "explicit":
         effect = "It would have counted as an explicit request, which needs no rule."
     elif decision.would_accept:

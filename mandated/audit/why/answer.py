@@ -26,7 +26,7 @@ from mandated.audit.why.wording import (
     version,
 )
 from mandated.engine.authority.standing import gate_inputs
-from mandated.engine.authority.versions import RULES
+from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen
 from mandated.queries.answers import Json, extend
@@ -238,12 +238,12 @@ class _Explainer:
             return
         if self.owners and not self.ticket:
             yield f"`mandated why {self.owners[-1]}` explains that Ticket."
-        if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in RULES:
+        if decision is None or decision.outcome in ("accept", "stop") or decision.gate.version not in AUTHORITY_RULES:
             return
         if bound_elsewhere(decision, self.trigger, self.policy):
             yield "If the name really belongs to a new account, apply a policy without it, and then one with it."
         inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
-        addressed = RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
+        addressed = AUTHORITY_RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
         if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":
             yield f"With a mention of the agent, it would have been an explicit request from {sender_of(self.trigger)}."
         if reevaluation_obstacle(state, record) is None:

@@ -1,6 +1,6 @@
 """Every released version of the rules of authority, so that a Decision is checked by the rules that made it.
 
-The Engine runs only today's rules. To change what any function in `Rules` answers, raise `gate.VERSION`, and describe
+The Engine runs only the latest. To change what any of `AuthorityRules` answers, raise `gate.VERSION`, and describe
 the previous version here by how it differs. A test compares each old version with what its release answered.
 """
 
@@ -17,7 +17,7 @@ from mandated.engine.state import Projected
 from projections.records import Ticket, Trigger
 
 
-class Rules(NamedTuple):
+class AuthorityRules(NamedTuple):
     version: int
     gate_inputs: Callable[[Projected, Policy, Trigger], GateInputs]
     gate: Callable[[GateInputs, Policy], GateResult]
@@ -28,7 +28,7 @@ class Rules(NamedTuple):
     revalidation_failure: Callable[[Projected, Mandate, Policy, bool], RevalidationReason | None]
 
 
-CURRENT: Final = Rules(
+CURRENT: Final = AuthorityRules(
     gate.VERSION,
     standing.gate_inputs,
     gate.gate,
@@ -61,4 +61,4 @@ _VERSION_1: Final = CURRENT._replace(
     ),
 )
 
-RULES: Final = {rules.version: rules for rules in (_VERSION_1, CURRENT)}
+AUTHORITY_RULES: Final = {rules.version: rules for rules in (_VERSION_1, CURRENT)}
