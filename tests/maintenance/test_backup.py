@@ -90,7 +90,7 @@ def test_restore_says_what_it_carried_over_and_keeps_the_log_that_it_replaced(tm
 
     out = mandated("restore", backup).out
 
-    for words in ('allow = ["carol"]', "Stopped again: T-1.", "T-2 of that log, for inbox:2, was live"):
+    for words in ('allow = [\n    "carol",\n]', "Stopped again: T-1.", "T-2 of that log, for inbox:2, was live"):
         assert words in out
     [kept] = mandated.path.glob("backups/replaced-*/mandated.db")
     mandated("restore", kept)

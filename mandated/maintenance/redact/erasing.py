@@ -32,8 +32,8 @@ from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.snapshot import Snapshot
 
-_DYING_SECONDS: Final = 4
-"""An interrupted agent gets two seconds to end, and the pass that notices may be two away."""
+_AGENT_EXIT_SECONDS: Final = 4
+"""An interrupted agent gets two seconds to end, and the service may take two more to notice."""
 SCRUB_SECONDS = 20
 _SHORTEST_WORD_BYTES: Final = 3
 
@@ -60,13 +60,13 @@ class Redact(Request, frozen=True):
                 return _summary(home, state, traces, files, to_clean={})
 
         traces, files = await anyio.to_thread.run_sync(search), set[Path]()
-        # Files first: if this is killed half-way, the words are still there for a second run to search by.
+        # Files first: if this is killed half-way, a second run still has the texts to search for.
         await anyio.to_thread.run_sync(clean_files)
         # Once the words are erased nothing can search for them again, so a shutdown must not cut this short.
         with anyio.CancelScope(shield=True):
             traces, consequences = await writer.submit(lambda state: self._erase(state, traces, interrupt=True))
             if consequences.interrupted:
-                await anyio.sleep(_DYING_SECONDS)
+                await anyio.sleep(_AGENT_EXIT_SECONDS)
                 traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
             await anyio.to_thread.run_sync(clean_files)
         result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
@@ -82,7 +82,7 @@ class Redact(Request, frozen=True):
         if not (texts := list(state.log.salted_texts(traces.texts))):
             return traces, Consequences([], [])
         readers = sorted(traces.readers) if interrupt else []
-        # The reason is stored, and must not bring the words back.
+        # The reason is stored, and must not repeat the erased words.
         quotes = traces.quotations.found_in(self.person.reason or "")
         person = Person(self.person.actor, REDACTED) if quotes else self.person
         consequences = state.run(redact(state, traces.triggers, texts, readers, person))
@@ -113,14 +113,14 @@ def _patches(home: Home, state: Snapshot, traces: RedactionSearch, secrets: list
             part if isinstance(part, str) else REDACTED if part.id in traces.texts else state.text(part.id)
             for part in reply.parts
         )
-        for position, reply in _replies(state.log.about(*traces.readers), traces)
+        for position, reply in _affected_replies(state.log.about(*traces.readers), traces)
     }
     replies = {id: masked(text, secrets) for id, text in replies.items()}
     return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
 
 
-def _replies(story: list[LoggedEvent], traces: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
-    for position, _, event in story:
+def _affected_replies(history: list[LoggedEvent], traces: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
+    for position, _, event in history:
         if isinstance(event, events.ReplyQueued) and any(
             not isinstance(part, str) and part.id in traces.texts for part in event.parts
         ):
@@ -129,7 +129,7 @@ def _replies(story: list[LoggedEvent], traces: RedactionSearch) -> Iterator[tupl
 
 def _summary(home: Home, state: Snapshot, traces: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
     words = traces.recurring | words_in_transcripts(home.path, sorted(traces.readers), traces.quotations)
-    places = dict.fromkeys([*_beyond_reach(state, traces), *_left_in_home(home, state, traces, to_clean)])
+    places = dict.fromkeys([*_left_outside(state, traces), *_left_in_home(home, state, traces, to_clean)])
     return {
         "triggers": list(dict.fromkeys([*traces.triggers, *(each.post.key for each in traces.copies)])),
         "texts": len(traces.texts),
@@ -140,28 +140,28 @@ def _summary(home: Home, state: Snapshot, traces: RedactionSearch, files: Iterab
     }
 
 
-def _beyond_reach(state: Snapshot, traces: RedactionSearch) -> Iterator[tuple[str, str]]:
-    story = state.log.about(*traces.readers)
+def _left_outside(state: Snapshot, traces: RedactionSearch) -> Iterator[tuple[str, str]]:
+    history = state.log.about(*traces.readers)
     urls = [*(each.url for each in traces.triggers.values()), *(each.post.url for each in traces.copies)]
     yield from (("original", url) for url in urls if url)
-    for trace in _staying(traces):
+    for trace in _kept_traces(traces):
         if trace.type == events.TriggerReceived.type:
             yield "message", trace.subject
         else:
             yield "event", f"{trace.type} of {trace.subject} (event {trace.position})"
-    for position, reply in _replies(story, traces):
+    for position, reply in _affected_replies(history, traces):
         if state.replies[position].state == "sent":
             yield "reply", f"{reply.ticket}'s {reply.purpose} on {reply.thread} (event {position})"
-    for *_, event in story:
+    for *_, event in history:
         if isinstance(event, events.PullRequestPublished):
             yield "pull_request", event.url or event.thread
     yield from (("model", name) for name in sorted(traces.models))
 
 
 def _left_in_home(home: Home, state: Snapshot, traces: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
-    """Workspaces and mirrors are large and packed, so they are named by what their Tickets could read."""
+    """Workspaces and mirrors are too large to search. They are listed by what their Tickets could read."""
     tickets = set(traces.readers)
-    for trace in _staying(traces):
+    for trace in _kept_traces(traces):
         if trigger := state.triggers.get(trace.subject):
             tickets.update(state.thread(trigger.thread).subscribers, state.thread(trigger.thread).owners)
         elif state.tickets.get(trace.subject):
@@ -182,5 +182,5 @@ def _left_in_home(home: Home, state: Snapshot, traces: RedactionSearch, to_clean
     yield from ((kind, str(path)) for kind, path in sorted(found))
 
 
-def _staying(traces: RedactionSearch) -> list[TextLocation]:
+def _kept_traces(traces: RedactionSearch) -> list[TextLocation]:
     return [trace for id, trace in traces.staying.items() if id not in traces.texts]

@@ -13,13 +13,13 @@ _OVERLAP_BYTES: Final = 1024
 # A SQLite database, its write-ahead log and its journal.
 _DATABASE: Final = re.compile(rb"SQLite format 3\0|\x37\x7f\x06[\x82\x83]|\xd9\xd5\x05\xf9")
 # gzip, zip, zstd, xz, bzip2, 7z and pg_dump.
-_PACKED: Final = re.compile(rb"\x1f\x8b|PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]|7z\xbc\xaf|PGDMP")
+_COMPRESSED: Final = re.compile(rb"\x1f\x8b|PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]|7z\xbc\xaf|PGDMP")
 
 
 def leftovers(folder: Path, quotations: Quotations, skipped: Iterable[Path]) -> Iterator[tuple[str, Path]]:
-    """Every database, as a "backup", and as a "file" whatever holds a quotation or cannot be searched.
+    """Yields each database as a "backup", and as a "file" each file that quotes the text or cannot be searched.
 
-    The live database must be among the `skipped`: closing any handle of a file drops the process's locks on it.
+    The live database must be in `skipped`: closing any handle of a file drops the process's locks on it.
     """
     return _search(folder, quotations, set(map(os.path.realpath, skipped)))
 
@@ -45,7 +45,7 @@ def _kind_of(path: Path, quotations: Quotations) -> str | None:
             block = file.read(_BLOCK_BYTES)
             if _DATABASE.match(block) or path.suffix == ".partial":
                 return "backup"
-            if _PACKED.match(block):
+            if _COMPRESSED.match(block):
                 return "file"
             while not quotations.found_in(block.decode(errors="replace")):
                 if not (more := file.read(_BLOCK_BYTES)):

@@ -1,6 +1,6 @@
-"""Taking redacted words out of the home's files.
+"""Removing redacted words from the home's files.
 
-Lines are overwritten where they stand and keep their length, so a writer that appends meanwhile loses nothing, and a
+Lines are overwritten in place and keep their length, so a writer that appends meanwhile loses nothing, and a
 reader that follows the file keeps its place.
 """
 
@@ -35,7 +35,7 @@ def transcript_patches(home: Path, tickets: Iterable[str], quotations: Quotation
 
 
 def words_in_transcripts(home: Path, tickets: Iterable[str], quotations: Quotations) -> set[str]:
-    """The lone words that recur in the lines that stay."""
+    """Single words of the erased text that also appear in transcript lines that are kept."""
     words: set[str] = set()
     for path in _transcripts(home, tickets):
         lines = path.read_bytes().decode(errors="replace").split("\n")
@@ -49,7 +49,7 @@ def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
 
 
 def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:
-    """`replies` has each affected reply's text as it reads from now on, by id."""
+    """`replies` maps the id of each affected reply to its redacted text."""
     patches: Patches = {}
     for path in sorted(home.glob("*.replies.jsonl")) if replies else ():
         with path.open("rb") as file:

@@ -1,8 +1,9 @@
-"""Brings a restored log up to date with the one that it replaces, so that nothing is served twice or comes back.
+"""Brings a restored log up to date with the log that it replaces.
 
-It needs no home: `carry_over(state, read_replaced(old_log, state.log), person)`.
+No request may be worked on twice, and nothing that was stopped, revoked or redacted may come back.
 """
 
+from collections.abc import Iterable
 from typing import Final
 
 import msgspec
@@ -54,16 +55,16 @@ class Carried(msgspec.Struct, kw_only=True):
 
 
 def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
-    """`state` is the backup, with its projections. It ends paused."""
+    """`state` is the copy of the backup, with its projections. The last event appended pauses the service."""
     head, restore = state.position, _restore_record(state, old)
     delete_all_tries(state)
     carried = Carried()
     if old.related:
-        state.run(_CatchingUp(state, old, person, carried).run())
+        state.run(_EventCarrier(state, old, person, carried).run())
     if old.complete:
         _add_missing_cursors(state, old)
     else:
-        state.run(_hold_what_waits(state, carried))
+        state.run(_hold_waiting_work(state, carried))
     tokens.keep_only(state, old.tokens, Person(person.actor, "A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
@@ -74,27 +75,31 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     return carried
 
 
-def _hold_what_waits(state: Transaction, carried: Carried) -> Events:
-    """What had not been served when the backup was made may have been served since."""
+def _hold_waiting_work(state: Transaction, carried: Carried) -> Events:
+    """Work that was waiting when the backup was made may have been done since, so a person has to decide."""
     yield from decide_stops(state)
     if state.installation.has_executor:
         yield from hold_unfinished_work(state)
-    for trigger in waiting_after(state, 0, state.position):
+    yield from _hold_messages(state, waiting_after(state, 0, state.position), carried)
+
+
+def _hold_messages(state: Transaction, triggers: Iterable[Trigger], carried: Carried) -> Events:
+    for trigger in triggers:
         if trigger.waiting and not trigger.backfilled:
             yield (decision := hold(state, trigger))
-            carried.held += [trigger.key] * (decision.outcome == "unavailable")
+            if decision.outcome == "unavailable":
+                carried.held.append(trigger.key)
 
 
 def _add_missing_cursors(state: Transaction, old: ReplacedLog) -> None:
-    """A Source that was first read after the backup would start anew, and miss what was written during the restore."""
+    """A Source that was first read after the backup would start over, and miss messages sent during the restore."""
     for source in old.cursors.keys() - all_cursors(state.connection).keys():
         replace_cursor(state.connection, source, old.cursors[source])
 
 
 def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
-    """What an earlier restore could not know, this one cannot know either."""
-    pauses = [event for *_, event in old.since if isinstance(event, events.ServicePaused)]
-    gaps = [event.restore.gap for event in pauses if event.restore and event.restore.gap]
+    """The gap is the time whose events are lost. It includes the gaps of earlier restores."""
+    gaps = [pause.restore.gap for pause in old.events_of(events.ServicePaused) if pause.restore and pause.restore.gap]
     if not old.complete:
         read_until = earliest_caught_up(state.connection)
         ends = state.position and state.log.read(state.position).at
@@ -107,15 +112,15 @@ def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
     return events.Restore(position=state.position, gap=gap)
 
 
-class _CatchingUp:
-    """Goes through the replaced log in order, so that each event is copied under the policy of its time."""
+class _EventCarrier:
+    """Goes through the replaced log in order, so that each event is copied under the policy that was then in force."""
 
     def __init__(self, state: Transaction, old: ReplacedLog, person: Person, carried: Carried) -> None:
         self._state, self._old, self._person, self._carried = state, old, person, carried
         self._copies, self._tickets = EventCopies(state, old), old_tickets(state, old)
-        self._last_word = {key: each for each in old.since if (key := _moved_on(each.event))}
-        policies = [event.policy for *_, event in old.since if isinstance(event, events.PolicyChanged)]
-        self._to_tell = affected_tickets(state, policies[-1]) if policies else {}
+        self._last_routing = {key: each for each in old.since if (key := _routed_trigger(each.event))}
+        policies = old.events_of(events.PolicyChanged)
+        self._policy_notices = affected_tickets(state, policies[-1].policy) if policies else {}
 
     def run(self) -> Events:
         state, carried = self._state, self._carried
@@ -123,20 +128,21 @@ class _CatchingUp:
         unstopped = {ticket.id: ticket for ticket in same if ticket and ticket.outcome != "stopped"}
         for each in self._old.since:
             yield from self._copy(each)
-        yield from self._prompts()
+        yield from self._copy_prompts()
         rest = []
         for old, ticket in zip(self._tickets, same, strict=True):
-            followed = ticket is not None and ticket.id in self._copies.following
-            # A summary is passed on in any case, since a later restore may go back to before the Ticket.
-            if (old.is_summary or not followed) and (event := left_behind(state, old)):
-                carried.tickets_left_behind += [event] * (ticket is None and not old.is_summary)
+            copied = ticket is not None and ticket.id in self._copies.in_sync
+            # Always copy a summary, since a later restore may go back to before the Ticket existed.
+            if (old.is_summary or not copied) and (event := left_behind(state, old)):
+                if ticket is None and not old.is_summary:
+                    carried.tickets_left_behind.append(event)
                 yield event
-            if not followed:
+            if not copied:
                 rest.append(old)
                 if ticket:
                     yield from catch_up(state, ticket, old, self._person)
-        yield from self._settle_messages_of(rest)
-        for id, reasons in self._to_tell.items():
+        yield from self._decide_messages_of(rest)
+        for id, reasons in self._policy_notices.items():
             if state.tickets[id].live:
                 yield from (events.InputAdded(ticket=id, kind="policy", reason=reason) for reason in reasons)
         carried.stopped_since = [id for id, ticket in unstopped.items() if ticket.outcome == "stopped"]
@@ -144,36 +150,36 @@ class _CatchingUp:
     def _copy(self, each: LoggedEvent) -> Events:
         state, event = self._state, each.event
         if isinstance(event, events.ReplySent | events.ReplyWithdrawn):
-            yield from self._reply_settled(each, event)
+            yield from self._copy_reply_outcome(each, event)
         elif ticket := ticket_of(event):
-            yield from self._copies.follow(ticket, each)
-            if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.following:
-                self._to_tell.pop(ticket, None)
+            yield from self._copies.copy_ticket_event(ticket, each)
+            if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.in_sync:
+                self._policy_notices.pop(ticket, None)
         elif isinstance(event, events.PolicyChanged):
             by = Person(event.by.actor, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
             changes = apply_policy(state, event.policy, event.origin, by)
             yield from (change for change in changes if not isinstance(change, events.InputAdded))
         elif isinstance(event, events.TriggerReceived):
-            # One whose text is damaged has to arrive again. A stop needs no text.
+            # A message with a damaged text has to be received again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
                 yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerRecalled):
             yield event
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
-            yield from self._about(trigger, event, last=self._last_word.get(trigger.key) is each)
+            yield from self._copy_trigger_event(trigger, event, last=self._last_routing.get(trigger.key) is each)
 
-    def _reply_settled(self, each: LoggedEvent, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
+    def _copy_reply_outcome(self, each: LoggedEvent, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
         id = self._copies.position(event.reply)
         reply = self._state.replies.get(id) if id else None
         waited = reply is not None and reply.state == "waiting"
         if event.ticket:
-            yield from self._copies.follow(event.ticket, each)
+            yield from self._copies.copy_ticket_event(event.ticket, each)
         if reply and reply.state == "waiting":
             yield self._copies.with_texts(replace(event, reply=reply.id))
         if reply and waited and isinstance(event, events.ReplyWithdrawn) and event.by:
             self._carried.withdrawn_again.append(reply.id)
 
-    def _about(self, trigger: Trigger, event: events.TriggerEvent, *, last: bool) -> Events:
+    def _copy_trigger_event(self, trigger: Trigger, event: events.TriggerEvent, *, last: bool) -> Events:
         state = self._state
         decision = state.decisions[trigger.decision] if trigger.decision else None
         match event:
@@ -183,26 +189,26 @@ class _CatchingUp:
                 yield event
             case events.TriggerScreened() if trigger.unscreened:
                 yield event
-            case events.TriggerRequeued() if last and not trigger.waiting and self._may_judge(trigger):
+            case events.TriggerRequeued() if last and not trigger.waiting and self._may_decide(trigger):
                 yield self._copies.with_texts(event)
             case events.DecisionMade() if last and event.outcome != "accept":
-                yield from self._settle(trigger, event.outcome, event.reason, event.rules)
+                yield from self._decide_again(trigger, event.outcome, event.reason, event.rules)
             case events.DecisionDismissed() if decision and decision.unhandled:
                 yield self._copies.with_texts(replace(event, decision=decision.id))
             case events.DecisionLabelled() if decision and decision.label != event.label:
                 yield self._copies.with_texts(replace(event, decision=decision.id))
 
-    def _may_judge(self, trigger: Trigger) -> bool:
+    def _may_decide(self, trigger: Trigger) -> bool:
         if trigger.waiting:
             return True
         decision = self._state.decisions[trigger.decision] if trigger.decision else None
         acted_on = decision and decision.outcome in ("accept", "stop")
         return not (acted_on or trigger.owners or trigger.stop or trigger.notice)
 
-    def _settle(
+    def _decide_again(
         self, trigger: Trigger, outcome: DecisionOutcome, reason: DecisionReason | None, rules: tuple[str, ...] = ()
     ) -> Events:
-        """Record the Decision again, as nearly as the Gate allows. Tickets that it went by may be gone."""
+        """Record the Decision again, as closely as the Gate allows. Tickets that it depended on may be gone."""
         state, candidate = self._state, through_gate(self._state, trigger)
         if candidate.gate.strength is None and reason not in ("withdrawn", "restored", "already_handled"):
             outcome, reason = "ignore", "not_admitted"
@@ -214,39 +220,36 @@ class _CatchingUp:
             if not observed or candidate.before_stop or trigger.recalled:
                 reason = "already_handled"
         same = not trigger.waiting and trigger.decision and state.decisions[trigger.decision].reason == reason
-        if same or not self._may_judge(trigger):
+        if same or not self._may_decide(trigger):
             return
         if not trigger.waiting:
             yield events.TriggerRequeued(trigger=trigger.key)
         yield decide(state, candidate, outcome, reason, rules=rules)
 
-    def _settle_messages_of(self, tickets: list[OldTicket]) -> Events:
-        """What those Tickets served is done with. What they had yet to serve waits for a person."""
+    def _decide_messages_of(self, tickets: list[OldTicket]) -> Events:
+        """Messages that these Tickets handled are ignored from here on. The others wait for a person."""
         state = self._state
         served = {key for old in self._tickets for key in old.served}
         unserved = []
         for old in tickets:
             for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
-                last = self._last_word.get(trigger.key)
+                last = self._last_routing.get(trigger.key)
                 if last and not _gives_to_ticket(last.event):
                     continue
                 if old.outcome == "stopped":
-                    yield from self._settle(trigger, "ignore", "withdrawn")
+                    yield from self._decide_again(trigger, "ignore", "withdrawn")
                 elif trigger.key in served:
-                    yield from self._settle(trigger, "ignore", "already_handled")
-                elif self._may_judge(trigger):
+                    yield from self._decide_again(trigger, "ignore", "already_handled")
+                elif self._may_decide(trigger):
                     if not trigger.waiting:
                         yield events.TriggerRequeued(trigger=trigger.key)
                     unserved.append(trigger.key)
         yield from decide_stops(state)
-        for trigger in [state.triggers[key] for key in unserved]:
-            if trigger.waiting and not trigger.backfilled:
-                yield (decision := hold(state, trigger))
-                self._carried.held += [trigger.key] * (decision.outcome == "unavailable")
+        yield from _hold_messages(state, [state.triggers[key] for key in unserved], self._carried)
 
-    def _prompts(self) -> Events:
+    def _copy_prompts(self) -> Events:
         state, old = self._state, self._old
-        latest = {event.name: event for *_, event in old.since if isinstance(event, events.PromptSaved)}
+        latest = {event.name: event for event in old.events_of(events.PromptSaved)}
         for name, event in latest.items():
             saved = state.prompts.get(name)
             revision, text = (saved.revision, saved.text and state.text(saved.text)) if saved else (0, None)
@@ -256,7 +259,7 @@ class _CatchingUp:
                 yield self._copies.with_texts(replace(event, revision=revision + 1, previous=revision))
 
 
-def _moved_on(event: events.Event) -> str | None:
+def _routed_trigger(event: events.Event) -> str | None:
     """The message that this event decided, gave to a Ticket or put back in the queue."""
     if isinstance(event, events.DecisionMade | events.TriggerRequeued):
         return event.trigger
@@ -268,8 +271,8 @@ def _gives_to_ticket(event: events.Event) -> bool:
 
 
 def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[str]:
-    """Returns the Triggers whose words would have come back."""
-    keys = {key for *_, event in old.since if isinstance(event, events.TextsRedacted) for key in event.triggers}
+    """Erase the texts that were redacted after the backup was made. Returns their Triggers."""
+    keys = {key for event in old.events_of(events.TextsRedacted) for key in event.triggers}
     known = sorted(filter(state.triggers.get, keys))
     if not (known or old.redacted_in_backup):
         return []

@@ -23,28 +23,28 @@ def ticket_of(event: events.Event) -> str | None:
 
 
 class EventCopies:
-    """A Ticket that both logs have gets the rest of its story copied, event by event, as far as that is intact."""
+    """Copies the later events of each Ticket that both logs have, in order, until one cannot be copied."""
 
     def __init__(self, state: Transaction, old: ReplacedLog) -> None:
         self._state, self._old = state, old
         self._texts: dict[int, Text] = {}
         self._positions: dict[int, int] = {}
         self._assignments: dict[str, str] = {}
-        self.following: set[str] = set()
-        """The Tickets whose story has been copied without a gap so far."""
-        stories = defaultdict(list)
+        self.in_sync: set[str] = set()
+        """The Tickets whose events have all been copied so far."""
+        histories = defaultdict(list)
         for each in old.since:
-            stories[ticket_of(each.event)].append(each)
-        for id, story in stories.items():
+            histories[ticket_of(each.event)].append(each)
+        for id, history in histories.items():
             if id and (ticket := state.tickets.get(id)) and ticket.mandate_position <= old.shared:
-                self._line_up(id, story)
+                self._pair_existing(id, history)
 
-    def _line_up(self, ticket: str, story: list[LoggedEvent]) -> None:
-        """After a restore of an older backup, a newer one has the beginning of the story already."""
+    def _pair_existing(self, ticket: str, history: list[LoggedEvent]) -> None:
+        """Pair up events that the backup already has. That happens when an older backup was restored before it."""
         known = [each for each in self._state.log.about(ticket) if each.position > self._old.shared]
-        pairs = list(zip(story, known, strict=False))
+        pairs = list(zip(history, known, strict=False))
         if all((a.event.type, trigger_named(a.event)) == (b.event.type, trigger_named(b.event)) for a, b in pairs):
-            self.following.add(ticket)
+            self.in_sync.add(ticket)
             for old, new in pairs:
                 self._pair(old, new.event, new.position)
 
@@ -54,6 +54,7 @@ class EventCopies:
             self._assignments[old.event.assignment] = new.assignment
 
     def position(self, old: int) -> int | None:
+        """Where an event of the replaced log is in the restored one. None if it was not copied."""
         return old if old <= self._old.shared else self._positions.get(old)
 
     def with_texts(self, value: V) -> V:
@@ -70,14 +71,14 @@ class EventCopies:
         same: V = copy
         return same
 
-    def follow(self, ticket: str, each: LoggedEvent) -> Events:
-        if ticket not in self.following or each.position in self._positions:
+    def copy_ticket_event(self, ticket: str, each: LoggedEvent) -> Events:
+        if ticket not in self.in_sync or each.position in self._positions:
             return
         if not (self._old.is_intact_at(each.position) and (event := self._renumbered(each.event))):
-            self.following.remove(ticket)
+            self.in_sync.remove(ticket)
             return
         if isinstance(event, events.ReplyQueued) and not event.first_queued:
-            # It may have been sent just before the service ended, without the log saying so.
+            # The reply may have been sent just before the service ended, and not logged as sent.
             event = replace(event, first_queued=events.FirstQueued(position=each.position, at=each.at))
         yield self.with_texts(event)
         self._pair(each, event, self._state.position)
@@ -102,7 +103,7 @@ class EventCopies:
         return replace(event, **changes)
 
     def _revalidated(self, event: events.MandateRevalidated) -> events.MandateRevalidated | None:
-        """None if it would come out otherwise here, under another policy or a newer release's rules."""
+        """None if the result would differ in the restored log, under another policy or a newer release's rules."""
         state, policy = self._state, current_policy(self._state)
         ticket, trigger = state.tickets[event.ticket], state.triggers[event.trigger]
         failure = revalidation_failure(state, ticket.mandate, policy, event.source_listens)

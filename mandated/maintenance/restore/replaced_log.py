@@ -1,10 +1,10 @@
-"""Reads what the log that a restore replaces has and the backup lacks. That log may be damaged anywhere."""
+"""Reads the events that the replaced log has and the backup lacks. The replaced log may be damaged anywhere."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Final
+from typing import Final, TypeVar
 
 from eventlog import events
 from eventlog.chain import GENESIS, link
@@ -17,8 +17,10 @@ from mandated.audit.verify.chain_check import text_digest
 from mandated.commands import token_rows
 from projections.queries.cursors import all_cursors
 
-# These only take something away, so they count even where the chain does not vouch for them.
-_TAKING_AWAY: Final = (
+E = TypeVar("E", bound=events.Event)
+
+# These events cannot start work or grant anything, so they are carried over even where the hash chain is broken.
+_GRANT_NOTHING: Final = (
     events.MandateWithdrawn,
     events.TicketEnded,
     events.TokenRevoked,
@@ -31,27 +33,34 @@ _TAKING_AWAY: Final = (
 
 @dataclass
 class ReplacedLog:
-    """The defaults stand for a log that is lost."""
+    """The log that a restore replaces. The defaults describe one that is missing or unreadable."""
 
     head: int = 0
     shared: int = 0
     """The last position at which it and the backup agree."""
     related: bool = False
-    """If not, it is another installation's, where the same ids mean other things."""
+    """False for another installation's log, where the same ids mean other things."""
     complete: bool = False
-    """It has all that happened after the backup."""
+    """It has every event that was written after the backup."""
     damaged_at: int | None = None
-    """The first position after `shared` that cannot be read, or not with its texts."""
+    """The first position after `shared` whose event or texts cannot be read."""
     since: list[LoggedEvent] = field(default_factory=list)
+    """The events after `shared`."""
     texts: dict[int, str] = field(default_factory=dict)
-    """Those of the events in `since`, unless they are redacted or damaged."""
+    """The texts of those events, unless they are redacted or damaged."""
     redacted: set[int] = field(default_factory=set)
     redacted_in_backup: set[int] = field(default_factory=set)
-    """Those of the redacted texts that have the same id in the backup."""
+    """The redacted texts that the backup has under the same id."""
     cursors: dict[str, str] = field(default_factory=dict)
     tokens: list[token_rows.Token] = field(default_factory=list)
     pending_stops: set[str] = field(default_factory=set)
-    """The Tickets that were stopped while it could not be written."""
+    """The Tickets that were stopped while this log could not be written."""
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return [event for *_, event in self.since if isinstance(event, kind)]
+
+    def mark_damaged(self, position: int) -> None:
+        self.damaged_at = min(position, self.damaged_at or position)
 
     def is_intact_at(self, position: int) -> bool:
         return self.damaged_at is None or position < self.damaged_at
@@ -76,8 +85,8 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
         old.connection.rollback()
     backup_head = backup.head().position
     replaced.related = replaced.head > 0 and (replaced.shared > 0 or backup_head == 0)
-    # Only a restore makes the log in service part from a backup of it. Otherwise this is just another old copy.
-    restored = any(isinstance(event, events.ServicePaused) and event.restore for *_, event in replaced.since)
+    # The live log diverges from its backup only through a restore. A log that diverged otherwise is an old copy.
+    restored = any(pause.restore for pause in replaced.events_of(events.ServicePaused))
     replaced.complete = replaced.related and not replaced.damaged_at and (replaced.shared == backup_head or restored)
     return replaced
 
@@ -88,19 +97,19 @@ def _text_ids(log: Log, through: int) -> Iterator[int]:
 
 def _read_events(replaced: ReplacedLog, old: Log, backup: Log) -> None:
     previous = GENESIS
-    for page in _pages(old, replaced):
+    for page in _readable_pages(old, replaced):
         first = page[0][0]
         in_backup = {row[0]: row[5] for row in backup.page(first - 2, page[-1][0] - first + 2)}
         for row in page:
             position, follows = row[0], row[0] == replaced.head + 1
-            # A hash covers all that is before it, and the backup has a sound copy of that.
+            # Equal hashes mean equal history up to here. Earlier damage does not matter: the backup has that part.
             if in_backup.get(position) == row[5]:
                 replaced.shared, replaced.since, replaced.damaged_at = position, [], None
             elif position - 1 in in_backup and _is_chained(row, in_backup[position - 1]):
                 replaced.shared, replaced.since, replaced.damaged_at = position - 1, [], None
-                _take(replaced, row, chained=True)
+                _add_event(replaced, row, chained=True)
             else:
-                _take(replaced, row, chained=follows and _is_chained(row, previous))
+                _add_event(replaced, row, chained=follows and _is_chained(row, previous))
             replaced.head, previous = position, row[5]
 
 
@@ -108,33 +117,29 @@ def _is_chained(row: StoredEvent, previous: str) -> bool:
     return isinstance(row[4], bytes) and link(previous, *row[:5]) == row[5]
 
 
-def _take(replaced: ReplacedLog, row: StoredEvent, *, chained: bool) -> None:
+def _add_event(replaced: ReplacedLog, row: StoredEvent, *, chained: bool) -> None:
     each = None
     with suppress(UnreadableEvent, TypeError):
         each = recorded(row)
     if not (each and chained):
-        _note_damage(replaced, replaced.head + 1)
-    if each and (chained or _counts_unchained(each.event)):
+        replaced.mark_damaged(replaced.head + 1)
+    if each and (chained or _is_safe_without_chain(each.event)):
         replaced.since.append(each)
 
 
-def _counts_unchained(event: events.Event) -> bool:
+def _is_safe_without_chain(event: events.Event) -> bool:
     if isinstance(event, events.PolicyChanged):
         return policy_hash(event.policy) == event.hash
-    return isinstance(event, _TAKING_AWAY)
+    return isinstance(event, _GRANT_NOTHING)
 
 
-def _note_damage(replaced: ReplacedLog, position: int) -> None:
-    replaced.damaged_at = min(position, replaced.damaged_at or position)
-
-
-def _pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
-    """Steps over rows that the database cannot read, and gives up after a page of them."""
+def _readable_pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
+    """Skips rows that the database cannot read, and gives up after a full page of such rows."""
     after, size, failures = 0, PAGE, 0
     while failures < PAGE:
         if (page := _page(log, after, size)) is None:
             if size == 1:
-                _note_damage(replaced, after + 1)
+                replaced.mark_damaged(after + 1)
                 after += 1
             size, failures = 1, failures + 1
             continue
@@ -145,7 +150,7 @@ def _pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
 
 
 def _page(log: Log, after: int, size: int) -> Sequence[StoredEvent] | None:
-    """None if it is damaged. From a file that was cut short, SQLite can return rows of zeros without an error."""
+    """None if the page is damaged. From a file that was cut short, SQLite can return rows of zeros without an error."""
     try:
         page = log.page(after, size)
     except driver_errors(log):
@@ -163,20 +168,19 @@ def _read_texts(replaced: ReplacedLog, old: Log) -> None:
     ]
     digests = {text.id: text.digest for _, text in used}
     for ids in chunks(digests, 100):
-        for id, (salt, body) in _salted_texts(old, ids).items():
+        for id, (salt, body) in _readable_texts(old, ids).items():
             if text_digest(salt, body) == digests[id]:
                 replaced.texts[id] = body.decode(errors="replace")
-    for *_, event in replaced.since:
-        if isinstance(event, events.TextsRedacted):
-            replaced.redacted.update(event.texts)
+    replaced.redacted = {id for event in replaced.events_of(events.TextsRedacted) for id in event.texts}
     for position, text in used:
         if replaced.is_damaged(text):
-            _note_damage(replaced, position)
+            replaced.mark_damaged(position)
 
 
-def _salted_texts(old: Log, ids: list[int]) -> dict[int, tuple[bytes, bytes]]:
+def _readable_texts(old: Log, ids: list[int]) -> dict[int, tuple[bytes, bytes]]:
+    """If the batch cannot be read, reads each text alone and leaves out the unreadable ones."""
     try:
         return old.salted_texts(ids)
     except driver_errors(old):
         old.connection.rollback()
-        return {id: found for one in ids if len(ids) > 1 for id, found in _salted_texts(old, [one]).items()}
+        return {id: found for one in ids if len(ids) > 1 for id, found in _readable_texts(old, [one]).items()}

@@ -1,4 +1,4 @@
-"""The Tickets of a replaced log whose stories cannot be copied: those that the backup lacks, and damaged ones."""
+"""Tickets of the replaced log whose events cannot be copied, because the backup lacks them or they are damaged."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
 from projections.records import Ticket
 
-_WENT_ON: Final = (
-    "Work on it went on after the backup that was restored. It waits for a new message, a retry or a stop."
+_WORK_CONTINUED: Final = (
+    "Work on this Ticket continued after the restored backup was made. It waits for a new message, a retry or a stop."
 )
 _MAY_BE_DONE: Final = "This work may have been done after the backup was made. Check, then retry or stop it."
 
@@ -27,18 +27,18 @@ class OldTicket:
     request: str | None = None
     outcome: TicketOutcome | None = None
     turns: int = 0
-    """The number of the last one that ended."""
+    """The number of the last turn that ended."""
     pull_request: str | None = None
     url: str | None = None
     owned: set[str] = field(default_factory=set)
     served: set[str] = field(default_factory=set)
-    """The messages that a turn carried to its end."""
+    """The messages that were given to a turn which then finished."""
     is_summary: bool = False
-    """An earlier restore left it behind, and only this much is known of it."""
+    """An earlier restore left it behind, so a `ticket.left_behind` event is all that is known of it."""
     _inputs: dict[int, str] = field(default_factory=dict)
-    _carried: list[str] | None = None
+    _in_turn: list[str] | None = None
 
-    def take(self, position: int, event: events.Event) -> None:
+    def apply(self, position: int, event: events.Event) -> None:
         match event:
             case events.MandateIssued():
                 self.request = event.mandate.trigger
@@ -48,15 +48,15 @@ class OldTicket:
             case events.InputReleased():
                 self.owned.discard(event.trigger)
             case events.TurnStarted():
-                self._carried = [self._inputs[id] for id in event.inputs if id in self._inputs]
+                self._in_turn = [self._inputs[id] for id in event.inputs if id in self._inputs]
             case events.TurnEnded():
                 if not event.redeliver:
-                    # If the turn's start is damaged, it may have carried any of them.
-                    self._serve(self._inputs.values() if self._carried is None else self._carried)
-                self.turns, self._carried = event.turn, None
+                    # If the turn's start is damaged, it may have been given any of the messages.
+                    self._mark_served(self._inputs.values() if self._in_turn is None else self._in_turn)
+                self.turns, self._in_turn = event.turn, None
             case events.TicketEnded():
                 self.outcome = event.outcome
-                self._serve(self._carried or ())
+                self._mark_served(self._in_turn or ())
             case events.MandateWithdrawn():
                 self.outcome = "stopped"
             case events.TicketResumed():
@@ -64,29 +64,29 @@ class OldTicket:
             case events.PullRequestPublished():
                 self.pull_request, self.url = event.thread, event.url
 
-    def _serve(self, keys: Iterable[str]) -> None:
+    def _mark_served(self, keys: Iterable[str]) -> None:
         self.served.update(keys, filter(None, [self.request]))
 
 
 def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
-    """All that the replaced log names after the backup. Call it before anything is appended."""
+    """Every Ticket that the replaced log mentions after the backup. Call it before anything is appended."""
     found: dict[str, OldTicket] = {}
     earlier: list[OldTicket] = []
 
-    def named(id: str) -> OldTicket:
+    def ticket_for(id: str) -> OldTicket:
         if id not in found:
             found[id] = OldTicket(id)
             for position, _, event in state.log.about(id):
                 if position <= old.shared:
-                    found[id].take(position, event)
+                    found[id].apply(position, event)
         return found[id]
 
     for position, _, event in old.since:
         if id := ticket_of(event):
-            named(id).take(position, event)
+            ticket_for(id).apply(position, event)
         elif isinstance(event, events.DecisionMade):
-            # It says the same as the Ticket's own events, which may be damaged.
-            for ticket in map(named, event.tickets):
+            # A Decision names the request too, in case the Ticket's own events are damaged.
+            for ticket in map(ticket_for, event.tickets):
                 if event.outcome == "accept":
                     ticket.request = event.trigger
         elif isinstance(event, events.TicketLeftBehind):
@@ -98,14 +98,14 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
 
 
 def same_ticket(state: Transaction, old: OldTicket) -> Ticket | None:
-    """Ids are handed out again, so a Ticket is known by its request."""
+    """The same Ticket in the restored log. Ids are reused after a restore, so it is found by its request."""
     request = state.triggers.get(old.request) if old.request else None
     decision = state.decisions[request.decision] if request and request.decision else None
     return state.tickets[decision.tickets[0]] if decision and decision.outcome == "accept" else None
 
 
 def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind | None:
-    """None if even its request is lost."""
+    """The event that sums up the Ticket, or None if even its request is lost."""
     if not (old.request and state.triggers.get(old.request)):
         return None
     return events.TicketLeftBehind(
@@ -141,7 +141,7 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     if old.outcome:
         yield from end_ticket(state, ticket, old.outcome)
     else:
-        yield _blocked(state, ticket, _WENT_ON)
+        yield _blocked(state, ticket, _WORK_CONTINUED)
 
 
 def hold_unfinished_work(state: Transaction) -> Events:

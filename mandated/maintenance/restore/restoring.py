@@ -1,4 +1,4 @@
-"""Bringing a backup back. The restored log is paused before it is in place, and nothing that it replaces is lost."""
+"""Restoring a backup. The restored log is paused before it goes live, and everything that it replaces is kept."""
 
 import tomllib
 from collections.abc import Iterator
@@ -42,17 +42,17 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
     until: Instant | None
     hash: str | None
     policy: Policy
-    """The one in force after the restore."""
+    """The policy in force after the restore."""
     files: list[str]
-    """Those that the home lacked."""
+    """The files that the home lacked, which were taken from the backup."""
     kept: str | None
-    """The folder with all that was replaced."""
+    """The folder with everything that was replaced."""
     left_behind: int | None
     """The number of the replaced log's events that the backup lacks. None if no log could be read."""
     damaged_at: int | None
     replaced_policy: str | None
     gap: Gap | None
-    """None if the replaced log had all that happened after the backup."""
+    """The time whose events are lost. None if the replaced log had every event since the backup."""
     carried: Carried
 
 
@@ -63,22 +63,23 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
         require_intact(log, str(file), progress)
         head, kept = log.head().position, home.path / "backups" / backups.timestamped_name("replaced", "")
         _require_own_database(home, backup)
-        # The lock on the log outlasts the journal, so nobody starts work in a home that is half put back.
+        # The log stays locked until the journal is finished, so nobody starts work in a half-restored home.
         with ExitStack() as locks, journalled(home.path, kept, home.has_event) as journal:
             files = _write_missing_files(home, backup, journal)
             held = locks.enter_context(_locked(home))
             old = _read_replaced(home, log)
             old.pending_stops = {stop.ticket for stop in pending_stops.saved(home.path) if stop.ticket}
-            lost_its_own = not old.head and backups.made_here(home, log.head())
-            with _new_file(held, journal) if isinstance(held, Path) else _emptied(home, held, journal) as connection:
+            same_ticket_ids = not old.head and backups.made_here(home, log.head())
+            target = _replace_file(held, journal) if isinstance(held, Path) else _replace_on_server(home, held, journal)
+            with target as connection:
                 copy_log(backup, connection, revision, progress)
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
                 state = transaction_on(connection, home)
                 carried = carry_over(state, old, person)
-                _set_aside_folders(home, state, head if lost_its_own else old.shared, journal)
+                _set_aside_folders(home, state, head if same_ticket_ids else old.shared, journal)
                 global_state, policy = state.global_state, state.policy(state.global_state.policy)
-        policies = [event.hash for *_, event in old.since if isinstance(event, PolicyChanged)]
+        policies = old.events_of(PolicyChanged)
         return Restored(
             events=head,
             until=log.read(head).at if head else None,
@@ -88,29 +89,29 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             kept=str(kept) if kept.exists() else None,
             left_behind=old.head - old.shared if old.head else None,
             damaged_at=old.damaged_at,
-            replaced_policy=policies[-1] if policies else global_state.policy if old.complete else None,
+            replaced_policy=policies[-1].hash if policies else global_state.policy if old.complete else None,
             gap=None if old.complete else global_state.gap,
             carried=carried,
         )
 
 
 def _require_own_database(home: Home, backup: sa.Connection) -> None:
-    """Otherwise a drill in a scratch home would replace the log that is in service."""
+    """Without this check, a test restore into a scratch home could replace the live log."""
     config = stored_file(backup, home.config_file.name)
     if config is None or home.config_file.exists():
         return
     origin = "the backup's configuration"
-    url = home.database_at(_database_line(config), origin)
+    url = home.database_at(_database_url(config), origin)
     if url.drivername != "sqlite" or not Path(str(url.database)).resolve().is_relative_to(home.path.resolve()):
         write_missing_files(home, config, stored_file(backup, home.policy_file.name))
         raise NotReady(
             f"{origin}, now in {home.config_file}, names a database outside this home. "
-            "See that `database` is the one to replace, and restore again"
+            "Check that `database` is the one to replace, and run `restore` again"
         )
 
 
-def _database_line(config: bytes) -> str:
-    """The rest of the file may not suit this release. What is wrong with it is reported when it is read whole."""
+def _database_url(config: bytes) -> str:
+    """Reads only `database`. The rest may be invalid for this release, which is reported when the file is loaded."""
     try:
         return str(tomllib.loads(config.decode("utf-8-sig"))["database"])
     except (ValueError, KeyError):
@@ -127,7 +128,7 @@ def _write_missing_files(home: Home, backup: sa.Connection, journal: Journal) ->
 
 @contextmanager
 def _locked(home: Home) -> Iterator[Path | sa.Connection]:
-    """A file is locked without being opened, since it may be missing or beyond repair."""
+    """A SQLite file is locked without being opened, since it may be missing or damaged."""
     if (file := home.database_file) is None:
         with locked(home) as connection:
             yield connection
@@ -153,7 +154,7 @@ def _unlinked_database(path: Path) -> Iterator[tuple[sa.Connection, BinaryIO]]:
 
 
 @contextmanager
-def _new_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
+def _replace_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
     with _unlinked_database(journal.new_name(file)) as (connection, content):
         yield connection
         connection.commit()
@@ -165,7 +166,7 @@ def _new_file(file: Path, journal: Journal) -> Iterator[sa.Connection]:
 
 
 @contextmanager
-def _emptied(home: Home, connection: sa.Connection, journal: Journal) -> Iterator[sa.Connection]:
+def _replace_on_server(home: Home, connection: sa.Connection, journal: Journal) -> Iterator[sa.Connection]:
     name = home.path / "mandated.db"
     with _unlinked_database(journal.new_name(name)) as (copy, content), connection.begin():
         has_log = migrations.current_revision(connection) and Log(connection).exists()
@@ -178,7 +179,7 @@ def _emptied(home: Home, connection: sa.Connection, journal: Journal) -> Iterato
         if has_log:
             journal.keep(journal.write(name, content), name.name)
         journal.commit(connection)
-    # Texts that were redacted again have been written once.
+    # Texts that were redacted again were first copied in, so the server still has old row versions of them.
     Log(connection).scrub_texts()
 
 
@@ -192,14 +193,9 @@ def _read_replaced(home: Home, backup: Log) -> ReplacedLog:
     return ReplacedLog()
 
 
-def _is_same_ticket(state: Transaction, id: str, shared: int) -> bool:
-    """Whether this id meant the same Ticket in the replaced log."""
-    ticket = state.tickets.get(id)
-    return ticket is not None and ticket.mandate_position <= shared
-
-
 def _set_aside_folders(home: Home, state: Transaction, shared: int, journal: Journal) -> None:
-    """The restored log hands out ids again, and a new Ticket must not inherit another's work or conversation."""
+    """The restored log reuses Ticket ids, and a new Ticket must not inherit another's work or conversation."""
     for folder in [*home.path.glob("workspaces/*"), *home.path.glob("transcripts/*")]:
-        if not _is_same_ticket(state, folder.name, shared):
+        ticket = state.tickets.get(folder.name)
+        if ticket is None or ticket.mandate_position > shared:
             journal.set_aside(folder, folder.relative_to(home.path))
