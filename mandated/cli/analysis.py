@@ -8,8 +8,8 @@ import msgspec
 from cyclopts import Parameter
 
 from eventlog.vocabulary import Label
-from mandated.cli import backfilling
-from mandated.cli.feeding import describe, store_file
+from mandated.cli import backfill as backfilling
+from mandated.cli.file_input import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName, filter_options, person
 from mandated.cli.terminal import (
     Column,

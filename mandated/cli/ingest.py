@@ -13,9 +13,9 @@ import msgspec
 from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
-from mandated.cli.feeding import describe, store_file
+from mandated.cli.file_input import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName
-from mandated.cli.service_output import start_logging
+from mandated.cli.service_logging import start_logging
 from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
 from mandated.commands import control
 from mandated.commands.host_status import host_status

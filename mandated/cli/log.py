@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 from eventlog.store import StoredEvent
 from mandated.cli.options import AsJson, Everything, Home, Limit, filter_options
+from mandated.cli.reading import Listing
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, short_hash, short_time
-from mandated.cli.viewing import Listing
 from mandated.engine.commands import ticket_named
 from mandated.queries.answers import Json
 from mandated.queries.events import EventFilter, event_view, list_events

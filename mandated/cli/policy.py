@@ -9,8 +9,8 @@ from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.cli import terminal
 from mandated.cli.options import AsJson, At, Home, Reason, person
+from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
-from mandated.cli.viewing import Listing, snapshot
 from mandated.commands import control
 from mandated.commands.requests import ApplyPolicy
 from mandated.home.drafts import draft_warnings, parse_draft, read_draft

@@ -10,8 +10,8 @@ from cyclopts import App, Parameter
 
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
+from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
-from mandated.cli.viewing import Listing, snapshot
 from mandated.commands import control
 from mandated.commands.requests import SavePrompt
 from mandated.commands.system_prompts import system_prompt

@@ -7,7 +7,7 @@ import anyio
 from cyclopts import Parameter
 
 from mandated.cli.options import Home
-from mandated.cli.service_output import start_logging
+from mandated.cli.service_logging import start_logging
 from mandated.home.installation import Installation
 from mandated.web import server
 

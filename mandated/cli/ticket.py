@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 from executors.port import transcripts_of
 from mandated.cli.options import AsJson, At, Home
+from mandated.cli.reading import snapshot
 from mandated.cli.terminal import (
     Column,
     counted,
@@ -19,7 +20,6 @@ from mandated.cli.terminal import (
     status_word,
     styled,
 )
-from mandated.cli.viewing import snapshot
 from mandated.engine.commands import ticket_named
 from mandated.queries.answers import as_dict
 from mandated.queries.ticket import TicketDetail, ticket_detail

@@ -5,8 +5,8 @@ from typing import Annotated, Final
 from cyclopts import App, Parameter
 
 from mandated.cli.options import AsJson, Home, Reason, person
+from mandated.cli.reading import Listing
 from mandated.cli.terminal import Column, print_json, say, short_time
-from mandated.cli.viewing import Listing
 from mandated.commands import control, tokens
 
 app = App(name="token", help="Create, list and revoke tokens for the API and the panel.")

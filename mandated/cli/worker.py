@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from eventlog.untrusted import BadInput
 from executors.kinds import ExecutorSettings, open_worker
 from mandated.cli.options import Home
-from mandated.cli.service_output import start_logging
+from mandated.cli.service_logging import start_logging
 
 
 def worker(

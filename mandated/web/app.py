@@ -20,12 +20,12 @@ from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.access import Denied
 from mandated.web.connections import trust
-from mandated.web.node import Node
 from mandated.web.panel import rendering
 from mandated.web.parsing import arguments_of
 from mandated.web.responses import json_response
-from mandated.web.route import Arguments, Call, Route
+from mandated.web.route import Arguments, HttpCall, Route
 from mandated.web.routes import ROUTES
+from mandated.web.state import AppState
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -46,43 +46,43 @@ class _SignIn(Arguments, frozen=True):
     token: str
 
 
-def build_app(node: Node) -> Starlette:
-    door = RequestGuard(node)
+def build_app(app_state: AppState) -> Starlette:
+    guard = RequestGuard(app_state)
     return Starlette(
         routes=[
-            routing.Route("/hooks/{source}", door.hook, methods=["POST"]),
-            routing.Route("/healthz", door.healthz),
-            routing.Route("/sign-in", door.guarded(door.sign_in), methods=["POST"]),
-            routing.Route("/sign-out", door.guarded(door.sign_out), methods=["POST"]),
+            routing.Route("/hooks/{source}", guard.hook, methods=["POST"]),
+            routing.Route("/healthz", guard.healthz),
+            routing.Route("/sign-in", guard.guarded(guard.sign_in), methods=["POST"]),
+            routing.Route("/sign-out", guard.guarded(guard.sign_out), methods=["POST"]),
             *(
-                routing.Route(route.path, door.guarded(partial(door.answer, route)), methods=[route.method])
+                routing.Route(route.path, guard.guarded(partial(guard.answer, route)), methods=[route.method])
                 for route in ROUTES
             ),
-            routing.Route("/{rest:path}", door.guarded(door.nothing_here), methods=_METHODS),
+            routing.Route("/{rest:path}", guard.guarded(guard.nothing_here), methods=_METHODS),
         ]
     )
 
 
 class RequestGuard:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, app_state: AppState) -> None:
+        self._state = app_state
         # The service's own work uses the default pool, and must never wait for readers.
-        self._quick_lane, self._slow_lane = map(anyio.CapacityLimiter, (8, 2))
+        self._quick_pool, self._slow_pool = map(anyio.CapacityLimiter, (8, 2))
 
     async def hook(self, request: Request) -> Response:
-        if self._node.hooks is None:
+        if self._state.hooks is None:
             return json_response({"error": "this service only reads at the moment; send it again"}, 503)
-        return await self._node.hooks.take(request)
+        return await self._state.hooks.take(request)
 
     async def healthz(self, _: Request) -> Response:
         """Open to anyone, so it says only whether the service can do its work."""
-        working = self._node.service is not None and self._node.service.working
+        working = self._state.service is not None and self._state.service.working
         return json_response({"ok": working}, 200 if working else 503)
 
     def guarded(self, endpoint: Endpoint) -> Endpoint:
         async def guard(request: Request) -> Response:
             try:
-                access.require_known_host(request, self._node.installation.config.server)
+                access.require_known_host(request, self._state.installation.config.server)
                 if request.method not in ("GET", "HEAD"):
                     access.require_same_origin(request)
                 response = await endpoint(request)
@@ -114,16 +114,16 @@ class RequestGuard:
             result = route.handler(call, *arguments)
         else:
             replays = any(getattr(each, "at", None) for each in arguments)
-            lane = self._slow_lane if route.slow or replays else self._quick_lane
+            pool = self._slow_pool if route.slow or replays else self._quick_pool
             result = await anyio.to_thread.run_sync(
-                route.handler, call, *arguments, limiter=lane, abandon_on_cancel=True
+                route.handler, call, *arguments, limiter=pool, abandon_on_cancel=True
             )
-        cut_off = self._node.service is None and self._node.holders.database_error
+        cut_off = self._state.service is None and self._state.tokens.database_error
         if isinstance(result, requests.Stop) and cut_off:
-            home = self._node.home.path
+            home = self._state.home.path
             raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, cut_off)
         if isinstance(result, requests.Request):
-            result = await result.perform(self._node.context)
+            result = await result.perform(self._state.context)
         return result if isinstance(result, Response) else json_response(result)
 
     async def nothing_here(self, request: Request) -> Response:
@@ -133,21 +133,21 @@ class RequestGuard:
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
         raise Denied(404, "there is nothing at this address")
 
-    async def _call(self, request: Request, *, urgent: bool = False) -> Call:
+    async def _call(self, request: Request, *, urgent: bool = False) -> HttpCall:
         bearer = access.bearer_token(request)
         holder = await self._holder(bearer or access.session_token(request), urgent=urgent)
         trust(request)
-        request.state.call = call = Call(request, self._node, holder, "api" if bearer else "panel")
+        request.state.call = call = HttpCall(request, self._state, holder, "api" if bearer else "panel")
         return call
 
     async def _holder(self, token: str | None, *, urgent: bool = False) -> tokens.Holder:
-        if token and (holder := await self._node.holders.of(token, urgent=urgent)):
+        if token and (holder := await self._state.tokens.of(token, urgent=urgent)):
             return holder
         raise Denied(401, _NO_TOKEN)
 
 
 def _failure(request: Request, error: Exception) -> Response:
-    call: Call | None = getattr(request.state, "call", None)
+    call: HttpCall | None = getattr(request.state, "call", None)
     if isinstance(error, Denied):
         status, message = error.status, str(error)
     elif isinstance(error, Refused | BadInput):

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
 from mandated.queries.times import parse_moment
-from mandated.web.node import Node
+from mandated.web.state import AppState
 from projections.snapshot import Snapshot
 
 READERS: Final[tuple[Role, ...]] = ("auditor", "analyst", "operator")
@@ -25,14 +25,14 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Call:
+class HttpCall:
     http: Request
-    node: Node
+    app: AppState
     holder: Holder
     origin: Literal["api", "panel"]
 
     def snapshot(self, at: str | None = None) -> AbstractContextManager[Snapshot]:
-        return self.node.home.snapshot(None if at is None else parse_moment(at))
+        return self.app.home.snapshot(None if at is None else parse_moment(at))
 
     def person(self, reason: str | None) -> Person:
         return Person(self.holder.name, reason or None)

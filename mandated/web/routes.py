@@ -8,22 +8,22 @@ from mandated.queries.metrics import CONTENT_TYPE
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
-from mandated.web.api import audit, lists, maintenance, openapi, settings, steering
+from mandated.web.api import audit, lists, maintenance, openapi, operate, settings
 from mandated.web.panel import analysing, auditing, operating
 from mandated.web.panel import settings as settings_pages
-from mandated.web.route import LABELLERS, OPERATORS, READERS, Call, Route
+from mandated.web.route import LABELLERS, OPERATORS, READERS, HttpCall, Route
 
 
-def openapi_document(call: Call) -> Json:
+def openapi_document(call: HttpCall) -> Json:
     """Return this document."""
     return openapi.document(API)
 
 
 API: Final = (
     Route("GET", "/api/openapi.json", READERS, openapi_document),
-    Route("GET", "/api/whoami", READERS, steering.whoami),
-    Route("GET", "/api/status", READERS, steering.status),
-    Route("GET", "/metrics", READERS, steering.prometheus, media_type=CONTENT_TYPE),
+    Route("GET", "/api/whoami", READERS, operate.whoami),
+    Route("GET", "/api/status", READERS, operate.status),
+    Route("GET", "/metrics", READERS, operate.prometheus, media_type=CONTENT_TYPE),
     lists.list_route(TICKETS),
     Route("GET", "/api/tickets/{id}", READERS, lists.ticket),
     lists.list_route(DECISIONS),
@@ -46,16 +46,16 @@ API: Final = (
     Route("GET", "/api/prompts/render", READERS, settings.render_prompt),
     Route("GET", "/api/prompts/{name:path}", READERS, settings.prompt),
     Route("GET", "/api/rebuild/check", READERS, maintenance.check_projections, slow=True),
-    Route("POST", "/api/decisions/{id}/label", LABELLERS, steering.label),
-    Route("POST", "/api/tickets/{id}/stop", OPERATORS, steering.stop, urgent=True),
-    Route("POST", "/api/tickets/{id}/retry", OPERATORS, steering.retry),
-    Route("POST", "/api/replies/{id}/withdraw", OPERATORS, steering.withdraw),
-    Route("POST", "/api/decisions/{id}/reevaluate", OPERATORS, steering.reevaluate),
-    Route("POST", "/api/decisions/{id}/dismiss", OPERATORS, steering.dismiss),
-    Route("POST", "/api/decisions/reevaluate", OPERATORS, steering.reevaluate_unavailable),
-    Route("POST", "/api/decisions/dismiss", OPERATORS, steering.dismiss_unavailable),
-    Route("POST", "/api/pause", OPERATORS, steering.pause),
-    Route("POST", "/api/resume", OPERATORS, steering.resume),
+    Route("POST", "/api/decisions/{id}/label", LABELLERS, operate.label),
+    Route("POST", "/api/tickets/{id}/stop", OPERATORS, operate.stop, urgent=True),
+    Route("POST", "/api/tickets/{id}/retry", OPERATORS, operate.retry),
+    Route("POST", "/api/replies/{id}/withdraw", OPERATORS, operate.withdraw),
+    Route("POST", "/api/decisions/{id}/reevaluate", OPERATORS, operate.reevaluate),
+    Route("POST", "/api/decisions/{id}/dismiss", OPERATORS, operate.dismiss),
+    Route("POST", "/api/decisions/reevaluate", OPERATORS, operate.reevaluate_unavailable),
+    Route("POST", "/api/decisions/dismiss", OPERATORS, operate.dismiss_unavailable),
+    Route("POST", "/api/pause", OPERATORS, operate.pause),
+    Route("POST", "/api/resume", OPERATORS, operate.resume),
     Route("POST", "/api/policy/apply", OPERATORS, settings.apply_policy),
     Route("POST", "/api/prompts/{name:path}", OPERATORS, settings.save_prompt),
     Route("POST", "/api/doctor", OPERATORS, maintenance.doctor, slow=True),

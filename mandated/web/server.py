@@ -23,7 +23,7 @@ from mandated.service import activity, notify
 from mandated.service.passes import running
 from mandated.web.app import build_app
 from mandated.web.connections import LimitedConnection
-from mandated.web.node import Node
+from mandated.web.state import AppState
 
 _DRAIN_SECONDS: Final = 5
 _BACKLOG: Final = 2048
@@ -57,21 +57,21 @@ def _bind(host: str, port: int) -> socket.socket:
 
 async def serve(installation: Installation) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way are answered and the turns have ended."""
-    node = Node(installation)
+    app_state = AppState(installation)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with aclosing(installation), anyio.create_task_group() as group:
             # On SQLite a second service is refused, and should hear that rather than that its port is taken.
             if installation.home.database_file and is_serving(installation.home):
                 raise AlreadyRunning
             with _bind(*installation.config.server.address) as listener:
-                await group.start(lead, installation, partial(_active, node))
-                await _answer_http(node, listener, signals)
+                await group.start(lead, installation, partial(_active, app_state))
+                await _answer_http(app_state, listener, signals)
             group.cancel_scope.cancel()
     logger.info("stopped")
 
 
 @asynccontextmanager
-async def _active(node: Node, context: Context) -> AsyncIterator[None]:
+async def _active(app_state: AppState, context: Context) -> AsyncIterator[None]:
     """All that only the holder of the log's lock may do."""
     writer, installation, _ = context
     async with (
@@ -82,17 +82,17 @@ async def _active(node: Node, context: Context) -> AsyncIterator[None]:
         group.start_soon(activity.narrate, installation)
         group.start_soon(notify.watch, installation, host_status)
         group.start_soon(service.run_forever)
-        node.write_through(service)
+        app_state.set_service(service)
         try:
             yield
         finally:
-            node.write_through(None)
+            app_state.set_service(None)
             group.cancel_scope.cancel()
 
 
-async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterator[signal.Signals]) -> None:
+async def _answer_http(app_state: AppState, listener: socket.socket, signals: AsyncIterator[signal.Signals]) -> None:
     config = uvicorn.Config(
-        build_app(node),
+        build_app(app_state),
         http=LimitedConnection,
         backlog=_ACCEPTED_AT_ONCE,
         lifespan="off",
@@ -102,7 +102,7 @@ async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterat
         server_header=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-    server, host = _Server(config), node.installation.config.server.address[0]
+    server, host = _Server(config), app_state.installation.config.server.address[0]
 
     async def await_signal() -> None:
         await anext(signals)
@@ -110,7 +110,7 @@ async def _answer_http(node: Node, listener: socket.socket, signals: AsyncIterat
 
     async with anyio.create_task_group() as group:
         group.start_soon(await_signal)
-        group.start_soon(node.holders.keep_fresh)
+        group.start_soon(app_state.tokens.keep_fresh)
         logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         await server.serve([listener])
         group.cancel_scope.cancel()

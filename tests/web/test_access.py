@@ -4,8 +4,8 @@ import pytest
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.web.app import build_app
-from mandated.web.node import Node
 from mandated.web.routes import ROUTES
+from mandated.web.state import AppState
 from tests.web.shop import POLICY, ROLES
 
 # Spelled out apart from the table of routes, so that a slip there cannot pass.
@@ -60,7 +60,7 @@ def test_every_route_answers_exactly_the_roles_that_it_should(shop_with_a_past):
 
 
 def test_the_app_has_no_other_route_that_skips_the_table(shop):
-    app = build_app(Node(Installation(Home(shop.mandated.path), {})))
+    app = build_app(AppState(Installation(Home(shop.mandated.path), {})))
 
     others = {route.path for route in app.routes} - {route.path for route in ROUTES}
 
@@ -165,7 +165,7 @@ def test_bodies_are_bounded(shop):
 @pytest.mark.anyio
 async def test_without_a_service_it_reads_and_refuses_to_write(shop):
     home = Home(shop.mandated.path)
-    transport = httpx.ASGITransport(build_app(Node(Installation(home, {}))))
+    transport = httpx.ASGITransport(build_app(AppState(Installation(home, {}))))
     async with httpx.AsyncClient(transport=transport, base_url=shop.url, headers=shop["operator"].headers) as client:
         assert len((await client.get("/api/tickets")).json()) == 3
         assert (await client.get("/metrics")).status_code == 200

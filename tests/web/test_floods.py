@@ -17,7 +17,7 @@ from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.web.app import build_app
 from mandated.web.connections import MAX_UNTRUSTED
-from mandated.web.node import Node
+from mandated.web.state import AppState
 from sources.port import Unauthorized
 from tests.journeys.test_service import ENV, HOOKED, client
 from tests.support.home import Mandated, eventually, message
@@ -91,15 +91,15 @@ def test_a_command_is_recorded_in_the_middle_of_a_big_webhook(served):
 
 @pytest.mark.anyio
 async def test_other_work_runs_between_the_checks_of_two_long_bodies(served):
-    node, order = Node(Installation(Home(served.mandated.path), ENV)), []
-    node.write_through(SimpleNamespace(installation=node.installation))
+    app_state, order = AppState(Installation(Home(served.mandated.path), ENV)), []
+    app_state.set_service(SimpleNamespace(installation=app_state.installation))
 
     async def check(headers, body):
         order.append("check")
         raise Unauthorized("no")
 
-    node.installation.sources["inbox"].hook = check
-    transport = httpx.ASGITransport(build_app(node))
+    app_state.installation.sources["inbox"].hook = check
+    transport = httpx.ASGITransport(build_app(app_state))
     async with httpx.AsyncClient(transport=transport) as http, anyio.create_task_group() as senders:
         for _ in range(10):
             senders.start_soon(lambda: http.post("http://localhost/hooks/inbox", content=b" " * 100_000))

@@ -19,7 +19,7 @@ from mandated.service.writer import wall_clock
 from mandated.web.api.fields import Paging
 from mandated.web.api.lists import paged
 from mandated.web.responses import download, json_response
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 
 
 class Subject(Arguments, frozen=True):
@@ -40,26 +40,26 @@ class Days(Arguments, frozen=True):
     days: Annotated[int, Meta(gt=0, le=366)] = 30
 
 
-def story(call: Call, given: Subject) -> Explanation:
+def story(call: HttpCall, given: Subject) -> Explanation:
     """Tell why a Ticket exists, or why a message started nothing."""
     with call.snapshot() as state:
         return why(state, given.subject)
 
 
-def events(call: Call, wanted: EventFilter, paging: Paging) -> Annotated[Response, list[EventView]]:
+def events(call: HttpCall, wanted: EventFilter, paging: Paging) -> Annotated[Response, list[EventView]]:
     """List events."""
     if paging.before is not None:
         if paging.before <= 1:
             return json_response([])
         wanted = msgspec.structs.replace(wanted, last=min(wanted.last or paging.before, paging.before - 1))
-    with call.node.home.log() as log:
+    with call.app.home.log() as log:
         rows = map(event_view, list_events(log, wanted, paging.limit))
         return paged(call, rows, paging.limit, lambda row: row.position)
 
 
-def export(call: Call, given: Export) -> Response:
+def export(call: HttpCall, given: Export) -> Response:
     """Download the log, or one Ticket's part of it, as JSON Lines that `mandated verify` checks offline."""
-    home = call.node.home
+    home = call.app.home
     if given.ticket is None:
         with home.log() as log:
             return _json_lines(call, exports.export_log(log, with_texts=given.texts), "log")
@@ -68,35 +68,35 @@ def export(call: Call, given: Export) -> Response:
         return _json_lines(call, exports.export_ticket(state.log, id, signing.signing_key(home), wall_clock()), id)
 
 
-def _json_lines(call: Call, values: Iterable[object], name: str) -> Response:
+def _json_lines(call: HttpCall, values: Iterable[object], name: str) -> Response:
     lines = (msgspec.json.encode(value) + b"\n" for value in values)
-    return download(lines, f"{name}.jsonl", "application/jsonl", call.node.home.path)
+    return download(lines, f"{name}.jsonl", "application/jsonl", call.app.home.path)
 
 
-def checkpoint(call: Call) -> Response:
+def checkpoint(call: HttpCall) -> Response:
     """Return the log's head, signed. Store it where those who run the service cannot change it."""
-    with call.node.home.log() as log:
+    with call.app.home.log() as log:
         head = log.head()
     unsigned = signatures.Checkpoint(position=head.position, hash=head.hash, at=wall_clock())
-    signed = signatures.sign(unsigned, signing.signing_key(call.node.home))
+    signed = signatures.sign(unsigned, signing.signing_key(call.app.home))
     return _json_lines(call, [signed], f"checkpoint-{head.position}")
 
 
-def verify(call: Call, given: Verification) -> VerifyResult:
+def verify(call: HttpCall, given: Verification) -> VerifyResult:
     """Check that the log is intact. The status is 200 even if it is broken, so look at `ok`."""
-    home, kept = call.node.home, given.checkpoints.removeprefix("\ufeff").strip()
+    home, kept = call.app.home, given.checkpoints.removeprefix("\ufeff").strip()
     pinned = signatures.read_checkpoints(kept, signing.public_key(home)) if kept else []
     with home.log() as log:
         return verify_log(log, decisions=given.decisions, checkpoint=pinned)
 
 
-def rules_report(call: Call, wanted: ReportFilter) -> RulesReport:
+def rules_report(call: HttpCall, wanted: ReportFilter) -> RulesReport:
     """Show how well each rule does, and how many Tickets a week `auto` would bring."""
     with call.snapshot() as state:
         return report(state, wanted)
 
 
-def would_accepts(call: Call, given: Days) -> WouldAcceptSeries:
+def would_accepts(call: HttpCall, given: Days) -> WouldAcceptSeries:
     """Count each rule's would-accepts for each of the last days."""
     with call.snapshot() as state:
         return would_accept_series(state, given.days)

@@ -15,7 +15,7 @@ from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
 from mandated.web.api.fields import ById, Limit, Number, Paging, Past
 from mandated.web.responses import download, json_response
-from mandated.web.route import READERS, Arguments, Call, Route
+from mandated.web.route import READERS, Arguments, HttpCall, Route
 from projections.queries.lists import Window
 
 R = TypeVar("R")
@@ -27,7 +27,7 @@ class Sample(Arguments, frozen=True):
 
 
 def list_route(query: ListQuery[Any, Any]) -> Route:
-    def handler(call: Call, wanted: Filter, past: Past, paging: Paging) -> Response:
+    def handler(call: HttpCall, wanted: Filter, past: Past, paging: Paging) -> Response:
         with call.snapshot(past.at) as state:
             rows = query.find(state, wanted, Window(paging.limit, paging.before))
             return paged(call, rows, paging.limit, lambda row: query.place(state, row))
@@ -37,26 +37,26 @@ def list_route(query: ListQuery[Any, Any]) -> Route:
     return Route("GET", f"/api/{handler.__name__}", READERS, handler)
 
 
-def ticket(call: Call, given: ById, past: Past) -> TicketDetail:
+def ticket(call: HttpCall, given: ById, past: Past) -> TicketDetail:
     """Show one Ticket in full."""
     with call.snapshot(past.at) as state:
         return ticket_detail(state, ticket_named(state, given.id))
 
 
-def decisions_csv(call: Call, wanted: DecisionFilter) -> Response:
+def decisions_csv(call: HttpCall, wanted: DecisionFilter) -> Response:
     """Download every Decision that the filters choose, as CSV that a spreadsheet will not run or reformat."""
     with call.snapshot() as state:
         lines = csv_lines(DECISION_FIELDS, find_decisions(state, wanted))
-        return download(lines, "decisions.csv", "text/csv", call.node.home.path)
+        return download(lines, "decisions.csv", "text/csv", call.app.home.path)
 
 
-def sample(call: Call, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
+def sample(call: HttpCall, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
     """Draw a uniform sample of the Decisions that the filters choose."""
     with call.snapshot() as state:
         return sampled(find_decisions(state, wanted), given.size, given.seed)
 
 
-def paged(call: Call, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:
+def paged(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:
     """A full page links to the one before it."""
     page = list(rows)
     if len(page) < limit:

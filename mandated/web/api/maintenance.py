@@ -17,7 +17,7 @@ from mandated.maintenance.requests import Rebuild
 from mandated.queries.answers import Json
 from mandated.queries.filters import Sender
 from mandated.web.api.fields import Reason, WithReason
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 
 
 class Redaction(Arguments, frozen=True):
@@ -29,44 +29,44 @@ class Redaction(Arguments, frozen=True):
     reason: Reason = None
 
 
-def doctor(call: Call) -> list[Finding]:
+def doctor(call: HttpCall) -> list[Finding]:
     """Check the home, the log, the credentials and the model, with the service's configuration and environment.
 
     It reads from each Source and makes one call to the router's model.
     """
 
     async def findings() -> list[Finding]:
-        return [finding async for finding in examine(call.node.home, call.node.installation.environ)]
+        return [finding async for finding in examine(call.app.home, call.app.installation.environ)]
 
     # In a loop of its own, since reading the whole log would hold up the service's.
     return anyio.run(findings)
 
 
-async def rebuild(call: Call, given: WithReason) -> Json:
+async def rebuild(call: HttpCall, given: WithReason) -> Json:
     """Fold the projections again from the log. It answers when that is done."""
-    result = await Rebuild().perform(call.node.context)
-    backups.note(call.node.home, "rebuild", call.person(given.reason), result)
+    result = await Rebuild().perform(call.app.context)
+    backups.note(call.app.home, "rebuild", call.person(given.reason), result)
     return result
 
 
-def backup(call: Call, given: WithReason) -> Json:
+def backup(call: HttpCall, given: WithReason) -> Json:
     """Copy the log into the home's folder of backups, and verify the copy."""
-    return backups.back_up_for(call.node.home, call.person(given.reason))
+    return backups.back_up_for(call.app.home, call.person(given.reason))
 
 
-def check_projections(call: Call) -> Json:
+def check_projections(call: HttpCall) -> Json:
     """Name the rows that a rebuild would change."""
     with call.snapshot() as state:
         events, found = state.log.head().position, differences(state.connection, lambda _: None)
     return {"events": events, "differences": [each._asdict() for each in found]}
 
 
-def redact(call: Call, given: Redaction) -> Annotated[requests.Request | Json, Json]:
+def redact(call: HttpCall, given: Redaction) -> Annotated[requests.Request | Json, Json]:
     """Erase what someone wrote, and keep the chain intact. Without `yes` it shows what it would erase."""
     if bool(given.keys) == bool(given.sender) or (given.source and not given.sender):
         raise BadInput("give either `keys`, or `sender` and perhaps `source`")
     with call.snapshot() as state:
         keys = tuple(triggers_of(state, given.sender, given.source)) if given.sender else given.keys
         if not given.yes:
-            return erasing.preview(call.node.home, state, keys, given.words) | {"dry_run": True}
+            return erasing.preview(call.app.home, state, keys, given.words) | {"dry_run": True}
     return erasing.Redact(keys=keys, person=call.person(given.reason), words=given.words)

@@ -19,7 +19,7 @@ from mandated.queries.policy_history import PolicyRevision
 from mandated.queries.policy_history import policy_history as history_of
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
 from mandated.web.api.fields import At, Reason
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 
 Toml = Annotated[str, Meta(description="The whole policy, as in policy.toml.")]
 
@@ -89,7 +89,7 @@ class PromptResult(Struct):
     changed: bool
 
 
-def policy(call: Call, given: Version) -> Json:
+def policy(call: HttpCall, given: Version) -> Json:
     """Show a version of the policy: by default, the one in force."""
     with call.snapshot(given.at) as state:
         hash = policies.version_named(state, given.version) if given.version else state.global_state.policy
@@ -97,13 +97,13 @@ def policy(call: Call, given: Version) -> Json:
         return policy_json(hash, state.policy(hash)) | {"toml": toml}
 
 
-def policy_history(call: Call) -> list[PolicyRevision]:
+def policy_history(call: HttpCall) -> list[PolicyRevision]:
     """List every change of the policy, with who made it and why."""
     with call.snapshot() as state:
         return history_of(state)
 
 
-def policy_diff(call: Call, given: TwoVersions) -> PolicyDiff:
+def policy_diff(call: HttpCall, given: TwoVersions) -> PolicyDiff:
     """Compare two versions. Without `new`, it is the one in force."""
     with call.snapshot() as state:
         old = policies.version_named(state, given.old)
@@ -111,46 +111,46 @@ def policy_diff(call: Call, given: TwoVersions) -> PolicyDiff:
         return PolicyDiff(old, new, policies.differences(state.policy(old), state.policy(new)))
 
 
-def simulate_policy(call: Call, given: Draft) -> DraftSimulation:
+def simulate_policy(call: HttpCall, given: Draft) -> DraftSimulation:
     """Show which recorded Decisions would differ under a draft. It writes nothing."""
-    draft, installation = _draft(call, given.toml), call.node.installation
+    draft, installation = _draft(call, given.toml), call.app.installation
     with call.snapshot() as state:
         result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
         changes = policies.differences(state.policy(state.global_state.policy), draft)
     return DraftSimulation(**asdict(result), changes=changes, warnings=draft_warnings(draft, installation.config))
 
 
-def apply_policy(call: Call, given: PolicyChange) -> Annotated[requests.Request, PolicyResult]:
+def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.Request, PolicyResult]:
     """Put a policy in force. It is refused if the one in force is no longer `base`."""
     draft, person, text = _draft(call, given.toml), call.person(given.reason), given.toml.removeprefix("\ufeff")
     return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
 
 
-def _draft(call: Call, toml: str) -> Policy:
-    return parse_draft(toml.removeprefix("\ufeff"), call.node.installation.config, "the draft")
+def _draft(call: HttpCall, toml: str) -> Policy:
+    return parse_draft(toml.removeprefix("\ufeff"), call.app.installation.config, "the draft")
 
 
-def prompts(call: Call) -> list[PromptText]:
+def prompts(call: HttpCall) -> list[PromptText]:
     """List the built-in texts and the team's skills."""
     with call.snapshot() as state:
         return in_force(state)
 
 
-def prompt(call: Call, given: OnePrompt) -> PromptWithHistory:
+def prompt(call: HttpCall, given: OnePrompt) -> PromptWithHistory:
     """Show a text in force, with its default and its revisions."""
     with call.snapshot() as state:
         return extend(text_named(state, given.name), PromptWithHistory, history=history(state, given.name))
 
 
-def render_prompt(call: Call, given: PromptRole) -> Json:
+def render_prompt(call: HttpCall, given: PromptRole) -> Json:
     """Show the system prompt exactly as that role would read it."""
     if given.ticket and given.role == "router":
         raise BadInput("the router's prompt is the same for every Ticket")
     with call.snapshot(given.at) as state:
-        return system_prompt(state, call.node.installation, given.role, given.ticket)
+        return system_prompt(state, call.app.installation, given.role, given.ticket)
 
 
-def save_prompt(call: Call, given: PromptChange) -> Annotated[requests.Request, PromptResult]:
+def save_prompt(call: HttpCall, given: PromptChange) -> Annotated[requests.Request, PromptResult]:
     """Save a revision. It is refused if the latest is no longer `base`."""
     text, person = given.text and given.text.removeprefix("\ufeff"), call.person(given.reason)
     return requests.SavePrompt(name=given.name, text=text, base=given.base, origin=call.origin, person=person)

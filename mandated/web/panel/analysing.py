@@ -17,7 +17,7 @@ from mandated.web.api.fields import Before
 from mandated.web.panel.chart import stacked_bars
 from mandated.web.panel.paging import PageEnd, paged
 from mandated.web.panel.rendering import page
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 from projections.queries.lists import Window
 from projections.records import number_of
 from projections.snapshot import Snapshot
@@ -41,15 +41,15 @@ class LabelQueue(Arguments, frozen=True):
     previous: str | None = None
 
 
-def decisions(call: Call, wanted: DecisionFilter, end: PageEnd) -> Response:
+def decisions(call: HttpCall, wanted: DecisionFilter, end: PageEnd) -> Response:
     with call.snapshot() as state:
         totals = state.global_state
         found = paged(state, DECISIONS, wanted, end.before, totals.decisions, indexed=wanted in _INDEXED)
-        choices = {"rule": state.policy(totals.policy).rules, "source": call.node.installation.config.sources}
+        choices = {"rule": state.policy(totals.policy).rules, "source": call.app.installation.config.sources}
         return page("decisions.html", call, state, found=found, fields=fields_of(DecisionFilter), choices=choices)
 
 
-def labelling(call: Call, given: LabelQueue) -> Response:
+def labelling(call: HttpCall, given: LabelQueue) -> Response:
     with call.snapshot() as state:
         older = None
         if given.id:
@@ -103,15 +103,15 @@ def _drawn_non_match(state: Snapshot) -> DecisionRow | None:
     return None
 
 
-def rules(call: Call, given: Days) -> Response:
+def rules(call: HttpCall, given: Days) -> Response:
     return _rules(call, given, _REPORTED)
 
 
-def rules_over_all(call: Call, given: Days) -> Response:
+def rules_over_all(call: HttpCall, given: Days) -> Response:
     return _rules(call, given, None)
 
 
-def _rules(call: Call, given: Days, limit: int | None) -> Response:
+def _rules(call: HttpCall, given: Days, limit: int | None) -> Response:
     with call.snapshot() as state:
         return page(
             "rules.html",

@@ -13,7 +13,7 @@ from mandated.queries.events import EventFilter, list_events
 from mandated.web.api import audit
 from mandated.web.panel.paging import PageEnd
 from mandated.web.panel.rendering import fragment, page
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 
 _EVENTS: Final = 30
 
@@ -22,7 +22,7 @@ class Question(Arguments, frozen=True):
     subject: str | None = None
 
 
-def question(call: Call, given: Question) -> Response:
+def question(call: HttpCall, given: Question) -> Response:
     with call.snapshot() as state:
         try:
             told = why(state, given.subject) if given.subject else None
@@ -33,7 +33,7 @@ def question(call: Call, given: Question) -> Response:
         return page("why.html", call, state, told=told, problem=None, may_reevaluate=again)
 
 
-def log(call: Call, given: PageEnd) -> Response:
+def log(call: HttpCall, given: PageEnd) -> Response:
     with call.snapshot() as state:
         rows = list_events(state.log, EventFilter(last=given.before and given.before - 1), _EVENTS)
         events = [
@@ -52,5 +52,5 @@ def _indented(data: bytes) -> str:
         return text
 
 
-def verdict(call: Call, given: audit.Verification) -> Response:
+def verdict(call: HttpCall, given: audit.Verification) -> Response:
     return fragment("verdict.html", call, verdict=audit.verify(call, given))

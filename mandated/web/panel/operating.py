@@ -20,7 +20,7 @@ from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, find_tic
 from mandated.web.api.fields import ById
 from mandated.web.panel.paging import PageEnd, paged
 from mandated.web.panel.rendering import page
-from mandated.web.route import Call
+from mandated.web.route import HttpCall
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
@@ -35,11 +35,11 @@ _EACH_PHASE: Final = 8
 _UNAVAILABLE: Final = 20
 
 
-def board(call: Call) -> Response:
+def board(call: HttpCall) -> Response:
     with call.snapshot() as state:
         counts = tickets_by_phase(state)
         groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
-        found = health.conditions(state, host_status(state, call.node.installation), shown=1)
+        found = health.conditions(state, host_status(state, call.app.installation), shown=1)
         troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
         return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
 
@@ -54,27 +54,27 @@ def _with_need(state: Snapshot, ticket: TicketView) -> Json:
     return as_dict(ticket) | {"need": need}
 
 
-def tickets(call: Call, wanted: TicketFilter, end: PageEnd) -> Response:
+def tickets(call: HttpCall, wanted: TicketFilter, end: PageEnd) -> Response:
     indexed = len(wanted.phase) <= 1 and wanted == TicketFilter(phase=wanted.phase)
     with call.snapshot() as state:
         found = paged(state, TICKETS, wanted, end.before, state.global_state.tickets, indexed=indexed)
         found = found._replace(rows=[_with_need(state, row) for row in found.rows])
-        choices = {"source": call.node.installation.config.sources}
+        choices = {"source": call.app.installation.config.sources}
         return page("tickets.html", call, state, found=found, fields=fields_of(TicketFilter), choices=choices)
 
 
-def ticket(call: Call, given: ById) -> Response:
+def ticket(call: HttpCall, given: ById) -> Response:
     with call.snapshot() as state:
         its = ticket_named(state, given.id)
         detail = _with_need(state, ticket_detail(state, its))
-        has_executor = call.node.installation.has_executor
+        has_executor = call.app.installation.has_executor
         return page(
             "ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor
         )
 
 
-def service_health(call: Call) -> Response:
-    installation, service = call.node.installation, call.node.service
+def service_health(call: HttpCall) -> Response:
+    installation, service = call.app.installation, call.app.service
     with call.snapshot() as state:
         found = status(state, host_status(state, installation))
         unavailable = list(find_decisions(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))

@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 
 from mandated.queries.policies import toml_value
 from mandated.queries.printable import printable
-from mandated.web.route import LABELLERS, OPERATORS, Call
+from mandated.web.route import LABELLERS, OPERATORS, HttpCall
 from projections.snapshot import Snapshot
 
 _STYLE, _SCRIPT = ((files(__package__) / "assets" / name).read_text("utf-8") for name in ("panel.css", "panel.js"))
@@ -96,7 +96,7 @@ _templates.filters |= {
 }
 
 
-def fragment(template: str, call: Call, status: int = 200, /, **values: Any) -> Response:
+def fragment(template: str, call: HttpCall, status: int = 200, /, **values: Any) -> Response:
     role = call.holder.role
     about = {"holder": call.holder, "may_command": role in OPERATORS, "may_label": role in LABELLERS}
     return HTMLResponse(
@@ -104,11 +104,11 @@ def fragment(template: str, call: Call, status: int = 200, /, **values: Any) -> 
     )
 
 
-def page(template: str, call: Call, state: Snapshot, /, **values: Any) -> Response:
-    return fragment(template, call, paused=state.global_state.paused, reads_only=call.node.service is None, **values)
+def page(template: str, call: HttpCall, state: Snapshot, /, **values: Any) -> Response:
+    return fragment(template, call, paused=state.global_state.paused, reads_only=call.app.service is None, **values)
 
 
-def error_page(call: Call, status: int, message: str) -> Response:
+def error_page(call: HttpCall, status: int, message: str) -> Response:
     heading = HTTPStatus(status).phrase.capitalize()
     return fragment("error.html", call, status, paused=False, reads_only=False, heading=heading, message=message)
 

@@ -13,7 +13,7 @@ from mandated.queries.prompts import history as prompt_history
 from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
 from mandated.web.panel.rendering import fragment, page
-from mandated.web.route import Arguments, Call
+from mandated.web.route import Arguments, HttpCall
 
 _SIMULATED: Final = 20_000
 
@@ -30,13 +30,13 @@ class OneSkill(Arguments, frozen=True):
     name: str
 
 
-def policy(call: Call) -> Response:
+def policy(call: HttpCall) -> Response:
     with call.snapshot() as state:
         hash, history = state.global_state.policy, policy_history(state)
         return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
 
 
-def editor(call: Call, given: Editing) -> Response:
+def editor(call: HttpCall, given: Editing) -> Response:
     with call.snapshot() as state:
         base = state.global_state.policy
         start = policies.version_named(state, given.version) if given.version else base
@@ -44,20 +44,20 @@ def editor(call: Call, given: Editing) -> Response:
         return page("editor.html", call, state, base=base, start=start, toml=toml, total=total, simulated=_SIMULATED)
 
 
-def simulation(call: Call, given: Simulating) -> Response:
+def simulation(call: HttpCall, given: Simulating) -> Response:
     return fragment("simulation.html", call, draft=given, result=settings.simulate_policy(call, given))
 
 
-def prompts(call: Call) -> Response:
+def prompts(call: HttpCall) -> Response:
     with call.snapshot() as state:
         return page("prompts.html", call, state, prompts=in_force(state))
 
 
-def skill(call: Call, given: OneSkill) -> Response:
+def skill(call: HttpCall, given: OneSkill) -> Response:
     return prompt(call, settings.OnePrompt(name=SKILLS + given.name.removeprefix(SKILLS)))
 
 
-def prompt(call: Call, given: settings.OnePrompt) -> Response:
+def prompt(call: HttpCall, given: settings.OnePrompt) -> Response:
     with call.snapshot() as state:
         its, revisions = text_named(state, given.name), prompt_history(state, given.name)
         texts = [its.default, *(revision.text or its.default for revision in revisions)]

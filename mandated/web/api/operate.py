@@ -18,7 +18,7 @@ from mandated.queries.status import Status
 from mandated.queries.status import status as status_of
 from mandated.queries.tickets import TicketView
 from mandated.web.api.fields import WithReason
-from mandated.web.route import Call
+from mandated.web.route import HttpCall
 
 
 class OnOne(WithReason, frozen=True, kw_only=True):
@@ -71,47 +71,47 @@ class Identity(Struct):
     role: Role
 
 
-def stop(call: Call, given: OnOne) -> Annotated[requests.Request, TicketResult]:
+def stop(call: HttpCall, given: OnOne) -> Annotated[requests.Request, TicketResult]:
     """End a Ticket for good, and withdraw its Mandate."""
     return requests.Stop(ticket=given.id, person=call.person(given.reason))
 
 
-def retry(call: Call, given: OnOne) -> Annotated[requests.Request, TicketResult]:
+def retry(call: HttpCall, given: OnOne) -> Annotated[requests.Request, TicketResult]:
     """Give a live Ticket a new Assignment."""
     return requests.Retry(ticket=given.id, person=call.person(given.reason))
 
 
-def withdraw(call: Call, given: OnReply) -> Annotated[requests.Request, ReplyResult]:
+def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.Request, ReplyResult]:
     """Cancel a reply that is still waiting, so that later replies can be sent."""
     return requests.Withdraw(reply=given.id, person=call.person(given.reason))
 
 
-def reevaluate(call: Call, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
+def reevaluate(call: HttpCall, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
     """Judge a Decision's Trigger again, under today's policy."""
     return requests.Reevaluate(decision=given.id, person=call.person(given.reason))
 
 
-def dismiss(call: Call, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
+def dismiss(call: HttpCall, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
     """Mark an unavailable Decision as handled."""
     return requests.Dismiss(decision=given.id, person=call.person(given.reason))
 
 
-def label(call: Call, given: Labelling) -> Annotated[requests.Request, DecisionResult]:
+def label(call: HttpCall, given: Labelling) -> Annotated[requests.Request, DecisionResult]:
     """Rate a Decision as right or wrong."""
     return requests.SetLabel(decision=given.id, label=given.label, person=call.person(given.reason))
 
 
-def pause(call: Call, given: WithReason) -> Annotated[requests.Request, PauseResult]:
+def pause(call: HttpCall, given: WithReason) -> Annotated[requests.Request, PauseResult]:
     """Pause Evals, turns and replies. Stops still work."""
     return requests.SetPaused(paused=True, person=call.person(given.reason))
 
 
-def resume(call: Call, given: WithReason) -> Annotated[requests.Request, PauseResult]:
+def resume(call: HttpCall, given: WithReason) -> Annotated[requests.Request, PauseResult]:
     """Continue after a pause."""
     return requests.SetPaused(paused=False, person=call.person(given.reason))
 
 
-def reevaluate_unavailable(call: Call, wanted: ReevaluateUnavailable, given: OnMany) -> BulkResult:
+def reevaluate_unavailable(call: HttpCall, wanted: ReevaluateUnavailable, given: OnMany) -> BulkResult:
     """Judge again every unavailable Decision that nobody has handled, or those that the filters choose.
 
     With `unavailable` set to false, `outcome`, `because` and `rule` choose among all Decisions.
@@ -119,35 +119,35 @@ def reevaluate_unavailable(call: Call, wanted: ReevaluateUnavailable, given: OnM
     return _on_many(call, bulk.REEVALUATE_MANY, wanted, given)
 
 
-def dismiss_unavailable(call: Call, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
+def dismiss_unavailable(call: HttpCall, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
     """Dismiss every unavailable Decision that nobody has handled, or those that the filters choose."""
     return _on_many(call, bulk.DISMISS, wanted, given)
 
 
-def _on_many(call: Call, command: bulk.DecisionCommand, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
+def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
     with call.snapshot() as state:
         rows, skipped = command.select(state, wanted)
     if given.dry_run:
         return BulkResult(list(map(as_dict, rows)), [], skipped)
-    context, person = call.node.context, call.person(given.reason)
+    context, person = call.app.context, call.person(given.reason)
     done, refused = command.send_each(rows, person, lambda request: anyio.from_thread.run(request.perform, context))
     return BulkResult(done, refused, skipped)
 
 
-def status(call: Call) -> Status:
+def status(call: HttpCall) -> Status:
     """Show what needs a person now."""
     with call.snapshot() as state:
-        return status_of(state, host_status(state, call.node.installation))
+        return status_of(state, host_status(state, call.app.installation))
 
 
-def prometheus(call: Call) -> Response:
+def prometheus(call: HttpCall) -> Response:
     """Return the metrics, for Prometheus."""
-    hooks = call.node.hooks
+    hooks = call.app.hooks
     with call.snapshot() as state:
-        text = metrics.render(state, host_status(state, call.node.installation), hooks.totals if hooks else {})
+        text = metrics.render(state, host_status(state, call.app.installation), hooks.totals if hooks else {})
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 
-def whoami(call: Call) -> Identity:
+def whoami(call: HttpCall) -> Identity:
     """Show the token's name and role."""
     return view_of(call.holder, Identity)

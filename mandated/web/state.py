@@ -4,21 +4,21 @@ from mandated.commands.requests import Context
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
 from mandated.service.passes import Service
-from mandated.web.holders import Holders
 from mandated.web.hooks import Hooks
+from mandated.web.token_lookup import TokenLookup
 
 
-class Node:
+class AppState:
     """Until it has a Service it only reads: commands and hooks are answered with 503."""
 
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self.home = installation.home
-        self.holders = Holders(self.home)
+        self.tokens = TokenLookup(self.home)
         self.service: Service | None = None
         self.hooks: Hooks | None = None
 
-    def write_through(self, service: Service | None) -> None:
+    def set_service(self, service: Service | None) -> None:
         self.service, self.hooks = service, Hooks(service) if service else None
 
     @property

@@ -6,8 +6,8 @@ from typing import Annotated, Final
 from cyclopts import Parameter, validators
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
+from mandated.cli.reading import Listing, list_command, snapshot
 from mandated.cli.terminal import Column, UsageError, short_time, status_word
-from mandated.cli.viewing import Listing, list_command, snapshot
 from mandated.queries.decisions import DecisionFilter, DecisionRow, find_decisions, sampled
 from mandated.queries.replies import REPLIES
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines

@@ -16,13 +16,13 @@ _URGENT_SECONDS: Final = 2
 _UNKNOWN_WAITING: Final = 100
 
 
-class Holders:
+class TokenLookup:
     def __init__(self, home: Home) -> None:
         self.database_error: str | None = None
         """Why the database could not be read at the last try."""
         self._home = home
         self._last_seen: dict[str, tokens.Holder] = {}
-        self._known_lane, self._unknown_lane = anyio.CapacityLimiter(4), anyio.CapacityLimiter(1)
+        self._known_pool, self._unknown_pool = anyio.CapacityLimiter(4), anyio.CapacityLimiter(1)
 
     async def of(self, token: str, *, urgent: bool) -> tokens.Holder | None:
         """Looked up every time, so that revoking takes effect at once.
@@ -35,12 +35,12 @@ class Holders:
                 return tokens.holder_of(log.connection, token)
 
         known = self._last_seen.get(tokens.digest_of(token))
-        lane = self._known_lane if known else self._unknown_lane
-        if not known and lane.statistics().tasks_waiting >= _UNKNOWN_WAITING:
+        pool = self._known_pool if known else self._unknown_pool
+        if not known and pool.statistics().tasks_waiting >= _UNKNOWN_WAITING:
             raise NotReady("too many requests with unknown tokens are waiting")
         try:
             with anyio.move_on_after(_URGENT_SECONDS if urgent and known else _LOOK_UP_SECONDS):
-                holder = await anyio.to_thread.run_sync(look_up, limiter=lane, abandon_on_cancel=True)
+                holder = await anyio.to_thread.run_sync(look_up, limiter=pool, abandon_on_cancel=True)
                 self.database_error = None
                 return holder
             raise NotReady("the database does not answer")

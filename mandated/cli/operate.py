@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mandated.cli.listings import DECISION_COLUMNS
+from mandated.cli.lists import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, filter_options, person
 from mandated.cli.terminal import UsageError, complain, counted, print_json, print_json_lines, say, show_table
 from mandated.commands import bulk, control, requests
