@@ -1,22 +1,16 @@
-"""`backfill`, `label` and `report`."""
+"""`label` and `report`."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Final
 
-import msgspec
 from cyclopts import Parameter
 
 from eventlog.vocabulary import Label
-from mandated.cli import backfill as backfilling
-from mandated.cli.file_input import describe, store_file
-from mandated.cli.options import AsJson, Home, Reason, SourceName, filter_options, person
+from mandated.cli.options import AsJson, Home, Reason, filter_options, person
 from mandated.cli.terminal import (
     Column,
-    UsageError,
-    complain,
     counted,
     print_json,
+    print_result,
     say,
     short_hash,
     show,
@@ -25,8 +19,6 @@ from mandated.cli.terminal import (
 )
 from mandated.commands import control
 from mandated.commands.requests import SetLabel
-from mandated.engine.state import Refused
-from mandated.home.installation import Installation
 from mandated.queries import report as reports
 from mandated.queries.answers import extend
 from mandated.queries.figures import Figures, Interval, RuleFigures
@@ -42,48 +34,6 @@ _RULE_COLUMNS: Final = (
 )
 
 
-def backfill(
-    file: Annotated[
-        Path | None, Parameter(help="As for `ingest`. Without it, the Source is read.", allow_leading_hyphen=True)
-    ] = None,
-    /,
-    *,
-    source: SourceName = None,
-    since: Annotated[str | None, Parameter(help="Read the Source's past from here: 2026-03-01, or 90d.")] = None,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> int:
-    """Judge history as in observe mode: each message alone, with no Ticket and no reply.
-
-    After an interruption, the same command goes on where it stopped.
-    """
-    if (file is None) == (since is None):
-        raise UsageError("give either a file, or --since to read the Source's own past")
-    installation = Installation(home, os.environ)
-    reader = installation.source(source)
-    with home.snapshot() as state:
-        # History is judged only once, so it must not be spent on a policy that can admit none of it.
-        if reader.name not in state.policy(state.global_state.policy).sources:
-            raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
-    if file:
-        with control.sender(home) as send:
-            receipt = store_file(file, reader, send, reason, history=True)
-    else:
-        receipt = backfilling.store_past(installation, reader, since or "", person(reason))
-    judged = backfilling.judge_all(home)
-    if since and not judged.waiting:
-        backfilling.forget_bookmark(home, reader, person(reason))
-    if as_json:
-        print_json(msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting})
-    else:
-        say(f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.")
-    if judged.waiting:
-        cause = backfilling.obstacle_in_words(judged)
-        complain(f"{counted(judged.waiting, 'Trigger')} could not be judged yet: {cause}. The same command goes on.")
-    return 1 if receipt.rejected or judged.waiting else 0
-
-
 def label(
     id: Annotated[str, Parameter(help="Such as D-1.")],
     verdict: Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")],
@@ -94,10 +44,11 @@ def label(
     home: Home,
 ) -> None:
     result = control.send(home, SetLabel(decision=id, label=verdict, person=person(reason)))
-    if as_json:
-        print_json(result)
-    else:
-        say(f"{result['id']} is labelled {verdict}." if result["changed"] else f"{result['id']} was {verdict} already.")
+    print_result(
+        result,
+        as_json,
+        f"{result['id']} is labelled {verdict}." if result["changed"] else f"{result['id']} was {verdict} already.",
+    )
 
 
 @filter_options(reports.ReportFilter)
@@ -144,7 +95,7 @@ def _show_figures(figures: Figures) -> None:
     ]
     show_table(_RULE_COLUMNS, rows)
     if any(row.tickets_per_week is None for row in rows):
-        say("Tickets a week takes at least a day of traffic.")
+        say("Estimating Tickets a week needs at least a day of traffic.")
     missed = figures.missed
     if missed.messages is None:
         say(f"Missed: unknown, since {missed.why_not}.")

@@ -1,20 +1,25 @@
-"""The two long loops of `backfill`. Each round is a command of its own, so that others get in between."""
+"""`backfill`. Each round of its two loops is a separate command, so that other commands can run in between."""
 
+import os
 import time
 from contextlib import aclosing
 from datetime import datetime
+from pathlib import Path
+from typing import Annotated
 
 import anyio
 import anyio.to_thread
 import msgspec
+from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
 from eventlog.instants import Instant
-from mandated.cli.terminal import progress_bar, warn
+from mandated.cli.file_input import describe, store_file
+from mandated.cli.options import AsJson, Home, Reason, SourceName, person
+from mandated.cli.terminal import UsageError, complain, counted, print_result, progress_bar, warn
 from mandated.commands import control
 from mandated.commands.requests import HistoryCursor, JudgeHistory, Receive
-from mandated.engine.state import Person
-from mandated.home.folder import Home
+from mandated.engine.state import Person, Refused
 from mandated.home.installation import Installation
 from mandated.queries.times import parse_time
 from mandated.service.backfill import Step
@@ -23,19 +28,66 @@ from sources.port import Later, Source
 
 class _Bookmark(msgspec.Struct):
     asked: str
-    """`--since` as it was typed: `90d` names another instant each time, and is still the same job."""
+    """`--since` as it was typed: `90d` means a different time on each run, but is still the same job."""
     since: Instant
     cursor: str | None = None
 
 
-def store_past(installation: Installation, source: Source, asked: str, by: Person) -> Receipt:
+def backfill(
+    file: Annotated[
+        Path | None, Parameter(help="As for `ingest`. Without it, the Source is read.", allow_leading_hyphen=True)
+    ] = None,
+    /,
+    *,
+    source: SourceName = None,
+    since: Annotated[
+        str | None, Parameter(help="Read the Source's history from this time: 2026-03-01, or 90d.")
+    ] = None,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
+    """Judge history as in observe mode: each message alone, with no Ticket and no reply.
+
+    After an interruption, the same command continues where it stopped.
+    """
+    if (file is None) == (since is None):
+        raise UsageError("give either a file, or --since to read the Source's history")
+    installation = Installation(home, os.environ)
+    reader = installation.source(source)
+    with home.snapshot() as state:
+        # History is judged only once, so it must not be spent on a policy that can admit none of it.
+        if reader.name not in state.policy(state.global_state.policy).sources:
+            raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
+    if file:
+        with control.sender(home) as send:
+            receipt = store_file(file, reader, send, reason, history=True)
+    else:
+        receipt = _store_past(installation, reader, since or "", person(reason))
+    judged = _judge_all(home)
+    if since and not judged.waiting:
+        _forget_bookmark(home, reader, person(reason))
+    print_result(
+        msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting},
+        as_json,
+        f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.",
+    )
+    if judged.waiting:
+        cause = _obstacle_in_words(judged)
+        complain(
+            f"{counted(judged.waiting, 'Trigger')} could not be judged yet: {cause}. Run the same command to continue."
+        )
+    return 1 if receipt.rejected or judged.waiting else 0
+
+
+def _store_past(installation: Installation, source: Source, asked: str, by: Person) -> Receipt:
     home, receipt, bookmark = installation.home, Receipt(), _Bookmark(asked, parse_time(asked))
     if saved := control.send(home, HistoryCursor(source=source.name)):
         earlier = msgspec.json.decode(saved, type=_Bookmark)
         if earlier.asked == asked or earlier.since == bookmark.since:
             bookmark = earlier
 
-    async def read_on() -> None:
+    async def read_pages() -> None:
         since, start = datetime.fromisoformat(bookmark.since), bookmark.cursor
         async for arrivals, reached in source.past(since, start):
             bookmark.cursor = reached
@@ -48,9 +100,9 @@ def store_past(installation: Installation, source: Source, asked: str, by: Perso
         async with aclosing(installation):
             while True:
                 try:
-                    return await read_on()
+                    return await read_pages()
                 except Later as later:
-                    warn(f"{source.name} limits the rate of requests; going on in {later.seconds:.0f} s")
+                    warn(f"{source.name} limits the rate of requests; retrying in {later.seconds:.0f} s")
                     await anyio.sleep(later.seconds)
 
     with progress_bar("Reading") as advance:
@@ -58,13 +110,13 @@ def store_past(installation: Installation, source: Source, asked: str, by: Perso
     return receipt
 
 
-def forget_bookmark(home: Home, source: Source, by: Person) -> None:
-    """The job is done, so the same command reads afresh and finds what was written since."""
+def _forget_bookmark(home: Home, source: Source, by: Person) -> None:
+    """The job is done, so the same command starts again and finds what was written since."""
     control.send(home, Receive(source=source.name, arrivals=[], history=True, cursor="", person=by))
 
 
-def judge_all(home: Home) -> Step:
-    """The last step, with the Decisions of all. It has an obstacle if Triggers still wait."""
+def _judge_all(home: Home) -> Step:
+    """Returns the last step, with the total of Decisions made. It has an obstacle if Triggers still wait."""
     decided = 0
     with progress_bar("Judging") as advance:
         while True:
@@ -76,7 +128,7 @@ def judge_all(home: Home) -> Step:
             time.sleep(step.rest)
 
 
-def obstacle_in_words(step: Step) -> str:
+def _obstacle_in_words(step: Step) -> str:
     if step.obstacle == "paused":
         return "the service is paused until `mandated resume`"
     if step.obstacle == "daily_limit":

@@ -1,4 +1,4 @@
-"""Feeding a file's records to the Engine in batches."""
+"""Reads Triggers from a file or a pipe, and stores them in batches."""
 
 import io
 import os
@@ -19,21 +19,21 @@ from sources.port import Source
 
 _BATCH: Final = 2_000
 _BATCH_CHARACTERS: Final = 8_000_000
-_LULL_SECONDS: Final = 0.1
+_IDLE_SECONDS: Final = 0.1
 
 
 class _Pipe(io.RawIOBase):
-    """Says when it is about to wait, so that what came through a pipe that stays open is stored at once."""
+    """Calls `on_idle` before it waits for input, so that lines from a pipe that stays open are stored at once."""
 
-    def __init__(self, descriptor: int, on_lull: Callable[[], None]) -> None:
-        self._descriptor, self._on_lull = descriptor, on_lull
+    def __init__(self, descriptor: int, on_idle: Callable[[], None]) -> None:
+        self._descriptor, self._on_idle = descriptor, on_idle
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not select.select([self._descriptor], [], [], _LULL_SECONDS)[0]:
-            self._on_lull()
+        if not select.select([self._descriptor], [], [], _IDLE_SECONDS)[0]:
+            self._on_idle()
         return os.readv(self._descriptor, [buffer])
 
 

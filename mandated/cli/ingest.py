@@ -16,7 +16,7 @@ from eventlog.arrivals import Receipt
 from mandated.cli.file_input import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName
 from mandated.cli.service_logging import start_logging
-from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say
+from mandated.cli.terminal import counted, one_line, print_json, print_result, progress_bar, say
 from mandated.commands import control
 from mandated.commands.host_status import host_status
 from mandated.commands.requests import Context
@@ -34,12 +34,9 @@ def ingest(
 ) -> int:
     reader = Installation(home, os.environ).source(source)
     home.require_log()
-    # The lock is taken for each batch, so that a pipe that stays open keeps nobody out.
+    # The lock is taken for each batch, so that a pipe that stays open does not block other commands.
     receipt = store_file(file, reader, partial(control.send, home), reason)
-    if as_json:
-        print_json(receipt)
-    else:
-        say(describe(receipt))
+    print_result(receipt, as_json, describe(receipt))
     return 1 if receipt.rejected else 0
 
 
@@ -66,7 +63,7 @@ def run(
         made = f"Made {counted(done['decisions'], 'Decision')} and {counted(done['tickets'], 'Ticket')}."
         say(f"{describe(receipt)} {made}" if file else made)
         if done["paused"]:
-            say("The service is paused, so only stops were decided. `mandated resume` releases it.")
+            say("The service is paused, so only stops were decided. `mandated resume` starts it again.")
         elif done["policy"] is None:
             say("No policy has been applied, so nothing is admitted. See `mandated policy apply`.")
         _name_what_could_not_run(context.installation)
@@ -101,7 +98,7 @@ async def work_until_idle(context: Context, progress: Callable[[int], None]) -> 
     async def end_on_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM) as signals:
             await anext(signals)
-        raise NotReady("interrupted; `mandated run` goes on from here")
+        raise NotReady("interrupted; `mandated run` continues from here")
 
     writer, installation, _ = context
     before = await writer.submit(counts)

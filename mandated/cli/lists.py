@@ -68,9 +68,7 @@ def decisions(
     *,
     wanted: DecisionFilter,
     at: At = None,
-    sample: Annotated[
-        int | None, Parameter(help="Draw that many at random.", validator=validators.Number(gt=0))
-    ] = None,
+    sample: Annotated[int | None, Parameter(help="Draw N at random.", validator=validators.Number(gt=0))] = None,
     seed: Annotated[int, Parameter(help="The same seed draws the same sample.")] = 0,
     limit: Limit = None,
     everything: Everything = False,

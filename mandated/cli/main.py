@@ -15,27 +15,27 @@ _COMMANDS: Final = {
     "Set up and run": {
         "init": ("init:init", "Create a home, with a configuration, a policy file and an empty log."),
         "doctor": ("doctor:doctor", "Check the configuration, credentials, sandbox, model and log."),
-        "serve": ("serve:serve", "Run the service: Sources, passes, the HTTP API and the panel."),
+        "serve": ("serve:serve", "Run the service, with its HTTP API and panel."),
         "worker": ("worker:worker", "Run turns for a service on another machine."),
         "status": ("status:status", "Show what needs a person now."),
         "ingest": ("ingest:ingest", "Store Triggers from a file."),
         "run": ("ingest:run", "Store Triggers from a file, then work until nothing is left to do."),
     },
-    "Look": {
+    "Inspect": {
         "tickets": ("lists:tickets", "List Tickets."),
         "ticket": ("ticket:ticket", "Show one Ticket in full."),
         "decisions": ("lists:decisions", "List Decisions."),
         "triggers": ("lists:triggers", "List Triggers."),
         "replies": ("lists:replies", "List replies."),
     },
-    "Steer": {
+    "Control": {
         "stop": ("operate:stop", "End a Ticket for good, and withdraw its Mandate."),
         "retry": ("operate:retry", "Give a live Ticket a new Assignment."),
         "reevaluate": ("operate:reevaluate", "Judge a Decision's Trigger again, under today's policy."),
         "dismiss": ("operate:dismiss", "Mark an unavailable Decision as handled."),
-        "withdraw": ("operate:withdraw", "Give up on a reply that cannot be sent."),
-        "pause": ("operate:pause", "Hold Evals, turns and replies. Stops still act."),
-        "resume": ("operate:resume", "Release the service after a pause."),
+        "withdraw": ("operate:withdraw", "Cancel a reply that cannot be sent."),
+        "pause": ("operate:pause", "Pause Evals, turns and replies. Stops still work."),
+        "resume": ("operate:resume", "Continue after a pause."),
         "policy": ("policy:app", "Apply, inspect and try out the policy."),
         "prompt": ("prompt:app", "Inspect and change the texts that models read."),
     },
@@ -47,15 +47,15 @@ _COMMANDS: Final = {
         "checkpoint": ("verify:checkpoint", "Print the log's head, signed, to be kept elsewhere."),
     },
     "Analyse": {
-        "backfill": ("analysis:backfill", "Judge history as in observe mode."),
+        "backfill": ("backfill:backfill", "Judge history as in observe mode."),
         "label": ("analysis:label", "Rate a Decision as right or wrong."),
         "report": ("analysis:report", "Show how well each rule does."),
     },
     "Maintain": {
-        "rebuild": ("maintenance:rebuild", "Fold the projections again from the log."),
-        "upgrade": ("maintenance:upgrade", "Bring the database up to this release."),
+        "rebuild": ("maintenance:rebuild", "Rebuild the projections from the log."),
+        "upgrade": ("maintenance:upgrade", "Upgrade the database for this release."),
         "backup": ("maintenance:backup", "Copy the log while the service runs."),
-        "restore": ("maintenance:restore", "Bring a backup back, paused."),
+        "restore": ("maintenance:restore", "Restore a backup, and leave the service paused."),
         "move": ("maintenance:move", "Copy the log to another, empty database."),
         "redact": ("redact:redact", "Erase what someone wrote, and keep the chain intact."),
         "token": ("token:app", "Create, list and revoke tokens for the API and the panel."),
@@ -104,7 +104,7 @@ def build_app() -> App:
 
 def main() -> int:
     """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
-    # Batches make rows by the ten thousand, and by default the collector would walk them every few hundred.
+    # A batch allocates tens of thousands of rows. By default the garbage collector would run every few hundred.
     gc.set_threshold(50_000, 10, 10)
     status = None
     try:

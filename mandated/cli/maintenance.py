@@ -1,4 +1,4 @@
-"""The operator's tools. None of them causes an effect."""
+"""The operator's tools. None of them sends a reply or starts work."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ import msgspec
 from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, Home, person
-from mandated.cli.terminal import counted, one_line, print_json, progress_bar, say, short_hash, short_time
+from mandated.cli.terminal import counted, one_line, print_result, progress_bar, short_hash, short_time
 from mandated.commands import control
 from mandated.maintenance import backups
 from mandated.maintenance import upgrade as upgrading
@@ -16,7 +16,6 @@ from mandated.maintenance.rebuilding import differences
 from mandated.maintenance.requests import Rebuild
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
-from mandated.queries.answers import Json
 from mandated.queries.policies import as_toml, policy_json
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
@@ -38,7 +37,7 @@ def rebuild(
     with progress_bar("Rebuilding") as advance:
         result = control.send(home, Rebuild(), advance)
     backups.note(home, "rebuild", person(reason), result)
-    _answer(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
+    print_result(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
     return 0
 
 
@@ -48,10 +47,10 @@ def _check(home: Home, as_json: bool) -> int:
         found = differences(state.connection, lambda position: advance(position, events))
     lines = [f"{table}: {one_line(str(key))}" for table, key in found[:_NAMED]]
     lines += [f"These are the first {_NAMED}; --json has all."] * (len(found) > _NAMED)
-    verdict = f"The log's {counted(events, 'event')} give the projections as they are."
+    verdict = f"The log's {counted(events, 'event')} match the projections."
     if found:
-        verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` mends that."
-    _answer({"events": events, "differences": [each._asdict() for each in found]}, as_json, *lines, verdict)
+        verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` fixes that."
+    print_result({"events": events, "differences": [each._asdict() for each in found]}, as_json, *lines, verdict)
     return 1 if found else 0
 
 
@@ -59,15 +58,15 @@ def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> No
     with progress_bar("Upgrading") as advance:
         result = upgrading.upgrade(home, person(reason), advance)
     if result["backup"] is None:
-        _answer(result, as_json, "The database is up to date. Nothing was changed.")
+        print_result(result, as_json, "The database is up to date. Nothing was changed.")
         return
     backups.note(home, "upgrade", person(reason), result)
     lines = [f"Backed up to {result['backup']}"]
     if result["from"] != result["to"]:
-        lines.append(f"Took the schema from revision {result['from']} to {result['to']}.")
+        lines.append(f"Upgraded the schema from revision {result['from']} to {result['to']}.")
     if result["rebuilt"]:
         lines.append("Rebuilt the projections.")
-    _answer(result, as_json, *lines)
+    print_result(result, as_json, *lines)
 
 
 def backup(
@@ -81,7 +80,7 @@ def backup(
     with progress_bar("Copying") as advance:
         result = backups.back_up_for(home, person(reason), file, advance)
     events = counted(result["head"]["position"], "event")
-    _answer(
+    print_result(
         result,
         as_json,
         f"Backed up and verified {events}, with their texts, mandated.toml and policy.toml:",
@@ -98,7 +97,7 @@ def restore(
     as_json: AsJson = False,
     home: Home,
 ) -> None:
-    """Bring a backup back, paused. The log that is there is set aside, and a home that is missing is made."""
+    """Restore a backup, and leave the service paused. An existing log is kept aside. A missing home is created."""
     with progress_bar("Restoring") as advance:
         restored = restoring.restore(home, file, person(reason), advance)
     result = msgspec.to_builtins(restored) | {"paused": True, "policy": policy_json(restored.hash, restored.policy)}
@@ -110,7 +109,7 @@ def restore(
         person(reason),
         {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept},
     )
-    _answer(result, as_json, *_describe(restored))
+    print_result(result, as_json, *_describe(restored))
 
 
 def _describe(restored: restoring.Restored) -> list[str]:
@@ -129,7 +128,7 @@ def _describe(restored: restoring.Restored) -> list[str]:
             "Repeat any later stops, policy changes and redactions that are missing, and see `mandated token list`.",
             "What was waiting or queued in the backup waits for a person too: see `mandated status`.",
             f"Messages written from {short_time(restored.gap.since or 'the start')} UTC until now will be unavailable.",
-            "Inbox lines without `at` are held like that only until `resume`, so give old ones before it.",
+            "Inbox lines without `at` are held like that only until `resume`, so ingest old ones before you resume.",
         ]
     if restored.hash is None:
         lines += ["", "It has no policy, so nothing is admitted."]
@@ -173,18 +172,11 @@ def move(
         result = upgrading.move(home, home.database_at(url, "the target"), advance)
     backups.note(home, "move", person(reason), result)
     head = result["head"]
-    _answer(
+    print_result(
         result,
         as_json,
         f"Copied {counted(head['position'], 'event')}. Both logs end in the hash {short_hash(head['hash'])}.",
         f"Before any other command, put this at the top of {home.config_file}:",
         f'\ndatabase = "{result["database"]}"\n',
-        "A password belongs in PGPASSWORD or ~/.pgpass. The old log is as it was; remove it once the new one serves.",
+        "A password belongs in PGPASSWORD or ~/.pgpass. The old log is unchanged; remove it once the new one works.",
     )
-
-
-def _answer(result: Json, as_json: bool, *lines: str) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        say("\n".join(lines))

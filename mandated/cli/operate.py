@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from mandated.cli.lists import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, filter_options, person
-from mandated.cli.terminal import UsageError, complain, counted, print_json, print_json_lines, say, show_table
+from mandated.cli.terminal import UsageError, complain, counted, print_json_lines, print_result, say, show_table
 from mandated.commands import bulk, control, requests
 from mandated.home.lock import is_serving
 from mandated.queries.answers import Json
@@ -18,10 +18,7 @@ DryRun = Annotated[bool, Parameter(help="List the Decisions, and change nothing.
 
 
 def _answer(result: Json, as_json: bool, done: str, already: str = "") -> None:
-    if as_json:
-        print_json(result)
-    else:
-        say(done if result["changed"] else already)
+    print_result(result, as_json, done if result["changed"] else already)
 
 
 def stop(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
@@ -50,7 +47,7 @@ def withdraw(
 
 def pause(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     result = control.send(home, requests.SetPaused(paused=True, person=person(reason)))
-    _answer(result, as_json, "Paused. Messages are still recorded, and stops still act.", "It was paused already.")
+    _answer(result, as_json, "Paused. Messages are still recorded, and stops still work.", "It was paused already.")
 
 
 def resume(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
@@ -130,4 +127,4 @@ def _send(
 
 
 def _hint(home: Home) -> str:
-    return "" if is_serving(home) else " The next `mandated run` or `mandated serve` takes it up."
+    return "" if is_serving(home) else " The next `mandated run` or `mandated serve` will act on it."

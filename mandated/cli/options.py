@@ -20,11 +20,12 @@ _MOST_CHOICES_SHOWN: Final = 10
 
 Home = Annotated[folder.Home, Parameter(parse=False)]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON: one object, or one a line for a list.")]
+JsonLogs = Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")]
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the log.")]
 At = Annotated[str | None, Parameter(help="Show the past: a position in the log, or a time.")]
 Limit = Annotated[
     int | None,
-    Parameter(name=("--limit", "-n"), help="Only the latest that many.", validator=validators.Number(gt=0, lte=10**9)),
+    Parameter(name=("--limit", "-n"), help="Show only the latest N.", validator=validators.Number(gt=0, lte=10**9)),
 ]
 Everything = Annotated[bool, Parameter(name="--all", help="Show every row of a table, not only the latest 50.")]
 SourceName = Annotated[str | None, Parameter(help="A Source's name.")]
@@ -72,7 +73,7 @@ def _option(field: FilterField) -> inspect.Parameter:
 
 
 def person(reason: str | None) -> Person:
-    """The system user, by id: anyone can set $USER."""
+    """The system user, looked up by uid because anyone can set $USER."""
     try:
         actor = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

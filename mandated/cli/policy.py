@@ -104,8 +104,8 @@ def history(*, as_json: AsJson = False, home: Home) -> None:
 def diff(first: Version = None, second: Version = None, /, *, as_json: AsJson = False, home: Home) -> None:
     """Compare two versions or files.
 
-    Alone, a file is compared to the policy in force, and the policy in force to a version. With neither, the file is
-    the home's policy.toml.
+    With one file, it shows the changes from the policy in force to the file. With one version, it shows the changes
+    from that version to the policy in force. With no argument, the file is the home's policy.toml.
     """
     with home.snapshot() as state:
         in_force = state.global_state.policy, state.policy(state.global_state.policy)

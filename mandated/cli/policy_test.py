@@ -22,8 +22,8 @@ from mandated.cli.terminal import (
     complain,
     counted,
     one_line,
-    print_json,
     print_json_lines,
+    print_result,
     progress_bar,
     say,
     show,
@@ -65,10 +65,11 @@ def test(
         raise UsageError("give one of: a file of cases, --from-labels, --starter, --copy-starter FOLDER")
     if copy_starter:
         cases_file, policy_file = case_sources.copy_starter(copy_starter)
-        if as_json:
-            print_json({"cases": str(cases_file), "policy": str(policy_file)})
-        else:
-            say(f"Written. Run them with `mandated policy test {cases_file} --policy {policy_file}`.")
+        print_result(
+            {"cases": str(cases_file), "policy": str(policy_file)},
+            as_json,
+            f"Written. Run them with `mandated policy test {cases_file} --policy {policy_file}`.",
+        )
         return 0
     if starter and not policy:
         draft = parse_draft(case_sources.starter("policy.toml"), home.config, "the starter policy")
@@ -79,7 +80,7 @@ def test(
     else:
         text = read_text(file) if file else case_sources.starter("cases.toml")
         cases = case_sources.parse_cases(text, draft, str(file or "the starter cases"))
-    outcomes = anyio.run(_rehearse, home, draft, cases)
+    outcomes = anyio.run(_run_cases, home, draft, cases)
     if as_json:
         print_json_lines(
             {"case": name, "passed": outcome.meets(cases[name]), "expect": cases[name].expect} | asdict(outcome)
@@ -101,7 +102,7 @@ def _labelled(home: Home) -> dict[str, Case]:
     return cases
 
 
-async def _rehearse(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[str, CaseOutcome]:
+async def _run_cases(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[str, CaseOutcome]:
     installation, prompts = Installation(home, os.environ), Prompts({})
     if home.database_file is None or home.database_file.exists():
         with home.snapshot() as state:

@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, UsageError, print_json, say, short_time, show, styled
+from mandated.cli.terminal import Column, UsageError, print_json, print_result, say, short_time, show, styled
 from mandated.commands import control
 from mandated.commands.requests import SavePrompt
 from mandated.commands.system_prompts import system_prompt
@@ -118,7 +118,7 @@ def set_text(
 
 @app.command
 def keep(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    """Keep an override whose default an upgrade changed, and clear the mark."""
+    """Keep an override whose default an upgrade changed, and clear the "default updated" flag."""
     with home.snapshot() as state:
         row = prompts.text_named(state, name)
     _save(home, name, row.text, row.revision, reason, as_json)
@@ -156,10 +156,7 @@ def render(
         raise UsageError("the router's prompt is the same for every Ticket")
     with snapshot(home, at) as state:
         rendered = system_prompt(state, Installation(home, os.environ), role, ticket)
-    if as_json:
-        print_json(rendered)
-    else:
-        say(rendered["prompt"].removesuffix("\n"))
+    print_result(rendered, as_json, rendered["prompt"].removesuffix("\n"))
 
 
 def _standard_input() -> str:
@@ -170,7 +167,7 @@ def _standard_input() -> str:
 
 
 def _base(home: Home, name: str, given: int | None) -> int:
-    """Without --base a save builds on the latest revision, unless that is one which a file cannot have known of."""
+    """Without --base a save builds on the latest revision, unless another user or the panel or API saved that."""
     if given is not None:
         return given
     with home.snapshot() as state:
@@ -195,6 +192,6 @@ def _save(home: Home, name: str, text: str | None, base: int, reason: str | None
         print_json(result | {"state": kind})
     elif result["changed"]:
         now = {"default": "is the built-in text again", "absent": "is removed"}.get(kind, "is saved")
-        say(f"{name} {now}, as revision {result['revision']}. That holds from the next request on.")
+        say(f"{name} {now}, as revision {result['revision']}. It applies from the next request on.")
     else:
-        say(f"Nothing was changed: {name} {'does not exist' if kind == 'absent' else 'reads so already'}.")
+        say(f"Nothing was changed: {name} {'does not exist' if kind == 'absent' else 'already has this text'}.")

@@ -15,7 +15,7 @@ from mandated.queries.answers import Json
 
 _NAMES_SHOWN: Final = 10
 _IN_THE_HOME: Final = ("workspace", "mirror", "backup", "file")
-_BEYOND_REACH: Final = {
+_NOT_ERASED: Final = {
     "original": "The original",
     "message": "Other messages that repeat it",
     "event": "Other texts that repeat it",
@@ -25,7 +25,7 @@ _BEYOND_REACH: Final = {
     "workspace": "Workspaces, with the agent's memory",
     "mirror": "Mirrors, with those commits",
     "backup": "Backups and other copies of the log",
-    "file": "Files that repeat it, or are packed",
+    "file": "Files that repeat it, or are compressed",
     "database": "The database server",
 }
 
@@ -36,7 +36,7 @@ def redact(
     source: SourceName = None,
     words: Annotated[
         tuple[str, ...],
-        Parameter(name="--word", negative=(), help="Also erase what repeats this lone word. Give it once for each."),
+        Parameter(name="--word", negative=(), help="Also erase what repeats this single word. May be repeated."),
     ] = (),
     yes: Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask. It cannot be undone.")] = False,
     dry_run: Annotated[bool, Parameter(help="Show what would be erased, and change nothing.")] = False,
@@ -54,11 +54,13 @@ def redact(
         if dry_run:
             return 0
         if as_json or not _confirmed():
-            raise Refused("nothing was erased; to go ahead, give the command again with --yes")
+            raise Refused("nothing was erased; to go ahead, run the command again with --yes")
     result = control.send(home, Redact(keys=chosen, person=person(reason), words=words))
     _show(result, "Erased", as_json=as_json)
     if not result["scrubbed"]:
-        complain("a reader of the database keeps old copies of the texts on disk; end it, and give this command again")
+        complain(
+            "a reader of the database keeps old copies of the texts on disk; close that program, and run this command again"
+        )
     return 0 if result["scrubbed"] else 1
 
 
@@ -78,7 +80,10 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     else:
         say("Those texts are erased already, so quotations of them cannot be looked for. Name any secret with --word.")
     if words := result["recurring_words"]:
-        show("", styled("These words of it recur, and stay. If one is a secret, erase it too with --word", "bold"))
+        show(
+            "",
+            styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"),
+        )
         say(", ".join(words))
     _show_left(result)
 
@@ -99,14 +104,12 @@ def _show_erased(result: Json, verb: str) -> None:
 
 
 def _show_left(result: Json) -> None:
-    show("", styled("Out of reach, and perhaps holding the words", "bold"))
-    places = {
-        kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _BEYOND_REACH
-    }
+    show("", styled("Not erased, and may still contain the words", "bold"))
+    places = {kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _NOT_ERASED}
     show_fields(
         [
-            *((title, _some(places[kind], "\n", whole=kind in _IN_THE_HOME)) for kind, title in _BEYOND_REACH.items()),
-            ("Copies elsewhere", "copies of those, exports with texts, and files that were fed in"),
+            *((title, _some(places[kind], "\n", whole=kind in _IN_THE_HOME)) for kind, title in _NOT_ERASED.items()),
+            ("Copies elsewhere", "copies of those, exports with texts, and files that were ingested"),
         ]
     )
 

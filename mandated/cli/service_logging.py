@@ -1,4 +1,4 @@
-"""What a running service says on standard error: one line for each record."""
+"""The service's log output on standard error, one line for each record."""
 
 import logging
 import sys
@@ -30,9 +30,9 @@ def _time(record: logging.LogRecord) -> str:
     return instant(datetime.fromtimestamp(record.created, UTC))
 
 
-def start_logging(*, chatty: bool = False, as_json: bool = False) -> None:
+def start_logging(*, verbose: bool = False, as_json: bool = False) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Json() if as_json else _Plain())
     # Libraries stay at warnings: below that, httpx logs whole URLs, and some of those hold secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("mandated").setLevel(logging.INFO if chatty else logging.WARNING)
+    logging.getLogger("mandated").setLevel(logging.INFO if verbose else logging.WARNING)

@@ -39,7 +39,7 @@ _FLIP_COLUMNS: Final = (
 _UNKNOWN_COLUMNS: Final = tuple(column for column in _FLIP_COLUMNS if column.title != "Would be")
 _SECTIONS: Final = (
     ("flips", "Would flip", _FLIP_COLUMNS),
-    ("needs_assessment", "Needs assessment: only a model could say", _UNKNOWN_COLUMNS),
+    ("needs_assessment", "Needs assessment: only a model can judge these", _UNKNOWN_COLUMNS),
     ("redacted", "Redacted: the text that would decide is gone", _UNKNOWN_COLUMNS),
 )
 
@@ -50,13 +50,13 @@ def simulate(
     *,
     limit: Annotated[
         int | None,
-        Parameter(name=("--limit", "-n"), help="Replay only the latest that many.", validator=validators.Number(gt=0)),
+        Parameter(name=("--limit", "-n"), help="Replay only the latest N.", validator=validators.Number(gt=0)),
     ] = None,
     everything: Everything = False,
     as_json: AsJson = False,
     home: Home,
 ) -> None:
-    """Replay the recorded Decisions under a draft. It writes nothing, and asks no model."""
+    """Replay the recorded Decisions under a draft. It writes nothing, and calls no model."""
     draft = read_draft(file, home.config)
     for warning in draft_warnings(draft, home.config):
         warn(f"warning: {warning}")
@@ -83,7 +83,7 @@ def _show(result: Json) -> None:
         *((each["count"], f"{each['from']} → {each['to']}".replace("_", " ")) for each in result["transitions"]),
         (counts["needs_assessment"], "unknown: needs assessment"),
         (counts["redacted"], "unknown: redacted"),
-        (counts["same_outcome"], "the same outcome, on other grounds"),
+        (counts["same_outcome"], "the same outcome, for another reason"),
         (counts["unchanged"], "unchanged"),
         (counts["superseded"], "skipped, since the message was judged again later"),
     ]
@@ -94,7 +94,7 @@ def _show(result: Json) -> None:
     if result["tickets"]:
         say("\nThese live Tickets would be told. Their Mandates would stay in force.")
         show_fields((each["ticket"], ", ".join(each["reasons"])) for each in result["tickets"])
-    say("\nOwnership is held as recorded: a flip neither adds nor removes the Ticket that later messages would meet.")
+    say("\nLater messages keep their recorded Ticket, even if a flip would have added or removed that Ticket.")
 
 
 def _verdict(verdict: Json) -> "Text":

@@ -1,4 +1,4 @@
-"""All output goes through here, so that outside text reaches a terminal only as text."""
+"""All output goes through here, so that untrusted text cannot send control codes to a terminal."""
 
 import os
 import re
@@ -69,6 +69,14 @@ def say(text: str = "") -> None:
         print(printable(text))
 
 
+def print_result(result: Any, as_json: bool, *lines: str) -> None:
+    """The result as JSON, or the lines for a person."""
+    if as_json:
+        print_json(result)
+    else:
+        say("\n".join(lines))
+
+
 def warn(text: str) -> None:
     with ignore_broken_pipe(sys.stderr):
         print(printable(text), file=sys.stderr)
@@ -76,7 +84,7 @@ def warn(text: str) -> None:
 
 @contextmanager
 def ignore_broken_pipe(stream: TextIO) -> Iterator[None]:
-    """When the reader has had enough, as `head` does, the work goes on and the rest of the output goes nowhere."""
+    """If the reader closes the pipe, as `head` does, the work continues and the rest of the output is discarded."""
     try:
         yield
     except BrokenPipeError:
@@ -115,7 +123,7 @@ class Column(NamedTuple):
     cell: Callable[[Any], "str | Text | None"]
     style: str = ""
     elastic: bool = False
-    """It takes the width that is left, and is cut to it."""
+    """It takes the remaining width, and its text is truncated to fit."""
 
 
 def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
@@ -126,7 +134,7 @@ def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
     table, room = Table(box=None, pad_edge=False, header_style="bold"), console().width
     widths = [max([len(column.title), *(row[n].cell_len for row in texts)]) for n, column in enumerate(columns)]
     left = room - sum(width + 2 for width, column in zip(widths, columns, strict=True) if not column.elastic)
-    # Ids must stay whole to be of use, so on a narrow terminal the prose goes first and the rest folds.
+    # A truncated id is useless, so on a narrow terminal the free text is dropped and the other columns wrap.
     kept = [n for n, column in enumerate(columns) if not column.elastic or left >= 12]
     for n in kept:
         title, _, style, elastic = columns[n]
@@ -152,7 +160,7 @@ def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
-    """Gives a function of the amount done and the total. The bar shows on a terminal only, and leaves no trace."""
+    """Yields a function to call with the amount done and the total. The bar shows only on a terminal."""
     if not sys.stderr.isatty():
         yield unseen
         return

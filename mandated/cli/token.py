@@ -6,12 +6,12 @@ from cyclopts import App, Parameter
 
 from mandated.cli.options import AsJson, Home, Reason, person
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, print_json, say, short_time
+from mandated.cli.terminal import Column, print_result, short_time
 from mandated.commands import control, tokens
 
 app = App(name="token", help="Create, list and revoke tokens for the API and the panel.")
 
-Name = Annotated[str, Parameter(help="Whose it is. The log names it as the actor of its commands.")]
+Name = Annotated[str, Parameter(help="The token's name. The log records it as the actor of its commands.")]
 
 _COLUMNS: Final = (
     Column("Name", lambda row: row["name"], "bold"),
@@ -25,7 +25,9 @@ def create(
     name: Name,
     /,
     *,
-    role: Annotated[tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator commands.")],
+    role: Annotated[
+        tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator can do everything.")
+    ],
     reason: Reason = None,
     as_json: AsJson = False,
     home: Home,
@@ -36,26 +38,20 @@ def create(
         name=tokens.checked_name(name), role=role, digest=tokens.digest_of(token), person=person(reason)
     )
     created = control.send(home, request)
-    if as_json:
-        print_json(created | {"token": token})
-    else:
-        say(token)
+    print_result(created | {"token": token}, as_json, token)
 
 
 @app.command(name="list")
 def list_tokens(*, as_json: AsJson = False, home: Home) -> None:
     """List the tokens' names and roles."""
     with home.log() as log:
-        Listing(as_json=as_json, limit=None, everything=True).print(
+        Listing(as_json=as_json).print(
             tokens.listed(log.connection), _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one."
         )
 
 
 @app.command
 def revoke(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    """End a token, and every browser session that was opened with it."""
+    """Revoke a token, and end every browser session that uses it."""
     result = control.send(home, tokens.RevokeToken(name=tokens.checked_name(name), person=person(reason)))
-    if as_json:
-        print_json(result)
-    else:
-        say(f"Revoked {name}.")
+    print_result(result, as_json, f"Revoked {name}.")

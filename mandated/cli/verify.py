@@ -82,7 +82,7 @@ def _show_intact(verdict: VerifyResult) -> None:
     show_fields(
         [
             ("Head", verdict.head),
-            ("Texts", texts + f"; {verdict.redacted:,} redacted on record" * bool(verdict.redacted)),
+            ("Texts", texts + f"; {verdict.redacted:,} redacted, as the log records" * bool(verdict.redacted)),
             ("Decisions", None if verdict.decisions is None else judged),
             ("Checkpoint", None if verdict.checkpoint is None else f"unchanged through position {verdict.checkpoint}"),
             ("Signed with", verdict.signed_by),
@@ -93,7 +93,7 @@ def _show_intact(verdict: VerifyResult) -> None:
 
 
 def checkpoint(*, as_json: Annotated[bool, Parameter(name="--json", show=False)] = False, home: Home) -> None:
-    """Print the log's head, signed, as one line of JSON. Keep it where the log's keepers cannot reach."""
+    """Print the log's head, signed, as one line of JSON. Store it where the service's operators cannot change it."""
     with home.log() as log:
         head = log.head()
     print_json(sign(Checkpoint(position=head.position, hash=head.hash, at=wall_clock()), signing.signing_key(home)))

@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from mandated.audit.why import answer as inquiry
+from mandated.audit.why import answer
 from mandated.audit.why.narration import StoryEntry
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import console, print_json, styled
@@ -30,12 +30,12 @@ def why(
     subject: Annotated[str, Parameter(help="T-1, D-1, the key of a Trigger or Thread, a URL, or a commit id.")],
     /,
     *,
-    full: Annotated[bool, Parameter(help="Shorten no quote, and leave out no part of a long story.")] = False,
+    full: Annotated[bool, Parameter(help="Show long quotes and long stories in full.")] = False,
     as_json: AsJson = False,
     home: Home,
 ) -> None:
     with home.snapshot() as state:
-        told = inquiry.why(state, subject)
+        told = answer.why(state, subject)
     if as_json:
         print_json(told)
         return
@@ -89,7 +89,7 @@ def _story(entries: list[StoryEntry], *, full: bool) -> Table:
 
 
 class _Quote:
-    """Every line has a bar before it, so that no outside text can pass for the story's own words."""
+    """Every line has a bar before it, so that no outside text can be mistaken for the program's own words."""
 
     def __init__(self, text: str, *, full: bool) -> None:
         whole = text.strip()

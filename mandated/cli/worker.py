@@ -3,24 +3,20 @@
 import os
 import signal
 from pathlib import Path
-from typing import Annotated
 
 import anyio
-from cyclopts import Parameter
 
 from eventlog.untrusted import BadInput
 from executors.kinds import ExecutorSettings, open_worker
-from mandated.cli.options import Home
+from mandated.cli.options import Home, JsonLogs
 from mandated.cli.service_logging import start_logging
 
 
-def worker(
-    *, as_json: Annotated[bool, Parameter(name="--json", help="Log JSON Lines to standard error.")] = False, home: Home
-) -> None:
+def worker(*, as_json: JsonLogs = False, home: Home) -> None:
     settings = home.config.executor if home.config_file.exists() else None
     if not (settings and settings.temporal):
         raise BadInput(f"a worker needs the service's [executor] and [executor.temporal] tables in {home.config_file}")
-    start_logging(chatty=True, as_json=as_json)
+    start_logging(verbose=True, as_json=as_json)
     anyio.run(_work, settings, home.path, home.config.health.min_free_megabytes * 1024**2)
 
 

@@ -1,4 +1,4 @@
-"""Outside text, made harmless to whatever shows it."""
+"""Escapes the characters in untrusted text that could control a terminal or hide text."""
 
 import re
 from typing import Final

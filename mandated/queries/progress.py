@@ -1,9 +1,9 @@
-"""How a long job says how far it is."""
+"""The callback through which a long job reports its progress."""
 
 from collections.abc import Callable
 
 Progress = Callable[[int, int | None], None]
-"""Takes how much is done and, if that is known, of how much."""
+"""Takes the amount done, and the total if it is known."""
 
 
 def unseen(done: int, total: int | None) -> None:

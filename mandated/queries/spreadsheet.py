@@ -1,4 +1,4 @@
-"""CSV whose cells stay text when a spreadsheet opens it."""
+"""CSV whose cells a spreadsheet will not run as formulas or reformat."""
 
 import codecs
 import csv

@@ -1,1 +1,1 @@
-"""HTTP: parse, call inward, render."""
+"""The HTTP server: the API, the panel and webhooks."""

@@ -1,4 +1,4 @@
-"""Who is asking, and from where."""
+"""Checks of a request's host and origin, and the panel's session cookie."""
 
 import ipaddress
 import time
@@ -21,7 +21,7 @@ class Denied(Exception):
 
 
 def require_known_host(request: Request, server: ServerSettings) -> None:
-    """Whoever owns a name can point it at this machine, and so make a page of theirs same-origin with the panel."""
+    """Prevents DNS rebinding: the owner of a domain could point it at this machine to share the origin of the panel."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     known = ("localhost", server.address[0], *server.hosts)
@@ -38,7 +38,7 @@ def _is_address(name: str) -> bool:
 
 
 def require_same_origin(request: Request) -> None:
-    """`same-site` is not enough: every other port of this machine is that."""
+    """`same-site` is not enough: every other port of this machine counts as the same site."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     foreign_origin = origin is not None and origin.partition("://")[2].lower() != request.headers["host"].lower()
     if site not in (None, "same-origin") or (site is None and foreign_origin):
@@ -51,7 +51,7 @@ def bearer_token(request: Request) -> str | None:
 
 
 def seal(token: str) -> tuple[str, str]:
-    """A session, as a cookie and the key that opens it. Neither is of use alone, and the service keeps nothing.
+    """Returns an encrypted cookie and its key. Neither is of use alone, and the service stores nothing.
 
     A browser sends a cookie to every port of a host, so other users of the machine can get hold of it. The key lives in
     the page's storage, which no other port can read; and no script can read the cookie.
@@ -72,7 +72,7 @@ def session_token(request: Request) -> str | None:
 
 
 def set_session(request: Request, response: Response, sealed: str | None) -> Response:
-    """None ends it."""
+    """None ends the session."""
     response.set_cookie(
         _cookie_name(request),
         sealed or "",
@@ -86,6 +86,6 @@ def set_session(request: Request, response: Response, sealed: str | None) -> Res
 
 
 def _cookie_name(request: Request) -> str:
-    """Two installations on one host must not overwrite each other's."""
+    """Two installations on one host must not overwrite each other's cookie."""
     port = request.headers["host"].rpartition(":")[2]
     return f"mandated-{port}" if port.isascii() and port.isdigit() else "mandated"

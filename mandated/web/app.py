@@ -1,4 +1,4 @@
-"""Every request's way: host, origin, token, role, arguments, handler. Only the routes named here skip the token."""
+"""Checks each request's host, origin, token, role and arguments. Only the routes named here need no token."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -80,7 +80,7 @@ class RequestGuard:
         return json_response({"ok": working}, 200 if working else 503)
 
     def guarded(self, endpoint: Endpoint) -> Endpoint:
-        async def guard(request: Request) -> Response:
+        async def checked(request: Request) -> Response:
             try:
                 access.require_known_host(request, self._state.installation.config.server)
                 if request.method not in ("GET", "HEAD"):
@@ -91,7 +91,7 @@ class RequestGuard:
             response.headers.update(_HEADERS)
             return response
 
-        return guard
+        return checked
 
     async def sign_in(self, request: Request) -> Response:
         token = (await arguments_of(request, _SignIn, max_bytes=_SIGN_IN_BYTES))[0].token.strip()
@@ -118,10 +118,10 @@ class RequestGuard:
             result = await anyio.to_thread.run_sync(
                 route.handler, call, *arguments, limiter=pool, abandon_on_cancel=True
             )
-        cut_off = self._state.service is None and self._state.tokens.database_error
-        if isinstance(result, requests.Stop) and cut_off:
+        database_error = self._state.service is None and self._state.tokens.database_error
+        if isinstance(result, requests.Stop) and database_error:
             home = self._state.home.path
-            raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, cut_off)
+            raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, database_error)
         if isinstance(result, requests.Request):
             result = await result.perform(self._state.context)
         return result if isinstance(result, Response) else json_response(result)

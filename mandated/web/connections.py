@@ -14,7 +14,7 @@ _MAX_PIPELINED: Final = 16
 
 
 def trust(request: Request) -> None:
-    """Its sender is known, so its connection stays open until it is answered."""
+    """Marks the sender as known, so that the connection stays open until the request is answered."""
     request.state.trusted = True
 
 

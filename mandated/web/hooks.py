@@ -1,4 +1,4 @@
-"""`POST /hooks/<source>`. It answers 2xx only once what it took is durable."""
+"""`POST /hooks/<source>`. It answers 2xx only once the messages are stored durably."""
 
 from contextlib import AsyncExitStack
 from typing import Final
@@ -42,7 +42,7 @@ class Hooks:
         self._large = anyio.Semaphore(_LARGE_AT_ONCE)
         self._one_by_one = {name: anyio.Lock() for name in service.installation.sources}
         self.totals: dict[str, Receipt] = {name: Receipt() for name in service.installation.sources}
-        """Since the start, by Source. What is dropped leaves no other trace."""
+        """Counts since the start, by Source. Dropped messages are recorded nowhere else."""
 
     async def take(self, request: Request) -> Response:
         source = self._service.installation.sources.get(request.path_params["source"])
@@ -52,7 +52,7 @@ class Hooks:
             async with AsyncExitStack() as room:
                 body = await self._body(request, room)
                 if len(body) > _SMALL_BYTES:
-                    await self._wait_for_turn(source.name)
+                    await self._yield_to_others(source.name)
                 delivery = await source.hook(request.headers, body)
                 trust(request)
                 receipt = await self._store(source.name, delivery)
@@ -90,8 +90,8 @@ class Hooks:
                     raise _TooLarge
         return bytes(body)
 
-    async def _wait_for_turn(self, source: str) -> None:
-        """A Source may have to parse a body to check it. All other work gets a turn between two of those."""
+    async def _yield_to_others(self, source: str) -> None:
+        """A Source may have to parse a body to check it. Let other tasks run between two such bodies."""
         line = self._one_by_one[source]
         if line.statistics().tasks_waiting >= MAX_UNTRUSTED:
             raise _TooMany

@@ -17,7 +17,7 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
 
 
 def download(lines: Iterable[bytes], name: str, media_type: str, folder: Path) -> Response:
-    """Written out first, so that a failure is an error and not a short file, and a slow reader holds no snapshot."""
+    """Uses a temporary file, so that a failure gives no truncated download and a slow client holds no snapshot."""
     with ExitStack() as stack:
         file = stack.enter_context(TemporaryFile(dir=folder))
         file.writelines(lines)

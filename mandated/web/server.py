@@ -33,7 +33,7 @@ _ACCEPTED_AT_ONCE: Final = 64
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again on its way out, before the turns are wound up."""
+        """uvicorn would raise the signal again on its way out, before the turns have ended."""
         yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -60,7 +60,7 @@ async def serve(installation: Installation) -> None:
     app_state = AppState(installation)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with aclosing(installation), anyio.create_task_group() as group:
-            # On SQLite a second service is refused, and should hear that rather than that its port is taken.
+            # On SQLite a second service is refused, and should report that rather than that its port is taken.
             if installation.home.database_file and is_serving(installation.home):
                 raise AlreadyRunning
             with _bind(*installation.config.server.address) as listener:
@@ -72,7 +72,7 @@ async def serve(installation: Installation) -> None:
 
 @asynccontextmanager
 async def _active(app_state: AppState, context: Context) -> AsyncIterator[None]:
-    """All that only the holder of the log's lock may do."""
+    """Runs the tasks that only the holder of the write lock may run."""
     writer, installation, _ = context
     async with (
         running(writer, installation, patient=True) as service,

@@ -1,4 +1,4 @@
-"""What one process serves from."""
+"""The state that all requests of one process share."""
 
 from mandated.commands.requests import Context
 from mandated.home.folder import NotReady
@@ -9,7 +9,7 @@ from mandated.web.token_lookup import TokenLookup
 
 
 class AppState:
-    """Until it has a Service it only reads: commands and hooks are answered with 503."""
+    """Without a Service it is read-only: commands and webhooks get status 503."""
 
     def __init__(self, installation: Installation) -> None:
         self.installation = installation

@@ -1,4 +1,4 @@
-"""Finding a token's holder, so that neither a flood of wrong tokens nor a failed database keeps a stop out."""
+"""Looks up whose a token is. Neither a flood of wrong tokens nor a failed database may block a stop."""
 
 from typing import Final
 
@@ -27,7 +27,7 @@ class TokenLookup:
     async def of(self, token: str, *, urgent: bool) -> tokens.Holder | None:
         """Looked up every time, so that revoking takes effect at once.
 
-        While the database cannot be read, an `urgent` request goes by the tokens as they last were.
+        While the database cannot be read, an `urgent` request uses the tokens that were last read.
         """
 
         def look_up() -> tokens.Holder | None:

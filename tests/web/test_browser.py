@@ -143,10 +143,10 @@ def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
         expect(page.locator("blockquote")).to_contain_text(shown)
         page.keyboard.press(key)
     expect(page.get_by_text("Nothing is left to label here.")).to_be_visible()
-    page.get_by_role("link", name="Passed over").click()
+    page.get_by_role("link", name="Not matched").click()
     expect(page.locator("blockquote")).to_contain_text("Checkout takes ages")
     page.keyboard.press("w")
-    expect(page.get_by_text("The draw found no unlabelled message")).to_be_visible()
+    expect(page.get_by_text("The random sample had no unlabelled message")).to_be_visible()
     labels = {row["id"]: row["label"] for row in own_shop.mandated.rows("decisions", "--labelled")}
     assert labels == {"D-4": "right", "D-6": "wrong", "D-8": "wrong"}
 

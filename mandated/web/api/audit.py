@@ -74,7 +74,7 @@ def _json_lines(call: HttpCall, values: Iterable[object], name: str) -> Response
 
 
 def checkpoint(call: HttpCall) -> Response:
-    """Return the log's head, signed. Store it where those who run the service cannot change it."""
+    """Return the log's head, signed. Store it where the service's operators cannot change it."""
     with call.app.home.log() as log:
         head = log.head()
     unsigned = signatures.Checkpoint(position=head.position, hash=head.hash, at=wall_clock())

@@ -24,7 +24,7 @@ class Redaction(Arguments, frozen=True):
     keys: Annotated[tuple[str, ...], Meta(description="Triggers, such as inbox:12.")] = ()
     sender: Sender = None
     source: str | None = None
-    words: Annotated[tuple[str, ...], Meta(description="Also erase what repeats one of these lone words.")] = ()
+    words: Annotated[tuple[str, ...], Meta(description="Also erase what repeats one of these single words.")] = ()
     yes: Annotated[bool, Meta(description="Erase. It cannot be undone.")] = False
     reason: Reason = None
 
@@ -38,12 +38,12 @@ def doctor(call: HttpCall) -> list[Finding]:
     async def findings() -> list[Finding]:
         return [finding async for finding in examine(call.app.home, call.app.installation.environ)]
 
-    # In a loop of its own, since reading the whole log would hold up the service's.
+    # It gets its own event loop, because reading the whole log would block the service's.
     return anyio.run(findings)
 
 
 async def rebuild(call: HttpCall, given: WithReason) -> Json:
-    """Fold the projections again from the log. It answers when that is done."""
+    """Rebuild the projections from the log. It answers when that is done."""
     result = await Rebuild().perform(call.app.context)
     backups.note(call.app.home, "rebuild", call.person(given.reason), result)
     return result

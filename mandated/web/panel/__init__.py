@@ -1,1 +1,1 @@
-"""The pages. They only read: what changes something is a call of the API, made by the page's script."""
+"""The pages. They only read. To change something, their script calls the API."""

@@ -88,7 +88,7 @@ def service_health(call: HttpCall) -> Response:
             replies={row.id: row for row in reply_views(state, held)},
             last_error=service and service.last_error,
             config=installation.config,
-            # Commands on "all" must not reach Decisions that were made after the page was.
+            # "Reevaluate all" and "Dismiss all" must not include Decisions made after this page was loaded.
             judged_until=after(unavailable[-1].at, 1e-6) if unavailable else None,
             free_bytes=installation.home.free_bytes(),
         )

@@ -39,7 +39,7 @@ CONTENT_SECURITY_POLICY: Final = (
 
 
 def _shown(value: Any) -> Any:
-    """Characters that would reorder or hide text are spelled out, as on the terminal."""
+    """Characters that would reorder or hide text are shown as escapes, as on the terminal."""
     if value is None:
         return ""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -57,7 +57,7 @@ def _page_of(id: str) -> str:
 
 
 def _prose(sentence: str) -> Markup:
-    """One of the host's sentences, with its ids as links and what it has in backticks as code."""
+    """Renders one of the program's own sentences, with ids as links and `backticks` as code."""
 
     def linked(text: str) -> str:
         return _ID.sub(lambda id: f'<a href="{_page_of(id[0])}">{id[0]}</a>', escape(text))

@@ -26,10 +26,6 @@ class Simulating(settings.Draft, frozen=True):
     base: str = ""
 
 
-class OneSkill(Arguments, frozen=True):
-    name: str
-
-
 def policy(call: HttpCall) -> Response:
     with call.snapshot() as state:
         hash, history = state.global_state.policy, policy_history(state)
@@ -53,7 +49,7 @@ def prompts(call: HttpCall) -> Response:
         return page("prompts.html", call, state, prompts=in_force(state))
 
 
-def skill(call: HttpCall, given: OneSkill) -> Response:
+def skill(call: HttpCall, given: settings.OnePrompt) -> Response:
     return prompt(call, settings.OnePrompt(name=SKILLS + given.name.removeprefix(SKILLS)))
 
 

@@ -4,7 +4,7 @@
 const REFRESH_MS = 4000;
 const $ = (selector, root = document) => root.querySelector(selector);
 const here = () => location.pathname + location.search;
-const served = new WeakMap(); // What each live region held when it came from the server.
+const served = new WeakMap(); // The HTML of each live region as the server sent it.
 let shown = here();
 let visits = 0;
 
@@ -162,7 +162,7 @@ document.addEventListener("click", (event) => {
   whileBusy(target, () => (isFile ? download(url) : mayLeave() && visit(url, { push: true })));
 });
 
-// A simulation, and with it the button that applies it, holds only for the text that it was made from.
+// A simulation, and the button that applies it, are valid only for the text that it was made from.
 document.addEventListener("input", (event) => {
   const into = event.target.form?.dataset.into;
   if (into) $(into).replaceChildren();
