@@ -6,17 +6,7 @@ from cyclopts import Parameter
 
 from eventlog.vocabulary import Label
 from mandated.cli.options import AsJson, Home, Reason, filter_options, person
-from mandated.cli.terminal import (
-    Column,
-    counted,
-    print_json,
-    print_result,
-    say,
-    short_hash,
-    show,
-    show_table,
-    styled,
-)
+from mandated.cli.terminal import Column, counted, print_json, print_result, say, short_hash, show, show_table, styled
 from mandated.commands import control
 from mandated.commands.requests import SetLabel
 from mandated.queries import report as reports

@@ -35,10 +35,7 @@ _TRIGGER_COLUMNS: Final = (
     Column("Trigger", lambda row: row.key, "bold"),
     Column("Sent (UTC)", lambda row: short_time(row.at), "dim"),
     Column("Thread", lambda row: row.thread),
-    Column(
-        "Sender",
-        lambda row: (row.sender or "") + ("" if row.sender_kind == "person" else f" ({row.sender_kind})"),
-    ),
+    Column("Sender", lambda row: (row.sender or "") + ("" if row.sender_kind == "person" else f" ({row.sender_kind})")),
     Column("Text", lambda row: row.text, elastic=True),
 )
 _REPLY_COLUMNS: Final = (

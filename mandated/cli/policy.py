@@ -32,11 +32,7 @@ _HISTORY_COLUMNS: Final = (
     Column("Applied (UTC)", lambda row: short_time(row.at), "dim"),
     Column("Mode", lambda row: row.mode),
     Column("By", lambda row: row.actor),
-    Column(
-        "Reason, or what changed",
-        lambda row: row.reason or ", ".join(c["key"] for c in row.changes),
-        elastic=True,
-    ),
+    Column("Reason, or what changed", lambda row: row.reason or ", ".join(c["key"] for c in row.changes), elastic=True),
 )
 
 

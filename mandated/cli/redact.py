@@ -80,10 +80,7 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     else:
         say("Those texts are erased already, so quotations of them cannot be looked for. Name any secret with --word.")
     if words := result["recurring_words"]:
-        show(
-            "",
-            styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"),
-        )
+        show("", styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"))
         say(", ".join(words))
     _show_left(result)
 

@@ -34,14 +34,8 @@ def _show_summary(found: Status, *, serving: bool) -> None:
         [
             ("Service", ("running" if serving else "not running") + ", paused" * found.paused),
             ("Policy", policy if found.policy else "none has been applied, so nothing is admitted"),
-            (
-                "Log",
-                f"{counted(found.head.position, 'event')}, {counted(found.decisions, 'Decision')}{waiting}",
-            ),
-            (
-                "Tickets",
-                ", ".join(f"{count:,} {phase}" for phase, count in found.tickets.items() if count) or "none",
-            ),
+            ("Log", f"{counted(found.head.position, 'event')}, {counted(found.decisions, 'Decision')}{waiting}"),
+            ("Tickets", ", ".join(f"{count:,} {phase}" for phase, count in found.tickets.items() if count) or "none"),
             *((f"Source {source.name}", _describe(source)) for source in found.sources),
         ]
     )

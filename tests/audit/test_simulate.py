@@ -53,7 +53,7 @@ def test_auto_flips_what_was_observed_and_nothing_is_written(mandated):
     assert (result["counts"]["decisions"], result["counts"]["unchanged"]) == (3, 2)
     told = mandated("policy", "simulate", mandated.folder / "draft.toml").out
     assert "1 of 3 Decisions would flip" in told
-    assert "Ownership is held as recorded" in told
+    assert "Later messages keep their recorded Ticket" in told
 
 
 def test_keywords_are_run_again_and_a_rule_without_any_needs_a_model(mandated):
