@@ -1,4 +1,4 @@
-"""A person's commands. One that is refused, or whose effect already holds, appends nothing."""
+"""A person's commands. A command that is refused, or that would change nothing, appends no event."""
 
 import re
 
@@ -50,7 +50,7 @@ def reevaluate(state: State, id: str, person: Person, *, one_of_many: bool = Fal
     if obstacle := (bulk_reevaluation_obstacle if one_of_many else reevaluation_obstacle)(state, decision):
         raise Refused(f"{decision.id} cannot be judged again: {obstacle}")
     yield events.TriggerRequeued(trigger=decision.trigger, by=actor_for(state, person))
-    # It was kept from the Tickets on its Thread too.
+    # The restore also kept it from the Tickets on its Thread.
     if decision.reason == "restored":
         yield from route(state, state.triggers[decision.trigger])
 
@@ -73,7 +73,7 @@ def reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
 
 
 def bulk_reevaluation_obstacle(state: Projected, decision: Decision) -> str | None:
-    """People who get no answer ask again. Whoever reevaluates many at once has not looked whether they did."""
+    """People who get no answer ask again, and someone who reevaluates in bulk has not checked for that."""
     trigger = state.triggers[decision.trigger]
     thread = state.thread(trigger.thread)
     if decision.reason == "already_handled":
@@ -103,7 +103,7 @@ def label(state: State, id: str, verdict: Label, person: Person) -> Events:
 
 
 def withdraw(state: State, id: int, person: Person) -> Events:
-    """For a reply that can never be sent, as to a deleted issue. It would hold up those behind it for ever."""
+    """For a reply that can never be sent, such as one to a deleted issue, and that blocks those behind it."""
     reply = state.replies.get(id) if 0 < id <= state.position else None
     if reply is None:
         raise Unknown(f"there is no reply {id}")

@@ -1,4 +1,4 @@
-"""What follows from erasing messages: nothing may go on to act on words that are gone."""
+"""The consequences of redacting messages. Nothing may keep acting on text that has been erased."""
 
 from collections.abc import Collection, Generator, Iterable
 from typing import Final, NamedTuple
@@ -22,7 +22,7 @@ class Consequences(NamedTuple):
 def redact(
     state: State, keys: Collection[str], texts: Iterable[int], readers: Iterable[str], person: Person
 ) -> Generator[events.Event, None, Consequences]:
-    """`readers` are the Tickets that could have read the messages. Whoever runs this erases the texts."""
+    """`readers` are the Tickets that could have read the messages. The caller erases the texts."""
     triggers = [state.triggers[key] for key in keys]
     # A stop needs no text, and must not be lost with it.
     if any(trigger.stop and trigger.waiting for trigger in triggers):

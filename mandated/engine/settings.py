@@ -12,7 +12,7 @@ from projections.records import binding_key
 
 
 def affected_tickets(state: Readable, new: Policy) -> dict[str, list[PolicyReason]]:
-    """Replay the Mandates of the live Tickets against the version in force and this one."""
+    """The live Tickets whose Mandate is affected by changing to this policy, and why."""
     old = current_policy(state)
     reasons = {each.id: list(policy_reasons(state, state.mandate(each), old, new)) for each in state.live_tickets()}
     return {id: found for id, found in reasons.items() if found}
@@ -23,7 +23,7 @@ def apply_policy(
 ) -> Generator[events.Event, None, dict[str, list[PolicyReason]] | None]:
     """Returns the Tickets that were told, and why; or None if this is the version in force.
 
-    Running Evals are void from here on: their answers name the position of the policy that they were asked under.
+    The answers to model calls that are still running will be discarded, because they were asked under the old policy.
     """
     new, hash = canonical(draft), policy_hash(draft)
     if hash == state.global_state.policy:

@@ -1,7 +1,7 @@
-"""What the Engine reads, and the shape of its decisions.
+"""The state that the Engine reads.
 
-A decision is a generator. Whoever runs it appends and folds each event before asking for the next, so the rest of the
-decision, like every later command of the same group, sees the state that the event brought about.
+A decision is a generator. Its caller appends and folds each event before asking for the next. So the rest of the
+decision, and every later command in the transaction, sees the state after that event.
 """
 
 from collections.abc import Collection, Generator, Iterable, Sequence
@@ -52,7 +52,7 @@ class Budgets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Installation(Protocol):
-    """What the Engine is told about the configuration. Whatever a decision takes from here, its events record."""
+    """What the Engine is told about the configuration. A decision records in its events what it used of it."""
 
     @property
     def budgets(self) -> Budgets: ...
@@ -132,7 +132,7 @@ class State(Readable, Protocol):
 
     @property
     def position(self) -> int:
-        """That of the latest event."""
+        """The position of the latest event."""
 
     @property
     def installation(self) -> Installation: ...

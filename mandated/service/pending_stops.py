@@ -50,9 +50,8 @@ class PendingStop:
             before = state.position
             try:
                 state.run(commands.stop(state, self.ticket, self.person))
-                self.outcome = as_dict(ticket_view(state, state.tickets[self.ticket])) | {
-                    "changed": state.position > before
-                }
+                ticket = ticket_view(state, state.tickets[self.ticket])
+                self.outcome = as_dict(ticket) | {"changed": state.position > before}
             except Refused as refusal:
                 self.outcome = refusal
 

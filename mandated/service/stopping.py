@@ -6,6 +6,7 @@ from pathlib import Path
 
 import anyio
 import anyio.to_thread
+from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from mandated.engine.authority.gate import gate
@@ -13,13 +14,13 @@ from mandated.engine.authority.standing import gate_inputs
 from mandated.engine.intake.receiving import receive, stop_in
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Person, Refused, current_policy
+from mandated.engine.work.visibility import trigger_after
 from mandated.home.failures import logged, logger
 from mandated.home.folder import NotReady
 from mandated.queries.answers import Json
 from mandated.service.pending_stops import PendingStop, save, ticket_id
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
-from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 
@@ -85,24 +86,11 @@ def _store_and_decide(arrival: Arrival, by: Person | None, state: Transaction) -
 
 def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arrival, list[str]]]:
     """The new stop messages that the Gate rates `explicit`, each with the Tickets that it would end."""
-    found, policy, position = [], current_policy(state), state.log.head().position + 1
+    found, policy, head = [], current_policy(state), state.log.head().position
     for arrival in arrivals:
         if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
             continue
-        trigger = Trigger(
-            position=position,
-            key=arrival.key,
-            thread=arrival.thread,
-            scope=arrival.scope,
-            sender_kind=arrival.sender_kind,
-            text=0,
-            sent_at="",
-            sender=arrival.sender,
-            sender_id=arrival.sender_id,
-            addressed=arrival.addressed,
-            public=arrival.public,
-            stop=True,
-        )
+        trigger = replace(trigger_after(head, "", arrival), stop=True)
         if gate(gate_inputs(state, policy, trigger), policy).strength == "explicit":
             thread = state.thread(arrival.thread)
             here = [id for id in thread.subscribers if state.tickets[id].owns_thread(thread.key)]

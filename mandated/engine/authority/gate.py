@@ -10,7 +10,7 @@ from eventlog.vocabulary import Mode, Strength, Via
 Cell = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_unaddressed", "unlisted_followup"]
 
 VERSION: Final = 2
-"""That of all the rules of authority. `versions` says when to raise it."""
+"""The version of all the rules of authority. `versions` says when to raise it."""
 
 
 class Row(NamedTuple):
@@ -82,7 +82,7 @@ def mode_for(inputs: GateInputs, policy: Policy) -> Mode:
 
 
 def acting_rules(inputs: GateInputs, policy: Policy, matched: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the matched rules that may start work: none but in `auto`, and none on trial."""
+    """The matched rules that may start work: only in `auto` mode, and only those that are not on trial."""
     if mode_for(inputs, policy) != "auto":
         return ()
     return tuple(name for name in matched if not policy.rules[name].trial)

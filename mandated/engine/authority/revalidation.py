@@ -1,4 +1,4 @@
-"""Holding a Mandate from the log against another version of the policy."""
+"""Checks whether a Mandate is still valid under another version of the policy."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ def revalidation_failure(
 
 
 def policy_reasons(state: Readable, mandate: Mandate, old: Policy, new: Policy) -> Iterator[PolicyReason]:
-    """What going from one version to the other brings about for this Mandate."""
+    """How the change from the old policy to the new one affects this Mandate."""
     before = {name: rule for name in mandate.rules if (rule := old.enabled_rules.get(name))}
     after = {name: rule for name in mandate.rules if (rule := new.enabled_rules.get(name))}
     # A rule that comes back is compared with what the Mandate was issued under.

@@ -1,4 +1,4 @@
-"""Who a sender is: on a list or not, and one of a Ticket's people or not."""
+"""What a sender may do: whether the policy lists them, and whether they may direct or resume a Ticket."""
 
 from typing import Final
 
@@ -13,7 +13,7 @@ LIST_OF: Final[dict[SenderKind, ListName]] = {"person": "allow", "bot": "bots"}
 
 
 def list_entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None:
-    """Where the sender's name stands. A bot counts on the bot list only, and a person on the allow list only."""
+    """The list that has the sender's name. Only `bots` counts for a bot, and only `allow` for a person."""
     source, list = policy.sources.get(trigger.source), LIST_OF.get(trigger.sender_kind)
     if source is None or list is None or trigger.sender is None:
         return None
@@ -35,7 +35,7 @@ def is_listed(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
     binding = state.bindings.get(binding_key(*entry))
     if binding is None:
         return True
-    # A message that came before the binding must fare the same whether or not it was judged in time.
+    # A message that came before the binding gets the same answer, whenever it is judged.
     return trigger.sender_id == binding.account or (trigger.sender_id is None and trigger.position < binding.since)
 
 
@@ -64,7 +64,7 @@ def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInput
 
 
 def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:
-    """Whether what let the Mandate's sender in still would."""
+    """Whether this policy would still admit the Mandate's sender in the same way."""
     source, request = policy.sources.get(mandate.source), state.triggers[mandate.trigger]
     if source is None or (mandate.listed and not is_listed(state, policy, request)):
         return False
@@ -77,7 +77,7 @@ def is_requester(state: Bindings, policy: Policy, mandate: Mandate, trigger: Tri
         return False
     if mandate.sender_id or trigger.sender_id:
         return trigger.sender_id == mandate.sender_id
-    # Without ids only the name is left, and for a listed name its binding has the last word.
+    # Without ids only the name is left, and for a listed name its binding decides.
     impostor = list_entry(policy, trigger) and not is_listed(state, policy, trigger)
     return not impostor and fold_case(trigger.sender) == fold_case(mandate.sender or "")
 
@@ -91,7 +91,7 @@ def may_direct_ticket(state: Projected, policy: Policy, ticket: Ticket, trigger:
 
 
 def may_resume(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
-    """As far as the sender goes. The Mandate has to pass revalidation as well."""
+    """This checks only the sender. The Mandate must also pass revalidation."""
     entitled = is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)
     return entitled and trigger.ownable
 
@@ -104,17 +104,17 @@ def written_before_stop(state: Projected, trigger: Trigger) -> bool:
 def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:
     """Whether the sender's words may reach the Ticket's Executor or, without a Ticket, the router."""
     source = policy.sources.get(trigger.source)
-    # A Source that left the policy has no setting to go by, and that must not open what was shut.
+    # A Source that left the policy has no setting, and removing it must not let more messages through.
     if trigger.sender_kind == "ci" or (source and source.takes_followups(public=trigger.public)):
         return True
     if trigger.notice and trigger.sender is None:
-        return _may_reach_unsigned(state, policy, ticket, trigger)
+        return _may_reach_without_sender(state, policy, ticket, trigger)
     if trigger.sender_kind == "bot":
         return not trigger.public or is_listed(state, policy, trigger)
     return may_direct_ticket(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)
 
 
-def _may_reach_unsigned(state: Projected, policy: Policy, ticket: Ticket | None, notice: Trigger) -> bool:
+def _may_reach_without_sender(state: Projected, policy: Policy, ticket: Ticket | None, notice: Trigger) -> bool:
     """Strangers can delete their own comments and close their own issues, and the Source may not say who did."""
     if notice.notice == "recalled":
         deleted = state.triggers.get(notice.target or "")

@@ -1,4 +1,4 @@
-"""What the model router is shown of one Thread."""
+"""Builds a card: what the model router is shown of one Thread."""
 
 import re
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
 
 
 def _tickets(state: State, candidates: list[Candidate]) -> list[Ticket]:
-    """Those on the Thread, and those named by a candidate or the newest that a candidate could be attached to."""
+    """The Tickets on the Thread, then those that a candidate names and the newest, if it could attach to them."""
     run = [candidate.trigger for candidate in candidates]
     here = state.thread(run[0].thread).subscribers
     ids = [id for trigger in run for id in _TICKET_ID.findall(text_of(state, trigger))[:5]]

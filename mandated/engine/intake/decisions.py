@@ -1,4 +1,4 @@
-"""A candidate, and the Decision that it gets."""
+"""A candidate is a Trigger with its result at the Gate. This module records the Decision on it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Judging the Triggers that wait, in order of arrival, as far as that goes without a model."""
+"""Judges the waiting Triggers in order of arrival, as far as that is possible without a model."""
 
 from collections.abc import Callable, Generator, Iterable
 
@@ -34,7 +34,7 @@ def judge(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, di
 
 
 def judge_history(state: State, waiting: Iterable[Trigger]) -> Generator[Event, None, list[Candidate]]:
-    """Judge each alone, and nothing else. Returns those that need the model."""
+    """Judge each backfilled Trigger on its own. Returns those that need the model."""
     for_model = []
     for trigger in waiting:
         if trigger.stop:
@@ -51,7 +51,7 @@ def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Can
     candidate = through_gate(state, trigger)
     if reason := settled_by_host(candidate):
         yield decide(state, candidate, "ignore", reason)
-        if candidate.before_stop and _needs_telling(state, candidate):
+        if candidate.before_stop and _sender_needs_a_reply(state, candidate):
             words = (
                 "This was written before an operator stopped the work here, so it starts nothing. Ask again to go on."
             )
@@ -63,14 +63,14 @@ def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Can
     return None
 
 
-def _needs_telling(state: State, candidate: Candidate) -> bool:
+def _sender_needs_a_reply(state: State, candidate: Candidate) -> bool:
     trigger = candidate.trigger
     is_request = candidate.gate.strength == "explicit" and trigger.addressed is not None and not trigger.recalled
     return is_request and state.thread(trigger.thread).stopped_by_command
 
 
 def settled_by_host(candidate: Candidate) -> DecisionReason | None:
-    """Why no router is asked."""
+    """The reason to ignore it without asking a router, if there is one."""
     if candidate.trigger.recalled:
         return "withdrawn"
     if candidate.gate.strength is None:
@@ -98,7 +98,7 @@ def _route_built_in(state: State, candidate: Candidate) -> Events:
 def built_in_route(
     candidate: Candidate, text: Callable[[], str], on_live_ticket: Callable[[], bool]
 ) -> tuple[tuple[DecisionOutcome, DecisionReason] | None, tuple[str, ...]]:
-    """How the candidate fails, or None and the rules that it matched."""
+    """The outcome and reason if the candidate fails. Otherwise None, and the rules that it matched."""
     trigger = candidate.trigger
     if candidate.gate.strength == "explicit":
         return None if trigger.addressed or trigger.handed_back_by else ("ignore", "no_request"), ()

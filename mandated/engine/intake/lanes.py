@@ -1,4 +1,4 @@
-"""The order of judging. A lane is a Thread's waiting Triggers, or one backfilled message alone."""
+"""The order of judging. A lane is one Thread's waiting Triggers, or a single backfilled message."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple

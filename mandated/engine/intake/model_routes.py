@@ -1,4 +1,4 @@
-"""What the host makes of a model's answer. The model routes; the host has the last word."""
+"""Checks and applies a model's answer. The model only proposes routes; the Engine decides."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
 def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_under: int) -> Events:
     """`asked_under` is the position of the policy that the cards were made under."""
     voided = asked_under != state.global_state.policy_position or state.global_state.paused
-    if any(_taken_back(state, card) for card in cards):
+    if any(_shows_erased_text(state, card) for card in cards):
         routing, voided = replace(routing, shown={}, routes=()), True
     shown = tuple(_shown(state, card, routing) for card in cards)
     yield events.ModelCalled(
@@ -66,7 +66,7 @@ def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_u
 
 
 def give_up(state: State, card: Card, reason: DecisionReason) -> Events:
-    """The card cannot be put to a model at all."""
+    """Decide the card's candidates as `unavailable`, without asking the model."""
     for trigger in _queued_through(state, card):
         if trigger.waiting and (candidate := (yield from next_candidate(state, trigger))):
             yield from _unavailable(state, candidate, reason)
@@ -84,8 +84,8 @@ def _triggers_on(state: State, card: Card) -> list[Trigger]:
     return [state.triggers[candidate.message.trigger] for candidate in card.candidates]
 
 
-def _taken_back(state: State, card: Card) -> bool:
-    """Whether something on the card has been recalled or redacted since. Keeping the card would bring it back."""
+def _shows_erased_text(state: State, card: Card) -> bool:
+    """Whether something on the card has been recalled or redacted since. Storing the card would bring it back."""
     messages = (*card.history, *(candidate.message for candidate in card.candidates))
     quoted: list[tuple[int, str | None]] = []
     for summary in card.tickets:
@@ -93,7 +93,7 @@ def _taken_back(state: State, card: Card) -> bool:
         quoted.append((state.triggers[ticket.mandate.trigger].text, summary.request))
         if ticket.report:
             quoted.append((ticket.report.summary, summary.latest_report))
-    # A copy of the opening post is no Trigger of its own.
+    # A copy of the opening post is not a Trigger of its own.
     recalled = any(trigger.recalled for message in messages if (trigger := state.triggers.get(message.trigger)))
     if opening := state.thread(card.thread).opening:
         copy = state.triggers[opening].opening_post
@@ -132,7 +132,7 @@ def _apply_card(state: State, card: Card, routing: Routing, record: events.Model
 
 
 def _screen(state: State, candidate: Candidate, routing: Routing) -> Events:
-    """An owned message can only stop. Any other answer decides nothing, and a failed call is tried again."""
+    """For a message that a Ticket owns, only the answer `stop` counts. A failed call is tried again."""
     trigger = candidate.trigger
     stop = next((route for route in routing.routes if route.trigger == trigger.key), None)
     failure = routing.failure or ("bad_assessment" if trigger.key in routing.malformed and not stop else None)
@@ -222,7 +222,7 @@ def _attach(state: State, candidate: Candidate, route: Route, passed: tuple[str,
     if ticket is None or not _may_attach(state, candidate, ticket, passed):
         yield decide(state, candidate, "ignore", "attach_refused", rules=passed)
         if candidate.gate.strength == "explicit" and not trigger.backfilled:
-            words = "This reads as part of existing work that cannot take it. Ask for it as a new request."
+            words = "This seems to belong to existing work, but cannot be added to it. Ask for it as a new request."
             yield respond(state, None, trigger, "attention", words)
         return
     role = ticket.threads[thread] if ticket.owns_thread(thread) else "attached"

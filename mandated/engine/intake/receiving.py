@@ -1,4 +1,4 @@
-"""From what a Source read to Triggers."""
+"""Stores the messages that a Source has read as Triggers, and routes them to Tickets."""
 
 from collections.abc import Callable, Generator, Iterable
 from functools import cache
@@ -26,8 +26,8 @@ from projections.records import Thread, Trigger
 def receive(
     state: State, arrivals: Iterable[Arrival], by: Person | None = None
 ) -> Generator[events.Event, None, Receipt]:
-    """`by` is whoever fed them in from a file: such Triggers bear no signature but that person's word."""
-    receipt, policy, signature = Receipt(), current_policy(state), _once(state, by)
+    """`by` is the person who ingested them from a file. No Source vouches for such Triggers."""
+    receipt, policy, actor = Receipt(), current_policy(state), _lazy_actor(state, by)
     for arrival in arrivals:
         if state.triggers.get(arrival.key):
             receipt.duplicates += 1
@@ -39,10 +39,10 @@ def receive(
             receipt.dropped += 1
             continue
         receipt.stored += 1
-        # It was written before a stop that came first, and has to meet that stop's effects.
+        # It was written before a stop that arrived earlier, so that stop must take effect first.
         if thread.any_stop_written_at and arrival.sent_at and instant(arrival.sent_at) < thread.any_stop_written_at:
             yield from decide_stops(state)
-        yield _received(state, arrival, signature(), thread)
+        yield _received(state, arrival, actor(), thread)
         trigger = state.triggers[arrival.key]
         if trigger.notice:
             yield from _take_notice(state, trigger)
@@ -78,7 +78,7 @@ def receive_history(
     state: State, arrivals: Iterable[Arrival], by: Person | None = None
 ) -> Generator[events.Event, None, Receipt]:
     """Store messages to be judged each alone, as in observe mode. They touch no Thread and no Ticket."""
-    receipt, signature = Receipt(), _once(state, by)
+    receipt, actor = Receipt(), _lazy_actor(state, by)
     for arrival in arrivals:
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
         # What was recalled or redacted must not come back as history.
@@ -88,11 +88,11 @@ def receive_history(
             receipt.duplicates += 1
         else:
             receipt.stored += 1
-            yield replace(_received(state, arrival, signature(), None), trigger=key, backfilled=True)
+            yield replace(_received(state, arrival, actor(), None), trigger=key, backfilled=True)
     return receipt
 
 
-def _once(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
+def _lazy_actor(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
     """The reason is kept once for a batch, and not at all if the batch stores nothing."""
     return cache(lambda: actor_for(state, by) if by else None)
 
@@ -131,7 +131,7 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: T
         by=by,
         public=arrival.public,
         plain=arrival.plain,
-        opening_post=_kept(state, copy) if copy else None,
+        opening_post=_store_opening_post(state, copy) if copy else None,
         stranger_bytes=charge or 0,
         text_dropped=charge is None,
     )
@@ -155,7 +155,7 @@ def _new_opening_post(state: State, arrival: Arrival, thread: Thread) -> Arrival
     return None if text in (post.text, REDACTED) else post
 
 
-def _kept(state: State, post: Arrival) -> events.OpeningPost:
+def _store_opening_post(state: State, post: Arrival) -> events.OpeningPost:
     return events.OpeningPost(
         key=post.key,
         text=state.keep(post.text),
@@ -177,7 +177,7 @@ def _take_notice(state: State, notice: Trigger) -> Events:
     elif notice.notice == "merged" or notice.notice == "closed":
         for ticket in [state.tickets[id] for id in thread.owners]:
             if ticket.pull_request == thread.key:
-                # "Stop" and then closing the pull request must not leave a Mandate that a later word resumes.
+                # "Stop" and then closing the pull request must not leave a Mandate that a later message resumes.
                 yield from decide_stops(state)
                 yield events.PullRequestClosed(
                     ticket=ticket.id,

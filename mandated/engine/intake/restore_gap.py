@@ -1,4 +1,4 @@
-"""Messages that may have been served in a part of the log that a restore could not read."""
+"""Messages that may already have been handled in a part of the log that a restore could not read."""
 
 from eventlog.events import DecisionMade
 from mandated.engine.intake.decisions import decide, through_gate

@@ -1,4 +1,4 @@
-"""Telling "stop" from a sentence that merely begins with it."""
+"""Recognizes a stop message, as opposed to a sentence that only begins with that word."""
 
 import re
 from typing import Final, NamedTuple
@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from eventlog.outside_text.visible import visible_text
 
 _READ_CHARACTERS: Final = 4_000
-"""Of the text after any quotation. It keeps the cost of a message small, whatever it holds."""
+"""How much is read after any quotation, so that no message is expensive to check."""
 
 _ANY_STOP_WORD: Final = re.compile(r"stop|cancel|停", re.IGNORECASE)
 # Mail programs put a line such as "On Monday, Bob wrote:" above what they quote.

@@ -23,7 +23,7 @@ def decide_stops(state: State) -> Events:
 
 
 def decide_stop_message(state: State, message: Trigger, swept: dict[str, int] | None = None) -> Events:
-    """`swept` has, by Thread, the last stop of this pass that withdrew what was before it. History has none."""
+    """`swept` holds, by Thread, this pass's last stop that withdrew earlier requests. It is None for a backfill."""
     yield from bind_name(state, current_policy(state), message)
     candidate = through_gate(state, message)
     if message.recalled or candidate.gate.strength is None:
@@ -58,7 +58,7 @@ def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, wit
             yield respond(state, None, message, "attention", words)
         return
     yield decide(state, candidate, "stop", tickets=tuple(ticket.id for ticket in targets))
-    # All are stopped before any lets go, or a message would pass to a Ticket that is about to stop.
+    # Stop all before releasing messages, or one could be routed to a Ticket that is about to stop.
     for ticket in targets:
         yield from stop_ticket(state, ticket, message)
     for ticket in targets:
@@ -68,7 +68,7 @@ def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, wit
 
 
 def _perhaps_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:
-    """In a chat it is easy to write beside the Ticket's Thread, and then to believe that the work has stopped."""
+    """In a chat it is easy to write "stop" outside the Ticket's Thread, and believe that the work has stopped."""
     if not message.plain or message.backfilled:
         return []
     place = state.installation.place(message.thread)

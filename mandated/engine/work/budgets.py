@@ -1,4 +1,4 @@
-"""The limits on a Ticket. A listed person's message, or a retry, lifts the hold and renews the allowance."""
+"""The limits on a Ticket. A listed person's message, or a retry, ends the hold and resets the counts."""
 
 from typing import Final
 
@@ -9,8 +9,8 @@ from mandated.engine.work.replies import tell_requester
 from projections.records import Ticket
 
 _CAUSES: Final[dict[Budget, str]] = {
-    "minutes": "its turn ran for the {limit:g} minutes that a turn may take",
-    "turns": "it has had its {limit:,} turns",
+    "minutes": "its turn reached the limit of {limit:g} minutes",
+    "turns": "it has used its {limit:,} turns",
     "tokens": "it has used its {limit:,} tokens",
     "loop": "the agent ran {limit:,} times in a row without a message from a person",
     "tickets": "today's {limit:,} Tickets for work that nobody asked for are used up",
@@ -22,7 +22,7 @@ def describe(budget: Budget, limit: float) -> str:
 
 
 def used_up(ticket: Ticket, budgets: Budgets) -> tuple[Budget, int] | None:
-    """The allowance that the Ticket has spent since it was last renewed, with its limit."""
+    """The budget that the Ticket has used up since its counts were last reset, and its limit."""
     if ticket.usage.turns - ticket.usage_at_renewal.turns >= budgets.turns_per_ticket:
         return "turns", budgets.turns_per_ticket
     if ticket.usage.tokens - ticket.usage_at_renewal.tokens >= budgets.tokens_per_ticket:
@@ -30,7 +30,7 @@ def used_up(ticket: Ticket, budgets: Budgets) -> tuple[Budget, int] | None:
     return None
 
 
-def reach(ticket: Ticket, budget: Budget, limit: float) -> Events:
+def put_on_hold(ticket: Ticket, budget: Budget, limit: float) -> Events:
     yield BudgetReached(ticket=ticket.id, budget=budget, limit=limit)
-    words = f"{ticket.id} is on hold: {describe(budget, limit)}. It goes on when a person on the allow list replies."
+    words = f"{ticket.id} is on hold: {describe(budget, limit)}. It continues when a person on the allow list replies."
     yield tell_requester(ticket, "attention", words)

@@ -9,7 +9,7 @@ from eventlog import calls, events
 from eventlog.texts import Text
 from mandated.assessment.words import count_words
 from mandated.engine.state import Events, Refused, State
-from mandated.engine.work.replies import HOLD_WORDS, earlier_answers, respond, tell_requester, withdraw_replies
+from mandated.engine.work.replies import HOLD_MESSAGES, earlier_answers, respond, tell_requester, withdraw_replies
 from mandated.engine.work.routing import hand_back
 from mandated.engine.work.tickets import end_ticket
 from mandated.engine.work.turns import in_force
@@ -65,7 +65,7 @@ def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
         raise Refused("only a `ready` report can ask for a pull request")
     if report.pull_request and not report.pull_request.title.strip():
         raise Refused("a pull request needs a title")
-    if report.status in HOLD_WORDS or (report.status == "progress" and report.question):
+    if report.status in HOLD_MESSAGES or (report.status == "progress" and report.question):
         _require_room_for_a_reply(ticket)
     summary = state.keep(_cut(report.summary))
     yield events.ReportFiled(ticket=ticket.id, assignment=ticket.assignment, status=report.status, summary=summary)
@@ -100,13 +100,13 @@ def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest |
 def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summary: Text) -> Events:
     """One reply for a hold and a new question together."""
     parts: list[str | Text] = []
-    if report.status in HOLD_WORDS:
-        parts += [HOLD_WORDS[report.status].format(ticket.id), summary]
+    if report.status in HOLD_MESSAGES:
+        parts += [HOLD_MESSAGES[report.status].format(ticket.id), summary]
     slot, question = ticket.question, None
     if isinstance(report.question, str) and report.question.strip():
         if slot is None or state.text(slot.text) != _cut(report.question):
             if slot and slot.reply in ticket.unsent and isinstance(old := state.event(slot.reply), events.ReplyQueued):
-                # What stood before the old question, such as the news of a hold, has still to be said.
+                # The rest of the old reply, such as the news of a hold, must still be sent.
                 parts = parts or list(old.parts[:-1])
                 yield from withdraw_replies(state, [slot.reply])
             question = state.keep(_cut(report.question))
@@ -123,7 +123,7 @@ def _require_room_for_a_reply(ticket: Ticket) -> None:
     """An agent in a loop, or talked into one, must not flood a Thread."""
     limit = _SPARE_REPLIES + len(ticket.turn.inputs if ticket.turn else ())
     if ticket.replies_this_turn >= limit:
-        raise Refused(f"this turn has had its {limit} replies")
+        raise Refused(f"this turn has used its {limit} replies")
 
 
 def _owned(state: State, ticket: Ticket, key: str) -> Trigger:

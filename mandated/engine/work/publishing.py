@@ -1,4 +1,4 @@
-"""What came of publishing a Ticket's work. `request` is the position of the intent that was carried out."""
+"""Records the results of publishing. `request` is the position of the event that asked for it."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def record_push(state: State, id: str, branch: str, commits: Sequence[str]) -> E
 def record_pull_request(state: State, id: str, request: int, thread: str, url: str | None) -> Events:
     ticket, asked = state.tickets[id], state.event(request)
     wanted = ticket.publishing == request
-    # A new one is recorded even if a stop came while it was being opened. One that was merged meanwhile stays over.
+    # Record a new pull request even if a stop came meanwhile, but do not reopen one that was just merged.
     if wanted or thread != ticket.last_pull_request:
         yield events.PullRequestPublished(ticket=id, thread=thread, url=url)
     if wanted and isinstance(asked, events.PublishingRequested):

@@ -9,7 +9,7 @@ from eventlog.vocabulary import ReplyPurpose
 from mandated.engine.state import Events, State
 from projections.records import Reply, Ticket, Trigger
 
-HOLD_WORDS: Final = {
+HOLD_MESSAGES: Final = {
     "blocked": "{} is blocked, and waits for a reply.",
     "failed": "{} failed, and waits for a reply or a retry.",
 }
@@ -45,7 +45,7 @@ def withdrawal(reply: Reply, *, by: Actor | None = None, cause: str | None = Non
 
 
 def withdraw_replies(state: State, ids: Iterable[int], cause: str | None = None) -> Events:
-    """`cause` is a Channel's word on why it can never send them."""
+    """`cause` is the Channel's reason why it can never send them."""
     for id in ids:
         reply = state.replies[id]
         if reply.state == "waiting":
@@ -53,7 +53,7 @@ def withdraw_replies(state: State, ids: Iterable[int], cause: str | None = None)
 
 
 def record_sent(state: State, ids: Iterable[int]) -> Events:
-    # One that was withdrawn while on its way was sent all the same, and the log says what happened.
+    # A reply that was withdrawn while it was being sent did go out, so the log must say so.
     for id in ids:
         reply = state.replies[id]
         if reply.state != "sent":

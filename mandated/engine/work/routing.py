@@ -1,4 +1,4 @@
-"""Taking a Trigger to the Tickets that it concerns. This carries context and grants nothing."""
+"""Routes a Trigger to the Tickets that it concerns. That gives them context, never more authority."""
 
 from eventlog.events import (
     Actor,
@@ -103,7 +103,7 @@ def _settled(state: State, trigger: Trigger) -> Instant | None:
 
 
 def _requeue_if_unowned(state: State, trigger: Trigger) -> Events:
-    # Several Tickets can own a message and let go of it at different times. It still makes one Ticket at most.
+    # Several Tickets can own a message and release it at different times. It still makes one Ticket at most.
     acted_on = trigger.decision and state.decisions[trigger.decision].outcome in ("accept", "stop")
     if not (acted_on or is_owned(state, trigger)):
         yield TriggerRequeued(trigger=trigger.key)

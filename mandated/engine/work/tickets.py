@@ -7,7 +7,7 @@ from eventlog import events
 from eventlog.instants import Instant, day_of, instant
 from eventlog.vocabulary import TicketOutcome
 from mandated.engine.state import Events, State
-from mandated.engine.work.budgets import reach
+from mandated.engine.work.budgets import put_on_hold
 from mandated.engine.work.replies import respond, tell_requester, withdraw_replies
 from mandated.engine.work.routing import assign, offer, release
 from projections.records import Ticket, Trigger
@@ -35,12 +35,12 @@ def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None
             - (0 if ticket.for_stranger else global_state.strangers_tickets.on(day))
             > limit
         ):
-            yield from reach(ticket, "tickets", limit)
+            yield from put_on_hold(ticket, "tickets", limit)
     yield from take_later_triggers(state, ticket, request)
 
 
 def take_later_triggers(state: State, ticket: Ticket, first: Trigger) -> Events:
-    """What came after `first` and still waits fares as if the Ticket had been on the Thread when it arrived."""
+    """Route the waiting Triggers that came after `first`, as if the Ticket had been on the Thread by then."""
     thread = state.thread(first.thread)
     if thread.latest > first.position:
         for trigger in state.queued(thread, after=first.position):
@@ -60,7 +60,7 @@ def end_ticket(state: State, ticket: Ticket, outcome: TicketOutcome, notice: Tri
 
 
 def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by: events.Actor | None = None) -> Events:
-    """End it for good. Whoever stops it for a message releases what it owned after that message."""
+    """End it permanently. For a stop message, the caller then releases the messages that came after it."""
     yield from cancel_turn(ticket, redeliver=False)
     yield from _withdraw_publishing(ticket)
     yield from withdraw_replies(state, ticket.unsent)
@@ -76,7 +76,7 @@ def stop_ticket(state: State, ticket: Ticket, message: Trigger | None = None, by
 
 
 def ask_again(state: State, id: str) -> Events:
-    """What the requester saw cannot be had. The Ticket ends for good, so that a new request makes a new one."""
+    """The version that the requester saw is gone. The Ticket ends permanently, so a new request makes a new one."""
     if not (ticket := state.tickets[id]).live:
         return
     yield from _withdraw_publishing(ticket)
@@ -105,7 +105,7 @@ def _source_time(state: State, ticket: Ticket) -> Instant | None:
 
 
 def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:
-    """The runtime ends the process of any turn that the log no longer has as running."""
+    """The service ends the process of any turn that the log no longer has as running."""
     if ticket.turn:
         yield events.TurnEnded(ticket=ticket.id, turn=ticket.turn.number, outcome="cancelled", redeliver=redeliver)
 

@@ -5,11 +5,11 @@ from collections.abc import Generator
 from eventlog import events
 from eventlog.vocabulary import TurnOutcome
 from mandated.engine.state import Events, State
-from mandated.engine.work.budgets import describe, reach, used_up
-from mandated.engine.work.replies import HOLD_WORDS, tell_requester
+from mandated.engine.work.budgets import describe, put_on_hold, used_up
+from mandated.engine.work.replies import HOLD_MESSAGES, tell_requester
 from mandated.engine.work.routing import assign, release
 from mandated.engine.work.tickets import cancel_turn
-from mandated.engine.work.visibility import shut_out
+from mandated.engine.work.visibility import no_longer_admitted
 from projections.records import RunningTurn, Ticket
 
 
@@ -18,18 +18,18 @@ def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[even
     ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
     if ticket.turn_due and ticket.due_inputs:
         yield from release(
-            state, ticket, [input for input in state.due_inputs(ticket) if shut_out(state, ticket, input)]
+            state, ticket, [input for input in state.due_inputs(ticket) if no_longer_admitted(state, ticket, input)]
         )
     if not ticket.turn_due or state.global_state.paused:
         return None
     attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")
     if not attended and ticket.unattended_turns >= limit:
-        yield from reach(ticket, "loop", limit)
+        yield from put_on_hold(ticket, "loop", limit)
         return None
     # A turn that ended in a hold or with the Ticket had no check of its budgets.
     renewed = ticket.urgent_from_listed or ticket.fresh == "retried"
     if not renewed and (spent := used_up(ticket, state.installation.budgets)):
-        yield from reach(ticket, *spent)
+        yield from put_on_hold(ticket, *spent)
         return None
     yield events.TurnStarted(
         ticket=id,
@@ -47,7 +47,7 @@ def is_running(ticket: Ticket, turn: int) -> bool:
 
 
 def in_force(ticket: Ticket, turn: int) -> bool:
-    """Whether the turn still speaks for the Ticket. A process can outlast its Assignment."""
+    """Whether the turn may still act for the Ticket. A process can outlast its Assignment."""
     running = ticket.turn
     return running is not None and running.number == turn and ticket.live and running.assignment == ticket.assignment
 
@@ -65,7 +65,7 @@ def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str |
     if ending == "finished":
         yield events.TurnEnded(ticket=id, turn=turn, outcome=ending)
         if not ticket.held and (spent := used_up(ticket, budgets)):
-            yield from reach(ticket, *spent)
+            yield from put_on_hold(ticket, *spent)
         return
     why = state.keep(describe("minutes", budgets.minutes_per_turn) if ending == "timed_out" else cause or ending)
     yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
@@ -77,9 +77,9 @@ def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str |
     already_told = ticket.hold == "failed"
     yield events.ReportFiled(ticket=id, assignment=ticket.assignment, status="failed", summary=why, by_host=True)
     if ending == "timed_out":
-        yield from reach(ticket, "minutes", budgets.minutes_per_turn)
+        yield from put_on_hold(ticket, "minutes", budgets.minutes_per_turn)
     elif not already_told:
-        yield tell_requester(ticket, "attention", HOLD_WORDS["failed"].format(id), why)
+        yield tell_requester(ticket, "attention", HOLD_MESSAGES["failed"].format(id), why)
 
 
 def spend(state: State, id: str, turn: int, tokens: int) -> Events:
@@ -92,20 +92,20 @@ def spend(state: State, id: str, turn: int, tokens: int) -> Events:
         at_work = in_force(ticket, turn)
         yield from cancel_turn(ticket, redeliver=at_work)
         if at_work:
-            yield from reach(ticket, "tokens", limit)
+            yield from put_on_hold(ticket, "tokens", limit)
 
 
 def recover(state: State) -> Events:
-    """Whatever the log has as running died with the last process."""
+    """Interrupt every turn that the log has as running. It died with the previous process."""
     for ticket in state.running_tickets():
         if ticket.turn:
             yield from _interrupt(state, ticket, ticket.turn.number)
 
 
 def _interrupt(state: State, ticket: Ticket, turn: int) -> Events:
-    """The turn was lost through no fault of the agent's, so the Ticket goes on under a new Assignment."""
-    goes_on = in_force(ticket, turn)
-    yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=goes_on)
-    if goes_on:
+    """The turn was lost through no fault of the agent's, so the Ticket continues under a new Assignment."""
+    continues = in_force(ticket, turn)
+    yield events.TurnEnded(ticket=ticket.id, turn=turn, outcome="interrupted", redeliver=continues)
+    if continues:
         yield assign(state, ticket, "recovered")
         yield events.InputAdded(ticket=ticket.id, kind="recovery")

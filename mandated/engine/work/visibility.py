@@ -1,4 +1,4 @@
-"""What a Ticket's Executor may read. Without a Ticket it is the router that reads, and its note reaches an Executor."""
+"""What a Ticket's Executor may read. Without a Ticket the reader is the router, whose note reaches an Executor."""
 
 from collections.abc import Iterable
 
@@ -24,7 +24,7 @@ def may_read(state: State, ticket: Ticket | None, trigger: Trigger) -> bool:
     if trigger.recalled or trigger.text_dropped:
         return False
     if ticket and ticket.id in trigger.inputs:
-        return not shut_out(state, ticket, state.inputs[trigger.inputs[ticket.id]])
+        return not no_longer_admitted(state, ticket, state.inputs[trigger.inputs[ticket.id]])
     if ticket and (would_leak(state, ticket, trigger) or _is_about_another_push(state, ticket, trigger)):
         return False
     return may_reach(state, current_policy(state), ticket, trigger)
@@ -38,7 +38,7 @@ def _is_about_another_push(state: State, ticket: Ticket, trigger: Trigger) -> bo
     return facts.get("commit") != (state.triggers[ticket.mandate.trigger].facts or {}).get("head")
 
 
-def shut_out(state: State, ticket: Ticket, input: Input) -> bool:
+def no_longer_admitted(state: State, ticket: Ticket, input: Input) -> bool:
     """Whether it is a stranger's public message that was let in earlier, and that today's policy would keep out."""
     trigger = state.triggers[input.trigger] if input.trigger and not input.listed else None
     return trigger is not None and trigger.public and not may_reach(state, current_policy(state), ticket, trigger)
