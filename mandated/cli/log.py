@@ -64,8 +64,8 @@ def export(
     home: Home,
 ) -> None:
     from mandated.audit.verify.exports import export_log, export_ticket
+    from mandated.home.clock import wall_clock
     from mandated.home.signing import signing_key
-    from mandated.service.writer import wall_clock
 
     if ticket is not None:
         with home.snapshot() as state:

@@ -10,7 +10,7 @@ from eventlog.events import DecisionMade
 from eventlog.policy import Policy, fold_case
 from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseFile, EarlierMessage
-from mandated.engine.authority.standing import LIST_OF, is_listed
+from mandated.engine.authority.senders import LIST_OF, is_listed
 from mandated.home.toml_files import nearest, parse_toml
 from projections.queries.labelled import labelled_decisions, triggers_before
 from projections.records import Decision, Trigger, binding_key

@@ -4,7 +4,7 @@ import re
 
 from eventlog import events
 from eventlog.vocabulary import Label
-from mandated.engine.authority.standing import written_before_stop
+from mandated.engine.authority.senders import written_before_stop
 from mandated.engine.state import Events, Person, Projected, Refused, State, Unknown, actor_for
 from mandated.engine.work.replies import withdrawal
 from mandated.engine.work.routing import assign, route

@@ -6,7 +6,7 @@ from eventlog import events
 from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
 from eventlog.vocabulary import PolicyReason
 from mandated.engine.authority.revalidation import policy_reasons
-from mandated.engine.authority.standing import LIST_OF
+from mandated.engine.authority.senders import LIST_OF
 from mandated.engine.state import Events, Person, Readable, Refused, State, actor_for, current_policy
 from projections.records import binding_key
 

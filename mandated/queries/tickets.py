@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from eventlog.events import Mandate
 from eventlog.instants import Instant
 from eventlog.vocabulary import Budget, Phase, Strength, TicketOutcome, Via
-from mandated.engine.authority.standing import basis_holds
+from mandated.engine.authority.senders import basis_holds
 from mandated.queries.answers import extend, view_of
 from mandated.queries.filters import (
     WHOLE_LIST,

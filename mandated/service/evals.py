@@ -7,7 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-from mandated.engine.authority.standing import is_listed
+from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
 from mandated.service.stops_first import StopsFirstWriter

@@ -13,7 +13,7 @@ from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
 from mandated.engine.authority.gate import gate
-from mandated.engine.authority.standing import gate_inputs, is_listed, is_requester
+from mandated.engine.authority.senders import gate_inputs, is_listed, is_requester
 from mandated.engine.intake.receiving import backfill_key, receive, receive_history
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after

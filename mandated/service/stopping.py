@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from mandated.engine.authority.gate import gate
-from mandated.engine.authority.standing import gate_inputs
+from mandated.engine.authority.senders import gate_inputs
 from mandated.engine.intake.receiving import receive, stop_in
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Person, Refused, current_policy

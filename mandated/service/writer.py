@@ -17,8 +17,7 @@ from eventlog.instants import Instant
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Refused
-from mandated.home.clock import LogClock
-from mandated.home.clock import wall_clock as wall_clock
+from mandated.home.clock import LogClock, wall_clock
 from mandated.home.failures import explain, logged
 from mandated.home.folder import LockLost, NotReady, require_projections
 from mandated.home.installation import Installation

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from eventlog.events import TicketEnded
-from mandated.engine.authority import gate, standing
+from mandated.engine.authority import gate, senders
 from mandated.engine.intake import evals
 from mandated.engine.work import routing, tickets, turns
 from mandated.service import passes
@@ -27,7 +27,7 @@ def the_gate_forgets_that_a_ticket_was_stopped(patch):
 
 
 def a_listed_name_is_enough_without_its_account(patch):
-    patch.setattr(standing, "is_listed", lambda state, policy, trigger: bool(standing.list_entry(policy, trigger)))
+    patch.setattr(senders, "is_listed", lambda state, policy, trigger: bool(senders.list_entry(policy, trigger)))
 
 
 def a_rule_on_trial_starts_work(patch):

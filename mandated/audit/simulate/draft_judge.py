@@ -12,7 +12,7 @@ from eventlog.events import DecisionMade, GateInputs, GateResult
 from eventlog.policy import Policy
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
-from mandated.engine.authority.standing import is_listed, list_entry
+from mandated.engine.authority.senders import is_listed, list_entry
 from mandated.engine.intake.decisions import Candidate
 from mandated.engine.intake.evals import built_in_route, settled_by_host
 from mandated.engine.work.visibility import as_seen

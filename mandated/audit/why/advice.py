@@ -12,7 +12,7 @@ from eventlog.policy import Policy, SourcePolicy, fold_case
 from eventlog.vocabulary import Strength
 from mandated.audit.why.wording import bound_elsewhere, listed, name
 from mandated.engine.authority.gate import acting_rules
-from mandated.engine.authority.standing import LIST_OF
+from mandated.engine.authority.senders import LIST_OF
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.queries.policies import toml_key, toml_value
 

@@ -25,7 +25,7 @@ from mandated.audit.why.wording import (
     sender_of,
     version,
 )
-from mandated.engine.authority.standing import gate_inputs
+from mandated.engine.authority.senders import gate_inputs
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen

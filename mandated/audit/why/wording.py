@@ -10,7 +10,7 @@ from eventlog.events import DecisionMade, TriggerReceived
 from eventlog.policy import Policy, SourcePolicy, fold_case
 from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
 from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
-from mandated.engine.authority.standing import LIST_OF
+from mandated.engine.authority.senders import LIST_OF
 
 REASONS: Final[dict[DecisionReason, str]] = {
     "not_admitted": "the Gate did not admit it",

@@ -8,7 +8,7 @@ from eventlog.events import Mandate, MandateRevalidated
 from eventlog.policy import Policy
 from eventlog.vocabulary import PolicyReason, RevalidationReason
 from mandated.engine.authority.gate import VERSION
-from mandated.engine.authority.standing import basis_holds
+from mandated.engine.authority.senders import basis_holds
 from mandated.engine.state import Projected, Readable, State, current_policy
 from projections.records import Ticket, Trigger
 

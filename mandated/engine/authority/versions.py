@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventlog.events import GateInputs, GateResult, Mandate
 from eventlog.policy import Policy
 from eventlog.vocabulary import RevalidationReason
-from mandated.engine.authority import gate, revalidation, standing
+from mandated.engine.authority import gate, revalidation, senders
 from mandated.engine.state import Projected
 from projections.records import Ticket, Trigger
 
@@ -30,12 +30,12 @@ class AuthorityRules(NamedTuple):
 
 CURRENT: Final = AuthorityRules(
     gate.VERSION,
-    standing.gate_inputs,
+    senders.gate_inputs,
     gate.gate,
     gate.acting_rules,
     gate.only_observed,
-    standing.written_before_stop,
-    standing.may_resume,
+    senders.written_before_stop,
+    senders.may_resume,
     revalidation.revalidation_failure,
 )
 

@@ -8,7 +8,7 @@ from typing import Final
 from eventlog.policy import Policy
 from eventlog.vocabulary import Strength
 from mandated.assessment import routes
-from mandated.engine.authority.standing import is_listed, may_reach
+from mandated.engine.authority.senders import is_listed, may_reach
 from mandated.engine.intake.decisions import Candidate, through_gate
 from mandated.engine.intake.evals import settled_by_host
 from mandated.engine.intake.lanes import LOOK_AHEAD, next_eval, queued_in

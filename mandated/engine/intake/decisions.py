@@ -6,7 +6,7 @@ from eventlog.events import DecisionMade, GateInputs, GateResult, Mandate, Model
 from eventlog.policy import Policy
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
-from mandated.engine.authority.standing import gate_inputs, written_before_stop
+from mandated.engine.authority.senders import gate_inputs, written_before_stop
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.tickets import open_ticket
 from projections.records import Trigger

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from eventlog.events import Event, TriggerScreened
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.assessment.builtin import matching_rules, needs_model
-from mandated.engine.authority.standing import bind_name
+from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, decide_pass, through_gate
 from mandated.engine.intake.lanes import NextEval, lane_of, next_eval
 from mandated.engine.intake.stops import decide_stop_message

@@ -10,7 +10,7 @@ from eventlog.arrivals import Arrival, Receipt
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
 from mandated.engine.authority.gate import gate
-from mandated.engine.authority.standing import bind_name, gate_inputs, is_listed
+from mandated.engine.authority.senders import bind_name, gate_inputs, is_listed
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import Stop, read_stop

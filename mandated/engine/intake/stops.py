@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from eventlog.arrivals import source_of
-from mandated.engine.authority.standing import bind_name
+from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, through_gate
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.replies import respond

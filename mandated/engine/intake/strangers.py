@@ -5,7 +5,7 @@ from typing import Final
 
 from eventlog.arrivals import Arrival
 from eventlog.instants import day_of
-from mandated.engine.authority.standing import is_stranger, may_direct_ticket
+from mandated.engine.authority.senders import is_stranger, may_direct_ticket
 from mandated.engine.state import State, current_policy
 from mandated.engine.work.visibility import as_trigger
 from projections.records import ALL_STRANGERS, StrangerUsage

@@ -13,7 +13,7 @@ from eventlog.policy import Policy
 from eventlog.vocabulary import AssignmentCause
 from mandated.engine.authority.gate import gate
 from mandated.engine.authority.revalidation import revalidate
-from mandated.engine.authority.standing import (
+from mandated.engine.authority.senders import (
     gate_inputs,
     is_listed,
     may_direct_ticket,

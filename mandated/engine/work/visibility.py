@@ -6,7 +6,7 @@ from eventlog.arrivals import Arrival, source_of
 from eventlog.instants import Instant, instant
 from eventlog.outside_text.visible import visible_text
 from eventlog.policy import SourcePolicy, as_listed
-from mandated.engine.authority.standing import may_reach
+from mandated.engine.authority.senders import may_reach
 from mandated.engine.state import Projected, Refused, State, current_policy
 from projections.records import Input, Senders, Thread, Ticket, Trigger
 

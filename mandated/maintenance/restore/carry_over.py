@@ -16,7 +16,7 @@ from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.audit.redaction.search import RedactionSearch
 from mandated.commands import tokens
 from mandated.engine.authority.gate import only_observed
-from mandated.engine.authority.standing import bind_name
+from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops

@@ -13,9 +13,9 @@ from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import Explanation, why
 from mandated.engine.commands import ticket_named
 from mandated.home import signing
+from mandated.home.clock import wall_clock
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
-from mandated.service.writer import wall_clock
 from mandated.web.api.fields import Paging
 from mandated.web.api.lists import paged
 from mandated.web.responses import download, json_response
