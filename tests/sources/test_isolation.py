@@ -35,6 +35,14 @@ def test_no_code_outside_sources_imports_or_names_a_source():
     assert found == {}
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_source_imports_no_other(kind):
+    """import-linter checks this too, but only for the Sources that its contract lists."""
+    code = "".join(path.read_text() for path in ROOT.glob(f"sources/{kind}/**/*.py"))
+    imported = re.findall(r"(?:from|import) sources(?:\.| import )(\w+)", code)
+    assert set(imported) & set(KINDS) == {kind}
+
+
 @pytest.mark.parametrize(
     "code",
     [
