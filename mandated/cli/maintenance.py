@@ -47,7 +47,7 @@ def _check(home: Home, as_json: bool) -> int:
         found = differences(state.connection, lambda position: advance(position, events))
     lines = [f"{table}: {one_line(str(key))}" for table, key in found[:_NAMED]]
     lines += [f"These are the first {_NAMED}; --json has all."] * (len(found) > _NAMED)
-    verdict = f"The log's {counted(events, 'event')} match the projections."
+    verdict = f"The projections match the log's {counted(events, 'event')}."
     if found:
         verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` fixes that."
     print_result({"events": events, "differences": [each._asdict() for each in found]}, as_json, *lines, verdict)
@@ -114,32 +114,32 @@ def restore(
 
 def _describe(restored: restoring.Restored) -> list[str]:
     lines = [f"Restored {counted(restored.events, 'event')}, up to {short_time(restored.until or 'the start')} UTC."]
-    lines += [f"Took {name} from the backup." for name in restored.files]
+    lines += [f"Copied {name} from the backup." for name in restored.files]
     if restored.kept:
-        lines.append(f"What was there is kept in {restored.kept}")
+        lines.append(f"The replaced log and files are kept in {restored.kept}")
     if restored.left_behind:
-        lines.append(f"It has {counted(restored.left_behind, 'event')} that the backup lacks.")
+        lines.append(f"The replaced log has {counted(restored.left_behind, 'event')} that the backup lacks.")
     lines += _describe_carried(restored.carried)
     if restored.gap:
         lines += [
-            f"That log is damaged from position {restored.damaged_at} on; what could be read of it was carried over."
+            f"The replaced log is damaged from position {restored.damaged_at} on. Its readable events were copied."
             if restored.damaged_at
-            else "No log that continues the backup could be read here.",
-            "Repeat any later stops, policy changes and redactions that are missing, and see `mandated token list`.",
-            "What was waiting or queued in the backup waits for a person too: see `mandated status`.",
+            else "This home has no readable log that continues the backup, so any later events are lost.",
+            "Repeat any stops, policy changes and redactions that were lost, and check `mandated token list`.",
+            "Work that was waiting or queued in the backup is on hold until a person decides: see `mandated status`.",
             f"Messages written from {short_time(restored.gap.since or 'the start')} UTC until now will be unavailable.",
-            "Inbox lines without `at` are held like that only until `resume`, so ingest old ones before you resume.",
+            "Inbox lines without `at` are held only until `resume`, so ingest old ones before you resume.",
         ]
     if restored.hash is None:
-        lines += ["", "It has no policy, so nothing is admitted."]
+        lines += ["", "The restored log has no policy, so nothing is admitted."]
     else:
         lines += ["", f"The policy in force is {short_hash(restored.hash)}:", "", as_toml(restored.policy)]
     if restored.replaced_policy not in (None, restored.hash):
         lines.append(f"That is not the policy {short_hash(restored.replaced_policy)}, which was in force until now.")
     return [
         *lines,
-        "The service is paused. Look at `mandated policy diff`, `mandated tickets --live` and",
-        "`mandated replies --state waiting`, then `mandated resume`.",
+        "The service is paused. Check `mandated policy diff`, `mandated tickets --live` and",
+        "`mandated replies --state waiting`, then run `mandated resume`.",
     ]
 
 
@@ -149,15 +149,15 @@ def _describe_carried(carried: Carried) -> Iterator[str]:
     live = [each for each in carried.tickets_left_behind if each.outcome is None]
     for each in live[:_NAMED]:
         work = f", with the pull request {one_line(each.url or each.pull_request)}" if each.pull_request else ""
-        yield f"{each.was} of that log, for {one_line(each.trigger)}{work}, was live and is no longer followed."
+        yield f"{each.was} of that log, for {one_line(each.trigger)}{work}, was live. Nothing continues its work."
     if len(live) > _NAMED:
         yield f"So were {len(live) - _NAMED:,} more; `mandated log --type ticket.left_behind` has all."
     if carried.held:
         yield f"{counted(len(carried.held), 'message waits', 'messages wait')} for `mandated reevaluate` or `dismiss`."
     if carried.redacted_again:
-        yield f"Erased again the texts of {counted(len(carried.redacted_again), 'Trigger')} redacted since."
+        yield f"Redacted again: the texts of {counted(len(carried.redacted_again), 'Trigger')}."
     if carried.withdrawn_again:
-        yield f"Withdrew again {counted(len(carried.withdrawn_again), 'reply', 'replies')} withdrawn since."
+        yield f"Withdrawn again: {counted(len(carried.withdrawn_again), 'reply', 'replies')}."
 
 
 def move(

@@ -59,7 +59,7 @@ def redact(
     _show(result, "Erased", as_json=as_json)
     if not result["scrubbed"]:
         complain(
-            "a reader of the database keeps old copies of the texts on disk; close that program, and run this command again"
+            "a program that reads the database keeps old copies of the texts on disk; close it, and run this again"
         )
     return 0 if result["scrubbed"] else 1
 
@@ -78,7 +78,7 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if result["texts"] or result["files"]:
         _show_erased(result, verb)
     else:
-        say("Those texts are erased already, so quotations of them cannot be looked for. Name any secret with --word.")
+        say("Those texts are already erased, so their quotations cannot be found. To erase a secret, use --word.")
     if words := result["recurring_words"]:
         show("", styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"))
         say(", ".join(words))
