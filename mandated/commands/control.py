@@ -17,7 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from mandated.commands import tokens  # noqa: F401  (the socket takes the requests that have been imported)
 from mandated.commands.requests import Context, Request, Stop
 from mandated.engine.state import Refused
-from mandated.home.failures import explain, logged
+from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
@@ -176,5 +176,5 @@ async def _answer(
                 except anyio.BrokenResourceError:
                     return
                 except Exception as error:
-                    response = _Response(error=explain(error) or logged("a command", error))
+                    response = _Response(error=explain(error) or log_failure("a command", error))
                 await reply(response)

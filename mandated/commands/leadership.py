@@ -12,7 +12,7 @@ from anyio.abc import TaskStatus
 from eventlog.database import backend
 from mandated.commands.control import context_on
 from mandated.commands.requests import Context
-from mandated.home.failures import logged, logger
+from mandated.home.failures import log_failure, logger
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
 from mandated.home.lock import locked, try_lock
@@ -47,7 +47,7 @@ async def lead(installation: Installation, active: Active, *, task_status: TaskS
             if role is None:
                 raise
             if role != "cut off from the database":
-                logged("holding the log", error)
+                log_failure("holding the log", error)
             become("cut off from the database")
         await anyio.sleep(_TRY_SECONDS)
 

@@ -44,7 +44,7 @@ def explain(error: BaseException) -> str | None:
     return None
 
 
-def logged(doing: str, error: Exception) -> str:
+def log_failure(doing: str, error: Exception) -> str:
     """Log an error that does not stop the service, and return the message for the user."""
     cause = explain(error)
     logger.warning("%s failed: %s", doing, cause or type(error).__name__, exc_info=None if cause else error)

@@ -8,7 +8,7 @@ import anyio.to_thread
 
 from eventlog import events
 from eventlog.store import PAGE, recorded
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 
 _POLL_SECONDS: Final = 1
@@ -73,6 +73,6 @@ async def narrate(installation: Installation) -> None:
         try:
             position = await anyio.to_thread.run_sync(_log_events_after, installation, position, abandon_on_cancel=True)
         except Exception as error:
-            logged("following the log", error)
+            log_failure("following the log", error)
         if position - before < PAGE:
             await anyio.sleep(_POLL_SECONDS)

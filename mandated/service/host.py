@@ -13,7 +13,7 @@ from mandated.engine.state import Refused
 from mandated.engine.work.calls import take_call
 from mandated.engine.work.turns import in_force, spend
 from mandated.engine.work.visibility import subscribed
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.service.briefing import thread_messages
 from mandated.service.stops_first import StopsFirstWriter
@@ -67,7 +67,7 @@ async def backstory_of(installation: Installation, thread: str) -> Sequence[Arri
     try:
         found = await source.backstory(thread) if source else ()
     except SourceError as error:
-        text = f"[What this Thread held earlier could not be read: {logged(f'reading {thread}', error)}]"
+        text = f"[What this Thread held earlier could not be read: {log_failure(f'reading {thread}', error)}]"
         found = [Arrival(key=f"{thread}/unread", thread=thread, scope="", sender_kind="ci", text=text)]
     secrets = installation.secrets()
     return [replace(arrival, text=masked(arrival.text, secrets)) for arrival in found]

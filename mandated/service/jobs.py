@@ -7,7 +7,7 @@ from typing import Final
 import anyio
 from anyio.abc import TaskGroup
 
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 
 _FAILURES_TO_REPORT: Final = 3
 _REMEMBERED_SECONDS: Final = 150
@@ -50,7 +50,7 @@ class Jobs:
                 self._failures.pop(kind, None)
             except Exception as error:
                 count = self._failures.get(kind, (0,))[0] + 1
-                self._failures[kind] = count, time.monotonic(), f"{name} failed: {logged(name, error)}"
+                self._failures[kind] = count, time.monotonic(), f"{name} failed: {log_failure(name, error)}"
                 self.fail(error)
                 # The name stays taken for a moment, or the next pass would repeat the failure at once.
                 await anyio.sleep(2)

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from eventlog.net import http
-from mandated.home.failures import logged, logger
+from mandated.home.failures import log_failure, logger
 from mandated.home.installation import Installation
 from mandated.home.notify_url import check_notify_url, notify_url
 from mandated.queries.health import Condition, HostStatus, conditions
@@ -108,4 +108,4 @@ async def watch(installation: Installation, read_host: ReadHost) -> None:
                 if isinstance(error, Undelivered):
                     logger.warning("telling the notification URL failed: %s", error)
                 else:
-                    logged("looking for conditions to tell", error)
+                    log_failure("looking for conditions to tell", error)

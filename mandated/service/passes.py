@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from eventlog.instants import Instant, after
 from mandated.engine.work.turns import recover
 from mandated.home.clock import seconds_between
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.queries.health import Condition
 from mandated.service.effects import queue
@@ -96,7 +96,7 @@ class Service:
                 try:
                     next_turn_in, self.last_error = await self._pass(), None
                 except Exception as error:
-                    self.last_error = logged("a pass", error)
+                    self.last_error = log_failure("a pass", error)
                     await anyio.sleep(_PASS_SECONDS)
                 else:
                     await self._sleep(next_turn_in)
@@ -144,11 +144,11 @@ class Service:
                 await source.listen(intake)
                 return await intake.forget_health("caught_up_at")
             except Exception as error:
-                cause = logged(f"listening to {source.name}", error)
+                cause = log_failure(f"listening to {source.name}", error)
             try:
                 await intake.failed(cause)
             except Exception as error:
-                logged(f"recording the health of {source.name}", error)
+                log_failure(f"recording the health of {source.name}", error)
             await anyio.sleep(_LISTEN_RETRY_SECONDS)
 
     async def _clean_up(self) -> None:

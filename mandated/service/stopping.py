@@ -15,7 +15,7 @@ from mandated.engine.intake.receiving import receive, stop_in
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Person, Refused, current_policy
 from mandated.engine.work.visibility import trigger_after
-from mandated.home.failures import logged, logger
+from mandated.home.failures import log_failure, logger
 from mandated.home.folder import NotReady
 from mandated.queries.answers import Json
 from mandated.service.pending_stops import PendingStop, save, ticket_id
@@ -65,7 +65,7 @@ async def act_on_stop_messages(writer: Writer, arrivals: Sequence[Arrival], by: 
     try:
         found = await writer.read(partial(_stops_among, arrivals))
     except Exception as error:
-        logged("looking for stop messages", error)
+        log_failure("looking for stop messages", error)
         return
     for arrival, tickets in found:
         person = Person(f"{arrival.key.partition(':')[0]}:{arrival.sender}", f"the stop message {arrival.key}")

@@ -9,7 +9,7 @@ from typing import Final
 import anyio
 import anyio.to_thread
 
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
 from mandated.queries.health import Condition, delayed
@@ -85,4 +85,4 @@ async def _repeat(seconds: float, doing: str, work: Callable[[], Awaitable[None]
         try:
             await work()
         except Exception as error:
-            logged(doing, error)
+            log_failure(doing, error)

@@ -18,7 +18,7 @@ from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Refused
 from mandated.home.clock import LogClock, wall_clock
-from mandated.home.failures import explain, logged
+from mandated.home.failures import explain, log_failure
 from mandated.home.folder import LockLost, NotReady, require_projections
 from mandated.home.installation import Installation
 from mandated.service import pending_stops
@@ -117,7 +117,7 @@ class Writer:
             try:
                 await self.submit(command)
             except Exception as error:
-                causes.append(explain(error) or logged("a write", error))
+                causes.append(explain(error) or log_failure("a write", error))
             tried.set()
 
         if stall := self._stall():

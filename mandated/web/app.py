@@ -15,7 +15,7 @@ from starlette.responses import Response
 from eventlog.untrusted import BadInput
 from mandated.commands import requests, tokens
 from mandated.engine.state import Refused, Unknown
-from mandated.home.failures import explain, logged
+from mandated.home.failures import explain, log_failure
 from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.access import Denied
@@ -154,7 +154,7 @@ def _failure(request: Request, error: Exception) -> Response:
         message = str(error)
         status = 404 if isinstance(error, Unknown) else 409 if isinstance(error, Refused) else 400
     else:
-        status, cause = 503 if explain(error) else 500, logged("a request", error)
+        status, cause = 503 if explain(error) else 500, log_failure("a request", error)
         message = cause if call else "the service cannot answer at the moment"
     path = request.scope["path"]
     if request.method == "GET" and not path.startswith(("/api/", "/metrics")) and (call or status == 401):

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from eventlog.arrivals import Receipt
 from eventlog.store import chunks
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.service.passes import Service
 from mandated.web.connections import MAX_UNTRUSTED, trust
 from sources.port import Delivery, Unauthorized
@@ -68,7 +68,7 @@ class Hooks:
             self.totals[source.name].rejected += 1
             return _error(400, str(error))
         except Exception as error:
-            logged(f"a webhook of {source.name}", error)
+            log_failure(f"a webhook of {source.name}", error)
             return _error(503, "it could not be stored; send it again")
         counts = msgspec.structs.asdict(receipt)
         if delivery.rejected:

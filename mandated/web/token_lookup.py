@@ -7,7 +7,7 @@ import anyio.to_thread
 
 from mandated.commands import tokens
 from mandated.commands.token_rows import working
-from mandated.home.failures import explain, logged
+from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady
 
 _REFRESH_SECONDS: Final = 2
@@ -47,7 +47,7 @@ class TokenLookup:
         except Exception as error:
             if not (urgent and known):
                 raise
-            self.database_error = explain(error) or logged("looking up a token", error)
+            self.database_error = explain(error) or log_failure("looking up a token", error)
             return known
 
     async def keep_fresh(self) -> None:
@@ -59,5 +59,5 @@ class TokenLookup:
             try:
                 self._last_seen = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
             except Exception as error:
-                self.database_error = explain(error) or logged("reading the tokens", error)
+                self.database_error = explain(error) or log_failure("reading the tokens", error)
             await anyio.sleep(_REFRESH_SECONDS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from eventlog.masking import masked
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.service.effects import queue
 from mandated.service.jobs import Jobs
@@ -132,7 +132,7 @@ class Runner:
             await self._writer.submit(lambda state: queue.defer(state, effect, seconds))
 
     async def _retry_or_give_up(self, handler: Handler, attempt: Attempt[R], error: Exception) -> None:
-        first, cause = attempt.effects[0], handler.mask(logged(attempt.doing, error))
+        first, cause = attempt.effects[0], handler.mask(log_failure(attempt.doing, error))
 
         def schedule_retry(state: Transaction) -> bool:
             if handler.is_hopeless(state, first, error, effect_queue.tries_of(state, first).failures + 1):

@@ -14,7 +14,7 @@ from mandated.assessment.prompts import Prompts
 from mandated.engine.work.tickets import ask_again
 from mandated.engine.work.turns import end_turn, in_force, is_running, start_turn
 from mandated.home.exposure import exposure
-from mandated.home.failures import logged
+from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
 from mandated.service.briefing import brief, executor_prompt
@@ -149,7 +149,7 @@ class Turns(Handler):
             try:
                 return await self.writer.decide(end_turn, id, running.number, outcome, cause)
             except Exception as error:
-                logged(f"recording the end of {id}'s turn", error)
+                log_failure(f"recording the end of {id}'s turn", error)
                 self.jobs.fail(error)
                 await anyio.sleep(_RETRY_SECONDS)
 
@@ -161,5 +161,5 @@ class Turns(Handler):
             await anyio.lowlevel.checkpoint_if_cancelled()
             return await self._executor.run(turn, TurnHost(self.writer, self.installation, id, running))
         except Exception as error:
-            logged(f"the turn of {id}", error)
+            log_failure(f"the turn of {id}", error)
             return TurnResult("failed", "The turn failed because of an error on the host. An operator can see why.")
