@@ -16,7 +16,7 @@ from sources.github.endpoints import Endpoints, present_name
 from sources.github.lookups import Lookups
 from sources.github.payloads import Repository
 from sources.github.refusals import collect_errors, unless_refused
-from sources.github.sweep import Settled, Sweep
+from sources.github.scan import Settled, Sweep
 from sources.github.threads import Thread, find_thread
 from sources.github.translation import Reader, moved
 from sources.port import Intake, Later, WatchedThread

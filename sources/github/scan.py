@@ -12,8 +12,8 @@ from eventlog.arrivals import Arrival
 from sources.github import ci
 from sources.github.cursor import Listing, Position
 from sources.github.endpoints import Endpoints, timestamp
+from sources.github.issue_changes import News
 from sources.github.lookups import Lookups
-from sources.github.news import News
 from sources.github.payloads import Comment, Issue
 from sources.github.refusals import Refused, collect_errors, unless_refused
 from sources.github.translation import Reader
