@@ -15,7 +15,7 @@ from eventlog.vocabulary import ReplyPurpose
 from sources.files import split_records
 
 CHANGED: Final = "changed"
-"""A request with this fact starts no turn: what its sender saw has changed, and cannot be had any more."""
+"""A request with this fact starts no turn: what its sender saw has changed, and cannot be recovered."""
 
 
 class SourceError(Exception):
@@ -27,7 +27,7 @@ class Undeliverable(SourceError):
 
 
 class Changed(SourceError):
-    """What the fact CHANGED says, found out only when the work is to start."""
+    """Like the fact CHANGED, for a change that is discovered only when the work is about to start."""
 
 
 class Later(Exception):
@@ -91,7 +91,7 @@ class Intake(Protocol):
         """
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
-        """How each would fare now, so that a Source can spare itself work on what is ignored. It stores nothing."""
+        """How the policy would treat each one now, so that a Source can skip work on ignored ones. Stores nothing."""
 
     async def caught_up(self) -> None:
         """Report that everything up to now has been read. Health measures lag from the last such call."""

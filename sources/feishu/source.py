@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
+import anyio
 import msgspec
 
 from eventlog.arrivals import Arrival
@@ -97,8 +98,6 @@ class FeishuSource(Source):
             await intake.failed(f"the environment variable {self._settings.app_secret_env} is empty or not set")
         if self._api is None and self._settings.events == "websocket":
             return
-        from anyio import create_task_group
-
         from sources.feishu.connection import LongConnection
         from sources.feishu.receiver import Receiver
 
@@ -108,7 +107,7 @@ class FeishuSource(Source):
             return
         if self._settings.events == "websocket":
             self._connection = LongConnection(self._api)
-        async with create_task_group() as tasks:
+        async with anyio.create_task_group() as tasks:
             tasks.start_soon(receiver.poll, self._api)
             await (self._connection.run(receiver) if self._connection else receiver.connected())
 
@@ -161,11 +160,9 @@ class FeishuSource(Source):
         return Translator(self.name, self._settings, self._bot)
 
     def _history(self, *, wait_out_limits: bool) -> "History":
-        from anyio import sleep
-
         from sources.feishu.history import History
 
-        return History(self._require_api(), wait=sleep if wait_out_limits else None)
+        return History(self._require_api(), wait=anyio.sleep if wait_out_limits else None)
 
     def _require_api(self) -> "Api":
         if self._api is None:

@@ -1,4 +1,4 @@
-"""Writing to Threads: comments, replies inside review threads, and resolving those."""
+"""Posts comments and review replies, and resolves review threads."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,10 @@ import anyio.to_thread
 
 from sources.github.client import Client
 from sources.github.defusing import defuse, marker
-from sources.github.endpoints import Endpoints, present_name
-from sources.github.payloads import Comment, Graph, Identified, PageInfo
-from sources.github.refusals import Refused, unless_refused
-from sources.github.threads import Thread, parse_thread
+from sources.github.endpoints import Endpoints, current_name
+from sources.github.payloads import Comment, Connection, GraphQLObject, Identified
+from sources.github.refusals import GitHubRefusal, ignore_refusal
+from sources.github.threads import ThreadKey, parse_thread
 from sources.port import Channel, Outgoing, Undeliverable
 
 _REVIEW_THREADS: Final = """
@@ -32,34 +32,25 @@ mutation Resolve($id: ID!) {
 }"""
 
 
-class _First(Graph, frozen=True):
+class _FirstComment(GraphQLObject, frozen=True):
     full_database_id: str | int | None
 
 
-class _Comments(Graph, frozen=True):
-    nodes: tuple[_First | None, ...]
-
-
-class _ReviewThread(Graph, frozen=True):
+class _ReviewThread(GraphQLObject, frozen=True):
     id: str
     is_resolved: bool
-    comments: _Comments
+    comments: Connection[_FirstComment]
 
 
-class _ReviewThreads(Graph, frozen=True):
-    page_info: PageInfo
-    nodes: tuple[_ReviewThread, ...]
+class _PullRequest(GraphQLObject, frozen=True):
+    review_threads: Connection[_ReviewThread]
 
 
-class _PullRequest(Graph, frozen=True):
-    review_threads: _ReviewThreads
-
-
-class _Repository(Graph, frozen=True):
+class _Repository(GraphQLObject, frozen=True):
     pull_request: _PullRequest | None
 
 
-class _Answer(Graph, frozen=True):
+class _Data(GraphQLObject, frozen=True):
     repository: _Repository | None
 
 
@@ -73,58 +64,58 @@ class GitHubChannel(Channel):
             thread = parse_thread(reply.thread)
             try:
                 await self._post_once(thread, reply)
-            except Refused as refusal:
+            except GitHubRefusal as refusal:
                 api = Endpoints(self._client, thread.repository)
                 # A transferred issue redirects, but its comments are not found.
-                if refusal.status != 404 or (moved := await present_name(api, thread)) == thread:
+                if refusal.status != 404 or (moved := await current_name(api, thread)) == thread:
                     raise
                 await self._post_once(moved, reply)
 
     async def resolve(self, thread: str, facts: Mapping[str, str]) -> None:
-        if first := facts.get("review_thread"):
+        if first_comment := facts.get("review_thread"):
             try:
-                await self._resolve(parse_thread(thread), first)
-            except Refused as refusal:
+                await self._resolve(parse_thread(thread), first_comment)
+            except GitHubRefusal as refusal:
                 if refusal.status in (403, 404, 410, 422, 451):
                     raise Undeliverable(str(refusal)) from None
                 raise
 
-    async def _resolve(self, pull: Thread, first: str) -> None:
-        # Only REST promises to follow a rename.
+    async def _resolve(self, pull: ThreadKey, first_comment: str) -> None:
+        # Only the REST API is documented to follow a repository's rename.
         name = (await Endpoints(self._client, pull.repository).repository()).full_name
         variables: dict[str, object] = dict(zip(("owner", "name"), name.split("/"), strict=True), number=pull.number)
         while True:
-            answer = await self._client.graphql(name, _REVIEW_THREADS, variables, _Answer)
+            answer = await self._client.graphql(name, _REVIEW_THREADS, variables, _Data)
             if not (answer.repository and answer.repository.pull_request):
                 raise Undeliverable(f"GitHub no longer has {pull}")
             page = answer.repository.pull_request.review_threads
-            for found in page.nodes:
-                if any(comment and str(comment.full_database_id) == first for comment in found.comments.nodes):
+            for found in filter(None, page.nodes):
+                if any(comment and str(comment.full_database_id) == first_comment for comment in found.comments.nodes):
                     if not found.is_resolved:
-                        await self._client.graphql(name, _RESOLVE, {"id": found.id}, Graph)
+                        await self._client.graphql(name, _RESOLVE, {"id": found.id}, GraphQLObject)
                     return
             if not page.page_info.has_next_page:
                 return
             variables["after"] = page.page_info.end_cursor
 
-    async def _post_once(self, thread: Thread, reply: Outgoing) -> None:
+    async def _post_once(self, thread: ThreadKey, reply: Outgoing) -> None:
         api = Endpoints(self._client, thread.repository)
-        if reply.maybe_sent and await self._has_landed(api, thread, reply):
+        if reply.maybe_sent and await self._was_posted(api, thread, reply):
             return
         comment = {"body": f"{marker(reply.key)}\n\n{await anyio.to_thread.run_sync(defuse, reply.text)}"}
-        if first := reply.in_reply_to.get("review_thread"):
+        if first_comment := reply.in_reply_to.get("review_thread"):
             # If the review thread was deleted, the conversation gets the reply.
-            with unless_refused(404, 422):
-                await api.write("POST", f"/pulls/{thread.number}/comments/{first}/replies", comment, Identified)
+            with ignore_refusal(404, 422):
+                await api.write("POST", f"/pulls/{thread.number}/comments/{first_comment}/replies", comment, Identified)
                 return
-        await api.write("POST", _conversation(thread), comment, Identified)
+        await api.write("POST", _comments_path(thread), comment, Identified)
 
-    async def _has_landed(self, api: Endpoints, thread: Thread, reply: Outgoing) -> bool:
+    async def _was_posted(self, api: Endpoints, thread: ThreadKey, reply: Outgoing) -> bool:
         """GitHub has no idempotency key, so each comment begins with a marker to look for."""
-        # GitHub may work for ten seconds on what a process sent just before it died.
-        patience = min(10, 10 * self._client.settings.write_seconds)
-        await anyio.sleep(max(0, self._started + patience - time.monotonic()))
-        comments = await api.all(_conversation(thread), list[Comment])
+        # GitHub may need ten seconds to finish a request that a process sent just before it died.
+        wait_seconds = min(10, 10 * self._client.settings.write_seconds)
+        await anyio.sleep(max(0, self._started + wait_seconds - time.monotonic()))
+        comments = await api.all(_comments_path(thread), list[Comment])
         if thread.number and "review_thread" in reply.in_reply_to:
             comments += await api.review_comments(thread.number)
         return any(
@@ -134,5 +125,5 @@ class GitHubChannel(Channel):
         )
 
 
-def _conversation(thread: Thread) -> str:
+def _comments_path(thread: ThreadKey) -> str:
     return f"/commits/{thread.commit}/comments" if thread.commit else f"/issues/{thread.number}/comments"

@@ -1,4 +1,4 @@
-"""What `doctor` says about a GitHub Source. It only reads."""
+"""The checks for `doctor`. They only read."""
 
 from typing import Final
 
@@ -10,7 +10,7 @@ from sources.github.credentials import App
 from sources.github.discovery import repositories_of
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Issue, Payload, Repository
-from sources.github.refusals import unless_refused
+from sources.github.refusals import ignore_refusal
 from sources.port import Later, SourceError
 
 _WRITES: Final = ("contents", "issues", "pull_requests")
@@ -18,35 +18,35 @@ _CI_READS: Final = ("checks", "statuses", "actions")
 _SHORTEST_SECRET: Final = 16
 
 
-async def checkup(name: str, settings: GitHubConfig, webhook_secret: str, client: Client | None) -> list[Finding]:
+async def check_source(name: str, settings: GitHubConfig, webhook_secret: str, client: Client | None) -> list[Finding]:
     polls = client is not None and settings.poll_seconds > 0
-    findings = [_webhooks(f"{name}: webhooks", settings, webhook_secret, polls)]
+    findings = [_check_webhooks(f"{name}: webhooks", settings, webhook_secret, polls)]
     subject = f"{name}: credentials"
     if client is None:
         if variable := settings.credentials_env:
             return [*findings, Finding("problem", subject, f"${variable} is not set, so replies wait in the queue")]
-        message = "there are none, so replies wait in the queue; set `token_env`, or `app_id` and its private key"
+        message = "none are set, so replies wait in the queue; set `token_env`, or `app_id` and its private key"
         return [*findings, Finding("warning", subject, message)]
     try:
         await client.identify()
         lacks_scope = await _lacks_scope(client)
     except (SourceError, Later) as error:
-        return [*findings, _trouble(subject, error)]
-    findings.append(Finding("ok", subject, f"GitHub knows them as {settings.login}"))
+        return [*findings, _error_finding(subject, error)]
+    findings.append(Finding("ok", subject, f"signed in to GitHub as {settings.login}"))
     if lacks_scope:
         findings.append(Finding("problem", subject, "the token may not write; give it the `repo` scope"))
     for entry in settings.repositories:
         try:
-            findings += await _entry(f"{name}: {entry}", client, entry)
+            findings += await _check_entry(f"{name}: {entry}", client, entry)
         except (SourceError, Later) as error:
-            findings.append(_trouble(f"{name}: {entry}", error))
+            findings.append(_error_finding(f"{name}: {entry}", error))
     return findings
 
 
-def _webhooks(subject: str, settings: GitHubConfig, secret: str, polls: bool) -> Finding:
+def _check_webhooks(subject: str, settings: GitHubConfig, secret: str, polls: bool) -> Finding:
     if not secret:
         if settings.webhook_secret_env:
-            return Finding("problem", subject, f"${settings.webhook_secret_env} is not set, so every one is refused")
+            return Finding("problem", subject, f"${settings.webhook_secret_env} is not set, so all are refused")
         if polls:
             return Finding("ok", subject, f"not used; GitHub is polled every {settings.poll_seconds:g} s")
         return Finding("warning", subject, "nothing comes in: set `webhook_secret_env`, or poll with credentials")
@@ -66,13 +66,13 @@ async def _lacks_scope(client: Client) -> bool:
     return scopes is not None and {"repo", "public_repo"}.isdisjoint(scopes.replace(",", " ").split())
 
 
-def _trouble(subject: str, error: SourceError | Later) -> Finding:
+def _error_finding(subject: str, error: SourceError | Later) -> Finding:
     if isinstance(error, Later):
         return Finding("warning", subject, f"GitHub's rate limit is reached; {error}")
     return Finding("problem", subject, str(error))
 
 
-async def _entry(subject: str, client: Client, entry: str) -> list[Finding]:
+async def _check_entry(subject: str, client: Client, entry: str) -> list[Finding]:
     findings = []
     if isinstance(client.credentials, App):
         granted = (await client.credentials.installation(client.transport, entry)).permissions
@@ -84,16 +84,19 @@ async def _entry(subject: str, client: Client, entry: str) -> list[Finding]:
             )
     if entry.endswith("/*"):
         if not (repositories := await repositories_of(client, entry)):
-            return [*findings, Finding("problem", subject, "the credentials reach no repository of this owner")]
-        return findings or [Finding("ok", subject, f"repositories within reach: {len(repositories)}")]
+            return [
+                *findings,
+                Finding("problem", subject, "the credentials have access to no repository of this owner"),
+            ]
+        return findings or [Finding("ok", subject, f"accessible repositories: {len(repositories)}")]
     api = Endpoints(client, entry)
-    with unless_refused(404):
+    with ignore_refusal(404):
         repository = await api.repository()
-        return findings or await _repository(subject, api, repository) or [Finding("ok", subject, "within reach")]
+        return findings or await _check_repository(subject, api, repository) or [Finding("ok", subject, "accessible")]
     return [Finding("problem", subject, "not found; check the name, and that the credentials were given access")]
 
 
-async def _repository(subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
+async def _check_repository(subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
     findings = []
     if repository.full_name.lower() != api.name.lower():
         findings.append(Finding("warning", subject, f"it is now {repository.full_name}; put that in `repositories`"))
@@ -103,9 +106,9 @@ async def _repository(subject: str, api: Endpoints, repository: Repository) -> l
         findings.append(Finding("problem", subject, "the bot cannot push branches; give its account write access"))
     await api.client.get(api.name, api.url("/issues", per_page=1), list[Issue])
     if not await _has_pull_requests(api):
-        findings.append(Finding("warning", subject, "pull requests are turned off, so no work can be proposed there"))
+        findings.append(Finding("warning", subject, "pull requests are turned off, so the agent cannot open one there"))
     await api.client.graphql(api.name, "query Viewer { viewer { login } }", {}, Payload)
-    with unless_refused(404):
+    with ignore_refusal(404):
         await ci.results(api, await api.head(repository.default_branch or ""))
     forbidden = {kind for name, kind in api.client.forbidden if name == api.name}
     if "actions" in forbidden or "statuses" in forbidden:
@@ -114,7 +117,7 @@ async def _repository(subject: str, api: Endpoints, repository: Repository) -> l
 
 
 async def _has_pull_requests(api: Endpoints) -> bool:
-    with unless_refused(404):
+    with ignore_refusal(404):
         await api.client.get(api.name, api.url("/pulls", per_page=1), list[Issue])
         return True
     return False

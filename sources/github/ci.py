@@ -1,4 +1,4 @@
-"""The results of CI on a commit, and the ends of the logs of what failed."""
+"""Reads the CI results of a commit, and the end of each failed job's log."""
 
 import re
 from collections import deque
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Check, Integration, Payload, Status
-from sources.github.refusals import unless_refused
-from sources.github.translation import RED_CONCLUSIONS, Reader
+from sources.github.refusals import ignore_refusal
+from sources.github.translation import FAILED_CONCLUSIONS, Translator
 from sources.port import SourceError
 
 T = TypeVar("T")
@@ -45,46 +45,46 @@ async def results(api: Endpoints, commit: str) -> Results:
     return [*(checks or ()), *(await _if_allowed(api, "statuses", _statuses, commit) or ())]
 
 
-async def failures(api: Endpoints, reader: Reader, commit: str, number: int | None) -> list[Arrival]:
-    found = await without_outsiders(api, reader, await with_timeouts(api, await results(api, commit)))
-    return [arrival for result in found if (arrival := reader.failure(result, commit, number))]
+async def failures(api: Endpoints, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
+    found = await without_outsiders(api, translator, await with_timeouts(api, await results(api, commit)))
+    return [arrival for result in found if (arrival := translator.failure(result, commit, number))]
 
 
 async def with_timeouts(api: Endpoints, found: Results) -> Results:
     """An Actions job that ran out of time ends as `cancelled`. Only an annotation tells it from any other such job."""
-    red = {each.suite for each in found if _is_job(each, *RED_CONCLUSIONS)}
+    failed = {each.suite for each in found if _is_job(each, *FAILED_CONCLUSIONS)}
     return [
         replace(each, conclusion="timed_out")
-        if _is_job(each, "cancelled") and each.suite not in red and await _timed_out(api, each)
+        if _is_job(each, "cancelled") and each.suite not in failed and await _timed_out(api, each)
         else each
         for each in found
     ]
 
 
-async def without_outsiders(api: Endpoints, reader: Reader, found: Results) -> Results:
-    """Results belong to a commit, so a stranger's fork or comment can add some to any branch or pull request."""
-    job = next((each for each in found if _is_job(each, *RED_CONCLUSIONS)), None)
-    if job is None or not reader.repository.is_public:
+async def without_outsiders(api: Endpoints, translator: Translator, found: Results) -> Results:
+    """Drop results that an outsider started. A stranger's fork or comment can add results to any commit."""
+    job = next((each for each in found if _is_job(each, *FAILED_CONCLUSIONS)), None)
+    if job is None or not translator.repository.is_public:
         return found
     runs = await _if_allowed(api, "actions", _runs, job.head_sha) or ()
-    suites = {run.suite for run in runs if reader.is_outsiders(run)}
+    suites = {run.suite for run in runs if translator.is_started_by_outsider(run)}
     return [each for each in found if not (isinstance(each, Check) and each.suite in suites)]
 
 
 async def explained_failures(
-    api: Endpoints, reader: Reader, commit: str, number: int | None, *, of_fork: bool = False
+    api: Endpoints, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
 ) -> list[Arrival]:
-    """One Arrival for each failing check, with what it has to say for itself."""
+    """One Arrival for each failed check, with its output and the end of its log."""
     explained: list[Arrival] = []
     found = await with_timeouts(api, await results(api, commit))
-    for result in found if of_fork else await without_outsiders(api, reader, found):
-        if failure := reader.failure(result, commit, number):
+    for result in found if of_fork else await without_outsiders(api, translator, found):
+        if failure := translator.failure(result, commit, number):
             details = [result.description] if isinstance(result, Status) else _output(result)
             if isinstance(result, Check) and result.app == _ACTIONS and len(explained) < _MAX_LOGS:
                 details.append(await _log_tail(api, result.id))
             text = "\n\n".join(filter(None, [failure.text, *details]))
             kind = "status" if isinstance(result, Status) else "check"
-            explained.append(replace(failure, key=f"{reader.source}:{kind}-{result.id}-log", text=text))
+            explained.append(replace(failure, key=f"{translator.source}:{kind}-{result.id}-log", text=text))
     return explained
 
 
@@ -93,7 +93,7 @@ def _is_job(result: Check | Status, *conclusions: str) -> TypeGuard[Check]:
 
 
 async def _timed_out(api: Endpoints, job: Check) -> bool:
-    with unless_refused(404):
+    with ignore_refusal(404):
         notes = await _if_allowed(api, "annotations", _annotations, str(job.id))
         return any(_TIMED_OUT in (note.message or "") for note in notes or ())
     return False
@@ -107,7 +107,7 @@ async def _if_allowed(
     api: Endpoints, kind: str, read: Callable[[Endpoints, str], Awaitable[T]], subject: str
 ) -> T | None:
     if (api.name, kind) not in api.client.forbidden:
-        with unless_refused(403):
+        with ignore_refusal(403):
             return await read(api, subject)
         api.client.forbidden.add((api.name, kind))
     return None
@@ -129,7 +129,7 @@ async def _jobs(api: Endpoints, commit: str) -> Results:
     return [
         replace(job, app=_ACTIONS, check_suite_id=run.check_suite_id)
         for run in await _runs(api, commit)
-        if run.conclusion in (*RED_CONCLUSIONS, "cancelled")
+        if run.conclusion in (*FAILED_CONCLUSIONS, "cancelled")
         for page in await api.pages(f"/actions/runs/{run.id}/jobs", _Listing)
         for job in page.jobs
     ]
@@ -140,7 +140,7 @@ def _output(check: Check) -> list[str | None]:
 
 
 async def _log_tail(api: Endpoints, job: int) -> str:
-    """What leads up to the log's last error. The very end is only the runner cleaning up."""
+    """The lines up to the log's last error. What follows that is only the runner cleaning up."""
     lines: deque[str] = deque(maxlen=_TAIL_LINES)
     until_error: list[str] = []
     try:

@@ -73,7 +73,7 @@ class GitHubConfig(SourceSettings, frozen=True, kw_only=True):
 
     @property
     def login(self) -> str:
-        """The bot's login in the form in which logins compare."""
+        """The bot's login, normalized for comparing."""
         return self.bot.removeprefix("@").removesuffix("[bot]").lower()
 
     @property
@@ -109,7 +109,7 @@ class GitHubConfig(SourceSettings, frozen=True, kw_only=True):
 
 
 def _server(url: str) -> tuple[str, int | None]:
-    """The same for a GitHub's API, its site and its git."""
+    """The host and port, normalized so that a server's API, website and git URLs give the same result."""
     parts = urlsplit(url)
     host = re.sub(r"^(api|www|ssh)\.", "", (parts.hostname or "").rstrip("."))
     return "localhost" if host in LOOPBACK else host, None if parts.port in (80, 443) else parts.port

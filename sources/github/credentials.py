@@ -1,7 +1,6 @@
-"""Who the Source is to GitHub: an account with a token, or an App with a token for each installation."""
+"""How the Source signs in: with an account's token, or as an App with a token for each installation."""
 
 import time
-from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Mapping
 from datetime import timedelta
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Final, TypeVar
 from sources.configuration import secret_in
 from sources.github.config import GitHubConfig
 from sources.github.payloads import Payload, Time, User
-from sources.github.refusals import Refused, unless_refused
+from sources.github.refusals import GitHubRefusal, ignore_refusal
 from sources.port import SourceError
 
 if TYPE_CHECKING:
@@ -19,28 +18,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Git is handed a token too, and has to finish with it.
+# Renewed this early because git gets the token too, and needs time to finish with it.
 _RENEW_BEFORE: Final = timedelta(minutes=15)
 
 
-class Credentials(ABC):
-    @abstractmethod
-    async def login(self, transport: "Transport") -> str:
-        """The name under which GitHub shows our writes."""
-
-    @abstractmethod
-    async def token(self, transport: "Transport", repository: str) -> str:
-        """`repository` may be `owner/*`."""
-
-    def discard(self, repository: str) -> bool:
-        """GitHub no longer takes the token. Returns whether another can be had."""
-        return False
-
-    @abstractmethod
-    def secrets(self) -> list[str]: ...
-
-
-class Token(Credentials):
+class AccountToken:
     def __init__(self, token: str) -> None:
         self._token = token
 
@@ -53,7 +35,7 @@ class Token(Credentials):
         return self._token
 
     def secrets(self) -> list[str]:
-        return [self._token, basic(self._token)]
+        return [self._token, basic_auth(self._token)]
 
 
 class Installation(Payload, frozen=True):
@@ -61,53 +43,54 @@ class Installation(Payload, frozen=True):
     permissions: dict[str, str]
 
 
-class _Registration(Payload, frozen=True):
+class _AppInfo(Payload, frozen=True):
     slug: str
 
 
-class _Grant(Payload, frozen=True):
+class _InstallationToken(Payload, frozen=True):
     token: str
     expires_at: Time
 
 
-class App(Credentials):
+class App:
     def __init__(self, app_id: int | str, key: str | Path) -> None:
         self._app_id = app_id
         self._key = key
-        self._grants: dict[str, _Grant] = {}
-        self._issued: list[_Grant] = []
+        self._tokens: dict[str, _InstallationToken] = {}
+        self._issued: list[_InstallationToken] = []
 
     async def login(self, transport: "Transport") -> str:
-        return (await self._fetch(transport, "GET", "/app", _Registration)).slug
+        return (await self._fetch(transport, "GET", "/app", _AppInfo)).slug
 
     async def installation(self, transport: "Transport", repository: str) -> Installation:
+        """`repository` may be `owner/*`."""
         owner, _, name = repository.partition("/")
         for subject in (f"orgs/{owner}", f"users/{owner}") if name == "*" else (f"repos/{repository}",):
-            with unless_refused(404):
+            with ignore_refusal(404):
                 return await self._fetch(transport, "GET", f"/{subject}/installation", Installation)
-        raise Refused(404, f"the App is not installed on {repository}")
+        raise GitHubRefusal(404, f"the App is not installed on {repository}")
 
     async def token(self, transport: "Transport", repository: str) -> str:
-        grant = self._grants.get(_owner(repository))
-        if grant is None or grant.expires_at - transport.now < _RENEW_BEFORE:
+        issued = self._tokens.get(_owner(repository))
+        if issued is None or issued.expires_at - transport.now < _RENEW_BEFORE:
             path = f"/app/installations/{(await self.installation(transport, repository)).id}/access_tokens"
-            grant = self._grants[_owner(repository)] = await self._fetch(transport, "POST", path, _Grant)
-            self._issued = [*(old for old in self._issued if old.expires_at > transport.now), grant]
-        return grant.token
+            issued = self._tokens[_owner(repository)] = await self._fetch(transport, "POST", path, _InstallationToken)
+            self._issued = [*(old for old in self._issued if old.expires_at > transport.now), issued]
+        return issued.token
 
-    def discard(self, repository: str) -> bool:
-        self._grants.pop(_owner(repository), None)
-        return True
+    def discard(self, repository: str) -> None:
+        """Forget a token that GitHub no longer accepts."""
+        self._tokens.pop(_owner(repository), None)
 
     def secrets(self) -> list[str]:
-        tokens = [form for grant in self._issued for form in (grant.token, basic(grant.token))]
+        tokens = [form for issued in self._issued for form in (issued.token, basic_auth(issued.token))]
         return [self._key, *tokens] if isinstance(self._key, str) else tokens
 
-    async def _fetch(self, transport: "Transport", method: str, path: str, shape: type[T]) -> T:
-        with unless_refused(401):
-            return await transport.fetch(method, path, self._jwt(int(time.time())), shape)
-        # The host's clock may be wrong, and the refusal has told GitHub's.
-        return await transport.fetch(method, path, self._jwt(int(transport.now.timestamp())), shape)
+    async def _fetch(self, transport: "Transport", method: str, path: str, response_type: type[T]) -> T:
+        with ignore_refusal(401):
+            return await transport.fetch(method, path, self._jwt(int(time.time())), response_type)
+        # The host's clock may be wrong. The 401 response has given us GitHub's.
+        return await transport.fetch(method, path, self._jwt(int(transport.now.timestamp())), response_type)
 
     def _jwt(self, now: int) -> str:
         import jwt
@@ -125,18 +108,21 @@ class App(Credentials):
             raise SourceError("the App's private key is not the .pem file that GitHub generated") from None
 
 
+Credentials = AccountToken | App
+
+
 def find_credentials(settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> Credentials | None:
     if settings.app_id is None:
         token = secret_in(environ, settings.token_env)
-        return Token(token) if token else None
+        return AccountToken(token) if token else None
     if settings.private_key_file is not None:
         return App(settings.app_id, home / Path(settings.private_key_file).expanduser())
     key = secret_in(environ, settings.private_key_env)
     return App(settings.app_id, key) if key else None
 
 
-def basic(token: str) -> str:
-    """The token as git presents it."""
+def basic_auth(token: str) -> str:
+    """The token in the form that git sends, for HTTP Basic authentication."""
     return b64encode(f"x-access-token:{token}".encode(errors="surrogateescape")).decode()
 
 

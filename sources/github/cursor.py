@@ -1,4 +1,4 @@
-"""How far polling has read. It is committed with the Triggers that it accounts for."""
+"""How far polling has read. The cursor is committed together with the Triggers that it covers."""
 
 from datetime import datetime, timedelta
 from typing import Final
@@ -7,11 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 OVERLAP: Final = timedelta(minutes=2)
-"""Read again each time: times are whole seconds, and a change can show up later than a newer one."""
+"""Each round reads this much again: times are whole seconds, and a change can appear after a newer one."""
 
 
-class Listing(msgspec.Struct, frozen=True, kw_only=True):
-    """How far a listing of changes had come when it was cut short."""
+class ListingProgress(msgspec.Struct, frozen=True, kw_only=True):
+    """Where to resume a listing of changes that was interrupted."""
 
     feed: int
     next_page: str | None = None
@@ -19,21 +19,21 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Position(msgspec.Struct, frozen=True, kw_only=True):
-    """In one repository."""
+    """How far one repository has been read."""
 
     name: str
     floor: datetime
-    """Nothing written before this is ever handed in."""
+    """Nothing written before this is ever passed on."""
     newest: datetime
-    """The latest change seen, by GitHub's clock. It stands still while the repository does, and so do the URLs."""
+    """The latest change seen, by GitHub's clock. While it stays the same, so do the URLs, and caching works."""
     seen: dict[int, frozenset[str]] = {}
-    """What has been dealt with inside the overlap, by issue number; 0 is the default branch.
+    """What was already handled inside the overlap, by issue number; 0 is the default branch.
 
-    The log would refuse duplicates, but not a remark that was dropped and whose Thread is watched by now.
+    The log refuses duplicates, but it would accept a comment that was dropped earlier and whose Thread is now watched.
     """
     pull_requests: frozenset[int] = frozenset()
     """The Tickets' pull requests that have been read from their beginning."""
-    listing: Listing | None = None
+    listing: ListingProgress | None = None
     pending: dict[int, datetime] = {}
     """Issues that have changed and are still to be read, each from this time on."""
 
@@ -46,17 +46,17 @@ class Cursor(msgspec.Struct, kw_only=True):
     entries: dict[str, datetime] = {}
     """Since when each entry of `repositories` has been listened to, by GitHub's clock."""
     undated: dict[str, datetime] = {}
-    """The same by the host's clock, for new entries, until GitHub has answered and so told its time."""
+    """Like `entries`, but by the host's clock: for new entries, until GitHub's first response gives its time."""
     not_before: datetime | None = None
     """No `undated` entry counts from earlier than this."""
     listed_at: datetime | None = None
     """When the repositories behind `owner/*` were last listed."""
     positions: dict[int, Position] = {}
-    """By the repository's id, which outlasts its name."""
+    """By repository id, which survives a rename."""
 
-    def adopt(self, now: datetime, host_now: datetime) -> None:
-        """Put all times on GitHub's clock, which showed `now` when the host's showed `host_now`."""
-        # GitHub tells whole seconds. Within that second, the host knows better.
+    def use_github_clock(self, now: datetime, host_now: datetime) -> None:
+        """Convert all times to GitHub's clock, which showed `now` when the host's showed `host_now`."""
+        # GitHub gives only whole seconds. If the host's clock agrees with it, the host's is more exact.
         ahead = timedelta() if now == host_now.replace(microsecond=0) else host_now - now
         for entry, since in self.undated.items():
             self.entries[entry] = max(since - ahead, self.not_before or since - ahead).replace(microsecond=0)
@@ -64,9 +64,9 @@ class Cursor(msgspec.Struct, kw_only=True):
         # A time in the future would hide all that is written until then.
         self.entries = {entry: min(since, now) for entry, since in self.entries.items()}
         self.listed_at = self.listed_at and min(self.listed_at, now)
-        for identity, position in self.positions.items():
+        for repository_id, position in self.positions.items():
             if position.floor > now or position.start > now:
-                self.positions[identity] = replace(position, floor=min(position.floor, now), newest=now)
+                self.positions[repository_id] = replace(position, floor=min(position.floor, now), newest=now)
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -1,4 +1,4 @@
-"""Making an agent's words safe to post: they ping nobody, load no image, hide nothing and forge no marker."""
+"""Makes an agent's text safe to post: it mentions nobody, loads no image, hides nothing and forges no marker."""
 
 import html
 import re
@@ -13,10 +13,10 @@ _CUT: Final = "\n\n(Cut here: the text is longer than GitHub allows.)"
 _INVISIBLE: Final = "\u200b"
 
 _AT: Final = r"(?<![A-Za-z0-9])(?:@|&\#0*64;|&\#[xX]0*40;|&commat;)(?![\s\u200b])"
-_LIVE: Final = re.compile(rf"{_AT}|!(?=\[)|<(?=[A-Za-z/!?])")
+_ACTIVE: Final = re.compile(rf"{_AT}|!(?=\[)|<(?=[A-Za-z/!?])")
 _LINK: Final = r"https?://[\w./@%?=#:+~-]+"
 _CODE: Final = r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`"
-_CODE_LINK_OR_LIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_LIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
+_CODE_LINK_OR_ACTIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_ACTIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
 _MARKER: Final = re.compile(r"(?<=<!--)(?= *mandated)")
 
 
@@ -26,21 +26,21 @@ def marker(key: str) -> str:
 
 def defuse(text: str) -> str:
     text = _MARKER.sub(_INVISIBLE, text[: MAX_CHARACTERS + 1])
-    # Code is best left alone. The pattern only guesses where it lies, so the parser has the last word.
-    gentle = _cut(_CODE_LINK_OR_LIVE.sub(_gently_disarmed, text))
-    return gentle if _is_inert(gentle) else _cut(_LIVE.sub(_disarmed, text))
+    # Try to leave code unchanged. The pattern only guesses where code is, so the parser checks the result.
+    lightly_escaped = _cut(_CODE_LINK_OR_ACTIVE.sub(_escape_outside_code, text))
+    return lightly_escaped if _is_harmless(lightly_escaped) else _cut(_ACTIVE.sub(_escape, text))
 
 
 def defuse_title(title: str) -> str:
-    return re.sub(_AT, _disarmed, " ".join(title.split()))[:256]
+    return re.sub(_AT, _escape, " ".join(title.split()))[:256]
 
 
-def _gently_disarmed(match: re.Match[str]) -> str:
+def _escape_outside_code(match: re.Match[str]) -> str:
     code, link = match.groups()
-    return code or (link.replace("@", "%40") if link else _disarmed(match))
+    return code or (link.replace("@", "%40") if link else _escape(match))
 
 
-def _disarmed(match: re.Match[str]) -> str:
+def _escape(match: re.Match[str]) -> str:
     return "&lt;" if match[0] == "<" else match[0] + _INVISIBLE
 
 
@@ -48,7 +48,7 @@ def _cut(text: str) -> str:
     return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + _CUT
 
 
-def _is_inert(text: str) -> bool:
+def _is_harmless(text: str) -> bool:
     if without_costly_markup(text, keep_words=True) != text:
         return False
     page = MarkdownPage(text)

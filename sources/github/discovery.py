@@ -1,4 +1,4 @@
-"""Finding the repositories behind `owner/*`."""
+"""Finds the repositories that `owner/*` stands for."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -7,10 +7,10 @@ from sources.github.client import Client
 from sources.github.credentials import App
 from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Payload, Repository
-from sources.github.refusals import unless_refused
+from sources.github.refusals import ignore_refusal
 
 
-class _Granted(Payload, frozen=True):
+class _InstallationRepositories(Payload, frozen=True):
     repositories: tuple[Repository, ...]
 
 
@@ -21,7 +21,7 @@ class _Notification(Payload, frozen=True):
 class Notified(NamedTuple):
     repositories: list[Repository]
     wait_seconds: int
-    """How long GitHub wants to be left alone."""
+    """How long GitHub asks us to wait before the next request."""
 
 
 async def configured(client: Client) -> list[Repository]:
@@ -36,7 +36,7 @@ async def repositories_of(client: Client, entry: str) -> list[Repository]:
     """The owner's repositories that the credentials were given access to."""
     url = client.transport.url
     if isinstance(client.credentials, App):
-        granted = client.pages(entry, url("/installation/repositories"), _Granted)
+        granted = client.pages(entry, url("/installation/repositories"), _InstallationRepositories)
         found = [repository async for page in granted for repository in page.content.repositories]
     else:
         own = client.pages(entry, url("/user/repos"), list[Repository])
@@ -45,13 +45,13 @@ async def repositories_of(client: Client, entry: str) -> list[Repository]:
 
 
 async def notified(client: Client, entry: str, since: datetime) -> Notified:
-    """The owner's repositories in which the bot was called, member or not. Only a classic token can ask."""
+    """The owner's repositories that notified the bot, even if it is not a member. Needs a classic token."""
     found, wait = [], 0
     if not isinstance(client.credentials, App):
-        # The day alone keeps the URL the same, and so the answer free, from one round to the next.
+        # With only the day, the URL stays the same between rounds, so an unchanged response costs no quota.
         day = since.replace(hour=0, minute=0, second=0)
         url = client.transport.url("/notifications", all="true", participating="true", since=timestamp(day))
-        with unless_refused(403, 404):
+        with ignore_refusal(403, 404):
             async for page in client.pages(entry, url, list[_Notification]):
                 found += [item.repository for item in page.content if is_under(entry, item.repository)]
                 wait = int(page.headers.get("x-poll-interval", wait))

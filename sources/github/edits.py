@@ -1,4 +1,4 @@
-"""Who edited a text and when, and what it said before. Only GraphQL tells: REST goes on naming the author."""
+"""Who edited a text and when, and what it said before. Only GraphQL has this: REST always names the author."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from sources.github.endpoints import Endpoints
-from sources.github.payloads import Edit, Graph, Issue, IssueEvent, PageInfo, Time, User, Written
-from sources.github.refusals import unless_refused
+from sources.github.payloads import Connection, Edit, GraphQLObject, Issue, IssueEvent, Time, User, UserText
+from sources.github.refusals import ignore_refusal
 
-_NODES_AT_ONCE: Final = 100
-_REMEMBERED_TEXTS: Final = 50_000
+_BATCH: Final = 100
+_MAX_CACHED_TEXTS: Final = 50_000
 _QUERY: Final = """
 query Edits($ids: [ID!]!) {
   nodes(ids: $ids) {
@@ -33,12 +33,12 @@ _FROM_THE_START: Final = datetime.fromtimestamp(0, UTC)
 _LOST: Final = "(This text was edited later, and the earlier version cannot be read.)"
 
 
-class _Editor(Graph, frozen=True):
+class _Editor(GraphQLObject, frozen=True):
     login: str
     type: str = msgspec.field(name="__typename", default="User")
 
 
-class _Revision(Graph, frozen=True):
+class _Revision(GraphQLObject, frozen=True):
     edited_at: Time
     editor: _Editor | None = None
     diff: str | None = None
@@ -46,49 +46,44 @@ class _Revision(Graph, frozen=True):
     deleted_at: Time | None = None
 
 
-class _Revisions(Graph, frozen=True):
-    nodes: tuple[_Revision | None, ...] = ()
-    """Newest first. Once a text is edited, its first version is among them."""
-    page_info: PageInfo = PageInfo()
-
-
-class _Node(Graph, frozen=True):
+class _EditedText(GraphQLObject, frozen=True):
     id: str
     last_edited_at: Time | None = None
     editor: _Editor | None = None
-    user_content_edits: _Revisions | None = None
+    user_content_edits: Connection[_Revision] | None = None
+    """Newest first. Once a text is edited, its first version is among them."""
 
     def edits(self) -> list[Edit]:
         if self.last_edited_at is None:
             return []
-        history = self.user_content_edits or _Revisions()
+        history = self.user_content_edits or Connection()
         revisions = [(self.last_edited_at, self.editor), *((r.edited_at, r.editor) for r in history.nodes if r)]
         if history.page_info.has_next_page:
             revisions.append((self.last_edited_at, None))
         return [Edit(at, User(login=by.login, type=by.type) if by else None) for at, by in revisions]
 
 
-class _Nodes(Graph, frozen=True):
-    nodes: tuple[_Node | None, ...]
+class _EditedTexts(GraphQLObject, frozen=True):
+    nodes: tuple[_EditedText | None, ...]
 
 
 class Versions(NamedTuple):
     """The earlier states of one text."""
 
-    written: Written
+    written: UserText
     bodies: Sequence[tuple[datetime, str]]
-    """Oldest first, each with the time from which it stood."""
+    """Oldest first, each with the time at which it was written."""
     renames: Sequence[IssueEvent]
 
     @classmethod
-    def unknown(cls, written: Written, events: Sequence[IssueEvent]) -> "Versions":
+    def unknown(cls, written: UserText, events: Sequence[IssueEvent]) -> "Versions":
         return cls(written, [(_FROM_THE_START, _LOST)], renames(written, events))
 
     @property
     def times(self) -> list[datetime]:
         return sorted({*(at for at, _ in self.bodies), *(event.created_at for event in self.renames)})
 
-    def before(self, time: datetime) -> Written:
+    def before(self, time: datetime) -> UserText:
         """The text without the edits made at `time` or later."""
         body = next((body for at, body in reversed(self.bodies) if at < time), self.bodies[0][1])
         written = replace(self.written, body=body)
@@ -96,24 +91,24 @@ class Versions(NamedTuple):
         return replace(written, title=undone.before) if undone and isinstance(written, Issue) else written
 
 
-def is_lost(written: Written) -> bool:
+def is_lost(written: UserText) -> bool:
     return written.body == _LOST
 
 
-def renames(written: Written, events: Sequence[IssueEvent]) -> list[IssueEvent]:
+def renames(written: UserText, events: Sequence[IssueEvent]) -> list[IssueEvent]:
     return [event for event in events if event.event == "renamed" and isinstance(written, Issue)]
 
 
-async def edits_of(api: Endpoints, texts: Sequence[Written]) -> dict[str, list[Edit]]:
-    """By node id, for the texts that GitHub tells about. It is asked once for each state of a text."""
+async def edits_of(api: Endpoints, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+    """The edits of each text, by node id, where GitHub gives them. Cached for each state of a text."""
     cache = api.client.edits
     states = {text.node_id: hash((text.node_id, text.updated_at, text.body)) for text in texts}
     found = {id: cache[state] for id, state in states.items() if state in cache}
     ids = [id for id in states if id not in found]
-    with unless_refused(403, 404):
-        for start in range(0, len(ids), _NODES_AT_ONCE):
-            answer = await api.client.graphql(api.name, _EDITORS, {"ids": ids[start : start + _NODES_AT_ONCE]}, _Nodes)
-            if len(cache) > _REMEMBERED_TEXTS:
+    with ignore_refusal(403, 404):
+        for start in range(0, len(ids), _BATCH):
+            answer = await api.client.graphql(api.name, _EDITORS, {"ids": ids[start : start + _BATCH]}, _EditedTexts)
+            if len(cache) > _MAX_CACHED_TEXTS:
                 cache.clear()
             for node in answer.nodes:
                 if node and node.id in states:
@@ -121,14 +116,14 @@ async def edits_of(api: Endpoints, texts: Sequence[Written]) -> dict[str, list[E
     return found
 
 
-async def versions_of(api: Endpoints, written: Written, events: Sequence[IssueEvent]) -> Versions | None:
-    """None if GitHub does not tell."""
+async def versions_of(api: Endpoints, written: UserText, events: Sequence[IssueEvent]) -> Versions | None:
+    """None if GitHub does not give the earlier versions."""
     node = None
-    with unless_refused(403, 404):
-        (node,) = (await api.client.graphql(api.name, _BODIES, {"ids": [written.node_id]}, _Nodes)).nodes
+    with ignore_refusal(403, 404):
+        (node,) = (await api.client.graphql(api.name, _BODIES, {"ids": [written.node_id]}, _EditedTexts)).nodes
     if node is None:
         return None
-    history, body = node.user_content_edits or _Revisions(), written.body or ""
+    history, body = node.user_content_edits or Connection(), written.body or ""
     bodies = [(r.edited_at, _LOST if r.deleted_at else r.diff or "") for r in reversed(history.nodes) if r]
     if not bodies:
         return Versions(written, [(_FROM_THE_START, body)], renames(written, events))

@@ -7,37 +7,37 @@ from urllib.parse import quote
 
 import httpx
 
-from sources.github.client import Client, Page
+from sources.github.client import Client, ResponsePage
 from sources.github.payloads import BranchHead, Comment, Issue, IssueEvent, Repository, Review
-from sources.github.threads import Thread
+from sources.github.threads import ThreadKey
 
 T = TypeVar("T")
 
 
 class Endpoints:
-    def __init__(self, client: Client, name: str, *, can_wait: bool = False) -> None:
-        """Reading that `can_wait` leaves the last of the rate limit to live Tickets."""
+    def __init__(self, client: Client, name: str, *, background: bool = False) -> None:
+        """`background` reads stop when the rate limit is nearly used up, and leave the rest to live Tickets."""
         self.client = client
         self.name = name
-        self._can_wait = can_wait
+        self._background = background
 
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return self.client.transport.url(f"/repos/{self.name}{path}", **params)
 
-    async def get(self, path: str, shape: type[T]) -> T:
-        return (await self.client.get(self.name, self.url(path), shape, can_wait=self._can_wait)).content
+    async def get(self, path: str, response_type: type[T]) -> T:
+        return (await self.client.get(self.name, self.url(path), response_type, background=self._background)).content
 
-    def each_page(self, url: httpx.URL, shape: type[T]) -> AsyncIterator[Page[T]]:
-        return self.client.pages(self.name, url, shape, can_wait=self._can_wait)
+    def each_page(self, url: httpx.URL, response_type: type[T]) -> AsyncIterator[ResponsePage[T]]:
+        return self.client.pages(self.name, url, response_type, background=self._background)
 
-    async def pages(self, path: str, shape: type[T], **params: str) -> list[T]:
-        return [page.content async for page in self.each_page(self.url(path, **params), shape)]
+    async def pages(self, path: str, response_type: type[T], **params: str) -> list[T]:
+        return [page.content async for page in self.each_page(self.url(path, **params), response_type)]
 
-    async def all(self, path: str, shape: type[list[T]], **params: str) -> list[T]:
-        return [item for page in await self.pages(path, shape, **params) for item in page]
+    async def all(self, path: str, response_type: type[list[T]], **params: str) -> list[T]:
+        return [item for page in await self.pages(path, response_type, **params) for item in page]
 
-    async def write(self, method: str, path: str, json: object, shape: type[T]) -> T:
-        return await self.client.write(self.name, method, self.url(path), json, shape)
+    async def write(self, method: str, path: str, json: object, response_type: type[T]) -> T:
+        return await self.client.write(self.name, method, self.url(path), json, response_type)
 
     async def repository(self) -> Repository:
         return await self.get("", Repository)
@@ -64,12 +64,12 @@ class Endpoints:
         return await self.all(f"/pulls/{number}/comments", list[Comment])
 
 
-async def present_name(api: Endpoints, thread: Thread) -> Thread:
-    """A transferred issue, and any of a renamed repository, answers under its old name with its new one."""
+async def current_name(api: Endpoints, thread: ThreadKey) -> ThreadKey:
+    """Follow a transfer or a repository's rename: asked for by its old name, an issue gives its new one."""
     if thread.number is None:
         return thread
     issue = await api.issue(thread.number)
-    return Thread(thread.source, issue.repository_name or thread.repository, issue.number)
+    return ThreadKey(thread.source, issue.repository_name or thread.repository, issue.number)
 
 
 def timestamp(time: datetime) -> str:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github.endpoints import Endpoints
 from sources.github.payloads import Branch, Issue, Payload, Sha, Time
-from sources.github.refusals import Refused
-from sources.github.translation import Reader
+from sources.github.refusals import GitHubRefusal
+from sources.github.translation import Translator
 from sources.port import CHANGED, SourceError, Standing
 
 # A closed pull request does not show pushes, so reopening it can bring in commits of any age.
@@ -28,9 +28,11 @@ def may_start_work(arrival: Arrival, standing: Standing) -> bool:
     return standing != "ignored" and not arrival.only_if_watched
 
 
-async def seen_at(api: Endpoints, reader: Reader, pull: Issue, times: Sequence[datetime]) -> list[dict[str, str]]:
-    """The facts of a request at each time. `pull` is read first, so that no change can slip in between."""
-    now = reader.fork_facts(pull)
+async def facts_at(
+    api: Endpoints, translator: Translator, pull: Issue, times: Sequence[datetime]
+) -> list[dict[str, str]]:
+    """The facts for a request at each of `times`. Read `pull` first, so that no change is missed in between."""
+    now = translator.fork_facts(pull)
     if not (now and pull.head):
         return [{} for _ in times]
     pushes = await _pushes(api, pull.head)
@@ -44,17 +46,20 @@ async def seen_at(api: Endpoints, reader: Reader, pull: Issue, times: Sequence[d
     return found
 
 
-async def with_heads(api: Endpoints, reader: Reader, number: int, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """If GitHub fails, they go in as they are, since one may be a stop. The Forge then asks before each turn."""
+async def with_heads(api: Endpoints, translator: Translator, number: int, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """Add the fork's commit to each arrival's facts.
+
+    If GitHub fails, they are returned unchanged, because one may be a stop. The Forge then asks before each turn.
+    """
     with suppress(SourceError):
         times = [arrival.sent_at or api.client.transport.now for arrival in arrivals]
-        seen = await seen_at(api, reader, await api.pull(number), times)
+        seen = await facts_at(api, translator, await api.pull(number), times)
         return [replace(each, facts=facts | each.facts) for each, facts in zip(arrivals, seen, strict=True)]
     return list(arrivals)
 
 
 async def _pushes(api: Endpoints, head: Branch) -> Sequence[_Push]:
-    """Newest first, by GitHub's clock. The dates of commits are their author's to choose."""
+    """Newest first, by GitHub's clock. Commit dates are no use, because the author can fake them."""
     if not (head.repo and head.repo.full_name):
         return ()
     path, ref = f"/repos/{head.repo.full_name}/activity", f"refs/heads/{head.ref}"
@@ -62,8 +67,8 @@ async def _pushes(api: Endpoints, head: Branch) -> Sequence[_Push]:
     try:
         # With this repository's token: an App is not installed on the fork.
         pushes = (await api.client.get(api.name, url, tuple[_Push, ...])).content
-    except Refused:
-        # A private fork may be closed to the bot. That leaves its last push to any branch.
+    except GitHubRefusal:
+        # The bot may have no access to a private fork. Then only the time of its last push to any branch is known.
         return [_Push(head.sha, head.repo.pushed_at)] if head.repo.pushed_at else ()
     # A list that lags behind could lack the very push that the sender saw.
     return pushes if any(push.after == head.sha for push in pushes) else ()

@@ -1,4 +1,4 @@
-"""The past: one Thread's, for an Executor to read, and whole repositories', for `backfill`."""
+"""Reads history: one Thread's for an agent, and whole repositories' for `backfill`."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from sources.github.ci import explained_failures
 from sources.github.client import Client
-from sources.github.conversation import messages, vouch
+from sources.github.conversation import messages, verify_senders
 from sources.github.discovery import configured
 from sources.github.edits import edits_of
 from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Edit, Issue, IssueEvent
-from sources.github.refusals import unless_refused
-from sources.github.threads import Thread
-from sources.github.translation import Reader, on_fork, signed
+from sources.github.refusals import ignore_refusal
+from sources.github.threads import ThreadKey
+from sources.github.translation import Translator, mark_as_fork, with_sender
 from sources.port import SourceError
 
 
@@ -29,29 +29,30 @@ class _Bookmark(msgspec.Struct, frozen=True):
     """The URL of the next page, by repository."""
 
 
-async def backstory(client: Client, thread: Thread) -> list[Arrival]:
+async def backstory(client: Client, thread: ThreadKey) -> list[Arrival]:
     api = Endpoints(client, thread.repository)
-    # Under the name that was asked for, whatever the repository is called by now.
-    reader = Reader(thread.source, client.settings, replace(await api.repository(), full_name=thread.repository))
+    # Use the name that was asked for, even if the repository has been renamed.
+    repository = replace(await api.repository(), full_name=thread.repository)
+    translator = Translator(thread.source, client.settings, repository)
     if thread.number is None:
-        return await explained_failures(api, reader, thread.commit or "", None)
-    with unless_refused(404, 410):
+        return await explained_failures(api, translator, thread.commit or "", None)
+    with ignore_refusal(404, 410):
         issue = replace(await api.issue(thread.number), number=thread.number)
-        return await _conversation(api, reader, issue) + await _red_checks(api, reader, issue)
+        return await _conversation(api, translator, issue) + await _failed_checks(api, translator, issue)
     return []
 
 
-async def _red_checks(api: Endpoints, reader: Reader, issue: Issue) -> list[Arrival]:
+async def _failed_checks(api: Endpoints, translator: Translator, issue: Issue) -> list[Arrival]:
     if not (issue.is_pull_request and issue.state == "open" and (head := (await api.pull(issue.number)).head)):
         return []
-    if head.is_in(reader.repository):
-        return await explained_failures(api, reader, head.sha, issue.number)
-    if not reader.repository.is_public:
-        return list(map(on_fork, await explained_failures(api, reader, head.sha, issue.number)))
-    # The names and logs of a fork's checks are its author's words, and a failure to read them must not hide the rest.
+    if head.is_in(translator.repository):
+        return await explained_failures(api, translator, head.sha, issue.number)
+    if not translator.repository.is_public:
+        return list(map(mark_as_fork, await explained_failures(api, translator, head.sha, issue.number)))
+    # A fork's author controls the names and logs of its checks. A failure to read them must not hide the rest.
     with suppress(SourceError):
-        failures = await explained_failures(api, reader, head.sha, issue.number, of_fork=True)
-        return [signed(replace(on_fork(failure), sender_kind="person"), issue.user) for failure in failures]
+        failures = await explained_failures(api, translator, head.sha, issue.number, of_fork=True)
+        return [with_sender(replace(mark_as_fork(failure), sender_kind="person"), issue.user) for failure in failures]
     return []
 
 
@@ -62,14 +63,14 @@ async def past(
     for repository in await configured(client):
         if repository.id in bookmark.done:
             continue
-        api, reader = Endpoints(client, repository.full_name), Reader(source, client.settings, repository)
-        # The order of creation holds still while the repository is in use.
+        api, translator = Endpoints(client, repository.full_name), Translator(source, client.settings, repository)
+        # Sorted by creation, because that order does not change while people use the repository.
         first = api.url("/issues", state="all", since=timestamp(since), sort="created", direction="asc")
         async for page in client.pages(api.name, httpx.URL(bookmark.reading.get(repository.id, first)), list[Issue]):
             arrivals = [
                 replace(arrival, only_if_watched=False)
                 for issue in page.content
-                for arrival in await _conversation(api, reader, issue, since)
+                for arrival in await _conversation(api, translator, issue, since)
             ]
             if page.next:
                 bookmark = _Bookmark(bookmark.done, {repository.id: str(page.next)})
@@ -78,15 +79,17 @@ async def past(
             yield arrivals, msgspec.json.encode(bookmark).decode()
 
 
-async def _conversation(api: Endpoints, reader: Reader, issue: Issue, since: datetime | None = None) -> list[Arrival]:
+async def _conversation(
+    api: Endpoints, translator: Translator, issue: Issue, since: datetime | None = None
+) -> list[Arrival]:
     comments = [] if issue.comments == 0 else await api.comments(issue.number)
-    said = [item for item in await messages(api, reader, issue, comments) if since is None or item.at >= since]
+    timeline = [item for item in await messages(api, translator, issue, comments) if since is None or item.at >= since]
     events: Sequence[IssueEvent] = ()
     known: dict[str, list[Edit]] = {}
-    # Anyone can make these answers too long, by editing or retitling a lot. An Executor still gets the texts then,
-    # and each that changed at all has no sender. `backfill` stores what it reads, so it tries again.
+    # Anyone can make these responses too long, by editing or retitling a lot. An agent then still gets the texts, but
+    # those that changed have no sender. `backfill` stores what it reads, so it fails and retries instead.
     with suppress(*(() if since else (SourceError,))):
-        if any(item.written is issue for item in said):
+        if any(item.written is issue for item in timeline):
             events = await api.events(issue.number)
-        known = await edits_of(api, [item.written for item in said])
-    return vouch(said, known, events, api.client.transport.now)
+        known = await edits_of(api, [item.written for item in timeline])
+    return verify_senders(timeline, known, events, api.client.transport.now)

@@ -1,4 +1,4 @@
-"""Finding a mention as GitHub does, in the rendered text, except that a quotation mentions nobody."""
+"""Finds mentions in the rendered text, as GitHub does, except that a mention in a quotation does not count."""
 
 import re
 from functools import lru_cache

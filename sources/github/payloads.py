@@ -1,11 +1,13 @@
 """The parts of GitHub's objects that are used here. Webhooks and the REST API share them."""
 
 from datetime import datetime
-from typing import Annotated, Final, NamedTuple
+from typing import Annotated, Final, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from sources.github.threads import COMMIT, REPOSITORY
+
+T = TypeVar("T")
 
 MAX_BODY_CHARACTERS: Final = 262_144
 """GitHub stores no longer body."""
@@ -20,13 +22,20 @@ class Payload(msgspec.Struct, frozen=True, kw_only=True):
     pass
 
 
-class Graph(Payload, frozen=True, rename="camel"):
-    """An object of the GraphQL API."""
+class GraphQLObject(Payload, frozen=True, rename="camel"):
+    pass
 
 
-class PageInfo(Graph, frozen=True):
+class PageInfo(GraphQLObject, frozen=True):
     has_next_page: bool = False
     end_cursor: str | None = None
+
+
+class Connection(GraphQLObject, Generic[T], frozen=True):
+    """One page of a GraphQL list."""
+
+    nodes: tuple[T | None, ...] = ()
+    page_info: PageInfo = PageInfo()
 
 
 class User(Payload, frozen=True):
@@ -44,7 +53,7 @@ class User(Payload, frozen=True):
         return self.type == "Bot" or self.login != self.name
 
     @property
-    def is_somebody(self) -> bool:
+    def is_real_account(self) -> bool:
         """`ghost` stands for every deleted account, and a mannequin for an imported name."""
         return self.type in ("User", "Bot") and self.login.lower() not in ("ghost", "")
 
@@ -84,7 +93,7 @@ class Identified(Payload, frozen=True):
     id: int
 
 
-class BranchHome(Identified, frozen=True):
+class BranchRepository(Identified, frozen=True):
     full_name: Annotated[str, msgspec.Meta(pattern=rf"^{REPOSITORY}\Z")] | None = None
     pushed_at: Time | None = None
 
@@ -92,13 +101,13 @@ class BranchHome(Identified, frozen=True):
 class Branch(Payload, frozen=True):
     ref: str
     sha: str
-    repo: BranchHome | None = None
+    repo: BranchRepository | None = None
 
     def is_in(self, repository: Repository) -> bool:
         return self.repo is not None and self.repo.id == repository.id
 
 
-class Written(Payload, frozen=True):
+class UserText(Payload, frozen=True):
     """Something that a person wrote, and that others may have edited."""
 
     node_id: str = ""
@@ -109,7 +118,7 @@ class Written(Payload, frozen=True):
     updated_at: Time | None = None
 
 
-class Issue(Written, frozen=True, kw_only=True):
+class Issue(UserText, frozen=True, kw_only=True):
     """An issue, or a pull request in either of the forms that GitHub has for one."""
 
     number: Number
@@ -146,7 +155,7 @@ class Issue(Written, frozen=True, kw_only=True):
         return tuple(label if isinstance(label, str) else label.name for label in self.labels if label)
 
 
-class Comment(Written, frozen=True, kw_only=True):
+class Comment(UserText, frozen=True, kw_only=True):
     """A comment in a conversation or, if it has a path, in a review thread."""
 
     id: int
@@ -164,7 +173,7 @@ class Comment(Written, frozen=True, kw_only=True):
         return int((self.issue_url or self.pull_request_url or "").rpartition("/")[2])
 
 
-class Review(Written, frozen=True, kw_only=True):
+class Review(UserText, frozen=True, kw_only=True):
     id: int
     state: str
     submitted_at: Time | None = None
@@ -229,6 +238,9 @@ class Check(Payload, frozen=True):
     def suite(self) -> int:
         return self.check_suite_id or (self.check_suite and self.check_suite.id) or self.id
 
+    def is_from_fork_of(self, repository: Repository) -> bool:
+        return self.head_repository is not None and self.head_repository.id != repository.id
+
 
 class Status(Payload, frozen=True):
     id: int
@@ -239,10 +251,10 @@ class Status(Payload, frozen=True):
     updated_at: Time | None = None
 
 
-class Commit(Payload, frozen=True):
+class CommitRef(Payload, frozen=True):
     sha: Sha
 
 
 class BranchHead(Payload, frozen=True):
     name: str
-    commit: Commit
+    commit: CommitRef

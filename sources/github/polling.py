@@ -1,4 +1,4 @@
-"""Polling: alone, or as the catch-up behind webhooks, which GitHub never sends twice."""
+"""Polls GitHub: on its own, or to catch up on missed webhooks, which GitHub never resends."""
 
 import time
 from collections import defaultdict
@@ -9,16 +9,16 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
+from sources.github.budget import LookupBudget
 from sources.github.client import Client
 from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
-from sources.github.endpoints import Endpoints, present_name
-from sources.github.lookups import Lookups
+from sources.github.endpoints import Endpoints, current_name
 from sources.github.payloads import Repository
-from sources.github.refusals import collect_errors, unless_refused
-from sources.github.scan import Settled, Sweep
-from sources.github.threads import Thread, find_thread
-from sources.github.translation import Reader, moved
+from sources.github.refusals import collect_errors, ignore_refusal
+from sources.github.scan import QuietIssues, RepositoryScan
+from sources.github.threads import ThreadKey, find_thread
+from sources.github.translation import Translator, moved
 from sources.port import Intake, Later, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
@@ -26,7 +26,7 @@ _LISTING_ROUNDS: Final = 4
 _LIVE_SECONDS: Final = 10
 """A long round goes back to the live Tickets' Threads every `poll_seconds`, but no more often than this."""
 _REREAD_WITHOUT_CURSOR: Final = timedelta(hours=1)
-"""The last Trigger may have come by webhook, or ahead of a backlog. The log refuses what is read twice."""
+"""The last Trigger may have come by webhook, or ahead of a backlog. The log refuses the duplicates."""
 _FAILURES_SHOWN: Final = 5
 
 
@@ -39,10 +39,10 @@ class Poller:
         self._intake = intake
         self._renamed = renamed
         self._cursor = Cursor()
-        self._began = datetime.now(UTC), time.monotonic()
-        self._sweeps: dict[int, Sweep] = {}
-        self._settled: dict[int, Settled] = {}
-        self._gone: set[Thread] = set()
+        self._started = datetime.now(UTC), time.monotonic()
+        self._scans: dict[int, RepositoryScan] = {}
+        self._quiet: dict[int, QuietIssues] = {}
+        self._gone: set[ThreadKey] = set()
         self._next_listing = 0.0
         self._next_live = 0.0
         self._failures: list[str] = []
@@ -53,12 +53,12 @@ class Poller:
             await anyio.sleep(await self.poll())
 
     async def begin(self) -> None:
-        """Fix the time from which each repository counts, before GitHub has a chance to be down."""
-        since, cursor = self._began[0], Cursor.decode(await self._intake.cursor())
+        """Store the time from which each repository is read. It makes no request, so it works while GitHub is down."""
+        since, cursor = self._started[0], Cursor.decode(await self._intake.cursor())
         if cursor is None:
             cursor = Cursor()
             if last := await self._intake.last_received():
-                # A webhook can bring a message of any age, and nothing from before the first start may follow it.
+                # A webhook can bring a message of any age. That must not move the start back before the first run.
                 since = await self._intake.first_received() or since
                 cursor.not_before = last - _REREAD_WITHOUT_CURSOR
         entries = [entry.lower() for entry in self._settings.repositories]
@@ -69,16 +69,16 @@ class Poller:
 
     async def poll(self) -> float:
         """One round. Returns the seconds until the next."""
-        self._failures, self._sweeps = [], {}
+        self._failures, self._scans = [], {}
         pause = self._settings.poll_seconds
         try:
             with collect_errors(self._failures):
                 await self._round()
         except Later as later:
-            self._failures.insert(0, f"GitHub's rate limit is reached; reading goes on in {later.seconds:.0f} s")
+            self._failures.insert(0, f"GitHub's rate limit is reached; reading resumes in {later.seconds:.0f} s")
             pause = later.seconds
         await self._commit()
-        self._settled |= {identity: sweep.settled for identity, sweep in self._sweeps.items()}
+        self._quiet |= {repository_id: scan.quiet for repository_id, scan in self._scans.items()}
         if self._failures:
             await self._intake.failed("; ".join(list(dict.fromkeys(self._failures))[:_FAILURES_SHOWN]))
         else:
@@ -88,28 +88,28 @@ class Poller:
     async def _round(self) -> None:
         with collect_errors(self._failures):
             await self._client.identify()
-        await self._adopt_githubs_clock()
+        await self._sync_clock()
         if self._failures:
             return
         named = await self._named_repositories()
         await self._read_live()
-        # In this order, a Thread has its new name before anything is handed in under it.
+        # Follow moves first, so that a Thread has its new name before any message arrives under that name.
         for watched in await self._intake.watched():
             if not (watched.live or watched.pull_request):
-                await self._follow_move(watched, can_wait=True)
+                await self._follow_move(watched, background=True)
                 await self._return_to_live()
         for repository in await self._all_repositories(named):
             with collect_errors(self._failures):
-                await self._read_changes(self._sweep(repository))
+                await self._read_changes(self._scan(repository))
             await self._commit(repository.id)
             await self._return_to_live()
 
-    async def _adopt_githubs_clock(self) -> None:
+    async def _sync_clock(self) -> None:
         transport, before = self._client.transport, self._cursor.encode()
         if transport.answered_at is not None:
-            # The steady clock bridges the time since the start, whatever the host's has done meanwhile.
-            host_now = self._began[0] + timedelta(seconds=transport.answered_at - self._began[1])
-            self._cursor.adopt(transport.now, host_now)
+            # Measure the time since the start with the monotonic clock, in case the host's clock has jumped.
+            host_now = self._started[0] + timedelta(seconds=transport.answered_at - self._started[1])
+            self._cursor.use_github_clock(transport.now, host_now)
         if (after := self._cursor.encode()) != before:
             await self._intake.receive((), after)
 
@@ -120,7 +120,7 @@ class Poller:
                 with collect_errors(self._failures):
                     repository = await Endpoints(self._client, entry).repository()
                     found[repository.id] = repository
-                    self._enter(repository, since)
+                    self._add_repository(repository, since)
                     self._renamed.add(repository.full_name.lower())
         return found
 
@@ -129,60 +129,60 @@ class Poller:
         if owners and time.monotonic() >= self._next_listing:
             with collect_errors(self._failures):
                 await self._list(owners)
-        for identity, position in list(self._cursor.positions.items()):
-            if identity not in found:
+        for repository_id, position in list(self._cursor.positions.items()):
+            if repository_id not in found:
                 with collect_errors(self._failures):
-                    if (known := await self._still_covered(identity, position, owners)) is not None:
-                        found[identity] = known
+                    if (known := await self._still_covered(repository_id, position, owners)) is not None:
+                        found[repository_id] = known
                 await self._return_to_live()
         return sorted(found.values(), key=lambda repository: repository.id)
 
-    async def _still_covered(self, identity: int, position: Position, owners: list[str]) -> Repository | None:
-        """A repository that no entry names. It is forgotten unless it is under an `owner/*`."""
+    async def _still_covered(self, repository_id: int, position: Position, owners: list[str]) -> Repository | None:
+        """Look up a repository that no entry names. It is forgotten unless an `owner/*` covers it."""
         if any(position.name.lower().startswith(owner.removesuffix("*")) for owner in owners):
-            with unless_refused(404):
-                repository = await Endpoints(self._client, position.name, can_wait=True).repository()
-                if repository.id == identity and any(is_under(owner, repository) for owner in owners):
+            with ignore_refusal(404):
+                repository = await Endpoints(self._client, position.name, background=True).repository()
+                if repository.id == repository_id and any(is_under(owner, repository) for owner in owners):
                     return repository
         elif self._failures:
-            # It may be the very one that could not be looked up.
+            # It may be a configured repository whose lookup just failed.
             return None
-        del self._cursor.positions[identity]
-        self._sweeps.pop(identity, None)
+        del self._cursor.positions[repository_id]
+        self._scans.pop(repository_id, None)
         return None
 
     async def _list(self, owners: list[str]) -> None:
         cursor, now = self._cursor, self._client.transport.now
         wait = _LISTING_ROUNDS * self._settings.poll_seconds
         for entry in owners:
-            # A repository that turns up later counts from when it did, or it could bring months of mentions along.
+            # A repository that appears later is read only from then on, or it could bring months of old mentions.
             since = max(
                 cursor.entries[entry], cursor.listed_at - OVERLAP if cursor.listed_at else cursor.entries[entry]
             )
-            calls = await notified(self._client, entry, since)
-            wait = max(wait, calls.wait_seconds)
-            for repository in (*await repositories_of(self._client, entry), *calls.repositories):
-                self._enter(repository, since)
+            notifications = await notified(self._client, entry, since)
+            wait = max(wait, notifications.wait_seconds)
+            for repository in (*await repositories_of(self._client, entry), *notifications.repositories):
+                self._add_repository(repository, since)
         cursor.listed_at = now
         self._next_listing = time.monotonic() + wait
 
-    def _enter(self, repository: Repository, since: datetime) -> None:
+    def _add_repository(self, repository: Repository, since: datetime) -> None:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))
 
     async def _read_live(self) -> None:
         for watched in await self._live():
-            await self._follow_move(watched, can_wait=False)
+            await self._follow_move(watched, background=False)
         for name, threads in _by_repository(await self._live()).items():
             if self._settings.covers(name) or name.lower() in self._renamed:
-                with collect_errors(self._failures), unless_refused(404):
+                with collect_errors(self._failures), ignore_refusal(404):
                     repository = await Endpoints(self._client, name).repository()
                     if repository.id in self._cursor.positions and repository.full_name == name:
-                        await self._sweep(repository).read_live(threads)
+                        await self._scan(repository).read_live(threads)
                         await self._commit(repository.id)
         self._next_live = time.monotonic() + max(self._settings.poll_seconds, _LIVE_SECONDS)
 
     async def _live(self) -> list[WatchedThread]:
-        """With the open pull requests of ended Tickets, last."""
+        """The live Tickets' Threads, followed by the open pull requests of ended Tickets."""
         watched = [each for each in await self._intake.watched() if each.live or each.pull_request]
         return sorted(watched, key=lambda each: not each.live)
 
@@ -191,52 +191,52 @@ class Poller:
             await self._commit()
             await self._read_live()
 
-    async def _follow_move(self, watched: WatchedThread, *, can_wait: bool) -> None:
+    async def _follow_move(self, watched: WatchedThread, *, background: bool) -> None:
         old, new = find_thread(watched.thread), None
         if old is None or old in self._gone:
             return
         with collect_errors(self._failures):
-            with unless_refused(403, 404, 410):
-                new = await present_name(Endpoints(self._client, old.repository, can_wait=can_wait), old)
+            with ignore_refusal(403, 404, 410):
+                new = await current_name(Endpoints(self._client, old.repository, background=background), old)
             if new is not None and new != old:
                 ends = [await Endpoints(self._client, end.repository).repository() for end in (old, new)]
                 await self._intake.receive([moved(old, new, None, public=any(end.is_public for end in ends))])
             if new != old:
                 self._gone.add(old)
 
-    async def _read_changes(self, sweep: Sweep) -> None:
-        name = sweep.repository.full_name
+    async def _read_changes(self, scan: RepositoryScan) -> None:
+        name = scan.repository.full_name
         with collect_errors(self._failures):
-            await sweep.list_changes(self._return_to_live)
-        if changed := [str(Thread(self._source, name, number)) for number in sweep.changed]:
+            await scan.list_changes(self._return_to_live)
+        if changed := [str(ThreadKey(self._source, name, number)) for number in scan.changed]:
             watched = _by_repository(await self._intake.watched(changed))[name]
-            await sweep.read_changes(watched, self._return_to_live)
+            await scan.read_changes(watched, self._return_to_live)
         if "ci" in self._settings.listen:
-            await sweep.read_default_branch()
+            await scan.read_default_branch()
 
-    def _sweep(self, repository: Repository) -> Sweep:
-        if repository.id not in self._sweeps:
-            self._sweeps[repository.id] = Sweep(
+    def _scan(self, repository: Repository) -> RepositoryScan:
+        if repository.id not in self._scans:
+            self._scans[repository.id] = RepositoryScan(
                 Endpoints(self._client, repository.full_name),
-                Reader(self._source, self._settings, repository),
+                Translator(self._source, self._settings, repository),
                 self._cursor.positions[repository.id],
-                self._settled.get(repository.id, set()),
+                self._quiet.get(repository.id, set()),
                 self._failures,
-                Lookups(self._intake),
+                LookupBudget(self._intake),
             )
-        return self._sweeps[repository.id]
+        return self._scans[repository.id]
 
     async def _commit(self, only: int | None = None) -> None:
-        """Hand in what the sweeps have found, together with how far they have come."""
-        for identity in list(self._sweeps) if only is None else self._sweeps.keys() & {only}:
-            sweep, positions = self._sweeps[identity], self._cursor.positions
-            position = sweep.position
-            if sweep.arrivals or position != positions[identity]:
-                arrivals = sorted(sweep.arrivals, key=lambda arrival: arrival.sent_at or position.start)
-                cursor = replace(self._cursor, positions={**positions, identity: position})
+        """Store what the scans have found, together with how far they have read."""
+        for repository_id in list(self._scans) if only is None else self._scans.keys() & {only}:
+            scan, positions = self._scans[repository_id], self._cursor.positions
+            position = scan.position
+            if scan.arrivals or position != positions[repository_id]:
+                arrivals = sorted(scan.arrivals, key=lambda arrival: arrival.sent_at or position.start)
+                cursor = replace(self._cursor, positions={**positions, repository_id: position})
                 await self._intake.receive(arrivals, cursor.encode())
                 self._cursor = cursor
-                sweep.arrivals.clear()
+                scan.arrivals.clear()
 
 
 def _by_repository(watched: Sequence[WatchedThread]) -> dict[str, dict[int, WatchedThread]]:

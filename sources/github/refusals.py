@@ -1,4 +1,4 @@
-"""GitHub's "no", as opposed to its failures."""
+"""Tells a request that GitHub refused from one that failed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sources.port import SourceError
 
 
-class Refused(SourceError):
+class GitHubRefusal(SourceError):
     """The request did nothing, and the same request would be refused again."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -15,18 +15,18 @@ class Refused(SourceError):
 
 
 @contextmanager
-def unless_refused(*statuses: int) -> Iterator[None]:
-    """Go on after the block if GitHub refuses it with one of these statuses."""
+def ignore_refusal(*statuses: int) -> Iterator[None]:
+    """Continue after the block if GitHub refuses it with one of these statuses."""
     try:
         yield
-    except Refused as refusal:
+    except GitHubRefusal as refusal:
         if refusal.status not in statuses:
             raise
 
 
 @contextmanager
 def collect_errors(failures: list[str]) -> Iterator[None]:
-    """Note a failure and go on after the block, so that one repository's or Thread's trouble holds up no other."""
+    """Record a failure and continue, so that one failing repository or Thread does not block the others."""
     try:
         yield
     except SourceError as error:

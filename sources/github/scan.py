@@ -1,4 +1,4 @@
-"""One round's reading of one repository: which issues changed since its Position, and how far they have been read."""
+"""Scans one repository in one polling round: lists the issues that changed, then reads them."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -10,44 +10,44 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
-from sources.github.cursor import Listing, Position
+from sources.github.budget import LookupBudget
+from sources.github.cursor import ListingProgress, Position
 from sources.github.endpoints import Endpoints, timestamp
-from sources.github.issue_changes import News
-from sources.github.lookups import Lookups
+from sources.github.issue_changes import IssueChanges
 from sources.github.payloads import Comment, Issue
-from sources.github.refusals import Refused, collect_errors, unless_refused
-from sources.github.translation import Reader
+from sources.github.refusals import GitHubRefusal, collect_errors, ignore_refusal
+from sources.github.translation import Translator
 from sources.port import Later, WatchedThread
 
 _DEFAULT_BRANCH: Final = 0
-# After this long, nothing more will turn up under an issue's time of change.
+# Once an issue has been unchanged this long, nothing more will appear with that time of change.
 _QUIET: Final = timedelta(seconds=10)
 _FEEDS: Final = ("/issues", "/issues/comments", "/pulls/comments")
 
-Settled = set[tuple[int, datetime, int | None]]
-"""Issues that need no second look, each with its latest change and its number of recent comments."""
+QuietIssues = set[tuple[int, datetime, int | None]]
+"""Issues that need not be read again, each with its latest change and its number of recent comments."""
 
 Step = Callable[[], Awaitable[None]]
 
 
-class Sweep:
-    """It may be cut short at any point. `position` then accounts for exactly the arrivals found so far."""
+class RepositoryScan:
+    """A scan may be interrupted at any point. `position` then covers exactly the arrivals found so far."""
 
     def __init__(
         self,
         api: Endpoints,
-        reader: Reader,
+        translator: Translator,
         position: Position,
-        settled: Settled,
+        quiet: QuietIssues,
         failures: list[str],
-        lookups: Lookups,
+        budget: LookupBudget,
     ) -> None:
-        self.repository = reader.repository
+        self.repository = translator.repository
         self.arrivals: list[Arrival] = []
-        self.settled: Settled = set()
-        self._api, self._reader, self._was_settled, self._failures = api, reader, settled, failures
-        self._lookups = lookups
-        self._unhurried = Endpoints(api.client, api.name, can_wait=True)
+        self.quiet: QuietIssues = set()
+        self._api, self._translator, self._was_quiet, self._failures = api, translator, quiet, failures
+        self._budget = budget
+        self._background_api = Endpoints(api.client, api.name, background=True)
         self._position = replace(position, name=api.name)
         self._seen, self._pending = dict(position.seen), dict(position.pending)
         self._live: set[int] = set()
@@ -65,83 +65,84 @@ class Sweep:
         return list(self._pending)
 
     async def read_live(self, threads: Mapping[int, WatchedThread]) -> None:
-        """Ask for these Threads directly, so that no backlog stands between a Ticket and its people."""
+        """Fetch these Threads directly, so that a backlog does not delay messages to a live Ticket."""
         self._live = set(threads)
         known = self._position.pull_requests
         self._position = replace(self._position, pull_requests=known.intersection(threads))
         for number, thread in threads.items():
-            with collect_errors(self._failures), unless_refused(404, 410):
+            with collect_errors(self._failures), ignore_refusal(404, 410):
                 issue = await self._api.issue(number)
                 state = (number, issue.updated_at or self._api.client.transport.now, None)
                 # CI does not change a pull request's time.
-                if thread.pull_request or state not in self._was_settled:
+                if thread.pull_request or state not in self._was_quiet:
                     await self._read(self._api, issue, thread, None)
-                self._settle(state)
+                self._mark_if_quiet(state)
 
     async def list_changes(self, between_pages: Step) -> None:
-        """Note which issues changed. A listing that is cut short goes on from its next page."""
+        """List the issues that changed. An interrupted listing resumes at its next page."""
         start, resumed = self._position.start, self._position.listing
-        listing = resumed or Listing(feed=0, newest=self._position.newest)
+        listing = resumed or ListingProgress(feed=0, newest=self._position.newest)
         # Where issues and pull requests are both turned off, GitHub has none of the feeds.
         feeds = _FEEDS if self.repository.has_issues or self.repository.has_pull_requests else ()
         for index, path in list(enumerate(feeds))[listing.feed :]:
-            shape: type[list[Issue]] | type[list[Comment]] = list[Comment] if index else list[Issue]
+            response_type: type[list[Issue]] | type[list[Comment]] = list[Comment] if index else list[Issue]
             try:
                 url = httpx.URL(listing.next_page) if listing.next_page else self._feed(path, start)
-                async for page in self._unhurried.each_page(url, shape):
+                async for page in self._background_api.each_page(url, response_type):
                     newest = max([listing.newest, *self._note(page.content, start)])
-                    listing = Listing(feed=index, next_page=str(page.next) if page.next else None, newest=newest)
+                    next_page = str(page.next) if page.next else None
+                    listing = ListingProgress(feed=index, next_page=next_page, newest=newest)
                     if page.next:
                         self._position = replace(self._position, listing=listing)
                         await between_pages()
-            except Refused as refusal:
+            except GitHubRefusal as refusal:
                 # With pull requests turned off, their feed is not found.
                 if (path, refusal.status) != ("/pulls/comments", 404):
                     # The address of the next page may have expired.
                     self._position = replace(self._position, listing=None)
                     raise
-            listing = Listing(feed=index + 1, newest=listing.newest)
+            listing = ListingProgress(feed=index + 1, newest=listing.newest)
             if self._position.listing:
                 self._position = replace(self._position, listing=listing)
         self._position = replace(self._position, newest=listing.newest, listing=None)
         if not resumed:
             self._listed_from = start
             kept = {*self._pending, *self._live, _DEFAULT_BRANCH}
-            self._seen = {number: marks for number, marks in self._seen.items() if number in kept}
+            self._seen = {number: handled for number, handled in self._seen.items() if number in kept}
 
     async def read_changes(self, watched: Mapping[int, WatchedThread], between_issues: Step) -> None:
-        """An issue that cannot be read now stays pending, and holds up no other."""
+        """An issue that cannot be read now stays pending, and does not block the others."""
         limited = None
         for number in sorted(self._pending, key=lambda number: (number not in watched, number)):
             try:
                 with collect_errors(self._failures):
                     # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
-                    with unless_refused(404, 410):
+                    with ignore_refusal(404, 410):
                         await self._read_change(number, watched.get(number))
                     self._pending.pop(number, None)
                 await between_issues()
             except Later as later:
-                # Most of the rest needs no further request while its listing is at hand.
+                # Continue: most of the other issues can be read from the listing, without another request.
                 limited = later
         if limited:
             raise limited
 
     async def read_default_branch(self) -> None:
         # An empty repository has no such branch.
-        with unless_refused(404):
-            commit = await self._unhurried.head(self.repository.default_branch or "")
-            found = await ci.failures(self._unhurried, self._reader, commit, None)
-            red = {each.key: each for each in found if each.sent_at and each.sent_at >= self._position.floor}
-            self.arrivals += [each for key, each in red.items() if key not in self._seen.get(_DEFAULT_BRANCH, ())]
-            self._remember(_DEFAULT_BRANCH, frozenset(red))
+        with ignore_refusal(404):
+            commit = await self._background_api.head(self.repository.default_branch or "")
+            found = await ci.failures(self._background_api, self._translator, commit, None)
+            failed = {each.key: each for each in found if each.sent_at and each.sent_at >= self._position.floor}
+            self.arrivals += [each for key, each in failed.items() if key not in self._seen.get(_DEFAULT_BRANCH, ())]
+            self._remember(_DEFAULT_BRANCH, frozenset(failed))
 
     def _feed(self, path: str, since: datetime) -> httpx.URL:
-        # Newest first: an item that changes between two pages then shows one twice, where oldest first would skip one.
+        # Newest first: if an item changes between two pages, one is seen twice. Oldest first would skip one.
         url = self._api.url(path, since=timestamp(since), sort="updated", direction="desc")
         return url.copy_set_param("state", "all") if path == "/issues" else url
 
     def _note(self, items: Sequence[Issue] | Sequence[Comment], start: datetime) -> list[datetime]:
-        """Returns the issues' times of change. They are listed first, so no comment can be missing before those."""
+        """Returns when each issue changed. Issues are listed first, so no comment before those times is missed."""
         for item in items:
             self._pending.setdefault(item.number, start)
             if isinstance(item, Issue):
@@ -151,7 +152,7 @@ class Sweep:
         return [item.updated_at for item in items if isinstance(item, Issue) and item.updated_at]
 
     async def _read_change(self, number: int, watched: WatchedThread | None) -> None:
-        api = self._unhurried
+        api = self._background_api
         if number not in self._pending:
             return None
         if self._pending[number] != self._listed_from:
@@ -159,14 +160,14 @@ class Sweep:
         issue = self._issues.get(number) or await api.issue(number)
         recent, now = list(self._comments[number].values()), api.client.transport.now
         state = (number, max(text.updated_at or now for text in (issue, *recent)), len(recent))
-        if state not in self._was_settled:
+        if state not in self._was_quiet:
             await self._read(api, issue, watched, [comment for comment in recent if comment.path is None])
-        return self._settle(state)
+        return self._mark_if_quiet(state)
 
     async def _read(
         self, api: Endpoints, issue: Issue, watched: WatchedThread | None, comments: Sequence[Comment] | None
     ) -> None:
-        """Without `comments`, they are asked for."""
+        """If `comments` is None, they are fetched."""
         if issue.repository_name != api.name:
             return
         number, position = issue.number, self._position
@@ -177,19 +178,21 @@ class Sweep:
             start, seen, comments = position.floor, frozenset(), None
         if comments is None:
             comments = [] if issue.comments == 0 else await api.comments(number, since=timestamp(start))
-        news = News(api, self._reader, issue, watched, self._lookups, floor=position.floor, start=start, seen=seen)
-        self.arrivals += await news.read(comments)
-        self._remember(number, frozenset(news.marks))
+        changes = IssueChanges(
+            api, self._translator, issue, watched, self._budget, floor=position.floor, start=start, seen=seen
+        )
+        self.arrivals += await changes.read(comments)
+        self._remember(number, frozenset(changes.handled))
         self._pending.pop(number, None)
         if first_reading:
             self._position = replace(self._position, pull_requests=position.pull_requests | {number})
 
-    def _remember(self, number: int, marks: frozenset[str]) -> None:
-        if marks:
-            self._seen[number] = marks
+    def _remember(self, number: int, handled: frozenset[str]) -> None:
+        if handled:
+            self._seen[number] = handled
         else:
             self._seen.pop(number, None)
 
-    def _settle(self, state: tuple[int, datetime, int | None]) -> None:
+    def _mark_if_quiet(self, state: tuple[int, datetime, int | None]) -> None:
         if self._api.client.transport.now - state[1] > _QUIET:
-            self.settled.add(state)
+            self.quiet.add(state)

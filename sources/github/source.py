@@ -1,4 +1,4 @@
-"""The GitHub Source, put together. What needs the network is imported on first use, so reading a file starts fast."""
+"""The GitHub Source. Modules that need the network are imported on first use, so reading a file starts fast."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+import anyio.to_thread
 import msgspec
 from msgspec.structs import replace
 
@@ -18,7 +19,8 @@ from sources.github import webhooks
 from sources.github.config import GitHubConfig
 from sources.github.credentials import find_credentials
 from sources.github.threads import find_thread, parse_thread
-from sources.github.translation import Reader
+from sources.github.translation import Translator
+from sources.github.webhooks import WebhookEvent
 from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
 
 if TYPE_CHECKING:
@@ -76,8 +78,6 @@ class GitHubSource(Source):
         return self._arrivals(event, {}) if event else ()
 
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
-        from anyio.to_thread import run_sync
-
         webhooks.verify(self._webhook_secret, headers, body)
         if body.startswith(b"payload="):
             raise BadInput("the webhook sends a form; set its content type to application/json")
@@ -89,7 +89,7 @@ class GitHubSource(Source):
             return Delivery(await self._failures(event))
         # Long hostile Markdown can take the parser a second or two. For a short text the thread would cost more.
         short = event.characters <= _SHORT_TEXT
-        arrivals = self._arrivals(event, {}) if short else await run_sync(self._arrivals, event, {})
+        arrivals = self._arrivals(event, {}) if short else await anyio.to_thread.run_sync(self._arrivals, event, {})
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_approvals(event, arrivals)
         elif event.issue and event.issue.is_pull_request:
@@ -130,9 +130,9 @@ class GitHubSource(Source):
         return past(self.name, self._client, since, cursor)
 
     async def check(self) -> list[Finding]:
-        from sources.github.checks import checkup
+        from sources.github.checks import check_source
 
-        return await checkup(self.name, self._settings, self._webhook_secret, self._client)
+        return await check_source(self.name, self._settings, self._webhook_secret, self._client)
 
     def secrets(self) -> Sequence[str]:
         held = [self._webhook_secret, *(self._credentials.secrets() if self._credentials else ())]
@@ -142,11 +142,14 @@ class GitHubSource(Source):
         if client := vars(self).get("_client"):
             await client.transport.aclose()
 
-    def _arrivals(self, event: webhooks.Event, heads: Mapping[str, int]) -> Sequence[Arrival]:
-        arrivals = webhooks.arrivals_of(event, Reader(self.name, self._settings, event.repository), heads)
+    def _translator(self, event: WebhookEvent) -> Translator:
+        return Translator(self.name, self._settings, event.repository)
+
+    def _arrivals(self, event: WebhookEvent, heads: Mapping[str, int]) -> Sequence[Arrival]:
+        arrivals = webhooks.arrivals_of(event, self._translator(event), heads)
         return [arrival for arrival in arrivals if self.listens(arrival.thread)]
 
-    async def _failures(self, event: webhooks.Event) -> Sequence[Arrival]:
+    async def _failures(self, event: WebhookEvent) -> Sequence[Arrival]:
         """The payload of a check does not say whether a cancelled job ran out of time, nor who started it."""
         heads = await self._heads(event.repository.full_name)
         arrivals, job = self._arrivals(event, heads), event.check_run
@@ -156,16 +159,14 @@ class GitHubSource(Source):
             possible = arrivals
         if self._client is None or not possible or (check := job or event.check_suite) is None:
             return arrivals
-        from anyio import fail_after
-
         from sources.github import ci
         from sources.github.endpoints import Endpoints
 
         api = Endpoints(self._client, event.repository.full_name)
-        reader = Reader(self.name, self._settings, event.repository)
-        with suppress(SourceError, Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
-            found = await ci.without_outsiders(api, reader, await ci.with_timeouts(api, [check]))
-            return possible if any(reader.failure(each, check.head_sha, None) for each in found) else ()
+        translator = self._translator(event)
+        with suppress(SourceError, Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
+            found = await ci.without_outsiders(api, translator, await ci.with_timeouts(api, [check]))
+            return possible if any(translator.failure(each, check.head_sha, None) for each in found) else ()
         return () if self._settings.poll_seconds else arrivals
 
     async def _heads(self, repository: str) -> dict[str, int]:
@@ -177,32 +178,28 @@ class GitHubSource(Source):
             if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository
         }
 
-    async def _with_heads(self, event: webhooks.Event, number: int, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
+    async def _with_heads(self, event: WebhookEvent, number: int, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
         """The payload of a comment does not say what its pull request holds."""
         if self._client is None or not arrivals or any(arrival.notice for arrival in arrivals):
             return arrivals
-        from anyio import fail_after
-
         from sources.github.endpoints import Endpoints
         from sources.github.forks import may_start_work, with_heads
 
         api = Endpoints(self._client, event.repository.full_name)
-        with suppress(Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
-            # A webhook can come before `listen` has brought the Intake.
+        with suppress(Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
+            # A webhook can arrive before `listen` has set the Intake.
             if not self._intake or any(map(may_start_work, arrivals, await self._intake.standing(arrivals))):
-                return await with_heads(api, Reader(self.name, self._settings, event.repository), number, arrivals)
+                return await with_heads(api, self._translator(event), number, arrivals)
         return arrivals
 
-    async def _with_approvals(self, event: webhooks.Event, merge: Sequence[Arrival]) -> Sequence[Arrival]:
+    async def _with_approvals(self, event: WebhookEvent, merge: Sequence[Arrival]) -> Sequence[Arrival]:
         """The payload of a merge does not say who approved it."""
         if self._client is None or (pull := event.pull_request) is None:
             return merge
-        from anyio import fail_after
-
         from sources.github.endpoints import Endpoints
 
-        with suppress(SourceError, Later, TimeoutError), fail_after(_LOOKUP_SECONDS):
+        with suppress(SourceError, Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
             reviews = await Endpoints(self._client, event.repository.full_name).reviews(pull.number)
-            return [Reader(self.name, self._settings, event.repository).closing(pull, event.sender, reviews)]
-        # A Trigger never changes, so polling is left to bring the whole record.
+            return [self._translator(event).closing(pull, event.sender, reviews)]
+        # A stored Trigger cannot be amended, so leave it to polling, which gets the approvals too.
         return () if self._settings.poll_seconds else merge

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from sources.port import SourceError
 
-# These end up in the paths of requests, and an agent can name a Thread, so `..` must not pass for a repository.
+# These go into request paths, and an agent can name a Thread, so `..` must not be accepted as a repository.
 REPOSITORY: Final = r"[A-Za-z0-9_-]{1,100}/(?!\.\.?(?:[#@]|$))[A-Za-z0-9_.-]{1,100}"
 COMMIT: Final = r"[0-9a-f]{40,64}"
 
@@ -13,7 +13,7 @@ _THREAD: Final = re.compile(rf"([^:]+):({REPOSITORY})(?:#([1-9][0-9]{{0,17}})|@(
 _PLACE: Final = re.compile(rf"[^:]+:({REPOSITORY})")
 
 
-class Thread(NamedTuple):
+class ThreadKey(NamedTuple):
     source: str
     repository: str
     number: int | None = None
@@ -27,13 +27,13 @@ class Thread(NamedTuple):
         return f"{self.source}:{self.repository}"
 
 
-def find_thread(key: str) -> Thread | None:
+def find_thread(key: str) -> ThreadKey | None:
     if match := _THREAD.fullmatch(key):
-        return Thread(match[1], match[2], int(match[3]) if match[3] else None, match[4])
+        return ThreadKey(match[1], match[2], int(match[3]) if match[3] else None, match[4])
     return None
 
 
-def parse_thread(key: str) -> Thread:
+def parse_thread(key: str) -> ThreadKey:
     if thread := find_thread(key):
         return thread
     raise SourceError(f"{key!r} is not a GitHub Thread")

@@ -1,4 +1,4 @@
-"""GitHub's objects as Arrivals. Webhooks, polling and history all read through here, so their keys agree."""
+"""Translates GitHub's objects into Arrivals. Webhooks, polling and history all use it, so their keys agree."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,24 +10,25 @@ from eventlog.arrivals import Arrival
 from eventlog.outside_text.markdown import as_title
 from sources.github.config import GitHubConfig
 from sources.github.mentions import mentions
-from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, Written
-from sources.github.threads import Thread
+from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, UserText
+from sources.github.threads import ThreadKey
 
 Handover = Literal["assigned", "labeled"]
+"""A request that is made by assigning an issue to the bot, or by adding the configured label."""
 
-RED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
-_RED_STATES: Final = ("failure", "error")
+FAILED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
+_FAILED_STATES: Final = ("failure", "error")
 _MENTION: Final = "-mention"
 _SAME_HANDOVER_SECONDS: Final = 30
-_OPEN_EVENTS: Final = (
+_PUBLIC_EVENTS: Final = (
     *("issues", "issue_comment", "discussion", "discussion_comment", "commit_comment", "fork", "watch", "gollum"),
     *("pull_request_target", "pull_request_review", "pull_request_review_comment"),
 )
-"""What can start a workflow in a public repository without write access."""
+"""The events through which someone without write access can start a workflow in a public repository."""
 
 
-class Reader:
-    """Reads the objects of one repository. Each method gives None for what is nobody's business."""
+class Translator:
+    """Translates the objects of one repository. A method returns None for an object that should be ignored."""
 
     def __init__(self, source: str, settings: GitHubConfig, repository: Repository) -> None:
         self.source = source
@@ -35,17 +36,17 @@ class Reader:
         self.repository = repository
 
     def thread(self, number: int) -> str:
-        return str(Thread(self.source, self.repository.full_name, number))
+        return str(ThreadKey(self.source, self.repository.full_name, number))
 
-    def is_us(self, user: User | None) -> bool:
+    def is_our_bot(self, user: User | None) -> bool:
         return user is not None and self.settings.is_bot(user.login)
 
     def is_our_label(self, name: str) -> bool:
         return self.settings.label is not None and name.lower() == self.settings.label.strip().lower()
 
-    def message(self, issue: Issue, written: Written) -> Arrival | None:
+    def message(self, issue: Issue, written: UserText) -> Arrival | None:
         """The opening post of `issue`, or a comment or review on it."""
-        if self.is_us(written.user):
+        if self.is_our_bot(written.user):
             return None
         body = written.body or ""
         title = ""
@@ -56,7 +57,8 @@ class Reader:
                 draft = self._review_comment(issue, written)
             case Review():
                 verdict = written.state.lower()
-                # An approval without words asks for nothing, and every lone inline comment comes with an empty review.
+                # An approval without text asks for nothing, and a lone inline comment always comes with an empty
+                # review.
                 if verdict == "pending" or not (body.strip() or verdict == "changes_requested"):
                     return None
                 text = _paragraphs(body, f"(Review: {verdict.replace('_', ' ')})")
@@ -75,13 +77,14 @@ class Reader:
             draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
         else:
             draft = replace(draft, same_as={draft.key + _MENTION: None})
-        return signed(draft, written.user)
+        return with_sender(draft, written.user)
 
     def opening_post(self, issue: Issue) -> Arrival | None:
-        """The title and body as they stand in `issue`, to go with a message. It asks for nothing itself."""
-        if self.is_us(issue.user):
+        """The title and body of `issue`, as context for a message. It is not itself a request."""
+        if self.is_our_bot(issue.user):
             return None
-        return signed(replace(self._post(issue, "opened"), sent_at=issue.created_at, url=issue.html_url), issue.user)
+        post = replace(self._post(issue, "opened"), sent_at=issue.created_at, url=issue.html_url)
+        return with_sender(post, issue.user)
 
     def handover(
         self,
@@ -89,27 +92,27 @@ class Reader:
         how: Handover,
         by: User | None,
         at: datetime | None,
-        told_by: Literal["hook", "event"],
+        seen_in: Literal["hook", "event"],
         previous: datetime | None = None,
     ) -> Arrival | None:
         """The issue was assigned to the bot, or given the label. `previous` is when that last happened before.
 
-        A webhook has no id for it, so the key has its time. A webhook's time is the issue's last change, which can
-        be a little off the event's, so each names the keys that the other may have.
+        A webhook has no id for this, so the key holds the time. A webhook's time is the issue's last change, which can
+        differ a little from the event's, so `same_as` lists the keys that the other copy may have.
         """
-        if by is None or not by.is_somebody or self.is_us(by):
+        if by is None or not by.is_real_account or self.is_our_bot(by):
             return None
         post = self._post(issue, how)
         stem, same_as = f"{post.key}-by-{by.id}", dict[str, datetime | None]()
         if at:
-            other, second = "event" if told_by == "hook" else "hook", int(at.timestamp())
+            other, second = "event" if seen_in == "hook" else "hook", int(at.timestamp())
             first = max(
                 second - _SAME_HANDOVER_SECONDS, (second + int(previous.timestamp())) // 2 + 1 if previous else 0
             )
             same_as = {f"{stem}-{other}-{t}{_MENTION}": None for t in range(first, second + _SAME_HANDOVER_SECONDS)}
             # The key that release 0.1 stored. Only its time tells whether it is this request.
-            same_as[stem + _MENTION] = datetime.fromtimestamp(second - 1 if told_by == "hook" else first, UTC)
-            stem += f"-{told_by}-{second}"
+            same_as[stem + _MENTION] = datetime.fromtimestamp(second - 1 if seen_in == "hook" else first, UTC)
+            stem += f"-{seen_in}-{second}"
         request = replace(
             post,
             key=stem + _MENTION,
@@ -121,24 +124,26 @@ class Reader:
             facts={"request": how},
             opening_post=self.opening_post(issue),
         )
-        return signed(request, by)
+        return with_sender(request, by)
 
     def fork_facts(self, pull: Issue) -> dict[str, str]:
-        """What a request that is made now is about, if `pull` is open and from a fork."""
+        """The commit and base branch that a request made now refers to, if `pull` is open and from a fork."""
         if pull.state == "open" and pull.head and pull.base and not pull.head.is_in(self.repository):
             return {"head": pull.head.sha, "base": pull.base.ref}
         return {}
 
-    def is_outsiders(self, run: Check) -> bool:
-        """Whether anyone at all may have started this workflow run, and so put words into its names and logs."""
-        forked = run.head_repository is not None and run.head_repository.id != self.repository.id
-        return self.repository.is_public and (forked or (run.event in _OPEN_EVENTS and not self.is_us(run.actor)))
+    def is_started_by_outsider(self, run: Check) -> bool:
+        """Whether an outsider may have started this workflow run, and so controls its names and logs."""
+        forked = run.is_from_fork_of(self.repository)
+        return self.repository.is_public and (
+            forked or (run.event in _PUBLIC_EVENTS and not self.is_our_bot(run.actor))
+        )
 
     def closing(self, issue: Issue, by: User | None, reviews: Sequence[Review] = ()) -> Arrival:
         noun = "pull request" if issue.is_pull_request else "issue"
         notice: Literal["merged", "closed"] = "merged" if issue.is_merged else "closed"
         # What is closed can be reopened and closed again.
-        occasion = f"-{issue.closed_at.timestamp():.0f}" if issue.closed_at and not issue.is_merged else ""
+        suffix = f"-{issue.closed_at.timestamp():.0f}" if issue.closed_at and not issue.is_merged else ""
         closing = replace(
             self._post(issue, notice),
             text=f"The {noun} was {notice}.",
@@ -149,10 +154,10 @@ class Reader:
             url=issue.html_url,
             facts=_merge_facts(issue, reviews) if issue.is_merged else {},
         )
-        return signed(replace(closing, key=closing.key + occasion), issue.merged_by or by)
+        return with_sender(replace(closing, key=closing.key + suffix), issue.merged_by or by)
 
     def recalls(self, message: Arrival, by: User | None, *, edited: bool) -> list[Arrival]:
-        """An edit may have added or removed the mention, and the log then has the text under its other key too."""
+        """Notices that a message was deleted. An edited one may be in the log both with and without the mention."""
         plain = message.key.removesuffix(_MENTION)
         notices = [
             Arrival(
@@ -167,25 +172,25 @@ class Reader:
             )
             for target in ((plain, plain + _MENTION) if edited else (message.key,))
         ]
-        return [signed(notice, by) for notice in notices]
+        return [with_sender(notice, by) for notice in notices]
 
     def failure(self, result: Check | Status, commit: str, number: int | None) -> Arrival | None:
-        """A red result on the pull request `number` or, without one, on the default branch."""
+        """A failed check on the pull request `number` or, if that is None, on the default branch."""
         if isinstance(result, Status):
-            if result.state not in _RED_STATES:
+            if result.state not in _FAILED_STATES:
                 return None
             key, name, sender, outcome = f"status-{result.id}", result.context, "status", result.state
             url, at = result.target_url, result.updated_at
         else:
-            if result.conclusion not in RED_CONCLUSIONS:
+            if result.conclusion not in FAILED_CONCLUSIONS:
                 return None
-            # A failure is told by its run, its suite and its workflow, and by each job of a matrix. Once is enough.
+            # The run, the suite, the workflow and each job of a matrix all report a failure. They share one key.
             sender = (result.app and result.app.slug) or "github-actions"
             key, name, outcome = f"checks-{result.suite}", result.name or sender, result.conclusion
             url, at = result.html_url, result.completed_at or result.updated_at
         return Arrival(
             key=f"{self.source}:{key}" + (f"-on-{number}" if number else ""),
-            thread=str(Thread(self.source, self.repository.full_name, number, None if number else commit)),
+            thread=str(ThreadKey(self.source, self.repository.full_name, number, None if number else commit)),
             scope="ci",
             text=f'The check "{name}" failed on commit {commit[:12]} ({outcome}).',
             sender=sender,
@@ -226,7 +231,7 @@ class Reader:
         )
 
 
-def moved(old: Thread, new: Thread, by: User | None, *, public: bool) -> Arrival:
+def moved(old: ThreadKey, new: ThreadKey, by: User | None, *, public: bool) -> Arrival:
     notice = Arrival(
         key=f"{old.source}:moved-{old.repository}-{old.number}-to-{new.repository}-{new.number}",
         thread=str(old),
@@ -237,23 +242,23 @@ def moved(old: Thread, new: Thread, by: User | None, *, public: bool) -> Arrival
         public=public,
         only_if_watched=True,
     )
-    return signed(notice, by)
+    return with_sender(notice, by)
 
 
-def on_fork(failure: Arrival) -> Arrival:
+def mark_as_fork(failure: Arrival) -> Arrival:
     return replace(failure, facts={**failure.facts, "fork": "true"})
 
 
-def unsigned(arrival: Arrival) -> Arrival:
-    """The same text with nobody's authority."""
+def without_sender(arrival: Arrival) -> Arrival:
+    """The same text without a sender, so that it carries nobody's authority."""
     key = arrival.key.removesuffix(_MENTION)
     same_as = arrival.same_as if key == arrival.key else {**arrival.same_as, arrival.key: None}
     return replace(arrival, key=key, same_as=same_as, sender=None, sender_id=None, addressed=None)
 
 
-def signed(arrival: Arrival, user: User | None) -> Arrival:
-    if user is None or not user.is_somebody:
-        return unsigned(arrival)
+def with_sender(arrival: Arrival, user: User | None) -> Arrival:
+    if user is None or not user.is_real_account:
+        return without_sender(arrival)
     return replace(
         arrival,
         sender=user.name,

@@ -1,4 +1,4 @@
-"""HTTP to GitHub: one request at a time, within both rate limits, with the token kept to the API's own host."""
+"""HTTP requests to GitHub: one at a time, within both rate limits, and with the token sent only to the API's host."""
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -14,7 +14,7 @@ import msgspec
 
 from eventlog.net import http
 from eventlog.untrusted import BadInput, parse
-from sources.github.refusals import Refused
+from sources.github.refusals import GitHubRefusal
 from sources.port import Later, SourceError
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _HEADERS: Final = {
     "User-Agent": "mandated",
     "X-GitHub-Api-Version": "2022-11-28",
 }
-# GitHub gives up on a request after 10 s, so by the end of this wait a write has landed or never will.
+# GitHub gives up on a request after 10 s, so after this long a write has either happened or never will.
 _TIMEOUT_SECONDS: Final = 20
 _DOWNLOAD_SECONDS: Final = 60
 _MAX_DOWNLOAD_BYTES: Final = 256 * 1024**2
@@ -34,8 +34,8 @@ _LIMIT_SECONDS: Final = 60
 _MAX_LIMIT_SECONDS: Final = 3600
 
 
-class _OverLimit(SourceError):
-    """An answer was too slow or too large. Asking again at once would hold up every other request."""
+class _TooSlowOrLarge(SourceError):
+    """Not retried, because a retry would block every other request for just as long."""
 
 
 class _Detail(msgspec.Struct):
@@ -44,7 +44,7 @@ class _Detail(msgspec.Struct):
     code: str = ""
 
 
-class _Complaint(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     message: str = ""
     errors: list[_Detail | str] = []
 
@@ -55,7 +55,7 @@ class Transport:
         self.now = datetime.now(UTC)
         """GitHub's clock, as of its last answer."""
         self.answered_at: float | None = None
-        """When that was, by the steady clock."""
+        """When that was, by the monotonic clock."""
         self._write_seconds = write_seconds
         self._requests = anyio.Lock()
         self._writes = anyio.Lock()
@@ -70,24 +70,24 @@ class Transport:
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)
 
-    async def fetch(self, method: str, path: str, token: str, shape: type[T]) -> T:
-        return content(await self.repeatable(method, self.url(path), token), shape)
+    async def fetch(self, method: str, path: str, token: str, response_type: type[T]) -> T:
+        return content(await self.repeatable(method, self.url(path), token), response_type)
 
     async def repeatable(
         self, method: str, url: httpx.URL, token: str, json: object = None, headers: Mapping[str, str] = {}
     ) -> httpx.Response:
-        """A request that does no harm twice, tried again at once if the failure may pass."""
+        """Send a request that is safe to repeat, and retry it if the failure may be temporary."""
         for pause in _RETRY_PAUSES:
             try:
                 return await self._follow(method, url, token, json, headers)
-            except (Refused, _OverLimit):
+            except (GitHubRefusal, _TooSlowOrLarge):
                 raise
             except SourceError:
                 await anyio.sleep(pause)
         return await self._follow(method, url, token, json, headers)
 
     async def write(self, method: str, url: httpx.URL, token: str, json: object) -> httpx.Response:
-        """One attempt. After a SourceError other than Refused, the write may have landed."""
+        """One attempt. After a SourceError other than GitHubRefusal, the write may have happened."""
         async with self._writes:
             await anyio.sleep(max(0, self._next_write - time.monotonic()))
             try:
@@ -97,19 +97,19 @@ class Transport:
 
     @asynccontextmanager
     async def download(self, url: httpx.URL, token: str) -> AsyncIterator[AsyncIterator[str]]:
-        """The lines of a file that GitHub keeps on another host, which is asked without the token."""
+        """Yield the lines of a file that GitHub keeps on another host. That host does not get the token."""
         answer = await self._send("GET", url, token, None, {})
         location = url.join(answer.headers.get("location", ""))
         if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
             raise SourceError(f"GitHub named no safe place to download {url.path} from")
-        with _reaching(location):
+        with _translate_http_errors(location):
             storage = http.client(seconds=_DOWNLOAD_SECONDS, max_bytes=_MAX_DOWNLOAD_BYTES, headers=_HEADERS)
             async with storage, storage.stream("GET", location) as file:
                 file.raise_for_status()
                 yield file.aiter_lines()
 
-    def limited(self, headers: Mapping[str, str]) -> Later:
-        """Stop all requests for as long as these headers ask, since calling on risks a ban."""
+    def rate_limited(self, headers: Mapping[str, str]) -> Later:
+        """Pause all requests for as long as these headers ask, because continuing risks a ban."""
         if headers.get("retry-after", "").isdecimal():
             seconds = float(headers["retry-after"])
         elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
@@ -134,17 +134,17 @@ class Transport:
             if not response.has_redirect_location:
                 return response
             url = url.join(response.headers["location"])
-        raise Refused(response.status_code, f"GitHub redirects {url.path} without end")
+        raise GitHubRefusal(response.status_code, f"GitHub redirects {url.path} too many times")
 
     async def _send(
         self, method: str, url: httpx.URL, token: str, json: object, headers: Mapping[str, str]
     ) -> httpx.Response:
         if (url.scheme, url.netloc) != (self.root.scheme, self.root.netloc):
-            raise Refused(0, f"GitHub's answer points to {url.netloc.decode()}; the token goes only to `api_url`")
+            raise GitHubRefusal(0, f"GitHub's answer points to {url.netloc.decode()}; the token goes only to `api_url`")
         async with self._requests:
             if (wait := self._limited_until - time.monotonic()) > 0:
                 raise Later(wait)
-            with _reaching(url):
+            with _translate_http_errors(url):
                 headers = {**headers, "Authorization": f"Bearer {token}"}
                 response = await self._http.request(method, url, json=json, headers=headers)
             self.now, self.answered_at = datetime.now(UTC), time.monotonic()
@@ -156,45 +156,45 @@ class Transport:
             return response
 
     def _failure(self, response: httpx.Response) -> Exception:
-        status, headers, complaint = response.status_code, response.headers, _complaint(response)
+        status, headers, error_text = response.status_code, response.headers, _error_text(response)
         exhausted = "retry-after" in headers or headers.get("x-ratelimit-remaining") == "0"
-        if status == 429 or (status == 403 and (exhausted or "rate limit" in complaint.lower())):
-            return self.limited(headers)
-        message = f"GitHub answered {status} to {response.request.method} {response.url.path}: {complaint}"
+        if status == 429 or (status == 403 and (exhausted or "rate limit" in error_text.lower())):
+            return self.rate_limited(headers)
+        message = f"GitHub answered {status} to {response.request.method} {response.url.path}: {error_text}"
         if status == 403 and (needed := headers.get("x-accepted-github-permissions")):
             message += f" (it needs {needed})"
-        return SourceError(message) if response.is_server_error else Refused(status, message)
+        return SourceError(message) if response.is_server_error else GitHubRefusal(status, message)
 
 
-def content(response: httpx.Response, shape: type[T]) -> T:
+def content(response: httpx.Response, response_type: type[T]) -> T:
     try:
-        value: T = parse(response.content, _decoder(shape))  # type: ignore[arg-type]
+        value: T = parse(response.content, _decoder(response_type))  # type: ignore[arg-type]
     except BadInput as error:
         raise SourceError(f"GitHub's answer for {response.url.path} cannot be read: {error}") from None
     return value
 
 
 @cache
-def _decoder(shape: type) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(shape)
+def _decoder(response_type: type) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(response_type)
 
 
-def _complaint(response: httpx.Response) -> str:
+def _error_text(response: httpx.Response) -> str:
     try:
-        complaint = content(response, _Complaint)
+        error_text = content(response, _ErrorBody)
     except SourceError:
         return response.reason_phrase
     details = (
         error if isinstance(error, str) else error.message or f"{error.field} {error.code}"
-        for error in complaint.errors
+        for error in error_text.errors
     )
-    return "; ".join([complaint.message, *details])[:500]
+    return "; ".join([error_text.message, *details])[:500]
 
 
 @contextmanager
-def _reaching(url: httpx.URL) -> Iterator[None]:
+def _translate_http_errors(url: httpx.URL) -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as error:
-        failure = _OverLimit if isinstance(error, http.TooSlow | http.TooLarge) else SourceError
+        failure = _TooSlowOrLarge if isinstance(error, http.TooSlow | http.TooLarge) else SourceError
         raise failure(f"no answer from {url.netloc.decode()}: {http.describe(error)}") from None

@@ -1,4 +1,4 @@
-"""Checking a webhook's signature, and reading what its event means."""
+"""Checks a webhook's signature, and translates its event."""
 
 import hmac
 from collections.abc import Mapping, Sequence
@@ -24,10 +24,10 @@ from sources.github.payloads import (
     Status,
     Time,
     User,
-    Written,
+    UserText,
 )
-from sources.github.threads import Thread
-from sources.github.translation import Reader, moved, on_fork
+from sources.github.threads import ThreadKey
+from sources.github.translation import Translator, mark_as_fork, moved
 from sources.port import Unauthorized
 
 _ACTIONS: Final[dict[str, tuple[str | None, ...]]] = {
@@ -60,7 +60,7 @@ class _Action(Payload, frozen=True):
     action: str | None = None
 
 
-class Event(_Action, frozen=True, kw_only=True):
+class WebhookEvent(_Action, frozen=True, kw_only=True):
     repository: Repository
     sender: User | None = None
     changes: _Changes | None = None
@@ -85,20 +85,20 @@ class Event(_Action, frozen=True, kw_only=True):
 
     @property
     def characters(self) -> int:
-        """Of the Markdown in which a mention may be looked for."""
+        """The length of the Markdown that may be searched for a mention."""
         changes, written = self.changes or _Changes(), self.comment or self.review or self.issue or self.pull_request
         texts = [written and written.body, *(before and before.text for before in (changes.body, changes.title))]
         return sum(len(text) for text in texts if isinstance(text, str))
 
     @property
     def name(self) -> str | None:
-        """The event that a body of this shape belongs to."""
+        """The name of the event that has a payload like this one."""
         if self.comment:
             inline = self.comment.path is not None
             if inline and self.pull_request:
                 return "pull_request_review_comment"
             return "issue_comment" if self.issue and not inline else None
-        shapes = {
+        subjects = {
             "pull_request_review": self.review and self.pull_request,
             "issues": self.issue,
             "pull_request": self.pull_request,
@@ -107,11 +107,11 @@ class Event(_Action, frozen=True, kw_only=True):
             "workflow_run": self.workflow_run,
             "status": self.sha,
         }
-        return next((name for name, subject in shapes.items() if subject), None)
+        return next((name for name, subject in subjects.items() if subject), None)
 
 
 _ACTION: Final = msgspec.json.Decoder(_Action)
-_EVENT: Final = msgspec.json.Decoder(Event)
+_EVENT: Final = msgspec.json.Decoder(WebhookEvent)
 
 
 def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
@@ -123,81 +123,81 @@ def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
         raise Unauthorized("the signature in X-Hub-Signature-256 is missing or wrong")
 
 
-def decode(name: str, body: bytes) -> Event | None:
-    """None for an event or action that means nothing here."""
+def decode(name: str, body: bytes) -> WebhookEvent | None:
+    """None for an event or action that this Source ignores."""
     try:
         event = parse(body, _EVENT)
     except BadInput:
-        # What we do not know may have any shape.
+        # An event that we ignore may have any format.
         if parse(body, _ACTION).action in _ACTIONS.get(name, ()):
             raise
         return None
     if event.action not in _ACTIONS.get(name, ()):
         return None
-    # The name is not signed. Under another one, a replayed edit of a comment would pass for an edit of its issue.
+    # The event's name is not signed. Replayed under another name, a comment's edit could pass as its issue's.
     if event.name != name:
         raise BadInput(f"the payload is not that of the event {name!r}")
     return event
 
 
-def _transfer(source: str, event: Event) -> Arrival | None:
-    """The notice, if this is either of the two deliveries that a transfer causes."""
+def _transfer(source: str, event: WebhookEvent) -> Arrival | None:
+    """The `moved` notice, if this is one of the two webhooks that a transfer causes."""
     if not (event.issue and (changes := event.changes)):
         return None
-    here = Thread(source, event.repository.full_name, event.issue.number)
+    here = ThreadKey(source, event.repository.full_name, event.issue.number)
     issue, repository = changes.new_issue or changes.old_issue, changes.new_repository or changes.old_repository
     if not (issue and repository):
         return None
-    there = Thread(source, repository.full_name, issue.number)
+    there = ThreadKey(source, repository.full_name, issue.number)
     old, new = (here, there) if changes.new_issue else (there, here)
     return moved(old, new, event.sender, public=event.repository.is_public or repository.is_public)
 
 
-def arrivals_of(event: Event, reader: Reader, heads: Mapping[str, int]) -> Sequence[Arrival]:
+def arrivals_of(event: WebhookEvent, translator: Translator, heads: Mapping[str, int]) -> Sequence[Arrival]:
     """`heads` maps commits to the numbers of the Tickets' pull requests that end in them."""
-    if notice := _transfer(reader.source, event):
+    if notice := _transfer(translator.source, event):
         return [notice]
     issue = event.issue or event.pull_request
     if issue and event.action == "deleted":
         written = event.comment or issue
-        message, edited = reader.message(issue, written), written.updated_at != written.created_at
-        return reader.recalls(message, event.sender, edited=edited) if message else []
-    found = [_conversation(event, issue, reader)] if issue else _failures(event, reader, heads)
-    if issue and (seen := reader.fork_facts(issue)):
+        message, edited = translator.message(issue, written), written.updated_at != written.created_at
+        return translator.recalls(message, event.sender, edited=edited) if message else []
+    found = [_conversation(event, issue, translator)] if issue else _failures(event, translator, heads)
+    if issue and (seen := translator.fork_facts(issue)):
         found = [each and replace(each, facts=seen | each.facts) for each in found]
     return [arrival for arrival in found if arrival]
 
 
-def _conversation(event: Event, issue: Issue, reader: Reader) -> Arrival | None:
+def _conversation(event: WebhookEvent, issue: Issue, translator: Translator) -> Arrival | None:
     written = event.comment or event.review or issue
     match event.action:
         case "created" if event.pull_request:
-            # An inline comment dates from its draft, but is made when its review is submitted.
-            message = reader.message(issue, written)
+            # An inline comment is dated when drafted, but appears when its review is submitted.
+            message = translator.message(issue, written)
             return message and replace(message, sent_at=_latest(written.created_at, issue.updated_at))
         case "opened" | "created" | "submitted":
-            return reader.message(issue, written)
+            return translator.message(issue, written)
         case "edited":
-            return _added_mention(event, issue, written, reader)
+            return _added_mention(event, issue, written, translator)
         case "closed":
-            return reader.closing(issue, event.sender)
-        case "assigned" if reader.is_us(event.assignee):
-            return reader.handover(issue, "assigned", event.sender, issue.updated_at, "hook")
-        case "labeled" if event.label and reader.is_our_label(event.label.name):
-            return reader.handover(issue, "labeled", event.sender, issue.updated_at, "hook")
+            return translator.closing(issue, event.sender)
+        case "assigned" if translator.is_our_bot(event.assignee):
+            return translator.handover(issue, "assigned", event.sender, issue.updated_at, "hook")
+        case "labeled" if event.label and translator.is_our_label(event.label.name):
+            return translator.handover(issue, "labeled", event.sender, issue.updated_at, "hook")
     return None
 
 
-def _added_mention(event: Event, issue: Issue, written: Written, reader: Reader) -> Arrival | None:
-    """The one edit that counts: the author's own, which adds the mention."""
+def _added_mention(event: WebhookEvent, issue: Issue, written: UserText, translator: Translator) -> Arrival | None:
+    """An edit counts only if the author made it, and it adds the mention."""
     author, editor, changes = written.user, event.sender, event.changes
     if not (author and editor and changes) or (editor.id, editor.login) != (author.id, author.login):
         return None
     earlier = replace(written, body=changes.body.text) if changes.body else written
     if isinstance(earlier, Issue):
         earlier = replace(earlier, title=changes.title.text or "") if changes.title else earlier
-    before = reader.message(earlier if isinstance(earlier, Issue) else issue, earlier)
-    after = reader.message(issue, written)
+    before = translator.message(earlier if isinstance(earlier, Issue) else issue, earlier)
+    after = translator.message(issue, written)
     if after is None or not after.addressed or (before and before.addressed):
         return None
     # A review has no time of change, but its pull request has.
@@ -208,18 +208,17 @@ def _latest(*times: datetime | None) -> datetime | None:
     return max(filter(None, times), default=None)
 
 
-def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Arrival | None]:
+def _failures(event: WebhookEvent, translator: Translator, heads: Mapping[str, int]) -> list[Arrival | None]:
     repository = event.repository
     result: Check | Status
     numbers: set[int | None] = set()
     forks: set[int | None] = set()
     if check := event.check_run or event.check_suite or event.workflow_run:
-        if reader.is_outsiders(check):
+        if translator.is_started_by_outsider(check):
             return []
         result, commit = check, check.head_sha
         branch = check.head_branch or (check.check_suite and check.check_suite.head_branch)
-        forked = check.head_repository is not None and check.head_repository.id != repository.id
-        on_default = bool(branch) and branch == repository.default_branch and not forked
+        on_default = bool(branch) and branch == repository.default_branch and not check.is_from_fork_of(repository)
         # The list also names pull requests that have moved on, and those that forks opened from our branches.
         links = [link for link in check.pull_requests or () if link and link.head.sha == commit]
         forks.update(link.number for link in links if not link.head.is_in(repository))
@@ -238,5 +237,5 @@ def _failures(event: Event, reader: Reader, heads: Mapping[str, int]) -> list[Ar
         numbers.add(heads[commit])
     if on_default:
         numbers.add(None)
-    found = {number: reader.failure(result, commit, number) for number in sorted(numbers, key=lambda n: n or 0)}
-    return [on_fork(failure) if failure and number in forks else failure for number, failure in found.items()]
+    found = {number: translator.failure(result, commit, number) for number in sorted(numbers, key=lambda n: n or 0)}
+    return [mark_as_fork(failure) if failure and number in forks else failure for number, failure in found.items()]

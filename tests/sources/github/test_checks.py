@@ -34,7 +34,7 @@ async def test_a_sound_set_up_passes_and_nothing_is_written(github, rig, as_app,
         (ENVIRON, {"poll_seconds": 0}, "warning: without polling"),
         (ENVIRON, {"poll_seconds": 0, "webhook_secret_env": None}, "warning: nothing comes in"),
         (ENVIRON, {"repositories": ("acme/typo",)}, "problem: not found"),
-        (ENVIRON, {"repositories": ("typo/*",)}, "problem: the credentials reach no repository"),
+        (ENVIRON, {"repositories": ("typo/*",)}, "problem: the credentials have access to no repository"),
     ],
 )
 async def test_a_fault_in_the_set_up_is_named(rig, environ, changes, complaint):
