@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 import msgspec
 
 from eventlog.instants import day_of
-from mandated.assessment.prompts import Prompts
 from mandated.assessment.routes import Card
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.intake.cards import card_for
@@ -15,6 +14,7 @@ from mandated.engine.intake.evals import judge_history
 from mandated.engine.intake.model_routes import apply_routing
 from mandated.home.installation import Installation
 from mandated.service.effects.queue import OTHERS
+from mandated.service.model_calls import model_call
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
 from projections.queries import trigger_queue
@@ -80,23 +80,17 @@ def _judge_batch(state: Transaction, most: int) -> _Batch:
 
 
 async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, cards: list[Card], step: Step) -> None:
-    spent, prompts, policy, hash, asked_under = await writer.submit(
-        lambda state: (
-            state.global_state.model_requests.on(day_of(state.now)),
-            Prompts(state.saved_prompts()),
-            state.policy(state.global_state.policy),
-            state.global_state.policy or "",
-            state.global_state.policy_position,
-        )
+    spent, call = await writer.submit(
+        lambda state: (state.global_state.model_requests.on(day_of(state.now)), model_call(state, cards))
     )
     if spent >= _SHARE_OF_BUDGET * settings.calls_per_day:
         step.obstacle = "daily_limit"
         return
-    routing = await router.route(cards, prompts, policy, hash)
+    routing = await router.route(cards, call.prompts, call.policy, call.policy_hash)
 
     def apply(state: Transaction) -> int:
         before = state.global_state.decisions
-        state.run(apply_routing(state, cards, routing, asked_under))
+        state.run(apply_routing(state, cards, routing, call.asked_under))
         return state.global_state.decisions - before
 
     step.decided += await writer.submit(apply)

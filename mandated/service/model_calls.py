@@ -34,12 +34,18 @@ _CALLS_AT_ONCE: Final = 4
 _SHARE_OF_BUDGET: Final[dict[Strength, float]] = {"explicit": 1.0, "inferred": 0.8}
 
 
-class _ModelCall(NamedTuple):
+class ModelCall(NamedTuple):
     cards: Sequence[Card]
     prompts: Prompts
     policy: Policy
     policy_hash: str
     asked_under: int
+    """The position of that policy in the log."""
+
+
+def model_call(state: Transaction, cards: Sequence[Card]) -> ModelCall:
+    hash, position = state.global_state.policy, state.global_state.policy_position
+    return ModelCall(cards, Prompts(state.saved_prompts()), state.policy(hash), hash or "", position)
 
 
 class ModelCalls:
@@ -57,7 +63,7 @@ class ModelCalls:
     ) -> None:
         self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
         self._patient = patient
-        self._in_flight: dict[int, _ModelCall] = {}
+        self._in_flight: dict[int, ModelCall] = {}
         self._numbers = count(1)
         self._not_before: dict[str, float] = {}
         self._paused_until = 0.0
@@ -74,7 +80,7 @@ class ModelCalls:
         if done:
             self._jobs.wake()
 
-    def _plan(self, state: Transaction) -> tuple[list[_ModelCall], list[str]]:
+    def _plan(self, state: Transaction) -> tuple[list[ModelCall], list[str]]:
         """The calls to make, and the lanes that turned out to need none."""
         global_state, now = state.global_state, time.monotonic()
         if global_state.paused or global_state.policy is None:
@@ -85,7 +91,7 @@ class ModelCalls:
         taken = Counter(call.cards[0].strength for call in valid)
         spent = global_state.model_requests.on(day_of(state.now)) + len(self._in_flight)
         strangers = Counter(account for call in self._in_flight.values() for account in _strangers_charged(call.cards))
-        calls: list[_ModelCall] = []
+        calls: list[ModelCall] = []
         done: list[str] = []
         for strength, share in _SHARE_OF_BUDGET.items():
             free = _CALLS_AT_ONCE - taken[strength]
@@ -117,11 +123,7 @@ class ModelCalls:
                         state.run(give_up(state, part, "daily_limit"))
                         done.append(card.thread)
                 if allowed:
-                    policy = state.policy(global_state.policy)
-                    prompts = Prompts(state.saved_prompts())
-                    calls.append(
-                        _ModelCall(allowed, prompts, policy, global_state.policy, global_state.policy_position)
-                    )
+                    calls.append(model_call(state, allowed))
                     strangers.update(_strangers_charged(allowed))
         return calls, done
 
@@ -135,7 +137,7 @@ class ModelCalls:
         affordable, candidates = next(groupby(card.candidates, allowed))
         return replace(card, candidates=tuple(candidates)), affordable
 
-    async def _ask(self, number: int, call: _ModelCall) -> None:
+    async def _ask(self, number: int, call: ModelCall) -> None:
         def apply(state: Transaction) -> dict[str, int]:
             state.run(apply_routing(state, call.cards, routing, call.asked_under))
             return {
