@@ -8,7 +8,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.database import backend, connect
+from eventlog.database import backend, connect, connected
 from eventlog.store import PAGE, Log
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
@@ -102,11 +102,8 @@ def scratch_state(log: Log | None) -> Iterator[WorkingSet]:
         if log:
             connection = log.connection
         else:
-            engine = connect(
-                sa.URL.create("sqlite", database=f"{stack.enter_context(TemporaryDirectory())}/scratch.db")
-            )
-            stack.callback(engine.dispose)
-            connection = stack.enter_context(engine.connect())
+            url = sa.URL.create("sqlite", database=f"{stack.enter_context(TemporaryDirectory())}/scratch.db")
+            connection = stack.enter_context(connected(connect(url)))
         yield WorkingSet(connection, stack.enter_context(scratch_tables(connection)))
 
 

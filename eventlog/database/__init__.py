@@ -1,7 +1,7 @@
 """The one place that knows which database is in use."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib import import_module
 from itertools import chain
@@ -13,7 +13,7 @@ _ROWS_IN_A_STATEMENT: Final = 50
 
 
 class Backend(Protocol):
-    """What differs between databases. The modules `sqlite` and `postgresql` implement it."""
+    """What differs between databases. A database that has no need of a step keeps its default."""
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         """A reader's transaction sees one snapshot."""
@@ -23,15 +23,18 @@ class Backend(Protocol):
 
     def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
         """If the service hangs for this long, the database releases its lock so that a standby takes over."""
+        return
 
     def cannot_write(self, error: Exception) -> bool:
         """Whether the database takes no writes at all (it is full, locked or gone), as opposed to refusing this one."""
 
     def require_in_place(self, connection: sa.Connection) -> None:
         """Raise OSError if what this connection commits could not be found again."""
+        return
 
     def is_locked_elsewhere(self, connection: sa.Connection) -> bool:
         """Whether a writer that may be on another machine holds the log."""
+        return False
 
     def append_only(self, table: str, key: str) -> list[str]:
         """The statements after which the database itself refuses to change or remove a row."""
@@ -45,12 +48,15 @@ class Backend(Protocol):
 
     def hold_projections(self, connection: sa.Connection) -> None:
         """Call it first in a reader's transaction, so that no rebuild swaps the tables during it."""
+        return
 
     def try_swap_projections(self, connection: sa.Connection) -> bool:
         """Whether the tables can be replaced now, without the writer waiting for a reader."""
+        return True
 
     def holding_no_text(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """Tables dropped in this block hold no text, so their pages need not be overwritten."""
+        return nullcontext()
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
         """Outside a transaction: remove the old copies of erased rows. False if a reader still needs them."""
@@ -63,7 +69,7 @@ def backend(of: sa.URL | sa.Connection) -> Backend:
 
 @lru_cache
 def _backend(name: str) -> Backend:
-    return cast(Backend, import_module(f"{__name__}.{name}"))
+    return cast(Backend, import_module(f"{__name__}.{name}").BACKEND)
 
 
 def connect(url: sa.URL, *, writer: bool = False) -> sa.Engine:

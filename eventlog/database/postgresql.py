@@ -1,14 +1,12 @@
 """PostgreSQL: one active writer under an advisory lock, and any number of readers."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
+from eventlog.database import Backend
 from eventlog.untrusted import BadInput
-
-insert: Final = postgresql.insert
 
 _LOCK: Final = int.from_bytes(b"mandated")
 _GUARD: Final = "alembic_version"
@@ -30,119 +28,109 @@ _WRITER_SETTINGS: Final = (
 )
 
 
-def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
-    try:
-        engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={name: value for name, value in _CONNECTION.items() if name not in url.query},
-            isolation_level="READ COMMITTED" if writer else "REPEATABLE READ",
-            paramstyle="format",
-            pool_pre_ping=not writer,
-            hide_parameters=True,
-            max_overflow=-1,
+class PostgreSQL(Backend):
+    def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
+        try:
+            engine = sa.create_engine(
+                url.set(drivername="postgresql+psycopg"),
+                connect_args={name: value for name, value in _CONNECTION.items() if name not in url.query},
+                isolation_level="READ COMMITTED" if writer else "REPEATABLE READ",
+                paramstyle="format",
+                pool_pre_ping=not writer,
+                hide_parameters=True,
+                max_overflow=-1,
+            )
+        except ImportError:
+            raise BadInput("PostgreSQL needs the extra `postgres`; install mandated with it") from None
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
+            cursor = connection.cursor()
+            for setting in _WRITER_SETTINGS if writer else (_LOCK_TIMEOUT, "jit = off"):
+                cursor.execute(f"SET {setting}")
+            # Nothing is acknowledged before it is durable, whatever the server's default.
+            cursor.execute(
+                "SELECT set_config('synchronous_commit', 'on', false)"
+                " WHERE current_setting('synchronous_commit') = 'off'"
+            )
+            connection.commit()
+
+        return engine
+
+    def try_lock(self, connection: sa.Connection) -> bool:
+        with connection.begin():
+            return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_LOCK))))
+
+    def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
+        for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
+            connection.exec_driver_sql(f"SET {setting} = {seconds * 1000}")
+
+    def cannot_write(self, error: Exception) -> bool:
+        if not isinstance(error, sa.exc.DBAPIError):
+            return False
+        return error.connection_invalidated or str(getattr(error.orig, "sqlstate", "")).startswith(_CANNOT_WRITE)
+
+    def is_locked_elsewhere(self, connection: sa.Connection) -> bool:
+        held = connection.exec_driver_sql(
+            "SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database"
+            " WHERE locktype = 'advisory' AND granted AND datname = current_database()"
+            f" AND classid = {_LOCK >> 32} AND objid = {_LOCK & 0xFFFFFFFF}"
         )
-    except ImportError:
-        raise BadInput("PostgreSQL needs the extra `postgres`; install mandated with it") from None
+        return held.first() is not None
 
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
-        cursor = connection.cursor()
-        for setting in _WRITER_SETTINGS if writer else (_LOCK_TIMEOUT, "jit = off"):
-            cursor.execute(f"SET {setting}")
-        # Nothing is acknowledged before it is durable, whatever the server's default.
-        cursor.execute(
-            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-        )
-        connection.commit()
+    def append_only(self, table: str, key: str) -> list[str]:
+        return [
+            f"CREATE OR REPLACE FUNCTION {table}_refuse() RETURNS trigger LANGUAGE plpgsql"
+            f" AS $$ BEGIN RAISE EXCEPTION '{table} is append-only'; END $$",
+            f"CREATE TRIGGER {table}_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table}"
+            f" FOR EACH STATEMENT EXECUTE FUNCTION {table}_refuse()",
+        ]
 
-    return engine
+    def as_text(self, utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
+        """Text cannot hold NUL here, so it reads as U+FFFD."""
+        func = sa.func
+        spaced = func.regexp_replace(func.encode(utf8, "hex"), "(..)", sa.literal_column(r"E'\\1 '"), "g")
+        without_nul = func.decode(func.replace(spaced, "00 ", "efbfbd"), "hex")
+        has_nul = func.position(sa.literal_column("decode('00', 'hex')").op("IN")(utf8)) > 0
+        return func.convert_from(sa.case((has_nul, without_nul), else_=utf8), "UTF8", type_=sa.Text)
 
+    def one_of(self, keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
+        return "= ANY(%s)", (keys,)
 
-def try_lock(connection: sa.Connection) -> bool:
-    with connection.begin():
-        return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_LOCK))))
+    def hold_projections(self, connection: sa.Connection) -> None:
+        # LOCK takes no snapshot, so the reader's begins only once a swap that is under way has been committed.
+        connection.exec_driver_sql(f"LOCK TABLE {_GUARD} IN ACCESS SHARE MODE")
 
+    def try_swap_projections(self, connection: sa.Connection) -> bool:
+        try:
+            with connection.begin_nested():
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 300")
+                connection.exec_driver_sql(f"LOCK TABLE {_GUARD} IN ACCESS EXCLUSIVE MODE")
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+        except sa.exc.OperationalError:
+            if connection.invalidated:
+                raise
+            return False
+        return True
 
-def give_up_lock_if_silent(connection: sa.Connection, seconds: int) -> None:
-    for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
-        connection.exec_driver_sql(f"SET {setting} = {seconds * 1000}")
+    def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
+        """VACUUM FULL rewrites the table. A client cannot erase the server's WAL or archives."""
+        connection.execution_options(isolation_level="AUTOCOMMIT")
+        try:
+            connection.exec_driver_sql("SET lock_timeout = 1000")
+            connection.exec_driver_sql(f"VACUUM FULL {table.name}")
+        except sa.exc.OperationalError:
+            if connection.invalidated:
+                raise
+            return False
+        finally:
+            connection.exec_driver_sql(f"SET {_LOCK_TIMEOUT}")
+            connection.rollback()
+            connection.execution_options(isolation_level="READ COMMITTED")
+        return True
 
-
-def cannot_write(error: Exception) -> bool:
-    if not isinstance(error, sa.exc.DBAPIError):
-        return False
-    return error.connection_invalidated or str(getattr(error.orig, "sqlstate", "")).startswith(_CANNOT_WRITE)
-
-
-def require_in_place(connection: sa.Connection) -> None:
-    """The server reports that itself."""
-
-
-def is_locked_elsewhere(connection: sa.Connection) -> bool:
-    held = connection.exec_driver_sql(
-        "SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database"
-        " WHERE locktype = 'advisory' AND granted AND datname = current_database()"
-        f" AND classid = {_LOCK >> 32} AND objid = {_LOCK & 0xFFFFFFFF}"
-    )
-    return held.first() is not None
-
-
-def append_only(table: str, key: str) -> list[str]:
-    return [
-        f"CREATE OR REPLACE FUNCTION {table}_refuse() RETURNS trigger LANGUAGE plpgsql"
-        f" AS $$ BEGIN RAISE EXCEPTION '{table} is append-only'; END $$",
-        f"CREATE TRIGGER {table}_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table}"
-        f" FOR EACH STATEMENT EXECUTE FUNCTION {table}_refuse()",
-    ]
-
-
-def as_text(utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
-    """Text cannot hold NUL here, so it reads as U+FFFD."""
-    func = sa.func
-    spaced = func.regexp_replace(func.encode(utf8, "hex"), "(..)", sa.literal_column(r"E'\\1 '"), "g")
-    without_nul = func.decode(func.replace(spaced, "00 ", "efbfbd"), "hex")
-    has_nul = func.position(sa.literal_column("decode('00', 'hex')").op("IN")(utf8)) > 0
-    return func.convert_from(sa.case((has_nul, without_nul), else_=utf8), "UTF8", type_=sa.Text)
+    def insert(self, table: sa.Table) -> Any:
+        return postgresql.insert(table)
 
 
-def one_of(keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
-    return "= ANY(%s)", (keys,)
-
-
-def hold_projections(connection: sa.Connection) -> None:
-    # LOCK takes no snapshot, so the reader's begins only once a swap that is under way has been committed.
-    connection.exec_driver_sql(f"LOCK TABLE {_GUARD} IN ACCESS SHARE MODE")
-
-
-def try_swap_projections(connection: sa.Connection) -> bool:
-    try:
-        with connection.begin_nested():
-            connection.exec_driver_sql("SET LOCAL lock_timeout = 300")
-            connection.exec_driver_sql(f"LOCK TABLE {_GUARD} IN ACCESS EXCLUSIVE MODE")
-            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-    except sa.exc.OperationalError:
-        if connection.invalidated:
-            raise
-        return False
-    return True
-
-
-def holding_no_text(connection: sa.Connection) -> AbstractContextManager[None]:
-    return nullcontext()
-
-
-def scrub(connection: sa.Connection, table: sa.Table) -> bool:
-    """VACUUM FULL rewrites the table. A client cannot erase the server's WAL or archives."""
-    connection.execution_options(isolation_level="AUTOCOMMIT")
-    try:
-        connection.exec_driver_sql("SET lock_timeout = 1000")
-        connection.exec_driver_sql(f"VACUUM FULL {table.name}")
-    except sa.exc.OperationalError:
-        if connection.invalidated:
-            raise
-        return False
-    finally:
-        connection.exec_driver_sql(f"SET {_LOCK_TIMEOUT}")
-        connection.rollback()
-        connection.execution_options(isolation_level="READ COMMITTED")
-    return True
+BACKEND: Final = PostgreSQL()

@@ -11,7 +11,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-insert: Final = sqlite.insert
+from eventlog.database import Backend
 
 _PRAGMAS: Final = (
     "busy_timeout = 30000",
@@ -27,100 +27,83 @@ _PRAGMAS: Final = (
 _CANNOT_WRITE: Final = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
-def connect(url: sa.URL, *, writer: bool) -> sa.Engine:
-    engine = sa.create_engine(url, connect_args={"check_same_thread": False}, hide_parameters=True, max_overflow=-1)
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None
-        for pragma in _PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
-
-    @sa.event.listens_for(engine, "begin")
-    def begin(connection: sa.Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if writer else "BEGIN")
-
-    return engine
-
-
 def lock_file(database: object) -> str:
     return f"{database}.lock"
 
 
-def try_lock(connection: sa.Connection) -> bool:
-    from filelock import FileLock, Timeout
+class SQLite(Backend):
+    def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
+        engine = sa.create_engine(url, connect_args={"check_same_thread": False}, hide_parameters=True, max_overflow=-1)
 
-    lock = FileLock(lock_file(connection.engine.url.database), thread_local=False)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        return False
-    sa.event.listen(connection.engine, "engine_disposed", lambda _: lock.release())
-    return True
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: sqlite3.Connection, _: object) -> None:
+            connection.isolation_level = None
+            for pragma in _PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+
+        @sa.event.listens_for(engine, "begin")
+        def begin(connection: sa.Connection) -> None:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if writer else "BEGIN")
+
+        return engine
+
+    def try_lock(self, connection: sa.Connection) -> bool:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(lock_file(connection.engine.url.database), thread_local=False)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            return False
+        sa.event.listen(connection.engine, "engine_disposed", lambda _: lock.release())
+        return True
+
+    def cannot_write(self, error: Exception) -> bool:
+        cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+        return str(getattr(cause, "sqlite_errorname", "")).startswith(_CANNOT_WRITE)
+
+    def require_in_place(self, connection: sa.Connection) -> None:
+        """SQLite would go on writing to a file that has been deleted, and report success."""
+        path = Path(str(connection.engine.url.database))
+        found = path.stat()
+        if not os.path.samestat(found, connection.info.setdefault("file", found)):
+            raise OSError(errno.ESTALE, "another file has taken its place; restart the service", str(path))
+
+    def append_only(self, table: str, key: str) -> list[str]:
+        refuse = f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
+        # INSERT OR REPLACE would remove a row without firing the DELETE trigger.
+        taken = f"EXISTS (SELECT 1 FROM {table} WHERE {key} = NEW.{key})"
+        return [
+            f"CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} {refuse}",
+            f"CREATE TRIGGER {table}_no_delete BEFORE DELETE ON {table} {refuse}",
+            f"CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN {taken} {refuse}",
+        ]
+
+    def as_text(self, utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
+        return sa.cast(utf8, sa.Text)
+
+    def one_of(self, keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
+        return f"IN ({','.join('?' * len(keys))})", tuple(keys)
+
+    @contextmanager
+    def holding_no_text(self, connection: sa.Connection) -> Iterator[None]:
+        connection.exec_driver_sql("PRAGMA secure_delete = FAST")
+        try:
+            yield
+        finally:
+            connection.exec_driver_sql("PRAGMA secure_delete = ON")
+
+    def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
+        driver = connection.connection.cursor()
+        driver.execute("PRAGMA busy_timeout = 1000")
+        try:
+            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not driver.fetchall()[0][0]
+        finally:
+            driver.execute(f"PRAGMA {_PRAGMAS[0]}")
+
+    def insert(self, table: sa.Table) -> Any:
+        return sqlite.insert(table)
 
 
-def give_up_lock_if_silent(connection: sa.Connection, seconds: int) -> None:
-    """There are no standbys."""
-
-
-def cannot_write(error: Exception) -> bool:
-    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-    return str(getattr(cause, "sqlite_errorname", "")).startswith(_CANNOT_WRITE)
-
-
-def require_in_place(connection: sa.Connection) -> None:
-    """SQLite would go on writing to a file that has been deleted, and report success."""
-    path = Path(str(connection.engine.url.database))
-    found = path.stat()
-    if not os.path.samestat(found, connection.info.setdefault("file", found)):
-        raise OSError(errno.ESTALE, "another file has taken its place; restart the service", str(path))
-
-
-def is_locked_elsewhere(connection: sa.Connection) -> bool:
-    return False
-
-
-def append_only(table: str, key: str) -> list[str]:
-    refuse = f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
-    # INSERT OR REPLACE would remove a row without firing the DELETE trigger.
-    taken = f"EXISTS (SELECT 1 FROM {table} WHERE {key} = NEW.{key})"
-    return [
-        f"CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} {refuse}",
-        f"CREATE TRIGGER {table}_no_delete BEFORE DELETE ON {table} {refuse}",
-        f"CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN {taken} {refuse}",
-    ]
-
-
-def as_text(utf8: sa.ColumnElement[bytes]) -> sa.ColumnElement[str]:
-    return sa.cast(utf8, sa.Text)
-
-
-def one_of(keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
-    return f"IN ({','.join('?' * len(keys))})", tuple(keys)
-
-
-def hold_projections(connection: sa.Connection) -> None:
-    """A snapshot includes the schema."""
-
-
-def try_swap_projections(connection: sa.Connection) -> bool:
-    return True
-
-
-@contextmanager
-def holding_no_text(connection: sa.Connection) -> Iterator[None]:
-    connection.exec_driver_sql("PRAGMA secure_delete = FAST")
-    try:
-        yield
-    finally:
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")
-
-
-def scrub(connection: sa.Connection, table: sa.Table) -> bool:
-    driver = connection.connection.cursor()
-    driver.execute("PRAGMA busy_timeout = 1000")
-    try:
-        driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return not driver.fetchall()[0][0]
-    finally:
-        driver.execute(f"PRAGMA {_PRAGMAS[0]}")
+BACKEND: Final = SQLite()

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import Final, Literal, NamedTuple, get_args
+from typing import Final, Literal, get_args
 
 from eventlog.calls import Call
 from eventlog.policy import Policy, Rule
@@ -31,11 +31,6 @@ _TEXTS: Final = files(__package__) / "texts"
 _SKILL_NAME: Final = re.compile(r"skills/[a-z0-9][a-z0-9_-]{0,63}")
 _PLACEHOLDER: Final = re.compile(r"\{(\w+)\}")
 _POLICY_PLACEHOLDERS: Final = ("version", "mode", "rules")
-
-
-class SavedText(NamedTuple):
-    number: int
-    text: str
 
 
 def default_text(name: str) -> str | None:
@@ -92,22 +87,20 @@ def check(name: str, text: str) -> None:
 
 
 class Prompts:
-    """The texts in force at one moment. `saved` holds the overrides and skills, by their full names."""
+    """The texts in force at one moment. `saved` has the revision and text of each override and skill."""
 
     def __init__(self, saved: Mapping[str, tuple[int, str]]) -> None:
-        self._saved = {name: SavedText(*revision) for name, revision in sorted(saved.items())}
+        self._numbers = {name: str(number) for name, (number, _) in sorted(saved.items())}
+        self._texts = {name: text for name, (_, text) in sorted(saved.items())}
         self._skills = {
-            name.removeprefix(SKILLS): revision.text
-            for name, revision in self._saved.items()
-            if name.startswith(SKILLS)
+            name.removeprefix(SKILLS): text for name, text in self._texts.items() if name.startswith(SKILLS)
         }
 
     @property
     def revisions(self) -> dict[str, str]:
         """For each text, its revision's number or `default:` and a digest. `fixed` stands for all fixed sections."""
         defaults = {name: f"default:{digest(_shipped(name))}" for name in BUILT_IN}
-        saved = {name: str(revision.number) for name, revision in self._saved.items()}
-        return {**defaults, **saved, "fixed": f"default:{_fixed_digest()}"}
+        return {**defaults, **self._numbers, "fixed": f"default:{_fixed_digest()}"}
 
     def router_revisions(self, loaded: list[str]) -> dict[str, str]:
         """The revisions of what a router read that loaded these skills."""
@@ -157,7 +150,7 @@ class Prompts:
         )
 
     def _text(self, name: str) -> str:
-        return self._saved[name].text if name in self._saved else _shipped(name)
+        return self._texts[name] if name in self._texts else _shipped(name)
 
     def _opening(self, role: Literal["router", "executor"]) -> list[str]:
         team = [f"# {heading}\n\n{self._text(name)}" for name, heading in TEAM.items()]

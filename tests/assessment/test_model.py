@@ -14,7 +14,7 @@ from jsonschema import Draft202012Validator
 
 from mandated.assessment.answers import answer_schema
 from mandated.assessment.model import ModelRouter
-from mandated.assessment.prompts import Prompts, SavedText
+from mandated.assessment.prompts import Prompts
 from mandated.assessment.routes import Assessment, Route, RuleVerdict
 from mandated.assessment.settings import ModelSettings
 from tests.assessment.samples import POLICY, card, message
@@ -24,9 +24,7 @@ pytestmark = pytest.mark.anyio
 
 KEY = "sk-test-0123456789abcdef"
 CARDS = [card(message(1)), card(message(2), message(3))]
-PROMPTS = Prompts(
-    {"skills/identities": SavedText(2, "Who is who\nalice is ali.\n"), "skills/other": SavedText(1, "x\n")}
-)
+PROMPTS = Prompts({"skills/identities": (2, "Who is who\nalice is ali.\n"), "skills/other": (1, "x\n")})
 ACCEPT = {"trigger": "inbox:1", "action": "accept"}
 
 

@@ -8,7 +8,7 @@ from eventlog.calls import Call
 from eventlog.policy import Policy, Rule
 from eventlog.untrusted import BadInput
 from mandated.assessment.answers import read_answer
-from mandated.assessment.prompts import BUILT_IN, Prompts, SavedText, check, default_text, digest, normalized
+from mandated.assessment.prompts import BUILT_IN, Prompts, check, default_text, digest, normalized
 
 SLOW = Rule(text="A page is slow.", process="Benchmark first.")
 POLICY = Policy(
@@ -19,7 +19,7 @@ POLICY = Policy(
         "old": Rule(text="Anything at all.", enabled=False),
     },
 )
-SKILL = {"skills/identities": SavedText(4, "# Who is who\n\nalice is 爱丽丝.\n")}
+SKILL = {"skills/identities": (4, "# Who is who\n\nalice is 爱丽丝.\n")}
 
 
 def executor(prompts, policy=POLICY, **changes):
@@ -82,7 +82,7 @@ def test_a_widened_rule_does_not_widen_the_limits_of_a_ticket():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_override_replaces_its_default_and_is_named_by_its_revision(name):
-    prompts = Prompts({name: SavedText(3, "OURS {version} {mode} {rules}")})
+    prompts = Prompts({name: (3, "OURS {version} {mode} {rules}")})
 
     both = prompts.router(POLICY, "abc") + executor(prompts)
 
@@ -95,7 +95,7 @@ def test_an_override_replaces_its_default_and_is_named_by_its_revision(name):
 def test_braces_are_text_everywhere_but_in_the_policy_template():
     policy = Policy(rules={"odd": Rule(text="Mentions {mode} or {x}.")})
 
-    prompt = Prompts({"team/delivery": SavedText(1, "Tag v{version}.")}).router(policy, "abc")
+    prompt = Prompts({"team/delivery": (1, "Tag v{version}.")}).router(policy, "abc")
 
     assert "Mentions {mode} or {x}." in prompt
     assert "Tag v{version}." in prompt

@@ -38,7 +38,8 @@ IDENTIFIERS = {
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
-    *("model", "prompts", "branch", "commits", "merge_commit", "at", "sent_at", "not_before", "since", "until"),
+    *("model", "prompts", "branch", "commits", "merge_commit"),
+    *("at", "sent_at", "not_before", "since", "until", "source_time"),
 }
 # The host or a Channel words these, and puts no message into them.
 OWN_WORDS = {(events.EvalFailed, "problem"), (events.ReplyQueued, "parts"), (events.ReplyWithdrawn, "cause")}

@@ -1,7 +1,7 @@
 """Checking a log in its database: the chain, the texts and, if asked, every Decision."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 
 from eventlog import codec
 from eventlog.events import Event
@@ -30,8 +30,7 @@ def verify_log(
     """Reads no projection, and expects any cell to be damaged. The caller checks the checkpoints' signatures."""
     result = VerifyResult(texts=0)
     chain, stored = ChainCheck(result, checkpoint), _StoredTexts(log, result)
-    with ExitStack() as stack:
-        decision_check = stack.enter_context(check_decisions(log, result)) if decisions else None
+    with check_decisions(log, result) if decisions else nullcontext() as decision_check:
         try:
             for page, total in _pages(log):
                 good: list[Event] = []

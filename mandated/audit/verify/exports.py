@@ -1,7 +1,7 @@
 """Exporting the log, or one Ticket's events, as JSON Lines, and checking such a file without a home."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from hashlib import sha256
 from itertools import chain
 from typing import IO, Any, Final
@@ -108,8 +108,7 @@ def verify_export(
         try:
             header = msgspec.json.decode(first[1], type=TicketExportHeader)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            with ExitStack() as stack:
-                decision_check = stack.enter_context(check_decisions(None, result)) if decisions else None
+            with check_decisions(None, result) if decisions else nullcontext() as decision_check:
                 _check_whole(chain([first], lines), ChainCheck(result, checkpoint), decision_check, result, progress)
         else:
             _check_ticket(header, lines, trusted_key, result)
