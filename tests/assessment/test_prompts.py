@@ -108,7 +108,7 @@ def test_skills_are_listed_for_those_who_can_load_them_and_given_whole_to_a_comm
         assert "- `identities`: Who is who" in prompt
         assert "爱丽丝" not in prompt
     assert "alice is 爱丽丝." in executor(prompts, tools="stdout")
-    assert prompts.skill("identities") == SKILL["skills/identities"].text
+    assert prompts.skill("identities") == SKILL["skills/identities"][1]
     assert prompts.skill("runtime/shared") is None
 
 
