@@ -1,5 +1,6 @@
 """A person's commands on Tickets, Decisions and the service."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -55,75 +56,60 @@ def resume(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> Non
     _answer(result, as_json, f"Resumed.{_hint(home)}", "It was not paused.")
 
 
-@filter_options(bulk.ReevaluateFilter)
-def reevaluate(
-    id: DecisionId = None,
-    /,
-    *,
-    wanted: bulk.ReevaluateFilter,
-    dry_run: DryRun = False,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> int:
-    """Judge a Decision's Trigger again, under today's policy.
+def _decision_command(
+    kind: type[bulk.DismissFilter], one: bulk.DecisionCommand, many: bulk.DecisionCommand, done: Callable[[Home], str]
+) -> Callable[..., int]:
+    @filter_options(kind)
+    def run(
+        id: DecisionId = None,
+        /,
+        *,
+        wanted: bulk.DismissFilter,
+        dry_run: DryRun = False,
+        reason: Reason = None,
+        as_json: AsJson = False,
+        home: Home,
+    ) -> int:
+        if (id is not None) == (wanted != kind()):
+            raise UsageError("give either a Decision's id or filters, such as --unavailable")
+        command = many if id is None else one
+        with home.snapshot() as state:
+            rows, skipped = command.select(state, wanted) if id is None else ([command.select_one(state, id)], [])
+        for each in skipped:
+            complain(f"{each.id} is skipped: {each.reason}")
+        if dry_run:
+            _preview(rows, as_json)
+            return 0
+        with control.sender(home) as send:
+            results, refused = command.send_each(rows, person(reason), send)
+        for message in refused:
+            complain(message)
+        if as_json:
+            print_json_lines(results)
+        else:
+            say(f"{results[0]['id'] if len(results) == 1 else counted(len(results), 'Decision')} {done(home)}")
+        return 1 if refused else 0
 
-    Filters choose among the unavailable Decisions, unless --outcome, --because or --rule names others. They skip a
-    Decision whose Thread has had a Ticket since.
-    """
-    command = bulk.REEVALUATE_MANY if id is None else bulk.REEVALUATE_ONE
-    rows = _select(home, command, id, wanted)
-    if dry_run:
-        return _preview(rows, as_json)
-    return _send(home, command, rows, reason, f"will be judged again.{_hint(home)}", as_json)
-
-
-@filter_options(bulk.DismissFilter)
-def dismiss(
-    id: DecisionId = None,
-    /,
-    *,
-    wanted: bulk.DismissFilter,
-    dry_run: DryRun = False,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> int:
-    rows = _select(home, bulk.DISMISS, id, wanted)
-    return _preview(rows, as_json) if dry_run else _send(home, bulk.DISMISS, rows, reason, "dismissed.", as_json)
-
-
-def _select(home: Home, command: bulk.DecisionCommand, id: str | None, wanted: bulk.DismissFilter) -> list[DecisionRow]:
-    if (id is not None) == (wanted != type(wanted)()):
-        raise UsageError("give either a Decision's id or filters, such as --unavailable")
-    with home.snapshot() as state:
-        rows, skipped = command.select(state, wanted) if id is None else ([command.select_one(state, id)], [])
-    for each in skipped:
-        complain(f"{each.id} is skipped: {each.reason}")
-    return rows
+    return run
 
 
-def _preview(rows: list[DecisionRow], as_json: bool) -> int:
+dismiss = _decision_command(bulk.DismissFilter, bulk.DISMISS, bulk.DISMISS, lambda _: "dismissed.")
+reevaluate = _decision_command(
+    bulk.ReevaluateFilter, bulk.REEVALUATE_ONE, bulk.REEVALUATE_MANY, lambda home: f"will be judged again.{_hint(home)}"
+)
+reevaluate.__doc__ = """Judge a Decision's Trigger again, under today's policy.
+
+Filters choose among the unavailable Decisions, unless --outcome, --because or --rule names others. They skip a
+Decision whose Thread has had a Ticket since.
+"""
+
+
+def _preview(rows: list[DecisionRow], as_json: bool) -> None:
     if as_json:
         print_json_lines(rows)
     else:
         show_table(DECISION_COLUMNS, rows)
         say(f"{counted(len(rows), 'Decision')} chosen. Nothing was changed.")
-    return 0
-
-
-def _send(
-    home: Home, command: bulk.DecisionCommand, rows: list[DecisionRow], reason: str | None, done: str, as_json: bool
-) -> int:
-    with control.sender(home) as send:
-        results, refused = command.send_each(rows, person(reason), send)
-    for message in refused:
-        complain(message)
-    if as_json:
-        print_json_lines(results)
-    else:
-        say(f"{results[0]['id'] if len(results) == 1 else counted(len(results), 'Decision')} {done}")
-    return 1 if refused else 0
 
 
 def _hint(home: Home) -> str:

@@ -8,6 +8,7 @@ from eventlog.events import PromptSaved
 from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
 from mandated.assessment.prompts import BUILT_IN, check_name, default_digest, default_text
+from mandated.queries.answers import view_of
 from projections.queries.lists import saved_prompts
 from projections.snapshot import Snapshot
 
@@ -63,13 +64,11 @@ def history(state: Snapshot, name: str | None = None) -> list[PromptRevision]:
     if name is not None:
         check_name(name)
     return [
-        PromptRevision(
+        view_of(
+            event,
+            PromptRevision,
             position=position,
             at=at,
-            name=event.name,
-            revision=event.revision,
-            previous=event.previous,
-            origin=event.origin,
             actor=event.by.actor,
             reason=state.text(event.by.reason.id) if event.by.reason else None,
             text=state.text(event.text.id) if event.text else None,

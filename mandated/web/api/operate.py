@@ -17,19 +17,15 @@ from mandated.queries.replies import ReplyView
 from mandated.queries.status import Status
 from mandated.queries.status import status as status_of
 from mandated.queries.tickets import TicketView
-from mandated.web.api.fields import WithReason
+from mandated.web.api.fields import ById, WithReason
 from mandated.web.route import HttpCall
-
-
-class OnOne(WithReason, frozen=True, kw_only=True):
-    id: str
 
 
 class OnReply(WithReason, frozen=True, kw_only=True):
     id: int
 
 
-class Labelling(OnOne, frozen=True, kw_only=True):
+class Labelling(WithReason, frozen=True, kw_only=True):
     label: Label
 
 
@@ -71,14 +67,14 @@ class Identity(Struct):
     role: Role
 
 
-def stop(call: HttpCall, given: OnOne) -> Annotated[requests.Request, TicketResult]:
+def stop(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, TicketResult]:
     """End a Ticket for good, and withdraw its Mandate."""
-    return requests.Stop(ticket=given.id, person=call.person(given.reason))
+    return requests.Stop(ticket=subject.id, person=call.person(given.reason))
 
 
-def retry(call: HttpCall, given: OnOne) -> Annotated[requests.Request, TicketResult]:
+def retry(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, TicketResult]:
     """Give a live Ticket a new Assignment."""
-    return requests.Retry(ticket=given.id, person=call.person(given.reason))
+    return requests.Retry(ticket=subject.id, person=call.person(given.reason))
 
 
 def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.Request, ReplyResult]:
@@ -86,19 +82,19 @@ def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.Request, Repl
     return requests.Withdraw(reply=given.id, person=call.person(given.reason))
 
 
-def reevaluate(call: HttpCall, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
+def reevaluate(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, DecisionResult]:
     """Judge a Decision's Trigger again, under today's policy."""
-    return requests.Reevaluate(decision=given.id, person=call.person(given.reason))
+    return requests.Reevaluate(decision=subject.id, person=call.person(given.reason))
 
 
-def dismiss(call: HttpCall, given: OnOne) -> Annotated[requests.Request, DecisionResult]:
+def dismiss(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, DecisionResult]:
     """Mark an unavailable Decision as handled."""
-    return requests.Dismiss(decision=given.id, person=call.person(given.reason))
+    return requests.Dismiss(decision=subject.id, person=call.person(given.reason))
 
 
-def label(call: HttpCall, given: Labelling) -> Annotated[requests.Request, DecisionResult]:
+def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests.Request, DecisionResult]:
     """Rate a Decision as right or wrong."""
-    return requests.SetLabel(decision=given.id, label=given.label, person=call.person(given.reason))
+    return requests.SetLabel(decision=subject.id, label=given.label, person=call.person(given.reason))
 
 
 def pause(call: HttpCall, given: WithReason) -> Annotated[requests.Request, PauseResult]:
