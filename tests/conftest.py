@@ -3,7 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.executors.rig import Remote
+from tests.fakes.feishu.server import FakeFeishu
+from tests.fakes.github.server import FakeGitHub
+from tests.fakes.router_model import RouterModel
+from tests.support.home import INBOX, Mandated
 from tests.support.postgres import PostgresServer, find_programs
+
+NO_REFERENCE = "MANDATED_REFERENCE is not set"
 
 
 @pytest.fixture
@@ -16,14 +23,15 @@ def reference():
     """Other people's payloads and specifications, which the project does not carry."""
     folder = os.environ.get("MANDATED_REFERENCE")
     if not folder:
-        pytest.skip("MANDATED_REFERENCE is not set")
+        pytest.skip(NO_REFERENCE)
     return Path(folder)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("MANDATED_FORBID_SKIPS"):
+    # The payloads are no part of the project, so a clone cannot be expected to have them.
+    if report.skipped and os.environ.get("MANDATED_FORBID_SKIPS") and NO_REFERENCE not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skips are forbidden: {report.longrepr}"
     return report
@@ -47,3 +55,52 @@ def postgres(postgres_server):
 def database(request):
     """The `database` line of a configuration, once for each kind."""
     return "" if request.param == "sqlite" else f'database = "{request.getfixturevalue("postgres")}"\n'
+
+
+@pytest.fixture
+def mandated(tmp_path):
+    """A home with an inbox, on which alice and carol are listed."""
+    return Mandated(tmp_path)
+
+
+@pytest.fixture
+def each_database(tmp_path, database):
+    """The same, once on each kind of database."""
+    return Mandated(tmp_path, database + INBOX)
+
+
+@pytest.fixture
+def model():
+    with RouterModel() as server:
+        yield server
+
+
+@pytest.fixture
+def github(tmp_path):
+    with FakeGitHub(tmp_path / "github") as server:
+        yield server
+
+
+@pytest.fixture
+def shop(github):
+    return github.create_repository("acme/shop")
+
+
+@pytest.fixture
+def feishu():
+    with FakeFeishu() as server:
+        yield server
+
+
+@pytest.fixture
+def remote(tmp_path):
+    return Remote(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def temporal():
+    # Only the tests of remote workers need the SDK, which is slow to import.
+    from tests.support.temporal import TemporalServer
+
+    with TemporalServer() as server:
+        yield server

@@ -18,16 +18,16 @@ pytestmark = [pytest.mark.anyio, pytest.mark.llama]
 
 
 @pytest.fixture
-def settings():
+def llama():
     # Without a penalty, so small a model repeats the items of a list until its tokens run out.
     options = {"temperature": 0, "repeat_penalty": 1.3, "repeat_last_n": 256, "max_tokens": 600}
     return ModelSettings(base_url=os.environ["MANDATED_LLAMA_URL"], name="local", timeout_seconds=170, options=options)
 
 
-async def test_a_llama_cpp_server_answers_the_routers_request_with_routes(settings):
+async def test_a_llama_cpp_server_answers_the_routers_request_with_routes(llama):
     cards = [card(message(1, "The login page takes nine seconds. Please make it faster."), strength="inferred")]
 
-    async with aclosing(ModelRouter(settings, {})) as router:
+    async with aclosing(ModelRouter(llama, {})) as router:
         routing = await router.route(cards, Prompts({}), POLICY, "abc")
 
     assert (routing.problem, routing.malformed) == (None, {})
@@ -35,9 +35,9 @@ async def test_a_llama_cpp_server_answers_the_routers_request_with_routes(settin
     assert routing.tokens > 0
 
 
-async def test_the_schema_alone_shapes_the_answer(settings):
+async def test_the_schema_alone_shapes_the_answer(llama):
     # The router's prompt has an example that a model can copy, so here nothing but the schema asks for JSON.
-    async with aclosing(ChatEndpoint(settings, {})) as endpoint:
+    async with aclosing(ChatEndpoint(llama, {})) as endpoint:
         completion = await endpoint.complete([{"role": "user", "content": "Say hello."}], answer_schema())
 
     validate(json.loads(completion.content), answer_schema())

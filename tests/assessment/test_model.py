@@ -28,12 +28,6 @@ PROMPTS = Prompts({"skills/identities": (2, "Who is who\nalice is ali.\n"), "ski
 ACCEPT = {"trigger": "inbox:1", "action": "accept"}
 
 
-@pytest.fixture
-def model():
-    with RouterModel() as server:
-        yield server
-
-
 def router(url, key=KEY, **settings):
     return aclosing(ModelRouter(ModelSettings(base_url=url, name="m", api_key_env="KEY", **settings), {"KEY": key}))
 

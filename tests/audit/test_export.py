@@ -16,7 +16,7 @@ ODD = '登录 🙂 "\\ \x00\x1b\x7f\x9b\u2028\u202e\t'
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def exported(tmp_path_factory):
     home = Mandated(tmp_path_factory.mktemp("home"), policy=f"[rules.odd]\ntext = {json.dumps(ODD[4:])}\n{POLICY}")
     home.run(
         message(1, "登录🙂", "alice", f"@agent private words {ODD}"), message(2, "b", "carol", "@agent other work")
@@ -27,9 +27,9 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture
-def nowhere(home, tmp_path):
+def nowhere(exported, tmp_path):
     """Someone else's machine, with no home."""
-    other = copy.copy(home)
+    other = copy.copy(exported)
     other.folder, other.path = tmp_path, tmp_path / "no-home"
     return other
 
@@ -48,26 +48,28 @@ def test_the_format_page_lists_every_event_type():
     assert set(re.findall(r"^\| `(\w+\.\w+)` \|", FORMAT, re.MULTILINE)) == set(EVENT_TYPES)
 
 
-def test_an_export_is_the_events_and_has_texts_only_when_asked(home):
-    assert home.rows("export") == home.rows("log")
-    assert list(home.rows("export")[0]) == ["position", "type", "version", "at", "data", "hash"]
-    assert "private words" not in home("export").out
-    assert home.rows("export", "--texts")[1]["texts"][0]["text"] == f"@agent private words {ODD}"
+def test_an_export_is_the_events_and_has_texts_only_when_asked(exported):
+    assert exported.rows("export") == exported.rows("log")
+    assert list(exported.rows("export")[0]) == ["position", "type", "version", "at", "data", "hash"]
+    assert "private words" not in exported("export").out
+    assert exported.rows("export", "--texts")[1]["texts"][0]["text"] == f"@agent private words {ODD}"
 
 
 @pytest.mark.parametrize("options", [(), ("--texts",)])
-def test_an_export_verifies_with_no_home_and_by_the_documented_script(home, nowhere, options):
-    file, head = nowhere.write("export.jsonl", home("export", *options).out), home.rows("log")[-1]
-    verdict = nowhere.one("verify", file, "--decisions", "--checkpoint", nowhere.write("kept", home("checkpoint").out))
+def test_an_export_verifies_with_no_home_and_by_the_documented_script(exported, nowhere, options):
+    file, head = nowhere.write("export.jsonl", exported("export", *options).out), exported.rows("log")[-1]
+    verdict = nowhere.one(
+        "verify", file, "--decisions", "--checkpoint", nowhere.write("kept", exported("checkpoint").out)
+    )
     assert (verdict["head"], verdict["decisions"], verdict["checkpoint"]) == (head["hash"], 2, head["position"])
     assert (verdict["texts"], verdict["redacted"]) == ((3, 1) if options else (None, 0))
     assert independently(file) == f"{head['position']} {head['hash']}"
     assert not nowhere.path.exists()
 
 
-def test_spacing_escapes_line_ends_and_a_byte_order_mark_do_not_matter(home, nowhere):
-    resaved = "\ufeff" + "\r\n\r\n".join(map(json.dumps, home.rows("export", "--texts")))
-    assert nowhere.one("verify", "-", stdin=resaved)["head"] == home.rows("log")[-1]["hash"]
+def test_spacing_escapes_line_ends_and_a_byte_order_mark_do_not_matter(exported, nowhere):
+    resaved = "\ufeff" + "\r\n\r\n".join(map(json.dumps, exported.rows("export", "--texts")))
+    assert nowhere.one("verify", "-", stdin=resaved)["head"] == exported.rows("log")[-1]["hash"]
 
 
 @pytest.mark.parametrize(
@@ -83,29 +85,29 @@ def test_spacing_escapes_line_ends_and_a_byte_order_mark_do_not_matter(home, now
         lambda lines: lines[1]["texts"].clear(),
     ],
 )
-def test_both_verifiers_name_the_changed_event(home, nowhere, edit):
-    edit(lines := home.rows("export", "--texts"))
+def test_both_verifiers_name_the_changed_event(exported, nowhere, edit):
+    edit(lines := exported.rows("export", "--texts"))
     assert nowhere.one("verify", saved(nowhere, lines), status=1)["position"] == 2
     assert independently(saved(nowhere, lines)).endswith(" at 2")
 
 
-def test_a_text_cannot_be_slipped_into_an_export(home, nowhere):
+def test_a_text_cannot_be_slipped_into_an_export(exported, nowhere):
     for options in ((), ("--texts",)):
-        lines = home.rows("export", *options)
+        lines = exported.rows("export", *options)
         lines[1].setdefault("texts", []).append({"id": 77, "salt": "00" * 16, "text": "never said"})
         assert nowhere.one("verify", saved(nowhere, lines), status=1)["position"] == 2
 
 
 @pytest.mark.parametrize("line", [b"{", b"[]", b"\xff\xfe", b'{"data":' + b'{"a":' * 100_000, b'{"position": 2}'])
-def test_a_line_that_is_no_event_is_named(home, nowhere, line):
-    first = home("export").out.partition("\n")[0].encode()
+def test_a_line_that_is_no_event_is_named(exported, nowhere, line):
+    first = exported("export").out.partition("\n")[0].encode()
     assert "position 2: line 2 " in nowhere("verify", "-", stdin=first + b"\n" + line, status=1).err
     assert "position 1: line 1 " in nowhere("verify", "-", stdin=line, status=1).err
 
 
-def test_an_empty_or_cut_export_does_not_pass(home, nowhere):
+def test_an_empty_or_cut_export_does_not_pass(exported, nowhere):
     assert "no events" in nowhere("verify", "-", status=1).err
-    kept, cut = nowhere.write("kept", home("checkpoint").out), saved(nowhere, home.rows("export")[:-1])
+    kept, cut = nowhere.write("kept", exported("checkpoint").out), saved(nowhere, exported.rows("export")[:-1])
     assert "cut off" in nowhere("verify", cut, "--checkpoint", kept, status=1).err
 
 
@@ -116,24 +118,24 @@ def test_decisions_are_judged_again_in_an_export(tmp_path):
     assert home.one("verify", "-", "--decisions", stdin=home("export").out, status=1)["position"] == 3
 
 
-def test_a_tickets_export_has_its_story_and_nothing_of_other_work(home):
-    seal, *lines = home.rows("export", "--ticket", "t-1")
+def test_a_tickets_export_has_its_story_and_nothing_of_other_work(exported):
+    seal, *lines = exported.rows("export", "--ticket", "t-1")
     assert seal["ticket"] == "T-1"
-    assert [line["position"] for line in lines] == home.one("why", "T-1")["events"]
+    assert [line["position"] for line in lines] == exported.one("why", "T-1")["events"]
     assert {"policy.changed", "decision.made", "mandate.issued", "texts.redacted"} <= {line["type"] for line in lines}
     said = [text["text"] for line in lines for text in line["texts"]]
     assert said == [f"@agent private words {ODD}", "a remark on it", None]
 
 
-def test_a_tickets_export_verifies_only_against_a_key_that_is_trusted(home, nowhere):
-    file, checkpoint = saved(nowhere, home.rows("export", "--ticket", "T-1")), home("checkpoint").out
+def test_a_tickets_export_verifies_only_against_a_key_that_is_trusted(exported, nowhere):
+    file, checkpoint = saved(nowhere, exported.rows("export", "--ticket", "T-1")), exported("checkpoint").out
     key = json.loads(checkpoint)["public_key"]
     assert nowhere.one("verify", file, "--key", key)["ticket"] == "T-1"
     assert nowhere.one("verify", file, "--checkpoint", nowhere.write("kept", checkpoint))["signed_by"] == key
-    assert home.one("verify", file)["signed_by"] == key
+    assert exported.one("verify", file)["signed_by"] == key
     assert "anyone could have made the key" in nowhere("verify", file, status=1).err
     assert "trusted key" in nowhere("verify", file, "--key", "1" * 64, status=1).err
-    assert "whole log" in home("verify", file, "--decisions", status=2).err
+    assert "whole log" in exported("verify", file, "--decisions", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -148,16 +150,16 @@ def test_a_tickets_export_verifies_only_against_a_key_that_is_trusted(home, nowh
         lambda lines: lines.pop(0),
     ],
 )
-def test_a_changed_ticket_export_fails(home, nowhere, edit):
-    edit(lines := home.rows("export", "--ticket", "T-1"))
-    assert home.one("verify", saved(nowhere, lines), status=1)["ok"] is False
+def test_a_changed_ticket_export_fails(exported, nowhere, edit):
+    edit(lines := exported.rows("export", "--ticket", "T-1"))
+    assert exported.one("verify", saved(nowhere, lines), status=1)["ok"] is False
 
 
-def test_the_log_is_filtered_by_type_subject_position_and_count(home):
+def test_the_log_is_filtered_by_type_subject_position_and_count(exported):
     def positions(*filters):
-        return [event["position"] for event in home.rows("log", *filters)]
+        return [event["position"] for event in exported.rows("log", *filters)]
 
-    log = home.rows("log")
+    log = exported.rows("log")
     received = [event["position"] for event in log if event["type"] == "trigger.received"]
     assert positions("--type", "trigger.received") == received
     assert positions("--type", "policy", "--type", "trigger.*", "--to", 3) == [1, 2, 3]
@@ -165,10 +167,10 @@ def test_the_log_is_filtered_by_type_subject_position_and_count(home):
     assert positions("--from", 4, "--to", 6) == [4, 5, 6]
     assert positions("--subject", "t-2") == [each["position"] for each in log if each["data"].get("ticket") == "T-2"]
     assert positions("--until", "2000-01-01") == []
-    assert "decision.made" in home("log", "--type", "decison.made", status=1).err
+    assert "decision.made" in exported("log", "--type", "decison.made", status=1).err
 
 
-def test_the_log_reaches_a_terminal_as_text(home):
-    shown = home("log").out
+def test_the_log_reaches_a_terminal_as_text(exported):
+    shown = exported("log").out
     assert "mandate.issued" in shown
-    assert not re.search("[\x00\x1b\x7f\x9b\u202e]", shown + home("export", "--texts").out)
+    assert not re.search("[\x00\x1b\x7f\x9b\u202e]", shown + exported("export", "--texts").out)

@@ -28,17 +28,17 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture
-def home(original, tmp_path):
+def copy_of_home(original, tmp_path):
     copy = Mandated(tmp_path, policy=None)
     shutil.copy(original.path / "mandated.db", copy.path)
     return copy
 
 
-def test_an_untouched_log_verifies(home):
-    log, verdict = home.rows("log"), home.one("verify", "--decisions")
+def test_an_untouched_log_verifies(copy_of_home):
+    log, verdict = copy_of_home.rows("log"), copy_of_home.one("verify", "--decisions")
     assert (verdict["ok"], verdict["events"], verdict["head"]) == (True, len(log), log[-1]["hash"])
     assert (verdict["decisions"], verdict["texts"]) == (5, 8)
-    assert f"intact: {len(log)} events" in home("verify").out
+    assert f"intact: {len(log)} events" in copy_of_home("verify").out
 
 
 def test_an_empty_log_verifies(tmp_path, database):
@@ -46,11 +46,11 @@ def test_an_empty_log_verifies(tmp_path, database):
 
 
 @pytest.mark.parametrize("column", ["type", "version", "at", "data", "hash", "subject"])
-def test_any_value_in_any_cell_is_found_at_its_position(home, column):
+def test_any_value_in_any_cell_is_found_at_its_position(copy_of_home, column):
     values = ["'x'", "7", "1.5", "x'ff00'", "CAST(x'ff' AS TEXT)", "''"]
     for value in values if column == "data" else [f"CAST({column} AS BLOB)", *values]:
-        tamper(home, f"UPDATE events SET {column} = {value} WHERE position = 5")
-        assert home.one("verify", "--decisions", status=1)["position"] == 5, value
+        tamper(copy_of_home, f"UPDATE events SET {column} = {value} WHERE position = 5")
+        assert copy_of_home.one("verify", "--decisions", status=1)["position"] == 5, value
 
 
 @pytest.mark.parametrize(
@@ -73,18 +73,18 @@ def test_any_value_in_any_cell_is_found_at_its_position(home, column):
         ("DELETE FROM texts WHERE id = 3; UPDATE events SET at = '' WHERE position = 9", 4, "no redaction"),
     ],
 )
-def test_the_first_bad_position_is_named(home, script, position, problem):
-    tamper(home, script)
-    result = home("verify", status=1)
+def test_the_first_bad_position_is_named(copy_of_home, script, position, problem):
+    tamper(copy_of_home, script)
+    result = copy_of_home("verify", status=1)
     assert f"at position {position}:" in result.err
     assert problem in result.err
     assert result.out == ""
 
 
-def test_an_event_appended_out_of_chain_is_found(home):
-    last = len(home.rows("log"))
-    tamper(home, f"INSERT INTO events SELECT {last + 1}, type, 1, at, data, hash, subject FROM events LIMIT 1")
-    assert home.one("verify", status=1)["position"] == last + 1
+def test_an_event_appended_out_of_chain_is_found(copy_of_home):
+    last = len(copy_of_home.rows("log"))
+    tamper(copy_of_home, f"INSERT INTO events SELECT {last + 1}, type, 1, at, data, hash, subject FROM events LIMIT 1")
+    assert copy_of_home.one("verify", status=1)["position"] == last + 1
 
 
 def test_a_log_of_several_pages_is_checked_to_its_end(tmp_path):
@@ -140,24 +140,24 @@ def drop(type, number=0):
         (change("input.added", 0, trigger="inbox:404"), "refers to nothing"),
     ],
 )
-def test_a_flawless_chain_of_unwarranted_events_fails_only_when_judged_again(home, edit, problem):
-    forge(home, edit)
-    home("verify")
-    assert problem in home.one("verify", "--decisions", status=1)["problem"]
+def test_a_flawless_chain_of_unwarranted_events_fails_only_when_judged_again(copy_of_home, edit, problem):
+    forge(copy_of_home, edit)
+    copy_of_home("verify")
+    assert problem in copy_of_home.one("verify", "--decisions", status=1)["problem"]
 
 
-def test_an_unwarranted_decision_is_named_by_its_position(home):
-    position = home.rows("decisions")[1]["position"]
-    forge(home, change("decision.made", 1, outcome="accept"))
-    assert home.one("verify", "--decisions", status=1)["position"] == position
+def test_an_unwarranted_decision_is_named_by_its_position(copy_of_home):
+    position = copy_of_home.rows("decisions")[1]["position"]
+    forge(copy_of_home, change("decision.made", 1, outcome="accept"))
+    assert copy_of_home.one("verify", "--decisions", status=1)["position"] == position
 
 
-def test_an_event_of_an_unknown_type_is_not_passed_over(home):
-    forge(home, lambda events: events[3].update(type="trigger.invented"))
-    verdict = home.one("verify", status=1)
+def test_an_event_of_an_unknown_type_is_not_passed_over(copy_of_home):
+    forge(copy_of_home, lambda events: events[3].update(type="trigger.invented"))
+    verdict = copy_of_home.one("verify", status=1)
     assert (verdict["position"], "unknown to this release" in verdict["problem"]) == (4, True)
 
 
-def test_verifying_trusts_no_projection(home):
-    tamper(home, "DROP TABLE decisions; DELETE FROM triggers")
-    assert home.one("verify", "--decisions")["decisions"] == 5
+def test_verifying_trusts_no_projection(copy_of_home):
+    tamper(copy_of_home, "DROP TABLE decisions; DELETE FROM triggers")
+    assert copy_of_home.one("verify", "--decisions")["decisions"] == 5

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -6,11 +8,6 @@ from mandated.cli.main import _COMMANDS
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r\x00\x7f\u202e[bold]"
-
-
-@pytest.fixture
-def mandated(tmp_path):
-    return Mandated(tmp_path)
 
 
 def test_every_command_has_help_and_wrong_usage_is_status_2(mandated):
@@ -137,3 +134,9 @@ def test_control_characters_in_outside_text_never_reach_the_terminal(tmp_path):
         assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", output.out + output.err), output
     assert mandated.ticket()["question"] == HOSTILE
     assert "[bold]" in mandated("ticket", "T-1").out
+
+
+def test_python_runs_it_as_a_module(mandated):
+    command = [sys.executable, "-m", "mandated", "--home", mandated.path]
+    assert subprocess.run([*command, "verify"], capture_output=True).returncode == 0
+    assert subprocess.run([*command, "ticket", "T-1"], capture_output=True).returncode == 1

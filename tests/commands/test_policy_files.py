@@ -1,7 +1,6 @@
 """A policy file that is empty, cut off or out of date takes nobody away and brings nobody back."""
 
 import httpx
-import pytest
 
 from eventlog.policy import Policy
 from mandated.commands import control
@@ -9,15 +8,10 @@ from mandated.commands.requests import ApplyPolicy
 from mandated.engine.state import Person
 from mandated.home.folder import Home
 from mandated.home.toml_files import parse_toml
-from tests.support.home import POLICY, Mandated
+from tests.support.home import POLICY
 
 NO_CAROL = POLICY.replace(', "carol"', "")
 EMPTY = ["", "[sources]\n", " \r\n\t\n", "\ufeff", "\ufeff# only a comment\n"]
-
-
-@pytest.fixture
-def mandated(tmp_path):
-    return Mandated(tmp_path)
 
 
 def in_panel(mandated, text):

@@ -1,6 +1,5 @@
 """The log says which tokens exist and what they may do. Editing their table grants nothing."""
 
-import pytest
 import sqlalchemy as sa
 
 from eventlog import events
@@ -9,12 +8,6 @@ from eventlog.store import Appender
 from mandated.commands import tokens
 from mandated.home.folder import Home
 from tests.histories.make import HERE, home_with
-from tests.support.home import INBOX, Mandated
-
-
-@pytest.fixture
-def mandated(tmp_path, database):
-    return Mandated(tmp_path, database + INBOX)
 
 
 def create(mandated, name, role):
@@ -32,47 +25,54 @@ def holder(mandated, token):
         return tokens.holder_of(connection, token)
 
 
-def test_the_table_holds_no_role_and_a_renamed_row_grants_nothing(mandated):
-    auditor = create(mandated, "ada", "auditor")
-    create(mandated, "mei", "operator")
-    ada, mei = sql(mandated, "SELECT * FROM tokens ORDER BY name")
-    assert ("role" in ada, holder(mandated, auditor)) == (False, ("ada", "auditor"))
+def test_the_table_holds_no_role_and_a_renamed_row_grants_nothing(each_database):
+    auditor = create(each_database, "ada", "auditor")
+    create(each_database, "mei", "operator")
+    ada, mei = sql(each_database, "SELECT * FROM tokens ORDER BY name")
+    assert ("role" in ada, holder(each_database, auditor)) == (False, ("ada", "auditor"))
 
-    sql(mandated, "DELETE FROM tokens WHERE name = 'mei'")
-    sql(mandated, "UPDATE tokens SET name = 'mei', created_at = :at", at=mei["created_at"])
+    sql(each_database, "DELETE FROM tokens WHERE name = 'mei'")
+    sql(each_database, "UPDATE tokens SET name = 'mei', created_at = :at", at=mei["created_at"])
 
-    assert holder(mandated, auditor) is None
-    assert mandated.one("rebuild", "--check", status=1)["differences"] == [{"table": "tokens", "key": "mei"}]
-    mandated("rebuild")
-    mandated("rebuild", "--check")
-
-
-def test_a_row_that_is_put_back_or_added_grants_nothing(mandated):
-    revoked, insert = create(mandated, "mei", "operator"), "INSERT INTO tokens VALUES (:name, :digest, :created_at)"
-    [row] = sql(mandated, "SELECT * FROM tokens")
-    mandated("token", "revoke", "mei")
-    sql(mandated, insert, **row)
-    sql(mandated, insert, name="eve", digest=tokens.digest_of("made up"), created_at=row["created_at"])
-    assert (holder(mandated, revoked), holder(mandated, "made up"), mandated.rows("token", "list")) == (None, None, [])
-
-    assert holder(mandated, create(mandated, "mei", "auditor")) == ("mei", "auditor")
-    sql(mandated, "UPDATE tokens SET digest = :digest WHERE name = 'mei'", digest=row["digest"])
-    assert holder(mandated, revoked) is None
+    assert holder(each_database, auditor) is None
+    assert each_database.one("rebuild", "--check", status=1)["differences"] == [{"table": "tokens", "key": "mei"}]
+    each_database("rebuild")
+    each_database("rebuild", "--check")
 
 
-def test_after_a_restore_exactly_the_same_tokens_work(mandated):
-    kept, leaked = create(mandated, "ada", "auditor"), create(mandated, "mei", "operator")
-    backup = mandated.one("backup")["backup"]
-    mandated("token", "revoke", "mei")
-    later = create(mandated, "mei", "analyst")
+def test_a_row_that_is_put_back_or_added_grants_nothing(each_database):
+    revoked, insert = (
+        create(each_database, "mei", "operator"),
+        "INSERT INTO tokens VALUES (:name, :digest, :created_at)",
+    )
+    [row] = sql(each_database, "SELECT * FROM tokens")
+    each_database("token", "revoke", "mei")
+    sql(each_database, insert, **row)
+    sql(each_database, insert, name="eve", digest=tokens.digest_of("made up"), created_at=row["created_at"])
+    assert (holder(each_database, revoked), holder(each_database, "made up"), each_database.rows("token", "list")) == (
+        None,
+        None,
+        [],
+    )
+
+    assert holder(each_database, create(each_database, "mei", "auditor")) == ("mei", "auditor")
+    sql(each_database, "UPDATE tokens SET digest = :digest WHERE name = 'mei'", digest=row["digest"])
+    assert holder(each_database, revoked) is None
+
+
+def test_after_a_restore_exactly_the_same_tokens_work(each_database):
+    kept, leaked = create(each_database, "ada", "auditor"), create(each_database, "mei", "operator")
+    backup = each_database.one("backup")["backup"]
+    each_database("token", "revoke", "mei")
+    later = create(each_database, "mei", "analyst")
     for _ in range(2):
-        mandated("restore", backup)
-        assert [holder(mandated, each) for each in (kept, leaked, later)] == [
+        each_database("restore", backup)
+        assert [holder(each_database, each) for each in (kept, leaked, later)] == [
             ("ada", "auditor"),
             None,
             ("mei", "analyst"),
         ]
-    mandated("rebuild", "--check")
+    each_database("rebuild", "--check")
 
 
 def as_release_0_1(mandated, at, event, *, row=None):

@@ -19,7 +19,7 @@ both_sandboxes = pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
 
 
 @pytest.fixture
-def rig(tmp_path):
+def unsandboxed(tmp_path):
     return Rig(tmp_path, sandbox="none")
 
 
@@ -38,19 +38,19 @@ def leave_children(marker):
     """
 
 
-async def test_the_briefing_arrives_as_one_json_object(rig):
-    await rig.output("cat > briefing.json", inputs=[{"text": "停止\0"}])
+async def test_the_briefing_arrives_as_one_json_object(unsandboxed):
+    await unsandboxed.output("cat > briefing.json", inputs=[{"text": "停止\0"}])
 
-    briefing = json.loads((rig.work / "briefing.json").read_text())
+    briefing = json.loads((unsandboxed.work / "briefing.json").read_text())
     assert (briefing["ticket"], briefing["inputs"]) == ("T-1", [{"text": "停止\0"}])
 
 
-async def test_an_agent_need_not_read_its_briefing(rig):
-    assert await rig.run("true", prompt="x" * 5_000_000) == TurnResult("finished")
+async def test_an_agent_need_not_read_its_briefing(unsandboxed):
+    assert await unsandboxed.run("true", prompt="x" * 5_000_000) == TurnResult("finished")
 
 
-async def test_only_json_objects_with_tool_are_calls(rig):
-    text = await rig.output(f"""
+async def test_only_json_objects_with_tool_are_calls(unsandboxed):
+    text = await unsandboxed.output(f"""
         echo 'thinking'; echo '{{"level": "tool"}}'; echo '["tool"]'; echo '{{"tool": oops'
         echo '{REPORT}' >&2
         printf '\\357\\273\\277 %s\\r\\n' '{REPORT}'
@@ -58,21 +58,21 @@ async def test_only_json_objects_with_tool_are_calls(rig):
         printf '%s' '{REPORT}'
     """)
 
-    assert rig.host.calls == [json.loads(REPORT)] * 2
+    assert unsandboxed.host.calls == [json.loads(REPORT)] * 2
     for line in ("thinking", '{"level": "tool"}', '{"tool": oops', "refused: this Ticket does not own that message"):
         assert line in text
 
 
-async def test_a_call_is_applied_while_the_agent_still_runs(rig):
+async def test_a_call_is_applied_while_the_agent_still_runs(unsandboxed):
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(rig.output, f"echo '{REPORT}'; until [ -e seen ]; do sleep 0.01; done")
-        await until(lambda: rig.host.calls)
-        (rig.work / "seen").touch()
-    assert len(rig.host.calls) == 1
+        tasks.start_soon(unsandboxed.output, f"echo '{REPORT}'; until [ -e seen ]; do sleep 0.01; done")
+        await until(lambda: unsandboxed.host.calls)
+        (unsandboxed.work / "seen").touch()
+    assert len(unsandboxed.host.calls) == 1
 
 
-async def test_a_failure_names_the_status_and_none_of_the_output(rig):
-    assert await rig.run("echo private >&2; exit 3") == TurnResult("failed", "the agent exited with status 3")
+async def test_a_failure_names_the_status_and_none_of_the_output(unsandboxed):
+    assert await unsandboxed.run("echo private >&2; exit 3") == TurnResult("failed", "the agent exited with status 3")
 
 
 @both_sandboxes
@@ -111,14 +111,14 @@ async def test_a_secret_of_the_service_cannot_be_passed(tmp_path):
     assert result.cause.startswith("GH_TOKEN would give the agent one of this service's secrets")
 
 
-async def test_the_transcript_holds_no_secret_and_no_control_character(rig):
-    text = await rig.output(f"printf '{TOKEN[:9]}'; sleep 0.05; printf '{TOKEN[9:]} \\033[2J\\377\\n'")
+async def test_the_transcript_holds_no_secret_and_no_control_character(unsandboxed):
+    text = await unsandboxed.output(f"printf '{TOKEN[:9]}'; sleep 0.05; printf '{TOKEN[9:]} \\033[2J\\377\\n'")
 
     assert text == "[secret] \ufffd[2J\ufffd\n"
 
 
-async def test_a_long_transcript_keeps_its_beginning_and_its_end(rig):
-    text = await rig.output("seq 1000000")
+async def test_a_long_transcript_keeps_its_beginning_and_its_end(unsandboxed):
+    text = await unsandboxed.output("seq 1000000")
 
     assert text.startswith("1\n2\n")
     assert text.endswith("999999\n1000000\n")
@@ -126,21 +126,23 @@ async def test_a_long_transcript_keeps_its_beginning_and_its_end(rig):
     assert len(text) < transcript.HEAD_BYTES + transcript.TAIL_BYTES + 100
 
 
-async def test_a_line_past_the_limit_is_left_out_and_the_next_one_counts(rig):
-    text = await rig.output(f"head -c 17000000 /dev/zero | tr '\\0' x; echo '{REPORT}'; echo '{REPORT}'")
+async def test_a_line_past_the_limit_is_left_out_and_the_next_one_counts(unsandboxed):
+    text = await unsandboxed.output(f"head -c 17000000 /dev/zero | tr '\\0' x; echo '{REPORT}'; echo '{REPORT}'")
 
-    assert len(rig.host.calls) == 1
+    assert len(unsandboxed.host.calls) == 1
     assert text.startswith("[mandated] left out a line of more than 16 MB\n{")
 
 
 @pytest.mark.parametrize("script", ["cat /dev/zero", "yes $(printf %0999d 0) >&2"])
-async def test_endless_output_fails_the_turn(rig, script):
-    assert await rig.run(script) == TurnResult("failed", "the agent wrote more than 64 MB of output in one turn")
+async def test_endless_output_fails_the_turn(unsandboxed, script):
+    assert await unsandboxed.run(script) == TurnResult(
+        "failed", "the agent wrote more than 64 MB of output in one turn"
+    )
 
 
-async def test_endless_calls_fail_the_turn(rig):
-    assert (await rig.run(f"yes '{REPORT}'")).outcome == "failed"
-    assert len(rig.host.calls) == MAX_CALLS_PER_TURN
+async def test_endless_calls_fail_the_turn(unsandboxed):
+    assert (await unsandboxed.run(f"yes '{REPORT}'")).outcome == "failed"
+    assert len(unsandboxed.host.calls) == MAX_CALLS_PER_TURN
 
 
 @both_sandboxes

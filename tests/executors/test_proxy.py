@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from types import SimpleNamespace
 
@@ -15,6 +14,7 @@ from executors.network.proxy import is_public
 from executors.network.usage import TokenCounter
 from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import MODEL_KEY, Rig, installed, until
+from tests.fakes.http import FakeHandler, FakeServer
 from tests.support.network import HOST, forward_proxy, private_certificate, tcp_server, web_server
 
 pytestmark = pytest.mark.anyio
@@ -24,9 +24,9 @@ CURL = "curl --silent --show-error --no-buffer"
 PROXIED = f"{CURL} --noproxy ''"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"] or 0))
+class Handler(FakeHandler):
+    def respond(self):
+        body = self.read_body()
         self.server.requests.append((self.path, self.headers, body))
         self.send_response(401 if b"fail" in body else 200)
         self.end_headers()
@@ -40,20 +40,12 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.wfile.write(b"served\n")
 
-    do_GET = do_POST
-
-    def log_message(self, *arguments):
-        pass
-
 
 @pytest.fixture
 def server():
     installed("curl")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.go_on, server.address = [], threading.Event(), f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with FakeServer(Handler, requests=[], go_on=threading.Event()) as server:
         yield server
-        server.shutdown()
 
 
 def with_model(folder, server, **table):

@@ -29,12 +29,6 @@ SHELL = """
 """
 
 
-@pytest.fixture(scope="module")
-def temporal():
-    with TemporalServer() as server:
-        yield server
-
-
 class Team:
     """A service's Executor, and workers that run the script that each turn is given."""
 
@@ -86,26 +80,26 @@ class Team:
 
 
 @pytest.fixture
-def team(tmp_path, temporal):
+def remote_team(tmp_path, temporal):
     return Team(tmp_path, temporal)
 
 
-async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_read_none(team, temporal):
-    team.remote.commit({"large.txt": os.urandom(2_200_000).hex()})
+async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_read_none(remote_team, temporal):
+    remote_team.remote.commit({"large.txt": os.urandom(2_200_000).hex()})
     script = f"""
         wc -c; wc -c < large.txt; echo {TOKEN}
         head -c 2200000 /dev/urandom > noise; put login.py
         echo '{{"tool": "handback"}}'; echo '{{"tool": "report", "summary": "private-words"}}'
     """
-    async with team.worker("a") as store:
-        text = await team.turn(script, history=[{"text": "private-words " * 160_000}])
-    await team.publish()
+    async with remote_team.worker("a") as store:
+        text = await remote_team.turn(script, history=[{"text": "private-words " * 160_000}])
+    await remote_team.publish()
 
     assert int(text.split("\n")[1]) > 2_200_000
     assert "\n4400000\n[secret]\n" in text
     assert "refused: this Ticket does not own that message" in text
-    assert team.rig.host.calls == [{"tool": "report", "summary": "private-words"}]
-    assert team.published() == ["login.py", "noise"]
+    assert remote_team.rig.host.calls == [{"tool": "report", "summary": "private-words"}]
+    assert remote_team.published() == ["login.py", "noise"]
     assert list(store.glob("transcripts/*")) == []
     client, stored = await Client.connect(temporal.address), b""
     async for each in client.list_activities(""):
@@ -121,28 +115,28 @@ async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_
     assert [word for word in ("private-words", "login.py", TOKEN, KEY) if word.encode() in stored] == []
 
 
-async def test_a_worker_holds_a_turn_to_its_own_limits_and_hands_over_the_commits(team):
-    async with team.worker("a", limits={"disk_megabytes": 5}) as store:
-        result = await team.run("put login.py; head -c 9000000 /dev/zero > big; sleep 600")
-    await team.publish()
+async def test_a_worker_holds_a_turn_to_its_own_limits_and_hands_over_the_commits(remote_team):
+    async with remote_team.worker("a", limits={"disk_megabytes": 5}) as store:
+        result = await remote_team.run("put login.py; head -c 9000000 /dev/zero > big; sleep 600")
+    await remote_team.publish()
 
     assert result.cause.startswith("the agent used more than 5 MB of disk")
     assert not (store / "workspaces/T-1/work/big").exists()
-    assert team.published() == ["login.py"]
+    assert remote_team.published() == ["login.py"]
 
 
-async def test_the_host_checks_what_a_worker_hands_over(team):
-    async with team.worker("a"):
+async def test_the_host_checks_what_a_worker_hands_over(remote_team):
+    async with remote_team.worker("a"):
         for script, reason in [
             ("put .github/workflows/ci.yml", "protected paths"),
             (f"git reset -q --hard origin/HEAD; echo {TOKEN} > token; put login.py", "secrets"),
             ("echo more >> login.py", "not committed"),
         ]:
-            await team.turn(script)
+            await remote_team.turn(script)
             with pytest.raises(Refusal, match=reason):
-                await team.publish()
+                await remote_team.publish()
 
-    assert team.remote.branches() == ["trunk"]
+    assert remote_team.remote.branches() == ["trunk"]
 
 
 async def test_an_acp_agent_spends_and_keeps_its_conversation_on_its_own_worker(tmp_path, temporal):
@@ -174,36 +168,38 @@ async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_
     assert TOKEN.encode() not in b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
 
 
-async def test_a_service_in_another_home_finds_the_work_and_none_publishes_stale_commits(team):
-    first = team.rig
-    async with team.worker("a"), team.worker("b"):
-        await team.turn("put one")
-        team.take_over(team.service("second"))
+async def test_a_service_in_another_home_finds_the_work_and_none_publishes_stale_commits(remote_team):
+    first = remote_team.rig
+    async with remote_team.worker("a"), remote_team.worker("b"):
+        await remote_team.turn("put one")
+        remote_team.take_over(remote_team.service("second"))
         with pytest.raises(Refusal):
-            await team.publish()
-        await team.turn("put two")
-        team.take_over(first)
+            await remote_team.publish()
+        await remote_team.turn("put two")
+        remote_team.take_over(first)
         with pytest.raises(Refusal, match="did not reach"):
-            await team.publish()
-        await team.turn()
-    await team.publish()
+            await remote_team.publish()
+        await remote_team.turn()
+    await remote_team.publish()
 
-    assert team.published() == ["one", "two"]
+    assert remote_team.published() == ["one", "two"]
 
 
-async def test_cancelling_ends_the_process_and_still_brings_the_transcript_and_the_commits(team):
-    marker = f"left-by-{team.folder}"
-    async with team.worker("a"):
+async def test_cancelling_ends_the_process_and_still_brings_the_transcript_and_the_commits(remote_team):
+    marker = f"left-by-{remote_team.folder}"
+    async with remote_team.worker("a"):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(team.run, f"put one; echo working; setsid sh -c 'sleep 600; true' {marker} & sleep 600")
+            tasks.start_soon(
+                remote_team.run, f"put one; echo working; setsid sh -c 'sleep 600; true' {marker} & sleep 600"
+            )
             await until(lambda: processes_marked(marker))
             tasks.cancel_scope.cancel()
 
         assert processes_marked(marker) == []
-    await team.publish()
+    await remote_team.publish()
 
-    assert "working" in team.rig.transcript
-    assert team.published() == ["one"]
+    assert "working" in remote_team.rig.transcript
+    assert remote_team.published() == ["one"]
 
 
 async def test_a_turn_survives_dropped_connections_to_temporal_and_each_call_is_applied_once(tmp_path, temporal):
@@ -258,60 +254,60 @@ async def test_both_sides_give_a_turn_up_when_temporal_is_lost(tmp_path):
     assert result.cause.startswith("nothing was heard from")
 
 
-async def test_a_turn_waits_visibly_for_a_worker_that_has_the_key_and_room(team):
+async def test_a_turn_waits_visibly_for_a_worker_that_has_the_key_and_room(remote_team):
     def waits(words):
-        return words in waiting_turns(team.rig.home).get("T-1", "")
+        return words in waiting_turns(remote_team.rig.home).get("T-1", "")
 
-    assert [finding.level for finding in await team.rig.executor.check()] == ["warning"]
+    assert [finding.level for finding in await remote_team.rig.executor.check()] == ["warning"]
     async with anyio.create_task_group() as tasks:
 
         async def run():
-            await team.turn("echo done", repository=None)
+            await remote_team.turn("echo done", repository=None)
             tasks.cancel_scope.cancel()
 
-        async with team.worker("stranger", key="x" * 32):
+        async with remote_team.worker("stranger", key="x" * 32):
             tasks.start_soon(run)
             await until(lambda: waits("another key"))
-        async with team.worker("cramped", min_free_bytes=2**62):
+        async with remote_team.worker("cramped", min_free_bytes=2**62):
             await until(lambda: waits("disk space"))
-        async with team.worker("a"):
+        async with remote_team.worker("a"):
             await anyio.sleep_forever()
 
-    assert "waiting for a worker: a worker has another key" in team.rig.transcript
-    assert waiting_turns(team.rig.home) == {}
+    assert "waiting for a worker: a worker has another key" in remote_team.rig.transcript
+    assert waiting_turns(remote_team.rig.home) == {}
 
 
-async def test_a_missing_key_is_named_before_anything_is_sent(team):
-    team.rig.environ["WORKER_KEY"] = "short"
+async def test_a_missing_key_is_named_before_anything_is_sent(remote_team):
+    remote_team.rig.environ["WORKER_KEY"] = "short"
 
-    result = await team.run()
+    result = await remote_team.run()
 
     assert result.outcome == "not_started"
     assert result.cause.startswith("WORKER_KEY, named under [executor.temporal], must hold at least 32")
 
 
-async def test_a_worker_that_is_shut_down_interrupts_its_turn_and_hands_the_commits_over(team):
-    marker, results = f"left-by-{team.folder}", []
+async def test_a_worker_that_is_shut_down_interrupts_its_turn_and_hands_the_commits_over(remote_team):
+    marker, results = f"left-by-{remote_team.folder}", []
 
     async def run():
-        results.append(await team.run(f"put one; sh -c 'sleep 600; true' {marker}"))
+        results.append(await remote_team.run(f"put one; sh -c 'sleep 600; true' {marker}"))
 
-    async with anyio.create_task_group() as tasks, team.worker("a"):
+    async with anyio.create_task_group() as tasks, remote_team.worker("a"):
         tasks.start_soon(run)
         await until(lambda: processes_marked(marker))
-    await team.publish()
+    await remote_team.publish()
 
-    assert (results[0].outcome, processes_marked(marker), team.published()) == ("interrupted", [], ["one"])
+    assert (results[0].outcome, processes_marked(marker), remote_team.published()) == ("interrupted", [], ["one"])
 
 
-async def test_a_worker_removes_an_old_workspace_only_if_the_service_has_its_commits(team):
-    folder = team.folder / "a/worker/workspaces"
+async def test_a_worker_removes_an_old_workspace_only_if_the_service_has_its_commits(remote_team):
+    folder = remote_team.folder / "a/worker/workspaces"
     for ticket, handed_over, is_old in [("T-1", True, False), ("T-2", False, True), ("T-3", True, True)]:
         (workspace := Workspace(folder / ticket)).create()
         last_turn_file(workspace).write(LastTurn(1, handed_over))
         os.utime(last_turn_file(workspace).path, (0, 0) if is_old else None)
 
-    async with team.worker("a"):
+    async with remote_team.worker("a"):
         await until(lambda: not (folder / "T-3").exists())
 
     assert sorted(path.name for path in folder.iterdir()) == ["T-1", "T-2"]

@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +10,7 @@ from msgspec.structs import replace
 from executors.git import mirror
 from executors.port import ExecutorError, Pushed, Refusal, Repository
 from tests.executors.rig import TOKEN, Remote, Rig
+from tests.fakes.http import FakeHandler, FakeServer
 
 pytestmark = pytest.mark.anyio
 
@@ -331,8 +330,8 @@ async def test_commits_get_the_configured_author_and_sign_off(tmp_path):
     assert message == "Signed\n\nSigned-off-by: Acme 机器人 Inc. <a@example.com>"
 
 
-class GitOverHttp(BaseHTTPRequestHandler):
-    def do_GET(self):
+class GitOverHttp(FakeHandler):
+    def respond(self):
         if self.headers["authorization"] != "Basic cGxhbnRlZC1jcmVkZW50aWFs":
             self.send_error(403)
             return
@@ -343,25 +342,17 @@ class GitOverHttp(BaseHTTPRequestHandler):
         env = {"GIT_PROJECT_ROOT": self.server.root, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent"}
         env |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query, "PATH": os.environ["PATH"]}
         env |= {"CONTENT_TYPE": self.headers["content-type"] or ""}
-        body = self.rfile.read(int(self.headers["content-length"] or 0))
+        body = self.read_body()
         answer = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True, check=True)
         self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer.stdout)
-
-    do_POST = do_GET
-
-    def log_message(self, *arguments):
-        pass
 
 
 @pytest.fixture
 def forge(work, tmp_path, monkeypatch):
     monkeypatch.setattr(mirror, "_PAUSES", (0, 0))
-    with ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp) as server:
-        server.root, server.falters = str(tmp_path), lambda path: False
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        work.change(url=f"http://127.0.0.1:{server.server_port}/remote.git")
+    with FakeServer(GitOverHttp, root=str(tmp_path), falters=lambda path: False) as server:
+        work.change(url=f"{server.origin}/remote.git")
         yield server
-        server.shutdown()
 
 
 async def test_a_dropped_request_is_made_again_but_no_push_after_a_stop(work, forge):

@@ -3,7 +3,8 @@
 import json
 import threading
 from collections import deque
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.fakes.http import FakeHandler, FakeServer
 
 TOKENS_PER_ANSWER = 120
 
@@ -13,26 +14,18 @@ def tool(name, /, **arguments):
     return {"name": name, "arguments": arguments}
 
 
-class AgentModel(ThreadingHTTPServer):
+class AgentModel(FakeServer):
     """Each request that offers tools gets the next step: a `tool`, a text, or an Event to wait for."""
 
     def __init__(self, key):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.key = key
-        self.base_url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.base_url = f"{self.origin}/v1"
         self.steps = deque()
         self.requests = []
         self.answers = 0
         self.refusal = lambda request: None
         """May give a status and an error message."""
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def script(self, *steps):
         self.steps.extend(steps)
@@ -43,17 +36,18 @@ class AgentModel(ThreadingHTTPServer):
         return [each if isinstance(each, str) else "".join(part["text"] for part in each or ()) for each in contents]
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+class _Handler(FakeHandler):
+    def respond(self):
+        request = json.loads(self.read_body())
         if self.path != "/v1/chat/completions" or self.headers["authorization"] != f"Bearer {self.server.key}":
             self.send_error(401)
             return
         if refusal := self.server.refusal(request):
-            self.send_response(refusal[0])
-            self.send_header("content-type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"error": {"message": refusal[1]}}).encode())
+            self.send(
+                refusal[0],
+                json.dumps({"error": {"message": refusal[1]}}).encode(),
+                {"content-type": "application/json"},
+            )
             return
         # A request without tools is the agent's own housekeeping, such as naming the session.
         step = "Done."
@@ -84,6 +78,3 @@ class _Handler(BaseHTTPRequestHandler):
         if request.get("stream_options", {}).get("include_usage"):
             usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": TOKENS_PER_ANSWER}
             yield {"choices": [], "usage": usage}
-
-    def log_message(self, *arguments):
-        pass

@@ -3,7 +3,8 @@
 import json
 import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.fakes.http import FakeHandler, FakeServer
 
 TOKENS = 120
 
@@ -68,11 +69,11 @@ def lines_of(cards, kind):
     return [json.loads(line.removeprefix(kind)) for line in cards.splitlines() if line.startswith(kind + " ")]
 
 
-class RouterModel(ThreadingHTTPServer):
+class RouterModel(FakeServer):
     """Gives the answers in `script` in turn, then repeats the last. Each is a Response or a function of a Request."""
 
     def __init__(self, *script):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.script = list(script) or [every("ignore")]
         self.requests = []
         self.thinking = threading.Event()
@@ -81,7 +82,7 @@ class RouterModel(ThreadingHTTPServer):
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.server_port}/v1"
+        return f"{self.origin}/v1"
 
     def table(self, extra=""):
         """The `[model]` table of a configuration that uses this endpoint."""
@@ -97,36 +98,17 @@ class RouterModel(ThreadingHTTPServer):
 
         return respond
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
+    def close(self):
         self.released.set()
-        self.shutdown()
-        self.server_close()
+        super().close()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = Request(
-            self.path, dict(self.headers), json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        )
+class _Handler(FakeHandler):
+    def respond(self):
+        request = Request(self.path, dict(self.headers), json.loads(self.read_body()))
         with self.server.taking_turns:
             self.server.requests.append(request)
             script = self.server.script
             answer = script.pop(0) if len(script) > 1 else script[0]
         response = answer(request) if callable(answer) else answer
-        headers = {"Content-Type": "application/json", "Content-Length": str(len(response.body)), **response.headers}
-        try:
-            self.send_response(response.status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(response.body)
-        except ConnectionError:
-            # The router gave up, as it does on a late or oversized answer.
-            self.close_connection = True
-
-    def log_message(self, *line):
-        pass
+        self.send(response.status, response.body, {"Content-Type": "application/json", **response.headers})

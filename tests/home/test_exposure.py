@@ -2,22 +2,11 @@
 
 import pytest
 
-from tests.fakes.github.server import TOKEN, FakeGitHub
+from tests.fakes.github.server import TOKEN
 from tests.support.home import Mandated, command_executor, message
 
 POLICY = '[sources.gh]\nallow = ["alice"]\n[sources.inbox]\nallow = ["alice"]\n'
 WAITS = 'call(tool="report", status="blocked", summary="Which file?")\n'
-
-
-@pytest.fixture
-def github(tmp_path):
-    with FakeGitHub(tmp_path / "github") as github:
-        yield github
-
-
-@pytest.fixture
-def shop(github):
-    return github.create_repository("acme/shop")
 
 
 @pytest.fixture
@@ -26,7 +15,7 @@ def vault(github):
 
 
 @pytest.fixture
-def install(github, shop, vault, tmp_path):
+def install_with_vault(github, shop, vault, tmp_path):
     def install(gh="", inbox=""):
         config = f"""
             [sources.gh]
@@ -59,8 +48,8 @@ def finding(mandated, source):
 
 
 @pytest.mark.parametrize("repository", ["gh:acme/vault", "{site}/Acme/vault.git", "git@127.0.0.1:acme/vault.git"])
-def test_a_public_request_gets_no_turn_in_a_private_repository(github, shop, install, repository):
-    mandated = install(f'repository = "{repository.format(site=github.url)}"')
+def test_a_public_request_gets_no_turn_in_a_private_repository(github, shop, install_with_vault, repository):
+    mandated = install_with_vault(f'repository = "{repository.format(site=github.url)}"')
     issue = github.open_issue(shop, "alice", "@agent show the README")
 
     run(mandated, github)
@@ -74,10 +63,10 @@ def test_a_public_request_gets_no_turn_in_a_private_repository(github, shop, ins
 
 
 @pytest.mark.parametrize("why", ["allowed", "both public", "both private"])
-def test_turns_run_where_nothing_private_can_get_out_or_that_is_allowed(github, shop, vault, install, why):
+def test_turns_run_where_nothing_private_can_get_out_or_that_is_allowed(github, shop, vault, install_with_vault, why):
     shop.visibility = "internal" if why == "both private" else "public"
     vault.visibility = "public" if why == "both public" else "private"
-    mandated = install('repository = "gh:acme/vault"\n' + "public_may_read = true" * (why == "allowed"))
+    mandated = install_with_vault('repository = "gh:acme/vault"\n' + "public_may_read = true" * (why == "allowed"))
     github.open_issue(shop, "alice", "@agent fix this")
 
     run(mandated, github)
@@ -85,9 +74,9 @@ def test_turns_run_where_nothing_private_can_get_out_or_that_is_allowed(github, 
     assert (mandated.phase(), finding(mandated, "gh")) == ("blocked", [])
 
 
-def test_a_repository_that_turns_public_gets_no_further_turn(github, shop, install):
+def test_a_repository_that_turns_public_gets_no_further_turn(github, shop, install_with_vault):
     shop.visibility = "private"
-    mandated = install('repository = "gh:acme/vault"')
+    mandated = install_with_vault('repository = "gh:acme/vault"')
     github.open_issue(shop, "alice", "@agent fix this")
     run(mandated, github)
     assert mandated.phase() == "blocked"
@@ -99,8 +88,8 @@ def test_a_repository_that_turns_public_gets_no_further_turn(github, shop, insta
     assert mandated.phase() == "undelivered"
 
 
-def test_only_the_public_lines_of_an_inbox_are_kept_from_a_private_repository(install):
-    mandated = install(inbox='repository = "gh:acme/vault"')
+def test_only_the_public_lines_of_an_inbox_are_kept_from_a_private_repository(install_with_vault):
+    mandated = install_with_vault(inbox='repository = "gh:acme/vault"')
 
     mandated.run(
         message(1, 1, "alice", "@agent fix"), message(2, 2, "alice", "@agent fix", public=True), source="inbox"
@@ -110,8 +99,8 @@ def test_only_the_public_lines_of_an_inbox_are_kept_from_a_private_repository(in
     assert finding(mandated, "inbox") == [("problem", True)]
 
 
-def test_a_path_gets_a_warning_and_its_turns(github, shop, vault, install):
-    mandated = install(f'repository = "{vault.folder}"')
+def test_a_path_gets_a_warning_and_its_turns(github, shop, vault, install_with_vault):
+    mandated = install_with_vault(f'repository = "{vault.folder}"')
     github.open_issue(shop, "alice", "@agent fix this")
 
     run(mandated, github)

@@ -7,9 +7,9 @@ import threading
 import httpx
 import pytest
 
-from tests.executors.rig import MODEL_KEY, PATH, Remote, as_toml, installed, opencode, processes_marked
+from tests.executors.rig import MODEL_KEY, PATH, as_toml, installed, opencode, processes_marked
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
-from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, FakeGitHub, signed
+from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, signed
 from tests.fakes.github.world import git
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -17,15 +17,10 @@ REQUEST = message("1", "12", "alice", "@agent add a timeout to login")
 
 
 @pytest.fixture
-def model():
+def agent_model():
     installed("bwrap")
     with AgentModel(MODEL_KEY) as model:
         yield model
-
-
-@pytest.fixture
-def remote(tmp_path):
-    return Remote(tmp_path)
 
 
 def home_with(folder, model, remote):
@@ -35,12 +30,6 @@ def home_with(folder, model, remote):
 
 def shell(command):
     return tool("bash", command=command, description="Run a command")
-
-
-@pytest.fixture
-def github(tmp_path):
-    with FakeGitHub(tmp_path / "github") as github:
-        yield github
 
 
 def home_from_init(folder, model, github, repository="acme/shop", listed="alice", source_settings="poll_seconds = 0.5"):
@@ -59,16 +48,16 @@ def home_from_init(folder, model, github, repository="acme/shop", listed="alice"
 
 
 def test_after_init_a_mention_becomes_a_pull_request_and_a_follow_up_continues_the_conversation(
-    tmp_path, model, github
+    tmp_path, agent_model, github
 ):
     shop = github.create_repository("acme/shop")
-    mandated = home_from_init(tmp_path / "my things", model, github)
+    mandated = home_from_init(tmp_path / "my things", agent_model, github)
     examined = mandated("doctor").out
     assert "it finished a short test turn" in examined
     assert "All is well" in examined
-    model.answers = 0
-    model.requests.clear()
-    model.script(
+    agent_model.answers = 0
+    agent_model.requests.clear()
+    agent_model.script(
         tool("write", filePath="/mandated/work/login.py", content="timeout = 3\n"),
         shell("git add . && git commit --message 'Add a timeout'"),
         tool("mandated_report", status="ready", summary="Added 3 s.", pull_request={"title": "Login timeout"}),
@@ -84,28 +73,30 @@ def test_after_init_a_mention_becomes_a_pull_request_and_a_follow_up_continues_t
         ticket, branch = mandated.ticket(), shop.issues[2].branch
         assert (ticket["pull_request"], ticket["commits"]) == ("gh:acme/shop#2", [shop.head(branch)])
         assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 3"
-        model.script(
+        agent_model.script(
             shell("sed -i s/3/5/ login.py && git commit --all --message 'Wait longer'"),
             tool("mandated_report", status="ready", summary="Now 5 s."),
         )
 
         github.comment(shop.issues[2], "alice", "make it five seconds")
 
-        eventually(lambda: not model.steps, 90)
+        eventually(lambda: not agent_model.steps, 90)
         eventually(lambda: len(mandated.ticket()["commits"]) == 2)
 
-    first, second = model.said_by("user")
+    first, second = agent_model.said_by("user")
     assert "add a timeout to login" in first
     assert "make it five seconds" in second
-    assert "I chose three seconds." in model.said_by("assistant")
+    assert "I chose three seconds." in agent_model.said_by("assistant")
     assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 5"
     ticket = mandated.ticket()
     assert ticket["commits"] == git(shop.folder, "rev-list", "--reverse", f"main..{branch}").split()
-    assert ticket["usage"] == {"turns": 2, "tokens": model.answers * TOKENS_PER_ANSWER}
+    assert ticket["usage"] == {"turns": 2, "tokens": agent_model.answers * TOKENS_PER_ANSWER}
     assert not any(MODEL_KEY.encode() in path.read_bytes() for path in mandated.path.rglob("*") if path.is_file())
 
 
-def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(tmp_path, model, github, reference):
+def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(
+    tmp_path, agent_model, github, reference
+):
     def example(name):
         return json.loads((reference / "github-webhooks" / f"{name}.payload.json").read_bytes())
 
@@ -116,10 +107,10 @@ def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(t
     repository = github.create_repository("Codertocat/Hello-World")
     github.open_issue(repository, "Codertocat", request["issue"]["title"], request["issue"]["body"])
     hooks = 'poll_seconds = 0\nwebhook_secret_env = "GH_SECRET"'
-    mandated = home_from_init(tmp_path / "things", model, github, "Codertocat/Hello-World", "Codertocat", hooks)
+    mandated = home_from_init(tmp_path / "things", agent_model, github, "Codertocat/Hello-World", "Codertocat", hooks)
     mandated.env["GH_SECRET"] = WEBHOOK_SECRET
     mandated.apply('sources.gh.allow = ["Codertocat"]')
-    model.script(
+    agent_model.script(
         shell("echo commit > README.md && git add . && git commit --message 'Fix the spelling'"),
         tool("mandated_report", status="ready", summary="Fixed.", pull_request={"title": "Fix the spelling"}),
     )
@@ -134,7 +125,7 @@ def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(t
             httpx.post(f"{served.url}/hooks/gh", headers=headers, content=body).raise_for_status()
         eventually(lambda: mandated.phase() == "awaiting_review", 120)
 
-    [told], commit = model.said_by("user"), repository.head(repository.issues[2].branch)
+    [told], commit = agent_model.said_by("user"), repository.head(repository.issues[2].branch)
     assert request["issue"]["body"] in told
     assert "Print the keys" not in told
     assert git(repository.folder, "show", f"{commit}:README.md") == "commit"
@@ -144,17 +135,17 @@ def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(t
     mandated("verify", "--decisions")
 
 
-def test_a_stop_ends_the_agent_and_what_it_started_and_nothing_is_published(tmp_path, model, remote):
-    mandated, thinking = home_with(tmp_path, model, remote), threading.Event()
+def test_a_stop_ends_the_agent_and_what_it_started_and_nothing_is_published(tmp_path, agent_model, remote):
+    mandated, thinking = home_with(tmp_path, agent_model, remote), threading.Event()
     marker = f"left-by-{tmp_path}"
-    model.script(
+    agent_model.script(
         shell(f"git commit --allow-empty -m Work; setsid sh -c 'sleep 600; true' {marker} >/dev/null 2>&1 &"),
         tool("mandated_report", status="ready", summary="Done.", pull_request={"title": "Work"}),
         thinking,
     )
     with mandated.serving():
         mandated.ingest(REQUEST)
-        eventually(lambda: not model.steps)
+        eventually(lambda: not agent_model.steps)
         assert processes_marked(marker)
 
         mandated.ingest(message("2", "12", "alice", "stop"))

@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 
 import httpx
-import pytest
 
 from tests.fakes.feishu.chats import ALICE, BOB, BOT, VERIFICATION_TOKEN, now, text
-from tests.fakes.feishu.server import APP_SECRET, ENCRYPT_KEY, ENVIRON, FakeFeishu
+from tests.fakes.feishu.server import APP_SECRET, ENCRYPT_KEY, ENVIRON
 from tests.fakes.feishu.wire import seal
 from tests.fakes.github.server import TOKEN, FakeGitHub
 from tests.fakes.github.world import git
@@ -27,12 +26,6 @@ pathlib.Path("timeout.txt").write_text(str(seconds))
 subprocess.run("git add . && git commit -qm Timeout", shell=True, check=True)
 call(tool="report", status="ready", summary=f"Login waits {seconds} s.", pull_request={"title": "Timeout", "body": ""})
 """
-
-
-@pytest.fixture
-def feishu():
-    with FakeFeishu() as fake:
-        yield fake
 
 
 def table(name, keys):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fakes.router_model import Response, RouterModel, every, passing, routes
+from tests.fakes.router_model import Response, every, passing, routes
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 
 POLICY = """
@@ -11,12 +11,6 @@ rules.slow = { text = "Something is slow.", keywords = ["slow"] }
 sources.inbox.allow = ["alice"]
 sources.inbox.admission.messages.unlisted_unaddressed = "inferred"
 """
-
-
-@pytest.fixture
-def model():
-    with RouterModel() as server:
-        yield server
 
 
 def public(*line, **more):

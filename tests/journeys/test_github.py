@@ -8,7 +8,7 @@ from collections import Counter
 import httpx
 import pytest
 
-from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, FakeGitHub, signed
+from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, signed
 from tests.fakes.github.world import git
 from tests.support.home import Mandated, command_executor, eventually
 
@@ -36,17 +36,6 @@ for input in turn["inputs"]:
         call(tool="resolve", trigger=input["trigger"])
 call(tool="report", status="ready", summary="Fixed.", pull_request={"title": "Fix login", "body": "Adds a timeout."})
 """
-
-
-@pytest.fixture
-def github(tmp_path):
-    with FakeGitHub(tmp_path / "github") as github:
-        yield github
-
-
-@pytest.fixture
-def shop(github):
-    return github.create_repository("acme/shop")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from mandated.commands import control
 from mandated.commands.requests import Receive
 from mandated.engine.state import Person
 from mandated.home.folder import Home
-from tests.fakes.router_model import TOKENS, Response, RouterModel, every, passing, routes, says
+from tests.fakes.router_model import TOKENS, Response, every, passing, routes, says
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 
 KEY = "sk-test-0123456789abcdef"
@@ -26,13 +26,7 @@ PASS = every("accept", assessment=passing("slow", "nine seconds"))
 
 
 @pytest.fixture
-def model():
-    with RouterModel() as server:
-        yield server
-
-
-@pytest.fixture
-def mandated(tmp_path, model):
+def routed(tmp_path, model):
     return Mandated(tmp_path, INBOX + model.table('api_key_env = "KEY"'), POLICY, env={"KEY": KEY})
 
 
@@ -44,111 +38,111 @@ def model_calls(mandated):
     return [event["data"] for event in mandated.rows("log") if event["type"] == "model.called"]
 
 
-def test_a_policy_change_while_the_model_thinks_voids_its_answer(mandated, model):
+def test_a_policy_change_while_the_model_thinks_voids_its_answer(routed, model):
     model.script = [model.held(PASS), every("ignore")]
-    with mandated.serving():
-        mandated.ingest(COMPLAINT)
+    with routed.serving():
+        routed.ingest(COMPLAINT)
         assert model.thinking.wait(30)
 
-        mandated.apply(POLICY.replace("Something is slow.", "The export is slow."))
-        eventually(lambda: outcomes(mandated))
+        routed.apply(POLICY.replace("Something is slow.", "The export is slow."))
+        eventually(lambda: outcomes(routed))
         model.released.set()
-        eventually(lambda: len(model_calls(mandated)) == 2)
+        eventually(lambda: len(model_calls(routed)) == 2)
 
-    assert outcomes(mandated) == [("inbox:2", "ignore", "ignored_from_card")]
-    assert mandated.rows("tickets") == []
-    assert [call.get("voided", False) for call in model_calls(mandated)] == [False, True]
+    assert outcomes(routed) == [("inbox:2", "ignore", "ignored_from_card")]
+    assert routed.rows("tickets") == []
+    assert [call.get("voided", False) for call in model_calls(routed)] == [False, True]
     assert "The export is slow." in model.requests[1].system
 
 
-def test_a_late_answer_is_void_even_if_its_candidate_still_waits_and_the_old_policy_is_back(mandated, model):
+def test_a_late_answer_is_void_even_if_its_candidate_still_waits_and_the_old_policy_is_back(routed, model):
     def hangs(request):
         test_is_over.wait(60)
         return Response(500)
 
     test_is_over = threading.Event()
     model.script = [model.held(PASS), hangs]
-    with mandated.serving():
-        mandated.ingest(COMPLAINT)
+    with routed.serving():
+        routed.ingest(COMPLAINT)
         assert model.thinking.wait(30)
-        mandated.apply(POLICY.replace("auto", "observe"))
-        mandated.apply(POLICY)
+        routed.apply(POLICY.replace("auto", "observe"))
+        routed.apply(POLICY)
 
         model.released.set()
-        [call] = eventually(lambda: model_calls(mandated))
+        [call] = eventually(lambda: model_calls(routed))
 
         assert call["voided"]
-        assert outcomes(mandated) == []
+        assert outcomes(routed) == []
     test_is_over.set()
 
 
-def test_a_stop_does_not_wait_for_a_hung_model_and_the_late_answer_starts_nothing(mandated, model):
+def test_a_stop_does_not_wait_for_a_hung_model_and_the_late_answer_starts_nothing(routed, model):
     model.script = [every("accept"), model.held(every("accept"))]
-    mandated.run(REQUEST)
-    with mandated.serving():
-        mandated.ingest(message(2, 12, "alice", "use 3 seconds"), message(3, 14, "alice", "@agent add a cache"))
+    routed.run(REQUEST)
+    with routed.serving():
+        routed.ingest(message(2, 12, "alice", "use 3 seconds"), message(3, 14, "alice", "@agent add a cache"))
         assert model.thinking.wait(30)
 
-        mandated.ingest(message(4, 12, "alice", "stop"), message(5, 14, "alice", "stop"))
-        eventually(lambda: len(outcomes(mandated)) == 4)
-        assert mandated.ticket()["outcome"] == "stopped"
-        assert len(model_calls(mandated)) == 1
+        routed.ingest(message(4, 12, "alice", "stop"), message(5, 14, "alice", "stop"))
+        eventually(lambda: len(outcomes(routed)) == 4)
+        assert routed.ticket()["outcome"] == "stopped"
+        assert len(model_calls(routed)) == 1
 
         model.released.set()
-        eventually(lambda: len(model_calls(mandated)) == 2)
+        eventually(lambda: len(model_calls(routed)) == 2)
 
-    assert outcomes(mandated)[1:] == [
+    assert outcomes(routed)[1:] == [
         ("inbox:4", "stop", None),
         ("inbox:3", "ignore", "withdrawn"),
         ("inbox:5", "ignore", "nothing_to_stop"),
     ]
-    assert len(mandated.rows("tickets")) == 1
+    assert len(routed.rows("tickets")) == 1
 
 
-def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_thought(mandated, model):
+def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_thought(routed, model):
     model.script = [every("ignore"), model.held(every("accept", note="Means 555-0199.")), every("accept")]
-    mandated.run(message(2, 12, "bob", "call me on 555-0199"))
-    with mandated.serving():
-        mandated.ingest(REQUEST)
+    routed.run(message(2, 12, "bob", "call me on 555-0199"))
+    with routed.serving():
+        routed.ingest(REQUEST)
         assert model.thinking.wait(30)
 
-        mandated("redact", "inbox:2", "--yes")
+        routed("redact", "inbox:2", "--yes")
         model.released.set()
-        eventually(mandated.ticket)
+        eventually(routed.ticket)
 
     assert "555-0199" in model.requests[1].cards
-    assert "555-0199" not in mandated("export", "--texts").out
+    assert "555-0199" not in routed("export", "--texts").out
 
 
-def test_an_owned_message_that_was_recalled_is_not_put_to_the_model(mandated, model):
-    mandated.configure(INBOX + model.table("calls_per_day = 5"))
+def test_an_owned_message_that_was_recalled_is_not_put_to_the_model(routed, model):
+    routed.configure(INBOX + model.table("calls_per_day = 5"))
     model.script = [every("accept")]
-    mandated.run(REQUEST)
-    mandated.ingest(message(2, 12, "alice", "forget about it"))
+    routed.run(REQUEST)
+    routed.ingest(message(2, 12, "alice", "forget about it"))
     recall = Arrival(key="inbox:3", thread="inbox:12", scope="messages", notice="recalled", target="inbox:2")
-    control.send(Home(mandated.path), Receive(source="inbox", arrivals=[recall], person=Person("test")))
+    control.send(Home(routed.path), Receive(source="inbox", arrivals=[recall], person=Person("test")))
 
-    mandated.run()
+    routed.run()
 
     assert len(model.requests) == 1
 
 
-def test_a_flood_of_inferred_cards_does_not_delay_an_explicit_one(mandated, model):
+def test_a_flood_of_inferred_cards_does_not_delay_an_explicit_one(routed, model):
     hang = model.held(every("ignore"))
     model.script = [lambda request: every("accept")(request) if request.triggers == ["inbox:1"] else hang(request)]
-    with mandated.serving():
-        mandated.ingest(*(message(number, number, "bob", "so slow") for number in range(100, 400)))
+    with routed.serving():
+        routed.ingest(*(message(number, number, "bob", "so slow") for number in range(100, 400)))
         assert model.thinking.wait(30)
 
-        mandated.ingest(REQUEST)
+        routed.ingest(REQUEST)
 
-        assert eventually(lambda: outcomes(mandated)) == [("inbox:1", "accept", None)]
+        assert eventually(lambda: outcomes(routed)) == [("inbox:1", "accept", None)]
 
 
-def test_a_change_of_rules_leaves_the_prompts_prefix_byte_for_byte_the_same(mandated, model):
-    mandated.run(COMPLAINT)
-    mandated.apply(POLICY + 'rules.docs = { text = "The manual is wrong." }')
-    mandated.run(message(3, 14, "bob", "the manual is wrong"))
+def test_a_change_of_rules_leaves_the_prompts_prefix_byte_for_byte_the_same(routed, model):
+    routed.run(COMPLAINT)
+    routed.apply(POLICY + 'rules.docs = { text = "The manual is wrong." }')
+    routed.run(message(3, 14, "bob", "the manual is wrong"))
 
     (prefix, before), (same_prefix, after) = (request.system.split("\n# Policy\n") for request in model.requests)
     assert same_prefix == prefix
@@ -173,7 +167,7 @@ BAD_ANSWERS = {
 
 @pytest.mark.parametrize(("answer", "reason"), BAD_ANSWERS.values(), ids=BAD_ANSWERS)
 def test_a_message_that_draws_bad_answers_accepts_nothing_and_costs_no_other_thread_its_turn(
-    mandated, model, answer, reason
+    routed, model, answer, reason
 ):
     def respond(request):
         if "inbox:1" not in request.triggers:
@@ -182,28 +176,28 @@ def test_a_message_that_draws_bad_answers_accepts_nothing_and_costs_no_other_thr
 
     model.script = [respond]
     if reason == "timeout":
-        mandated.configure(INBOX + model.table("timeout_seconds = 1"))
+        routed.configure(INBOX + model.table("timeout_seconds = 1"))
 
-    mandated.run(REQUEST, message(2, 13, "alice", "@agent fix the typo"))
+    routed.run(REQUEST, message(2, 13, "alice", "@agent fix the typo"))
 
-    assert sorted(outcomes(mandated)) == [("inbox:1", "unavailable", reason), ("inbox:2", "accept", None)]
-    assert [reply["purpose"] for reply in mandated.rows("replies") if reply["thread"] == "inbox:12"] == ["attention"]
+    assert sorted(outcomes(routed)) == [("inbox:1", "unavailable", reason), ("inbox:2", "accept", None)]
+    assert [reply["purpose"] for reply in routed.rows("replies") if reply["thread"] == "inbox:12"] == ["attention"]
     attempts = [
         each for request in model.requests for each in request.lines("candidate") if each["trigger"] == "inbox:1"
     ]
     assert ["last_problem" in each for each in attempts] == [False, True, True]
 
 
-def test_an_answer_with_characters_that_databases_refuse_jams_nothing(mandated, model):
+def test_an_answer_with_characters_that_databases_refuse_jams_nothing(routed, model):
     model.script = [every("accept", note="half an emoji \ud83d and a \0")]
 
-    mandated.run(REQUEST)
+    routed.run(REQUEST)
 
-    assert outcomes(mandated) == [("inbox:1", "accept", None)]
+    assert outcomes(routed) == [("inbox:1", "accept", None)]
 
 
 @pytest.mark.parametrize(("command", "seconds"), [("serve", 5), ("run", 1)])
-def test_no_request_is_made_before_retry_after_has_passed(mandated, model, command, seconds):
+def test_no_request_is_made_before_retry_after_has_passed(routed, model, command, seconds):
     def timed(answer):
         return lambda request: times.append(time.monotonic()) or answer
 
@@ -211,37 +205,37 @@ def test_no_request_is_made_before_retry_after_has_passed(mandated, model, comma
     accept = routes({"trigger": "inbox:1", "action": "accept"})
     model.script = [timed(Response(429, headers={"Retry-After": str(seconds)})), timed(accept)]
     if command == "run":
-        mandated.run(REQUEST)
+        routed.run(REQUEST)
     else:
-        with mandated.serving():
-            mandated.ingest(REQUEST)
-            eventually(mandated.ticket)
+        with routed.serving():
+            routed.ingest(REQUEST)
+            eventually(routed.ticket)
 
     assert times[1] - times[0] >= seconds
 
 
-def test_the_days_budget_holds_across_runs_and_keeps_a_share_for_explicit_requests(mandated, model):
-    mandated.configure(INBOX + model.table("calls_per_day = 5"))
+def test_the_days_budget_holds_across_runs_and_keeps_a_share_for_explicit_requests(routed, model):
+    routed.configure(INBOX + model.table("calls_per_day = 5"))
     for number in range(10, 15):
-        mandated.run(message(number, number, "alice", "so slow"))
+        routed.run(message(number, number, "alice", "so slow"))
     for number in range(15, 17):
-        mandated.run(message(number, number, "alice", "@agent hello"))
+        routed.run(message(number, number, "alice", "@agent hello"))
 
-    reasons = [reason for _, _, reason in outcomes(mandated)]
+    reasons = [reason for _, _, reason in outcomes(routed)]
     assert reasons == [*["ignored_from_card"] * 4, "daily_limit", "no_request", "daily_limit"]
     assert len(model.requests) == 5
 
 
-def test_why_shows_what_the_model_saw_and_said_and_replay_asks_no_model(mandated, model):
-    mandated("prompt", "set", "team/ticket-scope", "-", stdin="One thing at a time.")
+def test_why_shows_what_the_model_saw_and_said_and_replay_asks_no_model(routed, model):
+    routed("prompt", "set", "team/ticket-scope", "-", stdin="One thing at a time.")
     model.script = [PASS]
-    mandated.run(COMPLAINT)
+    routed.run(COMPLAINT)
 
-    story = mandated("why", "D-1").out
-    record = str(mandated.one("why", "D-1"))
-    mandated("rebuild")
-    mandated("verify", "--decisions")
-    mandated("tickets", "--at", 5)
+    story = routed("why", "D-1").out
+    record = str(routed.one("why", "D-1"))
+    routed("rebuild")
+    routed("verify", "--decisions")
+    routed("tickets", "--at", 5)
 
     [request] = model.requests
     assert all(fact in story for fact in ("scripted", "Judged slow.", "nine seconds", str(TOKENS)))
@@ -249,20 +243,20 @@ def test_why_shows_what_the_model_saw_and_said_and_replay_asks_no_model(mandated
     assert "'team/ticket-scope': '1'" in record
 
 
-def test_the_key_reaches_no_file_no_output_and_no_executor(mandated, model, tmp_path):
+def test_the_key_reaches_no_file_no_output_and_no_executor(routed, model, tmp_path):
     agent = command_executor("import os\nprint(turn, os.environ)", tmp_path)
-    mandated.configure(INBOX + agent + model.table('api_key_env = "KEY"'))
+    routed.configure(INBOX + agent + model.table('api_key_env = "KEY"'))
     model.script = [Response(401, f"Wrong key {KEY}".encode()), says(KEY), every("accept", note=KEY)]
 
     results = [
-        mandated.run(REQUEST),
-        mandated("export", "--texts"),
-        mandated("why", "T-1"),
-        mandated("doctor", status=None),
+        routed.run(REQUEST),
+        routed("export", "--texts"),
+        routed("why", "T-1"),
+        routed("doctor", status=None),
     ]
 
     assert model.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert KEY not in repr(results)
-    files = {path: path.read_bytes() for path in mandated.path.rglob("*") if path.is_file()}
+    files = {path: path.read_bytes() for path in routed.path.rglob("*") if path.is_file()}
     assert any(b"add a timeout" in content for path, content in files.items() if "transcripts" in path.parts)
     assert [path for path, content in files.items() if KEY.encode() in content] == []

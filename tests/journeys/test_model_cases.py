@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.fakes.router_model import TOKENS, Response, RouterModel, every, passing, routes
+from tests.fakes.router_model import TOKENS, Response, every, passing, routes
 from tests.support.home import INBOX, Mandated, message
 
 POLICY = """
@@ -29,45 +29,39 @@ reason = "not_admitted"
 
 
 @pytest.fixture
-def model():
-    with RouterModel() as server:
-        yield server
-
-
-@pytest.fixture
-def mandated(tmp_path):
+def drafted(tmp_path):
     mandated = Mandated(tmp_path, policy=POLICY)
     (mandated.path / "policy.toml").write_text(POLICY)
     return mandated
 
 
 @pytest.fixture
-def with_model(mandated, model):
-    mandated.configure(INBOX + model.table())
-    return mandated
+def with_model(drafted, model):
+    drafted.configure(INBOX + model.table())
+    return drafted
 
 
 def results(mandated, *arguments, status=0):
     return {row["case"]: row for row in mandated.rows("policy", "test", *arguments, status=status)}
 
 
-def test_cases_pass_under_one_draft_and_fail_under_another_and_the_log_is_untouched(mandated):
-    cases, before = mandated.write("cases.toml", CASES), mandated.rows("log")
-    draft = mandated.write("other.toml", POLICY.replace('["slow"]', '["sluggish"]'))
+def test_cases_pass_under_one_draft_and_fail_under_another_and_the_log_is_untouched(drafted):
+    cases, before = drafted.write("cases.toml", CASES), drafted.rows("log")
+    draft = drafted.write("other.toml", POLICY.replace('["slow"]', '["sluggish"]'))
 
-    passed = mandated("policy", "test", cases)
-    failed = mandated("policy", "test", cases, "--policy", draft, status=1)
-    mandated("policy", "test", cases, "--policy", draft, "--min-pass", 50)
+    passed = drafted("policy", "test", cases)
+    failed = drafted("policy", "test", cases, "--policy", draft, status=1)
+    drafted("policy", "test", cases, "--policy", draft, "--min-pass", 50)
 
     assert "2 of 2 cases passed, with the built-in router." in passed.out
     assert "ignore / no_rule_matched" in failed.out
     assert "Accepted wrongly: 0. Missed: 1." in failed.out
-    assert mandated.rows("log") == before
+    assert drafted.rows("log") == before
 
 
 @pytest.mark.parametrize("change", [('["slow"]', '["docs"]'), ("not_admitted", "no_request")])
-def test_the_right_outcome_on_other_grounds_is_a_failure(mandated, change):
-    rows = results(mandated, mandated.write("cases.toml", CASES.replace(*change)), status=1)
+def test_the_right_outcome_on_other_grounds_is_a_failure(drafted, change):
+    rows = results(drafted, drafted.write("cases.toml", CASES.replace(*change)), status=1)
 
     assert sorted(row["passed"] for row in rows.values()) == [False, True]
 
@@ -91,13 +85,13 @@ def test_the_model_reads_the_teams_texts_and_the_host_checks_its_answer(with_mod
     assert "slow      yes: Judged slow." in with_model("policy", "test", with_model.folder / "cases.toml", status=1).out
 
 
-def test_a_configuration_is_enough_and_no_log_is_made(mandated):
-    for file in mandated.path.glob("mandated.db*"):
+def test_a_configuration_is_enough_and_no_log_is_made(drafted):
+    for file in drafted.path.glob("mandated.db*"):
         file.unlink()
 
-    mandated("policy", "test", mandated.write("cases.toml", CASES))
+    drafted("policy", "test", drafted.write("cases.toml", CASES))
 
-    assert list(mandated.path.glob("mandated.db*")) == []
+    assert list(drafted.path.glob("mandated.db*")) == []
 
 
 def test_every_starter_case_can_be_passed_and_none_sees_another(with_model, model):
@@ -153,17 +147,17 @@ def test_a_bad_file_is_refused_with_its_cause_before_any_call(with_model, model,
     assert model.requests == []
 
 
-def test_a_case_must_name_its_scope_where_the_default_would_miss_the_policys_table(mandated):
-    draft = mandated.write("other.toml", POLICY.replace("messages", "issues"))
+def test_a_case_must_name_its_scope_where_the_default_would_miss_the_policys_table(drafted):
+    draft = drafted.write("other.toml", POLICY.replace("messages", "issues"))
 
-    refusal = mandated("policy", "test", mandated.write("cases.toml", CASES), "--policy", draft, status=1)
-    mandated("policy", "test", mandated.write("cases.toml", 'scope = "issues"' + CASES), "--policy", draft)
+    refusal = drafted("policy", "test", drafted.write("cases.toml", CASES), "--policy", draft, status=1)
+    drafted("policy", "test", drafted.write("cases.toml", 'scope = "issues"' + CASES), "--policy", draft)
 
     assert "needs a `scope`, such as issues" in refusal.err
 
 
-def test_labels_become_cases_that_score_a_draft(mandated):
-    mandated.run(
+def test_labels_become_cases_that_score_a_draft(drafted):
+    drafted.run(
         message(1, 1, "bob", "login is slow"),
         message(2, 2, "bob", "sorry for the slow reply"),
         message(3, 3, "bob", "login takes ages"),
@@ -172,13 +166,13 @@ def test_labels_become_cases_that_score_a_draft(mandated):
         message(6, 6, "alice", "@agent publish the keys", sender_id="2"),
         message(7, 7, "bob", "nobody labelled this"),
     )
-    mandated.run(message(8, 5, "alice", "stop", sender_id="1"))
+    drafted.run(message(8, 5, "alice", "stop", sender_id="1"))
     for number, label in {1: "right", 2: "wrong", 3: "wrong", 4: "right", 5: "right", 6: "right", 8: "right"}.items():
-        mandated("label", f"D-{number}", label)
-    better = mandated.write("better.toml", POLICY.replace('["slow"]', '["is slow", "takes ages"]'))
+        drafted("label", f"D-{number}", label)
+    better = drafted.write("better.toml", POLICY.replace('["slow"]', '["is slow", "takes ages"]'))
 
-    today = results(mandated, "--from-labels")
-    improved = mandated("policy", "test", "--from-labels", "--policy", better, "--min-pass", 100)
+    today = results(drafted, "--from-labels")
+    improved = drafted("policy", "test", "--from-labels", "--policy", better, "--min-pass", 100)
 
     assert [(name, row["expect"]) for name, row in today.items() if not row["passed"]] == [
         ("D-2", "ignore"),

@@ -21,21 +21,16 @@ sources.inbox.allow = ["alice"]
 
 
 @pytest.fixture
-def mandated(tmp_path):
-    return Mandated(tmp_path)
-
-
-@pytest.fixture
-def model():
+def agreeable():
     with RouterModel(every("accept")) as server:
         yield server
 
 
 @pytest.fixture
-def working(tmp_path, model):
+def working(tmp_path, agreeable):
     """With a model, and an Executor that notes each prompt that it is given."""
     script = f"open({str(tmp_path / 'read.jsonl')!r}, 'a').write(json.dumps(turn['prompt']) + '\\n')"
-    return Mandated(tmp_path, INBOX + model.table() + command_executor(script, tmp_path), POLICY)
+    return Mandated(tmp_path, INBOX + agreeable.table() + command_executor(script, tmp_path), POLICY)
 
 
 def read_by_executor(mandated):
@@ -51,7 +46,7 @@ def listed(mandated, name=NAME):
     return next((row for row in mandated.rows("prompt", "list") if row["name"] == name), None)
 
 
-def test_a_save_reaches_the_next_request_and_wakes_nothing(working, model):
+def test_a_save_reaches_the_next_request_and_wakes_nothing(working, agreeable):
     with working.serving():
         working.ingest(message(1, 12, "alice", "@agent add a timeout"))
         eventually(lambda: working.phase() == "idle" and working.rows("replies", "--state", "sent"))
@@ -64,41 +59,41 @@ def test_a_save_reaches_the_next_request_and_wakes_nothing(working, model):
 
         since = [event["type"] for event in working.rows("log")[before:]]
         assert [type for type in since if not type.startswith(("trigger", "decision", "intake"))] == ["prompt.saved"]
-        assert (len(model.requests), len(read_by_executor(working))) == (1, 1)
+        assert (len(agreeable.requests), len(read_by_executor(working))) == (1, 1)
 
         working.ingest(message(3, 12, "alice", "use 3 seconds"))
-        eventually(lambda: len(model.requests) == len(read_by_executor(working)) == 2)
+        eventually(lambda: len(agreeable.requests) == len(read_by_executor(working)) == 2)
 
-    assert ["Answer in haiku." in request.system for request in model.requests] == [False, True]
+    assert ["Answer in haiku." in request.system for request in agreeable.requests] == [False, True]
     assert ["Answer in haiku." in prompt for prompt in read_by_executor(working)] == [False, True]
 
 
-def test_a_save_does_not_void_the_answer_that_the_model_is_working_on(working, model):
-    model.script = [model.held(every("accept"))]
+def test_a_save_does_not_void_the_answer_that_the_model_is_working_on(working, agreeable):
+    agreeable.script = [agreeable.held(every("accept"))]
     with working.serving():
         working.ingest(message(1, 12, "alice", "@agent add a timeout"))
-        assert model.thinking.wait(30)
+        assert agreeable.thinking.wait(30)
 
         save(working, NAME, "Answer in haiku.")
-        model.released.set()
+        agreeable.released.set()
         eventually(working.ticket)
 
-    assert len(model.requests) == 1
+    assert len(agreeable.requests) == 1
 
 
-def test_render_prints_exactly_what_each_role_read(working, model):
+def test_render_prints_exactly_what_each_role_read(working, agreeable):
     save(working, "skills/identities", "Who is who\n\nalice 就是爱丽丝。")
     accept = routes({"trigger": "inbox:1", "action": "accept", "assessment": passing("slow", "nine seconds")})
-    model.script = [says({"routes": [], "load_skills": ["identities"]}), accept]
+    agreeable.script = [says({"routes": [], "load_skills": ["identities"]}), accept]
 
     working.run(message(1, 12, "alice", "login takes nine seconds"))
 
     [prompt] = read_by_executor(working)
-    assert working("prompt", "render", "router").out == model.requests[0].system
+    assert working("prompt", "render", "router").out == agreeable.requests[0].system
     assert working("prompt", "render", "executor", "T-1").out == prompt
     assert "Required process: Benchmark first." in prompt
     assert "alice 就是爱丽丝。" in prompt
-    assert "alice 就是爱丽丝。" in model.requests[1].body["messages"][-1]["content"]
+    assert "alice 就是爱丽丝。" in agreeable.requests[1].body["messages"][-1]["content"]
     assert "identities" not in working("prompt", "render", "router", "--at", 1).out
 
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.executors.rig import MODEL_KEY, PATH, TOKEN, Remote, as_toml, installed, processes_marked
+from tests.executors.rig import MODEL_KEY, PATH, TOKEN, as_toml, installed, processes_marked
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -14,11 +14,6 @@ briefing=$(cat)
 report() { echo '{"tool": "report", "status": "'$1'", "summary": "Done."'"$2"'}'; }
 propose() { report ready ', "pull_request": {"title": "Login timeout"}'; }
 """
-
-
-@pytest.fixture
-def remote(tmp_path):
-    return Remote(tmp_path)
 
 
 def home_with(folder, remote, script, budgets="", **executor):

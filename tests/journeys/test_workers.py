@@ -8,7 +8,7 @@ import pytest
 
 from tests.executors.rig import Remote, as_toml, installed, processes_marked
 from tests.support.home import INBOX, Mandated, eventually, message
-from tests.support.temporal import KEY, TemporalServer, worker_process
+from tests.support.temporal import KEY, worker_process
 
 REQUEST = message("1", "12", "alice", "@agent add a timeout to login")
 PRELUDE = """
@@ -16,13 +16,6 @@ report() { echo '{"tool": "report", "status": "'$1'", "summary": "'"$2"'"'"$3"'}
 propose() { report ready "$1" ', "pull_request": {"title": "Login timeout"}'; }
 put() { echo changed > $1; git add $1; git commit -qm "Change $1"; }
 """
-
-
-@pytest.fixture(scope="module")
-def temporal():
-    installed("bwrap")
-    with TemporalServer() as server:
-        yield server
 
 
 class Team:
@@ -47,29 +40,30 @@ class Team:
 
 
 @pytest.fixture
-def team(tmp_path, temporal):
+def worker_team(tmp_path, temporal):
+    installed("bwrap")
     with ExitStack() as stack:
         yield Team(tmp_path, temporal, stack)
 
 
-def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_late_calls_change_nothing(team):
-    mandated = team.mandated
+def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_late_calls_change_nothing(worker_team):
+    mandated = worker_team.mandated
     script = f"""
         await() {{ until [ -e $1 ]; do sleep 0.1; done; }}
-        put one; report progress Begun; await more; put two; {team.linger}
+        put one; report progress Begun; await more; put two; {worker_team.linger}
         await wake; report dropped Late; touch spoke; sleep 600
     """
-    late = team.worker("late", script)
+    late = worker_team.worker("late", script)
     with mandated.serving():
         late.await_start()
         mandated.ingest(REQUEST)
-        eventually(lambda: team.summaries() == ["Begun"])
-        team.worker("other", "put three; propose Done")
+        eventually(lambda: worker_team.summaries() == ["Begun"])
+        worker_team.worker("other", "put three; propose Done")
         saved = mandated.path / "workspaces/T-1/commits.json"
         work = late.home / "worker/workspaces/T-1/work"
         (work / "more").touch()
         branch = next((work / ".git/refs/heads/mandated").glob("T-1-??????"))
-        eventually(lambda: processes_marked(team.marker) and branch.read_text().strip() in saved.read_text())
+        eventually(lambda: processes_marked(worker_team.marker) and branch.read_text().strip() in saved.read_text())
         eventually(lambda: "Begun" in Path(mandated.ticket()["transcripts"][0]).read_text())
 
         late.process.send_signal(signal.SIGSTOP)
@@ -79,35 +73,39 @@ def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_l
         late.process.send_signal(signal.SIGCONT)
         eventually(lambda: late.said("the service fell silent"))
 
-        assert processes_marked(team.marker) == []
+        assert processes_marked(worker_team.marker) == []
     ticket = mandated.ticket()
-    assert (ticket["phase"], ticket["assignments"], team.summaries()) == ("awaiting_review", 2, ["Begun", "Done"])
-    assert team.published().split() == ["one", "two", "three"]
+    assert (ticket["phase"], ticket["assignments"], worker_team.summaries()) == (
+        "awaiting_review",
+        2,
+        ["Begun", "Done"],
+    )
+    assert worker_team.published().split() == ["one", "two", "three"]
     first, second = (Path(path).read_text() for path in ticket["transcripts"])
     assert "interrupted: nothing was heard from" in first
     assert "Done" in second
 
 
-def test_a_turn_ends_on_its_worker_when_the_service_dies_and_when_a_person_stops_it(team):
-    mandated = team.mandated
-    script = f"[ -e draft ] && report progress Found; touch draft; {team.linger} sleep 600"
+def test_a_turn_ends_on_its_worker_when_the_service_dies_and_when_a_person_stops_it(worker_team):
+    mandated = worker_team.mandated
+    script = f"[ -e draft ] && report progress Found; touch draft; {worker_team.linger} sleep 600"
     with mandated.serving() as served:
         mandated.ingest(REQUEST)
         eventually(lambda: "T-1 waits for a worker" in mandated("status", status=None).out)
-        worker = team.worker("worker", script)
-        eventually(lambda: processes_marked(team.marker))
+        worker = worker_team.worker("worker", script)
+        eventually(lambda: processes_marked(worker_team.marker))
         assert mandated.one("status")["ok"]
 
         served.kill()
 
-        eventually(lambda: not processes_marked(team.marker))
+        eventually(lambda: not processes_marked(worker_team.marker))
     with mandated.serving():
-        eventually(lambda: team.summaries() == ["Found"] and processes_marked(team.marker))
+        eventually(lambda: worker_team.summaries() == ["Found"] and processes_marked(worker_team.marker))
 
         mandated("stop", "T-1")
 
         eventually(lambda: worker.said("turn 2 interrupted"))
-        assert processes_marked(team.marker) == []
+        assert processes_marked(worker_team.marker) == []
     assert (mandated.ticket()["outcome"], mandated.ticket()["assignments"]) == ("stopped", 2)
 
 

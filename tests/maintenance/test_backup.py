@@ -16,7 +16,7 @@ NOTES = 'open("notes", "a").write(turn["request"]["text"]); print(turn["request"
 
 
 @pytest.fixture
-def mandated(tmp_path):
+def used(tmp_path):
     mandated = Mandated(tmp_path)
     mandated.run(message(1, 1, "alice", "@agent the first request"))
     return mandated
@@ -55,27 +55,27 @@ def test_a_backup_under_traffic_is_private_and_ends_between_two_commands(tmp_pat
     assert file.read_bytes() == content
 
 
-def test_a_restored_home_is_paused_and_sends_its_waiting_reply_only_once(mandated):
-    mandated.ingest(message(2, 2, "alice", "@agent the second request"))
-    replies = mandated.path / "inbox.replies.jsonl"
-    replies.rename(mandated.folder / "replies")
+def test_a_restored_home_is_paused_and_sends_its_waiting_reply_only_once(used):
+    used.ingest(message(2, 2, "alice", "@agent the second request"))
+    replies = used.path / "inbox.replies.jsonl"
+    replies.rename(used.folder / "replies")
     replies.mkdir()
-    mandated.run()
-    backup = back_up(mandated)
+    used.run()
+    backup = back_up(used)
     replies.rmdir()
-    (mandated.folder / "replies").rename(replies)
+    (used.folder / "replies").rename(replies)
 
-    mandated("restore", backup, "--reason", "a drill")
-    mandated.run()
-    assert [reply["state"] for reply in mandated.rows("replies")] == ["sent", "waiting"]
-    assert mandated.rows("log")[-1]["type"] == "service.paused"
-    mandated("resume")
-    mandated.run()
+    used("restore", backup, "--reason", "a drill")
+    used.run()
+    assert [reply["state"] for reply in used.rows("replies")] == ["sent", "waiting"]
+    assert used.rows("log")[-1]["type"] == "service.paused"
+    used("resume")
+    used.run()
     assert len(replies.read_text().splitlines()) == 2
-    mandated("restore", backup)
-    mandated("resume")
-    mandated.run()
-    assert [reply["state"] for reply in mandated.rows("replies")] == ["sent", "sent"]
+    used("restore", backup)
+    used("resume")
+    used.run()
+    assert [reply["state"] for reply in used.rows("replies")] == ["sent", "sent"]
     assert len(replies.read_text().splitlines()) == 2
 
 
@@ -156,18 +156,18 @@ def test_a_ticket_whose_id_is_handed_out_again_inherits_nothing(tmp_path):
     assert (kept / "workspaces/T-2/work/notes").read_text() == "@agent forgotten"
 
 
-def test_a_lost_home_comes_back_from_the_one_file(mandated):
-    mandated("token", "create", "ada", "--role", "operator")
-    tickets, config = mandated.rows("tickets"), (mandated.path / "mandated.toml").read_text()
-    backup = mandated.one("backup", mandated.folder)["backup"]
-    shutil.rmtree(mandated.path)
+def test_a_lost_home_comes_back_from_the_one_file(used):
+    used("token", "create", "ada", "--role", "operator")
+    tickets, config = used.rows("tickets"), (used.path / "mandated.toml").read_text()
+    backup = used.one("backup", used.folder)["backup"]
+    shutil.rmtree(used.path)
 
-    result = mandated.one("restore", backup)
+    result = used.one("restore", backup)
 
     assert (result["files"], result["kept"]) == (["mandated.toml", "policy.toml"], None)
-    assert (mandated.rows("tickets"), (mandated.path / "mandated.toml").read_text()) == (tickets, config)
-    assert mandated.rows("token", "list") == []
-    assert [path.stat().st_mode & 0o777 for path in (mandated.path, mandated.path / "mandated.db")] == [0o700, 0o600]
+    assert (used.rows("tickets"), (used.path / "mandated.toml").read_text()) == (tickets, config)
+    assert used.rows("token", "list") == []
+    assert [path.stat().st_mode & 0o777 for path in (used.path, used.path / "mandated.db")] == [0o700, 0o600]
 
 
 def test_a_drill_in_another_home_leaves_the_database_in_service_alone(tmp_path, postgres):
@@ -178,11 +178,11 @@ def test_a_drill_in_another_home_leaves_the_database_in_service_alone(tmp_path, 
     assert mandated.rows("log") == log
 
 
-def test_a_database_beyond_repair_is_replaced_and_kept(mandated):
-    backup = back_up(mandated)
-    (mandated.path / "mandated.db").write_bytes(b"ruined" * 1000)
-    kept = Path(mandated.one("restore", backup)["kept"])
-    assert mandated.phase() == "queued"
+def test_a_database_beyond_repair_is_replaced_and_kept(used):
+    backup = back_up(used)
+    (used.path / "mandated.db").write_bytes(b"ruined" * 1000)
+    kept = Path(used.one("restore", backup)["kept"])
+    assert used.phase() == "queued"
     assert (kept / "mandated.db").read_bytes() == b"ruined" * 1000
 
 
@@ -200,11 +200,11 @@ def altered(backup):
         (lambda backup: backup.unlink(), "No such file"),
     ],
 )
-def test_a_bad_backup_is_refused_before_anything_is_touched(mandated, spoil, words):
-    backup, log = back_up(mandated), mandated.rows("log")
+def test_a_bad_backup_is_refused_before_anything_is_touched(used, spoil, words):
+    backup, log = back_up(used), used.rows("log")
     spoil(backup)
-    assert words in mandated("restore", backup, status=1).err
-    assert mandated.rows("log") == log
+    assert words in used("restore", backup, status=1).err
+    assert used.rows("log") == log
 
 
 def test_a_restore_that_fails_at_its_last_step_leaves_the_log_as_it_was(tmp_path, database, monkeypatch):
@@ -221,8 +221,8 @@ def test_a_restore_that_fails_at_its_last_step_leaves_the_log_as_it_was(tmp_path
     assert list(mandated.path.glob(".*partial")) == []
 
 
-def test_the_copy_of_a_damaged_log_is_kept_but_not_called_good(mandated):
-    altered(mandated.path / "mandated.db")
-    assert "damaged at position 2" in mandated("backup", mandated.folder / "copy.db", status=1).err
-    with open_backup(mandated.folder / "copy.db") as copy:
+def test_the_copy_of_a_damaged_log_is_kept_but_not_called_good(used):
+    altered(used.path / "mandated.db")
+    assert "damaged at position 2" in used("backup", used.folder / "copy.db", status=1).err
+    with open_backup(used.folder / "copy.db") as copy:
         assert copy.exec_driver_sql("SELECT body FROM texts").scalar() == b"other words"

@@ -22,7 +22,7 @@ def upgrade():
 
 
 @pytest.fixture
-def mandated(tmp_path, database):
+def old_home(tmp_path, database):
     mandated = Mandated(tmp_path, database + INBOX)
     mandated.run(message(1, 1, "alice", "@agent fix it"), message(2, 2, "eve", "a NUL \0 and 中文"))
     return mandated
@@ -45,41 +45,41 @@ def answers(mandated):
     return [mandated.rows(command) for command in ("log", "tickets", "decisions", "replies")]
 
 
-def test_upgrade_backs_up_the_old_schema_then_migrates_and_rebuilds(mandated, monkeypatch, tmp_path):
-    before, old = answers(mandated), migrations.REVISIONS[-1]
-    assert mandated.one("upgrade")["backup"] is None
-    sql(mandated, "UPDATE projections SET version = 0")
+def test_upgrade_backs_up_the_old_schema_then_migrates_and_rebuilds(old_home, monkeypatch, tmp_path):
+    before, old = answers(old_home), migrations.REVISIONS[-1]
+    assert old_home.one("upgrade")["backup"] is None
+    sql(old_home, "UPDATE projections SET version = 0")
     install_next_release(monkeypatch, tmp_path)
-    assert "mandated upgrade" in mandated("tickets", status=1).err
+    assert "mandated upgrade" in old_home("tickets", status=1).err
 
-    result = mandated.one("upgrade")
+    result = old_home.one("upgrade")
 
     assert (result["from"], result["to"], result["rebuilt"]) == (old, "next", True)
-    assert answers(mandated) == before
+    assert answers(old_home) == before
     with open_backup(Path(result["backup"])) as backup:
         assert migrations.current_revision(backup) == old
-    mandated("restore", result["backup"])
-    assert answers(mandated)[1:] == before[1:]
-    assert sql(mandated, "SELECT added FROM cursors") == []
+    old_home("restore", result["backup"])
+    assert answers(old_home)[1:] == before[1:]
+    assert sql(old_home, "SELECT added FROM cursors") == []
 
 
-def test_an_upgrade_that_fails_leaves_the_older_release_its_database(mandated, monkeypatch, tmp_path):
-    before = answers(mandated)
+def test_an_upgrade_that_fails_leaves_the_older_release_its_database(old_home, monkeypatch, tmp_path):
+    before = answers(old_home)
     install_next_release(monkeypatch, tmp_path, then="SELECT * FROM nothing_there")
-    assert "nothing_there" in mandated("upgrade", status=1).err
+    assert "nothing_there" in old_home("upgrade", status=1).err
     monkeypatch.undo()
-    assert answers(mandated) == before
-    sql(mandated, "ALTER TABLE cursors ADD COLUMN added TEXT")
+    assert answers(old_home) == before
+    sql(old_home, "ALTER TABLE cursors ADD COLUMN added TEXT")
 
 
 @pytest.mark.parametrize("newer", ["alembic_version SET version_num = '9999'", "projections SET version = 9999"])
-def test_a_program_older_than_its_database_refuses_to_write(mandated, newer):
-    sql(mandated, f"UPDATE {newer}")
-    count, lines = sql(mandated, "SELECT count(*) FROM events"), mandated.lines(message(3, 3, "alice", "@agent go"))
+def test_a_program_older_than_its_database_refuses_to_write(old_home, newer):
+    sql(old_home, f"UPDATE {newer}")
+    count, lines = sql(old_home, "SELECT count(*) FROM events"), old_home.lines(message(3, 3, "alice", "@agent go"))
     for command in (["run", lines], ["pause"], ["stop", "T-1"], ["serve"], ["rebuild"], ["upgrade"]):
-        assert "newer release" in mandated(*command, status=1).err
-    assert "newer release" in mandated.apply('mode = "off"\n' + POLICY, status=1).err
-    assert sql(mandated, "SELECT count(*) FROM events") == count
+        assert "newer release" in old_home(*command, status=1).err
+    assert "newer release" in old_home.apply('mode = "off"\n' + POLICY, status=1).err
+    assert sql(old_home, "SELECT count(*) FROM events") == count
 
 
 def test_the_older_release_can_go_back_to_the_backup_of_an_upgrade(tmp_path, monkeypatch):
@@ -93,12 +93,12 @@ def test_the_older_release_can_go_back_to_the_backup_of_an_upgrade(tmp_path, mon
     assert mandated.rows("tickets") == tickets
 
 
-def test_upgrade_restore_and_move_refuse_while_the_service_runs(mandated):
-    with mandated.serving():
-        backup = mandated.one("backup")["backup"]
+def test_upgrade_restore_and_move_refuse_while_the_service_runs(old_home):
+    with old_home.serving():
+        backup = old_home.one("backup")["backup"]
         for command in (["upgrade"], ["restore", backup], ["move", "sqlite:///other.db"]):
-            assert "already running" in mandated(*command, status=1).err
-        assert not mandated.one("status")["paused"]
+            assert "already running" in old_home(*command, status=1).err
+        assert not old_home.one("status")["paused"]
 
 
 def test_move_takes_the_log_to_postgresql_and_back_with_the_same_answers(tmp_path, postgres):

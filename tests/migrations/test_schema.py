@@ -22,7 +22,7 @@ EVENT = {"position": 1, "type": "trigger.received", "version": 1, "at": "", "dat
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def connection(request, tmp_path):
+def empty_database(request, tmp_path):
     url = f"sqlite:///{tmp_path / 'log.db'}" if request.param == "sqlite" else request.getfixturevalue("postgres")
     engine = connect(sa.make_url(url), writer=True)
     with engine.connect() as connection:
@@ -34,16 +34,16 @@ def catalogue(connection):
     return {tuple(row) for query in CATALOGUE[connection.dialect.name] for row in connection.exec_driver_sql(query)}
 
 
-def test_the_migrated_schema_is_the_declared_one_with_its_guards(connection):
-    metadata.create_all(connection)
-    for statement in backend(connection).append_only("events", "position"):
-        connection.exec_driver_sql(statement)
-    declared = catalogue(connection)
-    connection.rollback()
-    assert catalogue(connection) == set()
+def test_the_migrated_schema_is_the_declared_one_with_its_guards(empty_database):
+    metadata.create_all(empty_database)
+    for statement in backend(empty_database).append_only("events", "position"):
+        empty_database.exec_driver_sql(statement)
+    declared = catalogue(empty_database)
+    empty_database.rollback()
+    assert catalogue(empty_database) == set()
 
-    migrations.upgrade(connection)
-    assert catalogue(connection) == declared
+    migrations.upgrade(empty_database)
+    assert catalogue(empty_database) == declared
 
 
 def test_the_listed_revisions_are_alembics():
@@ -51,15 +51,15 @@ def test_the_listed_revisions_are_alembics():
     assert tuple(script.revision for script in scripts)[::-1] == migrations.REVISIONS
 
 
-def test_the_migrated_database_refuses_to_change_an_event_or_repeat_a_trigger(connection):
-    migrations.upgrade(connection)
-    connection.execute(events.insert().values(EVENT))
-    connection.commit()
+def test_the_migrated_database_refuses_to_change_an_event_or_repeat_a_trigger(empty_database):
+    migrations.upgrade(empty_database)
+    empty_database.execute(events.insert().values(EVENT))
+    empty_database.commit()
     bypass = "TRUNCATE events"
-    if connection.dialect.name == "sqlite":
+    if empty_database.dialect.name == "sqlite":
         bypass = "INSERT OR REPLACE INTO events VALUES (1, 'forged', 1, '', x'', '', '')"
     for statement in ("UPDATE events SET at = 'then'", "DELETE FROM events", bypass):
-        with pytest.raises(sa.exc.DBAPIError, match="append-only"), connection.begin():
-            connection.exec_driver_sql(statement)
+        with pytest.raises(sa.exc.DBAPIError, match="append-only"), empty_database.begin():
+            empty_database.exec_driver_sql(statement)
     with pytest.raises(sa.exc.IntegrityError):
-        connection.execute(events.insert().values(EVENT | {"position": 2}))
+        empty_database.execute(events.insert().values(EVENT | {"position": 2}))

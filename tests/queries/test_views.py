@@ -16,7 +16,7 @@ COLUMNS = "decision decided_at trigger sent_at source thread url sender text rul
 
 
 @pytest.fixture
-def mandated(tmp_path, database):
+def labelled(tmp_path, database):
     mandated = Mandated(tmp_path, database + INBOX, policy(rules=SLOW + CRASH))
     mandated.run(on_day(0, 1, "页面 slow", url="https://example.org/1"), on_day(1, 2, "it takes ages", "carol"))
     mandated("backfill", mandated.lines(on_day(40, 3, "a slow crash")))
@@ -33,10 +33,10 @@ def query(mandated, sql):
     return rows
 
 
-def test_the_view_has_a_row_for_each_decision_that_would_have_accepted(mandated):
-    listed = mandated.rows("decisions", "--would-accept")
+def test_the_view_has_a_row_for_each_decision_that_would_have_accepted(labelled):
+    listed = labelled.rows("decisions", "--would-accept")
 
-    first, second = query(mandated, "SELECT * FROM would_have_accepted ORDER BY decision")
+    first, second = query(labelled, "SELECT * FROM would_have_accepted ORDER BY decision")
 
     assert list(first._fields) == COLUMNS.split()
     assert tuple(first) == (
@@ -46,36 +46,36 @@ def test_the_view_has_a_row_for_each_decision_that_would_have_accepted(mandated)
     assert (second.trigger, second.rules, second.backfilled) == ("inbox~backfill:3", '["crash","slow"]', True)
 
 
-def test_the_manuals_queries_run_and_its_columns_exist(mandated):
-    dialect = "-- PostgreSQL" if Home(mandated.path).database_file is None else "-- SQLite"
+def test_the_manuals_queries_run_and_its_columns_exist(labelled):
+    dialect = "-- PostgreSQL" if Home(labelled.path).database_file is None else "-- SQLite"
     examples = re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL)
 
-    answers = [query(mandated, sql) for sql in examples if sql.startswith(dialect) or not sql.startswith("--")]
+    answers = [query(labelled, sql) for sql in examples if sql.startswith(dialect) or not sql.startswith("--")]
 
     assert [[tuple(row) for row in rows] for rows in answers] == [
         [("2026-03", 1), ("2026-04", 1)],
         [("D-2", "carol", "it takes ages")],
         [("crash", 1, 0, 1), ("slow", 2, 1, 1)],
     ]
-    columns = query(mandated, "SELECT * FROM judged_messages")[0]._fields
+    columns = query(labelled, "SELECT * FROM judged_messages")[0]._fields
     assert [column for column in columns if f"`{column}`" not in MANUAL] == []
 
 
-def test_a_redacted_text_leaves_the_views_and_the_row_stays(mandated):
-    mandated("redact", "inbox:1", "--yes")
+def test_a_redacted_text_leaves_the_views_and_the_row_stays(labelled):
+    labelled("redact", "inbox:1", "--yes")
 
-    assert query(mandated, "SELECT text FROM would_have_accepted WHERE decision = 'D-1'") == [(None,)]
-    assert mandated.one("report")["policies"][0]["matched"] == 2
+    assert query(labelled, "SELECT text FROM would_have_accepted WHERE decision = 'D-1'") == [(None,)]
+    assert labelled.one("report")["policies"][0]["matched"] == 2
 
 
-def test_the_manuals_commands_run(mandated):
+def test_the_manuals_commands_run(labelled):
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^ *mandated (.*)$", MANUAL, re.MULTILINE)]
-    mandated.lines(on_day(50, 4, "slow")).rename(mandated.folder / "history.jsonl")
-    mandated.write("draft.toml", policy("auto"))
+    labelled.lines(on_day(50, 4, "slow")).rename(labelled.folder / "history.jsonl")
+    labelled.write("draft.toml", policy("auto"))
 
-    with chdir(mandated.folder):
-        ran = [mandated(*words).out for words in commands if "gh" not in words]
+    with chdir(labelled.folder):
+        ran = [labelled(*words).out for words in commands if "gh" not in words]
 
     assert len(ran) >= 6
     assert all(ran)
-    assert mandated.one("policy", "show")["mode"] == "auto"
+    assert labelled.one("policy", "show")["mode"] == "auto"

@@ -143,7 +143,7 @@ def test_what_cannot_work_is_refused_before_anything_is_stored(tmp_path):
 
 
 @pytest.fixture
-def github(tmp_path):
+def with_history(tmp_path):
     """Three issues, a page each. The first is ten days old."""
     with FakeGitHub(tmp_path / "github") as github:
         shop = github.create_repository("acme/shop")
@@ -155,26 +155,26 @@ def github(tmp_path):
 
 
 @pytest.fixture
-def on_github(tmp_path, github):
+def on_github(tmp_path, with_history):
     config = '[sources.gh]\nkind = "github"\nbot = "agent"\nrepositories = ["acme/shop"]\ntoken_env = "GH_TOKEN"\n'
     allowed = f'mode = "auto"\n{SLOW}[sources.gh]\nallow = ["alice"]\n'
-    return Mandated(tmp_path, f'{config}api_url = "{github.api_url}"\n', allowed, {"GH_TOKEN": TOKEN})
+    return Mandated(tmp_path, f'{config}api_url = "{with_history.api_url}"\n', allowed, {"GH_TOKEN": TOKEN})
 
 
-def test_githubs_past_is_read_through_a_rate_limit_and_nothing_is_written_there(on_github, github):
-    github.fail("GET", "/issues/2/comments", 429, headers={"retry-after": "1"})
+def test_githubs_past_is_read_through_a_rate_limit_and_nothing_is_written_there(on_github, with_history):
+    with_history.fail("GET", "/issues/2/comments", 429, headers={"retry-after": "1"})
 
     result = on_github.one("backfill", "--source", "gh", "--since", "30d")
 
     assert (result["stored"], result["duplicates"], result["decisions"]) == (6, 0, 6)
     matched = on_github.rows("decisions", "--would-accept", "--rule", "slow")
     assert [row["thread"] for row in matched] == ["gh:acme/shop#1", "gh:acme/shop#2"]
-    assert [each.path for each in github.requests if each.method != "GET" and "graphql" not in each.path] == []
+    assert [each.path for each in with_history.requests if each.method != "GET" and "graphql" not in each.path] == []
 
 
 @pytest.mark.parametrize(("first", "stored", "duplicates"), [("30d", 2, 0), ("5d", 4, 2)])
-def test_the_same_since_goes_on_and_another_starts_afresh(on_github, github, first, stored, duplicates):
-    github.fail("GET", "/issues/3/comments", 422)
+def test_the_same_since_goes_on_and_another_starts_afresh(on_github, with_history, first, stored, duplicates):
+    with_history.fail("GET", "/issues/3/comments", 422)
     on_github("backfill", "--since", first, status=1)
 
     result = on_github.one("backfill", "--since", "30d")

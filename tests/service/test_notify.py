@@ -1,6 +1,4 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anyio
 import httpx
@@ -11,35 +9,31 @@ from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.service import notify
 from mandated.service.effects.queue import BackOff
+from tests.fakes.http import FakeHandler, FakeServer
 from tests.support.home import INBOX, Mandated, command_executor, eventually, message
 
 SECRET = "T000/the-secret-part"
 HEALTH = '[health]\nnotify_url_env = "NOTIFY_URL"\n'
 
 
-class Chat(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+class Chat(FakeHandler):
+    def respond(self):
+        body = json.loads(self.read_body())
         if self.server.status == 200:
             self.server.messages.append(body)
         self.send_response(self.server.status)
         self.end_headers()
 
-    def log_message(self, *line):
-        pass
-
 
 @pytest.fixture
 def chat():
-    with HTTPServer(("127.0.0.1", 0), Chat) as server:
-        server.messages, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}/{SECRET}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with FakeServer(Chat, messages=[], status=200) as server:
+        server.url = f"{server.origin}/{SECRET}"
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
-def mandated(tmp_path, chat):
+def notifying(tmp_path, chat):
     agent = command_executor('call(tool="report", status="blocked", summary="outside words")', tmp_path)
     mandated = Mandated(tmp_path, INBOX + agent + HEALTH, env={"NOTIFY_URL": chat.url})
     mandated.run(message("outside-id", "outside-thread", "alice", "@agent outside request"))
@@ -64,33 +58,33 @@ def told(chat):
     return [[(each["kind"], each["subject"]) for each in body["conditions"]] for body in chat.messages]
 
 
-def test_a_condition_is_told_once_and_again_when_it_comes_back(mandated, chat):
-    assert [tell(mandated, chat.url), tell(mandated, chat.url)] == [True, False]
+def test_a_condition_is_told_once_and_again_when_it_comes_back(notifying, chat):
+    assert [tell(notifying, chat.url), tell(notifying, chat.url)] == [True, False]
     for command in ("pause", "resume", "pause", "resume"):
-        mandated(command)
-        tell(mandated, chat.url)
-    mandated("retry", "T-1")
-    mandated.run()
-    tell(mandated, chat.url)
+        notifying(command)
+        tell(notifying, chat.url)
+    notifying("retry", "T-1")
+    notifying.run()
+    tell(notifying, chat.url)
     assert told(chat) == [[("blocked", "T-1")], [("paused", "service")], [("paused", "service")], [("blocked", "T-1")]]
     assert "outside" not in json.dumps(chat.messages)
 
 
 @pytest.mark.parametrize("status", [500, 302])
-def test_what_was_refused_is_told_later_and_the_error_holds_no_url(mandated, chat, status):
+def test_what_was_refused_is_told_later_and_the_error_holds_no_url(notifying, chat, status):
     chat.status = status
     with pytest.raises(notify.Undelivered, match=f"^it answered {status}$"):
-        tell(mandated, chat.url)
+        tell(notifying, chat.url)
     chat.status = 200
-    tell(mandated, chat.url)
+    tell(notifying, chat.url)
     assert told(chat) == [[("blocked", "T-1")]]
 
 
-def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(mandated, chat, caplog, monkeypatch):
+def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(notifying, chat, caplog, monkeypatch):
     async def until_told():
         with anyio.fail_after(30):
             async with anyio.create_task_group() as group:
-                group.start_soon(notify.watch, Installation(home, mandated.env), host_status)
+                group.start_soon(notify.watch, Installation(home, notifying.env), host_status)
                 while not chat.messages:
                     chat.status = 200 if "it answered 503" in caplog.text else 503
                     await anyio.sleep(0.01)
@@ -98,7 +92,7 @@ def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(manda
 
     monkeypatch.setattr(notify, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(notify, "REPLIES", BackOff(0.05, 0.05))
-    home, chat.status = Home(mandated.path), 503
+    home, chat.status = Home(notifying.path), 503
     anyio.run(until_told)
     home.close()
     assert told(chat) == [[("blocked", "T-1")]]
@@ -106,8 +100,8 @@ def test_watching_tries_again_after_a_failure_and_its_warning_holds_no_url(manda
     assert SECRET not in caplog.text
 
 
-def test_the_service_tells_the_url_and_never_logs_it(mandated, chat):
-    with mandated.serving() as served:
+def test_the_service_tells_the_url_and_never_logs_it(notifying, chat):
+    with notifying.serving() as served:
         eventually(lambda: chat.messages)
     assert "T-1 is blocked" in chat.messages[0]["text"]
     assert SECRET not in served.log.read_text()

@@ -16,7 +16,7 @@ LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
-def mandated(tmp_path, database):
+def hooked(tmp_path, database):
     agent = command_executor('call(tool="report", status="ready", summary="Done.")', tmp_path)
     return Mandated(tmp_path, database + INBOX + 'token_env = "SECRET"\n' + agent)
 
@@ -32,54 +32,54 @@ def arrival(key, **more):
     return Arrival(key=f"inbox:{key}", thread="inbox:1", scope="messages", **{"sent_at": LONG_AGO} | more)
 
 
-def test_lines_from_files_say_nothing_of_how_far_a_source_has_read(mandated, monkeypatch):
+def test_lines_from_files_say_nothing_of_how_far_a_source_has_read(hooked, monkeypatch):
     monkeypatch.setattr(source_intake, "_TRIGGERS_AT_ONCE", 2)
-    mandated.ingest(*(message(f"a{n}", 1, "bob", "hm", at="2001-01-01T00:00:00Z") for n in range(3)))
-    assert (call(mandated, "last_received"), call(mandated, "first_received")) == (None, None)
+    hooked.ingest(*(message(f"a{n}", 1, "bob", "hm", at="2001-01-01T00:00:00Z") for n in range(3)))
+    assert (call(hooked, "last_received"), call(hooked, "first_received")) == (None, None)
     before = datetime.now(UTC)
 
-    call(mandated, "receive", [arrival("polled"), arrival("undated", sent_at=None)])
-    mandated.ingest(*(message(f"b{n}", 1, "bob", "hm", at="2002-01-01T00:00:00Z") for n in range(5)))
+    call(hooked, "receive", [arrival("polled"), arrival("undated", sent_at=None)])
+    hooked.ingest(*(message(f"b{n}", 1, "bob", "hm", at="2002-01-01T00:00:00Z") for n in range(5)))
 
-    assert call(mandated, "last_received") == LONG_AGO
-    assert call(mandated, "first_received") >= before
+    assert call(hooked, "last_received") == LONG_AGO
+    assert call(hooked, "first_received") >= before
 
 
-def test_a_copy_under_another_key_is_a_duplicate_unless_it_is_too_old(mandated):
+def test_a_copy_under_another_key_is_a_duplicate_unless_it_is_too_old(hooked):
     later = LONG_AGO + timedelta(seconds=1)
     copies = [arrival(n, same_as={"inbox:first": earliest}) for n, earliest in enumerate([None, LONG_AGO, later])]
 
-    receipt = call(mandated, "receive", [arrival("first"), *copies])
+    receipt = call(hooked, "receive", [arrival("first"), *copies])
 
     assert receipt.duplicates == 2
-    assert [row["key"] for row in mandated.rows("triggers")] == ["inbox:first", "inbox:2"]
+    assert [row["key"] for row in hooked.rows("triggers")] == ["inbox:first", "inbox:2"]
 
 
-def test_a_thread_whose_ticket_ended_long_ago_is_watched_when_it_changes(mandated, monkeypatch):
+def test_a_thread_whose_ticket_ended_long_ago_is_watched_when_it_changes(hooked, monkeypatch):
     monkeypatch.setattr(source_intake, "_WATCHED_AFTER_THE_END", -1)
-    mandated.run(message(1, 1, "alice", "@agent fix this", at=LONG_AGO.isoformat()), message(2, 2, "bob", "hm"))
-    assert call(mandated, "watched") == []
+    hooked.run(message(1, 1, "alice", "@agent fix this", at=LONG_AGO.isoformat()), message(2, 2, "bob", "hm"))
+    assert call(hooked, "watched") == []
 
-    (watched,) = call(mandated, "watched", ["inbox:1", "inbox:2", "inbox:3"])
+    (watched,) = call(hooked, "watched", ["inbox:1", "inbox:2", "inbox:3"])
 
     assert (watched.thread, watched.live, watched.first_sent) == ("inbox:1", False, LONG_AGO)
 
 
-def test_a_secret_in_the_opening_post_is_not_stored(mandated):
+def test_a_secret_in_the_opening_post_is_not_stored(hooked):
     post = arrival("post", text="The key is a-long-secret", opening=True)
 
-    call(mandated, "receive", [arrival("request", sender="alice", addressed="mention", opening_post=post)])
+    call(hooked, "receive", [arrival("request", sender="alice", addressed="mention", opening_post=post)])
 
-    with Home(mandated.path).snapshot() as state:
+    with Home(hooked.path).snapshot() as state:
         stored = state.text(state.triggers["inbox:request"].opening_post.text.id)
     assert stored.startswith("The key is")
     assert "a-long-secret" not in stored
 
 
-def test_a_source_can_ask_how_messages_would_fare(mandated):
+def test_a_source_can_ask_how_messages_would_fare(hooked):
     messages = [arrival(name, sender=name, addressed="mention") for name in ("alice", "bob")]
-    mandated.run(message(1, 2, "alice", "@agent fix this"))
-    assert call(mandated, "standing", messages) == ["listed", "ignored"]
+    hooked.run(message(1, 2, "alice", "@agent fix this"))
+    assert call(hooked, "standing", messages) == ["listed", "ignored"]
 
-    mandated.run(message(2, 1, "alice", "@agent fix this"))
-    assert call(mandated, "standing", messages) == ["listed", "admitted"]
+    hooked.run(message(2, 1, "alice", "@agent fix this"))
+    assert call(hooked, "standing", messages) == ["listed", "admitted"]

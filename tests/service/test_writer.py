@@ -11,13 +11,8 @@ from mandated.engine.state import Refused, Unknown
 from mandated.engine.work.replies import tell_requester
 from mandated.home.folder import Home
 from mandated.service.effects import queue
-from tests.support.home import INBOX, Mandated, message
+from tests.support.home import message
 from tests.support.world import OPERATOR, said
-
-
-@pytest.fixture
-def mandated(tmp_path, database):
-    return Mandated(tmp_path, database + INBOX)
 
 
 def together(mandated, *commands):
@@ -45,31 +40,31 @@ def store(id):
     return lambda state: state.run(receive(state, [said(id, "bob", "hm")])).stored
 
 
-def test_commands_that_wait_together_share_a_commit_and_see_each_other(mandated):
+def test_commands_that_wait_together_share_a_commit_and_see_each_other(each_database):
     def refused(state):
         state.run(commands.stop(state, "T-1", OPERATOR))
 
-    (first, refusal, second, repeat), commits = together(mandated, store(1), refused, store(2), store(1))
+    (first, refusal, second, repeat), commits = together(each_database, store(1), refused, store(2), store(1))
 
     assert (first, type(refusal), second, repeat, commits) == (1, Unknown, 1, 0, 1)
 
 
 @pytest.mark.parametrize("error", [RuntimeError("a fault"), Refused("too late")])
-def test_a_command_that_fails_halfway_leaves_nothing_and_spoils_no_other(mandated, error):
+def test_a_command_that_fails_halfway_leaves_nothing_and_spoils_no_other(each_database, error):
     def half(state):
         store(2)(state)
         state.flush()
         raise error
 
-    assert together(mandated, store(1), half, store(3))[0] == [1, error, 1]
-    assert [trigger["key"] for trigger in mandated.rows("triggers")] == ["inbox:1", "inbox:3"]
-    mandated("verify")
-    mandated("rebuild", "--check")
+    assert together(each_database, store(1), half, store(3))[0] == [1, error, 1]
+    assert [trigger["key"] for trigger in each_database.rows("triggers")] == ["inbox:1", "inbox:3"]
+    each_database("verify")
+    each_database("rebuild", "--check")
 
 
-def test_a_failed_reply_backs_off_and_holds_up_only_its_own_ticket_and_thread(mandated):
-    (mandated.path / "inbox.replies.jsonl").mkdir()
-    mandated.run(message(1, 1, "alice", "@agent a"))
+def test_a_failed_reply_backs_off_and_holds_up_only_its_own_ticket_and_thread(each_database):
+    (each_database.path / "inbox.replies.jsonl").mkdir()
+    each_database.run(message(1, 1, "alice", "@agent a"))
 
     def after_seconds(seconds):
         def due(state):
@@ -84,7 +79,7 @@ def test_a_failed_reply_backs_off_and_holds_up_only_its_own_ticket_and_thread(ma
         state.run(judge(state, [state.triggers["inbox:2"]]))
         state.run(event for event in [tell_requester(state.tickets["T-1"], "result", "Done.")])
 
-    _, long_ago, later = together(mandated, queue_more, after_seconds(-60), after_seconds(6))[0]
+    _, long_ago, later = together(each_database, queue_more, after_seconds(-60), after_seconds(6))[0]
     assert long_ago == ["T-2 inbox:2"]
     assert later == ["T-1 inbox:1", "T-2 inbox:2", "T-1 inbox:1"]
 

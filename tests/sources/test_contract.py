@@ -129,22 +129,22 @@ KINDS = [kind.__struct_config__.tag for kind in get_args(AnySourceSettings)]
 
 
 @pytest.fixture(params=KINDS)
-def rig(request, tmp_path):
+def any_source(request, tmp_path):
     with ExitStack() as stack:
         yield RIGS[request.param](tmp_path, stack)
 
 
 @pytest.fixture
-def settings(rig):
-    return msgspec.convert(rig.table(), AnySourceSettings)
+def settings(any_source):
+    return msgspec.convert(any_source.table(), AnySourceSettings)
 
 
 @pytest.fixture
-async def start(rig, settings, tmp_path):
+async def start(any_source, settings, tmp_path):
     """Builds the Source, as each start of the service does."""
     sources = []
 
-    def start(environ=rig.environ):
+    def start(environ=any_source.environ):
         sources.append(settings.open(NAME, tmp_path, environ))
         return sources[-1]
 
@@ -184,25 +184,25 @@ def damaged(value):
             yield from (value | {key: broken} for broken in damaged(part))
 
 
-def test_opening_it_and_reading_a_line_imports_no_network_library(rig, tmp_path):
+def test_opening_it_and_reading_a_line_imports_no_network_library(any_source, tmp_path):
     code = """
 import json, pathlib, sys, msgspec, sources.kinds
 table, environ, line = json.load(sys.stdin)
 source = msgspec.convert(table, sources.kinds.AnySourceSettings).open("any", pathlib.Path(sys.argv[1]), environ)
 assert source.secrets() and "markdown_it" not in sys.modules and source.read(json.dumps(line).encode())
 print(*sys.modules)"""
-    given = json.dumps([rig.table(), rig.environ, rig.ask("fix it")])
+    given = json.dumps([any_source.table(), any_source.environ, any_source.ask("fix it")])
     imported = subprocess.check_output([sys.executable, "-c", code, tmp_path], input=given, text=True).split()
     assert {"httpx", "websockets", "cryptography", "google.protobuf"} & set(imported) == set()
 
 
-def test_a_misspelled_setting_is_refused(rig):
+def test_a_misspelled_setting_is_refused(any_source):
     with pytest.raises(msgspec.ValidationError, match="repositry"):
-        msgspec.convert(rig.table() | {"repositry": "x"}, AnySourceSettings)
+        msgspec.convert(any_source.table() | {"repositry": "x"}, AnySourceSettings)
 
 
-async def test_a_line_is_read_without_credentials_or_network(rig, settings, start, monkeypatch):
-    line = rig.ask("修复 the login")
+async def test_a_line_is_read_without_credentials_or_network(any_source, settings, start, monkeypatch):
+    line = any_source.ask("修复 the login")
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it opened a connection"))
     source = start({})
 
@@ -217,17 +217,17 @@ async def test_a_line_is_read_without_credentials_or_network(rig, settings, star
     assert not [fact for fact in arrival.facts.values() if "login" in fact]
 
 
-async def test_a_message_has_one_key_however_it_comes_and_shares_it_with_no_other(rig, start):
-    async with running(rig, start()) as source:
-        line, same_words = rig.ask("fix it"), rig.ask("fix it")
+async def test_a_message_has_one_key_however_it_comes_and_shares_it_with_no_other(any_source, start):
+    async with running(any_source, start()) as source:
+        line, same_words = any_source.ask("fix it"), any_source.ask("fix it")
         by_file = list(source.read(encoded(line)))
-        by_webhooks = [list((await source.hook(*rig.webhook(line))).arrivals) for _ in range(2)]
+        by_webhooks = [list((await source.hook(*any_source.webhook(line))).arrivals) for _ in range(2)]
     assert by_webhooks == [by_file, by_file]
     assert source.read(encoded(same_words))[0].key != by_file[0].key
 
 
-async def test_a_damaged_line_is_refused_or_read_and_never_crashes(rig, start):
-    source, line = start(), rig.ask("fix it")
+async def test_a_damaged_line_is_refused_or_read_and_never_crashes(any_source, start):
+    source, line = start(), any_source.ask("fix it")
     whole = encoded(line)
     for record in (b"", b"\xff\xfe", b"[" * 100_000, *(whole[:length] for length in range(1, len(whole), 13))):
         with pytest.raises(BadInput):
@@ -237,14 +237,14 @@ async def test_a_damaged_line_is_refused_or_read_and_never_crashes(rig, start):
             assert {source_of(each.key) for each in source.read(encoded(broken))} <= {NAME}
 
 
-async def test_half_an_emoji_loses_no_message(rig, start):
-    line = encoded(rig.ask("cut here HALF")).replace(b"HALF", rb"\ud83d")
+async def test_half_an_emoji_loses_no_message(any_source, start):
+    line = encoded(any_source.ask("cut here HALF")).replace(b"HALF", rb"\ud83d")
     assert start().read(line)[0].text.endswith("cut here \ufffd")
 
 
-async def test_a_webhook_needs_its_proof(rig, start):
-    headers, body = rig.webhook(rig.ask("fix it"))
-    other_secrets = dict.fromkeys(rig.environ, "another secret")
+async def test_a_webhook_needs_its_proof(any_source, start):
+    headers, body = any_source.webhook(any_source.ask("fix it"))
+    other_secrets = dict.fromkeys(any_source.environ, "another secret")
     for source, offered in ((start(), {}), (start(other_secrets), headers), (start({}), headers), (start({}), {})):
         with pytest.raises(Unauthorized):
             await source.hook(offered, body)
@@ -255,50 +255,50 @@ async def test_a_key_that_is_not_its_own_has_no_place(start, thread):
     assert (start().place(thread), start().listens(thread)) == (None, False)
 
 
-async def test_replies_are_written_in_order(rig, start):
+async def test_replies_are_written_in_order(any_source, start):
     source = start()
-    (request,) = source.read(encoded(rig.ask("fix it")))
+    (request,) = source.read(encoded(any_source.ask("fix it")))
     for text in ("first", "second", "second"):
         await source.channel.send([reply_to(request, text)])
-    assert [text.split()[-1] for text in rig.replies()] == ["first", "second", "second"]
+    assert [text.split()[-1] for text in any_source.replies()] == ["first", "second", "second"]
 
 
 @pytest.mark.parametrize("landed", [True, False])
 @pytest.mark.parametrize("age", [timedelta(), timedelta(days=1)])
-async def test_a_reply_in_doubt_after_a_restart_is_written_exactly_once(rig, start, landed, age):
-    (request,) = start().read(encoded(rig.ask("fix it")))
+async def test_a_reply_in_doubt_after_a_restart_is_written_exactly_once(any_source, start, landed, age):
+    (request,) = start().read(encoded(any_source.ask("fix it")))
     reply = replace(reply_to(request, "done"), queued_at=datetime.now(UTC) - age)
     if landed:
         await start().channel.send([reply])
     await start().channel.send([replace(reply, maybe_sent=True)])
-    assert len(rig.replies()) == 1
+    assert len(any_source.replies()) == 1
 
 
-async def test_listening_skips_the_backlog_and_its_own_replies_and_reads_what_a_gap_held(rig, start):
+async def test_listening_skips_the_backlog_and_its_own_replies_and_reads_what_a_gap_held(any_source, start):
     intake = MemoryIntake()
-    rig.ask("before the first start", seconds_ago=10)
-    async with running(rig, start(), intake):
+    any_source.ask("before the first start", seconds_ago=10)
+    async with running(any_source, start(), intake):
         await anyio.wait_all_tasks_blocked()
-    (missed,) = start().read(encoded(rig.ask("while it was down")))
+    (missed,) = start().read(encoded(any_source.ask("while it was down")))
     await start().channel.send([reply_to(missed, "@agent done")])
     intake.watch(missed.thread)
-    async with running(rig, start(), intake):
+    async with running(any_source, start(), intake):
         await anyio.wait_all_tasks_blocked()
-    assert list(intake.triggers) == ([missed.key] if rig.polls else [])
+    assert list(intake.triggers) == ([missed.key] if any_source.polls else [])
     assert intake.failures == []
 
 
-async def test_its_secrets_are_declared_and_never_in_a_finding(rig, start):
+async def test_its_secrets_are_declared_and_never_in_a_finding(any_source, start):
     source = start()
     findings = await source.check()
-    assert set(rig.environ.values()) <= set(source.secrets())
+    assert set(any_source.environ.values()) <= set(source.secrets())
     assert [each for each in findings if each.level == "problem"] == []
     assert not [secret for secret in source.secrets() if secret in str(findings)]
 
 
-async def test_each_missing_secret_is_named_by_the_check(rig, start):
-    for variable in rig.environ:
-        findings = await start(rig.environ | {variable: ""}).check()
+async def test_each_missing_secret_is_named_by_the_check(any_source, start):
+    for variable in any_source.environ:
+        findings = await start(any_source.environ | {variable: ""}).check()
         assert [each for each in findings if each.level != "ok" and variable in each.message]
 
 

@@ -5,15 +5,10 @@ import pytest
 
 from sources.inbox.channel import ReplyFile
 from sources.port import Outgoing
-from tests.support.home import Mandated, message
+from tests.support.home import message
 
 LINES = [message(1, 12, "alice", "@agent 给登录加个超时 🐢"), message("2", "12", "bob", "a\0b\u2028c")]
 CLEAN = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in LINES)
-
-
-@pytest.fixture
-def mandated(tmp_path):
-    return Mandated(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import threading
 import time
 import uuid
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.fakes.feishu.chats import ALICE, APP_ID, BOT, GROUP, OTHER_GROUP, VERIFICATION_TOKEN, Message, now, text
 from tests.fakes.feishu.link import Link
+from tests.fakes.http import FakeHandler, FakeServer
 
 APP_SECRET = "app-secret-of-the-fake"
 ENCRYPT_KEY = "encrypt-key-of-the-fake"
@@ -50,18 +50,15 @@ class FakeFeishu:
         self._faults = []
         self._sent_at = {}
         self._lock = threading.RLock()
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._http.feishu = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}"
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        self._http = FakeServer(_Handler, feishu=self)
+        self.url = self._http.origin
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.link.close()
-        self._http.shutdown()
-        self._http.server_close()
+        self._http.close()
 
     def settings(self, **changes):
         """The keys of a `[sources.NAME]` table that points here."""
@@ -218,25 +215,15 @@ class FakeFeishu:
             message.root, message.parent = answered.root or answered.id, answered.id
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(FakeHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
 
     def respond(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = self.read_body()
         status, headers, page = self.server.feishu.handle(self.command, self.path, self.headers, body)
         if self.path.endswith("/reply") and not self.server.feishu.answers_replies:
             return
-        self.send_response(status)
-        for name, value in (headers | {"content-length": len(page), "x-tt-logid": "20260101-log"}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(page.encode())
-
-    do_GET = do_POST = respond
+        self.send(status, page.encode(), headers | {"x-tt-logid": "20260101-log"})
 
     def date_time_string(self, timestamp=None):
         return super().date_time_string(time.time() + self.server.feishu.skew / 1000)
-
-    def log_message(self, *_):
-        pass

@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from functools import cache
 from http.client import HTTPConnection, HTTPException
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -30,6 +29,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from tests.fakes.github import contract
 from tests.fakes.github.api import ROUTES, Answer, Call, refusal
 from tests.fakes.github.world import GIT_ENVIRONMENT, World
+from tests.fakes.http import FakeHandler, FakeServer
 
 TOKEN = "ghp_the-token-of-the-bot-account"
 WEBHOOK_SECRET = "a secret between the two"
@@ -68,8 +68,8 @@ class Request:
 class FakeGitHub(World):
     def __init__(self, folder, bot="agent"):
         folder.mkdir(parents=True, exist_ok=True)
-        self._servers = [self._serve(), self._serve()]
-        self.url, self.storage_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self._servers = [FakeServer(_Handler, github=self) for _ in range(2)]
+        self.url, self.storage_url = (server.origin for server in self._servers)
         super().__init__(folder, self.url, self._announce)
         self.api_url = self.shapes.api
         self.bot = bot
@@ -107,8 +107,7 @@ class FakeGitHub(World):
         self._deliveries.put(None)
         self._courier.join()
         for server in self._servers:
-            server.shutdown()
-            server.server_close()
+            server.close()
         if self._crashes:
             raise self._crashes[0]
         if self._contract:
@@ -158,12 +157,6 @@ class FakeGitHub(World):
                 connection.request("POST", url.path, body, headers)
                 connection.getresponse().read()
             connection.close()
-
-    def _serve(self):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        server.github = self
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        return server
 
     def respond(self, method, target, headers, body):
         """The status, headers and bytes of the answer, or None to drop the connection."""
@@ -312,15 +305,10 @@ def _encoded(answer):
     return answer.status, {"Content-Type": "application/json; charset=utf-8", **answer.headers}, content
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(FakeHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
 
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
-    def _exchange(self):
+    def respond(self):
         github, length = self.server.github, int(self.headers.get("Content-Length", 0))
         body = b"".join(self._chunks()) if "Transfer-Encoding" in self.headers else self.rfile.read(length)
         reply = github.respond(self.command, self.path, self.headers, body) if len(body) >= length else None
@@ -340,5 +328,3 @@ class _Handler(BaseHTTPRequestHandler):
             yield self.rfile.read(size)
             self.rfile.readline()
         self.rfile.readline()
-
-    do_GET = do_POST = do_PATCH = _exchange

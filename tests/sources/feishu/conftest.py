@@ -2,14 +2,8 @@ import msgspec
 import pytest
 
 from sources.feishu.settings import FeishuSettings
-from tests.fakes.feishu.server import ENVIRON, FakeFeishu
+from tests.fakes.feishu.server import ENVIRON
 from tests.fakes.intake import MemoryIntake
-
-
-@pytest.fixture
-def feishu():
-    with FakeFeishu() as fake:
-        yield fake
 
 
 @pytest.fixture

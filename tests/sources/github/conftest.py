@@ -1,17 +1,11 @@
 import pytest
 
-from tests.fakes.github.server import FakeGitHub
 from tests.sources.github.rig import Rig
 
 
 @pytest.fixture
-def github(tmp_path):
-    with FakeGitHub(tmp_path / "github") as github:
-        yield github
-
-
-@pytest.fixture
 def shop(github):
+    """Its name has a capital, so that these tests also show that case makes no difference."""
     return github.create_repository("acme/Shop")
 
 
