@@ -55,7 +55,7 @@ async def run_test_turn(
         return []
     from executors.trial import TrialExecutor
 
-    return await TrialExecutor(settings, home, environ, secrets).check()
+    return await TrialExecutor(settings, home.absolute(), environ, secrets).check()
 
 
 def check_agent_settings(settings: ExecutorSettings) -> Iterator[Finding]:
@@ -90,8 +90,6 @@ class AgentOptions:
         return None
 
     def starter(self) -> Starter | None:
-        return (
-            opencode.starter(self.model_url, self.model, self.context_tokens, self.output_tokens)
-            if self.agent
-            else None
-        )
+        if self.agent is None:
+            return None
+        return opencode.starter(self.model_url, self.model, self.context_tokens, self.output_tokens)

@@ -1,14 +1,34 @@
 """The `[executor]` table of the configuration."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Final, Literal, NamedTuple
 
 import msgspec
-
-from executors.host_patterns import HostPattern
 
 NulFree = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 NonEmpty = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
 VariableName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+
+_ENTRY: Final = re.compile(r"(?:((?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)|\[([0-9a-f:]+)\])(?::([0-9]{1,5}))?")
+_WEB_PORTS: Final = (80, 443)
+
+
+class HostPattern(NamedTuple):
+    """An entry of `hosts` or `private_hosts`."""
+
+    name: str
+    ports: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, entry: str) -> "HostPattern":
+        match = _ENTRY.fullmatch(entry.lower())
+        if match is None or int(match[3] or 0) > 65535:
+            raise ValueError(f'{entry!r} is not a host; write "example.org", "*.example.com" or "example.com:8443"')
+        return cls(match[1] or match[2], (int(match[3]),) if match[3] else _WEB_PORTS)
+
+    def covers(self, host: str, port: int) -> bool:
+        named = host.endswith(self.name[1:]) if self.name.startswith("*.") else host == self.name
+        return named and port in self.ports
 
 
 class AgentModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -1,7 +1,6 @@
 """The short real turn that `doctor` runs. Nothing else shows whether the agent works with its model's endpoint."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from executors.local import LocalExecutor
 from executors.port import Briefing, Refusal, Turn, TurnResult
-from executors.settings import ExecutorSettings
 
 _SECONDS: Final = 120
 _MAX_FAILED_REQUESTS: Final = 4
@@ -39,9 +37,7 @@ _ADVICE: Final = {
     "max_completion_tokens.*instead": 'For OpenCode, set "npm" to "@ai-sdk/openai" under [executor.env].',
     "max_(output_|completion_)?tokens|context": """For OpenCode, state the model's "limit" under [executor.env].""",
 }
-_DEFAULT_ADVICE: Final = (
-    "Check base_url and api_key_env under [executor.model], and the model's name under [executor.env]."
-)
+_FALLBACK: Final = "Check base_url and api_key_env under [executor.model], and the model's name under [executor.env]."
 
 
 class _NullHost:
@@ -63,14 +59,11 @@ class _NullHost:
 
 
 class TrialExecutor(LocalExecutor):
-    """Keeps its workspace and transcript outside the home, and skips `setup`, which expects a repository."""
-
-    def __init__(
-        self, settings: ExecutorSettings, home: Path, environ: Mapping[str, str], secrets: Callable[[], Sequence[str]]
-    ) -> None:
-        super().__init__(replace(settings, setup=()), home.absolute(), environ, secrets)
+    """Keeps its workspace and transcript outside the home."""
 
     async def check(self) -> list[Finding]:
+        # `setup` expects a repository, and this turn has none.
+        self._settings = replace(self._settings, setup=())
         host, result = _NullHost(), TurnResult("failed", "its model's endpoint keeps failing")
         with TemporaryDirectory() as folder:
             self._store = Path(folder)
@@ -87,9 +80,7 @@ class TrialExecutor(LocalExecutor):
         # The last note repeats the cause, which may point to the transcript. That file is already deleted.
         cause = (result.cause or "its model never answered").partition("; see ")[0]
         last_error = (failures or notes[:-1] or [""])[-1].removeprefix("proxy: ")
-        advice = next(
-            (advice for pattern, advice in _ADVICE.items() if re.search(pattern, last_error)), _DEFAULT_ADVICE
-        )
+        advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, last_error)), _FALLBACK)
         return [Finding("problem", "agent", f"a short test turn failed: {cause} ({last_error[:500]}). {advice}")]
 
     async def _give_up_on_failures(self, turn: anyio.CancelScope) -> None:

@@ -1,6 +1,7 @@
 """Gets a Ticket's directory ready for a turn: the clone, its branch, and the set-up command."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import anyio
 
@@ -14,20 +15,18 @@ from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import ExecutorSettings
 
 
+@dataclass(frozen=True)
 class Preparation:
     """Each step may raise NotStarted or ExecutorError, and is safe to repeat."""
 
-    def __init__(
-        self, settings: ExecutorSettings, workspace: Workspace, sandbox: Sandbox, transcript: Transcript
-    ) -> None:
-        self._settings = settings
-        self._workspace = workspace
-        self._sandbox = sandbox
-        self._transcript = transcript
+    settings: ExecutorSettings
+    workspace: Workspace
+    sandbox: Sandbox
+    transcript: Transcript
 
     async def leave_other_repository(self, repository: Repository | None, mirror: Mirror | None) -> None:
         """A Ticket that moves from a private repository to a public one must not bring the files along."""
-        workspace, name = self._workspace, mirror.folder.name if mirror else ""
+        workspace, name = self.workspace, mirror.folder.name if mirror else ""
         earlier = workspace.origin.read()
         if earlier == name:
             return
@@ -39,7 +38,7 @@ class Preparation:
                 )
             await mirror.refresh(repository)
             if not await mirror.holds_all_of(earlier):
-                self._transcript.note(f"the repository changed; the earlier files are in {workspace.archive()}")
+                self.transcript.note(f"the repository changed; the earlier files are in {workspace.archive()}")
                 workspace.notice.write(
                     "This Ticket's repository has changed, so your directory was reset. "
                     "Work that was not published to the old repository is missing from it."
@@ -47,7 +46,7 @@ class Preparation:
         workspace.origin.write(name)
 
     async def check_out(self, repository: Repository, mirror: Mirror) -> None:
-        checkout = self._workspace.checkout.read()
+        checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != repository.branch:
             await self._start_branch(repository, mirror)
             return
@@ -56,21 +55,21 @@ class Preparation:
         except ExecutorError as error:
             # The clone still holds the work so far. The agent can continue with it, or repair the clone.
             mirror.folder.mkdir(parents=True, exist_ok=True)
-            self._transcript.note(f"origin is out of date: {error}")
+            self.transcript.note(f"origin is out of date: {error}")
 
     async def restore(self, branch: str, commits: Commits, turn: int) -> None:
         """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
-        script = self._sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
+        script = self.sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
         await self._run("restoring the last commits", [*script, "pack" if commits.pack else ""], {}, data=commits.pack)
-        self._workspace.set_up.path.unlink(missing_ok=True)
+        self.workspace.set_up.path.unlink(missing_ok=True)
 
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
         """Run the set-up command, once for each branch and again when the command changes."""
-        done = repr((self._settings.setup, repository and repository.branch))
-        if self._settings.setup and self._workspace.set_up.read() != done:
-            self._transcript.note("set-up")
-            await self._run("the set-up command", self._sandbox.resolve(self._settings.setup), env, configured=True)
-            self._workspace.set_up.write(done)
+        done = repr((self.settings.setup, repository and repository.branch))
+        if self.settings.setup and self.workspace.set_up.read() != done:
+            self.transcript.note("set-up")
+            await self._run("the set-up command", self.sandbox.resolve(self.settings.setup), env, configured=True)
+            self.workspace.set_up.write(done)
 
     async def _start_branch(self, repository: Repository, mirror: Mirror) -> None:
         heads = await mirror.refresh(repository)
@@ -78,30 +77,30 @@ class Preparation:
         if heads.branch:
             ref = f"refs/heads/{repository.branch}"
         elif repository.start:
-            ref = start_ref(self._workspace.root.name)
+            ref = start_ref(self.workspace.root.name)
             start = await mirror.fetch_start(repository, ref)
         else:
             ref = f"refs/heads/{heads.base_name}"
         await self._update_clone(repository, mirror, heads, start=ref)
-        self._workspace.checkout.write(Checkout(branch=repository.branch, start=start))
+        self.workspace.checkout.write(Checkout(branch=repository.branch, start=start))
 
     async def _update_clone(self, repository: Repository, mirror: Mirror, heads: Heads, start: str) -> None:
-        origin = str(self._sandbox.inside(mirror.folder))
-        sign_off = "sign-off" if self._settings.commits.sign_off else ""
-        script = self._sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
+        origin = str(self.sandbox.inside(mirror.folder))
+        sign_off = "sign-off" if self.settings.commits.sign_off else ""
+        script = self.sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
         await self._run("the clone", script, {})
 
     async def _run(
         self, what: str, command: list[str], env: Mapping[str, str], *, configured: bool = False, data: bytes = b""
     ) -> None:
-        problem = f"took more than setup_minutes ({self._settings.setup_minutes:g})"
+        problem = f"took more than setup_minutes ({self.settings.setup_minutes:g})"
         try:
-            with anyio.move_on_after(self._settings.setup_minutes * 60):
-                async with self._sandbox.start(command, env, configured=configured) as child:
+            with anyio.move_on_after(self.settings.setup_minutes * 60):
+                async with self.sandbox.start(command, env, configured=configured) as child:
                     async with anyio.create_task_group() as tasks:
                         tasks.start_soon(child.feed, data)
-                        tasks.start_soon(self._transcript.copy, child.stdout)
-                        tasks.start_soon(self._transcript.copy, child.stderr)
+                        tasks.start_soon(self.transcript.copy, child.stdout)
+                        tasks.start_soon(self.transcript.copy, child.stderr)
                     status = await child.wait()
                     problem = f"ended with status {status}" if status else ""
         except* TurnFailed:
@@ -109,4 +108,4 @@ class Preparation:
         except* OverLimit as reached:
             problem = str(reached.exceptions[0])
         if problem:
-            raise ExecutorError(f"{what} {problem}; see {self._transcript.path}")
+            raise ExecutorError(f"{what} {problem}; see {self.transcript.path}")

@@ -13,11 +13,10 @@ import h11
 from anyio.abc import ByteStream, SocketStream
 
 from eventlog.net.proxies import proxy_for
-from executors.host_patterns import HostPattern
 from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
 from executors.sandbox.processes import DISCONNECTED
 from executors.sandbox.transcript import Transcript
-from executors.settings import ExecutorSettings
+from executors.settings import ExecutorSettings, HostPattern
 
 if TYPE_CHECKING:
     from executors.network.upstream import UpstreamProxy

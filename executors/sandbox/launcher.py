@@ -65,7 +65,7 @@ class Sandbox:
         proxy, and if they fill the disk, what they wrote is deleted.
         """
         watch = self.limits.for_watchdog(self.workspace, sandboxed=False, may_delete=configured)
-        return start_process(command, cwd=self.workspace.work, env=self._variables() | dict(env), watch=watch)
+        return start_process(command, cwd=self.workspace.work, env=self._variables(env), watch=watch)
 
     def script(self, name: str, *arguments: str) -> list[str]:
         return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
@@ -97,7 +97,7 @@ class Sandbox:
         # A relative entry would find programs in the repository.
         return os.pathsep.join(entry for entry in self._service_path.split(os.pathsep) if entry.startswith("/"))
 
-    def _variables(self) -> dict[str, str]:
+    def _variables(self, extra: Mapping[str, str]) -> dict[str, str]:
         commits = self.settings.commits
         return {
             "PATH": self._search_path(),
@@ -109,6 +109,7 @@ class Sandbox:
             "GIT_AUTHOR_EMAIL": commits.author_email,
             "GIT_COMMITTER_NAME": commits.author_name,
             "GIT_COMMITTER_EMAIL": commits.author_email,
+            **extra,
         }
 
 
@@ -164,9 +165,7 @@ class Bubblewrap(Sandbox):
             try:
                 # Start outside the Ticket's directory: before the sandbox exists, nothing may depend on its files.
                 child = await stack.enter_async_context(
-                    start_process(
-                        command, cwd=Path("/"), env=self._variables() | dict(env), wrapper=wrapper, watch=watch
-                    )
+                    start_process(command, cwd=Path("/"), env=self._variables(env), wrapper=wrapper, watch=watch)
                 )
             except NotStarted as error:
                 if not str(error).startswith("bwrap:"):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from executors.host_patterns import HostPattern
+from executors.settings import HostPattern
 
 _PROXY_PORT: Final = 3128
 _ADDRESSES: Final = {"127.0.0.1": ("127.0.0.1",), "localhost": ("127.0.0.1", "::1"), "::1": ("::1",)}

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import anyio
 import httpx
@@ -108,11 +108,11 @@ class Api:
         return self._clock
 
     async def get(self, path: str, response_type: type[T], query: Mapping[str, str] | None = None) -> T:
-        return await self._authorized("GET", path, response_type, query, None)
+        return await self._authorized("GET", path, response_type, params=query)
 
     async def post(self, path: str, body: object, query: Mapping[str, str] | None = None) -> str | None:
         """Returns the id of the message that was written. The answer to a repeat may not name one."""
-        message = (await self._authorized("POST", path, _Posted, query, body)).data
+        message = (await self._authorized("POST", path, _Posted, params=query, json=body)).data
         return message.message_id if message else None
 
     async def bot(self) -> Bot:
@@ -121,19 +121,18 @@ class Api:
     async def endpoint(self, response_type: type[T]) -> T:
         """Ask where to open a long connection."""
         credentials = {"AppID": self.app_id, "AppSecret": self.secret}
-        return await self._request("POST", "/callback/ws/endpoint", response_type, {"locale": "zh"}, None, credentials)
+        path = "/callback/ws/endpoint"
+        return await self._request("POST", path, response_type, headers={"locale": "zh"}, json=credentials)
 
     async def aclose(self) -> None:
         if self._client is not None:
             client, self._client = self._client, None
             await client.aclose()
 
-    async def _authorized(
-        self, method: str, path: str, response_type: type[T], query: Mapping[str, str] | None, body: object
-    ) -> T:
+    async def _authorized(self, method: str, path: str, response_type: type[T], **options: Any) -> T:
         async def attempt() -> T:
             headers = {"authorization": f"Bearer {await self._token()}"}
-            return await self._request(method, f"/open-apis{path}", response_type, headers, query, body)
+            return await self._request(method, f"/open-apis{path}", response_type, headers=headers, **options)
 
         try:
             return await attempt()
@@ -150,7 +149,7 @@ class Api:
                 credentials = {"app_id": self.app_id, "app_secret": self.secret}
                 path = "/open-apis/auth/v3/tenant_access_token/internal"
                 try:
-                    token = await self._request("POST", path, _Token, {}, None, credentials)
+                    token = await self._request("POST", path, _Token, json=credentials)
                 except FeishuRefusal as refusal:
                     advice = "Check `app_id`, the App Secret, and that `api_url` is the app's host (Feishu or Lark)."
                     raise FeishuRefusal(refusal.code, f"{refusal} {advice}") from None
@@ -159,19 +158,11 @@ class Api:
                 self._renew_at = now + max(token.expire - _RENEW_EARLY_SECONDS, token.expire / 2)
             return self.tokens[-1]
 
-    async def _request(
-        self,
-        method: str,
-        path: str,
-        response_type: type[T],
-        headers: Mapping[str, str],
-        query: Mapping[str, str] | None,
-        body: object,
-    ) -> T:
+    async def _request(self, method: str, path: str, response_type: type[T], **options: Any) -> T:
         self._client = self._client or http.client(seconds=_REQUEST_SECONDS)
         sent_at = ticks()
         try:
-            response = await self._client.request(method, self._host + path, headers=headers, params=query, json=body)
+            response = await self._client.request(method, self._host + path, **options)
         except httpx.HTTPError as error:
             raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
         try:

@@ -1,7 +1,6 @@
 """Finds the repositories that `owner/*` stands for."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from sources.github.client import Client
 from sources.github.credentials import App
@@ -16,12 +15,6 @@ class _InstallationRepositories(Payload, frozen=True):
 
 class _Notification(Payload, frozen=True):
     repository: Repository
-
-
-class Notified(NamedTuple):
-    repositories: list[Repository]
-    wait_seconds: int
-    """How long GitHub asks us to wait before the next request."""
 
 
 async def configured(client: Client) -> list[Repository]:
@@ -44,9 +37,10 @@ async def repositories_of(client: Client, entry: str) -> list[Repository]:
     return [repository for repository in found if is_under(entry, repository) and not repository.archived]
 
 
-async def notified(client: Client, entry: str, since: datetime) -> Notified:
-    """The owner's repositories that notified the bot, even if it is not a member. Needs a classic token."""
+async def notified(client: Client, entry: str, since: datetime) -> tuple[list[Repository], int]:
+    """The owner's repositories that notified the bot, member or not, and the seconds to wait before asking again."""
     found, wait = [], 0
+    # Only a classic token can read notifications.
     if not isinstance(client.credentials, App):
         # With only the day, the URL stays the same between rounds, so an unchanged response costs no quota.
         day = since.replace(hour=0, minute=0, second=0)
@@ -55,7 +49,7 @@ async def notified(client: Client, entry: str, since: datetime) -> Notified:
             async for page in client.pages(entry, url, list[_Notification]):
                 found += [item.repository for item in page.content if is_under(entry, item.repository)]
                 wait = int(page.headers.get("x-poll-interval", wait))
-    return Notified(found, wait)
+    return found, wait
 
 
 def is_under(entry: str, repository: Repository) -> bool:

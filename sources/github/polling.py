@@ -156,12 +156,11 @@ class Poller:
         wait = _LISTING_ROUNDS * self._settings.poll_seconds
         for entry in owners:
             # A repository that appears later is read only from then on, or it could bring months of old mentions.
-            since = max(
-                cursor.entries[entry], cursor.listed_at - OVERLAP if cursor.listed_at else cursor.entries[entry]
-            )
-            notifications = await notified(self._client, entry, since)
-            wait = max(wait, notifications.wait_seconds)
-            for repository in (*await repositories_of(self._client, entry), *notifications.repositories):
+            since = cursor.entries[entry]
+            since = max(since, cursor.listed_at - OVERLAP) if cursor.listed_at else since
+            notifying, asked_wait = await notified(self._client, entry, since)
+            wait = max(wait, asked_wait)
+            for repository in (*await repositories_of(self._client, entry), *notifying):
                 self._add_repository(repository, since)
         cursor.listed_at = now
         self._next_listing = time.monotonic() + wait

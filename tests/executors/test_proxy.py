@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from executors.host_patterns import HostPattern
 from executors.network.proxy import is_public
 from executors.network.usage import TokenCounter
 from executors.sandbox.standalone import PYTHON
+from executors.settings import HostPattern
 from tests.executors.rig import MODEL_KEY, Rig, installed, until
 from tests.fakes.http import FakeHandler, FakeServer
 from tests.support.network import HOST, forward_proxy, private_certificate, tcp_server, web_server

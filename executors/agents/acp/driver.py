@@ -6,7 +6,7 @@ from typing import Any, Final, cast
 
 import acp
 import anyio
-from acp.client import ClientSideConnection
+from acp.client import ClientSideConnection as Connection
 from acp.schema import (
     AgentCapabilities,
     AllowedOutcome,
@@ -42,9 +42,8 @@ class _Client:
         for kind in ("allow_once", "allow_always"):
             for option in options:
                 if option.kind == kind:
-                    return RequestPermissionResponse(
-                        outcome=AllowedOutcome(outcome="selected", option_id=option.option_id)
-                    )
+                    allowed = AllowedOutcome(outcome="selected", option_id=option.option_id)
+                    return RequestPermissionResponse(outcome=allowed)
         return RequestPermissionResponse(outcome=DeniedOutcome(outcome="cancelled"))
 
 
@@ -68,16 +67,15 @@ async def _run_agent(context: TurnContext) -> None:
         async with _connected(transport, agent) as connection:
             conversation, continuing = await _open_session(connection, context, server)
             context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))
-            await _prompt(
-                connection, transport, context, conversation.session, build_prompt(context.turn, continuing=continuing)
-            )
+            message = build_prompt(context.turn, continuing=continuing)
+            await _prompt(connection, transport, context, conversation.session, message)
             context.workspace.conversation.write(SavedSession(conversation.session))
         tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _connected(transport: PipeTransport, agent: Child) -> AsyncIterator[ClientSideConnection]:
-    connection = ClientSideConnection(cast(acp.Client, _Client()), transport)
+async def _connected(transport: PipeTransport, agent: Child) -> AsyncIterator[Connection]:
+    connection = Connection(cast(acp.Client, _Client()), transport)
     try:
         yield connection
     finally:
@@ -88,7 +86,7 @@ async def _connected(transport: PipeTransport, agent: Child) -> AsyncIterator[Cl
 
 
 async def _open_session(
-    connection: ClientSideConnection, context: TurnContext, server: McpServerStdio
+    connection: Connection, context: TurnContext, server: McpServerStdio
 ) -> tuple[SavedSession, bool]:
     """Return the session, and whether it was resumed from an earlier turn."""
     directory = str(context.sandbox.inside(context.workspace.work))
@@ -120,7 +118,7 @@ async def _open_session(
 
 
 async def _resume(
-    connection: ClientSideConnection, offers: AgentCapabilities | None, session: str, cwd: str, server: McpServerStdio
+    connection: Connection, offers: AgentCapabilities | None, session: str, cwd: str, server: McpServerStdio
 ) -> bool:
     if offers and offers.session_capabilities and offers.session_capabilities.resume is not None:
         await connection.resume_session(session_id=session, cwd=cwd, mcp_servers=[server])
@@ -132,7 +130,7 @@ async def _resume(
 
 
 async def _prompt(
-    connection: ClientSideConnection, transport: PipeTransport, context: TurnContext, session: str, message: str
+    connection: Connection, transport: PipeTransport, context: TurnContext, session: str, message: str
 ) -> None:
     transport.updates = UpdateWriter(context.transcript)
     try:
