@@ -1,4 +1,4 @@
-"""The hash that ties each event to all before it. `docs/log.md` gives the recipe to auditors."""
+"""The hash that ties each event to all before it. `docs/reference/log.md` gives the recipe to auditors."""
 
 from hashlib import sha256
 from typing import Final

@@ -11,7 +11,7 @@ from eventlog.codec import EVENT_TYPES
 from tests.audit.tampering import forge
 from tests.support.home import POLICY, Mandated, message
 
-FORMAT = (Path(__file__).parents[2] / "docs" / "log.md").read_text("utf-8")
+FORMAT = (Path(__file__).parents[2] / "docs" / "reference" / "log.md").read_text("utf-8")
 ODD = '登录 🙂 "\\ \x00\x1b\x7f\x9b\u2028\u202e\t'
 
 

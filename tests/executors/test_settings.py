@@ -6,7 +6,7 @@ import pytest
 
 from executors.settings import AgentModelSettings, CommitSettings, ExecutorSettings, TemporalSettings
 
-PAGES = ("executors.md", "sandbox.md", "workers.md")
+PAGES = ("executors.md", "reference/executors.md", "sandbox.md", "reference/sandbox.md", "workers.md")
 TABLES = (ExecutorSettings, AgentModelSettings, CommitSettings, TemporalSettings)
 LEAST = {"kind": "command", "command": ["agent"]}
 

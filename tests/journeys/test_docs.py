@@ -47,15 +47,20 @@ def test_the_analysts_role_reads_the_views_before_and_after_a_rebuild_and_nothin
 
 
 def test_the_gates_table_has_its_rows_in_order():
-    table = (ROOT / "docs/concepts.md").read_text().partition("| Row |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/reference/decisions.md").read_text().partition("| Row |")[2].partition("\n\n")[0]
     assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(ROW_BY_NAME)
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
-            assert linked.exists(), (page.name, target)
+            assert linked.exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    listed = {ROOT / target for target in re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text())}
+    assert listed == set(ROOT.glob("docs/**/*.md"))

@@ -11,7 +11,8 @@ from mandated.home.folder import Home
 from tests.audit.traffic import CRASH, SLOW, on_day, policy
 from tests.support.home import INBOX, Mandated
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "analysing.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join((DOCS / page).read_text("utf-8") for page in ("analysing.md", "reference/analysis.md"))
 COLUMNS = "decision decided_at trigger sent_at source thread url sender text rules policy label backfilled"
 
 

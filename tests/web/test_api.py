@@ -126,7 +126,7 @@ def test_the_openapi_document_describes_every_route(shop):
 
 
 def test_the_manual_names_every_route(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/api.md").read_text("utf-8")
+    manual = (pytestconfig.rootpath / "docs/reference/api.md").read_text("utf-8")
 
     assert [route.path for route in API if f"{route.method} {route.path.replace(':path', '')}`" not in manual] == []
 
