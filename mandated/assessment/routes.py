@@ -56,6 +56,10 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     """By Trigger, the account of each unlisted sender."""
 
     @property
+    def messages(self) -> tuple[CardMessage, ...]:
+        return (*self.history, *(candidate.message for candidate in self.candidates))
+
+    @property
     def strangers(self) -> set[str]:
         """The accounts whose share of the day's calls the card uses."""
         return {account for each in self.candidates if (account := self.accounts.get(each.message.trigger))}

@@ -8,7 +8,7 @@ from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Events, Person, State, actor_for
 from mandated.engine.work.routing import assign
-from mandated.engine.work.tickets import cancel_turn
+from mandated.engine.work.tickets import blocked_by_host, cancel_turn
 from projections.records import Trigger
 
 _REQUEST_GONE: Final = "The request was redacted. The Ticket waits for a new message, a retry or a stop."
@@ -40,10 +40,7 @@ def redact(
         yield from _withdraw(state, trigger)
     held = [ticket for ticket in tickets if ticket.turn_due and ticket.mandate.trigger in keys and not ticket.hold]
     for ticket in held:
-        summary = state.keep(_REQUEST_GONE)
-        yield events.ReportFiled(
-            ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=summary, by_host=True
-        )
+        yield blocked_by_host(state, ticket, _REQUEST_GONE)
     return Consequences([ticket.id for ticket in running], [ticket.id for ticket in held])
 
 

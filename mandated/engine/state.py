@@ -51,20 +51,13 @@ class Budgets(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     stranger_megabytes_per_day: Annotated[float, msgspec.Meta(gt=0)] = 100
 
 
-class Installation(Protocol):
-    """What the Engine is told about the configuration. A decision records in its events what it used of it."""
+class Configuration(Protocol):
+    """What the Engine knows about the installation. A decision records the values that it used in its events."""
 
-    @property
-    def budgets(self) -> Budgets: ...
-
-    @property
-    def has_model(self) -> bool: ...
-
-    @property
-    def candidates_per_call(self) -> int: ...
-
-    @property
-    def has_executor(self) -> bool: ...
+    budgets: Budgets
+    has_model: bool
+    candidates_per_call: int
+    has_executor: bool
 
     def place(self, thread: str) -> str | None: ...
 
@@ -85,8 +78,7 @@ class Bindings(Protocol):
 class Projected(Bindings, Protocol):
     """The projections, by key."""
 
-    @property
-    def global_state(self) -> GlobalState: ...
+    global_state: GlobalState
 
     @property
     def triggers(self) -> Lookup[str, Trigger]: ...
@@ -113,13 +105,13 @@ class Projected(Bindings, Protocol):
 
 
 class Readable(Projected, Protocol):
-    """What a snapshot can answer as well as a transaction."""
+    """The reads that work on a snapshot as well as in a transaction."""
 
     def policy(self, hash: str | None) -> Policy:
-        """That version, from the log. Before any was applied, one that admits nothing."""
+        """That version, from the log. For None, a policy that admits nothing."""
 
     def mandate(self, ticket: Ticket) -> Mandate:
-        """From the log."""
+        """The Mandate as the log has it, not the projection's copy."""
 
     def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
 
@@ -127,20 +119,17 @@ class Readable(Projected, Protocol):
 class State(Readable, Protocol):
     """The open transaction. Lists are oldest first."""
 
-    @property
-    def now(self) -> Instant: ...
+    now: Instant
+    installation: Configuration
 
     @property
     def position(self) -> int:
         """The position of the latest event."""
 
-    @property
-    def installation(self) -> Installation: ...
-
     def event(self, position: int) -> Event: ...
 
     def text(self, id: int) -> str:
-        """An erased text reads as a mark that says so."""
+        """For an erased text, a placeholder that says so."""
 
     def keep(self, text: str) -> Text:
         """Store a text for the next events to refer to."""
@@ -148,17 +137,17 @@ class State(Readable, Protocol):
     def queued(
         self, thread: Thread, *, after: int = 0, before: int | None = None, limit: int | None = None
     ) -> Sequence[Trigger]:
-        """The Triggers there that wait for an Eval or to be screened."""
+        """The Thread's Triggers that wait for an Eval, or for the model to check whether they mean a stop."""
 
     def queued_from(self, thread: Thread, names: Collection[str], limit: int) -> Sequence[Trigger]:
-        """The same, without most of those from other senders."""
+        """Like `queued`, for these senders. It goes by name only, so the result can include other senders."""
 
     def waiting_stops(self) -> Sequence[Trigger]: ...
 
     def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]: ...
 
     def count_by_sender(self, thread: Thread, senders: Senders, before: int) -> Sequence[tuple[Trigger, int]]:
-        """One Trigger of each sender's, and how many there are like it."""
+        """For each sender, one of their Triggers and the number that they sent."""
 
     def latest_opening(self, thread: Thread, before: int) -> Trigger | None:
         """The latest Trigger that is the Thread's opening post, or has a copy of it."""

@@ -12,8 +12,7 @@ from eventlog.arrivals import Arrival, Receipt, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
-from mandated.engine.authority.gate import gate
-from mandated.engine.authority.senders import gate_inputs, is_listed, is_requester
+from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import backfill_key, receive, receive_history
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
@@ -157,7 +156,7 @@ def _standing(state: Snapshot, now: Instant, arrival: Arrival) -> Standing:
         return "listed"
     mandates = (state.tickets[id].mandate for id in state.thread(arrival.thread).owners)
     asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
-    return "admitted" if asked or gate(gate_inputs(state, policy, trigger), policy).strength else "ignored"
+    return "admitted" if asked or strength_at_gate(state, policy, trigger) else "ignored"
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:

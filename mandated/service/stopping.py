@@ -9,8 +9,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from mandated.engine.authority.gate import gate
-from mandated.engine.authority.senders import gate_inputs
+from mandated.engine.authority.senders import strength_at_gate
 from mandated.engine.intake.receiving import receive, stop_in
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Person, Refused, current_policy
@@ -91,7 +90,7 @@ def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arr
         if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
             continue
         trigger = replace(trigger_after(head, "", arrival), stop=True)
-        if gate(gate_inputs(state, policy, trigger), policy).strength == "explicit":
+        if strength_at_gate(state, policy, trigger) == "explicit":
             thread = state.thread(arrival.thread)
             here = [id for id in thread.subscribers if state.tickets[id].owns_thread(thread.key)]
             found.append((arrival, [id for id in here if not stop.tickets or id in stop.tickets]))

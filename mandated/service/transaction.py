@@ -9,7 +9,7 @@ from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.store import Appender
 from eventlog.texts import Text
-from mandated.engine.state import Installation
+from mandated.engine.state import Configuration
 from projections.folds import fold
 from projections.queries.engine_reads import EngineReads
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Transaction(EngineReads):
     """Folds each event as it appends it. The writer reuses it, with its cache, until someone else writes."""
 
-    def __init__(self, connection: sa.Connection, installation: Installation) -> None:
+    def __init__(self, connection: sa.Connection, installation: Configuration) -> None:
         super().__init__(connection)
         self.installation = installation
         self.now: Instant = ""
@@ -39,14 +39,16 @@ class Transaction(EngineReads):
 
     def run(self, decision: Generator[Event, None, T]) -> T:
         """Append the decision's events, and return its result."""
-        append, now = self._appender.append, self.now
         while True:
             try:
                 event = next(decision)
             except StopIteration as end:
                 result: T = end.value
                 return result
-            fold(self, event, append(event, now), now)
+            self.append(event)
+
+    def append(self, event: Event) -> None:
+        fold(self, event, self._appender.append(event, self.now), self.now)
 
     def keep(self, text: str) -> Text:
         kept = self._appender.keep(text)

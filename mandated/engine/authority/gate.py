@@ -7,51 +7,51 @@ from eventlog.events import GateInputs, GateResult
 from eventlog.policy import Policy, SourcePolicy
 from eventlog.vocabulary import Mode, Strength, Via
 
-Cell = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_unaddressed", "unlisted_followup"]
+AdmissionKey = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_unaddressed", "unlisted_followup"]
 
 VERSION: Final = 2
 """The version of all the rules of authority. `versions` says when to raise it."""
 
 
-class Row(NamedTuple):
+class GateRow(NamedTuple):
     name: str
     applies: Callable[[GateInputs, SourcePolicy], bool]
-    gives: Strength | Cell | None = None
+    gives: Strength | AdmissionKey | None = None
     via: Via | None = None
 
 
-NO_SOURCE: Final = Row("no_source", lambda *_: True)
+NO_SOURCE: Final = GateRow("no_source", lambda *_: True)
 
 # For each kind of sender the first match wins, and the last row always matches.
 ROWS: Final = {
     "ci": (
-        Row("ci_on_ticket_thread", lambda t, _: t.has_tickets),
-        Row("ci", lambda *_: True, "unlisted_unaddressed", "admission"),
+        GateRow("ci_on_ticket_thread", lambda t, _: t.has_tickets),
+        GateRow("ci", lambda *_: True, "unlisted_unaddressed", "admission"),
     ),
     "bot": (
-        Row("listed_bot_addressed", lambda t, _: t.listed and t.addressed, "inferred", "bot"),
-        Row("listed_bot_unaddressed", lambda t, _: t.listed and not t.has_tickets, "listed_unaddressed", "bot"),
-        Row("other_bot", lambda *_: True),
+        GateRow("listed_bot_addressed", lambda t, _: t.listed and t.addressed, "inferred", "bot"),
+        GateRow("listed_bot_unaddressed", lambda t, _: t.listed and not t.has_tickets, "listed_unaddressed", "bot"),
+        GateRow("other_bot", lambda *_: True),
     ),
     "person": (
-        Row("listed_addressed", lambda t, _: t.listed and t.addressed, "explicit", "addressed"),
-        Row("listed_followup", lambda t, _: t.listed and (t.has_tickets or t.stop), "explicit", "followup"),
-        Row("listed_unaddressed", lambda t, _: t.listed, "listed_unaddressed", "admission"),
-        Row(
+        GateRow("listed_addressed", lambda t, _: t.listed and t.addressed, "explicit", "addressed"),
+        GateRow("listed_followup", lambda t, _: t.listed and (t.has_tickets or t.stop), "explicit", "followup"),
+        GateRow("listed_unaddressed", lambda t, _: t.listed, "listed_unaddressed", "admission"),
+        GateRow(
             "unlisted_invited",
             lambda t, source: t.addressed and source.cells(t.scope).unlisted_addressed == "explicit",
             "unlisted_addressed",
             "admission",
         ),
-        Row(
+        GateRow(
             "unlisted_followup",
             lambda t, source: t.has_tickets and not t.newest_stopped and source.takes_followups(public=t.public),
             "unlisted_followup",
             "followup",
         ),
-        Row("unlisted_on_ticket_thread", lambda t, _: t.has_tickets),
-        Row("unlisted_addressed", lambda t, _: t.addressed, "unlisted_addressed", "admission"),
-        Row("unlisted_unaddressed", lambda *_: True, "unlisted_unaddressed", "admission"),
+        GateRow("unlisted_on_ticket_thread", lambda t, _: t.has_tickets),
+        GateRow("unlisted_addressed", lambda t, _: t.addressed, "unlisted_addressed", "admission"),
+        GateRow("unlisted_unaddressed", lambda *_: True, "unlisted_unaddressed", "admission"),
     ),
 }
 ROW_BY_NAME: Final = {row.name: row for rows in ((NO_SOURCE,), *ROWS.values()) for row in rows}
@@ -68,7 +68,7 @@ def gate(inputs: GateInputs, policy: Policy) -> GateResult:
     return GateResult(version=VERSION, row=row.name, strength=strength, via=row.via)
 
 
-def strength_given(row: Row, source: SourcePolicy, scope: str, *, public: bool) -> Strength | None:
+def strength_given(row: GateRow, source: SourcePolicy, scope: str, *, public: bool) -> Strength | None:
     if row.gives is None or row.gives == "explicit" or row.gives == "inferred":
         return row.gives
     if row.gives == "unlisted_followup":

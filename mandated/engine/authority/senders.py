@@ -4,8 +4,8 @@ from typing import Final
 
 from eventlog.events import GateInputs, Mandate, NameBound
 from eventlog.policy import Policy, as_listed, fold_case
-from eventlog.vocabulary import ListName, SenderKind
-from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
+from eventlog.vocabulary import ListName, SenderKind, Strength
+from mandated.engine.authority.gate import ROW_BY_NAME, gate, strength_given
 from mandated.engine.state import Bindings, Events, Projected
 from projections.records import Ticket, Trigger, binding_key
 
@@ -22,8 +22,10 @@ def list_entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | 
 
 
 def bind_name(state: Projected, policy: Policy, trigger: Trigger) -> Events:
-    entry = list_entry(policy, trigger) if trigger.sender_id and not trigger.backfilled else None
-    if entry and trigger.sender_id and not state.bindings.get(binding_key(*entry)):
+    """Tie a listed name to the first account that uses it, so that nobody else can take the name over."""
+    if trigger.backfilled or not trigger.sender_id:
+        return
+    if (entry := list_entry(policy, trigger)) and not state.bindings.get(binding_key(*entry)):
         source, list, name = entry
         yield NameBound(trigger=trigger.key, source=source, list=list, name=name, account=trigger.sender_id)
 
@@ -61,6 +63,10 @@ def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInput
         backfilled=trigger.backfilled,
         public=trigger.public,
     )
+
+
+def strength_at_gate(state: Projected, policy: Policy, trigger: Trigger) -> Strength | None:
+    return gate(gate_inputs(state, policy, trigger), policy).strength
 
 
 def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:

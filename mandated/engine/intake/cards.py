@@ -6,7 +6,6 @@ from itertools import islice, takewhile
 from typing import Final
 
 from eventlog.policy import Policy
-from eventlog.vocabulary import Strength
 from mandated.assessment import routes
 from mandated.engine.authority.senders import is_listed, may_reach
 from mandated.engine.intake.decisions import Candidate, through_gate
@@ -29,9 +28,9 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
     plan = next_eval(state, gated[0])
     if plan.ahead_from and not (gated := _candidates(state, lane, most, plan.ahead_from)):
         return None
-    strength = _strength(gated[0])
-    gated = list(takewhile(lambda candidate: _strength(candidate) == strength, gated))
-    policy, run = current_policy(state), [candidate.trigger for candidate in gated]
+    strength = gated[0].card_strength
+    gated = list(takewhile(lambda candidate: candidate.card_strength == strength, gated))
+    policy, triggers = current_policy(state), [candidate.trigger for candidate in gated]
     candidates = tuple(
         routes.CardCandidate(
             message=_message(state, policy, trigger),
@@ -39,19 +38,20 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
             owned_by=() if trigger.waiting else trigger.owners,
             last_problem=trigger.last_problem,
         )
-        for trigger in run
+        for trigger in triggers
     )
-    alone, keys = run[0].backfilled, {trigger.key for trigger in run}
-    earlier, omitted = ([], 0) if alone else history(state, None, state.thread(lane), _HISTORY, run[-1].position)
+    backfilled, keys = triggers[0].backfilled, {trigger.key for trigger in triggers}
+    last = triggers[-1].position
+    earlier, omitted = ([], 0) if backfilled else history(state, None, state.thread(lane), _HISTORY, last)
     return routes.Card(
         thread=lane,
         strength=strength,
         candidates=candidates,
         history=tuple(_message(state, policy, trigger) for trigger in earlier if trigger.key not in keys),
         history_omitted=omitted,
-        tickets=() if alone else tuple(_summary(state, each) for each in _tickets(state, gated)),
+        tickets=() if backfilled else tuple(_summary(state, each) for each in _tickets(state, gated)),
         ahead_from=plan.ahead_from,
-        accounts={each.trigger.key: each.trigger.account for each in gated if each.from_stranger and not alone},
+        accounts={c.trigger.key: c.trigger.account for c in gated if c.from_stranger and not backfilled},
         from_outside=any(candidate.from_stranger and candidate.trigger.public for candidate in gated),
     )
 
@@ -67,13 +67,8 @@ def _candidates(state: State, lane: str, most: int, start: int) -> list[Candidat
     return found if len(found) == len(queued) else among(queued_in(state, lane, after=start - 1, limit=LOOK_AHEAD))
 
 
-def _strength(candidate: Candidate) -> Strength:
-    """An owned message is shown only to be screened for a stop, which takes `explicit` strength."""
-    return (candidate.gate.strength if candidate.trigger.waiting else None) or "explicit"
-
-
 def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
-    """Only a listed person's request crosses places, and never so that private work would be answered in public."""
+    """Only a listed person's request can join a Ticket in another place. No public message can join private work."""
     if candidate.trigger.public and not state.thread(ticket.thread).public:
         return False
     if candidate.inputs.listed and candidate.gate.strength == "explicit":
@@ -85,14 +80,14 @@ def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
 
 def _tickets(state: State, candidates: list[Candidate]) -> list[Ticket]:
     """The Tickets on the Thread, then those that a candidate names and the newest, if it could attach to them."""
-    run = [candidate.trigger for candidate in candidates]
-    here = state.thread(run[0].thread).subscribers
-    ids = [id for trigger in run for id in _TICKET_ID.findall(text_of(state, trigger))[:5]]
-    ids += [id for trigger in run for name in trigger.also for id in state.thread(name).subscribers]
+    triggers = [candidate.trigger for candidate in candidates]
+    here = state.thread(triggers[0].thread).subscribers
+    ids = [id for trigger in triggers for id in _TICKET_ID.findall(text_of(state, trigger))[:5]]
+    ids += [id for trigger in triggers for name in trigger.also for id in state.thread(name).subscribers]
     ids += [ticket.id for ticket in reversed(state.live_tickets(latest=_TICKETS))]
     live = [ticket for id in dict.fromkeys((*here, *ids)) if (ticket := state.tickets.get(id)) and ticket.live]
-    meant = [ticket for ticket in live if ticket.id in here or any(within_reach(state, c, ticket) for c in candidates)]
-    return meant[:_TICKETS]
+    shown = [ticket for ticket in live if ticket.id in here or any(within_reach(state, c, ticket) for c in candidates)]
+    return shown[:_TICKETS]
 
 
 def _message(state: State, policy: Policy, trigger: Trigger) -> routes.CardMessage:

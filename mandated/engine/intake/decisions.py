@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from eventlog.events import DecisionMade, GateInputs, GateResult, Mandate, ModelRecord
 from eventlog.policy import Policy
-from eventlog.vocabulary import DecisionOutcome, DecisionReason
+from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
 from mandated.engine.authority.senders import gate_inputs, written_before_stop
 from mandated.engine.state import Events, State, current_policy
@@ -23,6 +23,11 @@ class Candidate(NamedTuple):
     @property
     def from_stranger(self) -> bool:
         return not self.inputs.listed and self.inputs.sender_kind != "ci"
+
+    @property
+    def card_strength(self) -> Strength:
+        """The model sees an owned message only to check whether it means a stop, which needs `explicit` strength."""
+        return (self.gate.strength if self.trigger.waiting else None) or "explicit"
 
 
 def through_gate(state: State, trigger: Trigger) -> Candidate:

@@ -38,16 +38,15 @@ def queued_in(
 
 
 def next_eval(state: State, first: Candidate) -> NextEval:
-    """`first` is the oldest in its lane that needs the model."""
-    strength = (first.gate.strength if first.trigger.waiting else None) or "explicit"
-    thread = state.thread(first.trigger.thread)
+    """`first` is the lane's oldest candidate that needs the model."""
+    strength, thread = first.card_strength, state.thread(first.trigger.thread)
     if first.trigger.backfilled or thread.latest == first.trigger.position:
         return NextEval(strength, first.from_stranger)
     if strength == "explicit" and not first.from_stranger:
         return NextEval(strength)
     allow = current_policy(state).sources.get(source_of(thread.key), SourcePolicy()).allow
     per_call = state.installation.candidates_per_call
-    # The query goes by name, so strangers with a listed person's name could fill a short answer.
+    # The query goes by name, so with a low limit it could return only strangers who use a listed person's name.
     named = state.queued_from(thread, allow, LOOK_AHEAD if first.from_stranger else per_call)
     waiting = (through_gate(state, each) for each in named if not each.stop)
     listed = [each for each in waiting if each.inputs.listed and each.gate.strength]

@@ -29,7 +29,7 @@ _NOTE_WORDS: Final = 30
 _NOTE_CHARACTERS: Final = 600
 
 
-class Failure(NamedTuple):
+class _NoRoute(NamedTuple):
     reason: EvalFailure
     problem: str
 
@@ -39,7 +39,7 @@ def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_u
     voided = asked_under != state.global_state.policy_position or state.global_state.paused
     if any(_shows_erased_text(state, card) for card in cards):
         routing, voided = replace(routing, shown={}, routes=()), True
-    shown = tuple(_shown(state, card, routing) for card in cards)
+    shown = tuple(_store_card(state, card, routing) for card in cards)
     yield events.ModelCalled(
         model=routing.model,
         prompts=routing.prompts,
@@ -86,7 +86,6 @@ def _triggers_on(state: State, card: Card) -> list[Trigger]:
 
 def _shows_erased_text(state: State, card: Card) -> bool:
     """Whether something on the card has been recalled or redacted since. Storing the card would bring it back."""
-    messages = (*card.history, *(candidate.message for candidate in card.candidates))
     quoted: list[tuple[int, str | None]] = []
     for summary in card.tickets:
         ticket = state.tickets[summary.ticket]
@@ -94,14 +93,14 @@ def _shows_erased_text(state: State, card: Card) -> bool:
         if ticket.report:
             quoted.append((ticket.report.summary, summary.latest_report))
     # A copy of the opening post is not a Trigger of its own.
-    recalled = any(trigger.recalled for message in messages if (trigger := state.triggers.get(message.trigger)))
+    recalled = any(trigger.recalled for message in card.messages if (trigger := state.triggers.get(message.trigger)))
     if opening := state.thread(card.thread).opening:
         copy = state.triggers[opening].opening_post
         quoted += [(copy.text.id, message.text) for message in card.history if copy and message.trigger == copy.key]
     return recalled or any(shown != REDACTED == state.text(id) for id, shown in quoted)
 
 
-def _shown(state: State, card: Card, routing: Routing) -> events.CardShown:
+def _store_card(state: State, card: Card, routing: Routing) -> events.CardShown:
     keys = [candidate.message.trigger for candidate in card.candidates]
     routes = [route for route in routing.routes if route.trigger in keys]
     requests = [state.tickets[summary.ticket].mandate.trigger for summary in card.tickets]
@@ -128,10 +127,10 @@ def _apply_card(state: State, card: Card, routing: Routing, record: events.Model
             if trigger.waiting:
                 break
         elif trigger.unscreened and trigger in asked and card.strength == "explicit":
-            yield from _screen(state, through_gate(state, trigger)._replace(model=record), routing)
+            yield from _check_for_stop(state, through_gate(state, trigger)._replace(model=record), routing)
 
 
-def _screen(state: State, candidate: Candidate, routing: Routing) -> Events:
+def _check_for_stop(state: State, candidate: Candidate, routing: Routing) -> Events:
     """For a message that a Ticket owns, only the answer `stop` counts. A failed call is tried again."""
     trigger = candidate.trigger
     stop = next((route for route in routing.routes if route.trigger == trigger.key), None)
@@ -146,33 +145,33 @@ def _screen(state: State, candidate: Candidate, routing: Routing) -> Events:
 
 
 def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing: Routing) -> Events:
-    route = _first_valid(candidate, routing)
-    if isinstance(route, Failure):
+    route = _first_valid_route(candidate, routing)
+    if isinstance(route, _NoRoute):
         if candidate.trigger.failures + 1 < _ATTEMPTS:
             yield events.EvalFailed(trigger=candidate.trigger.key, reason=route.reason, problem=route.problem)
         else:
             yield from _unavailable(state, candidate, route.reason)
         return
     matched: tuple[str, ...] = ()
-    fails: DecisionReason | None = None
+    to_ignore: DecisionReason | None = None
     if candidate.gate.strength == "inferred":
-        matched = _matched(route.assessment, candidate.policy) if route.assessment else ()
-        fails = _fails(route.assessment, matched, card)
+        matched = _matched_rules(route.assessment, candidate.policy) if route.assessment else ()
+        to_ignore = _reason_to_ignore(route.assessment, matched, card)
     if route.action == "stop":
         yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
-    elif route.action != "ignore" and not fails and candidate.trigger.key in routing.too_long:
+    elif route.action != "ignore" and not to_ignore and candidate.trigger.key in routing.too_long:
         yield from _unavailable(state, candidate, "too_long")
     elif route.action == "attach":
-        yield from _attach(state, candidate, route, () if fails else matched)
-    elif route.action == "ignore" or fails:
-        yield decide(state, candidate, "ignore", fails or "no_request", rules=matched)
+        yield from _attach(state, candidate, route, () if to_ignore else matched)
+    elif route.action == "ignore" or to_ignore:
+        yield decide(state, candidate, "ignore", to_ignore or "no_request", rules=matched)
     else:
         yield from decide_pass(state, candidate, matched, route.note)
 
 
-def _first_valid(candidate: Candidate, routing: Routing) -> Route | Failure:
+def _first_valid_route(candidate: Candidate, routing: Routing) -> Route | _NoRoute:
     if routing.failure:
-        return Failure(routing.failure, routing.problem or routing.failure)
+        return _NoRoute(routing.failure, routing.problem or routing.failure)
     key, problem = candidate.trigger.key, None
     for route in routing.routes:
         if route.trigger == key:
@@ -182,7 +181,7 @@ def _first_valid(candidate: Candidate, routing: Routing) -> Route | Failure:
     if problem is None:
         malformed = routing.malformed.get(key)
         problem = f"its route did not fit the schema: {malformed}" if malformed else "the answer had no route for it"
-    return Failure("bad_assessment", problem)
+    return _NoRoute("bad_assessment", problem)
 
 
 def _what_is_wrong(route: Route, candidate: Candidate) -> str | None:
@@ -195,20 +194,20 @@ def _what_is_wrong(route: Route, candidate: Candidate) -> str | None:
     return None
 
 
-def _matched(assessment: Assessment, policy: Policy) -> tuple[str, ...]:
+def _matched_rules(assessment: Assessment, policy: Policy) -> tuple[str, ...]:
     """A rule that was judged twice matches only if both verdicts say so."""
     verdicts = {(verdict.rule, verdict.matched) for verdict in assessment.rules}
     return tuple(name for name in policy.enabled_rules if (name, True) in verdicts and (name, False) not in verdicts)
 
 
-def _fails(assessment: Assessment | None, matched: tuple[str, ...], card: Card) -> DecisionReason | None:
+def _reason_to_ignore(assessment: Assessment | None, matched: tuple[str, ...], card: Card) -> DecisionReason | None:
     if assessment is None:
         return "ignored_from_card"
     if not assessment.direction_settled:
         return "direction_unsettled"
     if not matched:
         return "no_rule_matched"
-    said = [message.text for message in (*card.history, *(candidate.message for candidate in card.candidates))]
+    said = [message.text for message in card.messages]
     quoted = [quotation.strip() for quotation in assessment.evidence]
     if not quoted or not all(quotation and any(quotation in text for text in said) for quotation in quoted):
         return "no_evidence"

@@ -9,8 +9,7 @@ from eventlog import events
 from eventlog.arrivals import Arrival, Receipt
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
-from mandated.engine.authority.gate import gate
-from mandated.engine.authority.senders import bind_name, gate_inputs, is_listed
+from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import Stop, read_stop
@@ -26,7 +25,7 @@ from projections.records import Thread, Trigger
 def receive(
     state: State, arrivals: Iterable[Arrival], by: Person | None = None
 ) -> Generator[events.Event, None, Receipt]:
-    """`by` is the person who ingested them from a file. No Source vouches for such Triggers."""
+    """`by` is the person who ingested them from a file. No Source has confirmed such Triggers."""
     receipt, policy, actor = Receipt(), current_policy(state), _lazy_actor(state, by)
     for arrival in arrivals:
         if state.triggers.get(arrival.key):
@@ -77,7 +76,7 @@ def backfill_key(key: str) -> str:
 def receive_history(
     state: State, arrivals: Iterable[Arrival], by: Person | None = None
 ) -> Generator[events.Event, None, Receipt]:
-    """Store messages to be judged each alone, as in observe mode. They touch no Thread and no Ticket."""
+    """Store backfilled messages, each to be judged on its own in observe mode. They touch no Thread and no Ticket."""
     receipt, actor = Receipt(), _lazy_actor(state, by)
     for arrival in arrivals:
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
@@ -93,7 +92,7 @@ def receive_history(
 
 
 def _lazy_actor(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
-    """The reason is kept once for a batch, and not at all if the batch stores nothing."""
+    """Stores the person's reason once for a batch, and not at all if the batch stores nothing."""
     return cache(lambda: actor_for(state, by) if by else None)
 
 
@@ -103,7 +102,7 @@ def stop_in(arrival: Arrival) -> Stop | None:
 
 
 def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: Thread | None) -> events.TriggerReceived:
-    """History has no `thread`."""
+    """`thread` is None for backfilled history."""
     stop, charge = stop_in(arrival), charge_for_text(state, arrival) if thread else 0
     copy = _new_opening_post(state, arrival, thread) if thread and charge is not None else None
     if charge and copy:
@@ -143,7 +142,7 @@ def _new_opening_post(state: State, arrival: Arrival, thread: Thread) -> Arrival
     if post is None or arrival.notice:
         return None
     policy = current_policy(state)
-    if not gate(gate_inputs(state, policy, as_trigger(state, arrival)), policy).strength:
+    if not strength_at_gate(state, policy, as_trigger(state, arrival)):
         return None
     if (original := state.triggers.get(post.key)) and original.recalled:
         return None

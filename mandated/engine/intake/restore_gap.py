@@ -15,7 +15,7 @@ def in_gap(state: State, trigger: Trigger) -> bool:
 
 
 def hold(state: State, trigger: Trigger) -> DecisionMade:
-    """It waits for a person, unless it could neither start work nor reach a Ticket."""
+    """Leave the message for a person to decide. Ignore it if it could neither start work nor reach a Ticket."""
     candidate, threads = through_gate(state, trigger), map(state.thread, (trigger.thread, *trigger.also))
     tickets = (state.tickets[id] for thread in threads for id in (*thread.subscribers, *thread.owners))
     if trigger.recalled or candidate.before_stop:

@@ -17,26 +17,26 @@ _TICKETS_NAMED: Final = 5
 
 
 def decide_stops(state: State) -> Events:
-    swept: dict[str, int] = {}
+    withdrawn_through: dict[str, int] = {}
     for trigger in state.waiting_stops():
-        yield from decide_stop_message(state, trigger, swept)
+        yield from decide_stop_message(state, trigger, withdrawn_through)
 
 
-def decide_stop_message(state: State, message: Trigger, swept: dict[str, int] | None = None) -> Events:
-    """`swept` holds, by Thread, this pass's last stop that withdrew earlier requests. It is None for a backfill."""
+def decide_stop_message(state: State, message: Trigger, withdrawn_through: dict[str, int] | None = None) -> Events:
+    """`withdrawn_through` says, by Thread, how far this pass has withdrawn waiting requests. None in a backfill."""
     yield from bind_name(state, current_policy(state), message)
     candidate = through_gate(state, message)
     if message.recalled or candidate.gate.strength is None:
         yield decide(state, candidate, "ignore", "withdrawn" if message.recalled else "not_admitted")
         return
     withdrew = False
-    if swept is not None and candidate.gate.strength == "explicit" and not message.stop_tickets:
+    if withdrawn_through is not None and candidate.gate.strength == "explicit" and not message.stop_tickets:
         thread = state.thread(message.thread)
-        for earlier in state.queued(thread, after=swept.get(thread.key, 0), before=message.position):
+        for earlier in state.queued(thread, after=withdrawn_through.get(thread.key, 0), before=message.position):
             if earlier.waiting and (request := through_gate(state, earlier)).gate.strength:
                 withdrew = True
                 yield decide(state, request, "ignore", "withdrawn")
-        swept[thread.key] = message.position
+        withdrawn_through[thread.key] = message.position
     yield from decide_stop(state, candidate, message.stop_tickets, withdrew=withdrew)
 
 
@@ -51,7 +51,7 @@ def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, wit
     targets = [ticket for ticket in here if ticket.owns_thread(thread.key) and (not named or ticket.id in named)]
     if not targets:
         yield decide(state, candidate, "ignore", "nothing_to_stop")
-        if candidate.inputs.listed and not withdrew and (running := _perhaps_meant(state, message, named)):
+        if candidate.inputs.listed and not withdrew and (running := _probably_meant(state, message, named)):
             words = (
                 f'Nothing was stopped here. Still running: {", ".join(running)}. Write "stop" where it was accepted.'
             )
@@ -67,7 +67,7 @@ def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, wit
         yield from release(state, ticket, later)
 
 
-def _perhaps_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:
+def _probably_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:
     """In a chat it is easy to write "stop" outside the Ticket's Thread, and believe that the work has stopped."""
     if not message.plain or message.backfilled:
         return []

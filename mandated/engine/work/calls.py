@@ -82,7 +82,7 @@ def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
 
 
 def _cut(text: str, length: int = _TEXT_CHARACTERS) -> str:
-    """Finished work is not refused because its description is too long."""
+    """A text that is too long is cut, so that finished work is not refused because of it."""
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
@@ -98,20 +98,21 @@ def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest |
 
 
 def _call_for_attention(state: State, ticket: Ticket, report: calls.Report, summary: Text) -> Events:
-    """One reply for a hold and a new question together."""
+    """Tell the requester about a hold, a new question, or both in one reply."""
     parts: list[str | Text] = []
     if report.status in HOLD_MESSAGES:
         parts += [HOLD_MESSAGES[report.status].format(ticket.id), summary]
-    slot, question = ticket.question, None
+    asked, question = ticket.question, None
     if isinstance(report.question, str) and report.question.strip():
-        if slot is None or state.text(slot.text) != _cut(report.question):
-            if slot and slot.reply in ticket.unsent and isinstance(old := state.event(slot.reply), events.ReplyQueued):
+        if asked is None or state.text(asked.text) != _cut(report.question):
+            unsent = state.event(asked.reply) if asked and asked.reply in ticket.unsent else None
+            if asked and isinstance(unsent, events.ReplyQueued):
                 # The rest of the old reply, such as the news of a hold, must still be sent.
-                parts = parts or list(old.parts[:-1])
-                yield from withdraw_replies(state, [slot.reply])
+                parts = parts or list(unsent.parts[:-1])
+                yield from withdraw_replies(state, [asked.reply])
             question = state.keep(_cut(report.question))
             parts += [question] if parts else [f"{ticket.id} has a question.", question]
-    elif slot and report.question is not msgspec.UNSET:
+    elif asked and report.question is not msgspec.UNSET:
         yield events.QuestionCleared(ticket=ticket.id)
     if parts:
         yield tell_requester(ticket, "attention", *parts)

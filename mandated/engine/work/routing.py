@@ -1,23 +1,15 @@
 """Routes a Trigger to the Tickets that it concerns. That gives them context, never more authority."""
 
-from eventlog.events import (
-    Actor,
-    AssignmentMade,
-    InputAdded,
-    InputReleased,
-    TicketResumed,
-    TriggerRequeued,
-)
+from eventlog.events import Actor, AssignmentMade, InputAdded, InputReleased, TicketResumed, TriggerRequeued
 from eventlog.instants import Instant, after
 from eventlog.policy import Policy
 from eventlog.vocabulary import AssignmentCause
-from mandated.engine.authority.gate import gate
 from mandated.engine.authority.revalidation import revalidate
 from mandated.engine.authority.senders import (
-    gate_inputs,
     is_listed,
     may_direct_ticket,
     may_resume,
+    strength_at_gate,
     written_before_stop,
 )
 from mandated.engine.state import Events, State, current_policy
@@ -26,7 +18,7 @@ from projections.records import Input, Ticket, Trigger
 
 
 def route(state: State, trigger: Trigger) -> Events:
-    """Give it to the live subscribers or, if none owns it, let it resume a Ticket."""
+    """Offer it to the live Tickets on its Thread. If none of them owns it, it may resume an ended Ticket."""
     thread = state.thread(trigger.thread)
     subscribers = thread.subscribers
     for name in trigger.also:
@@ -38,6 +30,7 @@ def route(state: State, trigger: Trigger) -> Events:
 
 
 def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
+    """Give the message to the Ticket as an Input, if the Ticket may read it."""
     policy = current_policy(state)
     if ticket.id in trigger.inputs or not may_read(state, ticket, trigger):
         return
@@ -64,10 +57,8 @@ def message_input(
         owned=owned,
         listed=is_listed(state, policy, trigger),
         lifts_hold=owned and may_direct_ticket(state, policy, ticket, trigger),
-        screen=screen
-        and state.installation.has_model
-        and gate(gate_inputs(state, policy, trigger), policy).strength == "explicit",
-        not_before=_settled(state, trigger),
+        screen=screen and state.installation.has_model and strength_at_gate(state, policy, trigger) == "explicit",
+        not_before=_not_before(state, trigger),
     )
 
 
@@ -94,11 +85,12 @@ def hand_back(state: State, ticket: Ticket, trigger: Trigger) -> Events:
 def assign(
     state: State, ticket: Ticket, cause: AssignmentCause, *, trigger: Trigger | None = None, by: Actor | None = None
 ) -> AssignmentMade:
-    assignment, not_before = f"A-{state.global_state.assignments + 1}", _settled(state, trigger) if trigger else None
+    assignment, not_before = f"A-{state.global_state.assignments + 1}", _not_before(state, trigger) if trigger else None
     return AssignmentMade(ticket=ticket.id, assignment=assignment, cause=cause, not_before=not_before, by=by)
 
 
-def _settled(state: State, trigger: Trigger) -> Instant | None:
+def _not_before(state: State, trigger: Trigger) -> Instant | None:
+    """A Source can ask for a delay, so that a burst of messages leads to one turn."""
     return after(state.now, trigger.settle) if trigger.settle else None
 
 

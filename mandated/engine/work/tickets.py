@@ -29,12 +29,9 @@ def open_ticket(state: State, id: str, mandate: events.Mandate, note: str | None
     if mandate.strength == "inferred" and state.installation.has_executor:
         limit = state.installation.budgets.inferred_tickets_per_day
         # Strangers' Tickets never use up the allowance of listed people.
-        day, global_state = day_of(state.now), state.global_state
-        if (
-            global_state.inferred_tickets.on(day)
-            - (0 if ticket.for_stranger else global_state.strangers_tickets.on(day))
-            > limit
-        ):
+        day = day_of(state.now)
+        not_counted = 0 if ticket.for_stranger else state.global_state.strangers_tickets.on(day)
+        if state.global_state.inferred_tickets.on(day) - not_counted > limit:
             yield from put_on_hold(ticket, "tickets", limit)
     yield from take_later_triggers(state, ticket, request)
 
@@ -93,7 +90,7 @@ def ask_again(state: State, id: str) -> Events:
 def _source_time(state: State, ticket: Ticket) -> Instant | None:
     """The time by the clock of the Ticket's Source, in whole seconds as Sources give it.
 
-    This host's clock stands in for it, but only if the Thread's last message shows that the two roughly agree.
+    This host's clock is used instead, but only if the Thread's last message shows that the two roughly agree.
     """
     if (last := state.thread(ticket.thread).last_dated) is None:
         return None
@@ -102,6 +99,13 @@ def _source_time(state: State, ticket: Ticket) -> Instant | None:
         return None
     now = datetime.fromisoformat(state.now) + max(written - logged, timedelta())
     return instant(now.replace(microsecond=0))
+
+
+def blocked_by_host(state: State, ticket: Ticket, why: str) -> events.ReportFiled:
+    """A Report that makes the Ticket wait for a person."""
+    return events.ReportFiled(
+        ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=state.keep(why), by_host=True
+    )
 
 
 def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:

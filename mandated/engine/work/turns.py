@@ -26,7 +26,7 @@ def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[even
     if not attended and ticket.unattended_turns >= limit:
         yield from put_on_hold(ticket, "loop", limit)
         return None
-    # A turn that ended in a hold or with the Ticket had no check of its budgets.
+    # `end_turn` does not check the budgets if the turn put the Ticket on hold or ended it.
     renewed = ticket.urgent_from_listed or ticket.fresh == "retried"
     if not renewed and (spent := used_up(ticket, state.installation.budgets)):
         yield from put_on_hold(ticket, *spent)

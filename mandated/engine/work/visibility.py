@@ -68,7 +68,7 @@ def history(
     opening = opening_post(state, ticket, thread, end)
     if opening is None or opening in readable:
         return readable, omitted
-    # It was counted as left out if it is a Trigger of its own, and readable as such.
+    # If the opening post is itself a readable Trigger, `omitted` has counted it.
     omitted -= bool(omitted) and state.triggers.get(opening.key) is opening and may_read(state, ticket, opening)
     return [opening, *(trigger for trigger in readable if trigger.key != opening.key)], omitted
 
@@ -93,31 +93,31 @@ def opening_post(state: State, ticket: Ticket | None, thread: Thread, end: int) 
     if reader:
         attached = [reader.attached_by[name] for name in thread.names if name in reader.attached_by]
         end = min(end, max(attached, default=state.triggers[reader.mandate.trigger].position))
-    carrier = state.latest_opening(thread, end + 1)
-    if carrier is None or (ticket and would_leak(state, ticket, carrier)):
+    message = state.latest_opening(thread, end + 1)
+    if message is None or (ticket and would_leak(state, ticket, message)):
         return None
-    post = _copied_post(carrier) or carrier
+    post = _copied_post(message) or message
     original = state.triggers.get(post.key)
     return None if post.text_dropped or (original and original.recalled) else post
 
 
-def _copied_post(carrier: Trigger) -> Trigger | None:
-    if (copy := carrier.opening_post) is None:
+def _copied_post(message: Trigger) -> Trigger | None:
+    if (copy := message.opening_post) is None:
         return None
     return Trigger(
-        position=carrier.position,
+        position=message.position,
         key=copy.key,
-        thread=carrier.thread,
-        scope=carrier.scope,
+        thread=message.thread,
+        scope=message.scope,
         sender_kind=copy.sender_kind,
         text=copy.text.id,
-        sent_at=copy.sent_at or carrier.sent_at,
+        sent_at=copy.sent_at or message.sent_at,
         sender=copy.sender,
         sender_id=copy.sender_id,
         opening=True,
         url=copy.url,
-        public=carrier.public,
-        plain=carrier.plain,
+        public=message.public,
+        plain=message.plain,
     )
 
 
@@ -131,14 +131,14 @@ def subscribed(state: State, ticket: Ticket, name: str) -> Thread:
 def readable_backstory(
     state: State, ticket: Ticket, thread: Thread, arrivals: Iterable[Arrival]
 ) -> list[tuple[Trigger, str]]:
-    """Of what a Source found on a Thread, the part that is not in the log and may be read, with its texts."""
+    """The messages that a Source found on a Thread, the log lacks and the Ticket may read, with their texts."""
     has_opening = opening_post(state, ticket, thread, state.position) is not None
     readable = []
     for arrival in arrivals:
         if not state.triggers.get(arrival.key):
             trigger = as_trigger(state, arrival)
-            stands_in = arrival.opening and not has_opening and _unchanged(state, ticket, thread, arrival)
-            if may_read(state, ticket, trigger) or (stands_in and not would_leak(state, ticket, trigger)):
+            missing_post = arrival.opening and not has_opening and _unchanged(state, ticket, thread, arrival)
+            if may_read(state, ticket, trigger) or (missing_post and not would_leak(state, ticket, trigger)):
                 readable.append((trigger, arrival.text))
     return readable
 
@@ -150,7 +150,7 @@ def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> b
 
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:
-    """For asking who sent a message that is not in the log."""
+    """A Trigger for a message that is not in the log, so that the rules on senders can be applied to it."""
     return trigger_after(state.position, state.now, arrival)
 
 

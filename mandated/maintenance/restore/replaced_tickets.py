@@ -7,7 +7,7 @@ from typing import Final
 from eventlog import events
 from eventlog.vocabulary import TicketOutcome
 from mandated.engine.state import Events, Person, actor_for
-from mandated.engine.work.tickets import cancel_turn, end_ticket, stop_ticket
+from mandated.engine.work.tickets import blocked_by_host, cancel_turn, end_ticket, stop_ticket
 from mandated.maintenance.restore.event_copies import ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
@@ -141,7 +141,7 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     if old.outcome:
         yield from end_ticket(state, ticket, old.outcome)
     else:
-        yield _blocked(state, ticket, _WORK_CONTINUED)
+        yield blocked_by_host(state, ticket, _WORK_CONTINUED)
 
 
 def hold_unfinished_work(state: Transaction) -> Events:
@@ -155,10 +155,4 @@ def hold_unfinished_work(state: Transaction) -> Events:
                     yield events.InputReleased(ticket=ticket.id, input=input.id, trigger=input.trigger)
                     if not state.triggers[input.trigger].owners:
                         yield events.TriggerRequeued(trigger=input.trigger)
-            yield _blocked(state, ticket, _MAY_BE_DONE)
-
-
-def _blocked(state: Transaction, ticket: Ticket, why: str) -> events.ReportFiled:
-    return events.ReportFiled(
-        ticket=ticket.id, assignment=ticket.assignment, status="blocked", summary=state.keep(why), by_host=True
-    )
+            yield blocked_by_host(state, ticket, _MAY_BE_DONE)
