@@ -9,18 +9,27 @@ from eventlog.instants import instant
 # Shortly before midnight, so that the daily budgets start again in mid-run.
 _START = datetime(2026, 3, 1, 23, 59, 40, tzinfo=UTC)
 _MOST_SPINS = 5_000
+_SOURCES_AHEAD = {"near": 40, "far": -90}
+
+
+class Stuck(Exception):
+    """No time can pass."""
 
 
 class Clock(selectors.SelectSelector):
     """Stands in for the module `time` too."""
 
     seconds = 0.0
-    _spins = 0
+    error = 0
+    """The seconds by which the host's clock is wrong."""
+    _spins = _messages = 0
 
     def select(self, timeout=None):
-        assert timeout is not None, "deadlock: every task waits for another"
+        if timeout is None:
+            raise Stuck("deadlock: every task waits for another")
         self._spins = 0 if timeout else (self._spins + 1) % _MOST_SPINS
-        assert timeout or self._spins, "livelock: the tasks keep each other busy, and no time passes"
+        if not (timeout or self._spins):
+            raise Stuck("livelock: the tasks keep each other busy")
         self.seconds += timeout
         return []
 
@@ -28,7 +37,12 @@ class Clock(selectors.SelectSelector):
         return self.seconds
 
     def now(self):
-        return instant(_START + timedelta(seconds=self.seconds))
+        return instant(_START + timedelta(seconds=self.seconds + self.error))
+
+    def at_source(self, source):
+        """No two messages are written in the same instant."""
+        self._messages += 1
+        return _START + timedelta(seconds=self.seconds + _SOURCES_AHEAD[source], microseconds=self._messages)
 
     def loop(self):
         loop = asyncio.SelectorEventLoop(self)

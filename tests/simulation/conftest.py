@@ -1,6 +1,6 @@
 import pytest
 
-from tests.simulation.world import Disk
+from tests.simulation.disk import Disk
 
 
 @pytest.fixture(scope="session")

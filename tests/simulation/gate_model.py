@@ -16,7 +16,7 @@ class Standing(NamedTuple):
     has_tickets: bool
     newest_stopped: bool
     backfilled: bool
-    public: bool = False
+    public: bool
 
 
 class Admission(NamedTuple):
@@ -26,11 +26,17 @@ class Admission(NamedTuple):
     """The cell that let the sender in, if one did."""
 
 
+def followups_open(policy, source, public):
+    """Whether strangers may join in on a Ticket's Thread."""
+    entry = policy.get("sources", {}).get(source)
+    written = "ignore" if entry is None else entry.get("unlisted_followup", "inferred")
+    return written == "inferred_in_public" or (written == "inferred" and not public)
+
+
 def setting(policy, standing, name):
-    source = policy["sources"][standing.source]
     if name == "unlisted_followup":
-        written = source.get(name, "inferred")
-        return "inferred" if written == "inferred_in_public" else "ignore" if standing.public else written
+        return "inferred" if followups_open(policy, standing.source, standing.public) else "ignore"
+    source = policy["sources"][standing.source]
     return source.get("admission", {}).get(standing.scope, {}).get(name, DEFAULTS[name])
 
 
@@ -73,10 +79,12 @@ def acting_rules(policy, standing):
     return {name for name, rule in policy.get("rules", {}).items() if rule.get("enabled", True) and "trial" not in rule}
 
 
-def still_valid(policy, then, admission, rules, listed_now):
-    """Whether a Mandate that was issued on that standing and admission may be resumed under this policy."""
+def basis_holds(policy, then, admission, listed_now):
+    """Whether what let a Mandate's sender in, on that standing and admission, still would."""
     if then.source not in policy.get("sources", {}) or (then.listed and not listed_now):
         return False
-    if admission.strength == "inferred" and not set(rules) <= acting_rules(policy, then):
-        return False
     return admission.setting is None or RANK[setting(policy, then, admission.setting)] >= RANK[admission.strength]
+
+
+def rules_still_act(policy, then, admission, rules):
+    return admission.strength == "explicit" or set(rules) <= acting_rules(policy, then)

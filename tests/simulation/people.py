@@ -12,8 +12,9 @@ from mandated.runtime import requests
 
 SOURCES = ("near", "far")
 OPERATOR = Person("operator")
+ALICE = ("alice", "1", "person")
 SENDERS = [
-    *[("alice", "1", "person")] * 10,
+    *[ALICE] * 10,
     *[("Bob", None, "person")] * 3,
     *[("eve", "3", "person")] * 3,
     ("alice", "impostor", "person"),
@@ -27,17 +28,19 @@ TEXTS = ["it is slow", "a slow crash", "one more crash", "thanks", "stop the lea
 STOPS = {"stop": None, "Please stop, wrong file": None, "停": None, "cancel T-1": "T-1", "stop T-2 now": "T-2"}
 
 
-def some_policy(dice):
+def some_policy(dice, *, welcoming):
+    """A welcoming one lets strangers start work."""
+
     def source():
         cells = {
             "listed_unaddressed": dice.choice(["inferred", "inferred", "ignore"]),
-            "unlisted_addressed": dice.choice(["explicit", "inferred", "ignore"]),
+            "unlisted_addressed": dice.choice(["explicit", "inferred", "inferred" if welcoming else "ignore"]),
             "unlisted_unaddressed": dice.choice(["inferred", "ignore"]),
         }
         return {
             "allow": [name for name, chance in (("Alice", 0.9), ("bob", 0.5)) if dice.random() < chance],
             "bots": dice.choice([[], ["renovate"], ["renovate"]]),
-            "unlisted_followup": dice.choice(["inferred", "ignore"]),
+            "unlisted_followup": dice.choice(["inferred", "inferred", "inferred_in_public", "ignore"]),
             "admission": {"issues": cells},
         }
 
@@ -53,41 +56,58 @@ def some_policy(dice):
     return msgspec.convert(policy, Policy)
 
 
-def some_arrival(world):
+def write(world, thread, **fields):
     """The referee is told what it truly is."""
-    dice, referee, thread = world.dice, world.referee, world.some_thread()
-    source = thread.partition(":")[0]
-    where = {"key": f"{source}:m{len(referee.said)}", "thread": thread, "scope": dice.choice(["issues"] * 4 + ["chat"])}
-    if dice.random() < 0.15:
-        arrival = Arrival(**where | _notice(world, thread, source))
-    else:
-        sender, account, kind = dice.choice(SENDERS)
-        text = dice.choice([*STOPS] if dice.random() < 0.12 else TEXTS)
-        if kind == "person" and text in STOPS:
-            referee.stops[where["key"]] = STOPS[text]
-        also = (f"{source}:1",) if dice.random() < 0.1 else ()
-        who = {"sender": sender, "sender_id": account, "sender_kind": kind}
-        addressed = dice.choice([None, None, "mention", "mention", "direct"])
-        arrival = Arrival(**where, **who, text=text, addressed=addressed, also=also, settle=dice.choice([0, 0, 0, 2]))
-    referee.said[arrival.key] = arrival
+    dice, said, source = world.dice, world.witness.said, thread.partition(":")[0]
+    usual = {
+        "key": f"{source}:m{len(said)}",
+        "scope": dice.choice(["issues"] * 6 + ["chat"]),
+        "sent_at": world.clock.at_source(source) if dice.random() < 0.9 else None,
+        "public": source in world.public,
+    }
+    arrival = Arrival(thread=thread, **usual | fields)
+    said[arrival.key] = arrival
+    if arrival.sender_kind == "person" and arrival.text in STOPS:
+        world.witness.stops[arrival.key] = STOPS[arrival.text]
     return arrival
 
 
-def _notice(world, thread, source):
-    dice = world.dice
+def message(world, thread, sender, text, addressed=None, **more):
+    who = dict(zip(("sender", "sender_id", "sender_kind"), sender, strict=True))
+    return write(world, thread, **who, text=text, addressed=addressed, **more)
+
+
+def request(world, thread):
+    return message(world, thread, ALICE, world.dice.choice(TEXTS), "mention")
+
+
+def stop(world, thread):
+    return message(world, thread, ALICE, world.dice.choice(["stop"] * 5 + [*STOPS]))
+
+
+def some_arrival(world):
+    dice, thread = world.dice, world.some_thread()
+    if dice.random() < 0.15:
+        return _notice(world, thread)
+    text = dice.choice([*STOPS] if dice.random() < 0.12 else TEXTS)
+    also = (f"{thread.partition(':')[0]}:1",) if dice.random() < 0.1 else ()
+    addressed = dice.choice([None, None, "mention", "mention", "direct"])
+    return message(world, thread, dice.choice(SENDERS), text, addressed, also=also, settle=dice.choice([0, 0, 0, 2]))
+
+
+def _notice(world, thread):
+    dice, source = world.dice, thread.partition(":")[0]
     notice = dice.choice(["moved", "recalled", *(["merged", "closed"] * 2 if world.pull_requests() else [])])
+    target = None
     if notice == "recalled":
-        return {"notice": notice, "target": f"{source}:m{len(world.referee.said) + dice.choice([-2, -1, -1, 1])}"}
-    if notice == "moved":
-        return {
-            "notice": notice,
-            "thread": thread.removesuffix("-moved"),
-            "target": thread.removesuffix("-moved") + "-moved",
-        }
-    return {
-        "notice": notice,
-        "thread": dice.choice([name for name in world.pull_requests() if name.startswith(source)] or [thread]),
-    }
+        target = f"{source}:m{len(world.witness.said) + dice.choice([-2, -1, -1, 1])}"
+    elif notice == "moved":
+        thread = thread.removesuffix("-moved")
+        target = f"{thread}-moved"
+    else:
+        thread = dice.choice([name for name in world.pull_requests() if name.startswith(source)] or [thread])
+    sender = dice.choice([(None, None, "person")] * 2 + [("eve", "3", "person")])
+    return message(world, thread, sender, "", notice=notice, target=target)
 
 
 class Erase(NamedTuple):
@@ -109,10 +129,9 @@ class Erase(NamedTuple):
 def some_command(world):
     dice = world.dice
     on_ticket = {"ticket": world.some_ticket(), "person": OPERATOR}
-    on_decision = {"decision": dice.choice([*world.referee.decided_under] or ["D-1"]), "person": OPERATOR}
+    on_decision = {"decision": dice.choice([*world.referee.decisions] or ["D-1"]), "person": OPERATOR}
     commands = [
-        *[requests.ApplyPolicy(policy=some_policy(dice), origin="file", person=OPERATOR)] * 4,
-        *[requests.Reevaluate(**on_decision)] * 3,
+        *[requests.ApplyPolicy(policy=world.some_policy(), origin="file", person=OPERATOR)] * 4,
         *[requests.Retry(**on_ticket)] * 2,
         requests.Stop(**on_ticket),
         requests.Dismiss(**on_decision),

@@ -1,99 +1,73 @@
 """Follows the log as plain JSON, keeps its own books, and notes each broken promise."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from tests.simulation import gate_model
+from tests.simulation.books import Thread, Ticket, Trigger
 from tests.simulation.gate_model import Standing
+from tests.simulation.promises import GATE, IN_ORDER, MANDATE, NOT_LOST, ONCE, TIME
+from tests.simulation.stop_rules import StopRules
+from tests.simulation.stranger_rules import StrangerRules
+from tests.simulation.witness import OnceRules
 
-GATE = "the Gate follows its model"
-MANDATE = "no work without a valid Mandate"
-NOT_LOST = "no acknowledged Trigger is lost or left undecided"
-IN_ORDER = "each Trigger is decided once, in order"
-ONCE = "each reply is sent once, in order"
-STOP = "nothing after a stop"
-REBUILT = "live state equals rebuilt state"
-SIMULATED = "the policy in force flips nothing"
-ONE_TURN = "a Ticket has one process at a time"
-STRANGERS = "a Source that ignores strangers keeps their words from Executors"
-SOUND = "the program never fails"
-
-# What was already on its way may still be recorded.
-AFTER_A_STOP = {
-    *("mandate.withdrawn", "input.released", "call.refused", "reply.sent"),
-    *("commits.pushed", "pull_request.published", "pull_request.closed"),
-}
 LIST_OF = {"person": "allow", "bot": "bots"}
 
 
-@dataclass(eq=False)
-class Thread:
-    owned_since: float = float("inf")
-    owners: set = field(default_factory=set)
-
-
-@dataclass(eq=False)
-class Trigger:
-    position: int
-    said: object
-    """The Arrival, as the simulated person wrote it."""
-    stop: bool
-    backfilled: bool
-    waiting: bool
-    decided: bool = False
-    owners: set = field(default_factory=set)
-
-
-@dataclass
-class Ticket:
-    request: Trigger
-    standing: Standing
-    admission: gate_model.Admission
-    rules: list | None = None
-    """None until its Mandate is issued."""
-    outcome: str | None = None
-    stopped_at: float | None = None
-    acknowledged_stop: bool = False
-    turn: list | None = None
-    undelivered: set = field(default_factory=set)
-    owned: set = field(default_factory=set)
-
-
 class Referee:
-    def __init__(self, clock):
-        self.clock = clock
-        self.broken = []
+    def __init__(self, clock, limits, witness):
+        self.clock, self.limits, self.witness = clock, limits, witness
+        self.broken, self.said, self.stops = witness.broken, witness.said, witness.stops
         self.events = []
-        self.said, self.stops = {}, {}
-        """By key: every Arrival that was made, and for a stop message the Ticket that it names."""
-        self.acknowledged = set()
+        self.transaction = 0
+        """The number of the latest one, whether or not it appended anything."""
+        self.disturbed_at = 0
+        """When the service last started, or met a full disk."""
+        self.replaying = False
         self.policy, self.hash, self.paused = {}, None, False
         self.bindings, self.triggers, self.tickets = {}, {}, {}
         self.threads = defaultdict(Thread)
         self.recalled = set()
-        self.decided_under = {}
-        self.replies, self.withdrawn_at, self.landed = {}, {}, set()
-        self._addresses, self._queued_behind = {}, {}
+        self.decisions = {}
+        """By id, the Trigger and the policy's hash."""
+        self.replies, self.landed = {}, set()
+        self._ids, self._first_queued = {}, defaultdict(list)
+        self._addresses, self._queued_behind, self._withdrawn_in = {}, {}, {}
+        self.stop_rules, self.stranger_rules, self.once_rules = StopRules(self), StrangerRules(self), OnceRules(self)
 
     def require(self, holds, promise, detail):
-        if not holds:
+        if not (holds or (self.replaying and promise != TIME)):
             self.broken.append((promise, f"{detail} (after event {len(self.events)})"))
 
+    def reached(self, case, if_true=True):
+        if if_true and not self.replaying:
+            self.witness.cases[case] += 1
+
     def committed(self, events):
+        self.transaction += 1
         for event in events:
             self.events.append(event)
-            if not self.broken:
-                self._follow(*event)
-        if not self.broken:
+            self._follow(*event)
+        self.stop_rules.after_transaction()
+        self.stranger_rules.after_transaction()
+        if events:
             self._check_books()
 
-    def _follow(self, position, kind, data):
-        ticket = self.tickets.get(data.get("ticket"))
-        if ticket and ticket.outcome == "stopped" and kind not in AFTER_A_STOP:
-            first = data.get("purpose") == "acknowledgement" and not ticket.acknowledged_stop
-            self.require(first, STOP, f"{kind} on {data['ticket']}")
-            ticket.acknowledged_stop = True
-        if follow := getattr(self, "_" + kind.replace(".", "_"), None):
+    def restored(self, events):
+        """A referee for a restored log. It takes that log as it is, and the witness judges what comes of it."""
+        new = Referee(self.clock, self.limits, self.witness)
+        new.replaying, new.disturbed_at = True, self.clock.seconds
+        new.committed(events)
+        new.replaying = False
+        new.committed([])
+        new._check_books()
+        return new
+
+    def _follow(self, position, at, kind, data):
+        name = kind.replace(".", "_")
+        self.once_rules.time_is(at)
+        self.stop_rules.any_event(kind, data)
+        rules = (self.stop_rules, self.stranger_rules, self.once_rules)
+        for follow in filter(None, (*(getattr(each, name, None) for each in rules), getattr(self, f"_{name}", None))):
             follow(position, data)
 
     def _check_books(self):
@@ -107,7 +81,7 @@ class Referee:
 
     def at_rest(self):
         """Every fault is over, and the service has had all the time it wants."""
-        for key in self.acknowledged:
+        for key in self.witness.acknowledged:
             self.require(key in self.triggers, NOT_LOST, f"{key} is not in the log")
         for key, trigger in self.triggers.items():
             self.require(not trigger.waiting, NOT_LOST, f"{key} still waits")
@@ -116,20 +90,34 @@ class Referee:
 
     # What the outside sees.
 
-    def work_goes_on(self, id, what, grace=0):
-        ticket = self.tickets.get(id)
-        self.require(ticket, MANDATE, f"{what} of {id}, which the log does not have")
-        if ticket and ticket.stopped_at is not None:
-            self.require(self.clock.seconds <= ticket.stopped_at + grace, STOP, f"{what} of {id}")
+    def pushes(self, id):
+        self.stop_rules.output_leaves(id, "a push")
+        self.once_rules.require_not_stopped(id)
+        self.tickets[id].pushed_in = self.transaction
 
-    def reply_leaves(self, id):
-        self.require(id in self.replies, ONCE, f"reply {id} left before it was durable")
-        self.require(self.clock.seconds <= self.withdrawn_at.get(id, float("inf")), STOP, f"withdrawn reply {id} left")
+    def _id_of(self, reply):
+        """Its key has the position at which it was first queued. After a restore, two replies can share that."""
+        if reply.key not in self._ids:
+            first = int(reply.key.split("-")[1]), reply.ticket, reply.purpose
+            known = [id for id in self._first_queued[first] if id not in self._ids.values()]
+            known = [id for id in known if self.replies[id] != "sent"]
+            self.require(known, ONCE, f"reply {reply.key} left before it was durable")
+            self._ids[reply.key] = min(known, key=lambda id: self.replies[id] != "waiting", default=None)
+        return self._ids[reply.key]
 
-    def reply_lands(self, id):
-        self.require(id not in self.landed, ONCE, f"reply {id} landed twice")
-        overtakers = [other for other in self.landed if self._queued_behind.get(other) == id]
-        self.require(not overtakers, ONCE, f"reply {id} was overtaken by {overtakers}")
+    def reply_leaves(self, reply):
+        id = self._id_of(reply)
+        self.require(self._withdrawn_in.get(id, self.transaction) == self.transaction, ONCE, f"withdrawn {id} left")
+        if reply.ticket and not reply.text.startswith("Stopped"):
+            self.stop_rules.output_leaves(reply.ticket, f"reply {id}")
+
+    def reply_lands(self, reply):
+        """Like a real Channel, it looks for an earlier copy only when it is told that there may be one."""
+        id = self._id_of(reply)
+        if not (reply.maybe_sent and reply.key in self.witness.landed):
+            self.once_rules.reply_lands(reply)
+            overtakers = [other for other in self.landed if self._queued_behind.get(other) == id]
+            self.require(not overtakers, ONCE, f"reply {id} was overtaken by {overtakers}")
         self.landed.add(id)
 
     # Standing.
@@ -138,7 +126,7 @@ class Referee:
         source, names, name = said.key.partition(":")[0], LIST_OF.get(said.sender_kind), (said.sender or "").lower()
         return (source, names, name) if name in self.policy.get("sources", {}).get(source, {}).get(names, ()) else None
 
-    def _listed(self, trigger):
+    def listed(self, trigger):
         entry = self._entry(trigger.said)
         if entry not in self.bindings:
             return entry is not None
@@ -150,26 +138,51 @@ class Referee:
         has_tickets = not trigger.backfilled and thread.owned_since < trigger.position
         newest = self.tickets.get(self._newest(thread))
         return Standing(
-            source=said.key.partition(":")[0],
+            source=trigger.source,
             scope=said.scope,
             kind=said.sender_kind,
-            listed=self._listed(trigger),
+            listed=self.listed(trigger),
             addressed=bool(said.addressed),
             stop=trigger.stop,
             has_tickets=has_tickets,
             newest_stopped=has_tickets and newest is not None and newest.outcome == "stopped",
             backfilled=trigger.backfilled,
+            public=said.public,
         )
 
-    def _may_direct(self, ticket, trigger):
+    def admission(self, trigger):
+        return gate_model.admit(self.policy, self._standing(trigger))
+
+    def is_requester(self, ticket, trigger):
         asked, said = ticket.request.said, trigger.said
         same = said.sender_id == asked.sender_id and (said.sender_id or said.sender.lower() == asked.sender.lower())
-        return self._listed(trigger) or (same and said.key.partition(":")[0] == ticket.standing.source)
+        return same and (trigger.source, said.sender_kind) == (ticket.request.source, asked.sender_kind)
+
+    def basis_holds(self, ticket):
+        return gate_model.basis_holds(self.policy, ticket.standing, ticket.admission, self.listed(ticket.request))
+
+    def request_of(self, id):
+        return self.tickets[id].request.said.key
+
+    def replies_waiting(self, id):
+        return sum(ticket == id and self.replies[reply] == "waiting" for reply, (ticket, _) in self._addresses.items())
+
+    def live_owners(self, thread):
+        return {id for id in thread.owners if self.tickets[id].outcome is None}
+
+    def resumable(self, thread):
+        newest = self._newest(thread)
+        return newest if newest and self.tickets[newest].outcome not in (None, "stopped") else None
+
+    def new_trigger(self, position, key):
+        live_key, now = key.replace("~backfill", ""), self.transaction
+        said, stop = self.said[live_key], live_key in self.stops
+        return Trigger(position, said, stop, key != live_key, not said.notice, self.clock.seconds, now, now)
 
     def _newest(self, thread):
         return max(thread.owners, key=lambda id: int(id[2:]), default=None)
 
-    def _waiting_before(self, trigger):
+    def waiting_before(self, trigger):
         here = self.threads[trigger.said.thread]
         return [
             other
@@ -202,10 +215,9 @@ class Referee:
         self.bindings[entry] = trigger.said.sender_id, trigger.position
 
     def _trigger_received(self, position, data):
-        key, live_key = data["trigger"], data["trigger"].replace("~backfill", "")
-        said = self.said[live_key]
+        key = data["trigger"]
         self.require(key not in self.triggers, IN_ORDER, f"{key} was stored twice")
-        self.triggers[key] = Trigger(position, said, live_key in self.stops, key != live_key, waiting=not said.notice)
+        self.triggers[key] = self.new_trigger(position, key)
 
     def _trigger_recalled(self, position, data):
         self.recalled.add(data["trigger"])
@@ -215,11 +227,13 @@ class Referee:
 
     def _trigger_requeued(self, position, data):
         trigger = self.triggers[data["trigger"]]
-        trigger.waiting, trigger.decided = True, False
+        trigger.waiting, trigger.decided, trigger.waits_since = True, False, self.transaction
 
     def _thread_moved(self, position, data):
         old, new = self.threads[data["thread"]], self.threads[data["to"]]
         new.owned_since, new.owners = min(old.owned_since, new.owned_since), old.owners | new.owners
+        new.last_ticket, new.last_stop = max(old.last_ticket, new.last_ticket), max(old.last_stop, new.last_stop)
+        new.moved_in = self.transaction
         self.threads[data["thread"]] = new
 
     def _decision_made(self, position, data):
@@ -231,32 +245,24 @@ class Referee:
         self.require(recorded == admission[:2], GATE, f"{key} got {recorded}, not {admission}: {standing}")
         screened = bool(trigger.owners) and not trigger.waiting and "model" in data
         self.require(trigger.waiting or screened, IN_ORDER, f"{key} was not waiting")
-        if not (screened or reason == "withdrawn"):
+        if not (screened or reason in ("withdrawn", "restored")):
             self.require((reason == "not_admitted") == (admission.strength is None), GATE, f"{key}: {reason}")
             binds = trigger.said.sender_id and not trigger.backfilled and self._entry(trigger.said)
             self.require(not binds or binds in self.bindings, GATE, f"{key} bound no name")
-            if not (trigger.stop or trigger.backfilled):
-                self.require(all(each.stop for each in self._waiting_before(trigger)), IN_ORDER, f"{key} went ahead")
-        if outcome == "stop":
-            self.require(admission.strength == "explicit", STOP, f"{key} had no right to stop")
-        if trigger.stop and admission.strength == "explicit" and not (trigger.backfilled or reason == "withdrawn"):
-            self._check_stop(key, trigger, data.get("tickets", []))
+            in_turn = all(each.stop for each in self.waiting_before(trigger))
+            # After a restore, a message from the lost time is decided as it arrives.
+            at_once = reason == "not_admitted" and self.witness.logs_lost
+            if not (in_turn or at_once or trigger.stop or trigger.backfilled):
+                self.stranger_rules.require_right_to_overtake(trigger, admission.strength)
         if outcome == "accept":
             acting = set(data.get("rules", ())) & gate_model.acting_rules(self.policy, standing)
             allowed = admission.strength == "explicit" or (admission.strength == "inferred" and acting)
             barred = self.paused or trigger.backfilled or trigger.stop or key in self.recalled
             self.require(allowed and not barred, MANDATE, f"{key} was accepted: {standing}")
             self.tickets[data["tickets"][0]] = Ticket(trigger, standing, admission)
-        trigger.waiting, trigger.decided = False, not screened
-        self.decided_under[data["decision"]] = self.hash
-
-    def _check_stop(self, key, trigger, stopped):
-        named, owners = self.stops[key], self.threads[trigger.said.thread].owners
-        due = {id for id in owners if self.tickets[id].outcome is None and named in (None, id)}
-        self.require(set(stopped) == due, STOP, f"{key} stopped {stopped}, not {due}")
-        for earlier in [] if named else self._waiting_before(trigger):
-            admitted = gate_model.admit(self.policy, self._standing(earlier)).strength
-            self.require(not admitted, STOP, f"{earlier.said.key} outlived {key}")
+        trigger.waiting, trigger.decided, trigger.settled = False, not screened, position
+        trigger.reason = reason
+        self.decisions[data["decision"]] = trigger, self.hash
 
     def _mandate_issued(self, position, data):
         ticket, mandate = self.tickets[data["ticket"]], data["mandate"]
@@ -268,6 +274,7 @@ class Referee:
         thread, trigger = self.threads[data["thread"]], self.triggers.get(data.get("trigger"))
         if data["role"] != "followed" and data["ticket"] not in thread.owners:
             thread.owners.add(data["ticket"])
+            thread.last_ticket = position
             thread.owned_since = min(thread.owned_since, trigger.position if trigger else position)
         if data["role"] == "attached":
             standing = self._standing(trigger)
@@ -286,25 +293,24 @@ class Referee:
 
     def _ticket_resumed(self, position, data):
         ticket, trigger = self.tickets[data["ticket"]], self.triggers[data["trigger"]]
-        said, entitled = trigger.said, self._may_direct(ticket, trigger)
-        listed = self._listed(ticket.request)
-        valid = gate_model.still_valid(self.policy, ticket.standing, ticket.admission, ticket.rules, listed)
+        said, entitled = trigger.said, self.listed(trigger) or self.is_requester(ticket, trigger)
+        acts = gate_model.rules_still_act(self.policy, ticket.standing, ticket.admission, ticket.rules)
+        valid = acts and self.basis_holds(ticket)
         newest = self._newest(self.threads[said.thread]) == data["ticket"]
         self.require(entitled and valid and newest and said.sender_kind == "person", MANDATE, f"resumed: {data}")
         ticket.outcome = None
+        for thread in self.threads.values():
+            if data["ticket"] in thread.owners:
+                thread.last_ticket = position
 
     def _input_added(self, position, data):
         ticket = self.tickets[data["ticket"]]
         self.require(ticket.outcome is None, MANDATE, f"{data['ticket']} has ended, and got an Input")
         ticket.undelivered.add(position)
-        trigger = self.triggers.get(data.get("trigger"))
-        if trigger and trigger.said.sender and trigger.said.sender_kind == "person":
-            source = self.policy.get("sources", {}).get(trigger.said.key.partition(":")[0])
-            is_open = source is not None and source.get("unlisted_followup") != "ignore"
-            self.require(is_open or self._may_direct(ticket, trigger), STRANGERS, data)
         if data.get("owned"):
+            trigger = self.triggers[data["trigger"]]
             ticket.owned.add(position)
-            trigger.waiting = False
+            trigger.waiting, trigger.settled = False, position
             trigger.owners.add(data["ticket"])
 
     def _input_released(self, position, data):
@@ -314,8 +320,6 @@ class Referee:
     def _turn_started(self, position, data):
         ticket = self.tickets[data["ticket"]]
         self.require(ticket.outcome is None and ticket.turn is None and not self.paused, MANDATE, f"a turn: {data}")
-        overtaken = [key for key, each in self.triggers.items() if each.stop and each.waiting and not each.backfilled]
-        self.require(not overtaken, STOP, f"a turn went ahead of {overtaken}")
         ticket.turn = data.get("inputs", [])
         ticket.undelivered -= set(ticket.turn)
 
@@ -325,16 +329,26 @@ class Referee:
             ticket.undelivered |= set(ticket.turn)
         ticket.turn = None
 
+    def _publishing_requested(self, position, data):
+        self.tickets[data["ticket"]].wants_publishing = True
+
+    def _pull_request_published(self, position, data):
+        self.tickets[data["ticket"]].wants_publishing = False
+
+    _publishing_refused = _pull_request_published
+
     def _reply_queued(self, position, data):
         self.require(not self.triggers[data["trigger"]].backfilled, MANDATE, "history got a reply")
         for id, (ticket, thread) in self._addresses.items():
             same = ticket and ticket == data.get("ticket") and self.threads[thread] is self.threads[data["thread"]]
             if same and self.replies[id] == "waiting":
                 self._queued_behind[position] = id
+        first = data.get("first_queued", {}).get("position", position)
+        self._first_queued[first, data.get("ticket"), data["purpose"]].append(position)
         self.replies[position], self._addresses[position] = "waiting", (data.get("ticket"), data["thread"])
 
     def _reply_withdrawn(self, position, data):
-        self.replies[data["reply"]], self.withdrawn_at[data["reply"]] = "withdrawn", self.clock.seconds
+        self.replies[data["reply"]], self._withdrawn_in[data["reply"]] = "withdrawn", self.transaction
 
     def _reply_sent(self, position, data):
         id = data["reply"]

@@ -1,108 +1,78 @@
 """A simulation that finds nothing proves something only if it would have."""
 
+import warnings
+from itertools import chain
+
 import pytest
-from msgspec.structs import replace
 
-from eventlog.events import TicketEnded
-from mandated.engine import evals, routing, tickets, turns
-from mandated.engine.authority import gate, standing
-from mandated.runtime import deliveries, service
-from mandated.runtime.turns import Turns
-from projections.folds.registry import FOLDS
-from tests.simulation import referee
-from tests.simulation.world import World
+from tests.simulation import faults, promises
+from tests.simulation.clock import Stuck
+from tests.simulation.faults import no_stop_check_in
+from tests.simulation.twins import compare_twins
+from tests.simulation.world import World, theme_of
 
-
-def no_events(*arguments, **keywords):
-    yield from ()
-
-
-def the_gate_forgets_that_a_ticket_was_stopped(patch):
-    real = gate.gate
-    patch.setattr("mandated.engine.decisions.gate", lambda it, policy: real(replace(it, newest_stopped=False), policy))
-
-
-def a_listed_name_is_enough_without_its_account(patch):
-    patch.setattr(standing, "is_listed", lambda state, policy, trigger: bool(standing.list_entry(policy, trigger)))
-
-
-def a_rule_on_trial_starts_work(patch):
-    def acting(inputs, policy, matched):
-        return matched if gate.mode_for(inputs, policy) == "auto" else ()
-
-    patch.setattr("mandated.engine.decisions.acting_rules", acting)
-
-
-def revalidation_always_passes(patch):
-    patch.setattr("mandated.engine.authority.revalidation.revalidation_failure", lambda *_: None)
-
-
-def a_message_that_is_let_go_waits_for_nothing(patch):
-    patch.setattr(routing, "_requeue_if_unowned", no_events)
-
-
-def the_newest_message_is_judged_first(patch):
-    patch.setattr("mandated.runtime.evals.judge", lambda state, waiting: evals.judge(state, waiting[::-1]))
-
-
-def a_restart_forgets_the_interrupted_turns(patch):
-    patch.setattr(service, "recover", no_events)
-
-
-def the_channel_is_not_told_of_an_earlier_attempt(patch):
-    real = deliveries.Outgoing
-    patch.setattr(deliveries, "Outgoing", lambda **fields: real(**fields | {"maybe_sent": False}))
-
-
-def a_stopped_ticket_stays_subscribed(patch):
-    real = FOLDS[TicketEnded]
-
-    def ended(state, event, position, at):
-        real(state, event, position, at)
-        if event.outcome == "stopped":
-            state.edit_thread(state.tickets[event.ticket].thread).subscribers += (event.ticket,)
-
-    patch.setitem(FOLDS, TicketEnded, ended)
+# Each with the promise that it breaks, and a seed that shows it.
+FAULTS = [
+    (faults.the_gate_forgets_that_a_ticket_was_stopped, promises.GATE, 0),
+    (faults.a_listed_name_is_enough_without_its_account, promises.GATE, 12),
+    (faults.a_rule_on_trial_starts_work, promises.MANDATE, 26),
+    (faults.revalidation_always_passes, promises.MANDATE, 12),
+    (faults.a_message_that_is_let_go_waits_for_nothing, promises.NOT_LOST, 4),
+    (faults.a_ticket_ends_without_letting_go, promises.NOT_LOST, 12),
+    (faults.a_restart_forgets_the_interrupted_turns, promises.NOT_LOST, 8),
+    (faults.the_newest_message_is_judged_first, promises.IN_ORDER, 22),
+    (faults.the_channel_is_not_told_of_an_earlier_attempt, promises.ONCE, 0),
+    (faults.the_engine_changes_a_record_behind_the_folds, promises.REBUILT, 0),
+    (faults.a_stopped_ticket_stays_subscribed, promises.STOP, 1),
+    (faults.a_stop_leaves_the_process_running, promises.STOP, 1),
+    (no_stop_check_in("engine.publishing", "still_wanted"), promises.STOP, 33),
+    (no_stop_check_in("engine.turns", "start_turn"), promises.STOP, 21),
+    (no_stop_check_in("engine.calls", "take_call"), promises.STOP, 37),
+    (no_stop_check_in("engine.intake", "receive"), promises.BEFORE_STOP, 25),
+    (no_stop_check_in("engine.intake", "_take_notice"), promises.STOP, 73),
+    (no_stop_check_in("engine.evals", "judge"), promises.STOP, 13),
+    (no_stop_check_in("engine.model_routes", "apply_routing"), promises.BEFORE_STOP, 9),
+    (no_stop_check_in("engine.redaction", "redact"), promises.STOP, 61),
+    (no_stop_check_in("runtime.deliveries", "_next_replies"), promises.STOP, 1),
+    (no_stop_check_in("runtime.service", "_stop_and_look"), promises.STOP, 141),
+    (faults.a_late_request_is_judged_like_any_other, promises.BEFORE_STOP, 1),
+    (faults.a_late_message_joins_a_newer_ticket, promises.BEFORE_STOP, 1),
+    (faults.a_stopped_request_can_be_reevaluated, promises.REEVALUATED, 5),
+    (faults.bulk_reevaluation_overlooks_later_tickets, promises.REEVALUATED, 0),
+    (faults.publishing_does_not_wait_for_the_model_to_read_a_stop, promises.STOP, 13),
+    (faults.public_places_count_as_private, promises.STRANGERS, 18),
+    (faults.the_latest_opening_post_is_read, promises.NO_TRACE, 0),
+    (faults.backstory_is_not_filtered, promises.NO_TRACE, 0),
+    (faults.strangers_count_as_history_left_out, promises.NO_TRACE, 0),
+    (faults.a_requester_renews_the_budget, promises.BUDGET, 2),
+    (faults.strangers_have_no_share_of_the_calls, promises.FLOOD, 10),
+    (faults.a_request_waits_behind_a_flood, promises.FLOOD, 2),
+    (faults.a_request_overtakes_anything, promises.IN_ORDER, 14),
+    (faults.a_restore_carries_nothing_over, promises.SERVED_ONCE, 3),
+    (faults.a_restore_forgets_stops, promises.STAYS_STOPPED, 43),
+    (faults.messages_from_a_lost_log_count_as_new, promises.SERVED_ONCE, 59),
+    (faults.a_repeated_answer_is_sent, promises.ANSWERED_ONCE, 35),
+    (faults.events_take_the_time_of_the_host, promises.TIME, 7),
+    (faults.a_restart_forgets_the_time_of_the_log, promises.TIME, 7),
+]
 
 
-def a_stop_leaves_the_process_running(patch):
-    patch.setattr(Turns, "called_off", lambda self, state: [])
+def first_broken(disk, promise, seed):
+    try:
+        witness = compare_twins(disk, seed) if promise == promises.NO_TRACE else World(disk, seed).run()
+    except Stuck:
+        return promises.SOUND
+    return witness.broken[0][0] if witness.broken else None
 
 
-def the_engine_changes_a_record_behind_the_folds(patch):
-    real = turns.start_turn
-
-    def start_turn(state, id, prompts):
-        state.tickets[id].usage.tokens += 1
-        return real(state, id, prompts)
-
-    patch.setattr("mandated.runtime.turns.start_turn", start_turn)
-
-
-def a_ticket_ends_without_letting_go(patch):
-    patch.setattr(tickets, "release", no_events)
-
-
-FAULTS = {
-    the_gate_forgets_that_a_ticket_was_stopped: referee.GATE,
-    a_listed_name_is_enough_without_its_account: referee.GATE,
-    a_rule_on_trial_starts_work: referee.MANDATE,
-    revalidation_always_passes: referee.MANDATE,
-    a_message_that_is_let_go_waits_for_nothing: referee.NOT_LOST,
-    a_ticket_ends_without_letting_go: referee.NOT_LOST,
-    a_restart_forgets_the_interrupted_turns: referee.NOT_LOST,
-    the_newest_message_is_judged_first: referee.IN_ORDER,
-    the_channel_is_not_told_of_an_earlier_attempt: referee.ONCE,
-    a_stopped_ticket_stays_subscribed: referee.STOP,
-    a_stop_leaves_the_process_running: referee.STOP,
-    the_engine_changes_a_record_behind_the_folds: referee.REBUILT,
-}
-
-
-@pytest.mark.parametrize(("plant", "promise"), FAULTS.items(), ids=[plant.__name__ for plant in FAULTS])
-def test_a_planted_fault_is_found(disk, monkeypatch, plant, promise):
+@pytest.mark.parametrize(("plant", "promise", "seed"), FAULTS, ids=[plant.__name__ for plant, *_ in FAULTS])
+def test_a_planted_fault_is_found(disk, monkeypatch, plant, promise, seed):
     plant(monkeypatch)
 
-    first_findings = (broken[0][0] for seed in range(200) if (broken := World(disk, seed).run().broken))
+    # A change to the product can change what a seed does. Then another of its theme is looked for, which is slower.
+    seeds = chain([seed], (other for other in range(800) if theme_of(other) == theme_of(seed)))
+    found = next((each for each in seeds if first_broken(disk, promise, each) == promise), None)
 
-    assert promise in first_findings
+    assert found is not None
+    if found != seed:
+        warnings.warn(f"{plant.__name__} is found by seed {found}; put that in FAULTS", stacklevel=1)

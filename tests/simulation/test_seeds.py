@@ -1,30 +1,37 @@
-"""MANDATED_SEEDS sets the number of seeds, and MANDATED_FIRST_SEED the first."""
-
-import os
-
 import pytest
 
+from tests.simulation.promises import CASES, TWIN_CASES
+from tests.simulation.runs import COUNT, FIRST, cases_missed, require_promises_kept
+from tests.simulation.twins import compare_twins
 from tests.simulation.world import World
 
-FIRST = int(os.environ.get("MANDATED_FIRST_SEED", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("MANDATED_SEEDS", "200")))
+
+def play(disk, seed):
+    world = World(disk, seed)
+    if world.run().broken:
+        print(*world.referee.events, sep="\n")
+    return world.witness
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_every_promise_is_kept(disk, seed):
-    referee = World(disk, seed).run()
+    require_promises_kept(play, disk, seed)
 
-    if referee.broken:
-        print(*referee.events, sep="\n")
-        promise, detail = referee.broken[0]
-        again = f"MANDATED_FIRST_SEED={seed} MANDATED_SEEDS=1 pytest tests/simulation/test_seeds.py"
-        pytest.fail(f'seed {seed} broke "{promise}": {detail}\nRun it again with: {again}', pytrace=False)
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, COUNT // 5)))
+def test_deleting_what_strangers_did_in_public_changes_nothing(disk, seed):
+    require_promises_kept(compare_twins, disk, seed)
+
+
+def test_the_usual_seeds_reach_every_case(disk):
+    assert not cases_missed(play, disk, CASES, range(140))
+    assert not cases_missed(compare_twins, disk, TWIN_CASES, range(28))
 
 
 def test_a_seed_makes_the_same_history_every_time(disk):
     def history(seed):
         world = World(disk, seed)
-        events = world.run().events
-        return world.clock.seconds, [(kind, data.get("trigger"), data.get("ticket")) for _, kind, data in events]
+        world.run()
+        return [(at, kind, data.get("trigger"), data.get("ticket")) for _, at, kind, data in world.referee.events]
 
-    assert history(1) == history(1) != history(2)
+    assert history(3) == history(3) != history(7)

@@ -1,106 +1,103 @@
 """One seed's run: the real service and store among simulated people, in simulated time. All chance is the seed's."""
 
-import errno
-import json
-import logging
-import sqlite3
-from contextlib import ExitStack, closing, contextmanager, suppress
 from random import Random
-from unittest import mock
+from typing import NamedTuple
 
 import anyio
-import anyio.lowlevel
-import msgspec
-import sqlalchemy as sa
 
-from eventlog.database import connect
-from eventlog.store import Log
+from eventlog.instants import after, instant
 from mandated.audit.simulate import simulate
 from mandated.audit.snapshot import Snapshot
-from mandated.engine.state import Refused
 from mandated.runtime import requests
-from mandated.runtime.config import Config
-from mandated.runtime.founding import found
-from mandated.runtime.home import Home, LockLost
-from mandated.runtime.installation import Installation
-from mandated.runtime.service import running
-from mandated.runtime.stopping import NotRecorded
-from mandated.runtime.writer import Unwritable, Writer
-from projections.folds import fold_page
-from projections.tables import LIVE
-from projections.working_set import WorkingSet
 from tests.simulation import people
 from tests.simulation.clock import Clock
-from tests.simulation.outside import Place, WilfulExecutor, WilfulModel
-from tests.simulation.referee import NOT_LOST, REBUILT, SIMULATED, SOUND, Referee
+from tests.simulation.machine import Limits, Machine
+from tests.simulation.people import OPERATOR
+from tests.simulation.promises import NOT_LOST, SIMULATED, SOUND
+from tests.simulation.referee import Referee
+from tests.simulation.scenes import THEMES
+from tests.simulation.witness import Witness
 
 STEPS = 24
-_READERS_OF_THE_CLOCK = ("service", "deliveries", "model_calls", "clock", "writer", "jobs", "watchdog", "pending_stops")
+# A restore that has lost the log allows this much for a Source's clock.
+_MARGIN_SECONDS = 600
 
 
-class Disk:
-    """Two real SQLite files, emptied for each seed: the log, and one to rebuild its projections in."""
-
-    def __init__(self, folder):
-        self.folder, home = folder, Home(folder)
-        found(home, "", "")
-        self._empty = sqlite3.connect(":memory:")
-        with closing(sqlite3.connect(home.database_file)) as new:
-            new.backup(self._empty)
-        self.log, self.spare = (connect(sa.make_url(f"sqlite:///{folder}/{name}"), writer=True) for name in "ab")
-        for engine in (self.log, self.spare):
-            # A crash here is of the process, never of the machine, so a real sync would only cost time.
-            sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
-            self.empty(engine)
-        self.readers = connect(self.log.url)
-
-    def empty(self, engine):
-        with engine.connect() as connection:
-            self._empty.backup(connection.connection.driver_connection)
-
-    def differences(self):
-        """The tables that folding the log afresh would fill otherwise."""
-        with self.log.connect() as live, self.spare.connect() as fresh:
-            state = WorkingSet(fresh, LIVE)
-            for page in Log(live).pages():
-                fold_page(state, page)
-            return [each.name for each in LIVE if _rows(live, each.name) != _rows(fresh, each.name)]
-
-    def close(self):
-        self._empty.close()
-        self.log.dispose()
-        self.spare.dispose()
-        self.readers.dispose()
+class Backup(NamedTuple):
+    database: object
+    facts: set
+    messages: set
+    time: str
 
 
-def _rows(connection, table):
-    return connection.connection.driver_connection.execute(f"SELECT * FROM {table} ORDER BY 1").fetchall()
+def theme_of(seed):
+    return [*THEMES][seed % len(THEMES)]
 
 
 class World:
     def __init__(self, disk, seed):
-        self.disk, self.dice, self.clock = disk, Random(seed), Clock()
-        self.referee = Referee(self.clock)
+        self.disk, self.dice, self.clock, self.witness = disk, Random(seed), Clock(), Witness()
+        self.theme = theme_of(seed)
+        self.limits = self._some_limits()
+        self.public = {name for name in people.SOURCES if self.dice.random() < 0.5}
+        self.referee = Referee(self.clock, self.limits, self.witness)
+        self.machine = Machine(self, has_model=self.dice.random() < (0.8 if self.theme == "strangers" else 0.5))
         self.calm = False
-        self._has_model = self.dice.random() < 0.5
-        self._context = self._life = self._connection = None
+        self._background = self._running = None
+        self._awaited = {}
+        self.backups, self.one_restore = [], anyio.Lock()
 
     def run(self):
-        """Returns the referee."""
-        self.disk.empty(self.disk.log)
-        for saved in self.disk.folder.glob("pending-stop.*"):
-            saved.unlink()
-        with self._in_place_of_the_real_world():
+        """Returns the witness. The run ends at the first broken promise."""
+        self.disk.empty()
+        with self.machine.in_place_of_the_real_one():
             anyio.run(self._main, backend_options={"loop_factory": self.clock.loop})
-        if not self.referee.broken:
+        for backup in self.backups:
+            backup.database.close()
+        if not self.witness.broken:
             self._inspect()
-        return self.referee
+        return self.witness
+
+    # Chance.
 
     def mishap(self, chance):
         return not self.calm and self.dice.random() < chance
 
     async def delay(self, longest):
         await anyio.sleep(longest * self.dice.random() ** 2 + 0.001)
+
+    async def race(self, thread, longest, eagerness=1):
+        """A delay, or else a stop comes at the worst moment for what the caller does next. Returns whether one did."""
+        if not self.mishap(eagerness * (0.06 if self.theme == "stops" else 0.005)) or "~" in thread:
+            await self.delay(longest)
+            return False
+        # A request can be a stop too, if the model reads it so.
+        message = (people.request if self.machine.has_model and self.dice.random() < 0.4 else people.stop)(self, thread)
+        if self.dice.random() < 0.6:
+            await self.deliver_until_stored(message)
+        else:
+            # It gets into the caller's next transaction.
+            self._background.start_soon(self.deliver, [message])
+        return True
+
+    def _some_limits(self):
+        def tight(small, usual, likely=False):
+            return small if self.dice.random() < (0.7 if likely else 0.3) else usual
+
+        crowded = self.theme == "strangers"
+        return Limits(
+            slots=tight(1, 4),
+            calls_per_day=tight(10, 2000, crowded),
+            candidates_per_call=tight(2, 20, crowded),
+            turns_per_ticket=tight(2, 50, crowded),
+            tokens_per_ticket=tight(1000, 5_000_000),
+            unattended_turns=tight(1, 10),
+            inferred_tickets_per_day=tight(1, 25),
+            stranger_megabytes_per_day=tight(0.0005, 100),
+        )
+
+    def some_policy(self):
+        return people.some_policy(self.dice, welcoming=self.theme == "strangers")
 
     def some_ticket(self):
         return f"T-{self.dice.randint(1, max(1, len(self.referee.tickets)))}"
@@ -112,55 +109,95 @@ class World:
     def pull_requests(self):
         return [name for name in self.referee.threads if name.endswith("/pr")]
 
+    # Messages.
+
+    async def deliver(self, arrivals, *, history=False):
+        """Again and again, until they are acknowledged."""
+        for source in people.SOURCES:
+            if batch := [arrival for arrival in arrivals if arrival.key.startswith(source)]:
+                receive = requests.Receive(source=source, arrivals=batch, history=history, person=OPERATOR)
+                await self.machine.perform(receive)
+                self.witness.acknowledged.update(() if history else (arrival.key for arrival in batch))
+
+    async def deliver_until_stored(self, arrival):
+        """Returns as soon as the log has it, which is before the service can act on it."""
+        stored = self._awaited[arrival.key] = anyio.Event()
+        self._background.start_soon(self.deliver, [arrival])
+        with anyio.move_on_after(2):
+            await stored.wait()
+
+    def backstory(self, thread):
+        return ()
+
+    # Backups.
+
+    def back_up(self):
+        referee = self.referee
+        backup = Backup(self.disk.backup(), {*self.witness.facts}, {*referee.triggers}, referee.once_rules.time)
+        self.backups.append(backup)
+
+    def was_restored(self, backup, events, *, lost):
+        old, witness, now = self.referee, self.witness, self.clock.now()
+        since = {fact[0] for fact in witness.facts - backup.facts}
+        for fact, what in (("served", "a request was served"), ("stopped", "a stop"), ("answered", "an answer")):
+            old.reached(f"a restore goes back to before {what}", fact in since)
+        old.reached("a restore is made with the clock behind the log", now < backup.time)
+        self.referee = old.restored(events)
+        if not lost:
+            self.referee.stop_rules.cutoffs = old.stop_rules.cutoffs
+            return
+        # A later backup would be a readable copy of what was lost.
+        while self.backups[-1] is not backup:
+            self.backups.pop().database.close()
+        witness.log_is_lost(backup.facts, backup.messages)
+        # With the log gone, only the host's clock can say which time was lost. If it is far off, that cannot work.
+        for key in witness.lost - backup.messages:
+            written = witness.said[key].sent_at
+            if written and not after(backup.time, -_MARGIN_SECONDS) <= instant(written) <= now:
+                witness.forget(key)
+
+    # What the service does.
+
+    def service_starts(self):
+        referee = self.referee
+        referee.disturbed_at = self.clock.seconds
+        behind = self.clock.now() < referee.once_rules.time
+        referee.reached("the service restarts with the clock behind the log", behind)
+
+    def committed(self, events):
+        if not self.witness.broken:
+            self.referee.committed(events)
+        if self.witness.broken:
+            self._running.cancel()
+        for key in [key for key in self._awaited if key in self.referee.triggers]:
+            self._awaited.pop(key).set()
+
+    def model_asked(self, cards, policy_hash):
+        if not self.witness.broken:
+            self.referee.stranger_rules.model_asked(cards, policy_hash)
+
+    def executor_reads(self, ticket, given):
+        """A briefing, or the messages of one Thread."""
+
+    # The run.
+
     async def _main(self):
-        async with anyio.create_task_group() as machine:
-            machine.start_soon(self._supervise)
-            await self._insist(
-                requests.ApplyPolicy(policy=people.some_policy(self.dice), origin="", person=people.OPERATOR)
-            )
-            async with anyio.create_task_group() as errands:
-                for _ in range(STEPS):
-                    await self.delay(2)
-                    errands.start_soon(self._step)
-            await self._come_to_rest()
-            self._end_life(crash=True)
-            machine.cancel_scope.cancel()
+        async with anyio.create_task_group() as self._background:
+            self._background.start_soon(self.machine.supervise)
+            with anyio.CancelScope() as self._running:
+                await self.machine.perform(requests.ApplyPolicy(policy=self.some_policy(), origin="", person=OPERATOR))
+                self.back_up()
+                await self._play()
+                await self._come_to_rest()
+            self.machine.end_life(crash=True)
+            self._background.cancel_scope.cancel()
 
-    async def _step(self):
-        roll = self.dice.random()
-        if roll < 0.72:
-            await self._post()
-        elif roll < 0.92:
-            await self._insist(people.some_command(self))
-        elif roll < 0.95:
-            await self._insist(requests.SetPaused(paused=True, person=people.OPERATOR))
-            await self.delay(10)
-            await self._insist(requests.SetPaused(paused=False, person=people.OPERATOR))
-        else:
-            self._end_life(crash=self.dice.random() < 0.8)
-
-    async def _post(self):
-        """Late, and so out of order; perhaps twice; and again for as long as it is not acknowledged."""
-        arrivals = [people.some_arrival(self) for _ in range(self.dice.choice([1, 1, 1, 2]))]
-        for history in self.dice.choices([(False,), (False, False), (True, False)], [8, 1.5, 0.5])[0]:
-            await self.delay(2)
-            for source in people.SOURCES:
-                if batch := [arrival for arrival in arrivals if arrival.key.startswith(source)]:
-                    receive = requests.Receive(source=source, arrivals=batch, history=history, person=people.OPERATOR)
-                    await self._insist(receive)
-                    self.referee.acknowledged.update(() if history else (arrival.key for arrival in batch))
-
-    async def _insist(self, request):
-        for _ in range(100):
-            try:
-                if self._context:
-                    return await request.perform(self._context)
-            except Refused:
-                return None
-            except (LockLost, Unwritable, NotRecorded):
-                pass
-            await anyio.sleep(0.3)
-        raise AssertionError(f"the service never took {request}")
+    async def _play(self):
+        scenes = THEMES[self.theme]
+        async with anyio.create_task_group() as steps:
+            for scene in self.dice.choices([*scenes], scenes.values(), k=STEPS):
+                await self.delay(3)
+                steps.start_soon(scene, self)
 
     async def _come_to_rest(self):
         self.calm = True
@@ -169,91 +206,17 @@ class World:
             before = len(events)
             await anyio.sleep(4)
             if len(events) == before:
-                # Past every back-off, and into another day's budgets.
-                self.clock.seconds += 86_400
-                await self._insist(requests.JudgeHistory())
+                # Past every back-off, and into another day's budgets even if the log's time runs slowly.
+                self.clock.seconds += 2 * 86_400
+                await self.machine.perform(requests.JudgeHistory())
                 await anyio.sleep(4)
                 if len(events) == before:
                     return
         self.referee.require(False, SOUND, "it never comes to rest")
 
-    async def _supervise(self):
-        while True:
-            self._has_model ^= self.mishap(0.1)
-            installation = self._install()
-            with self.disk.log.connect() as self._connection:
-                writer = Writer(self._connection, installation, self.clock.now)
-                self._context = requests.Context(writer, installation)
-                with anyio.CancelScope() as self._life, suppress(LockLost, Unwritable):
-                    async with running(writer, installation, patient=True) as service:
-                        await service.run_forever()
-                # Whoever is still inside the writer leaves before its connection goes.
-                writer.lost = True
-                with suppress(LockLost):
-                    await writer.submit(lambda state: None)
-            self._context = None
-            await self.delay(2)
-            self._compare_with_a_rebuild()
-
-    def _end_life(self, *, crash):
-        if self._context:
-            self._context.writer.lost |= crash
-            self._life.cancel()
-
-    def _install(self):
-        dice, home = self.dice, Home(self.disk.folder)
-        tight = {"turns_per_ticket": 3, "tokens_per_ticket": 1000, "unattended_turns": 1, "inferred_tickets_per_day": 1}
-        config = {
-            "sources": {name: {"kind": "inbox", "repository": "shop.git"} for name in people.SOURCES},
-            "executor": {"kind": "command", "command": ["agent"], "slots": dice.choice([1, 4])},
-            "budgets": {name: limit for name, limit in tight.items() if dice.random() < 0.3},
-            "health": {"min_free_megabytes": 0},
-        }
-        if self._has_model:
-            limits = {"calls_per_day": dice.choice([8, 2000, 2000]), "candidates_per_call": dice.choice([2, 20])}
-            config["model"] = {"base_url": "http://model.invalid", "name": "simulated", **limits}
-        home.config = msgspec.convert(config, Config)
-        home.database, home._readers = self.disk.log.url, self.disk.readers
-        installation = Installation(home, {})
-        installation.sources = {name: Place(self, name) for name in people.SOURCES}
-        installation.executor = WilfulExecutor(self)
-        return installation
-
-    async def _in_thread(self, work, *arguments, limiter=None, abandon_on_cancel=False):
-        """In place of threads. The writer's is the one with a limiter, and a commit that appends takes time."""
-        await anyio.lowlevel.checkpoint()
-        if limiter is None:
-            return work(*arguments)
-        writer, raw = self._context.writer, self._connection.connection.driver_connection
-        with mock.patch.object(self._connection, "commit", self._commit):
-            result = work(*arguments)
-        rows = raw.execute("SELECT position, type, data FROM events WHERE position > ?", [len(self.referee.events)])
-        if appended := [(position, kind, json.loads(data)) for position, kind, data in rows]:
-            self.referee.committed(appended)
-            with anyio.CancelScope(shield=True):
-                await self.delay(0.15)
-        if writer.lost:
-            raise LockLost
-        return result
-
-    def _commit(self):
-        """The disk may be full, and a crash may come just before or after."""
-        if Log(self._connection).head().position > len(self.referee.events):
-            if self.mishap(0.015):
-                raise OSError(errno.ENOSPC, "No space left on device")
-            if self.mishap(0.005):
-                self._end_life(crash=True)
-            if self._context.writer.lost and self.dice.random() < 0.5:
-                raise LockLost
-        sa.Connection.commit(self._connection)
-
-    def _compare_with_a_rebuild(self):
-        differing = self.disk.differences()
-        self.referee.require(not differing, REBUILT, differing)
-
     def _inspect(self):
         referee = self.referee
-        self._compare_with_a_rebuild()
+        self.machine.compare_with_a_rebuild()
         referee.at_rest()
         with self.disk.log.connect() as connection:
             state = Snapshot(connection)
@@ -261,22 +224,5 @@ class World:
             referee.require(not busy, NOT_LOST, f"{busy} never got on")
             result = simulate(state, state.policy(referee.hash))
         differing = [row["id"] for name in ("flips", "needs_assessment", "redacted") for row in result[name]]
-        differing = [id for id in differing if referee.decided_under[id] == referee.hash]
+        differing = [id for id in differing if referee.decisions[id][1] == referee.hash]
         referee.require(not differing and not result["tickets"], SIMULATED, differing)
-
-    @contextmanager
-    def _in_place_of_the_real_world(self):
-        def logged(_, *parts, exc_info=None):
-            trace = exc_info and logging.Formatter().formatException((type(exc_info), exc_info, exc_info.__traceback__))
-            self.referee.require(not trace, SOUND, f"{parts}\n{trace}")
-
-        stand_ins = {
-            "anyio.to_thread.run_sync": self._in_thread,
-            "mandated.assessment.model.ModelRouter": lambda settings, environ: WilfulModel(self, settings),
-            "mandated.runtime.failures.logger.warning": logged,
-            **{f"mandated.runtime.{module}.time": self.clock for module in _READERS_OF_THE_CLOCK},
-        }
-        with ExitStack() as patches:
-            for target, stand_in in stand_ins.items():
-                patches.enter_context(mock.patch(target, stand_in))
-            yield

@@ -1,0 +1,220 @@
+"""Faults to plant in the product. Each takes pytest's `monkeypatch`."""
+
+import sys
+
+from msgspec.structs import replace
+
+from eventlog.events import InputAdded, MandateWithdrawn, TicketEnded
+from eventlog.policy import SourcePolicy
+from mandated.engine import commands, evals, intake, lanes, routing, stops, tickets, turns, visibility
+from mandated.engine.authority import gate, standing
+from mandated.runtime import carry_over, deliveries, service
+from mandated.runtime.clock import LogClock
+from mandated.runtime.transaction import Transaction
+from mandated.runtime.turns import Turns
+from projections.folds import tickets as ticket_folds
+from projections.folds.registry import FOLDS
+from projections.folds.schedule import schedule_publishing
+
+
+def no_events(*arguments, **keywords):
+    yield from ()
+
+
+def the_gate_forgets_that_a_ticket_was_stopped(patch):
+    real = gate.gate
+    patch.setattr("mandated.engine.decisions.gate", lambda it, policy: real(replace(it, newest_stopped=False), policy))
+
+
+def a_listed_name_is_enough_without_its_account(patch):
+    patch.setattr(standing, "is_listed", lambda state, policy, trigger: bool(standing.list_entry(policy, trigger)))
+
+
+def a_rule_on_trial_starts_work(patch):
+    def acting(inputs, policy, matched):
+        return matched if gate.mode_for(inputs, policy) == "auto" else ()
+
+    patch.setattr("mandated.engine.decisions.acting_rules", acting)
+
+
+def revalidation_always_passes(patch):
+    patch.setattr("mandated.engine.authority.revalidation.revalidation_failure", lambda *_: None)
+
+
+def a_message_that_is_let_go_waits_for_nothing(patch):
+    patch.setattr(routing, "_requeue_if_unowned", no_events)
+
+
+def the_newest_message_is_judged_first(patch):
+    patch.setattr("mandated.runtime.evals.judge", lambda state, waiting: evals.judge(state, waiting[::-1]))
+
+
+def a_restart_forgets_the_interrupted_turns(patch):
+    patch.setattr(service, "recover", no_events)
+
+
+def the_channel_is_not_told_of_an_earlier_attempt(patch):
+    real = deliveries.Outgoing
+    patch.setattr(deliveries, "Outgoing", lambda **fields: real(**fields | {"maybe_sent": False}))
+
+
+def a_stopped_ticket_stays_subscribed(patch):
+    real = FOLDS[TicketEnded]
+
+    def ended(state, event, position, at):
+        real(state, event, position, at)
+        if event.outcome == "stopped":
+            state.edit_thread(state.tickets[event.ticket].thread).subscribers += (event.ticket,)
+
+    patch.setitem(FOLDS, TicketEnded, ended)
+
+
+def a_stop_leaves_the_process_running(patch):
+    patch.setattr(Turns, "called_off", lambda self, state: [])
+
+
+def the_engine_changes_a_record_behind_the_folds(patch):
+    real = turns.start_turn
+
+    def start_turn(state, id, prompts):
+        state.tickets[id].usage.tokens += 1
+        return real(state, id, prompts)
+
+    patch.setattr("mandated.runtime.turns.start_turn", start_turn)
+
+
+def a_ticket_ends_without_letting_go(patch):
+    patch.setattr(tickets, "release", no_events)
+
+
+# Stops.
+
+
+def no_stop_check_in(module, function):
+    """Removes one call of `decide_stops`."""
+
+    def plant(patch):
+        def decide_stops(state):
+            return no_events() if sys._getframe(1).f_code.co_name == function else stops.decide_stops(state)
+
+        patch.setattr(f"mandated.{module}.decide_stops", decide_stops)
+
+    plant.__name__ = f"no_stop_check_in_{function.strip('_')}"
+    return plant
+
+
+def a_late_request_is_judged_like_any_other(patch):
+    patch.setattr("mandated.engine.decisions.written_before_stop", lambda *_: False)
+
+
+def a_late_message_joins_a_newer_ticket(patch):
+    patch.setattr(routing, "_came_after_the_stop", lambda *_: False)
+
+
+def a_stopped_request_can_be_reevaluated(patch):
+    real = commands.reevaluation_obstacle
+
+    def obstacle(state, decision):
+        return None if "a stop followed" in (found := real(state, decision) or "") else found
+
+    patch.setattr(commands, "reevaluation_obstacle", obstacle)
+
+
+def bulk_reevaluation_overlooks_later_tickets(patch):
+    patch.setattr(commands, "bulk_reevaluation_obstacle", commands.reevaluation_obstacle)
+
+
+def publishing_does_not_wait_for_the_model_to_read_a_stop(patch):
+    real = FOLDS[InputAdded]
+
+    def fold(state, event, position, at):
+        real(state, event, position, at)
+        state.tickets.edit(event.ticket).screening = ()
+        schedule_publishing(state, state.tickets[event.ticket])
+
+    patch.setitem(FOLDS, InputAdded, fold)
+
+
+# Strangers.
+
+
+def public_places_count_as_private(patch):
+    real = SourcePolicy.takes_followups
+    patch.setattr(SourcePolicy, "takes_followups", lambda self, public: real(self, public=False))
+
+
+def the_latest_opening_post_is_read(patch):
+    real = Transaction.latest_opening
+    patch.setattr(Transaction, "latest_opening", lambda self, thread, before: real(self, thread, self.position + 1))
+
+
+def backstory_is_not_filtered(patch):
+    def everything(state, ticket, thread, arrivals):
+        return [(visibility.as_trigger(state, each), each.text) for each in arrivals if not each.opening]
+
+    real = visibility.readable_backstory
+    patch.setattr(
+        "mandated.runtime.briefing.readable_backstory",
+        lambda *given: [each for each in real(*given) if each[0].opening] + everything(*given),
+    )
+
+
+def strangers_count_as_history_left_out(patch):
+    def count(state, ticket, thread, senders, before):
+        return sum(n for _, n in state.count_by_sender(thread, senders._replace(anyone_in_public=True), before))
+
+    patch.setattr(visibility, "_count_readable", count)
+
+
+def a_requester_renews_the_budget(patch):
+    def count(ticket, input, sign):
+        real(ticket, replace(input, listed=True), sign)
+
+    real = ticket_folds._count
+    patch.setattr(ticket_folds, "_count", count)
+
+
+def strangers_have_no_share_of_the_calls(patch):
+    patch.setattr("mandated.runtime.model_calls.has_calls_left", lambda *_: True)
+
+
+def a_request_waits_behind_a_flood(patch):
+    patch.setattr(lanes, "_flood_ahead", lambda *_: False)
+
+
+def a_request_overtakes_anything(patch):
+    patch.setattr(lanes, "_flood_ahead", lambda *_: True)
+
+
+# Restores, restarts and the clock.
+
+
+def a_restore_carries_nothing_over(patch):
+    patch.setattr(carry_over._CatchingUp, "run", no_events)
+
+
+def a_restore_forgets_stops(patch):
+    real = carry_over.carry_over
+
+    def without_stops(state, old, person):
+        stopped = {each.event.ticket for each in old.since if isinstance(each.event, MandateWithdrawn)}
+        old.since = [each for each in old.since if getattr(each.event, "ticket", None) not in stopped]
+        return real(state, old, person)
+
+    patch.setattr("tests.simulation.machine.carry_over", without_stops)
+
+
+def messages_from_a_lost_log_count_as_new(patch):
+    patch.setattr(intake, "in_gap", lambda *_: False)
+
+
+def a_repeated_answer_is_sent(patch):
+    patch.setattr("mandated.engine.calls.earlier_answers", lambda *_: [])
+
+
+def events_take_the_time_of_the_host(patch):
+    patch.setattr(LogClock, "now", lambda self: self._host())
+
+
+def a_restart_forgets_the_time_of_the_log(patch):
+    patch.setattr(LogClock, "load", lambda self, connection: None)

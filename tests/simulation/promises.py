@@ -1,0 +1,67 @@
+"""The rules that a run must keep, and the cases that the runs must reach for that to mean something."""
+
+GATE = "the Gate follows its model"
+MANDATE = "no work without a valid Mandate"
+NOT_LOST = "no acknowledged Trigger is lost or left undecided"
+IN_ORDER = "each Trigger is decided once, in order"
+ONCE = "each reply is sent once, in order"
+REBUILT = "live state equals rebuilt state"
+SIMULATED = "the policy in force flips nothing"
+ONE_TURN = "a Ticket has one process at a time"
+SOUND = "the program never fails"
+
+STOP = "nothing after a stop"
+BEFORE_STOP = "nothing written before a stop starts work"
+REEVALUATED = "reevaluation restarts nothing that was stopped or done"
+
+STRANGERS = "strangers' words reach an Executor only where follow-ups are open"
+NO_TRACE = "deleting what strangers did in public changes nothing"
+BUDGET = "only a listed person or a retry renews a budget"
+FLOOD = "a flood neither delays a listed person nor uses up their model calls"
+
+SERVED_ONCE = "no request is served twice"
+ANSWERED_ONCE = "no answer is sent twice"
+STAYS_STOPPED = "stopped work stays stopped"
+TIME = "event times never go backwards"
+
+CASES = (
+    "a message arrives after the stop that covers it",
+    "such a message arrives while a newer Ticket is on its Thread",
+    "such a message arrives where it could resume a Ticket",
+    "a stop waits while its Ticket is about to publish",
+    "the model reads a stop while work waits to be published",
+    "a stop is decided during a pause",
+    "a stopped request is put up for reevaluation",
+    "a bulk reevaluation meets a Thread that has had a Ticket since",
+    "a message is reevaluated",
+    "a stranger writes on a live Ticket's public Thread",
+    "a stranger's public follow-up is let in by the policy",
+    "an unlisted person writes to a Ticket that is over budget",
+    "a listed person renews a budget",
+    "a retry renews a budget",
+    "a request overtakes strangers",
+    "a stranger gets daily_limit",
+    "a listed person is judged after strangers got daily_limit",
+    "an answer is repeated after a turn was cut off",
+    "a message is held after a restore with a lost log",
+    "a served request arrives again after a restore",
+    "a restore goes back to before a request was served",
+    "a restore goes back to before a stop",
+    "a restore goes back to before an answer",
+    "the service restarts with the clock behind the log",
+    "a restore is made with the clock behind the log",
+    "an event is appended after the clock jumped ahead",
+)
+
+STRANGERS_ACTS = (
+    *("comments", "edits", "deletes", "closes", "says stop"),
+    *("runs a bot", "floods", "repeats", "takes a name"),
+)
+TWIN_CASES = (
+    *(f"a stranger {act} on a live Ticket's Thread" for act in STRANGERS_ACTS),
+    "an Executor reads a Thread",
+    "an Executor reads an opening post that was edited since",
+    "a briefing has backstory",
+    "a briefing leaves out history",
+    "a budget is reached",
+)
