@@ -129,7 +129,8 @@ async def test_commits_outlive_the_clean_up_and_can_be_published(tmp_path):
 
     result = await rig.run(f"{commit}; head -c 9000000 /dev/zero > .git/junk", repository=repository)
 
-    assert "the host deleted 1 of the files that it wrote" in result.cause
+    # If the junk is caught while it is still small, the checked-out file goes too.
+    assert any(f"the host deleted {count} of the files that it wrote" in result.cause for count in (1, 2))
     await rig.output("git fsck --no-dangling", repository=repository)
 
     async def wanted():
