@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -28,22 +29,17 @@ from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 
 
+@dataclass(eq=False, repr=False)
 class LocalExecutor:
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        home: Path,
-        environ: Mapping[str, str],
-        secrets: Callable[[], Sequence[str]],
-        min_free_bytes: int = 0,
-    ) -> None:
-        self._settings = settings
-        self._home = home
-        self._store = home
+    settings: ExecutorSettings
+    home: Path
+    environ: Mapping[str, str]
+    service_secrets: Callable[[], Sequence[str]]
+    min_free_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        self._store = self.home
         """Holds the workspaces, mirrors and transcripts."""
-        self._environ = environ
-        self._service_secrets = secrets
-        self._limits = Limits(settings.limits, min_free_bytes)
         self._mirrors: dict[str, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
@@ -75,10 +71,9 @@ class LocalExecutor:
         secrets = self._all_secrets(repository)
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
         commits = partial(self._commits, workspace, repository, turn)
+        publisher = Publisher(self.settings.commits, self.environ, secrets, workspace, commits, mirror, repository)
         try:
-            return await Publisher(
-                self._settings.commits, self._environ, secrets, workspace, commits, mirror, repository
-            ).publish(wanted)
+            return await publisher.publish(wanted)
         except Refusal as refusal:
             raise Refusal(secrets.mask(str(refusal))) from None
         except (ExecutorError, NotStarted, OSError) as error:
@@ -91,25 +86,25 @@ class LocalExecutor:
         await self._workspace(ticket).remove()
 
     async def check(self) -> list[Finding]:
-        return await check_sandbox(self._settings, self._environ, self._all_secrets(None), self._sandbox)
+        return await check_sandbox(self.settings, self.environ, self._all_secrets(None), self._sandbox)
 
     def secrets(self) -> Sequence[str]:
-        model, temporal = self._settings.model, self._settings.temporal
+        model, temporal = self.settings.model, self.settings.temporal
         names = [model.api_key_env if model else None, *((temporal.key_env, temporal.api_key_env) if temporal else ())]
-        return [value for name in names if name and (value := self._environ.get(name, "").strip())]
+        return [value for name in names if name and (value := self.environ.get(name, "").strip())]
 
     async def _run(self, turn: Turn, host: Host, transcript: Transcript, secrets: Secrets) -> TurnResult:
-        settings, repository = self._settings, turn.repository
+        settings, repository = self.settings, turn.repository
         workspace = self._workspace(turn.briefing.ticket)
         mirror = self._mirror(repository) if repository else None
         sandbox = self._sandbox(workspace, mirror)
         agent = sandbox.resolve(settings.command)
-        variables = configured_variables(settings, self._environ, secrets)
-        key = model_key(settings, self._environ)
+        variables = configured_variables(settings, self.environ, secrets)
+        key = model_key(settings, self.environ)
         # The protocol libraries take seconds to import. In a thread, that does not block the service.
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_import_acp_driver)
         workspace.create()
-        preparation = Preparation(settings, workspace, sandbox, transcript)
+        preparation = Preparation(sandbox, transcript)
         await preparation.leave_other_repository(repository, mirror)
         await self._check_out(preparation, repository)
         async with open_network(sandbox, transcript, variables, key, partial(record_tokens, host)) as env:
@@ -127,8 +122,7 @@ class LocalExecutor:
             await preparation.check_out(repository, self._mirror(repository))
 
     async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
-        sandbox = self._sandbox(workspace, self._mirror(repository))
-        return await take_commits(sandbox, repository.branch)
+        return await take_commits(self._sandbox(workspace, self._mirror(repository)), repository.branch)
 
     def _transcript_path(self, turn: Turn) -> Path:
         return transcripts_of(self._store, turn.briefing.ticket) / f"{turn.number:04}.log"
@@ -137,17 +131,16 @@ class LocalExecutor:
         return Workspace(self._store / "workspaces" / ticket)
 
     def _mirror(self, repository: Repository) -> Mirror:
-        return self._mirrors.setdefault(repository.url, Mirror(self._store, repository.url, self._environ))
+        return self._mirrors.setdefault(repository.url, Mirror(self._store, repository.url, self.environ))
 
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
-        kind = Sandbox if self._settings.sandbox == "none" else Bubblewrap
-        return kind(
-            self._settings, self._home, self._environ, workspace, mirror.folder if mirror else None, self._limits
-        )
+        kind = Sandbox if self.settings.sandbox == "none" else Bubblewrap
+        limits = Limits(self.settings.limits, self.min_free_bytes)
+        return kind(self.settings, self.home, self.environ, workspace, mirror.folder if mirror else None, limits)
 
     def _all_secrets(self, repository: Repository | None) -> Secrets:
         credential = repository.authorization.split()[-1:] if repository and repository.authorization else []
-        return Secrets([*self._service_secrets(), *self.secrets(), *credential])
+        return Secrets([*self.service_secrets(), *self.secrets(), *credential])
 
 
 def _import_acp_driver() -> Driver:

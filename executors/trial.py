@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Final
+from typing import Final, NoReturn
 
 import anyio
 from msgspec.structs import replace
@@ -45,14 +45,10 @@ class _NullHost:
 
     tokens = 0
 
-    async def call(self, call: dict[str, Any]) -> None:
+    async def call(self, *_: object, **__: object) -> NoReturn:
         raise Refusal("this is only a test")
 
-    async def read(self, thread: str) -> list[dict[str, Any]]:
-        raise Refusal("this is only a test")
-
-    async def skill(self, name: str) -> str:
-        raise Refusal("this is only a test")
+    read = skill = call
 
     async def spent(self, tokens: int) -> None:
         self.tokens += tokens
@@ -63,7 +59,7 @@ class TrialExecutor(LocalExecutor):
 
     async def check(self) -> list[Finding]:
         # `setup` expects a repository, and this turn has none.
-        self._settings = replace(self._settings, setup=())
+        self.settings = replace(self.settings, setup=())
         host, result = _NullHost(), TurnResult("failed", "its model's endpoint keeps failing")
         with TemporaryDirectory() as folder:
             self._store = Path(folder)
@@ -73,7 +69,7 @@ class TrialExecutor(LocalExecutor):
                 tasks.cancel_scope.cancel()
             notes = self._transcript_lines()
         failures = [note for note in notes if _FAILED_REQUEST.match(note)]
-        if result.outcome == "finished" and (host.tokens or not self._settings.model):
+        if result.outcome == "finished" and (host.tokens or not self.settings.model):
             return [Finding("ok", "agent", "it finished a short test turn")]
         if result.outcome == "finished" and not failures:
             return [Finding("warning", "agent", "it finished a test turn without asking the model in [executor.model]")]

@@ -22,11 +22,8 @@ async def drive(context: TurnContext) -> None:
             tasks.start_soon(context.transcript.copy, agent.stderr)
             async for call in context.transcript.json_lines(agent.stdout, "tool"):
                 if isinstance(call, UnreadableLine):
-                    report_error = (
-                        call.cause
-                        if call.line.lstrip().startswith(b"{") and _REPORT.search(call.line)
-                        else report_error
-                    )
+                    if call.line.lstrip().startswith(b"{") and _REPORT.search(call.line):
+                        report_error = call.cause
                     continue
                 report_error = None if call["tool"] == "report" else report_error
                 context.transcript.write(msgspec.json.encode(call).decode())

@@ -18,23 +18,23 @@ EXAMPLE_MODEL_URL: Final = "https://models.example.com/v1"
 _PREFIX: Final = Path("/opt/opencode")
 
 
-class Limits(NamedTuple):
-    """In tokens. Without them, OpenCode asks every model for 32,000 tokens in `max_tokens`."""
+class TokenLimits(NamedTuple):
+    """Without them, OpenCode asks every model for 32,000 tokens in `max_tokens`."""
 
     context: int
     output: int
 
 
-_UNKNOWN_MODEL: Final = Limits(32_768, 4_096)
+_UNKNOWN_MODEL: Final = TokenLimits(32_768, 4_096)
 """Small enough for nearly any model."""
 
 # Each holds for the whole family, so some members can do more. OpenCode never asks for more than 32,000 tokens.
 _FAMILIES: Final = {
-    r"gpt-5[\w.]*-chat": Limits(128_000, 16_384),
-    r"gpt-5|gpt-4\.1|o[34]\b": Limits(200_000, 32_000),
-    r"gpt-4o(?!-2024-05)": Limits(128_000, 16_384),
-    r"claude-(opus|sonnet|haiku)-": Limits(200_000, 32_000),
-    r"deepseek-(chat|reasoner)": Limits(64_000, 8_192),
+    r"gpt-5[\w.]*-chat": TokenLimits(128_000, 16_384),
+    r"gpt-5|gpt-4\.1|o[34]\b": TokenLimits(200_000, 32_000),
+    r"gpt-4o(?!-2024-05)": TokenLimits(128_000, 16_384),
+    r"claude-(opus|sonnet|haiku)-": TokenLimits(200_000, 32_000),
+    r"deepseek-(chat|reasoner)": TokenLimits(64_000, 8_192),
 }
 _OPENAI_REASONING: Final = re.compile(r"gpt-[5-9]|o\d\b")
 
@@ -71,12 +71,12 @@ def starter(url: str | None, model: str | None, context: int | None, output: int
     return Starter(config, to_do=to_do)
 
 
-def _limits(default: Limits, context: int | None, output: int | None) -> Limits:
+def _limits(default: TokenLimits, context: int | None, output: int | None) -> TokenLimits:
     context = default.context if context is None else context
     output = min(default.output, context // 4) if output is None else output
     if not 0 < output < context:
         raise BadInput(f"--output-tokens ({output}) must be above 0 and below --context-tokens ({context})")
-    return Limits(context, output)
+    return TokenLimits(context, output)
 
 
 def _provider_package(url: str, model: str) -> str:

@@ -11,22 +11,19 @@ from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
 from executors.sandbox.transcript import Transcript, TurnFailed
-from executors.sandbox.workspace import Checkout, Workspace
-from executors.settings import ExecutorSettings
+from executors.sandbox.workspace import Checkout
 
 
 @dataclass(frozen=True)
 class Preparation:
     """Each step may raise NotStarted or ExecutorError, and is safe to repeat."""
 
-    settings: ExecutorSettings
-    workspace: Workspace
     sandbox: Sandbox
     transcript: Transcript
 
     async def leave_other_repository(self, repository: Repository | None, mirror: Mirror | None) -> None:
         """A Ticket that moves from a private repository to a public one must not bring the files along."""
-        workspace, name = self.workspace, mirror.folder.name if mirror else ""
+        workspace, name = self.sandbox.workspace, mirror.folder.name if mirror else ""
         earlier = workspace.origin.read()
         if earlier == name:
             return
@@ -46,7 +43,7 @@ class Preparation:
         workspace.origin.write(name)
 
     async def check_out(self, repository: Repository, mirror: Mirror) -> None:
-        checkout = self.workspace.checkout.read()
+        checkout = self.sandbox.workspace.checkout.read()
         if checkout is None or checkout.branch != repository.branch:
             await self._start_branch(repository, mirror)
             return
@@ -61,15 +58,16 @@ class Preparation:
         """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
         script = self.sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
         await self._run("restoring the last commits", [*script, "pack" if commits.pack else ""], {}, data=commits.pack)
-        self.workspace.set_up.path.unlink(missing_ok=True)
+        self.sandbox.workspace.set_up.path.unlink(missing_ok=True)
 
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
         """Run the set-up command, once for each branch and again when the command changes."""
-        done = repr((self.settings.setup, repository and repository.branch))
-        if self.settings.setup and self.workspace.set_up.read() != done:
+        command, last_run = self.sandbox.settings.setup, self.sandbox.workspace.set_up
+        done = repr((command, repository and repository.branch))
+        if command and last_run.read() != done:
             self.transcript.note("set-up")
-            await self._run("the set-up command", self.sandbox.resolve(self.settings.setup), env, configured=True)
-            self.workspace.set_up.write(done)
+            await self._run("the set-up command", self.sandbox.resolve(command), env, configured=True)
+            last_run.write(done)
 
     async def _start_branch(self, repository: Repository, mirror: Mirror) -> None:
         heads = await mirror.refresh(repository)
@@ -77,25 +75,25 @@ class Preparation:
         if heads.branch:
             ref = f"refs/heads/{repository.branch}"
         elif repository.start:
-            ref = start_ref(self.workspace.root.name)
+            ref = start_ref(self.sandbox.workspace.root.name)
             start = await mirror.fetch_start(repository, ref)
         else:
             ref = f"refs/heads/{heads.base_name}"
         await self._update_clone(repository, mirror, heads, start=ref)
-        self.workspace.checkout.write(Checkout(branch=repository.branch, start=start))
+        self.sandbox.workspace.checkout.write(Checkout(branch=repository.branch, start=start))
 
     async def _update_clone(self, repository: Repository, mirror: Mirror, heads: Heads, start: str) -> None:
         origin = str(self.sandbox.inside(mirror.folder))
-        sign_off = "sign-off" if self.settings.commits.sign_off else ""
+        sign_off = "sign-off" if self.sandbox.settings.commits.sign_off else ""
         script = self.sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
         await self._run("the clone", script, {})
 
     async def _run(
         self, what: str, command: list[str], env: Mapping[str, str], *, configured: bool = False, data: bytes = b""
     ) -> None:
-        problem = f"took more than setup_minutes ({self.settings.setup_minutes:g})"
+        problem = f"took more than setup_minutes ({self.sandbox.settings.setup_minutes:g})"
         try:
-            with anyio.move_on_after(self.settings.setup_minutes * 60):
+            with anyio.move_on_after(self.sandbox.settings.setup_minutes * 60):
                 async with self.sandbox.start(command, env, configured=configured) as child:
                     async with anyio.create_task_group() as tasks:
                         tasks.start_soon(child.feed, data)

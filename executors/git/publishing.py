@@ -1,8 +1,8 @@
 """Checks a Ticket's commits and pushes them."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Final
 
@@ -36,7 +36,7 @@ class Publisher:
         if checkout is None or checkout.branch != self.repository.branch:
             raise Refusal(f"There is no work on {self.repository.branch} yet. Commit it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
-        with self._quarantine() as quarantine:
+        with closing(Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)) as quarantine:
             with within_limits(self.settings):
                 tip = await self._take_commits(quarantine)
                 additions = await self._additions(quarantine, heads, checkout, tip)
@@ -87,14 +87,6 @@ class Publisher:
             raise Refusal(f"The repository rejected the push {rejection[1]}: {push.error_text}")
         if push.status:
             raise ExecutorError(f"could not push {self.repository.branch}: {push.error_text}")
-
-    @contextmanager
-    def _quarantine(self) -> Iterator[Quarantine]:
-        self.workspace.empty_quarantine()
-        try:
-            yield Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)
-        finally:
-            self.workspace.empty_quarantine()
 
 
 async def _refuse_unless_wanted(wanted: Callable[[], Awaitable[bool]]) -> None:

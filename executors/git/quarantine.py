@@ -1,6 +1,7 @@
 """Reads an agent's unchecked commits on the host, from a separate object folder."""
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -27,11 +28,13 @@ class Quarantine:
     """Reads the mirror's objects and branches, but never writes to the mirror. Raises Refusal or TooMuchOutput."""
 
     def __init__(self, folder: Path, mirror: Path, environ: Mapping[str, str]) -> None:
+        self._folder = folder
+        # A crash may have left one behind.
+        self.close()
         (folder / "info").mkdir(parents=True)
         (folder / "pack").mkdir()
         stores = filter(Path.is_dir, (mirror / "objects", removed_objects(mirror)))
         (folder / "info" / "alternates").write_bytes(b"".join(bytes(store) + b"\n" for store in stores))
-        self._folder = folder
         self._env = {
             "PATH": environ.get("PATH", os.defpath),
             "GIT_DIR": str(mirror),
@@ -39,6 +42,9 @@ class Quarantine:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     async def add_pack(self, pack: bytes) -> None:
         # Not `git fetch`, which before git 2.46 skips the checks of a bundle's objects.

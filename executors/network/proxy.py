@@ -3,7 +3,7 @@
 import logging
 import re
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import TYPE_CHECKING, Final, NamedTuple
@@ -14,9 +14,10 @@ from anyio.abc import ByteStream, SocketStream
 
 from eventlog.net.proxies import proxy_for
 from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
+from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import DISCONNECTED
 from executors.sandbox.transcript import Transcript
-from executors.settings import ExecutorSettings, HostPattern
+from executors.settings import HostPattern
 
 if TYPE_CHECKING:
     from executors.network.upstream import UpstreamProxy
@@ -44,21 +45,12 @@ class _Route(NamedTuple):
 
 
 class Proxy:
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        environ: Mapping[str, str],
-        ticket: str,
-        transcript: Transcript,
-        model: ModelRoute | None,
-        *,
-        hosts: bool,
-    ) -> None:
-        """With `hosts=False` only the model can be reached. Use that on a port that other users can connect to."""
-        self._public = [HostPattern.parse(entry) for entry in settings.hosts if hosts]
-        self._private = [HostPattern.parse(entry) for entry in settings.private_hosts if hosts]
-        self._environ = environ
-        self._ticket = ticket
+    def __init__(self, sandbox: Sandbox, transcript: Transcript, model: ModelRoute | None) -> None:
+        # Without a network of its own, the proxy is on a port that other users can connect to. So it allows no host.
+        self._public = [HostPattern.parse(each) for each in sandbox.settings.hosts if sandbox.has_own_network]
+        self._private = [HostPattern.parse(each) for each in sandbox.settings.private_hosts if sandbox.has_own_network]
+        self._environ = sandbox.environ
+        self._ticket = sandbox.workspace.root.name
         self._transcript = transcript
         self._model = model
         self._logged: set[str] = set()
@@ -131,11 +123,9 @@ async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, b
     if route.upstream:
         try:
             with anyio.fail_after(2 * _CONNECT_SECONDS):
-                return (
-                    await route.upstream.tunnel(route.host, route.port)
-                    if tunnel
-                    else (await route.upstream.connect(), b"")
-                )
+                if tunnel:
+                    return await route.upstream.tunnel(route.host, route.port)
+                return await route.upstream.connect(), b""
         except OSError as error:
             why = str(error) or "it gave no answer"
             raise Unreachable(f"could not reach {route.host}:{route.port} through the service's proxy: {why}") from None

@@ -1,10 +1,10 @@
 """Finds a worker for one turn, and serves that worker until the turn ends or the worker goes silent."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 from uuid import uuid4
 
 import anyio
@@ -20,6 +20,8 @@ from executors.remote.service_session import ServiceSession
 from executors.remote.temporal import WRONG_KEY, ActivityFailed, Temporal, TemporalUnavailable
 from executors.settings import TemporalSettings
 
+T = TypeVar("T")
+
 _RETRY_SECONDS: Final = 1
 # Temporal requires a limit. The worker enforces the turn's real deadline.
 _LONGEST_TURN: Final = timedelta(days=365)
@@ -34,6 +36,10 @@ _WAITING_CAUSES: Final[dict[str | None, str]] = {
 }
 
 
+class _NoWorker(Exception):
+    """No worker took the turn. The message says why."""
+
+
 class Dispatch:
     def __init__(self, settings: TemporalSettings, home: Path, session: ServiceSession, secrets: Secrets) -> None:
         self._settings, self._home, self._session, self._secrets = settings, home, session, secrets
@@ -45,11 +51,11 @@ class Dispatch:
         """If cancelled, it first waits for the worker to end the turn and send its transcript and commits."""
         session, silence = self._session, self._settings.silence_seconds
         server = RpcServer(self._offer.queue, session.remote_methods(), self._secrets, silence)
-        temporal = await self._connect(environ)
+        temporal = await self._keep_trying(lambda: Temporal.connect(self._settings, self._home, environ))
         async with temporal.polling(server.queue, REQUEST.handled_by(server.respond)), server.running():
             try:
                 with server.lease:
-                    return self._result(await self._run_on_any_worker(temporal))
+                    return self._result(await self._keep_trying(lambda: self._offer_turn(temporal)))
             except anyio.get_cancelled_exc_class():
                 with anyio.move_on_after(silence, shield=True):
                     await self._stop(temporal)
@@ -58,25 +64,16 @@ class Dispatch:
         session.warn(f"interrupted: {cause}")
         return TurnResult("interrupted", cause)
 
-    async def _connect(self, environ: Mapping[str, str]) -> Temporal:
+    async def _keep_trying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await Temporal.connect(self._settings, self._home, environ)
-            except TemporalUnavailable as error:
-                await self._wait(str(error))
+                return await attempt()
+            except (TemporalUnavailable, _NoWorker) as cause:
+                self._session.report_waiting(self._secrets.mask(str(cause)))
+            await anyio.sleep(_RETRY_SECONDS)
 
-    async def _run_on_any_worker(self, temporal: Temporal) -> Outcome:
-        while True:
-            try:
-                outcome = await self._offer_turn(temporal)
-            except TemporalUnavailable as error:
-                outcome = str(error)
-            if isinstance(outcome, Outcome):
-                return outcome
-            await self._wait(outcome)
-
-    async def _offer_turn(self, temporal: Temporal) -> Outcome | str:
-        """Try the worker that has the Ticket's workspace, then any. Returns a string that says why if none ran it."""
+    async def _offer_turn(self, temporal: Temporal) -> Outcome:
+        """Try the worker that has the Ticket's workspace, then any."""
         previous, shared_queue = self._session.turn.number - 1, self._settings.task_queue
         last_turns = await ask_workers(temporal, self._offer.ticket, stop_at=previous) if previous else {}
         if any(last_turns.values()):
@@ -84,11 +81,12 @@ class Dispatch:
             with suppress(ActivityFailed):
                 return await self._run_on(temporal, temporal.queue_of(owner))
             if last_turns[owner] > (await self._session.commits.read()).turn:
-                return f"only {owner} has the latest work, and it is busy"
+                raise _NoWorker(f"only {owner} has the latest work, and it is busy")
         try:
             return await self._run_on(temporal, shared_queue)
         except ActivityFailed as failure:
-            return _WAITING_CAUSES.get(failure.type, f"none with a free slot listens to the task queue {shared_queue}")
+            unanswered = f"none with a free slot listens to the task queue {shared_queue}"
+            raise _NoWorker(_WAITING_CAUSES.get(failure.type, unanswered)) from None
 
     async def _run_on(self, temporal: Temporal, queue: str) -> Outcome:
         self._activity = await temporal.start(
@@ -122,10 +120,6 @@ class Dispatch:
         if result.outcome == "interrupted":
             transcript.note(f"interrupted: {cause}")
         return replace(result, cause=cause)
-
-    async def _wait(self, cause: str) -> None:
-        self._session.report_waiting(self._secrets.mask(cause))
-        await anyio.sleep(_RETRY_SECONDS)
 
 
 async def ask_workers(temporal: Temporal, ticket: str = "T-0", stop_at: int | None = None) -> dict[str, int]:

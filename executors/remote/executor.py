@@ -11,8 +11,7 @@ from eventlog.findings import Finding
 from executors.git.commits import Commits
 from executors.local import LocalExecutor, first_error
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult, waiting_folder
-from executors.remote.commit_store import CommitStore
-from executors.remote.service_session import ServiceSession
+from executors.remote.service_session import CommitStore, ServiceSession
 from executors.sandbox.transcript import HEAD_BYTES, Transcript
 from executors.sandbox.workspace import Workspace
 
@@ -23,7 +22,7 @@ _COMMITS_MISSING: Final = (
 
 class RemoteExecutor(LocalExecutor):
     async def run(self, turn: Turn, host: Host) -> TurnResult:
-        assert self._settings.temporal
+        assert self.settings.temporal
         ticket, secrets = turn.briefing.ticket, self._all_secrets(turn.repository)
         workspace, mirror = self._workspace(ticket), self._mirror(turn.repository) if turn.repository else None
         try:
@@ -35,24 +34,24 @@ class RemoteExecutor(LocalExecutor):
             return TurnResult("not_started", str(error))
         from executors.remote.dispatch import Dispatch
 
-        waiting_note = waiting_folder(self._home) / ticket
-        session = ServiceSession(self._settings, turn, host, workspace, mirror, transcript, waiting_note)
+        waiting_note = waiting_folder(self.home) / ticket
+        session = ServiceSession(self.settings, turn, host, workspace, mirror, transcript, waiting_note)
         with closing(transcript), closing(session):
             try:
-                result = await Dispatch(self._settings.temporal, self._home, session, secrets).run(self._environ)
+                result = await Dispatch(self.settings.temporal, self.home, session, secrets).run(self.environ)
             except* (ExecutorError, OSError) as failures:
                 result = TurnResult("not_started", str(first_error(failures)))
                 transcript.note(f"not started: {result.cause}")
         return replace(result, cause=result.cause and secrets.mask(result.cause))
 
     async def check(self) -> list[Finding]:
-        assert self._settings.temporal
+        assert self.settings.temporal
         try:
             await load_sdk()
             from executors.remote.dispatch import ask_workers
             from executors.remote.temporal import Temporal
 
-            workers = await ask_workers(await Temporal.connect(self._settings.temporal, self._home, self._environ))
+            workers = await ask_workers(await Temporal.connect(self.settings.temporal, self.home, self.environ))
         except (ExecutorError, OSError) as error:
             return [Finding("problem", "workers", self._all_secrets(None).mask(str(error)))]
         if not workers:

@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Final
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
 from executors.git.commits import Commits
 from executors.git.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Host, Repository, Turn
-from executors.remote.commit_store import CommitStore
 from executors.sandbox.transcript import Transcript
-from executors.sandbox.workspace import Checkout, Workspace
+from executors.sandbox.workspace import Checkout, JsonFile, Workspace
 from executors.settings import CommitSettings, ExecutorSettings
 
 _PACK_READ_BYTES: Final = 4_000_000
@@ -38,23 +39,50 @@ class Fetched(msgspec.Struct, frozen=True):
     pack_bytes: int
 
 
+class SavedCommits(msgspec.Struct, frozen=True):
+    branch: str
+    turn: int
+    """The last turn in which a worker could read the branch, or 0."""
+    commits: Commits
+
+
+class CommitStore:
+    """The service's copy of the latest commits that workers sent for a Ticket."""
+
+    def __init__(self, workspace: Workspace, branch: str) -> None:
+        self._file = JsonFile(workspace.root / "commits.json", SavedCommits)
+        self._branch = branch
+
+    async def read(self) -> SavedCommits:
+        saved = await anyio.to_thread.run_sync(self._file.read)
+        return saved if saved and saved.branch == self._branch else SavedCommits(self._branch, 0, Commits(None))
+
+    async def save(self, commits: Commits, turn: int) -> None:
+        saved = await self.read()
+        # A service that has lost its lock may share this home with the one that took over.
+        if saved.turn > turn:
+            return
+        # The worker could not read the branch, or it has not moved: keep the pack that is here.
+        if commits.tip is None or (commits.tip == saved.commits.tip and not commits.pack):
+            turn = turn if commits.tip else saved.turn
+            commits = replace(saved.commits, objection=commits.objection)
+        await anyio.to_thread.run_sync(self._file.write, SavedCommits(self._branch, turn, commits))
+
+
+@dataclass(repr=False)
 class ServiceSession:
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        turn: Turn,
-        host: Host,
-        workspace: Workspace,
-        mirror: Mirror | None,
-        transcript: Transcript,
-        waiting_note: Path,
-    ) -> None:
-        self.turn, self.transcript = turn, transcript
+    settings: ExecutorSettings
+    turn: Turn
+    host: Host
+    workspace: Workspace
+    mirror: Mirror | None
+    transcript: Transcript
+    waiting_note: Path
+
+    def __post_init__(self) -> None:
         self.worker: str | None = None
         """The worker that claimed the turn."""
-        self.commits = CommitStore(workspace, turn.repository.branch if turn.repository else "")
-        self._settings, self._host, self._workspace, self._mirror = settings, host, workspace, mirror
-        self._waiting_note = waiting_note
+        self.commits = CommitStore(self.workspace, self.turn.repository.branch if self.turn.repository else "")
         self._waiting_causes: set[str] = set()
         self._pack: BinaryIO | None = None
 
@@ -73,40 +101,40 @@ class ServiceSession:
             self._waiting_causes.add(cause)
             self.warn(f"waiting for a worker: {cause}")
         with suppress(OSError):
-            self._waiting_note.parent.mkdir(exist_ok=True)
-            self._waiting_note.write_text(cause, "utf-8")
+            self.waiting_note.parent.mkdir(exist_ok=True)
+            self.waiting_note.write_text(cause, "utf-8")
 
     def close(self) -> None:
-        self._waiting_note.unlink(missing_ok=True)
+        self.waiting_note.unlink(missing_ok=True)
         if self._pack:
             self._pack.close()
 
     async def claim(self, worker: str, last_turn: int) -> Job:
         """`last_turn` is the Ticket's last turn on that worker, or 0."""
         self.worker = worker
-        self._waiting_note.unlink(missing_ok=True)
+        self.waiting_note.unlink(missing_ok=True)
         self.transcript.note(f"on the worker {worker}")
         turn, saved = self.turn, await self.commits.read()
         if last_turn != turn.number - 1:
             notice = self._announce_move(max(last_turn, saved.turn))
             turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
-        if turn.repository and self._mirror:
+        if turn.repository and self.mirror:
             # The address goes too, because it can contain a credential.
-            turn = replace(turn, repository=replace(turn.repository, url=self._mirror.folder.name, authorization=None))
-        return Job(turn, self._settings.kind, self._settings.commits, saved.commits if saved.turn > last_turn else None)
+            turn = replace(turn, repository=replace(turn.repository, url=self.mirror.folder.name, authorization=None))
+        return Job(turn, self.settings.kind, self.settings.commits, saved.commits if saved.turn > last_turn else None)
 
     async def call(self, call: bytes) -> None:
         """The call comes as JSON, which unlike MessagePack can hold any number that an agent writes."""
-        await self._host.call(msgspec.json.decode(call, type=dict[str, Any]))
+        await self.host.call(msgspec.json.decode(call, type=dict[str, Any]))
 
     async def read(self, thread: str) -> list[dict[str, Any]]:
-        return await self._host.read(thread)
+        return await self.host.read(thread)
 
     async def skill(self, name: str) -> str:
-        return await self._host.skill(name)
+        return await self.host.skill(name)
 
     async def spent(self, tokens: int) -> None:
-        await self._host.spent(tokens)
+        await self.host.spent(tokens)
 
     async def append_transcript(self, lines: bytes) -> None:
         if lines:
@@ -117,7 +145,7 @@ class ServiceSession:
 
     async def fetch(self, known: list[bytes]) -> Fetched:
         """Update the service's mirror, and pack what a mirror with the `known` commits lacks, for `read_pack`."""
-        repository, mirror = self.turn.repository, self._mirror
+        repository, mirror = self.turn.repository, self.mirror
         if not (repository and mirror):
             raise ExecutorError("this Ticket has no repository")
         heads = await mirror.refresh(repository)
@@ -125,7 +153,7 @@ class ServiceSession:
         refs = await mirror.refs()
         if self._pack:
             self._pack.close()
-        with TemporaryDirectory(dir=self._workspace.root) as folder:
+        with TemporaryDirectory(dir=self.workspace.root) as folder:
             pack = await mirror.pack(refs.values(), known, Path(folder))
             self._pack = pack.open("rb") if pack else None
             return Fetched(heads, refs, pack.stat().st_size if pack else 0)
@@ -150,10 +178,10 @@ class ServiceSession:
 
     async def _record_checkout(self, repository: Repository, mirror: Mirror, *, published: bool) -> None:
         """The checks before a push depend on where the branch started, so the service does not ask the worker."""
-        checkout = self._workspace.checkout.read()
+        checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != repository.branch:
             checkout = Checkout(branch=repository.branch, start=None)
         if repository.start and not published and checkout.start is None:
             start = await mirror.fetch_start(repository, start_ref(self.turn.briefing.ticket))
             checkout = replace(checkout, start=start)
-        self._workspace.checkout.write(checkout)
+        self.workspace.checkout.write(checkout)

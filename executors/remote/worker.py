@@ -41,7 +41,8 @@ async def running_worker(
     assert settings.temporal
     # A missing key is reported before the slower checks.
     shared_key(settings.temporal, environ)
-    for finding in await LocalExecutor(settings, home, environ, list).check():
+    local = LocalExecutor(settings, home, environ, list, min_free_bytes)
+    for finding in await local.check():
         if finding.level == "problem":
             raise ExecutorError(finding.message)
         level = logging.INFO if finding.level == "ok" else logging.WARNING
@@ -54,7 +55,7 @@ async def running_worker(
     name, queue = f"{socket.gethostname()}-{hashlib.sha256(bytes(home)).hexdigest()[:6]}", settings.temporal.task_queue
     with lock:
         temporal = await Temporal.connect(settings.temporal, home, environ, name)
-        worker = Worker(settings, home, environ, temporal, name, min_free_bytes)
+        worker = Worker(local, temporal, name)
         own_turn = RUN_TURN.handled_by(partial(worker.run_turn, wait_for_slot=True))
         async with (
             temporal.polling(temporal.queue_of(name), own_turn, LAST_TURN.handled_by(worker.last_turn)),
@@ -72,21 +73,12 @@ async def running_worker(
 
 
 class Worker:
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        home: Path,
-        environ: Mapping[str, str],
-        temporal: Temporal,
-        name: str,
-        min_free_bytes: int,
-    ) -> None:
-        self._settings, self._home, self._environ = settings, home, environ
-        self._temporal, self._name, self._min_free_bytes = temporal, name, min_free_bytes
+    def __init__(self, local: LocalExecutor, temporal: Temporal, name: str) -> None:
+        self._local, self._temporal, self._name = local, temporal, name
         self._silence = temporal.settings.silence_seconds
-        self._workspaces = worker_folder(home) / "workspaces"
+        self._workspaces = worker_folder(local.home) / "workspaces"
         # The SDK limits each task queue separately, and turns come from two.
-        self._slots = anyio.Semaphore(settings.slots)
+        self._slots = anyio.Semaphore(local.settings.slots)
         self._mirror_locks: dict[str | None, anyio.Lock] = defaultdict(anyio.Lock)
         self._workspace_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._turns: dict[anyio.CancelScope, str] = {}
@@ -99,7 +91,7 @@ class Worker:
 
     async def run_turn(self, offer: Offer, *, wait_for_slot: bool = False) -> Outcome:
         """If the activity is cancelled, this ends the agent and still returns an Outcome."""
-        has_room = shutil.disk_usage(self._home).free >= self._min_free_bytes
+        has_room = shutil.disk_usage(self._local.home).free >= self._local.min_free_bytes
         if self._shutting_down or not has_room or not (wait_for_slot or self._slots.value):
             raise ActivityFailed(WORKER_FULL)
         work = anyio.CancelScope()
@@ -120,7 +112,7 @@ class Worker:
         self._shutting_down = True
         for work in self._turns:
             work.cancel()
-        for _ in range(self._settings.slots):
+        for _ in range(self._local.settings.slots):
             await self._slots.acquire()
 
     async def remove_old_workspaces(self) -> None:
@@ -133,14 +125,14 @@ class Worker:
                         async with lock:
                             last_turn_file(workspace).path.unlink()
                             await workspace.remove()
-                            await Workspace(transcripts_of(worker_folder(self._home), folder.name)).remove()
+                            await Workspace(transcripts_of(worker_folder(self._local.home), folder.name)).remove()
                     except (ExecutorError, OSError) as error:
                         logger.warning("%s", error)
             await anyio.sleep(_CLEANUP_SECONDS)
 
     def _is_removable(self, workspace: Workspace) -> bool:
         file = last_turn_file(workspace)
-        last, cutoff = file.read(), time.time() - max(self._settings.keep_days, 1) * 86_400
+        last, cutoff = file.read(), time.time() - max(self._local.settings.keep_days, 1) * 86_400
         return last is not None and last.handed_over and file.path.stat().st_mtime < cutoff
 
     async def _run_in_slot(self, offer: Offer, work: anyio.CancelScope) -> Outcome:
@@ -165,9 +157,7 @@ class Worker:
             number, repository = job.turn.number, job.turn.repository
             logger.info("%s: turn %d begins", ticket, number)
             mirror_lock = self._mirror_locks[repository.url if repository else None]
-            session = WorkerSession(
-                self._settings, self._home, self._environ, rpc, job, mirror_lock, self._min_free_bytes
-            )
+            session = WorkerSession(self._local, rpc, job, mirror_lock)
             outcome = await session.run_job(work, self._workspace_locks[ticket], self._silence)
             logger.info("%s: turn %d %s", ticket, number, outcome.result.outcome.replace("_", " "))
             return outcome

@@ -5,23 +5,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
+from uuid import uuid4
 
 import anyio
 import msgspec
 from msgspec.structs import replace
 
 from executors.git.commits import Commits, take_commits
-from executors.git.mirror import Mirror
+from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, Repository, TurnResult
 from executors.remote.messages import Outcome
-from executors.remote.replica import Replica
 from executors.remote.rpc import RpcClient
 from executors.remote.service_session import Job, ServiceSession
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.workspace import JsonFile, Workspace
-from executors.settings import ExecutorSettings
 
 logger: Final = logging.getLogger("mandated.workers")
 
@@ -43,21 +42,54 @@ def last_turn_file(workspace: Workspace) -> JsonFile[LastTurn]:
     return JsonFile(workspace.root / "stay.json", LastTurn)
 
 
+class Replica(Mirror):
+    """A copy of the service's mirror, so that the worker needs no access to the repository."""
+
+    def __init__(self, home: Path, name: str, environ: Mapping[str, str], rpc: RpcClient, lock: anyio.Lock) -> None:
+        """All the turns on one repository share `lock`."""
+        super().__init__(home, name, environ)
+        self.folder = self.folder.with_name(name)
+        self._rpc, self._fetching = rpc, lock
+
+    async def refresh(self, repository: Repository) -> Heads:
+        async with self._fetching:
+            await self._create()
+            refs = await self.refs()
+            fetched = await self._rpc.call(ServiceSession.fetch, list(set(refs.values())))
+            if fetched.pack_bytes:
+                await self._download(fetched.pack_bytes)
+            # Delete first, because a branch `a` and a branch `a/b` cannot exist at once.
+            gone = [b"delete " + name for name in refs.keys() - fetched.refs.keys()]
+            moved = [b"update %b %b" % ref for ref in fetched.refs.items() - refs.items()]
+            for changes in filter(None, (gone, moved)):
+                await self._run("update the mirror of", "update-ref", "--stdin", lines=changes)
+            await self._hide_removed()
+            if fetched.pack_bytes:
+                await self._run("tidy the mirror of", "gc", "--auto", "--quiet")
+        return fetched.heads
+
+    async def _fetch(self, repository: Repository, *refspecs: str) -> None:
+        """`refresh` has already copied every ref that a turn can need."""
+
+    async def _download(self, size: int) -> None:
+        incoming = self.folder / "incoming.pack"
+        with incoming.open("wb") as file:
+            while file.tell() < size:
+                file.write(await self._rpc.call(ServiceSession.read_pack, file.tell()))
+        await self._run("unpack", "index-pack", "--no-rev-index", str(incoming))
+        # The index moves last, because git uses a pack as soon as its index exists.
+        name = self.folder / "objects" / "pack" / f"pack-{uuid4().hex}"
+        for suffix in (".pack", ".idx"):
+            incoming.with_suffix(suffix).replace(name.with_suffix(suffix))
+
+
 class WorkerSession(LocalExecutor):
     """It is also the turn's Host, and passes the agent's calls on to the service."""
 
-    def __init__(
-        self,
-        settings: ExecutorSettings,
-        home: Path,
-        environ: Mapping[str, str],
-        rpc: RpcClient,
-        job: Job,
-        mirror_lock: anyio.Lock,
-        min_free_bytes: int,
-    ) -> None:
-        super().__init__(replace(settings, commits=job.commit_settings), home, environ, list, min_free_bytes)
-        self._store = worker_folder(home)
+    def __init__(self, local: LocalExecutor, rpc: RpcClient, job: Job, mirror_lock: anyio.Lock) -> None:
+        settings = replace(local.settings, commits=job.commit_settings)
+        super().__init__(settings, local.home, local.environ, local.service_secrets, local.min_free_bytes)
+        self._store = worker_folder(local.home)
         self._rpc, self._job, self._mirror_lock = rpc, job, mirror_lock
         self._ticket_workspace = self._workspace(job.turn.briefing.ticket)
         self._last_turn = last_turn_file(self._ticket_workspace)
@@ -69,7 +101,7 @@ class WorkerSession(LocalExecutor):
     async def run_job(self, work: anyio.CancelScope, workspace_lock: anyio.Lock, silence: float) -> Outcome:
         """Run the turn inside `work`. Even if that is cancelled, send the commits and the transcript afterwards."""
         result = TurnResult("interrupted", "the worker was shut down, or lost contact with Temporal")
-        if self._job.kind != self._settings.kind:
+        if self._job.kind != self.settings.kind:
             result = TurnResult("not_started", f'a worker lacks kind = "{self._job.kind}" under [executor]')
             return Outcome(result, str(self._transcript_file))
         ended, sent = anyio.Event(), anyio.Event()
@@ -164,4 +196,4 @@ class WorkerSession(LocalExecutor):
         self._checked_out = True
 
     def _mirror(self, repository: Repository) -> Mirror:
-        return Replica(self._store, repository.url, self._environ, self._rpc, self._mirror_lock)
+        return Replica(self._store, repository.url, self.environ, self._rpc, self._mirror_lock)

@@ -145,13 +145,8 @@ class Bubblewrap(Sandbox):
             folder.chmod(0o700)
         if os.geteuid() == 0:
             await anyio.to_thread.run_sync(self._mounts.hide_private)
-        prefix = [
-            bwrap,
-            *_ISOLATION,
-            *self._mount_arguments(),
-            *(["--unshare-net"] if self.has_own_network else []),
-            "--",
-        ]
+        network = ["--unshare-net"] if self.has_own_network else []
+        prefix = [bwrap, *_ISOLATION, *self._mount_arguments(), *network, "--"]
         ports = Loopback(self.settings.private_hosts).ports if configured and self.has_own_network else ""
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
@@ -175,18 +170,8 @@ class Bubblewrap(Sandbox):
             yield child
 
     def _mount_arguments(self) -> list[str]:
-        size = str(self.limits.tmp_bytes)
-        arguments = [
-            "--size",
-            size,
-            "--tmpfs",
-            "/tmp",
-            "--size",
-            size,
-            "--tmpfs",
-            "/dev/shm",
-            *self._mounts.arguments(),
-        ]
+        tmpfs = ["--size", str(self.limits.tmp_bytes), "--tmpfs"]
+        arguments = [*tmpfs, "/tmp", *tmpfs, "/dev/shm", *self._mounts.arguments()]
         for folder in self._inner_names:
             writable = folder in (self.workspace.work, self.workspace.agent_home)
             arguments += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]

@@ -1,6 +1,5 @@
 """A Ticket's folders, and what the host remembers about them."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -83,9 +82,6 @@ class Workspace:
     def _delete_records(self) -> None:
         for record in (self.checkout, self.conversation, self.set_up):
             record.path.unlink(missing_ok=True)
-
-    def empty_quarantine(self) -> None:
-        shutil.rmtree(self.quarantine, ignore_errors=True)
 
     async def remove(self) -> None:
         # The records go first, so that a half-removed workspace is never mistaken for a prepared one.

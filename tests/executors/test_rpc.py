@@ -11,6 +11,7 @@ import pytest
 from temporalio.converter import ActivitySerializationContext, DataConverter, NexusSerializationContext
 
 from eventlog.masking import Secrets
+from executors.local import LocalExecutor
 from executors.port import ExecutorError, Refusal, Turn
 from executors.remote import rpc
 from executors.remote.codec import EncryptionCodec
@@ -117,6 +118,7 @@ async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
     host, saves = RecordingHost(), []
     settings = ExecutorSettings(kind="command", command=("true",))
     turn = Turn(number=1, briefing=SimpleNamespace(ticket="T-1"), repository=None, seconds=1)
+    local = LocalExecutor(settings, tmp_path, {}, list)
     service = ServiceSession(settings, turn, host, Workspace(tmp_path), None, None, None)
 
     async def save():
@@ -124,7 +126,7 @@ async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
 
     async with serving(*service.remote_methods()) as respond:
         job = Job(turn, "command", settings.commits, None)
-        remote = WorkerSession(settings, tmp_path, {}, RpcClient(Carrier(respond), "queue"), job, anyio.Lock(), 0)
+        remote = WorkerSession(local, RpcClient(Carrier(respond), "queue"), job, anyio.Lock())
         remote._save_commits = save
         assert await remote.read("inbox:1") == await host.read("inbox:1")
         assert await remote.skill("style") == await host.skill("style")
