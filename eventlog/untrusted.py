@@ -26,14 +26,16 @@ class BadInput(ValueError):
     """Invalid input. The message names the cause."""
 
 
-def parse(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
-    """Decode JSON within the limits, or raise BadInput."""
+def parse(data: bytes, expected: "type[T] | msgspec.json.Decoder[T]") -> T:
+    """Decode JSON within the limits, or raise BadInput. `expected` is the result's type, or a decoder for it."""
     if len(data) > MAX_RECORD_BYTES:
         raise BadInput(f"larger than {MAX_RECORD_BYTES // 1024**2} MB")
     if _too_deep(data):
         raise BadInput(f"nested deeper than {MAX_NESTING} levels")
     try:
-        return decoder.decode(fix_lone_surrogates(data))
+        if isinstance(expected, msgspec.json.Decoder):
+            return expected.decode(fix_lone_surrogates(data))
+        return msgspec.json.decode(fix_lone_surrogates(data), type=expected)
     except msgspec.DecodeError as error:
         raise BadInput(str(error)) from None
     except UnicodeDecodeError:

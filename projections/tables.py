@@ -24,27 +24,20 @@ class Projection(Generic[R]):
     """A table of records. Its first column is the primary key, and `key` is what folds look a record up by."""
 
     def __init__(
-        self,
-        name: str,
-        record: type[R],
-        metadata: sa.MetaData,
-        prefix: str,
-        columns: Mapping[str, Any],
-        *,
-        key: str | None = None,
+        self, name: str, record: type[R], tables: "Tables", key: str | None, columns: Mapping[str, Any]
     ) -> None:
         first = next(iter(columns))
         self.name = name
         self.key = key or first
         self.table = sa.Table(
-            prefix + name,
-            metadata,
+            tables.prefix + name,
+            tables.metadata,
             *(
                 sa.Column(column, kind, primary_key=column == first, unique=column == key, autoincrement=False)
                 for column, kind in columns.items()
             ),
             sa.Column("record", sa.LargeBinary, nullable=False),
-            prefixes=["TEMPORARY"] if metadata.info.get("temporary") else [],
+            prefixes=tables.keywords,
             sqlite_with_rowid=columns[first] is Serial,
         )
         self.c = self.table.c
@@ -65,13 +58,14 @@ class Tables:
 
     def __init__(self, prefix: str = "", *, temporary: bool = False) -> None:
         self.prefix = prefix
-        self.metadata = sa.MetaData(info={"temporary": temporary})
+        self.metadata = sa.MetaData()
+        self.keywords = ["TEMPORARY"] if temporary else []
         text, number, flag = sa.Text, sa.BigInteger, sa.Boolean
         # A search by prefix needs the order of bytes, not of a language.
         bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
         def projection(table: str, record: type[R], by: str | None = None, /, **columns: Any) -> Projection[R]:
-            return Projection(table, record, self.metadata, prefix, columns, key=by)
+            return Projection(table, record, self, by, columns)
 
         self.global_state = projection("ledger", records.GlobalState, id=Serial)
         self.policies = projection("policies", records.PolicyVersion, hash=text)
@@ -148,7 +142,7 @@ class Tables:
             self.metadata,
             sa.Column("name", sa.Text, primary_key=True),
             sa.Column("version", sa.Integer, nullable=False),
-            prefixes=["TEMPORARY"] if temporary else [],
+            prefixes=self.keywords,
         )
 
     def __iter__(self) -> Iterator[Projection[Any]]:

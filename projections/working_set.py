@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from eventlog.database import rows_by_key, upsert_rows
 from eventlog.store import chunks
+from projections import records
 from projections.records import GlobalState, Record, Thread
 from projections.tables import Projection, Tables
 
@@ -108,30 +109,21 @@ class WorkingSet:
 
     def __init__(self, connection: sa.Connection, tables: Tables) -> None:
         self.tables = tables
-        self._all: list[Records[Any, Any]] = []
-
-        def by_name(projection: Projection[R]) -> Records[str, R]:
-            self._all.append(Records(connection, projection))
-            return self._all[-1]
-
-        def by_number(projection: Projection[R]) -> Records[int, R]:
-            self._all.append(Records(connection, projection))
-            return self._all[-1]
-
-        self.policies = by_name(tables.policies)
-        self.bindings = by_name(tables.bindings)
-        self.prompts = by_name(tables.prompts)
-        self.strangers = by_name(tables.strangers)
-        self.would_accepts = by_name(tables.would_accepts)
-        self.threads = by_name(tables.threads)
-        self.commits = by_name(tables.commits)
-        self.triggers = by_name(tables.triggers)
-        self.tickets = by_name(tables.tickets)
-        self.effects = by_name(tables.effects)
-        self.decisions = by_number(tables.decisions)
-        self.inputs = by_number(tables.inputs)
-        self.replies = by_number(tables.replies)
-        self._global_state = by_number(tables.global_state)
+        self.policies: Records[str, records.PolicyVersion] = Records(connection, tables.policies)
+        self.bindings: Records[str, records.Binding] = Records(connection, tables.bindings)
+        self.prompts: Records[str, records.Prompt] = Records(connection, tables.prompts)
+        self.strangers: Records[str, records.StrangerUsage] = Records(connection, tables.strangers)
+        self.would_accepts: Records[str, records.WouldAccepts] = Records(connection, tables.would_accepts)
+        self.threads: Records[str, Thread] = Records(connection, tables.threads)
+        self.commits: Records[str, records.Commit] = Records(connection, tables.commits)
+        self.triggers: Records[str, records.Trigger] = Records(connection, tables.triggers)
+        self.tickets: Records[str, records.Ticket] = Records(connection, tables.tickets)
+        self.effects: Records[str, records.Effect] = Records(connection, tables.effects)
+        self.decisions: Records[int, records.Decision] = Records(connection, tables.decisions)
+        self.inputs: Records[int, records.Input] = Records(connection, tables.inputs)
+        self.replies: Records[int, records.Reply] = Records(connection, tables.replies)
+        self._global_state: Records[int, GlobalState] = Records(connection, tables.global_state)
+        self._all = [value for value in vars(self).values() if isinstance(value, Records)]
         self.global_state = self._global_state.get(1) or GlobalState()
 
     def edit_global_state(self) -> GlobalState:
@@ -152,10 +144,10 @@ class WorkingSet:
 
     def take_all_changes(self) -> dict[str, RowChanges]:
         """For another connection to write. The previous call's changes must be committed before the next read."""
-        return {records.projection.name: records.take_all_changes() for records in self._all}
+        return {each.projection.name: each.take_all_changes() for each in self._all}
 
     def flush(self) -> None:
         """Write every change. Cached records may be dropped, so call it only between commands."""
-        for records in self._all:
-            records.flush()
-            records.trim()
+        for each in self._all:
+            each.flush()
+            each.trim()

@@ -11,6 +11,7 @@ from typing import Final
 import anyio
 import httpx
 import truststore
+from socksio import SOCKSError
 
 from eventlog.net.proxies import BadProxy, proxy_for
 from eventlog.untrusted import MAX_RECORD_BYTES
@@ -85,27 +86,14 @@ class _LimitedTransport(httpx.AsyncBaseTransport):
         except BadProxy as error:
             raise httpx.ProxyError(str(error)) from None
         if proxy not in self._by_proxy:
-            kind = _SocksTransport if proxy and proxy.startswith("socks") else httpx.AsyncHTTPTransport
             proxy_tls = tls_context() if proxy and proxy.startswith("https:") else None
             via = httpx.Proxy(proxy, ssl_context=proxy_tls) if proxy else None
-            self._by_proxy[proxy] = kind(verify=tls_context(), proxy=via)
+            self._by_proxy[proxy] = httpx.AsyncHTTPTransport(verify=tls_context(), proxy=via)
         return self._by_proxy[proxy]
 
     async def aclose(self) -> None:
         for transport in self._by_proxy.values():
             await transport.aclose()
-
-
-class _SocksTransport(httpx.AsyncHTTPTransport):
-    """httpx lets the SOCKS library's own errors through."""
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        from socksio import SOCKSError
-
-        try:
-            return await super().handle_async_request(request)
-        except SOCKSError:
-            raise httpx.ProxyError("the proxy does not speak SOCKS5") from None
 
 
 class _Deadline:
@@ -121,6 +109,9 @@ class _Deadline:
         except ssl.SSLError as error:
             # httpx lets these through when they come after the handshake.
             raise httpx.ConnectError(str(error)) from None
+        except SOCKSError:
+            # It lets the SOCKS library's own errors through too.
+            raise httpx.ProxyError("the proxy does not speak SOCKS5") from None
         if scope.cancelled_caught:
             raise TooSlow(f"the request took more than {self._seconds:g} s")
 

@@ -1,32 +1,18 @@
 """Opens the proxy for one turn, and tells the Ticket's programs where it is."""
 
-import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
-from typing import Final
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
+from executors.network import certificates
 from executors.network.listening import serving, unix_listener
 from executors.network.proxy import MAX_CONNECTIONS, Proxy
 from executors.sandbox.launcher import PROXY_SOCKET, Sandbox
 from executors.sandbox.loopback import Loopback
 from executors.sandbox.transcript import Transcript
-
-_CA_VARIABLES: Final = (
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-)
-"""Node.js and Python's requests read the system's certificates only when they are told to."""
-
-_CA_FILES: Final = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
-_CERTIFICATE: Final = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 
 
 @asynccontextmanager
@@ -70,21 +56,8 @@ async def open_network(
 
 async def _trust(sandbox: Sandbox) -> dict[str, str]:
     """The variables that make programs trust what the service trusts, such as a company's own CA."""
-    if not (bundle := await anyio.to_thread.run_sync(_trusted_certificates, sandbox.environ)):
+    if not (bundle := await anyio.to_thread.run_sync(certificates.trusted, sandbox.environ)):
         return {}
     folder, name = sandbox.workspace.sockets, "certificates.pem"
     (folder / name).write_bytes(bundle)
-    return dict.fromkeys(_CA_VARIABLES, str(sandbox.inside(folder) / name))
-
-
-def _trusted_certificates(environ: Mapping[str, str]) -> bytes:
-    """The system's certificates plus those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, as PEM. Keys are left out."""
-    files = [Path(name) for name in (*_CA_FILES, environ.get("SSL_CERT_FILE")) if name]
-    for folder in filter(None, environ.get("SSL_CERT_DIR", "").split(":")):
-        # OpenSSL reads only the files that are named by their subject's hash.
-        files += Path(folder).glob("????????.[0-9]")
-    found: list[bytes] = []
-    for file in files:
-        with suppress(OSError):
-            found += _CERTIFICATE.findall(file.read_bytes())
-    return b"".join(certificate + b"\n" for certificate in dict.fromkeys(found))
+    return dict.fromkeys(certificates.VARIABLES, str(sandbox.inside(folder) / name))

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-import msgspec
 from anyio.abc import ByteReceiveStream
 
 from eventlog.masking import Secrets
@@ -17,8 +16,6 @@ TAIL_BYTES: Final = 256 * 1024
 MAX_LINE_BYTES: Final = 1024**2
 MAX_MESSAGE_BYTES: Final = 16 * 1024**2
 MAX_OUTPUT_BYTES: Final = 64 * 1024**2
-
-_OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
 
 
 class TurnFailed(Exception):
@@ -81,7 +78,7 @@ class Transcript:
             for line in candidates.finditer(block):
                 try:
                     # A shell that cuts a text can cut a character in two.
-                    message = parse(line[1].decode(errors="replace").encode(), _OBJECT)
+                    message = parse(line[1].decode(errors="replace").encode(), dict[str, Any])
                 except BadInput as error:
                     self._write_output(block[done : line.end()])
                     self.note(f"could not read the line above: {error}")

@@ -84,9 +84,6 @@ class _BotInfo(msgspec.Struct):
     bot: Bot
 
 
-_STATUS: Final = msgspec.json.Decoder(_Status)
-
-
 class Api:
     """Every call raises SourceError or Later."""
 
@@ -166,11 +163,11 @@ class Api:
         except httpx.HTTPError as error:
             raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
         try:
-            status = parse(response.content, _STATUS)
+            status = parse(response.content, _Status)
             # Only after parsing, because the date on a proxy's error page is not Feishu's.
             self._clock.set(response.headers.get("date", ""), sent_at)
             _raise_for_code(status, response, f"{method} {path}")
-            return parse(response.content, msgspec.json.Decoder(response_type))
+            return parse(response.content, response_type)
         except BadInput as error:
             answer = f"something unexpected ({error})" if response.is_success else f"HTTP {response.status_code}"
             raise SourceError(f"Feishu answered {method} {path} with {answer}") from None

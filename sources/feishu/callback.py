@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 
 from eventlog.untrusted import parse
-from sources.feishu.payloads import Envelope, read_envelope
+from sources.feishu.payloads import Envelope
 from sources.port import Unauthorized
 
 _MAX_BYTES: Final = 2 * 1024 * 1024
@@ -21,9 +21,6 @@ _MAX_BYTES: Final = 2 * 1024 * 1024
 
 class _Encrypted(msgspec.Struct):
     encrypt: str
-
-
-_ENCRYPTED: Final = msgspec.json.Decoder(_Encrypted)
 
 
 def decrypt(ciphertext: str, encrypt_key: str) -> bytes:
@@ -43,7 +40,7 @@ def authenticate(headers: Mapping[str, str], body: bytes, token: str, encrypt_ke
     envelope = Envelope()
     if len(body) <= _MAX_BYTES:
         with suppress(ValueError):
-            envelope = read_envelope(decrypt(parse(body, _ENCRYPTED).encrypt, encrypt_key) if encrypt_key else body)
+            envelope = parse(decrypt(parse(body, _Encrypted).encrypt, encrypt_key) if encrypt_key else body, Envelope)
     offered = envelope.header.token if envelope.header else envelope.token
     signed = not encrypt_key or is_url_check(envelope) or _has_valid_signature(headers, body, encrypt_key)
     if not (compare_digest((offered or "").encode(), token.encode()) and signed):

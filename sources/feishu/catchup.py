@@ -10,9 +10,8 @@ from eventlog.arrivals import Arrival
 from sources.feishu.api import OUT_OF_CHAT, QUOTA_SPENT, Api, FeishuRefusal
 from sources.feishu.cursor import ChatProgress, ChatScan, Cursor
 from sources.feishu.history import History
-from sources.feishu.keys import ChatThread
 from sources.feishu.payloads import Message
-from sources.feishu.translation import Translator, milliseconds
+from sources.feishu.translation import ChatThread, Translator, milliseconds
 from sources.port import Intake
 
 OVERLAP: Final = 5 * 60 * 1000

@@ -11,9 +11,8 @@ import msgspec
 from sources.feishu.api import NO_TOPICS, TARGET_GONE, TEXT_REFUSED, Api, FeishuRefusal
 from sources.feishu.content import content_of
 from sources.feishu.history import History
-from sources.feishu.keys import ChatThread
 from sources.feishu.payloads import Message
-from sources.feishu.translation import milliseconds
+from sources.feishu.translation import ChatThread, milliseconds
 from sources.port import Channel, Outgoing, SourceError, Undeliverable
 
 MAX_CHARACTERS: Final = 20_000

@@ -45,9 +45,6 @@ class _LastingRefusal(SourceError):
     """Feishu will refuse again until a person fixes the cause."""
 
 
-_TIMING: Final = msgspec.json.Decoder(_Timing)
-
-
 class LongConnection:
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -122,7 +119,7 @@ class LongConnection:
             frame = Frame(data)
             if frame.type == b"pong":
                 await receiver.alive()
-                self._timing = parse(frame.payload, _TIMING) if frame.payload else self._timing
+                self._timing = parse(frame.payload, _Timing) if frame.payload else self._timing
             elif frame.type == b"event" and (payload := joiner.join(frame, started)) is not None:
                 code = 200 if await receiver.event(payload) else 500
                 await socket.send(frame.ack(code, round((anyio.current_time() - started) * 1000)))

@@ -49,11 +49,6 @@ class _Post(msgspec.Struct):
     content: list[list[_Element] | None] | None = None
 
 
-_PLAIN: Final = msgspec.json.Decoder(_Plain)
-_POST: Final = msgspec.json.Decoder(_Post)
-_POST_BY_LOCALE: Final = msgspec.json.Decoder(dict[str, _Post])
-
-
 def content_of(message: Message) -> Content:
     """Never fails. Unreadable content becomes a placeholder, so the message still gets a Decision."""
     names = {each.key: _mention_text(each) for each in message.mentions} | {"@_all": "@all"}
@@ -64,8 +59,8 @@ def content_of(message: Message) -> Content:
             by_id = {each.open_id: names[each.key] for each in message.mentions if each.open_id}
             return _post(data, names | by_id, mentioned)
         if message.kind == "text":
-            return Content(_insert_names(parse(data, _PLAIN).text, names).strip(), mentioned)
-        if message.kind == "file" and (name := parse(data, _PLAIN).file_name):
+            return Content(_insert_names(parse(data, _Plain).text, names).strip(), mentioned)
+        if message.kind == "file" and (name := parse(data, _Plain).file_name):
             return Content(f"[file: {name[:100]}]", mentioned)
     except BadInput:
         return Content("[unreadable message]", mentioned)
@@ -73,9 +68,9 @@ def content_of(message: Message) -> Content:
 
 
 def _post(data: bytes, names: dict[str, str], mentioned: frozenset[str]) -> Content:
-    post = parse(data, _POST)
+    post = parse(data, _Post)
     if post.title is None and post.content is None:
-        post = next(iter(parse(data, _POST_BY_LOCALE).values()), post)
+        post = next(iter(parse(data, dict[str, _Post]).values()), post)
     paragraphs = [paragraph or [] for paragraph in post.content or ()]
     title = (post.title or "").strip()
     ats = (each.user_id or "" for paragraph in paragraphs for each in paragraph if each.tag == "at")

@@ -143,14 +143,9 @@ class Envelope(msgspec.Struct):
 
 
 # Times come as strings of digits, which only lax decoding takes for numbers.
-_ENVELOPE: Final = msgspec.json.Decoder(Envelope)
 _RECEIVED: Final = msgspec.json.Decoder(_Received, strict=False)
 _RECALL: Final = msgspec.json.Decoder(Recall, strict=False)
 _ITEM: Final = msgspec.json.Decoder(_Item, strict=False)
-
-
-def read_envelope(data: bytes) -> Envelope:
-    return parse(data, _ENVELOPE)
 
 
 def read_event(envelope: Envelope, app_id: str) -> Message | Recall | None:

@@ -4,18 +4,19 @@ import logging
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Final, NoReturn
 
 import anyio
 
 from eventlog.arrivals import Arrival
-from eventlog.untrusted import BadInput
+from eventlog.untrusted import BadInput, parse
 from sources.feishu.api import QUOTA_SPENT, Api, FeishuRefusal
 from sources.feishu.catchup import ArrivalBuffer, CatchUp
 from sources.feishu.clock import Clock, ticks
 from sources.feishu.config import FeishuConfig
 from sources.feishu.cursor import ChatProgress, resume
-from sources.feishu.payloads import Envelope, Message, Recall, read_envelope, read_event
+from sources.feishu.payloads import Envelope, Message, Recall, read_event
 from sources.feishu.translation import Translator
 from sources.port import Intake, Later, SourceError
 
@@ -27,24 +28,19 @@ _POLL_AFTER_MISS_SECONDS: Final = 3600
 _REMEMBERED_RECALLS: Final = 1_000
 
 
+@dataclass
 class Receiver:
-    def __init__(
-        self,
-        name: str,
-        settings: FeishuConfig,
-        api: Api | None,
-        translator: Callable[[], Awaitable[Translator]],
-        intake: Intake,
-    ) -> None:
-        self._name = name
-        self._settings = settings
-        self._api = api
-        self._translator = translator
-        self._intake = intake
+    name: str
+    settings: FeishuConfig
+    api: Api | None
+    translator: Callable[[], Awaitable[Translator]]
+    intake: Intake
+
+    def __post_init__(self) -> None:
         self._started = ticks()
         self._buffer: ArrivalBuffer | None = None
         self._resuming = anyio.Lock()
-        self._disconnected = settings.events == "websocket"
+        self._disconnected = self.settings.events == "websocket"
         self._behind = True
         self._scanned: set[str] = set()
         """Chats that have been caught up since the last gap."""
@@ -58,16 +54,16 @@ class Receiver:
         """Load the cursor on first use. That may need Feishu's clock, so it can raise SourceError or Later."""
         async with self._resuming:
             if self._buffer is None:
-                cursor = await resume(self._intake, self._settings.chats, self._clock, self._started)
-                self._buffer = ArrivalBuffer(self._intake, cursor)
+                cursor = await resume(self.intake, self.settings.chats, self._clock, self._started)
+                self._buffer = ArrivalBuffer(self.intake, cursor)
             return self._buffer
 
     async def _clock(self) -> Clock:
-        return await self._api.clock() if self._api else Clock()
+        return await self.api.clock() if self.api else Clock()
 
     async def arrivals(self, envelope: Envelope) -> list[Arrival]:
         """Read a live event. It waits briefly for a running catch-up, so a stop cannot overtake its request."""
-        if (event := read_event(envelope, self._settings.app_id)) is None:
+        if (event := read_event(envelope, self.settings.app_id)) is None:
             return []
         buffer, events = await self.load_cursor(), [event]
         if isinstance(event, Recall):
@@ -81,7 +77,7 @@ class Receiver:
             await self._remember_chat(buffer, event)
         with anyio.CancelScope(deadline=self._hold_until):
             await self._catch_up_done.wait()
-        translator = await self._translator()
+        translator = await self.translator()
         return [arrival for each in events for arrival in translator.event(each)]
 
     async def _remember_chat(self, buffer: ArrivalBuffer, message: Message) -> None:
@@ -92,14 +88,14 @@ class Receiver:
     async def event(self, payload: bytes) -> bool:
         """Store an event. Returns False if Feishu should send it again."""
         try:
-            if arrivals := await self.arrivals(read_envelope(payload)):
-                await self._intake.receive(arrivals)
+            if arrivals := await self.arrivals(parse(payload, Envelope)):
+                await self.intake.receive(arrivals)
         except BadInput as error:
-            _log.warning("%s: skipped an event: %s", self._name, error)
+            _log.warning("%s: skipped an event: %s", self.name, error)
             # It may have been a message. History uses another format, so polling may still find it.
             self._missed_at = anyio.current_time()
         except Exception as error:
-            await self._intake.failed(f"an event could not be stored: {_cause(error)}")
+            await self.intake.failed(f"an event could not be stored: {_cause(error)}")
             self._scanned, self._behind = set(), True
             self._wake.set()
             return False
@@ -113,18 +109,18 @@ class Receiver:
 
     async def disconnected(self, cause: str) -> None:
         self._disconnected = True
-        await self._intake.failed(cause)
+        await self.intake.failed(cause)
         if not self._scanned:
             self._wake.set()
 
     async def alive(self) -> None:
         """Feishu answered a ping, and everything that it sent before has been stored."""
         if not self._behind:
-            await self._intake.caught_up()
+            await self.intake.caught_up()
 
     async def poll(self, api: Api) -> NoReturn:
         """Read history at once after a gap, and every `poll_seconds` unless the connection is healthy."""
-        pause, retry, catch_up = self._settings.poll_seconds, 1.0, None
+        pause, retry, catch_up = self.settings.poll_seconds, 1.0, None
         while True:
             with anyio.move_on_after(pause):
                 await self._wake.wait()
@@ -133,27 +129,27 @@ class Receiver:
             self._wake, catch_up_done = anyio.Event(), self._catch_up_done
             try:
                 buffer = await self.load_cursor()
-                catch_up = catch_up or CatchUp(self._name, api, self._intake, buffer, await self._translator())
+                catch_up = catch_up or CatchUp(self.name, api, self.intake, buffer, await self.translator())
                 await self._round(catch_up, buffer)
             except Exception as error:
                 self._behind = True
-                await self._intake.failed(_cause(error))
+                await self.intake.failed(_cause(error))
                 spent = isinstance(error, FeishuRefusal) and error.code == QUOTA_SPENT
-                pause = _AFTER_QUOTA_SECONDS if spent else min(retry, self._settings.poll_seconds)
+                pause = _AFTER_QUOTA_SECONDS if spent else min(retry, self.settings.poll_seconds)
                 retry = 2 * pause
             else:
-                pause, retry = self._settings.poll_seconds, 1.0
+                pause, retry = self.settings.poll_seconds, 1.0
                 self._behind = self._wake.is_set()
                 if not self._behind and not self._disconnected:
-                    await self._intake.caught_up()
+                    await self.intake.caught_up()
             finally:
                 catch_up_done.set()
 
     def _events_suffice(self) -> bool:
         """Whether to skip a poll and save monthly quota. Never with callbacks: nothing shows that they still arrive."""
         now = anyio.current_time()
-        healthy = self._settings.events == "websocket" and not self._disconnected and not self._behind
-        recent = now < self._polled_at + self._settings.connected_poll_seconds
+        healthy = self.settings.events == "websocket" and not self._disconnected and not self._behind
+        recent = now < self._polled_at + self.settings.connected_poll_seconds
         return healthy and recent and now > self._missed_at + _POLL_AFTER_MISS_SECONDS
 
     async def _round(self, catch_up: CatchUp, buffer: ArrivalBuffer) -> None:

@@ -10,12 +10,11 @@ import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
-from eventlog.untrusted import BadInput
+from eventlog.untrusted import BadInput, parse
 from sources.configuration import secret_in
 from sources.feishu.config import FeishuConfig
-from sources.feishu.keys import ChatThread
-from sources.feishu.payloads import read_envelope, read_event, read_item
-from sources.feishu.translation import Translator, milliseconds
+from sources.feishu.payloads import Envelope, read_event, read_item
+from sources.feishu.translation import ChatThread, Translator, milliseconds
 from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, Unauthorized
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ class FeishuSource(Source):
     def read(self, record: bytes) -> Sequence[Arrival]:
         """A line is an event as Feishu sends it, unencrypted, or an entry of a group's history."""
         translator = Translator(self.name, self._settings, self._bot)
-        envelope = read_envelope(record)
+        envelope = parse(record, Envelope)
         if envelope.header or envelope.type:
             return translator.event(read_event(envelope, self._settings.app_id))
         try:

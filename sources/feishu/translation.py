@@ -1,18 +1,44 @@
-"""Translates Feishu's messages and recalls into Arrivals."""
+"""Translates Feishu's messages and recalls into Arrivals, and names their Threads."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Final
+from typing import Final, NamedTuple, Self
 
 from eventlog.arrivals import Arrival
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Addressed
-from sources.feishu.config import FeishuConfig
+from sources.feishu.config import ID_TAIL, FeishuConfig
 from sources.feishu.content import content_of
-from sources.feishu.keys import ChatThread
 from sources.feishu.payloads import Message, Recall
 
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_THREAD: Final = re.compile(rf"(?P<chat>oc_{ID_TAIL})/(?:direct|(?P<root>om_{ID_TAIL}))")
+
+
+class ChatThread(NamedTuple):
+    """A Thread: a group message with its replies, or a whole direct chat.
+
+    A group's Thread is named by its root message, because a topic id (`omt_`) exists only once someone replies. A
+    direct chat is one Thread, because people there reply and stop by simply writing the next message.
+    """
+
+    chat: str
+    root: str | None = None
+    """None for a direct chat."""
+
+    @classmethod
+    def of(cls, source: str, thread: str) -> Self | None:
+        name, _, rest = thread.partition(":")
+        match = _THREAD.fullmatch(rest)
+        return cls(match["chat"], match["root"]) if match and name == source else None
+
+    def thread(self, source: str) -> str:
+        return f"{source}:{self.chat}/{self.root or 'direct'}"
+
+    @property
+    def scope(self) -> str:
+        return "groups" if self.root else "direct"
 
 
 def milliseconds(time: datetime) -> int:

@@ -79,16 +79,12 @@ async def _check_entry(subject: str, client: Client, entry: str) -> list[Finding
         if missing := [name for name in _WRITES if granted.get(name) != "write"]:
             findings.append(Finding("problem", subject, f"give the App write access to {', '.join(missing)}"))
         if missing := [name for name in _CI_READS if name not in granted]:
-            findings.append(
-                Finding("warning", subject, f"to follow CI, give the App read access to {', '.join(missing)}")
-            )
+            advice = f"to follow CI, give the App read access to {', '.join(missing)}"
+            findings.append(Finding("warning", subject, advice))
     if entry.endswith("/*"):
-        if not (repositories := await repositories_of(client, entry)):
-            return [
-                *findings,
-                Finding("problem", subject, "the credentials have access to no repository of this owner"),
-            ]
-        return findings or [Finding("ok", subject, f"accessible repositories: {len(repositories)}")]
+        if repositories := await repositories_of(client, entry):
+            return findings or [Finding("ok", subject, f"accessible repositories: {len(repositories)}")]
+        return [*findings, Finding("problem", subject, "the credentials have access to no repository of this owner")]
     api = Endpoints(client, entry)
     with ignore_refusal(404):
         repository = await api.repository()

@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
 from typing import Final, TypeGuard, TypeVar
 
 from msgspec.structs import replace
@@ -38,11 +37,11 @@ class _Annotation(Payload, frozen=True):
 
 
 async def results(api: Endpoints, commit: str) -> Results:
-    checks = await _if_allowed(api, "checks", _check_runs, commit)
-    if checks is None:
-        # A fine-grained token cannot be given the Checks permission, but can read Actions.
-        checks = await _if_allowed(api, "actions", _jobs, commit)
-    return [*(checks or ()), *(await _if_allowed(api, "statuses", _statuses, commit) or ())]
+    pages = await _if_allowed(api, "checks", f"/commits/{commit}/check-runs", _Listing)
+    # A fine-grained token cannot be given the Checks permission, but can read Actions.
+    checks = await _jobs(api, commit) if pages is None else [run for page in pages for run in page.check_runs]
+    pages = await _if_allowed(api, "statuses", f"/commits/{commit}/status", _Listing)
+    return [*checks, *(status for page in pages or () for status in page.statuses)]
 
 
 async def failures(api: Endpoints, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
@@ -66,8 +65,7 @@ async def without_outsiders(api: Endpoints, translator: Translator, found: Resul
     job = next((each for each in found if _is_job(each, *FAILED_CONCLUSIONS)), None)
     if job is None or not translator.repository.is_public:
         return found
-    runs = await _if_allowed(api, "actions", _runs, job.head_sha) or ()
-    suites = {run.suite for run in runs if translator.is_started_by_outsider(run)}
+    suites = {run.suite for run in await _runs(api, job.head_sha) if translator.is_started_by_outsider(run)}
     return [each for each in found if not (isinstance(each, Check) and each.suite in suites)]
 
 
@@ -94,43 +92,31 @@ def _is_job(result: Check | Status, *conclusions: str) -> TypeGuard[Check]:
 
 async def _timed_out(api: Endpoints, job: Check) -> bool:
     with ignore_refusal(404):
-        notes = await _if_allowed(api, "annotations", _annotations, str(job.id))
-        return any(_TIMED_OUT in (note.message or "") for note in notes or ())
+        pages = await _if_allowed(api, "annotations", f"/check-runs/{job.id}/annotations", list[_Annotation])
+        return any(_TIMED_OUT in (note.message or "") for page in pages or () for note in page)
     return False
 
 
-async def _annotations(api: Endpoints, job: str) -> list[_Annotation]:
-    return await api.all(f"/check-runs/{job}/annotations", list[_Annotation])
-
-
-async def _if_allowed(
-    api: Endpoints, kind: str, read: Callable[[Endpoints, str], Awaitable[T]], subject: str
-) -> T | None:
+async def _if_allowed(api: Endpoints, kind: str, path: str, page_type: type[T], **params: str) -> list[T] | None:
+    """All pages at `path`, or None if the bot may not read this kind of result."""
     if (api.name, kind) not in api.client.forbidden:
         with ignore_refusal(403):
-            return await read(api, subject)
+            return await api.pages(path, page_type, **params)
         api.client.forbidden.add((api.name, kind))
     return None
 
 
-async def _check_runs(api: Endpoints, commit: str) -> Results:
-    return [run for page in await api.pages(f"/commits/{commit}/check-runs", _Listing) for run in page.check_runs]
-
-
-async def _statuses(api: Endpoints, commit: str) -> Results:
-    return [status for page in await api.pages(f"/commits/{commit}/status", _Listing) for status in page.statuses]
-
-
 async def _runs(api: Endpoints, commit: str) -> list[Check]:
-    return [run for page in await api.pages("/actions/runs", _Listing, head_sha=commit) for run in page.workflow_runs]
+    pages = await _if_allowed(api, "actions", "/actions/runs", _Listing, head_sha=commit)
+    return [run for page in pages or () for run in page.workflow_runs]
 
 
-async def _jobs(api: Endpoints, commit: str) -> Results:
+async def _jobs(api: Endpoints, commit: str) -> list[Check]:
     return [
         replace(job, app=_ACTIONS, check_suite_id=run.check_suite_id)
         for run in await _runs(api, commit)
         if run.conclusion in (*FAILED_CONCLUSIONS, "cancelled")
-        for page in await api.pages(f"/actions/runs/{run.id}/jobs", _Listing)
+        for page in await _if_allowed(api, "actions", f"/actions/runs/{run.id}/jobs", _Listing) or ()
         for job in page.jobs
     ]
 

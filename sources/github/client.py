@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import httpx
@@ -87,9 +88,7 @@ class Client:
         cache_key = url.copy_set_param("since", "") if "since" in url.params else url
         cached_url, cached = self._pages.get(cache_key, (None, None))
         condition = _condition(cached.headers) if cached and cached_url == url and not _may_grow(cached) else {}
-        response = await self._authorized(
-            repository, lambda token: self.transport.repeatable("GET", url, token, headers=condition)
-        )
+        response = await self._authorized(repository, partial(self.transport.repeatable, "GET", url, headers=condition))
         self._in_reserve_until[owner] = time.monotonic() + _seconds_in_reserve(response.headers, self.transport.now)
         headers = {name: response.headers[name] for name in _KEPT_HEADERS if name in response.headers}
         if cached and response.status_code == 304:
@@ -115,7 +114,7 @@ class Client:
             next_url = page.next
 
     async def write(self, repository: str, method: str, url: httpx.URL, json: object, response_type: type[T]) -> T:
-        response = await self._authorized(repository, lambda token: self.transport.write(method, url, token, json))
+        response = await self._authorized(repository, partial(self.transport.write, method, url, json=json))
         if response.status_code != (201 if method == "POST" else 200):
             raise SourceError(f"GitHub answered {response.status_code} to {method} {url.path}")
         return content(response, response_type)
@@ -125,9 +124,7 @@ class Client:
         root = self.transport.root
         url = root.copy_with(path=root.path.rstrip("/").removesuffix("/v3") + "/graphql")
         request = {"query": query, "variables": variables}
-        response = await self._authorized(
-            repository, lambda token: self.transport.repeatable("POST", url, token, request)
-        )
+        response = await self._authorized(repository, partial(self.transport.repeatable, "POST", url, json=request))
         answer = content(response, _GraphAnswer)
         for error in answer.errors:
             if error.type.startswith("RATE_LIMIT"):

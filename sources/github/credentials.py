@@ -38,7 +38,7 @@ class AccountToken:
         return [self._token, basic_auth(self._token)]
 
 
-class Installation(Payload, frozen=True):
+class AppInstallation(Payload, frozen=True):
     id: int
     permissions: dict[str, str]
 
@@ -62,12 +62,12 @@ class App:
     async def login(self, transport: "Transport") -> str:
         return (await self._fetch(transport, "GET", "/app", _AppInfo)).slug
 
-    async def installation(self, transport: "Transport", repository: str) -> Installation:
+    async def installation(self, transport: "Transport", repository: str) -> AppInstallation:
         """`repository` may be `owner/*`."""
         owner, _, name = repository.partition("/")
         for subject in (f"orgs/{owner}", f"users/{owner}") if name == "*" else (f"repos/{repository}",):
             with ignore_refusal(404):
-                return await self._fetch(transport, "GET", f"/{subject}/installation", Installation)
+                return await self._fetch(transport, "GET", f"/{subject}/installation", AppInstallation)
         raise GitHubRefusal(404, f"the App is not installed on {repository}")
 
     async def token(self, transport: "Transport", repository: str) -> str:

@@ -1,6 +1,7 @@
 """What is new on one issue or pull request since polling last read it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -9,65 +10,75 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
-from sources.github.budget import LookupBudget
 from sources.github.conversation import TimelineItem, handovers, is_handed_over, messages, verify_senders
 from sources.github.edits import Versions, edits_of, is_lost, renames, same_person, versions_of
 from sources.github.endpoints import Endpoints
 from sources.github.forks import may_start_work, with_heads
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.github.translation import Translator, without_sender
-from sources.port import CHANGED, WatchedThread
+from sources.port import CHANGED, Intake, WatchedThread
 
 _SECOND: Final = timedelta(seconds=1)
 
 
+@dataclass
+class LookupBudget:
+    """Limits one round's requests for messages that the policy ignores, so strangers cannot delay listed people."""
+
+    intake: Intake
+    issues_left: int = 3
+
+    def spend_on(self, ignored: Sequence[TimelineItem]) -> bool:
+        """Whether to look up these texts. An edited one otherwise loses its sender, whom an operator may list."""
+        changed = any(isinstance(item.written, Review) or item.written.updated_at != item.at for item in ignored)
+        self.issues_left -= changed
+        return changed and self.issues_left >= 0
+
+
+@dataclass
 class IssueChanges:
-    def __init__(
-        self,
-        api: Endpoints,
-        translator: Translator,
-        issue: Issue,
-        watched: WatchedThread | None,
-        budget: LookupBudget,
-        *,
-        floor: datetime,
-        start: datetime,
-        seen: frozenset[str],
-    ) -> None:
-        self._api, self._translator, self._issue, self._watched = api, translator, issue, watched
-        self._floor, self._start, self._seen = floor, start, seen
-        self._budget, self._admitted = budget, False
+    api: Endpoints
+    translator: Translator
+    issue: Issue
+    watched: WatchedThread | None
+    budget: LookupBudget
+    floor: datetime
+    start: datetime
+    seen: frozenset[str]
+
+    def __post_init__(self) -> None:
+        self._admitted = False
         self.handled: set[str] = set()
         """What this read has handled. It becomes the next read's `seen`."""
 
     async def read(self, comments: Sequence[Comment]) -> list[Arrival]:
         """`comments` are those of the conversation that changed since `start`."""
-        api, issue = self._api, self._issue
-        ours = self._watched is not None and self._watched.pull_request
-        timeline = await messages(api, self._translator, issue, sorted(comments, key=lambda comment: comment.id))
+        api, issue = self.api, self.issue
+        ours = self.watched is not None and self.watched.pull_request
+        timeline = await messages(api, self.translator, issue, sorted(comments, key=lambda comment: comment.id))
         arrivals = await self._messages(timeline)
-        if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self._start)):
-            if self._is_new(f"closed-{issue.closed_at}") and (self._watched or (arrivals and self._admitted)):
+        if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self.start)):
+            if self._is_new(f"closed-{issue.closed_at}") and (self.watched or (arrivals and self._admitted)):
                 arrivals.append(await self._closing())
         elif ours and (head := (await api.pull(issue.number)).head):
-            failures = await ci.failures(api, self._translator, head.sha, issue.number)
+            failures = await ci.failures(api, self.translator, head.sha, issue.number)
             arrivals += [failure for failure in failures if self._is_new(failure.key)]
         return arrivals
 
     async def _messages(self, timeline: list[TimelineItem]) -> list[Arrival]:
-        api, issue = self._api, self._issue
+        api, issue = self.api, self.issue
         events: Sequence[IssueEvent] | None = None
-        if any(is_handed_over(self._translator, issue).values()):
+        if any(is_handed_over(self.translator, issue).values()):
             events = await api.events(issue.number)
-            timeline = sorted([*timeline, *handovers(self._translator, issue, events)], key=lambda item: item.at)
+            timeline = sorted([*timeline, *handovers(self.translator, issue, events)], key=lambda item: item.at)
         new_items = self._wanted(timeline, [item for item in timeline if self._is_new_message(item)])
         if not new_items:
             return []
-        standings = await self._budget.standing(new_items)
+        standings = await self.budget.intake.standing([item.arrival for item in new_items])
         self._admitted = any(standing != "ignored" for standing in standings)
-        if not (self._admitted or self._budget.spend_on(new_items)):
+        if not (self._admitted or self.budget.spend_on(new_items)):
             unchecked = zip(new_items, verify_senders(new_items, {}, (), api.client.transport.now), strict=True)
-            return [replace(arrival, opening_post=None) for item, arrival in unchecked if item.at >= self._start]
+            return [replace(arrival, opening_post=None) for item, arrival in unchecked if item.at >= self.start]
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
@@ -78,7 +89,7 @@ class IssueChanges:
         verified = verify_senders(new_items, known, events, api.client.transport.now)
         for item, arrival, standing in zip(new_items, verified, standings, strict=True):
             at = await self._time_of(item, arrival, events, listed=standing == "listed")
-            if at < self._start or (copied and at <= copied):
+            if at < self.start or (copied and at <= copied):
                 continue
             request, post = arrival, arrival.opening_post
             # The sender did not ask for what someone else added to the opening post afterwards.
@@ -88,17 +99,17 @@ class IssueChanges:
                     post_versions or await versions_of(api, issue, events) or Versions.unknown(issue, events)
                 )
                 if isinstance(earlier := post_versions.before(at), Issue):
-                    post = self._translator.opening_post(earlier)
+                    post = self.translator.opening_post(earlier)
                     request = self._handover_of(earlier, item, events) if rewritten else arrival
             arrivals.append(replace(request, sent_at=at, opening_post=post))
         if issue.is_pull_request and any(map(may_start_work, verified, standings)):
-            return await with_heads(api, self._translator, issue.number, arrivals)
+            return await with_heads(api, self.translator, issue.number, arrivals)
         return arrivals
 
     def _handover_of(self, earlier: Issue, item: TimelineItem, events: Sequence[IssueEvent]) -> Arrival:
         """The same request, with the issue as its sender saw it."""
         request = next(
-            e.arrival for e in handovers(self._translator, earlier, events) if e.arrival.key == item.arrival.key
+            e.arrival for e in handovers(self.translator, earlier, events) if e.arrival.key == item.arrival.key
         )
         return replace(request, facts={**request.facts, CHANGED: "text"}) if is_lost(earlier) else request
 
@@ -109,16 +120,16 @@ class IssueChanges:
         if item.handover or not (arrival.addressed and arrival.edited_at):
             return item.at
         # This takes a request for each text, which strangers must not be able to cause.
-        if listed and (versions := await versions_of(self._api, item.written, events)):
+        if listed and (versions := await versions_of(self.api, item.written, events)):
             first = await anyio.to_thread.run_sync(self._first_mention, versions)
             return max(item.at, first or item.at)
-        was_read_before = item.at < self._start or without_sender(arrival).key in self._seen
-        return arrival.edited_at if was_read_before and item.at >= self._floor else item.at
+        was_read_before = item.at < self.start or without_sender(arrival).key in self.seen
+        return arrival.edited_at if was_read_before and item.at >= self.floor else item.at
 
     def _first_mention(self, versions: Versions) -> datetime | None:
         for time in versions.times:
             text = versions.before(time + _SECOND)
-            message = self._translator.message(text if isinstance(text, Issue) else self._issue, text)
+            message = self.translator.message(text if isinstance(text, Issue) else self.issue, text)
             if message and message.addressed:
                 return time
         return None
@@ -127,21 +138,21 @@ class IssueChanges:
         """Written since `start`, or older and perhaps given its mention by an edit."""
         arrival, written = item.arrival, item.written
         # A review shows no time of change.
-        may_be_edited = isinstance(written, Review) or (written.updated_at or item.at) >= self._start
-        if item.at < self._start and (item.handover or not (arrival.addressed and may_be_edited)):
+        may_be_edited = isinstance(written, Review) or (written.updated_at or item.at) >= self.start
+        if item.at < self.start and (item.handover or not (arrival.addressed and may_be_edited)):
             return False
         new = self._is_new(arrival.key)
         self.handled.add(without_sender(arrival).key)
         return new
 
     def _is_new(self, mark: str) -> bool:
-        new = mark not in self._seen and mark not in self.handled
+        new = mark not in self.seen and mark not in self.handled
         self.handled.add(mark)
         return new
 
     def _wanted(self, timeline: list[TimelineItem], new_items: list[TimelineItem]) -> list[TimelineItem]:
         """Drop comments from before the Thread was watched, as a webhook would have."""
-        watched = self._watched
+        watched = self.watched
         # No Thread is watched before it is opened.
         new_items = [item for item in new_items if not (item.arrival.opening and item.arrival.only_if_watched)]
         if watched and (watched.pull_request or watched.first_sent is None):
@@ -156,9 +167,9 @@ class IssueChanges:
         return [item for item in new_items if item.at >= since or not item.arrival.only_if_watched]
 
     async def _closing(self) -> Arrival:
-        api, issue = self._api, self._issue
+        api, issue = self.api, self.issue
         # A list of issues need not say who closed them.
         by = issue.closed_by or (await api.issue(issue.number)).closed_by
         if not issue.is_pull_request:
-            return self._translator.closing(issue, by)
-        return self._translator.closing(await api.pull(issue.number), by, await api.reviews(issue.number))
+            return self.translator.closing(issue, by)
+        return self.translator.closing(await api.pull(issue.number), by, await api.reviews(issue.number))

@@ -9,11 +9,11 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
-from sources.github.budget import LookupBudget
 from sources.github.client import Client
 from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
 from sources.github.endpoints import Endpoints, current_name
+from sources.github.issue_changes import LookupBudget
 from sources.github.payloads import Repository
 from sources.github.refusals import collect_errors, ignore_refusal
 from sources.github.scan import QuietIssues, RepositoryScan

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
-from sources.github.budget import LookupBudget
 from sources.github.cursor import ListingProgress, Position
 from sources.github.endpoints import Endpoints, timestamp
-from sources.github.issue_changes import IssueChanges
+from sources.github.issue_changes import IssueChanges, LookupBudget
 from sources.github.payloads import Comment, Issue
 from sources.github.refusals import GitHubRefusal, collect_errors, ignore_refusal
 from sources.github.translation import Translator

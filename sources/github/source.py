@@ -36,9 +36,6 @@ class _Line(msgspec.Struct, frozen=True):
     payload: msgspec.Raw
 
 
-_LINE: Final = msgspec.json.Decoder(_Line)
-
-
 class GitHubSource(Source):
     def __init__(self, name: str, settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> None:
         super().__init__(name)
@@ -73,7 +70,7 @@ class GitHubSource(Source):
         return GitHubForge(self.name, self._client)
 
     def read(self, record: bytes) -> Sequence[Arrival]:
-        line = parse(record, _LINE)
+        line = parse(record, _Line)
         event = webhooks.decode(line.event, bytes(line.payload))
         return self._arrivals(event, {}) if event else ()
 
@@ -153,10 +150,9 @@ class GitHubSource(Source):
         """The payload of a check does not say whether a cancelled job ran out of time, nor who started it."""
         heads = await self._heads(event.repository.full_name)
         arrivals, job = self._arrivals(event, heads), event.check_run
+        possible = arrivals
         if job and job.conclusion == "cancelled":
             possible = self._arrivals(replace(event, check_run=replace(job, conclusion="timed_out")), heads)
-        else:
-            possible = arrivals
         if self._client is None or not possible or (check := job or event.check_suite) is None:
             return arrivals
         from sources.github import ci

@@ -1,6 +1,7 @@
 """Translates GitHub's objects into Arrivals. Webhooks, polling and history all use it, so their keys agree."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final, Literal
 
@@ -27,13 +28,13 @@ _PUBLIC_EVENTS: Final = (
 """The events through which someone without write access can start a workflow in a public repository."""
 
 
+@dataclass(frozen=True)
 class Translator:
     """Translates the objects of one repository. A method returns None for an object that should be ignored."""
 
-    def __init__(self, source: str, settings: GitHubConfig, repository: Repository) -> None:
-        self.source = source
-        self.settings = settings
-        self.repository = repository
+    source: str
+    settings: GitHubConfig
+    repository: Repository
 
     def thread(self, number: int) -> str:
         return str(ThreadKey(self.source, self.repository.full_name, number))

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import cache, cached_property
 from typing import Any, Final, TypeVar
 
 import anyio
@@ -57,15 +56,12 @@ class Transport:
         self.answered_at: float | None = None
         """When that was, by the monotonic clock."""
         self._write_seconds = write_seconds
+        self._http = http.client(seconds=_TIMEOUT_SECONDS, headers=_HEADERS)
         self._requests = anyio.Lock()
         self._writes = anyio.Lock()
         self._next_write = 0.0
         self._limited_until = 0.0
         self._limits_in_a_row = 0
-
-    @cached_property
-    def _http(self) -> httpx.AsyncClient:
-        return http.client(seconds=_TIMEOUT_SECONDS, headers=_HEADERS)
 
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)
@@ -73,32 +69,30 @@ class Transport:
     async def fetch(self, method: str, path: str, token: str, response_type: type[T]) -> T:
         return content(await self.repeatable(method, self.url(path), token), response_type)
 
-    async def repeatable(
-        self, method: str, url: httpx.URL, token: str, json: object = None, headers: Mapping[str, str] = {}
-    ) -> httpx.Response:
+    async def repeatable(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
         """Send a request that is safe to repeat, and retry it if the failure may be temporary."""
         for pause in _RETRY_PAUSES:
             try:
-                return await self._follow(method, url, token, json, headers)
+                return await self._follow(method, url, token, **options)
             except (GitHubRefusal, _TooSlowOrLarge):
                 raise
             except SourceError:
                 await anyio.sleep(pause)
-        return await self._follow(method, url, token, json, headers)
+        return await self._follow(method, url, token, **options)
 
     async def write(self, method: str, url: httpx.URL, token: str, json: object) -> httpx.Response:
         """One attempt. After a SourceError other than GitHubRefusal, the write may have happened."""
         async with self._writes:
             await anyio.sleep(max(0, self._next_write - time.monotonic()))
             try:
-                return await self._follow(method, url, token, json, {})
+                return await self._follow(method, url, token, json=json)
             finally:
                 self._next_write = time.monotonic() + self._write_seconds
 
     @asynccontextmanager
     async def download(self, url: httpx.URL, token: str) -> AsyncIterator[AsyncIterator[str]]:
         """Yield the lines of a file that GitHub keeps on another host. That host does not get the token."""
-        answer = await self._send("GET", url, token, None, {})
+        answer = await self._send("GET", url, token)
         location = url.join(answer.headers.get("location", ""))
         if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
             raise SourceError(f"GitHub named no safe place to download {url.path} from")
@@ -122,31 +116,26 @@ class Transport:
         return Later(seconds)
 
     async def aclose(self) -> None:
-        if "_http" in vars(self):
-            await self._http.aclose()
+        await self._http.aclose()
 
-    async def _follow(
-        self, method: str, url: httpx.URL, token: str, json: object, headers: Mapping[str, str]
-    ) -> httpx.Response:
+    async def _follow(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
         # httpx would follow a 301 by turning the POST into a GET, which succeeds and writes nothing.
         for _ in range(_MAX_REDIRECTS):
-            response = await self._send(method, url, token, json, headers)
+            response = await self._send(method, url, token, **options)
             if not response.has_redirect_location:
                 return response
             url = url.join(response.headers["location"])
         raise GitHubRefusal(response.status_code, f"GitHub redirects {url.path} too many times")
 
-    async def _send(
-        self, method: str, url: httpx.URL, token: str, json: object, headers: Mapping[str, str]
-    ) -> httpx.Response:
+    async def _send(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
         if (url.scheme, url.netloc) != (self.root.scheme, self.root.netloc):
             raise GitHubRefusal(0, f"GitHub's answer points to {url.netloc.decode()}; the token goes only to `api_url`")
         async with self._requests:
             if (wait := self._limited_until - time.monotonic()) > 0:
                 raise Later(wait)
             with _translate_http_errors(url):
-                headers = {**headers, "Authorization": f"Bearer {token}"}
-                response = await self._http.request(method, url, json=json, headers=headers)
+                options["headers"] = {**options.get("headers", {}), "Authorization": f"Bearer {token}"}
+                response = await self._http.request(method, url, **options)
             self.now, self.answered_at = datetime.now(UTC), time.monotonic()
             with suppress(KeyError, ValueError):
                 self.now = parsedate_to_datetime(response.headers["date"]).astimezone(UTC)
@@ -168,27 +157,18 @@ class Transport:
 
 def content(response: httpx.Response, response_type: type[T]) -> T:
     try:
-        value: T = parse(response.content, _decoder(response_type))  # type: ignore[arg-type]
+        return parse(response.content, response_type)
     except BadInput as error:
         raise SourceError(f"GitHub's answer for {response.url.path} cannot be read: {error}") from None
-    return value
-
-
-@cache
-def _decoder(response_type: type) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(response_type)
 
 
 def _error_text(response: httpx.Response) -> str:
     try:
-        error_text = content(response, _ErrorBody)
+        body = content(response, _ErrorBody)
     except SourceError:
         return response.reason_phrase
-    details = (
-        error if isinstance(error, str) else error.message or f"{error.field} {error.code}"
-        for error in error_text.errors
-    )
-    return "; ".join([error_text.message, *details])[:500]
+    details = (each if isinstance(each, str) else each.message or f"{each.field} {each.code}" for each in body.errors)
+    return "; ".join([body.message, *details])[:500]
 
 
 @contextmanager

@@ -110,11 +110,7 @@ class WebhookEvent(_Action, frozen=True, kw_only=True):
         return next((name for name, subject in subjects.items() if subject), None)
 
 
-_ACTION: Final = msgspec.json.Decoder(_Action)
-_EVENT: Final = msgspec.json.Decoder(WebhookEvent)
-
-
-def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
+def verify(secret: str, headers: Mapping[str, str], body: bytes) -> None:
     if not secret:
         raise Unauthorized("this Source has no webhook secret, so it takes no webhooks")
     expected = "sha256=" + hmac.digest(secret.encode(errors="surrogateescape"), body, "sha256").hex()
@@ -126,10 +122,10 @@ def verify(secret: str | None, headers: Mapping[str, str], body: bytes) -> None:
 def decode(name: str, body: bytes) -> WebhookEvent | None:
     """None for an event or action that this Source ignores."""
     try:
-        event = parse(body, _EVENT)
+        event = parse(body, WebhookEvent)
     except BadInput:
         # An event that we ignore may have any format.
-        if parse(body, _ACTION).action in _ACTIONS.get(name, ()):
+        if parse(body, _Action).action in _ACTIONS.get(name, ()):
             raise
         return None
     if event.action not in _ACTIONS.get(name, ()):

@@ -34,12 +34,11 @@ class _Line(msgspec.Struct):
 
 _MAX_URL_BYTES: Final = 2_000
 _CHOICES: Final = {"sender_kind": SenderKind, "addressed": Addressed, "closed": Closed}
-_DECODER: Final = msgspec.json.Decoder(_Line)
 
 
 def read_line(source: str, record: bytes) -> Arrival:
     try:
-        line = parse(record, _DECODER)
+        line = parse(record, _Line)
     except BadInput as error:
         choices = _CHOICES.get(str(error).rpartition("$.")[2].rstrip("`"))
         raise BadInput(f"{error}; it may be {' or '.join(get_args(choices))}" if choices else str(error)) from None
