@@ -45,7 +45,7 @@ async def open_network(
         else:
             listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", 0)))
             url = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
-        proxy = Proxy(settings, sandbox.environ, workspace.root.name, transcript, relay, hosts=isolated)
+        proxy = Proxy(sandbox, transcript, relay)
         await stack.enter_async_context(serving(listener, proxy.handle, connections=MAX_CONNECTIONS))
         model_url, turn_key = (url + relay.path, relay.turn_key) if relay else ("", "")
         yield variables | {
