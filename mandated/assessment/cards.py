@@ -31,7 +31,7 @@ def render(card: Card, budget: int) -> str:
 
 
 def too_long(card: Card, budget: int) -> set[str]:
-    """The candidates that may pass only if they are read whole, and that the card is too small for.
+    """The candidates that the model must see in full before they may pass, but that had to be cut.
 
     Those are an unlisted sender's `inferred` ones, where the part left out could ask for anything.
     """
@@ -42,7 +42,7 @@ def too_long(card: Card, budget: int) -> set[str]:
 
 
 def _readable_part(card: Card, budget: int) -> Card:
-    """The first candidates, as many as leave none `too_long`, and at least one. The others wait for the next call."""
+    """The card with as many candidates as fit without one being `too_long`, but at least one. The rest wait."""
 
     def first(count: int) -> Card:
         return replace(card, candidates=card.candidates[:count])

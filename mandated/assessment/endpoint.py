@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
+from eventlog.masking import masked
 from eventlog.net import http
 from eventlog.net.proxies import is_loopback
 from eventlog.untrusted import BadInput, parse
@@ -107,7 +108,7 @@ class ChatEndpoint:
             )
         choice = response.choices[0]
         return Completion(
-            content=self._masked(choice.message.content or ""),
+            content=masked(choice.message.content or "", self.secrets()),
             refused=bool(choice.message.refusal) or choice.finish_reason == "content_filter",
             cut_off=choice.finish_reason == "length",
             tokens=(response.usage and response.usage.total_tokens) or 0,
@@ -126,7 +127,7 @@ class ChatEndpoint:
             return response.content
         status = response.status_code
         # An endpoint that refuses a key may quote a part of it, which masking would miss.
-        said = "" if status in (401, 403) else self._masked(response.content.decode(errors="replace"))[:300]
+        said = "" if status in (401, 403) else masked(response.content.decode(errors="replace"), self.secrets())[:300]
         raise EndpointError(
             f"the endpoint answered {status} {httpx.codes.get_reason_phrase(status)}".strip(),
             status=status,
@@ -145,9 +146,6 @@ class ChatEndpoint:
                 headers["Authorization"] = f"Bearer {self._key}"
             self._client = http.client(seconds=math.inf, max_bytes=MAX_RESPONSE_BYTES, headers=headers)
         return self._client
-
-    def _masked(self, text: str) -> str:
-        return text.replace(self._key, "[secret]") if self.secrets() else text
 
 
 def _was_cut(messages: list[dict[str, str]], tokens: int) -> bool:

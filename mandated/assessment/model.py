@@ -1,5 +1,6 @@
 """The model router: shows cards to a model and returns its routes. It decides nothing."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -10,10 +11,9 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
-from mandated.assessment.advice import advice_for
 from mandated.assessment.answers import ModelAnswer, answer_schema, read_answer
 from mandated.assessment.cards import pack, render, too_long
-from mandated.assessment.endpoint import ChatEndpoint, Completion, EndpointError
+from mandated.assessment.endpoint import ChatEndpoint, Completion, EndpointError, PromptCut
 from mandated.assessment.prompts import SKILLS, Prompts
 from mandated.assessment.routes import Card, CardCandidate, CardMessage, Routing
 from mandated.assessment.settings import ModelSettings
@@ -21,6 +21,7 @@ from mandated.assessment.settings import ModelSettings
 MAX_STEPS: Final = 3
 
 _CUT_OFF: Final = "the answer was cut off at the model's limit of length"
+_TOO_LONG: Final = re.compile(r"context|too (long|large)|too many tokens|reduce the length", re.IGNORECASE)
 _PROBE: Final = CardMessage(
     trigger="check:1",
     sender="operator",
@@ -43,7 +44,8 @@ class ModelRouter:
 
     async def route(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> Routing:
         """One call, within the deadline. A bad or missing answer is a `failure` in the result, never an exception."""
-        return await self._call(cards, prompts, policy, policy_hash).run()
+        system = prompts.router(policy, policy_hash)
+        return await _Conversation(self._endpoint, self._settings, cards, prompts, system).run()
 
     async def check(self) -> list[Finding]:
         """Make one real call with the built-in texts. Its card is of full size, to test the context."""
@@ -56,7 +58,9 @@ class ModelRouter:
             history_omitted=0,
             tickets=(),
         )
-        call = self._call([card], Prompts({}), policy, policy_hash(policy))
+        prompts = Prompts({})
+        system = prompts.router(policy, policy_hash(policy))
+        call = _Conversation(self._endpoint, self._settings, [card], prompts, system)
         findings = [self._finding(await call.run(), call.error)]
         if self._endpoint.unencrypted:
             warning = "base_url is http://, so messages and the key cross the network in the clear. Use https://."
@@ -70,24 +74,19 @@ class ModelRouter:
         await self._endpoint.aclose()
 
     def _finding(self, routing: Routing, error: EndpointError | None) -> Finding:
-        name, obeys = self._settings.name, "Choose a model that obeys a JSON schema in response_format."
+        name, advice = self._settings.name, "Choose a model that obeys a JSON schema in response_format."
         if error:
             said = f": {error.said!r}" if error.said else ""
-            return Finding("problem", "model", f"{name}: {error}{said}. {advice_for(error, self._settings)}".strip())
+            return Finding("problem", "model", f"{name}: {error}{said}. {_advice_for(error, self._settings)}".strip())
         if routing.failure == "timeout":
             advice = "Under [model], raise timeout_seconds or lower bytes_per_call, or choose a faster model."
-            return Finding("problem", "model", f"{name}: {routing.problem}. {advice}")
-        if routing.problem == _CUT_OFF:
+        elif routing.problem == _CUT_OFF:
             advice = "Raise max_tokens in options under [model], or give the model a larger context."
-            return Finding("problem", "model", f"{name}: {routing.problem}. {advice}")
         if problem := routing.problem or routing.malformed.get(_PROBE.trigger):
-            return Finding("problem", "model", f"{name}: {problem}. {obeys}")
+            return Finding("problem", "model", f"{name}: {problem}. {advice}")
         if all(route.trigger != _PROBE.trigger for route in routing.routes):
-            return Finding("warning", "model", f"{name}: the answer had no route for the test message. {obeys}")
+            return Finding("warning", "model", f"{name}: the answer had no route for the test message. {advice}")
         return Finding("ok", "model", f"{name} answers in the form that is asked for")
-
-    def _call(self, cards: Sequence[Card], prompts: Prompts, policy: Policy, policy_hash: str) -> "_Conversation":
-        return _Conversation(self._endpoint, self._settings, cards, prompts, prompts.router(policy, policy_hash))
 
 
 class _BadAnswer(Exception):
@@ -169,3 +168,21 @@ class _Conversation:
             requests=self._requests,
             tokens=self._tokens,
         )
+
+
+def _advice_for(error: EndpointError, settings: ModelSettings) -> str:
+    """Which setting to change. Empty if the error's own message says what to do."""
+    if isinstance(error, PromptCut):
+        return ""
+    if error.status in (401, 403):
+        return "Check api_key_env under [model], and the key that it names."
+    if error.status == 429 and not _TOO_LONG.search(error.said):
+        return "The key has reached a rate limit or has no credit left."
+    if error.status in (400, 413, 422, 429, 500):
+        if refused := [key for key in settings.options if re.search(rf"\b{re.escape(key)}\b", error.said)]:
+            return f"Remove `{refused[0]}` from options under [model]."
+        if re.search("response_format|json_schema|json schema", error.said, re.IGNORECASE):
+            return 'Set options = { response_format = { type = "json_object" } } under [model].'
+        if error.status == 413 or _TOO_LONG.search(error.said):
+            return "Lower bytes_per_call under [model], or give the model a larger context."
+    return "Check base_url, name, api_key_env and options under [model]."

@@ -103,7 +103,7 @@ class Prompts:
         return {**defaults, **self._numbers, "fixed": f"default:{_fixed_digest()}"}
 
     def router_revisions(self, loaded: list[str]) -> dict[str, str]:
-        """The revisions of what a router read that loaded these skills."""
+        """The revisions of the texts that a router has read, if it loaded these skills."""
         unread = {WORKER, *(SKILLS + name for name in self._skills if name not in loaded)}
         return {name: revision for name, revision in self.revisions.items() if name not in unread}
 

@@ -123,18 +123,8 @@ class CaseRunner:
 
 
 def _receive(state: Transaction, case: Case, number: int, said: CaseMessage, thread: str) -> Trigger:
-    arrival = Arrival(
-        key=f"{case.source}:{number}",
-        thread=f"{case.source}:{thread}",
-        scope=str(case.scope),
-        text=said.text,
-        sender=said.sender,
-        sender_kind=said.sender_kind,
-        addressed=said.addressed,
-        labels=said.labels,
-        opening=said.opening,
-        public=said.public,
-    )
+    fields = {name: getattr(said, name) for name in CaseMessage.__struct_fields__}
+    arrival = Arrival(key=f"{case.source}:{number}", thread=f"{case.source}:{thread}", scope=str(case.scope), **fields)
     state.run(receive(state, [arrival]))
     return state.triggers[arrival.key]
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from eventlog.events import DecisionMade
 from eventlog.policy import Policy, fold_case
 from eventlog.untrusted import BadInput
-from mandated.assessment.cases import Case, CaseFile, EarlierMessage
+from mandated.assessment.cases import Case, CaseFile, CaseMessage, EarlierMessage
 from mandated.engine.authority.senders import LIST_OF, is_listed
 from mandated.home.toml_files import nearest, parse_toml
 from projections.queries.labelled import labelled_decisions, triggers_before
@@ -18,6 +18,7 @@ from projections.snapshot import Snapshot
 
 _DEFAULT_SCOPE: Final = "messages"
 _EARLIER: Final = 50
+_NOT_REPRODUCIBLE: Final = ("withdrawn", "attach_refused", "already_handled")
 _STARTER_FILES: Final = ("cases.toml", "policy.toml")
 
 
@@ -69,11 +70,7 @@ def labelled_cases(state: Snapshot) -> tuple[dict[str, Case], int]:
 def _case_of(state: Snapshot, decision: Decision) -> Case | None:
     """None if the label says nothing about accepting, or a case cannot reproduce the Decision's situation."""
     trigger, made = state.triggers[decision.trigger], state.event(decision.position)
-    if decision.outcome not in ("accept", "ignore") or decision.reason in (
-        "withdrawn",
-        "attach_refused",
-        "already_handled",
-    ):
+    if decision.outcome not in ("accept", "ignore") or decision.reason in _NOT_REPRODUCIBLE:
         return None
     if not isinstance(made, DecisionMade) or made.inputs.has_tickets or trigger.stop or trigger.handed_back_by:
         return None
@@ -100,15 +97,9 @@ def _before(state: Snapshot, trigger: Trigger) -> list[Trigger]:
 
 
 def _message_fields(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
-    return {
-        "text": state.text(trigger.text),
-        "sender": None if _name_belongs_to_another(state, trigger) else trigger.sender,
-        "sender_kind": trigger.sender_kind,
-        "addressed": trigger.addressed,
-        "labels": trigger.labels,
-        "opening": trigger.opening,
-        "public": trigger.public,
-    }
+    fields = {name: getattr(trigger, name) for name in CaseMessage.__struct_fields__}
+    sender = None if _name_belongs_to_another(state, trigger) else trigger.sender
+    return fields | {"text": state.text(trigger.text), "sender": sender}
 
 
 def _name_belongs_to_another(state: Snapshot, trigger: Trigger) -> bool:

@@ -160,17 +160,14 @@ async def _answer(
     async def report(done: int, total: int) -> None:
         await reply(_Response(progress=(done, total)))
 
+    context = context._replace(progress=report)
     lines = BufferedByteReceiveStream(stream)
     async with stream:
         with suppress(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound):
             while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
                 try:
-                    if line == _ASK_FOR_REPORT:
-                        response = _Response(result=conditions())
-                    else:
-                        response = _Response(
-                            result=await decoder.decode(line).perform(context._replace(progress=report))
-                        )
+                    result = conditions() if line == _ASK_FOR_REPORT else await decoder.decode(line).perform(context)
+                    response = _Response(result=result)
                 except msgspec.DecodeError:
                     response = _Response(error="the running service is of another release; restart it")
                 except anyio.BrokenResourceError:

@@ -5,6 +5,7 @@ from typing import Literal
 from eventlog.policy import policy_hash
 from mandated.assessment.prompts import Prompts
 from mandated.engine.commands import ticket_named
+from mandated.engine.state import current_policy
 from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
 from mandated.queries.answers import Json
@@ -16,18 +17,15 @@ def system_prompt(
     state: Snapshot, installation: Installation, role: Literal["router", "executor"], ticket: str | None
 ) -> Json:
     """Without a Ticket, the executor's is that of an explicit request with a repository."""
-    executor = installation.config.executor
-    tools: Literal["mcp", "stdout"] = "mcp" if executor and executor.kind == "acp" else "stdout"
-    prompts, policy = Prompts(state.saved_prompts()), state.policy(state.global_state.policy)
+    prompts, policy = Prompts(state.saved_prompts()), current_policy(state)
     version = state.global_state.policy or policy_hash(policy)
     if role == "router":
         text = prompts.router(policy, version)
     elif ticket:
         found = ticket_named(state, ticket)
         destination = destination_of(installation, found, state.triggers[found.mandate.trigger])
-        text = executor_prompt(state, found, has_repository=bool(destination.url or destination.forge), tools=tools)
+        has_repository = bool(destination.url or destination.forge)
+        text = executor_prompt(state, found, installation.config.executor, has_repository=has_repository)
     else:
-        text = prompts.executor(
-            policy, version, ticket="T-0", strength="explicit", rules={}, has_repository=True, tools=tools
-        )
+        text = executor_prompt(state, None, installation.config.executor, has_repository=True)
     return {"role": role, "policy": version, "revisions": prompts.revisions, "prompt": text}

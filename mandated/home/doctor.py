@@ -112,9 +112,8 @@ def _check_disk(installation: Installation) -> Iterator[Finding]:
 def _check_log(home: Home) -> Iterator[Finding]:
     with home.log() as log:
         require_intact(log, "the log")
-        yield Finding(
-            "ok", "log", f"the schema is current, and the chain is intact to position {log.head().position:,}"
-        )
+        head = log.head().position
+    yield Finding("ok", "log", f"the schema is current, and the chain is intact to position {head:,}")
     file = home.database_file
     if file and not file.resolve().is_relative_to(home.path.resolve()) and file.stat().st_mode & stat.S_IRWXO:
         yield Finding("problem", "log", f"{file} is outside the home, and open to other users; run `chmod 600` on it")

@@ -69,10 +69,9 @@ class Installation:
 
     def secrets(self) -> list[str]:
         """Every secret that the service holds, split into the pieces that `masked` looks for."""
-        held = [
-            secret for part in (*self.sources.values(), self.executor, self.router) if part for secret in part.secrets()
-        ]
-        held += [self.environ.get(self.config.health.notify_url_env or "", "")]
+        parts = (*self.sources.values(), self.executor, self.router)
+        held = [secret for part in parts if part for secret in part.secrets()]
+        held.append(self.environ.get(self.config.health.notify_url_env or "", ""))
         return pieces_of(held)
 
     async def aclose(self) -> None:

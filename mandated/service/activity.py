@@ -15,37 +15,37 @@ _POLL_SECONDS: Final = 1
 _logger: Final = logging.getLogger("mandated.activity")
 
 
-class _Line(NamedTuple):
+class _Activity(NamedTuple):
     message: str
     fields: tuple[str, ...]
     level: int = logging.INFO
 
 
-def _line(event: events.Event) -> _Line | None:
+def _activity(event: events.Event) -> _Activity | None:
     match event:
         case events.DecisionMade() if not event.inputs.backfilled:
-            return _Line(
+            return _Activity(
                 f"{event.decision} {event.outcome} {event.reason or ', '.join(event.tickets)} for {event.trigger}",
                 ("decision", "outcome", "reason", "trigger", "tickets", "rules", "policy"),
                 logging.WARNING if event.outcome == "unavailable" else logging.INFO,
             )
         case events.TurnStarted():
-            return _Line(f"{event.ticket} began turn {event.turn}", ("ticket", "turn", "assignment"))
+            return _Activity(f"{event.ticket} began turn {event.turn}", ("ticket", "turn", "assignment"))
         case events.TurnEnded():
             went_wrong = event.outcome in ("failed", "timed_out", "not_started")
             message = f"{event.ticket} ended turn {event.turn}: {event.outcome}"
-            return _Line(message, ("ticket", "turn", "outcome"), logging.WARNING if went_wrong else logging.INFO)
+            return _Activity(message, ("ticket", "turn", "outcome"), logging.WARNING if went_wrong else logging.INFO)
         case events.BudgetReached():
             message = f"{event.ticket} reached its budget of {event.budget}"
-            return _Line(message, ("ticket", "budget", "limit"), logging.WARNING)
+            return _Activity(message, ("ticket", "budget", "limit"), logging.WARNING)
         case events.PullRequestPublished():
-            return _Line(f"{event.ticket} published {event.url or event.thread}", ("ticket", "thread", "url"))
+            return _Activity(f"{event.ticket} published {event.url or event.thread}", ("ticket", "thread", "url"))
         case events.TicketEnded():
-            return _Line(f"{event.ticket} ended as {event.outcome}", ("ticket", "outcome"))
+            return _Activity(f"{event.ticket} ended as {event.outcome}", ("ticket", "outcome"))
         case events.PolicyChanged():
-            return _Line(f"{event.by.actor} applied policy {event.hash[:12]}", ("hash", "previous", "origin"))
+            return _Activity(f"{event.by.actor} applied policy {event.hash[:12]}", ("hash", "previous", "origin"))
         case events.ServicePaused() | events.ServiceResumed():
-            return _Line(f"{event.by.actor} {event.type.partition('.')[2]} the service", ())
+            return _Activity(f"{event.by.actor} {event.type.partition('.')[2]} the service", ())
     return None
 
 
@@ -53,7 +53,7 @@ def _log_events_after(installation: Installation, after: int) -> int:
     with installation.home.log() as log:
         page = log.page(after)
     for position, _, event in map(recorded, page):
-        if line := _line(event):
+        if line := _activity(event):
             fields: dict[str, Any] = {"event": event.type, "position": position}
             fields |= {name: getattr(event, name) for name in line.fields}
             _logger.log(line.level, "%s", line.message, extra={"fields": fields})

@@ -1,8 +1,7 @@
 """Judging backfilled history. The service's passes never see it, so it cannot change or delay live work."""
 
-from collections.abc import Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Final, Literal
 
 import msgspec
 
@@ -41,22 +40,17 @@ class Step(msgspec.Struct, kw_only=True):
     """Seconds to wait before the next step."""
 
 
-class _Batch(NamedTuple):
-    decided: int
-    cards: Sequence[Card]
-    paused: bool = False
-
-
 async def judge_some(writer: Writer, installation: Installation) -> Step:
     """A few thousand Triggers, or one call to the model. The caller repeats it until none is left."""
     step, settings = Step(), installation.config.model
     most = settings.candidates_per_call if settings else 0
     for _ in range(_BATCHES_IN_A_STEP):
-        decided, cards, paused = await writer.submit(lambda state: _judge_batch(state, most))
-        step.decided += decided
-        if paused:
+        if (batch := await writer.submit(lambda state: _judge_batch(state, most))) is None:
             step.obstacle = "paused"
-        elif cards and settings:
+            break
+        decided, cards = batch
+        step.decided += decided
+        if cards and settings:
             from mandated.assessment.model import ModelRouter
 
             async with aclosing(ModelRouter(settings, installation.environ)) as router:
@@ -67,16 +61,17 @@ async def judge_some(writer: Writer, installation: Installation) -> Step:
     return step
 
 
-def _judge_batch(state: Transaction, most: int) -> _Batch:
+def _judge_batch(state: Transaction, most: int) -> tuple[int, list[Card]] | None:
+    """The number of Decisions made, and the cards for one call to the model. None while the service is paused."""
     if state.global_state.paused:
-        return _Batch(0, (), paused=True)
+        return None
     before, waiting = state.global_state.decisions, trigger_queue.waiting_history(state, _BATCH)
     state.prefetch_texts(trigger.text for trigger in waiting)
     for_model = state.run(judge_history(state, waiting))
     # One call holds candidates of one strength.
     alike = [candidate for candidate in for_model if candidate.gate.strength == for_model[0].gate.strength]
     cards = [card for candidate in alike[:most] if (card := card_for(state, candidate.trigger.key, 1))]
-    return _Batch(state.global_state.decisions - before, cards)
+    return state.global_state.decisions - before, cards
 
 
 async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, cards: list[Card], step: Step) -> None:

@@ -1,12 +1,14 @@
 """Builds the briefing: everything that an agent is told at the start of a turn."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 from eventlog.arrivals import Arrival
 from eventlog.events import CallRefused
+from eventlog.policy import policy_hash
+from executors.kinds import ExecutorSettings
 from executors.port import Briefing
 from mandated.assessment.prompts import Prompts
+from mandated.engine.state import current_policy
 from mandated.engine.work.replies import earlier_answers
 from mandated.engine.work.visibility import as_seen, history, readable_backstory, text_of
 from mandated.queries.answers import Json, as_dict
@@ -18,17 +20,19 @@ from projections.records import RunningTurn, Thread, Ticket
 from projections.snapshot import Snapshot
 
 
-def executor_prompt(state: Snapshot, ticket: Ticket, *, has_repository: bool, tools: Literal["stdout", "mcp"]) -> str:
-    mandate, in_force = ticket.mandate, state.global_state.policy or ticket.mandate.policy
-    issued_under = state.policy(mandate.policy)
+def executor_prompt(
+    state: Snapshot, ticket: Ticket | None, settings: ExecutorSettings | None, *, has_repository: bool
+) -> str:
+    """Without a Ticket, the prompt for an explicit request."""
+    policy, mandate = current_policy(state), ticket.mandate if ticket else None
     return Prompts(state.saved_prompts()).executor(
-        state.policy(in_force),
-        in_force,
-        ticket=ticket.id,
-        strength=mandate.strength,
-        rules={name: issued_under.rules[name] for name in mandate.rules},
+        policy,
+        state.global_state.policy or policy_hash(policy),
+        ticket=ticket.id if ticket else "T-0",
+        strength=mandate.strength if mandate else "explicit",
+        rules={name: state.policy(mandate.policy).rules[name] for name in mandate.rules} if mandate else {},
         has_repository=has_repository,
-        tools=tools,
+        tools="mcp" if settings and settings.kind == "acp" else "stdout",
     )
 
 

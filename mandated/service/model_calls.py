@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count, groupby, islice
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -48,37 +49,34 @@ def model_call(state: Transaction, cards: Sequence[Card]) -> ModelCall:
     return ModelCall(cards, Prompts(state.saved_prompts()), state.policy(hash), hash or "", position)
 
 
+@dataclass
 class ModelCalls:
     """No call happens inside a transaction: cards are made in one, and the answer is applied in another."""
 
-    def __init__(
-        self,
-        writer: StopsFirstWriter,
-        jobs: Jobs,
-        evals: Evals,
-        router: "ModelRouter",
-        settings: ModelSettings,
-        *,
-        patient: bool,
-    ) -> None:
-        self._writer, self._jobs, self._evals, self._router, self._settings = writer, jobs, evals, router, settings
-        self._patient = patient
+    writer: StopsFirstWriter
+    jobs: Jobs
+    evals: Evals
+    router: "ModelRouter"
+    settings: ModelSettings
+    patient: bool
+
+    def __post_init__(self) -> None:
         self._in_flight: dict[int, ModelCall] = {}
         self._numbers = count(1)
         self._not_before: dict[str, float] = {}
         self._paused_until = 0.0
 
     async def start(self) -> None:
-        if not self._evals.for_model or self._paused_until > time.monotonic():
+        if not self.evals.for_model or self._paused_until > time.monotonic():
             return
-        calls, done = await self._writer.submit(self._plan)
+        calls, done = await self.writer.submit(self._plan)
         for lane in done:
-            self._evals.release(lane)
+            self.evals.release(lane)
         for call in calls:
             self._in_flight[number := next(self._numbers)] = call
-            self._jobs.start(f"model call {number}", self._ask, number, call)
+            self.jobs.start(f"model call {number}", self._ask, number, call)
         if done:
-            self._jobs.wake()
+            self.jobs.wake()
 
     def _plan(self, state: Transaction) -> tuple[list[ModelCall], list[str]]:
         """The calls to make, and the lanes that turned out to need none."""
@@ -98,22 +96,22 @@ class ModelCalls:
             ready = (
                 lane
                 for only_strangers in (False, True)
-                for lane, next_eval in self._evals.for_model.items()
+                for lane, next_eval in self.evals.for_model.items()
                 if next_eval[:2] == (strength, only_strangers)
                 and lane not in busy
                 and self._not_before.get(lane, 0) <= now
             )
             cards = []
-            for lane in islice(ready, free * self._settings.candidates_per_call):
-                card = card_for(state, lane, self._settings.candidates_per_call)
+            for lane in islice(ready, free * self.settings.candidates_per_call):
+                card = card_for(state, lane, self.settings.candidates_per_call)
                 if card and card.strength == strength:
                     cards.append(card)
                 else:
                     done.append(lane)
             # Text from outside could talk the model into misrouting the other cards of its call.
             groups = ([card for card in cards if card.from_outside == outside] for outside in (False, True))
-            for packed in [packed for group in groups for packed in self._router.pack(group)][:free]:
-                in_budget = spent + len(calls) < max(1, share * self._settings.calls_per_day)
+            for packed in [packed for group in groups for packed in self.router.pack(group)][:free]:
+                in_budget = spent + len(calls) < max(1, share * self.settings.calls_per_day)
                 allowed = []
                 for card in packed:
                     part, affordable = self._affordable_part(state, card, strangers) if in_budget else (card, False)
@@ -132,7 +130,7 @@ class ModelCalls:
 
         def allowed(candidate: CardCandidate) -> bool:
             account = card.accounts.get(candidate.message.trigger)
-            return account is None or has_calls_left(state, account, self._settings.calls_per_day, under_way)
+            return account is None or has_calls_left(state, account, self.settings.calls_per_day, under_way)
 
         affordable, candidates = next(groupby(card.candidates, allowed))
         return replace(card, candidates=tuple(candidates)), affordable
@@ -146,21 +144,21 @@ class ModelCalls:
             }
 
         try:
-            routing = await self._router.route(call.cards, call.prompts, call.policy, call.policy_hash)
-            asked_to_wait = min(routing.retry_after or 0, math.inf if self._patient else OTHERS.longest)
+            routing = await self.router.route(call.cards, call.prompts, call.policy, call.policy_hash)
+            asked_to_wait = min(routing.retry_after or 0, math.inf if self.patient else OTHERS.longest)
             self._pause_calls(asked_to_wait)
-            failures = await self._writer.submit(apply)
+            failures = await self.writer.submit(apply)
         except Exception:
             self._pause_calls(OTHERS.longest)
             raise
         finally:
             del self._in_flight[number]
         for lane, failed in failures.items():
-            self._evals.release(lane)
+            self.evals.release(lane)
             self._not_before.pop(lane, None)
-            if failed and self._patient:
+            if failed and self.patient:
                 self._not_before[lane] = time.monotonic() + OTHERS.seconds(failed)
-        if not self._patient:
+        if not self.patient:
             await anyio.sleep(asked_to_wait)  # `run` does not exit while this job lasts.
 
     def _pause_calls(self, seconds: float) -> None:

@@ -47,7 +47,8 @@ class Notifier:
 
     async def tell(self) -> bool:
         """Send one message with all that is new. Returns whether there was anything."""
-        current = {(each.kind, each.subject, each.occasion): each for each in await self._look()}
+        found = await anyio.to_thread.run_sync(self._look)
+        current = {(each.kind, each.subject, each.occasion): each for each in found}
         self._remember(self._sent & current.keys())
         new = [condition for key, condition in current.items() if key not in self._sent]
         if new:
@@ -55,12 +56,9 @@ class Notifier:
             self._remember(set(current))
         return bool(new)
 
-    async def _look(self) -> list[Condition]:
-        def read() -> list[Condition]:
-            with self._installation.home.snapshot() as state:
-                return conditions(state, self._read_host(state, self._installation), _MAX_CONDITIONS)
-
-        return await anyio.to_thread.run_sync(read)
+    def _look(self) -> list[Condition]:
+        with self._installation.home.snapshot() as state:
+            return conditions(state, self._read_host(state, self._installation), _MAX_CONDITIONS)
 
     def _remember(self, sent: set[_Key]) -> None:
         if sent != self._sent:

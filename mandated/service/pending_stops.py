@@ -18,6 +18,7 @@ import anyio
 from eventlog.arrivals import Arrival
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused, Unknown
+from mandated.home.restore_journal import sync
 from mandated.queries.answers import Json, as_dict
 from mandated.queries.tickets import ticket_view
 from mandated.service.transaction import Transaction
@@ -122,11 +123,7 @@ def save(home: Path, ticket: str, person: Person) -> bool:
         with suppress(OSError), path.open("xb", buffering=0) as file:
             file.write((person.reason or "").encode())
             os.fsync(file.fileno())
-        folder = os.open(home, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync(home)
     return path.exists()
 
 

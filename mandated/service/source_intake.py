@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 from msgspec.structs import replace
 
@@ -28,11 +28,6 @@ from sources.port import Standing, WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
 _TRIGGERS_AT_ONCE: Final = 500
-
-
-class _Times(NamedTuple):
-    sent_at: Instant
-    logged_at: Instant
 
 
 class SourceIntake:
@@ -82,12 +77,10 @@ class SourceIntake:
         return await self._writer.read(lambda state: cursor_of(state.connection, self._row))
 
     async def last_received(self) -> datetime | None:
-        found = await self._read_by_source(newest=True)
-        return found and datetime.fromisoformat(found.sent_at)
+        return await self._time_of_own_trigger(newest=True)
 
     async def first_received(self) -> datetime | None:
-        found = await self._read_by_source(newest=False)
-        return found and datetime.fromisoformat(found.logged_at)
+        return await self._time_of_own_trigger(newest=False)
 
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
         return await self._writer.read(lambda state: self._watched(state, candidates))
@@ -111,22 +104,22 @@ class SourceIntake:
         cause = masked(cause, self._installation.secrets())
         await self._writer.try_submit(lambda state: progress.save_progress(state, self._row, error=cause))
 
-    async def _read_by_source(self, *, newest: bool) -> _Times | None:
-        """The first or last Trigger that the Source read itself. One from a file says nothing of how far it got."""
+    async def _time_of_own_trigger(self, *, newest: bool) -> datetime | None:
+        """When the newest was sent, or the oldest was logged. Triggers from a file do not show how far a Source got."""
 
-        def search(past: int | None, state: Snapshot) -> tuple[_Times | None, int | None]:
+        def search(past: int | None, state: Snapshot) -> tuple[Instant | None, int | None]:
             position = None
             for position in progress.trigger_positions(state, self._source, past, _TRIGGERS_AT_ONCE, newest=newest):
                 event = state.event(position)
                 if isinstance(event, TriggerReceived) and event.by is None and event.sent_at:
-                    return _Times(event.sent_at, state.log.read(position).at), None
+                    return event.sent_at if newest else state.log.read(position).at, None
             return None, position
 
         # One transaction for each page, because a file can have a million lines.
         found, reached = await self._writer.read(partial(search, None))
         while reached:
             found, reached = await self._writer.read(partial(search, reached))
-        return found
+        return datetime.fromisoformat(found) if found else None
 
     def _watched(self, state: Snapshot, candidates: Sequence[str]) -> list[WatchedThread]:
         now, ahead = self._writer.clock.now(), timedelta(seconds=self._writer.clock.ahead)

@@ -13,6 +13,7 @@ from mandated.service.writer import Unwritable, Writer
 
 T = TypeVar("T")
 P = ParamSpec("P")
+_Decision = Callable[Concatenate[State, P], Generator[Event, None, T]]
 
 _RETRY_SECONDS: Final = 2
 
@@ -40,11 +41,12 @@ class StopsFirstWriter:
     async def submit(self, command: Callable[[Transaction], T]) -> T:
         return await self._writer.submit(stops_first(command))
 
-    async def decide(
-        self, decision: Callable[Concatenate[State, P], Generator[Event, None, T]], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    async def decide(self, decision: _Decision[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run one of the Engine's decisions."""
         return await self.submit(lambda state: state.run(decision(state, *args, **kwargs)))
+
+    async def decide_with_retry(self, decision: _Decision[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.submit_with_retry(lambda state: state.run(decision(state, *args, **kwargs)))
 
     async def submit_with_retry(self, command: Callable[[Transaction], T]) -> T:
         """For a result that nobody would send again. It retries for as long as the log cannot be written."""

@@ -46,28 +46,28 @@ class Redact(Request, frozen=True):
     async def perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
-        def search() -> RedactionSearch:
+        def search_log() -> RedactionSearch:
             with home.snapshot() as state:
                 return _search(state, self.keys, self.words)
 
         def clean_files() -> None:
             with home.snapshot() as state:
-                overwrite(patches := _patches(home, state, traces, context.installation.secrets()))
+                overwrite(patches := _patches(home, state, search, context.installation.secrets()))
             files.update(patches)
 
         def describe() -> Json:
             with home.snapshot() as state:
-                return _summary(home, state, traces, files, to_clean={})
+                return _summary(home, state, search, files, to_clean={})
 
-        traces, files = await anyio.to_thread.run_sync(search), set[Path]()
+        search, files = await anyio.to_thread.run_sync(search_log), set[Path]()
         # Files first: if this is killed half-way, a second run still has the texts to search for.
         await anyio.to_thread.run_sync(clean_files)
         # Once the words are erased nothing can search for them again, so a shutdown must not cut this short.
         with anyio.CancelScope(shield=True):
-            traces, consequences = await writer.submit(lambda state: self._erase(state, traces, interrupt=True))
+            search, consequences = await writer.submit(lambda state: self._erase(state, search, interrupt=True))
             if consequences.interrupted:
                 await anyio.sleep(_AGENT_EXIT_SECONDS)
-                traces, _ = await writer.submit(lambda state: self._erase(state, traces, interrupt=False))
+                search, _ = await writer.submit(lambda state: self._erase(state, search, interrupt=False))
             await anyio.to_thread.run_sync(clean_files)
         result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
         while not (scrubbed := await writer.scrub_texts()) and anyio.current_time() < deadline:
@@ -75,97 +75,97 @@ class Redact(Request, frozen=True):
         return result | consequences._asdict() | {"scrubbed": scrubbed}
 
     def _erase(
-        self, state: Transaction, traces: RedactionSearch, *, interrupt: bool
+        self, state: Transaction, search: RedactionSearch, *, interrupt: bool
     ) -> tuple[RedactionSearch, Consequences]:
         state.flush()
-        traces = traces.caught_up(state)
-        if not (texts := list(state.log.salted_texts(traces.texts))):
-            return traces, Consequences([], [])
-        readers = sorted(traces.readers) if interrupt else []
+        search = search.caught_up(state)
+        if not (texts := list(state.log.salted_texts(search.texts))):
+            return search, Consequences([], [])
+        readers = sorted(search.readers) if interrupt else []
         # The reason is stored, and must not repeat the erased words.
-        quotes = traces.quotations.found_in(self.person.reason or "")
+        quotes = search.quotations.found_in(self.person.reason or "")
         person = Person(self.person.actor, REDACTED) if quotes else self.person
-        consequences = state.run(redact(state, traces.triggers, texts, readers, person))
+        consequences = state.run(redact(state, search.triggers, texts, readers, person))
         state.log.erase(texts)
         state.flush()
-        return traces, consequences
+        return search, consequences
 
 
 def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
     """What `Redact` would do. It changes nothing."""
-    traces = _search(state, keys, words)
-    files = _patches(home, state, traces, secrets=[])
-    return _summary(home, state, traces, files, to_clean=files)
+    search = _search(state, keys, words)
+    files = _patches(home, state, search, secrets=[])
+    return _summary(home, state, search, files, to_clean=files)
 
 
 def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> RedactionSearch:
     for word in words:
         if len(word.strip().encode(errors="replace")) < _SHORTEST_WORD_BYTES:
             raise BadInput(f"the word `{word}` is so short that it would erase much that is harmless")
-    traces = RedactionSearch(state, keys, words)
-    traces.search_whole_log(state)
-    return traces
+    search = RedactionSearch(state, keys, words)
+    search.search_whole_log(state)
+    return search
 
 
-def _patches(home: Home, state: Snapshot, traces: RedactionSearch, secrets: list[str]) -> Patches:
+def _patches(home: Home, state: Snapshot, search: RedactionSearch, secrets: list[str]) -> Patches:
     replies = {
         position: "\n\n".join(
-            part if isinstance(part, str) else REDACTED if part.id in traces.texts else state.text(part.id)
+            part if isinstance(part, str) else REDACTED if part.id in search.texts else state.text(part.id)
             for part in reply.parts
         )
-        for position, reply in _affected_replies(state.log.about(*traces.readers), traces)
+        for position, reply in _affected_replies(state.log.about(*search.readers), search)
     }
     replies = {id: masked(text, secrets) for id, text in replies.items()}
-    return transcript_patches(home.path, sorted(traces.readers), traces.quotations) | reply_patches(home.path, replies)
+    return transcript_patches(home.path, sorted(search.readers), search.quotations) | reply_patches(home.path, replies)
 
 
-def _affected_replies(history: list[LoggedEvent], traces: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
+def _affected_replies(history: list[LoggedEvent], search: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
     for position, _, event in history:
         if isinstance(event, events.ReplyQueued) and any(
-            not isinstance(part, str) and part.id in traces.texts for part in event.parts
+            not isinstance(part, str) and part.id in search.texts for part in event.parts
         ):
             yield position, event
 
 
-def _summary(home: Home, state: Snapshot, traces: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
-    words = traces.recurring | words_in_transcripts(home.path, sorted(traces.readers), traces.quotations)
-    places = dict.fromkeys([*_left_outside(state, traces), *_left_in_home(home, state, traces, to_clean)])
+def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
+    words = search.recurring | words_in_transcripts(home.path, sorted(search.readers), search.quotations)
+    places = dict.fromkeys([*_left_outside(state, search), *_left_in_home(home, state, search, to_clean)])
     return {
-        "triggers": list(dict.fromkeys([*traces.triggers, *(each.post.key for each in traces.copies)])),
-        "texts": len(traces.texts),
-        "texts_by_event": dict(Counter(trace.type for trace in traces.texts.values())),
+        "triggers": list(dict.fromkeys([*search.triggers, *(each.post.key for each in search.copies)])),
+        "texts": len(search.texts),
+        "texts_by_event": dict(Counter(text.type for text in search.texts.values())),
         "files": sorted(map(str, files)),
         "recurring_words": sorted(words, key=lambda word: (-len(word), word)),
         "cannot_clean": [{"kind": kind, "where": where} for kind, where in places],
     }
 
 
-def _left_outside(state: Snapshot, traces: RedactionSearch) -> Iterator[tuple[str, str]]:
-    history = state.log.about(*traces.readers)
-    urls = [*(each.url for each in traces.triggers.values()), *(each.post.url for each in traces.copies)]
+def _left_outside(state: Snapshot, search: RedactionSearch) -> Iterator[tuple[str, str]]:
+    history = state.log.about(*search.readers)
+    urls = [*(each.url for each in search.triggers.values()), *(each.post.url for each in search.copies)]
     yield from (("original", url) for url in urls if url)
-    for trace in _kept_traces(traces):
-        if trace.type == events.TriggerReceived.type:
-            yield "message", trace.subject
+    for text in _kept_texts(search):
+        if text.type == events.TriggerReceived.type:
+            yield "message", text.subject
         else:
-            yield "event", f"{trace.type} of {trace.subject} (event {trace.position})"
-    for position, reply in _affected_replies(history, traces):
+            yield "event", f"{text.type} of {text.subject} (event {text.position})"
+    for position, reply in _affected_replies(history, search):
         if state.replies[position].state == "sent":
             yield "reply", f"{reply.ticket}'s {reply.purpose} on {reply.thread} (event {position})"
     for *_, event in history:
         if isinstance(event, events.PullRequestPublished):
             yield "pull_request", event.url or event.thread
-    yield from (("model", name) for name in sorted(traces.models))
+    yield from (("model", name) for name in sorted(search.models))
 
 
-def _left_in_home(home: Home, state: Snapshot, traces: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
+def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
     """Workspaces and mirrors are too large to search. They are listed by what their Tickets could read."""
-    tickets = set(traces.readers)
-    for trace in _kept_traces(traces):
-        if trigger := state.triggers.get(trace.subject):
+    tickets = set(search.readers)
+    for text in _kept_texts(search):
+        if trigger := state.triggers.get(text.subject):
             tickets.update(state.thread(trigger.thread).subscribers, state.thread(trigger.thread).owners)
-        elif state.tickets.get(trace.subject):
-            tickets.add(trace.subject)
+        elif state.tickets.get(text.subject):
+            tickets.add(text.subject)
     stores, copies = (home.path, home.path / "worker"), copies_of_log(home)
     workspaces = (store / "workspaces" / ticket for store in stores for ticket in sorted(tickets))
     yield from (("workspace", str(path)) for path in workspaces if path.exists())
@@ -177,10 +177,10 @@ def _left_in_home(home: Home, state: Snapshot, traces: RedactionSearch, to_clean
         skipped += [Path(f"{file}{suffix}") for file in (live, live.resolve()) for suffix in ("", "-wal", "-shm")]
     else:
         yield "database", "PostgreSQL's write-ahead log, replicas and archives"
-    found = list(leftovers(home.path, traces.quotations, skipped))
-    found += [("file", path) for path in to_clean if traces.quotations.found_in(patched(path, to_clean[path]))]
+    found = list(leftovers(home.path, search.quotations, skipped))
+    found += [("file", path) for path in to_clean if search.quotations.found_in(patched(path, to_clean[path]))]
     yield from ((kind, str(path)) for kind, path in sorted(found))
 
 
-def _kept_traces(traces: RedactionSearch) -> list[TextLocation]:
-    return [trace for id, trace in traces.staying.items() if id not in traces.texts]
+def _kept_texts(search: RedactionSearch) -> list[TextLocation]:
+    return [text for id, text in search.staying.items() if id not in search.texts]

@@ -69,8 +69,7 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
     reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
-    paused = events.ServicePaused(by=actor_for(state, Person(person.actor, reason)), restore=restore)
-    state.run(event for event in [paused])
+    state.append(events.ServicePaused(by=actor_for(state, Person(person.actor, reason)), restore=restore))
     state.flush()
     return carried
 

@@ -1,5 +1,6 @@
 """The effects that go through a Source's Channel: sending replies and resolving review comments."""
 
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import sha256
 
@@ -10,22 +11,18 @@ from mandated.engine.work.replies import record_sent, withdraw_replies
 from mandated.home.installation import Installation
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
-from mandated.service.jobs import Jobs
-from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.queries import effect_queue
 from projections.records import Effect, EffectKind, Reply
 from sources.port import Outgoing, Undeliverable
 
 
+@dataclass
 class Replies(Handler):
     refusals = (Undeliverable,)
-
-    def __init__(self, writer: StopsFirstWriter, installation: Installation, jobs: Jobs, started_at: int) -> None:
-        """`started_at` is the log's position when the service started. An earlier one may have sent older replies."""
-        super().__init__(writer, installation, jobs)
-        self._started_at = started_at
-        self._maybe_sent: set[int] = set()
+    started_at: int
+    """The log's position when the service started. An earlier service may have sent the replies before it."""
+    _maybe_sent: set[int] = field(default_factory=set, init=False)
 
     def due(self, state: Transaction) -> list[Effect]:
         return _next_for_each_channel(state, self.installation, "reply")
@@ -75,7 +72,7 @@ class Replies(Handler):
             # A Channel looks for an earlier attempt from this time on, by its own clock.
             queued_at=datetime.fromisoformat(first.at) - timedelta(seconds=self.writer.clock.ahead),
             in_reply_to=trigger.facts if trigger and trigger.facts and trigger.thread == thread else {},
-            maybe_sent=reply.id <= self._started_at or reply.id in self._maybe_sent,
+            maybe_sent=reply.id <= self.started_at or reply.id in self._maybe_sent,
         )
 
 

@@ -1,5 +1,6 @@
 """Pushing a Ticket's commits to its branch, and opening its pull request."""
 
+from dataclasses import dataclass
 from typing import Final
 
 from msgspec.structs import replace
@@ -8,12 +9,9 @@ from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
 from executors.port import Executor, Refusal
 from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
-from mandated.home.installation import Installation
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
-from mandated.service.jobs import Jobs
-from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.records import Effect, Ticket
 from sources.port import Opened, Proposal, SourceError
@@ -21,12 +19,10 @@ from sources.port import Opened, Proposal, SourceError
 _AT_ONCE: Final = 4
 
 
+@dataclass
 class Publishing(Handler):
     refusals = (Refusal,)
-
-    def __init__(self, writer: StopsFirstWriter, installation: Installation, jobs: Jobs, executor: Executor) -> None:
-        super().__init__(writer, installation, jobs)
-        self._executor = executor
+    executor: Executor
 
     def due(self, state: Transaction) -> list[Effect]:
         return queue.due(state, "publish", _AT_ONCE + len(self.jobs))
@@ -73,16 +69,12 @@ class Publishing(Handler):
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
-            pushed = await self._executor.publish(id, repository, may_go_out, turn)
-            await writer.submit_with_retry(
-                lambda state: state.run(record_push(state, id, repository.branch, pushed.commits))
-            )
+            pushed = await self.executor.publish(id, repository, may_go_out, turn)
+            await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
             proposal = replace(proposal, base=pushed.base)
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
-            await writer.submit_with_retry(
-                lambda state: state.run(record_pull_request(state, id, request, opened.thread, opened.url))
-            )
+            await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url)
 
     def _proposal(self, state: Transaction, ticket: Ticket, request: int, destination: Destination) -> Proposal:
         asked, trigger = state.event(request), state.triggers[ticket.mandate.trigger]

@@ -3,8 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from eventlog.masking import masked
 from mandated.home.failures import log_failure
@@ -36,16 +36,17 @@ class Attempt(Generic[R]):
     """Gets the cause, with secrets masked, and records that the effect will not happen."""
 
 
+@dataclass
 class Handler(ABC):
     """One kind of effect."""
 
-    refusals: tuple[type[Exception], ...] = ()
+    refusals: ClassVar[tuple[type[Exception], ...]] = ()
     """Errors that mean "never". The runner gives up at once, and their message is the cause."""
-
-    def __init__(self, writer: StopsFirstWriter, installation: Installation, jobs: Jobs) -> None:
-        self.writer, self.installation, self.jobs = writer, installation, jobs
-        self.running: list[Effect] = []
-        """Kept up to date by the runner."""
+    writer: StopsFirstWriter
+    installation: Installation
+    jobs: Jobs
+    running: list[Effect] = field(default_factory=list, init=False)
+    """Kept up to date by the runner."""
 
     @abstractmethod
     def due(self, state: Transaction) -> list[Effect]:

@@ -1,6 +1,7 @@
 """Running agents' turns, as many at once as there are slots."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 import anyio
@@ -15,14 +16,11 @@ from mandated.engine.work.tickets import ask_again
 from mandated.engine.work.turns import end_turn, in_force, is_running, start_turn
 from mandated.home.exposure import exposure
 from mandated.home.failures import log_failure
-from mandated.home.installation import Installation
 from mandated.home.repositories import destination_of
 from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.host import TurnHost, backstory_of
-from mandated.service.jobs import Jobs
-from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.records import Effect, RunningTurn
 from sources.port import CHANGED, Changed, SourceError
@@ -37,33 +35,26 @@ class _Prepared(NamedTuple):
     problem: str | None = None
 
 
+@dataclass
 class Turns(Handler):
     """The part of a turn that is retried is asking the Sources for what it needs. The agent runs only after that."""
 
-    def __init__(
-        self,
-        writer: StopsFirstWriter,
-        installation: Installation,
-        jobs: Jobs,
-        executor: Executor,
-        settings: ExecutorSettings,
-    ) -> None:
-        super().__init__(writer, installation, jobs)
-        self._executor, self._settings = executor, settings
-        self._agents: dict[str, int] = {}
-        """By Ticket, the number of the turn whose agent is running."""
+    executor: Executor
+    settings: ExecutorSettings
+    _agents: dict[str, int] = field(default_factory=dict, init=False)
+    """By Ticket, the number of the turn whose agent is running."""
 
     def due(self, state: Transaction) -> list[Effect]:
-        if len(self.running) > self._settings.slots:
+        if len(self.running) > self.settings.slots:
             return []
-        limit = self._settings.slots + 1 + len(self.jobs)
+        limit = self.settings.slots + 1 + len(self.jobs)
         found = queue.due(state, "turn", limit, urgent=True) + queue.due(state, "turn", limit)
         if found and self.installation.home.free_bytes() < self.installation.config.health.min_free_megabytes * 1024**2:
             return []
         return sorted(found, key=lambda effect: effect.place)
 
     def has_room(self, effect: Effect) -> bool:
-        slots, taken = self._settings.slots, len(self.running)
+        slots, taken = self.settings.slots, len(self.running)
         if effect.for_stranger:
             return taken < slots and sum(each.for_stranger for each in self.running) < max(1, slots - 1)
         # One extra slot is kept for a turn that a person is waiting for.
@@ -119,12 +110,7 @@ class Turns(Handler):
         if running is None:
             return None
         state.flush_log()
-        prompt = executor_prompt(
-            state,
-            ticket,
-            has_repository=prepared.repository is not None,
-            tools="mcp" if self._settings.kind == "acp" else "stdout",
-        )
+        prompt = executor_prompt(state, ticket, self.settings, has_repository=prepared.repository is not None)
         return running, Turn(
             number=running.number,
             briefing=brief(state, ticket, running, prompt, refusals, prepared.backstory),
@@ -159,7 +145,7 @@ class Turns(Handler):
             if not await self.writer.submit_with_retry(lambda state: is_running(state.tickets[id], running.number)):
                 return TurnResult("finished")
             await anyio.lowlevel.checkpoint_if_cancelled()
-            return await self._executor.run(turn, TurnHost(self.writer, self.installation, id, running))
+            return await self.executor.run(turn, TurnHost(self.writer, self.installation, id, running))
         except Exception as error:
             log_failure(f"the turn of {id}", error)
             return TurnResult("failed", "The turn failed because of an error on the host. An operator can see why.")
