@@ -86,9 +86,9 @@ class Records(Generic[K, R]):
 
     def flush(self) -> None:
         if self._changed:
-            write_changes(self._connection, self.projection, self._take_changes())
+            write_changes(self._connection, self.projection, self.take_changes())
 
-    def _take_changes(self) -> RowChanges:
+    def take_changes(self) -> RowChanges:
         changed, self._changed = self._changed, {}
         removed = [key for key, record in changed.items() if record is None]
         return RowChanges(self.projection.rows(filter(None, changed.values())), removed)
@@ -98,10 +98,6 @@ class Records(Generic[K, R]):
         self._expected = []
         if len(self._known) > _MAX_CACHED:
             self._known = dict(self._changed)
-
-    def take_all_changes(self) -> RowChanges:
-        self.trim()
-        return self._take_changes()
 
 
 class WorkingSet:
@@ -144,7 +140,9 @@ class WorkingSet:
 
     def take_all_changes(self) -> dict[str, RowChanges]:
         """For another connection to write. The previous call's changes must be committed before the next read."""
-        return {each.projection.name: each.take_all_changes() for each in self._all}
+        for each in self._all:
+            each.trim()
+        return {each.projection.name: each.take_changes() for each in self._all}
 
     def flush(self) -> None:
         """Write every change. Cached records may be dropped, so call it only between commands."""

@@ -12,7 +12,7 @@ HOP_HEADERS: Final = frozenset(
 )
 
 
-class Denied(Exception):
+class Forbidden(Exception):
     """The request is not passed on. The message is for the agent, the transcript and the service's log."""
 
 

@@ -9,7 +9,7 @@ import h11
 import httpx
 
 from eventlog.net import http
-from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
+from executors.network.exchange import HOP_HEADERS, Forbidden, HttpExchange, Unreachable
 from executors.network.usage import TokenCounter
 from executors.sandbox.processes import DISCONNECTED
 from executors.settings import AgentModelSettings
@@ -36,7 +36,9 @@ class ModelRelay:
     async def __call__(self, request: h11.Request, exchange: HttpExchange) -> None:
         path = request.target.decode("ascii").partition("?")[0]
         if request.method != b"POST" or path not in self._paths or b"#" in request.target:
-            raise Denied(f"{request.method.decode()[:10]} {path[:100]}, which is not in paths under [executor.model]")
+            raise Forbidden(
+                f"{request.method.decode()[:10]} {path[:100]}, which is not in paths under [executor.model]"
+            )
         headers = [(name, value) for name, value in request.headers if name not in _NOT_SENT]
         headers += self._credentials(request)
         counter = TokenCounter()
@@ -58,7 +60,7 @@ class ModelRelay:
             if name in _KEY_HEADERS and secrets.compare_digest(value, _KEY_HEADERS[name] + self.turn_key.encode())
         }
         if not names:
-            raise Denied("a request to the model without {model_key} as its key")
+            raise Forbidden("a request to the model without {model_key} as its key")
         return [(name, _KEY_HEADERS[name] + self._key) for name in names if self._key]
 
     async def _send_response(self, response: httpx.Response, exchange: HttpExchange, counter: TokenCounter) -> None:

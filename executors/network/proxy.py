@@ -13,7 +13,7 @@ import h11
 from anyio.abc import ByteStream, SocketStream
 
 from eventlog.net.proxies import proxy_for
-from executors.network.exchange import HOP_HEADERS, Denied, HttpExchange, Unreachable
+from executors.network.exchange import HOP_HEADERS, Forbidden, HttpExchange, Unreachable
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import DISCONNECTED
 from executors.sandbox.transcript import Transcript
@@ -60,7 +60,7 @@ class Proxy:
         with suppress(h11.ProtocolError):
             try:
                 await self._dispatch(await exchange.request(), exchange)
-            except Denied as denial:
+            except Forbidden as denial:
                 self._log(str(denial))
                 await exchange.send_error(403, f"refused {denial}")
             except Unreachable as failure:
@@ -79,7 +79,7 @@ class Proxy:
         elif self._model and target.startswith("/"):
             await self._model(request, exchange)
         else:
-            raise Denied("a request that is not a valid proxy request: it names no host")
+            raise Forbidden("a request that is not a valid proxy request: it names no host")
 
     async def _check(self, wanted: re.Match[str], scheme: str) -> _Route:
         host = (wanted["name"] or wanted["ipv6"]).lower().removesuffix(".")
@@ -87,14 +87,14 @@ class Proxy:
         may_be_private = any(pattern.covers(host, port) for pattern in self._private)
         # Checked before the DNS lookup, because a lookup can itself leak data.
         if not may_be_private and not any(pattern.covers(host, port) for pattern in self._public):
-            raise Denied(f"{host}:{port}, which is not in hosts under [executor]")
+            raise Forbidden(f"{host}:{port}, which is not in hosts under [executor]")
         addresses = []
         # Behind a proxy, this machine often cannot look up outside names.
         with suppress(OSError, UnicodeError):
             found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             addresses = [ip_address(entry[4][0]) for entry in found]
         if not may_be_private and not all(map(is_public, addresses)):
-            raise Denied(f"{host}:{port}, which has a private address and is not in private_hosts under [executor]")
+            raise Forbidden(f"{host}:{port}, which has a private address and is not in private_hosts under [executor]")
         try:
             via = proxy_for(f"{scheme}://{wanted['authority']}", self._environ)
         except ValueError as error:
@@ -139,7 +139,7 @@ async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, b
 async def _forward(request: h11.Request, exchange: HttpExchange, wanted: re.Match[str], route: _Route) -> None:
     # With both, two servers can disagree about where the request ends.
     if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
-        raise Denied("a request with both Content-Length and Transfer-Encoding")
+        raise Forbidden("a request with both Content-Length and Transfer-Encoding")
     headers = [(name, value) for name, value in request.headers if name not in HOP_HEADERS]
     headers += [(b"host", wanted["authority"].encode()), (b"connection", b"close")]
     path, http = wanted["path"] or "/", h11.Connection(h11.CLIENT)

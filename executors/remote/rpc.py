@@ -31,7 +31,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Request(msgspec.Struct, frozen=True):
+class RpcRequest(msgspec.Struct, frozen=True):
     """Sends one chunk of a call's arguments, or asks for the next chunk of its result."""
 
     queue: str
@@ -45,7 +45,7 @@ class Request(msgspec.Struct, frozen=True):
     result_offset: int
 
 
-class Response(msgspec.Struct, frozen=True):
+class RpcResponse(msgspec.Struct, frozen=True):
     size: int | None
     """The size of the whole result. None until there is one."""
     chunk: bytes
@@ -57,7 +57,7 @@ class _Result(msgspec.Struct, frozen=True):
     error: str | None = None
 
 
-REQUEST: Final = Activity("request", Request, Response)
+REQUEST: Final = Activity("request", RpcRequest, RpcResponse)
 
 
 class RpcClient:
@@ -78,7 +78,7 @@ class RpcClient:
             number, offset, size = next(self._numbers), 0, None
             while len(received) != size:
                 chunk = data[offset : offset + CHUNK_BYTES]
-                request = Request(self._queue, self._id, name, number, len(data), offset, chunk, len(received))
+                request = RpcRequest(self._queue, self._id, name, number, len(data), offset, chunk, len(received))
                 response = await self._send(request)
                 offset, size = offset + len(chunk), response.size
                 received += response.chunk
@@ -90,7 +90,7 @@ class RpcClient:
         value: T = msgpack.decode(result.value, type=get_type_hints(method)["return"])
         return value
 
-    async def _send(self, request: Request) -> Response:
+    async def _send(self, request: RpcRequest) -> RpcResponse:
         temporal = self._temporal
         timeouts = {"schedule_to_close_timeout": temporal.silence, "start_to_close_timeout": temporal.silence / 2}
         while True:
@@ -142,7 +142,7 @@ class RpcServer:
             finally:
                 self._tasks.cancel_scope.cancel()
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: RpcRequest) -> RpcResponse:
         if request.queue != self.queue or self._client not in (None, request.client):
             raise ActivityFailed("NotYourTurn")
         call = self._latest.get(request.method)
@@ -160,8 +160,8 @@ class RpcServer:
             with anyio.move_on_after(self._silence / 4):
                 await call.done.wait()
         if call.result is None:
-            return Response(None, b"")
-        return Response(len(call.result), call.result[request.result_offset : request.result_offset + CHUNK_BYTES])
+            return RpcResponse(None, b"")
+        return RpcResponse(len(call.result), call.result[request.result_offset : request.result_offset + CHUNK_BYTES])
 
     async def _run(self, name: str, call: _Call) -> None:
         method = self._methods[name]

@@ -53,11 +53,9 @@ async def findings(subject: str, settings: FeishuConfig, environ: Mapping[str, s
 
 async def _identity(subject: str, settings: FeishuConfig, api: Api) -> Finding:
     bot = await api.bot()
-    if settings.bot not in (None, bot.open_id):
-        return Finding(
-            "problem", subject, f"`bot` is {settings.bot}, but the bot's open_id is {bot.open_id}. Correct it."
-        )
-    return Finding("ok", subject, f"Signed in as {bot.app_name} ({bot.open_id}).")
+    if settings.bot in (None, bot.open_id):
+        return Finding("ok", subject, f"Signed in as {bot.app_name} ({bot.open_id}).")
+    return Finding("problem", subject, f"`bot` is {settings.bot}, but the bot's open_id is {bot.open_id}. Correct it.")
 
 
 async def _group(subject: str, chat: str, api: Api) -> Finding:

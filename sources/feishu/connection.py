@@ -41,7 +41,7 @@ class Endpoint(msgspec.Struct):
     timing: _Timing | None = msgspec.field(name="ClientConfig", default=None)
 
 
-class _LastingRefusal(SourceError):
+class _PermanentRefusal(SourceError):
     """Feishu will refuse again until a person fixes the cause."""
 
 
@@ -63,7 +63,7 @@ class LongConnection:
             except Later as later:
                 await receiver.disconnected("Feishu's rate limit is delaying the long connection")
                 pause = later.seconds
-            except _LastingRefusal as refusal:
+            except _PermanentRefusal as refusal:
                 await receiver.disconnected(str(refusal))
                 pause = _AFTER_REFUSAL_SECONDS
             except SourceError as error:
@@ -82,7 +82,7 @@ class LongConnection:
         except FeishuRefusal as refusal:
             if refusal.code in _TEMPORARY_CODES:
                 raise
-            raise _LastingRefusal(f"{refusal} Check `app_id`, the App Secret and `api_url`.") from None
+            raise _PermanentRefusal(f"{refusal} Check `app_id`, the App Secret and `api_url`.") from None
         self.url, self._timing = endpoint.url, endpoint.timing or self._timing
         try:
             heartbeat = ping(int(parse_qs(urlsplit(endpoint.url).query)["service_id"][0]))
@@ -140,8 +140,8 @@ def _handshake_error(refusal: InvalidStatus) -> SourceError:
     status = headers.get("handshake-status", str(refusal.response.status_code))
     message = f"Feishu refused the long connection: {headers.get('handshake-msg', '')[:300]} (status {status})."
     if headers.get("handshake-autherrcode") == "1000040350":
-        return _LastingRefusal(f"{message} The app has too many connections; stop the other programs that use it.")
-    return _LastingRefusal(message) if status == "403" else SourceError(message)
+        return _PermanentRefusal(f"{message} The app has too many connections; stop the other programs that use it.")
+    return _PermanentRefusal(message) if status == "403" else SourceError(message)
 
 
 async def _close(socket: ClientConnection) -> None:

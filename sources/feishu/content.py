@@ -52,11 +52,11 @@ class _Post(msgspec.Struct):
 def content_of(message: Message) -> Content:
     """Never fails. Unreadable content becomes a placeholder, so the message still gets a Decision."""
     names = {each.key: _mention_text(each) for each in message.mentions} | {"@_all": "@all"}
-    mentioned = frozenset(id for each in message.mentions for id in (each.open_id, each.app_id) if id)
+    mentioned = frozenset(id for each in message.mentions for id in (each.account.open_id, each.account.app_id) if id)
     data = message.content.encode()
     try:
         if message.kind == "post":
-            by_id = {each.open_id: names[each.key] for each in message.mentions if each.open_id}
+            by_id = {each.account.open_id: names[each.key] for each in message.mentions if each.account.open_id}
             return _post(data, names | by_id, mentioned)
         if message.kind == "text":
             return Content(_insert_names(parse(data, _Plain).text, names).strip(), mentioned)
@@ -118,7 +118,7 @@ def _insert_names(text: str, names: dict[str, str]) -> str:
 def _mention_text(mention: Mention) -> str:
     """A mention as one word, so that "@Code Agent 停止" is a stop, and mentioning "Kim, stop" is not."""
     # Chinese has no spaces, so a stop word inside a name would end the mention.
-    return "@" + ("_".join(re.findall(r"[^\W停]+", mention.name or mention.open_id or "")) or "someone")
+    return "@" + ("_".join(re.findall(r"[^\W停]+", mention.name or mention.account.open_id or "")) or "someone")
 
 
 def _placeholder(kind: str) -> str:

@@ -16,12 +16,20 @@ Milliseconds = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
 _BOTS: Final = ("app", "bot")
 
 
+class _Account(msgspec.Struct):
+    open_id: Id | None = None
+    app_id: Id | None = None
+
+
 class Mention(msgspec.Struct, frozen=True):
     key: str
-    open_id: str | None
-    """For a bot, Feishu may put its app id here."""
-    name: str | None
-    app_id: str | None = None
+    id: _Account | str | None = None
+    name: str | None = None
+
+    @property
+    def account(self) -> _Account:
+        """History gives only the open_id. For a bot, Feishu may put its app id there."""
+        return self.id if isinstance(self.id, _Account) else _Account(self.id)
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,29 +59,13 @@ class Recall(msgspec.Struct, frozen=True):
     recall_time: Milliseconds | None = None
 
 
-class _Account(msgspec.Struct):
-    open_id: Id | None = None
-    app_id: Id | None = None
-
-
-class _Mention(msgspec.Struct):
-    key: str
-    id: _Account | str | None = None
-    name: str | None = None
-
-    def mention(self) -> Mention:
-        if isinstance(self.id, _Account):
-            return Mention(self.key, self.id.open_id, self.name, self.id.app_id)
-        return Mention(self.key, self.id, self.name)
-
-
 class _CommonFields(msgspec.Struct, kw_only=True):
     message_id: MessageId
     chat_id: ChatId
     create_time: Milliseconds
     root_id: RootId | None = None
     thread_id: Id | None = None
-    mentions: list[_Mention] | None = None
+    mentions: list[Mention] | None = None
 
     def message(self, kind: str, content: str, sender: str | None, sender_type: str | None) -> Message:
         return Message(
@@ -88,7 +80,7 @@ class _CommonFields(msgspec.Struct, kw_only=True):
             # The id of an anonymous sender, or of an unknown type of sender, does not identify an account.
             sender=(sender or None) if sender_type in ("user", *_BOTS) else None,
             by_bot=sender_type in _BOTS,
-            mentions=tuple(each.mention() for each in self.mentions or ()),
+            mentions=tuple(self.mentions or ()),
         )
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github.endpoints import Endpoints
-from sources.github.payloads import Check, Integration, Payload, Status
+from sources.github.payloads import Check, CommitStatus, Integration, Payload
 from sources.github.refusals import ignore_refusal
 from sources.github.translation import FAILED_CONCLUSIONS, Translator
 from sources.port import SourceError
@@ -22,14 +22,14 @@ _TAIL_LINES: Final = 80
 _TAIL_CHARACTERS: Final = 6_000
 _LOG_NOISE: Final = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[\d;]*[A-Za-z]", re.MULTILINE)
 
-Results = list[Check | Status]
+Results = list[Check | CommitStatus]
 
 
 class _Listing(Payload, frozen=True):
     check_runs: tuple[Check, ...] = ()
     workflow_runs: tuple[Check, ...] = ()
     jobs: tuple[Check, ...] = ()
-    statuses: tuple[Status, ...] = ()
+    statuses: tuple[CommitStatus, ...] = ()
 
 
 class _Annotation(Payload, frozen=True):
@@ -77,16 +77,16 @@ async def explained_failures(
     found = await with_timeouts(api, await results(api, commit))
     for result in found if of_fork else await without_outsiders(api, translator, found):
         if failure := translator.failure(result, commit, number):
-            details = [result.description] if isinstance(result, Status) else _output(result)
+            details = [result.description] if isinstance(result, CommitStatus) else _output(result)
             if isinstance(result, Check) and result.app == _ACTIONS and len(explained) < _MAX_LOGS:
                 details.append(await _log_tail(api, result.id))
             text = "\n\n".join(filter(None, [failure.text, *details]))
-            kind = "status" if isinstance(result, Status) else "check"
+            kind = "status" if isinstance(result, CommitStatus) else "check"
             explained.append(replace(failure, key=f"{translator.source}:{kind}-{result.id}-log", text=text))
     return explained
 
 
-def _is_job(result: Check | Status, *conclusions: str) -> TypeGuard[Check]:
+def _is_job(result: Check | CommitStatus, *conclusions: str) -> TypeGuard[Check]:
     return isinstance(result, Check) and result.app == _ACTIONS and result.conclusion in conclusions
 
 

@@ -242,7 +242,7 @@ class Check(Payload, frozen=True):
         return self.head_repository is not None and self.head_repository.id != repository.id
 
 
-class Status(Payload, frozen=True):
+class CommitStatus(Payload, frozen=True):
     id: int
     state: str
     context: str

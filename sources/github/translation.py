@@ -11,7 +11,7 @@ from eventlog.arrivals import Arrival
 from eventlog.outside_text.markdown import as_title
 from sources.github.config import GitHubConfig
 from sources.github.mentions import mentions
-from sources.github.payloads import Check, Comment, Issue, Repository, Review, Status, User, UserText
+from sources.github.payloads import Check, Comment, CommitStatus, Issue, Repository, Review, User, UserText
 from sources.github.threads import ThreadKey
 
 Handover = Literal["assigned", "labeled"]
@@ -175,9 +175,9 @@ class Translator:
         ]
         return [with_sender(notice, by) for notice in notices]
 
-    def failure(self, result: Check | Status, commit: str, number: int | None) -> Arrival | None:
+    def failure(self, result: Check | CommitStatus, commit: str, number: int | None) -> Arrival | None:
         """A failed check on the pull request `number` or, if that is None, on the default branch."""
-        if isinstance(result, Status):
+        if isinstance(result, CommitStatus):
             if result.state not in _FAILED_STATES:
                 return None
             key, name, sender, outcome = f"status-{result.id}", result.context, "status", result.state

@@ -15,13 +15,13 @@ from sources.github.payloads import (
     BranchHead,
     Check,
     Comment,
+    CommitStatus,
     Issue,
     Label,
     Payload,
     Repository,
     Review,
     Sha,
-    Status,
     Time,
     User,
     UserText,
@@ -206,7 +206,7 @@ def _latest(*times: datetime | None) -> datetime | None:
 
 def _failures(event: WebhookEvent, translator: Translator, heads: Mapping[str, int]) -> list[Arrival | None]:
     repository = event.repository
-    result: Check | Status
+    result: Check | CommitStatus
     numbers: set[int | None] = set()
     forks: set[int | None] = set()
     if check := event.check_run or event.check_suite or event.workflow_run:
@@ -225,7 +225,7 @@ def _failures(event: WebhookEvent, translator: Translator, heads: Mapping[str, i
             if link.base.is_in(repository) and (link.head.is_in(repository) or not repository.is_public)
         )
     else:
-        result, commit = msgspec.convert(event, Status, from_attributes=True), event.sha or ""
+        result, commit = msgspec.convert(event, CommitStatus, from_attributes=True), event.sha or ""
         on_default = any(
             head.name == repository.default_branch and head.commit.sha == commit for head in event.branches
         )
