@@ -15,13 +15,12 @@ from eventlog.masking import masked
 from eventlog.policy import policy_hash
 from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure
-from mandated.home.drafts import read_draft
+from mandated.home.drafts import check_policy, read_draft
 from mandated.home.failures import explain
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.notify_url import check_notify_url
-from mandated.home.policy_checks import check_policy
 
 _CHECK_SECONDS: Final = 180
 

@@ -123,13 +123,18 @@ class Home:
             readers.dispose()
 
 
-def require_schema(connection: sa.Connection) -> None:
+def known_revision(connection: sa.Connection) -> str:
+    """The schema's revision, which may be an older release's."""
     revision = migrations.current_revision(connection)
     if revision is None:
         raise NotReady("the database holds no log; run `mandated init`")
     if revision not in migrations.REVISIONS:
         raise NotReady("a newer release of mandated wrote this database; install that release")
-    if revision != migrations.REVISIONS[-1]:
+    return revision
+
+
+def require_schema(connection: sa.Connection) -> None:
+    if known_revision(connection) != migrations.REVISIONS[-1]:
         raise NotReady("the database is from an older release; run `mandated upgrade`")
 
 

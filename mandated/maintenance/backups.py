@@ -18,10 +18,9 @@ from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.engine.state import Person
 from mandated.home.clock import wall_clock
-from mandated.home.folder import Home, NotReady
+from mandated.home.folder import Home, NotReady, known_revision
 from mandated.home.integrity import require_intact
 from mandated.home.restore_journal import sync
-from mandated.maintenance.offline import known_revision
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
 from migrations.whole_log import copy_log

@@ -10,12 +10,12 @@ from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.commands import token_rows, tokens
 from mandated.engine.state import Person
-from mandated.home.folder import Home, NotReady, require_projections
+from mandated.home.folder import Home, NotReady, known_revision, require_projections
 from mandated.home.init import create_privately
 from mandated.home.integrity import require_intact
 from mandated.home.lock import locked
 from mandated.maintenance import backups
-from mandated.maintenance.offline import known_revision, rebuild, transaction_on
+from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
 from migrations.whole_log import copy_log

@@ -27,7 +27,7 @@ class _Sweep(NamedTuple):
     position: int = 0
 
 
-class _Batch(NamedTuple):
+class _Judged(NamedTuple):
     sweep: _Sweep
     for_model: dict[str, NextEval]
     joined: set[str]
@@ -63,10 +63,10 @@ class Evals:
             self.release(lane)
         return batch.more or bool(batch.joined)
 
-    def _judge(self, state: Transaction) -> _Batch:
+    def _judge(self, state: Transaction) -> _Judged:
         global_state, sweep = state.global_state, self._sweep
         if global_state.paused:
-            return _Batch(sweep, {}, set(), set(), more=False)
+            return _Judged(sweep, {}, set(), set(), more=False)
         parked = self.for_model if global_state.policy_position == sweep.policy_position else {}
         if (global_state.policy_position, global_state.releases) != sweep[:2]:
             sweep = _Sweep(global_state.policy_position, global_state.releases)
@@ -86,7 +86,7 @@ class Evals:
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}
         sweep = sweep._replace(position=new[-1].position) if new else sweep
-        return _Batch(sweep, found, joined, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)
+        return _Judged(sweep, found, joined, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)
 
 
 def _lanes(state: Transaction, trigger: Trigger, parked: dict[str, NextEval]) -> list[str]:

@@ -83,12 +83,13 @@ class ModelCalls:
         global_state, now = state.global_state, time.monotonic()
         if global_state.paused or global_state.policy is None:
             return [], []
+        in_flight = list(self._in_flight.values())
         # Answers under an older policy are discarded, so those calls block no lane and do not count.
-        valid = [call for call in self._in_flight.values() if call.asked_under == global_state.policy_position]
+        valid = [call for call in in_flight if call.asked_under == global_state.policy_position]
         busy = {card.thread for call in valid for card in call.cards}
         taken = Counter(call.cards[0].strength for call in valid)
-        spent = global_state.model_requests.on(day_of(state.now)) + len(self._in_flight)
-        strangers = Counter(account for call in self._in_flight.values() for account in _strangers_charged(call.cards))
+        spent = global_state.model_requests.on(day_of(state.now)) + len(in_flight)
+        strangers = Counter(account for call in in_flight for account in _strangers_charged(call.cards))
         calls: list[ModelCall] = []
         done: list[str] = []
         for strength, share in _SHARE_OF_BUDGET.items():

@@ -25,7 +25,7 @@ from mandated.service.model_calls import ModelCalls
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from mandated.service.watchdog import Watchdog
+from mandated.service.watchdog import ServiceWatchdog
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import effect_queue
 from sources.port import Source
@@ -46,7 +46,7 @@ class Service:
         self._cleaned_up_at: float | None = None
         self._last_pass: Instant | None = None
         self._jobs = jobs = Jobs(group, self._wake)
-        self._watchdog = Watchdog(writer, installation)
+        self._watchdog = ServiceWatchdog(writer, installation)
         group.start_soon(self._watchdog.run)
         writer.on_append, writer.background = self._wake, group
         self._stops_first = stops_first = StopsFirstWriter(writer)
@@ -168,14 +168,10 @@ class Service:
                 self._jobs.start(id, executor.discard, id)
 
 
-def _recover(state: Transaction) -> None:
-    state.run(recover(state))
-
-
 @asynccontextmanager
 async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
     """With `patient`, a failed model call is retried after a back-off. On exit, running turns are interrupted."""
-    await writer.submit(_recover)
+    await writer.submit(lambda state: state.run(recover(state)))
     start = await writer.submit(lambda state: state.position)
     try:
         async with anyio.create_task_group() as jobs:
@@ -187,4 +183,4 @@ async def running(writer: Writer, installation: Installation, *, patient: bool) 
     finally:
         # The next start does this too, so a shutdown need not wait for a log that cannot be written.
         if not writer.trouble:
-            await writer.submit(_recover)
+            await writer.submit(lambda state: state.run(recover(state)))

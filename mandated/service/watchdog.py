@@ -26,7 +26,7 @@ _TRIAL_BYTES: Final = 256 * 1024
 """If this much can be written, ordinary writes will work again."""
 
 
-class Watchdog:
+class ServiceWatchdog:
     def __init__(self, writer: Writer, installation: Installation) -> None:
         self._writer, self._installation = writer, installation
         self._disk_is_full = False

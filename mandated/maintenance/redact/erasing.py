@@ -19,15 +19,8 @@ from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
 from mandated.home.folder import Home
 from mandated.maintenance.backups import copies_of_log
-from mandated.maintenance.redact.leftovers import leftovers
-from mandated.maintenance.redact.redacted_files import (
-    Patches,
-    overwrite,
-    patched,
-    reply_patches,
-    transcript_patches,
-    words_in_transcripts,
-)
+from mandated.maintenance.redact import redacted_files
+from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.snapshot import Snapshot
@@ -52,7 +45,7 @@ class Redact(Request, frozen=True):
 
         def clean_files() -> None:
             with home.snapshot() as state:
-                overwrite(patches := _patches(home, state, search, context.installation.secrets()))
+                redacted_files.overwrite(patches := _patches(home, state, search, context.installation.secrets()))
             files.update(patches)
 
         def describe() -> Json:
@@ -116,7 +109,8 @@ def _patches(home: Home, state: Snapshot, search: RedactionSearch, secrets: list
         for position, reply in _affected_replies(state.log.about(*search.readers), search)
     }
     replies = {id: masked(text, secrets) for id, text in replies.items()}
-    return transcript_patches(home.path, sorted(search.readers), search.quotations) | reply_patches(home.path, replies)
+    in_transcripts = redacted_files.transcript_patches(home.path, sorted(search.readers), search.quotations)
+    return in_transcripts | redacted_files.reply_patches(home.path, replies)
 
 
 def _affected_replies(history: list[LoggedEvent], search: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
@@ -128,7 +122,7 @@ def _affected_replies(history: list[LoggedEvent], search: RedactionSearch) -> It
 
 
 def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
-    words = search.recurring | words_in_transcripts(home.path, sorted(search.readers), search.quotations)
+    words = search.recurring | redacted_files.words_in_transcripts(home.path, sorted(search.readers), search.quotations)
     places = dict.fromkeys([*_left_outside(state, search), *_left_in_home(home, state, search, to_clean)])
     return {
         "triggers": list(dict.fromkeys([*search.triggers, *(each.post.key for each in search.copies)])),
@@ -177,8 +171,9 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
         skipped += [Path(f"{file}{suffix}") for file in (live, live.resolve()) for suffix in ("", "-wal", "-shm")]
     else:
         yield "database", "PostgreSQL's write-ahead log, replicas and archives"
-    found = list(leftovers(home.path, search.quotations, skipped))
-    found += [("file", path) for path in to_clean if search.quotations.found_in(patched(path, to_clean[path]))]
+    found = list(redacted_files.leftovers(home.path, search.quotations, skipped))
+    cleaned = ((path, redacted_files.patched(path, changes)) for path, changes in to_clean.items())
+    found += [("file", path) for path, text in cleaned if search.quotations.found_in(text)]
     yield from ((kind, str(path)) for kind, path in sorted(found))
 
 

@@ -1,4 +1,4 @@
-"""Removing redacted words from the home's files.
+"""Removing redacted words from the home's files, and finding the files that may still hold them.
 
 Lines are overwritten in place and keep their length, so a writer that appends meanwhile loses nothing, and a
 reader that follows the file keeps its place.
@@ -6,7 +6,7 @@ reader that follows the file keeps its place.
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Final
@@ -21,6 +21,12 @@ Patches = dict[Path, dict[int, bytes]]
 """For each file, what to write at which offset."""
 
 _REPLY_ID: Final = re.compile(rb'\{"key":"R-([0-9]+)-.*\}\n')
+_BLOCK_BYTES: Final = 1024**2
+_OVERLAP_BYTES: Final = 1024
+# A SQLite database, its write-ahead log and its journal.
+_DATABASE: Final = re.compile(rb"SQLite format 3\0|\x37\x7f\x06[\x82\x83]|\xd9\xd5\x05\xf9")
+# gzip, zip, zstd, xz, bzip2, 7z and pg_dump.
+_COMPRESSED: Final = re.compile(rb"\x1f\x8b|PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]|7z\xbc\xaf|PGDMP")
 
 
 def transcript_patches(home: Path, tickets: Iterable[str], quotations: Quotations) -> Patches:
@@ -80,3 +86,45 @@ def overwrite(patches: Patches) -> None:
                 file.write(content)
             file.flush()
             os.fsync(file.fileno())
+
+
+def leftovers(folder: Path, quotations: Quotations, skipped: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+    """Yields each database as a "backup", and as a "file" each file that quotes the text or cannot be searched.
+
+    The live database must be in `skipped`: closing any handle of a file drops the process's locks on it.
+    """
+    return _search(folder, quotations, set(map(os.path.realpath, skipped)))
+
+
+def _search(folder: Path, quotations: Quotations, skipped: set[str]) -> Iterator[tuple[str, Path]]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        yield from [] if isinstance(error, FileNotFoundError) else [("file", folder)]
+        return
+    for path in paths:
+        if path.is_symlink() or os.path.realpath(path) in skipped:
+            continue
+        if path.is_dir():
+            yield from _search(path, quotations, skipped)
+        elif path.is_file() and (kind := _kind_of(path, quotations)):
+            yield kind, path
+
+
+def _kind_of(path: Path, quotations: Quotations) -> str | None:
+    try:
+        with path.open("rb") as file:
+            block = file.read(_BLOCK_BYTES)
+            if _DATABASE.match(block) or path.suffix == ".partial":
+                return "backup"
+            if _COMPRESSED.match(block):
+                return "file"
+            while not quotations.found_in(block.decode(errors="replace")):
+                if not (more := file.read(_BLOCK_BYTES)):
+                    return None
+                block = block[-_OVERLAP_BYTES:] + more
+    except FileNotFoundError:
+        return None
+    except OSError:
+        pass
+    return "file"

@@ -275,11 +275,11 @@ def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[
     known = sorted(filter(state.triggers.get, keys))
     if not (known or old.redacted_in_backup):
         return []
-    traces = RedactionSearch(state, known)
-    if not (texts := list(state.log.salted_texts({*traces.texts, *old.redacted_in_backup}))):
+    search = RedactionSearch(state, known)
+    if not (texts := list(state.log.salted_texts({*search.texts, *old.redacted_in_backup}))):
         return []
     why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
-    state.run(redact(state, traces.triggers, texts, sorted(traces.readers), why))
+    state.run(redact(state, search.triggers, texts, sorted(search.readers), why))
     state.log.erase(texts)
     state.flush()
     return known

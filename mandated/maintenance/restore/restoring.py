@@ -20,13 +20,13 @@ from eventlog.policy import Policy
 from eventlog.store import Log
 from mandated.engine.state import Person
 from mandated.home.config import Config
-from mandated.home.folder import Home, NotReady
+from mandated.home.folder import Home, NotReady, known_revision
 from mandated.home.init import write_missing_files
 from mandated.home.integrity import require_intact
 from mandated.home.lock import AlreadyRunning, is_serving, locked
 from mandated.home.restore_journal import Journal, journalled
 from mandated.maintenance import backups
-from mandated.maintenance.offline import known_revision, rebuild, transaction_on
+from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.maintenance.restore.carry_over import Carried, carry_over
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
