@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
 from eventlog.policy import Policy
-from eventlog.store import Log
+from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED
 from projections.records import Reply, Ticket
 from projections.tables import LIVE, Tables
@@ -29,6 +29,10 @@ class Snapshot(WorkingSet):
     def event(self, position: int) -> Event:
         return self.log.read(position).event
 
+    def events_about(self, subject: str) -> list[LoggedEvent]:
+        """For a view of the past, only those up to its position."""
+        return [each for each in self.log.about(subject) if self.through is None or each.position <= self.through]
+
     def policy(self, hash: str | None) -> Policy:
         if hash is None:
             return _NO_POLICY
@@ -38,6 +42,10 @@ class Snapshot(WorkingSet):
                 raise MissingRecord(f"the policy {hash} is not where the projections say; run `mandated rebuild`")
             self._policies[hash] = changed.policy
         return self._policies[hash]
+
+    @property
+    def policy_in_force(self) -> Policy:
+        return self.policy(self.global_state.policy)
 
     def mandate(self, ticket: Ticket) -> Mandate:
         issued = self.event(ticket.mandate_position)

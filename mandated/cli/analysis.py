@@ -11,8 +11,7 @@ from mandated.commands import control
 from mandated.commands.requests import SetLabel
 from mandated.queries import report as reports
 from mandated.queries.answers import extend
-from mandated.queries.figures import Figures, Interval, RuleFigures
-from mandated.queries.proportions import CONFIDENCE
+from mandated.queries.figures import CONFIDENCE, Figures, Interval, RuleFigures
 
 _RULE_COLUMNS: Final = (
     Column("Rule", lambda row: row.rule, "bold"),

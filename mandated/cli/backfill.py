@@ -21,7 +21,7 @@ from mandated.commands import control
 from mandated.commands.requests import HistoryCursor, JudgeHistory, Receive
 from mandated.engine.state import Person, Refused
 from mandated.home.installation import Installation
-from mandated.queries.times import parse_time
+from mandated.queries.filters import parse_time
 from mandated.service.backfill import Step
 from sources.port import Later, Source
 
@@ -57,7 +57,7 @@ def backfill(
     reader = installation.source(source)
     with home.snapshot() as state:
         # History is judged only once, so it must not be spent on a policy that can admit none of it.
-        if reader.name not in state.policy(state.global_state.policy).sources:
+        if reader.name not in state.policy_in_force.sources:
             raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
     if file:
         with control.sender(home) as send:

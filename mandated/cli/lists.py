@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing, list_command, snapshot
 from mandated.cli.terminal import Column, UsageError, short_time, status_word
-from mandated.queries.decisions import DecisionFilter, DecisionRow, find_decisions, sampled
+from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
 from mandated.queries.replies import REPLIES
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.tickets import TICKETS
@@ -77,7 +77,7 @@ def decisions(
         raise UsageError("choose --csv or --json, not both")
     listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
     with snapshot(home, at) as state:
-        found = find_decisions(state, wanted, Window(listing.limit))
+        found = DECISIONS.find(state, wanted, Window(listing.limit))
         rows = sampled(found, sample, seed) if sample else found
         if as_csv:
             sys.stdout.buffer.writelines(csv_lines(DECISION_FIELDS, rows))

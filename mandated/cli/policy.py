@@ -16,8 +16,7 @@ from mandated.commands.requests import ApplyPolicy
 from mandated.home.drafts import draft_warnings, parse_draft, read_draft
 from mandated.home.toml_files import read_text
 from mandated.queries import policies, policy_files
-from mandated.queries.policies import policy_json
-from mandated.queries.policy_history import policy_history
+from mandated.queries.policies import policy_history, policy_json
 from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
@@ -51,7 +50,7 @@ def apply(
     text = read_text(file)
     draft = parse_draft(text, config, str(file))
     with home.snapshot() as state:
-        base, changes = state.global_state.policy, policies.differences(state.policy(state.global_state.policy), draft)
+        base, changes = state.global_state.policy, policies.differences(state.policy_in_force, draft)
     result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))
     if not draft.sources:
         warn("warning: the policy names no Source, so nothing is admitted")
@@ -104,7 +103,7 @@ def diff(first: Version = None, second: Version = None, /, *, as_json: AsJson = 
     from that version to the policy in force. With no argument, the file is the home's policy.toml.
     """
     with home.snapshot() as state:
-        in_force = state.global_state.policy, state.policy(state.global_state.policy)
+        in_force = state.global_state.policy, state.policy_in_force
         old, new = in_force, _named(home, state, first or str(home.policy_file))
         if second:
             old, new = new, _named(home, state, second)

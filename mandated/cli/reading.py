@@ -7,8 +7,7 @@ from typing import Any, Final
 from mandated.cli import options
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
 from mandated.home.folder import Home
-from mandated.queries.filters import Filter, ListQuery
-from mandated.queries.times import parse_moment
+from mandated.queries.filters import Filter, ListQuery, parse_moment
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 

@@ -11,15 +11,7 @@ from mandated.commands import requests
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
-from mandated.queries.decisions import (
-    Because,
-    DecisionFilter,
-    DecisionRow,
-    Outcome,
-    RuleName,
-    decision_row,
-    find_decisions,
-)
+from mandated.queries.decisions import DECISIONS, Because, DecisionFilter, DecisionRow, Outcome, RuleName, decision_row
 from mandated.queries.filters import Filter, Sender, SourceName
 from projections.records import Decision, number_of
 from projections.snapshot import Snapshot
@@ -67,7 +59,7 @@ class DecisionCommand:
     def select(self, state: Snapshot, wanted: DismissFilter) -> tuple[list[DecisionRow], list[Skipped]]:
         """The matching Decisions that the command can act on, and why it skips each of the others."""
         selected, skipped = [], []
-        for row in list(find_decisions(state, wanted.of_decisions())):
+        for row in list(DECISIONS.find(state, wanted.of_decisions())):
             if why := self.obstacle(state, state.decisions[number_of(row.id)]):
                 skipped.append(Skipped(row.id, why))
             else:

@@ -12,7 +12,7 @@ from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseFile, CaseMessage, EarlierMessage
 from mandated.engine.authority.senders import LIST_OF, is_listed
 from mandated.home.toml_files import nearest, parse_toml
-from projections.queries.labelled import labelled_decisions, triggers_before
+from projections.queries.lookups import labelled_decisions, triggers_before
 from projections.records import Decision, Trigger, binding_key
 from projections.snapshot import Snapshot
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from eventlog.instants import Instant, after, instant
 from eventlog.store import Log
-from projections.queries.cursors import cursor_of, replace_cursor
+from projections.queries.source_progress import cursor_of, replace_cursor
 
 _PACE: Final = 0.9
 _LONGEST_GAP_SECONDS: Final = 2 * 86_400

@@ -11,18 +11,7 @@ from eventlog.instants import Instant
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
 from mandated.queries.figures import kind_of
-from mandated.queries.filters import (
-    WHOLE_LIST,
-    Backfilled,
-    Filter,
-    ListQuery,
-    PolicyHash,
-    Sender,
-    SourceName,
-    ThreadKey,
-    is_sender,
-    oldest_first,
-)
+from mandated.queries.filters import Backfilled, Filter, ListQuery, PolicyHash, Sender, SourceName, ThreadKey, is_sender
 from projections.queries import lists
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
@@ -60,10 +49,10 @@ class DecisionView(Struct):
     sender: str | None
     strength: Strength | None
     via: Via | None
-    rules: list[str]
+    rules: tuple[str, ...]
     would_accept: bool
     policy: str | None
-    tickets: list[str]
+    tickets: tuple[str, ...]
     dismissed: bool
     label: Label | None
     backfilled: bool
@@ -77,15 +66,7 @@ class DecisionRow(DecisionView):
 
 
 def decision_view(decision: Decision, trigger: Trigger) -> DecisionView:
-    return view_of(
-        decision,
-        DecisionView,
-        thread=trigger.thread,
-        sender=trigger.sender,
-        rules=list(decision.rules),
-        tickets=list(decision.tickets),
-        backfilled=trigger.backfilled,
-    )
+    return view_of(decision, DecisionView, thread=trigger.thread, sender=trigger.sender, backfilled=trigger.backfilled)
 
 
 def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
@@ -94,17 +75,7 @@ def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
     return extend(view, DecisionRow, text=state.text(trigger.text), url=trigger.url, sent_at=trigger.sent_at)
 
 
-def find_decisions(state: Snapshot, wanted: DecisionFilter, window: lists.Window = WHOLE_LIST) -> Iterator[DecisionRow]:
-    def rows(page: list[Decision]) -> list[DecisionRow]:
-        page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
-        if wanted.unmatched:
-            page = [decision for decision in page if kind_of(decision) == "unmatched"]
-        state.triggers.prefetch(decision.trigger for decision in page)
-        pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
-        pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
-        state.prefetch_texts(its.text for _, its in pairs)
-        return [decision_row(state, decision) for decision, _ in pairs]
-
+def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iterator[DecisionRow]:
     pages = lists.decisions(
         state,
         window,
@@ -120,7 +91,15 @@ def find_decisions(state: Snapshot, wanted: DecisionFilter, window: lists.Window
         backfilled=wanted.backfilled,
         thread=wanted.thread,
     )
-    return oldest_first(map(rows, pages), window)
+    for page in pages:
+        page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
+        if wanted.unmatched:
+            page = [decision for decision in page if kind_of(decision) == "unmatched"]
+        state.triggers.prefetch(decision.trigger for decision in page)
+        pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
+        pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
+        state.prefetch_texts(its.text for _, its in pairs)
+        yield from (decision_row(state, decision) for decision, _ in pairs)
 
 
 def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[DecisionRow]:
@@ -129,4 +108,4 @@ def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[Decision
     return sorted(drawn, key=lambda row: row.position)
 
 
-DECISIONS: Final = ListQuery("Decisions", DecisionFilter, DecisionRow, find_decisions, lambda _, row: number_of(row.id))
+DECISIONS: Final = ListQuery("Decisions", DecisionFilter, DecisionRow, _scan, lambda _, row: number_of(row.id))

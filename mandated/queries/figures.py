@@ -3,24 +3,32 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from math import sqrt
+from statistics import NormalDist
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from mandated.queries.answers import extend
-from mandated.queries.proportions import Estimate, wilson
 from projections.records import Decision, Trigger
 
+CONFIDENCE: Final = 0.95
+_Z: Final = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _SHORTEST_DAYS: Final = 1
+_NEVER_CHECKED: Final = ("withdrawn", "stop_not_explicit", "already_handled")
 
 
 class Interval(Struct):
     estimate: float
     low: float
     high: float
+
+    def rounded(self, digits: int = 4) -> "Interval":
+        return Interval(*(round(value, digits) for value in astuple(self)))
 
 
 class MatchFigures(Struct):
@@ -59,12 +67,19 @@ class Figures(Struct):
     missed: Misses
 
 
+def wilson(hits: int, trials: int) -> Interval:
+    """Wilson's score interval. Unlike the normal approximation, it does not call five out of five certain."""
+    centre = (hits + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * sqrt(hits * (trials - hits) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return Interval(hits / trials, centre - half if hits else 0.0, centre + half if hits < trials else 1.0)
+
+
 def passed(decision: Decision) -> bool:
     return decision.would_accept or decision.outcome == "accept"
 
 
 class _Matches:
-    """Of one rule, or of any."""
+    """The messages that matched one rule, or any rule."""
 
     def __init__(self) -> None:
         self.counts: Counter[str | None] = Counter()
@@ -132,7 +147,7 @@ class Tally:
             labelled=labelled,
             right=counts["right"],
             wrong=counts["wrong"],
-            precision=_rounded(wilson(counts["right"], labelled)) if labelled else None,
+            precision=wilson(counts["right"], labelled).rounded() if labelled else None,
             threads=threads.total(),
             tickets_per_week=weekly,
         )
@@ -142,16 +157,16 @@ class Tally:
         wrong, unlabelled = self._unmatched["wrong"], self._unmatched[None]
         labelled = wrong + self._unmatched["right"]
         if not labelled + unlabelled:
-            return Misses(labelled, wrong, None, None, "no admitted message failed to match")
-        if not labelled:
-            return Misses(labelled, wrong, None, None, "no message that failed to match has a label")
-        if wrong == labelled and unlabelled:
-            return Misses(
-                labelled, wrong, None, None, "only misses have a label, which looks picked by hand rather than sampled"
-            )
-        share = wilson(wrong, labelled)
-        messages = Estimate(*(wrong + unlabelled * each for each in share))
-        return Misses(labelled, wrong, _rounded(share), _rounded(messages, 1), None)
+            why_not = "no admitted message failed to match"
+        elif not labelled:
+            why_not = "no message that failed to match has a label"
+        elif wrong == labelled and unlabelled:
+            why_not = "only misses have a label, which looks picked by hand rather than sampled"
+        else:
+            share = wilson(wrong, labelled)
+            messages = Interval(*(wrong + unlabelled * each for each in astuple(share)))
+            return Misses(labelled, wrong, share.rounded(), messages.rounded(1), None)
+        return Misses(labelled, wrong, None, None, why_not)
 
 
 def kind_of(decision: Decision) -> str:
@@ -160,11 +175,7 @@ def kind_of(decision: Decision) -> str:
         return decision.strength or "not_admitted"
     if passed(decision):
         return "matched"
-    never_checked = decision.outcome == "unavailable" or decision.reason in (
-        "withdrawn",
-        "stop_not_explicit",
-        "already_handled",
-    )
+    never_checked = decision.outcome == "unavailable" or decision.reason in _NEVER_CHECKED
     return "unassessed" if never_checked else "unmatched"
 
 
@@ -180,7 +191,3 @@ def _days_covered(periods: Iterable[tuple[Instant, Instant]]) -> float:
             covered += datetime.fromisoformat(last) - datetime.fromisoformat(max(first, reached))
             reached = last
     return covered / timedelta(days=1)
-
-
-def _rounded(estimate: Estimate, digits: int = 4) -> Interval:
-    return Interval(*(round(value, digits) for value in estimate))

@@ -5,17 +5,19 @@ Each field of a filter becomes an option of the command line, a field of the API
 false (`extra={"opposite": ...}`).
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
-from eventlog.instants import Instant
+from eventlog.instants import Instant, instant
 from eventlog.policy import fold_case
-from mandated.queries.times import parse_time
+from eventlog.untrusted import BadInput
 from projections.queries.lists import Span, Window
 from projections.snapshot import Snapshot
 
@@ -33,7 +35,8 @@ Backfilled = Annotated[
 ]
 Latest = Annotated[Annotated[int, Meta(gt=0, le=2**62)] | None, Meta(description="Use only the latest N Decisions.")]
 
-WHOLE_LIST: Final = Window()
+_WHOLE_LIST: Final = Window()
+_UNITS: Final = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,9 +72,15 @@ class ListQuery(Generic[F, R]):
     """Plural. In lower case it names the command and the route."""
     filter: type[F]
     row: type[R]
-    find: Callable[[Snapshot, F, Window], Iterator[R]]
+    scan: Callable[[Snapshot, F, Window], Iterator[R]]
+    """Yields every matching row in the window, the newest first if the window has a limit."""
     place: Callable[[Snapshot, R], int]
     """The number or position of a row, as a `Window` counts it."""
+
+    def find(self, state: Snapshot, wanted: F, window: Window = _WHOLE_LIST) -> Iterator[R]:
+        """Oldest first."""
+        rows = self.scan(state, wanted, window)
+        return rows if window.limit is None else reversed(list(islice(rows, window.limit)))
 
 
 class FilterField(NamedTuple):
@@ -95,10 +104,20 @@ def fields_of(kind: type[Filter]) -> Iterator[FilterField]:
         yield FilterField(field.name, field.encode_name, type, meta, field.default)
 
 
-def oldest_first(pages: Iterable[Iterable[R]], window: Window) -> Iterator[R]:
-    """The rows of pages that were read through `window`, cut to its limit."""
-    rows = chain.from_iterable(pages)
-    return rows if window.limit is None else reversed(list(islice(rows, window.limit)))
+def parse_time(text: str) -> Instant:
+    """A date, a time, or an age such as `7d`. Without a zone it is UTC, like every time that is shown."""
+    try:
+        if age := re.fullmatch(r"([0-9]+)([mhdw])", text.strip()):
+            return instant(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])}))
+        moment = datetime.fromisoformat(text.strip())
+        return instant(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise BadInput(f"`{text}` is not a time; write 2026-03-01, 2026-03-01T09:30Z or an age such as 7d") from None
+
+
+def parse_moment(text: str) -> int | Instant:
+    """A position in the log, or a time."""
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text.strip()) else parse_time(text)
 
 
 def is_sender(wanted: str | None, name: str | None, account: str | None) -> bool:

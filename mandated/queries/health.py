@@ -209,9 +209,8 @@ def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:
     latest, rest = sql.unhandled_decisions(state, shown)
     if rest:
         advice = "`mandated reevaluate --unavailable`, or `mandated dismiss --unavailable`."
-        yield Condition(
-            "unavailable", "others", f"Earlier Decisions that are unavailable: {rest:,}.", advice, count=rest
-        )
+        message = f"Earlier Decisions that are unavailable: {rest:,}."
+        yield Condition("unavailable", "others", message, advice, count=rest)
     for decision in latest:
         message = f"{decision.id} could not be judged ({decision.reason})."
         yield Condition("unavailable", decision.id, message, f"`mandated reevaluate {decision.id}`, or dismiss it.")

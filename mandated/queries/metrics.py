@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final, get_args
 
 import msgspec
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -19,41 +19,38 @@ from projections.snapshot import Snapshot
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class _Scrape(Collector):
-    def __init__(self, state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str, Receipt]) -> None:
-        self._state, self._host, self._hook_totals = state, host, hook_totals
+def _metrics(state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str, Receipt]) -> Iterator[Metric]:
+    global_state = state.global_state
+    yield CounterMetricFamily("mandated_events", "Events in the log.", state.log.head().position)
+    yield CounterMetricFamily("mandated_decisions", "Decisions made.", global_state.decisions)
+    yield CounterMetricFamily("mandated_assignments", "Assignments made.", global_state.assignments)
+    yield GaugeMetricFamily("mandated_paused", "1 while the service is paused.", global_state.paused)
+    yield GaugeMetricFamily("mandated_waiting_triggers", "Triggers not yet judged.", count_waiting_triggers(state))
+    yield GaugeMetricFamily("mandated_disk_free_bytes", "On the home's disk.", host.free_bytes)
+    requests = global_state.model_requests.on(day_of(host.now))
+    yield GaugeMetricFamily("mandated_model_requests_today", "To the router's model, since 00:00 UTC.", requests)
+    yield _gauges("mandated_tickets", "Tickets in each phase.", "phase", tickets_by_phase(state))
 
-    def collect(self) -> Iterator[Metric]:
-        state, host, global_state = self._state, self._host, self._state.global_state
-        yield CounterMetricFamily("mandated_events", "Events in the log.", state.log.head().position)
-        yield CounterMetricFamily("mandated_decisions", "Decisions made.", global_state.decisions)
-        yield CounterMetricFamily("mandated_assignments", "Assignments made.", global_state.assignments)
-        yield GaugeMetricFamily("mandated_paused", "1 while the service is paused.", global_state.paused)
-        yield GaugeMetricFamily("mandated_waiting_triggers", "Triggers not yet judged.", count_waiting_triggers(state))
-        yield GaugeMetricFamily("mandated_disk_free_bytes", "On the home's disk.", host.free_bytes)
-        requests = global_state.model_requests.on(day_of(host.now))
-        yield GaugeMetricFamily("mandated_model_requests_today", "To the router's model, since 00:00 UTC.", requests)
-        yield _gauges("mandated_tickets", "Tickets in each phase.", "phase", tickets_by_phase(state))
+    effects = dict.fromkeys(get_args(EffectKind), 0) | count_effects(state)
+    yield _gauges("mandated_waiting_effects", "Outside work that is not yet done.", "kind", effects)
 
-        effects = dict.fromkeys(get_args(EffectKind), 0) | count_effects(state)
-        yield _gauges("mandated_waiting_effects", "Outside work that is not yet done.", "kind", effects)
+    conditions = dict.fromkeys(get_args(health.Kind), 0)
+    for condition in health.conditions(state, host):
+        conditions[condition.kind] += condition.count
+    yield _gauges("mandated_conditions", "What needs a person.", "kind", conditions)
 
-        conditions = dict.fromkeys(get_args(health.Kind), 0)
-        for condition in health.conditions(state, host):
-            conditions[condition.kind] += condition.count
-        yield _gauges("mandated_conditions", "What needs a person.", "kind", conditions)
+    sources = health.source_health(state, host)
+    lags = {source.name: source.lag_seconds for source in sources if source.lag_seconds is not None}
+    yield _gauges("mandated_source_lag_seconds", "Since the Source was last read to its end.", "source", lags)
+    failing = {source.name: bool(source.error) for source in sources}
+    yield _gauges("mandated_source_failing", "1 while reading the Source fails.", "source", failing)
 
-        sources = health.source_health(state, host)
-        lags = {source.name: source.lag_seconds for source in sources if source.lag_seconds is not None}
-        yield _gauges("mandated_source_lag_seconds", "Since the Source was last read to its end.", "source", lags)
-        failing = {source.name: bool(source.error) for source in sources}
-        yield _gauges("mandated_source_failing", "1 while reading the Source fails.", "source", failing)
-
-        hooks = CounterMetricFamily("mandated_hook_messages", "Since the start.", labels=["source", "result"])
-        for name, receipt in self._hook_totals.items():
-            for result, count in msgspec.structs.asdict(receipt).items():
-                hooks.add_metric([name, result], count)
-        yield hooks
+    hooks = CounterMetricFamily("mandated_hook_messages", "Since the start.", labels=["source", "result"])
+    for name, receipt in hook_totals.items():
+        for result, count in msgspec.structs.asdict(receipt).items():
+            hooks.add_metric([name, result], count)
+    yield hooks
+    yield from ProcessCollector(registry=None).collect()
 
 
 def _gauges(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:
@@ -64,7 +61,8 @@ def _gauges(name: str, meaning: str, label: str, values: Mapping[Any, float]) ->
 
 
 def render(state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str, Receipt]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Scrape(state, host, hook_totals))
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
+    class Scrape(Collector):
+        def collect(self) -> Iterator[Metric]:
+            return _metrics(state, host, hook_totals)
+
+    return generate_latest(Scrape())

@@ -1,4 +1,4 @@
-"""The policy as JSON, TOML and a diff. All come from its struct: a new key needs nothing here."""
+"""The policy as JSON, TOML, a diff and a history. All come from its struct: a new key needs nothing here."""
 
 import re
 from collections.abc import Iterator
@@ -7,10 +7,13 @@ from typing import Any, TypedDict
 import msgspec
 import tomli_w
 
+from eventlog.events import PolicyChanged
+from eventlog.instants import Instant
 from eventlog.policy import DEFAULT_ADMISSION, Policy
 from eventlog.untrusted import BadInput
+from eventlog.vocabulary import Mode
 from mandated.engine.state import Unknown
-from mandated.queries.answers import Json
+from mandated.queries.answers import Json, view_of
 from projections.queries.lookups import policies_starting_with
 from projections.snapshot import Snapshot
 
@@ -63,6 +66,36 @@ def _flat(table: Json, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _flat(value, f"{prefix}{toml_key(key)}.")
         elif value != ():
             yield prefix + toml_key(key), value
+
+
+class PolicyRevision(msgspec.Struct):
+    position: int
+    at: Instant
+    policy: str
+    previous: str | None
+    mode: Mode
+    actor: str
+    reason: str | None
+    origin: str
+    changes: list[Change]
+
+
+def policy_history(state: Snapshot) -> list[PolicyRevision]:
+    return [
+        view_of(
+            event,
+            PolicyRevision,
+            position=position,
+            at=at,
+            policy=event.hash,
+            mode=event.policy.mode,
+            actor=event.by.actor,
+            reason=state.text(event.by.reason.id) if event.by.reason else None,
+            changes=differences(state.policy(event.previous), event.policy),
+        )
+        for position, at, event in state.events_about("policy")
+        if isinstance(event, PolicyChanged)
+    ]
 
 
 def as_toml(policy: Policy) -> str:

@@ -8,7 +8,6 @@ from typing import Final
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.queries import policies
-from mandated.queries.policy_history import policy_history
 from projections.snapshot import Snapshot
 
 _VERSION: Final = re.compile(r"^# Version ([0-9a-f]{64})\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
@@ -49,13 +48,13 @@ def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
     based_on = match[2] if (match := _VERSION.search(text)) else None
     is_edited_copy = match is not None and match[1] != policy_hash(draft)
     changed_elsewhere: dict[str, bool] = {}
-    for version in policy_history(state):
+    for version in policies.policy_history(state):
         changed_elsewhere |= dict.fromkeys(_settings(version.changes), version.origin != "file")
         if is_edited_copy:
             changed_elsewhere |= dict.fromkeys(_settings(list(_removed_names(version.changes))), True)
         if based_on and based_on == _change_id(state, version.position):
             changed_elsewhere.clear()
-    changes = policies.differences(state.policy(state.global_state.policy), draft)
+    changes = policies.differences(state.policy_in_force, draft)
     return [setting for setting in _settings(changes) if changed_elsewhere.get(setting)]
 
 

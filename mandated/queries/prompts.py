@@ -9,7 +9,6 @@ from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
 from mandated.assessment.prompts import BUILT_IN, check_name, default_digest, default_text
 from mandated.queries.answers import view_of
-from projections.queries.lists import saved_prompts
 from projections.snapshot import Snapshot
 
 _State = Literal["default", "override", "skill", "absent"]
@@ -38,7 +37,7 @@ class PromptRevision(Struct):
 
 def in_force(state: Snapshot) -> list[PromptText]:
     """The built-in names, then the team's skills."""
-    skills = sorted(each.name for each in saved_prompts(state) if each.text and each.name not in BUILT_IN)
+    skills = sorted(state.saved_prompts().keys() - set(BUILT_IN))
     return [text_named(state, name) for name in (*BUILT_IN, *skills)]
 
 
@@ -73,10 +72,8 @@ def history(state: Snapshot, name: str | None = None) -> list[PromptRevision]:
             reason=state.text(event.by.reason.id) if event.by.reason else None,
             text=state.text(event.text.id) if event.text else None,
         )
-        for position, at, event in state.log.about("prompt")
-        if isinstance(event, PromptSaved)
-        and name in (None, event.name)
-        and (state.through is None or position <= state.through)
+        for position, at, event in state.events_about("prompt")
+        if isinstance(event, PromptSaved) and name in (None, event.name)
     ]
 
 

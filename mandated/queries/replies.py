@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import ReplyPurpose, ReplyState
 from mandated.queries.answers import view_of
-from mandated.queries.filters import WHOLE_LIST, Filter, ListQuery, ThreadKey, oldest_first
+from mandated.queries.filters import Filter, ListQuery, ThreadKey
 from projections.queries import lists
 from projections.records import Reply
 from projections.snapshot import Snapshot
@@ -36,13 +36,11 @@ def reply_views(state: Snapshot, replies: Sequence[Reply]) -> list[ReplyView]:
     return [view_of(reply, ReplyView, text=text) for reply, text in zip(replies, texts, strict=True)]
 
 
-def find_replies(state: Snapshot, wanted: ReplyFilter, window: lists.Window = WHOLE_LIST) -> Iterator[ReplyView]:
-    def rows(page: list[Reply]) -> list[ReplyView]:
-        return reply_views(state, [it for it in page if wanted.covers(it.at) and wanted.purpose in (None, it.purpose)])
-
+def _scan(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> Iterator[ReplyView]:
     ticket = wanted.ticket.upper() if wanted.ticket else None
-    pages = lists.replies(state, window, ticket=ticket, reply_state=wanted.state, thread=wanted.thread)
-    return oldest_first(map(rows, pages), window)
+    for page in lists.replies(state, window, ticket=ticket, reply_state=wanted.state, thread=wanted.thread):
+        page = [reply for reply in page if wanted.covers(reply.at) and wanted.purpose in (None, reply.purpose)]
+        yield from reply_views(state, page)
 
 
-REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, find_replies, lambda _, row: row.id)
+REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, _scan, lambda _, row: row.id)

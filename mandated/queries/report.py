@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final, NamedTuple
+from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -14,11 +14,9 @@ from eventlog.policy import Policy, Rule
 from eventlog.vocabulary import Mode
 from mandated.engine.intake.receiving import backfill_key
 from mandated.queries.answers import extend
-from mandated.queries.figures import Figures, Tally, passed
+from mandated.queries.figures import CONFIDENCE, Figures, Tally, passed
 from mandated.queries.filters import Backfilled, Filter, Latest, PolicyHash, Sender, SourceName, is_sender
-from mandated.queries.proportions import CONFIDENCE
-from projections.queries.lists import decisions_by_message
-from projections.records import Decision, Trigger
+from projections.queries.lists import JudgedTrigger, decisions_by_message
 from projections.snapshot import Snapshot
 
 _HISTORY: Final = 0
@@ -57,22 +55,17 @@ class WouldAcceptSeries(Struct):
     rules: dict[str, list[int]]
 
 
-class _Judged(NamedTuple):
-    decision: Decision
-    trigger: Trigger
-
-
 def report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
     """The figures for each version of the policy, and for all those together that have the rules now in force."""
-    changes = [each for each in state.log.about("policy") if state.through is None or each.position <= state.through]
+    changes = state.events_about("policy")
     policies = {event.hash: event.policy for *_, event in changes if isinstance(event, PolicyChanged)}
     policies = {hash: policy for hash, policy in policies.items() if hash.startswith((wanted.policy or "").lower())}
-    applied_at, in_force = [change.position for change in changes], state.policy(state.global_state.policy)
+    applied_at, in_force = [change.position for change in changes], state.policy_in_force
     alike = [hash for hash, policy in policies.items() if judged_by(policy) == judged_by(in_force)]
     versions: defaultdict[str, Tally] = defaultdict(Tally)
     together = Tally()
 
-    def count(tally: Tally, hashes: Sequence[str], judgments: list[_Judged]) -> None:
+    def count(tally: Tally, hashes: Sequence[str], judgments: list[JudgedTrigger]) -> None:
         # An old message that was judged again says nothing of how much traffic the later version saw.
         firsts = {each.trigger.key: each for each in reversed(judgments)}.values()
         seen = [each for each in firsts if each.decision.policy in hashes]
@@ -106,24 +99,24 @@ def judged_by(policy: Policy) -> dict[str, Rule]:
     return {name: replace(rule, trial=False, process=None) for name, rule in policy.enabled_rules.items()}
 
 
-def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[_Judged]]:
+def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTrigger]]:
     source, mark = wanted.source or None, len(backfill_key(":"))
-    for pairs in decisions_by_message(
+    for judgments in decisions_by_message(
         state, source=source, backfilled=wanted.backfilled, latest=wanted.limit, backfill_mark=mark
     ):
-        _, trigger = pairs[0]
+        trigger = judgments[0].trigger
         if wanted.covers(trigger.sent_at) and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
-            yield [_Judged(*pair) for pair in pairs]
+            yield judgments
 
 
-def _counted(judgments: list[_Judged]) -> _Judged:
+def _counted(judgments: list[JudgedTrigger]) -> JudgedTrigger:
     """The latest on the live Trigger, or else on the copy. A label holds for every Decision that came out the same."""
     if len(judgments) == 1:
         return judgments[0]
     decision, trigger = max(judgments, key=lambda each: (not each.trigger.backfilled, each.decision.number))
     same = (each for each, _ in reversed(judgments) if (passed(each), each.rules) == (passed(decision), decision.rules))
     label = decision.label or next((each.label for each in same if each.label), None)
-    return _Judged(replace(decision, label=label), trigger)
+    return JudgedTrigger(replace(decision, label=label), trigger)
 
 
 def would_accept_series(state: Snapshot, days: int) -> WouldAcceptSeries:
@@ -133,7 +126,7 @@ def would_accept_series(state: Snapshot, days: int) -> WouldAcceptSeries:
     """
     today = datetime.now(UTC).date()
     dates = [(today - timedelta(days=back)).isoformat() for back in reversed(range(days))]
-    series = {name: [0] * days for name in state.policy(state.global_state.policy).enabled_rules}
+    series = {name: [0] * days for name in state.policy_in_force.enabled_rules}
     state.would_accepts.prefetch(dates)
     for index, tally in enumerate(map(state.would_accepts.get, dates)):
         if tally is None:

@@ -38,7 +38,7 @@ def status(state: Snapshot, host: HostStatus) -> Status:
         paused=global_state.paused,
         head=LogHead(head.position, head.hash),
         policy=global_state.policy,
-        mode=state.policy(global_state.policy).mode if global_state.policy else None,
+        mode=state.policy_in_force.mode if global_state.policy else None,
         decisions=global_state.decisions,
         waiting_triggers=count_waiting_triggers(state),
         tickets=tickets_by_phase(state),

@@ -66,7 +66,7 @@ class TicketDetail(TicketView):
 
 
 def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
-    story = [each for each in state.log.about(ticket.id) if state.through is None or each.position <= state.through]
+    story = state.events_about(ticket.id)
     request = state.triggers[ticket.mandate.trigger]
     pushed = (id for *_, event in story if isinstance(event, events.CommitsPushed) for id in event.commits)
     return extend(

@@ -10,17 +10,7 @@ from eventlog.instants import Instant
 from eventlog.vocabulary import Budget, Phase, Strength, TicketOutcome, Via
 from mandated.engine.authority.senders import basis_holds
 from mandated.queries.answers import extend, view_of
-from mandated.queries.filters import (
-    WHOLE_LIST,
-    Filter,
-    ListQuery,
-    PolicyHash,
-    Sender,
-    SourceName,
-    ThreadKey,
-    is_sender,
-    oldest_first,
-)
+from mandated.queries.filters import Filter, ListQuery, PolicyHash, Sender, SourceName, ThreadKey, is_sender
 from projections.queries import lists
 from projections.records import Ticket, number_of
 from projections.snapshot import Snapshot
@@ -43,7 +33,7 @@ class MandateView(Struct):
     policy: str
     strength: Strength
     via: Via
-    rules: list[str]
+    rules: tuple[str, ...]
     sender: str | None
     sender_id: str | None
     trigger: str
@@ -78,7 +68,7 @@ class TicketRow(TicketView):
 
 
 def mandate_view(mandate: Mandate, *, withdrawn: bool) -> MandateView:
-    return view_of(mandate, MandateView, rules=list(mandate.rules), withdrawn=withdrawn)
+    return view_of(mandate, MandateView, withdrawn=withdrawn)
 
 
 def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
@@ -98,7 +88,7 @@ def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
     )
 
 
-def find_tickets(state: Snapshot, wanted: TicketFilter, window: lists.Window = WHOLE_LIST) -> Iterator[TicketRow]:
+def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[TicketRow]:
     thread = state.thread(wanted.thread).key if wanted.thread else None
 
     def matches(ticket: Ticket) -> bool:
@@ -109,21 +99,16 @@ def find_tickets(state: Snapshot, wanted: TicketFilter, window: lists.Window = W
             and wanted.source in (None, mandate.source)
             and is_sender(wanted.sender, mandate.sender, mandate.sender_id)
             and mandate.policy.startswith(wanted.policy or "")
-            and not (wanted.requester_removed and basis_holds(state, state.policy(state.global_state.policy), mandate))
+            and not (wanted.requester_removed and basis_holds(state, state.policy_in_force, mandate))
         )
 
-    def rows(page: list[Ticket]) -> list[TicketRow]:
+    for page in lists.tickets(state, window, outcome=wanted.outcome, phases=wanted.phase, live=wanted.live):
         page = list(filter(matches, page))
         state.triggers.prefetch(ticket.mandate.trigger for ticket in page)
         requests = [state.triggers[ticket.mandate.trigger].text for ticket in page]
         state.prefetch_texts(requests)
-        return [
-            extend(ticket_view(state, ticket), TicketRow, summary=state.text(request)[:_SUMMARY_CHARACTERS])
-            for ticket, request in zip(page, requests, strict=True)
-        ]
-
-    pages = lists.tickets(state, window, outcome=wanted.outcome, phases=wanted.phase, live=wanted.live)
-    return oldest_first(map(rows, pages), window)
+        for ticket, request in zip(page, requests, strict=True):
+            yield extend(ticket_view(state, ticket), TicketRow, summary=state.text(request)[:_SUMMARY_CHARACTERS])
 
 
-TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, find_tickets, lambda _, row: number_of(row.id))
+TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id))

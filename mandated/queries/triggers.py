@@ -8,16 +8,7 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import Addressed, Notice, SenderKind
 from mandated.queries.answers import view_of
-from mandated.queries.filters import (
-    WHOLE_LIST,
-    Filter,
-    ListQuery,
-    Sender,
-    SourceName,
-    ThreadKey,
-    is_sender,
-    oldest_first,
-)
+from mandated.queries.filters import Filter, ListQuery, Sender, SourceName, ThreadKey, is_sender
 from projections.queries import lists
 from projections.records import Trigger
 from projections.snapshot import Snapshot
@@ -41,8 +32,8 @@ class TriggerView(Struct):
     text: str
     at: Instant
     url: str | None
-    labels: list[str]
-    also: list[str]
+    labels: tuple[str, ...]
+    also: tuple[str, ...]
     notice: Notice | None
     facts: dict[str, str]
     waiting: bool
@@ -52,29 +43,19 @@ class TriggerView(Struct):
 
 
 def trigger_view(trigger: Trigger, text: str) -> TriggerView:
-    return view_of(
-        trigger,
-        TriggerView,
-        text=text,
-        at=trigger.sent_at,
-        labels=list(trigger.labels),
-        also=list(trigger.also),
-        facts=trigger.facts or {},
-    )
+    return view_of(trigger, TriggerView, text=text, at=trigger.sent_at, facts=trigger.facts or {})
 
 
-def find_triggers(state: Snapshot, wanted: TriggerFilter, window: lists.Window = WHOLE_LIST) -> Iterator[TriggerView]:
-    def rows(page: list[Trigger]) -> list[TriggerView]:
-        page = [trigger for trigger in page if is_sender(wanted.sender, trigger.sender, trigger.sender_id)]
-        state.prefetch_texts(trigger.text for trigger in page)
-        return [trigger_view(trigger, state.text(trigger.text)) for trigger in page]
-
+def _scan(state: Snapshot, wanted: TriggerFilter, window: lists.Window) -> Iterator[TriggerView]:
     pages = lists.triggers(
         state, window, span=wanted.span, source=wanted.source, thread=wanted.thread, waiting=wanted.waiting
     )
-    return oldest_first(map(rows, pages), window)
+    for page in pages:
+        page = [trigger for trigger in page if is_sender(wanted.sender, trigger.sender, trigger.sender_id)]
+        state.prefetch_texts(trigger.text for trigger in page)
+        yield from (trigger_view(trigger, state.text(trigger.text)) for trigger in page)
 
 
 TRIGGERS: Final = ListQuery(
-    "Triggers", TriggerFilter, TriggerView, find_triggers, lambda state, row: state.triggers[row.key].position
+    "Triggers", TriggerFilter, TriggerView, _scan, lambda state, row: state.triggers[row.key].position
 )

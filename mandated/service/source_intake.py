@@ -21,7 +21,6 @@ from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import source_progress as progress
-from projections.queries.cursors import cursor_of
 from projections.records import Thread
 from projections.snapshot import Snapshot
 from sources.port import Standing, WatchedThread
@@ -74,7 +73,7 @@ class SourceIntake:
             raise
 
     async def cursor(self) -> str | None:
-        return await self._writer.read(lambda state: cursor_of(state.connection, self._row))
+        return await self._writer.read(lambda state: progress.cursor_of(state.connection, self._row))
 
     async def last_received(self) -> datetime | None:
         return await self._time_of_own_trigger(newest=True)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
-from mandated.queries.times import parse_moment
+from mandated.queries.filters import parse_moment
 from mandated.web.state import AppState
 from projections.snapshot import Snapshot
 

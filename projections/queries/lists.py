@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from eventlog.instants import Instant
-from projections.records import Decision, Input, Prompt, Record, Reply, Ticket, Trigger
+from projections.records import Decision, Input, Record, Reply, Ticket, Trigger
 from projections.snapshot import Snapshot
 from projections.tables import Projection
 
@@ -30,6 +30,11 @@ class Window(NamedTuple):
     limit: int | None = None
     before: int | None = None
     after: int | None = None
+
+
+class JudgedTrigger(NamedTuple):
+    decision: Decision
+    trigger: Trigger
 
 
 def tickets(
@@ -93,7 +98,7 @@ def decisions(
 
 def decisions_by_message(
     state: Snapshot, *, source: str | None, backfilled: bool | None, latest: int | None, backfill_mark: int
-) -> Iterator[list[tuple[Decision, Trigger]]]:
+) -> Iterator[list[JudgedTrigger]]:
     """Each message's Decisions, oldest first: those on the live Trigger, and those on its backfilled copy.
 
     `backfill_mark` is the number of characters between the Source's name and the message's id in a copy's key.
@@ -112,16 +117,12 @@ def decisions_by_message(
         query = query.where(decisions.c.number > state.global_state.decisions - latest)
     with state.connection.execute(query.execution_options(yield_per=1_000)) as rows:
         for _, copies in groupby(rows, key=lambda row: row[0]):
-            yield [(decisions.decode(row[1]), triggers.decode(row[2])) for row in copies]
+            yield [JudgedTrigger(decisions.decode(row[1]), triggers.decode(row[2])) for row in copies]
 
 
 def inputs_of(state: Snapshot, ticket: str) -> list[Input]:
     table = state.tables.inputs
     return state.inputs.find(table.select.where(table.c.ticket == ticket).order_by(table.c.id))
-
-
-def saved_prompts(state: Snapshot) -> list[Prompt]:
-    return state.prompts.find(state.tables.prompts.select)
 
 
 def _equal(table: Projection[Any], **values: object) -> _Where:

@@ -1,11 +1,11 @@
-"""Finding records by something other than their key: the start of a hash, a Thread or a URL. Each uses an index."""
+"""Finding records by something other than their key: the start of a hash, a Thread, a URL or a label."""
 
 from collections.abc import Sequence
 from typing import Final
 
 import sqlalchemy as sa
 
-from projections.records import Commit, PolicyVersion, Ticket, Trigger
+from projections.records import Commit, Decision, PolicyVersion, Ticket, Trigger
 from projections.snapshot import Snapshot
 
 _MAX_TRIGGERS: Final = 200
@@ -51,3 +51,15 @@ def has_public_triggers(state: Snapshot, source: str) -> bool:
     trigger = state.tables.triggers.c
     query = sa.select(trigger.position).where(trigger.source == source, trigger.public == sa.true()).limit(1)
     return state.connection.scalar(query) is not None
+
+
+def labelled_decisions(state: Snapshot) -> list[Decision]:
+    table = state.tables.decisions
+    return state.decisions.find(table.select.where(table.c.label.is_not(None)).order_by(table.c.number))
+
+
+def triggers_before(state: Snapshot, trigger: Trigger, limit: int) -> list[Trigger]:
+    """The latest live ones on its Thread, oldest first."""
+    table, names = state.tables.triggers, state.thread(trigger.thread).names
+    earlier = table.select.where(table.c.thread.in_(names), table.c.position < trigger.position, ~table.c.backfilled)
+    return state.triggers.find(earlier.order_by(table.c.position.desc()).limit(limit))[::-1]

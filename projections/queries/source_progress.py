@@ -1,10 +1,11 @@
-"""What a Source needs in order to poll: how far it has read, and which Threads to watch."""
+"""How far each Source has been read, and which Threads it has to watch."""
 
 from collections.abc import Sequence
 from typing import Final
 
 import sqlalchemy as sa
 
+from eventlog.database import upsert_rows
 from eventlog.instants import Instant
 from projections.bookkeeping import cursors
 from projections.records import Thread, Ticket
@@ -18,6 +19,27 @@ _FIRST_SENT: Final = (
     .order_by(_trigger.position)
     .limit(1)
 )
+
+
+def cursor_of(connection: sa.Connection, source: str) -> str | None:
+    cursor: str | None = connection.scalar(sa.select(cursors.c.cursor).where(cursors.c.source == source))
+    return cursor
+
+
+def all_cursors(connection: sa.Connection) -> dict[str, str]:
+    query = sa.select(cursors.c.source, cursors.c.cursor).where(cursors.c.cursor.is_not(None))
+    return {row.source: row.cursor for row in connection.execute(query)}
+
+
+def replace_cursor(connection: sa.Connection, source: str, cursor: str) -> None:
+    """Also clears the Source's error and the time at which it last caught up."""
+    upsert_rows(connection, cursors, [(source, cursor, None, None)])
+
+
+def earliest_caught_up(connection: sa.Connection) -> Instant | None:
+    """The time up to which every polled Source has been read."""
+    earliest: Instant | None = connection.scalar(sa.select(sa.func.min(cursors.c.caught_up_at)))
+    return earliest
 
 
 def update_progress(state: Snapshot, source: str, **columns: str | None) -> bool:

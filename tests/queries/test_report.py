@@ -1,10 +1,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import astuple
 
 from mandated.home.folder import Home
 from mandated.queries.answers import as_dict
-from mandated.queries.proportions import wilson
+from mandated.queries.figures import wilson
 from mandated.queries.report import ReportFilter, report, would_accept_series
 from tests.audit.traffic import CRASH, SLOW, on_day, policy
 from tests.support.home import INBOX, Mandated, message
@@ -42,7 +43,7 @@ def read(mandated, question, *arguments):
     [(81, 263, 0.2553, 0.3662), (15, 148, 0.0624, 0.1605), (0, 20, 0, 0.1611), (1, 29, 0.0061, 0.1718)],
 )
 def test_the_interval_is_wilsons(hits, trials, low, high):
-    assert wilson(hits, trials) == pytest.approx((hits / trials, low, high), abs=5e-5)
+    assert astuple(wilson(hits, trials)) == pytest.approx((hits / trials, low, high), abs=5e-5)
 
 
 def test_each_rule_has_its_matches_labels_and_precision(two_rules):

@@ -19,8 +19,8 @@ from eventlog.untrusted import MAX_NESTING, BadInput, parse
 from mandated.engine.intake.stop_message import Stop, read_stop
 from mandated.home.config import Config
 from mandated.home.toml_files import parse_toml
+from mandated.queries.filters import parse_moment, parse_time
 from mandated.queries.policies import as_toml, toml_key
-from mandated.queries.times import parse_moment, parse_time
 from sources.inbox.settings import InboxSettings
 
 fuzz = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))

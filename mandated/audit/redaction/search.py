@@ -19,7 +19,7 @@ from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
 from mandated.queries.events import EventFilter, list_events
 from mandated.queries.filters import is_sender
-from mandated.queries.triggers import TriggerFilter, find_triggers
+from mandated.queries.triggers import TRIGGERS, TriggerFilter
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
@@ -34,7 +34,7 @@ class TextLocation(msgspec.Struct, frozen=True):
 
 
 def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
-    rows = find_triggers(state, TriggerFilter(sender=sender, source=source))
+    rows = TRIGGERS.find(state, TriggerFilter(sender=sender, source=source))
     found = {row.key: source_of(row.thread) for row in rows}
     for post, _, _, thread in opening_copies(state.log):
         if is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
@@ -123,7 +123,7 @@ class RedactionSearch:
         versions = [
             row.key
             for thread in sorted(threads)
-            for row in find_triggers(state, TriggerFilter(thread=thread))
+            for row in TRIGGERS.find(state, TriggerFilter(thread=thread))
             if row.url and row.url in urls and self.quotations.found_in(row.text)
         ]
         self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}

@@ -123,7 +123,7 @@ class _Explainer:
     def explain(self) -> Explanation:
         trigger = replace(Trigger.received(self.trigger, *self.received_at), waiting=self.waiting)
         ticket = self.ticket or next(reversed(self.owners), None)
-        today = self.state.policy(self.state.global_state.policy)
+        today = self.state.policy_in_force
         advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
         hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
         return Explanation(

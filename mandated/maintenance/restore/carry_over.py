@@ -35,8 +35,8 @@ from mandated.maintenance.restore.replaced_tickets import (
     same_ticket,
 )
 from mandated.service.transaction import Transaction
-from projections.queries.cursors import all_cursors, earliest_caught_up, replace_cursor
 from projections.queries.effect_queue import delete_all_tries
+from projections.queries.source_progress import all_cursors, earliest_caught_up, replace_cursor
 from projections.queries.trigger_queue import waiting_after
 from projections.records import Trigger
 

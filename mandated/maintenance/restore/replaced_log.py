@@ -15,7 +15,7 @@ from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
 from mandated.commands import token_rows
-from projections.queries.cursors import all_cursors
+from projections.queries.source_progress import all_cursors
 
 E = TypeVar("E", bound=events.Event)
 

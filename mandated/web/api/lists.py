@@ -9,7 +9,7 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from mandated.engine.commands import ticket_named
-from mandated.queries.decisions import DecisionFilter, DecisionRow, find_decisions, sampled
+from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
 from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
@@ -46,14 +46,14 @@ def ticket(call: HttpCall, given: ById, past: Past) -> TicketDetail:
 def decisions_csv(call: HttpCall, wanted: DecisionFilter) -> Response:
     """Download every Decision that the filters choose, as CSV that a spreadsheet will not run or reformat."""
     with call.snapshot() as state:
-        lines = csv_lines(DECISION_FIELDS, find_decisions(state, wanted))
+        lines = csv_lines(DECISION_FIELDS, DECISIONS.find(state, wanted))
         return download(lines, "decisions.csv", "text/csv", call.app.home.path)
 
 
 def sample(call: HttpCall, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
     """Draw a uniform sample of the Decisions that the filters choose."""
     with call.snapshot() as state:
-        return sampled(find_decisions(state, wanted), given.size, given.seed)
+        return sampled(DECISIONS.find(state, wanted), given.size, given.seed)
 
 
 def paged(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:

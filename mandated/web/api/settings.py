@@ -14,9 +14,8 @@ from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
 from mandated.queries.filters import Latest, PolicyHash
-from mandated.queries.policies import policy_json
-from mandated.queries.policy_history import PolicyRevision
-from mandated.queries.policy_history import policy_history as history_of
+from mandated.queries.policies import PolicyRevision, policy_json
+from mandated.queries.policies import policy_history as history_of
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
 from mandated.web.api.fields import At, Reason
 from mandated.web.route import Arguments, HttpCall
@@ -116,7 +115,7 @@ def simulate_policy(call: HttpCall, given: Draft) -> DraftSimulation:
     draft, installation = _draft(call, given.toml), call.app.installation
     with call.snapshot() as state:
         result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
-        changes = policies.differences(state.policy(state.global_state.policy), draft)
+        changes = policies.differences(state.policy_in_force, draft)
     return DraftSimulation(**asdict(result), changes=changes, warnings=draft_warnings(draft, installation.config))
 
 

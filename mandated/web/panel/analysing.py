@@ -9,7 +9,7 @@ from eventlog.policy import Rule
 from eventlog.store import chunks
 from mandated.engine.commands import decision_named
 from mandated.queries import figures
-from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, decision_row, find_decisions
+from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, decision_row
 from mandated.queries.filters import fields_of
 from mandated.queries.report import ReportFilter, report, would_accept_series
 from mandated.web.api.audit import Days
@@ -84,7 +84,7 @@ def _next_match(state: Snapshot, before: int | None) -> tuple[DecisionRow | None
     A backfilled request is a would-accept too, but of no rule, so its label would count for nothing.
     """
     for _ in range(_LOOKED_AT // _AT_ONCE):
-        rows = list(find_decisions(state, DecisionFilter(would_accept=True, labelled=False), Window(_AT_ONCE, before)))
+        rows = list(DECISIONS.find(state, DecisionFilter(would_accept=True, labelled=False), Window(_AT_ONCE, before)))
         match = next((row for row in reversed(rows) if row.rules), None)
         if match or len(rows) < _AT_ONCE:
             return match, None
@@ -120,7 +120,7 @@ def _rules(call: HttpCall, given: Days, limit: int | None) -> Response:
             days=given.days,
             chart=stacked_bars(would_accept_series(state, given.days)),
             report=report(state, ReportFilter(limit=limit)),
-            policy=state.policy(state.global_state.policy),
+            policy=state.policy_in_force,
             limit=limit,
             total=state.global_state.decisions,
         )

@@ -11,12 +11,12 @@ from mandated.commands.host_status import host_status
 from mandated.engine.commands import ticket_named
 from mandated.queries import health
 from mandated.queries.answers import Json, as_dict
-from mandated.queries.decisions import DecisionFilter, find_decisions
+from mandated.queries.decisions import DECISIONS, DecisionFilter
 from mandated.queries.filters import fields_of
 from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
-from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, find_tickets
+from mandated.queries.tickets import TICKETS, TicketFilter, TicketView
 from mandated.web.api.fields import ById
 from mandated.web.panel.paging import PageEnd, paged
 from mandated.web.panel.rendering import page
@@ -45,7 +45,7 @@ def board(call: HttpCall) -> Response:
 
 
 def _of_phase(state: Snapshot, phase: Phase, count: int) -> Json:
-    rows = list(find_tickets(state, TicketFilter(phase=(phase,)), Window(_EACH_PHASE))) if count else []
+    rows = list(TICKETS.find(state, TicketFilter(phase=(phase,)), Window(_EACH_PHASE))) if count else []
     return {"phase": phase, "count": count, "rows": [_with_need(state, row) for row in reversed(rows)]}
 
 
@@ -77,7 +77,7 @@ def service_health(call: HttpCall) -> Response:
     installation, service = call.app.installation, call.app.service
     with call.snapshot() as state:
         found = status(state, host_status(state, installation))
-        unavailable = list(find_decisions(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))
+        unavailable = list(DECISIONS.find(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))
         held = [state.replies[id] for condition in found.conditions for id in condition.replies]
         return page(
             "health.html",

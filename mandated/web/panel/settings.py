@@ -8,7 +8,7 @@ from starlette.responses import Response
 from mandated.assessment.prompts import SKILLS
 from mandated.queries import policies
 from mandated.queries.answers import as_dict
-from mandated.queries.policy_history import policy_history
+from mandated.queries.policies import policy_history
 from mandated.queries.prompts import history as prompt_history
 from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
