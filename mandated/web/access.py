@@ -5,6 +5,7 @@ import time
 from typing import Final
 
 from cryptography.fernet import Fernet, InvalidToken
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -14,19 +15,13 @@ KEY_HEADER: Final = "x-panel-key"
 _SESSION_SECONDS: Final = 14 * 86_400
 
 
-class Denied(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def require_known_host(request: Request, server: ServerSettings) -> None:
     """Prevents DNS rebinding: the owner of a domain could point it at this machine to share the origin of the panel."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     known = ("localhost", server.address[0], *server.hosts)
     if not _is_address(name) and not any(each.lower() in (name, host) for each in known):
-        raise Denied(403, "this host name is not known here; add it to `hosts` under [server]")
+        raise HTTPException(403, "this host name is not known here; add it to `hosts` under [server]")
 
 
 def _is_address(name: str) -> bool:
@@ -42,7 +37,7 @@ def require_same_origin(request: Request) -> None:
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     foreign_origin = origin is not None and origin.partition("://")[2].lower() != request.headers["host"].lower()
     if site not in (None, "same-origin") or (site is None and foreign_origin):
-        raise Denied(403, "requests from other sites are refused")
+        raise HTTPException(403, "requests from other sites are refused")
 
 
 def bearer_token(request: Request) -> str | None:

@@ -9,6 +9,7 @@ import anyio
 import anyio.to_thread
 from starlette import routing
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -18,16 +19,15 @@ from mandated.engine.state import Refused, Unknown
 from mandated.home.failures import explain, log_failure
 from mandated.service.stopping import stop_later
 from mandated.web import access
-from mandated.web.access import Denied
+from mandated.web.arguments import Arguments, arguments_of
 from mandated.web.connections import trust
+from mandated.web.endpoint import Endpoint, HttpCall, past_moment
 from mandated.web.panel import rendering
-from mandated.web.parsing import arguments_of
-from mandated.web.responses import json_response
-from mandated.web.route import Arguments, HttpCall, Route
+from mandated.web.responses import error_response, json_response
 from mandated.web.routes import ROUTES
 from mandated.web.state import AppState
 
-Endpoint = Callable[[Request], Awaitable[Response]]
+Responder = Callable[[Request], Awaitable[Response]]
 
 _HEADERS: Final = {
     "cache-control": "no-store",
@@ -71,7 +71,7 @@ class RequestGuard:
 
     async def hook(self, request: Request) -> Response:
         if self._state.hooks is None:
-            return json_response({"error": "this service only reads at the moment; send it again"}, 503)
+            return error_response(503, "this service only reads at the moment; send it again")
         return await self._state.hooks.take(request)
 
     async def healthz(self, _: Request) -> Response:
@@ -79,13 +79,13 @@ class RequestGuard:
         working = self._state.service is not None and self._state.service.working
         return json_response({"ok": working}, 200 if working else 503)
 
-    def guarded(self, endpoint: Endpoint) -> Endpoint:
+    def guarded(self, respond: Responder) -> Responder:
         async def checked(request: Request) -> Response:
             try:
                 access.require_known_host(request, self._state.installation.config.server)
                 if request.method not in ("GET", "HEAD"):
                     access.require_same_origin(request)
-                response = await endpoint(request)
+                response = await respond(request)
             except Exception as error:
                 response = _failure(request, error)
             response.headers.update(_HEADERS)
@@ -103,21 +103,20 @@ class RequestGuard:
         await self._call(request)
         return access.set_session(request, json_response({}), None)
 
-    async def answer(self, route: Route, request: Request) -> Response:
+    async def answer(self, route: Endpoint, request: Request) -> Response:
         call = await self._call(request, urgent=route.urgent)
         if call.holder.role not in route.roles:
-            raise Denied(403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}")
+            raise HTTPException(
+                403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}"
+            )
         arguments = await arguments_of(request, *route.arguments)
         if iscoroutinefunction(route.handler):
-            result = await route.handler(call, *arguments)
+            result = await route.run(call, arguments)
         elif route.urgent:
-            result = route.handler(call, *arguments)
+            result = route.run(call, arguments)
         else:
-            replays = any(getattr(each, "at", None) for each in arguments)
-            pool = self._slow_pool if route.slow or replays else self._quick_pool
-            result = await anyio.to_thread.run_sync(
-                route.handler, call, *arguments, limiter=pool, abandon_on_cancel=True
-            )
+            pool = self._slow_pool if route.slow or past_moment(arguments) else self._quick_pool
+            result = await anyio.to_thread.run_sync(route.run, call, arguments, limiter=pool, abandon_on_cancel=True)
         database_error = self._state.service is None and self._state.tokens.database_error
         if isinstance(result, requests.Stop) and database_error:
             home = self._state.home.path
@@ -131,7 +130,7 @@ class RequestGuard:
         path = request.scope["path"]
         if methods := [route.method for route in ROUTES if routing.compile_path(route.path)[0].match(path)]:
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
-        raise Denied(404, "there is nothing at this address")
+        raise HTTPException(404, "there is nothing at this address")
 
     async def _call(self, request: Request, *, urgent: bool = False) -> HttpCall:
         bearer = access.bearer_token(request)
@@ -143,13 +142,13 @@ class RequestGuard:
     async def _holder(self, token: str | None, *, urgent: bool = False) -> tokens.Holder:
         if token and (holder := await self._state.tokens.of(token, urgent=urgent)):
             return holder
-        raise Denied(401, _NO_TOKEN)
+        raise HTTPException(401, _NO_TOKEN)
 
 
 def _failure(request: Request, error: Exception) -> Response:
     call: HttpCall | None = getattr(request.state, "call", None)
-    if isinstance(error, Denied):
-        status, message = error.status, str(error)
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
     elif isinstance(error, Refused | BadInput):
         message = str(error)
         status = 404 if isinstance(error, Unknown) else 409 if isinstance(error, Refused) else 400
@@ -160,7 +159,7 @@ def _failure(request: Request, error: Exception) -> Response:
     if request.method == "GET" and not path.startswith(("/api/", "/metrics")) and (call or status == 401):
         response = rendering.error_page(call, status, message) if call else rendering.sign_in_page()
     else:
-        response = json_response({"error": message}, status)
+        response = error_response(status, message)
     if status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

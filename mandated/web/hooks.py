@@ -6,6 +6,7 @@ from typing import Final
 import anyio
 import anyio.lowlevel
 import msgspec
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
@@ -15,6 +16,7 @@ from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.home.failures import log_failure
 from mandated.service.passes import Service
 from mandated.web.connections import MAX_UNTRUSTED, trust
+from mandated.web.responses import error_response
 from sources.port import Delivery, Unauthorized
 
 _READ_SECONDS: Final = 30
@@ -25,14 +27,8 @@ _LARGE_WAITING: Final = 32
 _BATCH: Final = 2_000
 """Messages in one transaction, so that a stop can be recorded between two."""
 _REJECTIONS_NAMED: Final = 100
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class _TooMany(Exception):
-    pass
+_TOO_LARGE: Final = f"a webhook's body may have {MAX_RECORD_BYTES // 1024**2} MB"
+_TOO_MANY: Final = "too many large webhooks are waiting; send it again"
 
 
 class Hooks:
@@ -47,55 +43,53 @@ class Hooks:
     async def take(self, request: Request) -> Response:
         source = self._service.installation.sources.get(request.path_params["source"])
         if source is None:
-            return _error(404, "there is no such Source")
+            return error_response(404, "there is no such Source")
         try:
-            async with AsyncExitStack() as room:
-                body = await self._body(request, room)
+            async with AsyncExitStack() as stack:
+                body = await self._body(request, stack)
                 if len(body) > _SMALL_BYTES:
                     await self._yield_to_others(source.name)
                 delivery = await source.hook(request.headers, body)
                 trust(request)
                 receipt = await self._store(source.name, delivery)
-        except _TooLarge:
-            return _error(413, f"a webhook's body may have {MAX_RECORD_BYTES // 1024**2} MB")
-        except _TooMany:
-            return _error(503, "too many large webhooks are waiting; send it again")
+        except HTTPException as error:
+            return error_response(error.status_code, error.detail)
         except (TimeoutError, ClientDisconnect):
-            return _error(408, "the body did not arrive in time")
+            return error_response(408, "the body did not arrive in time")
         except Unauthorized as error:
-            return _error(401, str(error))
+            return error_response(401, str(error))
         except BadInput as error:
             self.totals[source.name].rejected += 1
-            return _error(400, str(error))
+            return error_response(400, str(error))
         except Exception as error:
             log_failure(f"a webhook of {source.name}", error)
-            return _error(503, "it could not be stored; send it again")
+            return error_response(503, "it could not be stored; send it again")
         counts = msgspec.structs.asdict(receipt)
         if delivery.rejected:
             return JSONResponse(counts | {"errors": delivery.rejected[:_REJECTIONS_NAMED]}, 400)
         return JSONResponse(delivery.answer or counts)
 
-    async def _body(self, request: Request, room: AsyncExitStack) -> bytes:
+    async def _body(self, request: Request, stack: AsyncExitStack) -> bytes:
         if int(request.headers.get("content-length", 0)) > MAX_RECORD_BYTES:
-            raise _TooLarge
+            raise HTTPException(413, _TOO_LARGE)
         body = bytearray()
         with anyio.fail_after(_READ_SECONDS):
             async for chunk in request.stream():
                 if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
                     if self._large.statistics().tasks_waiting >= _LARGE_WAITING:
-                        raise _TooMany
-                    await room.enter_async_context(self._large)
+                        raise HTTPException(503, _TOO_MANY)
+                    await stack.enter_async_context(self._large)
                 body += chunk
                 if len(body) > MAX_RECORD_BYTES:
-                    raise _TooLarge
+                    raise HTTPException(413, _TOO_LARGE)
         return bytes(body)
 
     async def _yield_to_others(self, source: str) -> None:
         """A Source may have to parse a body to check it. Let other tasks run between two such bodies."""
-        line = self._one_by_one[source]
-        if line.statistics().tasks_waiting >= MAX_UNTRUSTED:
-            raise _TooMany
-        async with line:
+        lock = self._one_by_one[source]
+        if lock.statistics().tasks_waiting >= MAX_UNTRUSTED:
+            raise HTTPException(503, _TOO_MANY)
+        async with lock:
             await anyio.lowlevel.checkpoint()
 
     async def _store(self, source: str, delivery: Delivery) -> Receipt:
@@ -105,7 +99,3 @@ class Hooks:
         receipt.rejected = len(delivery.rejected)
         self.totals[source].add(receipt)
         return receipt
-
-
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"error": message}, status)

@@ -16,6 +16,10 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
+def error_response(status: int, message: str) -> Response:
+    return json_response({"error": message}, status)
+
+
 def download(lines: Iterable[bytes], name: str, media_type: str, folder: Path) -> Response:
     """Uses a temporary file, so that a failure gives no truncated download and a slow client holds no snapshot."""
     with ExitStack() as stack:

@@ -16,10 +16,11 @@ from mandated.home import signing
 from mandated.home.clock import wall_clock
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
-from mandated.web.api.fields import Paging
 from mandated.web.api.lists import paged
+from mandated.web.arguments import Arguments, Paging
+from mandated.web.endpoint import HttpCall
 from mandated.web.responses import download, json_response
-from mandated.web.route import Arguments, HttpCall
+from projections.snapshot import Snapshot
 
 
 class Subject(Arguments, frozen=True):
@@ -40,10 +41,9 @@ class Days(Arguments, frozen=True):
     days: Annotated[int, Meta(gt=0, le=366)] = 30
 
 
-def story(call: HttpCall, given: Subject) -> Explanation:
+def story(state: Snapshot, given: Subject) -> Explanation:
     """Tell why a Ticket exists, or why a message started nothing."""
-    with call.snapshot() as state:
-        return why(state, given.subject)
+    return why(state, given.subject)
 
 
 def events(call: HttpCall, wanted: EventFilter, paging: Paging) -> Annotated[Response, list[EventView]]:
@@ -63,7 +63,7 @@ def export(call: HttpCall, given: Export) -> Response:
     if given.ticket is None:
         with home.log() as log:
             return _json_lines(call, exports.export_log(log, with_texts=given.texts), "log")
-    with call.snapshot() as state:
+    with call.app.home.snapshot() as state:
         id = ticket_named(state, given.ticket).id
         return _json_lines(call, exports.export_ticket(state.log, id, signing.signing_key(home), wall_clock()), id)
 
@@ -90,13 +90,11 @@ def verify(call: HttpCall, given: Verification) -> VerifyResult:
         return verify_log(log, decisions=given.decisions, checkpoint=pinned)
 
 
-def rules_report(call: HttpCall, wanted: ReportFilter) -> RulesReport:
+def rules_report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
     """Show how well each rule does, and how many Tickets a week `auto` would bring."""
-    with call.snapshot() as state:
-        return report(state, wanted)
+    return report(state, wanted)
 
 
-def would_accepts(call: HttpCall, given: Days) -> WouldAcceptSeries:
+def would_accepts(state: Snapshot, given: Days) -> WouldAcceptSeries:
     """Count each rule's would-accepts for each of the last days."""
-    with call.snapshot() as state:
-        return would_accept_series(state, given.days)
+    return would_accept_series(state, given.days)

@@ -13,10 +13,11 @@ from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, s
 from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
-from mandated.web.api.fields import ById, Limit, Number, Paging, Past
+from mandated.web.arguments import Arguments, ById, Limit, Number, Paging, Past
+from mandated.web.endpoint import READERS, Endpoint, HttpCall
 from mandated.web.responses import download, json_response
-from mandated.web.route import READERS, Arguments, HttpCall, Route
 from projections.queries.lists import Window
+from projections.snapshot import Snapshot
 
 R = TypeVar("R")
 
@@ -26,34 +27,30 @@ class Sample(Arguments, frozen=True):
     seed: Annotated[Number, Meta(description="The same seed draws the same sample.")] = 0
 
 
-def list_route(query: ListQuery[Any, Any]) -> Route:
-    def handler(call: HttpCall, wanted: Filter, past: Past, paging: Paging) -> Response:
-        with call.snapshot(past.at) as state:
-            rows = query.find(state, wanted, Window(paging.limit, paging.before))
-            return paged(call, rows, paging.limit, lambda row: query.place(state, row))
+def list_route(query: ListQuery[Any, Any]) -> Endpoint:
+    def handler(call: HttpCall, state: Snapshot, wanted: Filter, past: Past, paging: Paging) -> Response:
+        rows = query.find(state, wanted, Window(paging.limit, paging.before))
+        return paged(call, rows, paging.limit, lambda row: query.place(state, row))
 
     handler.__name__, handler.__doc__ = query.noun.lower(), f"List {query.noun}."
     handler.__annotations__ |= {"wanted": query.filter, "return": GenericAlias(list, query.row)}
-    return Route("GET", f"/api/{handler.__name__}", READERS, handler)
+    return Endpoint("GET", f"/api/{handler.__name__}", READERS, handler)
 
 
-def ticket(call: HttpCall, given: ById, past: Past) -> TicketDetail:
+def ticket(state: Snapshot, given: ById, past: Past) -> TicketDetail:
     """Show one Ticket in full."""
-    with call.snapshot(past.at) as state:
-        return ticket_detail(state, ticket_named(state, given.id))
+    return ticket_detail(state, ticket_named(state, given.id))
 
 
-def decisions_csv(call: HttpCall, wanted: DecisionFilter) -> Response:
+def decisions_csv(call: HttpCall, state: Snapshot, wanted: DecisionFilter) -> Response:
     """Download every Decision that the filters choose, as CSV that a spreadsheet will not run or reformat."""
-    with call.snapshot() as state:
-        lines = csv_lines(DECISION_FIELDS, DECISIONS.find(state, wanted))
-        return download(lines, "decisions.csv", "text/csv", call.app.home.path)
+    lines = csv_lines(DECISION_FIELDS, DECISIONS.find(state, wanted))
+    return download(lines, "decisions.csv", "text/csv", call.app.home.path)
 
 
-def sample(call: HttpCall, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
+def sample(state: Snapshot, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
     """Draw a uniform sample of the Decisions that the filters choose."""
-    with call.snapshot() as state:
-        return sampled(DECISIONS.find(state, wanted), given.size, given.seed)
+    return sampled(DECISIONS.find(state, wanted), given.size, given.seed)
 
 
 def paged(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:

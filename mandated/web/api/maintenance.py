@@ -16,11 +16,12 @@ from mandated.maintenance.redact import erasing
 from mandated.maintenance.requests import Rebuild
 from mandated.queries.answers import Json
 from mandated.queries.filters import Sender
-from mandated.web.api.fields import Reason, WithReason
-from mandated.web.route import Arguments, HttpCall
+from mandated.web.arguments import Arguments, Reason, WithReason
+from mandated.web.endpoint import HttpCall
+from projections.snapshot import Snapshot
 
 
-class Redaction(Arguments, frozen=True):
+class RedactionRequest(Arguments, frozen=True):
     keys: Annotated[tuple[str, ...], Meta(description="Triggers, such as inbox:12.")] = ()
     sender: Sender = None
     source: str | None = None
@@ -54,18 +55,17 @@ def backup(call: HttpCall, given: WithReason) -> Json:
     return backups.back_up_for(call.app.home, call.person(given.reason))
 
 
-def check_projections(call: HttpCall) -> Json:
+def check_projections(state: Snapshot) -> Json:
     """Name the rows that a rebuild would change."""
-    with call.snapshot() as state:
-        events, found = state.log.head().position, differences(state.connection, lambda _: None)
+    events, found = state.log.head().position, differences(state.connection, lambda _: None)
     return {"events": events, "differences": [each._asdict() for each in found]}
 
 
-def redact(call: HttpCall, given: Redaction) -> Annotated[requests.Request | Json, Json]:
+def redact(call: HttpCall, given: RedactionRequest) -> Annotated[requests.Request | Json, Json]:
     """Erase what someone wrote, and keep the chain intact. Without `yes` it shows what it would erase."""
     if bool(given.keys) == bool(given.sender) or (given.source and not given.sender):
         raise BadInput("give either `keys`, or `sender` and perhaps `source`")
-    with call.snapshot() as state:
+    with call.app.home.snapshot() as state:
         keys = tuple(triggers_of(state, given.sender, given.source)) if given.sender else given.keys
         if not given.yes:
             return erasing.preview(call.app.home, state, keys, given.words) | {"dry_run": True}

@@ -17,8 +17,9 @@ from mandated.queries.replies import ReplyView
 from mandated.queries.status import Status
 from mandated.queries.status import status as status_of
 from mandated.queries.tickets import TicketView
-from mandated.web.api.fields import ById, WithReason
-from mandated.web.route import HttpCall
+from mandated.web.arguments import ById, WithReason
+from mandated.web.endpoint import HttpCall
+from projections.snapshot import Snapshot
 
 
 class OnReply(WithReason, frozen=True, kw_only=True):
@@ -121,7 +122,7 @@ def dismiss_unavailable(call: HttpCall, wanted: bulk.DismissFilter, given: OnMan
 
 
 def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
-    with call.snapshot() as state:
+    with call.app.home.snapshot() as state:
         rows, skipped = command.select(state, wanted)
     if given.dry_run:
         return BulkResult(list(map(as_dict, rows)), [], skipped)
@@ -130,17 +131,15 @@ def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.Dismiss
     return BulkResult(done, refused, skipped)
 
 
-def status(call: HttpCall) -> Status:
+def status(call: HttpCall, state: Snapshot) -> Status:
     """Show what needs a person now."""
-    with call.snapshot() as state:
-        return status_of(state, host_status(state, call.app.installation))
+    return status_of(state, host_status(state, call.app.installation))
 
 
-def prometheus(call: HttpCall) -> Response:
+def prometheus(call: HttpCall, state: Snapshot) -> Response:
     """Return the metrics, for Prometheus."""
     hooks = call.app.hooks
-    with call.snapshot() as state:
-        text = metrics.render(state, host_status(state, call.app.installation), hooks.totals if hooks else {})
+    text = metrics.render(state, host_status(state, call.app.installation), hooks.totals if hooks else {})
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 

@@ -3,7 +3,6 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
@@ -14,16 +13,15 @@ from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
 from mandated.queries.filters import Latest, PolicyHash
-from mandated.queries.policies import PolicyRevision, policy_json
-from mandated.queries.policies import policy_history as history_of
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
-from mandated.web.api.fields import At, Reason
-from mandated.web.route import Arguments, HttpCall
+from mandated.web.arguments import Arguments, At, Reason
+from mandated.web.endpoint import HttpCall
+from projections.snapshot import Snapshot
 
 Toml = Annotated[str, Meta(description="The whole policy, as in policy.toml.")]
 
 
-class Version(Arguments, frozen=True):
+class OneVersion(Arguments, frozen=True):
     version: PolicyHash = None
     at: At = None
 
@@ -88,35 +86,31 @@ class PromptResult(Struct):
     changed: bool
 
 
-def policy(call: HttpCall, given: Version) -> Json:
+def policy(state: Snapshot, given: OneVersion) -> Json:
     """Show a version of the policy: by default, the one in force."""
-    with call.snapshot(given.at) as state:
-        hash = policies.version_named(state, given.version) if given.version else state.global_state.policy
-        toml = policy_files.as_file(state, hash) if hash else policies.as_toml(state.policy(None))
-        return policy_json(hash, state.policy(hash)) | {"toml": toml}
+    hash = policies.version_named(state, given.version) if given.version else state.global_state.policy
+    toml = policy_files.as_file(state, hash) if hash else policies.as_toml(state.policy(None))
+    return policies.policy_json(hash, state.policy(hash)) | {"toml": toml}
 
 
-def policy_history(call: HttpCall) -> list[PolicyRevision]:
+def policy_history(state: Snapshot) -> list[policies.PolicyRevision]:
     """List every change of the policy, with who made it and why."""
-    with call.snapshot() as state:
-        return history_of(state)
+    return policies.policy_history(state)
 
 
-def policy_diff(call: HttpCall, given: TwoVersions) -> PolicyDiff:
+def policy_diff(state: Snapshot, given: TwoVersions) -> PolicyDiff:
     """Compare two versions. Without `new`, it is the one in force."""
-    with call.snapshot() as state:
-        old = policies.version_named(state, given.old)
-        new = policies.version_named(state, given.new) if given.new else state.global_state.policy
-        return PolicyDiff(old, new, policies.differences(state.policy(old), state.policy(new)))
+    old = policies.version_named(state, given.old)
+    new = policies.version_named(state, given.new) if given.new else state.global_state.policy
+    return PolicyDiff(old, new, policies.differences(state.policy(old), state.policy(new)))
 
 
-def simulate_policy(call: HttpCall, given: Draft) -> DraftSimulation:
+def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimulation:
     """Show which recorded Decisions would differ under a draft. It writes nothing."""
     draft, installation = _draft(call, given.toml), call.app.installation
-    with call.snapshot() as state:
-        result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
-        changes = policies.differences(state.policy_in_force, draft)
-    return DraftSimulation(**asdict(result), changes=changes, warnings=draft_warnings(draft, installation.config))
+    result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
+    changes = policies.differences(state.policy_in_force, draft)
+    return extend(result, DraftSimulation, changes=changes, warnings=draft_warnings(draft, installation.config))
 
 
 def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.Request, PolicyResult]:
@@ -129,24 +123,21 @@ def _draft(call: HttpCall, toml: str) -> Policy:
     return parse_draft(toml.removeprefix("\ufeff"), call.app.installation.config, "the draft")
 
 
-def prompts(call: HttpCall) -> list[PromptText]:
+def prompts(state: Snapshot) -> list[PromptText]:
     """List the built-in texts and the team's skills."""
-    with call.snapshot() as state:
-        return in_force(state)
+    return in_force(state)
 
 
-def prompt(call: HttpCall, given: OnePrompt) -> PromptWithHistory:
+def prompt(state: Snapshot, given: OnePrompt) -> PromptWithHistory:
     """Show a text in force, with its default and its revisions."""
-    with call.snapshot() as state:
-        return extend(text_named(state, given.name), PromptWithHistory, history=history(state, given.name))
+    return extend(text_named(state, given.name), PromptWithHistory, history=history(state, given.name))
 
 
-def render_prompt(call: HttpCall, given: PromptRole) -> Json:
+def render_prompt(call: HttpCall, state: Snapshot, given: PromptRole) -> Json:
     """Show the system prompt exactly as that role would read it."""
     if given.ticket and given.role == "router":
         raise BadInput("the router's prompt is the same for every Ticket")
-    with call.snapshot(given.at) as state:
-        return system_prompt(state, call.app.installation, given.role, given.ticket)
+    return system_prompt(state, call.app.installation, given.role, given.ticket)
 
 
 def save_prompt(call: HttpCall, given: PromptChange) -> Annotated[requests.Request, PromptResult]:

@@ -13,11 +13,11 @@ from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, d
 from mandated.queries.filters import fields_of
 from mandated.queries.report import ReportFilter, report, would_accept_series
 from mandated.web.api.audit import Days
-from mandated.web.api.fields import Before
+from mandated.web.arguments import Arguments, Before, PageEnd
+from mandated.web.endpoint import HttpCall
 from mandated.web.panel.chart import stacked_bars
-from mandated.web.panel.paging import PageEnd, paged
+from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
-from mandated.web.route import Arguments, HttpCall
 from projections.queries.lists import Window
 from projections.records import number_of
 from projections.snapshot import Snapshot
@@ -41,34 +41,31 @@ class LabelQueue(Arguments, frozen=True):
     previous: str | None = None
 
 
-def decisions(call: HttpCall, wanted: DecisionFilter, end: PageEnd) -> Response:
-    with call.snapshot() as state:
-        totals = state.global_state
-        found = paged(state, DECISIONS, wanted, end.before, totals.decisions, indexed=wanted in _INDEXED)
-        choices = {"rule": state.policy(totals.policy).rules, "source": call.app.installation.config.sources}
-        return page("decisions.html", call, state, found=found, fields=fields_of(DecisionFilter), choices=choices)
+def decisions(call: HttpCall, state: Snapshot, wanted: DecisionFilter, end: PageEnd) -> Response:
+    found = paged(state, DECISIONS, wanted, end.before, state.global_state.decisions, indexed=wanted in _INDEXED)
+    choices = {"rule": state.policy_in_force.rules, "source": call.app.installation.config.sources}
+    return page("decisions.html", call, state, found=found, fields=fields_of(DecisionFilter), choices=choices)
 
 
-def labelling(call: HttpCall, given: LabelQueue) -> Response:
-    with call.snapshot() as state:
-        older = None
-        if given.id:
-            decision: DecisionRow | None = decision_row(state, decision_named(state, given.id))
-        elif given.queue == "matches":
-            decision, older = _next_match(state, given.before)
-        else:
-            decision = _drawn_non_match(state)
-        return page(
-            "label.html",
-            call,
-            state,
-            queue=given.queue,
-            decision=decision,
-            older=older,
-            number=decision and number_of(decision.id),
-            rules=_relevant_rules(state, decision) if decision else {},
-            previous=given.previous and decision_named(state, given.previous),
-        )
+def labelling(call: HttpCall, state: Snapshot, given: LabelQueue) -> Response:
+    older = None
+    if given.id:
+        decision: DecisionRow | None = decision_row(state, decision_named(state, given.id))
+    elif given.queue == "matches":
+        decision, older = _next_match(state, given.before)
+    else:
+        decision = _random_non_match(state)
+    return page(
+        "label.html",
+        call,
+        state,
+        queue=given.queue,
+        decision=decision,
+        older=older,
+        number=decision and number_of(decision.id),
+        rules=_relevant_rules(state, decision) if decision else {},
+        previous=given.previous and decision_named(state, given.previous),
+    )
 
 
 def _relevant_rules(state: Snapshot, row: DecisionRow) -> dict[str, Rule]:
@@ -92,7 +89,7 @@ def _next_match(state: Snapshot, before: int | None) -> tuple[DecisionRow | None
     return None, before
 
 
-def _drawn_non_match(state: Snapshot) -> DecisionRow | None:
+def _random_non_match(state: Snapshot) -> DecisionRow | None:
     """Uniform over the whole log, as the estimate of misses assumes, and without reading all of it."""
     total = state.global_state.decisions
     for numbers in chunks(random.sample(range(1, total + 1), min(total, _LOOKED_AT)), _AT_ONCE):
@@ -103,24 +100,23 @@ def _drawn_non_match(state: Snapshot) -> DecisionRow | None:
     return None
 
 
-def rules(call: HttpCall, given: Days) -> Response:
-    return _rules(call, given, _REPORTED)
+def rules(call: HttpCall, state: Snapshot, given: Days) -> Response:
+    return _rules(call, state, given, _REPORTED)
 
 
-def rules_over_all(call: HttpCall, given: Days) -> Response:
-    return _rules(call, given, None)
+def rules_over_all(call: HttpCall, state: Snapshot, given: Days) -> Response:
+    return _rules(call, state, given, None)
 
 
-def _rules(call: HttpCall, given: Days, limit: int | None) -> Response:
-    with call.snapshot() as state:
-        return page(
-            "rules.html",
-            call,
-            state,
-            days=given.days,
-            chart=stacked_bars(would_accept_series(state, given.days)),
-            report=report(state, ReportFilter(limit=limit)),
-            policy=state.policy_in_force,
-            limit=limit,
-            total=state.global_state.decisions,
-        )
+def _rules(call: HttpCall, state: Snapshot, given: Days, limit: int | None) -> Response:
+    return page(
+        "rules.html",
+        call,
+        state,
+        days=given.days,
+        chart=stacked_bars(would_accept_series(state, given.days)),
+        report=report(state, ReportFilter(limit=limit)),
+        policy=state.policy_in_force,
+        limit=limit,
+        total=state.global_state.decisions,
+    )

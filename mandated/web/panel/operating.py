@@ -17,10 +17,10 @@ from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
 from mandated.queries.tickets import TICKETS, TicketFilter, TicketView
-from mandated.web.api.fields import ById
-from mandated.web.panel.paging import PageEnd, paged
+from mandated.web.arguments import ById, PageEnd
+from mandated.web.endpoint import HttpCall
+from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
-from mandated.web.route import HttpCall
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
@@ -35,13 +35,12 @@ _EACH_PHASE: Final = 8
 _UNAVAILABLE: Final = 20
 
 
-def board(call: HttpCall) -> Response:
-    with call.snapshot() as state:
-        counts = tickets_by_phase(state)
-        groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
-        found = health.conditions(state, host_status(state, call.app.installation), shown=1)
-        troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
-        return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
+def board(call: HttpCall, state: Snapshot) -> Response:
+    counts = tickets_by_phase(state)
+    groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
+    found = health.conditions(state, host_status(state, call.app.installation), shown=1)
+    troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
+    return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
 
 
 def _of_phase(state: Snapshot, phase: Phase, count: int) -> Json:
@@ -54,41 +53,36 @@ def _with_need(state: Snapshot, ticket: TicketView) -> Json:
     return as_dict(ticket) | {"need": need}
 
 
-def tickets(call: HttpCall, wanted: TicketFilter, end: PageEnd) -> Response:
+def tickets(call: HttpCall, state: Snapshot, wanted: TicketFilter, end: PageEnd) -> Response:
     indexed = len(wanted.phase) <= 1 and wanted == TicketFilter(phase=wanted.phase)
-    with call.snapshot() as state:
-        found = paged(state, TICKETS, wanted, end.before, state.global_state.tickets, indexed=indexed)
-        found = found._replace(rows=[_with_need(state, row) for row in found.rows])
-        choices = {"source": call.app.installation.config.sources}
-        return page("tickets.html", call, state, found=found, fields=fields_of(TicketFilter), choices=choices)
+    found = paged(state, TICKETS, wanted, end.before, state.global_state.tickets, indexed=indexed)
+    found = found._replace(rows=[_with_need(state, row) for row in found.rows])
+    choices = {"source": call.app.installation.config.sources}
+    return page("tickets.html", call, state, found=found, fields=fields_of(TicketFilter), choices=choices)
 
 
-def ticket(call: HttpCall, given: ById) -> Response:
-    with call.snapshot() as state:
-        its = ticket_named(state, given.id)
-        detail = _with_need(state, ticket_detail(state, its))
-        has_executor = call.app.installation.has_executor
-        return page(
-            "ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor
-        )
+def ticket(call: HttpCall, state: Snapshot, given: ById) -> Response:
+    its = ticket_named(state, given.id)
+    detail = _with_need(state, ticket_detail(state, its))
+    has_executor = call.app.installation.has_executor
+    return page("ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor)
 
 
-def service_health(call: HttpCall) -> Response:
+def service_health(call: HttpCall, state: Snapshot) -> Response:
     installation, service = call.app.installation, call.app.service
-    with call.snapshot() as state:
-        found = status(state, host_status(state, installation))
-        unavailable = list(DECISIONS.find(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))
-        held = [state.replies[id] for condition in found.conditions for id in condition.replies]
-        return page(
-            "health.html",
-            call,
-            state,
-            status=found,
-            unavailable=unavailable[::-1],
-            replies={row.id: row for row in reply_views(state, held)},
-            last_error=service and service.last_error,
-            config=installation.config,
-            # "Reevaluate all" and "Dismiss all" must not include Decisions made after this page was loaded.
-            judged_until=after(unavailable[-1].at, 1e-6) if unavailable else None,
-            free_bytes=installation.home.free_bytes(),
-        )
+    found = status(state, host_status(state, installation))
+    unavailable = list(DECISIONS.find(state, DecisionFilter(unhandled=True), Window(_UNAVAILABLE)))
+    held = [state.replies[id] for condition in found.conditions for id in condition.replies]
+    return page(
+        "health.html",
+        call,
+        state,
+        status=found,
+        unavailable=unavailable[::-1],
+        replies={row.id: row for row in reply_views(state, held)},
+        last_error=service and service.last_error,
+        config=installation.config,
+        # "Reevaluate all" and "Dismiss all" must not include Decisions made after this page was loaded.
+        judged_until=after(unavailable[-1].at, 1e-6) if unavailable else None,
+        free_bytes=installation.home.free_bytes(),
+    )

@@ -3,17 +3,11 @@
 from typing import Any, Final, NamedTuple
 
 from mandated.queries.filters import F, ListQuery
-from mandated.web.api.fields import Before
-from mandated.web.route import Arguments
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
 _ROWS: Final = 50
 _SEARCHED: Final = 10_000
-
-
-class PageEnd(Arguments, frozen=True):
-    before: Before = None
 
 
 class Page(NamedTuple):

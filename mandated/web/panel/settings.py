@@ -8,58 +8,55 @@ from starlette.responses import Response
 from mandated.assessment.prompts import SKILLS
 from mandated.queries import policies
 from mandated.queries.answers import as_dict
-from mandated.queries.policies import policy_history
 from mandated.queries.prompts import history as prompt_history
 from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
+from mandated.web.arguments import Arguments
+from mandated.web.endpoint import HttpCall
 from mandated.web.panel.rendering import fragment, page
-from mandated.web.route import Arguments, HttpCall
+from projections.snapshot import Snapshot
 
 _SIMULATED: Final = 20_000
 
 
-class Editing(Arguments, frozen=True):
+class StartingVersion(Arguments, frozen=True):
     version: str | None = None
 
 
-class Simulating(settings.Draft, frozen=True):
+class DraftWithBase(settings.Draft, frozen=True):
     base: str = ""
 
 
-def policy(call: HttpCall) -> Response:
-    with call.snapshot() as state:
-        hash, history = state.global_state.policy, policy_history(state)
-        return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
+def policy(call: HttpCall, state: Snapshot) -> Response:
+    hash, history = state.global_state.policy, policies.policy_history(state)
+    return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
 
 
-def editor(call: HttpCall, given: Editing) -> Response:
-    with call.snapshot() as state:
-        base = state.global_state.policy
-        start = policies.version_named(state, given.version) if given.version else base
-        toml, total = policies.as_toml(state.policy(start)), state.global_state.decisions
-        return page("editor.html", call, state, base=base, start=start, toml=toml, total=total, simulated=_SIMULATED)
+def editor(call: HttpCall, state: Snapshot, given: StartingVersion) -> Response:
+    base = state.global_state.policy
+    start = policies.version_named(state, given.version) if given.version else base
+    toml, total = policies.as_toml(state.policy(start)), state.global_state.decisions
+    return page("editor.html", call, state, base=base, start=start, toml=toml, total=total, simulated=_SIMULATED)
 
 
-def simulation(call: HttpCall, given: Simulating) -> Response:
-    return fragment("simulation.html", call, draft=given, result=settings.simulate_policy(call, given))
+def simulation(call: HttpCall, state: Snapshot, given: DraftWithBase) -> Response:
+    return fragment("simulation.html", call, draft=given, result=settings.simulate_policy(call, state, given))
 
 
-def prompts(call: HttpCall) -> Response:
-    with call.snapshot() as state:
-        return page("prompts.html", call, state, prompts=in_force(state))
+def prompts(call: HttpCall, state: Snapshot) -> Response:
+    return page("prompts.html", call, state, prompts=in_force(state))
 
 
-def skill(call: HttpCall, given: settings.OnePrompt) -> Response:
-    return prompt(call, settings.OnePrompt(name=SKILLS + given.name.removeprefix(SKILLS)))
+def skill(call: HttpCall, state: Snapshot, given: settings.OnePrompt) -> Response:
+    return prompt(call, state, settings.OnePrompt(name=SKILLS + given.name.removeprefix(SKILLS)))
 
 
-def prompt(call: HttpCall, given: settings.OnePrompt) -> Response:
-    with call.snapshot() as state:
-        its, revisions = text_named(state, given.name), prompt_history(state, given.name)
-        texts = [its.default, *(revision.text or its.default for revision in revisions)]
-        history = [as_dict(revision) | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
-        from_default = _changed(its.default, its.text)
-        return page("prompt.html", call, state, prompt=its, history=history[::-1], from_default=from_default)
+def prompt(call: HttpCall, state: Snapshot, given: settings.OnePrompt) -> Response:
+    its, revisions = text_named(state, given.name), prompt_history(state, given.name)
+    texts = [its.default, *(revision.text or its.default for revision in revisions)]
+    history = [as_dict(revision) | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
+    from_default = _changed(its.default, its.text)
+    return page("prompt.html", call, state, prompt=its, history=history[::-1], from_default=from_default)
 
 
 def _changed(old: str | None, new: str | None) -> list[str]:

@@ -1,7 +1,6 @@
-"""What a route is, and what its handler is given."""
+"""An Endpoint is one row of the table of routes. This also says what its handler is given."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Final, Literal, get_args, get_origin, get_type_hints
@@ -13,15 +12,10 @@ from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
 from mandated.queries.filters import parse_moment
 from mandated.web.state import AppState
-from projections.snapshot import Snapshot
 
 READERS: Final[tuple[Role, ...]] = ("auditor", "analyst", "operator")
 LABELLERS: Final[tuple[Role, ...]] = ("analyst", "operator")
 OPERATORS: Final[tuple[Role, ...]] = ("operator",)
-
-
-class Arguments(msgspec.Struct, frozen=True, kw_only=True):
-    """The parts of the path, with the query of a GET or the JSON body of a POST."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +25,14 @@ class HttpCall:
     holder: Holder
     origin: Literal["api", "panel"]
 
-    def snapshot(self, at: str | None = None) -> AbstractContextManager[Snapshot]:
-        return self.app.home.snapshot(None if at is None else parse_moment(at))
-
     def person(self, reason: str | None) -> Person:
         return Person(self.holder.name, reason or None)
 
 
 @dataclass(frozen=True)
-class Route:
-    """The handler takes the call, then Structs that share out the request's fields among them.
+class Endpoint:
+    """The handler's parameters say what it needs, in this order: the `call`, a `state` to read, and Structs that
+    share out the request's fields. If one of those fields is `at`, the state is that of the past.
 
     It returns an answer, a Response, or a command to be carried out. For the last two, `Annotated[Response, T]` tells
     OpenAPI the answer's type. A handler that is not async runs in a worker thread.
@@ -57,10 +49,26 @@ class Route:
     media_type: str = "application/json"
 
     @cached_property
+    def _parameters(self) -> dict[str, Any]:
+        return {name: kind for name, kind in get_type_hints(self.handler).items() if name != "return"}
+
+    @cached_property
     def arguments(self) -> tuple[type[msgspec.Struct], ...]:
-        return tuple(kind for name, kind in get_type_hints(self.handler).items() if name not in ("call", "return"))
+        return tuple(kind for name, kind in self._parameters.items() if name not in ("call", "state"))
 
     @cached_property
     def answer(self) -> Any:
         returned = get_type_hints(self.handler, include_extras=True)["return"]
         return get_args(returned)[1] if get_origin(returned) is Annotated else returned
+
+    def run(self, call: HttpCall, arguments: list[Any]) -> Any:
+        first = [call] if "call" in self._parameters else []
+        if "state" not in self._parameters:
+            return self.handler(*first, *arguments)
+        at = past_moment(arguments)
+        with call.app.home.snapshot(None if at is None else parse_moment(at)) as state:
+            return self.handler(*first, state, *arguments)
+
+
+def past_moment(arguments: list[Any]) -> str | None:
+    return next((each.at for each in arguments if hasattr(each, "at")), None)

@@ -1,18 +1,51 @@
-"""From a request to a handler's arguments."""
+"""A handler's arguments: the fields that many routes share, and reading them from a request."""
 
 from functools import cache
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import anyio
 import msgspec
+from msgspec import Meta
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from eventlog.untrusted import BadInput, parse
 from mandated.home.toml_files import MAX_FILE_BYTES, nearest
-from mandated.web.access import Denied
 
 _READ_SECONDS: Final = 30
 _OBJECT: Final = msgspec.json.Decoder(dict[str, Any])
+
+
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+Limit = Annotated[int, Meta(gt=0, le=1_000, description="The size of the page.")]
+Before = Annotated[Number | None, Meta(description="Where the page ends. The `Link` header gives the next value.")]
+At = Annotated[str | None, Meta(description="Show the past: a position in the log, or a time.")]
+Reason = Annotated[str | None, Meta(description="Why you are doing this. It goes into the log.")]
+
+
+class Arguments(msgspec.Struct, frozen=True, kw_only=True):
+    """The parts of the path, with the query of a GET or the JSON body of a POST."""
+
+
+class Paging(Arguments, frozen=True):
+    limit: Limit = 100
+    before: Before = None
+
+
+class PageEnd(Arguments, frozen=True):
+    before: Before = None
+
+
+class Past(Arguments, frozen=True):
+    at: At = None
+
+
+class ById(Arguments, frozen=True):
+    id: str
+
+
+class WithReason(Arguments, frozen=True):
+    reason: Reason = None
 
 
 async def arguments_of(request: Request, *kinds: type[msgspec.Struct], max_bytes: int = MAX_FILE_BYTES) -> list[Any]:
@@ -55,9 +88,9 @@ async def _body(request: Request, max_bytes: int) -> dict[str, Any]:
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > max_bytes:
-                    raise Denied(413, f"the body may have {max_bytes:,} bytes")
+                    raise HTTPException(413, f"the body may have {max_bytes:,} bytes")
     except (TimeoutError, ClientDisconnect):
-        raise Denied(408, "the body did not arrive in time") from None
+        raise HTTPException(408, "the body did not arrive in time") from None
     try:
         return parse(bytes(body).removeprefix(b"\xef\xbb\xbf").strip() or b"{}", _OBJECT)
     except BadInput as error:
