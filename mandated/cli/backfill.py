@@ -16,12 +16,13 @@ from eventlog.arrivals import Receipt
 from eventlog.instants import Instant
 from mandated.cli.file_input import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
-from mandated.cli.terminal import UsageError, complain, counted, print_result, progress_bar, warn
+from mandated.cli.terminal import UsageError, complain, print_result, progress_bar, warn
 from mandated.commands import control
 from mandated.commands.requests import HistoryCursor, JudgeHistory, Receive
 from mandated.engine.state import Person, Refused
 from mandated.home.installation import Installation
 from mandated.queries.filters import parse_time
+from mandated.queries.printable import counted
 from mandated.service.backfill import Step
 from sources.port import Later, Source
 
@@ -66,17 +67,16 @@ def backfill(
         receipt = _store_past(installation, reader, since or "", person(reason))
     judged = _judge_all(home)
     if since and not judged.waiting:
-        _forget_bookmark(home, reader, person(reason))
+        # The job is done. Without its bookmark, the same command starts again and finds what was written since.
+        control.send(home, Receive(source=reader.name, arrivals=[], history=True, cursor="", person=person(reason)))
     print_result(
         msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting},
         as_json,
         f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.",
     )
     if judged.waiting:
-        cause = _obstacle_in_words(judged)
-        complain(
-            f"{counted(judged.waiting, 'Trigger')} could not be judged yet: {cause}. Run the same command to continue."
-        )
+        waiting = counted(judged.waiting, "Trigger")
+        complain(f"{waiting} could not be judged yet: {_obstacle_in_words(judged)}. Run the same command to continue.")
     return 1 if receipt.rejected or judged.waiting else 0
 
 
@@ -108,11 +108,6 @@ def _store_past(installation: Installation, source: Source, asked: str, by: Pers
     with progress_bar("Reading") as advance:
         anyio.run(read)
     return receipt
-
-
-def _forget_bookmark(home: Home, source: Source, by: Person) -> None:
-    """The job is done, so the same command starts again and finds what was written since."""
-    control.send(home, Receive(source=source.name, arrivals=[], history=True, cursor="", person=by))
 
 
 def _judge_all(home: Home) -> Step:

@@ -7,8 +7,9 @@ import anyio
 
 from eventlog.findings import Finding
 from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import counted, one_line, print_json, say, show, status_word, styled
+from mandated.cli.terminal import print_json, say, show, status_word, styled
 from mandated.home.doctor import examine
+from mandated.queries.printable import counted, one_line
 
 
 def doctor(*, as_json: AsJson = False, home: Home) -> int:

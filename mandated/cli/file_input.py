@@ -12,9 +12,10 @@ from typing import Any, BinaryIO, Final
 from eventlog.arrivals import Arrival, Receipt
 from eventlog.untrusted import BadInput
 from mandated.cli.options import person
-from mandated.cli.terminal import counted, progress_bar, warn
+from mandated.cli.terminal import progress_bar, warn
 from mandated.commands.control import Send
 from mandated.commands.requests import Receive
+from mandated.queries.printable import counted
 from sources.port import Source
 
 _BATCH: Final = 2_000
@@ -63,9 +64,8 @@ def store_file(path: Path, source: Source, send: Send, reason: str | None, *, hi
                     warn(f"{name}: {record}")
                     continue
                 receipt.dropped += not record
-                for arrival in record:
-                    batch.append(arrival)
-                    characters += len(arrival.text)
+                batch += record
+                characters += sum(len(arrival.text) for arrival in record)
                 if len(batch) >= _BATCH or characters > _BATCH_CHARACTERS:
                     store()
         except BadInput as error:

@@ -15,8 +15,8 @@ from cyclopts import Parameter
 from eventlog.arrivals import Receipt
 from mandated.cli.file_input import describe, store_file
 from mandated.cli.options import AsJson, Home, Reason, SourceName
-from mandated.cli.service_logging import start_logging
-from mandated.cli.terminal import counted, one_line, print_json, print_result, progress_bar, say
+from mandated.cli.service import start_logging
+from mandated.cli.terminal import print_json, print_result, progress_bar, say
 from mandated.commands import control
 from mandated.commands.host_status import host_status
 from mandated.commands.requests import Context
@@ -24,6 +24,7 @@ from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
 from mandated.queries.answers import Json
 from mandated.queries.health import conditions
+from mandated.queries.printable import counted, one_line
 from mandated.service.transaction import Transaction
 
 File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]
@@ -41,7 +42,7 @@ def ingest(
 
 
 def run(
-    file: Annotated[File | None, Parameter()] = None,
+    file: File | None = None,
     /,
     *,
     source: SourceName = None,
@@ -66,17 +67,16 @@ def run(
             say("The service is paused, so only stops were decided. `mandated resume` starts it again.")
         elif done["policy"] is None:
             say("No policy has been applied, so nothing is admitted. See `mandated policy apply`.")
-        _name_what_could_not_run(context.installation)
+        _show_what_could_not_run(context.installation)
     return 1 if receipt.rejected else 0
 
 
-def _name_what_could_not_run(installation: Installation) -> None:
+def _show_what_could_not_run(installation: Installation) -> None:
     with installation.home.snapshot() as state:
         for condition in conditions(state, host_status(state, installation), shown=3):
             if condition.kind in ("undelivered", "low_disk", "stuck"):
-                say(
-                    " ".join(filter(None, (condition.message, one_line(condition.detail or "", 500), condition.advice)))
-                )
+                detail = one_line(condition.detail or "", 500)
+                say(" ".join(filter(None, (condition.message, detail, condition.advice))))
 
 
 async def work_until_idle(context: Context, progress: Callable[[int], None]) -> Json:
@@ -84,13 +84,7 @@ async def work_until_idle(context: Context, progress: Callable[[int], None]) -> 
     from mandated.service.passes import running
 
     def counts(state: Transaction) -> Json:
-        global_state = state.global_state
-        return {
-            "decisions": global_state.decisions,
-            "tickets": global_state.tickets,
-            "paused": global_state.paused,
-            "policy": global_state.policy,
-        }
+        return {name: getattr(state.global_state, name) for name in ("decisions", "tickets", "paused", "policy")}
 
     async def report() -> None:
         progress((await writer.submit(counts))["decisions"] - before["decisions"])

@@ -7,8 +7,9 @@ from cyclopts import Parameter, validators
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing, list_command, snapshot
-from mandated.cli.terminal import Column, UsageError, short_time, status_word
+from mandated.cli.terminal import Column, UsageError, status_word
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
+from mandated.queries.printable import short_time
 from mandated.queries.replies import REPLIES
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.tickets import TICKETS

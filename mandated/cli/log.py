@@ -7,12 +7,13 @@ import msgspec
 from cyclopts import Parameter
 
 from eventlog.store import StoredEvent
-from mandated.cli.options import AsJson, Everything, Home, Limit, filter_options
+from mandated.cli.options import AlwaysJson, AsJson, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, print_json_lines, progress_bar, short_hash, short_time
+from mandated.cli.terminal import Column, print_json_lines, progress_bar
 from mandated.engine.commands import ticket_named
 from mandated.queries.answers import Json
 from mandated.queries.events import EventFilter, event_view, list_events
+from mandated.queries.printable import short_hash, short_time
 
 _COLUMNS: Final = (
     Column("Position", lambda row: str(row["position"]), "bold"),
@@ -60,7 +61,7 @@ def export(
     *,
     texts: Annotated[bool, Parameter(help="Include what people and models wrote.")] = False,
     ticket: Annotated[str | None, Parameter(help="Only this Ticket's events, texts and policies, signed.")] = None,
-    as_json: Annotated[bool, Parameter(name="--json", show=False)] = False,
+    as_json: AlwaysJson = False,
     home: Home,
 ) -> None:
     from mandated.audit.verify.exports import export_log, export_ticket

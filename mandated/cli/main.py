@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Final
 
@@ -15,8 +16,8 @@ _COMMANDS: Final = {
     "Set up and run": {
         "init": ("init:init", "Create a home, with a configuration, a policy file and an empty log."),
         "doctor": ("doctor:doctor", "Check the configuration, credentials, sandbox, model and log."),
-        "serve": ("serve:serve", "Run the service, with its HTTP API and panel."),
-        "worker": ("worker:worker", "Run turns for a service on another machine."),
+        "serve": ("service:serve", "Run the service, with its HTTP API and panel."),
+        "worker": ("service:worker", "Run turns for a service on another machine."),
         "status": ("status:status", "Show what needs a person now."),
         "ingest": ("ingest:ingest", "Store Triggers from a file."),
         "run": ("ingest:run", "Store Triggers from a file, then work until nothing is left to do."),
@@ -48,8 +49,8 @@ _COMMANDS: Final = {
     },
     "Analyse": {
         "backfill": ("backfill:backfill", "Judge history as in observe mode."),
-        "label": ("analysis:label", "Rate a Decision as right or wrong."),
-        "report": ("analysis:report", "Show how well each rule does."),
+        "label": ("operate:label", "Rate a Decision as right or wrong."),
+        "report": ("report:report", "Show how well each rule does."),
     },
     "Maintain": {
         "rebuild": ("maintenance:rebuild", "Rebuild the projections from the log."),
@@ -93,11 +94,8 @@ def build_app() -> App:
         command, bound, injected = app.parse_args(tokens)
         if "home" not in injected:
             return command(*bound.args, **bound.kwargs)
-        place = Home(home or default_home())
-        try:
-            return command(*bound.args, **bound.kwargs, home=place)
-        finally:
-            place.close()
+        with closing(Home(home or default_home())) as folder:
+            return command(*bound.args, **bound.kwargs, home=folder)
 
     return app
 

@@ -8,7 +8,7 @@ import msgspec
 from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, Home, person
-from mandated.cli.terminal import counted, one_line, print_result, progress_bar, short_hash, short_time
+from mandated.cli.terminal import print_result, progress_bar
 from mandated.commands import control
 from mandated.maintenance import backups
 from mandated.maintenance import upgrade as upgrading
@@ -17,19 +17,18 @@ from mandated.maintenance.requests import Rebuild
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
 from mandated.queries.policies import as_toml, policy_json
+from mandated.queries.printable import counted, one_line, short_hash, short_time
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
+Check = Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")]
+BackupTarget = Annotated[Path | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")]
+BackupFile = Annotated[Path, Parameter(help="What `mandated backup` wrote.")]
+DatabaseUrl = Annotated[str, Parameter(help="An empty database: postgresql://user@host/name, or sqlite:///FILE.")]
 
 _NAMED: Final = 50
 
 
-def rebuild(
-    *,
-    check: Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")] = False,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> int:
+def rebuild(*, check: Check = False, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:
     if check:
         return _check(home, as_json)
     with home.log() as log:
@@ -69,14 +68,7 @@ def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> No
     print_result(result, as_json, *lines)
 
 
-def backup(
-    file: Annotated[Path | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")] = None,
-    /,
-    *,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def backup(file: BackupTarget = None, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Copying") as advance:
         result = backups.back_up_for(home, person(reason), file, advance)
     events = counted(result["head"]["position"], "event")
@@ -89,26 +81,15 @@ def backup(
     )
 
 
-def restore(
-    file: Annotated[Path, Parameter(help="What `mandated backup` wrote.")],
-    /,
-    *,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def restore(file: BackupFile, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     """Restore a backup, and leave the service paused. An existing log is kept aside. A missing home is created."""
     with progress_bar("Restoring") as advance:
         restored = restoring.restore(home, file, person(reason), advance)
     result = msgspec.to_builtins(restored) | {"paused": True, "policy": policy_json(restored.hash, restored.policy)}
     del result["hash"]
     result |= result.pop("carried")
-    backups.note(
-        home,
-        "restore",
-        person(reason),
-        {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept},
-    )
+    summary = {"backup": str(file.absolute()), "events": restored.events, "kept": restored.kept}
+    backups.note(home, "restore", person(reason), summary)
     print_result(result, as_json, *_describe(restored))
 
 
@@ -160,14 +141,7 @@ def _describe_carried(carried: Carried) -> Iterator[str]:
         yield f"Withdrawn again: {counted(len(carried.withdrawn_again), 'reply', 'replies')}."
 
 
-def move(
-    url: Annotated[str, Parameter(help="An empty database: postgresql://user@host/name, or sqlite:///FILE.")],
-    /,
-    *,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def move(url: DatabaseUrl, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Copying") as advance:
         result = upgrading.move(home, home.database_at(url, "the target"), advance)
     backups.note(home, "move", person(reason), result)

@@ -5,55 +5,57 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from eventlog.vocabulary import Label
 from mandated.cli.lists import DECISION_COLUMNS
-from mandated.cli.options import AsJson, Home, Reason, filter_options, person
-from mandated.cli.terminal import UsageError, complain, counted, print_json_lines, print_result, say, show_table
+from mandated.cli.options import AsJson, Home, Reason, TicketId, filter_options, person
+from mandated.cli.terminal import UsageError, complain, print_json_lines, print_result, say, show_table
 from mandated.commands import bulk, control, requests
 from mandated.home.lock import is_serving
-from mandated.queries.answers import Json
 from mandated.queries.decisions import DecisionRow
+from mandated.queries.printable import counted
 
-TicketId = Annotated[str, Parameter(help="Such as T-1.")]
+ReplyId = Annotated[int, Parameter(help="As `mandated replies` shows it.")]
+OneDecision = Annotated[str, Parameter(help="Such as D-1.")]
+Verdict = Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")]
 DecisionId = Annotated[str | None, Parameter(help="Such as D-1. Without it, the filters choose.")]
 DryRun = Annotated[bool, Parameter(help="List the Decisions, and change nothing.")]
 
 
-def _answer(result: Json, as_json: bool, done: str, already: str = "") -> None:
-    print_result(result, as_json, done if result["changed"] else already)
+def _send(home: Home, request: requests.Request, as_json: bool, done: str, already: str = "") -> None:
+    """Prints `done`, or `already` if nothing changed. Both can name the result's fields, as in `{id}`."""
+    result = control.send(home, request)
+    print_result(result, as_json, (done if result["changed"] else already).format_map(result))
 
 
 def stop(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    result = control.send(home, requests.Stop(ticket=id, person=person(reason)))
-    _answer(
-        result, as_json, f"Stopped {result['id']} and withdrew its Mandate.", f"{result['id']} was stopped already."
-    )
+    request = requests.Stop(ticket=id, person=person(reason))
+    _send(home, request, as_json, "Stopped {id} and withdrew its Mandate.", "{id} was stopped already.")
 
 
 def retry(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    result = control.send(home, requests.Retry(ticket=id, person=person(reason)))
-    _answer(result, as_json, f"{result['id']} has a new Assignment.{_hint(home)}")
+    _send(home, requests.Retry(ticket=id, person=person(reason)), as_json, "{id} has a new Assignment." + _hint(home))
 
 
-def withdraw(
-    id: Annotated[int, Parameter(help="As `mandated replies` shows it.")],
-    /,
-    *,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
-    result = control.send(home, requests.Withdraw(reply=id, person=person(reason)))
-    _answer(result, as_json, f"Reply {id} will not be sent.", f"Reply {id} was withdrawn already.")
+def withdraw(id: ReplyId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    request = requests.Withdraw(reply=id, person=person(reason))
+    _send(home, request, as_json, "Reply {id} will not be sent.", "Reply {id} was withdrawn already.")
+
+
+def label(id: OneDecision, verdict: Verdict, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    request = requests.SetLabel(decision=id, label=verdict, person=person(reason))
+    _send(home, request, as_json, "{id} is labelled {label}.", "{id} was {label} already.")
 
 
 def pause(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    result = control.send(home, requests.SetPaused(paused=True, person=person(reason)))
-    _answer(result, as_json, "Paused. Messages are still recorded, and stops still work.", "It was paused already.")
+    request = requests.SetPaused(paused=True, person=person(reason))
+    _send(
+        home, request, as_json, "Paused. Messages are still recorded, and stops still work.", "It was paused already."
+    )
 
 
 def resume(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    result = control.send(home, requests.SetPaused(paused=False, person=person(reason)))
-    _answer(result, as_json, f"Resumed.{_hint(home)}", "It was not paused.")
+    request = requests.SetPaused(paused=False, person=person(reason))
+    _send(home, request, as_json, "Resumed." + _hint(home), "It was not paused.")
 
 
 def _decision_command(

@@ -28,6 +28,9 @@ Limit = Annotated[
     Parameter(name=("--limit", "-n"), help="Show only the latest N.", validator=validators.Number(gt=0, lte=10**9)),
 ]
 Everything = Annotated[bool, Parameter(name="--all", help="Show every row of a table, not only the latest 50.")]
+TicketId = Annotated[str, Parameter(help="Such as T-1.")]
+AlwaysJson = Annotated[bool, Parameter(name="--json", show=False)]
+"""For commands that print nothing but JSON."""
 SourceName = Annotated[str | None, Parameter(help="A Source's name.")]
 
 

@@ -10,20 +10,23 @@ from eventlog.untrusted import BadInput
 from mandated.cli import terminal
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, print_json, say, short_hash, short_time, styled, warn
+from mandated.cli.terminal import Column, print_json, say, styled, warn
 from mandated.commands import control
 from mandated.commands.requests import ApplyPolicy
 from mandated.home.drafts import draft_warnings, parse_draft, read_draft
 from mandated.home.toml_files import read_text
 from mandated.queries import policies, policy_files
-from mandated.queries.policies import policy_history, policy_json
+from mandated.queries.printable import short_hash, short_time
 from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
 app.command("mandated.cli.simulate:simulate", name="simulate", help="Show which Decisions would differ under a draft.")
 app.command("mandated.cli.policy_test:test", name="test", help="Run example messages against a draft.")
 
-Version = Annotated[str | None, Parameter(help="A version's hash or its first digits, or a file.")]
+VersionOrFile = Annotated[str | None, Parameter(help="A version's hash or its first digits, or a file.")]
+PolicyFile = Annotated[Path | None, Parameter(help="Default: the home's policy.toml.")]
+Force = Annotated[bool, Parameter(help="Apply it even if that undoes a change from the panel or API.")]
+VersionHash = Annotated[str | None, Parameter(help="Its hash or the first digits. Default: the one in force.")]
 
 _HISTORY_COLUMNS: Final = (
     Column("Version", lambda row: short_hash(row.policy), "bold"),
@@ -37,20 +40,14 @@ _HISTORY_COLUMNS: Final = (
 
 @app.command
 def apply(
-    file: Annotated[Path | None, Parameter(help="Default: the home's policy.toml.")] = None,
-    /,
-    *,
-    force: Annotated[bool, Parameter(help="Apply it even if that undoes a change from the panel or API.")] = False,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
+    file: PolicyFile = None, /, *, force: Force = False, reason: Reason = None, as_json: AsJson = False, home: Home
 ) -> None:
     """Put a policy in force, and tell the live Tickets that it affects."""
     config, file = home.config, file or home.policy_file
     text = read_text(file)
     draft = parse_draft(text, config, str(file))
     with home.snapshot() as state:
-        base, changes = state.global_state.policy, policies.differences(state.policy_in_force, draft)
+        changes = policies.differences(state.policy_in_force, draft) if state.global_state.policy else []
     result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))
     if not draft.sources:
         warn("warning: the policy names no Source, so nothing is admitted")
@@ -62,26 +59,19 @@ def apply(
         say(f"Policy {short_hash(result['policy'])} is in force already. Nothing was changed.")
     else:
         say(f"Policy {short_hash(result['policy'])} is in force, in mode {draft.mode}.")
-        _show_changes(changes if base else [])
+        _show_changes(changes)
         if result["reasons"]:
             say("\nThese live Tickets were told. Their Mandates stay in force unless you `mandated stop` them.")
             terminal.show_fields((ticket, ", ".join(reasons)) for ticket, reasons in result["reasons"].items())
 
 
 @app.command
-def show(
-    version: Annotated[str | None, Parameter(help="Its hash or the first digits. Default: the one in force.")] = None,
-    /,
-    *,
-    at: At = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def show(version: VersionHash = None, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
     """Print a version of the policy, as a file that can be applied."""
     with snapshot(home, at) as state:
         hash = policies.version_named(state, version) if version else state.global_state.policy
         if as_json:
-            print_json(policy_json(hash, state.policy(hash)))
+            print_json(policies.policy_json(hash, state.policy(hash)))
         elif hash is None:
             say("# No policy has been applied, so nothing is admitted.")
         else:
@@ -92,11 +82,11 @@ def show(
 def history(*, as_json: AsJson = False, home: Home) -> None:
     """List every change of the policy, with who made it and why."""
     with home.snapshot() as state:
-        Listing(as_json=as_json).print(policy_history(state), _HISTORY_COLUMNS, "No policy has been applied.")
+        Listing(as_json=as_json).print(policies.policy_history(state), _HISTORY_COLUMNS, "No policy has been applied.")
 
 
 @app.command
-def diff(first: Version = None, second: Version = None, /, *, as_json: AsJson = False, home: Home) -> None:
+def diff(first: VersionOrFile = None, second: VersionOrFile = None, /, *, as_json: AsJson = False, home: Home) -> None:
     """Compare two versions or files.
 
     With one file, it shows the changes from the policy in force to the file. With one version, it shows the changes

@@ -5,7 +5,7 @@
 
 import os
 from collections import Counter
-from contextlib import closing
+from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +20,6 @@ from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import (
     UsageError,
     complain,
-    counted,
-    one_line,
     print_json_lines,
     print_result,
     progress_bar,
@@ -37,6 +35,7 @@ from mandated.engine.state import Refused
 from mandated.home.drafts import parse_draft, read_draft
 from mandated.home.installation import Installation
 from mandated.home.toml_files import read_text
+from mandated.queries.printable import counted, one_line
 
 
 def test(
@@ -107,11 +106,9 @@ async def _run_cases(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[
     if home.database_file is None or home.database_file.exists():
         with home.snapshot() as state:
             prompts = Prompts(state.saved_prompts())
-    try:
+    async with aclosing(installation):
         with closing(CaseRunner(draft, prompts, installation.router)) as runner, progress_bar("Judging") as advance:
             return await runner.outcomes(cases, lambda done: advance(done, len(cases)))
-    finally:
-        await installation.aclose()
 
 
 def _show(cases: dict[str, Case], outcomes: dict[str, CaseOutcome], model: str | None) -> None:

@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, UsageError, print_json, print_result, say, short_time, show, styled
+from mandated.cli.terminal import Column, UsageError, print_json, print_result, say, show, styled
 from mandated.commands import control
 from mandated.commands.requests import SavePrompt
 from mandated.commands.system_prompts import system_prompt
@@ -19,11 +19,17 @@ from mandated.engine.state import Refused
 from mandated.home.installation import Installation
 from mandated.home.toml_files import MAX_FILE_BYTES, read_text
 from mandated.queries import prompts
+from mandated.queries.printable import short_time
 
 app = App(name="prompt", help="Inspect and change the texts that models read.")
 
 Name = Annotated[str, Parameter(help="Such as team/communication, or skills/NAME.")]
 Base = Annotated[int | None, Parameter(help="The revision that you started from. Refused if it is not the latest.")]
+Revision = Annotated[int | None, Parameter(help="An earlier revision.")]
+Default = Annotated[bool, Parameter(help="The built-in text, even if it is overridden.")]
+TextFile = Annotated[Path, Parameter(help="The new text; - is standard input.", allow_leading_hyphen=True)]
+Role = Annotated[Literal["router", "executor"], Parameter(help="Whose prompt.")]
+ForTicket = Annotated[str | None, Parameter(help="For the executor: the Ticket, such as T-1.")]
 
 _ORIGIN: Final = "command line"
 
@@ -61,13 +67,7 @@ def list_texts(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
 
 @app.command(name="show")
 def show_text(
-    name: Name,
-    /,
-    *,
-    revision: Annotated[int | None, Parameter(help="An earlier revision.")] = None,
-    default: Annotated[bool, Parameter(help="The built-in text, even if it is overridden.")] = False,
-    as_json: AsJson = False,
-    home: Home,
+    name: Name, /, *, revision: Revision = None, default: Default = False, as_json: AsJson = False, home: Home
 ) -> None:
     """Print a text, ready to be edited and set."""
     if default and revision is not None:
@@ -102,14 +102,7 @@ def diff(name: Name, /, *, home: Home) -> None:
 
 @app.command(name="set")
 def set_text(
-    name: Name,
-    file: Annotated[Path, Parameter(help="The new text; - is standard input.", allow_leading_hyphen=True)],
-    /,
-    *,
-    base: Base = None,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
+    name: Name, file: TextFile, /, *, base: Base = None, reason: Reason = None, as_json: AsJson = False, home: Home
 ) -> None:
     """Override a built-in text, or save a skill. The next request reads it."""
     text = _standard_input() if str(file) == "-" else read_text(file)
@@ -139,15 +132,7 @@ def history(name: Name | None = None, /, *, as_json: AsJson = False, home: Home)
 
 
 @app.command
-def render(
-    role: Annotated[Literal["router", "executor"], Parameter(help="Whose prompt.")],
-    ticket: Annotated[str | None, Parameter(help="For the executor: the Ticket, such as T-1.")] = None,
-    /,
-    *,
-    at: At = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def render(role: Role, ticket: ForTicket = None, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
     """Print the system prompt exactly as that role would read it.
 
     Without a Ticket, the executor's is that of an explicit request with a repository.

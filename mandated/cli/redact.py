@@ -7,11 +7,12 @@ from cyclopts import Parameter
 
 from mandated.audit.redaction.search import triggers_of
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
-from mandated.cli.terminal import UsageError, complain, counted, print_json, say, show, show_fields, styled
+from mandated.cli.terminal import UsageError, complain, print_json, say, show, show_fields, styled
 from mandated.commands import control
 from mandated.engine.state import Refused
 from mandated.maintenance.redact.erasing import Redact, preview
 from mandated.queries.answers import Json
+from mandated.queries.printable import counted
 
 _NAMES_SHOWN: Final = 10
 _IN_THE_HOME: Final = ("workspace", "mirror", "backup", "file")
@@ -82,13 +83,12 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if words := result["recurring_words"]:
         show("", styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"))
         say(", ".join(words))
-    _show_left(result)
+    _show_not_erased(result)
 
 
 def _show_erased(result: Json, verb: str) -> None:
-    show(
-        styled(f"{verb} {counted(result['texts'], 'text')}, for {counted(len(result['triggers']), 'Trigger')}.", "bold")
-    )
+    texts, triggers = counted(result["texts"], "text"), counted(len(result["triggers"]), "Trigger")
+    show(styled(f"{verb} {texts}, for {triggers}.", "bold"))
     show_fields(
         [
             ("Triggers", _some(result["triggers"], ", ")),
@@ -100,7 +100,7 @@ def _show_erased(result: Json, verb: str) -> None:
     )
 
 
-def _show_left(result: Json) -> None:
+def _show_not_erased(result: Json) -> None:
     show("", styled("Not erased, and may still contain the words", "bold"))
     places = {kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _NOT_ERASED}
     show_fields(

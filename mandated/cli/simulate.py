@@ -1,20 +1,19 @@
 """`policy simulate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import Annotated, Final
 
-import msgspec
 from cyclopts import Parameter, validators
+from rich.text import Text
 
-from mandated.audit.simulate import replay as simulation
+from mandated.audit.simulate import replay
+from mandated.audit.simulate.draft_judge import Judgement
 from mandated.cli.options import AsJson, Everything, Home
 from mandated.cli.terminal import (
     Column,
-    counted,
     print_json,
     progress_bar,
     say,
-    short_hash,
     show,
     show_fields,
     show_table,
@@ -23,18 +22,20 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.home.drafts import draft_warnings, read_draft
-from mandated.queries.answers import Json
+from mandated.queries.printable import counted, short_hash
 
-if TYPE_CHECKING:
-    from rich.text import Text
+DraftFile = Annotated[Path, Parameter(help="The draft, written like policy.toml.")]
+Latest = Annotated[
+    int | None, Parameter(name=("--limit", "-n"), help="Replay only the latest N.", validator=validators.Number(gt=0))
+]
 
 _TABLE_ROWS: Final = 50
 _FLIP_COLUMNS: Final = (
-    Column("Decision", lambda row: row["id"], "bold"),
-    Column("Was", lambda row: _verdict(row["before"])),
-    Column("Would be", lambda row: _verdict(row["after"])),
-    Column("Sender", lambda row: row["sender"]),
-    Column("Text", lambda row: row["text"], elastic=True),
+    Column("Decision", lambda row: row.id, "bold"),
+    Column("Was", lambda row: _verdict(row.before)),
+    Column("Would be", lambda row: _verdict(row.after)),
+    Column("Sender", lambda row: row.sender),
+    Column("Text", lambda row: row.text, elastic=True),
 )
 _UNKNOWN_COLUMNS: Final = tuple(column for column in _FLIP_COLUMNS if column.title != "Would be")
 _SECTIONS: Final = (
@@ -45,16 +46,7 @@ _SECTIONS: Final = (
 
 
 def simulate(
-    file: Annotated[Path, Parameter(help="The draft, written like policy.toml.")],
-    /,
-    *,
-    limit: Annotated[
-        int | None,
-        Parameter(name=("--limit", "-n"), help="Replay only the latest N.", validator=validators.Number(gt=0)),
-    ] = None,
-    everything: Everything = False,
-    as_json: AsJson = False,
-    home: Home,
+    file: DraftFile, /, *, limit: Latest = None, everything: Everything = False, as_json: AsJson = False, home: Home
 ) -> None:
     """Replay the recorded Decisions under a draft. It writes nothing, and calls no model."""
     draft = read_draft(file, home.config)
@@ -62,44 +54,45 @@ def simulate(
         warn(f"warning: {warning}")
     shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
     with home.snapshot() as state, progress_bar("Replaying") as advance:
-        result = simulation.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
+        result = replay.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
     if as_json:
         print_json(result)
     else:
-        _show(msgspec.to_builtins(result))
+        _show(result)
 
 
-def _show(result: Json) -> None:
-    counts = result["counts"]
+def _show(result: replay.Simulation) -> None:
+    counts = result.counts
     for name, title, columns in _SECTIONS:
-        if rows := result[name]:
-            cut = f" (the latest {len(rows)} of {counts[name]:,}; --all shows more)" if len(rows) < counts[name] else ""
+        if rows := getattr(result, name):
+            total = getattr(counts, name)
+            cut = f" (the latest {len(rows)} of {total:,}; --all shows more)" if len(rows) < total else ""
             show(styled(title + cut, "bold"))
             show_table(columns, rows)
             say()
-    replayed = f"{'the latest ' if counts['left_out'] else ''}{counted(counts['decisions'], 'Decision')}"
-    say(f"Under the draft {short_hash(result['policy'])}, {counts['flips']:,} of {replayed} would flip.")
+    replayed = f"{'the latest ' if counts.left_out else ''}{counted(counts.decisions, 'Decision')}"
+    say(f"Under the draft {short_hash(result.policy)}, {counts.flips:,} of {replayed} would flip.")
     figures = [
-        *((each["count"], f"{each['from']} → {each['to']}".replace("_", " ")) for each in result["transitions"]),
-        (counts["needs_assessment"], "unknown: needs assessment"),
-        (counts["redacted"], "unknown: redacted"),
-        (counts["same_outcome"], "the same outcome, for another reason"),
-        (counts["unchanged"], "unchanged"),
-        (counts["superseded"], "skipped, since the message was judged again later"),
+        *((each.count, f"{each.before} → {each.after}".replace("_", " ")) for each in result.transitions),
+        (counts.needs_assessment, "unknown: needs assessment"),
+        (counts.redacted, "unknown: redacted"),
+        (counts.same_outcome, "the same outcome, for another reason"),
+        (counts.unchanged, "unchanged"),
+        (counts.superseded, "skipped, since the message was judged again later"),
     ]
-    width = len(f"{counts['decisions']:,}") + 2
+    width = len(f"{counts.decisions:,}") + 2
     for count, words in figures:
         if count:
             say(f"{count:>{width},}  {words}")
-    if result["tickets"]:
+    if result.tickets:
         say("\nThese live Tickets would be told. Their Mandates would stay in force.")
-        show_fields((each["ticket"], ", ".join(each["reasons"])) for each in result["tickets"])
+        show_fields((each.ticket, ", ".join(each.reasons)) for each in result.tickets)
     say("\nLater messages keep their recorded Ticket, even if a flip would have added or removed that Ticket.")
 
 
-def _verdict(verdict: Json) -> "Text":
-    rules = [f"[{rule}]" for rule in verdict["rules"]]
-    if verdict["would_accept"]:
+def _verdict(verdict: Judgement) -> Text:
+    rules = [f"[{rule}]" for rule in verdict.rules]
+    if verdict.would_accept:
         return status_word("observed", " ".join(["would accept", *rules]))
-    grounds = [verdict["reason"]] if verdict["reason"] else rules
-    return status_word(verdict["outcome"], " ".join([verdict["outcome"], *grounds]))
+    grounds = [verdict.reason] if verdict.reason else rules
+    return status_word(verdict.outcome, " ".join([verdict.outcome, *grounds]))

@@ -5,11 +5,12 @@ import os
 import msgspec
 
 from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import counted, one_line, print_json, short_hash, show, show_fields, styled
+from mandated.cli.terminal import print_json, show, show_fields, styled
 from mandated.commands.host_status import host_status
 from mandated.home.installation import Installation
 from mandated.home.lock import is_serving
 from mandated.queries import health
+from mandated.queries.printable import counted, one_line, short_hash
 from mandated.queries.status import Status
 from mandated.queries.status import status as read_status
 

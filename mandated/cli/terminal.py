@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 
 import msgspec
 
-from mandated.queries.printable import printable
+from mandated.queries.printable import one_line, printable
 from mandated.queries.progress import Progress, unseen
 
 if TYPE_CHECKING:
@@ -30,23 +30,6 @@ _STYLES: Final = {
 
 class UsageError(Exception):
     """The options do not go together."""
-
-
-def one_line(text: str, limit: int = 200) -> str:
-    line = printable(" ".join(text[: limit * 4].split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"
-
-
-def short_time(at: str) -> str:
-    return at[:19].replace("T", " ")
-
-
-def short_hash(hash: str | None) -> str:
-    return hash[:12] if hash else "none"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def print_json(*values: Any) -> None:
@@ -165,8 +148,8 @@ def progress_bar(description: str) -> Iterator[Progress]:
         yield unseen
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+    with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)

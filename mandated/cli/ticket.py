@@ -1,27 +1,14 @@
 """`ticket ID`."""
 
-from typing import Annotated, Final
-
-from cyclopts import Parameter
+from typing import Final
 
 from executors.port import transcripts_of
-from mandated.cli.options import AsJson, At, Home
+from mandated.cli.options import AsJson, At, Home, TicketId
 from mandated.cli.reading import snapshot
-from mandated.cli.terminal import (
-    Column,
-    counted,
-    one_line,
-    print_json,
-    short_hash,
-    short_time,
-    show,
-    show_fields,
-    show_table,
-    status_word,
-    styled,
-)
+from mandated.cli.terminal import Column, print_json, show, show_fields, show_table, status_word, styled
 from mandated.engine.commands import ticket_named
 from mandated.queries.answers import as_dict
+from mandated.queries.printable import counted, one_line, short_hash, short_time
 from mandated.queries.ticket import TicketDetail, ticket_detail
 
 _ROWS: Final = 20
@@ -48,9 +35,7 @@ _SECTIONS: Final = {
 }
 
 
-def ticket(
-    id: Annotated[str, Parameter(help="Such as T-1.")], /, *, at: At = None, as_json: AsJson = False, home: Home
-) -> None:
+def ticket(id: TicketId, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
     with snapshot(home, at) as state:
         detail = ticket_detail(state, ticket_named(state, id))
     transcripts = [str(path) for path in sorted(transcripts_of(home.path, detail.id).glob("*"))]
@@ -70,6 +55,7 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
     mandate, usage, outcome = detail.mandate, detail.usage, detail.outcome
     phase = status_word(outcome or detail.phase, outcome and f"ended: {outcome}")
     rules = f", rules {', '.join(mandate.rules)}" if mandate.rules else ""
+    basis = f"{mandate.strength} via {mandate.via}{rules}, policy {short_hash(mandate.policy)}"
     used = [counted(detail.assignments, "Assignment"), counted(usage.turns, "turn")]
     show(styled(f"{detail.id}  ", "bold") + phase)
     show_fields(
@@ -81,11 +67,7 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
             ("Request", one_line(detail.request.text, 600)),
             ("From", one_line(f"{mandate.sender}, in {mandate.trigger}")),
             ("Accepted", f"{short_time(detail.accepted_at)} UTC, by {mandate.decision}"),
-            (
-                "Mandate",
-                f"{mandate.strength} via {mandate.via}{rules}, policy {short_hash(mandate.policy)}"
-                + (" (withdrawn)" if mandate.withdrawn else ""),
-            ),
+            ("Mandate", basis + " (withdrawn)" * mandate.withdrawn),
             ("Threads", one_line(", ".join(detail.threads), 600)),
             ("Pull request", detail.pull_request_url or detail.pull_request),
             ("Commits", " ".join(map(short_hash, detail.commits))),

@@ -6,12 +6,16 @@ from cyclopts import App, Parameter
 
 from mandated.cli.options import AsJson, Home, Reason, person
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, print_result, short_time
+from mandated.cli.terminal import Column, print_result
 from mandated.commands import control, tokens
+from mandated.queries.printable import short_time
 
 app = App(name="token", help="Create, list and revoke tokens for the API and the panel.")
 
 Name = Annotated[str, Parameter(help="The token's name. The log records it as the actor of its commands.")]
+Role = Annotated[
+    tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator can do everything.")
+]
 
 _COLUMNS: Final = (
     Column("Name", lambda row: row["name"], "bold"),
@@ -21,33 +25,19 @@ _COLUMNS: Final = (
 
 
 @app.command
-def create(
-    name: Name,
-    /,
-    *,
-    role: Annotated[
-        tokens.Role, Parameter(help="An auditor reads, an analyst also labels, an operator can do everything.")
-    ],
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def create(name: Name, /, *, role: Role, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     """Print a new token. It cannot be shown again."""
-    token = tokens.new_token()
-    request = tokens.CreateToken(
-        name=tokens.checked_name(name), role=role, digest=tokens.digest_of(token), person=person(reason)
-    )
-    created = control.send(home, request)
-    print_result(created | {"token": token}, as_json, token)
+    name, token = tokens.checked_name(name), tokens.new_token()
+    request = tokens.CreateToken(name=name, role=role, digest=tokens.digest_of(token), person=person(reason))
+    print_result(control.send(home, request) | {"token": token}, as_json, token)
 
 
 @app.command(name="list")
 def list_tokens(*, as_json: AsJson = False, home: Home) -> None:
     """List the tokens' names and roles."""
     with home.log() as log:
-        Listing(as_json=as_json).print(
-            tokens.listed(log.connection), _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one."
-        )
+        rows = tokens.listed(log.connection)
+    Listing(as_json=as_json).print(rows, _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one.")
 
 
 @app.command

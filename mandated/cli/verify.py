@@ -13,10 +13,11 @@ from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.exports import verify_export
 from mandated.audit.verify.signatures import Checkpoint, read_checkpoints, sign
-from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import UsageError, complain, counted, print_json, progress_bar, show, show_fields, styled
+from mandated.cli.options import AlwaysJson, AsJson, Home
+from mandated.cli.terminal import UsageError, complain, print_json, progress_bar, show, show_fields, styled
 from mandated.home import signing
 from mandated.home.clock import wall_clock
+from mandated.queries.printable import counted
 
 _MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
 
@@ -42,12 +43,12 @@ def verify(
     with progress_bar("Verifying") as advance:
         if file is None:
             with home.log() as log:
-                verdict = verify_log(log, decisions=decisions, checkpoint=pinned, progress=advance)
+                verdict = verify_log(log, decisions=decisions, checkpoints=pinned, progress=advance)
         else:
             trusted = trusted or (pinned[0].public_key if pinned else None)
             with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as lines:
                 verdict = verify_export(
-                    lines, decisions=decisions, checkpoint=pinned, trusted_key=trusted, progress=advance
+                    lines, decisions=decisions, checkpoints=pinned, trusted_key=trusted, progress=advance
                 )
     if verdict.checked == "ticket" and decisions:
         raise UsageError("--decisions needs the whole log, and this is the export of one Ticket")
@@ -92,7 +93,7 @@ def _show_intact(verdict: VerifyResult) -> None:
         show(styled("Only --checkpoint can show that the end was not cut off, or the whole rewritten.", "dim"))
 
 
-def checkpoint(*, as_json: Annotated[bool, Parameter(name="--json", show=False)] = False, home: Home) -> None:
+def checkpoint(*, as_json: AlwaysJson = False, home: Home) -> None:
     """Print the log's head, signed, as one line of JSON. Store it where the service's operators cannot change it."""
     with home.log() as log:
         head = log.head()

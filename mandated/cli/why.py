@@ -14,6 +14,9 @@ from mandated.audit.why.narration import StoryEntry
 from mandated.cli.options import AsJson, Home
 from mandated.cli.terminal import console, print_json, styled
 
+Subject = Annotated[str, Parameter(help="T-1, D-1, the key of a Trigger or Thread, a URL, or a commit id.")]
+Full = Annotated[bool, Parameter(help="Show long quotes and long stories in full.")]
+
 _WIDEST: Final = 120
 _QUOTED_LINES: Final = 8
 _QUOTED_CHARACTERS: Final = 700
@@ -26,14 +29,7 @@ _TOPICS: Final = {
 }
 
 
-def why(
-    subject: Annotated[str, Parameter(help="T-1, D-1, the key of a Trigger or Thread, a URL, or a commit id.")],
-    /,
-    *,
-    full: Annotated[bool, Parameter(help="Show long quotes and long stories in full.")] = False,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
+def why(subject: Subject, /, *, full: Full = False, as_json: AsJson = False, home: Home) -> None:
     with home.snapshot() as state:
         told = answer.why(state, subject)
     if as_json:

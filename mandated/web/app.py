@@ -21,11 +21,10 @@ from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.arguments import Arguments, arguments_of
 from mandated.web.connections import trust
-from mandated.web.endpoint import Endpoint, HttpCall, past_moment
+from mandated.web.endpoint import AppState, Endpoint, HttpCall, past_moment
 from mandated.web.panel import rendering
 from mandated.web.responses import error_response, json_response
 from mandated.web.routes import ROUTES
-from mandated.web.state import AppState
 
 Responder = Callable[[Request], Awaitable[Response]]
 

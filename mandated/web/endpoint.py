@@ -8,14 +8,39 @@ from typing import Annotated, Any, Final, Literal, get_args, get_origin, get_typ
 import msgspec
 from starlette.requests import Request
 
+from mandated.commands.requests import Context
 from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
+from mandated.home.folder import NotReady
+from mandated.home.installation import Installation
 from mandated.queries.filters import parse_moment
-from mandated.web.state import AppState
+from mandated.service.passes import Service
+from mandated.web.hooks import Hooks
+from mandated.web.token_lookup import TokenLookup
 
 READERS: Final[tuple[Role, ...]] = ("auditor", "analyst", "operator")
 LABELLERS: Final[tuple[Role, ...]] = ("analyst", "operator")
 OPERATORS: Final[tuple[Role, ...]] = ("operator",)
+
+
+class AppState:
+    """What all requests of one process share. Without a Service, commands and webhooks get status 503."""
+
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
+        self.home = installation.home
+        self.tokens = TokenLookup(self.home)
+        self.service: Service | None = None
+        self.hooks: Hooks | None = None
+
+    def set_service(self, service: Service | None) -> None:
+        self.service, self.hooks = service, Hooks(service) if service else None
+
+    @property
+    def context(self) -> Context:
+        if self.service is None:
+            raise NotReady("this service only reads at the moment; send commands to the active one")
+        return Context(self.service.writer, self.installation)
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,9 @@ def test_limit_and_shown_bound_the_work_and_the_lists(observing):
     observing.run(*(message(n, n, "bob", "slow") for n in range(2_100)))
     home, steps = Home(observing.path), []
     with home.snapshot() as state:
-        result = simulate(state, Policy(), limit=2_001, shown=2, progress=lambda *step: steps.append(step))
+        result = simulate(
+            state, Policy(), has_model=False, limit=2_001, shown=2, progress=lambda *step: steps.append(step)
+        )
     home.close()
 
     assert (result.counts.flips, result.counts.left_out) == (2_001, 99)

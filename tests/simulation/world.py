@@ -222,7 +222,7 @@ class World:
             state = Snapshot(connection)
             busy = [ticket.id for ticket in state.live_tickets() if ticket.turn_due or ticket.turn or ticket.publishing]
             referee.require(not busy, NOT_LOST, f"{busy} never got on")
-            result = simulate(state, state.policy(referee.hash))
+            result = simulate(state, state.policy(referee.hash), has_model=bool(state.global_state.model_requests.day))
         differing = [row.id for row in (*result.flips, *result.needs_assessment, *result.redacted)]
         differing = [id for id in differing if referee.decisions[id][1] == referee.hash]
         referee.require(not differing and not result.tickets, SIMULATED, differing)

@@ -4,8 +4,8 @@ import pytest
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.web.app import build_app
+from mandated.web.endpoint import AppState
 from mandated.web.routes import ROUTES
-from mandated.web.state import AppState
 from tests.web.shop import POLICY, ROLES
 
 # Spelled out apart from the table of routes, so that a slip there cannot pass.

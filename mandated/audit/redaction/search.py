@@ -1,9 +1,9 @@
 """Finding the texts to erase: some messages, and all in the log that quotes or retells them."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from copy import copy
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -11,9 +11,8 @@ from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
-from eventlog.store import LoggedEvent, recorded
+from eventlog.store import Log, LoggedEvent, recorded
 from eventlog.texts import Text
-from mandated.audit.redaction.log_scans import OpeningCopy, opening_copies, quoting_texts
 from mandated.audit.redaction.quoting import Quotations
 from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
@@ -24,6 +23,7 @@ from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
+_TEXTS_AT_ONCE: Final = 200
 _PASSES_TEXT_ON: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
 
 
@@ -33,10 +33,20 @@ class TextLocation(msgspec.Struct, frozen=True):
     subject: str
 
 
+class OpeningCopy(NamedTuple):
+    """A copy of a Thread's opening post, which the log stored together with a comment."""
+
+    post: events.OpeningPost
+    position: int
+    comment: str
+    """The key of that comment's Trigger."""
+    thread: str
+
+
 def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
     rows = TRIGGERS.find(state, TriggerFilter(sender=sender, source=source))
     found = {row.key: source_of(row.thread) for row in rows}
-    for post, _, _, thread in opening_copies(state.log):
+    for post, _, _, thread in _opening_copies(state.log):
         if is_sender(sender, post.sender, post.sender_id) and source in (None, source_of(thread)):
             found[post.key] = source_of(thread)
     if not found:
@@ -51,7 +61,7 @@ class RedactionSearch:
 
     def __init__(self, state: Snapshot, keys: Iterable[str], words: Sequence[str] = ()) -> None:
         keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
-        every_copy = list(opening_copies(state.log))
+        every_copy = list(_opening_copies(state.log))
         copied = {each.post.key for each in every_copy}
         for key in keys:
             if key not in copied and not _live_and_backfilled(state, [key]):
@@ -81,8 +91,8 @@ class RedactionSearch:
 
     def search_whole_log(self, state: Snapshot) -> None:
         """A reason that an operator gave after the messages came is erased. Any other text is only reported."""
-        first = min(trace.position for trace in self._originals().values())
-        for id, (position, _, event) in quoting_texts(state.log, self.quotations, self.texts):
+        first = min(location.position for location in self._originals().values())
+        for id, (position, _, event) in _quoting_texts(state.log, self.quotations, self.texts):
             by = getattr(event, "by", None)
             is_reason = isinstance(by, events.Actor) and by.reason is not None and by.reason.id == id
             found = self.texts if is_reason and position >= first else self.staying
@@ -154,14 +164,14 @@ class RedactionSearch:
     def _follow(self, state: Snapshot, each: LoggedEvent) -> None:
         event = each.event
         if isinstance(event, events.ModelCalled):
-            trace = TextLocation(each.position, event.type, event.subject)
+            location = TextLocation(each.position, event.type, event.subject)
             quoting = [card for card in event.cards if not self._keys.isdisjoint(card.quotes)]
             self._cards.update(card.card.id for card in quoting)
             self._shown_beside.update(key for card in quoting for key in card.quotes)
-            self._mark(state, {text.id: trace for card in quoting for text in texts_in(card)}, certain=True)
+            self._mark(state, {text.id: location for card in quoting for text in texts_in(card)}, certain=True)
             # The model reads all cards of a call at once, and a card also shows Tickets' requests and Reports.
             if quoting or any(not self._requests.isdisjoint(card.quotes) for card in event.cards):
-                self._mark(state, {text.id: trace for text in texts_in(event)}, certain=False)
+                self._mark(state, {text.id: location for text in texts_in(event)}, certain=False)
             if quoting:
                 self.models.add(event.model)
         elif isinstance(event, events.SubscriptionAdded):
@@ -188,12 +198,12 @@ class RedactionSearch:
                 record = event.model
             elif isinstance(event, events.InputAdded) and event.trigger:
                 note = event.text
-            trace = TextLocation(position, event.type, event.subject)
+            location = TextLocation(position, event.type, event.subject)
             # A router's note retells its card, in words that no search would find.
             if note and record and record.card.id in self._cards:
-                notes[note.id] = trace
+                notes[note.id] = location
             for text in texts_in(event):
-                others.setdefault(text.id, trace)
+                others.setdefault(text.id, location)
         self._mark(state, notes, certain=True)
         self._mark(state, others, certain=False)
 
@@ -221,3 +231,28 @@ def _model_that_accepted(state: Snapshot, ticket: str) -> events.ModelRecord | N
     """The accept is the event before the Mandate."""
     accept = state.event(state.tickets[ticket].mandate_position - 1)
     return accept.model if isinstance(accept, events.DecisionMade) else None
+
+
+def _opening_copies(log: Log) -> Iterator[OpeningCopy]:
+    for row in list_events(log, EventFilter(types=(events.TriggerReceived.type,))):
+        # Few messages have one, and searching the bytes is much cheaper than decoding.
+        if b'"opening_post":{' in row[4]:
+            position, _, event = recorded(row)
+            if isinstance(event, events.TriggerReceived) and event.opening_post:
+                yield OpeningCopy(event.opening_post, position, event.trigger, event.thread)
+
+
+def _quoting_texts(log: Log, quotations: Quotations, skipped: Container[int]) -> Iterator[tuple[int, LoggedEvent]]:
+    """Each text that holds a quotation, with the first event that refers to it."""
+    found: set[int] = set()
+    for first in range(1, log.last_text_id() + 1, _TEXTS_AT_ONCE):
+        texts = log.texts(id for id in range(first, first + _TEXTS_AT_ONCE) if id not in skipped)
+        found.update(id for id, text in texts.items() if quotations.found_in(text))
+    for page in log.pages():
+        if not found:
+            return
+        for each in map(recorded, page):
+            for text in texts_in(each.event):
+                if text.id in found:
+                    found.remove(text.id)
+                    yield text.id, each

@@ -41,7 +41,7 @@ def judgement_of(made: DecisionMade) -> Judgement:
     return Judgement(made.outcome, made.reason, made.gate.strength, made.rules)
 
 
-class TextErased(Exception):
+class _TextErased(Exception):
     """The text that the keywords would be looked for in was redacted."""
 
 
@@ -87,9 +87,9 @@ class DraftJudge:
         self._comparison: Callable[[str | None], _RuleComparison] = cache(self._compare)
 
     def __call__(
-        self, position: int, made: DecisionMade, trigger: Trigger, text: Callable[[], str]
+        self, position: int, made: DecisionMade, trigger: Trigger, body: bytes | None
     ) -> Judgement | Undecidable:
-        """`text` raises TextErased if the message was redacted."""
+        """`body` is the message's text, or None if it was redacted."""
         if made.reason in ("withdrawn", "already_handled", "restored"):
             return judgement_of(made)
         comparison, inputs = self._comparison(made.policy), made.inputs
@@ -112,9 +112,9 @@ class DraftJudge:
             return "needs_assessment"
         try:
             failure, matched = built_in_route(
-                candidate, lambda: as_seen(trigger, text()), lambda: bool(self._live_tickets(trigger, position))
+                candidate, lambda: _visible_text(trigger, body), lambda: bool(self._live_tickets(trigger, position))
             )
-        except TextErased:
+        except _TextErased:
             return "redacted"
         if failure is None:
             return _accept_or_observe(candidate, matched)
@@ -131,9 +131,9 @@ class DraftJudge:
         if entry is None:
             return False
         # If both policies list the name, it keeps the account that it had then, and so the recorded answer holds.
-        return (
-            inputs.listed if list_entry(recorded, trigger) else self._bindings.is_listed(trigger, binding_key(*entry))
-        )
+        if list_entry(recorded, trigger):
+            return inputs.listed
+        return self._bindings.is_listed(trigger, binding_key(*entry))
 
     def _as_stop(self, position: int, made: DecisionMade, candidate: Candidate) -> Judgement:
         trigger, strength = candidate.trigger, candidate.gate.strength
@@ -150,10 +150,9 @@ class DraftJudge:
         strength, enabled = candidate.gate.strength, self._draft.enabled_rules
         matched = tuple(name for name in made.rules if name in enabled)
         if made.would_accept or made.outcome == "accept":
-            passes = matched or strength == "explicit"
-            return (
-                _accept_or_observe(candidate, matched) if passes else Judgement("ignore", "no_rule_matched", strength)
-            )
+            if matched or strength == "explicit":
+                return _accept_or_observe(candidate, matched)
+            return Judgement("ignore", "no_rule_matched", strength)
         if made.reason == "attach_refused" and strength == "inferred":
             # A rule that now acts might let the attach through, and where that leads only a router can say.
             acted = acting_rules(made.inputs, recorded, made.rules)
@@ -178,6 +177,12 @@ class DraftJudge:
             if live and own:
                 found.append(id)
         return found
+
+
+def _visible_text(trigger: Trigger, body: bytes | None) -> str:
+    if body is None:
+        raise _TextErased
+    return as_seen(trigger, body.decode(errors="replace"))
 
 
 def _reached_a_router(made: DecisionMade, recorded: Policy) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from functools import partial
 from typing import Final, Literal
 
 import msgspec
@@ -11,8 +10,9 @@ from eventlog.events import DecisionMade
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.texts import REDACTED
 from eventlog.vocabulary import PolicyReason
-from mandated.audit.simulate.draft_judge import DraftJudge, Judgement, TextErased, judgement_of
+from mandated.audit.simulate.draft_judge import DraftJudge, Judgement, judgement_of
 from mandated.engine.settings import affected_tickets
+from mandated.queries.answers import view_of
 from mandated.queries.progress import Progress, unseen
 from projections.queries.replay import decision_pages
 from projections.records import Trigger, number_of
@@ -79,19 +79,17 @@ def simulate(
     state: Snapshot,
     draft: Policy,
     *,
+    has_model: bool,
     limit: int | None = None,
     progress: Progress = unseen,
-    has_model: bool | None = None,
     shown: int | None = SHOWN,
 ) -> Simulation:
     """`limit` replays only the latest Decisions. Each list holds the latest `shown`; `counts` are of all.
 
-    `has_model` says whether a model would judge a message that no router has seen. None: if the log shows one.
+    `has_model` says whether a model would judge a message that no router has seen.
     """
     draft, total = canonical(draft), min(limit or state.global_state.decisions, state.global_state.decisions)
     first = state.global_state.decisions - total + 1
-    if has_model is None:
-        has_model = bool(state.global_state.model_requests.day)
     start = state.triggers[state.decisions[first].trigger].position if first > 1 else 0
     judge = DraftJudge(state, draft, has_model=has_model, start=start)
     counts: Counter[str] = Counter()
@@ -102,7 +100,7 @@ def simulate(
             if trigger.decision != number_of(made.decision):
                 counts["superseded"] += 1
                 continue
-            before, after = judgement_of(made), judge(position, made, trigger, partial(_text, body))
+            before, after = judgement_of(made), judge(position, made, trigger, body)
             if isinstance(after, str):
                 counts[after] += 1
                 lists[after].append((made, trigger, None))
@@ -127,12 +125,6 @@ def simulate(
     )
 
 
-def _text(body: bytes | None) -> str:
-    if body is None:
-        raise TextErased
-    return body.decode(errors="replace")
-
-
 def _outcome(judgement: Judgement) -> str:
     return "would_accept" if judgement.would_accept else judgement.outcome
 
@@ -140,15 +132,12 @@ def _outcome(judgement: Judgement) -> str:
 def _rows(state: Snapshot, found: Sequence[_Found]) -> list[SimulatedDecision]:
     texts = state.log.texts(trigger.text for _, trigger, _ in found)
     return [
-        SimulatedDecision(
+        view_of(
+            trigger,
+            SimulatedDecision,
             id=made.decision,
             trigger=trigger.key,
-            thread=trigger.thread,
-            sender=trigger.sender,
-            sent_at=trigger.sent_at,
-            url=trigger.url,
             text=texts.get(trigger.text, REDACTED)[:_SUMMARY_CHARACTERS],
-            backfilled=trigger.backfilled,
             before=judgement_of(made),
             after=after,
         )

@@ -19,7 +19,6 @@ class VerifyFailure(Exception):
     def __init__(self, position: int | None, problem: str) -> None:
         super().__init__(problem)
         self.position = position
-        self.problem = problem
 
 
 class VerifyResult(msgspec.Struct, kw_only=True):
@@ -42,15 +41,15 @@ class VerifyResult(msgspec.Struct, kw_only=True):
     signed_by: str | None = None
 
     def fail(self, failure: VerifyFailure) -> None:
-        self.ok, self.position, self.problem = False, failure.position, failure.problem
+        self.ok, self.position, self.problem = False, failure.position, str(failure)
 
 
 class ChainCheck:
     """Follows a log from its first event, and records in the result how far the chain is intact."""
 
-    def __init__(self, result: VerifyResult, checkpoint: Checkpoint | Sequence[Checkpoint] | None) -> None:
+    def __init__(self, result: VerifyResult, checkpoints: Sequence[Checkpoint]) -> None:
         self._result = result
-        self._checkpoints = [checkpoint] if isinstance(checkpoint, Checkpoint) else checkpoint or []
+        self._checkpoints = checkpoints
         self._checkpoint_hashes: dict[int, set[str]] = {}
         for each in self._checkpoints:
             self._checkpoint_hashes.setdefault(each.position, set()).add(each.hash)

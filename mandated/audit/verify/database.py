@@ -21,15 +21,11 @@ from mandated.queries.progress import Progress, unseen
 
 
 def verify_log(
-    log: Log,
-    *,
-    decisions: bool = False,
-    checkpoint: Checkpoint | Sequence[Checkpoint] | None = None,
-    progress: Progress = unseen,
+    log: Log, *, decisions: bool = False, checkpoints: Sequence[Checkpoint] = (), progress: Progress = unseen
 ) -> VerifyResult:
     """Reads no projection, and expects any cell to be damaged. The caller checks the checkpoints' signatures."""
     result = VerifyResult(texts=0)
-    chain, stored = ChainCheck(result, checkpoint), _StoredTexts(log, result)
+    chain, stored = ChainCheck(result, checkpoints), _StoredTexts(log, result)
     with check_decisions(log, result) if decisions else nullcontext() as decision_check:
         try:
             for page, total in _pages(log):

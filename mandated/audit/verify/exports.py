@@ -28,7 +28,7 @@ from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sig
 from mandated.audit.why.story_events import ticket_story
 from mandated.queries.answers import Json
 from mandated.queries.events import event_view
-from mandated.queries.progress import Progress, unseen
+from mandated.queries.progress import Progress
 
 MAX_LINE_BYTES: Final = 256 * 1024**2
 _ROWS_WITH_TEXTS: Final = 50
@@ -68,9 +68,8 @@ def export_ticket(log: Log, ticket: str, key: Ed25519PrivateKey, now: Instant) -
     """The signed header comes first. Each event has the previous hash, since its neighbours are not exported."""
     rows, head = [log.row(each.position) for each in ticket_story(log, ticket)], log.head()
     contents = _digest(row[5] for row in rows)
-    yield sign(
-        TicketExportHeader(ticket=ticket, contents=contents, position=head.position, hash=head.hash, at=now), key
-    )
+    header = TicketExportHeader(ticket=ticket, contents=contents, position=head.position, hash=head.hash, at=now)
+    yield sign(header, key)
     for line in _with_texts(log, rows):
         yield line | {"previous": log.row(line["position"] - 1)[5] if line["position"] > 1 else GENESIS}
 
@@ -94,12 +93,7 @@ def _digest(hashes: Iterable[str]) -> str:
 
 
 def verify_export(
-    file: IO[bytes],
-    *,
-    decisions: bool = False,
-    checkpoint: Sequence[Checkpoint] = (),
-    trusted_key: str | None = None,
-    progress: Progress = unseen,
+    file: IO[bytes], *, decisions: bool, checkpoints: Sequence[Checkpoint], trusted_key: str | None, progress: Progress
 ) -> VerifyResult:
     result, lines = VerifyResult(checked="export"), _numbered(file)
     try:
@@ -109,7 +103,7 @@ def verify_export(
             header = msgspec.json.decode(first[1], type=TicketExportHeader)
         except (msgspec.DecodeError, UnicodeDecodeError):
             with check_decisions(None, result) if decisions else nullcontext() as decision_check:
-                _check_whole(chain([first], lines), ChainCheck(result, checkpoint), decision_check, result, progress)
+                _check_whole(chain([first], lines), ChainCheck(result, checkpoints), decision_check, result, progress)
         else:
             _check_ticket(header, lines, trusted_key, result)
     except VerifyFailure as failure:

@@ -121,10 +121,8 @@ def _try(decision: DecisionMade, then: Policy, edits: tuple[_PolicyEdit, ...]) -
     inputs = replace(decision.inputs, listed=decision.inputs.listed or any(edit.lists_sender for edit in edits))
     if not gets_further(decision, inputs, policy):
         return None
-    strength, words = (
-        AUTHORITY_RULES[decision.gate.version].gate(inputs, policy).strength,
-        listed(edit.words for edit in edits),
-    )
+    strength = AUTHORITY_RULES[decision.gate.version].gate(inputs, policy).strength
+    words = listed(edit.words for edit in edits)
     if strength == "explicit":
         effect = "It would have counted as an explicit request, which needs no rule."
     elif decision.would_accept:

@@ -164,7 +164,7 @@ class _Explainer:
         record = self.decision.model if self.decision else next((each.model for each in asked if each.model), None)
         if record is None:
             return None
-        card, routes = self.state.text(record.card.id), self.narrator.route(record, self.trigger.trigger)
+        card, routes = self.state.text(record.card.id), self.narrator.routes(record, self.trigger.trigger)
         return ModelCallDetails(record.model, record.call, record.prompts, record.tokens, card, routes)
 
     def _answer(self) -> Iterator[str]:
@@ -215,10 +215,8 @@ class _Explainer:
             did = "stopped nothing" if self.trigger.stop else "started nothing"
             yield f"{key} {'could not be judged' if decision.outcome == 'unavailable' else did}: {because} ({under})."
         if self.ticket:
-            turns = [
-                each.event for each in self.story if isinstance(each.event, events.TicketEnded | events.TicketResumed)
-            ]
-            ended = turns[-1] if turns and isinstance(turns[-1], events.TicketEnded) else None
+            changes = [each for *_, each in self.story if isinstance(each, events.TicketEnded | events.TicketResumed)]
+            ended = changes[-1] if changes and isinstance(changes[-1], events.TicketEnded) else None
             yield f"It ended as {ended.outcome}." if ended else "It is still live."
 
     def _owned(self) -> str:

@@ -66,9 +66,6 @@ class Narrator:
         }
         state.prefetch_texts(text_ids(story))
 
-    def policy(self, hash: str | None) -> Policy:
-        return self._policies.get(hash or "", Policy())
-
     def story(self) -> list[StoryEntry]:
         return [
             StoryEntry(position, at, topic, text, self._quoted(quote))
@@ -76,7 +73,7 @@ class Narrator:
             for topic, text, quote in self._tell(event, position)
         ]
 
-    def route(self, record: events.ModelRecord, trigger: str | None) -> list[Route]:
+    def routes(self, record: events.ModelRecord, trigger: str | None) -> list[Route]:
         """What the model answered for this Trigger. Nothing, once that is redacted."""
         answer = self._quoted(record.routes)
         try:
@@ -96,12 +93,8 @@ class Narrator:
                 yield from self._model(record, event.trigger)
                 yield Sentence("Subscription", f"The router attached {name(event.trigger or '')} to {event.ticket}.")
             case events.TriggerReceived(opening_post=events.OpeningPost() as post):
-                author = name(post.sender) if post.sender else "an unknown sender"
-                yield Sentence(
-                    "Trigger",
-                    f"The opening post of {name(event.thread)}, by {author}, said this at the time:",
-                    post.text,
-                )
+                text = f"The opening post of {name(event.thread)}, by {sender_of(post)}, said this at the time:"
+                yield Sentence("Trigger", text, post.text)
                 yield _received(event)
             case events.ReplyQueued():
                 words = "\n\n".join(filter(None, map(self._quoted, event.parts)))
@@ -113,7 +106,7 @@ class Narrator:
                     yield sentence
 
     def _decision(self, event: events.DecisionMade) -> Iterator[Sentence]:
-        policy, gate = self.policy(event.policy), event.gate
+        policy, gate = self._policies.get(event.policy or "", Policy()), event.gate
         admitted = f"Admitted as {gate.strength}" if gate.strength else "Not admitted"
         grounds = gate_grounds(event, self.triggers[event.trigger], policy)
         yield Sentence("Gate", f"{admitted}: {grounds} (row {name(gate.row)}, {version(event.policy)}).")
@@ -141,16 +134,14 @@ class Narrator:
         yield Sentence("Card", f"The model {name(record.model)} was shown this card ({call}).", record.card)
         if self._quoted(record.routes) == REDACTED:
             yield Sentence("Assessment", "The model's answer is redacted.")
-        for route in self.route(record, trigger):
+        for route in self.routes(record, trigger):
             target = f" {name(route.ticket)}" if route.ticket else ""
             noted = ", with this note" * bool(route.note)
             yield Sentence("Assessment", f"The model answered: {route.action}{target}{noted}.", route.note)
             if assessment := route.assessment:
                 for verdict in assessment.rules:
-                    finding = "matches" if verdict.matched else "does not match"
-                    yield Sentence(
-                        "Assessment", f"It found that the rule {name(verdict.rule)} {finding}.", verdict.why or None
-                    )
+                    finding = f"the rule {name(verdict.rule)} {'matches' if verdict.matched else 'does not match'}"
+                    yield Sentence("Assessment", f"It found that {finding}.", verdict.why or None)
                 settled = "settled" if assessment.direction_settled else "not settled"
                 yield Sentence("Assessment", f"It found that the direction of the work is {settled}.")
                 for quotation in assessment.evidence:
@@ -189,25 +180,20 @@ def _of_trigger(event: events.Event) -> Sentence | None:
         case events.TriggerReceived():
             return _received(event)
         case events.NameBound():
-            return Sentence(
-                "Trigger", f"The listed name {name(event.name)} was bound to the account {name(event.account)}."
-            )
+            bound = f"The listed name {name(event.name)} was bound to the account {name(event.account)}."
+            return Sentence("Trigger", bound)
         case events.TriggerRequeued(by=events.Actor() as actor):
             return _by("Trigger", actor, f"asked for {name(event.trigger)} to be judged again")
         case events.TriggerRequeued():
-            return Sentence(
-                "Trigger", f"No Ticket owned {name(event.trigger)} any more, so it waited to be judged again."
-            )
+            key = name(event.trigger)
+            return Sentence("Trigger", f"No Ticket owned {key} any more, so it waited to be judged again.")
         case events.TriggerRecalled():
             return Sentence("Trigger", f"{name(event.trigger)} was recalled.")
         case events.TriggerScreened(failure=failure) if failure:
             return Sentence("Eval", f"It is not known whether {name(event.trigger)} means stop: {REASONS[failure]}.")
         case events.EvalFailed():
-            return Sentence(
-                "Eval",
-                f"An attempt to judge it failed, and was queued for a retry: {REASONS[event.reason]}.",
-                event.problem,
-            )
+            failed = f"An attempt to judge it failed, and was queued for a retry: {REASONS[event.reason]}."
+            return Sentence("Eval", failed, event.problem)
         case events.TicketLeftBehind():
             fate = f"ended as {event.outcome}" if event.outcome else "was still live"
             work = f" Its pull request was {name(event.url or event.pull_request)}." if event.pull_request else ""
@@ -234,10 +220,9 @@ def _of_authority(event: events.Event) -> Sentence | None:
             return Sentence("Mandate", f"The Mandate of {event.ticket} was withdrawn.")
         case events.MandateRevalidated():
             result = f"failed, because {MANDATE_CHANGES[event.failure]}" if event.failure else "passed"
-            versions = (
-                f"issued under {version(event.issued_under)}, was checked against {version(event.checked_against)}"
-            )
-            return Sentence("Revalidation", f"The Mandate of {event.ticket}, {versions} and {result}.")
+            old, new = version(event.issued_under), version(event.checked_against)
+            told = f"The Mandate of {event.ticket}, issued under {old}, was checked against {new} and {result}."
+            return Sentence("Revalidation", told)
         case events.InputAdded(kind="policy", reason=reason) if reason:
             told = f"{event.ticket} was told that {MANDATE_CHANGES[reason]} ({reason})"
             return Sentence("Policy", f"{told}. Its Mandate stayed in force.")
@@ -272,13 +257,11 @@ def _of_work(event: events.Event) -> Sentence | None:
         case events.TurnEnded() if event.outcome != "finished":
             return Sentence("Turn", f"Turn {event.turn} ended as {event.outcome.replace('_', ' ')}.", event.cause)
         case events.BudgetReached():
-            return Sentence(
-                "Budget", f"{event.ticket} reached its {event.budget} budget ({event.limit:,.10g}) and was held."
-            )
+            budget = f"{event.budget} budget ({event.limit:,.10g})"
+            return Sentence("Budget", f"{event.ticket} reached its {budget} and was held.")
         case events.ReportFiled():
-            return Sentence(
-                "Report", f"The {'host' if event.by_host else 'Executor'} reported {event.status}.", event.summary
-            )
+            reporter = "host" if event.by_host else "Executor"
+            return Sentence("Report", f"The {reporter} reported {event.status}.", event.summary)
         case events.QuestionAsked():
             return Sentence("Report", "The Executor asked a question.", event.question)
         case events.CallRefused():
@@ -296,9 +279,8 @@ def _of_work(event: events.Event) -> Sentence | None:
             return Sentence("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
         case events.PullRequestClosed():
             commit = f" as {name(event.merge_commit[:12])}" if event.merge_commit else ""
-            return Sentence(
-                "Publishing", f"{name(event.thread)} was {f'merged{commit}' if event.merged else 'closed'}."
-            )
+            outcome = f"merged{commit}" if event.merged else "closed"
+            return Sentence("Publishing", f"{name(event.thread)} was {outcome}.")
         case events.ReplyWithdrawn(by=events.Actor() as actor):
             return _by("Reply", actor, f"withdrew the reply of event {event.reply}")
         case events.ReplyWithdrawn() if event.cause:

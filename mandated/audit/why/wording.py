@@ -6,7 +6,7 @@ from typing import Final
 
 import msgspec
 
-from eventlog.events import DecisionMade, TriggerReceived
+from eventlog.events import DecisionMade, OpeningPost, TriggerReceived
 from eventlog.policy import Policy, SourcePolicy, fold_case
 from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
 from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
@@ -79,8 +79,8 @@ def version(hash: str | None) -> str:
     return f"policy {hash[:12]}" if hash else "no policy"
 
 
-def sender_of(trigger: TriggerReceived) -> str:
-    return name(trigger.sender) if trigger.sender else "an unknown sender"
+def sender_of(message: TriggerReceived | OpeningPost) -> str:
+    return name(message.sender) if message.sender else "an unknown sender"
 
 
 def bound_elsewhere(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> bool:

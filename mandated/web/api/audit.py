@@ -16,7 +16,7 @@ from mandated.home import signing
 from mandated.home.clock import wall_clock
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
-from mandated.web.api.lists import paged
+from mandated.web.api.lists import paged_response
 from mandated.web.arguments import Arguments, Paging
 from mandated.web.endpoint import HttpCall
 from mandated.web.responses import download, json_response
@@ -54,7 +54,7 @@ def events(call: HttpCall, wanted: EventFilter, paging: Paging) -> Annotated[Res
         wanted = msgspec.structs.replace(wanted, last=min(wanted.last or paging.before, paging.before - 1))
     with call.app.home.log() as log:
         rows = map(event_view, list_events(log, wanted, paging.limit))
-        return paged(call, rows, paging.limit, lambda row: row.position)
+        return paged_response(call, rows, paging.limit, lambda row: row.position)
 
 
 def export(call: HttpCall, given: Export) -> Response:
@@ -87,7 +87,7 @@ def verify(call: HttpCall, given: Verification) -> VerifyResult:
     home, kept = call.app.home, given.checkpoints.removeprefix("\ufeff").strip()
     pinned = signatures.read_checkpoints(kept, signing.public_key(home)) if kept else []
     with home.log() as log:
-        return verify_log(log, decisions=given.decisions, checkpoint=pinned)
+        return verify_log(log, decisions=given.decisions, checkpoints=pinned)
 
 
 def rules_report(state: Snapshot, wanted: ReportFilter) -> RulesReport:

@@ -30,7 +30,7 @@ class Sample(Arguments, frozen=True):
 def list_route(query: ListQuery[Any, Any]) -> Endpoint:
     def handler(call: HttpCall, state: Snapshot, wanted: Filter, past: Past, paging: Paging) -> Response:
         rows = query.find(state, wanted, Window(paging.limit, paging.before))
-        return paged(call, rows, paging.limit, lambda row: query.place(state, row))
+        return paged_response(call, rows, paging.limit, lambda row: query.place(state, row))
 
     handler.__name__, handler.__doc__ = query.noun.lower(), f"List {query.noun}."
     handler.__annotations__ |= {"wanted": query.filter, "return": GenericAlias(list, query.row)}
@@ -53,7 +53,7 @@ def sample(state: Snapshot, wanted: DecisionFilter, given: Sample) -> list[Decis
     return sampled(DECISIONS.find(state, wanted), given.size, given.seed)
 
 
-def paged(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:
+def paged_response(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:
     """A full page links to the one before it."""
     page = list(rows)
     if len(page) < limit:

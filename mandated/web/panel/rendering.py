@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
 from mandated.queries.policies import toml_value
-from mandated.queries.printable import printable
+from mandated.queries.printable import counted, printable, short_hash
 from mandated.web.endpoint import LABELLERS, OPERATORS, HttpCall
 from projections.snapshot import Snapshot
 
@@ -89,10 +89,10 @@ _templates.filters |= {
     "toml": toml_value,
     "tone": lambda word: _TONES.get(word, "quiet"),
     "words": lambda word: word.replace("_", " "),
-    "short": lambda hash: hash[:12] if hash else "none",
+    "short": short_hash,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
-    "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+    "counted": counted,
 }
 
 

@@ -1,14 +1,43 @@
-"""The service's log output on standard error, one line for each record."""
+"""`serve` and `worker`, and their log output on standard error: one line for each record."""
 
 import logging
+import os
+import signal
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
+import anyio
 import msgspec
 
 from eventlog.instants import instant
-from mandated.cli.terminal import one_line
-from mandated.queries.printable import printable
+from eventlog.untrusted import BadInput
+from executors.kinds import ExecutorSettings, open_worker
+from mandated.cli.options import Home, JsonLogs
+from mandated.home.installation import Installation
+from mandated.queries.printable import one_line, printable
+
+
+def serve(*, as_json: JsonLogs = False, home: Home) -> None:
+    from mandated.web import server
+
+    start_logging(verbose=True, as_json=as_json)
+    anyio.run(server.serve, Installation(home, os.environ))
+
+
+def worker(*, as_json: JsonLogs = False, home: Home) -> None:
+    settings = home.config.executor if home.config_file.exists() else None
+    if not (settings and settings.temporal):
+        raise BadInput(f"a worker needs the service's [executor] and [executor.temporal] tables in {home.config_file}")
+    start_logging(verbose=True, as_json=as_json)
+    anyio.run(_work, settings, home.path, home.config.health.min_free_megabytes * 1024**2)
+
+
+async def _work(settings: ExecutorSettings, home: Path, min_free_bytes: int) -> None:
+    running = await open_worker(settings, home, os.environ, min_free_bytes)
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with running:
+            await anext(signals)
 
 
 class _Plain(logging.Formatter):

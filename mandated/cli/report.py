@@ -1,18 +1,21 @@
-"""`label` and `report`."""
+"""`report`."""
 
-from typing import Annotated, Final
+from typing import Final
 
-from cyclopts import Parameter
-
-from eventlog.vocabulary import Label
-from mandated.cli.options import AsJson, Home, Reason, filter_options, person
-from mandated.cli.terminal import Column, counted, print_json, print_result, say, short_hash, show, show_table, styled
-from mandated.commands import control
-from mandated.commands.requests import SetLabel
+from mandated.cli.options import AsJson, Home, filter_options
+from mandated.cli.terminal import Column, print_json, say, show, show_table, styled
 from mandated.queries import report as reports
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Interval, RuleFigures
+from mandated.queries.printable import counted, short_hash
 
+_KINDS: Final = {
+    "matched": "matched",
+    "unmatched": "did not match",
+    "unassessed": "not assessed",
+    "explicit": "explicit",
+    "not_admitted": "not admitted",
+}
 _RULE_COLUMNS: Final = (
     Column("Rule", lambda row: row.rule, "bold"),
     Column("Would accept", lambda row: f"{row.would_accept:,}"),
@@ -21,23 +24,6 @@ _RULE_COLUMNS: Final = (
     Column(f"Precision ({CONFIDENCE:.0%} interval)", lambda row: _share(row.precision)),
     Column("Tickets a week", lambda row: "-" if row.tickets_per_week is None else f"{row.tickets_per_week:,.1f}"),
 )
-
-
-def label(
-    id: Annotated[str, Parameter(help="Such as D-1.")],
-    verdict: Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")],
-    /,
-    *,
-    reason: Reason = None,
-    as_json: AsJson = False,
-    home: Home,
-) -> None:
-    result = control.send(home, SetLabel(decision=id, label=verdict, person=person(reason)))
-    print_result(
-        result,
-        as_json,
-        f"{result['id']} is labelled {verdict}." if result["changed"] else f"{result['id']} was {verdict} already.",
-    )
 
 
 @filter_options(reports.ReportFilter)
@@ -66,22 +52,14 @@ def report(*, wanted: reports.ReportFilter, as_json: AsJson = False, home: Home)
 
 def _show_figures(figures: Figures) -> None:
     spans = ", ".join(f"{days:,.1f} days of {source}" for source, days in figures.days.items())
-    kinds = {
-        "matched": "matched",
-        "unmatched": "did not match",
-        "unassessed": "not assessed",
-        "explicit": "explicit",
-        "not_admitted": "not admitted",
-    }
-    parts = ", ".join(f"{getattr(figures, kind):,} {words}" for kind, words in kinds.items() if getattr(figures, kind))
+    parts = ", ".join(f"{getattr(figures, kind):,} {words}" for kind, words in _KINDS.items() if getattr(figures, kind))
     say(f"{counted(figures.messages, 'message')}{f' in {spans}' if spans else ''}: {parts}.")
     if not figures.rules:
         say("No enabled rule to report on.")
         return
-    rows = [
-        *figures.rules,
-        *([extend(figures.any_rule, RuleFigures, rule="(any rule)")] if len(figures.rules) > 1 else []),
-    ]
+    rows = list(figures.rules)
+    if len(rows) > 1:
+        rows.append(extend(figures.any_rule, RuleFigures, rule="(any rule)"))
     show_table(_RULE_COLUMNS, rows)
     if any(row.tickets_per_week is None for row in rows):
         say("Estimating Tickets a week needs at least a day of traffic.")
