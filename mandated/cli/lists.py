@@ -1,14 +1,16 @@
 """`tickets`, `decisions`, `triggers` and `replies`."""
 
 import sys
-from typing import Annotated, Final
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Final
 
 from cyclopts import Parameter, validators
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
-from mandated.cli.reading import Listing, list_command, snapshot
+from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, UsageError, status_word
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
+from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.printable import short_time
 from mandated.queries.replies import REPLIES
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
@@ -56,9 +58,27 @@ def _outcome(row: DecisionRow) -> str:
     return f"{row.outcome} {row.reason or ', '.join(row.tickets)}{' (dismissed)' if row.dismissed else ''}"
 
 
-tickets: Final = list_command(TICKETS, _TICKET_COLUMNS)
-triggers: Final = list_command(TRIGGERS, _TRIGGER_COLUMNS)
-replies: Final = list_command(REPLIES, _REPLY_COLUMNS)
+def _list_command(query: ListQuery[Any, Any], columns: Sequence[Column]) -> Callable[..., None]:
+    @filter_options(query.filter)
+    def command(
+        *,
+        wanted: Filter,
+        at: At = None,
+        limit: Limit = None,
+        everything: Everything = False,
+        as_json: AsJson = False,
+        home: Home,
+    ) -> None:
+        listing = Listing(as_json=as_json, limit=limit, everything=everything)
+        with snapshot(home, at) as state:
+            listing.print(query.find(state, wanted, Window(listing.limit)), columns, f"No {query.noun}.")
+
+    return command
+
+
+tickets: Final = _list_command(TICKETS, _TICKET_COLUMNS)
+triggers: Final = _list_command(TRIGGERS, _TRIGGER_COLUMNS)
+replies: Final = _list_command(REPLIES, _REPLY_COLUMNS)
 
 
 @filter_options(DecisionFilter)

@@ -1,6 +1,5 @@
 """`log` and `export`."""
 
-from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -72,13 +71,5 @@ def export(
         with home.snapshot() as state:
             print_json_lines(export_ticket(state.log, ticket_named(state, ticket).id, signing_key(home), wall_clock()))
         return
-    with home.log() as events:
-        print_json_lines(_with_progress(export_log(events, with_texts=texts), events.head().position))
-
-
-def _with_progress(lines: Iterable[Json], total: int) -> Iterator[Json]:
-    with progress_bar("Exporting") as advance:
-        for line in lines:
-            if line["position"] % 5_000 == 0:
-                advance(line["position"], total)
-            yield line
+    with home.log() as events, progress_bar("Exporting") as advance:
+        print_json_lines(export_log(events, with_texts=texts, progress=advance))

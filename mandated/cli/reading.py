@@ -1,14 +1,12 @@
 """Opening the projections and printing lists, for the commands that read."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Final
+from typing import Final
 
-from mandated.cli import options
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
 from mandated.home.folder import Home
-from mandated.queries.filters import Filter, ListQuery, parse_moment
-from projections.queries.lists import Window
+from mandated.queries.filters import parse_moment
 from projections.snapshot import Snapshot
 
 _TABLE_ROWS: Final = 50
@@ -45,21 +43,3 @@ class Listing:
             show(styled(f"These are the latest {_TABLE_ROWS}. --limit N or --all shows more.", "dim"))
         else:
             show_table(columns, found)
-
-
-def list_command(query: ListQuery[Any, Any], columns: Sequence[Column]) -> Callable[..., None]:
-    @options.filter_options(query.filter)
-    def command(
-        *,
-        wanted: Filter,
-        at: options.At = None,
-        limit: options.Limit = None,
-        everything: options.Everything = False,
-        as_json: options.AsJson = False,
-        home: options.Home,
-    ) -> None:
-        listing = Listing(as_json=as_json, limit=limit, everything=everything)
-        with snapshot(home, at) as state:
-            listing.print(query.find(state, wanted, Window(listing.limit)), columns, f"No {query.noun}.")
-
-    return command

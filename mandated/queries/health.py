@@ -103,12 +103,12 @@ def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[C
     stuck = list(_stuck_effects(state, host))
     stuck += list(_without_channel(state, host, tried={condition.subject for condition in stuck}))
     return [
-        *_of_progress(state, host, explained={condition.subject for condition in stuck}),
-        *_of_service(state, host),
-        *_of_sources(state, host),
+        *_queue_conditions(state, host, explained={condition.subject for condition in stuck}),
+        *_service_conditions(state, host),
+        *_source_conditions(state, host),
         *stuck,
         *_unavailable(state, shown),
-        *_of_tickets(state, shown),
+        *_ticket_conditions(state, shown),
         *_needing_attention(state, shown),
     ]
 
@@ -132,7 +132,7 @@ def delayed(queue: Queue, seconds: float) -> Condition:
     return Condition("delayed", queue.subject, f"{what}: no progress for {duration(seconds)}.", advice)
 
 
-def _of_progress(state: Snapshot, host: HostStatus, explained: set[str]) -> Iterator[Condition]:
+def _queue_conditions(state: Snapshot, host: HostStatus, explained: set[str]) -> Iterator[Condition]:
     """Whether the queues move. `explained` has the subjects whose delay another condition already explains."""
     for id in host.unrecorded_stops:
         advice = f"The service records it once the log can be written. Without a service, `mandated stop {id}` does."
@@ -148,7 +148,7 @@ def _of_progress(state: Snapshot, host: HostStatus, explained: set[str]) -> Iter
             yield Condition("not_running", "service", message, "Start `mandated serve`, or `mandated run`.")
 
 
-def _of_service(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
+def _service_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
     if state.global_state.paused:
         yield Condition("paused", "service", "The service is paused.", "`mandated resume` starts it again.")
     free, least = host.free_bytes // 1024**2, host.min_free_megabytes
@@ -164,7 +164,7 @@ def _of_service(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
         yield Condition("no_worker", id, f"{id} waits for a worker.", advice, cause)
 
 
-def _of_sources(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
+def _source_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
     for source in source_health(state, host):
         name, lag = source.name, source.lag_seconds
         if source.error:
@@ -216,21 +216,16 @@ def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:
         yield Condition("unavailable", decision.id, message, f"`mandated reevaluate {decision.id}`, or dismiss it.")
 
 
-def _of_tickets(state: Snapshot, shown: int) -> Iterator[Condition]:
+def _ticket_conditions(state: Snapshot, shown: int) -> Iterator[Condition]:
     for phase, (happened, advice) in _TICKET_WORDS.items():
         latest, rest = sql.tickets_in_phase(state, phase, shown)
         if rest:
             message = f"Earlier Tickets in the phase {phase}: {rest:,}."
             yield Condition(phase, "others", message, f"`mandated tickets --phase {phase}` lists them.", count=rest)
         for ticket in latest:
-            yield Condition(
-                phase,
-                ticket.id,
-                f"{ticket.id} {happened}.",
-                advice.format(id=ticket.id),
-                need_of(state, ticket),
-                occasion=ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns,
-            )
+            message, need = f"{ticket.id} {happened}.", need_of(state, ticket)
+            occasion = ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns
+            yield Condition(phase, ticket.id, message, advice.format(id=ticket.id), need, occasion=occasion)
 
 
 def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:

@@ -81,6 +81,7 @@ class PolicyRevision(msgspec.Struct):
 
 
 def policy_history(state: Snapshot) -> list[PolicyRevision]:
+    """List every change of the policy, with who made it and why."""
     return [
         view_of(
             event,

@@ -7,11 +7,11 @@ from typing import Final
 
 import anyio
 import anyio.to_thread
-from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route, compile_path
 
 from eventlog.untrusted import BadInput
 from mandated.commands import requests, tokens
@@ -21,12 +21,12 @@ from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.arguments import Arguments, arguments_of
 from mandated.web.connections import trust
-from mandated.web.endpoint import AppState, Endpoint, HttpCall, past_moment
 from mandated.web.panel import rendering
 from mandated.web.responses import error_response, json_response
+from mandated.web.route import AppState, HttpCall, HttpRoute, past_moment
 from mandated.web.routes import ROUTES
 
-Responder = Callable[[Request], Awaitable[Response]]
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 _HEADERS: Final = {
     "cache-control": "no-store",
@@ -49,15 +49,12 @@ def build_app(app_state: AppState) -> Starlette:
     guard = RequestGuard(app_state)
     return Starlette(
         routes=[
-            routing.Route("/hooks/{source}", guard.hook, methods=["POST"]),
-            routing.Route("/healthz", guard.healthz),
-            routing.Route("/sign-in", guard.guarded(guard.sign_in), methods=["POST"]),
-            routing.Route("/sign-out", guard.guarded(guard.sign_out), methods=["POST"]),
-            *(
-                routing.Route(route.path, guard.guarded(partial(guard.answer, route)), methods=[route.method])
-                for route in ROUTES
-            ),
-            routing.Route("/{rest:path}", guard.guarded(guard.nothing_here), methods=_METHODS),
+            Route("/hooks/{source}", guard.hook, methods=["POST"]),
+            Route("/healthz", guard.healthz),
+            Route("/sign-in", guard.guarded(guard.sign_in), methods=["POST"]),
+            Route("/sign-out", guard.guarded(guard.sign_out), methods=["POST"]),
+            *(Route(each.path, guard.guarded(partial(guard.answer, each)), methods=[each.method]) for each in ROUTES),
+            Route("/{rest:path}", guard.guarded(guard.nothing_here), methods=_METHODS),
         ]
     )
 
@@ -78,13 +75,13 @@ class RequestGuard:
         working = self._state.service is not None and self._state.service.working
         return json_response({"ok": working}, 200 if working else 503)
 
-    def guarded(self, respond: Responder) -> Responder:
+    def guarded(self, endpoint: Endpoint) -> Endpoint:
         async def checked(request: Request) -> Response:
             try:
                 access.require_known_host(request, self._state.installation.config.server)
                 if request.method not in ("GET", "HEAD"):
                     access.require_same_origin(request)
-                response = await respond(request)
+                response = await endpoint(request)
             except Exception as error:
                 response = _failure(request, error)
             response.headers.update(_HEADERS)
@@ -102,7 +99,7 @@ class RequestGuard:
         await self._call(request)
         return access.set_session(request, json_response({}), None)
 
-    async def answer(self, route: Endpoint, request: Request) -> Response:
+    async def answer(self, route: HttpRoute, request: Request) -> Response:
         call = await self._call(request, urgent=route.urgent)
         if call.holder.role not in route.roles:
             raise HTTPException(
@@ -127,7 +124,7 @@ class RequestGuard:
     async def nothing_here(self, request: Request) -> Response:
         await self._call(request)
         path = request.scope["path"]
-        if methods := [route.method for route in ROUTES if routing.compile_path(route.path)[0].match(path)]:
+        if methods := [route.method for route in ROUTES if compile_path(route.path)[0].match(path)]:
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
         raise HTTPException(404, "there is nothing at this address")
 

@@ -23,7 +23,7 @@ from mandated.service import activity, notify
 from mandated.service.passes import running
 from mandated.web.app import build_app
 from mandated.web.connections import LimitedConnection
-from mandated.web.endpoint import AppState
+from mandated.web.route import AppState
 
 _DRAIN_SECONDS: Final = 5
 _BACKLOG: Final = 2048

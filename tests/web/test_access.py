@@ -4,7 +4,7 @@ import pytest
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.web.app import build_app
-from mandated.web.endpoint import AppState
+from mandated.web.route import AppState
 from mandated.web.routes import ROUTES
 from tests.web.shop import POLICY, ROLES
 

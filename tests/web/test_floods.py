@@ -17,7 +17,7 @@ from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.web.app import build_app
 from mandated.web.connections import MAX_UNTRUSTED
-from mandated.web.endpoint import AppState
+from mandated.web.route import AppState
 from sources.port import Unauthorized
 from tests.journeys.test_service import ENV, HOOKED, client
 from tests.support.home import Mandated, eventually, message

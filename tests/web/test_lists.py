@@ -14,11 +14,11 @@ from tests.web.shop import POLICY
 
 
 def listing_of(numbers):
-    def find(state, wanted, window):
+    def scan(state, wanted, window):
         within = [number for number in numbers if window.after < number < (window.before or 10**9)]
-        return [SimpleNamespace(id=f"D-{number}") for number in within[-window.limit :]]
+        return [SimpleNamespace(id=f"D-{number}") for number in reversed(within)]
 
-    return replace(DECISIONS, find=find)
+    return replace(DECISIONS, scan=scan)
 
 
 @pytest.mark.parametrize("numbers", [range(1, 51), range(1, 102), [1, 5_000, 5_001, 15_000, 15_001, 25_000], []])

@@ -28,7 +28,7 @@ from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sig
 from mandated.audit.why.story_events import ticket_story
 from mandated.queries.answers import Json
 from mandated.queries.events import event_view
-from mandated.queries.progress import Progress
+from mandated.queries.progress import Progress, unseen
 
 MAX_LINE_BYTES: Final = 256 * 1024**2
 _ROWS_WITH_TEXTS: Final = 50
@@ -59,8 +59,10 @@ class _ExportLine(msgspec.Struct, forbid_unknown_fields=True):
 _decode_line: Final = msgspec.json.Decoder(_ExportLine).decode
 
 
-def export_log(log: Log, *, with_texts: bool) -> Iterator[Json]:
+def export_log(log: Log, *, with_texts: bool, progress: Progress = unseen) -> Iterator[Json]:
+    total = log.head().position
     for page in log.pages():
+        progress(page[0][0], total)
         yield from _with_texts(log, page) if with_texts else map(msgspec.structs.asdict, map(event_view, page))
 
 

@@ -18,8 +18,8 @@ from mandated.queries.events import EventFilter, EventView, event_view, list_eve
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
 from mandated.web.api.lists import paged_response
 from mandated.web.arguments import Arguments, Paging
-from mandated.web.endpoint import HttpCall
 from mandated.web.responses import download, json_response
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 

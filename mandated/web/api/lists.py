@@ -14,8 +14,8 @@ from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
 from mandated.web.arguments import Arguments, ById, Limit, Number, Paging, Past
-from mandated.web.endpoint import READERS, Endpoint, HttpCall
 from mandated.web.responses import download, json_response
+from mandated.web.route import READERS, HttpCall, HttpRoute
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
@@ -27,14 +27,14 @@ class Sample(Arguments, frozen=True):
     seed: Annotated[Number, Meta(description="The same seed draws the same sample.")] = 0
 
 
-def list_route(query: ListQuery[Any, Any]) -> Endpoint:
+def list_route(query: ListQuery[Any, Any]) -> HttpRoute:
     def handler(call: HttpCall, state: Snapshot, wanted: Filter, past: Past, paging: Paging) -> Response:
         rows = query.find(state, wanted, Window(paging.limit, paging.before))
         return paged_response(call, rows, paging.limit, lambda row: query.place(state, row))
 
     handler.__name__, handler.__doc__ = query.noun.lower(), f"List {query.noun}."
     handler.__annotations__ |= {"wanted": query.filter, "return": GenericAlias(list, query.row)}
-    return Endpoint("GET", f"/api/{handler.__name__}", READERS, handler)
+    return HttpRoute("GET", f"/api/{handler.__name__}", READERS, handler)
 
 
 def ticket(state: Snapshot, given: ById, past: Past) -> TicketDetail:

@@ -17,7 +17,7 @@ from mandated.maintenance.requests import Rebuild
 from mandated.queries.answers import Json
 from mandated.queries.filters import Sender
 from mandated.web.arguments import Arguments, Reason, WithReason
-from mandated.web.endpoint import HttpCall
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 

@@ -9,12 +9,12 @@ import msgspec
 from starlette.routing import compile_path
 
 from mandated.queries.answers import Json
-from mandated.web.endpoint import Endpoint
+from mandated.web.route import HttpRoute
 
 _ERROR: Final = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 
 
-def document(routes: Sequence[Endpoint]) -> Json:
+def document(routes: Sequence[HttpRoute]) -> Json:
     paths: dict[str, Json] = {}
     json_routes = [route for route in routes if route.media_type == "application/json"]
     schemas, components = msgspec.json.schema_components(
@@ -33,7 +33,7 @@ def document(routes: Sequence[Endpoint]) -> Json:
     }
 
 
-def _operation(route: Endpoint, in_path: set[str], answer: Json | None) -> Json:
+def _operation(route: HttpRoute, in_path: set[str], answer: Json | None) -> Json:
     summary, _, description = inspect.cleandoc(route.handler.__doc__ or "").partition("\n\n")
     schemas = [msgspec.json.schema(kind)["$defs"][kind.__name__] for kind in route.arguments]
     fields = {name: field for schema in schemas for name, field in schema["properties"].items()}

@@ -18,7 +18,7 @@ from mandated.queries.status import Status
 from mandated.queries.status import status as status_of
 from mandated.queries.tickets import TicketView
 from mandated.web.arguments import ById, WithReason
-from mandated.web.endpoint import HttpCall
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 

@@ -15,7 +15,7 @@ from mandated.queries.answers import Json, extend
 from mandated.queries.filters import Latest, PolicyHash
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
 from mandated.web.arguments import Arguments, At, Reason
-from mandated.web.endpoint import HttpCall
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 Toml = Annotated[str, Meta(description="The whole policy, as in policy.toml.")]
@@ -91,11 +91,6 @@ def policy(state: Snapshot, given: OneVersion) -> Json:
     hash = policies.version_named(state, given.version) if given.version else state.global_state.policy
     toml = policy_files.as_file(state, hash) if hash else policies.as_toml(state.policy(None))
     return policies.policy_json(hash, state.policy(hash)) | {"toml": toml}
-
-
-def policy_history(state: Snapshot) -> list[policies.PolicyRevision]:
-    """List every change of the policy, with who made it and why."""
-    return policies.policy_history(state)
 
 
 def policy_diff(state: Snapshot, given: TwoVersions) -> PolicyDiff:

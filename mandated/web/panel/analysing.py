@@ -14,10 +14,10 @@ from mandated.queries.filters import fields_of
 from mandated.queries.report import ReportFilter, report, would_accept_series
 from mandated.web.api.audit import Days
 from mandated.web.arguments import Arguments, Before, PageEnd
-from mandated.web.endpoint import HttpCall
 from mandated.web.panel.chart import stacked_bars
 from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
+from mandated.web.route import HttpCall
 from projections.queries.lists import Window
 from projections.records import number_of
 from projections.snapshot import Snapshot

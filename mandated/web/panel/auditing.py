@@ -12,8 +12,8 @@ from mandated.engine.state import Refused
 from mandated.queries.events import EventFilter, list_events
 from mandated.web.api import audit
 from mandated.web.arguments import Arguments, PageEnd
-from mandated.web.endpoint import HttpCall
 from mandated.web.panel.rendering import fragment, page
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 _EVENTS: Final = 30

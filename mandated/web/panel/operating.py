@@ -18,9 +18,9 @@ from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
 from mandated.queries.tickets import TICKETS, TicketFilter, TicketView
 from mandated.web.arguments import ById, PageEnd
-from mandated.web.endpoint import HttpCall
 from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
+from mandated.web.route import HttpCall
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 

@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 
 from mandated.queries.policies import toml_value
 from mandated.queries.printable import counted, printable, short_hash
-from mandated.web.endpoint import LABELLERS, OPERATORS, HttpCall
+from mandated.web.route import LABELLERS, OPERATORS, HttpCall
 from projections.snapshot import Snapshot
 
 _STYLE, _SCRIPT = ((files(__package__) / "assets" / name).read_text("utf-8") for name in ("panel.css", "panel.js"))

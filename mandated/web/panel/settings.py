@@ -12,8 +12,8 @@ from mandated.queries.prompts import history as prompt_history
 from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
 from mandated.web.arguments import Arguments
-from mandated.web.endpoint import HttpCall
 from mandated.web.panel.rendering import fragment, page
+from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 _SIMULATED: Final = 20_000

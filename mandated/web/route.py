@@ -1,4 +1,4 @@
-"""An Endpoint is one row of the table of routes. This also says what its handler is given."""
+"""What a route is, and what its handler is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class HttpCall:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class HttpRoute:
     """The handler's parameters say what it needs, in this order: the `call`, a `state` to read, and Structs that
     share out the request's fields. If one of those fields is `at`, the state is that of the past.
 
