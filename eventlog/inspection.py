@@ -1,6 +1,6 @@
 """The queries for a log that may be damaged or tampered with, where any cell can hold anything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from eventlog import codec
 from eventlog.database import as_bytes
 from eventlog.events import TextsRedacted
+from eventlog.instants import Instant
 from eventlog.schema import events, texts
-from eventlog.store import Log, chunks
+from eventlog.store import PAGE, Log, StoredEvent, chunks
 
 _TEXTS_AT_ONCE: Final = 25
 _TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(texts.c.body.is_not(None))
@@ -19,6 +20,7 @@ _TEXT_LIST: Final = _TEXTS.where(texts.c.id.in_(sa.bindparam("ids", expanding=Tr
 _REDACTIONS: Final = sa.select(events.c.position, events.c.version, as_bytes(events.c.data)).where(
     events.c.subject == "texts", events.c.type == TextsRedacted.type
 )
+_LAST: Final = 2**63 - 1
 
 
 def driver_errors(log: Log) -> tuple[type[Exception], ...]:
@@ -55,3 +57,35 @@ def stream_texts(log: Log, ids: set[int], mostly_after: int) -> Iterator[tuple[i
         with log.connection.execute(query, parameters) as result:
             while some := result.cursor.fetchmany(_TEXTS_AT_ONCE):
                 yield from some
+
+
+def find_events(
+    log: Log,
+    *,
+    types: Sequence[str],
+    subject: str | None,
+    positions: tuple[int | None, int | None],
+    times: tuple[Instant | None, Instant | None],
+    limit: int | None,
+) -> Iterator[StoredEvent]:
+    """The latest `limit` matches, oldest first, read page by page. Both positions are included; the end time is not."""
+    c, (first, last), (since, until) = events.c, positions, times
+    where = [c.position <= min(last or _LAST, _LAST)]
+    if types:
+        where.append(c.type.in_(types))
+    if subject is not None:
+        where.append(c.subject == subject)
+    if since:
+        where.append(c.at >= since)
+    if until:
+        where.append(c.at < until)
+    after = min(first or 1, _LAST) - 1
+    if limit:
+        latest = sa.select(c.position).where(*where, c.position > after).order_by(c.position.desc())
+        after = log.connection.scalar(latest.offset(min(limit, _LAST)).limit(1)) or after
+    # A tampered cell can be of any type, and an auditor has to be able to look at it.
+    type, at, hash, subject_of = (sa.cast(column, sa.Text) for column in (c.type, c.at, c.hash, c.subject))
+    rows = sa.select(c.position, type, c.version, at, as_bytes(c.data), hash, subject_of).where(*where)
+    while page := log.connection.execute(rows.where(c.position > after).order_by(c.position).limit(PAGE)).all():
+        yield from page
+        after = page[-1][0]

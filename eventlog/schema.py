@@ -1,4 +1,4 @@
-"""The tables that cannot be rebuilt: the log and its texts."""
+"""The tables that cannot be rebuilt: the log, its texts, and the few rows that change in place."""
 
 from typing import Final
 
@@ -36,4 +36,32 @@ texts: Final = sa.Table(
     sa.Column("id", Serial, primary_key=True, autoincrement=False),
     sa.Column("salt", sa.LargeBinary),
     sa.Column("body", sa.LargeBinary),
+)
+
+# Losing a row of the tables below repeats no work and grants nothing.
+attempts: Final = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("effect", sa.Text, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("failures", sa.Integer, nullable=False),
+    sa.Column("next_try", sa.Text, nullable=False),
+    sa.Column("error", sa.Text),
+)
+
+cursors: Final = sa.Table(
+    "cursors",
+    metadata,
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("cursor", sa.Text),
+    sa.Column("caught_up_at", sa.Text),
+    sa.Column("error", sa.Text),
+)
+
+tokens: Final = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("created_at", sa.Text, nullable=False),
 )

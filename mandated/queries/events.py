@@ -7,8 +7,8 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from eventlog.codec import EVENT_TYPES
+from eventlog.inspection import find_events
 from eventlog.instants import Instant
-from eventlog.search import find_events
 from eventlog.store import Log, StoredEvent
 from eventlog.untrusted import BadInput
 from mandated.queries.filters import Filter

@@ -5,7 +5,7 @@ from typing import Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from projections.bookkeeping import attempts
+from eventlog.schema import attempts
 from projections.records import EffectKind
 from projections.snapshot import Snapshot
 from projections.tables import LIVE

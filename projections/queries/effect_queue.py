@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from eventlog.database import upsert_rows
 from eventlog.instants import Instant
-from projections.bookkeeping import attempts
+from eventlog.schema import attempts
 from projections.records import Effect, EffectKind
 from projections.snapshot import Snapshot
 from projections.tables import LIVE

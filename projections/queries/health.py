@@ -6,8 +6,8 @@ from typing import Any, Final, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from eventlog.instants import Instant
+from eventlog.schema import attempts, cursors
 from eventlog.vocabulary import Phase
-from projections.bookkeeping import attempts, cursors
 from projections.records import Decision, Effect, EffectKind, Record, Ticket
 from projections.snapshot import Snapshot
 from projections.tables import LIVE

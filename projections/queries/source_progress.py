@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from eventlog.database import upsert_rows
 from eventlog.instants import Instant
-from projections.bookkeeping import cursors
+from eventlog.schema import cursors
 from projections.records import Thread, Ticket
 from projections.snapshot import Snapshot
 from projections.tables import LIVE

@@ -6,7 +6,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from eventlog.instants import Instant
-from projections.bookkeeping import tokens
+from eventlog.schema import tokens
 
 _BY_DIGEST: Final = tokens.select().where(tokens.c.digest == sa.bindparam("digest"))
 

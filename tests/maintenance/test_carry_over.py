@@ -5,13 +5,13 @@ from itertools import pairwise
 import pytest
 
 from eventlog.backup_file import open_backup
+from eventlog.schema import cursors
 from eventlog.store import Log
 from mandated.audit.verify.database import verify_log
 from mandated.engine import commands
 from mandated.maintenance.restore.carry_over import carry_over
 from mandated.maintenance.restore.replaced_log import read_replaced
 from mandated.service.transaction import Transaction
-from projections.bookkeeping import cursors
 from projections.folds import fold_page
 from projections.tables import LIVE
 from projections.working_set import WorkingSet

@@ -6,8 +6,7 @@ from alembic.script import ScriptDirectory
 
 import migrations
 from eventlog.database import backend, connect
-from eventlog.schema import events
-from projections.bookkeeping import metadata
+from eventlog.schema import events, metadata
 
 CATALOGUE = {
     "sqlite": ["SELECT type, name, sql FROM sqlite_master WHERE tbl_name != 'alembic_version'"],
