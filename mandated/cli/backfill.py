@@ -23,7 +23,7 @@ from mandated.engine.state import Person, Refused
 from mandated.home.installation import Installation
 from mandated.queries.filters import parse_time
 from mandated.queries.printable import counted
-from mandated.service.backfill import Step
+from mandated.service.backfill import BackfillStep
 from sources.port import Later, Source
 
 
@@ -110,12 +110,12 @@ def _store_past(installation: Installation, source: Source, asked: str, by: Pers
     return receipt
 
 
-def _judge_all(home: Home) -> Step:
+def _judge_all(home: Home) -> BackfillStep:
     """Returns the last step, with the total of Decisions made. It has an obstacle if Triggers still wait."""
     decided = 0
     with progress_bar("Judging") as advance:
         while True:
-            step = Step(**control.send(home, JudgeHistory()))
+            step = BackfillStep(**control.send(home, JudgeHistory()))
             step.decided = decided = decided + step.decided
             advance(decided, decided + step.waiting)
             if step.obstacle or not step.waiting:
@@ -123,7 +123,7 @@ def _judge_all(home: Home) -> Step:
             time.sleep(step.rest)
 
 
-def _obstacle_in_words(step: Step) -> str:
+def _obstacle_in_words(step: BackfillStep) -> str:
     if step.obstacle == "paused":
         return "the service is paused until `mandated resume`"
     if step.obstacle == "daily_limit":

@@ -1,24 +1,78 @@
-"""Named, revocable tokens for the API and the panel."""
+"""Named, revocable tokens for the API and the panel. The log says which exist and what role each has.
+
+The table `tokens` only holds their digests, and a row that belongs to no token in the log grants nothing.
+"""
 
 import re
 import secrets
-from typing import Final, NamedTuple
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any, Final, Literal, NamedTuple, cast
 
 import sqlalchemy as sa
 
 from eventlog import events
-from eventlog.store import Log
+from eventlog.instants import Instant
+from eventlog.store import Log, LoggedEvent
 from eventlog.untrusted import BadInput
 from mandated.commands.requests import Request
-from mandated.commands.token_rows import Role as Role
-from mandated.commands.token_rows import Token, delete_stray, matched, unrevoked, working
-from mandated.commands.token_rows import digest_of as digest_of
 from mandated.engine.state import Person, Refused, actor_for
 from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.queries import token_digests
 
+Role = Literal["auditor", "analyst", "operator"]
+
 _NAME: Final = re.compile(r"\w[\w.@-]{0,63}")
+
+
+class Token(NamedTuple):
+    name: str
+    role: Role
+    digest: str
+    created_at: Instant
+
+
+def digest_of(token: str) -> str:
+    """256 random bits cannot be guessed, so they need neither a salt nor a slow hash."""
+    return sha256(token.encode()).hexdigest()
+
+
+def _unrevoked(history: Iterable[LoggedEvent]) -> dict[str, tuple[Instant, events.TokenCreated]]:
+    """The tokens that have not been revoked, oldest first."""
+    created: dict[str, tuple[Instant, events.TokenCreated]] = {}
+    for _, at, event in history:
+        if isinstance(event, events.TokenCreated | events.TokenRevoked):
+            created.pop(event.name, None)
+        if isinstance(event, events.TokenCreated):
+            created[event.name] = at, event
+    return created
+
+
+def _matched(rows: Iterable[Any], history: Iterable[LoggedEvent]) -> list[Token]:
+    by_name = {row.name: row for row in rows}
+    return [
+        Token(name, cast(Role, event.role), row.digest, at)
+        for name, (at, event) in _unrevoked(history).items()
+        if (row := by_name.get(name))
+        # Release 0.1 recorded no fingerprint.
+        and (event.fingerprint == digest_of(str(row.digest)) if event.fingerprint else row.created_at == at)
+    ]
+
+
+def working(connection: sa.Connection, history: Iterable[LoggedEvent] | None = None) -> list[Token]:
+    """`history`, if given, is used instead of the connection's log."""
+    rows = token_digests.rows(connection)
+    return _matched(rows, Log(connection).about("token") if history is None else history)
+
+
+def stray(connection: sa.Connection) -> list[str]:
+    """The names in rows that belong to no token in the log."""
+    return sorted({row.name for row in token_digests.rows(connection)} - {each.name for each in working(connection)})
+
+
+def delete_stray(connection: sa.Connection) -> None:
+    token_digests.delete(connection, stray(connection))
 
 
 class Holder(NamedTuple):
@@ -33,7 +87,7 @@ def new_token() -> str:
 
 def holder_of(connection: sa.Connection, token: str) -> Holder | None:
     rows = token_digests.rows_with(connection, digest_of(token))
-    found = matched(rows, Log(connection).about("token")) if rows else []
+    found = _matched(rows, Log(connection).about("token")) if rows else []
     return Holder(found[0].name, found[0].role) if found else None
 
 
@@ -67,7 +121,7 @@ class RevokeToken(Request, frozen=True):
 
     def transact(self, state: Transaction) -> Json:
         state.flush_log()
-        if self.name not in unrevoked(state.log.about("token")):
+        if self.name not in _unrevoked(state.log.about("token")):
             raise Refused(f"there is no token named {self.name}; `mandated token list` shows them")
         _revoke(state, self.name, self.person)
         return {"name": self.name, "revoked": True}
@@ -79,7 +133,7 @@ def keep_only(state: Transaction, wanted: list[Token], person: Person) -> None:
     delete_stray(state.connection)
     as_wanted = {each[:3] for each in working(state.connection)} & {each[:3] for each in wanted}
     kept = {name for name, *_ in as_wanted}
-    for name in unrevoked(state.log.about("token")):
+    for name in _unrevoked(state.log.about("token")):
         if name not in kept:
             _revoke(state, name, person)
     for each in wanted:
@@ -89,15 +143,27 @@ def keep_only(state: Transaction, wanted: list[Token], person: Person) -> None:
 
 def _create(state: Transaction, name: str, role: Role, digest: str, person: Person) -> None:
     token_digests.save(state.connection, name, digest, state.now)
-    _record(
-        state, events.TokenCreated(name=name, role=role, by=actor_for(state, person), fingerprint=digest_of(digest))
-    )
+    by = actor_for(state, person)
+    state.append(events.TokenCreated(name=name, role=role, by=by, fingerprint=digest_of(digest)))
 
 
 def _revoke(state: Transaction, name: str, person: Person) -> None:
     token_digests.delete(state.connection, [name])
-    _record(state, events.TokenRevoked(name=name, by=actor_for(state, person)))
+    state.append(events.TokenRevoked(name=name, by=actor_for(state, person)))
 
 
-def _record(state: Transaction, event: events.Event) -> None:
-    state.run(each for each in [event])
+def unrecorded_in_release_0_1(connection: sa.Connection) -> list[Token]:
+    """For a database of revision 0001. That release's restore kept later tokens' rows, but not their events."""
+    log = Log(connection)
+    pauses = [(at, event.by.reason) for _, at, event in log.about("service") if isinstance(event, events.ServicePaused)]
+    reasons = log.texts(reason.id for _, reason in pauses if reason)
+    restores = [
+        at for at, reason in pauses if reason and reasons.get(reason.id, "").startswith("Restored from a backup")
+    ]
+    last_event = {
+        event.name: at
+        for _, at, event in log.about("token")
+        if isinstance(event, events.TokenCreated | events.TokenRevoked)
+    }
+    rows = token_digests.rows_of_release_0_1(connection)
+    return [Token(*row) for row in rows if last_event.get(row.name, "") < row.created_at < max(restores, default="")]

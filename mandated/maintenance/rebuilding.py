@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from eventlog.store import Log
-from mandated.commands import token_rows
+from mandated.commands import tokens
 from mandated.engine.state import Refused
 from mandated.service.writer import Writer
 from projections import rebuild as projections
@@ -41,7 +41,7 @@ async def rebuild(writer: Writer, database: sa.URL, progress: Callable[[int, int
             await _fold_on_another_core(writer, shadow, database, advance)
         while not await writer.alone(lambda _: shadow.step()):
             await advance()
-        await writer.alone(token_rows.delete_stray)
+        await writer.alone(tokens.delete_stray)
     finally:
         writer.rebuilding = False
     return shadow.position
@@ -49,7 +49,7 @@ async def rebuild(writer: Writer, database: sa.URL, progress: Callable[[int, int
 
 def differences(connection: sa.Connection, progress: Callable[[int], None]) -> list[Difference]:
     """The rows that a rebuild would add, remove or change."""
-    stray = [Difference("tokens", name) for name in token_rows.stray(connection)]
+    stray = [Difference("tokens", name) for name in tokens.stray(connection)]
     return projections.differences(connection, progress) + stray
 
 

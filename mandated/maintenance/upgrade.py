@@ -8,7 +8,7 @@ import migrations
 from eventlog.database import backend, connect, connected
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
-from mandated.commands import token_rows, tokens
+from mandated.commands import tokens
 from mandated.engine.state import Person
 from mandated.home.folder import Home, NotReady, known_revision, require_projections
 from mandated.home.init import create_privately
@@ -41,7 +41,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
         backup = backups.new_backup_path(home, "before-upgrade")
         backups.back_up(home, backup, progress)
         with connection.begin():
-            unrecorded = token_rows.unrecorded_in_release_0_1(connection) if revision == "0001" else []
+            unrecorded = tokens.unrecorded_in_release_0_1(connection) if revision == "0001" else []
             migrations.upgrade(connection)
             if stale:
                 rebuild(connection, progress)
@@ -50,11 +50,11 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
     return result | {"backup": str(backup)}
 
 
-def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[token_rows.Token], person: Person) -> None:
+def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[tokens.Token], person: Person) -> None:
     """Appends nothing unless a restore made the table of tokens disagree with the log."""
     state = transaction_on(connection, home)
     why = Person(person.actor, "An earlier restore had not recorded this.")
-    tokens.keep_only(state, [*token_rows.working(connection), *unrecorded], why)
+    tokens.keep_only(state, [*tokens.working(connection), *unrecorded], why)
     state.flush()
 
 

@@ -30,7 +30,7 @@ _SHARE_OF_BUDGET: Final = 0.5
 Obstacle = Literal["paused", "daily_limit", "model"]
 
 
-class Step(msgspec.Struct, kw_only=True):
+class BackfillStep(msgspec.Struct, kw_only=True):
     decided: int = 0
     waiting: int = 0
     obstacle: Obstacle | None = None
@@ -40,9 +40,9 @@ class Step(msgspec.Struct, kw_only=True):
     """Seconds to wait before the next step."""
 
 
-async def judge_some(writer: Writer, installation: Installation) -> Step:
+async def judge_some(writer: Writer, installation: Installation) -> BackfillStep:
     """A few thousand Triggers, or one call to the model. The caller repeats it until none is left."""
-    step, settings = Step(), installation.config.model
+    step, settings = BackfillStep(), installation.config.model
     most = settings.candidates_per_call if settings else 0
     for _ in range(_BATCHES_IN_A_STEP):
         if (batch := await writer.submit(lambda state: _judge_batch(state, most))) is None:
@@ -74,7 +74,9 @@ def _judge_batch(state: Transaction, most: int) -> tuple[int, list[Card]] | None
     return state.global_state.decisions - before, cards
 
 
-async def _ask(writer: Writer, router: "ModelRouter", settings: ModelSettings, cards: list[Card], step: Step) -> None:
+async def _ask(
+    writer: Writer, router: "ModelRouter", settings: ModelSettings, cards: list[Card], step: BackfillStep
+) -> None:
     spent, call = await writer.submit(
         lambda state: (state.global_state.model_requests.on(day_of(state.now)), model_call(state, cards))
     )

@@ -6,7 +6,6 @@ import anyio
 import anyio.to_thread
 
 from mandated.commands import tokens
-from mandated.commands.token_rows import working
 from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady
 
@@ -53,7 +52,7 @@ class TokenLookup:
     async def keep_fresh(self) -> None:
         def read() -> dict[str, tokens.Holder]:
             with self._home.log() as log:
-                return {each.digest: tokens.Holder(each.name, each.role) for each in working(log.connection)}
+                return {each.digest: tokens.Holder(each.name, each.role) for each in tokens.working(log.connection)}
 
         while True:
             try:

@@ -2,7 +2,7 @@ import pytest
 
 from eventlog import events
 from mandated.engine import commands
-from mandated.engine.intake.stop_message import Stop, read_stop
+from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.state import Person, Refused
 from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
 
@@ -59,7 +59,7 @@ from tests.support.world import AUTO, OPERATOR, World, kinds, said, working
     ],
 )
 def test_a_stop_message(text):
-    assert read_stop(text) == Stop()
+    assert read_stop(text) == StopMessage()
 
 
 @pytest.mark.parametrize(
@@ -113,12 +113,12 @@ def test_no_stop_message(text):
     ],
 )
 def test_a_stop_can_name_its_ticket(text):
-    assert read_stop(text) == Stop(("T-12",))
+    assert read_stop(text) == StopMessage(("T-12",))
 
 
 @pytest.mark.parametrize("text", ["stop T-1 T-2", "stop T-1, T-2", "cancel T-1 and t-2, they are wrong"])
 def test_a_stop_can_name_several(text):
-    assert read_stop(text) == Stop(("T-1", "T-2"))
+    assert read_stop(text) == StopMessage(("T-1", "T-2"))
 
 
 def test_a_stop_command_ends_the_turn_and_withdraws_everything_and_a_repeat_adds_nothing():

@@ -16,7 +16,7 @@ from eventlog.arrivals import Arrival
 from eventlog.instants import instant
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.untrusted import MAX_NESTING, BadInput, parse
-from mandated.engine.intake.stop_message import Stop, read_stop
+from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.home.config import Config
 from mandated.home.toml_files import parse_toml
 from mandated.queries.filters import parse_moment, parse_time
@@ -67,7 +67,7 @@ stop_words = st.sampled_from(["stop", "STOP", "Cancel", "停", "停止"])
 def test_a_stop_is_one_whatever_follows_its_clause(opening, word, ticket, filler, end, rest):
     clause = f"{opening}{word}{f' {ticket}' if ticket else ''}{filler}"
 
-    assert read_stop(clause) == read_stop(clause + end + rest) == Stop((ticket.upper(),) if ticket else ())
+    assert read_stop(clause) == read_stop(clause + end + rest) == StopMessage((ticket.upper(),) if ticket else ())
 
 
 @fuzz

@@ -12,7 +12,7 @@ from eventlog.texts import REDACTED
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold, in_gap
-from mandated.engine.intake.stop_message import Stop, read_stop
+from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.strangers import charge_for_text
 from mandated.engine.state import Events, Person, State, actor_for, current_policy
@@ -96,7 +96,7 @@ def _lazy_actor(state: State, by: Person | None) -> Callable[[], events.Actor | 
     return cache(lambda: actor_for(state, by) if by else None)
 
 
-def stop_in(arrival: Arrival) -> Stop | None:
+def stop_in(arrival: Arrival) -> StopMessage | None:
     may_stop = arrival.sender_kind == "person" and not (arrival.opening or arrival.notice)
     return read_stop(arrival.text, plain=arrival.plain) if may_stop else None
 

@@ -43,15 +43,15 @@ _STOP: Final = re.compile(
 _TICKETS: Final = re.compile(rf"{_MENTION}|({_TICKET})", re.IGNORECASE)
 
 
-class Stop(NamedTuple):
+class StopMessage(NamedTuple):
     tickets: tuple[str, ...] = ()
 
 
-def read_stop(text: str, *, plain: bool = False) -> Stop | None:
+def read_stop(text: str, *, plain: bool = False) -> StopMessage | None:
     if not _ANY_STOP_WORD.search(text):
         return None
     own_words = visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain)
     found = _STOP.match(_ONLY_QUOTED.sub(r"\1", _EMPHASIS.sub("", own_words)))
     if found is None:
         return None
-    return Stop(tuple(dict.fromkeys(id.upper() for id in _TICKETS.findall(found["rest"]) if id)))
+    return StopMessage(tuple(dict.fromkeys(id.upper() for id in _TICKETS.findall(found["rest"]) if id)))

@@ -14,7 +14,7 @@ from eventlog.policy import policy_hash
 from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
-from mandated.commands import token_rows
+from mandated.commands.tokens import Token, working
 from projections.queries.source_progress import all_cursors
 
 E = TypeVar("E", bound=events.Event)
@@ -52,7 +52,7 @@ class ReplacedLog:
     redacted_in_backup: set[int] = field(default_factory=set)
     """The redacted texts that the backup has under the same id."""
     cursors: dict[str, str] = field(default_factory=dict)
-    tokens: list[token_rows.Token] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
     pending_stops: set[str] = field(default_factory=set)
     """The Tickets that were stopped while this log could not be written."""
 
@@ -79,7 +79,7 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
     if replaced.redacted:
         replaced.redacted_in_backup = replaced.redacted.intersection(_text_ids(backup, replaced.shared))
     try:
-        replaced.tokens = token_rows.working(old.connection, history)
+        replaced.tokens = working(old.connection, history)
         replaced.cursors = all_cursors(old.connection)
     except driver_errors(old):
         old.connection.rollback()
