@@ -70,6 +70,11 @@ class Twin(World):
         policy = {"mode": self.dice.choice(["auto", "auto", "observe"]), "rules": rules, "sources": {"near": source}}
         return msgspec.convert(policy, Policy)
 
+    async def race(self, thread, longest, eagerness=1):
+        """None here: an extra pass can change the order of things in one instant, and so who rolls the dice first."""
+        await self.delay(longest)
+        return False
+
     def some_thread(self):
         return self._some_thread(self.dice)
 
