@@ -41,7 +41,7 @@ FAULTS = [
     (faults.bulk_reevaluation_overlooks_later_tickets, promises.REEVALUATED, 0),
     (faults.publishing_does_not_wait_for_the_model_to_read_a_stop, promises.STOP, 13),
     (faults.public_places_count_as_private, promises.STRANGERS, 18),
-    (faults.the_latest_opening_post_is_read, promises.NO_TRACE, 0),
+    (faults.the_latest_opening_post_is_read, promises.NO_TRACE, 12),
     (faults.backstory_is_not_filtered, promises.NO_TRACE, 0),
     (faults.strangers_count_as_history_left_out, promises.NO_TRACE, 0),
     (faults.a_requester_renews_the_budget, promises.BUDGET, 2),
