@@ -12,11 +12,10 @@ from eventlog.untrusted import BadInput
 from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.exports import verify_export
-from mandated.audit.verify.signatures import Checkpoint, read_checkpoints, sign
+from mandated.audit.verify.signatures import Checkpoint, read_checkpoints
 from mandated.cli.options import AlwaysJson, AsJson, Home
 from mandated.cli.terminal import UsageError, complain, print_json, progress_bar, show, show_fields, styled
 from mandated.home import signing
-from mandated.home.clock import wall_clock
 from mandated.queries.printable import counted
 
 _MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
@@ -95,6 +94,4 @@ def _show_intact(verdict: VerifyResult) -> None:
 
 def checkpoint(*, as_json: AlwaysJson = False, home: Home) -> None:
     """Print the log's head, signed, as one line of JSON. Store it where the service's operators cannot change it."""
-    with home.log() as log:
-        head = log.head()
-    print_json(sign(Checkpoint(position=head.position, hash=head.hash, at=wall_clock()), signing.signing_key(home)))
+    print_json(signing.checkpoint(home))

@@ -9,7 +9,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from mandated.audit.verify.signatures import public_key_of
+from mandated.audit.verify.signatures import Checkpoint, public_key_of, sign
+from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady
 
 
@@ -34,6 +35,13 @@ def signing_key(home: Home) -> Ed25519PrivateKey:
 def public_key(home: Home) -> str | None:
     """None if the home has signed nothing yet, or there is no home."""
     return public_key_of(signing_key(home)) if key_file(home).exists() else None
+
+
+def checkpoint(home: Home) -> Checkpoint:
+    """The log's head, signed."""
+    with home.log() as log:
+        head = log.head()
+    return sign(Checkpoint(position=head.position, hash=head.hash, at=wall_clock()), signing_key(home))
 
 
 def _create(path: Path) -> None:

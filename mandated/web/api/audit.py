@@ -75,11 +75,8 @@ def _json_lines(call: HttpCall, values: Iterable[object], name: str) -> Response
 
 def checkpoint(call: HttpCall) -> Response:
     """Return the log's head, signed. Store it where the service's operators cannot change it."""
-    with call.app.home.log() as log:
-        head = log.head()
-    unsigned = signatures.Checkpoint(position=head.position, hash=head.hash, at=wall_clock())
-    signed = signatures.sign(unsigned, signing.signing_key(call.app.home))
-    return _json_lines(call, [signed], f"checkpoint-{head.position}")
+    signed = signing.checkpoint(call.app.home)
+    return _json_lines(call, [signed], f"checkpoint-{signed.position}")
 
 
 def verify(call: HttpCall, given: Verification) -> VerifyResult:
