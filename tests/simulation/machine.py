@@ -166,7 +166,7 @@ class Machine:
         """The disk may be full, and a crash may come just before or after."""
         world = self.world
         if not self._perfect_disk and Log(self._connection).head().position > len(world.referee.events):
-            if world.mishap(0.015):
+            if world.disk_is_full():
                 world.referee.disturbed_at = world.clock.seconds
                 raise OSError(errno.ENOSPC, "No space left on device")
             if world.mishap(0.005):

@@ -164,6 +164,9 @@ class Referee:
     def request_of(self, id):
         return self.tickets[id].request.said.key
 
+    def ticket_of_reply(self, id):
+        return self._addresses[id][0]
+
     def replies_waiting(self, id):
         return sum(ticket == id and self.replies[reply] == "waiting" for reply, (ticket, _) in self._addresses.items())
 

@@ -36,6 +36,9 @@ class StopRules:
         self._ended_in, self._last_output, self._screening = {}, {}, {}
         self._acknowledged, self._deleted = set(), set()
 
+    def undecided(self):
+        return {*self._waiting}
+
     def covering(self, trigger):
         said, threads = trigger.said, self.referee.threads
         if said.sent_at is None or trigger.backfilled:

@@ -8,6 +8,7 @@ import pytest
 from tests.simulation import faults, promises
 from tests.simulation.clock import Stuck
 from tests.simulation.faults import no_stop_check_in, skips_the_stop_check
+from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
 from tests.simulation.twins import compare_twins
 from tests.simulation.world import World, theme_of
 
@@ -24,17 +25,17 @@ FAULTS = [
     (faults.the_channel_is_not_told_of_an_earlier_attempt, promises.ONCE, 0),
     (faults.the_engine_changes_a_record_behind_the_folds, promises.REBUILT, 0),
     (faults.a_stopped_ticket_stays_subscribed, promises.STOP, 1),
-    (faults.a_stop_leaves_the_process_running, promises.STOP, 1),
+    (faults.a_stop_leaves_the_process_running, promises.STOP, 13),
     (skips_the_stop_check("Publishing._publish"), promises.STOP, 33),
     (skips_the_stop_check("Turns.attempt"), promises.STOP, 21),
-    (skips_the_stop_check("TurnHost.call"), promises.STOP, 37),
+    (skips_the_stop_check("take_call"), promises.STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "receive"), promises.BEFORE_STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "_take_notice"), promises.STOP, 73),
     (skips_the_stop_check("Evals._judge"), promises.STOP, 13),
     (skips_the_stop_check("ModelCalls._ask"), promises.BEFORE_STOP, 9),
     (no_stop_check_in("engine.redaction", "redact"), promises.STOP, 61),
     (skips_the_stop_check("Replies.attempt"), promises.STOP, 1),
-    (skips_the_stop_check("Service._plan"), promises.STOP, 141),
+    (skips_the_stop_check("Service._plan"), promises.STOP, 37),
     (faults.a_late_request_is_judged_like_any_other, promises.BEFORE_STOP, 1),
     (faults.a_late_message_joins_a_newer_ticket, promises.BEFORE_STOP, 1),
     (faults.a_stopped_request_can_be_reevaluated, promises.REEVALUATED, 5),
@@ -55,11 +56,16 @@ FAULTS = [
     (faults.events_take_the_time_of_the_host, promises.TIME, 7),
     (faults.a_restart_forgets_the_time_of_the_log, promises.TIME, 7),
 ]
+# Other checks hide these faults, except at one rare moment.
+WORLDS = {
+    "Replies.attempt_skips_the_stop_check": StopBeforeReply,
+    "Service._plan_skips_the_stop_check": FullDiskAfterStop,
+}
 
 
-def first_broken(disk, promise, seed):
+def first_broken(disk, promise, seed, world):
     try:
-        witness = compare_twins(disk, seed) if promise == promises.NO_TRACE else World(disk, seed).run()
+        witness = compare_twins(disk, seed) if promise == promises.NO_TRACE else world(disk, seed).run()
     except Stuck:
         return promises.SOUND
     return witness.broken[0][0] if witness.broken else None
@@ -68,10 +74,11 @@ def first_broken(disk, promise, seed):
 @pytest.mark.parametrize(("plant", "promise", "seed"), FAULTS, ids=[plant.__name__ for plant, *_ in FAULTS])
 def test_a_planted_fault_is_found(disk, monkeypatch, plant, promise, seed):
     plant(monkeypatch)
+    world = WORLDS.get(plant.__name__, World)
 
     # A change to the product can change what a seed does. Then another of its theme is looked for, which is slower.
     seeds = chain([seed], (other for other in range(800) if theme_of(other) == theme_of(seed)))
-    found = next((each for each in seeds if first_broken(disk, promise, each) == promise), None)
+    found = next((each for each in seeds if first_broken(disk, promise, each, world) == promise), None)
 
     assert found is not None
     if found != seed:

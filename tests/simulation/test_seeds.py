@@ -1,9 +1,10 @@
 import pytest
 
 from tests.simulation.promises import CASES, TWIN_CASES
+from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
 from tests.simulation.runs import COUNT, FIRST, cases_missed, require_promises_kept
 from tests.simulation.twins import compare_twins
-from tests.simulation.world import World
+from tests.simulation.world import World, theme_of
 
 
 def play(disk, seed):
@@ -21,6 +22,14 @@ def test_every_promise_is_kept(disk, seed):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, COUNT // 5)))
 def test_deleting_what_strangers_did_in_public_changes_nothing(disk, seed):
     require_promises_kept(compare_twins, disk, seed)
+
+
+@pytest.mark.parametrize("world", [StopBeforeReply, FullDiskAfterStop])
+@pytest.mark.parametrize(
+    "seed", [seed for seed in range(FIRST, FIRST + max(1, COUNT // 3)) if theme_of(seed) == "stops"]
+)
+def test_every_promise_is_kept_under_rare_timing(disk, world, seed):
+    assert not world(disk, seed).run().broken
 
 
 def test_the_usual_seeds_reach_every_case(disk):

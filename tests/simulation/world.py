@@ -63,6 +63,9 @@ class World:
     def mishap(self, chance):
         return not self.calm and self.dice.random() < chance
 
+    def disk_is_full(self):
+        return self.mishap(0.015)
+
     async def delay(self, longest):
         await anyio.sleep(longest * self.dice.random() ** 2 + 0.001)
 
