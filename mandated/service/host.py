@@ -28,9 +28,7 @@ class TurnHost:
 
     async def call(self, call: dict[str, Any]) -> None:
         call = _without_secrets(call, self._installation.secrets())
-        if cause := await self._writer.submit_with_retry(
-            lambda state: state.run(take_call(state, self._ticket, self._turn, call))
-        ):
+        if cause := await self._writer.decide_with_retry(take_call, self._ticket, self._turn, call):
             raise Refusal(cause)
 
     async def read(self, thread: str) -> list[dict[str, Any]]:
@@ -55,9 +53,7 @@ class TurnHost:
         return text
 
     async def spent(self, tokens: int) -> None:
-        await self._writer.submit_with_retry(
-            lambda state: state.run(spend(state, self._ticket, self._turn.number, tokens))
-        )
+        await self._writer.decide_with_retry(spend, self._ticket, self._turn.number, tokens)
 
 
 async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:

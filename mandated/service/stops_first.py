@@ -45,6 +45,9 @@ class StopsFirstWriter:
         """Run one of the Engine's decisions."""
         return await self.submit(lambda state: state.run(decision(state, *args, **kwargs)))
 
+    async def decide_with_retry(self, decision: _Decision[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.submit_with_retry(lambda state: state.run(decision(state, *args, **kwargs)))
+
     async def submit_with_retry(self, command: Callable[[Transaction], T]) -> T:
         """For a result that nobody would send again. It retries for as long as the log cannot be written."""
         while True:

@@ -70,15 +70,11 @@ class Publishing(Handler):
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
             pushed = await self.executor.publish(id, repository, may_go_out, turn)
-            await writer.submit_with_retry(
-                lambda state: state.run(record_push(state, id, repository.branch, pushed.commits))
-            )
+            await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
             proposal = replace(proposal, base=pushed.base)
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
-            await writer.submit_with_retry(
-                lambda state: state.run(record_pull_request(state, id, request, opened.thread, opened.url))
-            )
+            await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url)
 
     def _proposal(self, state: Transaction, ticket: Ticket, request: int, destination: Destination) -> Proposal:
         asked, trigger = state.event(request), state.triggers[ticket.mandate.trigger]
