@@ -98,7 +98,7 @@ def a_ticket_ends_without_letting_go(patch):
 
 
 def skips_the_stop_check(method):
-    """The commands that come from one method go to the writer without `stops_first`."""
+    """The commands that come from one method or decision go to the writer without `stops_first`."""
 
     def plant(patch):
         real = stops_first.stops_first
@@ -111,10 +111,12 @@ def skips_the_stop_check(method):
 
 
 def _origin(command):
-    """The method that made the command, or the handler's method that it only wraps."""
+    """The method that made the command, or the handler's method or Engine's decision that it only wraps."""
     method = command.__qualname__.partition(".<locals>")[0]
     if method == "Runner._run":
         return inspect.getclosurevars(command).nonlocals["handler"].attempt.__qualname__
+    if method.startswith("StopsFirstWriter.decide"):
+        return inspect.getclosurevars(command).nonlocals["decision"].__qualname__
     return method
 
 

@@ -28,7 +28,7 @@ FAULTS = [
     (faults.a_stop_leaves_the_process_running, promises.STOP, 13),
     (skips_the_stop_check("Publishing._publish"), promises.STOP, 33),
     (skips_the_stop_check("Turns.attempt"), promises.STOP, 21),
-    (skips_the_stop_check("TurnHost.call"), promises.STOP, 25),
+    (skips_the_stop_check("take_call"), promises.STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "receive"), promises.BEFORE_STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "_take_notice"), promises.STOP, 73),
     (skips_the_stop_check("Evals._judge"), promises.STOP, 13),
