@@ -35,8 +35,6 @@ class Mention(msgspec.Struct, frozen=True):
 class Message(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     chat: str
-    direct: bool | None
-    """None in history, which does not say."""
     root: str | None
     topic: str | None
     created: int
@@ -47,6 +45,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
     """An open_id or, for a bot in history, its app id."""
     by_bot: bool
     mentions: tuple[Mention, ...]
+    direct: bool = False
+    """Only an event says this. History does not."""
     recalled: bool = False
     edited: bool = False
     updated: int | None = None
@@ -71,7 +71,6 @@ class _CommonFields(msgspec.Struct, kw_only=True):
         return Message(
             id=self.message_id,
             chat=self.chat_id,
-            direct=None,
             root=self.root_id or None,
             topic=self.thread_id or None,
             created=self.create_time,

@@ -16,7 +16,7 @@ from sources.feishu.catchup import ArrivalBuffer, CatchUp
 from sources.feishu.clock import Clock, ticks
 from sources.feishu.config import FeishuConfig
 from sources.feishu.cursor import ChatProgress, resume
-from sources.feishu.payloads import Envelope, Message, Recall, read_event
+from sources.feishu.payloads import Envelope, Recall, read_event
 from sources.feishu.translation import Translator
 from sources.port import Intake, Later, SourceError
 
@@ -74,16 +74,13 @@ class Receiver:
         elif event.direct:
             # A recall that arrived earlier was dropped, because it does not say that its chat is a direct one.
             events += [each for each in self._recalls if each.message_id == event.id]
-            await self._remember_chat(buffer, event)
+            if event.chat not in buffer.cursor.direct:
+                buffer.cursor.direct[event.chat] = ChatProgress(buffer.cursor.began, event.created)
+                await buffer.store()
         with anyio.CancelScope(deadline=self._hold_until):
             await self._catch_up_done.wait()
         translator = await self.translator()
         return [arrival for each in events for arrival in translator.event(each)]
-
-    async def _remember_chat(self, buffer: ArrivalBuffer, message: Message) -> None:
-        if message.chat not in buffer.cursor.direct:
-            buffer.cursor.direct[message.chat] = ChatProgress(buffer.cursor.began, message.created)
-            await buffer.store()
 
     async def event(self, payload: bytes) -> bool:
         """Store an event. Returns False if Feishu should send it again."""

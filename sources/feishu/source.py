@@ -20,7 +20,6 @@ from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, 
 if TYPE_CHECKING:
     from sources.feishu.api import Api
     from sources.feishu.connection import LongConnection
-    from sources.feishu.history import History
     from sources.feishu.receiver import Receiver
 
 _MAX_TOPIC_MESSAGES: Final = 200
@@ -60,7 +59,8 @@ class FeishuSource(Source):
         translator = Translator(self.name, self._settings, self._bot)
         envelope = parse(record, Envelope)
         if envelope.header or envelope.type:
-            return translator.event(read_event(envelope, self._settings.app_id))
+            event = read_event(envelope, self._settings.app_id)
+            return translator.event(event) if event else []
         try:
             message = read_item(record)
         except BadInput as error:
@@ -114,7 +114,9 @@ class FeishuSource(Source):
         where = ChatThread.of(self.name, thread)
         if where is None or self._api is None or not self.listens(thread):
             return ()
-        history = self._history(wait_out_limits=False)
+        from sources.feishu.history import History
+
+        history = History(self._api)
         if where.root is None:
             messages = await history.latest(where.chat, _MAX_DIRECT_MESSAGES)
         elif root := await history.message(where.root):
@@ -128,7 +130,9 @@ class FeishuSource(Source):
 
     async def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
         """Reads the configured groups one after another, each with the topics that started after `since`."""
-        history, translator = self._history(wait_out_limits=True), await self._translator()
+        from sources.feishu.history import History
+
+        history, translator = History(self._require_api(), wait=anyio.sleep), await self._translator()
         reached = msgspec.json.decode(cursor, type=dict[str, int]) if cursor else {}
         for chat in self._settings.chats:
             start = max(milliseconds(since), reached.get(chat, 0))
@@ -157,11 +161,6 @@ class FeishuSource(Source):
     async def _translator(self) -> Translator:
         self._bot = self._bot or (await self._require_api().bot()).open_id
         return Translator(self.name, self._settings, self._bot)
-
-    def _history(self, *, wait_out_limits: bool) -> "History":
-        from sources.feishu.history import History
-
-        return History(self._require_api(), wait=anyio.sleep if wait_out_limits else None)
 
     def _require_api(self) -> "Api":
         if self._api is None:

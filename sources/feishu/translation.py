@@ -52,11 +52,9 @@ class Translator:
         self._settings = settings
         self._bot = bot
 
-    def event(self, event: Message | Recall | None) -> list[Arrival]:
+    def event(self, event: Message | Recall) -> list[Arrival]:
         if isinstance(event, Message):
-            return self.messages([event], direct=bool(event.direct))
-        if event is None:
-            return []
+            return self.messages([event], direct=event.direct)
         # A recall says neither which Thread its message was in nor what kind of chat this is.
         root = event.message_id if event.chat_id in self._settings.chats else None
         return [self._recall(ChatThread(event.chat_id, root), event.message_id, event.recall_time)]

@@ -7,9 +7,8 @@ from typing import Final
 import anyio
 import anyio.to_thread
 
-from sources.github.client import Client
+from sources.github.client import Client, Endpoints
 from sources.github.defusing import defuse, marker
-from sources.github.endpoints import Endpoints, current_name
 from sources.github.payloads import Comment, Connection, GraphQLObject, Identified
 from sources.github.refusals import GitHubRefusal, ignore_refusal
 from sources.github.threads import ThreadKey, parse_thread
@@ -65,9 +64,9 @@ class GitHubChannel(Channel):
             try:
                 await self._post_once(thread, reply)
             except GitHubRefusal as refusal:
-                api = Endpoints(self._client, thread.repository)
+                api = self._client.endpoints(thread.repository)
                 # A transferred issue redirects, but its comments are not found.
-                if refusal.status != 404 or (moved := await current_name(api, thread)) == thread:
+                if refusal.status != 404 or (moved := await api.current_name(thread)) == thread:
                     raise
                 await self._post_once(moved, reply)
 
@@ -82,24 +81,25 @@ class GitHubChannel(Channel):
 
     async def _resolve(self, pull: ThreadKey, first_comment: str) -> None:
         # Only the REST API is documented to follow a repository's rename.
-        name = (await Endpoints(self._client, pull.repository).repository()).full_name
+        name = (await self._client.endpoints(pull.repository).repository()).full_name
+        api = self._client.endpoints(name)
         variables: dict[str, object] = dict(zip(("owner", "name"), name.split("/"), strict=True), number=pull.number)
         while True:
-            answer = await self._client.graphql(name, _REVIEW_THREADS, variables, _Data)
+            answer = await api.graphql(_REVIEW_THREADS, variables, _Data)
             if not (answer.repository and answer.repository.pull_request):
                 raise Undeliverable(f"GitHub no longer has {pull}")
             page = answer.repository.pull_request.review_threads
             for found in filter(None, page.nodes):
                 if any(comment and str(comment.full_database_id) == first_comment for comment in found.comments.nodes):
                     if not found.is_resolved:
-                        await self._client.graphql(name, _RESOLVE, {"id": found.id}, GraphQLObject)
+                        await api.graphql(_RESOLVE, {"id": found.id}, GraphQLObject)
                     return
             if not page.page_info.has_next_page:
                 return
             variables["after"] = page.page_info.end_cursor
 
     async def _post_once(self, thread: ThreadKey, reply: Outgoing) -> None:
-        api = Endpoints(self._client, thread.repository)
+        api = self._client.endpoints(thread.repository)
         if reply.maybe_sent and await self._was_posted(api, thread, reply):
             return
         comment = {"body": f"{marker(reply.key)}\n\n{await anyio.to_thread.run_sync(defuse, reply.text)}"}

@@ -4,11 +4,10 @@ from typing import Final
 
 from eventlog.findings import Finding
 from sources.github import ci
-from sources.github.client import Client
+from sources.github.client import Client, Endpoints
 from sources.github.config import GitHubConfig
 from sources.github.credentials import App
 from sources.github.discovery import repositories_of
-from sources.github.endpoints import Endpoints
 from sources.github.payloads import Issue, Payload, Repository
 from sources.github.refusals import ignore_refusal
 from sources.port import Later, SourceError
@@ -85,7 +84,7 @@ async def _check_entry(subject: str, client: Client, entry: str) -> list[Finding
         if repositories := await repositories_of(client, entry):
             return findings or [Finding("ok", subject, f"accessible repositories: {len(repositories)}")]
         return [*findings, Finding("problem", subject, "the credentials have access to no repository of this owner")]
-    api = Endpoints(client, entry)
+    api = client.endpoints(entry)
     with ignore_refusal(404):
         repository = await api.repository()
         return findings or await _check_repository(subject, api, repository) or [Finding("ok", subject, "accessible")]
@@ -100,10 +99,10 @@ async def _check_repository(subject: str, api: Endpoints, repository: Repository
         findings.append(Finding("problem", subject, "it is archived, so nothing can be written to it"))
     elif not isinstance(api.client.credentials, App) and not (repository.permissions and repository.permissions.push):
         findings.append(Finding("problem", subject, "the bot cannot push branches; give its account write access"))
-    await api.client.get(api.name, api.url("/issues", per_page=1), list[Issue])
+    await api.page(api.url("/issues", per_page=1), list[Issue])
     if not await _has_pull_requests(api):
         findings.append(Finding("warning", subject, "pull requests are turned off, so the agent cannot open one there"))
-    await api.client.graphql(api.name, "query Viewer { viewer { login } }", {}, Payload)
+    await api.graphql("query Viewer { viewer { login } }", {}, Payload)
     with ignore_refusal(404):
         await ci.results(api, await api.head(repository.default_branch or ""))
     forbidden = {kind for name, kind in api.client.forbidden if name == api.name}
@@ -114,6 +113,6 @@ async def _check_repository(subject: str, api: Endpoints, repository: Repository
 
 async def _has_pull_requests(api: Endpoints) -> bool:
     with ignore_refusal(404):
-        await api.client.get(api.name, api.url("/pulls", per_page=1), list[Issue])
+        await api.page(api.url("/pulls", per_page=1), list[Issue])
         return True
     return False

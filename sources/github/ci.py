@@ -7,8 +7,8 @@ from typing import Final, TypeGuard, TypeVar
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.endpoints import Endpoints
-from sources.github.payloads import Check, CommitStatus, Integration, Payload
+from sources.github.client import Endpoints
+from sources.github.payloads import Check, CommitStatus, Integration, Output, Payload
 from sources.github.refusals import ignore_refusal
 from sources.github.translation import FAILED_CONCLUSIONS, Translator
 from sources.port import SourceError
@@ -45,26 +45,24 @@ async def results(api: Endpoints, commit: str) -> Results:
 
 
 async def failures(api: Endpoints, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
-    found = await without_outsiders(api, translator, await with_timeouts(api, await results(api, commit)))
+    found = await confirmed(api, translator, await results(api, commit))
     return [arrival for result in found if (arrival := translator.failure(result, commit, number))]
 
 
-async def with_timeouts(api: Endpoints, found: Results) -> Results:
-    """An Actions job that ran out of time ends as `cancelled`. Only an annotation tells it from any other such job."""
+async def confirmed(api: Endpoints, translator: Translator, found: Results, *, of_fork: bool = False) -> Results:
+    """Look up what the results do not say themselves: which jobs timed out, and which an outsider started."""
+    # An Actions job that ran out of time ends as `cancelled`. Only an annotation tells it from any other such job.
     failed = {each.suite for each in found if _is_job(each, *FAILED_CONCLUSIONS)}
-    return [
+    found = [
         replace(each, conclusion="timed_out")
         if _is_job(each, "cancelled") and each.suite not in failed and await _timed_out(api, each)
         else each
         for each in found
     ]
-
-
-async def without_outsiders(api: Endpoints, translator: Translator, found: Results) -> Results:
-    """Drop results that an outsider started. A stranger's fork or comment can add results to any commit."""
     job = next((each for each in found if _is_job(each, *FAILED_CONCLUSIONS)), None)
-    if job is None or not translator.repository.is_public:
+    if job is None or of_fork or not translator.repository.is_public:
         return found
+    # Drop results that an outsider started. A stranger's fork or comment can add results to any commit.
     suites = {run.suite for run in await _runs(api, job.head_sha) if translator.is_started_by_outsider(run)}
     return [each for each in found if not (isinstance(each, Check) and each.suite in suites)]
 
@@ -74,14 +72,16 @@ async def explained_failures(
 ) -> list[Arrival]:
     """One Arrival for each failed check, with its output and the end of its log."""
     explained: list[Arrival] = []
-    found = await with_timeouts(api, await results(api, commit))
-    for result in found if of_fork else await without_outsiders(api, translator, found):
+    for result in await confirmed(api, translator, await results(api, commit), of_fork=of_fork):
         if failure := translator.failure(result, commit, number):
-            details = [result.description] if isinstance(result, CommitStatus) else _output(result)
-            if isinstance(result, Check) and result.app == _ACTIONS and len(explained) < _MAX_LOGS:
-                details.append(await _log_tail(api, result.id))
+            if isinstance(result, CommitStatus):
+                kind, details = "status", [result.description]
+            else:
+                output = result.output or Output()
+                kind, details = "check", [output.title, (output.summary or "")[:_TAIL_CHARACTERS]]
+                if result.app == _ACTIONS and len(explained) < _MAX_LOGS:
+                    details.append(await _log_tail(api, result.id))
             text = "\n\n".join(filter(None, [failure.text, *details]))
-            kind = "status" if isinstance(result, CommitStatus) else "check"
             explained.append(replace(failure, key=f"{translator.source}:{kind}-{result.id}-log", text=text))
     return explained
 
@@ -119,10 +119,6 @@ async def _jobs(api: Endpoints, commit: str) -> list[Check]:
         for page in await _if_allowed(api, "actions", f"/actions/runs/{run.id}/jobs", _Listing) or ()
         for job in page.jobs
     ]
-
-
-def _output(check: Check) -> list[str | None]:
-    return [check.output.title, (check.output.summary or "")[:_TAIL_CHARACTERS]] if check.output else []
 
 
 async def _log_tail(api: Endpoints, job: int) -> str:

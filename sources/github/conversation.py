@@ -8,8 +8,8 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
+from sources.github.client import Endpoints
 from sources.github.edits import renames, same_person
-from sources.github.endpoints import Endpoints
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review, User, UserText
 from sources.github.translation import Handover, Translator, without_sender
 

@@ -71,16 +71,16 @@ class App:
         raise GitHubRefusal(404, f"the App is not installed on {repository}")
 
     async def token(self, transport: "Transport", repository: str) -> str:
-        issued = self._tokens.get(_owner(repository))
+        issued = self._tokens.get(owner_of(repository))
         if issued is None or issued.expires_at - transport.now < _RENEW_BEFORE:
             path = f"/app/installations/{(await self.installation(transport, repository)).id}/access_tokens"
-            issued = self._tokens[_owner(repository)] = await self._fetch(transport, "POST", path, _InstallationToken)
+            issued = self._tokens[owner_of(repository)] = await self._fetch(transport, "POST", path, _InstallationToken)
             self._issued = [*(old for old in self._issued if old.expires_at > transport.now), issued]
         return issued.token
 
     def discard(self, repository: str) -> None:
         """Forget a token that GitHub no longer accepts."""
-        self._tokens.pop(_owner(repository), None)
+        self._tokens.pop(owner_of(repository), None)
 
     def secrets(self) -> list[str]:
         tokens = [form for issued in self._issued for form in (issued.token, basic_auth(issued.token))]
@@ -126,5 +126,5 @@ def basic_auth(token: str) -> str:
     return b64encode(f"x-access-token:{token}".encode(errors="surrogateescape")).decode()
 
 
-def _owner(repository: str) -> str:
+def owner_of(repository: str) -> str:
     return repository.partition("/")[0].lower()

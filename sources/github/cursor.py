@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from typing import Final
 
 import msgspec
-from msgspec.structs import replace
 
 OVERLAP: Final = timedelta(minutes=2)
 """Each round reads this much again: times are whole seconds, and a change can appear after a newer one."""
@@ -18,7 +17,7 @@ class ListingProgress(msgspec.Struct, frozen=True, kw_only=True):
     newest: datetime
 
 
-class Position(msgspec.Struct, frozen=True, kw_only=True):
+class Position(msgspec.Struct, kw_only=True):
     """How far one repository has been read."""
 
     name: str
@@ -64,9 +63,9 @@ class Cursor(msgspec.Struct, kw_only=True):
         # A time in the future would hide all that is written until then.
         self.entries = {entry: min(since, now) for entry, since in self.entries.items()}
         self.listed_at = self.listed_at and min(self.listed_at, now)
-        for repository_id, position in self.positions.items():
+        for position in self.positions.values():
             if position.floor > now or position.start > now:
-                self.positions[repository_id] = replace(position, floor=min(position.floor, now), newest=now)
+                position.floor, position.newest = min(position.floor, now), now
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

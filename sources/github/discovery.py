@@ -2,9 +2,8 @@
 
 from datetime import datetime
 
-from sources.github.client import Client
+from sources.github.client import Client, timestamp
 from sources.github.credentials import App
-from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Payload, Repository
 from sources.github.refusals import ignore_refusal
 
@@ -21,20 +20,20 @@ async def configured(client: Client) -> list[Repository]:
     found = []
     for entry in client.settings.repositories:
         many = entry.endswith("/*")
-        found += await repositories_of(client, entry) if many else [await Endpoints(client, entry).repository()]
+        found += await repositories_of(client, entry) if many else [await client.endpoints(entry).repository()]
     return found
 
 
 async def repositories_of(client: Client, entry: str) -> list[Repository]:
     """The owner's repositories that the credentials were given access to."""
-    url = client.transport.url
+    api, url = client.endpoints(entry), client.transport.url
     if isinstance(client.credentials, App):
-        granted = client.pages(entry, url("/installation/repositories"), _InstallationRepositories)
+        granted = api.each_page(url("/installation/repositories"), _InstallationRepositories)
         found = [repository async for page in granted for repository in page.content.repositories]
     else:
-        own = client.pages(entry, url("/user/repos"), list[Repository])
+        own = api.each_page(url("/user/repos"), list[Repository])
         found = [repository async for page in own for repository in page.content]
-    return [repository for repository in found if is_under(entry, repository) and not repository.archived]
+    return [repository for repository in found if is_under(entry, repository.full_name) and not repository.archived]
 
 
 async def notified(client: Client, entry: str, since: datetime) -> tuple[list[Repository], int]:
@@ -46,11 +45,11 @@ async def notified(client: Client, entry: str, since: datetime) -> tuple[list[Re
         day = since.replace(hour=0, minute=0, second=0)
         url = client.transport.url("/notifications", all="true", participating="true", since=timestamp(day))
         with ignore_refusal(403, 404):
-            async for page in client.pages(entry, url, list[_Notification]):
-                found += [item.repository for item in page.content if is_under(entry, item.repository)]
+            async for page in client.endpoints(entry).each_page(url, list[_Notification]):
+                found += [item.repository for item in page.content if is_under(entry, item.repository.full_name)]
                 wait = int(page.headers.get("x-poll-interval", wait))
     return found, wait
 
 
-def is_under(entry: str, repository: Repository) -> bool:
-    return repository.full_name.lower().startswith(entry.lower().removesuffix("*"))
+def is_under(entry: str, name: str) -> bool:
+    return name.lower().startswith(entry.lower().removesuffix("*"))

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from sources.github.endpoints import Endpoints
+from sources.github.client import Endpoints
 from sources.github.payloads import Connection, Edit, GraphQLObject, Issue, IssueEvent, Time, User, UserText
 from sources.github.refusals import ignore_refusal
 
@@ -33,8 +33,7 @@ _FROM_THE_START: Final = datetime.fromtimestamp(0, UTC)
 _LOST: Final = "(This text was edited later, and the earlier version cannot be read.)"
 
 
-class _Editor(GraphQLObject, frozen=True):
-    login: str
+class _Editor(User, frozen=True):
     type: str = msgspec.field(name="__typename", default="User")
 
 
@@ -57,10 +56,8 @@ class _EditedText(GraphQLObject, frozen=True):
         if self.last_edited_at is None:
             return []
         history = self.user_content_edits or Connection()
-        revisions = [(self.last_edited_at, self.editor), *((r.edited_at, r.editor) for r in history.nodes if r)]
-        if history.page_info.has_next_page:
-            revisions.append((self.last_edited_at, None))
-        return [Edit(at, User(login=by.login, type=by.type) if by else None) for at, by in revisions]
+        edits = [Edit(self.last_edited_at, self.editor), *(Edit(r.edited_at, r.editor) for r in history.nodes if r)]
+        return [*edits, Edit(self.last_edited_at, None)] if history.page_info.has_next_page else edits
 
 
 class _EditedTexts(GraphQLObject, frozen=True):
@@ -107,7 +104,7 @@ async def edits_of(api: Endpoints, texts: Sequence[UserText]) -> dict[str, list[
     ids = [id for id in states if id not in found]
     with ignore_refusal(403, 404):
         for start in range(0, len(ids), _BATCH):
-            answer = await api.client.graphql(api.name, _EDITORS, {"ids": ids[start : start + _BATCH]}, _EditedTexts)
+            answer = await api.graphql(_EDITORS, {"ids": ids[start : start + _BATCH]}, _EditedTexts)
             if len(cache) > _MAX_CACHED_TEXTS:
                 cache.clear()
             for node in answer.nodes:
@@ -120,14 +117,14 @@ async def versions_of(api: Endpoints, written: UserText, events: Sequence[IssueE
     """None if GitHub does not give the earlier versions."""
     node = None
     with ignore_refusal(403, 404):
-        (node,) = (await api.client.graphql(api.name, _BODIES, {"ids": [written.node_id]}, _EditedTexts)).nodes
+        (node,) = (await api.graphql(_BODIES, {"ids": [written.node_id]}, _EditedTexts)).nodes
     if node is None:
         return None
     history, body = node.user_content_edits or Connection(), written.body or ""
     bodies = [(r.edited_at, _LOST if r.deleted_at else r.diff or "") for r in reversed(history.nodes) if r]
     if not bodies:
-        return Versions(written, [(_FROM_THE_START, body)], renames(written, events))
-    if history.page_info.has_next_page:
+        bodies = [(_FROM_THE_START, body)]
+    elif history.page_info.has_next_page:
         bodies.insert(0, (_FROM_THE_START, _LOST))
     # GitHub does not promise that `diff` holds whole texts.
     whole = any(text in (body, _LOST) for _, text in bodies)

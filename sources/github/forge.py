@@ -4,11 +4,10 @@ from urllib.parse import urlsplit
 
 import anyio.to_thread
 
-from sources.github.client import Client
+from sources.github.client import Client, Endpoints
 from sources.github.credentials import basic_auth
 from sources.github.defusing import defuse, defuse_title
 from sources.github.discovery import configured
-from sources.github.endpoints import Endpoints
 from sources.github.forks import facts_at
 from sources.github.payloads import Issue, Repository
 from sources.github.refusals import GitHubRefusal, ignore_refusal
@@ -23,7 +22,7 @@ class GitHubForge:
         self._client = client
 
     async def remote(self, place: str, thread: str | None, request: Request) -> Remote:
-        api = Endpoints(self._client, repository_at(place))
+        api = self._client.endpoints(repository_at(place))
         repository = await api.repository()
         base, start = repository.default_branch, None
         number = parse_thread(thread).number if thread else None
@@ -42,8 +41,8 @@ class GitHubForge:
         return Remote(url=self._clone_url(repository), authorization=authorization, base=base, start=start)
 
     async def propose(self, proposal: Proposal) -> Opened:
-        repository = await Endpoints(self._client, repository_at(proposal.place)).repository()
-        api = Endpoints(self._client, repository.full_name)
+        repository = await self._client.endpoints(repository_at(proposal.place)).repository()
+        api = self._client.endpoints(repository.full_name)
         if not repository.has_pull_requests:
             raise SourceError(f"pull requests are turned off in {api.name}; turn them on in its settings")
         texts = await anyio.to_thread.run_sync(_title_and_body, proposal)
@@ -58,7 +57,7 @@ class GitHubForge:
     async def is_public(self, place: str) -> bool | None:
         name = repository_at(place)
         with ignore_refusal(*(() if self._client.settings.covers(name) else (404,))):
-            return (await Endpoints(self._client, name).repository()).is_public
+            return (await self._client.endpoints(name).repository()).is_public
         return None
 
     async def public_places(self) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.endpoints import Endpoints
+from sources.github.client import Endpoints
 from sources.github.payloads import Branch, Issue, Payload, Sha, Time
 from sources.github.refusals import GitHubRefusal
 from sources.github.translation import Translator
@@ -66,7 +66,7 @@ async def _pushes(api: Endpoints, head: Branch) -> Sequence[_Push]:
     url = api.client.transport.url(path, ref=ref, per_page=_LATEST_PUSHES)
     try:
         # With this repository's token: an App is not installed on the fork.
-        pushes = (await api.client.get(api.name, url, tuple[_Push, ...])).content
+        pushes = (await api.client.endpoints(api.name).page(url, tuple[_Push, ...])).content
     except GitHubRefusal:
         # The bot may have no access to a private fork. Then only the time of its last push to any branch is known.
         return [_Push(head.sha, head.repo.pushed_at)] if head.repo.pushed_at else ()

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github.ci import explained_failures
-from sources.github.client import Client
+from sources.github.client import Client, Endpoints, timestamp
 from sources.github.conversation import messages, verify_senders
 from sources.github.discovery import configured
 from sources.github.edits import edits_of
-from sources.github.endpoints import Endpoints, timestamp
 from sources.github.payloads import Edit, Issue, IssueEvent
 from sources.github.refusals import ignore_refusal
 from sources.github.threads import ThreadKey
@@ -30,7 +29,7 @@ class _Bookmark(msgspec.Struct, frozen=True):
 
 
 async def backstory(client: Client, thread: ThreadKey) -> list[Arrival]:
-    api = Endpoints(client, thread.repository)
+    api = client.endpoints(thread.repository)
     # Use the name that was asked for, even if the repository has been renamed.
     repository = replace(await api.repository(), full_name=thread.repository)
     translator = Translator(thread.source, client.settings, repository)
@@ -63,10 +62,10 @@ async def past(
     for repository in await configured(client):
         if repository.id in bookmark.done:
             continue
-        api, translator = Endpoints(client, repository.full_name), Translator(source, client.settings, repository)
+        api, translator = client.endpoints(repository.full_name), Translator(source, client.settings, repository)
         # Sorted by creation, because that order does not change while people use the repository.
         first = api.url("/issues", state="all", since=timestamp(since), sort="created", direction="asc")
-        async for page in client.pages(api.name, httpx.URL(bookmark.reading.get(repository.id, first)), list[Issue]):
+        async for page in api.each_page(httpx.URL(bookmark.reading.get(repository.id, first)), list[Issue]):
             arrivals = [
                 replace(arrival, only_if_watched=False)
                 for issue in page.content

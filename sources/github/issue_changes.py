@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
+from sources.github.client import Endpoints
 from sources.github.conversation import TimelineItem, handovers, is_handed_over, messages, verify_senders
 from sources.github.edits import Versions, edits_of, is_lost, renames, same_person, versions_of
-from sources.github.endpoints import Endpoints
 from sources.github.forks import may_start_work, with_heads
 from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.github.translation import Translator, without_sender

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
@@ -12,7 +13,6 @@ from msgspec.structs import replace
 from sources.github.client import Client
 from sources.github.cursor import OVERLAP, Cursor, Position
 from sources.github.discovery import is_under, notified, repositories_of
-from sources.github.endpoints import Endpoints, current_name
 from sources.github.issue_changes import LookupBudget
 from sources.github.payloads import Repository
 from sources.github.refusals import collect_errors, ignore_refusal
@@ -48,11 +48,25 @@ class Poller:
         self._failures: list[str] = []
 
     async def run(self) -> None:
-        await self.begin()
+        await self._begin()
         while True:
-            await anyio.sleep(await self.poll())
+            self._failures, self._scans = [], {}
+            pause = self._settings.poll_seconds
+            try:
+                with collect_errors(self._failures):
+                    await self._round()
+            except Later as later:
+                self._failures.insert(0, f"GitHub's rate limit is reached; reading resumes in {later.seconds:.0f} s")
+                pause = later.seconds
+            await self._commit()
+            self._quiet |= {repository_id: scan.quiet for repository_id, scan in self._scans.items()}
+            if self._failures:
+                await self._intake.failed("; ".join(list(dict.fromkeys(self._failures))[:_FAILURES_SHOWN]))
+            else:
+                await self._intake.caught_up()
+            await anyio.sleep(pause)
 
-    async def begin(self) -> None:
+    async def _begin(self) -> None:
         """Store the time from which each repository is read. It makes no request, so it works while GitHub is down."""
         since, cursor = self._started[0], Cursor.decode(await self._intake.cursor())
         if cursor is None:
@@ -66,24 +80,6 @@ class Poller:
         cursor.entries = {entry: cursor.entries[entry] for entry in entries if entry in cursor.entries}
         self._cursor = cursor
         await self._intake.receive((), cursor.encode())
-
-    async def poll(self) -> float:
-        """One round. Returns the seconds until the next."""
-        self._failures, self._scans = [], {}
-        pause = self._settings.poll_seconds
-        try:
-            with collect_errors(self._failures):
-                await self._round()
-        except Later as later:
-            self._failures.insert(0, f"GitHub's rate limit is reached; reading resumes in {later.seconds:.0f} s")
-            pause = later.seconds
-        await self._commit()
-        self._quiet |= {repository_id: scan.quiet for repository_id, scan in self._scans.items()}
-        if self._failures:
-            await self._intake.failed("; ".join(list(dict.fromkeys(self._failures))[:_FAILURES_SHOWN]))
-        else:
-            await self._intake.caught_up()
-        return pause
 
     async def _round(self) -> None:
         with collect_errors(self._failures):
@@ -118,7 +114,7 @@ class Poller:
         for entry, since in self._cursor.entries.items():
             if not entry.endswith("/*"):
                 with collect_errors(self._failures):
-                    repository = await Endpoints(self._client, entry).repository()
+                    repository = await self._client.endpoints(entry).repository()
                     found[repository.id] = repository
                     self._add_repository(repository, since)
                     self._renamed.add(repository.full_name.lower())
@@ -139,10 +135,10 @@ class Poller:
 
     async def _still_covered(self, repository_id: int, position: Position, owners: list[str]) -> Repository | None:
         """Look up a repository that no entry names. It is forgotten unless an `owner/*` covers it."""
-        if any(position.name.lower().startswith(owner.removesuffix("*")) for owner in owners):
+        if any(is_under(owner, position.name) for owner in owners):
             with ignore_refusal(404):
-                repository = await Endpoints(self._client, position.name, background=True).repository()
-                if repository.id == repository_id and any(is_under(owner, repository) for owner in owners):
+                repository = await self._client.endpoints(position.name, background=True).repository()
+                if repository.id == repository_id and any(is_under(owner, repository.full_name) for owner in owners):
                     return repository
         elif self._failures:
             # It may be a configured repository whose lookup just failed.
@@ -174,7 +170,7 @@ class Poller:
         for name, threads in _by_repository(await self._live()).items():
             if self._settings.covers(name) or name.lower() in self._renamed:
                 with collect_errors(self._failures), ignore_refusal(404):
-                    repository = await Endpoints(self._client, name).repository()
+                    repository = await self._client.endpoints(name).repository()
                     if repository.id in self._cursor.positions and repository.full_name == name:
                         await self._scan(repository).read_live(threads)
                         await self._commit(repository.id)
@@ -196,9 +192,9 @@ class Poller:
             return
         with collect_errors(self._failures):
             with ignore_refusal(403, 404, 410):
-                new = await current_name(Endpoints(self._client, old.repository, background=background), old)
+                new = await self._client.endpoints(old.repository, background=background).current_name(old)
             if new is not None and new != old:
-                ends = [await Endpoints(self._client, end.repository).repository() for end in (old, new)]
+                ends = [await self._client.endpoints(end.repository).repository() for end in (old, new)]
                 await self._intake.receive([moved(old, new, None, public=any(end.is_public for end in ends))])
             if new != old:
                 self._gone.add(old)
@@ -207,7 +203,7 @@ class Poller:
         name = scan.repository.full_name
         with collect_errors(self._failures):
             await scan.list_changes(self._return_to_live)
-        if changed := [str(ThreadKey(self._source, name, number)) for number in scan.changed]:
+        if changed := [str(ThreadKey(self._source, name, number)) for number in scan.position.pending]:
             watched = _by_repository(await self._intake.watched(changed))[name]
             await scan.read_changes(watched, self._return_to_live)
         if "ci" in self._settings.listen:
@@ -216,7 +212,7 @@ class Poller:
     def _scan(self, repository: Repository) -> RepositoryScan:
         if repository.id not in self._scans:
             self._scans[repository.id] = RepositoryScan(
-                Endpoints(self._client, repository.full_name),
+                self._client,
                 Translator(self._source, self._settings, repository),
                 self._cursor.positions[repository.id],
                 self._quiet.get(repository.id, set()),
@@ -232,7 +228,7 @@ class Poller:
             position = scan.position
             if scan.arrivals or position != positions[repository_id]:
                 arrivals = sorted(scan.arrivals, key=lambda arrival: arrival.sent_at or position.start)
-                cursor = replace(self._cursor, positions={**positions, repository_id: position})
+                cursor = replace(self._cursor, positions={**positions, repository_id: deepcopy(position)})
                 await self._intake.receive(arrivals, cursor.encode())
                 self._cursor = cursor
                 scan.arrivals.clear()

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime, timedelta
 from typing import Final
 
 import httpx
-from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.github import ci
+from sources.github.client import Client, Endpoints, timestamp
 from sources.github.cursor import ListingProgress, Position
-from sources.github.endpoints import Endpoints, timestamp
 from sources.github.issue_changes import IssueChanges, LookupBudget
 from sources.github.payloads import Comment, Issue
 from sources.github.refusals import GitHubRefusal, collect_errors, ignore_refusal
@@ -34,7 +34,7 @@ class RepositoryScan:
 
     def __init__(
         self,
-        api: Endpoints,
+        client: Client,
         translator: Translator,
         position: Position,
         quiet: QuietIssues,
@@ -44,30 +44,21 @@ class RepositoryScan:
         self.repository = translator.repository
         self.arrivals: list[Arrival] = []
         self.quiet: QuietIssues = set()
-        self._api, self._translator, self._was_quiet, self._failures = api, translator, quiet, failures
-        self._budget = budget
-        self._background_api = Endpoints(api.client, api.name, background=True)
-        self._position = replace(position, name=api.name)
-        self._seen, self._pending = dict(position.seen), dict(position.pending)
+        self._translator, self._was_quiet, self._failures, self._budget = translator, quiet, failures, budget
+        self._api = client.endpoints(self.repository.full_name)
+        self._background_api = client.endpoints(self.repository.full_name, background=True)
+        self.position = deepcopy(position)
+        self.position.name = self.repository.full_name
         self._live: set[int] = set()
         self._issues: dict[int, Issue] = {}
         self._comments: dict[int, dict[tuple[int, bool], Comment]] = defaultdict(dict)
         self._listed_from: datetime | None = None
         """Set if `_issues` and `_comments` hold all that changed since this time."""
 
-    @property
-    def position(self) -> Position:
-        return replace(self._position, seen=dict(self._seen), pending=dict(self._pending))
-
-    @property
-    def changed(self) -> list[int]:
-        return list(self._pending)
-
     async def read_live(self, threads: Mapping[int, WatchedThread]) -> None:
         """Fetch these Threads directly, so that a backlog does not delay messages to a live Ticket."""
         self._live = set(threads)
-        known = self._position.pull_requests
-        self._position = replace(self._position, pull_requests=known.intersection(threads))
+        self.position.pull_requests &= self._live
         for number, thread in threads.items():
             with collect_errors(self._failures), ignore_refusal(404, 410):
                 issue = await self._api.issue(number)
@@ -79,8 +70,9 @@ class RepositoryScan:
 
     async def list_changes(self, between_pages: Step) -> None:
         """List the issues that changed. An interrupted listing resumes at its next page."""
-        start, resumed = self._position.start, self._position.listing
-        listing = resumed or ListingProgress(feed=0, newest=self._position.newest)
+        position = self.position
+        start, resumed = position.start, position.listing
+        listing = resumed or ListingProgress(feed=0, newest=position.newest)
         # Where issues and pull requests are both turned off, GitHub has none of the feeds.
         feeds = _FEEDS if self.repository.has_issues or self.repository.has_pull_requests else ()
         for index, path in list(enumerate(feeds))[listing.feed :]:
@@ -92,33 +84,33 @@ class RepositoryScan:
                     next_page = str(page.next) if page.next else None
                     listing = ListingProgress(feed=index, next_page=next_page, newest=newest)
                     if page.next:
-                        self._position = replace(self._position, listing=listing)
+                        position.listing = listing
                         await between_pages()
             except GitHubRefusal as refusal:
                 # With pull requests turned off, their feed is not found.
                 if (path, refusal.status) != ("/pulls/comments", 404):
                     # The address of the next page may have expired.
-                    self._position = replace(self._position, listing=None)
+                    position.listing = None
                     raise
             listing = ListingProgress(feed=index + 1, newest=listing.newest)
-            if self._position.listing:
-                self._position = replace(self._position, listing=listing)
-        self._position = replace(self._position, newest=listing.newest, listing=None)
+            if position.listing:
+                position.listing = listing
+        position.newest, position.listing = listing.newest, None
         if not resumed:
             self._listed_from = start
-            kept = {*self._pending, *self._live, _DEFAULT_BRANCH}
-            self._seen = {number: handled for number, handled in self._seen.items() if number in kept}
+            kept = {*position.pending, *self._live, _DEFAULT_BRANCH}
+            position.seen = {number: handled for number, handled in position.seen.items() if number in kept}
 
     async def read_changes(self, watched: Mapping[int, WatchedThread], between_issues: Step) -> None:
         """An issue that cannot be read now stays pending, and does not block the others."""
         limited = None
-        for number in sorted(self._pending, key=lambda number: (number not in watched, number)):
+        for number in sorted(self.position.pending, key=lambda number: (number not in watched, number)):
             try:
                 with collect_errors(self._failures):
                     # It may have been deleted or moved since it was listed, or not be visible everywhere yet.
                     with ignore_refusal(404, 410):
                         await self._read_change(number, watched.get(number))
-                    self._pending.pop(number, None)
+                    self.position.pending.pop(number, None)
                 await between_issues()
             except Later as later:
                 # Continue: most of the other issues can be read from the listing, without another request.
@@ -131,8 +123,9 @@ class RepositoryScan:
         with ignore_refusal(404):
             commit = await self._background_api.head(self.repository.default_branch or "")
             found = await ci.failures(self._background_api, self._translator, commit, None)
-            failed = {each.key: each for each in found if each.sent_at and each.sent_at >= self._position.floor}
-            self.arrivals += [each for key, each in failed.items() if key not in self._seen.get(_DEFAULT_BRANCH, ())]
+            failed = {each.key: each for each in found if each.sent_at and each.sent_at >= self.position.floor}
+            seen = self.position.seen.get(_DEFAULT_BRANCH, ())
+            self.arrivals += [each for key, each in failed.items() if key not in seen]
             self._remember(_DEFAULT_BRANCH, frozenset(failed))
 
     def _feed(self, path: str, since: datetime) -> httpx.URL:
@@ -143,7 +136,7 @@ class RepositoryScan:
     def _note(self, items: Sequence[Issue] | Sequence[Comment], start: datetime) -> list[datetime]:
         """Returns when each issue changed. Issues are listed first, so no comment before those times is missed."""
         for item in items:
-            self._pending.setdefault(item.number, start)
+            self.position.pending.setdefault(item.number, start)
             if isinstance(item, Issue):
                 self._issues[item.number] = item
             else:
@@ -152,9 +145,9 @@ class RepositoryScan:
 
     async def _read_change(self, number: int, watched: WatchedThread | None) -> None:
         api = self._background_api
-        if number not in self._pending:
+        if number not in self.position.pending:
             return None
-        if self._pending[number] != self._listed_from:
+        if self.position.pending[number] != self._listed_from:
             return await self._read(api, await api.issue(number), watched, None)
         issue = self._issues.get(number) or await api.issue(number)
         recent, now = list(self._comments[number].values()), api.client.transport.now
@@ -169,8 +162,8 @@ class RepositoryScan:
         """If `comments` is None, they are fetched."""
         if issue.repository_name != api.name:
             return
-        number, position = issue.number, self._position
-        start, seen = self._pending.get(number, position.start), self._seen.get(number, frozenset())
+        number, position = issue.number, self.position
+        start, seen = position.pending.get(number, position.start), position.seen.get(number, frozenset())
         first_reading = watched and watched.pull_request and number not in position.pull_requests
         if first_reading:
             # People can write on a pull request before its Ticket has subscribed to it.
@@ -182,15 +175,15 @@ class RepositoryScan:
         )
         self.arrivals += await changes.read(comments)
         self._remember(number, frozenset(changes.handled))
-        self._pending.pop(number, None)
+        position.pending.pop(number, None)
         if first_reading:
-            self._position = replace(self._position, pull_requests=position.pull_requests | {number})
+            position.pull_requests |= {number}
 
     def _remember(self, number: int, handled: frozenset[str]) -> None:
         if handled:
-            self._seen[number] = handled
+            self.position.seen[number] = handled
         else:
-            self._seen.pop(number, None)
+            self.position.seen.pop(number, None)
 
     def _mark_if_quiet(self, state: tuple[int, datetime, int | None]) -> None:
         if self._api.client.transport.now - state[1] > _QUIET:

@@ -156,12 +156,11 @@ class GitHubSource(Source):
         if self._client is None or not possible or (check := job or event.check_suite) is None:
             return arrivals
         from sources.github import ci
-        from sources.github.endpoints import Endpoints
 
-        api = Endpoints(self._client, event.repository.full_name)
+        api = self._client.endpoints(event.repository.full_name)
         translator = self._translator(event)
         with suppress(SourceError, Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
-            found = await ci.without_outsiders(api, translator, await ci.with_timeouts(api, [check]))
+            found = await ci.confirmed(api, translator, [check])
             return possible if any(translator.failure(each, check.head_sha, None) for each in found) else ()
         return () if self._settings.poll_seconds else arrivals
 
@@ -178,10 +177,9 @@ class GitHubSource(Source):
         """The payload of a comment does not say what its pull request holds."""
         if self._client is None or not arrivals or any(arrival.notice for arrival in arrivals):
             return arrivals
-        from sources.github.endpoints import Endpoints
         from sources.github.forks import may_start_work, with_heads
 
-        api = Endpoints(self._client, event.repository.full_name)
+        api = self._client.endpoints(event.repository.full_name)
         with suppress(Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
             # A webhook can arrive before `listen` has set the Intake.
             if not self._intake or any(map(may_start_work, arrivals, await self._intake.standing(arrivals))):
@@ -192,10 +190,8 @@ class GitHubSource(Source):
         """The payload of a merge does not say who approved it."""
         if self._client is None or (pull := event.pull_request) is None:
             return merge
-        from sources.github.endpoints import Endpoints
-
         with suppress(SourceError, Later, TimeoutError), anyio.fail_after(_LOOKUP_SECONDS):
-            reviews = await Endpoints(self._client, event.repository.full_name).reviews(pull.number)
+            reviews = await self._client.endpoints(event.repository.full_name).reviews(pull.number)
             return [self._translator(event).closing(pull, event.sender, reviews)]
         # A stored Trigger cannot be amended, so leave it to polling, which gets the approvals too.
         return () if self._settings.poll_seconds else merge

@@ -36,9 +36,6 @@ class Translator:
     settings: GitHubConfig
     repository: Repository
 
-    def thread(self, number: int) -> str:
-        return str(ThreadKey(self.source, self.repository.full_name, number))
-
     def is_our_bot(self, user: User | None) -> bool:
         return user is not None and self.settings.is_bot(user.login)
 
@@ -50,12 +47,15 @@ class Translator:
         if self.is_our_bot(written.user):
             return None
         body = written.body or ""
-        title = ""
         match written:
             case Comment(path=None):
-                draft = self._draft(issue, f"comment-{written.id}", body)
+                draft = self._draft(issue, written, f"comment-{written.id}", body)
             case Comment():
-                draft = self._review_comment(issue, written)
+                line = written.line or written.original_line
+                text = _paragraphs(body, f"(On {written.path}{f', line {line}' if line else ''})")
+                draft = self._draft(issue, written, f"review-comment-{written.id}", text)
+                facts = {"review_thread": str(written.in_reply_to_id or written.id)}
+                draft = replace(draft, settle=self.settings.settle_seconds, facts=facts)
             case Review():
                 verdict = written.state.lower()
                 # An approval without text asks for nothing, and a lone inline comment always comes with an empty
@@ -63,17 +63,13 @@ class Translator:
                 if verdict == "pending" or not (body.strip() or verdict == "changes_requested"):
                     return None
                 text = _paragraphs(body, f"(Review: {verdict.replace('_', ' ')})")
-                draft = replace(self._draft(issue, f"review-{written.id}", text), settle=self.settings.settle_seconds)
+                draft = self._draft(issue, written, f"review-{written.id}", text)
+                draft = replace(draft, settle=self.settings.settle_seconds)
             case _:
-                title = issue.title
                 draft = self._post(issue, "opened")
-        draft = replace(
-            draft,
-            sent_at=written.submitted_at if isinstance(written, Review) else written.created_at,
-            url=written.html_url,
-            opening_post=None if draft.opening else self.opening_post(issue),
-        )
-        if mentions(self.settings.login, body, title):
+        if not draft.opening:
+            draft = replace(draft, opening_post=self.opening_post(issue))
+        if mentions(self.settings.login, body, issue.title if draft.opening else ""):
             # With the mention in the key, an edit that adds it is a new Trigger and any other edit is a duplicate.
             draft = replace(draft, key=draft.key + _MENTION, addressed="mention", only_if_watched=False)
         else:
@@ -82,10 +78,7 @@ class Translator:
 
     def opening_post(self, issue: Issue) -> Arrival | None:
         """The title and body of `issue`, as context for a message. It is not itself a request."""
-        if self.is_our_bot(issue.user):
-            return None
-        post = replace(self._post(issue, "opened"), sent_at=issue.created_at, url=issue.html_url)
-        return with_sender(post, issue.user)
+        return None if self.is_our_bot(issue.user) else with_sender(self._post(issue, "opened"), issue.user)
 
     def handover(
         self,
@@ -121,7 +114,6 @@ class Translator:
             addressed="mention",
             only_if_watched=False,
             sent_at=at,
-            url=issue.html_url,
             facts={"request": how},
             opening_post=self.opening_post(issue),
         )
@@ -152,7 +144,6 @@ class Translator:
             opening=False,
             only_if_watched=True,
             sent_at=issue.closed_at,
-            url=issue.html_url,
             facts=_merge_facts(issue, reviews) if issue.is_merged else {},
         )
         return with_sender(replace(closing, key=closing.key + suffix), issue.merged_by or by)
@@ -204,12 +195,14 @@ class Translator:
             facts={"commit": commit},
         )
 
-    def _draft(self, issue: Issue, key: str, text: str, scope: str = "comments") -> Arrival:
+    def _draft(self, issue: Issue, written: UserText, key: str, text: str, scope: str = "comments") -> Arrival:
         return Arrival(
             key=f"{self.source}:{key}",
-            thread=self.thread(issue.number),
+            thread=str(ThreadKey(self.source, self.repository.full_name, issue.number)),
             scope=scope,
             text=text,
+            sent_at=written.submitted_at if isinstance(written, Review) else written.created_at,
+            url=written.html_url,
             labels=issue.label_names,
             public=self.repository.is_public,
             only_if_watched=scope not in self.settings.listen,
@@ -220,16 +213,7 @@ class Translator:
         key = f"{action}-{self.repository.id}-{issue.number}"
         scope = "pull_requests" if issue.is_pull_request else "issues"
         text = _paragraphs(as_title(issue.title), issue.body or "")
-        return replace(self._draft(issue, key, text, scope), opening=True)
-
-    def _review_comment(self, issue: Issue, comment: Comment) -> Arrival:
-        line = comment.line or comment.original_line
-        text = _paragraphs(comment.body or "", f"(On {comment.path}{f', line {line}' if line else ''})")
-        return replace(
-            self._draft(issue, f"review-comment-{comment.id}", text),
-            settle=self.settings.settle_seconds,
-            facts={"review_thread": str(comment.in_reply_to_id or comment.id)},
-        )
+        return replace(self._draft(issue, issue, key, text, scope), opening=True)
 
 
 def moved(old: ThreadKey, new: ThreadKey, by: User | None, *, public: bool) -> Arrival:

@@ -78,7 +78,6 @@ class WebhookEvent(_Action, frozen=True, kw_only=True):
     sha: Sha | None = None
     state: str = ""
     context: str = ""
-    description: str | None = None
     target_url: str | None = None
     updated_at: Time | None = None
     branches: tuple[BranchHead, ...] = ()
