@@ -266,3 +266,10 @@ def test_no_query_scans_a_table(tmp_path):
         ]
     place.close()
     assert {step[-1].split()[0] for plan in plans for step in plan} <= {"SEARCH", "USE"}
+
+
+def test_a_message_that_no_turn_read_before_the_stop_says_so(mandated):
+    mandated.run(message(1, 1, "alice", "@agent go"), message(2, 1, "carol", "with tests"))
+    mandated("stop", "T-1")
+
+    assert mandated.one("why", "inbox:2")["answer"].endswith("No turn has read it.")

@@ -183,6 +183,9 @@ class _Explainer:
             yield f"{key} is waiting to be judged{' again' if decision else ''}."
         elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
             yield self._owned()
+            inputs = self.state.triggers[self.trigger.trigger].inputs
+            if not any(self.state.inputs[inputs[id]].carried for id in self.owners):
+                yield "No turn has read it."
         elif decision is None:
             yield f"{key} was redacted before its Ticket had read it, so it started nothing."
         yield from self._hidden_text()
