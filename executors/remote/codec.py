@@ -17,7 +17,7 @@ from executors.settings import TemporalSettings
 _MIN_KEY_CHARACTERS: Final = 32
 _NONCE_BYTES: Final = 12
 # Change this whenever the messages change, so that releases which would misread each other cannot talk at all.
-_PROTOCOL: Final = b"mandated workers 2 "
+_PROTOCOL: Final = b"mandated workers 3 "
 
 
 def shared_key(settings: TemporalSettings, environ: Mapping[str, str]) -> bytes:

@@ -8,13 +8,12 @@ from typing import Final, TypeVar
 from uuid import uuid4
 
 import anyio
-from msgspec.structs import replace
 from temporalio.client import ActivityHandle
 from temporalio.common import RetryPolicy
 
 from eventlog.masking import Secrets
 from executors.port import TurnResult
-from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, LastTurnQuery, Offer, Outcome
+from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, Offer
 from executors.remote.rpc import REQUEST, RpcServer
 from executors.remote.service_session import ServiceSession
 from executors.remote.temporal import WRONG_KEY, ActivityFailed, Temporal, TemporalUnavailable
@@ -55,7 +54,10 @@ class Dispatch:
         async with temporal.polling(server.queue, REQUEST.handled_by(server.respond)), server.running():
             try:
                 with server.lease:
-                    return self._result(await self._keep_trying(lambda: self._offer_turn(temporal)))
+                    result = await self._keep_trying(lambda: self._offer_turn(temporal))
+                    if result.outcome == "interrupted":
+                        session.transcript.note(f"interrupted: {result.cause}")
+                    return result
             except anyio.get_cancelled_exc_class():
                 with anyio.move_on_after(silence, shield=True):
                     await self._stop(temporal)
@@ -72,7 +74,7 @@ class Dispatch:
                 self._session.report_waiting(self._secrets.mask(str(cause)))
             await anyio.sleep(_RETRY_SECONDS)
 
-    async def _offer_turn(self, temporal: Temporal) -> Outcome:
+    async def _offer_turn(self, temporal: Temporal) -> TurnResult:
         """Try the worker that has the Ticket's workspace, then any."""
         previous, shared_queue = self._session.turn.number - 1, self._settings.task_queue
         last_turns = await ask_workers(temporal, self._offer.ticket, stop_at=previous) if previous else {}
@@ -88,7 +90,7 @@ class Dispatch:
             unanswered = f"none with a free slot listens to the task queue {shared_queue}"
             raise _NoWorker(_WAITING_CAUSES.get(failure.type, unanswered)) from None
 
-    async def _run_on(self, temporal: Temporal, queue: str) -> Outcome:
+    async def _run_on(self, temporal: Temporal, queue: str) -> TurnResult:
         self._activity = await temporal.start(
             RUN_TURN,
             self._offer,
@@ -114,13 +116,6 @@ class Dispatch:
                 await temporal.result(RUN_TURN, self._activity)
             self._session.transcript.note("stopped by the service")
 
-    def _result(self, outcome: Outcome) -> TurnResult:
-        result, transcript = outcome.result, self._session.transcript
-        cause = result.cause and result.cause.replace(outcome.transcript_path, str(transcript.path))
-        if result.outcome == "interrupted":
-            transcript.note(f"interrupted: {cause}")
-        return replace(result, cause=cause)
-
 
 async def ask_workers(temporal: Temporal, ticket: str = "T-0", stop_at: int | None = None) -> dict[str, int]:
     """The Ticket's last turn on each worker that answers. A standby that has taken over cannot know it otherwise."""
@@ -129,8 +124,9 @@ async def ask_workers(temporal: Temporal, ticket: str = "T-0", stop_at: int | No
 
     async def ask(worker: str) -> None:
         with suppress(ActivityFailed, TemporalUnavailable):
-            query, queue = LastTurnQuery(ticket), temporal.queue_of(worker)
-            handle = await temporal.start(LAST_TURN, query, queue, schedule_to_close_timeout=timeout)
+            handle = await temporal.start(
+                LAST_TURN, ticket, temporal.queue_of(worker), schedule_to_close_timeout=timeout
+            )
             last_turns[worker] = await temporal.result(LAST_TURN, handle)
             if last_turns[worker] == stop_at:
                 tasks.cancel_scope.cancel()

@@ -17,18 +17,8 @@ class Offer(msgspec.Struct, frozen=True):
     """The task queue on which the service answers the worker's calls during this turn."""
 
 
-class Outcome(msgspec.Struct, frozen=True):
-    result: TurnResult
-    transcript_path: str
-    """The worker's copy of the transcript, which the result's cause may mention."""
-
-
-class LastTurnQuery(msgspec.Struct, frozen=True):
-    ticket: TicketId
-
-
-RUN_TURN: Final = Activity("run-turn", Offer, Outcome)
-LAST_TURN: Final = Activity("last-turn", LastTurnQuery, int)
+RUN_TURN: Final = Activity("run-turn", Offer, TurnResult)
+LAST_TURN: Final = Activity("last-turn", TicketId, int)
 """The Ticket's last turn on one worker, or 0."""
 
 WORKER_FULL: Final = "WorkerFull"

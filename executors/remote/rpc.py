@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import count
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Final, TypeVar, TypeVarTuple, get_type_hints
 from uuid import uuid4
 
 import anyio
@@ -27,7 +27,7 @@ from executors.remote.temporal import Activity, ActivityFailed, Temporal, Tempor
 CHUNK_BYTES: Final = 500_000
 _RETRIES: Final = RetryPolicy(initial_interval=timedelta(seconds=0.2), backoff_coefficient=1)
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 T = TypeVar("T")
 
 
@@ -53,8 +53,8 @@ class RpcResponse(msgspec.Struct, frozen=True):
 
 class _Result(msgspec.Struct, frozen=True):
     value: Raw = Raw(msgpack.encode(None))
-    refusal: str | None = None
     error: str | None = None
+    is_refusal: bool = False
 
 
 REQUEST: Final = Activity("request", RpcRequest, RpcResponse)
@@ -70,8 +70,8 @@ class RpcClient:
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self.lease = anyio.move_on_after(temporal.settings.silence_seconds)
 
-    async def call(self, method: Callable[Concatenate[Any, P], Awaitable[T]], *args: P.args, **_: P.kwargs) -> T:
-        """Run `method` on the service, with positional arguments. Raises its Refusal or ExecutorError."""
+    async def call(self, method: Callable[[Any, *Args], Awaitable[T]], *args: *Args) -> T:
+        """Run `method` on the service. Raises its Refusal or ExecutorError."""
         name, data, received = method.__name__, msgpack.encode(args), bytearray()
         # The server remembers only the latest call of each method.
         async with self._locks[name]:
@@ -83,10 +83,8 @@ class RpcClient:
                 offset, size = offset + len(chunk), response.size
                 received += response.chunk
         result = msgpack.decode(received, type=_Result)
-        if result.refusal is not None:
-            raise Refusal(result.refusal)
         if result.error is not None:
-            raise ExecutorError(result.error)
+            raise (Refusal if result.is_refusal else ExecutorError)(result.error)
         value: T = msgpack.decode(result.value, type=get_type_hints(method)["return"])
         return value
 
@@ -171,9 +169,7 @@ class RpcServer:
         async with self._locks[name]:
             try:
                 result = _Result(Raw(msgpack.encode(await method(*arguments))))
-            except Refusal as refusal:
-                result = _Result(refusal=self._secrets.mask(str(refusal)))
-            except ExecutorError as error:
-                result = _Result(error=self._secrets.mask(str(error)))
+            except (Refusal, ExecutorError) as error:
+                result = _Result(error=self._secrets.mask(str(error)), is_refusal=isinstance(error, Refusal))
         call.result = msgpack.encode(result)
         call.done.set()

@@ -29,6 +29,8 @@ class Job(msgspec.Struct, frozen=True):
     """Its repository has neither an address nor a credential."""
     kind: str
     commit_settings: CommitSettings
+    transcript_path: str
+    """The service's copy of the transcript. A result's cause names this one, because the worker deletes its own."""
     restore: Commits | None
     """The Ticket's commits, if the service has newer ones than the worker."""
 
@@ -87,7 +89,7 @@ class ServiceSession:
         self._pack: BinaryIO | None = None
 
     def remote_methods(self) -> list[Callable[..., Any]]:
-        for_agent: list[Callable[..., Any]] = [self.call, self.read, self.skill, self.spent]
+        for_agent: list[Callable[..., Any]] = [self.call, self.host.read, self.host.skill, self.host.spent]
         return [self.claim, self.append_transcript, self.save_commits, self.fetch, self.read_pack, *for_agent]
 
     def warn(self, text: str) -> None:
@@ -121,20 +123,12 @@ class ServiceSession:
         if turn.repository and self.mirror:
             # The address goes too, because it can contain a credential.
             turn = replace(turn, repository=replace(turn.repository, url=self.mirror.folder.name, authorization=None))
-        return Job(turn, self.settings.kind, self.settings.commits, saved.commits if saved.turn > last_turn else None)
+        restore = saved.commits if saved.turn > last_turn else None
+        return Job(turn, self.settings.kind, self.settings.commits, str(self.transcript.path), restore)
 
     async def call(self, call: bytes) -> None:
         """The call comes as JSON, which unlike MessagePack can hold any number that an agent writes."""
         await self.host.call(msgspec.json.decode(call, type=dict[str, Any]))
-
-    async def read(self, thread: str) -> list[dict[str, Any]]:
-        return await self.host.read(thread)
-
-    async def skill(self, name: str) -> str:
-        return await self.host.skill(name)
-
-    async def spent(self, tokens: int) -> None:
-        await self.host.spent(tokens)
 
     async def append_transcript(self, lines: bytes) -> None:
         if lines:

@@ -143,7 +143,8 @@ class Temporal:
     async def result(self, kind: Activity[A, R], handle: ActivityHandle[bytes]) -> R:
         """Raises ActivityFailed."""
         with self._translating_errors():
-            return _decode(await handle.result(), kind.result)
+            data = await handle.result()
+        return _decode(data, kind.result)
 
     async def cancel(self, handle: ActivityHandle[bytes]) -> None:
         with self._translating_errors():
@@ -185,8 +186,6 @@ class Temporal:
             yield
         except ActivityFailureError as error:
             raise ActivityFailed(error.cause.type if isinstance(error.cause, ApplicationError) else None) from None
-        except ActivityFailed:
-            raise
         except TemporalError as error:
             raise TemporalUnavailable(f"Temporal at {self.settings.address} failed: {error}") from None
         except asyncio.CancelledError as error:

@@ -18,9 +18,9 @@ from filelock import FileLock, Timeout
 from temporalio import activity
 
 from executors.local import LocalExecutor
-from executors.port import ExecutorError, transcripts_of
+from executors.port import ExecutorError, TurnResult, transcripts_of
 from executors.remote.codec import shared_key
-from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, LastTurnQuery, Offer, Outcome
+from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, Offer
 from executors.remote.rpc import RpcClient
 from executors.remote.service_session import ServiceSession
 from executors.remote.temporal import HEARTBEAT_SECONDS, ActivityFailed, Temporal
@@ -79,18 +79,18 @@ class Worker:
         self._workspaces = worker_folder(local.home) / "workspaces"
         # The SDK limits each task queue separately, and turns come from two.
         self._slots = anyio.Semaphore(local.settings.slots)
-        self._mirror_locks: dict[str | None, anyio.Lock] = defaultdict(anyio.Lock)
+        self._replica_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._workspace_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._turns: dict[anyio.CancelScope, str] = {}
         """The Ticket of each turn, by the scope that ends it."""
         self._shutting_down = False
 
-    async def last_turn(self, query: LastTurnQuery) -> int:
-        last = last_turn_file(Workspace(self._workspaces / query.ticket)).read()
+    async def last_turn(self, ticket: str) -> int:
+        last = last_turn_file(Workspace(self._workspaces / ticket)).read()
         return last.turn if last else 0
 
-    async def run_turn(self, offer: Offer, *, wait_for_slot: bool = False) -> Outcome:
-        """If the activity is cancelled, this ends the agent and still returns an Outcome."""
+    async def run_turn(self, offer: Offer, *, wait_for_slot: bool = False) -> TurnResult:
+        """If the activity is cancelled, this ends the agent and still returns a result."""
         has_room = shutil.disk_usage(self._local.home).free >= self._local.min_free_bytes
         if self._shutting_down or not has_room or not (wait_for_slot or self._slots.value):
             raise ActivityFailed(WORKER_FULL)
@@ -135,7 +135,7 @@ class Worker:
         last, cutoff = file.read(), time.time() - max(self._local.settings.keep_days, 1) * 86_400
         return last is not None and last.handed_over and file.path.stat().st_mtime < cutoff
 
-    async def _run_in_slot(self, offer: Offer, work: anyio.CancelScope) -> Outcome:
+    async def _run_in_slot(self, offer: Offer, work: anyio.CancelScope) -> TurnResult:
         # Long enough for the turn of a service that died to free its slot.
         with anyio.move_on_after(self._silence) as waiting:
             await self._slots.acquire()
@@ -146,21 +146,19 @@ class Worker:
         finally:
             self._slots.release()
 
-    async def _claim_and_run(self, offer: Offer, work: anyio.CancelScope) -> Outcome:
+    async def _claim_and_run(self, offer: Offer, work: anyio.CancelScope) -> TurnResult:
         ticket, rpc, job = offer.ticket, RpcClient(self._temporal, offer.queue), None
         with rpc.lease:
-            job = await rpc.call(ServiceSession.claim, self._name, await self.last_turn(LastTurnQuery(ticket)))
+            job = await rpc.call(ServiceSession.claim, self._name, await self.last_turn(ticket))
             # The service has given up any earlier turn of this Ticket that still runs here.
             for other, other_ticket in self._turns.items():
                 if other_ticket == ticket and other is not work:
                     other.cancel()
-            number, repository = job.turn.number, job.turn.repository
-            logger.info("%s: turn %d begins", ticket, number)
-            mirror_lock = self._mirror_locks[repository.url if repository else None]
-            session = WorkerSession(self._local, rpc, job, mirror_lock)
-            outcome = await session.run_job(work, self._workspace_locks[ticket], self._silence)
-            logger.info("%s: turn %d %s", ticket, number, outcome.result.outcome.replace("_", " "))
-            return outcome
+            logger.info("%s: turn %d begins", ticket, job.turn.number)
+            session = WorkerSession(self._local, rpc, job, self._replica_locks)
+            result = await session.run_job(work, self._workspace_locks[ticket], self._silence)
+            logger.info("%s: turn %d %s", ticket, job.turn.number, result.outcome.replace("_", " "))
+            return result
         if job:
             kept = self._workspaces / ticket
             logger.warning("%s: the service fell silent, so the turn was ended; its work stays in %s", ticket, kept)

@@ -1,8 +1,8 @@
 """The worker's side of one turn: the local Executor, with its Host, mirror and transcript connected to the service."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 from uuid import uuid4
@@ -15,8 +15,7 @@ from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
 from executors.local import LocalExecutor
-from executors.port import ExecutorError, Repository, TurnResult
-from executors.remote.messages import Outcome
+from executors.port import ExecutorError, Host, Repository, TurnResult
 from executors.remote.rpc import RpcClient
 from executors.remote.service_session import Job, ServiceSession
 from executors.sandbox.processes import NotStarted
@@ -86,44 +85,39 @@ class Replica(Mirror):
 class WorkerSession(LocalExecutor):
     """It is also the turn's Host, and passes the agent's calls on to the service."""
 
-    def __init__(self, local: LocalExecutor, rpc: RpcClient, job: Job, mirror_lock: anyio.Lock) -> None:
+    def __init__(self, local: LocalExecutor, rpc: RpcClient, job: Job, locks: Mapping[str, anyio.Lock]) -> None:
         settings = replace(local.settings, commits=job.commit_settings)
         super().__init__(settings, local.home, local.environ, local.service_secrets, local.min_free_bytes)
         self._store = worker_folder(local.home)
-        self._rpc, self._job, self._mirror_lock = rpc, job, mirror_lock
+        self._rpc, self._job, self._replica_locks = rpc, job, locks
         self._ticket_workspace = self._workspace(job.turn.briefing.ticket)
         self._last_turn = last_turn_file(self._ticket_workspace)
         self._transcript_file = self._transcript_path(job.turn)
         self._checked_out = False
         self._saved: Commits | None = None
-        self._saving = anyio.Lock()
+        self._sent_bytes = 0
+        self._saving, self._sending = anyio.Lock(), anyio.Lock()
 
-    async def run_job(self, work: anyio.CancelScope, workspace_lock: anyio.Lock, silence: float) -> Outcome:
+    async def run_job(self, work: anyio.CancelScope, workspace_lock: anyio.Lock, silence: float) -> TurnResult:
         """Run the turn inside `work`. Even if that is cancelled, send the commits and the transcript afterwards."""
-        result = TurnResult("interrupted", "the worker was shut down, or lost contact with Temporal")
         if self._job.kind != self.settings.kind:
-            result = TurnResult("not_started", f'a worker lacks kind = "{self._job.kind}" under [executor]')
-            return Outcome(result, str(self._transcript_file))
-        ended, sent = anyio.Event(), anyio.Event()
-        async with anyio.create_task_group() as sending:
-            # Started first, because waiting for the lock must not look like silence.
-            sending.start_soon(self._send_transcript, silence / 5, ended, sent)
-            async with workspace_lock:
-                with work:
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(self._save_commits_every, silence)
-                        result = await self.run(self._job.turn, self)
-                        tasks.cancel_scope.cancel()
-                await self._save_commits()
-                ended.set()
-                await sent.wait()
-                # Only the service's copy may stay, because `redact` cannot erase this one.
-                self._transcript_file.unlink(missing_ok=True)
-                with suppress(OSError):
-                    self._transcript_file.parent.rmdir()
-                if self._checked_out:
-                    self._last_turn.write(LastTurn(self._job.turn.number, self._saved is None or bool(self._saved.tip)))
-        return Outcome(result, str(self._transcript_file))
+            return TurnResult("not_started", f'a worker lacks kind = "{self._job.kind}" under [executor]')
+        result = TurnResult("interrupted", "the worker was shut down, or lost contact with Temporal")
+        # Sending starts first, because waiting for the lock must not look like silence.
+        async with _repeating(self._send_transcript, silence / 5), workspace_lock:
+            with work:
+                async with _repeating(self._save_commits, silence):
+                    result = await self.run(self._job.turn, self)
+            await self._save_commits()
+            await self._send_transcript(is_last=True)
+            # Only the service's copy may stay, because `redact` cannot erase this one.
+            self._transcript_file.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._transcript_file.parent.rmdir()
+            if self._checked_out:
+                self._last_turn.write(LastTurn(self._job.turn.number, self._saved is None or bool(self._saved.tip)))
+        cause = result.cause and result.cause.replace(str(self._transcript_file), self._job.transcript_path)
+        return replace(result, cause=cause)
 
     async def call(self, call: dict[str, Any]) -> None:
         # Commits go first, so that no Report in the log describes commits that only this machine has.
@@ -132,34 +126,25 @@ class WorkerSession(LocalExecutor):
         await self._rpc.call(ServiceSession.call, msgspec.json.encode(call))
 
     async def read(self, thread: str) -> list[dict[str, Any]]:
-        return await self._rpc.call(ServiceSession.read, thread)
+        return await self._rpc.call(Host.read, thread)
 
     async def skill(self, name: str) -> str:
-        return await self._rpc.call(ServiceSession.skill, name)
+        return await self._rpc.call(Host.skill, name)
 
     async def spent(self, tokens: int) -> None:
-        await self._rpc.call(ServiceSession.spent, tokens)
+        await self._rpc.call(Host.spent, tokens)
 
-    async def _send_transcript(self, seconds: float, ended: anyio.Event, sent: anyio.Event) -> None:
+    async def _send_transcript(self, *, is_last: bool = False) -> None:
         """It calls even when there are no new lines. That is how each side knows that the other is still there."""
-        offset, is_last = 0, False
-        while not is_last:
-            with anyio.move_on_after(seconds):
-                await ended.wait()
-            new, is_last = b"", ended.is_set()
+        async with self._sending:
+            new = b""
             with suppress(FileNotFoundError), self._transcript_file.open("rb") as file:
-                file.seek(offset)
+                file.seek(self._sent_bytes)
                 new = file.read()
             # Whole lines, so that the service can mask its own secrets.
             lines = new if is_last else new[: new.rfind(b"\n") + 1]
             await self._rpc.call(ServiceSession.append_transcript, lines)
-            offset += len(lines)
-        sent.set()
-
-    async def _save_commits_every(self, seconds: float) -> None:
-        while True:
-            await anyio.sleep(seconds)
-            await self._save_commits()
+            self._sent_bytes += len(lines)
 
     async def _save_commits(self) -> None:
         repository = self._job.turn.repository
@@ -196,4 +181,17 @@ class WorkerSession(LocalExecutor):
         self._checked_out = True
 
     def _mirror(self, repository: Repository) -> Mirror:
-        return Replica(self._store, repository.url, self.environ, self._rpc, self._mirror_lock)
+        return Replica(self._store, repository.url, self.environ, self._rpc, self._replica_locks[repository.url])
+
+
+@asynccontextmanager
+async def _repeating(action: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            await anyio.sleep(seconds)
+            await action()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(repeat)
+        yield
+        tasks.cancel_scope.cancel()

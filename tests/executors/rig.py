@@ -82,13 +82,13 @@ class RecordingHost:
             raise Refusal("this Ticket does not own that message")
         self.calls.append(call)
 
-    async def read(self, thread):
+    async def read(self, thread: str) -> list[dict]:
         return [{"thread": thread, "text": "an older message"}]
 
-    async def skill(self, name):
+    async def skill(self, name: str) -> str:
         return f"the skill {name}"
 
-    async def spent(self, tokens):
+    async def spent(self, tokens: int) -> None:
         self.tokens += tokens
 
 
