@@ -80,7 +80,9 @@ def _show_what_could_not_run(installation: Installation) -> None:
 
 
 async def work_until_idle(context: Context, progress: Callable[[int], None]) -> Json:
-    from mandated.maintenance import requests  # noqa: F401  (the socket takes the requests that have been imported)
+    # The socket takes the requests that have been imported.
+    from mandated.maintenance import rebuilding  # noqa: F401
+    from mandated.maintenance.redact import erasing  # noqa: F401
     from mandated.service.passes import running
 
     def counts(state: Transaction) -> Json:

@@ -10,10 +10,8 @@ from cyclopts import Parameter
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import print_result, progress_bar
 from mandated.commands import control
-from mandated.maintenance import backups
+from mandated.maintenance import backups, rebuilding
 from mandated.maintenance import upgrade as upgrading
-from mandated.maintenance.rebuilding import differences
-from mandated.maintenance.requests import Rebuild
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
 from mandated.queries.policies import as_toml, policy_json
@@ -34,22 +32,21 @@ def rebuild(*, check: Check = False, reason: Reason = None, as_json: AsJson = Fa
     with home.log() as log:
         upgrading.require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
-        result = control.send(home, Rebuild(), advance)
-    backups.note(home, "rebuild", person(reason), result)
+        result = control.send(home, rebuilding.RebuildProjections(person=person(reason)), advance)
     print_result(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
     return 0
 
 
 def _check(home: Home, as_json: bool) -> int:
     with home.snapshot() as state, progress_bar("Comparing") as advance:
-        events = state.log.head().position
-        found = differences(state.connection, lambda position: advance(position, events))
-    lines = [f"{table}: {one_line(str(key))}" for table, key in found[:_NAMED]]
+        result = rebuilding.check(state.connection, advance)
+    events, found = result["events"], result["differences"]
+    lines = [f"{each['table']}: {one_line(str(each['key']))}" for each in found[:_NAMED]]
     lines += [f"These are the first {_NAMED}; --json has all."] * (len(found) > _NAMED)
     verdict = f"The projections match the log's {counted(events, 'event')}."
     if found:
         verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` fixes that."
-    print_result({"events": events, "differences": [each._asdict() for each in found]}, as_json, *lines, verdict)
+    print_result(result, as_json, *lines, verdict)
     return 1 if found else 0
 
 

@@ -21,7 +21,7 @@ DecisionId = Annotated[str | None, Parameter(help="Such as D-1. Without it, the 
 DryRun = Annotated[bool, Parameter(help="List the Decisions, and change nothing.")]
 
 
-def _send(home: Home, request: requests.Request, as_json: bool, done: str, already: str = "") -> None:
+def _send(home: Home, request: requests.WriteRequest, as_json: bool, done: str, already: str = "") -> None:
     """Prints `done`, or `already` if nothing changed. Both can name the result's fields, as in `{id}`."""
     result = control.send(home, request)
     print_result(result, as_json, (done if result["changed"] else already).format_map(result))

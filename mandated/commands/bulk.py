@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from mandated.commands import requests
+from mandated.commands.control import Send
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
@@ -54,7 +56,7 @@ class Skipped(Struct):
 class DecisionCommand:
     verb: str
     obstacle: Callable[[Snapshot, Decision], str | None]
-    request: Callable[[str, Person], requests.Request]
+    request: Callable[..., requests.WriteRequest]
 
     def select(self, state: Snapshot, wanted: DismissFilter) -> tuple[list[DecisionRow], list[Skipped]]:
         """The matching Decisions that the command can act on, and why it skips each of the others."""
@@ -72,29 +74,19 @@ class DecisionCommand:
             raise Refused(f"{decision.id} cannot be {self.verb}: {why}")
         return decision_row(state, decision)
 
-    def send_each(
-        self, rows: list[DecisionRow], person: Person, send: Callable[[requests.Request], Json]
-    ) -> tuple[list[Json], list[str]]:
+    def send_each(self, rows: list[DecisionRow], person: Person, send: Send) -> tuple[list[Json], list[str]]:
         """The results, and the messages of the refusals. One refusal does not stop the rest."""
         done, refused = [], []
         for row in rows:
             try:
-                done.append(send(self.request(row.id, person)))
+                done.append(send(self.request(decision=row.id, person=person)))
             except Refused as refusal:
                 refused.append(str(refusal))
         return done, refused
 
 
-DISMISS: Final = DecisionCommand(
-    "dismissed",
-    lambda _, decision: commands.dismissal_obstacle(decision),
-    lambda id, person: requests.Dismiss(decision=id, person=person),
-)
-REEVALUATE_ONE: Final = DecisionCommand(
-    "judged again", commands.reevaluation_obstacle, lambda id, person: requests.Reevaluate(decision=id, person=person)
-)
+DISMISS: Final = DecisionCommand("dismissed", lambda _, each: commands.dismissal_obstacle(each), requests.Dismiss)
+REEVALUATE_ONE: Final = DecisionCommand("judged again", commands.reevaluation_obstacle, requests.Reevaluate)
 REEVALUATE_MANY: Final = DecisionCommand(
-    "judged again",
-    commands.bulk_reevaluation_obstacle,
-    lambda id, person: requests.Reevaluate(decision=id, person=person, one_of_many=True),
+    "judged again", commands.bulk_reevaluation_obstacle, partial(requests.Reevaluate, one_of_many=True)
 )

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial, reduce
 from operator import or_
-from typing import Any, BinaryIO, Final, Protocol
+from typing import Any, BinaryIO, Final
 
 import anyio
 import msgspec
@@ -15,12 +15,13 @@ from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mandated.commands import tokens  # noqa: F401  (the socket takes the requests that have been imported)
-from mandated.commands.requests import Context, Request, Stop
+from mandated.commands.requests import Context, Stop, WriteRequest
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
+from mandated.queries.progress import Progress, unseen
 from mandated.service.stopping import NotRecorded, stop_later
 from mandated.service.writer import Writer
 
@@ -29,11 +30,7 @@ _REPORT_SECONDS: Final = 5
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
 _ASK_FOR_REPORT: Final = b"report"
 
-Progress = Callable[[int, int], None]
-
-
-class Send(Protocol):
-    def __call__(self, request: Request, progress: Progress | None = None) -> Any: ...
+Send = Callable[[WriteRequest], Any]
 
 
 class _Response(msgspec.Struct, omit_defaults=True):
@@ -67,22 +64,22 @@ def own_writer(home: Home) -> Iterator[Context]:
 
 
 @contextmanager
-def sender(home: Home, seconds: float | None = None) -> Iterator[Send]:
+def sender(home: Home, seconds: float | None = None, progress: Progress = unseen) -> Iterator[Send]:
     """`seconds` is how long to wait for a running service's answer."""
     with lock_or_socket(home) as held:
         if isinstance(held, socket.socket):
             held.settimeout(seconds)
             with held.makefile("rb") as answers:
-                yield partial(_send_to_service, held, answers)
+                yield partial(_send_to_service, held, answers, progress)
         else:
-            yield partial(perform, context_on(held, Installation(home, os.environ)))
+            yield partial(perform, context_on(held, Installation(home, os.environ)), progress=progress)
 
 
-def send(home: Home, request: Request, progress: Progress | None = None) -> Any:
+def send(home: Home, request: WriteRequest, progress: Progress = unseen) -> Any:
     if isinstance(request, Stop):
         return _send_stop(home, request)
-    with sender(home) as through:
-        return through(request, progress)
+    with sender(home, progress=progress) as through:
+        return through(request)
 
 
 def _send_stop(home: Home, stop: Stop) -> Any:
@@ -99,17 +96,14 @@ def _send_stop(home: Home, stop: Stop) -> Any:
         raise stop_later(home.path, stop.ticket, stop.person, cause) from None
 
 
-def perform(context: Context, request: Request, progress: Progress | None = None) -> Any:
+def perform(context: Context, request: WriteRequest, progress: Progress = unseen) -> Any:
     async def report(done: int, total: int) -> None:
-        if progress:
-            progress(done, total)
+        progress(done, total)
 
     return anyio.run(request.perform, context._replace(progress=report))
 
 
-def _send_to_service(
-    service: socket.socket, answers: BinaryIO, request: Request, progress: Progress | None = None
-) -> Any:
+def _send_to_service(service: socket.socket, answers: BinaryIO, progress: Progress, request: WriteRequest) -> Any:
     with suppress(ConnectionError):
         service.sendall(msgspec.json.encode(request) + b"\n")
         while (line := answers.readline()).endswith(b"\n"):
@@ -118,8 +112,7 @@ def _send_to_service(
                 raise Refused(response.error)
             if response.progress is None:
                 return response.result
-            if progress:
-                progress(*response.progress)
+            progress(*response.progress)
     raise NotReady("the service ended before it answered; check whether the command took effect, and run it again")
 
 
@@ -127,7 +120,7 @@ def _send_to_service(
 async def taking_commands(context: Context, conditions: Callable[[], object]) -> AsyncIterator[None]:
     """Answer on the home's socket. Only the lock's holder calls this, so any existing socket is stale."""
     home = context.installation.home
-    decoder = msgspec.json.Decoder(reduce(or_, _request_types(Request)))
+    decoder = msgspec.json.Decoder(reduce(or_, _request_types(WriteRequest)))
     home.socket.unlink(missing_ok=True)
     raw = socket.socket(socket.AF_UNIX)
     with socket_address(home) as address:
@@ -147,12 +140,15 @@ async def taking_commands(context: Context, conditions: Callable[[], object]) ->
             group.cancel_scope.cancel()
 
 
-def _request_types(base: type[Request]) -> list[type[Request]]:
+def _request_types(base: type[WriteRequest]) -> list[type[WriteRequest]]:
     return [kind for child in base.__subclasses__() for kind in _request_types(child) or [child]]
 
 
 async def _answer(
-    context: Context, conditions: Callable[[], object], decoder: "msgspec.json.Decoder[Request]", stream: SocketStream
+    context: Context,
+    conditions: Callable[[], object],
+    decoder: "msgspec.json.Decoder[WriteRequest]",
+    stream: SocketStream,
 ) -> None:
     async def reply(response: _Response) -> None:
         await stream.send(msgspec.json.encode(response) + b"\n")

@@ -34,7 +34,7 @@ class Context(NamedTuple):
     progress: Callable[[int, int], Awaitable[None]] = _ignore_progress
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", tag=True):
+class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", tag=True):
     async def perform(self, context: Context) -> Any:
         """Returns what JSON can carry."""
         return await context.writer.submit(self.transact)
@@ -43,7 +43,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, tag_field="request", ta
         raise TypeError(f"{type(self).__name__} must override `perform` or `transact`")
 
 
-class Receive(Request, frozen=True, kw_only=True):
+class Receive(WriteRequest, frozen=True, kw_only=True):
     source: str
     arrivals: list[Arrival]
     history: bool = False
@@ -55,19 +55,19 @@ class Receive(Request, frozen=True, kw_only=True):
         return msgspec.structs.asdict(await intake.receive(self.arrivals, self.cursor, self.person))
 
 
-class HistoryCursor(Request, frozen=True):
+class HistoryCursor(WriteRequest, frozen=True):
     source: str
 
     async def perform(self, context: Context) -> str | None:
         return await SourceIntake(context.writer, context.installation, self.source, history=True).cursor()
 
 
-class JudgeHistory(Request, frozen=True):
+class JudgeHistory(WriteRequest, frozen=True):
     async def perform(self, context: Context) -> Json:
         return msgspec.structs.asdict(await judge_some(context.writer, context.installation))
 
 
-class _OnTicket(Request, frozen=True):
+class _OnTicket(WriteRequest, frozen=True):
     ticket: str
     person: Person
 
@@ -83,7 +83,7 @@ class Retry(_OnTicket, frozen=True):
         return as_dict(ticket_view(state, commands.ticket_named(state, self.ticket))) | {"changed": True}
 
 
-class _OnDecision(Request, frozen=True):
+class _OnDecision(WriteRequest, frozen=True):
     decision: str
     person: Person
 
@@ -113,7 +113,7 @@ class SetLabel(_OnDecision, frozen=True):
         return self._run(state, commands.label(state, self.decision, self.label, self.person))
 
 
-class Withdraw(Request, frozen=True):
+class Withdraw(WriteRequest, frozen=True):
     reply: int
     person: Person
 
@@ -124,7 +124,7 @@ class Withdraw(Request, frozen=True):
         return as_dict(reply) | {"changed": state.position > before}
 
 
-class SetPaused(Request, frozen=True):
+class SetPaused(WriteRequest, frozen=True):
     paused: bool
     person: Person
 
@@ -134,7 +134,7 @@ class SetPaused(Request, frozen=True):
         return {"paused": self.paused, "changed": changed}
 
 
-class ApplyPolicy(Request, frozen=True):
+class ApplyPolicy(WriteRequest, frozen=True):
     policy: Policy
     origin: str
     person: Person
@@ -170,7 +170,7 @@ class ApplyPolicy(Request, frozen=True):
             )
 
 
-class SavePrompt(Request, frozen=True):
+class SavePrompt(WriteRequest, frozen=True):
     name: str
     text: str | None
     base: int

@@ -15,7 +15,7 @@ from eventlog import events
 from eventlog.instants import Instant
 from eventlog.store import Log, LoggedEvent
 from eventlog.untrusted import BadInput
-from mandated.commands.requests import Request
+from mandated.commands.requests import WriteRequest
 from mandated.engine.state import Person, Refused, actor_for
 from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
@@ -101,7 +101,7 @@ def checked_name(name: str) -> str:
     return name
 
 
-class CreateToken(Request, frozen=True):
+class CreateToken(WriteRequest, frozen=True):
     name: str
     role: Role
     digest: str
@@ -115,7 +115,7 @@ class CreateToken(Request, frozen=True):
         return {"name": self.name, "role": self.role, "created_at": state.now}
 
 
-class RevokeToken(Request, frozen=True):
+class RevokeToken(WriteRequest, frozen=True):
     name: str
     person: Person
 

@@ -14,10 +14,13 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from eventlog.store import Log
 from mandated.commands import tokens
-from mandated.engine.state import Refused
+from mandated.commands.requests import Context, WriteRequest
+from mandated.engine.state import Person, Refused
+from mandated.maintenance import backups
+from mandated.queries.answers import Json
+from mandated.queries.progress import Progress, unseen
 from mandated.service.writer import Writer
-from projections import rebuild as projections
-from projections.rebuild import Difference, FoldedPage, Rebuild
+from projections.rebuild import Difference, FoldedPage, Rebuild, differences
 
 _WORTH_A_PROCESS: Final = 50_000
 """With fewer events, starting a second process takes longer than folding them here."""
@@ -25,32 +28,39 @@ _WORTH_A_PROCESS: Final = 50_000
 Advance = Callable[[], Awaitable[None]]
 
 
-async def rebuild(writer: Writer, database: sa.URL, progress: Callable[[int, int], Awaitable[None]]) -> int:
-    """Returns the number of events folded."""
+class RebuildProjections(WriteRequest, frozen=True):
+    person: Person
 
-    async def advance() -> None:
-        await progress(shadow.position, max(total, shadow.position))
+    async def perform(self, context: Context) -> Json:
+        home, writer = context.installation.home, context.writer
 
-    if writer.rebuilding:
-        raise Refused("a rebuild is already running")
-    writer.rebuilding = True
-    try:
-        total = await writer.alone(lambda connection: Log(connection).head().position)
-        shadow = await writer.alone(Rebuild)
-        if total >= _WORTH_A_PROCESS:
-            await _fold_on_another_core(writer, shadow, database, advance)
-        while not await writer.alone(lambda _: shadow.step()):
-            await advance()
-        await writer.alone(tokens.delete_stray)
-    finally:
-        writer.rebuilding = False
-    return shadow.position
+        async def advance() -> None:
+            await context.progress(shadow.position, max(total, shadow.position))
+
+        if writer.rebuilding:
+            raise Refused("a rebuild is already running")
+        writer.rebuilding = True
+        try:
+            total = await writer.alone(lambda connection: Log(connection).head().position)
+            shadow = await writer.alone(Rebuild)
+            if total >= _WORTH_A_PROCESS:
+                await _fold_on_another_core(writer, shadow, home.database, advance)
+            while not await writer.alone(lambda _: shadow.step()):
+                await advance()
+            await writer.alone(tokens.delete_stray)
+        finally:
+            writer.rebuilding = False
+        result = {"events": shadow.position}
+        backups.note(home, "rebuild", self.person, result)
+        return result
 
 
-def differences(connection: sa.Connection, progress: Callable[[int], None]) -> list[Difference]:
-    """The rows that a rebuild would add, remove or change."""
-    stray = [Difference("tokens", name) for name in tokens.stray(connection)]
-    return projections.differences(connection, progress) + stray
+def check(connection: sa.Connection, progress: Progress = unseen) -> Json:
+    """The number of events, and the rows that a rebuild would add, remove or change."""
+    events = Log(connection).head().position
+    found = differences(connection, lambda position: progress(position, events))
+    found += [Difference("tokens", name) for name in tokens.stray(connection)]
+    return {"events": events, "differences": [each._asdict() for each in found]}
 
 
 async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:

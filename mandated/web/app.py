@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from inspect import iscoroutinefunction
 from typing import Final
 
 import anyio
@@ -106,9 +105,7 @@ class RequestGuard:
                 403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}"
             )
         arguments = await arguments_of(request, *route.arguments)
-        if iscoroutinefunction(route.handler):
-            result = await route.run(call, arguments)
-        elif route.urgent:
+        if route.urgent:
             result = route.run(call, arguments)
         else:
             pool = self._slow_pool if route.slow or past_moment(arguments) else self._quick_pool
@@ -117,7 +114,7 @@ class RequestGuard:
         if isinstance(result, requests.Stop) and database_error:
             home = self._state.home.path
             raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, database_error)
-        if isinstance(result, requests.Request):
+        if isinstance(result, requests.WriteRequest):
             result = await result.perform(self._state.context)
         return result if isinstance(result, Response) else json_response(result)
 

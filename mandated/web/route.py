@@ -60,7 +60,7 @@ class HttpRoute:
     share out the request's fields. If one of those fields is `at`, the state is that of the past.
 
     It returns an answer, a Response, or a command to be carried out. For the last two, `Annotated[Response, T]` tells
-    OpenAPI the answer's type. A handler that is not async runs in a worker thread.
+    OpenAPI the answer's type. Unless the route is urgent, the handler runs in a worker thread.
     """
 
     method: Literal["GET", "POST"]

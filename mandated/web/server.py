@@ -18,7 +18,6 @@ from mandated.home.failures import logger
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
 from mandated.home.lock import AlreadyRunning, is_serving
-from mandated.maintenance import requests  # noqa: F401  (the socket takes the requests that have been imported)
 from mandated.service import activity, notify
 from mandated.service.passes import running
 from mandated.web.app import build_app

@@ -9,7 +9,7 @@ from eventlog.policy import Policy
 from mandated.commands import requests
 from mandated.engine.redaction import redact
 from mandated.engine.state import Person
-from mandated.maintenance.requests import Rebuild
+from mandated.maintenance.rebuilding import RebuildProjections
 
 SOURCES = ("near", "far")
 OPERATOR = Person("operator")
@@ -139,4 +139,4 @@ def some_command(world):
         requests.JudgeHistory(),
         Erase(dice.choice([*world.referee.triggers][-4:] or [""])),
     ]
-    return Rebuild() if dice.random() < 0.02 else dice.choice(commands)
+    return RebuildProjections(person=OPERATOR) if dice.random() < 0.02 else dice.choice(commands)

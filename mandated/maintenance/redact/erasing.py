@@ -1,5 +1,6 @@
 """Erasing messages, and what quotes them, from the log's texts and the home's files."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from mandated.audit.redaction.search import RedactionSearch, TextLocation
-from mandated.commands.requests import Context, Request
+from mandated.commands.requests import Context, WriteRequest
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
 from mandated.home.folder import Home
@@ -31,7 +32,7 @@ SCRUB_SECONDS = 20
 _SHORTEST_WORD_BYTES: Final = 3
 
 
-class Redact(Request, frozen=True):
+class Redact(WriteRequest, frozen=True):
     keys: tuple[str, ...]
     person: Person
     words: tuple[str, ...] = ()
@@ -72,16 +73,23 @@ class Redact(Request, frozen=True):
     ) -> tuple[RedactionSearch, Consequences]:
         state.flush()
         search = search.caught_up(state)
-        if not (texts := list(state.log.salted_texts(search.texts))):
-            return search, Consequences([], [])
         readers = sorted(search.readers) if interrupt else []
         # The reason is stored, and must not repeat the erased words.
         quotes = search.quotations.found_in(self.person.reason or "")
         person = Person(self.person.actor, REDACTED) if quotes else self.person
-        consequences = state.run(redact(state, search.triggers, texts, readers, person))
-        state.log.erase(texts)
-        state.flush()
-        return search, consequences
+        return search, erase(state, search, search.texts, readers, person) or Consequences([], [])
+
+
+def erase(
+    state: Transaction, search: RedactionSearch, ids: Iterable[int], readers: list[str], person: Person
+) -> Consequences | None:
+    """Record the redaction and erase these texts. None if they are all erased already."""
+    if not (texts := list(state.log.salted_texts(ids))):
+        return None
+    consequences = state.run(redact(state, search.triggers, texts, readers, person))
+    state.log.erase(texts)
+    state.flush()
+    return consequences
 
 
 def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
@@ -171,7 +179,7 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
         skipped += [Path(f"{file}{suffix}") for file in (live, live.resolve()) for suffix in ("", "-wal", "-shm")]
     else:
         yield "database", "PostgreSQL's write-ahead log, replicas and archives"
-    found = list(redacted_files.leftovers(home.path, search.quotations, skipped))
+    found = list(redacted_files.leftovers(home.path, search.quotations, set(map(os.path.realpath, skipped))))
     cleaned = ((path, redacted_files.patched(path, changes)) for path, changes in to_clean.items())
     found += [("file", path) for path, text in cleaned if search.quotations.found_in(text)]
     yield from ((kind, str(path)) for kind, path in sorted(found))

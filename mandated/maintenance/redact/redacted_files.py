@@ -88,15 +88,11 @@ def overwrite(patches: Patches) -> None:
             os.fsync(file.fileno())
 
 
-def leftovers(folder: Path, quotations: Quotations, skipped: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+def leftovers(folder: Path, quotations: Quotations, skipped: set[str]) -> Iterator[tuple[str, Path]]:
     """Yields each database as a "backup", and as a "file" each file that quotes the text or cannot be searched.
 
-    The live database must be in `skipped`: closing any handle of a file drops the process's locks on it.
+    `skipped` holds real paths. The live database must be one: closing any handle of a file drops the process's locks.
     """
-    return _search(folder, quotations, set(map(os.path.realpath, skipped)))
-
-
-def _search(folder: Path, quotations: Quotations, skipped: set[str]) -> Iterator[tuple[str, Path]]:
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
@@ -106,7 +102,7 @@ def _search(folder: Path, quotations: Quotations, skipped: set[str]) -> Iterator
         if path.is_symlink() or os.path.realpath(path) in skipped:
             continue
         if path.is_dir():
-            yield from _search(path, quotations, skipped)
+            yield from leftovers(path, quotations, skipped)
         elif path.is_file() and (kind := _kind_of(path, quotations)):
             yield kind, path
 

@@ -20,10 +20,10 @@ from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops
-from mandated.engine.redaction import redact
 from mandated.engine.settings import affected_tickets, apply_policy
 from mandated.engine.state import Events, Person, actor_for, current_policy
 from mandated.home.clock import seconds_between, wall_clock
+from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.maintenance.restore.replaced_tickets import (
@@ -276,10 +276,5 @@ def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[
     if not (known or old.redacted_in_backup):
         return []
     search = RedactionSearch(state, known)
-    if not (texts := list(state.log.salted_texts({*search.texts, *old.redacted_in_backup}))):
-        return []
     why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
-    state.run(redact(state, search.triggers, texts, sorted(search.readers), why))
-    state.log.erase(texts)
-    state.flush()
-    return known
+    return known if erase(state, search, {*search.texts, *old.redacted_in_backup}, sorted(search.readers), why) else []

@@ -10,10 +10,8 @@ from eventlog.untrusted import BadInput
 from mandated.audit.redaction.search import triggers_of
 from mandated.commands import requests
 from mandated.home.doctor import examine
-from mandated.maintenance import backups
-from mandated.maintenance.rebuilding import differences
+from mandated.maintenance import backups, rebuilding
 from mandated.maintenance.redact import erasing
-from mandated.maintenance.requests import Rebuild
 from mandated.queries.answers import Json
 from mandated.queries.filters import Sender
 from mandated.web.arguments import Arguments, Reason, WithReason
@@ -43,11 +41,9 @@ def doctor(call: HttpCall) -> list[Finding]:
     return anyio.run(findings)
 
 
-async def rebuild(call: HttpCall, given: WithReason) -> Json:
+def rebuild(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, Json]:
     """Rebuild the projections from the log. It answers when that is done."""
-    result = await Rebuild().perform(call.app.context)
-    backups.note(call.app.home, "rebuild", call.person(given.reason), result)
-    return result
+    return rebuilding.RebuildProjections(person=call.person(given.reason))
 
 
 def backup(call: HttpCall, given: WithReason) -> Json:
@@ -57,11 +53,10 @@ def backup(call: HttpCall, given: WithReason) -> Json:
 
 def check_projections(state: Snapshot) -> Json:
     """Name the rows that a rebuild would change."""
-    events, found = state.log.head().position, differences(state.connection, lambda _: None)
-    return {"events": events, "differences": [each._asdict() for each in found]}
+    return rebuilding.check(state.connection)
 
 
-def redact(call: HttpCall, given: RedactionRequest) -> Annotated[requests.Request | Json, Json]:
+def redact(call: HttpCall, given: RedactionRequest) -> Annotated[requests.WriteRequest | Json, Json]:
     """Erase what someone wrote, and keep the chain intact. Without `yes` it shows what it would erase."""
     if bool(given.keys) == bool(given.sender) or (given.source and not given.sender):
         raise BadInput("give either `keys`, or `sender` and perhaps `source`")

@@ -68,42 +68,42 @@ class Identity(Struct):
     role: Role
 
 
-def stop(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, TicketResult]:
+def stop(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.WriteRequest, TicketResult]:
     """End a Ticket for good, and withdraw its Mandate."""
     return requests.Stop(ticket=subject.id, person=call.person(given.reason))
 
 
-def retry(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, TicketResult]:
+def retry(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.WriteRequest, TicketResult]:
     """Give a live Ticket a new Assignment."""
     return requests.Retry(ticket=subject.id, person=call.person(given.reason))
 
 
-def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.Request, ReplyResult]:
+def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.WriteRequest, ReplyResult]:
     """Cancel a reply that is still waiting, so that later replies can be sent."""
     return requests.Withdraw(reply=given.id, person=call.person(given.reason))
 
 
-def reevaluate(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, DecisionResult]:
+def reevaluate(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.WriteRequest, DecisionResult]:
     """Judge a Decision's Trigger again, under today's policy."""
     return requests.Reevaluate(decision=subject.id, person=call.person(given.reason))
 
 
-def dismiss(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.Request, DecisionResult]:
+def dismiss(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.WriteRequest, DecisionResult]:
     """Mark an unavailable Decision as handled."""
     return requests.Dismiss(decision=subject.id, person=call.person(given.reason))
 
 
-def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests.Request, DecisionResult]:
+def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests.WriteRequest, DecisionResult]:
     """Rate a Decision as right or wrong."""
     return requests.SetLabel(decision=subject.id, label=given.label, person=call.person(given.reason))
 
 
-def pause(call: HttpCall, given: WithReason) -> Annotated[requests.Request, PauseResult]:
+def pause(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, PauseResult]:
     """Pause Evals, turns and replies. Stops still work."""
     return requests.SetPaused(paused=True, person=call.person(given.reason))
 
 
-def resume(call: HttpCall, given: WithReason) -> Annotated[requests.Request, PauseResult]:
+def resume(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, PauseResult]:
     """Continue after a pause."""
     return requests.SetPaused(paused=False, person=call.person(given.reason))
 

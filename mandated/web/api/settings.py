@@ -108,7 +108,7 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
     return extend(result, DraftSimulation, changes=changes, warnings=draft_warnings(draft, installation.config))
 
 
-def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.Request, PolicyResult]:
+def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.WriteRequest, PolicyResult]:
     """Put a policy in force. It is refused if the one in force is no longer `base`."""
     draft, person, text = _draft(call, given.toml), call.person(given.reason), given.toml.removeprefix("\ufeff")
     return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
@@ -135,7 +135,7 @@ def render_prompt(call: HttpCall, state: Snapshot, given: PromptRole) -> Json:
     return system_prompt(state, call.app.installation, given.role, given.ticket)
 
 
-def save_prompt(call: HttpCall, given: PromptChange) -> Annotated[requests.Request, PromptResult]:
+def save_prompt(call: HttpCall, given: PromptChange) -> Annotated[requests.WriteRequest, PromptResult]:
     """Save a revision. It is refused if the latest is no longer `base`."""
     text, person = given.text and given.text.removeprefix("\ufeff"), call.person(given.reason)
     return requests.SavePrompt(name=given.name, text=text, base=given.base, origin=call.origin, person=person)
