@@ -7,6 +7,7 @@ from typing import Annotated, Final
 import msgspec
 from cyclopts import Parameter
 
+from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import print_result, progress_bar
 from mandated.commands import control
@@ -19,7 +20,7 @@ from mandated.queries.printable import counted, one_line, short_hash, short_time
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
 Check = Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")]
-BackupTarget = Annotated[Path | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")]
+BackupTarget = Annotated[str | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")]
 BackupFile = Annotated[Path, Parameter(help="What `mandated backup` wrote.")]
 DatabaseUrl = Annotated[str, Parameter(help="An empty database: postgresql://user@host/name, or sqlite:///FILE.")]
 
@@ -66,8 +67,10 @@ def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> No
 
 
 def backup(file: BackupTarget = None, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
+    if file and file.endswith("/") and not Path(file).is_dir():
+        raise BadInput(f"there is no folder {file}")
     with progress_bar("Copying") as advance:
-        result = backups.back_up_for(home, person(reason), file, advance)
+        result = backups.back_up_for(home, person(reason), Path(file) if file else None, advance)
     events = counted(result["head"]["position"], "event")
     print_result(
         result,

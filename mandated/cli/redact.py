@@ -79,7 +79,7 @@ def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if result["texts"] or result["files"]:
         _show_erased(result, verb)
     else:
-        say("Those texts are already erased, so their quotations cannot be found. To erase a secret, use --word.")
+        say("Nothing is left to erase. Quotations of a message that is already erased are found only by --word.")
     if words := result["recurring_words"]:
         show("", styled("These words occur elsewhere and are kept. If one is a secret, erase it with --word", "bold"))
         say(", ".join(words))

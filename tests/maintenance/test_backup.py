@@ -226,3 +226,8 @@ def test_the_copy_of_a_damaged_log_is_kept_but_not_called_good(used):
     assert "damaged at position 2" in used("backup", used.folder / "copy.db", status=1).err
     with open_backup(used.folder / "copy.db") as copy:
         assert copy.exec_driver_sql("SELECT body FROM texts").scalar() == b"other words"
+
+
+def test_a_folder_that_does_not_exist_is_not_taken_for_a_file(mandated):
+    assert "there is no folder" in mandated("backup", f"{mandated.folder}/later/", status=1).err
+    assert not (mandated.folder / "later").exists()
