@@ -19,7 +19,7 @@ KEY = "planted-worker-key-" + "3c9d" * 8
 
 class TemporalServer:
     def __init__(self):
-        self._program = shutil.which("temporal", path=PATH) or pytest.skip("source .ci/install-temporal")
+        self._program = shutil.which("temporal", path=PATH) or pytest.skip("source .ci/install-conda")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         self.address = f"127.0.0.1:{self._port}"
