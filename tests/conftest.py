@@ -7,6 +7,7 @@ from tests.executors.rig import Remote
 from tests.fakes.feishu.server import FakeFeishu
 from tests.fakes.github.server import FakeGitHub
 from tests.fakes.router_model import RouterModel
+from tests.support.gitea import GiteaServer, find_program
 from tests.support.home import INBOX, Mandated
 from tests.support.postgres import PostgresServer, find_programs
 
@@ -84,6 +85,20 @@ def github(tmp_path):
 @pytest.fixture
 def shop(github):
     return github.create_repository("acme/shop")
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    if not find_program():
+        pytest.skip("source .ci/install-conda")
+    with GiteaServer() as server:
+        yield server
+
+
+@pytest.fixture
+def gitea_shop(gitea):
+    """A repository in an organization of its own, to which agent and alice may write."""
+    return gitea.create_repository()
 
 
 @pytest.fixture
