@@ -111,8 +111,9 @@ class LocalExecutor:
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
+            start_agent = partial(sandbox.start, agent, env, configured=True)
             with anyio.move_on_after(turn.seconds):
-                await drive(TurnContext(turn, host, transcript, workspace, sandbox, agent, env))
+                await drive(TurnContext(turn, host, transcript, workspace, sandbox, start_agent))
                 workspace.notice.path.unlink(missing_ok=True)
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")

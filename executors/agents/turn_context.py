@@ -1,6 +1,6 @@
 """What the driver of an agent needs to run one turn."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Final
@@ -37,13 +37,9 @@ class TurnContext:
     transcript: Transcript
     workspace: Workspace
     sandbox: Sandbox
-    command: list[str]
-    env: Mapping[str, str]
+    start_agent: Callable[[], AbstractAsyncContextManager[Child]]
     calls: Quota = field(default_factory=lambda: Quota("calls", MAX_CALLS_PER_TURN))
     """Limited because every call, even a refused one, adds to the event log for good."""
-
-    def start_agent(self) -> AbstractAsyncContextManager[Child]:
-        return self.sandbox.start(self.command, self.env, configured=True)
 
 
 Driver = Callable[[TurnContext], Awaitable[None]]

@@ -24,6 +24,8 @@ _KEEP_REMOVED_SECONDS: Final = 14 * 86_400
 _TIPS: Final = "tips"
 _BRANCHES: Final = b"refs/heads/"
 _MIRRORED: Final = (_BRANCHES, b"refs/tags/")
+# Each would point git at another repository.
+_NOT_INHERITED: Final = {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
 _SETTINGS: Final = {
     "core.hooksPath": os.devnull,
     "gc.autoDetach": "false",
@@ -155,19 +157,22 @@ class Mirror:
             await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
             (self.folder / _TIPS).touch()
 
-    async def _run(self, action: str, *arguments: str, lines: Iterable[bytes] = ()) -> bytes:
-        finished = await self._git(list(arguments), data=b"".join(line + b"\n" for line in lines))
-        return _checked(finished, action)
+    async def _run(
+        self, action: str, *arguments: str, lines: Iterable[bytes] = (), remote: Repository | None = None
+    ) -> bytes:
+        git = partial(self._git, list(arguments), remote, data=b"".join(line + b"\n" for line in lines))
+        finished = await (with_retries(remote, git) if remote else git())
+        if finished.status:
+            raise ExecutorError(f"could not {action} the repository: {finished.error_text}")
+        return finished.output
 
     async def _fetch(self, repository: Repository, *refspecs: str) -> None:
         options = ["--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
-        fetch = partial(self._git, ["fetch", *options, "--", repository.url, *refspecs], repository)
-        _checked(await with_retries(repository, fetch), "fetch")
+        await self._run("fetch", "fetch", *options, "--", repository.url, *refspecs, remote=repository)
 
     async def _list_remote(self, repository: Repository) -> tuple[str | None, dict[bytes, bytes]]:
         """The remote's default branch, and its branches and tags."""
-        ask = partial(self._git, ["ls-remote", "--symref", "--", repository.url], repository)
-        listing = _checked(await with_retries(repository, ask), "fetch")
+        listing = await self._run("fetch", "ls-remote", "--symref", "--", repository.url, remote=repository)
         default = re.search(rb"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
         refs = {name: id for id, name in re.findall(rb"^(\w+)\t([^^\n]+)$", listing, re.MULTILINE)}
         return os.fsdecode(default[1]) if default else None, _mirrored(refs)
@@ -182,7 +187,7 @@ class Mirror:
         if remote and _is_reached_directly(remote.url, self._environ):
             # Otherwise git would send even a loopback request, with the token, through the proxy.
             settings[f"http.{remote.url}.proxy"] = ""
-        env = {name: value for name, value in self._environ.items() if not _selects_a_repository(name)}
+        env = {name: value for name, value in self._environ.items() if name not in _NOT_INHERITED}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
@@ -230,13 +235,3 @@ def _tips_of(mirror: Path) -> set[bytes] | None:
 
 def _mirrored(refs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     return {name: id for name, id in refs.items() if name.startswith(_MIRRORED)}
-
-
-def _selects_a_repository(variable: str) -> bool:
-    return variable in {"GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"}
-
-
-def _checked(finished: ProcessResult, action: str) -> bytes:
-    if finished.status:
-        raise ExecutorError(f"could not {action} the repository: {finished.error_text}")
-    return finished.output

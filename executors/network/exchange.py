@@ -40,26 +40,20 @@ class HttpExchange:
         return self._http.trailing_data[0]
 
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        await self._send(h11.Response(status_code=status, headers=[*headers, (b"connection", b"close")]))
+        await self.send(h11.Response(status_code=status, headers=[*headers, (b"connection", b"close")]))
 
-    async def write(self, data: bytes) -> None:
-        await self._send(h11.Data(data))
-
-    async def end(self) -> None:
-        await self._send(h11.EndOfMessage())
+    async def send(self, *events: h11.Event) -> None:
+        for event in events:
+            if data := self._http.send(event):
+                await self.stream.send(data)
 
     async def send_error(self, status: int, text: str) -> None:
         """Send an error message from the host, unless a response has already started."""
         if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             await self.begin(status, [(b"content-type", b"text/plain; charset=utf-8")])
-            await self.write(f"mandated: {text}\n".encode())
-            await self.end()
+            await self.send(h11.Data(f"mandated: {text}\n".encode()), h11.EndOfMessage())
 
     async def _next(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
             self._http.receive_data(await self.stream.receive())
         return event
-
-    async def _send(self, event: h11.Event) -> None:
-        if data := self._http.send(event):
-            await self.stream.send(data)

@@ -74,12 +74,12 @@ class ModelRelay:
             async for chunk in response.aiter_bytes():
                 counter.feed(chunk)
                 with suppress(*DISCONNECTED):
-                    await exchange.write(chunk)
-            await exchange.end()
+                    await exchange.send(h11.Data(chunk))
+            await exchange.send(h11.EndOfMessage())
             return
         # Some endpoints quote the key in their errors.
-        await exchange.write(body := self._hide_key(await response.aread()))
-        await exchange.end()
+        body = self._hide_key(await response.aread())
+        await exchange.send(h11.Data(body), h11.EndOfMessage())
         # Raised so that the transcript shows it: an agent may retry silently until its deadline. The text of a 401 or
         # 403 is left out, because it can quote a part of the key, which masking would miss.
         detail = "" if response.status_code in (401, 403) else " ".join(body[:300].decode(errors="replace").split())

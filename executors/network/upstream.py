@@ -21,11 +21,8 @@ class UpstreamProxy:
         self._url = urlsplit(url)
         self.speaks_http = self._url.scheme != "socks5h"
         self._user, self._password = (unquote(part or "").encode() for part in (self._url.username, self._url.password))
-
-    @property
-    def headers(self) -> list[tuple[bytes, bytes]]:
         login = b"Basic " + b64encode(self._user + b":" + self._password)
-        return [(b"proxy-authorization", login)] if self._user else []
+        self.headers = [(b"proxy-authorization", login)] if self._user else []
 
     async def connect(self) -> ByteStream:
         host, port = self._url.hostname or "", self._url.port or 0

@@ -18,18 +18,15 @@ class Loopback:
         listed = [(each.name, port) for each in patterns if each.name in _ADDRESSES for port in each.ports]
         # Nothing in the sandbox may listen on a low port, so such a name has to go to the proxy after all.
         proxied = {name for name, port in listed if port < _FIRST_UNPRIVILEGED_PORT}
-        self._targets = {
+        targets = {
             (address, port): f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
             for name, port in listed
             if port >= _FIRST_UNPRIVILEGED_PORT
             for address in _ADDRESSES[name]
         }
-        own = "127.0.0.2" if "127.0.0.1" in proxied or ("127.0.0.1", _PROXY_PORT) in self._targets else "127.0.0.1"
-        self._targets[own, _PROXY_PORT] = ""
+        own = "127.0.0.2" if "127.0.0.1" in proxied or ("127.0.0.1", _PROXY_PORT) in targets else "127.0.0.1"
+        targets[own, _PROXY_PORT] = ""
         self.proxy_url = f"http://{own}:{_PROXY_PORT}"
         self.no_proxy = ",".join(name for name in dict.fromkeys([own, *_ADDRESSES]) if name not in proxied)
-
-    @property
-    def ports(self) -> str:
+        self.ports = " ".join(f"{address},{port},{target}" for (address, port), target in targets.items())
         """The forwarder's PORTS argument."""
-        return " ".join(f"{address},{port},{target}" for (address, port), target in self._targets.items())

@@ -1,14 +1,14 @@
 """Child processes that cannot outlive the block that started them, or the service."""
 
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from executors.sandbox import standalone
 
@@ -37,11 +37,8 @@ class Child:
     stdin: ByteSendStream
     stdout: ByteReceiveStream
     stderr: ByteReceiveStream
-    _process: Process
-
-    async def wait(self) -> int:
-        """The exit status, once the whole tree is gone."""
-        return await self._process.wait()
+    wait: Callable[[], Awaitable[int]]
+    """Returns the exit status, once the whole tree is gone."""
 
     async def feed(self, data: bytes) -> None:
         """Write all of standard input. The program is free not to read it."""
@@ -107,7 +104,7 @@ async def start_process(
         cancelled = False
         try:
             assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-            child = Child(process.stdin, process.stdout, process.stderr, process)
+            child = Child(process.stdin, process.stdout, process.stderr, process.wait)
             await anyio.wait_readable(lifeline)
             if lifeline.recv(1) != b"!":
                 raise NotStarted((await child.finish(limit=_ERROR_TEXT_BYTES)).error_text)

@@ -1,7 +1,6 @@
 """Runs one turn of an ACP agent: start it, resume or create its session, send the prompt, and shut it down."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any, Final, cast
 
 import acp
@@ -22,7 +21,7 @@ from executors.agents.acp.prompt import build_prompt
 from executors.agents.acp.transport import PipeTransport
 from executors.agents.acp.updates import UpdateWriter
 from executors.agents.turn_context import TurnContext, record_tokens
-from executors.sandbox.processes import Child, NotStarted
+from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import TurnFailed
 from executors.sandbox.workspace import SavedSession
 
@@ -64,25 +63,19 @@ async def _run_agent(context: TurnContext) -> None:
         transport = PipeTransport(agent, context.transcript)
         tasks.start_soon(transport.listen)
         tasks.start_soon(context.transcript.copy, agent.stderr)
-        async with _connected(transport, agent) as connection:
+        connection = Connection(cast(acp.Client, _Client()), transport)
+        try:
             conversation, continuing = await _open_session(connection, context, server)
             context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))
             message = build_prompt(context.turn, continuing=continuing)
             await _prompt(connection, transport, context, conversation.session, message)
             context.workspace.conversation.write(SavedSession(conversation.session))
+        finally:
+            # Closing its standard input tells the agent to save the conversation and exit.
+            with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
+                await connection.close()
+                await agent.wait()
         tasks.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def _connected(transport: PipeTransport, agent: Child) -> AsyncIterator[Connection]:
-    connection = Connection(cast(acp.Client, _Client()), transport)
-    try:
-        yield connection
-    finally:
-        # Closing its standard input tells the agent to save the conversation and exit.
-        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
-            await connection.close()
-            await agent.wait()
 
 
 async def _open_session(
