@@ -13,5 +13,9 @@ def after(start: Instant, seconds: float) -> Instant:
     return instant(datetime.fromisoformat(start) + timedelta(seconds=seconds))
 
 
+def seconds_between(start: Instant, end: Instant) -> float:
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+
+
 def day_of(moment: Instant) -> str:
     return moment[:10]

@@ -1,5 +1,6 @@
 """`log` and `export`."""
 
+from contextlib import nullcontext
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -9,10 +10,10 @@ from eventlog.store import StoredEvent
 from mandated.cli.options import AlwaysJson, AsJson, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing
 from mandated.cli.terminal import Column, print_json_lines, progress_bar
-from mandated.engine.commands import ticket_named
 from mandated.queries.answers import Json
 from mandated.queries.events import EventFilter, event_view, list_events
 from mandated.queries.printable import short_hash, short_time
+from mandated.queries.progress import unseen
 
 _COLUMNS: Final = (
     Column("Position", lambda row: str(row["position"]), "bold"),
@@ -63,13 +64,8 @@ def export(
     as_json: AlwaysJson = False,
     home: Home,
 ) -> None:
-    from mandated.audit.verify.exports import export_log, export_ticket
-    from mandated.home.clock import wall_clock
-    from mandated.home.signing import signing_key
+    from mandated.home.exporting import open_export
 
-    if ticket is not None:
-        with home.snapshot() as state:
-            print_json_lines(export_ticket(state.log, ticket_named(state, ticket).id, signing_key(home), wall_clock()))
-        return
-    with home.log() as events, progress_bar("Exporting") as advance:
-        print_json_lines(export_log(events, with_texts=texts, progress=advance))
+    bar = progress_bar("Exporting") if ticket is None else nullcontext(unseen)
+    with bar as advance, open_export(home, ticket, with_texts=texts, progress=advance) as (_, lines):
+        print_json_lines(lines)

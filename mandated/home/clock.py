@@ -12,7 +12,7 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from eventlog.instants import Instant, after, instant
+from eventlog.instants import Instant, after, instant, seconds_between
 from eventlog.store import Log
 from projections.queries.source_progress import cursor_of, replace_cursor
 
@@ -25,10 +25,6 @@ _ROW: Final = "~clock"
 
 def wall_clock() -> Instant:
     return instant(datetime.now(UTC))
-
-
-def seconds_between(start: Instant, end: Instant) -> float:
-    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 
 
 def log_time(connection: sa.Connection) -> Instant:

@@ -125,7 +125,7 @@ def _check_projections(home: Home) -> Iterator[Finding]:
 
 def _check_policy_in_force(home: Home) -> Iterator[Finding]:
     with home.snapshot() as state:
-        hash, policy = state.global_state.policy, state.policy(state.global_state.policy)
+        hash, policy = state.global_state.policy, state.policy_in_force
     if hash is None:
         yield Finding("warning", "policy", "none is in force, so nothing is admitted; run `mandated policy apply`")
     else:

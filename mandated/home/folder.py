@@ -16,7 +16,7 @@ from eventlog.store import Head, Log
 from eventlog.untrusted import BadInput
 from mandated.home.config import Config
 from mandated.home.restore_journal import recover
-from mandated.home.toml_files import read_toml
+from mandated.home.toml_files import parse_toml, read_text
 from projections.rebuild import past, projection_status
 from projections.snapshot import Snapshot
 
@@ -43,13 +43,14 @@ class Home:
         self.path = path.expanduser().absolute()
         self.config_file = self.path / "mandated.toml"
         self.policy_file = self.path / "policy.toml"
+        self.key_file = self.path / "signing.key"
         self.socket = self.path / "service.sock"
 
     @cached_property
     def config(self) -> Config:
         if not self.config_file.exists():
             raise NotReady(f"there is no home at {self.path}; run `mandated init`, or name one with --home")
-        return read_toml(self.config_file, Config)
+        return parse_toml(read_text(self.config_file), Config, str(self.config_file))
 
     @cached_property
     def database(self) -> sa.URL:

@@ -14,13 +14,9 @@ from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady
 
 
-def key_file(home: Home) -> Path:
-    return home.path / "signing.key"
-
-
 def signing_key(home: Home) -> Ed25519PrivateKey:
     """Creates the key on first use."""
-    path = key_file(home)
+    path = home.key_file
     if not path.exists():
         _create(path)
     try:
@@ -34,7 +30,7 @@ def signing_key(home: Home) -> Ed25519PrivateKey:
 
 def public_key(home: Home) -> str | None:
     """None if the home has signed nothing yet, or there is no home."""
-    return public_key_of(signing_key(home)) if key_file(home).exists() else None
+    return public_key_of(signing_key(home)) if home.key_file.exists() else None
 
 
 def checkpoint(home: Home) -> Checkpoint:

@@ -29,10 +29,6 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}: {error.strerror}") from None
 
 
-def read_toml(path: Path, kind: type[T]) -> T:
-    return parse_toml(read_text(path), kind, str(path))
-
-
 def parse_toml(text: str, kind: type[T], origin: str) -> T:
     try:
         data = tomllib.loads(text)

@@ -76,22 +76,7 @@ def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
 
 
 def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iterator[DecisionRow]:
-    pages = lists.decisions(
-        state,
-        window,
-        span=wanted.span,
-        outcome=wanted.outcome,
-        reason=wanted.reason,
-        label=wanted.label,
-        labelled=wanted.labelled,
-        would_accept=wanted.would_accept,
-        unhandled=wanted.unhandled,
-        policy=wanted.policy,
-        source=wanted.source,
-        backfilled=wanted.backfilled,
-        thread=wanted.thread,
-    )
-    for page in pages:
+    for page in lists.decisions(state, window, view_of(wanted, lists.DecisionColumns)):
         page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
         if wanted.unmatched:
             page = [decision for decision in page if kind_of(decision) == "unmatched"]

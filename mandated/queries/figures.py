@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from datetime import datetime, timedelta
 from math import sqrt
 from statistics import NormalDist
 from typing import Final
@@ -11,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from eventlog.arrivals import source_of
-from eventlog.instants import Instant
+from eventlog.instants import Instant, seconds_between
 from eventlog.policy import Policy
 from mandated.queries.answers import extend
 from projections.records import Decision, Trigger
@@ -185,9 +184,9 @@ def _keep_first(threads: dict[str, Instant], trigger: Trigger) -> None:
 
 def _days_covered(periods: Iterable[tuple[Instant, Instant]]) -> float:
     """Time that two periods share counts once."""
-    covered, reached = timedelta(), ""
+    covered, reached = 0.0, ""
     for first, last in sorted(periods):
         if last > reached:
-            covered += datetime.fromisoformat(last) - datetime.fromisoformat(max(first, reached))
+            covered += seconds_between(max(first, reached), last)
             reached = last
-    return covered / timedelta(days=1)
+    return covered / 86_400

@@ -1,15 +1,15 @@
 """The conditions that need a person now, each with advice on what to do."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
 from typing import Final, Literal
 
 import msgspec
 
-from eventlog.instants import Instant, day_of
+from eventlog.instants import Instant, day_of, seconds_between
 from projections.queries import health as sql
 from projections.queries.backlog import Queue, oldest_waiting
-from projections.records import Ticket
+from projections.queries.effect_queue import Tries, tried_effects
+from projections.records import Effect, Ticket
 from projections.snapshot import Snapshot
 
 TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
@@ -91,9 +91,6 @@ class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
     service_conditions: list[Condition] | None
     """What the service reports about itself. None if no service runs, here or on another machine."""
 
-    def seconds_since(self, then: Instant) -> float:
-        return (datetime.fromisoformat(self.now) - datetime.fromisoformat(then)).total_seconds()
-
 
 NO_ANSWER: Final = Condition("service_failing", "service", "The service does not answer.", "Restart it if that lasts.")
 
@@ -115,7 +112,7 @@ def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[C
 
 def source_health(state: Snapshot, host: HostStatus) -> list[SourceHealth]:
     known = {
-        name: SourceHealth(name, at, max(0.0, round(host.seconds_since(at), 1)) if at else None, error)
+        name: SourceHealth(name, at, max(0.0, round(seconds_between(at, host.now), 1)) if at else None, error)
         for name, (at, error) in sql.polled_sources(state).items()
     }
     return [known.get(name, SourceHealth(name)) for name in host.sources]
@@ -142,7 +139,7 @@ def _queue_conditions(state: Snapshot, host: HostStatus, explained: set[str]) ->
         return
     oldest = oldest_waiting(state, host.sources, has_executor=host.has_executor, serving=False)
     if positions := [position for queue, position in oldest.items() if queue.subject not in explained]:
-        seconds = host.seconds_since(state.log.row(min(positions))[3])
+        seconds = seconds_between(state.log.row(min(positions))[3], host.now)
         if seconds > host.max_lag_seconds:
             message = f"No service is running, and work has been waiting for {duration(seconds)}."
             yield Condition("not_running", "service", message, "Start `mandated serve`, or `mandated run`.")
@@ -177,16 +174,17 @@ def _source_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition]
 
 def _stuck_effects(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
     """All the failing replies of one Source make one condition, because they share a cause."""
-    groups: dict[tuple[str, str], list[sql.FailingEffect]] = {}
-    for each in sql.failing_effects(state, host.stuck_after_failures):
-        groups.setdefault((each.effect.kind, each.effect.source or each.effect.ticket or ""), []).append(each)
+    groups: dict[tuple[str, str], list[tuple[Effect, Tries]]] = {}
+    for effect, tries in tried_effects(state, min_failures=host.stuck_after_failures):
+        groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append((effect, tries))
     for (kind, subject), group in groups.items():
-        worst = max(group, key=lambda each: each.failures)
+        worst = max((tries for _, tries in group), key=lambda tries: tries.failures)
         message = f"{_EFFECT_WORDS[kind].format(subject)} failed {worst.failures:,} times."
-        replies = tuple(sorted(each.effect.place for each in group)[:_SHOWN]) if kind == "reply" else ()
+        replies = tuple(sorted(effect.place for effect, _ in group)[:_SHOWN]) if kind == "reply" else ()
         advice = "Fix the cause. It is retried automatically." + _how_to_withdraw(replies)
         if not replies:
-            advice += f" `mandated stop {group[0].effect.ticket}` cancels it and ends the Ticket."
+            first, _ = group[0]
+            advice += f" `mandated stop {first.ticket}` cancels it and ends the Ticket."
         yield Condition("stuck", subject, message, advice, worst.error, len(group), replies=replies)
 
 

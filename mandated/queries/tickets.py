@@ -5,7 +5,6 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from eventlog.events import Mandate
 from eventlog.instants import Instant
 from eventlog.vocabulary import Budget, Phase, Strength, TicketOutcome, Via
 from mandated.engine.authority.senders import basis_holds
@@ -67,10 +66,6 @@ class TicketRow(TicketView):
     summary: str
 
 
-def mandate_view(mandate: Mandate, *, withdrawn: bool) -> MandateView:
-    return view_of(mandate, MandateView, withdrawn=withdrawn)
-
-
 def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
     ended_with_it = ticket.outcome in ("merged", "closed")
     pull_request = ticket.last_pull_request if ended_with_it else ticket.pull_request
@@ -81,7 +76,7 @@ def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
         pull_request=pull_request,
         pull_request_url=ticket.pull_request_url if pull_request else None,
         threads=list(ticket.threads),
-        mandate=mandate_view(ticket.mandate, withdrawn=ticket.withdrawn),
+        mandate=view_of(ticket.mandate, MandateView, withdrawn=ticket.withdrawn),
         cause=state.text(ticket.start_failure) if ticket.start_failure else None,
         budget=ticket.budget if ticket.phase == "over_budget" else None,
         usage=view_of(ticket.usage, UsageView),

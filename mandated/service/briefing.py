@@ -11,9 +11,9 @@ from mandated.assessment.prompts import Prompts
 from mandated.engine.state import current_policy
 from mandated.engine.work.replies import earlier_answers
 from mandated.engine.work.visibility import as_seen, history, readable_backstory, text_of
-from mandated.queries.answers import Json, as_dict
+from mandated.queries.answers import Json, as_dict, view_of
 from mandated.queries.ticket import input_views, report_views
-from mandated.queries.tickets import mandate_view
+from mandated.queries.tickets import MandateView
 from mandated.queries.triggers import trigger_view
 from mandated.service.transaction import Transaction
 from projections.records import RunningTurn, Thread, Ticket
@@ -59,7 +59,7 @@ def brief(
     return Briefing(
         ticket=ticket.id,
         assignment=turn.assignment,
-        mandate=as_dict(mandate_view(state.mandate(ticket), withdrawn=ticket.withdrawn)),
+        mandate=as_dict(view_of(state.mandate(ticket), MandateView, withdrawn=ticket.withdrawn)),
         prompt=prompt,
         request=as_dict(trigger_view(request, text_of(state, request))),
         note=state.text(ticket.note) if ticket.note else None,

@@ -8,9 +8,8 @@ from typing import Final
 import anyio
 from anyio.abc import TaskGroup
 
-from eventlog.instants import Instant, after
+from eventlog.instants import Instant, after, seconds_between
 from mandated.engine.work.turns import recover
-from mandated.home.clock import seconds_between
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.queries.health import Condition

@@ -5,7 +5,7 @@ from typing import Final, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.schema import attempts
+from projections.queries.effect_queue import tried_effects
 from projections.records import EffectKind
 from projections.snapshot import Snapshot
 from projections.tables import LIVE
@@ -17,7 +17,6 @@ _EFFECT: Final = (
     .order_by(_effect.place)
     .limit(1)
 )
-_DEFERRED: Final = sa.select(attempts.c.effect, attempts.c.revision).where(attempts.c.effect.startswith("turn "))
 _RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number).limit(1)
 
 
@@ -47,9 +46,8 @@ def oldest_waiting(state: Snapshot, sources: Iterable[str], *, has_executor: boo
         first("resolve", name)
     first("publish")
     if has_executor and serving:
-        for key, revision in state.connection.execute(_DEFERRED).all():
-            if (effect := state.effects.get(key)) and effect.revision == revision:
-                found[Queue("turn", effect.ticket or "")] = revision
+        for effect, _ in tried_effects(state, key_prefix="turn "):
+            found[Queue("turn", effect.ticket or "")] = effect.revision
     elif has_executor:
         first("turn")
         first("turn", urgent=True)

@@ -1,6 +1,6 @@
 """The effects that wait, and the table `attempts`, which counts their failures."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final, NamedTuple
 
 import sqlalchemy as sa
@@ -70,6 +70,16 @@ def tries_of(state: Snapshot, effect: Effect) -> Tries:
 
 def backing_off(state: Snapshot, now: Instant) -> list[Tries]:
     return [Tries(*row) for row in state.connection.execute(attempts.select().where(attempts.c.next_try > now))]
+
+
+def tried_effects(state: Snapshot, *, min_failures: int = 0, key_prefix: str = "") -> Iterator[tuple[Effect, Tries]]:
+    """The waiting effects that have been tried since they were last queued."""
+    where = attempts.c.failures >= min_failures, attempts.c.effect.startswith(key_prefix)
+    rows = [Tries(*row) for row in state.connection.execute(attempts.select().where(*where))]
+    state.effects.prefetch(tries.effect for tries in rows)
+    for tries in rows:
+        if (effect := state.effects.get(tries.effect)) and effect.revision == tries.revision:
+            yield effect, tries
 
 
 def save_tries(state: Snapshot, rows: Iterable[Tries]) -> None:

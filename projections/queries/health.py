@@ -1,14 +1,14 @@
 """What `status` and the metrics read. Each query uses an index of open matters, so none grows with the log."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, TypeVar
 
 import sqlalchemy as sa
 
 from eventlog.instants import Instant
-from eventlog.schema import attempts, cursors
+from eventlog.schema import cursors
 from eventlog.vocabulary import Phase
-from projections.records import Decision, Effect, EffectKind, Record, Ticket
+from projections.records import Decision, EffectKind, Record, Ticket
 from projections.snapshot import Snapshot
 from projections.tables import LIVE
 from projections.working_set import Records
@@ -17,12 +17,6 @@ R = TypeVar("R", bound=Record)
 
 _ticket: Final = LIVE.tickets.c
 _effect: Final = LIVE.effects.c
-
-
-class FailingEffect(NamedTuple):
-    effect: Effect
-    failures: int
-    error: str | None
 
 
 def count_tickets(state: Snapshot, phases: Iterable[Phase]) -> dict[Phase, int]:
@@ -43,14 +37,6 @@ def polled_sources(state: Snapshot) -> dict[str, tuple[Instant | None, str | Non
     """For each Source, when it was last read to its end, and the error of the last try."""
     query = sa.select(cursors.c.source, cursors.c.caught_up_at, cursors.c.error)
     return {name: (at, error) for name, at, error in state.connection.execute(query)}
-
-
-def failing_effects(state: Snapshot, min_failures: int) -> Iterator[FailingEffect]:
-    rows = state.connection.execute(attempts.select().where(attempts.c.failures >= min_failures)).all()
-    state.effects.prefetch(row.effect for row in rows)
-    for row in rows:
-        if (effect := state.effects.get(row.effect)) and effect.revision == row.revision:
-            yield FailingEffect(effect, row.failures, row.error)
 
 
 def sources_with_waiting_replies(state: Snapshot) -> Iterator[str]:

@@ -4,10 +4,11 @@ Each function applies the filters that have a column, and ignores those that are
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Final, NamedTuple, TypeVar
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from eventlog.instants import Instant
 from projections.records import Decision, Input, Record, Reply, Ticket, Trigger
@@ -30,6 +31,22 @@ class Window(NamedTuple):
     limit: int | None = None
     before: int | None = None
     after: int | None = None
+
+
+class DecisionColumns(Struct):
+    """The part of a filter on Decisions that SQL can apply."""
+
+    span: Span
+    outcome: str | None
+    reason: str | None
+    label: str | None
+    labelled: bool | None
+    would_accept: bool
+    unhandled: bool
+    policy: str | None
+    source: str | None
+    backfilled: bool | None
+    thread: str | None
 
 
 class JudgedTrigger(NamedTuple):
@@ -59,6 +76,10 @@ def triggers(
     return _pages(state, table, where, window)
 
 
+def triggers_from(state: Snapshot, position: int) -> Iterator[Trigger]:
+    return chain.from_iterable(_pages(state, state.tables.triggers, [], Window(after=position - 1)))
+
+
 def replies(
     state: Snapshot, window: Window, *, ticket: str | None, reply_state: str | None, thread: str | None
 ) -> Iterator[list[Reply]]:
@@ -67,31 +88,19 @@ def replies(
     return _pages(state, table, where, window)
 
 
-def decisions(
-    state: Snapshot,
-    window: Window,
-    *,
-    span: Span,
-    outcome: str | None,
-    reason: str | None,
-    label: str | None,
-    labelled: bool | None,
-    would_accept: bool,
-    unhandled: bool,
-    policy: str | None,
-    source: str | None,
-    backfilled: bool | None,
-    thread: str | None,
-) -> Iterator[list[Decision]]:
+def decisions(state: Snapshot, window: Window, wanted: DecisionColumns) -> Iterator[list[Decision]]:
     table, triggers = state.tables.decisions, state.tables.triggers
     c = table.c
-    where = _equal(table, outcome=outcome, reason=reason, label=label) + _within(c.at, span)
-    where += [flag == sa.true() for flag, on in ((c.would_accept, would_accept), (c.unhandled, unhandled)) if on]
-    if policy:
-        where.append(c.policy.startswith(policy, autoescape=True))
-    if labelled is not None:
-        where.append(c.label.is_not(None) if labelled else c.label.is_(None))
-    if of_trigger := _equal(triggers, source=source, backfilled=backfilled) + _on_thread(state, triggers, thread):
+    where = _equal(table, outcome=wanted.outcome, reason=wanted.reason, label=wanted.label) + _within(c.at, wanted.span)
+    flags = (c.would_accept, wanted.would_accept), (c.unhandled, wanted.unhandled)
+    where += [flag == sa.true() for flag, on in flags if on]
+    if wanted.policy:
+        where.append(c.policy.startswith(wanted.policy, autoescape=True))
+    if wanted.labelled is not None:
+        where.append(c.label.is_not(None) if wanted.labelled else c.label.is_(None))
+    of_trigger = _equal(triggers, source=wanted.source, backfilled=wanted.backfilled)
+    of_trigger += _on_thread(state, triggers, wanted.thread)
+    if of_trigger:
         where.append(sa.exists().where(triggers.c.key == c.trigger, *of_trigger))
     return _pages(state, table, where, window)
 

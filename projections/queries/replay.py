@@ -1,4 +1,4 @@
-"""Reading many Decisions and Triggers in order for `policy simulate`, without keeping them in memory."""
+"""Reading many Decisions in order for `policy simulate`, without keeping them in memory."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -32,11 +32,3 @@ def decision_pages(state: Snapshot, first: int) -> Iterator[list[tuple[int, Deci
             for position, version, data, record, body in state.connection.execute(query, span).all()
             if isinstance(made := codec.decode(position, DecisionMade.type, version, data), DecisionMade)
         ]
-
-
-def triggers_from(state: Snapshot, position: int) -> Iterator[Trigger]:
-    table = state.tables.triggers
-    query = table.select.order_by(table.c.position).limit(_PAGE)
-    while page := [*map(table.decode, state.connection.scalars(query.where(table.c.position >= position)))]:
-        yield from page
-        position = page[-1].position + 1

@@ -6,6 +6,7 @@ import anyio
 import pytest
 from starlette.requests import Request
 
+from eventlog.instants import seconds_between
 from mandated.commands import control, requests
 from mandated.home import clock
 from mandated.home.folder import Home
@@ -107,7 +108,7 @@ def test_days_still_pass_after_the_log_has_seen_next_year(tmp_path, host):
         mandated(command)
 
     *_, first, second = times(mandated)
-    assert DAY < clock.seconds_between(first, second) < 2 * DAY
+    assert DAY < seconds_between(first, second) < 2 * DAY
 
 
 def test_a_session_outlives_a_step_back_and_still_expires(monkeypatch):

@@ -29,10 +29,10 @@ from mandated.engine.authority.senders import gate_inputs
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen
-from mandated.queries.answers import Json, extend
+from mandated.queries.answers import Json, extend, view_of
 from mandated.queries.decisions import DecisionView, decision_view
 from mandated.queries.policies import policy_json
-from mandated.queries.tickets import MandateView, mandate_view
+from mandated.queries.tickets import MandateView
 from mandated.queries.triggers import TriggerView, trigger_view
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
@@ -99,13 +99,11 @@ class _Explainer:
         self.narrator = Narrator(state, self.story)
         self.about_it = [each for each in self.story if trigger_named(each.event) == subject.trigger]
         self.owners, self.waiting = self._owners_and_waiting()
-        in_force = state.log.last_about("policy", self.made[0] if self.made else self._judged_at())
+        without_decision = state.log.head().position + 1 if self.waiting else self.received_at[0]
+        in_force = state.log.last_about("policy", self.made[0] if self.made else without_decision)
         changed = in_force.event if in_force and isinstance(in_force.event, events.PolicyChanged) else None
         self.hash = changed.hash if changed else None
         self.policy = changed.policy if changed else Policy()
-
-    def _judged_at(self) -> int:
-        return self.state.log.head().position + 1 if self.waiting else self.received_at[0]
 
     def _owners_and_waiting(self) -> tuple[list[str], bool]:
         """The Tickets that own the Trigger, and whether it waits for an Eval."""
@@ -157,7 +155,7 @@ class _Explainer:
         its = self.story if ticket == self.ticket else self.state.log.about(ticket)
         if not (issued := _all(its, events.MandateIssued)):
             raise MissingRecord(f"the log has no Mandate for {ticket}; run `mandated verify`")
-        return mandate_view(issued[0][2].mandate, withdrawn=bool(_all(its, events.MandateWithdrawn)))
+        return view_of(issued[0][2].mandate, MandateView, withdrawn=bool(_all(its, events.MandateWithdrawn)))
 
     def _model_call(self) -> ModelCallDetails | None:
         asked = [each.event for each in self.about_it if isinstance(each.event, events.SubscriptionAdded)]

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.instants import after
+from eventlog.instants import after, seconds_between
 from eventlog.store import LoggedEvent
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.audit.redaction.search import RedactionSearch
@@ -22,7 +22,7 @@ from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.settings import affected_tickets, apply_policy
 from mandated.engine.state import Events, Person, actor_for, current_policy
-from mandated.home.clock import seconds_between, wall_clock
+from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog

@@ -7,13 +7,12 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from mandated.audit.verify import exports, signatures
+from mandated.audit.verify import signatures
 from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import Explanation, why
-from mandated.engine.commands import ticket_named
 from mandated.home import signing
-from mandated.home.clock import wall_clock
+from mandated.home.exporting import open_export
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
 from mandated.web.api.lists import paged_response
@@ -59,13 +58,8 @@ def events(call: HttpCall, wanted: EventFilter, paging: Paging) -> Annotated[Res
 
 def export(call: HttpCall, given: Export) -> Response:
     """Download the log, or one Ticket's part of it, as JSON Lines that `mandated verify` checks offline."""
-    home = call.app.home
-    if given.ticket is None:
-        with home.log() as log:
-            return _json_lines(call, exports.export_log(log, with_texts=given.texts), "log")
-    with call.app.home.snapshot() as state:
-        id = ticket_named(state, given.ticket).id
-        return _json_lines(call, exports.export_ticket(state.log, id, signing.signing_key(home), wall_clock()), id)
+    with open_export(call.app.home, given.ticket, with_texts=given.texts) as (name, lines):
+        return _json_lines(call, lines, name)
 
 
 def _json_lines(call: HttpCall, values: Iterable[object], name: str) -> Response:
