@@ -64,7 +64,7 @@ def export(
     as_json: AlwaysJson = False,
     home: Home,
 ) -> None:
-    from mandated.home.exporting import open_export
+    from mandated.home.signing import open_export
 
     bar = progress_bar("Exporting") if ticket is None else nullcontext(unseen)
     with bar as advance, open_export(home, ticket, with_texts=texts, progress=advance) as (_, lines):

@@ -15,23 +15,14 @@ from sources.port import Later, SourceError
 
 logger: Final = logging.getLogger("mandated")
 
-_WITH_USER_MESSAGE: Final = (
-    Refused,
-    BadInput,
-    NotReady,
-    UnreadableEvent,
-    MissingRecord,
-    SourceError,
-    Later,
-    ExecutorError,
-)
+_EXPECTED: Final = (Refused, BadInput, NotReady, UnreadableEvent, MissingRecord, SourceError, Later, ExecutorError)
 
 
 def explain(error: BaseException) -> str | None:
     """The message for the user, or None if the error is a bug in the program."""
     if isinstance(error, BaseExceptionGroup):
         return explain(error.exceptions[0])
-    if isinstance(error, _WITH_USER_MESSAGE):
+    if isinstance(error, _EXPECTED):
         return str(error)
     if isinstance(error, UnicodeEncodeError):
         return "an argument is not valid UTF-8"

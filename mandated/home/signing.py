@@ -1,7 +1,8 @@
-"""The installation's Ed25519 key: `signing.key` in the home, in PEM."""
+"""The installation's Ed25519 key (`signing.key` in the home), and the checkpoints and exports that it signs."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -9,9 +10,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from mandated.audit.verify.exports import export_log, export_ticket
 from mandated.audit.verify.signatures import Checkpoint, public_key_of, sign
+from mandated.engine.commands import ticket_named
 from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady
+from mandated.queries.progress import Progress, unseen
 
 
 def signing_key(home: Home) -> Ed25519PrivateKey:
@@ -38,6 +42,20 @@ def checkpoint(home: Home) -> Checkpoint:
     with home.log() as log:
         head = log.head()
     return sign(Checkpoint(position=head.position, hash=head.hash, at=wall_clock()), signing_key(home))
+
+
+@contextmanager
+def open_export(
+    home: Home, ticket: str | None, *, with_texts: bool, progress: Progress = unseen
+) -> Iterator[tuple[str, Iterator[object]]]:
+    """The export's name and its lines. A Ticket's export is signed, and always has its texts."""
+    if ticket is None:
+        with home.log() as log:
+            yield "log", export_log(log, with_texts=with_texts, progress=progress)
+    else:
+        with home.snapshot() as state:
+            id = ticket_named(state, ticket).id
+            yield id, export_ticket(state.log, id, signing_key(home), wall_clock())
 
 
 def _create(path: Path) -> None:

@@ -16,7 +16,7 @@ from mandated.service.effects.queue import OTHERS
 from mandated.service.model_calls import model_call
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
-from projections.queries import trigger_queue
+from projections.queries import backlog
 
 if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
@@ -57,7 +57,7 @@ async def judge_some(writer: Writer, installation: Installation) -> BackfillStep
                 await _ask(writer, router, settings, router.pack(cards)[0], step)
         if cards or not decided:
             break
-    step.waiting = await writer.submit(trigger_queue.count_waiting_history)
+    step.waiting = await writer.submit(backlog.count_waiting_history)
     return step
 
 
@@ -65,7 +65,7 @@ def _judge_batch(state: Transaction, most: int) -> tuple[int, list[Card]] | None
     """The number of Decisions made, and the cards for one call to the model. None while the service is paused."""
     if state.global_state.paused:
         return None
-    before, waiting = state.global_state.decisions, trigger_queue.waiting_history(state, _BATCH)
+    before, waiting = state.global_state.decisions, backlog.waiting_history(state, _BATCH)
     state.prefetch_texts(trigger.text for trigger in waiting)
     for_model = state.run(judge_history(state, waiting))
     # One call holds candidates of one strength.

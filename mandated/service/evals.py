@@ -12,7 +12,7 @@ from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
-from projections.queries import trigger_queue
+from projections.queries import backlog
 from projections.records import Trigger
 
 _BATCH: Final = 2_000
@@ -73,7 +73,7 @@ class Evals:
         lanes = {lane: queued_in(state, lane, before=sweep.position + 1, limit=_LANE_BATCH) for lane in self._released}
         long = {lane for lane, queued in lanes.items() if len(queued) == _LANE_BATCH}
         # New Triggers must not overtake the rest of a long lane.
-        new = [] if long else trigger_queue.waiting_after(state, sweep.position, _BATCH)
+        new = [] if long else backlog.waiting_after(state, sweep.position, _BATCH)
         waiting = [*sorted(chain.from_iterable(lanes.values()), key=attrgetter("position")), *new]
         state.threads.prefetch(trigger.thread for trigger in waiting)
         policy, joined = state.policy(global_state.policy), set[str]()

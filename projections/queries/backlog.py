@@ -1,4 +1,4 @@
-"""The oldest entry of each queue of the service. Finding it takes one seek in an index."""
+"""What waits for the service: the Triggers to be judged, and the oldest entry of each of its queues."""
 
 from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
@@ -6,11 +6,15 @@ from typing import Final, Literal, NamedTuple
 import sqlalchemy as sa
 
 from projections.queries.effect_queue import tried_effects
-from projections.records import EffectKind
+from projections.records import EffectKind, Trigger
 from projections.snapshot import Snapshot
 from projections.tables import LIVE
 
 _effect, _trigger, _ticket = LIVE.effects.c, LIVE.triggers.c, LIVE.tickets.c
+_OLDEST: Final = LIVE.triggers.select.order_by(_trigger.position).limit(sa.bindparam("limit"))
+_LIVE: Final = _OLDEST.where(_trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
+_is_history = _trigger.unjudged_history == sa.true()
+_HISTORY: Final = _OLDEST.where(_is_history)
 _TRIGGER: Final = sa.select(sa.func.min(_trigger.position)).where(_trigger.queue.is_not(None))
 _EFFECT: Final = (
     LIVE.effects.select.where(*(_effect[name] == sa.bindparam(name) for name in ("kind", "source", "urgent")))
@@ -53,3 +57,16 @@ def oldest_waiting(state: Snapshot, sources: Iterable[str], *, has_executor: boo
         first("turn", urgent=True)
         found |= {Queue("turn", ticket.id): ticket.mandate_position for ticket in state.tickets.find(_RUNNING)}
     return found
+
+
+def waiting_after(state: Snapshot, position: int, limit: int) -> list[Trigger]:
+    return state.triggers.find(_LIVE, {"after": position, "limit": limit})
+
+
+def waiting_history(state: Snapshot, limit: int) -> list[Trigger]:
+    return state.triggers.find(_HISTORY, {"limit": limit})
+
+
+def count_waiting_history(state: Snapshot) -> int:
+    state.triggers.flush()
+    return state.connection.scalar(sa.select(sa.func.count()).where(_is_history)) or 0

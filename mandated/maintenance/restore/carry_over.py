@@ -35,9 +35,9 @@ from mandated.maintenance.restore.replaced_tickets import (
     same_ticket,
 )
 from mandated.service.transaction import Transaction
+from projections.queries.backlog import waiting_after
 from projections.queries.effect_queue import delete_all_tries
 from projections.queries.source_progress import all_cursors, earliest_caught_up, replace_cursor
-from projections.queries.trigger_queue import waiting_after
 from projections.records import Trigger
 
 # A message takes a while to arrive, and its Source's clock is not ours.

@@ -12,7 +12,6 @@ from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import Explanation, why
 from mandated.home import signing
-from mandated.home.exporting import open_export
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
 from mandated.web.api.lists import paged_response
@@ -58,7 +57,7 @@ def events(call: HttpCall, wanted: EventFilter, paging: Paging) -> Annotated[Res
 
 def export(call: HttpCall, given: Export) -> Response:
     """Download the log, or one Ticket's part of it, as JSON Lines that `mandated verify` checks offline."""
-    with open_export(call.app.home, given.ticket, with_texts=given.texts) as (name, lines):
+    with signing.open_export(call.app.home, given.ticket, with_texts=given.texts) as (name, lines):
         return _json_lines(call, lines, name)
 
 
