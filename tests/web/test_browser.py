@@ -2,15 +2,14 @@
 
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from tests.support.home import eventually, message
 from tests.web.shop import POLICY
 
 HOSTILE = "</textarea><img src=x onerror=alert(1)><script>alert(2)</script> slow `<b>` \u202eT-1"
-REFRESH_MS = 4_000
 
 
 def go(page, section):
@@ -27,6 +26,29 @@ def command(page, name, reason="", within=None):
     page.get_by_role("dialog").get_by_label("Reason").fill(reason)
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def label_with(page, key):
+    expect(page.get_by_role("button", name="Right to")).to_be_enabled()
+    page.keyboard.press(key)
+
+
+def hold(page, pattern):
+    """Keeps back the requests that the page's script makes. The test lets them go on."""
+    held = []
+    page.route(
+        pattern, lambda route: held.append(route) if route.request.resource_type == "fetch" else route.fallback()
+    )
+    return held
+
+
+def until(page, condition):
+    """Playwright hears of requests only while it is called."""
+    eventually(lambda: page.evaluate("true") and condition())
+
+
+def refresh(page):
+    page.evaluate("refresh()")
 
 
 def downloaded(page, link):
@@ -48,6 +70,7 @@ def test_an_auditor_finds_out_why_and_whether_the_record_holds(own_shop, sign_in
     expect(page.get_by_role("region", name="Answer")).to_contain_text("inbox:7 started nothing")
     expect(page.locator("pre").first).to_contain_text('allow = ["alice", "carol", "mallory"]')
     page.reload()
+    expect(page.get_by_role("region", name="Answer")).to_be_visible()
     page.get_by_role("link", name=re.compile("^event")).last.click()
     expect(page.locator("details[open]")).to_contain_text('"reason": "not_admitted"')
 
@@ -141,11 +164,11 @@ def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
     keys = [("Slow week", "r"), ("size guide", "b"), ("Slow week", "w"), ("size guide", "s"), ("basket page", "r")]
     for shown, key in keys:
         expect(page.locator("blockquote")).to_contain_text(shown)
-        page.keyboard.press(key)
+        label_with(page, key)
     expect(page.get_by_text("Nothing is left to label here.")).to_be_visible()
     page.get_by_role("link", name="Not matched").click()
     expect(page.locator("blockquote")).to_contain_text("Checkout takes ages")
-    page.keyboard.press("w")
+    label_with(page, "w")
     expect(page.get_by_text("The random sample had no unlabelled message")).to_be_visible()
     labels = {row["id"]: row["label"] for row in own_shop.mandated.rows("decisions", "--labelled")}
     assert labels == {"D-4": "right", "D-6": "wrong", "D-8": "wrong"}
@@ -162,19 +185,22 @@ def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
 
 def test_a_page_updates_around_what_is_being_typed_and_a_conflict_loses_nothing(shop, sign_in):
     page = sign_in(shop, "operator")
-    page.clock.install()
     page.goto("/prompts/team/delivery")
     page.get_by_label("Text").fill("Half a thou")
 
     shop["operator"].post("/api/prompts/team/delivery", json={"text": "Theirs.", "base": 0})
-    page.clock.run_for(REFRESH_MS)
+    refresh(page)
 
     expect(page.locator("#revisions")).to_contain_text("Revision 1")
     page.keyboard.type("ght")
     press(page, "Save")
     expect(page.get_by_text("is at revision 1, not 0")).to_be_visible()
-    page.once("dialog", lambda asked: asked.dismiss())
-    page.get_by_role("link", name="Health").click()
+    asked = []
+    page.on("dialog", lambda dialog: (dialog.dismiss(), asked.append(dialog.type)))
+    page.get_by_role("link", name="Health").click(no_wait_after=True)
+    until(page, lambda: asked)
+    press(page, "Sign out")
+    until(page, lambda: asked == ["beforeunload", "confirm"])
     expect(page.get_by_label("Text")).to_have_value("Half a thought")
     press(page, "Save my text over it")
     expect(page.locator("#revisions")).to_contain_text("Revision 2 by")
@@ -216,12 +242,57 @@ def test_outside_text_stays_text_and_fits_a_phone(shop, sign_in):
 def test_revoking_a_token_ends_its_open_page(shop, sign_in):
     shop.tokens["guest"] = shop.mandated("token", "create", "guest", "--role", "auditor").out.strip()
     page = sign_in(shop, "guest")
-    page.clock.install()
-    page.reload()
     expect(page.get_by_text("alice").first).to_be_visible()
 
     shop.mandated("token", "revoke", "guest")
-    page.clock.run_for(REFRESH_MS)
 
     expect(page.get_by_label("Token")).to_be_visible()
     expect(page.get_by_text("alice")).to_have_count(0)
+
+
+def test_a_late_answer_touches_neither_another_page_nor_another_dialog(own_shop, sign_in):
+    page = sign_in(own_shop, "operator")
+    go(page, "Health")
+    held = hold(page, "**/retry")
+    page.get_by_role("listitem").filter(has_text="T-3").get_by_role("button", name="Retry").click()
+    page.keyboard.press("Enter")
+    press(page, "Cancel")
+    page.get_by_role("listitem").filter(has_text="Lunch").get_by_role("button", name="Dismiss").click()
+    page.keyboard.type("Not for us")
+    until(page, lambda: held)
+    held.pop().continue_()
+    expect(page.get_by_role("listitem").filter(has_text="T-3")).to_have_count(0)
+    expect(page.get_by_role("dialog").get_by_label("Reason")).to_have_value("Not for us")
+
+    page.goto("/why?subject=D-7")
+    expect(page.get_by_role("region", name="Answer")).to_contain_text("inbox:7")
+    held = hold(page, "**/why?subject=D-7")
+    page.evaluate("void refresh()")
+    until(page, lambda: held)
+    late = held[0].fetch()
+    page.get_by_label("Subject").fill("D-8")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Answer")).to_contain_text("inbox:8")
+    held[0].fulfill(response=late)
+    refresh(page)
+    expect(page.get_by_role("region", name="Answer")).to_contain_text("inbox:8")
+
+
+def test_a_page_says_when_it_is_out_of_date(own_shop, sign_in):
+    page = sign_in(own_shop, "operator")
+    stale = page.locator("#stale")
+    page.get_by_text("Should VAT be rounded").select_text()
+    own_shop["operator"].post("/api/tickets/T-2/stop")
+    refresh(page)
+    expect(stale).to_contain_text("updates wait while text is selected")
+    assert "Should VAT" in page.evaluate("getSelection().toString()")
+
+    held = hold(page, own_shop.url.rstrip("/") + "/")
+    page.evaluate("getSelection().empty(), void refresh()")
+    expect(stale).to_contain_text("the service does not answer")
+    page.unroute_all()
+    for route in held:
+        with suppress(Error):  # Some versions of Playwright have let it go on already.
+            route.continue_()
+    expect(page.get_by_text("Should VAT be rounded")).to_have_count(0)
+    expect(stale).to_be_hidden()

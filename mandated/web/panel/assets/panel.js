@@ -1,30 +1,47 @@
-// Loads pages with the session's key, keeps them fresh, and sends commands to the API.
+// Fetches the page with the session's key, keeps its live regions fresh, and sends commands to the API.
+// Links are ordinary page loads. A document shows one address for life, so a late answer cannot land on another page.
 "use strict";
 
 const REFRESH_MS = 4000;
+const SLOW_MS = 3000;
+const GIVE_UP_MS = 30000;
+const REACTION_MS = 250; // A press that comes sooner after a page appears was meant for the page before.
 const $ = (selector, root = document) => root.querySelector(selector);
-const here = () => location.pathname + location.search;
+const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
+const address = location.pathname + location.search;
 const served = new WeakMap(); // The HTML of each live region as the server sent it.
-let shown = here();
-let visits = 0;
+let freshAt = new Date();
+let refreshes = 0;
+let pressing = false;
 
-function ask(url, body) {
-  const headers = { "X-Panel-Key": localStorage.sessionKey ?? "" };
-  const options = body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers };
-  return fetch(url, options).catch(() => Promise.reject(new Error("the service does not answer")));
+const edited = (root) => $$("textarea, input:not([type=checkbox])", root).some((each) => each.value !== each.defaultValue);
+const unsaved = () => $$("textarea").some((each) => each.value !== each.defaultValue);
+
+// Talking to the service
+
+async function ask(url, options = {}) {
+  try {
+    return await fetch(url, { ...options, headers: { "X-Panel-Key": localStorage.sessionKey ?? "" } });
+  } catch {
+    throw new Error(options.body ? "no answer came, so this may or may not have been done" : "the service does not answer");
+  }
 }
 
 async function succeed(url, body) {
-  const response = await ask(url, body);
-  if (!response.ok) throw new Error((await response.json()).error);
-  return response;
+  const response = await ask(url, body && { method: "POST", body: JSON.stringify(body) });
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => ({}));
+  throw new Error(answer.error ?? `the service answered with status ${response.status}`);
 }
 
-async function parsed(response) {
+async function fetchPage(signal) {
+  const response = await ask(address, { signal });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!$("#page", page)) throw new Error(`the service answered with status ${response.status}`);
-  return page;
+  return { page, status: response.status };
 }
+
+// Telling the user
 
 function notify(message, kind = "") {
   const toast = Object.assign(document.createElement("p"), { textContent: message, className: kind });
@@ -32,58 +49,76 @@ function notify(message, kind = "") {
   setTimeout(() => toast.remove(), kind ? 12000 : 4000);
 }
 
-function remember() {
-  for (const region of document.querySelectorAll("[data-live]")) served.set(region, region.innerHTML);
+function markStale(why) {
+  const since = $("#page").hidden ? "" : `This page may be out of date, since ${freshAt.toISOString().slice(11, 19)} UTC: `;
+  $("#stale").textContent = why ? `${since}${why}.` : "";
+  if (!why) freshAt = new Date();
 }
 
-async function visit(url, { push = false, top = 0 } = {}) {
-  const mine = ++visits;
-  const page = await parsed(await ask(url));
-  if (mine !== visits) return;
-  if (push && url !== here()) {
-    history.replaceState({ top: scrollY }, "");
-    history.pushState(null, "", url);
-  }
-  shown = here();
-  document.title = page.title;
-  $("#page").replaceWith($("#page", page));
-  remember();
-  scrollTo(0, top);
-  ($("[autofocus]") ?? $("main")).focus({ preventScroll: true });
-}
+// Loading and refreshing
 
-// Only regions without fields are marked live, so nothing that someone is typing is ever replaced.
-async function refresh() {
-  const mine = visits;
-  const response = await ask(here()).catch(() => null);
-  document.body.classList.toggle("offline", !response || response.status >= 500);
-  if (response?.status === 401) return unsaved() ? notify("You are signed out. Sign in on another tab to save this.", "problem") : visit(here());
-  if (!response?.ok) return;
-  const page = await parsed(response);
-  if (mine !== visits) return;
-  for (const region of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(region.id);
-    const selected = !getSelection().isCollapsed && getSelection().containsNode(region, true);
-    if (!fresh || selected || fresh.innerHTML === served.get(region)) continue;
-    served.set(fresh, fresh.innerHTML);
-    for (const open of region.querySelectorAll("details[open][id]")) page.getElementById(open.id)?.setAttribute("open", "");
-    const focused = region.contains(document.activeElement) && document.activeElement.outerHTML;
-    fresh.classList.add("updated");
-    region.replaceWith(fresh);
-    [...fresh.querySelectorAll("a, button, summary")].find((each) => each.outerHTML === focused)?.focus({ preventScroll: true });
+// A browser's own request carries no key, so it always gets the sign-in form. With a key, ask again.
+async function load() {
+  if ($("#sign-in") && localStorage.sessionKey) {
+    $("#page").hidden = true;
+    document.title = "mandated";
+    const slow = setTimeout(markStale, SLOW_MS, "waiting for the service");
+    const { page } = await fetchPage().finally(() => clearTimeout(slow));
+    document.title = page.title;
+    $("#page").replaceWith($("#page", page));
+    markStale(null);
+    scrollTo(0, history.state?.top ?? 0);
+    ($("[autofocus]") ?? $("main")).focus({ preventScroll: true });
   }
+  for (const region of $$("[data-live]")) served.set(region, region.innerHTML);
+  setTimeout(() => $$("[data-after-reading]").forEach((each) => (each.disabled = false)), REACTION_MS);
+  if (sessionStorage.done) notify(sessionStorage.done);
+  sessionStorage.removeItem("done");
+  setTimeout(keepFresh, REFRESH_MS);
 }
 
 async function keepFresh() {
+  if (!document.hidden) await refresh();
+  setTimeout(keepFresh, REFRESH_MS);
+}
+
+async function refresh() {
+  if (!$("[data-live]")) return;
+  const mine = ++refreshes, superseded = () => mine !== refreshes;
+  const slow = setTimeout(() => superseded() || markStale("the service does not answer"), SLOW_MS);
   try {
-    if (!document.hidden && $("[data-live]")) await refresh();
+    const { page, status } = await fetchPage(AbortSignal.timeout(GIVE_UP_MS));
+    // A button that is replaced while it is held down gets no click.
+    while (pressing && getSelection().isCollapsed) await new Promise((resolve) => setTimeout(resolve, 50));
+    if (superseded()) return;
+    if (status === 401 && !edited() && !$("dialog[open]")) return location.reload();
+    if (status === 401) throw new Error("you are signed out. Sign in on another tab to keep what you typed");
+    if (status >= 500) throw new Error(`the service answered with status ${status}`);
+    markStale($$("[data-live]").map((region) => update(region, page.getElementById(region.id))).find(Boolean));
+  } catch (error) {
+    if (!superseded()) markStale(error.message);
   } finally {
-    setTimeout(keepFresh, REFRESH_MS);
+    clearTimeout(slow);
   }
 }
 
-const unsaved = () => [...document.querySelectorAll("textarea")].some((each) => each.value !== each.defaultValue);
-const mayLeave = () => !unsaved() || confirm("Leave this page and lose your edits?");
+// Returns why the region is left out of date, if it is.
+function update(region, fresh) {
+  if (!fresh) return "it has changed. Reload it";
+  if (fresh.innerHTML === served.get(region)) return;
+  if (!getSelection().isCollapsed && getSelection().containsNode(region, true)) return "updates wait while text is selected";
+  if (edited(region)) return "updates wait while you are typing";
+  served.set(fresh, fresh.innerHTML);
+  const twin = (element) => $(`#${CSS.escape(element.id)}`, fresh) ?? {};
+  for (const each of $$("details[id]", region)) twin(each).open = each.open;
+  for (const each of $$("[type=checkbox][id]", region)) twin(each).checked = each.checked;
+  const focused = region.contains(document.activeElement) && document.activeElement.outerHTML;
+  fresh.classList.add("updated");
+  region.replaceWith(fresh);
+  $$("a, button, summary, input", fresh).find((each) => each.outerHTML === focused)?.focus({ preventScroll: true });
+}
+
+// Commands and forms
 
 async function download(url) {
   const response = await succeed(url);
@@ -93,44 +128,72 @@ async function download(url) {
   URL.revokeObjectURL(link.href);
 }
 
+// Each command gets a dialog of its own, so the late answer to one cannot close the next.
 function confirmCommand(button) {
-  const dialog = $("#confirm"), form = $("form", dialog), yes = $("[type=submit]", dialog);
-  form.reset();
-  form.setAttribute("action", button.dataset.command);
-  Object.assign(form.dataset, { done: button.dataset.done, fields: button.dataset.fields });
-  $("h2", dialog).textContent = button.dataset.question;
-  $("p", dialog).textContent = button.dataset.effect;
-  $(".problem", dialog).textContent = "";
+  const { command, question, effect, selection, ...data } = button.dataset;
+  const ids = selection ? $$(`[name="${selection}"]:checked`).map((each) => each.value) : [];
+  if (selection && !ids.length) return notify("Nothing is selected.", "problem");
+  const dialog = document.importNode($("#confirm").content.firstElementChild, true);
+  const form = $("form", dialog), yes = $("[type=submit]", dialog);
+  form.setAttribute("action", command);
+  Object.assign(form.dataset, data, selection && { fields: JSON.stringify({ ...JSON.parse(data.fields), ids }) });
+  $("h2", dialog).textContent = question;
+  $("p", dialog).textContent = selection ? `${ids.join(", ")}. ${effect}` : effect;
   yes.textContent = button.textContent;
   yes.className = button.classList.contains("danger") ? "danger solid" : "primary";
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
   dialog.showModal();
 }
 
 async function submit(form, button) {
-  const action = form.getAttribute("action");
-  const fields = Object.fromEntries(new FormData(form, button));
+  const action = form.getAttribute("action"), read = () => [...new FormData(form, button)];
+  const entries = read(), texts = $$("textarea").map((each) => [each, each.value]);
   if (form.method === "get") {
-    const query = new URLSearchParams(Object.entries(fields).filter(([, value]) => value)).toString();
-    return mayLeave() && visit(query ? `${action}?${query}` : action, { push: true });
+    const query = new URLSearchParams(entries.filter(([, value]) => value)).toString();
+    return location.assign(query ? `${action}?${query}` : action);
   }
-  const response = await succeed(action, { ...JSON.parse(form.dataset.fields ?? "{}"), ...fields });
+  if (action === "/sign-out" && unsaved() && !confirm("Sign out and lose your edits?")) return;
+  const response = await succeed(action, { ...JSON.parse(form.dataset.fields ?? "{}"), ...Object.fromEntries(entries) });
   if (form.dataset.into) {
     const html = await response.text();
     // An answer about text that has been edited meanwhile would describe something else.
-    if (JSON.stringify(Object.fromEntries(new FormData(form, button))) !== JSON.stringify(fields)) return;
+    if (JSON.stringify(read()) !== JSON.stringify(entries)) return;
     $(form.dataset.into).innerHTML = html;
     return $(form.dataset.into).firstElementChild.scrollIntoView({ block: "nearest" });
   }
-  const result = await response.json();
+  const result = await response.json(), dialog = form.closest("dialog");
   if (action === "/sign-in") localStorage.sessionKey = result.key;
   if (action === "/sign-out") localStorage.removeItem("sessionKey");
-  if (form.dataset.done) notify(result.refused?.length ? result.refused.join(" ") : form.dataset.done);
-  if (!form.closest("dialog")) return visit(form.dataset.next ?? here(), { push: true });
-  form.closest("dialog").close();
-  return unsaved() ? refresh() : visit(here(), { top: scrollY });
+  const said = result.message ?? (result.changed === false && form.dataset.done ? "Nothing changed." : form.dataset.done);
+  if (dialog && !(form.dataset.next && dialog.open)) return finishCommand(dialog, said, result.changed === false || result.complete === false);
+  // What was typed after the form was sent still counts as unsaved.
+  if (!dialog) for (const [each, sent] of texts) each.defaultValue = sent;
+  if (said) sessionStorage.done = said;
+  return leave(form.dataset.next ?? address, dialog);
 }
 
-// The page stays as it is while `work` runs, so a second press would repeat the command.
+// If the command did less than was asked, the dialog stays to say so, with the reason that was typed.
+function finishCommand(dialog, said, fellShort) {
+  if (fellShort && dialog.open) {
+    $(".problem", dialog).textContent = said;
+    $("[type=submit]", dialog).remove();
+    $("form", dialog).removeAttribute("action");
+    $("[data-close]", dialog).textContent = "Close";
+  } else {
+    dialog.close();
+    notify(said, fellShort ? "problem" : "");
+  }
+  refresh();
+}
+
+// The form stays busy until the next page is there, unless the user may choose to stay.
+function leave(url, dialog) {
+  if (url === address) location.reload();
+  else location.assign(url);
+  return unsaved() ? dialog?.close() : new Promise(() => {});
+}
+
 async function whileBusy(element, work) {
   if (element.ariaBusy) return;
   const problem = $(".problem", element);
@@ -139,8 +202,9 @@ async function whileBusy(element, work) {
     problem?.replaceChildren();
     await work();
   } catch (error) {
-    if (problem) problem.textContent = error.message;
+    if (problem?.isConnected) problem.textContent = error.message;
     else notify(error.message, "problem");
+    refresh();
   } finally {
     element.ariaBusy = null;
   }
@@ -148,18 +212,19 @@ async function whileBusy(element, work) {
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  whileBusy(event.target, () => submit(event.target, event.submitter));
+  if (event.target.hasAttribute("action")) whileBusy(event.target, () => submit(event.target, event.submitter));
 });
 
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("a[href^='/'], [data-command], [data-close]");
+  const target = event.target.closest("a[href^='/api/'], [data-command], [data-close], [data-select-all], [aria-busy] a");
   if (!target) return;
-  if (target.dataset.command) return confirmCommand(target);
-  if ("close" in target.dataset) return target.closest("dialog").close();
-  const url = target.getAttribute("href"), isFile = url.startsWith("/api/");
-  if (!isFile && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
   event.preventDefault();
-  whileBusy(target, () => (isFile ? download(url) : mayLeave() && visit(url, { push: true })));
+  if (target.dataset.command) confirmCommand(target);
+  else if ("close" in target.dataset) target.closest("dialog").close();
+  else if (target.dataset.selectAll) {
+    const boxes = $$(`[name="${target.dataset.selectAll}"]`), checked = !boxes.every((each) => each.checked);
+    for (const each of boxes) each.checked = checked;
+  } else if (!target.closest("[aria-busy]")) whileBusy(target, () => download(target.getAttribute("href")));
 });
 
 // A simulation, and the button that applies it, are valid only for the text that it was made from.
@@ -171,22 +236,19 @@ document.addEventListener("input", (event) => {
 document.addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
   const control = $(`[aria-keyshortcuts="${CSS.escape(event.key.toLowerCase())}"]`);
-  if (!control) return;
+  if (!control || $("form[aria-busy]")) return;
   event.preventDefault();
   control.matches("input") ? control.select() : control.click();
 });
 
-addEventListener("popstate", (event) => {
-  if (here() === shown) return;
-  if (mayLeave()) visit(here(), { top: event.state?.top ?? 0 });
-  else history.pushState(null, "", shown);
-});
-addEventListener("beforeunload", (event) => unsaved() && event.preventDefault());
-
-// A browser's own request carries no key, so it always gets the sign-in form; with a key, ask again.
-remember();
-if ($("#sign-in") && localStorage.sessionKey) {
-  $("#page").hidden = true;
-  visit(here()).finally(() => ($("#page").hidden = false));
+for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(type, () => (pressing = type === "pointerdown"));
 }
-setTimeout(keepFresh, REFRESH_MS);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+addEventListener("beforeunload", (event) => {
+  history.replaceState({ top: scrollY }, "");
+  if (unsaved()) event.preventDefault();
+});
+
+load().catch((error) => markStale(`${error.message}. Reload to try again`));
