@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypedDict
 
 import msgspec
@@ -9,7 +10,7 @@ import tomli_w
 
 from eventlog.events import PolicyChanged
 from eventlog.instants import Instant
-from eventlog.policy import DEFAULT_ADMISSION, Policy
+from eventlog.policy import DEFAULT_ADMISSION, Admission, Policy, SourcePolicy
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Mode
 from mandated.engine.state import Unknown
@@ -27,7 +28,7 @@ def policy_json(hash: str | None, policy: Policy) -> Json:
 
 def _with_defaults(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
+        value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
     return {key: _with_defaults(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
@@ -51,21 +52,39 @@ def differences(old: Policy, new: Policy) -> list[Change]:
     ]
 
 
-def _settings(policy: Policy, other: Policy) -> Iterator[tuple[str, Any]]:
-    whole = _with_defaults(policy)
-    for name, source in whole["sources"].items():
+def _settings(table: Any, other: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The settings in a struct or a dict. `other` is the same part of the policy that it is compared with."""
+    entries, others = _entries(table), _entries(other)
+    if "admission" in others and isinstance(table, SourcePolicy):
+        entries.setdefault("admission", {})
+    if isinstance(table, dict):
         # A scope that only the other side names has the defaults here.
-        for scope in other.sources[name].admission if name in other.sources else ():
-            source["admission"].setdefault(scope, _with_defaults(DEFAULT_ADMISSION))
-    return _flat(whole, "")
+        entries |= {key: DEFAULT_ADMISSION for key in others if key not in table and isinstance(others[key], Admission)}
+    for key, value in entries.items():
+        name = prefix + toml_key(key)
+        if isinstance(value, dict | msgspec.Struct):
+            # An empty table is a setting too, since it keeps a wider table from applying.
+            yield from list(_settings(value, others.get(key), f"{name}.")) or [(name, {})]
+        else:
+            yield name, value
 
 
-def _flat(table: Json, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{toml_key(key)}.")
-        elif value != ():
-            yield prefix + toml_key(key), value
+def _entries(table: Any) -> dict[str, Any]:
+    """Leaves out what is empty by default. An empty list that replaces the Source's list stays."""
+    if not isinstance(table, msgspec.Struct):
+        return dict(table or {})
+    values = msgspec.structs.astuple(table)
+    return {
+        key: value
+        for (key, empty), value in zip(_empty_defaults(type(table)), values, strict=True)
+        if value is not None and not (empty and not value)
+    }
+
+
+@cache
+def _empty_defaults(kind: type[msgspec.Struct]) -> list[tuple[str, bool]]:
+    fields = msgspec.structs.fields(kind)
+    return [(field.encode_name, field.default == () or field.default_factory is dict) for field in fields]
 
 
 class PolicyRevision(msgspec.Struct):
