@@ -11,6 +11,8 @@ Strength = Literal["explicit", "inferred"]
 Via = Literal["addressed", "followup", "admission", "bot"]
 ListName = Literal["allow", "bots"]
 
+ActorKind = Literal["user", "token", "account", "sender"]
+
 DecisionOutcome = Literal["accept", "stop", "ignore", "unavailable"]
 EvalFailure = Literal["timeout", "model_error", "bad_assessment"]
 DecisionReason = Literal[

@@ -5,6 +5,7 @@ from typing import ClassVar
 import msgspec
 
 from eventlog.texts import Text
+from eventlog.vocabulary import ActorKind
 
 
 # Defaults are not stored, so they must never change: each is None, False, zero or empty.
@@ -25,8 +26,21 @@ class Event(Value, frozen=True, kw_only=True):
         return self.type.partition(".")[0]
 
 
-class Actor(Value, frozen=True, kw_only=True):
-    """Who gave a command: a system user, or a token's name."""
+class Identity(Value, frozen=True, kw_only=True):
+    """A system user, a token, a signed-in account, or the sender of a stop message that had to wait for the log."""
 
     actor: str
+    """Its name."""
+    kind: ActorKind | None = None
+    """None if it is unknown, as in all that release 0.1 recorded."""
+    sudo_user: str | None = None
+    account: str | None = None
+    """The sign-in provider's issuer and subject. Unlike a name, they never change."""
+
+
+class Actor(Identity, frozen=True, kw_only=True):
+    """Who gave a command, and why."""
+
+    owner: Identity | None = None
+    """For a token: who created it, or the first token in its chain."""
     reason: Text | None = None

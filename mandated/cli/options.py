@@ -76,9 +76,13 @@ def _option(field: FilterField) -> inspect.Parameter:
 
 
 def person(reason: str | None) -> Person:
-    """The system user, looked up by uid because anyone can set $USER."""
+    """The system user, looked up by uid because anyone can set $USER. $SUDO_USER is only recorded beside it."""
     try:
         actor = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         actor = f"uid {os.getuid()}"
-    return Person(actor, reason.encode(errors="replace").decode() if reason else None)
+    return Person(actor, _valid_text(reason), kind="user", sudo_user=_valid_text(os.environ.get("SUDO_USER")))
+
+
+def _valid_text(text: str | None) -> str | None:
+    return text.encode(errors="replace").decode() if text else None

@@ -33,7 +33,7 @@ _HISTORY_COLUMNS: Final = (
     Column("Event", lambda row: str(row.position), "dim"),
     Column("Applied (UTC)", lambda row: short_time(row.at), "dim"),
     Column("Mode", lambda row: row.mode),
-    Column("By", lambda row: row.actor),
+    Column("By", lambda row: row.by),
     Column("Reason, or what changed", lambda row: row.reason or ", ".join(c["key"] for c in row.changes), elastic=True),
 )
 

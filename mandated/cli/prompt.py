@@ -48,7 +48,7 @@ _HISTORY_COLUMNS: Final = (
     Column("Name", lambda row: row.name, "bold"),
     Column("Revision", lambda row: str(row.revision)),
     Column("Saved (UTC)", lambda row: short_time(row.at), "dim"),
-    Column("By", lambda row: row.actor),
+    Column("By", lambda row: row.by),
     Column("From", lambda row: row.origin, "dim"),
     Column("Reason, or text", lambda row: row.reason or _first_line(row.text or "(reset)"), elastic=True),
 )
@@ -161,9 +161,10 @@ def _base(home: Home, name: str, given: int | None) -> int:
         return 0
     latest = revisions[-1]
     number = latest.revision
-    if latest.origin != _ORIGIN or latest.actor != person(None).actor:
+    me = person(None)
+    if latest.origin != _ORIGIN or (latest.actor, latest.sudo_user) != (me.actor, me.sudo_user):
         raise Refused(
-            f"{latest.actor} saved revision {number} of {name} ({latest.origin}). "
+            f"{latest.by} saved revision {number} of {name} ({latest.origin}). "
             f"Look at it with `mandated prompt show {name}`, then add --base {number}"
         )
     return number

@@ -9,10 +9,11 @@ from typing import Annotated, Protocol, TypeVar
 
 import msgspec
 
-from eventlog.events import Actor, Event, Mandate
+from eventlog.events import Actor, Event, Identity, Mandate
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
+from eventlog.vocabulary import ActorKind
 from projections.records import (
     Binding,
     Decision,
@@ -160,14 +161,27 @@ class State(Readable, Protocol):
 
 
 class Person(msgspec.Struct, frozen=True):
-    """Who gives a command, and why."""
+    """Who gives a command, and why: an `Actor` whose reason is not stored yet."""
 
     actor: str
     reason: str | None = None
+    kind: ActorKind | None = None
+    sudo_user: str | None = None
+    account: str | None = None
+    owner: Identity | None = None
+
+    def because(self, reason: str | None) -> "Person":
+        return msgspec.structs.replace(self, reason=reason)
 
 
 def actor_for(state: State, person: Person) -> Actor:
-    return Actor(actor=person.actor, reason=state.keep(person.reason) if person.reason else None)
+    fields = msgspec.structs.asdict(person)
+    fields["reason"] = state.keep(person.reason) if person.reason else None
+    return Actor(**fields)
+
+
+def person_of(actor: Actor, reason: str | None) -> Person:
+    return Person(actor.actor, reason, actor.kind, actor.sudo_user, actor.account, actor.owner)
 
 
 def current_policy(state: Readable) -> Policy:

@@ -53,7 +53,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
 def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[tokens.Token], person: Person) -> None:
     """Appends nothing unless a restore made the table of tokens disagree with the log."""
     state = transaction_on(connection, home)
-    why = Person(person.actor, "An earlier restore had not recorded this.")
+    why = person.because("An earlier restore had not recorded this.")
     tokens.keep_only(state, [*tokens.working(connection), *unrecorded], why)
     state.flush()
 

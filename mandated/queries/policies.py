@@ -14,6 +14,7 @@ from eventlog.policy import DEFAULT_ADMISSION, Admission, Policy, SourcePolicy
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Mode
 from mandated.engine.state import Unknown
+from mandated.queries.actors import actor_fields
 from mandated.queries.answers import Json, view_of
 from projections.queries.lookups import policies_starting_with
 from projections.snapshot import Snapshot
@@ -94,6 +95,9 @@ class PolicyRevision(msgspec.Struct):
     previous: str | None
     mode: Mode
     actor: str
+    actor_kind: str
+    sudo_user: str | None
+    by: str
     reason: str | None
     origin: str
     changes: list[Change]
@@ -109,7 +113,7 @@ def policy_history(state: Snapshot) -> list[PolicyRevision]:
             at=at,
             policy=event.hash,
             mode=event.policy.mode,
-            actor=event.by.actor,
+            **actor_fields(event.by),
             reason=state.text(event.by.reason.id) if event.by.reason else None,
             changes=differences(state.policy(event.previous), event.policy),
         )

@@ -8,6 +8,7 @@ from eventlog.events import PromptSaved
 from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
 from mandated.assessment.prompts import BUILT_IN, check_name, default_digest, default_text
+from mandated.queries.actors import actor_fields
 from mandated.queries.answers import view_of
 from projections.snapshot import Snapshot
 
@@ -31,6 +32,9 @@ class PromptRevision(Struct):
     previous: int
     origin: str
     actor: str
+    actor_kind: str
+    sudo_user: str | None
+    by: str
     reason: str | None
     text: str | None
 
@@ -68,7 +72,7 @@ def history(state: Snapshot, name: str | None = None) -> list[PromptRevision]:
             PromptRevision,
             position=position,
             at=at,
-            actor=event.by.actor,
+            **actor_fields(event.by),
             reason=state.text(event.by.reason.id) if event.by.reason else None,
             text=state.text(event.text.id) if event.text else None,
         )

@@ -10,6 +10,7 @@ from eventlog import events
 from eventlog.store import PAGE, recorded
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
+from mandated.queries.actors import actor_words
 
 _POLL_SECONDS: Final = 1
 _logger: Final = logging.getLogger("mandated.activity")
@@ -43,9 +44,11 @@ def _activity(event: events.Event) -> _Activity | None:
         case events.TicketEnded():
             return _Activity(f"{event.ticket} ended as {event.outcome}", ("ticket", "outcome"))
         case events.PolicyChanged():
-            return _Activity(f"{event.by.actor} applied policy {event.hash[:12]}", ("hash", "previous", "origin"))
+            return _Activity(
+                f"{actor_words(event.by)} applied policy {event.hash[:12]}", ("hash", "previous", "origin")
+            )
         case events.ServicePaused() | events.ServiceResumed():
-            return _Activity(f"{event.by.actor} {event.type.partition('.')[2]} the service", ())
+            return _Activity(f"{actor_words(event.by)} {event.type.partition('.')[2]} the service", ())
     return None
 
 

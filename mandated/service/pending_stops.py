@@ -14,6 +14,7 @@ from typing import Final
 from urllib.parse import quote, unquote
 
 import anyio
+import msgspec
 
 from eventlog.arrivals import Arrival
 from mandated.engine import commands
@@ -117,11 +118,11 @@ class PendingStops:
 
 
 def save(home: Path, ticket: str, person: Person) -> bool:
-    """The name says who stopped what, because a full disk usually still takes an empty file. The reason is inside."""
+    """The name says who stopped what, because a full disk usually still takes an empty file. The rest is inside."""
     path = home / f"pending-stop.{ticket}.{quote(person.actor, safe=':@')[:_ACTOR_CHARACTERS]}"
     with suppress(OSError):
         with suppress(OSError), path.open("xb", buffering=0) as file:
-            file.write((person.reason or "").encode())
+            file.write(msgspec.json.encode(person))
             os.fsync(file.fileno())
         sync(home)
     return path.exists()
@@ -130,10 +131,10 @@ def save(home: Path, ticket: str, person: Person) -> bool:
 def saved(home: Path) -> list[PendingStop]:
     found = []
     for path, ticket, actor in _files(home):
-        reason = None
-        with suppress(OSError):
-            reason = path.read_text("utf-8", "replace") or None
-        found.append(PendingStop(ticket, Person(actor, reason)))
+        person = Person(actor)
+        with suppress(OSError, ValueError):
+            person = msgspec.json.decode(path.read_bytes(), type=Person)
+        found.append(PendingStop(ticket, person))
     return found
 
 

@@ -67,7 +67,8 @@ async def act_on_stop_messages(writer: Writer, arrivals: Sequence[Arrival], by: 
         log_failure("looking for stop messages", error)
         return
     for arrival, tickets in found:
-        person = Person(f"{arrival.key.partition(':')[0]}:{arrival.sender}", f"the stop message {arrival.key}")
+        sender = f"{arrival.key.partition(':')[0]}:{arrival.sender}"
+        person = Person(sender, f"the stop message {arrival.key}", kind="sender")
         if any(stop.person == person for stop in writer.stops.waiting):
             continue
         writer.stops.add(PendingStop(None, person, partial(_store_and_decide, arrival, by)))

@@ -51,7 +51,7 @@ class HttpCall:
     origin: Literal["api", "panel"]
 
     def person(self, reason: str | None) -> Person:
-        return Person(self.holder.name, reason or None)
+        return Person(self.holder.name, reason or None, kind="token")
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ IDENTIFIERS = {
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
-    *("model", "prompts", "branch", "commits", "merge_commit"),
+    *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
     *("at", "sent_at", "not_before", "since", "until", "source_time"),
 }
 # The host or a Channel words these, and puts no message into them.

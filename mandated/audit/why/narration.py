@@ -22,6 +22,7 @@ from mandated.audit.why.wording import (
     sender_of,
     version,
 )
+from mandated.queries.actors import actor_words
 from projections.snapshot import Snapshot
 
 _ASSIGNED: Final = {
@@ -149,7 +150,8 @@ class Narrator:
 
 
 def _by(topic: str, actor: events.Actor, did: str) -> Sentence:
-    return Sentence(topic, f"{name(actor.actor)} {did}{', giving this reason' * bool(actor.reason)}.", actor.reason)
+    why = ", giving this reason" * bool(actor.reason)
+    return Sentence(topic, f"{actor_words(actor, name)} {did}{why}.", actor.reason)
 
 
 def _received(event: events.TriggerReceived) -> Sentence:
@@ -171,7 +173,7 @@ def _received(event: events.TriggerReceived) -> Sentence:
     if event.text_dropped:
         details.append("stored without its text")
     if event.by:
-        details.append(f"{'backfilled' if event.backfilled else 'read from a file'} by {name(event.by.actor)}")
+        details.append(f"{'backfilled' if event.backfilled else 'read from a file'} by {actor_words(event.by, name)}")
     return Sentence("Trigger", f"{told} ({', '.join(details)}).", event.text)
 
 

@@ -76,7 +76,7 @@ class Redact(WriteRequest, frozen=True):
         readers = sorted(search.readers) if interrupt else []
         # The reason is stored, and must not repeat the erased words.
         quotes = search.quotations.found_in(self.person.reason or "")
-        person = Person(self.person.actor, REDACTED) if quotes else self.person
+        person = self.person.because(REDACTED) if quotes else self.person
         return search, erase(state, search, search.texts, readers, person) or Consequences([], [])
 
 

@@ -21,7 +21,7 @@ from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.settings import affected_tickets, apply_policy
-from mandated.engine.state import Events, Person, actor_for, current_policy
+from mandated.engine.state import Events, Person, actor_for, current_policy, person_of
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
@@ -65,11 +65,11 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
         _add_missing_cursors(state, old)
     else:
         state.run(_hold_waiting_work(state, carried))
-    tokens.keep_only(state, old.tokens, Person(person.actor, "A restore leaves the tokens as they were before it."))
+    tokens.keep_only(state, old.tokens, person.because("A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
     reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
-    state.append(events.ServicePaused(by=actor_for(state, Person(person.actor, reason)), restore=restore))
+    state.append(events.ServicePaused(by=actor_for(state, person.because(reason)), restore=restore))
     state.flush()
     return carried
 
@@ -155,7 +155,7 @@ class _EventCarrier:
             if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.in_sync:
                 self._policy_notices.pop(ticket, None)
         elif isinstance(event, events.PolicyChanged):
-            by = Person(event.by.actor, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
+            by = person_of(event.by, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
             changes = apply_policy(state, event.policy, event.origin, by)
             yield from (change for change in changes if not isinstance(change, events.InputAdded))
         elif isinstance(event, events.TriggerReceived):
@@ -276,5 +276,5 @@ def _redact_again(state: Transaction, old: ReplacedLog, person: Person) -> list[
     if not (known or old.redacted_in_backup):
         return []
     search = RedactionSearch(state, known)
-    why = Person(person.actor, "They had been redacted in the log that a restore replaced.")
+    why = person.because("They had been redacted in the log that a restore replaced.")
     return known if erase(state, search, {*search.texts, *old.redacted_in_backup}, sorted(search.readers), why) else []

@@ -124,7 +124,7 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     """End the Ticket if it had ended, and put it on hold if it would repeat work."""
     if old.outcome == "stopped":
         if ticket.outcome != "stopped":
-            why = Person(person.actor, "It had been stopped in the log that a restore replaced.")
+            why = person.because("It had been stopped in the log that a restore replaced.")
             yield from stop_ticket(state, ticket, by=actor_for(state, why))
         return
     if not ticket.live:

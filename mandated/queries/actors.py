@@ -1,0 +1,18 @@
+"""An actor as people and programs read it."""
+
+from collections.abc import Callable
+
+from eventlog.events import Identity
+from mandated.queries.answers import Json
+
+
+def actor_words(who: Identity, name: Callable[[str], str] = str) -> str:
+    """Such as `root (sudo by alice)` or `ci (token)`. `name` may put quotes around each name."""
+    if who.sudo_user:
+        return f"{name(who.actor)} (sudo by {name(who.sudo_user)})"
+    return f"{name(who.actor)} ({who.kind})" if who.kind in ("token", "account") else name(who.actor)
+
+
+def actor_fields(who: Identity) -> Json:
+    """What a row of a history says about its actor."""
+    return {"actor": who.actor, "actor_kind": who.kind or "unknown", "sudo_user": who.sudo_user, "by": actor_words(who)}
