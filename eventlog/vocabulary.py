@@ -65,3 +65,6 @@ Budget = Literal["minutes", "turns", "tokens", "loop", "tickets"]
 
 ReplyPurpose = Literal["acknowledgement", "answer", "result", "attention"]
 ReplyState = Literal["waiting", "sent", "withdrawn"]
+
+DEFAULT_EXECUTOR = "default"
+"""The name of `[executor]`."""

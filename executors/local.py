@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import ClassVar, Final
 
 import anyio
 from msgspec.structs import replace
@@ -12,7 +13,8 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import Secrets
 from executors.agents import command
-from executors.agents.turn_context import Driver, TurnContext, record_tokens
+from executors.agents.turn_context import Driver, TurnContext, UsageRecorder
+from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Mirror
 from executors.git.preparation import Preparation
@@ -28,6 +30,10 @@ from executors.sandbox.variables import configured_variables, model_key
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 
+_COMMITS_MISSING: Final = (
+    "Your latest commits did not reach the machine that publishes. Check that you still have them, and report again."
+)
+
 
 @dataclass(eq=False, repr=False)
 class LocalExecutor:
@@ -36,6 +42,7 @@ class LocalExecutor:
     environ: Mapping[str, str]
     service_secrets: Callable[[], Sequence[str]]
     min_free_bytes: int = 0
+    _is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._store = self.home
@@ -104,10 +111,11 @@ class LocalExecutor:
         # The protocol libraries take seconds to import. In a thread, that does not block the service.
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_import_acp_driver)
         workspace.create()
+        workspace.hand_to(turn.executor)
         preparation = Preparation(sandbox, transcript)
         await preparation.leave_other_repository(repository, mirror)
-        await self._check_out(preparation, repository)
-        async with open_network(sandbox, transcript, variables, key, partial(record_tokens, host)) as env:
+        await self._check_out(preparation, turn)
+        async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as env:
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
@@ -118,11 +126,28 @@ class LocalExecutor:
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
 
-    async def _check_out(self, preparation: Preparation, repository: Repository | None) -> None:
-        if repository:
-            await preparation.check_out(repository, self._mirror(repository))
+    async def _check_out(self, preparation: Preparation, turn: Turn) -> None:
+        """If workers ran the Ticket's latest turns, continue from the commits that they sent."""
+        if not (repository := turn.repository):
+            return
+        workspace = preparation.sandbox.workspace
+        store = CommitStore(workspace, repository.branch)
+        await preparation.check_out(repository, self._mirror(repository))
+        if (saved := await store.read()).commits.tip:
+            workspace.conversation.path.unlink(missing_ok=True)
+            await preparation.restore(repository.branch, saved.commits, turn.number)
+        store.clear()
 
     async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
+        saved = await CommitStore(workspace, repository.branch).read()
+        if not saved.turn and (workspace.has_clone or not self._is_remote):
+            return await self._commits_in_clone(workspace, repository)
+        # The saved turn is an older one if later turns ran under a service with another home.
+        if saved.turn < turn or saved.commits.tip is None:
+            return Commits(None, objection=saved.commits.objection or _COMMITS_MISSING)
+        return saved.commits
+
+    async def _commits_in_clone(self, workspace: Workspace, repository: Repository) -> Commits:
         return await take_commits(self._sandbox(workspace, self._mirror(repository)), repository.branch)
 
     def _transcript_path(self, turn: Turn) -> Path:
@@ -137,7 +162,9 @@ class LocalExecutor:
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
         kind = Sandbox if self.settings.sandbox == "none" else Bubblewrap
         limits = Limits(self.settings.limits, self.min_free_bytes)
-        return kind(self.settings, self.home, self.environ, workspace, mirror.folder if mirror else None, limits)
+        # Those paths of a remote executor are on its workers.
+        settings = replace(self.settings, read_only=()) if self._is_remote else self.settings
+        return kind(settings, self.home, self.environ, workspace, mirror.folder if mirror else None, limits)
 
     def _all_secrets(self, repository: Repository | None) -> Secrets:
         credential = repository.authorization.split()[-1:] if repository and repository.authorization else []

@@ -8,7 +8,9 @@ from typing import Any, Final, Literal, Protocol
 
 import msgspec
 
+from eventlog.events import Agent
 from eventlog.findings import Finding
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 
 _WAITING_NOTE_SECONDS: Final = 300
 
@@ -53,6 +55,8 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """Without one, the Ticket's directory starts empty."""
     seconds: float
     """The time limit."""
+    executor: str = DEFAULT_EXECUTOR
+    """Its name. Another one may have run the Ticket's earlier turns, in the same workspace."""
 
 
 class Refusal(Exception):
@@ -70,8 +74,11 @@ class Host(Protocol):
 
     async def skill(self, name: str) -> str: ...
 
-    async def spent(self, tokens: int) -> None:
-        """Count tokens used since the last such call. If that reaches a budget, the host cancels the turn."""
+    async def spent(self, tokens: int, output: int | None) -> None:
+        """Count the tokens used since the last call, of which the model wrote `output`. It may cancel the turn."""
+
+    async def identify(self, agent: Agent) -> None:
+        """Record what has become known about the turn's agent."""
 
 
 class TurnResult(msgspec.Struct, frozen=True):

@@ -1,9 +1,12 @@
-"""The `[executor]` table of the configuration."""
+"""The tables `[executor]` and `[executors.NAME]` of the configuration."""
 
 import re
+from pathlib import PurePath
 from typing import Annotated, Final, Literal, NamedTuple
 
 import msgspec
+
+from eventlog.events import Agent, Price
 
 NulFree = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 NonEmpty = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]+\Z")]
@@ -11,6 +14,7 @@ VariableName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z"
 
 _ENTRY: Final = re.compile(r"(?:((?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)|\[([0-9a-f:]+)\])(?::([0-9]{1,5}))?")
 _WEB_PORTS: Final = (80, 443)
+_INTERPRETER: Final = re.compile(r"python[0-9.]*|node|ruby|perl|(ba)?sh")
 
 
 class HostPattern(NamedTuple):
@@ -44,6 +48,7 @@ class AgentModelSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unkno
         "/v1/messages/count_tokens",
     )
     """The paths below `base_url` that the agent may post to. The key would also open the provider's other APIs."""
+    price_per_million: Price | None = None
 
 
 class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -120,3 +125,16 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
         for name, value in self.env.items():
             if self.model is None and ("{model_url}" in value or "{model_key}" in value):
                 raise ValueError(f"env.{name} refers to the agent's model, but there is no [executor.model]")
+
+    @property
+    def price(self) -> Price | None:
+        return self.model.price_per_million if self.model else None
+
+    def agent(self) -> Agent:
+        """What these settings say about a turn that runs with them. Without the sandbox, the network is open too."""
+        program, *arguments = self.command
+        if _INTERPRETER.fullmatch(PurePath(program).name):
+            program = next((each for each in arguments if re.fullmatch(r"[\w./-]+\.\w+", each)), program)
+        unsandboxed = self.sandbox == "none"
+        open_network = unsandboxed or self.network == "open"
+        return Agent(name=PurePath(program).name, unsandboxed=unsandboxed, open_network=open_network, price=self.price)

@@ -8,6 +8,7 @@ from typing import Final, NoReturn
 import anyio
 from msgspec.structs import replace
 
+from eventlog.events import Agent
 from eventlog.findings import Finding
 from executors.local import LocalExecutor
 from executors.port import Briefing, Refusal, Turn, TurnResult
@@ -50,8 +51,11 @@ class _NullHost:
 
     read = skill = call
 
-    async def spent(self, tokens: int) -> None:
+    async def spent(self, tokens: int, output: int | None) -> None:
         self.tokens += tokens
+
+    async def identify(self, agent: Agent) -> None:
+        pass
 
 
 class TrialExecutor(LocalExecutor):

@@ -134,6 +134,7 @@ class Tables:
             place=number,
             revision=number,
             lane=text,
+            executor=text,
             urgent=flag,
             not_before=text,
         )
@@ -172,7 +173,7 @@ class Tables:
             index("tickets_by_url", ticket.pull_request_url, where=ticket.pull_request_url.is_not(None)),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
             index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),
-            index("effects_in_order", effect.kind, effect.source, effect.urgent, effect.place),
+            index("effects_in_order", effect.kind, effect.source, effect.executor, effect.urgent, effect.place),
             index("effects_settling", effect.not_before, where=effect.not_before.is_not(None)),
         ]
 

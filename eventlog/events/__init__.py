@@ -1,7 +1,9 @@
 """Every kind of event. A class defined in one of these modules is known to the log without being listed anywhere."""
 
 # ruff: noqa: F403
+from eventlog.events.agents import *
 from eventlog.events.base import *
+from eventlog.events.operations import *
 from eventlog.events.replies import *
 from eventlog.events.settings import *
 from eventlog.events.tickets import *

@@ -117,6 +117,8 @@ class AssignmentMade(TicketEvent, frozen=True, kw_only=True):
     cause: AssignmentCause
     not_before: Instant | None = None
     by: Actor | None = None
+    executor: str | None = None
+    """None in release 0.1, which had only the default one."""
 
 
 class InputAdded(TicketEvent, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from eventlog.events.agents import Agent
 from eventlog.events.tickets import TicketEvent
 from eventlog.texts import Text
 from eventlog.vocabulary import Budget, ReportStatus, TurnOutcome
@@ -16,6 +17,10 @@ class TurnStarted(TicketEvent, frozen=True, kw_only=True):
     attended: bool = False
     """A person caused it. The loop guard counts the others."""
     prompts: dict[str, str] | None = None
+    configuration: str | None = None
+    executor: str | None = None
+    agent: Agent | None = None
+    """What the configuration says. `agent.identified` adds the rest."""
 
 
 class TurnEnded(TicketEvent, frozen=True, kw_only=True):
@@ -32,6 +37,8 @@ class TokensSpent(TicketEvent, frozen=True, kw_only=True):
     type: ClassVar = "tokens.spent"
 
     tokens: int
+    output: int | None = None
+    """How many of them the model wrote. None if that is not known."""
 
 
 class BudgetReached(TicketEvent, frozen=True, kw_only=True):

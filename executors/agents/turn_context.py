@@ -7,6 +7,7 @@ from typing import Final
 
 import anyio
 
+from eventlog.events import Agent
 from executors.port import Host, Refusal, Turn
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import Child
@@ -46,8 +47,19 @@ Driver = Callable[[TurnContext], Awaitable[None]]
 """Runs the agent for one turn. Raises NotStarted or TurnFailed."""
 
 
-async def record_tokens(host: Host, tokens: int) -> None:
-    if tokens > 0:
+@dataclass
+class UsageRecorder:
+    """Tells the host what one turn uses."""
+
+    host: Host
+    _model: str | None = None
+
+    async def record(self, tokens: int, output: int | None, model: str | None = None) -> None:
+        if tokens <= 0:
+            return
         # Shielded, because the tokens were used even if the turn is being cancelled.
         with anyio.move_on_after(5, shield=True), suppress(Refusal):
-            await host.spent(tokens)
+            if model and model != self._model:
+                self._model = model
+                await self.host.identify(Agent(models=(model,)))
+            await self.host.spent(tokens, output)

@@ -47,8 +47,11 @@ class Preparation:
         if checkout is None or checkout.branch != repository.branch:
             await self._start_branch(repository, mirror)
             return
+        # There is no clone here if workers ran the earlier turns. Their commits may build on the branch's start.
+        start = start_ref(self.sandbox.workspace.root.name) if checkout.start else ""
         try:
-            await self._update_clone(repository, mirror, await mirror.refresh(repository), start="")
+            heads = await mirror.refresh(repository)
+            await self._update_clone(repository, mirror, heads, "" if self.sandbox.workspace.has_clone else start)
         except ExecutorError as error:
             # The clone still holds the work so far. The agent can continue with it, or repair the clone.
             mirror.folder.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """Forwards an agent's requests to its model, and swaps the turn's temporary key for the real one."""
 
 import secrets
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Final
 
@@ -10,7 +9,7 @@ import httpx
 
 from eventlog.net import http
 from executors.network.exchange import HOP_HEADERS, Forbidden, HttpExchange, Unreachable
-from executors.network.usage import TokenCounter
+from executors.network.usage import RecordTokens, TokenCounter
 from executors.sandbox.processes import DISCONNECTED
 from executors.settings import AgentModelSettings
 
@@ -23,7 +22,7 @@ _MAX_ANSWER_BYTES: Final = 128 * 1024**2
 
 
 class ModelRelay:
-    def __init__(self, settings: AgentModelSettings, key: str, record_tokens: Callable[[int], Awaitable[None]]) -> None:
+    def __init__(self, settings: AgentModelSettings, key: str, record_tokens: RecordTokens) -> None:
         self.turn_key = secrets.token_urlsafe(24)
         """The key that the agent gets. It works only on this relay, and only in this turn."""
         self._url = httpx.URL(settings.base_url)
@@ -50,7 +49,7 @@ class ModelRelay:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unreachable(f"no answer from the model at {self._url.host} ({http.describe(error)})") from None
         finally:
-            await self._record_tokens(counter.total())
+            await self._record_tokens(counter.total(), counter.output, counter.model)
 
     def _credentials(self, request: h11.Request) -> list[tuple[bytes, bytes]]:
         """The real key, in each header in which the agent sent the turn's key."""

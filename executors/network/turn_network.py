@@ -1,7 +1,7 @@
 """Opens the proxy for one turn, and tells the Ticket's programs where it is."""
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
@@ -10,6 +10,7 @@ from anyio.abc import SocketAttribute, SocketListener
 from executors.network import certificates
 from executors.network.listening import serving, unix_listener
 from executors.network.proxy import MAX_CONNECTIONS, Proxy
+from executors.network.usage import RecordTokens
 from executors.sandbox.launcher import PROXY_SOCKET, Sandbox
 from executors.sandbox.loopback import Loopback
 from executors.sandbox.transcript import Transcript
@@ -21,7 +22,7 @@ async def open_network(
     transcript: Transcript,
     configured: Mapping[str, str],
     key: str,
-    record_tokens: Callable[[int], Awaitable[None]],
+    record_tokens: RecordTokens,
 ) -> AsyncIterator[dict[str, str]]:
     """Yield the programs' environment: the proxy's variables, and `configured` with its placeholders filled in."""
     settings, workspace, isolated = sandbox.settings, sandbox.workspace, sandbox.has_own_network

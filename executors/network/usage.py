@@ -1,6 +1,7 @@
 """Counts the tokens that a request to the agent's model used."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
@@ -9,7 +10,11 @@ from eventlog.untrusted import fix_lone_surrogates
 
 _BYTES_PER_TOKEN: Final = 4
 _MAX_TOKENS: Final = 10**12
+_MAX_KEPT_REQUEST_BYTES: Final = 8 * 1024**2
 _TEXT_FIELDS: Final = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning_content"}
+
+RecordTokens = Callable[[int, int, str | None], Awaitable[None]]
+"""Takes all tokens of a request, those of its answer, and the model."""
 
 
 class _Details(msgspec.Struct):
@@ -29,22 +34,33 @@ class _Usage(msgspec.Struct):
     cached_tokens: int | None = None
 
 
+class _Request(msgspec.Struct):
+    model: str
+
+
 class TokenCounter:
     """Counts input and output tokens, except cache reads. If the response reports no usage, it estimates."""
 
     def __init__(self) -> None:
         self.billed = False
         """True once the whole request is sent, unless the endpoint then rejects it."""
+        self.model: str | None = None
+        """The one that the request names, or else the response."""
         self._request_bytes = self._estimated_output = 0
         self._input = self._cache_written = self._cache_read = self._output = 0
         self._reported = False
         self._line, self._document = bytearray(), bytearray()
 
     async def count_request(self, request: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        kept = bytearray()
         async for chunk in request:
             self._request_bytes += len(chunk)
+            if self._request_bytes <= _MAX_KEPT_REQUEST_BYTES:
+                kept += chunk
             yield chunk
         self.billed = True
+        with suppress(ValueError, RecursionError):
+            self.model = msgspec.json.decode(kept, type=_Request).model
 
     def feed(self, chunk: bytes) -> None:
         """Read the next part of the response, which is server-sent events or one JSON document."""
@@ -64,6 +80,11 @@ class TokenCounter:
         estimate = self._estimated_output + (uncached_input if self._input else self._request_bytes // _BYTES_PER_TOKEN)
         return min(uncached_input + self._output if self._reported else estimate, _MAX_TOKENS)
 
+    @property
+    def output(self) -> int:
+        """The part of `total` that the model wrote."""
+        return self._output if self._reported else self._estimated_output
+
     def _end_line(self) -> None:
         if self._line.startswith(b"data:"):
             self._read(bytes(self._line[5:]))
@@ -77,6 +98,8 @@ class TokenCounter:
             self._estimated_output += -(-_text_bytes(event) // _BYTES_PER_TOKEN)
         except (ValueError, RecursionError):
             return
+        if self.model is None and isinstance(model := event.get("model"), str):
+            self.model = model
         # Look only where providers report usage. A response also echoes the request's tools and the model's arguments.
         for holder in (event, event.get("message"), event.get("response")):
             if isinstance(holder, dict) and self._record_usage(holder.get("usage")):

@@ -2,25 +2,23 @@
 
 from contextlib import closing
 from importlib import import_module
-from typing import Final
 
 import anyio
 from msgspec.structs import replace
 
 from eventlog.findings import Finding
-from executors.git.commits import Commits
+from executors.git.commit_store import CommitStore
 from executors.local import LocalExecutor, first_error
-from executors.port import ExecutorError, Host, Repository, Turn, TurnResult, waiting_folder
-from executors.remote.service_session import CommitStore, ServiceSession
+from executors.port import ExecutorError, Host, Turn, TurnResult, waiting_folder
+from executors.remote.service_session import ServiceSession
+from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import HEAD_BYTES, Transcript
 from executors.sandbox.workspace import Workspace
 
-_COMMITS_MISSING: Final = (
-    "Your latest commits did not reach the machine that publishes. Check that you still have them, and report again."
-)
-
 
 class RemoteExecutor(LocalExecutor):
+    _is_remote = True
+
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         assert self.settings.temporal
         ticket, secrets = turn.briefing.ticket, self._all_secrets(turn.repository)
@@ -28,9 +26,10 @@ class RemoteExecutor(LocalExecutor):
         try:
             await load_sdk()
             workspace.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self._take_over(workspace, turn)
             # The worker has already shortened it, so leave room for all that it sends.
             transcript = Transcript(self._transcript_path(turn), secrets, head=2 * HEAD_BYTES)
-        except (ExecutorError, OSError) as error:
+        except (ExecutorError, NotStarted, OSError) as error:
             return TurnResult("not_started", str(error))
         from executors.remote.dispatch import Dispatch
 
@@ -59,12 +58,13 @@ class RemoteExecutor(LocalExecutor):
             return [Finding("warning", "workers", advice)]
         return [Finding("ok", "workers", f"these answer through Temporal: {', '.join(sorted(workers))}")]
 
-    async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
-        saved = await CommitStore(workspace, repository.branch).read()
-        # The saved turn is an older one if later turns ran under a service with another home.
-        if saved.turn < turn or saved.commits.tip is None:
-            return Commits(None, objection=saved.commits.objection or _COMMITS_MISSING)
-        return saved.commits
+    async def _take_over(self, workspace: Workspace, turn: Turn) -> None:
+        """If the Ticket's last turn ran on this machine, save its commits for the worker."""
+        workspace.hand_to(turn.executor)
+        if turn.repository and workspace.has_clone:
+            store = CommitStore(workspace, turn.repository.branch)
+            if not (await store.read()).turn:
+                await store.save(await self._commits_in_clone(workspace, turn.repository), turn.number - 1)
 
 
 async def load_sdk() -> None:

@@ -8,15 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Final
 
-import anyio
 import msgspec
 from msgspec.structs import replace
 
+from eventlog.events import Agent
+from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits
 from executors.git.mirror import Heads, Mirror, start_ref
 from executors.port import ExecutorError, Host, Repository, Turn
 from executors.sandbox.transcript import Transcript
-from executors.sandbox.workspace import Checkout, JsonFile, Workspace
+from executors.sandbox.workspace import Checkout, Workspace
 from executors.settings import CommitSettings, ExecutorSettings
 
 _PACK_READ_BYTES: Final = 4_000_000
@@ -41,36 +42,6 @@ class Fetched(msgspec.Struct, frozen=True):
     pack_bytes: int
 
 
-class SavedCommits(msgspec.Struct, frozen=True):
-    branch: str
-    turn: int
-    """The last turn in which a worker could read the branch, or 0."""
-    commits: Commits
-
-
-class CommitStore:
-    """The service's copy of the latest commits that workers sent for a Ticket."""
-
-    def __init__(self, workspace: Workspace, branch: str) -> None:
-        self._file = JsonFile(workspace.root / "commits.json", SavedCommits)
-        self._branch = branch
-
-    async def read(self) -> SavedCommits:
-        saved = await anyio.to_thread.run_sync(self._file.read)
-        return saved if saved and saved.branch == self._branch else SavedCommits(self._branch, 0, Commits(None))
-
-    async def save(self, commits: Commits, turn: int) -> None:
-        saved = await self.read()
-        # A service that has lost its lock may share this home with the one that took over.
-        if saved.turn > turn:
-            return
-        # The worker could not read the branch, or it has not moved: keep the pack that is here.
-        if commits.tip is None or (commits.tip == saved.commits.tip and not commits.pack):
-            turn = turn if commits.tip else saved.turn
-            commits = replace(saved.commits, objection=commits.objection)
-        await anyio.to_thread.run_sync(self._file.write, SavedCommits(self._branch, turn, commits))
-
-
 @dataclass(repr=False)
 class ServiceSession:
     settings: ExecutorSettings
@@ -89,7 +60,8 @@ class ServiceSession:
         self._pack: BinaryIO | None = None
 
     def remote_methods(self) -> list[Callable[..., Any]]:
-        for_agent: list[Callable[..., Any]] = [self.call, self.host.read, self.host.skill, self.host.spent]
+        host = self.host
+        for_agent: list[Callable[..., Any]] = [self.call, host.read, host.skill, host.spent, host.identify]
         return [self.claim, self.append_transcript, self.save_commits, self.fetch, self.read_pack, *for_agent]
 
     def warn(self, text: str) -> None:
@@ -111,11 +83,12 @@ class ServiceSession:
         if self._pack:
             self._pack.close()
 
-    async def claim(self, worker: str, last_turn: int) -> Job:
-        """`last_turn` is the Ticket's last turn on that worker, or 0."""
+    async def claim(self, worker: str, last_turn: int, agent: Agent) -> Job:
+        """`last_turn` is the Ticket's last turn on that worker, or 0. `agent` is what the worker's settings say."""
         self.worker = worker
         self.waiting_note.unlink(missing_ok=True)
         self.transcript.note(f"on the worker {worker}")
+        await self.host.identify(replace(agent, worker=worker))
         turn, saved = self.turn, await self.commits.read()
         if last_turn != turn.number - 1:
             notice = self._announce_move(max(last_turn, saved.turn))

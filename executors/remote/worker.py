@@ -149,7 +149,8 @@ class Worker:
     async def _claim_and_run(self, offer: Offer, work: anyio.CancelScope) -> TurnResult:
         ticket, rpc, job = offer.ticket, RpcClient(self._temporal, offer.queue), None
         with rpc.lease:
-            job = await rpc.call(ServiceSession.claim, self._name, await self.last_turn(ticket))
+            last_turn, agent = await self.last_turn(ticket), self._local.settings.agent()
+            job = await rpc.call(ServiceSession.claim, self._name, last_turn, agent)
             # The service has given up any earlier turn of this Ticket that still runs here.
             for other, other_ticket in self._turns.items():
                 if other_ticket == ticket and other is not work:

@@ -11,11 +11,12 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from eventlog.events import Agent
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
 from executors.local import LocalExecutor
-from executors.port import ExecutorError, Host, Repository, TurnResult
+from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
 from executors.remote.rpc import RpcClient
 from executors.remote.service_session import Job, ServiceSession
 from executors.sandbox.processes import NotStarted
@@ -131,8 +132,11 @@ class WorkerSession(LocalExecutor):
     async def skill(self, name: str) -> str:
         return await self._rpc.call(Host.skill, name)
 
-    async def spent(self, tokens: int) -> None:
-        await self._rpc.call(Host.spent, tokens)
+    async def spent(self, tokens: int, output: int | None) -> None:
+        await self._rpc.call(Host.spent, tokens, output)
+
+    async def identify(self, agent: Agent) -> None:
+        await self._rpc.call(Host.identify, agent)
 
     async def _send_transcript(self, *, is_last: bool = False) -> None:
         """It calls even when there are no new lines. That is how each side knows that the other is still there."""
@@ -163,12 +167,12 @@ class WorkerSession(LocalExecutor):
                 await self._rpc.call(ServiceSession.save_commits, commits)
             self._saved = replace(commits, pack=b"")
 
-    async def _check_out(self, preparation: Preparation, repository: Repository | None) -> None:
-        number, last = self._job.turn.number, self._last_turn.read()
+    async def _check_out(self, preparation: Preparation, turn: Turn) -> None:
+        repository, number, last = turn.repository, turn.number, self._last_turn.read()
         if last is None or last.turn != number - 1:
             # The conversation that is saved here lacks the turns that ran elsewhere.
             self._ticket_workspace.conversation.path.unlink(missing_ok=True)
-        await super()._check_out(preparation, repository)
+        await super()._check_out(preparation, turn)
         if repository and self._job.restore:
             try:
                 await preparation.restore(repository.branch, self._job.restore, number)

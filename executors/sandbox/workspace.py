@@ -1,5 +1,6 @@
 """A Ticket's folders, and what the host remembers about them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -8,6 +9,7 @@ from typing import Generic, TypeVar
 import anyio
 import msgspec
 
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.port import ExecutorError
 
 T = TypeVar("T")
@@ -63,6 +65,18 @@ class Workspace:
         """The name of the mirror that the clone was made from."""
         self.notice = JsonFile(root / "notice.json", str)
         """A message for the agent's next turn."""
+        self._executor = JsonFile(root / "executor.json", str)
+
+    @property
+    def has_clone(self) -> bool:
+        return os.path.lexists(self.work / ".git")
+
+    def hand_to(self, executor: str) -> None:
+        """Another executor keeps the files, but cannot continue the conversation, and needs its own set-up."""
+        if (self._executor.read() or DEFAULT_EXECUTOR) != executor:
+            self.conversation.path.unlink(missing_ok=True)
+            self.set_up.path.unlink(missing_ok=True)
+            self._executor.write(executor)
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,16 +6,22 @@ import signal
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import anyio
 import msgspec
+from cyclopts import Parameter
 
 from eventlog.instants import instant
 from eventlog.untrusted import BadInput
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import ExecutorSettings, open_worker
 from mandated.cli.options import Home, JsonLogs
 from mandated.home.installation import Installation
+from mandated.home.toml_files import nearest
 from mandated.queries.printable import one_line, printable
+
+ExecutorName = Annotated[str | None, Parameter(help="Whose turns to run, if several executors use Temporal.")]
 
 
 def serve(*, as_json: JsonLogs = False, home: Home) -> None:
@@ -25,10 +31,14 @@ def serve(*, as_json: JsonLogs = False, home: Home) -> None:
     anyio.run(server.serve, Installation(home, os.environ))
 
 
-def worker(*, as_json: JsonLogs = False, home: Home) -> None:
-    settings = home.config.executor if home.config_file.exists() else None
-    if not (settings and settings.temporal):
+def worker(*, executor: ExecutorName = None, as_json: JsonLogs = False, home: Home) -> None:
+    configured = home.config.all_executors if home.config_file.exists() else {}
+    remote = {name: settings for name, settings in configured.items() if settings.temporal}
+    if not remote:
         raise BadInput(f"a worker needs the service's [executor] and [executor.temporal] tables in {home.config_file}")
+    name = executor or (next(iter(remote)) if len(remote) == 1 else DEFAULT_EXECUTOR)
+    if not (settings := remote.get(name)):
+        raise BadInput(f"choose an executor that has a `temporal` table with --executor; {nearest(name, remote)}")
     start_logging(verbose=True, as_json=as_json)
     anyio.run(_work, settings, home.path, home.config.health.min_free_megabytes * 1024**2)
 

@@ -2,11 +2,13 @@
 
 from typing import Final
 
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.port import transcripts_of
 from mandated.cli.options import AsJson, At, Home, TicketId
 from mandated.cli.reading import snapshot
 from mandated.cli.terminal import Column, print_json, show, show_fields, show_table, status_word, styled
 from mandated.engine.commands import ticket_named
+from mandated.home.config import executor_table
 from mandated.queries.answers import as_dict
 from mandated.queries.printable import counted, one_line, short_hash, short_time
 from mandated.queries.ticket import TicketDetail, ticket_detail
@@ -19,6 +21,14 @@ _SECTIONS: Final = {
         Column("As", lambda row: "owned" if row.owned else "context"),
         Column("Delivered", lambda row: "yes" if row.delivered else "no"),
         Column("Text", lambda row: row.text, elastic=True),
+    ),
+    "turns": (
+        Column("Turn", lambda row: str(row.turn)),
+        Column("Executor", lambda row: row.executor),
+        Column("Configuration", lambda row: row.configuration and short_hash(row.configuration), "dim"),
+        Column("Sandbox", lambda row: row.sandbox),
+        Column("Agent", lambda row: " ".join(filter(None, (row.agent, row.agent_version)))),
+        Column("Model", lambda row: row.model, elastic=True),
     ),
     "reports": (
         Column("Report", lambda row: status_word(row.status, row.status + " (by the host)" * row.by_host)),
@@ -42,7 +52,7 @@ def ticket(id: TicketId, /, *, at: At = None, as_json: AsJson = False, home: Hom
     if as_json:
         print_json(as_dict(detail) | {"transcripts": transcripts})
         return
-    _show_summary(detail, transcripts, has_executor=home.config.executor is not None)
+    _show_summary(detail, transcripts, has_executor=detail.executor in home.config.all_executors)
     for name, columns in _SECTIONS.items():
         if rows := getattr(detail, name):
             show("")
@@ -57,12 +67,17 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
     rules = f", rules {', '.join(mandate.rules)}" if mandate.rules else ""
     basis = f"{mandate.strength} via {mandate.via}{rules}, policy {short_hash(mandate.policy)}"
     used = [counted(detail.assignments, "Assignment"), counted(usage.turns, "turn")]
+    lacking = f"an {executor_table(detail.executor)} in the configuration"
     show(styled(f"{detail.id}  ", "bold") + phase)
     show_fields(
         [
             ("Cause", detail.cause),
             ("Budget", detail.budget),
-            ("Waits for", None if has_executor or outcome else "an [executor] in the configuration"),
+            (
+                "Waits for",
+                None if has_executor or outcome else f"an {executor_table(detail.executor)} in the configuration",
+            ),
+            ("Executor", None if detail.executor == DEFAULT_EXECUTOR else detail.executor),
             ("Question", detail.question),
             ("Request", one_line(detail.request.text, 600)),
             ("From", one_line(f"{mandate.sender}, in {mandate.trigger}")),

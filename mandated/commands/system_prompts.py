@@ -25,7 +25,8 @@ def system_prompt(
         found = ticket_named(state, ticket)
         destination = destination_of(installation, found, state.triggers[found.mandate.trigger])
         has_repository = bool(destination.url or destination.forge)
-        text = executor_prompt(state, found, installation.config.executor, has_repository=has_repository)
+        settings = installation.config.all_executors.get(found.executor)
+        text = executor_prompt(state, found, settings, has_repository=has_repository)
     else:
         text = executor_prompt(state, None, installation.config.executor, has_repository=True)
     return {"role": role, "policy": version, "revisions": prompts.revisions, "prompt": text}

@@ -1,6 +1,10 @@
-"""Changing the policy and the prompts."""
+"""Changing the policy and the prompts, and recording the configuration."""
 
 from collections.abc import Generator
+from hashlib import sha256
+from typing import Any
+
+import msgspec
 
 from eventlog import events
 from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
@@ -45,6 +49,12 @@ def _release_names(state: State, old: Policy, new: Policy) -> Events:
             for name in sorted(set(getattr(before, list)) - set(getattr(after, list))):
                 if state.bindings.get(binding_key(source, list, name)):
                     yield events.NameReleased(source=source, list=list, name=name)
+
+
+def record_configuration(state: State, release: str, settings: dict[str, Any]) -> Events:
+    hash = sha256(msgspec.json.encode({"release": release, "settings": settings}, order="sorted")).hexdigest()
+    if hash != (previous := state.global_state.configuration):
+        yield events.ConfigurationChanged(hash=hash, previous=previous, release=release, settings=settings)
 
 
 def save_prompt(

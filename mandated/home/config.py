@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.state import Budgets
@@ -45,11 +46,17 @@ class Config(_Table, frozen=True, kw_only=True):
     server: ServerSettings = ServerSettings()
     sources: dict[str, AnySourceSettings] = {}
     executor: ExecutorSettings | None = None
+    executors: dict[str, ExecutorSettings] = {}
     model: ModelSettings | None = None
     budgets: Budgets = Budgets()
     health: HealthSettings = HealthSettings()
 
+    @property
+    def all_executors(self) -> dict[str, ExecutorSettings]:
+        return ({DEFAULT_EXECUTOR: self.executor} if self.executor else {}) | self.executors
+
     def __post_init__(self) -> None:
+        self._check_executors()
         for name in self.sources:
             if not re.fullmatch(r"[\w.-]{1,64}", name) or name.startswith("."):
                 raise ValueError(f"a Source's name cannot be `{name}`; use letters, digits, `-`, `_` and `.`")
@@ -59,3 +66,23 @@ class Config(_Table, frozen=True, kw_only=True):
                     f"the Sources `{first}` and `{second}` both listen to {shared}, so a request there could be "
                     "handled twice, or under the wrong allow list; remove it from one of them"
                 )
+
+    def _check_executors(self) -> None:
+        for name in self.executors:
+            if name == DEFAULT_EXECUTOR:
+                raise ValueError(f"`{name}` is the name of [executor]; use that table, or another name")
+            if not re.fullmatch(r"[\w.-]{1,64}", name):
+                raise ValueError(f"an executor's name cannot be `{name}`; use letters, digits, `-`, `_` and `.`")
+        queues: dict[tuple[str, str, str], str] = {}
+        for name, settings in self.all_executors.items():
+            if remote := settings.temporal:
+                first = queues.setdefault((remote.address, remote.namespace, remote.task_queue), name)
+                if first != name:
+                    raise ValueError(
+                        f"{executor_table(first)} and {executor_table(name)} share the `task_queue` "
+                        f"{remote.task_queue}, so their workers would take each other's turns; give each its own"
+                    )
+
+
+def executor_table(name: str) -> str:
+    return "[executor]" if name == DEFAULT_EXECUTOR else f"[executors.{name}]"

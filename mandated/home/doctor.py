@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import masked
 from eventlog.policy import policy_hash
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure
 from mandated.home.drafts import check_policy, read_draft
@@ -59,15 +60,30 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
                 yield finding
     for finding in await _run_with_timeout("repository", partial(exposure.check, installation)):
         yield finding
-    parts = [*installation.sources.items(), ("executor", installation.executor), ("model", installation.router)]
-    for subject, part in parts:
-        found = await _run_with_timeout(subject, part.check) if part else []
-        settings = installation.config.executor
-        if settings and part is installation.executor and all(finding.level != "problem" for finding in found):
-            turn = partial(run_test_turn, settings, home.path, installation.environ, installation.secrets)
-            found += await _run_with_timeout("agent", turn)
-        for finding in found:
+    for subject, source in installation.sources.items():
+        for finding in await _run_with_timeout(subject, source.check):
             yield finding
+    for name in installation.executors:
+        for finding in await _check_executor(installation, name):
+            yield finding
+    for finding in await _run_with_timeout("model", installation.router.check) if installation.router else ():
+        yield finding
+
+
+async def _check_executor(installation: Installation, name: str) -> list[Finding]:
+    settings = installation.config.all_executors[name]
+    found = await _run_with_timeout("executor", installation.executors[name].check)
+    if all(finding.level != "problem" for finding in found):
+        turn = partial(run_test_turn, settings, installation.home.path, installation.environ, installation.secrets)
+        found += await _run_with_timeout("agent", turn)
+    return [_about_executor(name, finding) for finding in (*check_agent_settings(settings), *found)]
+
+
+def _about_executor(name: str, finding: Finding) -> Finding:
+    if name == DEFAULT_EXECUTOR:
+        return finding
+    message = finding.message.replace("[executor", f"[executors.{name}")
+    return replace(finding, subject=f"{name}: {finding.subject}", message=message)
 
 
 def _problem(subject: str, error: Exception) -> Finding:
@@ -148,8 +164,10 @@ def _check_configuration(installation: Installation) -> Iterator[Finding]:
     config = installation.config
     if not config.sources:
         yield Finding("warning", "sources", "there are none, so nothing comes in; add a [sources.NAME] table")
-    if config.executor is None:
+    if not config.all_executors:
         yield Finding("warning", "executor", "there is none, so Tickets stay queued; add an [executor] table")
-    else:
-        yield from check_agent_settings(config.executor)
+    elif config.executor is None:
+        yield Finding(
+            "warning", "executor", "there is no [executor], so Tickets stay queued unless the policy names one"
+        )
     yield from check_notify_url(installation)

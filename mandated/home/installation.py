@@ -1,4 +1,4 @@
-"""Builds the Sources, the Executor and the router that the configuration names."""
+"""Builds the Sources, the Executors and the router that the configuration names."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,9 +8,11 @@ from eventlog.arrivals import source_of
 from eventlog.masking import pieces_of
 from eventlog.untrusted import BadInput
 from executors.kinds import open_executor
-from executors.port import Executor
+from executors.port import Executor, ExecutorError
+from mandated.home.config import executor_table
 from mandated.home.folder import Home
 from mandated.home.toml_files import nearest
+from projections.records import Ticket
 from sources.port import Source
 
 if TYPE_CHECKING:
@@ -27,19 +29,25 @@ class Installation:
         self.budgets = self.config.budgets
         self.has_model = self.config.model is not None
         self.candidates_per_call = self.config.model.candidates_per_call if self.config.model else 1
-        self.has_executor = self.config.executor is not None
+        self.has_executor = bool(self.config.all_executors)
 
     @cached_property
     def sources(self) -> dict[str, Source]:
         return {name: each.open(name, self.home.path, self.environ) for name, each in self.config.sources.items()}
 
     @cached_property
-    def executor(self) -> Executor | None:
-        settings = self.config.executor
-        if settings is None:
-            return None
+    def executors(self) -> dict[str, Executor]:
         min_free_bytes = self.config.health.min_free_megabytes * 1024**2
-        return open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes)
+        return {
+            name: open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes)
+            for name, settings in self.config.all_executors.items()
+        }
+
+    def publisher_of(self, ticket: Ticket) -> Executor:
+        """The Executor that made the Ticket's commits, or else the one that it has now. Raises ExecutorError."""
+        if found := self.executors.get(ticket.last_executor) or self.executors.get(ticket.executor):
+            return found
+        raise ExecutorError(missing_executor(ticket))
 
     @cached_property
     def router(self) -> "ModelRouter | None":
@@ -69,7 +77,7 @@ class Installation:
 
     def secrets(self) -> list[str]:
         """Every secret that the service holds, split into the pieces that `masked` looks for."""
-        parts = (*self.sources.values(), self.executor, self.router)
+        parts = (*self.sources.values(), *self.executors.values(), self.router)
         held = [secret for part in parts if part for secret in part.secrets()]
         held.append(self.environ.get(self.config.health.notify_url_env or "", ""))
         return pieces_of(held)
@@ -79,3 +87,11 @@ class Installation:
         for part in (*built.get("sources", {}).values(), built.get("router")):
             if part:
                 await part.aclose()
+
+
+def missing_executor(ticket: Ticket) -> str:
+    """No other executor stands in, since it may be allowed more."""
+    return (
+        f"mandated.toml has no {executor_table(ticket.executor)}. Add it, or name another executor in the policy; "
+        f"then run `mandated retry {ticket.id}`"
+    )

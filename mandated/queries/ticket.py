@@ -11,6 +11,7 @@ from eventlog.vocabulary import InputKind, PolicyReason, ReportStatus, SenderKin
 from mandated.queries.answers import extend, view_of
 from mandated.queries.tickets import TicketView, ticket_view
 from mandated.queries.triggers import TriggerView, trigger_view
+from mandated.queries.turns import TurnView, turn_views
 from projections.queries.lists import inputs_of
 from projections.records import Input, Ticket
 from projections.snapshot import Snapshot
@@ -63,6 +64,7 @@ class TicketDetail(TicketView):
     reports: list[ReportView]
     revalidations: list[RevalidationView]
     commits: list[str]
+    turns: list[TurnView]
 
 
 def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
@@ -81,6 +83,7 @@ def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
             if isinstance(event, events.MandateRevalidated)
         ],
         commits=list(dict.fromkeys(pushed)),
+        turns=turn_views(story),
     )
 
 

@@ -56,6 +56,7 @@ class TicketView(Struct):
     pull_request_url: str | None
     threads: list[str]
     assignments: int
+    executor: str
     mandate: MandateView
     cause: str | None
     budget: Budget | None

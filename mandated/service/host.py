@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, source_of
+from eventlog.events import Agent
 from eventlog.masking import masked
 from executors.port import Refusal
 from mandated.assessment.prompts import Prompts
 from mandated.engine.state import Refused
+from mandated.engine.work.agents import identify
 from mandated.engine.work.calls import take_call
 from mandated.engine.work.turns import in_force, spend
 from mandated.engine.work.visibility import subscribed
@@ -52,8 +55,12 @@ class TurnHost:
             raise Refusal(f"there is no skill named {name}")
         return text
 
-    async def spent(self, tokens: int) -> None:
-        await self._writer.decide_with_retry(spend, self._ticket, self._turn.number, tokens)
+    async def spent(self, tokens: int, output: int | None) -> None:
+        await self._writer.decide_with_retry(spend, self._ticket, self._turn.number, tokens, output)
+
+    async def identify(self, agent: Agent) -> None:
+        agent = msgspec.convert(_without_secrets(msgspec.to_builtins(agent), self._installation.secrets()), Agent)
+        await self._writer.decide_with_retry(identify, self._ticket, self._turn.number, agent)
 
 
 async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:
@@ -71,6 +78,6 @@ async def backstory_of(installation: Installation, thread: str) -> Sequence[Arri
 def _without_secrets(value: Any, secrets: list[str]) -> Any:
     if isinstance(value, dict):
         return {masked(key, secrets): _without_secrets(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_without_secrets(item, secrets) for item in value]
     return masked(value, secrets) if isinstance(value, str) else value

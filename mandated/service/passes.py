@@ -9,9 +9,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from eventlog.instants import Instant, after, seconds_between
+from mandated.engine.settings import record_configuration
 from mandated.engine.work.turns import recover
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
+from mandated.home.recorded_config import recorded_settings, release
 from mandated.queries.health import Condition
 from mandated.service.effects import queue
 from mandated.service.effects.deliveries import Replies, Resolutions
@@ -27,6 +29,7 @@ from mandated.service.transaction import Transaction
 from mandated.service.watchdog import ServiceWatchdog
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import effect_queue
+from projections.records import Ticket
 from sources.port import Source
 
 _PASS_SECONDS: Final = 2
@@ -52,10 +55,9 @@ class Service:
         self._evals = Evals(stops_first)
         self._resolutions = Resolutions(stops_first, installation, jobs)
         handlers: list[Handler] = [Replies(stops_first, installation, jobs, start), self._resolutions]
-        config, executor, router = installation.config, installation.executor, installation.router
-        if executor and config.executor:
-            handlers.append(Publishing(stops_first, installation, jobs, executor))
-            handlers.append(Turns(stops_first, installation, jobs, executor, config.executor))
+        config, router = installation.config, installation.router
+        if installation.executors:
+            handlers += [Publishing(stops_first, installation, jobs), Turns(stops_first, installation, jobs)]
         self._effects = Runner(stops_first, jobs, handlers)
         self._model = None
         if router and config.model:
@@ -131,7 +133,7 @@ class Service:
     def _plan(self, state: Transaction) -> tuple[Plan, float | None, Instant]:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
-        delayed = effect_queue.next_delayed(state, state.now) if self.installation.executor else None
+        delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
         next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
         return self._effects.plan(state), next_turn_in, state.now
 
@@ -153,14 +155,18 @@ class Service:
     async def _clean_up(self) -> None:
         await self.writer.submit(effect_queue.delete_old_tries)
         await self.writer.submit(self._resolutions.withdraw_orphans)
-        executor, settings = self.installation.executor, self.installation.config.executor
-        if not (executor and settings):
+        # The executors share the folder of workspaces, so any of them can clean it.
+        if not (executor := next(iter(self.installation.executors.values()), None)):
             return
         ids = await executor.workspaces()
+        keep_days = {name: each.keep_days for name, each in self.installation.config.all_executors.items()}
+
+        def is_expired(ticket: Ticket, now: Instant) -> bool:
+            days = keep_days.get(ticket.last_executor, max(keep_days.values()))
+            return ticket.ended_at is not None and ticket.ended_at <= after(now, -days * 86_400)
 
         def expired(state: Transaction) -> list[str]:
-            cutoff, tickets = after(state.now, -settings.keep_days * 86_400), map(state.tickets.get, ids)
-            return [ticket.id for ticket in tickets if ticket and ticket.ended_at and ticket.ended_at <= cutoff]
+            return [each.id for each in filter(None, map(state.tickets.get, ids)) if is_expired(each, state.now)]
 
         for id in await self.writer.submit(expired):
             if id not in self._jobs:
@@ -171,6 +177,8 @@ class Service:
 async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
     """With `patient`, a failed model call is retried after a back-off. On exit, running turns are interrupted."""
     await writer.submit(lambda state: state.run(recover(state)))
+    settings = recorded_settings(installation.config)
+    await writer.submit(lambda state: state.run(record_configuration(state, release(), settings)))
     start = await writer.submit(lambda state: state.position)
     try:
         async with anyio.create_task_group() as jobs:

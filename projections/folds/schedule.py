@@ -26,6 +26,7 @@ def schedule_turn(state: WorkingSet, ticket: Ticket, position: int) -> None:
             urgent=ticket.urgent_inputs > 0,
             not_before=ticket.not_before,
             for_stranger=for_stranger,
+            executor=ticket.executor,
         )
     state.effects.put(key, effect)
 

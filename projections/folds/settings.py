@@ -8,6 +8,12 @@ from projections.records import PolicyVersion, Prompt, binding_key
 from projections.working_set import WorkingSet
 
 changes_nothing(events.TokenCreated, events.TokenRevoked)
+changes_nothing(events.LogRestored, events.LogUpgraded, events.LogMoved)
+
+
+@folds(events.ConfigurationChanged)
+def _configuration_changed(state: WorkingSet, event: events.ConfigurationChanged, position: int, at: Instant) -> None:
+    state.edit_global_state().configuration = event.hash
 
 
 @folds(events.PolicyChanged)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant, after, day_of
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
 from projections.folds.triggers import note_stop, set_waiting
@@ -160,6 +161,9 @@ def _assigned(state: WorkingSet, ticket: Ticket, event: events.AssignmentMade, p
     state.edit_global_state().assignments = number_of(event.assignment)
     ticket.assignment, ticket.fresh, ticket.not_before = event.assignment, event.cause, event.not_before
     ticket.assignments += 1
+    ticket.executor = event.executor or DEFAULT_EXECUTOR
+    if ticket.executor not in state.global_state.executors:
+        state.edit_global_state().executors += (ticket.executor,)
     ticket.start_failure = None
     if event.cause == "retried":
         ticket.unscreened = None

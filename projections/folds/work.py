@@ -18,7 +18,7 @@ _REPORTS_KEPT: Final = 20
 def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, position: int, at: Instant) -> None:
     lift_hold(ticket)
     ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs, position=position)
-    ticket.usage.turns = event.turn
+    ticket.usage.turns, ticket.last_executor, ticket.agent = event.turn, ticket.executor, event.agent
     ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
     ticket.fresh = ticket.not_before = ticket.settling_since = None
     ticket.refusals, ticket.replies_this_turn = (), 0
@@ -27,6 +27,11 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     for id in event.inputs:
         ticket.owes_reply |= state.inputs[id].owned and not state.inputs[id].carried
         change_input(state, ticket, id, delivered=True, carried=True)
+
+
+@folds_ticket(events.AgentIdentified)
+def _identified(state: WorkingSet, ticket: Ticket, event: events.AgentIdentified, position: int, at: Instant) -> None:
+    ticket.agent = event.agent
 
 
 @folds_ticket(events.TurnEnded)

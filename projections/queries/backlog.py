@@ -17,7 +17,9 @@ _is_history = _trigger.unjudged_history == sa.true()
 _HISTORY: Final = _OLDEST.where(_is_history)
 _TRIGGER: Final = sa.select(sa.func.min(_trigger.position)).where(_trigger.queue.is_not(None))
 _EFFECT: Final = (
-    LIVE.effects.select.where(*(_effect[name] == sa.bindparam(name) for name in ("kind", "source", "urgent")))
+    LIVE.effects.select.where(
+        *(_effect[name] == sa.bindparam(name) for name in ("kind", "source", "executor", "urgent"))
+    )
     .order_by(_effect.place)
     .limit(1)
 )
@@ -38,8 +40,9 @@ def oldest_waiting(state: Snapshot, sources: Iterable[str], *, has_executor: boo
     if state.global_state.paused:
         return {}
 
-    def first(kind: EffectKind, source: str = "", *, urgent: bool = False) -> None:
-        for effect in state.effects.find(_EFFECT, {"kind": kind, "source": source, "urgent": urgent}):
+    def first(kind: EffectKind, source: str = "", executor: str = "", *, urgent: bool = False) -> None:
+        queue = {"kind": kind, "source": source, "executor": executor, "urgent": urgent}
+        for effect in state.effects.find(_EFFECT, queue):
             found[Queue(kind, source or effect.ticket or "")] = effect.revision
 
     found: dict[Queue, int] = {}
@@ -53,8 +56,9 @@ def oldest_waiting(state: Snapshot, sources: Iterable[str], *, has_executor: boo
         for effect, _ in tried_effects(state, key_prefix="turn "):
             found[Queue("turn", effect.ticket or "")] = effect.revision
     elif has_executor:
-        first("turn")
-        first("turn", urgent=True)
+        for name in state.global_state.executors:
+            first("turn", executor=name)
+            first("turn", executor=name, urgent=True)
         found |= {Queue("turn", ticket.id): ticket.mandate_position for ticket in state.tickets.find(_RUNNING)}
     return found
 

@@ -34,6 +34,7 @@ _DUE: Final = (
     LIVE.effects.select.where(
         _effect.kind == sa.bindparam("kind"),
         _effect.source == sa.bindparam("source"),
+        _effect.executor == sa.bindparam("executor"),
         _effect.urgent == sa.bindparam("urgent"),
         sa.or_(_effect.not_before.is_(None), _effect.not_before <= _now),
         _effect.lane.not_in(_LANES_BACKING_OFF),
@@ -45,9 +46,12 @@ _NEXT_DELAYED: Final = sa.select(sa.func.min(_effect.not_before)).where(_effect.
 _TRIES: Final = attempts.select().where(attempts.c.effect == sa.bindparam("key"))
 
 
-def due(state: Snapshot, now: Instant, kind: EffectKind, limit: int, source: str, *, urgent: bool) -> list[Effect]:
+def due(
+    state: Snapshot, now: Instant, kind: EffectKind, limit: int, source: str, executor: str, *, urgent: bool
+) -> list[Effect]:
     """In order. While one effect is backing off, nothing in its lane is due."""
-    return state.effects.find(_DUE, {"kind": kind, "source": source, "urgent": urgent, "now": now, "limit": limit})
+    queue = {"kind": kind, "source": source, "executor": executor, "urgent": urgent}
+    return state.effects.find(_DUE, {**queue, "now": now, "limit": limit})
 
 
 def next_delayed(state: Snapshot, now: Instant) -> Instant | None:

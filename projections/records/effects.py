@@ -41,6 +41,8 @@ class Effect(Record, kw_only=True):
     not_before: Instant | None = None
     for_stranger: bool = False
     """It is a turn of a Ticket that a stranger started, so it waits behind the others."""
+    executor: str = ""
+    """For a turn, the executor in whose queue it waits."""
 
 
 def effect_key(kind: EffectKind, *names: str | int) -> str:

@@ -47,6 +47,9 @@ class GlobalState(Record, kw_only=True):
     """Covers the gaps of all restores."""
     gap_open: bool = False
     """The service has not been resumed since a restore with a gap."""
+    configuration: str | None = None
+    executors: tuple[str, ...] = ()
+    """Every executor that an Assignment has named."""
 
 
 ALL_STRANGERS: Final = "*"

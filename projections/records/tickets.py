@@ -5,9 +5,10 @@ from typing import Final
 
 import msgspec
 
-from eventlog.events import Mandate
+from eventlog.events import Agent, Mandate
 from eventlog.instants import Instant
 from eventlog.vocabulary import (
+    DEFAULT_EXECUTOR,
     AssignmentCause,
     Budget,
     Hold,
@@ -89,6 +90,12 @@ class Ticket(Record, kw_only=True):
 
     assignment: str = ""
     assignments: int = 0
+    executor: str = DEFAULT_EXECUTOR
+    """That of its Assignment."""
+    last_executor: str = DEFAULT_EXECUTOR
+    """That of its latest turn."""
+    agent: Agent | None = None
+    """That of its latest turn."""
     fresh: AssignmentCause | None = None
     """Why the Assignment was made, as long as it has had no turn."""
     turn: RunningTurn | None = None

@@ -53,7 +53,7 @@ def test_an_accept_is_six_events_and_a_repeat_adds_nothing():
         events.MandateIssued(ticket="T-1", mandate=mandate),
         events.TicketOpened(ticket="T-1", thread="inbox:12"),
         events.SubscriptionAdded(ticket="T-1", thread="inbox:12", role="accepted", trigger="inbox:1"),
-        events.AssignmentMade(ticket="T-1", assignment="A-1", cause="accepted"),
+        events.AssignmentMade(ticket="T-1", assignment="A-1", cause="accepted", executor="default"),
         events.ReplyQueued(
             ticket="T-1",
             trigger="inbox:1",

@@ -155,7 +155,9 @@ def test_a_process_that_cannot_start_waits_for_a_retry():
 
     assert world.ticket().phase == "undelivered"
     assert world.do(commands.retry, "T-1", OPERATOR) == [
-        events.AssignmentMade(ticket="T-1", assignment="A-2", cause="retried", by=events.Actor(actor="operator"))
+        events.AssignmentMade(
+            ticket="T-1", assignment="A-2", cause="retried", executor="default", by=events.Actor(actor="operator")
+        )
     ]
     assert carried(world) == ["inbox:2"]
 

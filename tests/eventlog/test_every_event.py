@@ -24,6 +24,7 @@ NOT_TOLD = {
     events.TicketOpened: "told as the Decision and the Mandate",
     events.QuestionCleared: "a detail of a Report",
     events.ResolveRequested: "told when the review thread is resolved",
+    **dict.fromkeys((events.LogRestored, events.LogUpgraded, events.LogMoved), "about the log, so in no story"),
     events.TokensSpent: "too frequent; `ticket` shows the sum",
     **dict.fromkeys(
         (events.NameReleased, events.PromptSaved, events.ServicePaused, events.ServiceResumed),
@@ -38,7 +39,13 @@ IDENTIFIERS = {
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
+<<<<<<< Updated upstream
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
+=======
+    *("configuration", "executor", "release", "version", "models", "worker", "settings"),
+    *("from_revision", "to_revision", "from_database", "to_database"),
+    *("model", "prompts", "branch", "commits", "merge_commit"),
+>>>>>>> Stashed changes
     *("at", "sent_at", "not_before", "since", "until", "source_time"),
 }
 # The host or a Channel words these, and puts no message into them.

@@ -11,6 +11,7 @@ import anyio
 import msgspec
 import pytest
 
+from eventlog.events import Agent
 from executors.kinds import open_executor
 from executors.port import Briefing, Refusal, Turn, transcripts_of
 from executors.settings import ExecutorSettings
@@ -76,6 +77,7 @@ class RecordingHost:
     def __init__(self):
         self.calls = []
         self.tokens = 0
+        self.agents = []
 
     async def call(self, call):
         if call["tool"] == "handback":
@@ -88,8 +90,11 @@ class RecordingHost:
     async def skill(self, name: str) -> str:
         return f"the skill {name}"
 
-    async def spent(self, tokens: int) -> None:
+    async def spent(self, tokens: int, output: int | None) -> None:
         self.tokens += tokens
+
+    async def identify(self, agent: Agent) -> None:
+        self.agents.append(agent)
 
 
 class Rig:

@@ -25,7 +25,7 @@ class Failing(Handler):
     given_up = None
 
     def due(self, state):
-        return queue.due(state, "turn", 1)
+        return queue.due(state, "turn", 1, executor="default")
 
     def attempt(self, state, effect):
         async def perform():

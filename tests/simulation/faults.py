@@ -83,9 +83,9 @@ def a_stop_leaves_the_process_running(patch):
 def the_engine_changes_a_record_behind_the_folds(patch):
     real = turns.start_turn
 
-    def start_turn(state, id, prompts):
+    def start_turn(state, id, *more):
         state.tickets[id].usage.tokens += 1
-        return real(state, id, prompts)
+        return real(state, id, *more)
 
     patch.setattr("mandated.service.effects.turns.start_turn", start_turn)
 

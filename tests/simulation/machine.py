@@ -139,7 +139,7 @@ class Machine:
         home.database, home._readers = world.disk.log.url, world.disk.readers
         installation = Installation(home, {})
         installation.sources = {name: Place(world, name) for name in SOURCES}
-        installation.executor = WilfulExecutor(world)
+        installation.executors = {"default": WilfulExecutor(world)}
         return installation
 
     async def _in_thread(self, work, *arguments, limiter=None, abandon_on_cancel=False):

@@ -141,7 +141,7 @@ class WilfulExecutor:
     async def _act(self, briefing, host, unanswered):
         world, roll = self.world, self.dice.random()
         if world.mishap(0.1):
-            await host.spent(600)
+            await host.spent(600, 100)
         elif roll < 0.1:
             thread = self.dice.choice([briefing.request["thread"], world.some_thread()])
             world.executor_reads(briefing.ticket, await host.read(thread))

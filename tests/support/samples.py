@@ -35,6 +35,6 @@ def _value(node, default, word):
             return default is not True
         case inspect.IntType() | inspect.FloatType():
             return default + 1 if isinstance(default, int | float) else 1
-        case inspect.StrType():
+        case inspect.StrType() | inspect.AnyType():
             return word()
     raise NotImplementedError(f"no example of {node}")

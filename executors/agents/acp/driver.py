@@ -16,11 +16,12 @@ from acp.schema import (
     TextContentBlock,
 )
 
+from eventlog.events import Agent
 from executors.agents.acp import tools
 from executors.agents.acp.prompt import build_prompt
 from executors.agents.acp.transport import PipeTransport
 from executors.agents.acp.updates import UpdateWriter
-from executors.agents.turn_context import TurnContext, record_tokens
+from executors.agents.turn_context import TurnContext, UsageRecorder
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import TurnFailed
 from executors.sandbox.workspace import SavedSession
@@ -67,6 +68,9 @@ async def _run_agent(context: TurnContext) -> None:
         try:
             conversation, continuing = await _open_session(connection, context, server)
             context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))
+            # With a configured model, the proxy sees which one the agent really asks.
+            if transport.model and not context.sandbox.settings.model:
+                await context.host.identify(Agent(models=(transport.model,)))
             message = build_prompt(context.turn, continuing=continuing)
             await _prompt(connection, transport, context, conversation.session, message)
             context.workspace.conversation.write(SavedSession(conversation.session))
@@ -87,6 +91,8 @@ async def _open_session(
     try:
         with anyio.fail_after(_STARTUP_SECONDS):
             hello = await connection.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            if info := hello.agent_info:
+                await context.host.identify(Agent(name=info.name, version=info.version))
             earlier = context.workspace.conversation.read()
             if earlier and earlier.unfinished_turns < _MAX_UNFINISHED_TURNS:
                 continuing = True
@@ -141,7 +147,7 @@ async def _prompt(
         transport.updates.flush()
     # With a configured model, the proxy has counted the tokens already.
     if not context.sandbox.settings.model:
-        await record_tokens(context.host, transport.tokens)
+        await UsageRecorder(context.host).record(transport.tokens, transport.output_tokens)
     if answer.stop_reason != "end_turn":
         raise TurnFailed(f"the agent stopped early ({answer.stop_reason})")
 

@@ -1,4 +1,4 @@
-"""Carries ACP messages over an agent's pipes, and picks out its session updates and token usage."""
+"""Carries ACP messages over an agent's pipes, and picks out its session updates, model and token usage."""
 
 from contextlib import suppress
 from typing import Any
@@ -15,6 +15,7 @@ from executors.sandbox.transcript import Transcript, UnreadableLine
 class _Usage(msgspec.Struct, rename="camel"):
     total_tokens: int
     cached_read_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 class PipeTransport:
@@ -25,6 +26,9 @@ class PipeTransport:
         """None until the turn's prompt is sent, because loading a session replays all its earlier updates."""
         self.tokens = 0
         """The tokens that the agent reported with its answer."""
+        self.output_tokens: int | None = None
+        self.model: str | None = None
+        """The one that the agent named for its session."""
         self._agent = agent
         self._transcript = transcript
         self._writing = anyio.Lock()
@@ -39,6 +43,7 @@ class PipeTransport:
                 if "id" in message:
                     requests.count()
                     self._record_usage(message.get("result"))
+                    self.model = _model_in(message.get("result")) or self.model
                     await self._to_inbox.send(message)
                 elif self.updates and message.get("method") == "session/update":
                     self.updates.add(message.get("params"))
@@ -65,3 +70,17 @@ class PipeTransport:
             with suppress(msgspec.ValidationError):
                 usage = msgspec.convert(result.get("usage"), _Usage)
                 self.tokens = min(usage.total_tokens - (usage.cached_read_tokens or 0), 10**12)
+                self.output_tokens = usage.output_tokens
+
+
+def _model_in(result: object) -> str | None:
+    """The protocol has it among the session's options. Older agents use `models`."""
+    match result:
+        case {"models": {"currentModelId": str(model)}}:
+            return model
+        case {"configOptions": list(options)}:
+            for option in options:
+                match option:
+                    case {"category": "model", "currentValue": str(model)}:
+                        return model
+    return None

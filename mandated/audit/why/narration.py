@@ -10,6 +10,7 @@ from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
+from mandated.audit.why import turns
 from mandated.audit.why.story_events import text_ids
 from mandated.audit.why.wording import (
     MANDATE_CHANGES,
@@ -255,7 +256,11 @@ def _of_authority(event: events.Event) -> Sentence | None:
 def _of_work(event: events.Event) -> Sentence | None:
     match event:
         case events.TurnStarted():
-            return Sentence("Turn", f"Turn {event.turn} started, under {event.assignment}.")
+            return Sentence("Turn", turns.turn_started(event))
+        case events.AgentIdentified():
+            return Sentence("Turn", turns.agent_ran(f"Turn {event.turn}", event.agent))
+        case events.ConfigurationChanged():
+            return Sentence("Configuration", turns.configuration_changed(event))
         case events.TurnEnded() if event.outcome != "finished":
             return Sentence("Turn", f"Turn {event.turn} ended as {event.outcome.replace('_', ' ')}.", event.cause)
         case events.BudgetReached():

@@ -10,10 +10,12 @@ from projections.snapshot import Snapshot
 
 
 def ticket_story(log: Log, ticket: str) -> list[LoggedEvent]:
-    """The Ticket's own events, those of each Trigger that they name, and the policies that were in force for them."""
+    """The Ticket's own events, those of each Trigger that they name, and the settings that were in force for them."""
     own = log.about(ticket)
     keys = {key for _, _, event in own if (key := trigger_named(event))}
-    return _with_policies_and_redactions(log, own + log.about(*keys))
+    turns = {event.configuration: position for position, _, event in own if isinstance(event, events.TurnStarted)}
+    configurations = filter(None, (log.last_about("configuration", at) for hash, at in turns.items() if hash))
+    return _with_policies_and_redactions(log, [*own, *log.about(*keys), *configurations])
 
 
 def trigger_story(state: Snapshot, key: str) -> list[LoggedEvent]:

@@ -13,6 +13,7 @@ from mandated.engine.authority.senders import (
     written_before_stop,
 )
 from mandated.engine.state import Events, State, current_policy
+from mandated.engine.work.agents import executor_for
 from mandated.engine.work.visibility import may_read
 from projections.records import Input, Ticket, Trigger
 
@@ -86,7 +87,10 @@ def assign(
     state: State, ticket: Ticket, cause: AssignmentCause, *, trigger: Trigger | None = None, by: Actor | None = None
 ) -> AssignmentMade:
     assignment, not_before = f"A-{state.global_state.assignments + 1}", _not_before(state, trigger) if trigger else None
-    return AssignmentMade(ticket=ticket.id, assignment=assignment, cause=cause, not_before=not_before, by=by)
+    executor = executor_for(state, ticket)
+    return AssignmentMade(
+        ticket=ticket.id, assignment=assignment, cause=cause, not_before=not_before, by=by, executor=executor
+    )
 
 
 def _not_before(state: State, trigger: Trigger) -> Instant | None:

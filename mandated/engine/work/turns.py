@@ -13,7 +13,9 @@ from mandated.engine.work.visibility import no_longer_admitted
 from projections.records import RunningTurn, Ticket
 
 
-def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[events.Event, None, RunningTurn | None]:
+def start_turn(
+    state: State, id: str, prompts: dict[str, str], agent: events.Agent | None = None
+) -> Generator[events.Event, None, RunningTurn | None]:
     """Returns the turn, unless none is due any more."""
     ticket, limit = state.tickets[id], state.installation.budgets.unattended_turns
     if ticket.turn_due and ticket.due_inputs:
@@ -38,6 +40,9 @@ def start_turn(state: State, id: str, prompts: dict[str, str]) -> Generator[even
         inputs=tuple(input.id for input in state.due_inputs(ticket)) if ticket.due_inputs else (),
         attended=attended,
         prompts=prompts or None,
+        configuration=state.global_state.configuration,
+        executor=ticket.executor,
+        agent=agent,
     )
     return ticket.turn
 
@@ -82,11 +87,11 @@ def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str |
         yield tell_requester(ticket, "attention", HOLD_MESSAGES["failed"].format(id), why)
 
 
-def spend(state: State, id: str, turn: int, tokens: int) -> Events:
+def spend(state: State, id: str, turn: int, tokens: int, output: int | None = None) -> Events:
     ticket, limit = state.tickets[id], state.installation.budgets.tokens_per_ticket
     if tokens <= 0 or not is_running(ticket, turn):
         return
-    yield events.TokensSpent(ticket=id, tokens=tokens)
+    yield events.TokensSpent(ticket=id, tokens=tokens, output=output and min(max(output, 0), tokens))
     if ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
         # An agent can go on spending after the Report that ended its Ticket.
         at_work = in_force(ticket, turn)

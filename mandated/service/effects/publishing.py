@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
-from executors.port import Executor, Refusal
+from executors.port import Refusal
 from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
@@ -22,7 +22,6 @@ _AT_ONCE: Final = 4
 @dataclass
 class Publishing(Handler):
     refusals = (Refusal,)
-    executor: Executor
 
     def due(self, state: Transaction) -> list[Effect]:
         return queue.due(state, "publish", _AT_ONCE + len(self.jobs))
@@ -69,7 +68,8 @@ class Publishing(Handler):
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         if repository := await destination.repository():
-            pushed = await self.executor.publish(id, repository, may_go_out, turn)
+            executor = await writer.submit(lambda state: self.installation.publisher_of(state.tickets[id]))
+            pushed = await executor.publish(id, repository, may_go_out, turn)
             await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
             proposal = replace(proposal, base=pushed.base)
         if await may_go_out():

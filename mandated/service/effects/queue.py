@@ -24,8 +24,12 @@ REPLIES: Final = BackOff(5, 300)
 OTHERS: Final = BackOff(2, 60)
 
 
-def due(state: Transaction, kind: EffectKind, limit: int, *, source: str = "", urgent: bool = False) -> list[Effect]:
-    return [] if state.global_state.paused else effect_queue.due(state, state.now, kind, limit, source, urgent=urgent)
+def due(
+    state: Transaction, kind: EffectKind, limit: int, *, source: str = "", executor: str = "", urgent: bool = False
+) -> list[Effect]:
+    if state.global_state.paused:
+        return []
+    return effect_queue.due(state, state.now, kind, limit, source, executor, urgent=urgent)
 
 
 def count_failure(state: Transaction, effects: Iterable[Effect], cause: str) -> None:

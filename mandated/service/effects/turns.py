@@ -1,4 +1,4 @@
-"""Running agents' turns, as many at once as there are slots."""
+"""Running agents' turns, as many at once as each executor has slots."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +8,15 @@ import anyio
 import anyio.lowlevel
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.vocabulary import TurnOutcome
-from executors.kinds import ExecutorSettings
-from executors.port import Executor, Repository, Turn, TurnResult
+from eventlog.events import Agent
+from eventlog.vocabulary import DEFAULT_EXECUTOR, TurnOutcome
+from executors.port import Repository, Turn, TurnResult
 from mandated.assessment.prompts import Prompts
 from mandated.engine.work.tickets import ask_again
 from mandated.engine.work.turns import end_turn, in_force, is_running, start_turn
 from mandated.home.exposure import exposure
 from mandated.home.failures import log_failure
+from mandated.home.installation import missing_executor
 from mandated.home.repositories import destination_of
 from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
@@ -39,26 +40,34 @@ class _Prepared(NamedTuple):
 class Turns(Handler):
     """The part of a turn that is retried is asking the Sources for what it needs. The agent runs only after that."""
 
-    executor: Executor
-    settings: ExecutorSettings
     _agents: dict[str, int] = field(default_factory=dict, init=False)
     """By Ticket, the number of the turn whose agent is running."""
 
     def due(self, state: Transaction) -> list[Effect]:
-        if len(self.running) > self.settings.slots:
-            return []
-        limit = self.settings.slots + 1 + len(self.jobs)
-        found = queue.due(state, "turn", limit, urgent=True) + queue.due(state, "turn", limit)
+        found = []
+        for name in state.global_state.executors:
+            if (slots := self._slots(name)) and len(self._running_on(name)) <= slots:
+                for urgent in (True, False):
+                    found += queue.due(state, "turn", slots + 1 + len(self.jobs), executor=name, urgent=urgent)
         if found and self.installation.home.free_bytes() < self.installation.config.health.min_free_megabytes * 1024**2:
             return []
         return sorted(found, key=lambda effect: effect.place)
 
     def has_room(self, effect: Effect) -> bool:
-        slots, taken = self.settings.slots, len(self.running)
+        running = self._running_on(effect.executor)
+        slots, taken = self._slots(effect.executor), len(running)
         if effect.for_stranger:
-            return taken < slots and sum(each.for_stranger for each in self.running) < max(1, slots - 1)
+            return taken < slots and sum(each.for_stranger for each in running) < max(1, slots - 1)
         # One extra slot is kept for a turn that a person is waiting for.
         return taken < slots + effect.urgent
+
+    def _slots(self, executor: str) -> int:
+        """Tickets wait for a missing `[executor]`. Those of any other missing executor get a slot to fail in."""
+        settings = self.installation.config.all_executors.get(executor)
+        return settings.slots if settings else int(executor != DEFAULT_EXECUTOR)
+
+    def _running_on(self, executor: str) -> list[Effect]:
+        return [each for each in self.running.copy() if each.executor == executor]
 
     def called_off(self, state: Transaction) -> list[tuple[str, float]]:
         """An agent gets a few seconds to exit only if its own Report ended the Ticket."""
@@ -72,13 +81,14 @@ class Turns(Handler):
         installation, ticket = self.installation, state.tickets[effect.ticket or ""]
         destination = destination_of(installation, ticket, state.triggers[ticket.mandate.trigger])
         source, threads = source_of(ticket.thread), [*ticket.threads]
+        missing = None if effect.executor in installation.config.all_executors else missing_executor(ticket)
         own_threads = {name: state.thread(name).public for name in threads if ticket.owns_thread(name)}
 
         async def prepare() -> _Prepared | None:
             """None if what the request was about has changed since it was written."""
             if CHANGED in destination.request.facts:
                 return None
-            if refusal := await exposure(installation, source, own_threads):
+            if refusal := missing or await exposure(installation, source, own_threads):
                 return _Prepared(None, {}, refusal)
             try:
                 repository = await destination.repository()
@@ -89,7 +99,7 @@ class Turns(Handler):
         async def take_turn(prepared: _Prepared | None) -> None:
             if prepared is None:
                 await self.writer.decide(ask_again, ticket.id)
-            elif started := await self.writer.submit(lambda state: self._begin(state, ticket.id, prepared)):
+            elif started := await self.writer.submit(lambda state: self._begin(state, effect, prepared)):
                 await self._run(ticket.id, *started, prepared.problem)
 
         return Attempt(
@@ -103,19 +113,25 @@ class Turns(Handler):
     def is_hopeless(self, state: Transaction, effect: Effect, error: Exception, failures: int) -> bool:
         return failures >= queue.SHOWS_IN_HEALTH or not isinstance(error, SourceError)
 
-    def _begin(self, state: Transaction, id: str, prepared: _Prepared) -> tuple[RunningTurn, Turn] | None:
-        ticket = state.tickets[id]
-        refusals = ticket.refusals
-        running = state.run(start_turn(state, id, Prompts(state.saved_prompts()).revisions))
+    def _begin(self, state: Transaction, effect: Effect, prepared: _Prepared) -> tuple[RunningTurn, Turn] | None:
+        ticket = state.tickets[effect.ticket or ""]
+        # A retry has moved it to another executor's queue.
+        if ticket.executor != effect.executor:
+            return None
+        refusals, settings = ticket.refusals, self.installation.config.all_executors.get(ticket.executor)
+        # A worker runs the turn with its own settings, and reports them.
+        agent = (Agent(price=settings.price) if settings.temporal else settings.agent()) if settings else None
+        running = state.run(start_turn(state, ticket.id, Prompts(state.saved_prompts()).revisions, agent))
         if running is None:
             return None
         state.flush_log()
-        prompt = executor_prompt(state, ticket, self.settings, has_repository=prepared.repository is not None)
+        prompt = executor_prompt(state, ticket, settings, has_repository=prepared.repository is not None)
         return running, Turn(
             number=running.number,
             briefing=brief(state, ticket, running, prompt, refusals, prepared.backstory),
             repository=prepared.repository,
             seconds=self.installation.budgets.minutes_per_turn * 60,
+            executor=ticket.executor,
         )
 
     async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
@@ -145,7 +161,8 @@ class Turns(Handler):
             if not await self.writer.submit_with_retry(lambda state: is_running(state.tickets[id], running.number)):
                 return TurnResult("finished")
             await anyio.lowlevel.checkpoint_if_cancelled()
-            return await self.executor.run(turn, TurnHost(self.writer, self.installation, id, running))
+            host = TurnHost(self.writer, self.installation, id, running)
+            return await self.installation.executors[turn.executor].run(turn, host)
         except Exception as error:
             log_failure(f"the turn of {id}", error)
             return TurnResult("failed", "The turn failed because of an error on the host. An operator can see why.")
