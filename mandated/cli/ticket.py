@@ -73,10 +73,7 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
         [
             ("Cause", detail.cause),
             ("Budget", detail.budget),
-            (
-                "Waits for",
-                None if has_executor or outcome else f"an {executor_table(detail.executor)} in the configuration",
-            ),
+            ("Waits for", None if has_executor or outcome else lacking),
             ("Executor", None if detail.executor == DEFAULT_EXECUTOR else detail.executor),
             ("Question", detail.question),
             ("Request", one_line(detail.request.text, 600)),

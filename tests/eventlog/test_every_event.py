@@ -39,13 +39,9 @@ IDENTIFIERS = {
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
-<<<<<<< Updated upstream
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
-=======
     *("configuration", "executor", "release", "version", "models", "worker", "settings"),
     *("from_revision", "to_revision", "from_database", "to_database"),
-    *("model", "prompts", "branch", "commits", "merge_commit"),
->>>>>>> Stashed changes
     *("at", "sent_at", "not_before", "since", "until", "source_time"),
 }
 # The host or a Channel words these, and puts no message into them.
