@@ -65,3 +65,12 @@ tokens: Final = sa.Table(
     sa.Column("digest", sa.Text, nullable=False, unique=True),
     sa.Column("created_at", sa.Text, nullable=False),
 )
+
+sessions: Final = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("expires_at", sa.Text, nullable=False),
+    sa.Column("sealed", sa.Text, nullable=False),
+)

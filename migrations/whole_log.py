@@ -23,6 +23,9 @@ def copy_log(source: sa.Connection, target: sa.Connection, revision: str, progre
     made.reflect(target, only=lambda name, _: name not in existing)
     total = Log(source).head().position
     for table in made.sorted_tables:
+        # A restore would bring back the sessions that were ended since.
+        if table.name == schema.sessions.name:
+            continue
         untyped = sa.table(table.name, *(sa.column(column.name) for column in table.c))
         query = untyped.select().order_by(*(untyped.c[column.name] for column in table.primary_key))
         for rows in source.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).partitions():

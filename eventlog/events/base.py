@@ -44,3 +44,8 @@ class Actor(Identity, frozen=True, kw_only=True):
     owner: Identity | None = None
     """For a token: who created it, or the first token in its chain."""
     reason: Text | None = None
+
+    @property
+    def behind(self) -> Identity:
+        """Who answers for this actor: a token's owner, or else the actor itself."""
+        return self.owner or Identity(actor=self.actor, kind=self.kind, sudo_user=self.sudo_user, account=self.account)

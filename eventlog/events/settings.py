@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from eventlog.events.base import Actor, Event, Value
+from eventlog.events.base import Actor, Event, Identity, Value
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
@@ -80,6 +80,9 @@ class TokenCreated(Event, frozen=True, kw_only=True):
     by: Actor
     fingerprint: str | None = None
     """The digest of its digest, so that no other token can be put in its place."""
+    expires_at: Instant | None = None
+    owner: Identity | None = None
+    """Who first created it, if a restore records it again."""
 
 
 class TokenRevoked(Event, frozen=True, kw_only=True):

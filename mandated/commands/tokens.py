@@ -17,13 +17,28 @@ from eventlog.store import Log, LoggedEvent
 from eventlog.untrusted import BadInput
 from mandated.commands.requests import WriteRequest
 from mandated.engine.state import Person, Refused, actor_for
+from mandated.home.clock import wall_clock
+from mandated.queries.actors import actor_words
 from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
 from projections.queries import token_digests
 
-Role = Literal["auditor", "analyst", "operator"]
+Role = Literal["auditor", "analyst", "operator", "metrics"]
 
 _NAME: Final = re.compile(r"\w[\w.@-]{0,63}")
+
+
+class Holder(NamedTuple):
+    """Who sends a request: a token, or a signed-in account."""
+
+    name: str
+    role: Role
+    person: Person
+    expires_at: Instant | None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= wall_clock()
 
 
 class Token(NamedTuple):
@@ -31,6 +46,22 @@ class Token(NamedTuple):
     role: Role
     digest: str
     created_at: Instant
+    expires_at: Instant | None = None
+    owner: events.Identity | None = None
+
+    @property
+    def holder(self) -> Holder:
+        return Holder(self.name, self.role, Person(self.name, kind="token", owner=self.owner), self.expires_at)
+
+    def as_json(self) -> Json:
+        return {
+            "name": self.name,
+            "role": self.role,
+            "created_at": self.created_at,
+            "created_by": actor_words(self.owner) if self.owner else None,
+            "expires_at": self.expires_at,
+            "expired": self.holder.expired,
+        }
 
 
 def digest_of(token: str) -> str:
@@ -52,7 +83,7 @@ def _unrevoked(history: Iterable[LoggedEvent]) -> dict[str, tuple[Instant, event
 def _matched(rows: Iterable[Any], history: Iterable[LoggedEvent]) -> list[Token]:
     by_name = {row.name: row for row in rows}
     return [
-        Token(name, cast(Role, event.role), row.digest, at)
+        Token(name, cast(Role, event.role), row.digest, at, event.expires_at, event.owner or event.by.behind)
         for name, (at, event) in _unrevoked(history).items()
         if (row := by_name.get(name))
         # Release 0.1 recorded no fingerprint.
@@ -61,7 +92,7 @@ def _matched(rows: Iterable[Any], history: Iterable[LoggedEvent]) -> list[Token]
 
 
 def working(connection: sa.Connection, history: Iterable[LoggedEvent] | None = None) -> list[Token]:
-    """`history`, if given, is used instead of the connection's log."""
+    """Expired tokens are included. `history`, if given, is used instead of the connection's log."""
     rows = token_digests.rows(connection)
     return _matched(rows, Log(connection).about("token") if history is None else history)
 
@@ -75,11 +106,6 @@ def delete_stray(connection: sa.Connection) -> None:
     token_digests.delete(connection, stray(connection))
 
 
-class Holder(NamedTuple):
-    name: str
-    role: Role
-
-
 def new_token() -> str:
     """The prefix lets secret scanners find one that has leaked."""
     return f"mandated_{secrets.token_hex(32)}"
@@ -88,11 +114,11 @@ def new_token() -> str:
 def holder_of(connection: sa.Connection, token: str) -> Holder | None:
     rows = token_digests.rows_with(connection, digest_of(token))
     found = _matched(rows, Log(connection).about("token")) if rows else []
-    return Holder(found[0].name, found[0].role) if found else None
+    return found[0].holder if found and not found[0].holder.expired else None
 
 
 def listed(connection: sa.Connection) -> list[Json]:
-    return [{"name": each.name, "role": each.role, "created_at": each.created_at} for each in working(connection)]
+    return [each.as_json() for each in working(connection)]
 
 
 def checked_name(name: str) -> str:
@@ -106,13 +132,14 @@ class CreateToken(WriteRequest, frozen=True):
     role: Role
     digest: str
     person: Person
+    expires_at: Instant | None = None
 
     def transact(self, state: Transaction) -> Json:
         state.flush_log()
-        if any(each.name == self.name for each in working(state.connection)):
+        if any(each.name == self.name and not each.holder.expired for each in working(state.connection)):
             raise Refused(f"there is a token named {self.name} already; revoke it first, or choose another name")
-        _create(state, self.name, self.role, self.digest, self.person)
-        return {"name": self.name, "role": self.role, "created_at": state.now}
+        token = Token(self.name, self.role, self.digest, state.now, self.expires_at)
+        return token._replace(owner=_create(state, token, self.person).by.behind).as_json()
 
 
 class RevokeToken(WriteRequest, frozen=True):
@@ -138,13 +165,21 @@ def keep_only(state: Transaction, wanted: list[Token], person: Person) -> None:
             _revoke(state, name, person)
     for each in wanted:
         if each.name not in kept:
-            _create(state, each.name, each.role, each.digest, person)
+            _create(state, each, person)
 
 
-def _create(state: Transaction, name: str, role: Role, digest: str, person: Person) -> None:
-    token_digests.save(state.connection, name, digest, state.now)
-    by = actor_for(state, person)
-    state.append(events.TokenCreated(name=name, role=role, by=by, fingerprint=digest_of(digest)))
+def _create(state: Transaction, token: Token, person: Person) -> events.TokenCreated:
+    token_digests.save(state.connection, token.name, token.digest, state.now)
+    event = events.TokenCreated(
+        name=token.name,
+        role=token.role,
+        by=actor_for(state, person),
+        fingerprint=digest_of(token.digest),
+        expires_at=token.expires_at,
+        owner=token.owner,
+    )
+    state.append(event)
+    return event
 
 
 def _revoke(state: Transaction, name: str, person: Person) -> None:

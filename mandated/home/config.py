@@ -10,6 +10,7 @@ from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.state import Budgets
+from mandated.home.oidc_settings import OidcSettings
 from sources.kinds import AnySourceSettings
 
 
@@ -21,6 +22,7 @@ class ServerSettings(_Table, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:8700"
     hosts: tuple[str, ...] = ()
     """Host names that the panel and the API answer to. IP addresses and localhost always work."""
+    oidc: OidcSettings | None = None
 
     def __post_init__(self) -> None:
         host, _, port = self.listen.rpartition(":")

@@ -58,6 +58,9 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
             if finding.message not in seen:
                 seen.add(finding.message)
                 yield finding
+    if provider := installation.sign_in_provider:
+        for finding in await _run_with_timeout("sign-in", provider.check):
+            yield finding
     for finding in await _run_with_timeout("repository", partial(exposure.check, installation)):
         yield finding
     for subject, source in installation.sources.items():

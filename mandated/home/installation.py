@@ -17,6 +17,7 @@ from sources.port import Source
 
 if TYPE_CHECKING:
     from mandated.assessment.model import ModelRouter
+    from mandated.home.oidc import Provider
 
 
 class Installation:
@@ -57,6 +58,14 @@ class Installation:
 
         return ModelRouter(self.config.model, self.environ)
 
+    @cached_property
+    def sign_in_provider(self) -> "Provider | None":
+        if self.config.server.oidc is None:
+            return None
+        from mandated.home.oidc import Provider
+
+        return Provider(self.config.server.oidc, self.environ)
+
     def source(self, name: str | None) -> Source:
         """The Source with this name. The name may be None if there is only one Source."""
         if not self.sources:
@@ -80,6 +89,8 @@ class Installation:
         parts = (*self.sources.values(), *self.executors.values(), self.router)
         held = [secret for part in parts if part for secret in part.secrets()]
         held.append(self.environ.get(self.config.health.notify_url_env or "", ""))
+        if oidc := self.config.server.oidc:
+            held.append(self.environ.get(oidc.client_secret_env, ""))
         return pieces_of(held)
 
     async def aclose(self) -> None:

@@ -36,7 +36,7 @@ Backfilled = Annotated[
 Latest = Annotated[Annotated[int, Meta(gt=0, le=2**62)] | None, Meta(description="Use only the latest N Decisions.")]
 
 _WHOLE_LIST: Final = Window()
-_UNITS: Final = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
@@ -104,15 +104,17 @@ def fields_of(kind: type[Filter]) -> Iterator[FilterField]:
         yield FilterField(field.name, field.encode_name, type, meta, field.default)
 
 
-def parse_time(text: str) -> Instant:
-    """A date, a time, or an age such as `7d`. Without a zone it is UTC, like every time that is shown."""
+def parse_time(text: str, *, future: bool = False) -> Instant:
+    """A date, a time, or a span such as `7d` before or after now. Without a zone it is UTC, like every time shown."""
     try:
-        if age := re.fullmatch(r"([0-9]+)([mhdw])", text.strip()):
-            return instant(datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])}))
+        if found := re.fullmatch(r"([0-9]+)([smhdw])", text.strip()):
+            span = timedelta(**{_UNITS[found[2]]: int(found[1])})
+            return instant(datetime.now(UTC) + (span if future else -span))
         moment = datetime.fromisoformat(text.strip())
         return instant(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
-        raise BadInput(f"`{text}` is not a time; write 2026-03-01, 2026-03-01T09:30Z or an age such as 7d") from None
+        span_is = "a duration" if future else "an age"
+        raise BadInput(f"`{text}` is not a time; write 2026-03-01, 2026-03-01T09:30Z or {span_is} such as 7d") from None
 
 
 def parse_moment(text: str) -> int | Instant:

@@ -1,25 +1,27 @@
-"""Checks of a request's host and origin, and the panel's session cookie."""
+"""Checks of a request's host, origin and role, and the panel's session cookie."""
 
 import ipaddress
-import time
 from typing import Final
 
-from cryptography.fernet import Fernet, InvalidToken
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mandated.commands.tokens import Holder, Role
 from mandated.home.config import ServerSettings
 
 KEY_HEADER: Final = "x-panel-key"
-_SESSION_SECONDS: Final = 14 * 86_400
+SESSION_SECONDS: Final = 14 * 86_400
+_NO_TOKEN: Final = (
+    "this needs a token that has not expired or been revoked; `mandated token create NAME --role ROLE` makes one"
+)
 
 
 def require_known_host(request: Request, server: ServerSettings) -> None:
     """Prevents DNS rebinding: the owner of a domain could point it at this machine to share the origin of the panel."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    known = ("localhost", server.address[0], *server.hosts)
+    known = ("localhost", server.address[0], *server.hosts, (server.oidc and server.oidc.panel_host) or "localhost")
     if not _is_address(name) and not any(each.lower() in (name, host) for each in known):
         raise HTTPException(403, "this host name is not known here; add it to `hosts` under [server]")
 
@@ -45,33 +47,47 @@ def bearer_token(request: Request) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def seal(token: str) -> tuple[str, str]:
-    """Returns an encrypted cookie and its key. Neither is of use alone, and the service stores nothing.
+def require_role(holder: Holder | None, roles: tuple[Role, ...]) -> Holder:
+    if holder is None:
+        raise HTTPException(401, _NO_TOKEN)
+    if holder.role not in roles:
+        needed = " or ".join(roles)
+        raise HTTPException(403, f"this needs the role {needed}, and the {holder.person.kind}'s is {holder.role}")
+    return holder
+
+
+def panel_origin(request: Request, panel_url: str | None) -> str:
+    """Where the provider sends people back to. No header is believed, since the provider's code is sent there."""
+    host, port = request.scope["server"]
+    origin = panel_url or (f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+    origin = origin.rstrip("/").lower()
+    origin = origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+    if request.headers.get("origin", origin) != origin:
+        raise HTTPException(409, f"open the panel at {origin} to sign in, or change `panel_url` under [server.oidc]")
+    return origin
+
+
+def join_secret(cookie: str, key: str) -> str:
+    """A session's secret has two halves, and neither is of use alone.
 
     A browser sends a cookie to every port of a host, so other users of the machine can get hold of it. The key lives in
     the page's storage, which no other port can read; and no script can read the cookie.
     """
-    key = Fernet.generate_key()
-    return Fernet(key).encrypt(token.encode()).decode(), key.decode()
+    return f"{cookie} {key}"
 
 
-def session_token(request: Request) -> str | None:
-    sealed, key = request.cookies.get(_cookie_name(request), ""), request.headers.get(KEY_HEADER, "")
-    try:
-        # Fernet's own check of the age would end every new session when the clock is put back by a minute.
-        fernet = Fernet(key)
-        fresh = abs(time.time() - fernet.extract_timestamp(sealed)) <= _SESSION_SECONDS
-        return fernet.decrypt(sealed).decode() if fresh else None
-    except (InvalidToken, ValueError):
-        return None
+def session_secret(request: Request) -> str:
+    """Empty unless the request has both halves."""
+    cookie, key = request.cookies.get(_cookie_name(request)), request.headers.get(KEY_HEADER)
+    return join_secret(cookie, key) if cookie and key else ""
 
 
-def set_session(request: Request, response: Response, sealed: str | None) -> Response:
-    """None ends the session."""
+def set_cookie(request: Request, response: Response, cookie: str | None) -> Response:
+    """None deletes it."""
     response.set_cookie(
         _cookie_name(request),
-        sealed or "",
-        max_age=_SESSION_SECONDS if sealed else 0,
+        cookie or "",
+        max_age=SESSION_SECONDS if cookie else 0,
         httponly=True,
         samesite="strict",
         # Behind a proxy that ends TLS, only the browser knows the scheme.

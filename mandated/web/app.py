@@ -13,17 +13,20 @@ from starlette.responses import Response
 from starlette.routing import Route, compile_path
 
 from eventlog.untrusted import BadInput
-from mandated.commands import requests, tokens
+from mandated.commands import requests
+from mandated.commands.tokens import Role
 from mandated.engine.state import Refused, Unknown
 from mandated.home.failures import explain, log_failure
+from mandated.home.oidc_settings import CALLBACK_PATH
 from mandated.service.stopping import stop_later
 from mandated.web import access
-from mandated.web.arguments import Arguments, arguments_of
+from mandated.web.arguments import arguments_of
 from mandated.web.connections import trust
 from mandated.web.panel import rendering
 from mandated.web.responses import error_response, json_response
-from mandated.web.route import AppState, HttpCall, HttpRoute, past_moment
+from mandated.web.route import ANY_ROLE, READERS, AppState, HttpCall, HttpRoute, past_moment
 from mandated.web.routes import ROUTES
+from mandated.web.sign_in import SignIn
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -36,22 +39,19 @@ _HEADERS: Final = {
     "x-content-type-options": "nosniff",
 }
 _METHODS: Final = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-_SIGN_IN_BYTES: Final = 1024
-_NO_TOKEN: Final = "this needs a token that has not been revoked; `mandated token create NAME --role ROLE` makes one"
-
-
-class _SignIn(Arguments, frozen=True):
-    token: str
 
 
 def build_app(app_state: AppState) -> Starlette:
-    guard = RequestGuard(app_state)
+    guard, sign_in = RequestGuard(app_state), SignIn(app_state)
     return Starlette(
         routes=[
             Route("/hooks/{source}", guard.hook, methods=["POST"]),
             Route("/healthz", guard.healthz),
-            Route("/sign-in", guard.guarded(guard.sign_in), methods=["POST"]),
-            Route("/sign-out", guard.guarded(guard.sign_out), methods=["POST"]),
+            Route("/sign-in", guard.guarded(sign_in.with_token), methods=["POST"]),
+            Route("/sign-in/provider", guard.guarded(sign_in.go_to_provider), methods=["POST"]),
+            Route(CALLBACK_PATH, guard.guarded(sign_in.callback_page)),
+            Route("/sign-in/finish", guard.guarded(sign_in.finish), methods=["POST"]),
+            Route("/sign-out", guard.guarded(sign_in.sign_out), methods=["POST"]),
             *(Route(each.path, guard.guarded(partial(guard.answer, each)), methods=[each.method]) for each in ROUTES),
             Route("/{rest:path}", guard.guarded(guard.nothing_here), methods=_METHODS),
         ]
@@ -82,35 +82,21 @@ class RequestGuard:
                     access.require_same_origin(request)
                 response = await endpoint(request)
             except Exception as error:
-                response = _failure(request, error)
+                response = _failure(request, error, self._state)
             response.headers.update(_HEADERS)
             return response
 
         return checked
 
-    async def sign_in(self, request: Request) -> Response:
-        token = (await arguments_of(request, _SignIn, max_bytes=_SIGN_IN_BYTES))[0].token.strip()
-        await self._holder(token)
-        sealed, key = access.seal(token)
-        return access.set_session(request, json_response({"key": key}), sealed)
-
-    async def sign_out(self, request: Request) -> Response:
-        await self._call(request)
-        return access.set_session(request, json_response({}), None)
-
     async def answer(self, route: HttpRoute, request: Request) -> Response:
-        call = await self._call(request, urgent=route.urgent)
-        if call.holder.role not in route.roles:
-            raise HTTPException(
-                403, f"this needs the role {' or '.join(route.roles)}, and the token's is {call.holder.role}"
-            )
+        call = await self._call(request, route.roles, urgent=route.urgent)
         arguments = await arguments_of(request, *route.arguments)
         if route.urgent:
             result = route.run(call, arguments)
         else:
             pool = self._slow_pool if route.slow or past_moment(arguments) else self._quick_pool
             result = await anyio.to_thread.run_sync(route.run, call, arguments, limiter=pool, abandon_on_cancel=True)
-        database_error = self._state.service is None and self._state.tokens.database_error
+        database_error = self._state.service is None and self._state.holders.database_error
         if isinstance(result, requests.Stop) and database_error:
             home = self._state.home.path
             raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, database_error)
@@ -119,26 +105,27 @@ class RequestGuard:
         return result if isinstance(result, Response) else json_response(result)
 
     async def nothing_here(self, request: Request) -> Response:
-        await self._call(request)
+        await self._call(request, READERS)
         path = request.scope["path"]
         if methods := [route.method for route in ROUTES if compile_path(route.path)[0].match(path)]:
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
         raise HTTPException(404, "there is nothing at this address")
 
-    async def _call(self, request: Request, *, urgent: bool = False) -> HttpCall:
-        bearer = access.bearer_token(request)
-        holder = await self._holder(bearer or access.session_token(request), urgent=urgent)
+    async def _call(self, request: Request, roles: tuple[Role, ...], *, urgent: bool = False) -> HttpCall:
+        holders = self._state.holders
+        if bearer := access.bearer_token(request):
+            holder = await holders.of_token(bearer, urgent=urgent)
+        else:
+            holder = await holders.of_session(access.session_secret(request), urgent=urgent)
+        call = HttpCall(request, self._state, access.require_role(holder, ANY_ROLE), "api" if bearer else "panel")
         trust(request)
-        request.state.call = call = HttpCall(request, self._state, holder, "api" if bearer else "panel")
+        # Without a call, an error is not shown as a page of the panel.
+        request.state.call = call if call.holder.role in READERS else None
+        access.require_role(holder, roles)
         return call
 
-    async def _holder(self, token: str | None, *, urgent: bool = False) -> tokens.Holder:
-        if token and (holder := await self._state.tokens.of(token, urgent=urgent)):
-            return holder
-        raise HTTPException(401, _NO_TOKEN)
 
-
-def _failure(request: Request, error: Exception) -> Response:
+def _failure(request: Request, error: Exception, app_state: AppState) -> Response:
     call: HttpCall | None = getattr(request.state, "call", None)
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
@@ -150,7 +137,7 @@ def _failure(request: Request, error: Exception) -> Response:
         message = cause if call else "the service cannot answer at the moment"
     path = request.scope["path"]
     if request.method == "GET" and not path.startswith(("/api/", "/metrics")) and (call or status == 401):
-        response = rendering.error_page(call, status, message) if call else rendering.sign_in_page()
+        response = rendering.error_page(call, status, message) if call else rendering.sign_in_page(app_state)
     else:
         response = error_response(status, message)
     if status == 401:

@@ -15,12 +15,13 @@ from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
 from mandated.queries.filters import parse_moment
 from mandated.service.passes import Service
+from mandated.web.holders import Holders
 from mandated.web.hooks import Hooks
-from mandated.web.token_lookup import TokenLookup
 
 READERS: Final[tuple[Role, ...]] = ("auditor", "analyst", "operator")
 LABELLERS: Final[tuple[Role, ...]] = ("analyst", "operator")
 OPERATORS: Final[tuple[Role, ...]] = ("operator",)
+ANY_ROLE: Final[tuple[Role, ...]] = (*READERS, "metrics")
 
 
 class AppState:
@@ -29,7 +30,7 @@ class AppState:
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self.home = installation.home
-        self.tokens = TokenLookup(self.home)
+        self.holders = Holders(installation)
         self.service: Service | None = None
         self.hooks: Hooks | None = None
 
@@ -51,7 +52,7 @@ class HttpCall:
     origin: Literal["api", "panel"]
 
     def person(self, reason: str | None) -> Person:
-        return Person(self.holder.name, reason or None, kind="token")
+        return self.holder.person.because(reason or None)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mandated.queries.triggers import TRIGGERS
 from mandated.web.api import audit, lists, maintenance, openapi, operate, settings
 from mandated.web.panel import analysing, auditing, operating
 from mandated.web.panel import settings as settings_pages
-from mandated.web.route import LABELLERS, OPERATORS, READERS, HttpRoute
+from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
 
 
 def openapi_document() -> Json:
@@ -24,7 +24,7 @@ API: Final = (
     HttpRoute("GET", "/api/openapi.json", READERS, openapi_document),
     HttpRoute("GET", "/api/whoami", READERS, operate.whoami),
     HttpRoute("GET", "/api/status", READERS, operate.status),
-    HttpRoute("GET", "/metrics", READERS, operate.prometheus, media_type=CONTENT_TYPE),
+    HttpRoute("GET", "/metrics", ANY_ROLE, operate.prometheus, media_type=CONTENT_TYPE),
     lists.list_route(TICKETS),
     HttpRoute("GET", "/api/tickets/{id}", READERS, lists.ticket),
     lists.list_route(DECISIONS),

@@ -109,7 +109,7 @@ async def _answer_http(app_state: AppState, listener: socket.socket, signals: As
 
     async with anyio.create_task_group() as group:
         group.start_soon(await_signal)
-        group.start_soon(app_state.tokens.keep_fresh)
+        group.start_soon(app_state.holders.keep_fresh)
         logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         await server.serve([listener])
         group.cancel_scope.cancel()

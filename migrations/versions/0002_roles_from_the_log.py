@@ -1,4 +1,4 @@
-"""A token's role is read from the log, so its row holds none."""
+"""A token's role is read from the log, so its row holds none. The panel's sessions get a table."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,3 +18,10 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Text, nullable=False),
     )
     op.bulk_insert(tokens, [dict(row) for row in rows])
+    op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.Text, nullable=False),
+        sa.Column("sealed", sa.Text, nullable=False),
+    )

@@ -22,7 +22,8 @@ def sql(mandated, statement, **values):
 
 def holder(mandated, token):
     with connected(Home(mandated.path).engine()) as connection:
-        return tokens.holder_of(connection, token)
+        found = tokens.holder_of(connection, token)
+    return found and (found.name, found.role)
 
 
 def test_the_table_holds_no_role_and_a_renamed_row_grants_nothing(each_database):

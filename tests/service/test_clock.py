@@ -4,14 +4,13 @@ from datetime import datetime, timedelta
 
 import anyio
 import pytest
-from starlette.requests import Request
 
-from eventlog.instants import seconds_between
+from eventlog.instants import after, seconds_between
 from mandated.commands import control, requests
 from mandated.home import clock
 from mandated.home.folder import Home
 from mandated.service.passes import running
-from mandated.web import access
+from mandated.web import sessions
 from tests.support.home import INBOX, Mandated, command_executor, message
 from tests.support.world import OPERATOR, said
 
@@ -112,12 +111,11 @@ def test_days_still_pass_after_the_log_has_seen_next_year(tmp_path, host):
 
 
 def test_a_session_outlives_a_step_back_and_still_expires(monkeypatch):
-    sealed, key = access.seal("the token")
-    headers = {"host": "localhost", "cookie": f"mandated={sealed}", access.KEY_HEADER: key}
-    request = Request({"type": "http", "headers": [(name.encode(), value.encode()) for name, value in headers.items()]})
-    now = access.time.time()
+    now = clock.wall_clock()
+    session = sessions.TokenSession(token="the token", expires_at=after(now, 14 * DAY))
+    sealed = sessions.seal(session, "secret")
 
-    monkeypatch.setattr("time.time", lambda: now - MINUTES)
-    assert access.session_token(request) == "the token"
-    monkeypatch.setattr("time.time", lambda: now + 15 * DAY)
-    assert access.session_token(request) is None
+    monkeypatch.setattr(sessions, "wall_clock", lambda: after(now, -MINUTES))
+    assert sessions.unseal(sealed, sessions.TokenSession, "secret") == session
+    monkeypatch.setattr(sessions, "wall_clock", lambda: after(now, 15 * DAY))
+    assert sessions.unseal(sealed, sessions.TokenSession, "secret") is None

@@ -64,7 +64,8 @@ def test_the_app_has_no_other_route_that_skips_the_table(shop):
 
     others = {route.path for route in app.routes} - {route.path for route in ROUTES}
 
-    assert others == {"/healthz", "/hooks/{source}", "/sign-in", "/sign-out", "/{rest:path}"}
+    signing_in = {"/sign-in", "/sign-in/provider", "/sign-in/callback", "/sign-in/finish", "/sign-out"}
+    assert others == {"/healthz", "/hooks/{source}", "/{rest:path}", *signing_in}
     assert shop[None].get("/healthz").json() == {"ok": True}
     for method, path in (("POST", "/sign-out"), ("GET", "/nowhere"), ("GET", "/api/nowhere"), ("PUT", "/api/pause")):
         assert shop[None].request(method, path).status_code == 401
@@ -85,7 +86,12 @@ def test_a_token_is_stored_as_a_digest_and_revoked_at_once(shop):
     mandated = shop.mandated
     token = mandated("token", "create", "mei", "--role", "auditor", "--reason", "The yearly audit.").out.strip()
     bearer = {"authorization": f"Bearer {token}"}
-    assert shop[None].get("/api/whoami", headers=bearer).json() == {"name": "mei", "role": "auditor"}
+    assert shop[None].get("/api/whoami", headers=bearer).json() == {
+        "name": "mei",
+        "role": "auditor",
+        "kind": "token",
+        "expires_at": None,
+    }
     assert "mei" in [row["name"] for row in mandated.rows("token", "list")]
     assert not any(token.encode() in file.read_bytes() for file in mandated.path.rglob("*") if file.is_file())
     assert "already" in mandated("token", "create", "mei", "--role", "operator", status=1).err

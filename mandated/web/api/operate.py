@@ -6,7 +6,8 @@ import anyio.from_thread
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from eventlog.vocabulary import Label
+from eventlog.instants import Instant
+from eventlog.vocabulary import ActorKind, Label
 from mandated.commands import bulk, requests
 from mandated.commands.host_status import host_status
 from mandated.commands.tokens import Role
@@ -63,9 +64,11 @@ class BulkResult(Struct):
     skipped: list[bulk.Skipped]
 
 
-class Identity(Struct):
+class Caller(Struct):
     name: str
     role: Role
+    kind: ActorKind
+    expires_at: Instant | None
 
 
 def stop(call: HttpCall, subject: ById, given: WithReason) -> Annotated[requests.WriteRequest, TicketResult]:
@@ -143,6 +146,6 @@ def prometheus(call: HttpCall, state: Snapshot) -> Response:
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 
-def whoami(call: HttpCall) -> Identity:
-    """Show the token's name and role."""
-    return view_of(call.holder, Identity)
+def whoami(call: HttpCall) -> Caller:
+    """Show the name and role of the token or the signed-in account."""
+    return view_of(call.holder, Caller, kind=call.holder.person.kind)

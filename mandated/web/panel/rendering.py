@@ -15,10 +15,12 @@ from starlette.responses import HTMLResponse, Response
 
 from mandated.queries.policies import toml_value
 from mandated.queries.printable import counted, printable, short_hash
-from mandated.web.route import LABELLERS, OPERATORS, HttpCall
+from mandated.web.route import LABELLERS, OPERATORS, AppState, HttpCall
 from projections.snapshot import Snapshot
 
-_STYLE, _SCRIPT = ((files(__package__) / "assets" / name).read_text("utf-8") for name in ("panel.css", "panel.js"))
+_ASSETS: Final = files(__package__) / "assets"
+_STYLE: Final = (_ASSETS / "panel.css").read_text("utf-8")
+_SCRIPT: Final = "\n".join((_ASSETS / name).read_text("utf-8") for name in ("panel.js", "sign_in.js"))
 _ID: Final = re.compile(r"(?<![\w/:#=-])[TD]-[0-9]{1,18}(?![\w/-])")
 _TONES: Final = {
     **dict.fromkeys(("accept", "completed", "merged", "sent", "right", "auto"), "good"),
@@ -113,5 +115,10 @@ def error_page(call: HttpCall, status: int, message: str) -> Response:
     return fragment("error.html", call, status, paused=False, reads_only=False, heading=heading, message=message)
 
 
-def sign_in_page() -> Response:
-    return HTMLResponse(_templates.get_template("sign_in.html").render(), 401)
+def sign_in_page(app: AppState) -> Response:
+    has_provider = app.installation.config.server.oidc is not None
+    return HTMLResponse(_templates.get_template("sign_in.html").render(has_provider=has_provider), 401)
+
+
+def callback_page() -> Response:
+    return HTMLResponse(_templates.get_template("callback.html").render())
