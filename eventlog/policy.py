@@ -115,6 +115,10 @@ class Policy(_PolicyTable, frozen=True, dict=True):
         """By Source, what `eventlog.places` has worked out. It lives as long as this version is in memory."""
         return {}
 
+    @cached_property
+    def has_approvals(self) -> bool:
+        return any(table.approvals for source in self.sources.values() for _, table in source.tables())
+
     @property
     def enabled_rules(self) -> dict[str, Rule]:
         return {name: rule for name, rule in self.rules.items() if rule.enabled}

@@ -44,6 +44,7 @@ Hold = Literal["blocked", "failed", "over_budget"]
 Phase = Literal[
     "ended",
     "undelivered",
+    "awaiting_approval",
     "awaiting_answer",
     "blocked",
     "failed",
@@ -68,3 +69,21 @@ ReplyState = Literal["waiting", "sent", "withdrawn"]
 
 DEFAULT_EXECUTOR = "default"
 """The name of `[executor]`."""
+
+VerdictFault = Literal[
+    "backfilled",
+    "recalled",
+    "restored",
+    "not_a_person",
+    "other_thread",
+    "nothing_held",
+    "too_short",
+    "other_commit",
+    "ambiguous",
+    "not_an_approver",
+    "requester",
+    "directed",
+    "rejected_since",
+    "unclear",
+    "no_reason",
+]

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from eventlog.events.agents import *
+from eventlog.events.approvals import *
 from eventlog.events.base import *
 from eventlog.events.operations import *
 from eventlog.events.replies import *

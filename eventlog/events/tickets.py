@@ -130,11 +130,11 @@ class InputAdded(TicketEvent, frozen=True, kw_only=True):
     trigger: str | None = None
     reason: PolicyReason | None = None
     text: Text | None = None
-    """Why work was refused or, on an attached message, the router's note."""
+    """Why work was refused, or a note on a message: the router's, or the host's on a rejection."""
     owned: bool = False
     listed: bool = False
     lifts_hold: bool = False
-    """The Ticket owns it, and its sender may direct the Ticket."""
+    """The Ticket owns it and its sender may direct the Ticket, or it rejects a held commit."""
     screen: bool = False
     """The router is to be asked whether it means "stop"."""
     not_before: Instant | None = None

@@ -1,6 +1,6 @@
 """Incoming messages, and how they were judged."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from eventlog.events.base import Actor, Event, Value
 from eventlog.instants import Instant
@@ -40,8 +40,18 @@ class OpeningPost(Value, frozen=True, kw_only=True):
     url: str | None = None
 
 
+class Verdict(Value, frozen=True, kw_only=True):
+    """What an `approve` or `reject` message says."""
+
+    word: Literal["approve", "reject"]
+    commit: str
+    """The hex digits that it names. There may be too few, or none."""
+    complete: bool = False
+    """An `approve` ends its clause with the commit. A `reject` gives a reason."""
+
+
 class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
-    """Unless it is a notice, it waits for an Eval from now until it is decided or owned."""
+    """Unless it is a notice or a verdict, it waits for an Eval from now until it is decided or owned."""
 
     type: ClassVar = "trigger.received"
     version: ClassVar = 2
@@ -77,6 +87,7 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     """What it counts against the daily limit on strangers' text."""
     text_dropped: bool = False
     """That limit had been reached, so `text` is empty."""
+    verdict: Verdict | None = None
 
 
 class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):

@@ -82,6 +82,8 @@ class PublishingRequested(TicketEvent, frozen=True, kw_only=True):
     summary: Text
     title: Text | None = None
     body: Text | None = None
+    commit: str | None = None
+    """Set if the host repeats the Executor's request, for the commit that it had held."""
 
 
 class PublishingRefused(TicketEvent, frozen=True, kw_only=True):

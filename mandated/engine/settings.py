@@ -12,6 +12,7 @@ from eventlog.vocabulary import PolicyReason
 from mandated.engine.authority.revalidation import policy_reasons
 from mandated.engine.authority.senders import LIST_OF
 from mandated.engine.state import Events, Person, Readable, Refused, State, actor_for, current_policy
+from mandated.engine.work.approvals import inspect_again
 from projections.records import binding_key
 
 
@@ -39,6 +40,7 @@ def apply_policy(
     for ticket, reasons in told.items():
         for reason in reasons:
             yield events.InputAdded(ticket=ticket, kind="policy", reason=reason)
+    yield from inspect_again(state, old, new)
     return told
 
 

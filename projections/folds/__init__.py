@@ -11,7 +11,7 @@ from eventlog import codec
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.store import StoredEvent
-from projections.folds import replies, settings, tickets, triggers, work  # noqa: F401
+from projections.folds import approvals, replies, settings, tickets, triggers, work  # noqa: F401
 from projections.folds.registry import FOLDS
 from projections.working_set import WorkingSet
 

@@ -196,6 +196,8 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
         trigger.inputs[ticket.id] = position
         if event.owned:
             trigger.owners += (ticket.id,)
+            if ticket.turn:
+                ticket.heard_in_turn[trigger.account] = trigger.key
             trigger.unscreened |= event.screen
             set_waiting(state, trigger, False)
             if event.screen:

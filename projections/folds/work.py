@@ -27,6 +27,9 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     for id in event.inputs:
         ticket.owes_reply |= state.inputs[id].owned and not state.inputs[id].carried
         change_input(state, ticket, id, delivered=True, carried=True)
+    owned = [input.trigger for id in event.inputs if (input := state.inputs[id]).owned and input.trigger]
+    state.triggers.prefetch(owned)
+    ticket.directors |= {state.triggers[key].account: key for key in owned}
 
 
 @folds_ticket(events.AgentIdentified)
@@ -83,13 +86,17 @@ def _call_refused(state: WorkingSet, ticket: Ticket, event: events.CallRefused, 
 
 
 @folds_ticket(events.PublishingRequested)
-def _requested(state: WorkingSet, ticket: Ticket, _: events.PublishingRequested, position: int, at: Instant) -> None:
+def _requested(
+    state: WorkingSet, ticket: Ticket, event: events.PublishingRequested, position: int, at: Instant
+) -> None:
     ticket.publishing = position
+    if event.commit is None:
+        ticket.held_work = None
     schedule_publishing(state, ticket)
 
 
 def _publishing_over(state: WorkingSet, ticket: Ticket, _: events.TicketEvent, position: int, at: Instant) -> None:
-    ticket.publishing = None
+    ticket.publishing = ticket.held_work = None
     schedule_publishing(state, ticket)
 
 
@@ -117,6 +124,7 @@ def _published(
 def _closed(state: WorkingSet, ticket: Ticket, event: events.PullRequestClosed, position: int, at: Instant) -> None:
     ticket.pull_request = ticket.head = None
     ticket.closed_pull_requests += 1
+    ticket.grants = ()
     if event.merge_commit:
         state.commits.put(event.merge_commit, Commit(id=event.merge_commit, ticket=ticket.id))
 

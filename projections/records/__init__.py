@@ -1,6 +1,7 @@
 """The current state, as folded from the log. Only folds change these records. They refer to texts by id."""
 
 # ruff: noqa: F403
+from projections.records.approvals import *
 from projections.records.base import *
 from projections.records.effects import *
 from projections.records.global_state import *

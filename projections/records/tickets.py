@@ -19,6 +19,7 @@ from eventlog.vocabulary import (
     ThreadRole,
     TicketOutcome,
 )
+from projections.records.approvals import Grant, HeldWork
 from projections.records.base import Record, number_of
 
 
@@ -140,6 +141,14 @@ class Ticket(Record, kw_only=True):
     unsent: tuple[int, ...] = ()
     unresolved: tuple[str, ...] = ()
 
+    held_work: HeldWork | None = None
+    ever_held: tuple[str, ...] = ()
+    grants: tuple[Grant, ...] = ()
+    directors: dict[str, str] = msgspec.field(default_factory=dict)
+    """By account, an owned message that the agent has read, even if it was handed back."""
+    heard_in_turn: dict[str, str] = msgspec.field(default_factory=dict)
+    """Likewise, one that came while a turn ran. An agent can read its Thread, so it counts once commits are held."""
+
     @property
     def number(self) -> int:
         return number_of(self.id)
@@ -156,6 +165,11 @@ class Ticket(Record, kw_only=True):
     def held(self) -> Hold | None:
         lifted = self.urgent_from_listed if self.hold == "over_budget" else self.urgent_inputs
         return None if lifted else self.hold
+
+    @property
+    def unpublished(self) -> int | None:
+        """The position of the request to publish that is due, or that waits for approval."""
+        return self.publishing or (self.held_work.request if self.held_work else None)
 
     @property
     def turn_due(self) -> bool:
@@ -187,6 +201,7 @@ PHASE_RULES: Final[tuple[tuple[Phase, Callable[[Ticket], object]], ...]] = (
     ("over_budget", lambda ticket: ticket.held == "over_budget"),
     ("working", lambda ticket: ticket.turn or ticket.publishing),
     ("queued", lambda ticket: ticket.turn_due),
+    ("awaiting_approval", lambda ticket: ticket.held_work),
     ("awaiting_answer", lambda ticket: ticket.question),
     ("blocked", lambda ticket: ticket.held == "blocked"),
     ("awaiting_review", lambda ticket: ticket.pull_request and ticket.report and ticket.report.status == "ready"),

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from eventlog.arrivals import source_of
-from eventlog.events import DecisionMade, OpeningPost, TriggerReceived
+from eventlog.events import DecisionMade, OpeningPost, TriggerReceived, Verdict
 from eventlog.instants import Instant
 from eventlog.policy import as_listed
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
@@ -63,6 +63,7 @@ class Trigger(Record, kw_only=True):
     owners: tuple[str, ...] = ()
     handed_back_by: tuple[str, ...] = ()
     requeued: bool = False
+    verdict: Verdict | None = None
 
     @classmethod
     def received(cls, event: TriggerReceived, position: int, at: Instant) -> "Trigger":
@@ -93,7 +94,8 @@ class Trigger(Record, kw_only=True):
             plain=event.plain,
             opening_post=event.opening_post,
             text_dropped=event.text_dropped,
-            waiting=event.notice is None,
+            verdict=event.verdict,
+            waiting=event.notice is None and event.verdict is None,
         )
 
     @property
@@ -122,7 +124,7 @@ class Trigger(Record, kw_only=True):
 
     @property
     def ownable(self) -> bool:
-        return self.sender_kind == "person" and not (self.stop or self.notice)
+        return self.sender_kind == "person" and not (self.stop or self.notice or self.verdict)
 
     @property
     def queue(self) -> Queue | None:

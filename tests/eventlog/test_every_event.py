@@ -42,6 +42,7 @@ IDENTIFIERS = {
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
     *("configuration", "executor", "release", "version", "models", "worker", "settings"),
     *("from_revision", "to_revision", "from_database", "to_database"),
+    *("commit", "places", "rule", "before", "after", "detours"),
     *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at"),
 }
 # The host or a Channel words these, and puts no message into them.

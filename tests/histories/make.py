@@ -24,6 +24,7 @@ from mandated.engine.intake import model_routes, receiving, stops
 from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Budgets, actor_for
 from mandated.engine.work import publishing, replies, turns
+from tests.support.approvals import changes, try_to_push
 from tests.support.home import Mandated
 from tests.support.world import AUTO, OPERATOR, World, notice, said
 
@@ -122,6 +123,18 @@ def a_stranger_writes_in_public(world):
     world.play(said(19, "carol", "@agent and the tests", "50", public=True, sent_at=at.replace(minute=1)))
 
 
+def a_commit_is_held_for_approval(world):
+    world.apply(AUTO.replace("bots =", 'approvals.infra = { paths = ["/infra"], by = ["dana"] }, bots ='))
+    world.play(said(20, "carol", "@agent add a queue", "60"))
+    id = f"T-{world.state.global_state.tickets}"
+    world.start(id)
+    world.report("ready", id, pull_request={"title": "A queue"})
+    world.end(ticket=id)
+    try_to_push(world, changes("c" * 40, {"infra/queue.tf": "1"}), id)
+    world.play(said(21, "carol", "approve ccccccc", "60"), said(22, "dana", "reject ccccccc: too large", "60"))
+    world.play(said(23, "dana", "approve ccccccc", "60"))
+
+
 def an_operator_is_at_work(world):
     def hand_out_and_revoke_a_token(state):
         yield events.TokenCreated(name="ada", role="auditor", by=actor_for(state, OPERATOR))
@@ -150,6 +163,7 @@ def write_history(path):
         a_rule_starts_work_that_runs_out_of_budget(world)
         a_model_judges_and_fails(world)
         a_stranger_writes_in_public(world)
+        a_commit_is_held_for_approval(world)
         an_operator_is_at_work(world)
     world.connection.commit()
     path.unlink(missing_ok=True)

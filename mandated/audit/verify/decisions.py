@@ -8,6 +8,7 @@ import msgspec
 from eventlog import events
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import Log, StoredEvent
+from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from projections.folds import fold, read_ahead
@@ -93,6 +94,10 @@ class DecisionCheck:
             return self._revalidation(event)
         if type(event) is events.TicketResumed:
             return self._resumption(event)
+        if type(event) is events.ApprovalGiven or type(event) is events.ApprovalRejected:
+            return verdict_problem(self._state, self._policy, event)
+        if type(event) is events.CommitsPushed:
+            return push_problem(self._state, event)
         if type(event) is events.AssignmentMade and not self._state.tickets[event.ticket].live:
             return f"{event.ticket} got an Assignment after it had ended"
         return None

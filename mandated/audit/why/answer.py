@@ -11,6 +11,7 @@ from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
 from mandated.audit.why.advice import Advice, gets_further, would_admit
+from mandated.audit.why.approvals import about_ticket, about_verdict
 from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
 from mandated.audit.why.subjects import StorySubject, resolve
@@ -108,7 +109,7 @@ class _Explainer:
     def _owners_and_waiting(self) -> tuple[list[str], bool]:
         """The Tickets that own the Trigger, and whether it waits for an Eval."""
         owners: dict[str, None] = {}
-        waiting = self.trigger.notice is None
+        waiting = self.trigger.notice is None and self.trigger.verdict is None
         for _, _, event in self.about_it:
             if isinstance(event, events.InputAdded) and event.owned:
                 owners[event.ticket], waiting = None, False
@@ -177,6 +178,8 @@ class _Explainer:
             yield f"{key} is a notice ({self.trigger.notice}). A notice asks for nothing, so it is not judged."
             for _, _, ended in _all(self.about_it, events.TicketEnded):
                 yield f"It ended {ended.ticket}."
+        elif self.trigger.verdict:
+            yield from about_verdict(self.about_it, self.trigger.trigger)
         elif self.waiting:
             yield f"{key} is waiting to be judged{' again' if decision else ''}."
         elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
@@ -219,6 +222,7 @@ class _Explainer:
             changes = [each for *_, each in self.story if isinstance(each, events.TicketEnded | events.TicketResumed)]
             ended = changes[-1] if changes and isinstance(changes[-1], events.TicketEnded) else None
             yield f"It ended as {ended.outcome}." if ended else "It is still live."
+            yield from about_ticket(self.story)
 
     def _owned(self) -> str:
         key, owners = name(self.trigger.trigger), listed(self.owners)

@@ -11,6 +11,7 @@ from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
 from mandated.audit.why import turns
+from mandated.audit.why.approvals import approval_sentence
 from mandated.audit.why.story_events import text_ids
 from mandated.audit.why.wording import (
     MANDATE_CHANGES,
@@ -273,6 +274,12 @@ def _of_work(event: events.Event) -> Sentence | None:
             return Sentence("Report", "The Executor asked a question.", event.question)
         case events.CallRefused():
             return Sentence("Refusal", "The host refused one of the Executor's calls.", event.cause)
+        case events.ApprovalRequested():
+            return Sentence("Approval", approval_sentence(event), event.files)
+        case events.ApprovalGiven() | events.ApprovalRejected() | events.ApprovalIgnored():
+            return Sentence("Approval", approval_sentence(event))
+        case events.PublishingRequested(commit=str(commit)):
+            return Sentence("Publishing", f"{name(commit[:12])} was queued to be checked again and published.")
         case events.PublishingRequested():
             return Sentence("Publishing", "The Executor asked for its work to be published.", event.title)
         case events.PublishingRefused():

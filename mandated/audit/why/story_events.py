@@ -25,6 +25,8 @@ def trigger_story(state: Snapshot, key: str) -> list[LoggedEvent]:
     owners = state.thread(trigger.thread).owners
     older = bisect_left(owners, trigger.position, key=lambda id: state.tickets[id].mandate_position)
     tickets = {*trigger.inputs, *owners[max(0, older - 1) : older + 1]}
+    if trigger.verdict:
+        tickets.update(owners)
     tickets.update(id for _, _, event in own if isinstance(event, events.DecisionMade) for id in event.tickets)
     theirs = state.log.about(*tickets)
     about_it = {each.position for each in theirs if trigger_named(each.event) == key}
@@ -60,4 +62,7 @@ def _with_policies_and_redactions(log: Log, story: list[LoggedEvent]) -> list[Lo
 
 def _depends_on_policy(event: events.Event) -> bool:
     notice = isinstance(event, events.InputAdded) and event.kind == "policy"
-    return notice or isinstance(event, events.DecisionMade | events.MandateRevalidated | events.MandateIssued)
+    approval = isinstance(event, events.ApprovalRequested | events.ApprovalGiven | events.ApprovalRejected)
+    return (
+        notice or approval or isinstance(event, events.DecisionMade | events.MandateRevalidated | events.MandateIssued)
+    )

@@ -15,6 +15,7 @@ from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.strangers import charge_for_text
+from mandated.engine.intake.verdicts import is_approver, take_verdict, verdict_in
 from mandated.engine.state import Events, Person, State, actor_for, current_policy
 from mandated.engine.work.routing import offer, route
 from mandated.engine.work.tickets import end_ticket
@@ -48,7 +49,9 @@ def receive(
             continue
         if trigger.sender_id:
             yield from bind_name(state, policy, trigger)
-        if in_gap(state, trigger):
+        if trigger.verdict:
+            yield from take_verdict(state, trigger)
+        elif in_gap(state, trigger):
             if not trigger.stop:
                 yield hold(state, trigger)
         elif thread.subscribers or thread.owners or trigger.also:
@@ -88,6 +91,8 @@ def receive_history(
         else:
             receipt.stored += 1
             yield replace(_received(state, arrival, actor(), None), trigger=key, backfilled=True)
+            if (trigger := state.triggers[key]).verdict:
+                yield from take_verdict(state, trigger)
     return receipt
 
 
@@ -104,6 +109,9 @@ def stop_in(arrival: Arrival) -> StopMessage | None:
 def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: Thread | None) -> events.TriggerReceived:
     """`thread` is None for backfilled history."""
     stop, charge = stop_in(arrival), charge_for_text(state, arrival) if thread else 0
+    verdict = None if stop else verdict_in(state, arrival, thread)
+    if verdict and charge != 0 and is_approver(state, current_policy(state), as_trigger(state, arrival)):
+        charge = 0
     copy = _new_opening_post(state, arrival, thread) if thread and charge is not None else None
     if charge and copy:
         charge += len(copy.text.encode(errors="replace"))
@@ -133,6 +141,7 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: T
         opening_post=_store_opening_post(state, copy) if copy else None,
         stranger_bytes=charge or 0,
         text_dropped=charge is None,
+        verdict=verdict,
     )
 
 

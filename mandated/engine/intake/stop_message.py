@@ -17,41 +17,45 @@ _EMPHASIS: Final = re.compile(
 # The acknowledgement says: Reply "stop". People copy that with its quotation marks.
 _ONLY_QUOTED: Final = re.compile(r"""["'`“‘「](stop|cancel|停止|停)["'`”’」](?=[.!]?\s*+$)""", re.IGNORECASE)
 
-_MENTION: Final = r"@(?:(?!停)[\w\[\]-]|\.(?=\w))++"
+MENTION: Final = r"@(?:(?!停)[\w\[\]-]|\.(?=\w))++"
 _END_OF_WORD: Final = r"(?![a-z0-9_])"
 _TICKET: Final = rf"T-[0-9]{{1,12}}{_END_OF_WORD}"
-_SPACE: Final = r"[^\S\r\n]"
+SPACE: Final = r"[^\S\r\n]"
 # Ids count after a comma only if the clause ends with them: "Stop, T-2 has done this" names no Ticket to stop.
-_NAMED: Final = rf"(?:(?:[,:，：、]|and|on){_SPACE}*+)?{_TICKET}"
+_NAMED: Final = rf"(?:(?:[,:，：、]|and|on){SPACE}*+)?{_TICKET}"
 _PLEASE: Final = "please|pls|plz"
 _FILLER_WORDS: Final = (
-    rf"{_PLEASE}|(?:on{_SPACE}++)?(?:it|(?:this|that)(?:{_SPACE}++(?:issue|pr|task|ticket))?)"
-    rf"|(?:right{_SPACE}++)?now|immediately|everything|work(?:ing)?"
+    rf"{_PLEASE}|(?:on{SPACE}++)?(?:it|(?:this|that)(?:{SPACE}++(?:issue|pr|task|ticket))?)"
+    rf"|(?:right{SPACE}++)?now|immediately|everything|work(?:ing)?"
 )
-_FILLER: Final = rf"(?:{_FILLER_WORDS}){_END_OF_WORD}|{_MENTION}"
+_FILLER: Final = rf"(?:{_FILLER_WORDS}){_END_OF_WORD}|{MENTION}"
 # ASCII marks also stand inside `stop.sh` and `cancel:all`, so they end a clause only before a space or the end.
-_CLAUSE_END: Final = r"$|[\r\n]|[.,;:!?]++(?![\w/])|[,!?]|[。，；：！？、…—–]|(?<=[停止])[.;:]|(?<=\s)--?\s"
+CLAUSE_END: Final = r"$|[\r\n]|[.,;:!?]++(?![\w/])|[,!?]|[。，；：！？、…—–]|(?<=[停止])[.;:]|(?<=\s)--?\s"
 _EMOJI: Final = r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]|(?<=\s):\w++:"
-_AFTERTHOUGHT: Final = rf"(?:(?:{_EMOJI}){_SPACE}*+)++|(?<=\s)\([^()\r\n]*+\)[.!]?{_SPACE}*+"
+_AFTERTHOUGHT: Final = rf"(?:(?:{_EMOJI}){SPACE}*+)++|(?<=\s)\([^()\r\n]*+\)[.!]?{SPACE}*+"
+LEAD_IN: Final = rf"\s*+(?:(?:{MENTION}|(?:{_PLEASE}|hey|hi|ok|okay){_END_OF_WORD}|请|{_EMOJI})[\s,:，：]*+)*+"
 _STOP: Final = re.compile(
-    rf"\s*+(?:(?:{_MENTION}|(?:{_PLEASE}|hey|hi|ok|okay){_END_OF_WORD}|请|{_EMOJI})[\s,:，：]*+)*+"
-    rf"/?(?:停止|停|(?:stop|cancel){_END_OF_WORD})"
-    rf"(?P<rest>(?:{_SPACE}*+(?:{_NAMED}|{_FILLER})){{0,50}})"
-    rf"{_SPACE}*+(?:{_CLAUSE_END}|(?:{_AFTERTHOUGHT})(?:$|[\r\n]))",
+    rf"{LEAD_IN}/?(?:停止|停|(?:stop|cancel){_END_OF_WORD})"
+    rf"(?P<rest>(?:{SPACE}*+(?:{_NAMED}|{_FILLER})){{0,50}})"
+    rf"{SPACE}*+(?:{CLAUSE_END}|(?:{_AFTERTHOUGHT})(?:$|[\r\n]))",
     re.IGNORECASE,
 )
-_TICKETS: Final = re.compile(rf"{_MENTION}|({_TICKET})", re.IGNORECASE)
+_TICKETS: Final = re.compile(rf"{MENTION}|({_TICKET})", re.IGNORECASE)
 
 
 class StopMessage(NamedTuple):
     tickets: tuple[str, ...] = ()
 
 
+def own_words(text: str, *, plain: bool) -> str:
+    """What a reader sees after any quotation, without emphasis."""
+    return _EMPHASIS.sub("", visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain))
+
+
 def read_stop(text: str, *, plain: bool = False) -> StopMessage | None:
     if not _ANY_STOP_WORD.search(text):
         return None
-    own_words = visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain)
-    found = _STOP.match(_ONLY_QUOTED.sub(r"\1", _EMPHASIS.sub("", own_words)))
+    found = _STOP.match(_ONLY_QUOTED.sub(r"\1", own_words(text, plain=plain)))
     if found is None:
         return None
     return StopMessage(tuple(dict.fromkeys(id.upper() for id in _TICKETS.findall(found["rest"]) if id)))

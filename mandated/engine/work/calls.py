@@ -74,7 +74,7 @@ def _report(state: State, ticket: Ticket, report: calls.Report) -> Events:
         yield from end_ticket(state, ticket, "dropped")
     elif report.status != "ready":
         yield from _call_for_attention(state, ticket, report, summary)
-    elif report.pull_request or ticket.pull_request or ticket.publishing:
+    elif report.pull_request or ticket.pull_request or ticket.unpublished:
         yield from _request_publishing(state, ticket, report.pull_request, summary)
     else:
         yield tell_requester(ticket, "result", f"{ticket.id} is done.", summary)
@@ -92,7 +92,7 @@ def _request_publishing(state: State, ticket: Ticket, asked: calls.PullRequest |
     title = body = None
     if asked:
         title, body = state.keep(_cut(" ".join(asked.title.split()), _TITLE_CHARACTERS)), state.keep(_cut(asked.body))
-    elif ticket.publishing and isinstance(earlier := state.event(ticket.publishing), events.PublishingRequested):
+    elif ticket.unpublished and isinstance(earlier := state.event(ticket.unpublished), events.PublishingRequested):
         title, body = earlier.title, earlier.body
     yield events.PublishingRequested(ticket=ticket.id, summary=summary, title=title, body=body)
 

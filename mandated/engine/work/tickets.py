@@ -115,7 +115,7 @@ def cancel_turn(ticket: Ticket, *, redeliver: bool) -> Events:
 
 
 def _withdraw_publishing(ticket: Ticket) -> Events:
-    if ticket.publishing:
+    if ticket.unpublished:
         yield events.PublishingWithdrawn(ticket=ticket.id)
 
 

@@ -41,7 +41,9 @@ def _is_about_another_push(state: State, ticket: Ticket, trigger: Trigger) -> bo
 def no_longer_admitted(state: State, ticket: Ticket, input: Input) -> bool:
     """Whether it is a stranger's public message that was let in earlier, and that today's policy would keep out."""
     trigger = state.triggers[input.trigger] if input.trigger and not input.listed else None
-    return trigger is not None and trigger.public and not may_reach(state, current_policy(state), ticket, trigger)
+    if trigger is None or trigger.verdict:
+        return False
+    return trigger.public and not may_reach(state, current_policy(state), ticket, trigger)
 
 
 def would_leak(state: Projected, ticket: Ticket, trigger: Trigger) -> bool:

@@ -157,7 +157,7 @@ class _EventCarrier:
         elif isinstance(event, events.PolicyChanged):
             by = person_of(event.by, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
             changes = apply_policy(state, event.policy, event.origin, by)
-            yield from (change for change in changes if not isinstance(change, events.InputAdded))
+            yield from (change for change in changes if not isinstance(change, events.TicketEvent))
         elif isinstance(event, events.TriggerReceived):
             # A message with a damaged text has to be received again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
@@ -186,6 +186,10 @@ class _EventCarrier:
                 yield from bind_name(state, current_policy(state), trigger)
             case events.ThreadMoved() if state.thread(event.thread).key == event.thread:
                 yield event
+            case events.ApprovalIgnored() if event.type not in {
+                each.event.type for each in state.log.about(trigger.key)
+            }:
+                yield replace(event, tickets=())
             case events.TriggerScreened() if trigger.unscreened:
                 yield event
             case events.TriggerRequeued() if last and not trigger.waiting and self._may_decide(trigger):
@@ -202,7 +206,7 @@ class _EventCarrier:
             return True
         decision = self._state.decisions[trigger.decision] if trigger.decision else None
         acted_on = decision and decision.outcome in ("accept", "stop")
-        return not (acted_on or trigger.owners or trigger.stop or trigger.notice)
+        return not (acted_on or trigger.owners or trigger.stop or trigger.notice or trigger.verdict)
 
     def _decide_again(
         self, trigger: Trigger, outcome: DecisionOutcome, reason: DecisionReason | None, rules: tuple[str, ...] = ()

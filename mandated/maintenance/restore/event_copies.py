@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
+from mandated.audit.verify.approvals import verdict_problem
 from mandated.audit.why.story_events import trigger_named
 from mandated.engine.authority.revalidation import revalidate, revalidation_failure
 from mandated.engine.authority.senders import may_resume, written_before_stop
@@ -88,6 +89,8 @@ class EventCopies:
         match event:
             case events.MandateRevalidated():
                 return self._revalidated(event)
+            case events.ApprovalGiven() | events.ApprovalRejected():
+                return None if verdict_problem(self._state, current_policy(self._state), event) else event
             case events.AssignmentMade():
                 return replace(event, assignment=f"A-{self._state.global_state.assignments + 1}")
             case events.SubscriptionAdded():

@@ -1,0 +1,44 @@
+"""What `why` says about held commits and their approvals."""
+
+from collections.abc import Iterator, Sequence
+
+from eventlog import events
+from eventlog.store import LoggedEvent
+from mandated.audit.why.wording import listed, name, version
+from mandated.engine.intake.verdicts import FAULTS
+
+ApprovalEvent = events.ApprovalRequested | events.ApprovalGiven | events.ApprovalRejected | events.ApprovalIgnored
+
+
+def approval_sentence(event: ApprovalEvent) -> str:
+    if isinstance(event, events.ApprovalIgnored):
+        return f"{name(event.trigger)} did not count as an approval or a rejection: {FAULTS[event.reason]}."
+    commit, policy = name(event.commit[:12]), version(event.policy)
+    if isinstance(event, events.ApprovalRequested):
+        rules = listed(name(need.rule) for need in event.needs)
+        return f"The host held {commit} for approval, because it touches the paths of {rules} ({policy})."
+    verb = "approved" if isinstance(event, events.ApprovalGiven) else "rejected"
+    rules = listed(map(name, event.rules))
+    return f"{name(event.sender)} {verb} {commit} of {event.ticket} under {rules} ({name(event.trigger)}, {policy})."
+
+
+def about_verdict(about_it: Sequence[LoggedEvent], key: str) -> list[str]:
+    """The answer for an `approve` or `reject` message."""
+    told = [approval_sentence(event) for *_, event in about_it if isinstance(event, ApprovalEvent)]
+    return told or [
+        f"{name(key)} was about a held commit in a log that a restore replaced. It counts for nothing here."
+    ]
+
+
+def about_ticket(story: Sequence[LoggedEvent]) -> Iterator[str]:
+    """Who approved the Ticket's commits, and whether one is still held."""
+    held = None
+    for *_, event in story:
+        if isinstance(event, events.ApprovalGiven):
+            yield approval_sentence(event)
+        elif isinstance(event, events.ApprovalRequested):
+            held = event.commit
+        elif isinstance(event, events.PublishingRequested | events.PublishingWithdrawn):
+            held = None
+    if held:
+        yield f"Its commit {name(held[:12])} waits for approval."
