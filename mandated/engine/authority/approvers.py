@@ -1,6 +1,7 @@
 """Whose `approve` or `reject` counts, and which rules still lack an approval. `verify` asks the same questions."""
 
 from collections.abc import Iterable, Sequence
+from typing import Final
 
 from eventlog.events import Need
 from eventlog.places import Scoped, approvals_at
@@ -8,9 +9,10 @@ from eventlog.policy import Approval, Policy, fold_case
 from eventlog.vocabulary import VerdictFault
 from mandated.engine.authority.guarded_paths import covers
 from mandated.engine.authority.names import entry_for
-from mandated.engine.intake.verdict_message import MIN_DIGITS
 from mandated.engine.state import Projected
 from projections.records import Grant, HeldWork, Ticket, Trigger
+
+MIN_DIGITS: Final = 7
 
 Rules = dict[str, Scoped[Approval]]
 

@@ -4,9 +4,8 @@ import re
 from typing import Final
 
 from eventlog.events import Verdict
+from mandated.engine.authority.approvers import MIN_DIGITS
 from mandated.engine.intake.stop_message import CLAUSE_END, LEAD_IN, MENTION, SPACE, own_words
-
-MIN_DIGITS: Final = 7
 
 ANY_VERDICT_WORD: Final = re.compile(r"approve|reject|批准|拒绝", re.IGNORECASE)
 # People copy the line from the reply, with its backticks or in a code block.

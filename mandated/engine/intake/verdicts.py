@@ -7,11 +7,11 @@ from eventlog import events
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.vocabulary import VerdictFault
-from mandated.engine.authority.approvers import fault_of, is_in_by, missing, rules_at, rules_for_sender
+from mandated.engine.authority.approvers import MIN_DIGITS, fault_of, is_in_by, missing, rules_at, rules_for_sender
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.restore_gap import in_gap
 from mandated.engine.intake.stops import decide_stops
-from mandated.engine.intake.verdict_message import ANY_VERDICT_WORD, MIN_DIGITS, read_verdict
+from mandated.engine.intake.verdict_message import ANY_VERDICT_WORD, read_verdict
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.approvals import release, shown_id, who_can_approve
 from mandated.engine.work.replies import respond
