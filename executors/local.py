@@ -14,8 +14,10 @@ from eventlog.findings import Finding
 from eventlog.masking import Secrets
 from executors.agents import command
 from executors.agents.turn_context import Driver, TurnContext, UsageRecorder
+from executors.git.branch import Upstream, read_upstream
 from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits, take_commits
+from executors.git.following import follow
 from executors.git.mirror import Mirror
 from executors.git.preparation import Preparation
 from executors.git.publishing import Publisher
@@ -69,7 +71,7 @@ class LocalExecutor:
         if result.outcome == "failed":
             # Without this notice, an agent that resumes its conversation would repeat the mistake.
             with suppress(OSError):
-                self._workspace(turn.briefing.ticket).notice.write(f"Your last turn failed: {result.cause}.")
+                self._workspace(turn.briefing.ticket).add_notice(f"Your last turn failed: {result.cause}.")
         return result
 
     async def publish(
@@ -82,7 +84,7 @@ class LocalExecutor:
         try:
             return await publisher.publish(wanted)
         except Refusal as refusal:
-            raise Refusal(secrets.mask(str(refusal))) from None
+            raise type(refusal)(secrets.mask(str(refusal))) from None
         except (ExecutorError, NotStarted, OSError) as error:
             raise ExecutorError(secrets.mask(str(error))) from None
 
@@ -113,8 +115,13 @@ class LocalExecutor:
         workspace.create()
         workspace.hand_to(turn.executor)
         preparation = Preparation(sandbox, transcript)
-        await preparation.leave_other_repository(repository, mirror)
-        await self._check_out(preparation, turn)
+        try:
+            await preparation.leave_other_repository(repository, mirror)
+            upstream = await self._check_out(preparation, turn)
+        except Refusal as blocked:
+            return TurnResult("not_started", secrets.mask(str(blocked)), is_public=True)
+        if repository and upstream:
+            await follow(sandbox, transcript, repository.branch, upstream, turn.number)
         async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as env:
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
@@ -126,17 +133,22 @@ class LocalExecutor:
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")
 
-    async def _check_out(self, preparation: Preparation, turn: Turn) -> None:
+    async def _check_out(self, preparation: Preparation, turn: Turn) -> Upstream | None:
         """If workers ran the Ticket's latest turns, continue from the commits that they sent."""
         if not (repository := turn.repository):
-            return
+            return None
         workspace = preparation.sandbox.workspace
         store = CommitStore(workspace, repository.branch)
-        await preparation.check_out(repository, self._mirror(repository))
+        fetch = partial(self._fetch, workspace, repository)
+        upstream = await preparation.check_out(repository, self._mirror(repository), fetch)
         if (saved := await store.read()).commits.tip:
             workspace.conversation.path.unlink(missing_ok=True)
-            await preparation.restore(repository.branch, saved.commits, turn.number)
+            await preparation.restore(repository.branch, saved.commits, turn.number, upstream)
         store.clear()
+        return upstream
+
+    async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
+        return await read_upstream(workspace, self._mirror(repository), repository, self.settings.commits)
 
     async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
         saved = await CommitStore(workspace, repository.branch).read()

@@ -45,6 +45,12 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
     """The ref that a new branch starts from. None: the head of `base`."""
     branch: str
     """The Ticket's own branch. It changes if the Ticket continues after its pull request was merged or closed."""
+    borrowed: bool = False
+    """`branch` is the requester's own. The host only adds commits to it, and never creates it."""
+    published: str | None = None
+    """The last commit that the log shows as pushed for the current pull request."""
+    closed: bool = False
+    """The branch's pull request was merged or closed, so nobody would see further commits."""
 
 
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +67,10 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
 
 class Refusal(Exception):
     """The host refused what the agent asked for. The message is for the agent."""
+
+
+class Blocked(Refusal):
+    """Only a person can remove the cause. The message is posted on the Thread, so it holds no address or path."""
 
 
 class Host(Protocol):
@@ -86,12 +96,16 @@ class TurnResult(msgspec.Struct, frozen=True):
     """`interrupted`: the machine that ran the turn was lost, so the Ticket continues under a new Assignment."""
     cause: str | None = None
     """For `failed` it may be posted in public, so it holds no output, path or secret. `not_started` names the fix."""
+    is_public: bool = False
+    """The cause of `not_started` may be posted too."""
 
 
 class Pushed(msgspec.Struct, frozen=True, kw_only=True):
     base: str
     commits: tuple[str, ...]
     """All of the branch's own commits, oldest first."""
+    warning: str | None = None
+    """What the requester should know before merging."""
 
 
 class ExecutorError(Exception):

@@ -9,7 +9,7 @@ import anyio
 from eventlog.masking import Secrets
 from executors.git.mirror import Heads
 from executors.git.quarantine import CommitInfo, Quarantine
-from executors.port import Refusal
+from executors.port import Blocked, Refusal
 from executors.settings import CommitSettings
 
 CI_PATHS: Final = (
@@ -40,6 +40,7 @@ class CommitChecks:
         new = await self.quarantine.commits(tip, without=["--branches"])
         if len(new) > MAX_COMMITS:
             raise Refusal(f"Your branch has more than {MAX_COMMITS} new commits. Squash them.")
+        await self._check_start(new)
         await self._check_content(tip)
         await self._check_paths(tip, new)
         since_start = await self.quarantine.commits(tip, without=[self.heads.base, *filter(None, [self.start])])
@@ -47,9 +48,17 @@ class CommitChecks:
         for commit in since_start:
             if commit.id in new_ids:
                 self._check_identity(commit)
-        if own := [commit.id for commit in since_start if self._is_ours(commit)]:
-            return own
-        raise Refusal("Your branch has no commits of its own. Commit your work, or report without a pull request.")
+        return [commit.id for commit in since_start if self._is_ours(commit)]
+
+    async def _check_start(self, new: Sequence[CommitInfo]) -> None:
+        """The agent cannot fix the commits of the fork that it was asked to work on."""
+        if self.start and self.start in {commit.id for commit in new}:
+            theirs = await self.quarantine.commits(self.start, without=["--branches"])
+            if paths := await self._protected_changes(self.start, theirs):
+                raise Blocked(
+                    f"The pull request that the work started from changes protected paths: {paths}. Its commits are "
+                    "not copied into the repository. Merge it first, or ask again without that change."
+                )
 
     async def _check_content(self, tip: str) -> None:
         content = await self.quarantine.new_content(tip, limit=self.settings.max_megabytes * 1024**2)
@@ -60,21 +69,36 @@ class CommitChecks:
             )
 
     async def _check_paths(self, tip: str, new: Sequence[CommitInfo]) -> None:
+        if paths := await self._protected_changes(tip, new):
+            raise Refusal(
+                f"Your branch changes protected paths: {paths}. Rewrite it so that no commit touches them; a later "
+                "commit that undoes the change is not enough. If the work needs that change, report blocked and say "
+                "what a person has to do."
+            )
+
+    async def _protected_changes(self, tip: str, new: Sequence[CommitInfo]) -> str:
+        """Names the protected paths that pushing `tip` would change. Empty if there are none."""
         pathspecs = _pathspecs([*(CI_PATHS if self.settings.protect_ci else ()), *self.settings.protected_paths])
         if not pathspecs:
-            return
+            return ""
         # A merge can take a file from an old commit. The file then changes although no new commit touches it.
         changes = await self.quarantine.net_changes(self.heads.base, tip, pathspecs)
         for accepted in (self.heads.branch, self.start):
             if changes and accepted and not await self.quarantine.commits(accepted, without=["--branches"]):
                 changes -= await self.quarantine.net_changes(self.heads.base, accepted, pathspecs)
-        if paths := sorted(await self.quarantine.touched(new, pathspecs) | {path for path, _, _ in changes}):
-            named = ", ".join(repr(path[:200]) for path in paths[:10]) + (" and more" if paths[10:] else "")
-            raise Refusal(
-                f"Your branch changes protected paths: {named}. Rewrite it so that no commit touches them; a later "
-                "commit that undoes the change is not enough. If the work needs that change, or it came with a pull "
-                "request from a fork, report blocked and say what a person has to do."
-            )
+        touched = await self.quarantine.touched(new, pathspecs) | await self._undone(tip, pathspecs)
+        paths = sorted(touched | {path for path, _, _ in changes})
+        return ", ".join(repr(path[:200]) for path in paths[:10]) + (" and more" if paths[10:] else "")
+
+    async def _undone(self, tip: str, pathspecs: Sequence[str]) -> set[str]:
+        """The paths that a person changed on the branch, and that a merge has put back as they were."""
+        head, undone = self.heads.branch, set[str]()
+        if head and head != tip:
+            for fork in await self.quarantine.merge_bases(self.heads.base, head):
+                theirs = await self.quarantine.differences(fork, head, pathspecs)
+                if theirs and await self.quarantine.contains(tip, head):
+                    undone |= theirs - await self.quarantine.differences(fork, tip, pathspecs)
+        return undone
 
     def _check_identity(self, commit: CommitInfo) -> None:
         identity = f"{self.settings.author_name} <{self.settings.author_email}>"

@@ -14,7 +14,7 @@ from typing import Final
 import anyio
 
 from eventlog.net.proxies import bypasses_proxy
-from executors.port import ExecutorError, Repository
+from executors.port import Blocked, ExecutorError, Repository
 from executors.sandbox.processes import NotStarted, ProcessResult, TooMuchOutput, start_process
 
 _TRANSFER_SECONDS: Final = 1800
@@ -61,11 +61,11 @@ class Mirror:
     def __init__(self, home: Path, url: str, environ: Mapping[str, str]) -> None:
         self.folder = home / "mirrors" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.git"
         self._home = home
-        self._environ = environ
+        self.environ = environ
         self._fetching = anyio.Lock()
 
     async def refresh(self, repository: Repository) -> Heads:
-        """Raises ExecutorError."""
+        """Raises Blocked or ExecutorError."""
         async with self._fetching:
             await self._create()
             base, current = repository.base, False
@@ -83,11 +83,11 @@ class Mirror:
             if name.startswith(_BRANCHES)
         }
         if not heads:
-            raise ExecutorError(f"{repository.url} has no commits; push a first one")
+            raise Blocked("The repository has no commits; push a first one.")
         if not base:
-            raise ExecutorError(f"{repository.url} has no default branch; point its HEAD at one")
+            raise Blocked("The repository has no default branch; point its HEAD at one.")
         if base not in heads:
-            raise ExecutorError(f"{repository.url} has no branch {base}")
+            raise Blocked(f"The repository has no branch {base}, which the work is based on. Restore it.")
         return Heads(base, heads[base], heads.get(repository.branch))
 
     async def fetch_start(self, repository: Repository, ref: str) -> str:
@@ -184,10 +184,10 @@ class Mirror:
         settings = dict(_SETTINGS)
         if remote and remote.authorization:
             settings[f"http.{remote.url}.extraHeader"] = f"Authorization: {remote.authorization}"
-        if remote and _is_reached_directly(remote.url, self._environ):
+        if remote and _is_reached_directly(remote.url, self.environ):
             # Otherwise git would send even a loopback request, with the token, through the proxy.
             settings[f"http.{remote.url}.proxy"] = ""
-        env = {name: value for name, value in self._environ.items() if name not in _NOT_INHERITED}
+        env = {name: value for name, value in self.environ.items() if name not in _NOT_INHERITED}
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}

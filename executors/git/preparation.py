@@ -1,17 +1,23 @@
 """Gets a Ticket's directory ready for a turn: the clone, its branch, and the set-up command."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import Final
 
 import anyio
 
+from executors.git.branch import Upstream
 from executors.git.commits import Commits
-from executors.git.mirror import Heads, Mirror, start_ref
+from executors.git.mirror import Mirror
 from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
 from executors.sandbox.transcript import Transcript, TurnFailed
-from executors.sandbox.workspace import Checkout
+
+_BORROWED: Final = (
+    "Your branch is that of the requester's own pull request. Report `ready` with a `pull_request` as usual: the host "
+    "adds your commits to it, and leaves its title and body alone. Never rewrite a commit that origin has."
+)
 
 
 @dataclass(frozen=True)
@@ -42,25 +48,48 @@ class Preparation:
                 )
         workspace.origin.write(name)
 
-    async def check_out(self, repository: Repository, mirror: Mirror) -> None:
-        checkout = self.sandbox.workspace.checkout.read()
-        if checkout is None or checkout.branch != repository.branch:
-            await self._start_branch(repository, mirror)
-            return
-        # There is no clone here if workers ran the earlier turns. Their commits may build on the branch's start.
-        start = start_ref(self.sandbox.workspace.root.name) if checkout.start else ""
+    async def check_out(
+        self, repository: Repository, mirror: Mirror, fetch: Callable[[], Awaitable[Upstream]]
+    ) -> Upstream | None:
+        """None if the turn has to run with the mirror as it was. Also raises Blocked."""
+        workspace = self.sandbox.workspace
+        earlier = workspace.branch.read()
         try:
-            heads = await mirror.refresh(repository)
-            await self._update_clone(repository, mirror, heads, "" if self.sandbox.workspace.has_clone else start)
+            upstream = await fetch()
+            origin = str(self.sandbox.inside(mirror.folder))
+            sign_off = "sign-off" if self.sandbox.settings.commits.sign_off else ""
+            arguments = (origin, upstream.heads.base_name, repository.branch, upstream.start, sign_off)
+            await self._run("the clone", self.sandbox.script("checkout.sh", *arguments), {})
         except ExecutorError as error:
+            if earlier != repository.branch:
+                raise
             # The clone still holds the work so far. The agent can continue with it, or repair the clone.
             mirror.folder.mkdir(parents=True, exist_ok=True)
             self.transcript.note(f"origin is out of date: {error}")
+            return None
+        if earlier and earlier != repository.branch:
+            workspace.add_notice(
+                f"The work continues on the branch {repository.branch}. Your earlier commits are on {earlier}. "
+                "Cherry-pick any that were not published and are still needed."
+            )
+        if repository.borrowed:
+            workspace.add_notice(_BORROWED)
+        workspace.branch.write(repository.branch)
+        return upstream
 
-    async def restore(self, branch: str, commits: Commits, turn: int) -> None:
+    async def restore(self, branch: str, commits: Commits, turn: int, upstream: Upstream | None) -> None:
         """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
         script = self.sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
-        await self._run("restoring the last commits", [*script, "pack" if commits.pack else ""], {}, data=commits.pack)
+        try:
+            await self._run("restoring the last commits", [*script, "pack" * bool(commits.pack)], {}, data=commits.pack)
+        except ExecutorError:
+            if not (upstream and (upstream.removed or upstream.old_bases)):
+                raise
+            await self.restore(branch, Commits(upstream.heads.branch or upstream.heads.base), turn, None)
+            self.sandbox.workspace.add_notice(
+                "Someone removed commits that your work was built on, so your branch starts again from origin. "
+                "Do not bring them back unless you are asked to. Work that was not published is missing."
+            )
         self.sandbox.workspace.set_up.path.unlink(missing_ok=True)
 
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
@@ -71,25 +100,6 @@ class Preparation:
             self.transcript.note("set-up")
             await self._run("the set-up command", self.sandbox.resolve(command), env, configured=True)
             last_run.write(done)
-
-    async def _start_branch(self, repository: Repository, mirror: Mirror) -> None:
-        heads = await mirror.refresh(repository)
-        start = None
-        if heads.branch:
-            ref = f"refs/heads/{repository.branch}"
-        elif repository.start:
-            ref = start_ref(self.sandbox.workspace.root.name)
-            start = await mirror.fetch_start(repository, ref)
-        else:
-            ref = f"refs/heads/{heads.base_name}"
-        await self._update_clone(repository, mirror, heads, start=ref)
-        self.sandbox.workspace.checkout.write(Checkout(branch=repository.branch, start=start))
-
-    async def _update_clone(self, repository: Repository, mirror: Mirror, heads: Heads, start: str) -> None:
-        origin = str(self.sandbox.inside(mirror.folder))
-        sign_off = "sign-off" if self.sandbox.settings.commits.sign_off else ""
-        script = self.sandbox.script("checkout.sh", origin, heads.base_name, repository.branch, start, sign_off)
-        await self._run("the clone", script, {})
 
     async def _run(
         self, what: str, command: list[str], env: Mapping[str, str], *, configured: bool = False, data: bytes = b""

@@ -1,24 +1,21 @@
 """Checks a Ticket's commits and pushes them."""
 
-import re
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Final
-
-import msgspec
 
 from eventlog.masking import Secrets
+from executors.git.branch import Branch
 from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
 from executors.git.mirror import Heads, Mirror, with_retries
 from executors.git.quarantine import Quarantine
-from executors.port import ExecutorError, Pushed, Refusal, Repository
+from executors.git.rejections import push_error
+from executors.port import Blocked, Pushed, Refusal, Repository
 from executors.sandbox.processes import ProcessResult
-from executors.sandbox.workspace import Checkout, Workspace
+from executors.sandbox.workspace import Workspace
 from executors.settings import CommitSettings
-
-_CHECK_TIMED_OUT: Final = "Unable to determine if workflow can be created or updated"
 
 
 @dataclass(frozen=True)
@@ -34,18 +31,29 @@ class Publisher:
     async def publish(self, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
         checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != self.repository.branch:
-            raise Refusal(f"There is no work on {self.repository.branch} yet. Commit it there, then report again.")
+            raise Refusal(f"The work now belongs on {self.repository.branch}. Bring it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
         with closing(Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)) as quarantine:
+            branch = Branch(self.workspace, self.repository, quarantine, heads, checkout)
             with within_limits(self.settings):
+                await branch.observe(self.settings)
                 tip = await self._take_commits(quarantine)
-                additions = await self._additions(quarantine, heads, checkout, tip)
+                additions = await branch.additions(tip)
+                warning = await branch.check_base(tip)
                 own = await CommitChecks(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
-            # Recorded before the push, so that the host recognizes its own commits even after a crash.
-            pushed = tuple(dict.fromkeys([*checkout.pushed, *(additions or ())]))
-            self.workspace.checkout.write(msgspec.structs.replace(checkout, pushed=pushed))
-            await (_refuse_unless_wanted(wanted) if additions is None else self._push(tip, heads, wanted))
-        return Pushed(base=heads.base_name, commits=tuple(own))
+            # A person who rebases the branch becomes the committer of all its commits.
+            if not (own or (additions is None and (checkout.pushed or self.repository.published))):
+                raise Refusal(
+                    "Your branch has no commits of its own. Commit your work, or report without a pull request."
+                )
+            if additions is None:
+                await _refuse_unless_wanted(wanted)
+            else:
+                await self._require_usable_branch()
+                branch.record_attempt(additions)
+                await self._push(tip, heads, wanted)
+                await branch.record_push(tip)
+        return Pushed(base=heads.base_name, commits=tuple(own), warning=warning)
 
     async def _take_commits(self, quarantine: Quarantine) -> str:
         commits = await self.commits()
@@ -57,20 +65,14 @@ class Publisher:
             raise Refusal("Your branch does not point at a commit.")
         return commits.tip
 
-    async def _additions(self, quarantine: Quarantine, heads: Heads, checkout: Checkout, tip: str) -> list[str] | None:
-        """The commits that a push would add to the remote branch, or None if no push is needed."""
-        if tip == heads.branch:
-            return None
-        added = await quarantine.commits(tip, without=[heads.base, *filter(None, [heads.branch])])
-        replaced = await quarantine.commits(heads.branch, without=[tip, heads.base]) if heads.branch else []
-        if {commit.id for commit in replaced} <= set(checkout.pushed):
-            return [commit.id for commit in added]
-        if not added:
-            return None
-        raise Refusal(
-            f"origin/{checkout.branch} has commits that your branch lacks and that may be someone else's. "
-            f"Keep them: run `git merge origin/{checkout.branch}`, then report again."
-        )
+    async def _require_usable_branch(self) -> None:
+        name = self.repository.branch
+        if self.repository.closed:
+            raise Blocked(f"The pull request for {name} was merged or closed before the latest commits were pushed.")
+        for ref in map(os.fsdecode, await self.mirror.refs()):
+            other = ref.removeprefix("refs/heads/")
+            if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
+                raise Blocked(f"git cannot create the branch {name} while a branch {other} exists. Rename that one.")
 
     async def _push(self, tip: str, heads: Heads, wanted: Callable[[], Awaitable[bool]]) -> None:
         async def attempt() -> ProcessResult:
@@ -80,13 +82,8 @@ class Publisher:
             )
 
         push = await with_retries(self.repository, attempt)
-        if rejection := re.search(r"\[remote rejected\] *(.{0,500})", push.output.decode(errors="replace")):
-            # GitHub's check for workflow files can time out. That says nothing about the work, so it is tried again.
-            if _CHECK_TIMED_OUT in rejection[1]:
-                raise ExecutorError(f"could not push {self.repository.branch} {rejection[1]}")
-            raise Refusal(f"The repository rejected the push {rejection[1]}: {push.error_text}")
         if push.status:
-            raise ExecutorError(f"could not push {self.repository.branch}: {push.error_text}")
+            raise push_error(push, self.repository)
 
 
 async def _refuse_unless_wanted(wanted: Callable[[], Awaitable[bool]]) -> None:

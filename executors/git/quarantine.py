@@ -56,13 +56,23 @@ class Quarantine:
     async def commits(self, tip: str, *, without: Sequence[str]) -> list[CommitInfo]:
         """Oldest first."""
         log = await self._git(
-            "log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", tip, "--not", *without
+            "log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", *_range(tip, without)
         )
         records = (record.split("\n") for record in log.decode(errors="replace").split("\0") if record)
         return [
             CommitInfo(commit, " " in parents, (author, author_email), (committer, committer_email), sign_offs)
             for commit, parents, author, author_email, committer, committer_email, *sign_offs in records
         ]
+
+    async def ids(self, tip: str, *, without: Sequence[str | None]) -> list[str]:
+        """Like `commits`. It skips entries of `without` that the mirror no longer has."""
+        listing = await self._git("rev-list", "--topo-order", "--reverse", *_range(tip, without))
+        return listing.decode().split()
+
+    async def contains(self, tip: str, commit: str) -> bool:
+        """False too if the mirror no longer has `commit`."""
+        is_missing = b"missing" in await self._git("cat-file", "--batch-check", data=f"{commit}\n".encode())
+        return not (is_missing or await self._git("rev-list", "-1", commit, "--not", tip, "--"))
 
     async def new_content(self, tip: str, *, limit: float) -> bytes:
         """Every commit, file name and version of a file that no branch of the repository has."""
@@ -74,6 +84,9 @@ class Quarantine:
         options = ("--stdin", "-r", "-c", "--root", "--no-commit-id", "--name-only", "-z")
         ids = "".join(f"{commit.id}\n" for commit in commits).encode()
         return set(_fields(await self._git("diff-tree", *options, "--", *pathspecs, data=ids)))
+
+    async def differences(self, one: str, other: str, pathspecs: Sequence[str]) -> set[str]:
+        return set(_fields(await self._git("diff-tree", "-r", "-z", "--name-only", one, other, "--", *pathspecs)))
 
     async def merge_bases(self, one: str, other: str) -> list[str]:
         return (await self._git("merge-base", "--all", one, other, may_find_nothing=True)).decode().split()
@@ -96,6 +109,10 @@ class Quarantine:
         if finished.status > int(may_find_nothing):
             raise Refusal(f"git cannot read your commits: {finished.error_text}")
         return finished.output
+
+
+def _range(tip: str, without: Sequence[str | None]) -> list[str]:
+    return [tip, "--ignore-missing", "--not", *filter(None, without), "--"]
 
 
 def _fields(output: bytes) -> list[str]:

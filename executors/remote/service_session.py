@@ -12,12 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog.events import Agent
+from executors.git.branch import Upstream, read_upstream
 from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits
-from executors.git.mirror import Heads, Mirror, start_ref
-from executors.port import ExecutorError, Host, Repository, Turn
+from executors.git.mirror import Mirror
+from executors.port import ExecutorError, Host, Turn
 from executors.sandbox.transcript import Transcript
-from executors.sandbox.workspace import Checkout, Workspace
+from executors.sandbox.workspace import Workspace
 from executors.settings import CommitSettings, ExecutorSettings
 
 _PACK_READ_BYTES: Final = 4_000_000
@@ -37,7 +38,7 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class Fetched(msgspec.Struct, frozen=True):
-    heads: Heads
+    upstream: Upstream
     refs: dict[bytes, bytes]
     pack_bytes: int
 
@@ -115,15 +116,14 @@ class ServiceSession:
         repository, mirror = self.turn.repository, self.mirror
         if not (repository and mirror):
             raise ExecutorError("this Ticket has no repository")
-        heads = await mirror.refresh(repository)
-        await self._record_checkout(repository, mirror, published=heads.branch is not None)
+        upstream = await read_upstream(self.workspace, mirror, repository, self.settings.commits)
         refs = await mirror.refs()
         if self._pack:
             self._pack.close()
         with TemporaryDirectory(dir=self.workspace.root) as folder:
             pack = await mirror.pack(refs.values(), known, Path(folder))
             self._pack = pack.open("rb") if pack else None
-            return Fetched(heads, refs, pack.stat().st_size if pack else 0)
+            return Fetched(upstream, refs, pack.stat().st_size if pack else 0)
 
     async def read_pack(self, offset: int) -> bytes:
         if self._pack is None:
@@ -142,13 +142,3 @@ class ServiceSession:
             f"The turn before this one did not run on this machine, so your directory is {kept}. "
             "Any other work of earlier turns is missing: check before you rely on it."
         )
-
-    async def _record_checkout(self, repository: Repository, mirror: Mirror, *, published: bool) -> None:
-        """The checks before a push depend on where the branch started, so the service does not ask the worker."""
-        checkout = self.workspace.checkout.read()
-        if checkout is None or checkout.branch != repository.branch:
-            checkout = Checkout(branch=repository.branch, start=None)
-        if repository.start and not published and checkout.start is None:
-            start = await mirror.fetch_start(repository, start_ref(self.turn.briefing.ticket))
-            checkout = replace(checkout, start=start)
-        self.workspace.checkout.write(checkout)

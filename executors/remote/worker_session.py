@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog.events import Agent
+from executors.git.branch import Upstream
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
@@ -52,6 +53,9 @@ class Replica(Mirror):
         self._rpc, self._fetching = rpc, lock
 
     async def refresh(self, repository: Repository) -> Heads:
+        return (await self.copy()).heads
+
+    async def copy(self) -> Upstream:
         async with self._fetching:
             await self._create()
             refs = await self.refs()
@@ -66,10 +70,7 @@ class Replica(Mirror):
             await self._hide_removed()
             if fetched.pack_bytes:
                 await self._run("tidy the mirror of", "gc", "--auto", "--quiet")
-        return fetched.heads
-
-    async def _fetch(self, repository: Repository, *refspecs: str) -> None:
-        """`refresh` has already copied every ref that a turn can need."""
+        return fetched.upstream
 
     async def _download(self, size: int) -> None:
         incoming = self.folder / "incoming.pack"
@@ -167,15 +168,15 @@ class WorkerSession(LocalExecutor):
                 await self._rpc.call(ServiceSession.save_commits, commits)
             self._saved = replace(commits, pack=b"")
 
-    async def _check_out(self, preparation: Preparation, turn: Turn) -> None:
+    async def _check_out(self, preparation: Preparation, turn: Turn) -> Upstream | None:
         repository, number, last = turn.repository, turn.number, self._last_turn.read()
         if last is None or last.turn != number - 1:
             # The conversation that is saved here lacks the turns that ran elsewhere.
             self._ticket_workspace.conversation.path.unlink(missing_ok=True)
-        await super()._check_out(preparation, turn)
+        upstream = await super()._check_out(preparation, turn)
         if repository and self._job.restore:
             try:
-                await preparation.restore(repository.branch, self._job.restore, number)
+                await preparation.restore(repository.branch, self._job.restore, number, upstream)
             except ExecutorError as error:
                 raise ExecutorError(
                     f"{error}. To continue without them, remove workspaces/{self._job.turn.briefing.ticket}/"
@@ -183,8 +184,12 @@ class WorkerSession(LocalExecutor):
                 ) from None
         self._last_turn.write(LastTurn(number))
         self._checked_out = True
+        return upstream
 
-    def _mirror(self, repository: Repository) -> Mirror:
+    async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
+        return await self._mirror(repository).copy()
+
+    def _mirror(self, repository: Repository) -> Replica:
         return Replica(self._store, repository.url, self.environ, self._rpc, self._replica_locks[repository.url])
 
 

@@ -16,13 +16,18 @@ T = TypeVar("T")
 
 
 class Checkout(msgspec.Struct, frozen=True, kw_only=True):
-    """The branch that the host last checked out in the clone."""
+    """The Ticket's branch, and what the host has seen happen to it."""
 
     branch: str
     start: str | None
     """The commit that the branch started from, if that is someone else's work and not the base."""
     pushed: tuple[str, ...] = ()
     """The commits that the host pushed to the branch: the only ones that it may replace."""
+    seen: tuple[str, ...] = ()
+    """The commits that have been on the remote branch. Those that someone removed are never pushed again."""
+    base: str | None = None
+    old_bases: tuple[str, ...] = ()
+    """Where the base was before it was force-pushed, or replaced by another branch."""
 
 
 class SavedSession(msgspec.Struct, frozen=True):
@@ -59,6 +64,8 @@ class Workspace:
         self.sockets = root / "sockets"
         self.quarantine = root / "quarantine"
         self.checkout = JsonFile(root / "checkout.json", Checkout)
+        self.branch = JsonFile(root / "branch.json", str)
+        """The branch that the host last checked out in the clone."""
         self.conversation = JsonFile(root / "conversation.json", SavedSession)
         self.set_up = JsonFile(root / "set-up.json", str)
         self.origin = JsonFile(root / "origin.json", str)
@@ -83,6 +90,10 @@ class Workspace:
         for folder in (self.work, self.agent_home, self.sockets):
             folder.mkdir(exist_ok=True)
 
+    def add_notice(self, text: str) -> None:
+        """Earlier notices stay, until a turn has finished with them."""
+        self.notice.write("\n\n".join(dict.fromkeys(filter(None, [*(self.notice.read() or "").split("\n\n"), text]))))
+
     def archive(self) -> Path:
         """Move `work` and `agent_home` out of the agent's sight, and create empty ones. Returns where they went."""
         place = Path(mkdtemp(prefix="earlier-", dir=self.root))
@@ -94,7 +105,7 @@ class Workspace:
         return place
 
     def _delete_records(self) -> None:
-        for record in (self.checkout, self.conversation, self.set_up):
+        for record in (self.checkout, self.branch, self.conversation, self.set_up):
             record.path.unlink(missing_ok=True)
 
     async def remove(self) -> None:

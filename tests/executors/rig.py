@@ -168,6 +168,14 @@ class Remote:
         _git(self.clone, "push", self.url, f"HEAD:{to}")
         return _git(self.clone, "rev-parse", "HEAD")
 
+    def rewrite(self, branch, *command):
+        """A person runs a git command on the branch, and force-pushes the result. Gives its id."""
+        _git(self.clone, "fetch", self.url, "+refs/heads/*:refs/remotes/origin/*")
+        _git(self.clone, "checkout", "--detach", f"origin/{branch}")
+        _git(self.clone, *command)
+        _git(self.clone, "push", self.url, f"+HEAD:refs/heads/{branch}")
+        return _git(self.clone, "rev-parse", "HEAD")
+
     def branches(self):
         return self.git("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").split()
 

@@ -168,6 +168,22 @@ async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_
     assert TOKEN.encode() not in b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
 
 
+async def test_workers_follow_what_people_do_to_the_branch(tmp_path, temporal):
+    team, ref = Team(tmp_path, temporal, silence_seconds=3), f"refs/heads/{BRANCH}"
+    async with team.worker("a"):
+        await team.turn("put one; put two")
+        await team.publish()
+        team.remote.commit({"theirs": "x"}, to=ref, onto=BRANCH)
+        await team.turn("test -e theirs; put three")
+        await team.publish()
+    team.remote.git("update-ref", ref, f"{ref}~3")
+    async with team.worker("b"):
+        await team.turn("grep -q 'Do not bring them back'; put four")
+    await team.publish()
+
+    assert team.published() == ["one", "four"]
+
+
 async def test_a_service_in_another_home_finds_the_work_and_none_publishes_stale_commits(remote_team):
     first = remote_team.rig
     async with remote_team.worker("a"), remote_team.worker("b"):

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from executors.git import mirror
-from executors.port import ExecutorError, Pushed, Refusal, Repository
+from executors.port import Blocked, ExecutorError, Pushed, Refusal, Repository
 from tests.executors.rig import TOKEN, Remote, Rig
 from tests.fakes.http import FakeHandler, FakeServer
 
@@ -53,10 +53,11 @@ class Work:
 
         return await self.rig.executor.publish("T-1", self.repository, ask, self.rig.turns)
 
-    async def refused(self, reason):
+    async def refused(self, reason, kind=Refusal):
         before = self.remote.git("for-each-ref")
-        with pytest.raises(Refusal, match=reason):
+        with pytest.raises(Refusal, match=reason) as refusal:
             await self.publish()
+        assert refusal.type is kind
         assert self.remote.git("for-each-ref") == before
 
     def change(self, **fields):
@@ -245,9 +246,9 @@ async def test_the_agent_may_rewrite_its_own_commits_and_nobody_elses(work):
 
     theirs = work.remote.commit({WORKFLOW: "on: pull_request\n"}, to=REF, onto=BRANCH)
     assert (await work.publish()).commits == (amended,)
-    await work.turn("put b")
-    await work.refused(f"git merge origin/{BRANCH}")
-    await work.turn(f"git merge -q --no-edit origin/{BRANCH}")
+    await work.turn("git reset -q --hard HEAD^; put b")
+    await work.refused("may not replace")
+    await work.turn()
 
     assert set((await work.publish()).commits) == set(work.on_branch()) - {theirs}
     assert theirs in work.on_branch()
@@ -282,7 +283,7 @@ async def test_a_forks_workflow_is_not_carried_into_the_repository(work):
     work.change(start="refs/pull/7/head")
     await work.turn("put a")
 
-    await work.refused("protected paths")
+    await work.refused("started from changes protected paths", Blocked)
 
 
 async def test_work_that_is_no_longer_wanted_stays(work):

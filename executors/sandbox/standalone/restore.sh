@@ -5,7 +5,7 @@ branch=$1 tip=$2 backup=$3 pack=$4
 . "${0%/*}/stash.sh"
 
 [ -z "$pack" ] || git index-pack --fix-thin --stdin >/dev/null
-git cat-file -e "$tip^{commit}"
+git rev-list --quiet --objects "$tip^{commit}" --not --remotes=origin --
 
 # A worker that was cut off may hold work that never reached the host.
 stash_changes "$backup"
