@@ -66,3 +66,14 @@ class Receipt(msgspec.Struct):
 def source_of(key: str) -> str:
     """The name of the Source that a Trigger's or Thread's key belongs to."""
     return key.partition(":")[0]
+
+
+def backfill_key(key: str) -> str:
+    """No Source's name holds a `~`, so history never takes the key of a live message."""
+    return key.replace(":", "~backfill:", 1)
+
+
+def twin_key(key: str) -> str:
+    """The key of a live message's backfilled copy, and the other way round."""
+    source, _, id = key.partition(":")
+    return f"{source.partition('~')[0]}:{id}" if "~" in source else backfill_key(key)

@@ -73,6 +73,10 @@ class Tables:
         self.prompts = projection("prompts", records.Prompt, name=text)
         self.strangers = projection("strangers", records.StrangerUsage, account=text)
         self.would_accepts = projection("would_accepts", records.WouldAccepts, day=text)
+        self.rule_counts = projection("rule_counts", records.RuleCounts, group=text)
+        self.thread_matches = projection("thread_matches", records.ThreadMatches, thread=text)
+        self.day_ranges = projection("day_ranges", records.DayRange, key=bytewise, first=number, last=number)
+        self.thread_prefixes = projection("thread_prefixes", records.ThreadPrefix, name=text)
         self.threads = projection("threads", records.Thread, key=text)
         self.commits = projection("commits", records.Commit, id=text, ticket=text)
         self.triggers = projection(
@@ -108,6 +112,8 @@ class Tables:
             would_accept=flag,
             unhandled=flag,
             label=text,
+            kind=text,
+            label_queue=text,
         )
         self.tickets = projection(
             "tickets",
@@ -121,7 +127,8 @@ class Tables:
             outcome=text,
             running=flag,
             needs_attention=flag,
-            pull_request_url=text,
+            pull_request_url=bytewise,
+            last_trouble=number,
         )
         self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
         self.replies = projection("replies", records.Reply, id=Serial, ticket=text, thread=text, state=text)
@@ -152,7 +159,7 @@ class Tables:
     def indexes(self) -> list[sa.Index]:
         """Folds look up by key alone, so these are built in one sweep after a rebuild. Call it once for each set."""
 
-        def index(name: str, *columns: sa.Column[Any], where: Any = None) -> sa.Index:
+        def index(name: str, *columns: sa.ColumnElement[Any], where: Any = None) -> sa.Index:
             return sa.Index(self.prefix + name, *columns, sqlite_where=where, postgresql_where=where)
 
         trigger, decision, ticket, effect = self.triggers.c, self.decisions.c, self.tickets.c, self.effects.c
@@ -162,15 +169,16 @@ class Tables:
             index("triggers_stops", trigger.position, where=trigger.queue == "stop"),
             index("triggers_queued_by_thread", trigger.thread, trigger.position, where=trigger.queue.is_not(None)),
             index("triggers_unjudged_history", trigger.position, where=trigger.unjudged_history == sa.true()),
-            index("triggers_by_url", trigger.url, where=trigger.url.is_not(None)),
+            index("triggers_by_url", sa.func.lower(trigger.url), where=trigger.url.is_not(None)),
             index("decisions_would_accept", decision.number, where=decision.would_accept == sa.true()),
             index("decisions_unhandled", decision.number, where=decision.unhandled == sa.true()),
             index("decisions_labelled", decision.number, where=decision.label.is_not(None)),
+            index("decisions_to_label", decision.label_queue, decision.number, where=decision.label_queue.is_not(None)),
             index("tickets_by_phase", ticket.phase, ticket.number),
             index("tickets_by_end", ticket.ended_at),
             index("tickets_running", ticket.number, where=ticket.running == sa.true()),
             index("tickets_needing_attention", ticket.number, where=ticket.needs_attention == sa.true()),
-            index("tickets_by_url", ticket.pull_request_url, where=ticket.pull_request_url.is_not(None)),
+            index("tickets_by_url", sa.func.lower(ticket.pull_request_url), where=ticket.pull_request_url.is_not(None)),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
             index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),
             index("effects_in_order", effect.kind, effect.source, effect.executor, effect.urgent, effect.place),

@@ -173,6 +173,8 @@ class ModelCalled(Event, frozen=True, kw_only=True):
     requests: int
     tokens: int = 0
     failure: EvalFailure | None = None
+    problem: str | None = None
+    """What went wrong, in this program's words."""
     voided: bool = False
     """The answer was dropped, because the policy changed or a message was recalled during the call."""
     strangers: tuple[str, ...] = ()

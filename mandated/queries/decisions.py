@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
-from mandated.queries.figures import kind_of
 from mandated.queries.filters import Backfilled, Filter, ListQuery, PolicyHash, Sender, SourceName, ThreadKey, is_sender
 from projections.queries import lists
 from projections.records import Decision, Trigger, number_of
@@ -79,7 +78,7 @@ def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iter
     for page in lists.decisions(state, window, view_of(wanted, lists.DecisionColumns)):
         page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
         if wanted.unmatched:
-            page = [decision for decision in page if kind_of(decision) == "unmatched"]
+            page = [decision for decision in page if decision.kind == "unmatched"]
         state.triggers.prefetch(decision.trigger for decision in page)
         pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
         pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]

@@ -6,6 +6,7 @@ from math import sqrt
 from statistics import NormalDist
 from typing import Final
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -13,12 +14,11 @@ from eventlog.arrivals import source_of
 from eventlog.instants import Instant, seconds_between
 from eventlog.policy import Policy
 from mandated.queries.answers import extend
-from projections.records import Decision, Trigger
+from projections.records import ANY_RULE, Decision, MessageClass, RuleCounts, Trigger, trial_rules
 
 CONFIDENCE: Final = 0.95
 _Z: Final = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _SHORTEST_DAYS: Final = 1
-_NEVER_CHECKED: Final = ("withdrawn", "stop_not_explicit", "already_handled")
 
 
 class Interval(Struct):
@@ -73,10 +73,6 @@ def wilson(hits: int, trials: int) -> Interval:
     return Interval(hits / trials, centre - half if hits else 0.0, centre + half if hits < trials else 1.0)
 
 
-def passed(decision: Decision) -> bool:
-    return decision.would_accept or decision.outcome == "accept"
-
-
 class _Matches:
     """The messages that matched one rule, or any rule."""
 
@@ -84,6 +80,8 @@ class _Matches:
         self.counts: Counter[str | None] = Counter()
         self.threads: dict[str, Instant] = {}
         """When each Thread's first match was sent."""
+        self.counted_threads: Counter[str] = Counter()
+        """By Source, those that were counted elsewhere."""
 
 
 class Tally:
@@ -91,33 +89,45 @@ class Tally:
 
     def __init__(self) -> None:
         self._kinds: Counter[str] = Counter()
-        self._any = _Matches()
         self._rules: defaultdict[str, _Matches] = defaultdict(_Matches)
         self._unmatched: Counter[str | None] = Counter()
         self._requested: dict[str, Instant] = {}
         self._periods: defaultdict[str, dict[int, tuple[Instant, Instant]]] = defaultdict(dict)
 
-    def saw(self, trigger: Trigger, period: int) -> None:
+    def saw(self, source: str, period: int, sent: Instant) -> None:
         """`period` identifies a time during which the Source was read without a gap."""
-        periods, sent = self._periods[trigger.source], trigger.sent_at
-        first, last = periods.get(period, (sent, sent))
-        periods[period] = min(first, sent), max(last, sent)
+        first, last = self._periods[source].get(period, (sent, sent))
+        self._periods[source][period] = min(first, sent), max(last, sent)
 
     def add(self, decision: Decision, trigger: Trigger, policy: Policy, *, in_rate: bool) -> None:
-        kind = kind_of(decision)
-        self._kinds[kind] += 1
-        if kind == "unmatched":
-            self._unmatched[decision.label] += 1
-        elif kind == "explicit" and decision.would_accept:
+        self._add_messages(message := MessageClass.of(decision, trial_rules(policy)), 1)
+        if message.kind == "explicit" and decision.would_accept:
             # Live, the request's Ticket would have owned what followed. History is judged without Tickets.
             _keep_first(self._requested, trigger)
-        elif kind == "matched":
-            accepted = decision.outcome == "accept"
-            each = [(self._rules[name], accepted and not policy.rules[name].trial) for name in decision.rules]
-            for matches, acted in ((self._any, accepted), *each):
-                matches.counts.update(("accepted" if acted else "would_accept", decision.label))
-                if in_rate:
-                    _keep_first(matches.threads, trigger)
+        elif message.kind == "matched" and in_rate:
+            for name in (ANY_RULE, *decision.rules):
+                _keep_first(self._rules[name].threads, trigger)
+
+    def add_counts(self, counts: RuleCounts, versions: Iterable[RuleCounts]) -> None:
+        """Takes the running counts of a group instead of its messages."""
+        for key, count in counts.messages.items():
+            self._add_messages(msgspec.json.decode(key, type=MessageClass), count)
+        for name, by_source in counts.threads.items():
+            self._rules[name].counted_threads.update(by_source)
+        for source, periods in (each for version in versions for each in version.periods.items()):
+            for period, (first, last) in periods.items():
+                self.saw(source, period, first)
+                self.saw(source, period, last)
+
+    def _add_messages(self, message: MessageClass, count: int) -> None:
+        self._kinds[message.kind] += count
+        if message.kind == "unmatched":
+            self._unmatched[message.label] += count
+        elif message.kind == "matched":
+            for name in (ANY_RULE, *message.rules):
+                counts = self._rules[name].counts
+                counts["accepted" if message.accepted and name not in message.on_trial else "would_accept"] += count
+                counts[message.label] += count
 
     def figures(self, rules: Iterable[str]) -> Figures:
         days = {source: _days_covered(periods.values()) for source, periods in self._periods.items()}
@@ -126,14 +136,14 @@ class Tally:
             **{kind: self._kinds[kind] for kind in ("not_admitted", "explicit", "matched", "unmatched", "unassessed")},
             days={source: round(covered, 2) for source, covered in sorted(days.items())},
             rules=[extend(self._match_figures(self._rules[name], days), RuleFigures, rule=name) for name in rules],
-            any_rule=self._match_figures(self._any, days),
+            any_rule=self._match_figures(self._rules[ANY_RULE], days),
             missed=self._missed(),
         )
 
     def _match_figures(self, matches: _Matches, days: dict[str, float]) -> MatchFigures:
         counts = matches.counts
         labelled = counts["right"] + counts["wrong"]
-        threads = Counter(
+        threads = matches.counted_threads + Counter(
             source_of(thread) for thread, sent in matches.threads.items() if sent <= self._requested.get(thread, sent)
         )
         long_enough = {source for source, covered in days.items() if covered >= _SHORTEST_DAYS}
@@ -166,16 +176,6 @@ class Tally:
             messages = Interval(*(wrong + unlabelled * each for each in astuple(share)))
             return Misses(labelled, wrong, share.rounded(), messages.rounded(1), None)
         return Misses(labelled, wrong, None, None, why_not)
-
-
-def kind_of(decision: Decision) -> str:
-    """`not_admitted`, `explicit`, `matched`, `unmatched` or `unassessed`."""
-    if decision.strength != "inferred":
-        return decision.strength or "not_admitted"
-    if passed(decision):
-        return "matched"
-    never_checked = decision.outcome == "unavailable" or decision.reason in _NEVER_CHECKED
-    return "unassessed" if never_checked else "unmatched"
 
 
 def _keep_first(threads: dict[str, Instant], trigger: Trigger) -> None:

@@ -4,23 +4,20 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Final
+from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
+from eventlog.arrivals import backfill_key
 from eventlog.events import PolicyChanged
-from eventlog.policy import Policy, Rule
+from eventlog.policy import Policy
 from eventlog.vocabulary import Mode
-from mandated.engine.intake.receiving import backfill_key
 from mandated.queries.answers import extend
-from mandated.queries.figures import CONFIDENCE, Figures, Tally, passed
+from mandated.queries.figures import CONFIDENCE, Figures, Tally
 from mandated.queries.filters import Backfilled, Filter, Latest, PolicyHash, Sender, SourceName, is_sender
-from projections.queries.lists import JudgedTrigger, decisions_by_message
+from projections.queries.lists import decisions_by_message
+from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, judged_by, rules_group, version_group
 from projections.snapshot import Snapshot
-
-_HISTORY: Final = 0
-"""The number of the period that all backfilled messages belong to. Each policy change starts another."""
 
 
 class ReportFilter(Filter, frozen=True, kw_only=True):
@@ -56,30 +53,20 @@ class WouldAcceptSeries(Struct):
 
 
 def report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
-    """The figures for each version of the policy, and for all those together that have the rules now in force."""
-    changes = state.events_about("policy")
-    policies = {event.hash: event.policy for *_, event in changes if isinstance(event, PolicyChanged)}
-    policies = {hash: policy for hash, policy in policies.items() if hash.startswith((wanted.policy or "").lower())}
-    applied_at, in_force = [change.position for change in changes], state.policy_in_force
+    """The figures for each version of the policy, and for all those together that have the rules now in force.
+
+    Filters on messages take a reading of every Decision. Without them, the running counts have the answer.
+    """
+    changes = {
+        each.position: each.event for each in state.events_about("policy") if isinstance(each.event, PolicyChanged)
+    }
+    prefix, in_force = (wanted.policy or "").lower(), state.policy_in_force
+    policies = {event.hash: event.policy for event in changes.values() if event.hash.startswith(prefix)}
     alike = [hash for hash, policy in policies.items() if judged_by(policy) == judged_by(in_force)]
-    versions: defaultdict[str, Tally] = defaultdict(Tally)
-    together = Tally()
-
-    def count(tally: Tally, hashes: Sequence[str], judgments: list[JudgedTrigger]) -> None:
-        # An old message that was judged again says nothing of how much traffic the later version saw.
-        firsts = {each.trigger.key: each for each in reversed(judgments)}.values()
-        seen = [each for each in firsts if each.decision.policy in hashes]
-        for decision, trigger in seen:
-            tally.saw(trigger, _HISTORY if trigger.backfilled else bisect(applied_at, decision.position))
-        decision, trigger = _counted([each for each in judgments if each.decision.policy in hashes])
-        tally.add(decision, trigger, policies[decision.policy or ""], in_rate=bool(seen))
-
-    for judgments in _by_message(state, wanted):
-        hashes = {hash for each in judgments if (hash := each.decision.policy) and hash in policies}
-        for hash in hashes:
-            count(versions[hash], (hash,), judgments)
-        if len(alike) > 1 and not hashes.isdisjoint(alike):
-            count(together, alike, judgments)
+    if wanted == ReportFilter(rule=wanted.rule):
+        versions, together = _from_running_counts(state, policies, alike)
+    else:
+        versions, together = _from_decisions(state, wanted, policies, alike, list(changes))
 
     def rules(policy: Policy) -> list[str]:
         return [name for name in policy.enabled_rules if wanted.rule in (None, name)]
@@ -94,9 +81,42 @@ def report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
     return RulesReport(CONFIDENCE, each_version, all_alike)
 
 
-def judged_by(policy: Policy) -> dict[str, Rule]:
-    """The parts of the rules that decide whether a message matches."""
-    return {name: replace(rule, trial=False, process=None) for name, rule in policy.enabled_rules.items()}
+def _from_running_counts(
+    state: Snapshot, policies: dict[str, Policy], alike: list[str]
+) -> tuple[dict[str, Tally], Tally]:
+    state.rule_counts.prefetch(map(version_group, policies))
+    counts = {hash: its for hash in policies if (its := state.rule_counts.get(version_group(hash)))}
+    versions, together = {hash: Tally() for hash in counts}, Tally()
+    for hash, its in counts.items():
+        versions[hash].add_counts(its, [its])
+    if pooled := state.rule_counts.get(rules_group(state.policy_in_force)):
+        together.add_counts(pooled, [counts[hash] for hash in alike if hash in counts])
+    return versions, together
+
+
+def _from_decisions(
+    state: Snapshot, wanted: ReportFilter, policies: dict[str, Policy], alike: list[str], applied_at: list[int]
+) -> tuple[dict[str, Tally], Tally]:
+    versions: defaultdict[str, Tally] = defaultdict(Tally)
+    together = Tally()
+
+    def count(tally: Tally, hashes: Sequence[str], judgments: list[JudgedTrigger]) -> None:
+        # An old message that was judged again says nothing of how much traffic the later version saw.
+        firsts = {each.trigger.key: each for each in reversed(judgments)}.values()
+        seen = [each for each in firsts if each.decision.policy in hashes]
+        for decision, trigger in seen:
+            period = HISTORY_PERIOD if trigger.backfilled else bisect(applied_at, decision.position)
+            tally.saw(trigger.source, period, trigger.sent_at)
+        decision, trigger = counted_judgment([each for each in judgments if each.decision.policy in hashes])
+        tally.add(decision, trigger, policies[decision.policy or ""], in_rate=bool(seen))
+
+    for judgments in _by_message(state, wanted):
+        hashes = {hash for each in judgments if (hash := each.decision.policy) and hash in policies}
+        for hash in hashes:
+            count(versions[hash], (hash,), judgments)
+        if len(alike) > 1 and not hashes.isdisjoint(alike):
+            count(together, alike, judgments)
+    return versions, together
 
 
 def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTrigger]]:
@@ -107,16 +127,6 @@ def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTr
         trigger = judgments[0].trigger
         if wanted.covers(trigger.sent_at) and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
             yield judgments
-
-
-def _counted(judgments: list[JudgedTrigger]) -> JudgedTrigger:
-    """The latest on the live Trigger, or else on the copy. A label holds for every Decision that came out the same."""
-    if len(judgments) == 1:
-        return judgments[0]
-    decision, trigger = max(judgments, key=lambda each: (not each.trigger.backfilled, each.decision.number))
-    same = (each for each, _ in reversed(judgments) if (passed(each), each.rules) == (passed(decision), decision.rules))
-    label = decision.label or next((each.label for each in same if each.label), None)
-    return JudgedTrigger(replace(decision, label=label), trigger)
 
 
 def would_accept_series(state: Snapshot, days: int) -> WouldAcceptSeries:

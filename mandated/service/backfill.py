@@ -16,6 +16,7 @@ from mandated.service.effects.queue import OTHERS
 from mandated.service.model_calls import model_call
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
+from projections.folds.counts import expect_judging
 from projections.queries import backlog
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def _judge_batch(state: Transaction, most: int) -> tuple[int, list[Card]] | None
         return None
     before, waiting = state.global_state.decisions, backlog.waiting_history(state, _BATCH)
     state.prefetch_texts(trigger.text for trigger in waiting)
+    expect_judging(state, waiting)
     for_model = state.run(judge_history(state, waiting))
     # One call holds candidates of one strength.
     alike = [candidate for candidate in for_model if candidate.gate.strength == for_model[0].gate.strength]

@@ -12,6 +12,7 @@ from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
+from projections.folds.counts import expect_judging
 from projections.queries import backlog
 from projections.records import Trigger
 
@@ -82,6 +83,7 @@ class Evals:
             waiting = [each for each in waiting if not _lanes(state, each, parked)]
         if policy.rules:
             state.prefetch_texts(trigger.text for trigger in waiting)
+        expect_judging(state, waiting)
         found = state.run(judge(state, waiting))
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}

@@ -8,12 +8,12 @@ from typing import Final, Literal
 
 from msgspec.structs import replace
 
-from eventlog.arrivals import Arrival, Receipt, source_of
+from eventlog.arrivals import Arrival, Receipt, backfill_key, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
-from mandated.engine.intake.receiving import backfill_key, receive, receive_history
+from mandated.engine.intake.receiving import receive, receive_history
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
 from mandated.home.installation import Installation

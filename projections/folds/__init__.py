@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eventlog import codec
+from eventlog.arrivals import twin_key
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.store import StoredEvent
@@ -43,4 +44,13 @@ def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple
     state.tickets.prefetch(named - {event.ticket for event in opened})
     state.threads.prefetch([event.thread for event in received + opened])
     state.replies.prefetch([event.reply for event in sent])
+    _read_ahead_for_counts(state, by_type[DecisionMade], {event.trigger: event.thread for event in received})
     return zip(page, events, strict=True)
+
+
+def _read_ahead_for_counts(state: WorkingSet, decided: list[DecisionMade], new_threads: dict[str, str]) -> None:
+    if state.global_state.has_history:
+        state.triggers.prefetch(twin_key(event.trigger) for event in decided)
+    passed = [event.trigger for event in decided if event.rules or event.would_accept]
+    earlier = filter(None, (state.triggers.get(key) for key in passed if key not in new_threads))
+    state.thread_matches.prefetch([*filter(None, map(new_threads.get, passed)), *(each.thread for each in earlier)])

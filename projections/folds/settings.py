@@ -4,7 +4,7 @@ from eventlog import events
 from eventlog.instants import Instant
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import end_screening
-from projections.records import PolicyVersion, Prompt, binding_key
+from projections.records import PolicyVersion, Prompt, binding_key, rules_group, trial_rules
 from projections.working_set import WorkingSet
 
 changes_nothing(events.TokenCreated, events.TokenRevoked)
@@ -20,7 +20,8 @@ def _configuration_changed(state: WorkingSet, event: events.ConfigurationChanged
 def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: int, at: Instant) -> None:
     global_state = state.edit_global_state()
     global_state.policy, global_state.policy_position = event.hash, position
-    state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position))
+    group, trial = rules_group(event.policy), trial_rules(event.policy)
+    state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial))
 
 
 @folds(events.NameReleased)
@@ -47,7 +48,7 @@ def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at:
 @folds(events.ServicePaused)
 def _paused(state: WorkingSet, event: events.ServicePaused, position: int, at: Instant) -> None:
     global_state = state.edit_global_state()
-    global_state.paused = True
+    global_state.paused, global_state.pause_position = True, position
     if event.restore and (gap := event.restore.gap):
         known = global_state.gap or gap
         global_state.gap = events.Gap(since=min(known.since, gap.since), until=max(known.until, gap.until))
@@ -58,3 +59,4 @@ def _paused(state: WorkingSet, event: events.ServicePaused, position: int, at: I
 def _resumed(state: WorkingSet, event: events.ServiceResumed, position: int, at: Instant) -> None:
     global_state = state.edit_global_state()
     global_state.paused = global_state.gap_open = False
+    global_state.pause_position = position

@@ -9,6 +9,7 @@ from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant, after, day_of
 from eventlog.vocabulary import DEFAULT_EXECUTOR
+from projections.folds.counts import note_day
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
 from projections.folds.triggers import note_stop, set_waiting
@@ -86,6 +87,8 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
     ticket.note = event.note.id if event.note else None
     global_state, mandate = state.edit_global_state(), ticket.mandate
     global_state.tickets = ticket.number
+    note_day(state, "ticket_accepted", ticket.accepted_at, ticket.number)
+    note_day(state, "ticket_sent", state.triggers[mandate.trigger].sent_at, ticket.number)
     global_state.live_tickets += 1
     if not mandate.listed and mandate.sender_kind != "ci":
         ticket.for_stranger = mandate.strength == "inferred" or state.triggers[mandate.trigger].public

@@ -6,6 +6,7 @@ from typing import Final
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant, day_of
+from projections.folds.counts import count_decision, count_message, judgments_of
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
 from projections.records import (
@@ -14,6 +15,7 @@ from projections.records import (
     Decision,
     StrangerUsage,
     Thread,
+    ThreadPrefix,
     Trigger,
     WouldAccepts,
     binding_key,
@@ -52,7 +54,11 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
     state.triggers.put(trigger.key, trigger)
-    if not event.backfilled:
+    if "#" in event.thread:
+        _note_prefix(state, event.thread.rpartition("#")[0])
+    if event.backfilled:
+        state.edit_global_state().has_history = True
+    else:
         thread = state.edit_thread(event.thread)
         thread.since = thread.since or at
         thread.latest = position
@@ -72,6 +78,13 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         global_state.dropped_texts = global_state.dropped_texts.plus(day_of(at), 1)
 
 
+def _note_prefix(state: WorkingSet, spelling: str) -> None:
+    name = spelling.partition(":")[2].lower()
+    known = state.thread_prefixes.get(name) or ThreadPrefix(name=name)
+    if spelling not in known.spellings:
+        state.thread_prefixes.put(name, ThreadPrefix(name=name, spellings=(*known.spellings, spelling)))
+
+
 @folds(events.TriggerRequeued)
 def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, at: Instant) -> None:
     trigger = state.triggers.edit(event.trigger)
@@ -80,7 +93,8 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
     state.edit_global_state().releases += 1
     set_waiting(state, trigger, True)
     if trigger.decision:
-        state.decisions.edit(trigger.decision).superseded = True
+        decision = state.decisions.edit(trigger.decision)
+        decision.superseded, decision.label_queue = True, None
 
 
 @folds(events.TriggerRecalled)
@@ -100,7 +114,10 @@ def _screened(state: WorkingSet, event: events.TriggerScreened, position: int, a
     end_screening(state, trigger, position)
     for id in trigger.owners:
         # A later message that was read replaces an earlier one that was not: it says what people want now.
-        state.tickets.edit(id).unscreened = trigger.key if event.failure else None
+        ticket = state.tickets.edit(id)
+        ticket.unscreened = trigger.key if event.failure else None
+        if event.failure:
+            ticket.last_trouble = position
 
 
 @folds(events.ThreadMoved)
@@ -147,6 +164,9 @@ def _bound(state: WorkingSet, event: events.NameBound, position: int, at: Instan
 def _model_called(state: WorkingSet, event: events.ModelCalled, position: int, at: Instant) -> None:
     global_state, day = state.edit_global_state(), day_of(at)
     global_state.model_requests = global_state.model_requests.plus(day, event.requests)
+    global_state.model_problem = (
+        (event.problem or event.failure) if event.failure in ("model_error", "timeout") else None
+    )
     for usage in _usage_of(state, event.strangers) if event.strangers else ():
         usage.model_requests = usage.model_requests.plus(day, event.requests)
 
@@ -168,6 +188,8 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
         _tally(state, trigger, state.decisions[trigger.decision], -1)
     if decision.would_accept:
         _tally(state, trigger, decision, +1)
+    decision.previous = trigger.decision
+    count_decision(state, decision, trigger, judgments_of(state, trigger))
     trigger.decision = number
     set_waiting(state, trigger, False)
     is_stop = trigger.stop or event.reason == "nothing_to_stop"
@@ -212,4 +234,7 @@ def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int
 
 @folds(events.DecisionLabelled)
 def _labelled(state: WorkingSet, event: events.DecisionLabelled, position: int, at: Instant) -> None:
+    judgments = judgments_of(state, state.triggers[event.trigger])
+    count_message(state, judgments, -1)
     state.decisions.edit(number_of(event.decision)).label = event.label
+    count_message(state, judgments, +1)

@@ -44,9 +44,11 @@ def _turn_ended(state: WorkingSet, ticket: Ticket, event: events.TurnEnded, posi
         for id in ticket.turn.inputs:
             change_input(state, ticket, id, delivered=False)
     if event.outcome == "not_started" and event.cause:
-        ticket.start_failure = event.cause.id
+        ticket.start_failure, ticket.last_trouble = event.cause.id, position
     if event.outcome == "finished":
         ticket.answers = ()
+    if ticket.owes_reply:
+        ticket.last_trouble = position
     ticket.turn = None
 
 
@@ -58,6 +60,7 @@ def _tokens_spent(state: WorkingSet, ticket: Ticket, event: events.TokensSpent, 
 @folds_ticket(events.BudgetReached)
 def _over_budget(state: WorkingSet, ticket: Ticket, event: events.BudgetReached, position: int, at: Instant) -> None:
     ticket.hold, ticket.budget = "over_budget", event.budget
+    ticket.budget_limit, ticket.last_trouble = float(event.limit), position
 
 
 @folds_ticket(events.ReportFiled)
@@ -65,7 +68,7 @@ def _reported(state: WorkingSet, ticket: Ticket, event: events.ReportFiled, posi
     ticket.report = LatestReport(status=event.status, summary=event.summary.id)
     ticket.reports = (*ticket.reports, position)[-_REPORTS_KEPT:]
     if event.status == "blocked" or event.status == "failed":
-        ticket.hold = event.status
+        ticket.hold, ticket.last_trouble = event.status, position
     # Nobody is told about progress. That is enough only while people can follow the work in a pull request.
     ticket.owes_reply &= event.status == "progress" and not ticket.pull_request
 
@@ -73,6 +76,7 @@ def _reported(state: WorkingSet, ticket: Ticket, event: events.ReportFiled, posi
 @folds_ticket(events.QuestionAsked)
 def _asked(state: WorkingSet, ticket: Ticket, event: events.QuestionAsked, position: int, at: Instant) -> None:
     ticket.question = OpenQuestion(text=event.question.id, reply=event.reply)
+    ticket.last_trouble = position
 
 
 @folds_ticket(events.QuestionCleared)

@@ -67,9 +67,10 @@ def tickets_needing_attention(state: Snapshot, limit: int) -> tuple[list[Ticket]
 def _latest(
     state: Snapshot, records: Records[Any, R], where: sa.ColumnElement[bool], limit: int
 ) -> tuple[list[R], int]:
-    """The latest matches, oldest first, and the number of earlier ones."""
+    """The matches whose trouble is newest, oldest first, and the number of earlier ones."""
     table = records.projection
-    latest = records.find(table.select.where(where).order_by(table.c.number.desc()).limit(limit))
+    order = [table.c[name].desc() for name in ("last_trouble", "number") if name in table.c]
+    latest = records.find(table.select.where(where).order_by(*order).limit(limit))
     return latest[::-1], _count(state, where) - limit if len(latest) == limit else 0
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from eventlog.instants import Instant
-from projections.records import Decision, Input, Record, Reply, Ticket, Trigger
+from projections.records import Decision, Input, JudgedTrigger, Record, Reply, Ticket, Trigger
 from projections.snapshot import Snapshot
 from projections.tables import Projection
 
@@ -47,11 +47,6 @@ class DecisionColumns(Struct):
     source: str | None
     backfilled: bool | None
     thread: str | None
-
-
-class JudgedTrigger(NamedTuple):
-    decision: Decision
-    trigger: Trigger
 
 
 def tickets(

@@ -1,6 +1,6 @@
 """Finding records by something other than their key: the start of a hash, a Thread, a URL or a label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import sqlalchemy as sa
@@ -25,7 +25,8 @@ def commits_starting_with(state: Snapshot, prefix: str) -> list[Commit]:
 
 def ticket_with_pull_request(state: Snapshot, url: str) -> Ticket | None:
     table = state.tables.tickets
-    return next(iter(state.tickets.find(table.select.where(table.c.pull_request_url == url).limit(1))), None)
+    query = table.select.where(_in_lower_case(table.c.pull_request_url, lambda column: column == _lower(url)))
+    return next(iter(state.tickets.find(query.limit(1))), None)
 
 
 def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]:
@@ -34,13 +35,29 @@ def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]
 
 
 def latest_triggers_at(state: Snapshot, *urls: str) -> list[Trigger]:
+    """Case is ignored, unless some have exactly this spelling."""
     c = state.tables.triggers.c
-    return _triggers(state, c.url.in_(urls), c.position.desc())
+    where = _in_lower_case(c.url, lambda column: column.in_([_lower(url) for url in urls]))
+    found = _triggers(state, where, c.position.desc())
+    return [trigger for trigger in found if trigger.url in urls] or found
 
 
 def triggers_with_url_prefix(state: Snapshot, prefix: str) -> list[Trigger]:
     c = state.tables.triggers.c
-    return [trigger for trigger in _triggers(state, c.url > prefix, c.url) if (trigger.url or "").startswith(prefix)]
+    following = _triggers(state, _in_lower_case(c.url, lambda column: column > _lower(prefix)), sa.func.lower(c.url))
+    return [trigger for trigger in following if _lower(trigger.url or "").startswith(_lower(prefix))]
+
+
+def _in_lower_case(
+    column: sa.Column[str], test: Callable[[sa.ColumnElement[str]], sa.ColumnElement[bool]]
+) -> sa.ColumnElement[bool]:
+    """Written so that the partial index on the column's lower case applies."""
+    return sa.and_(column.is_not(None), test(sa.func.lower(column)))
+
+
+def _lower(text: str) -> str:
+    """Only ASCII letters, like the databases."""
+    return text.encode().lower().decode()
 
 
 def _triggers(state: Snapshot, where: sa.ColumnElement[bool], order: sa.SQLColumnExpression[object]) -> list[Trigger]:

@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from projections.records.approvals import *
 from projections.records.base import *
+from projections.records.counts import *
 from projections.records.effects import *
 from projections.records.global_state import *
 from projections.records.tickets import *

@@ -47,6 +47,14 @@ class GlobalState(Record, kw_only=True):
     """Covers the gaps of all restores."""
     gap_open: bool = False
     """The service has not been resumed since a restore with a gap."""
+    pause_position: int = 0
+    """The position of the latest pause or resume."""
+    outcomes: dict[str, int] = msgspec.field(default_factory=dict)
+    """The number of Decisions with each outcome, and of those that `would_accept`."""
+    has_history: bool = False
+    """Something has been backfilled."""
+    model_problem: str | None = None
+    """What went wrong, if the latest call did not reach the model or got an error."""
     configuration: str | None = None
     executors: tuple[str, ...] = ()
     """Every executor that an Assignment has named."""
@@ -66,6 +74,9 @@ class StrangerUsage(Record, kw_only=True):
 class PolicyVersion(Record, kw_only=True):
     hash: str
     position: int
+    rules_group: str
+    """The same for all versions whose rules match the same messages."""
+    trial: tuple[str, ...]
 
 
 class Binding(Record, kw_only=True):

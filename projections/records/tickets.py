@@ -140,6 +140,9 @@ class Ticket(Record, kw_only=True):
     head: str | None = None
     unsent: tuple[int, ...] = ()
     unresolved: tuple[str, ...] = ()
+    budget_limit: float = 0.0
+    last_trouble: int = 0
+    """The position at which it last came to need a person."""
 
     held_work: HeldWork | None = None
     ever_held: tuple[str, ...] = ()

@@ -14,6 +14,8 @@ from projections.records.base import Record, number_of
 
 Queue = Literal["stop", "eval", "screen"]
 
+_NEVER_CHECKED = ("withdrawn", "stop_not_explicit", "already_handled")
+
 
 class Senders(NamedTuple):
     """Limits a query to the Triggers that a reader may be allowed to see, so that a flood of others costs little."""
@@ -186,6 +188,12 @@ class Decision(Record, kw_only=True):
     rules: tuple[str, ...] = ()
     would_accept: bool = False
     tickets: tuple[str, ...] = ()
+    label_queue: str | None = None
+    """Where it waits for a label: its group of rules, and those that it matched."""
+    previous: int | None = None
+    """The Decision before it on the same Trigger."""
+    counted_as: int | None = None
+    """For a backfilled message that also came live, the Decision that stands for both."""
     dismissed: bool = False
     superseded: bool = False
     """Its Trigger was queued to be judged again."""
@@ -213,6 +221,19 @@ class Decision(Record, kw_only=True):
         return f"D-{self.number}"
 
     @property
+    def passed(self) -> bool:
+        return self.would_accept or self.outcome == "accept"
+
+    @property
+    def kind(self) -> str:
+        """`not_admitted`, `explicit`, `matched`, `unmatched` or `unassessed`."""
+        if self.strength != "inferred":
+            return self.strength or "not_admitted"
+        if self.passed:
+            return "matched"
+        return "unassessed" if self.outcome == "unavailable" or self.reason in _NEVER_CHECKED else "unmatched"
+
+    @property
     def unhandled(self) -> bool:
         return self.outcome == "unavailable" and not (self.dismissed or self.superseded)
 
@@ -227,3 +248,11 @@ class WouldAccepts(Record, kw_only=True):
     day: str
     live: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
     backfilled: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
+
+
+class ThreadPrefix(Record, kw_only=True):
+    """For Threads such as `gh:Acme/Shop#1`, the spellings of what comes before the `#`."""
+
+    name: str
+    """Without the Source and in lower case: `acme/shop`."""
+    spellings: tuple[str, ...] = ()

@@ -8,13 +8,12 @@ from typing import Final, NamedTuple
 import msgspec
 
 from eventlog import events
-from eventlog.arrivals import source_of
+from eventlog.arrivals import backfill_key, source_of
 from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
 from eventlog.store import Log, LoggedEvent, recorded
 from eventlog.texts import Text
 from mandated.audit.redaction.quoting import Quotations
-from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
 from mandated.queries.events import EventFilter, list_events
 from mandated.queries.filters import is_sender

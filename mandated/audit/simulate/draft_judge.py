@@ -16,9 +16,8 @@ from mandated.engine.authority.senders import is_listed, list_entry
 from mandated.engine.intake.decisions import Candidate
 from mandated.engine.intake.evals import built_in_route, settled_by_host
 from mandated.engine.work.visibility import as_seen
-from mandated.queries.report import judged_by
 from projections.queries.lists import triggers_from
-from projections.records import Binding, Trigger, binding_key
+from projections.records import Binding, Trigger, binding_key, judged_by
 from projections.snapshot import Snapshot
 
 Undecidable = Literal["needs_assessment", "redacted"]

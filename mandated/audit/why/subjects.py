@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from eventlog.arrivals import backfill_key
 from mandated.audit.why.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
-from mandated.engine.intake.receiving import backfill_key
 from mandated.engine.state import Refused, Unknown
 from projections.queries import lookups
 from projections.records import Trigger

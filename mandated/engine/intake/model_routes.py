@@ -47,6 +47,7 @@ def apply_routing(state: State, cards: Sequence[Card], routing: Routing, asked_u
         requests=routing.requests,
         tokens=routing.tokens,
         failure=routing.failure,
+        problem=routing.problem,
         voided=voided,
         strangers=tuple(sorted({account for card in cards for account in card.strangers})),
     )

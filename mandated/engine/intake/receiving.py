@@ -6,7 +6,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.arrivals import Arrival, Receipt
+from eventlog.arrivals import Arrival, Receipt, backfill_key
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
@@ -69,11 +69,6 @@ def _wanted(state: State, arrival: Arrival) -> bool:
 def _watched(state: State, name: str) -> bool:
     thread = state.thread(name)
     return bool(thread.subscribers or thread.owners or (thread.latest and state.queued(thread, limit=1)))
-
-
-def backfill_key(key: str) -> str:
-    """No Source's name holds a `~`, so history never takes the key of a live message."""
-    return key.replace(":", "~backfill:", 1)
 
 
 def receive_history(

@@ -8,7 +8,6 @@ from starlette.responses import Response
 from eventlog.policy import Rule
 from eventlog.store import chunks
 from mandated.engine.commands import decision_named
-from mandated.queries import figures
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, decision_row
 from mandated.queries.filters import fields_of
 from mandated.queries.report import ReportFilter, report, would_accept_series
@@ -70,7 +69,7 @@ def labelling(call: HttpCall, state: Snapshot, given: LabelQueue) -> Response:
 
 def _relevant_rules(state: Snapshot, row: DecisionRow) -> dict[str, Rule]:
     """Those that it matched or, if it was checked against the rules and passed none, all."""
-    passed_over = figures.kind_of(state.decisions[number_of(row.id)]) == "unmatched" and not row.rules
+    passed_over = state.decisions[number_of(row.id)].kind == "unmatched" and not row.rules
     enabled = state.policy(row.policy).enabled_rules
     return {name: rule for name, rule in enabled.items() if passed_over or name in row.rules}
 
@@ -95,7 +94,7 @@ def _random_non_match(state: Snapshot) -> DecisionRow | None:
     for numbers in chunks(random.sample(range(1, total + 1), min(total, _LOOKED_AT)), _AT_ONCE):
         state.decisions.prefetch(numbers)
         for decision in (state.decisions[number] for number in numbers):
-            if figures.kind_of(decision) == "unmatched" and not (decision.label or decision.superseded):
+            if decision.kind == "unmatched" and not (decision.label or decision.superseded):
                 return decision_row(state, decision)
     return None
 
