@@ -25,6 +25,7 @@ _COMMANDS: Final = {
     "Inspect": {
         "tickets": ("lists:tickets", "List Tickets."),
         "ticket": ("ticket:ticket", "Show one Ticket in full."),
+        "diff": ("diff:diff", "Show the change that a Ticket holds for approval."),
         "decisions": ("lists:decisions", "List Decisions."),
         "triggers": ("lists:triggers", "List Triggers."),
         "replies": ("lists:replies", "List replies."),

@@ -20,9 +20,10 @@ _UNSAFE_IN_JSON: Final = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xd8\x9c|\xe2\x80[\x
 _PIPE_WIDTH: Final = 200
 
 _STYLES: Final = {
-    **dict.fromkeys(("accept", "completed", "merged", "sent", "ok", "right"), "green"),
+    **dict.fromkeys(("accept", "completed", "merged", "sent", "ok", "right", "approved"), "green"),
     **dict.fromkeys(("working", "queued", "awaiting_review", "waiting", "observed"), "cyan"),
     **dict.fromkeys(("awaiting_answer", "blocked", "over_budget", "unavailable", "warning"), "yellow"),
+    **dict.fromkeys(("awaiting_approval", "rejected"), "yellow"),
     **dict.fromkeys(("stop", "stopped", "failed", "undelivered", "problem", "wrong"), "red"),
     **dict.fromkeys(("ignore", "idle", "withdrawn", "dropped", "closed"), "dim"),
 }

@@ -36,6 +36,13 @@ _SECTIONS: Final = {
         Column("Assignment", lambda row: row.assignment),
         Column("Summary", lambda row: row.summary, elastic=True),
     ),
+    "approvals": (
+        Column("Approval", lambda row: status_word(row.verdict)),
+        Column("At (UTC)", lambda row: short_time(row.at), "dim"),
+        Column("By", lambda row: row.sender),
+        Column("Commit", lambda row: short_hash(row.commit)),
+        Column("Rules", lambda row: ", ".join(row.rules), elastic=True),
+    ),
     "revalidations": (
         Column("Revalidation", lambda row: status_word("ok" if row.ok else "failed", row.reason)),
         Column("At (UTC)", lambda row: short_time(row.at), "dim"),
@@ -75,6 +82,7 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
             ("Budget", detail.budget),
             ("Waits for", None if has_executor or outcome else lacking),
             ("Executor", None if detail.executor == DEFAULT_EXECUTOR else detail.executor),
+            ("Held", f"{detail.held.summary} See `mandated diff {detail.id}`." if detail.held else None),
             ("Question", detail.question),
             ("Request", one_line(detail.request.text, 600)),
             ("From", one_line(f"{mandate.sender}, in {mandate.trigger}")),

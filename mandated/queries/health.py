@@ -6,13 +6,14 @@ from typing import Final, Literal
 import msgspec
 
 from eventlog.instants import Instant, day_of, seconds_between
+from mandated.queries.approvals import held_view
 from projections.queries import health as sql
 from projections.queries.backlog import Queue, oldest_waiting
 from projections.queries.effect_queue import Tries, tried_effects
 from projections.records import Effect, Ticket
 from projections.snapshot import Snapshot
 
-TicketKind = Literal["undelivered", "awaiting_answer", "blocked", "failed", "over_budget"]
+TicketKind = Literal["undelivered", "awaiting_approval", "awaiting_answer", "blocked", "failed", "over_budget"]
 Kind = Literal[
     "paused",
     "low_disk",
@@ -36,6 +37,7 @@ Kind = Literal[
 _SHOWN: Final = 20
 _TICKET_WORDS: Final[dict[TicketKind, tuple[str, str]]] = {
     "undelivered": ("could not be started", "Fix the cause, then `mandated retry {id}`."),
+    "awaiting_approval": ("waits for approval", "See `mandated diff {id}`. An approver answers on its Thread."),
     "awaiting_answer": ("has asked a question", "Answer on its Thread, or `mandated stop {id}`."),
     "blocked": ("is blocked", "Reply on its Thread, or `mandated retry {id}`, or stop it."),
     "failed": ("has failed", "See `mandated ticket {id}`, then retry or stop it."),
@@ -223,6 +225,7 @@ def _ticket_conditions(state: Snapshot, shown: int) -> Iterator[Condition]:
         for ticket in latest:
             message, need = f"{ticket.id} {happened}.", need_of(state, ticket)
             occasion = ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns
+            occasion += ticket.held_work.position if ticket.held_work else 0
             yield Condition(phase, ticket.id, message, advice.format(id=ticket.id), need, occasion=occasion)
 
 
@@ -247,6 +250,8 @@ def need_of(state: Snapshot, ticket: Ticket) -> str | None:
     """Why the Ticket waits for a person."""
     if ticket.start_failure:
         return state.text(ticket.start_failure)
+    if ticket.phase == "awaiting_approval" and (held := held_view(state, ticket)):
+        return held.summary
     if ticket.question and ticket.phase not in ("failed", "over_budget"):
         return state.text(ticket.question.text)
     return ticket.budget or (state.text(ticket.report.summary) if ticket.report else None)

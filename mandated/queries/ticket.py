@@ -9,6 +9,7 @@ from eventlog.instants import Instant
 from eventlog.store import LoggedEvent
 from eventlog.vocabulary import InputKind, PolicyReason, ReportStatus, SenderKind
 from mandated.queries.answers import extend, view_of
+from mandated.queries.approvals import HeldView, VerdictView, held_view, verdict_views
 from mandated.queries.tickets import TicketView, ticket_view
 from mandated.queries.triggers import TriggerView, trigger_view
 from mandated.queries.turns import TurnView, turn_views
@@ -64,6 +65,8 @@ class TicketDetail(TicketView):
     reports: list[ReportView]
     revalidations: list[RevalidationView]
     commits: list[str]
+    held: HeldView | None
+    approvals: list[VerdictView]
     turns: list[TurnView]
 
 
@@ -82,6 +85,8 @@ def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
             for _, at, event in story
             if isinstance(event, events.MandateRevalidated)
         ],
+        held=held_view(state, ticket),
+        approvals=verdict_views(story),
         commits=list(dict.fromkeys(pushed)),
         turns=turn_views(story),
     )

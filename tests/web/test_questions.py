@@ -75,6 +75,7 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
     reply = client.get("/api/replies").json()[0]["id"]
     given = {
         "GET /api/tickets/{id}": {"id": "T-2"},
+        "GET /api/tickets/{id}/diff": {"id": "T-2"},
         "GET /api/why": {"subject": "T-1"},
         "GET /api/policy/diff": {"old": policy},
         "GET /api/prompts/render": {"role": "router"},
@@ -104,5 +105,5 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
         described = document["paths"][path][route.method.lower()]["responses"]["200"]["content"]["application/json"]
         Draft202012Validator(described["schema"] | {"components": document["components"]}).validate(response.json())
 
-    # The inbox has sent every reply, so none is left to withdraw.
-    assert refused == ["/api/replies/{id}/withdraw"]
+    # No commit is held. The inbox has sent every reply, so none is left to withdraw.
+    assert refused == ["/api/tickets/{id}/diff", "/api/replies/{id}/withdraw"]

@@ -9,6 +9,7 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from mandated.engine.commands import ticket_named
+from mandated.queries.approvals import DiffView, held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
 from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
@@ -27,6 +28,10 @@ class Sample(Arguments, frozen=True):
     seed: Annotated[Number, Meta(description="The same seed draws the same sample.")] = 0
 
 
+class HeldCommit(ById, frozen=True):
+    commit: Annotated[str | None, Meta(description="A commit that was held earlier, or the start of its id.")] = None
+
+
 def list_route(query: ListQuery[Any, Any]) -> HttpRoute:
     def handler(call: HttpCall, state: Snapshot, wanted: Filter, past: Past, paging: Paging) -> Response:
         rows = query.find(state, wanted, Window(paging.limit, paging.before))
@@ -40,6 +45,11 @@ def list_route(query: ListQuery[Any, Any]) -> HttpRoute:
 def ticket(state: Snapshot, given: ById, past: Past) -> TicketDetail:
     """Show one Ticket in full."""
     return ticket_detail(state, ticket_named(state, given.id))
+
+
+def diff(state: Snapshot, given: HeldCommit, past: Past) -> DiffView:
+    """Show the change that a Ticket holds for approval."""
+    return held_diff(state, ticket_named(state, given.id), given.commit)
 
 
 def decisions_csv(call: HttpCall, state: Snapshot, wanted: DecisionFilter) -> Response:

@@ -11,12 +11,14 @@ from mandated.commands.host_status import host_status
 from mandated.engine.commands import ticket_named
 from mandated.queries import health
 from mandated.queries.answers import Json, as_dict
+from mandated.queries.approvals import held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter
 from mandated.queries.filters import fields_of
 from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
 from mandated.queries.tickets import TICKETS, TicketFilter, TicketView
+from mandated.web.api.lists import HeldCommit
 from mandated.web.arguments import ById, PageEnd
 from mandated.web.panel.paging import paged
 from mandated.web.panel.rendering import page
@@ -65,7 +67,15 @@ def ticket(call: HttpCall, state: Snapshot, given: ById) -> Response:
     its = ticket_named(state, given.id)
     detail = _with_need(state, ticket_detail(state, its))
     has_executor = call.app.installation.has_executor
-    return page("ticket.html", call, state, ticket=detail, story=why(state, its.id).story, has_executor=has_executor)
+    held = held_diff(state, its) if its.held_work else None
+    return page(
+        "ticket.html", call, state, ticket=detail, held=held, story=why(state, its.id).story, has_executor=has_executor
+    )
+
+
+def diff(call: HttpCall, state: Snapshot, given: HeldCommit) -> Response:
+    held = held_diff(state, ticket_named(state, given.id), given.commit)
+    return page("diff.html", call, state, held=held, lines=held.diff.split("\n"))
 
 
 def service_health(call: HttpCall, state: Snapshot) -> Response:

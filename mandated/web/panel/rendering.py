@@ -26,6 +26,7 @@ _TONES: Final = {
     **dict.fromkeys(("accept", "completed", "merged", "sent", "right", "auto"), "good"),
     **dict.fromkeys(("working", "queued", "would_accept", "observe", "override", "skill", "waiting"), "busy"),
     **dict.fromkeys(("awaiting_answer", "blocked", "over_budget", "unavailable", "default_updated", "trial"), "warn"),
+    "awaiting_approval": "warn",
     **dict.fromkeys(("stop", "failed", "undelivered", "wrong"), "bad"),
 }
 
