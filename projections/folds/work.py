@@ -20,6 +20,7 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs, position=position)
     ticket.usage.turns, ticket.last_executor, ticket.agent = event.turn, ticket.executor, event.agent
     ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
+    ticket.refused_in_a_row = 0 if event.attended else ticket.refused_in_a_row
     ticket.fresh = ticket.not_before = ticket.settling_since = None
     ticket.refusals, ticket.replies_this_turn = (), 0
     state.inputs.prefetch(event.inputs)
@@ -104,8 +105,13 @@ def _publishing_over(state: WorkingSet, ticket: Ticket, _: events.TicketEvent, p
     schedule_publishing(state, ticket)
 
 
-folds_ticket(events.PublishingRefused)(_publishing_over)
 folds_ticket(events.PublishingWithdrawn)(_publishing_over)
+
+
+@folds_ticket(events.PublishingRefused)
+def _refused(state: WorkingSet, ticket: Ticket, event: events.PublishingRefused, position: int, at: Instant) -> None:
+    ticket.refused_in_a_row += 1
+    _publishing_over(state, ticket, event, position, at)
 
 
 @folds_ticket(events.CommitsPushed)
@@ -120,7 +126,7 @@ def _published(
     state: WorkingSet, ticket: Ticket, event: events.PullRequestPublished, position: int, at: Instant
 ) -> None:
     ticket.pull_request = ticket.last_pull_request = event.thread
-    ticket.pull_request_url = event.url
+    ticket.pull_request_url, ticket.refused_in_a_row = event.url, 0
     _publishing_over(state, ticket, event, position, at)
 
 

@@ -132,6 +132,8 @@ class Ticket(Record, kw_only=True):
     question: OpenQuestion | None = None
     publishing: int | None = None
     """The position of the request that has not been carried out yet."""
+    refused_in_a_row: int = 0
+    """How often its work was refused since it last published, or a person last caused a turn."""
     pull_request: str | None = None
     """The Thread of its open pull request."""
     last_pull_request: str | None = None

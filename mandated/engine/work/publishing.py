@@ -1,10 +1,15 @@
 """Records the results of publishing. `request` is the position of the event that asked for it."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from eventlog import events
 from mandated.engine.state import Events, State
 from mandated.engine.work.replies import tell_requester
+from mandated.engine.work.tickets import blocked_by_host
+
+_MOST_REFUSALS: Final = 3
+_WAITED: Final = "The Ticket waited for a person to fix that. Unless you are told otherwise, report again."
 
 
 def still_wanted(state: State, id: str, request: int) -> bool:
@@ -17,7 +22,9 @@ def record_push(state: State, id: str, branch: str, commits: Sequence[str]) -> E
         yield events.CommitsPushed(ticket=id, branch=branch, commits=tuple(commits))
 
 
-def record_pull_request(state: State, id: str, request: int, thread: str, url: str | None) -> Events:
+def record_pull_request(
+    state: State, id: str, request: int, thread: str, url: str | None, warning: str | None = None
+) -> Events:
     ticket, asked = state.tickets[id], state.event(request)
     wanted = ticket.publishing == request
     # Record a new pull request even if a stop came meanwhile, but do not reopen one that was just merged.
@@ -26,14 +33,24 @@ def record_pull_request(state: State, id: str, request: int, thread: str, url: s
     if wanted and isinstance(asked, events.PublishingRequested):
         if ticket.threads.get(thread) not in ("accepted", "pull_request"):
             yield events.SubscriptionAdded(ticket=id, thread=thread, role="pull_request")
-        yield tell_requester(ticket, "result", f"{id} is ready for review: {url or thread}", asked.summary)
+        notes = [state.keep(warning)] if warning else []
+        yield tell_requester(ticket, "result", f"{id} is ready for review: {url or thread}", *notes, asked.summary)
 
 
-def record_refusal(state: State, id: str, request: int, cause: str) -> Events:
-    if still_wanted(state, id, request):
-        why = state.keep(cause)
-        yield events.PublishingRefused(ticket=id, cause=why)
-        yield events.InputAdded(ticket=id, kind="refusal", text=why)
+def record_refusal(state: State, id: str, request: int, cause: str, needs_person: bool = False) -> Events:
+    """The agent gets the cause, and a turn to fix it. If it cannot, the Ticket waits and the Thread is told."""
+    if not still_wanted(state, id, request):
+        return
+    ticket, why = state.tickets[id], state.keep(cause)
+    yield events.PublishingRefused(ticket=id, cause=why)
+    yield events.InputAdded(ticket=id, kind="refusal", text=state.keep(f"{cause} {_WAITED}") if needs_person else why)
+    if needs_person or ticket.refused_in_a_row >= _MOST_REFUSALS:
+        # A budget's hold is stricter, so it stays.
+        if ticket.hold != "over_budget":
+            yield blocked_by_host(state, ticket, cause)
+        yield tell_requester(
+            ticket, "attention", f"{id} could not publish its work, and waits for a reply or a retry.", why
+        )
 
 
 def record_resolved(state: State, id: str, trigger: str, *, withdrawn: bool = False) -> Events:

@@ -47,6 +47,11 @@ def take_later_triggers(state: State, ticket: Ticket, first: Trigger) -> Events:
 
 def end_ticket(state: State, ticket: Ticket, outcome: TicketOutcome, notice: Trigger | None = None) -> Events:
     """End it by a Report or a notice. The Mandate stays, and a message may resume it."""
+    if notice and ticket.unpublished and not ticket.turn:
+        words = (
+            f"The pull request of {ticket.id} was {outcome} before its latest work was published. Reply to continue."
+        )
+        yield tell_requester(ticket, "attention", words)
     if notice:
         yield from cancel_turn(ticket, redeliver=True)
     yield from _withdraw_publishing(ticket)

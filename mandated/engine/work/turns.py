@@ -57,7 +57,9 @@ def in_force(ticket: Ticket, turn: int) -> bool:
     return running is not None and running.number == turn and ticket.live and running.assignment == ticket.assignment
 
 
-def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str | None) -> Events:
+def end_turn(
+    state: State, id: str, turn: int, ending: TurnOutcome, cause: str | None, is_public: bool = False
+) -> Events:
     ticket, budgets = state.tickets[id], state.installation.budgets
     if not is_running(ticket, turn):
         return
@@ -74,6 +76,9 @@ def end_turn(state: State, id: str, turn: int, ending: TurnOutcome, cause: str |
         return
     why = state.keep(describe("minutes", budgets.minutes_per_turn) if ending == "timed_out" else cause or ending)
     yield events.TurnEnded(ticket=id, turn=turn, outcome=ending, cause=why, redeliver=True)
+    if ending == "not_started" and is_public:
+        yield tell_requester(ticket, "attention", f"{id} could not be started, and waits for an operator's retry.", why)
+        return
     if ending == "not_started":
         # The cause can name paths, hosts and repositories, so it is for operators only.
         words = f"{id} could not be started. An operator can see why with `mandated ticket {id}`, and retry it."

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
-from executors.port import Refusal
+from executors.port import Blocked, Refusal
 from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.transaction import Transaction
 from projections.records import Effect, Ticket
-from sources.port import Opened, Proposal, SourceError
+from sources.port import Changed, Opened, Proposal, SourceError, Undeliverable
 
 _AT_ONCE: Final = 4
 
@@ -43,7 +43,10 @@ class Publishing(Handler):
 
         async def publish() -> None:
             with self.writer.stops.cancelling(id):
-                await self._publish(destination, proposal, request, source, turn)
+                try:
+                    await self._publish(destination, proposal, request, source, turn)
+                except (Blocked, Changed, Undeliverable) as error:
+                    await self.writer.decide_with_retry(record_refusal, id, request, self.mask(str(error)), True)
 
         return Attempt(
             effects=[effect],
@@ -67,14 +70,15 @@ class Publishing(Handler):
 
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
+        warning = None
         if repository := await destination.repository():
             executor = await writer.submit(lambda state: self.installation.publisher_of(state.tickets[id]))
             pushed = await executor.publish(id, repository, may_go_out, turn)
             await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
-            proposal = replace(proposal, base=pushed.base)
+            proposal, warning = replace(proposal, base=pushed.base), pushed.warning
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
-            await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url)
+            await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url, warning)
 
     def _proposal(self, state: Transaction, ticket: Ticket, request: int, destination: Destination) -> Proposal:
         asked, trigger = state.event(request), state.triggers[ticket.mandate.trigger]

@@ -149,7 +149,7 @@ class Turns(Handler):
         # The Ticket gets no other turn until this is recorded, so keep trying, even while the disk is full.
         while True:
             try:
-                return await self.writer.decide(end_turn, id, running.number, outcome, cause)
+                return await self.writer.decide(end_turn, id, running.number, outcome, cause, result.is_public)
             except Exception as error:
                 log_failure(f"recording the end of {id}'s turn", error)
                 self.jobs.fail(error)
