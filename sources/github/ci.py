@@ -1,26 +1,22 @@
 """Reads the CI results of a commit, and the end of each failed job's log."""
 
-import re
-from collections import deque
+from collections.abc import AsyncIterator
 from typing import Final, TypeGuard, TypeVar
 
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.client import Endpoints
-from sources.github.payloads import Check, CommitStatus, Integration, Output, Payload
-from sources.github.refusals import ignore_refusal
-from sources.github.translation import FAILED_CONCLUSIONS, Translator
-from sources.port import SourceError
+from sources.forge.ci_logs import MAX_LOGS, TAIL_CHARACTERS, log_tail, with_details
+from sources.forge.client import Endpoints
+from sources.forge.payloads import CommitStatus, Payload
+from sources.forge.refusals import ignore_refusal
+from sources.forge.translation import Translator
+from sources.github.check_runs import FAILED_CONCLUSIONS, Check, Integration, Output, failed, is_started_by_outsider
 
 T = TypeVar("T")
 
 _ACTIONS: Final = Integration(slug="github-actions")
 _TIMED_OUT: Final = "has exceeded the maximum execution time"
-_MAX_LOGS: Final = 5
-_TAIL_LINES: Final = 80
-_TAIL_CHARACTERS: Final = 6_000
-_LOG_NOISE: Final = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[\d;]*[A-Za-z]", re.MULTILINE)
 
 Results = list[Check | CommitStatus]
 
@@ -46,16 +42,16 @@ async def results(api: Endpoints, commit: str) -> Results:
 
 async def failures(api: Endpoints, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
     found = await confirmed(api, translator, await results(api, commit))
-    return [arrival for result in found if (arrival := translator.failure(result, commit, number))]
+    return [translator.failure(check, commit, number) for check in map(failed, found) if check]
 
 
 async def confirmed(api: Endpoints, translator: Translator, found: Results, *, of_fork: bool = False) -> Results:
     """Look up what the results do not say themselves: which jobs timed out, and which an outsider started."""
     # An Actions job that ran out of time ends as `cancelled`. Only an annotation tells it from any other such job.
-    failed = {each.suite for each in found if _is_job(each, *FAILED_CONCLUSIONS)}
+    failed_suites = {each.suite for each in found if _is_job(each, *FAILED_CONCLUSIONS)}
     found = [
         replace(each, conclusion="timed_out")
-        if _is_job(each, "cancelled") and each.suite not in failed and await _timed_out(api, each)
+        if _is_job(each, "cancelled") and each.suite not in failed_suites and await _timed_out(api, each)
         else each
         for each in found
     ]
@@ -63,26 +59,24 @@ async def confirmed(api: Endpoints, translator: Translator, found: Results, *, o
     if job is None or of_fork or not translator.repository.is_public:
         return found
     # Drop results that an outsider started. A stranger's fork or comment can add results to any commit.
-    suites = {run.suite for run in await _runs(api, job.head_sha) if translator.is_started_by_outsider(run)}
+    suites = {run.suite for run in await _runs(api, job.head_sha) if is_started_by_outsider(translator, run)}
     return [each for each in found if not (isinstance(each, Check) and each.suite in suites)]
 
 
 async def explained_failures(
     api: Endpoints, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
 ) -> list[Arrival]:
-    """One Arrival for each failed check, with its output and the end of its log."""
     explained: list[Arrival] = []
     for result in await confirmed(api, translator, await results(api, commit), of_fork=of_fork):
-        if failure := translator.failure(result, commit, number):
+        if check := failed(result):
             if isinstance(result, CommitStatus):
                 kind, details = "status", [result.description]
             else:
                 output = result.output or Output()
-                kind, details = "check", [output.title, (output.summary or "")[:_TAIL_CHARACTERS]]
-                if result.app == _ACTIONS and len(explained) < _MAX_LOGS:
-                    details.append(await _log_tail(api, result.id))
-            text = "\n\n".join(filter(None, [failure.text, *details]))
-            explained.append(replace(failure, key=f"{translator.source}:{kind}-{result.id}-log", text=text))
+                kind, details = "check", [output.title, (output.summary or "")[:TAIL_CHARACTERS]]
+                if result.app == _ACTIONS and len(explained) < MAX_LOGS:
+                    details.append(await log_tail(_log(api, result.id)))
+            explained.append(with_details(translator.failure(check, commit, number), f"{kind}-{result.id}", details))
     return explained
 
 
@@ -121,17 +115,9 @@ async def _jobs(api: Endpoints, commit: str) -> list[Check]:
     ]
 
 
-async def _log_tail(api: Endpoints, job: int) -> str:
-    """The lines up to the log's last error. What follows that is only the runner cleaning up."""
-    lines: deque[str] = deque(maxlen=_TAIL_LINES)
-    until_error: list[str] = []
-    try:
-        token = await api.client.token(api.name)
-        async with api.client.transport.download(api.url(f"/actions/jobs/{job}/logs"), token) as log:
-            async for line in log:
-                lines.append(line[:_TAIL_CHARACTERS])
-                if "##[error]" in line:
-                    until_error = list(lines)
-    except SourceError as error:
-        return f"Its log could not be read: {error}"
-    return "The end of its log:\n" + _LOG_NOISE.sub("", "\n".join(until_error or lines))[-_TAIL_CHARACTERS:]
+async def _log(api: Endpoints, job: int) -> AsyncIterator[str]:
+    transport = api.client.transport
+    location = await transport.location(api.url(f"/actions/jobs/{job}/logs"), await api.client.token(api.name))
+    async with transport.download(location) as lines:
+        async for line in lines:
+            yield line

@@ -1,41 +1,25 @@
 """How the Source signs in: with an account's token, or as an App with a token for each installation."""
 
 import time
-from base64 import b64encode
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from sources.configuration import secret_in
+from sources.forge.credentials import Credentials, account_token, basic_auth, owner_of
+from sources.forge.payloads import Payload, Time
+from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.github.config import GitHubConfig
-from sources.github.payloads import Payload, Time, User
-from sources.github.refusals import GitHubRefusal, ignore_refusal
 from sources.port import SourceError
 
 if TYPE_CHECKING:
-    from sources.github.transport import Transport
+    from sources.forge.transport import Transport
 
 T = TypeVar("T")
 
 # Renewed this early because git gets the token too, and needs time to finish with it.
 _RENEW_BEFORE: Final = timedelta(minutes=15)
-
-
-class AccountToken:
-    def __init__(self, token: str) -> None:
-        self._token = token
-
-    async def login(self, transport: "Transport") -> str:
-        if not (self._token.isascii() and self._token.isprintable()):
-            raise SourceError("the variable that `token_env` names holds something other than a token")
-        return (await transport.fetch("GET", "/user", self._token, User)).name
-
-    async def token(self, transport: "Transport", repository: str) -> str:
-        return self._token
-
-    def secrets(self) -> list[str]:
-        return [self._token, basic_auth(self._token)]
 
 
 class AppInstallation(Payload, frozen=True):
@@ -68,7 +52,7 @@ class App:
         for subject in (f"orgs/{owner}", f"users/{owner}") if name == "*" else (f"repos/{repository}",):
             with ignore_refusal(404):
                 return await self._fetch(transport, "GET", f"/{subject}/installation", AppInstallation)
-        raise GitHubRefusal(404, f"the App is not installed on {repository}")
+        raise ForgeRefusal(404, f"the App is not installed on {repository}")
 
     async def token(self, transport: "Transport", repository: str) -> str:
         issued = self._tokens.get(owner_of(repository))
@@ -78,9 +62,9 @@ class App:
             self._issued = [*(old for old in self._issued if old.expires_at > transport.now), issued]
         return issued.token
 
-    def discard(self, repository: str) -> None:
-        """Forget a token that GitHub no longer accepts."""
+    def renew(self, repository: str) -> bool:
         self._tokens.pop(owner_of(repository), None)
+        return True
 
     def secrets(self) -> list[str]:
         tokens = [form for issued in self._issued for form in (issued.token, basic_auth(issued.token))]
@@ -108,23 +92,10 @@ class App:
             raise SourceError("the App's private key is not the .pem file that GitHub generated") from None
 
 
-Credentials = AccountToken | App
-
-
 def find_credentials(settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> Credentials | None:
     if settings.app_id is None:
-        token = secret_in(environ, settings.token_env)
-        return AccountToken(token) if token else None
+        return account_token(settings, environ)
     if settings.private_key_file is not None:
         return App(settings.app_id, home / Path(settings.private_key_file).expanduser())
     key = secret_in(environ, settings.private_key_env)
     return App(settings.app_id, key) if key else None
-
-
-def basic_auth(token: str) -> str:
-    """The token in the form that git sends, for HTTP Basic authentication."""
-    return b64encode(f"x-access-token:{token}".encode(errors="surrogateescape")).decode()
-
-
-def owner_of(repository: str) -> str:
-    return repository.partition("/")[0].lower()

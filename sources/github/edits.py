@@ -1,15 +1,15 @@
 """Who edited a text and when, and what it said before. Only GraphQL has this: REST always names the author."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Final, NamedTuple
+from typing import Final
 
 import msgspec
-from msgspec.structs import replace
 
-from sources.github.client import Endpoints
-from sources.github.payloads import Connection, Edit, GraphQLObject, Issue, IssueEvent, Time, User, UserText
-from sources.github.refusals import ignore_refusal
+from sources.forge.client import Endpoints
+from sources.forge.edits import FROM_THE_START, LOST, Versions, renames
+from sources.forge.payloads import Edit, IssueEvent, Time, User, UserText
+from sources.forge.refusals import ignore_refusal
+from sources.github.graphql import Connection, GraphQLObject, graphql
 
 _BATCH: Final = 100
 _MAX_CACHED_TEXTS: Final = 50_000
@@ -29,8 +29,6 @@ query Edits($ids: [ID!]!) {
 }"""
 _EDITORS: Final = _QUERY % (100, "")
 _BODIES: Final = _QUERY % (20, "diff deletedAt")
-_FROM_THE_START: Final = datetime.fromtimestamp(0, UTC)
-_LOST: Final = "(This text was edited later, and the earlier version cannot be read.)"
 
 
 class _Editor(User, frozen=True):
@@ -64,38 +62,6 @@ class _EditedTexts(GraphQLObject, frozen=True):
     nodes: tuple[_EditedText | None, ...]
 
 
-class Versions(NamedTuple):
-    """The earlier states of one text."""
-
-    written: UserText
-    bodies: Sequence[tuple[datetime, str]]
-    """Oldest first, each with the time at which it was written."""
-    renames: Sequence[IssueEvent]
-
-    @classmethod
-    def unknown(cls, written: UserText, events: Sequence[IssueEvent]) -> "Versions":
-        return cls(written, [(_FROM_THE_START, _LOST)], renames(written, events))
-
-    @property
-    def times(self) -> list[datetime]:
-        return sorted({*(at for at, _ in self.bodies), *(event.created_at for event in self.renames)})
-
-    def before(self, time: datetime) -> UserText:
-        """The text without the edits made at `time` or later."""
-        body = next((body for at, body in reversed(self.bodies) if at < time), self.bodies[0][1])
-        written = replace(self.written, body=body)
-        undone = next((event.rename for event in self.renames if event.created_at >= time), None)
-        return replace(written, title=undone.before) if undone and isinstance(written, Issue) else written
-
-
-def is_lost(written: UserText) -> bool:
-    return written.body == _LOST
-
-
-def renames(written: UserText, events: Sequence[IssueEvent]) -> list[IssueEvent]:
-    return [event for event in events if event.event == "renamed" and isinstance(written, Issue)]
-
-
 async def edits_of(api: Endpoints, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
     """The edits of each text, by node id, where GitHub gives them. Cached for each state of a text."""
     cache = api.client.edits
@@ -104,7 +70,7 @@ async def edits_of(api: Endpoints, texts: Sequence[UserText]) -> dict[str, list[
     ids = [id for id in states if id not in found]
     with ignore_refusal(403, 404):
         for start in range(0, len(ids), _BATCH):
-            answer = await api.graphql(_EDITORS, {"ids": ids[start : start + _BATCH]}, _EditedTexts)
+            answer = await graphql(api, _EDITORS, {"ids": ids[start : start + _BATCH]}, _EditedTexts)
             if len(cache) > _MAX_CACHED_TEXTS:
                 cache.clear()
             for node in answer.nodes:
@@ -117,21 +83,15 @@ async def versions_of(api: Endpoints, written: UserText, events: Sequence[IssueE
     """None if GitHub does not give the earlier versions."""
     node = None
     with ignore_refusal(403, 404):
-        (node,) = (await api.graphql(_BODIES, {"ids": [written.node_id]}, _EditedTexts)).nodes
+        (node,) = (await graphql(api, _BODIES, {"ids": [written.node_id]}, _EditedTexts)).nodes
     if node is None:
         return None
     history, body = node.user_content_edits or Connection(), written.body or ""
-    bodies = [(r.edited_at, _LOST if r.deleted_at else r.diff or "") for r in reversed(history.nodes) if r]
+    bodies = [(r.edited_at, LOST if r.deleted_at else r.diff or "") for r in reversed(history.nodes) if r]
     if not bodies:
-        bodies = [(_FROM_THE_START, body)]
+        bodies = [(FROM_THE_START, body)]
     elif history.page_info.has_next_page:
-        bodies.insert(0, (_FROM_THE_START, _LOST))
+        bodies.insert(0, (FROM_THE_START, LOST))
     # GitHub does not promise that `diff` holds whole texts.
-    whole = any(text in (body, _LOST) for _, text in bodies)
+    whole = any(text in (body, LOST) for _, text in bodies)
     return Versions(written, bodies, renames(written, events)) if whole else None
-
-
-def same_person(editor: User | None, author: User | None) -> bool:
-    if editor is None or author is None:
-        return False
-    return (editor.name.lower(), editor.is_bot) == (author.name.lower(), author.is_bot)

@@ -10,9 +10,10 @@ from sources.port import Link, Source
 
 class GitHubSettings(GitHubConfig, frozen=True, kw_only=True, tag="github"):
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
+        from sources.github.credentials import find_credentials
         from sources.github.source import GitHubSource
 
-        return GitHubSource(name, self, home, environ)
+        return GitHubSource(name, self, environ, find_credentials(self, home, environ))
 
     @classmethod
     def read_link(cls, link: Link) -> Link:

@@ -9,8 +9,8 @@ from eventlog.outside_text.visible import visible_text
 from eventlog.policy import fold_case
 from eventlog.untrusted import MAX_TEXT_CHARACTERS as SIZE
 from mandated.audit.redaction.quoting import Quotations
-from sources.github.defusing import MAX_CHARACTERS, defuse
-from sources.github.mentions import mentions
+from sources.forge.defusing import MAX_CHARACTERS, defuse
+from sources.forge.mentions import mentions
 
 pytestmark = pytest.mark.timeout(60)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sources.github import transport
+from sources.forge import transport
 
 
 @pytest.fixture(autouse=True)

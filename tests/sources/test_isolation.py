@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-KINDS = sorted(path.parent.name for path in ROOT.glob("sources/*/source.py"))
+KINDS = sorted(path.parent.name for path in ROOT.glob("sources/*/settings.py"))
 PACKAGES = ("eventlog", "projections", "executors", "migrations", "mandated")
 
 # "inbox" is also an everyday word, and help texts use it in examples. It counts as a package or as a whole string.

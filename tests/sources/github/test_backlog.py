@@ -2,7 +2,7 @@
 
 import pytest
 
-from sources.github import polling
+from sources.forge import polling
 
 pytestmark = pytest.mark.anyio
 

@@ -6,6 +6,7 @@ import pytest
 
 from eventlog.arrivals import Arrival
 from eventlog.outside_text.visible import visible_text
+from sources.forge.edits import LOST
 from tests.fakes.github.shapes import stamp
 from tests.fakes.github.world import Account
 from tests.sources.github.rig import said
@@ -256,7 +257,7 @@ async def test_an_edit_of_the_opening_post_stays_out_though_its_author_deletes_t
 
     (request,) = await rig.poll()
 
-    assert request.opening_post.text == "Typo\n\n(This text was edited later, and the earlier version cannot be read.)"
+    assert request.opening_post.text == f"Typo\n\n{LOST}"
 
 
 async def test_a_transferred_issue_is_no_new_request_and_its_thread_follows_it(github, shop, rig, news):

@@ -146,7 +146,7 @@ async def test_a_resolution_that_may_yet_succeed_is_an_ordinary_failure(github, 
 async def test_a_long_text_is_cut_to_what_github_takes_and_says_so(rig, issue):
     await rig.open().channel.send(reply(text="@a <b " * 20_000))
 
-    assert issue.comments[0].body.endswith("the text is longer than GitHub allows.)")
+    assert issue.comments[0].body.endswith("the text is longer than a comment may be.)")
 
 
 @pytest.mark.parametrize(

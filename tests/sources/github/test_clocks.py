@@ -5,7 +5,7 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from sources.github.cursor import Cursor
+from sources.forge.cursor import Cursor
 from tests.fakes.github.server import signed
 
 pytestmark = pytest.mark.anyio

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from sources.github.client import PER_PAGE
-from sources.github.cursor import Cursor
+from sources.forge.client import PER_PAGE
+from sources.forge.cursor import Cursor
 from tests.sources.github.rig import said
 
 pytestmark = pytest.mark.anyio

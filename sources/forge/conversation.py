@@ -8,10 +8,10 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.client import Endpoints
-from sources.github.edits import renames, same_person
-from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review, User, UserText
-from sources.github.translation import Handover, Translator, without_sender
+from sources.forge.client import Endpoints
+from sources.forge.edits import renames
+from sources.forge.payloads import Comment, Edit, Issue, IssueEvent, Review, User, UserText, same_person
+from sources.forge.translation import Handover, Translator, without_sender
 
 
 class TimelineItem(NamedTuple):
@@ -29,14 +29,15 @@ async def messages(
 ) -> list[TimelineItem]:
     """The opening post, these comments, and all reviews with their inline comments, oldest first."""
     texts: list[tuple[UserText, datetime | None]] = [(text, text.created_at) for text in (issue, *comments)]
-    if issue.is_pull_request and (reviews := await api.reviews(issue.number)):
+    if issue.is_pull_request:
+        reviews, inline = await api.reviews(issue.number)
         texts += [(review, review.submitted_at) for review in reviews]
         # An inline comment is dated when drafted, but appears with its review. Until the review is here, it waits.
         submitted: dict[int | None, datetime | None] = {review.id: review.submitted_at for review in reviews}
-        texts += [
-            (comment, submitted.get(review) if (review := comment.pull_request_review_id) else comment.created_at)
-            for comment in await api.review_comments(issue.number)
-        ]
+        for comment in inline:
+            at = submitted.get(review) if (review := comment.pull_request_review_id) else comment.created_at
+            # A reply can join a review that was submitted long before.
+            texts.append((comment, at and max(at, comment.created_at or at)))
 
     def read() -> list[TimelineItem]:
         found = ((translator.message(issue, text), at, text) for text, at in texts)
@@ -89,8 +90,10 @@ def verify_senders(
     for item in timeline:
         edits = known.get(item.written.node_id, _suspected_edits(item, now))
         edits = [*edits, *(Edit(event.created_at, event.actor) for event in renames(item.written, events))]
-        relevant = [edit for edit in edits if edit.at >= item.at] if item.handover else edits
-        own = all(same_person(edit.by, item.by) for edit in relevant)
+        if item.handover:
+            own = all(edit.at < item.at or edit.is_known_to(item.by) for edit in edits)
+        else:
+            own = all(same_person(edit.by, item.by) for edit in edits)
         arrival = replace(item.arrival, edited_at=max((edit.at for edit in edits), default=None))
         verified.append(arrival if own else without_sender(arrival))
     return verified

@@ -1,11 +1,11 @@
-"""HTTP requests to GitHub: one at a time, within both rate limits, and with the token sent only to the API's host."""
+"""HTTP requests to a forge: one at a time, within its rate limits, and with the token sent only to the API's host."""
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Final, TypeVar
+from typing import Any, ClassVar, Final, TypeVar
 
 import anyio
 import httpx
@@ -13,16 +13,13 @@ import msgspec
 
 from eventlog.net import http
 from eventlog.untrusted import BadInput, parse
-from sources.github.refusals import GitHubRefusal
+from sources.forge.config import ForgeConfig
+from sources.forge.refusals import ForgeRefusal
 from sources.port import Later, SourceError
 
 T = TypeVar("T")
 
-_HEADERS: Final = {
-    "Accept": "application/vnd.github+json",
-    "User-Agent": "mandated",
-    "X-GitHub-Api-Version": "2022-11-28",
-}
+_HEADERS: Final = {"User-Agent": "mandated"}
 # GitHub gives up on a request after 10 s, so after this long a write has either happened or never will.
 _TIMEOUT_SECONDS: Final = 20
 _DOWNLOAD_SECONDS: Final = 60
@@ -45,18 +42,23 @@ class _Detail(msgspec.Struct):
 
 class _ErrorBody(msgspec.Struct):
     message: str = ""
-    errors: list[_Detail | str] = []
+    errors: list[_Detail | str] | None = None
 
 
 class Transport:
-    def __init__(self, api_url: str, write_seconds: float) -> None:
-        self.root = httpx.URL(api_url)
+    headers: ClassVar[Mapping[str, str]] = {}
+    token_scheme: ClassVar[str] = "Bearer"
+
+    def __init__(self, settings: ForgeConfig) -> None:
+        self.name = settings.forge_name
+        self.root = httpx.URL(settings.api_url)
         self.now = datetime.now(UTC)
-        """GitHub's clock, as of its last answer."""
+        """The forge's clock, as of its last answer."""
         self.answered_at: float | None = None
         """When that was, by the monotonic clock."""
-        self._write_seconds = write_seconds
-        self._http = http.client(seconds=_TIMEOUT_SECONDS, headers=_HEADERS)
+        self._write_seconds = settings.write_seconds
+        self._token_env = settings.token_env
+        self._http = http.client(seconds=_TIMEOUT_SECONDS, headers={**_HEADERS, **self.headers})
         self._requests = anyio.Lock()
         self._writes = anyio.Lock()
         self._next_write = 0.0
@@ -67,21 +69,21 @@ class Transport:
         return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)
 
     async def fetch(self, method: str, path: str, token: str, response_type: type[T]) -> T:
-        return content(await self.repeatable(method, self.url(path), token), response_type)
+        return self.content(await self.repeatable(method, self.url(path), token), response_type)
 
     async def repeatable(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
         """Send a request that is safe to repeat, and retry it if the failure may be temporary."""
         for pause in _RETRY_PAUSES:
             try:
                 return await self._follow(method, url, token, **options)
-            except (GitHubRefusal, _TooSlowOrLarge):
+            except (ForgeRefusal, _TooSlowOrLarge):
                 raise
             except SourceError:
                 await anyio.sleep(pause)
         return await self._follow(method, url, token, **options)
 
     async def write(self, method: str, url: httpx.URL, token: str, json: object) -> httpx.Response:
-        """One attempt. After a SourceError other than GitHubRefusal, the write may have happened."""
+        """One attempt. After a SourceError other than ForgeRefusal, the write may have happened."""
         async with self._writes:
             await anyio.sleep(max(0, self._next_write - time.monotonic()))
             try:
@@ -89,18 +91,29 @@ class Transport:
             finally:
                 self._next_write = time.monotonic() + self._write_seconds
 
-    @asynccontextmanager
-    async def download(self, url: httpx.URL, token: str) -> AsyncIterator[AsyncIterator[str]]:
-        """Yield the lines of a file that GitHub keeps on another host. That host does not get the token."""
+    async def location(self, url: httpx.URL, token: str) -> httpx.URL:
+        """The address of a file that the forge keeps on another host."""
         answer = await self._send("GET", url, token)
         location = url.join(answer.headers.get("location", ""))
         if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
-            raise SourceError(f"GitHub named no safe place to download {url.path} from")
-        with _translate_http_errors(location):
-            storage = http.client(seconds=_DOWNLOAD_SECONDS, max_bytes=_MAX_DOWNLOAD_BYTES, headers=_HEADERS)
-            async with storage, storage.stream("GET", location) as file:
+            raise SourceError(f"{self.name} named no safe place to download {url.path} from")
+        return location
+
+    @asynccontextmanager
+    async def download(self, url: httpx.URL, token: str = "") -> AsyncIterator[AsyncIterator[str]]:
+        """Yield the lines of a file. Without a token, it may be on any host."""
+        headers = {**_HEADERS, **(self._authorization(url, token) if token else {})}
+        with _translate_http_errors(url):
+            storage = http.client(seconds=_DOWNLOAD_SECONDS, max_bytes=_MAX_DOWNLOAD_BYTES, headers=headers)
+            async with storage, storage.stream("GET", url) as file:
                 file.raise_for_status()
                 yield file.aiter_lines()
+
+    def content(self, response: httpx.Response, response_type: type[T]) -> T:
+        try:
+            return self._parse(response.content, response_type)
+        except BadInput as error:
+            raise SourceError(f"{self.name}'s answer for {response.url.path} cannot be read: {error}") from None
 
     def rate_limited(self, headers: Mapping[str, str]) -> Later:
         """Pause all requests for as long as these headers ask, because continuing risks a ban."""
@@ -125,16 +138,23 @@ class Transport:
             if not response.has_redirect_location:
                 return response
             url = url.join(response.headers["location"])
-        raise GitHubRefusal(response.status_code, f"GitHub redirects {url.path} too many times")
+        raise ForgeRefusal(response.status_code, f"{self.name} redirects {url.path} too many times")
+
+    def _parse(self, data: bytes, response_type: type[T]) -> T:
+        return parse(data, response_type)
+
+    def _authorization(self, url: httpx.URL, token: str) -> dict[str, str]:
+        if (url.scheme, url.netloc) != (self.root.scheme, self.root.netloc):
+            host = url.netloc.decode()
+            raise ForgeRefusal(0, f"{self.name}'s answer points to {host}; the token goes only to `api_url`")
+        return {"Authorization": f"{self.token_scheme} {token}"} if token else {}
 
     async def _send(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
-        if (url.scheme, url.netloc) != (self.root.scheme, self.root.netloc):
-            raise GitHubRefusal(0, f"GitHub's answer points to {url.netloc.decode()}; the token goes only to `api_url`")
+        options["headers"] = {**options.get("headers", {}), **self._authorization(url, token)}
         async with self._requests:
             if (wait := self._limited_until - time.monotonic()) > 0:
                 raise Later(wait)
             with _translate_http_errors(url):
-                options["headers"] = {**options.get("headers", {}), "Authorization": f"Bearer {token}"}
                 response = await self._http.request(method, url, **options)
             self.now, self.answered_at = datetime.now(UTC), time.monotonic()
             with suppress(KeyError, ValueError):
@@ -149,25 +169,22 @@ class Transport:
         exhausted = "retry-after" in headers or headers.get("x-ratelimit-remaining") == "0"
         if status == 429 or (status == 403 and (exhausted or "rate limit" in error_text.lower())):
             return self.rate_limited(headers)
-        message = f"GitHub answered {status} to {response.request.method} {response.url.path}: {error_text}"
+        message = f"{self.name} answered {status} to {response.request.method} {response.url.path}: {error_text}"
         if status == 403 and (needed := headers.get("x-accepted-github-permissions")):
             message += f" (it needs {needed})"
-        return SourceError(message) if response.is_server_error else GitHubRefusal(status, message)
-
-
-def content(response: httpx.Response, response_type: type[T]) -> T:
-    try:
-        return parse(response.content, response_type)
-    except BadInput as error:
-        raise SourceError(f"GitHub's answer for {response.url.path} cannot be read: {error}") from None
+        if status == 401 and self._token_env:
+            message += f" (the token in ${self._token_env} is wrong, expired or deleted)"
+        return SourceError(message) if response.is_server_error else ForgeRefusal(status, message)
 
 
 def _error_text(response: httpx.Response) -> str:
     try:
-        body = content(response, _ErrorBody)
-    except SourceError:
+        body = parse(response.content, _ErrorBody)
+    except BadInput:
         return response.reason_phrase
-    details = (each if isinstance(each, str) else each.message or f"{each.field} {each.code}" for each in body.errors)
+    details = (
+        each if isinstance(each, str) else each.message or f"{each.field} {each.code}" for each in body.errors or ()
+    )
     return "; ".join([body.message, *details])[:500]
 
 

@@ -15,6 +15,8 @@ class ListingProgress(msgspec.Struct, frozen=True, kw_only=True):
     feed: int
     next_page: str | None = None
     newest: datetime
+    began: datetime | None = None
+    """When its first page was read."""
 
 
 class Position(msgspec.Struct, kw_only=True):
@@ -24,7 +26,7 @@ class Position(msgspec.Struct, kw_only=True):
     floor: datetime
     """Nothing written before this is ever passed on."""
     newest: datetime
-    """The latest change seen, by GitHub's clock. While it stays the same, so do the URLs, and caching works."""
+    """The latest change seen, by the forge's clock. While it stays the same, so do the URLs, and caching works."""
     seen: dict[int, frozenset[str]] = {}
     """What was already handled inside the overlap, by issue number; 0 is the default branch.
 
@@ -43,9 +45,9 @@ class Position(msgspec.Struct, kw_only=True):
 
 class Cursor(msgspec.Struct, kw_only=True):
     entries: dict[str, datetime] = {}
-    """Since when each entry of `repositories` has been listened to, by GitHub's clock."""
+    """Since when each entry of `repositories` has been listened to, by the forge's clock."""
     undated: dict[str, datetime] = {}
-    """Like `entries`, but by the host's clock: for new entries, until GitHub's first response gives its time."""
+    """Like `entries`, but by the host's clock: for new entries, until the forge's first response gives its time."""
     not_before: datetime | None = None
     """No `undated` entry counts from earlier than this."""
     listed_at: datetime | None = None
@@ -53,9 +55,9 @@ class Cursor(msgspec.Struct, kw_only=True):
     positions: dict[int, Position] = {}
     """By repository id, which survives a rename."""
 
-    def use_github_clock(self, now: datetime, host_now: datetime) -> None:
-        """Convert all times to GitHub's clock, which showed `now` when the host's showed `host_now`."""
-        # GitHub gives only whole seconds. If the host's clock agrees with it, the host's is more exact.
+    def use_forge_clock(self, now: datetime, host_now: datetime) -> None:
+        """Convert all times to the forge's clock, which showed `now` when the host's showed `host_now`."""
+        # The forge gives only whole seconds. If the host's clock agrees with it, the host's is more exact.
         ahead = timedelta() if now == host_now.replace(microsecond=0) else host_now - now
         for entry, since in self.undated.items():
             self.entries[entry] = max(since - ahead, self.not_before or since - ahead).replace(microsecond=0)

@@ -9,15 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github.ci import explained_failures
-from sources.github.client import Client, Endpoints, timestamp
-from sources.github.conversation import messages, verify_senders
-from sources.github.discovery import configured
-from sources.github.edits import edits_of
-from sources.github.payloads import Edit, Issue, IssueEvent
-from sources.github.refusals import ignore_refusal
-from sources.github.threads import ThreadKey
-from sources.github.translation import Translator, mark_as_fork, with_sender
+from sources.forge.client import Client, Endpoints, timestamp
+from sources.forge.conversation import messages, verify_senders
+from sources.forge.discovery import configured
+from sources.forge.payloads import Edit, Issue, IssueEvent
+from sources.forge.refusals import ignore_refusal
+from sources.forge.threads import ThreadKey
+from sources.forge.translation import Translator, mark_as_fork, with_sender
 from sources.port import SourceError
 
 
@@ -34,7 +32,7 @@ async def backstory(client: Client, thread: ThreadKey) -> list[Arrival]:
     repository = replace(await api.repository(), full_name=thread.repository)
     translator = Translator(thread.source, client.settings, repository)
     if thread.number is None:
-        return await explained_failures(api, translator, thread.commit or "", None)
+        return await api.explained_failures(translator, thread.commit or "", None)
     with ignore_refusal(404, 410):
         issue = replace(await api.issue(thread.number), number=thread.number)
         return await _conversation(api, translator, issue) + await _failed_checks(api, translator, issue)
@@ -45,12 +43,12 @@ async def _failed_checks(api: Endpoints, translator: Translator, issue: Issue) -
     if not (issue.is_pull_request and issue.state == "open" and (head := (await api.pull(issue.number)).head)):
         return []
     if head.is_in(translator.repository):
-        return await explained_failures(api, translator, head.sha, issue.number)
+        return await api.explained_failures(translator, head.sha, issue.number)
     if not translator.repository.is_public:
-        return list(map(mark_as_fork, await explained_failures(api, translator, head.sha, issue.number)))
+        return list(map(mark_as_fork, await api.explained_failures(translator, head.sha, issue.number)))
     # A fork's author controls the names and logs of its checks. A failure to read them must not hide the rest.
     with suppress(SourceError):
-        failures = await explained_failures(api, translator, head.sha, issue.number, of_fork=True)
+        failures = await api.explained_failures(translator, head.sha, issue.number, of_fork=True)
         return [with_sender(replace(mark_as_fork(failure), sender_kind="person"), issue.user) for failure in failures]
     return []
 
@@ -90,5 +88,5 @@ async def _conversation(
     with suppress(*(() if since else (SourceError,))):
         if any(item.written is issue for item in timeline):
             events = await api.events(issue.number)
-        known = await edits_of(api, [item.written for item in timeline])
+        known = await api.edits(translator, issue, [item.written for item in timeline])
     return verify_senders(timeline, known, events, api.client.transport.now)

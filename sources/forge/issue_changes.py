@@ -9,13 +9,12 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
-from sources.github import ci
-from sources.github.client import Endpoints
-from sources.github.conversation import TimelineItem, handovers, is_handed_over, messages, verify_senders
-from sources.github.edits import Versions, edits_of, is_lost, renames, same_person, versions_of
-from sources.github.forks import may_start_work, with_heads
-from sources.github.payloads import Comment, Edit, Issue, IssueEvent, Review
-from sources.github.translation import Translator, without_sender
+from sources.forge.client import Endpoints
+from sources.forge.conversation import TimelineItem, handovers, is_handed_over, messages, verify_senders
+from sources.forge.edits import Versions, is_lost, renames
+from sources.forge.forks import may_start_work, with_heads
+from sources.forge.payloads import Comment, Edit, Issue, IssueEvent, Review
+from sources.forge.translation import Translator, without_sender
 from sources.port import CHANGED, Intake, WatchedThread
 
 _SECOND: Final = timedelta(seconds=1)
@@ -61,7 +60,7 @@ class IssueChanges:
             if self._is_new(f"closed-{issue.closed_at}") and (self.watched or (arrivals and self._admitted)):
                 arrivals.append(await self._closing())
         elif ours and (head := (await api.pull(issue.number)).head):
-            failures = await ci.failures(api, self.translator, head.sha, issue.number)
+            failures = await api.failures(self.translator, head.sha, issue.number)
             arrivals += [failure for failure in failures if self._is_new(failure.key)]
         return arrivals
 
@@ -82,7 +81,7 @@ class IssueChanges:
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
         copied = max((event.created_at for event in events if event.event == "transferred"), default=None)
-        known = await edits_of(api, [issue, *(item.written for item in new_items)])
+        known = await api.edits(self.translator, issue, [issue, *(item.written for item in new_items)])
         post_edits = [*known.get(issue.node_id, ()), *(Edit(e.created_at, e.actor) for e in renames(issue, events))]
         post_versions: Versions | None = None
         arrivals = []
@@ -94,10 +93,8 @@ class IssueChanges:
             request, post = arrival, arrival.opening_post
             # The sender did not ask for what someone else added to the opening post afterwards.
             rewritten = item.handover and arrival.sender is None
-            if rewritten or (post and any(e.at >= at and not same_person(e.by, item.by) for e in post_edits)):
-                post_versions = (
-                    post_versions or await versions_of(api, issue, events) or Versions.unknown(issue, events)
-                )
+            if rewritten or (post and any(e.at >= at and not e.is_known_to(item.by) for e in post_edits)):
+                post_versions = post_versions or await api.versions(issue, events) or Versions.unknown(issue, events)
                 if isinstance(earlier := post_versions.before(at), Issue):
                     post = self.translator.opening_post(earlier)
                     request = self._handover_of(earlier, item, events) if rewritten else arrival
@@ -120,7 +117,7 @@ class IssueChanges:
         if item.handover or not (arrival.addressed and arrival.edited_at):
             return item.at
         # This takes a request for each text, which strangers must not be able to cause.
-        if listed and (versions := await versions_of(self.api, item.written, events)):
+        if listed and (versions := await self.api.versions(item.written, events)):
             first = await anyio.to_thread.run_sync(self._first_mention, versions)
             return max(item.at, first or item.at)
         was_read_before = item.at < self.start or without_sender(arrival).key in self.seen
@@ -169,7 +166,7 @@ class IssueChanges:
     async def _closing(self) -> Arrival:
         api, issue = self.api, self.issue
         # A list of issues need not say who closed them.
-        by = issue.closed_by or (await api.issue(issue.number)).closed_by
+        by = issue.closed_by or await api.closed_by(issue)
         if not issue.is_pull_request:
             return self.translator.closing(issue, by)
-        return self.translator.closing(await api.pull(issue.number), by, await api.reviews(issue.number))
+        return self.translator.closing(await api.pull(issue.number), by, await api.verdicts(issue.number))

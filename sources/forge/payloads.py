@@ -1,16 +1,14 @@
-"""The parts of GitHub's objects that are used here. Webhooks and the REST API share them."""
+"""The parts of a forge's objects that are used here, under GitHub's names. Webhooks and the API share them."""
 
 from datetime import datetime
-from typing import Annotated, Final, Generic, NamedTuple, TypeVar
+from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
-from sources.github.threads import COMMIT, REPOSITORY
-
-T = TypeVar("T")
+from sources.forge.threads import COMMIT, REPOSITORY
 
 MAX_BODY_CHARACTERS: Final = 262_144
-"""GitHub stores no longer body."""
+"""GitHub stores no longer body, and those of other forges are cut to this."""
 
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 Body = Annotated[str, msgspec.Meta(max_length=MAX_BODY_CHARACTERS)]
@@ -20,22 +18,6 @@ Sha = Annotated[str, msgspec.Meta(pattern=rf"^{COMMIT}\Z")]
 
 class Payload(msgspec.Struct, frozen=True, kw_only=True):
     pass
-
-
-class GraphQLObject(Payload, frozen=True, rename="camel"):
-    pass
-
-
-class PageInfo(GraphQLObject, frozen=True):
-    has_next_page: bool = False
-    end_cursor: str | None = None
-
-
-class Connection(GraphQLObject, Generic[T], frozen=True):
-    """One page of a GraphQL list."""
-
-    nodes: tuple[T | None, ...] = ()
-    page_info: PageInfo = PageInfo()
 
 
 class User(Payload, frozen=True):
@@ -58,9 +40,21 @@ class User(Payload, frozen=True):
         return self.type in ("User", "Bot") and self.login.lower() not in ("ghost", "")
 
 
+def same_person(editor: User | None, author: User | None) -> bool:
+    if editor is None or author is None:
+        return False
+    return (editor.name.lower(), editor.is_bot) == (author.name.lower(), author.is_bot)
+
+
 class Edit(NamedTuple):
     at: datetime
     by: User | None
+    """None: the forge does not say."""
+    seen_by: User | None = None
+    """Someone whose own action on the issue came no earlier than this edit."""
+
+    def is_known_to(self, user: User | None) -> bool:
+        return same_person(self.by, user) or same_person(self.seen_by, user)
 
 
 class Permissions(Payload, frozen=True):
@@ -111,6 +105,9 @@ class UserText(Payload, frozen=True):
     """Something that a person wrote, and that others may have edited."""
 
     node_id: str = ""
+    """Its name in the edit history."""
+    key: str | None = None
+    """Its name in the keys of Triggers, where the forge's id will not do."""
     user: User | None = None
     body: Body | None = None
     html_url: str | None = None
@@ -119,7 +116,7 @@ class UserText(Payload, frozen=True):
 
 
 class Issue(UserText, frozen=True, kw_only=True):
-    """An issue, or a pull request in either of the forms that GitHub has for one."""
+    """An issue, or a pull request in either of the forms that a forge has for one."""
 
     number: Number
     title: Body = ""
@@ -193,62 +190,20 @@ class IssueEvent(Payload, frozen=True):
     rename: Rename | None = None
 
 
-class PullRequestLink(Payload, frozen=True):
-    number: Number
-    head: Branch
-    base: Branch
-
-
-class Integration(Payload, frozen=True):
-    slug: str | None = None
-
-
-class Suite(Payload, frozen=True):
-    id: int | None = None
-    head_branch: str | None = None
-
-
-class Output(Payload, frozen=True):
-    title: str | None = None
-    summary: str | None = None
-
-
-class Check(Payload, frozen=True):
-    """A check run, a check suite or a workflow run."""
-
+class CommitStatus(Payload, frozen=True, kw_only=True):
     id: int
-    head_sha: Sha
-    name: str | None = None
-    conclusion: str | None = None
-    html_url: str | None = None
-    completed_at: Time | None = None
-    updated_at: Time | None = None
-    head_branch: str | None = None
-    head_repository: Identified | None = None
-    pull_requests: tuple[PullRequestLink | None, ...] | None = None
-    app: Integration | None = None
-    check_suite: Suite | None = None
-    check_suite_id: int | None = None
-    output: Output | None = None
-    # What started a workflow run, and who.
-    event: str | None = None
-    actor: User | None = None
-
-    @property
-    def suite(self) -> int:
-        return self.check_suite_id or (self.check_suite and self.check_suite.id) or self.id
-
-    def is_from_fork_of(self, repository: Repository) -> bool:
-        return self.head_repository is not None and self.head_repository.id != repository.id
-
-
-class CommitStatus(Payload, frozen=True):
-    id: int
+    key: str | None = None
+    """Its name in the keys of Triggers, where the forge's id will not do."""
     state: str
     context: str
     description: str | None = None
     target_url: str | None = None
     updated_at: Time | None = None
+
+
+class Push(Payload, frozen=True):
+    after: Sha
+    timestamp: Time
 
 
 class CommitRef(Payload, frozen=True):

@@ -1,4 +1,4 @@
-"""Tells a request that GitHub refused from one that failed."""
+"""Tells a request that the forge refused from one that failed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sources.port import SourceError
 
 
-class GitHubRefusal(SourceError):
+class ForgeRefusal(SourceError):
     """The request did nothing, and the same request would be refused again."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -16,10 +16,10 @@ class GitHubRefusal(SourceError):
 
 @contextmanager
 def ignore_refusal(*statuses: int) -> Iterator[None]:
-    """Continue after the block if GitHub refuses it with one of these statuses."""
+    """Continue after the block if the forge refuses it with one of these statuses."""
     try:
         yield
-    except GitHubRefusal as refusal:
+    except ForgeRefusal as refusal:
         if refusal.status not in statuses:
             raise
 

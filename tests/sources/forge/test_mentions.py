@@ -1,6 +1,6 @@
 import pytest
 
-from sources.github.mentions import mentions
+from sources.forge.mentions import mentions
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Finds mentions in the rendered text, as GitHub does, except that a mention in a quotation does not count."""
+"""Finds mentions in the rendered text, as forges do, except that a mention in a quotation does not count."""
 
 import re
 from functools import lru_cache

@@ -9,19 +9,17 @@ from typing import Final
 import httpx
 
 from eventlog.arrivals import Arrival
-from sources.github import ci
-from sources.github.client import Client, Endpoints, timestamp
-from sources.github.cursor import ListingProgress, Position
-from sources.github.issue_changes import IssueChanges, LookupBudget
-from sources.github.payloads import Comment, Issue
-from sources.github.refusals import GitHubRefusal, collect_errors, ignore_refusal
-from sources.github.translation import Translator
+from sources.forge.client import Client, Endpoints, timestamp
+from sources.forge.cursor import ListingProgress, Position
+from sources.forge.issue_changes import IssueChanges, LookupBudget
+from sources.forge.payloads import Comment, Issue
+from sources.forge.refusals import ForgeRefusal, collect_errors, ignore_refusal
+from sources.forge.translation import Translator
 from sources.port import Later, WatchedThread
 
 _DEFAULT_BRANCH: Final = 0
 # Once an issue has been unchanged this long, nothing more will appear with that time of change.
 _QUIET: Final = timedelta(seconds=10)
-_FEEDS: Final = ("/issues", "/issues/comments", "/pulls/comments")
 
 QuietIssues = set[tuple[int, datetime, int | None]]
 """Issues that need not be read again, each with its latest change and its number of recent comments."""
@@ -73,20 +71,22 @@ class RepositoryScan:
         position = self.position
         start, resumed = position.start, position.listing
         listing = resumed or ListingProgress(feed=0, newest=position.newest)
-        # Where issues and pull requests are both turned off, GitHub has none of the feeds.
-        feeds = _FEEDS if self.repository.has_issues or self.repository.has_pull_requests else ()
+        # Where issues and pull requests are both turned off, the forge has none of the feeds.
+        feeds = self._api.feeds if self.repository.has_issues or self.repository.has_pull_requests else ()
         for index, path in list(enumerate(feeds))[listing.feed :]:
             response_type: type[list[Issue]] | type[list[Comment]] = list[Comment] if index else list[Issue]
             try:
                 url = httpx.URL(listing.next_page) if listing.next_page else self._feed(path, start)
                 async for page in self._background_api.each_page(url, response_type):
-                    newest = max([listing.newest, *self._note(page.content, start)])
-                    next_page = str(page.next) if page.next else None
-                    listing = ListingProgress(feed=index, next_page=next_page, newest=newest)
+                    changes, began = self._note(page.content, start), listing.began
+                    # A page that was already read can get a change, so a later page must not move the time past that.
+                    newest = max([listing.newest, *(min(change, began or change) for change in changes)])
+                    next_page, began = str(page.next) if page.next else None, began or self._api.client.transport.now
+                    listing = ListingProgress(feed=index, next_page=next_page, newest=newest, began=began)
                     if page.next:
                         position.listing = listing
                         await between_pages()
-            except GitHubRefusal as refusal:
+            except ForgeRefusal as refusal:
                 # With pull requests turned off, their feed is not found.
                 if (path, refusal.status) != ("/pulls/comments", 404):
                     # The address of the next page may have expired.
@@ -122,7 +122,7 @@ class RepositoryScan:
         # An empty repository has no such branch.
         with ignore_refusal(404):
             commit = await self._background_api.head(self.repository.default_branch or "")
-            found = await ci.failures(self._background_api, self._translator, commit, None)
+            found = await self._background_api.failures(self._translator, commit, None)
             failed = {each.key: each for each in found if each.sent_at and each.sent_at >= self.position.floor}
             seen = self.position.seen.get(_DEFAULT_BRANCH, ())
             self.arrivals += [each for key, each in failed.items() if key not in seen]

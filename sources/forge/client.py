@@ -1,23 +1,37 @@
-"""Calls GitHub's API as the bot, with an identity check, conditional requests, paging and GraphQL."""
+"""Calls a forge's API as the bot, with an identity check, conditional requests and paging."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import httpx
-import msgspec
 
-from sources.github.config import GitHubConfig
-from sources.github.credentials import App, Credentials, owner_of
-from sources.github.payloads import BranchHead, Comment, Edit, Issue, IssueEvent, Payload, Repository, Review
-from sources.github.refusals import GitHubRefusal
-from sources.github.threads import ThreadKey
-from sources.github.transport import Transport, content
+from eventlog.arrivals import Arrival
+from sources.forge.config import ForgeConfig
+from sources.forge.credentials import Credentials, owner_of
+from sources.forge.edits import Versions
+from sources.forge.payloads import (
+    BranchHead,
+    Comment,
+    Edit,
+    Issue,
+    IssueEvent,
+    Push,
+    Repository,
+    Review,
+    User,
+    UserText,
+)
+from sources.forge.refusals import ForgeRefusal
+from sources.forge.threads import ThreadKey
+from sources.forge.translation import Translator
+from sources.forge.transport import Transport
 from sources.port import SourceError
 
 T = TypeVar("T")
@@ -28,7 +42,6 @@ _MAX_CACHED_PAGES: Final = 10_000
 _RESERVE: Final = 0.1
 """The part of the rate limit that is kept for live Tickets' Threads, turns and replies."""
 _KEPT_HEADERS: Final = ("etag", "last-modified", "x-poll-interval")
-_GRAPH_REFUSALS: Final = {"FORBIDDEN": 403, "INSUFFICIENT_SCOPES": 403, "UNPROCESSABLE": 422}
 
 
 class ResponsePage(NamedTuple, Generic[T]):
@@ -37,23 +50,16 @@ class ResponsePage(NamedTuple, Generic[T]):
     headers: Mapping[str, str]
 
 
-class _GraphError(Payload, frozen=True):
-    type: str = ""
-    message: str = ""
-
-
-class _GraphAnswer(Payload, frozen=True):
-    data: dict[str, Any] | None = None
-    errors: tuple[_GraphError, ...] = ()
-
-
 class Client:
     """What all requests share: the checked credentials, the connection and the caches."""
 
-    def __init__(self, settings: GitHubConfig, credentials: Credentials) -> None:
+    def __init__(
+        self, settings: ForgeConfig, credentials: Credentials, transport: Transport, endpoints: type["Endpoints"]
+    ) -> None:
         self.settings = settings
         self.credentials = credentials
-        self.transport = Transport(settings.api_url, settings.write_seconds)
+        self.transport = transport
+        self._endpoints = endpoints
         self.forbidden: set[tuple[str, str]] = set()
         """Pairs of a repository and a kind of CI result that we may not read there. Asking again would cost quota."""
         self.edits: dict[int, list[Edit]] = {}
@@ -70,7 +76,7 @@ class Client:
             if not self.settings.is_bot(login):
                 raise SourceError(
                     f"the credentials are those of {login!r}, but `bot` is {self.settings.bot!r}; "
-                    "use the credentials of the bot's own account or App, and give its login as `bot`"
+                    "use the credentials of the bot's own account, and give its login as `bot`"
                 )
             self._identified = True
 
@@ -81,12 +87,16 @@ class Client:
 
     def endpoints(self, repository: str, *, background: bool = False) -> "Endpoints":
         """`background` reads stop when the rate limit is nearly used up, and leave the rest to live Tickets."""
-        return Endpoints(self, repository, background)
+        return self._endpoints(self, repository, background)
 
 
 @dataclass(frozen=True)
-class Endpoints:
-    """The requests about one repository."""
+class Endpoints(ABC):
+    """The requests about one repository. Each forge fills in those that differ between forges."""
+
+    feeds: ClassVar[tuple[str, ...]]
+    """The paths that list what changed: first the issues and pull requests, then each kind of comment."""
+    page_size_parameter: ClassVar[str]
 
     client: Client
     name: str
@@ -116,17 +126,8 @@ class Endpoints:
     async def pull(self, number: int) -> Issue:
         return await self.get(f"/pulls/{number}", Issue)
 
-    async def events(self, number: int) -> list[IssueEvent]:
-        return await self.all(f"/issues/{number}/events", list[IssueEvent])
-
     async def comments(self, number: int, **params: str) -> list[Comment]:
         return await self.all(f"/issues/{number}/comments", list[Comment], **params)
-
-    async def reviews(self, number: int) -> list[Review]:
-        return await self.all(f"/pulls/{number}/reviews", list[Review])
-
-    async def review_comments(self, number: int) -> list[Comment]:
-        return await self.all(f"/pulls/{number}/comments", list[Comment])
 
     async def current_name(self, thread: ThreadKey) -> ThreadKey:
         """Follow a transfer or a repository's rename: asked for by its old name, an issue gives its new one."""
@@ -140,20 +141,23 @@ class Endpoints:
         client, owner = self.client, owner_of(self.name)
         if self.background and time.monotonic() < client.in_reserve_until.get(owner, 0):
             raise SourceError(
-                "GitHub's rate limit is nearly used up; until it resets, only live Tickets' Threads are read"
+                f"{client.transport.name}'s rate limit is nearly used up; "
+                "until it resets, only live Tickets' Threads are read"
             )
         # A feed's `since` only moves forward, so a page replaces the cached one with an older `since`.
         cache_key = url.copy_set_param("since", "") if "since" in url.params else url
         cached_url, cached = client.cached_pages.get(cache_key, (None, None))
         condition = _condition(cached.headers) if cached and cached_url == url and not _may_grow(cached) else {}
-        response = await self._authorized(partial(client.transport.repeatable, "GET", url, headers=condition))
+        response = await self.authorized(partial(client.transport.repeatable, "GET", url, headers=condition))
         client.in_reserve_until[owner] = time.monotonic() + _seconds_in_reserve(response.headers, client.transport.now)
         headers = {name: response.headers[name] for name in _KEPT_HEADERS if name in response.headers}
         if cached and response.status_code == 304:
             page = ResponsePage(cached.content, cached.next, {**cached.headers, **headers})
         else:
-            link = response.links.get("next")
-            page = ResponsePage(content(response, response_type), url.join(link["url"]) if link else None, headers)
+            content = client.transport.content(response, response_type)
+            page = ResponsePage(content, self._next_page(url, response, content), headers)
+        if not _condition(page.headers):
+            return page
         client.cached_pages[cache_key] = (url, page)
         client.cached_pages.move_to_end(cache_key)
         if len(client.cached_pages) > _MAX_CACHED_PAGES:
@@ -161,7 +165,8 @@ class Endpoints:
         return page
 
     async def each_page(self, url: httpx.URL, response_type: type[T]) -> AsyncIterator[ResponsePage[T]]:
-        next_url: httpx.URL | None = url if "per_page" in url.params else url.copy_set_param("per_page", PER_PAGE)
+        size = self.page_size_parameter
+        next_url: httpx.URL | None = url if size in url.params else url.copy_set_param(size, PER_PAGE)
         read = set()
         while next_url and next_url not in read:
             read.add(next_url)
@@ -171,39 +176,96 @@ class Endpoints:
 
     async def write(self, method: str, path: str, json: object, response_type: type[T]) -> T:
         url = self.url(path)
-        response = await self._authorized(partial(self.client.transport.write, method, url, json=json))
-        if response.status_code != (201 if method == "POST" else 200):
-            raise SourceError(f"GitHub answered {response.status_code} to {method} {url.path}")
-        return content(response, response_type)
+        response = await self.authorized(partial(self.client.transport.write, method, url, json=json))
+        if not self._was_written(method, response):
+            raise SourceError(f"{self.client.transport.name} answered {response.status_code} to {method} {url.path}")
+        return self.client.transport.content(response, response_type)
 
-    async def graphql(self, query: str, variables: Mapping[str, object], response_type: type[T]) -> T:
-        """Only for requests that are safe to repeat. Whatever GitHub cannot find is null."""
-        root = self.client.transport.root
-        url = root.copy_with(path=root.path.rstrip("/").removesuffix("/v3") + "/graphql")
-        request = {"query": query, "variables": variables}
-        response = await self._authorized(partial(self.client.transport.repeatable, "POST", url, json=request))
-        answer = content(response, _GraphAnswer)
-        for error in answer.errors:
-            if error.type.startswith("RATE_LIMIT"):
-                raise self.client.transport.rate_limited(response.headers)
-            if error.type != "NOT_FOUND":
-                message = f"GitHub's GraphQL API answered: {error.message[:500]}"
-                status = _GRAPH_REFUSALS.get(error.type)
-                raise GitHubRefusal(status, message) if status else SourceError(message)
-        try:
-            return msgspec.convert(answer.data, response_type)
-        except msgspec.ValidationError as error:
-            raise SourceError(f"the answer of GitHub's GraphQL API cannot be read: {error}") from None
-
-    async def _authorized(self, send: Callable[[str], Awaitable[httpx.Response]]) -> httpx.Response:
+    async def authorized(self, send: Callable[[str], Awaitable[httpx.Response]]) -> httpx.Response:
         token = await self.client.token(self.name)
         try:
             return await send(token)
-        except GitHubRefusal as refusal:
-            if refusal.status != 401 or not isinstance(self.client.credentials, App):
+        except ForgeRefusal as refusal:
+            if refusal.status != 401 or not self.client.credentials.renew(self.name):
                 raise
-            self.client.credentials.discard(self.name)
         return await send(await self.client.token(self.name))
+
+    @abstractmethod
+    def _next_page(self, url: httpx.URL, response: httpx.Response, content: object) -> httpx.URL | None: ...
+
+    def _was_written(self, method: str, response: httpx.Response) -> bool:
+        return response.is_success
+
+    @abstractmethod
+    async def accessible(self) -> list[Repository]:
+        """The repositories that the credentials were given access to. `name` is `owner/*`."""
+
+    async def notifying(self, since: datetime) -> tuple[list[Repository], int]:
+        """The repositories that notified the bot, member or not, and the seconds to wait before asking again."""
+        return [], 0
+
+    @abstractmethod
+    async def events(self, number: int) -> list[IssueEvent]:
+        """Oldest first."""
+
+    @abstractmethod
+    async def reviews(self, number: int) -> tuple[list[Review], list[Comment]]:
+        """A pull request's reviews, oldest first, and their inline comments."""
+
+    @abstractmethod
+    async def verdicts(self, number: int) -> list[Review]:
+        """The reviews alone."""
+
+    @abstractmethod
+    async def closed_by(self, issue: Issue) -> User | None: ...
+
+    @abstractmethod
+    async def edits(self, translator: Translator, issue: Issue, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+        """The edits of these texts on `issue`, by node id. A text is left out if the forge tells nothing about it."""
+
+    async def versions(self, written: UserText, events: Sequence[IssueEvent]) -> Versions | None:
+        """None if the forge does not give the earlier versions."""
+        return None
+
+    @abstractmethod
+    async def pushes(self, pull: Issue) -> Sequence[Push]:
+        """To a fork's pull request, newest first, by the forge's clock. Its author can fake the dates of commits."""
+
+    @abstractmethod
+    async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
+        """The failed checks of a commit on the pull request `number` or, if that is None, on the default branch."""
+
+    @abstractmethod
+    async def explained_failures(
+        self, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
+    ) -> list[Arrival]:
+        """One Arrival for each failed check, with its output and the end of its log."""
+
+    @abstractmethod
+    def comments_path(self, thread: ThreadKey) -> str: ...
+
+    @abstractmethod
+    async def reply_in_review(self, number: int, review_thread: str, body: str) -> None:
+        """Refused with 404 or 422 if the review thread is gone."""
+
+    @abstractmethod
+    async def resolve(self, number: int, review_thread: str) -> None: ...
+
+    @abstractmethod
+    def clone_url(self, repository: Repository) -> str:
+        """Git sends the token there, so it must be on the forge's own host."""
+
+    @abstractmethod
+    async def pulls_from(self, branch: str) -> list[Issue]:
+        """The open and the recently closed pull requests from this branch of the repository."""
+
+    @abstractmethod
+    async def open_pull(self, fields: Mapping[str, str], *, draft: bool) -> Issue:
+        """`fields` are its title, body, head and base."""
+
+    def new_title(self, pull: Issue, title: str) -> str:
+        """What to write in order to give `pull` this title, and change nothing else about it."""
+        return title
 
 
 def timestamp(time: datetime) -> str:

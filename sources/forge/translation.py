@@ -1,31 +1,40 @@
-"""Translates GitHub's objects into Arrivals. Webhooks, polling and history all use it, so their keys agree."""
+"""Translates a forge's objects into Arrivals. Webhooks, polling and history all use it, so their keys agree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from eventlog.outside_text.markdown import as_title
-from sources.github.config import GitHubConfig
-from sources.github.mentions import mentions
-from sources.github.payloads import Check, Comment, CommitStatus, Issue, Repository, Review, User, UserText
-from sources.github.threads import ThreadKey
+from sources.forge.config import ForgeConfig
+from sources.forge.mentions import mentions
+from sources.forge.payloads import Comment, CommitStatus, Issue, Repository, Review, User, UserText
+from sources.forge.threads import ThreadKey
 
 Handover = Literal["assigned", "labeled"]
 """A request that is made by assigning an issue to the bot, or by adding the configured label."""
 
-FAILED_CONCLUSIONS: Final = ("failure", "timed_out", "startup_failure")
 _FAILED_STATES: Final = ("failure", "error")
 _MENTION: Final = "-mention"
 _SAME_HANDOVER_SECONDS: Final = 30
-_PUBLIC_EVENTS: Final = (
-    *("issues", "issue_comment", "discussion", "discussion_comment", "commit_comment", "fork", "watch", "gollum"),
-    *("pull_request_target", "pull_request_review", "pull_request_review_comment"),
-)
-"""The events through which someone without write access can start a workflow in a public repository."""
+
+
+class FailedCheck(NamedTuple):
+    key: str
+    name: str
+    sender: str
+    outcome: str
+    url: str | None
+    at: datetime | None
+
+    @classmethod
+    def of(cls, status: CommitStatus) -> "FailedCheck | None":
+        key = status.key or f"status-{status.id}"
+        failed = cls(key, status.context, "status", status.state, status.target_url or None, status.updated_at)
+        return failed if status.state in _FAILED_STATES else None
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Translator:
     """Translates the objects of one repository. A method returns None for an object that should be ignored."""
 
     source: str
-    settings: GitHubConfig
+    settings: ForgeConfig
     repository: Repository
 
     def is_our_bot(self, user: User | None) -> bool:
@@ -125,12 +134,9 @@ class Translator:
             return {"head": pull.head.sha, "base": pull.base.ref}
         return {}
 
-    def is_started_by_outsider(self, run: Check) -> bool:
-        """Whether an outsider may have started this workflow run, and so controls its names and logs."""
-        forked = run.is_from_fork_of(self.repository)
-        return self.repository.is_public and (
-            forked or (run.event in _PUBLIC_EVENTS and not self.is_our_bot(run.actor))
-        )
+    def with_fork_facts(self, arrival: Arrival, pull: Issue) -> Arrival:
+        seen = self.fork_facts(pull)
+        return replace(arrival, facts=seen | arrival.facts) if seen else arrival
 
     def closing(self, issue: Issue, by: User | None, reviews: Sequence[Review] = ()) -> Arrival:
         noun = "pull request" if issue.is_pull_request else "issue"
@@ -166,20 +172,9 @@ class Translator:
         ]
         return [with_sender(notice, by) for notice in notices]
 
-    def failure(self, result: Check | CommitStatus, commit: str, number: int | None) -> Arrival | None:
+    def failure(self, check: FailedCheck, commit: str, number: int | None) -> Arrival:
         """A failed check on the pull request `number` or, if that is None, on the default branch."""
-        if isinstance(result, CommitStatus):
-            if result.state not in _FAILED_STATES:
-                return None
-            key, name, sender, outcome = f"status-{result.id}", result.context, "status", result.state
-            url, at = result.target_url, result.updated_at
-        else:
-            if result.conclusion not in FAILED_CONCLUSIONS:
-                return None
-            # The run, the suite, the workflow and each job of a matrix all report a failure. They share one key.
-            sender = (result.app and result.app.slug) or "github-actions"
-            key, name, outcome = f"checks-{result.suite}", result.name or sender, result.conclusion
-            url, at = result.html_url, result.completed_at or result.updated_at
+        key, name, sender, outcome, url, at = check
         return Arrival(
             key=f"{self.source}:{key}" + (f"-on-{number}" if number else ""),
             thread=str(ThreadKey(self.source, self.repository.full_name, number, None if number else commit)),
@@ -197,7 +192,7 @@ class Translator:
 
     def _draft(self, issue: Issue, written: UserText, key: str, text: str, scope: str = "comments") -> Arrival:
         return Arrival(
-            key=f"{self.source}:{key}",
+            key=f"{self.source}:{written.key or key}",
             thread=str(ThreadKey(self.source, self.repository.full_name, issue.number)),
             scope=scope,
             text=text,

@@ -1,4 +1,4 @@
-"""Polls GitHub: on its own, or to catch up on missed webhooks, which GitHub never resends."""
+"""Polls a forge: on its own, or to catch up on missed webhooks, which forges never resend."""
 
 import time
 from collections import defaultdict
@@ -10,15 +10,15 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
-from sources.github.client import Client
-from sources.github.cursor import OVERLAP, Cursor, Position
-from sources.github.discovery import is_under, notified, repositories_of
-from sources.github.issue_changes import LookupBudget
-from sources.github.payloads import Repository
-from sources.github.refusals import collect_errors, ignore_refusal
-from sources.github.scan import QuietIssues, RepositoryScan
-from sources.github.threads import ThreadKey, find_thread
-from sources.github.translation import Translator, moved
+from sources.forge.client import Client
+from sources.forge.cursor import OVERLAP, Cursor, Position
+from sources.forge.discovery import is_under, notified, repositories_of
+from sources.forge.issue_changes import LookupBudget
+from sources.forge.payloads import Repository
+from sources.forge.refusals import collect_errors, ignore_refusal
+from sources.forge.scan import QuietIssues, RepositoryScan
+from sources.forge.threads import ThreadKey, find_thread
+from sources.forge.translation import Translator, moved
 from sources.port import Intake, Later, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
@@ -56,7 +56,8 @@ class Poller:
                 with collect_errors(self._failures):
                     await self._round()
             except Later as later:
-                self._failures.insert(0, f"GitHub's rate limit is reached; reading resumes in {later.seconds:.0f} s")
+                name = self._settings.forge_name
+                self._failures.insert(0, f"{name}'s rate limit is reached; reading resumes in {later.seconds:.0f} s")
                 pause = later.seconds
             await self._commit()
             self._quiet |= {repository_id: scan.quiet for repository_id, scan in self._scans.items()}
@@ -67,7 +68,7 @@ class Poller:
             await anyio.sleep(pause)
 
     async def _begin(self) -> None:
-        """Store the time from which each repository is read. It makes no request, so it works while GitHub is down."""
+        """Store the time from which each repository is read. It makes no request, so it works with the forge down."""
         since, cursor = self._started[0], Cursor.decode(await self._intake.cursor())
         if cursor is None:
             cursor = Cursor()
@@ -105,7 +106,7 @@ class Poller:
         if transport.answered_at is not None:
             # Measure the time since the start with the monotonic clock, in case the host's clock has jumped.
             host_now = self._started[0] + timedelta(seconds=transport.answered_at - self._started[1])
-            self._cursor.use_github_clock(transport.now, host_now)
+            self._cursor.use_forge_clock(transport.now, host_now)
         if (after := self._cursor.encode()) != before:
             await self._intake.receive((), after)
 

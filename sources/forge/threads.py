@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from sources.port import SourceError
 
 # These go into request paths, and an agent can name a Thread, so `..` must not be accepted as a repository.
-REPOSITORY: Final = r"[A-Za-z0-9_-]{1,100}/(?!\.\.?(?:[#@]|$))[A-Za-z0-9_.-]{1,100}"
+REPOSITORY: Final = r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}/(?!\.\.?(?:[#@]|$))[A-Za-z0-9_.-]{1,100}"
 COMMIT: Final = r"[0-9a-f]{40,64}"
 
 _THREAD: Final = re.compile(rf"([^:]+):({REPOSITORY})(?:#([1-9][0-9]{{0,17}})|@({COMMIT}))")
@@ -36,10 +36,10 @@ def find_thread(key: str) -> ThreadKey | None:
 def parse_thread(key: str) -> ThreadKey:
     if thread := find_thread(key):
         return thread
-    raise SourceError(f"{key!r} is not a GitHub Thread")
+    raise SourceError(f"{key!r} is not a Thread of a forge")
 
 
 def repository_at(place: str) -> str:
     if match := _PLACE.fullmatch(place):
         return match[1]
-    raise SourceError(f"{place!r} is not a GitHub repository; write it as SOURCE:owner/name")
+    raise SourceError(f"{place!r} is not a repository of a forge; write it as SOURCE:owner/name")

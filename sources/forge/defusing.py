@@ -9,11 +9,15 @@ from eventlog.outside_text.markdown import MarkdownPage
 
 # GitHub refuses a body of more than 65,536 characters. The rest is left for the host's own lines.
 MAX_CHARACTERS: Final = 60_000
-_CUT: Final = "\n\n(Cut here: the text is longer than GitHub allows.)"
+_CUT: Final = "\n\n(Cut here: the text is longer than a comment may be.)"
 _INVISIBLE: Final = "\u200b"
 
 _AT: Final = r"(?<![A-Za-z0-9])(?:@|&\#0*64;|&\#[xX]0*40;|&commat;)(?![\s\u200b])"
-_ACTIVE: Final = re.compile(rf"{_AT}|!(?=\[)|<(?=[A-Za-z/!?])")
+_BRACKET: Final = r"(?:\[|&\#0*91;|&\#[xX]0*5[bB];|&lsqb;|&lbrack;)"
+# Gitea shows `[[address.png]]` as an image, even if the brackets are escaped.
+_SHORT_LINK: Final = rf"{_BRACKET}(?=\\?{_BRACKET})"
+_AT_OR_SHORT_LINK: Final = re.compile(rf"{_AT}|{_SHORT_LINK}")
+_ACTIVE: Final = re.compile(rf"{_AT_OR_SHORT_LINK.pattern}|!(?=\[)|<(?=[A-Za-z/!?])")
 _LINK: Final = r"https?://[\w./@%?=#:+~-]+"
 _CODE: Final = r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`"
 _CODE_LINK_OR_ACTIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_ACTIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
@@ -52,4 +56,6 @@ def _is_harmless(text: str) -> bool:
     if without_costly_markup(text, keep_words=True) != text:
         return False
     page = MarkdownPage(text)
-    return page.is_only_text() and not any(re.search(_AT, html.unescape(words)) for words in page.outside_code())
+    return page.is_only_text() and not any(
+        _AT_OR_SHORT_LINK.search(html.unescape(words)) for words in page.outside_code()
+    )

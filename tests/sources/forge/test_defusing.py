@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sources.github.defusing import defuse, defuse_title, marker
-from sources.github.mentions import mentions
+from sources.forge.defusing import defuse, defuse_title, marker
+from sources.forge.mentions import mentions
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,8 @@ from sources.github.mentions import mentions
         ("> @bob", "> @\u200bbob"),
         ("&#64;bob &commat;bob", "&#64;\u200bbob &commat;\u200bbob"),
         ("![x](https://example.com/?secret)", "!\u200b[x](https://example.com/?secret)"),
+        ("[[https://example.com/a.png]]", "[\u200b[https://example.com/a.png]]"),
+        ("\\[\\[a.png]] &#91;[b.png]]", "\\[\u200b\\[a.png]] &#91;\u200b[b.png]]"),
         ("List<String> <!-- hidden", "List&lt;String> &lt;!-- hidden"),
         ("\\`@bob`", "\\`@\u200bbob`"),
         ("a | b\n--|--\n`x | @bob`", "a | b\n--|--\n`x | @\u200bbob`"),
@@ -30,6 +32,7 @@ def test_what_would_ping_load_or_hide_is_disarmed(text, safe):
     "text",
     [
         "Use `@property` and `List<String>`.",
+        "Write `rows = [[1]]`.",
         "```python\n@cache\ndef f(): ...\n```",
         "See https://example.com/a?b=c#d or write to me@example.com",
         "a < b @ noon, 你好 **done** [link](https://example.com)",

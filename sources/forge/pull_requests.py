@@ -1,22 +1,22 @@
 """Finds the branch that a Ticket's work starts from, and opens its pull request."""
 
-from urllib.parse import urlsplit
-
 import anyio.to_thread
 
-from sources.github.client import Client, Endpoints
-from sources.github.credentials import basic_auth
-from sources.github.defusing import defuse, defuse_title
-from sources.github.discovery import configured
-from sources.github.forks import facts_at
-from sources.github.payloads import Issue, Repository
-from sources.github.refusals import GitHubRefusal, ignore_refusal
-from sources.github.threads import ThreadKey, parse_thread, repository_at
-from sources.github.translation import Translator
+from sources.forge.client import Client, Endpoints
+from sources.forge.credentials import basic_auth
+from sources.forge.defusing import defuse, defuse_title
+from sources.forge.discovery import configured
+from sources.forge.forks import facts_at
+from sources.forge.payloads import Issue
+from sources.forge.refusals import ignore_refusal
+from sources.forge.threads import ThreadKey, parse_thread, repository_at
+from sources.forge.translation import Translator
 from sources.port import CHANGED, Changed, Opened, Proposal, Remote, Request, SourceError
 
 
-class GitHubForge:
+class PullRequests:
+    """The `Forge` of a Source."""
+
     def __init__(self, source: str, client: Client) -> None:
         self._source = source
         self._client = client
@@ -38,7 +38,7 @@ class GitHubForge:
                 raise Changed(f"{thread} may have changed since the request, and what it held then is not known")
             base, start = seen.get("base", base), seen.get("head")
         authorization = f"Basic {basic_auth(await self._client.token(api.name))}"
-        return Remote(url=self._clone_url(repository), authorization=authorization, base=base, start=start)
+        return Remote(url=api.clone_url(repository), authorization=authorization, base=base, start=start)
 
     async def propose(self, proposal: Proposal) -> Opened:
         repository = await self._client.endpoints(repository_at(proposal.place)).repository()
@@ -49,9 +49,14 @@ class GitHubForge:
         current = parse_thread(proposal.current).number if proposal.current else None
         pull = await api.pull(current) if current else await _existing(api, proposal.branch)
         if pull is None:
-            pull = await self._create(api, proposal, texts)
-        elif pull.state == "open" and any(getattr(pull, field) != text for field, text in texts.items()):
-            await api.write("PATCH", f"/pulls/{pull.number}", texts, Issue)
+            fields = {"title": proposal.ticket, "body": _origin_line(proposal), **texts}
+            fields |= {"head": proposal.branch, "base": proposal.base}
+            pull = await api.open_pull(fields, draft=self._client.settings.draft)
+        elif pull.state == "open":
+            if "title" in texts:
+                texts["title"] = api.new_title(pull, texts["title"])
+            if any(getattr(pull, field) != text for field, text in texts.items()):
+                await api.write("PATCH", f"/pulls/{pull.number}", texts, Issue)
         return Opened(proposal.current or str(ThreadKey(self._source, api.name, pull.number)), pull.html_url)
 
     async def is_public(self, place: str) -> bool | None:
@@ -63,29 +68,6 @@ class GitHubForge:
     async def public_places(self) -> list[str]:
         return [f"{self._source}:{each.full_name}" for each in await configured(self._client) if each.is_public]
 
-    async def _create(self, api: Endpoints, proposal: Proposal, texts: dict[str, str]) -> Issue:
-        request = {
-            "title": proposal.ticket,
-            "body": _origin_line(proposal),
-            **texts,
-            "head": proposal.branch,
-            "base": proposal.base,
-            "draft": self._client.settings.draft,
-        }
-        try:
-            return await api.write("POST", "/pulls", request, Issue)
-        except GitHubRefusal as refusal:
-            # Private repositories on some plans have no drafts.
-            if refusal.status != 422 or "draft pull requests are not supported" not in str(refusal).lower():
-                raise
-        return await api.write("POST", "/pulls", {**request, "draft": False}, Issue)
-
-    def _clone_url(self, repository: Repository) -> str:
-        api, clone = urlsplit(self._client.settings.api_url), urlsplit(repository.clone_url or "")
-        if clone.scheme != api.scheme or clone.netloc not in (api.netloc, api.netloc.removeprefix("api.")):
-            raise SourceError(f"the clone URL of {repository.full_name} is not on the host of `api_url`")
-        return clone.geturl()
-
 
 async def _pull_request(api: Endpoints, number: int) -> Issue | None:
     with ignore_refusal(404, 410):
@@ -96,7 +78,7 @@ async def _pull_request(api: Endpoints, number: int) -> Issue | None:
 
 async def _existing(api: Endpoints, branch: str) -> Issue | None:
     """The branch's open pull request, or one for these very commits that was closed before we learned of it."""
-    pulls = await api.all("/pulls", list[Issue], head=f"{api.name.partition('/')[0]}:{branch}", state="all")
+    pulls = await api.pulls_from(branch)
     if found := next((pull for pull in pulls if pull.state == "open"), None):
         return found
     head = await api.head(branch) if pulls else None

@@ -1,0 +1,197 @@
+"""The Source of a forge. Modules that need the network are imported on first use, so reading a file starts fast."""
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Final, Generic, TypeVar
+
+import anyio.to_thread
+import msgspec
+
+from eventlog.arrivals import Arrival
+from eventlog.findings import Finding
+from eventlog.untrusted import BadInput, parse
+from sources.configuration import secret_in
+from sources.forge import webhooks
+from sources.forge.config import ForgeConfig
+from sources.forge.credentials import Credentials
+from sources.forge.threads import find_thread, parse_thread
+from sources.forge.translation import Translator
+from sources.forge.webhooks import WebhookEvent
+from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
+
+if TYPE_CHECKING:
+    from sources.forge.checks import Checks
+    from sources.forge.client import Client
+
+E = TypeVar("E", bound=WebhookEvent)
+
+_SHORT_TEXT: Final = 1_000
+
+
+class _Line(msgspec.Struct, frozen=True):
+    event: str
+    payload: msgspec.Raw
+
+
+class ForgeSource(Source, Generic[E]):
+    event_header: ClassVar[str]
+    lookup_seconds: ClassVar[float]
+    """How long a webhook may wait for the API. The forge waits only a little longer for the answer."""
+
+    def __init__(
+        self, name: str, settings: ForgeConfig, environ: Mapping[str, str], credentials: Credentials | None
+    ) -> None:
+        super().__init__(name)
+        self._settings = settings
+        self._webhook_secret = secret_in(environ, settings.webhook_secret_env)
+        self._credentials = credentials
+        self._intake: Intake | None = None
+        self._renamed: set[str] = set()
+
+    @abstractmethod
+    def _connect(self, credentials: Credentials) -> "Client": ...
+
+    @abstractmethod
+    def _checks(self) -> type["Checks"]: ...
+
+    @abstractmethod
+    def _decode(self, name: str, body: bytes) -> E | None:
+        """None for an event or action that this Source ignores."""
+
+    @abstractmethod
+    def _translate(self, event: E, heads: Mapping[str, int]) -> Sequence[Arrival]:
+        """What the payload alone says. `heads` maps commits to the Tickets' pull requests that end in them."""
+
+    @abstractmethod
+    async def _failures(self, event: E) -> Sequence[Arrival]:
+        """For a webhook about CI."""
+
+    @cached_property
+    def _client(self) -> "Client | None":
+        return None if self._credentials is None else self._connect(self._credentials)
+
+    @cached_property
+    def channel(self) -> Channel | None:  # type: ignore[override]
+        if self._client is None:
+            return None
+        from sources.forge.channel import ForgeChannel
+
+        return ForgeChannel(self._client)
+
+    @cached_property
+    def forge(self) -> Forge | None:  # type: ignore[override]
+        if self._client is None:
+            return None
+        from sources.forge.pull_requests import PullRequests
+
+        return PullRequests(self.name, self._client)
+
+    def read(self, record: bytes) -> Sequence[Arrival]:
+        line = parse(record, _Line)
+        event = self._decode(line.event, bytes(line.payload))
+        return self._arrivals(event, {}) if event else ()
+
+    async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
+        webhooks.verify(self._webhook_secret, headers, body)
+        if (name := headers.get(self.event_header.lower())) is None:
+            raise BadInput(f"the header {self.event_header} is missing")
+        event = self._decode(name, body)
+        return await self._deliver(event) if event else Delivery()
+
+    async def _deliver(self, event: E) -> Delivery:
+        if not (event.issue or event.pull_request):
+            return Delivery(await self._failures(event))
+        # Long hostile Markdown can take the parser a second or two. For a short text the thread would cost more.
+        short = event.characters <= _SHORT_TEXT
+        arrivals = self._arrivals(event, {}) if short else await anyio.to_thread.run_sync(self._arrivals, event, {})
+        if any(arrival.notice == "merged" for arrival in arrivals):
+            arrivals = await self._with_approvals(event, arrivals)
+        elif event.issue and event.issue.is_pull_request:
+            arrivals = await self._with_heads(event, event.issue.number, arrivals)
+        return Delivery(arrivals)
+
+    def place(self, thread: str) -> str | None:
+        found = find_thread(thread)
+        return found.place if found and found.source == self.name else None
+
+    def listens(self, thread: str) -> bool:
+        found = find_thread(thread)
+        if found is None or found.source != self.name:
+            return False
+        return self._settings.covers(found.repository) or found.repository.lower() in self._renamed
+
+    async def listen(self, intake: Intake) -> None:
+        self._intake = intake
+        if self._settings.poll_seconds and self._client:
+            from sources.forge.polling import Poller
+
+            await Poller(self.name, self._client, intake, self._renamed).run()
+        elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
+            await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
+
+    async def backstory(self, thread: str) -> Sequence[Arrival]:
+        if self._client is None:
+            return ()
+        from sources.forge.history import backstory
+
+        return await backstory(self._client, parse_thread(thread))
+
+    def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
+        if self._client is None:
+            raise BadInput(f"the Source {self.name!r} has no credentials to read the forge with; `doctor` says more")
+        from sources.forge.history import past
+
+        return past(self.name, self._client, since, cursor)
+
+    async def check(self) -> list[Finding]:
+        return await self._checks()(self.name, self._settings, self._webhook_secret).run(self._client)
+
+    def secrets(self) -> Sequence[str]:
+        held = [self._webhook_secret, *(self._credentials.secrets() if self._credentials else ())]
+        return [secret for secret in held if secret]
+
+    async def aclose(self) -> None:
+        if client := vars(self).get("_client"):
+            await client.transport.aclose()
+
+    def _translator(self, event: WebhookEvent) -> Translator:
+        return Translator(self.name, self._settings, event.repository)
+
+    def _arrivals(self, event: E, heads: Mapping[str, int]) -> Sequence[Arrival]:
+        arrivals = self._translate(event, heads)
+        return [arrival for arrival in arrivals if self.listens(arrival.thread)]
+
+    async def _heads(self, repository: str) -> dict[str, int]:
+        """A commit status names no pull request, so it is matched to a Ticket's by its commit."""
+        return {
+            watched.head: thread.number
+            for watched in (await self._intake.watched() if self._intake else ())
+            if watched.pull_request and watched.head
+            if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository
+        }
+
+    async def _with_heads(self, event: WebhookEvent, number: int, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
+        """The payload of a comment does not say what its pull request holds."""
+        if self._client is None or not arrivals or any(arrival.notice for arrival in arrivals):
+            return arrivals
+        from sources.forge.forks import may_start_work, with_heads
+
+        api = self._client.endpoints(event.repository.full_name)
+        with suppress(Later, TimeoutError), anyio.fail_after(self.lookup_seconds):
+            # A webhook can arrive before `listen` has set the Intake.
+            if not self._intake or any(map(may_start_work, arrivals, await self._intake.standing(arrivals))):
+                return await with_heads(api, self._translator(event), number, arrivals)
+        return arrivals
+
+    async def _with_approvals(self, event: WebhookEvent, merge: Sequence[Arrival]) -> Sequence[Arrival]:
+        """The payload of a merge does not say who approved it."""
+        if self._client is None or (pull := event.pull_request) is None:
+            return merge
+        with suppress(SourceError, Later, TimeoutError), anyio.fail_after(self.lookup_seconds):
+            reviews = await self._client.endpoints(event.repository.full_name).verdicts(pull.number)
+            return [self._translator(event).closing(pull, event.sender, reviews)]
+        # A stored Trigger cannot be amended, so leave it to polling, which gets the approvals too.
+        return () if self._settings.poll_seconds else merge
