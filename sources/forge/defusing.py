@@ -16,8 +16,7 @@ _AT: Final = r"(?<![A-Za-z0-9])(?:@|&\#0*64;|&\#[xX]0*40;|&commat;)(?![\s\u200b]
 _BRACKET: Final = r"(?:\[|&\#0*91;|&\#[xX]0*5[bB];|&lsqb;|&lbrack;)"
 # Gitea shows `[[address.png]]` as an image, even if the brackets are escaped.
 _SHORT_LINK: Final = rf"{_BRACKET}(?=\\?{_BRACKET})"
-_AT_OR_SHORT_LINK: Final = re.compile(rf"{_AT}|{_SHORT_LINK}")
-_ACTIVE: Final = re.compile(rf"{_AT_OR_SHORT_LINK.pattern}|!(?=\[)|<(?=[A-Za-z/!?])")
+_ACTIVE: Final = re.compile(rf"{_AT}|{_SHORT_LINK}|!(?=\[)|<(?=[A-Za-z/!?])")
 _LINK: Final = r"https?://[\w./@%?=#:+~-]+"
 _CODE: Final = r"^ *```.*?(?:^ *```|\Z)|`[^`\n]+`"
 _CODE_LINK_OR_ACTIVE: Final = re.compile(rf"({_CODE})|({_LINK})|{_ACTIVE.pattern}", re.MULTILINE | re.DOTALL | re.ASCII)
@@ -56,6 +55,7 @@ def _is_harmless(text: str) -> bool:
     if without_costly_markup(text, keep_words=True) != text:
         return False
     page = MarkdownPage(text)
-    return page.is_only_text() and not any(
-        _AT_OR_SHORT_LINK.search(html.unescape(words)) for words in page.outside_code()
-    )
+    # The parser can end a span between two brackets.
+    words = html.unescape("".join(page.outside_code()))
+    has_mention = any(re.search(_AT, html.unescape(span)) for span in page.outside_code())
+    return page.is_only_text() and not has_mention and not re.search(_SHORT_LINK, words)

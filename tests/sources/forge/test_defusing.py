@@ -79,4 +79,5 @@ def test_no_arrangement_of_markup_gets_a_mention_or_html_through(text):
     safe = defuse(text)
 
     assert not mentions("bob", safe)
+    assert "[[" not in re.sub(r"<code.*?</code>", " ", MarkdownIt().render(safe), flags=re.DOTALL)
     assert not re.search(r"<img|<b>|<!--", MarkdownIt().render(safe))

@@ -38,7 +38,7 @@ async def test_a_wrong_or_missing_signature_is_refused(rig, delivery, signature)
         name: value for name, value in {**headers, "x-hub-signature-256": signature}.items() if value is not None
     }
 
-    with pytest.raises(Unauthorized, match="X-Hub-Signature-256 is (missing|wrong)"):
+    with pytest.raises(Unauthorized, match=r"X-Hub-Signature-256 is (missing|wrong)"):
         await rig.open().hook(headers, body)
 
 
