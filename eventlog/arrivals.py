@@ -48,6 +48,19 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """For `moved`, the Thread's new name. For `recalled`, the key of the Trigger."""
     facts: dict[str, str] = {}
     """Identifiers that the Channel or an auditor needs later. They go into the log, so no free text."""
+    place: str | None = None
+    """Its place, with the Source's name, if the Thread's key does not tell. A Thread's later messages cannot differ."""
+    place_id: str | None = None
+    """The forge's id for the repository. When it turns up with a new name, the repository was renamed."""
+    former_place: str | None = None
+    """See `rename_of`."""
+    line: str | None = None
+    """Where it is in its file, such as `line 3`, in case the Engine rejects it."""
+
+
+def rename_of(old: str, new: str) -> Arrival:
+    """The news that a repository, such as `gh:acme/web`, was renamed or transferred. It may be repeated."""
+    return Arrival(key=new, thread=new, scope="", place=new, former_place=old)
 
 
 class Receipt(msgspec.Struct):
@@ -55,6 +68,11 @@ class Receipt(msgspec.Struct):
     duplicates: int = 0
     dropped: int = 0
     rejected: int = 0
+    problems: list[str] = []
+    """Why the Engine rejected the arrivals of one batch. `add` does not collect them."""
+
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("stored", "duplicates", "dropped", "rejected")}
 
     def add(self, other: "Receipt") -> None:
         self.stored += other.stored

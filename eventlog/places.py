@@ -32,6 +32,7 @@ REPLACED_KEYS: Final = ("allow", "bots", "mode", "rules", "unlisted_followup", "
 """The keys in which a place's table replaces the Source's value."""
 
 _MAX_REMEMBERED_PLACES: Final = 20_000
+_NO_TABLE: Final = PlaceTable()
 
 
 class PlaceSettings(NamedTuple):
@@ -89,7 +90,7 @@ class SourceIndex:
         return self._by_table[table]
 
     def _flatten(self, name: str | None) -> PlaceSettings:
-        table, policy = PlaceTable() if name is None else self.source.places[name], self._policy
+        table, policy = _NO_TABLE if name is None else self.source.places[name], self._policy
         replaced = {key: value for key in REPLACED_KEYS if (value := getattr(table, key)) is not None}
         source = replace(self.source, places={}, **replaced)
         rules = policy.rules
@@ -157,6 +158,22 @@ def index_of(policy: Policy, source: str) -> SourceIndex | None:
     return index
 
 
+def is_team(policy: Policy, source: str, entry: str) -> bool:
+    index = index_of(policy, source)
+    return index is not None and index.is_team(entry)
+
+
+def bound_names(policy: Policy, source: str) -> dict[ListName, set[str]]:
+    index = index_of(policy, source)
+    return index.bound_names if index else {"allow": set(), "bots": set()}
+
+
+def forge_teams(policy: Policy, source: str) -> frozenset[str]:
+    """The teams such as `@org/team` that the policy names anywhere for this Source."""
+    index = index_of(policy, source)
+    return index.forge_teams if index else frozenset()
+
+
 def settings_at(policy: Policy, place: str) -> PlaceSettings:
     index = index_of(policy, source_of(place))
     return index.at(place) if index else PlaceSettings(replace(policy, sources={}))
@@ -171,13 +188,20 @@ def matches(pattern: str, place: str) -> bool:
 
 def may_work_in(policy: Policy, origin: str, place: str) -> bool:
     """Whether a request from `origin` may work in `place`. A table that sets `allow` is closed to other places."""
+    table = table_at(policy, place)
+    is_open = table.allow is None and table.from_ is None
+    return is_open or fold_place(origin) == fold_place(place) or invites(policy, origin, place)
+
+
+def invites(policy: Policy, origin: str, place: str) -> bool:
+    """Whether the `from` of the place's table names `origin`."""
+    return any(matches(pattern, origin) for pattern in table_at(policy, place).from_ or ())
+
+
+def table_at(policy: Policy, place: str) -> PlaceTable:
+    """The table that applies, or an empty one."""
     name = settings_at(policy, place).table
-    if name is None or fold_place(origin) == fold_place(place):
-        return True
-    table = policy.sources[source_of(place)].places[name]
-    if table.allow is None and table.from_ is None:
-        return True
-    return any(matches(pattern, origin) for pattern in table.from_ or ())
+    return _NO_TABLE if name is None else policy.sources[source_of(place)].places[name]
 
 
 def approvals_at(policy: Policy, *places: str) -> list[Scoped[Approval]]:

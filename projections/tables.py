@@ -70,6 +70,8 @@ class Tables:
         self.global_state = projection("ledger", records.GlobalState, id=Serial)
         self.policies = projection("policies", records.PolicyVersion, hash=text)
         self.bindings = projection("bindings", records.Binding, key=text)
+        self.teams = projection("teams", records.SourceTeams, source=text)
+        self.places = projection("places", records.KnownPlace, key=text)
         self.prompts = projection("prompts", records.Prompt, name=text)
         self.strangers = projection("strangers", records.StrangerUsage, account=text)
         self.would_accepts = projection("would_accepts", records.WouldAccepts, day=text)

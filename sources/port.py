@@ -221,7 +221,9 @@ class Source(ABC):
         """Yield each record's arrivals, or what is wrong with it and where. A bad record does not stop the rest."""
         for position, record in split_records(file):
             try:
-                yield self.read(record)
+                yield [
+                    msgspec.structs.replace(each, line=position) if each.place else each for each in self.read(record)
+                ]
             except BadInput as error:
                 yield BadInput(f"{position}: {error}")
 
@@ -235,6 +237,13 @@ class Source(ABC):
     def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
         """Pages of history for `backfill`, each with the cursor from which to resume after it."""
         raise BadInput(f"the Source {self.name!r} keeps no history; give `backfill` a file")
+
+    async def team_members(self, team: str) -> Mapping[str, str]:
+        """The login of each member of the forge's team `org/team`, by the account id that `sender_id` has.
+
+        `team` is in lower case. Raises SourceError or Later unless it can return the whole team.
+        """
+        raise SourceError(f"the Source {self.name} cannot read teams")
 
     async def check(self) -> list[Finding]:
         return []

@@ -43,6 +43,11 @@ class Mandate(Value, frozen=True, kw_only=True):
     sender_id: str | None = None
     sender_kind: SenderKind
     listed: bool = False
+    team: str | None = None
+    place: str | None = None
+    works_in: str | None = None
+    table: str | None = None
+    """These four are copied from the Decision."""
 
 
 class MandateIssued(TicketEvent, frozen=True, kw_only=True):

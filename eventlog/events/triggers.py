@@ -87,6 +87,10 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     """What it counts against the daily limit on strangers' text."""
     text_dropped: bool = False
     """That limit had been reached, so `text` is empty."""
+    place: str | None = None
+    """Its repository or chat, or what an inbox line named, such as `gh:acme/web`."""
+    place_id: str | None = None
+    """The forge's id for the repository."""
     verdict: Verdict | None = None
 
 
@@ -115,9 +119,12 @@ class TriggerScreened(TriggerEvent, frozen=True, kw_only=True):
 
 class ThreadMoved(TriggerEvent, frozen=True, kw_only=True):
     type: ClassVar = "thread.moved"
+    version: ClassVar = 2
 
     thread: str
     to: str
+    place: str | None = None
+    """The place of `to`."""
 
 
 class NameBound(TriggerEvent, frozen=True, kw_only=True):
@@ -144,6 +151,18 @@ class GateInputs(Value, frozen=True, kw_only=True):
     newest_stopped: bool = False
     backfilled: bool = False
     public: bool = False
+    team: str | None = None
+    """The team through which the sender is listed."""
+    place: str | None = None
+    works_in: str | None = None
+    """The repository in which the work would be done, if that is another place. It comes from the configuration."""
+    former_place: str | None = None
+    former_works_in: str | None = None
+    """The old names of those two, if they were renamed since the last `apply`. The old names' settings hold."""
+
+    @property
+    def policy_place(self) -> str:
+        return self.former_place or self.place or self.source
 
 
 class GateResult(Value, frozen=True, kw_only=True):
@@ -153,6 +172,8 @@ class GateResult(Value, frozen=True, kw_only=True):
     strength: Strength | None = None
     """None: not admitted."""
     via: Via | None = None
+    table: str | None = None
+    """The name of the place table that applied."""
 
 
 class CardShown(Value, frozen=True, kw_only=True):

@@ -48,6 +48,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     history_omitted: int
     tickets: tuple[TicketSummary, ...]
     """The live Tickets that these messages might mean."""
+    place: str = ""
+    """The place whose mode and rules the router is told."""
     ahead_from: int = 0
     """If the candidates go ahead of others on the Thread, the position of the first."""
     from_outside: bool = False

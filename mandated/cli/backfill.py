@@ -70,7 +70,7 @@ def backfill(
         # The job is done. Without its bookmark, the same command starts again and finds what was written since.
         control.send(home, Receive(source=reader.name, arrivals=[], history=True, cursor="", person=person(reason)))
     print_result(
-        msgspec.structs.asdict(receipt) | {"decisions": judged.decided, "waiting": judged.waiting},
+        receipt.counts() | {"decisions": judged.decided, "waiting": judged.waiting},
         as_json,
         f"{describe(receipt)} Made {counted(judged.decided, 'Decision')}. `mandated report` sums them up.",
     )

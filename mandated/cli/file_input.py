@@ -47,7 +47,10 @@ def store_file(path: Path, source: Source, send: Send, reason: str | None, *, hi
     def store() -> None:
         nonlocal batch, characters
         if batch:
-            receipt.add(Receipt(**send(Receive(source=source.name, arrivals=batch, history=history, person=by))))
+            stored = Receipt(**send(Receive(source=source.name, arrivals=batch, history=history, person=by)))
+            receipt.add(stored)
+            for problem in stored.problems:
+                warn(f"{name}: {problem}")
             batch, characters = [], 0
             if size:
                 advance(file.tell(), size)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated
 
 import anyio
-import msgspec
 from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
@@ -37,7 +36,7 @@ def ingest(
     home.require_log()
     # The lock is taken for each batch, so that a pipe that stays open does not block other commands.
     receipt = store_file(file, reader, partial(control.send, home), reason)
-    print_result(receipt, as_json, describe(receipt))
+    print_result(receipt.counts(), as_json, describe(receipt))
     return 1 if receipt.rejected else 0
 
 
@@ -59,7 +58,7 @@ def run(
         with progress_bar("Deciding") as advance:
             done = anyio.run(work_until_idle, context, lambda decided: advance(decided, receipt.stored or None))
     if as_json:
-        print_json(msgspec.structs.asdict(receipt) | done)
+        print_json(receipt.counts() | done)
     else:
         made = f"Made {counted(done['decisions'], 'Decision')} and {counted(done['tickets'], 'Ticket')}."
         say(f"{describe(receipt)} {made}" if file else made)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import migrations
 from eventlog.arrivals import Arrival, source_of
+from eventlog.places import settings_at
 from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseMessage, CaseOutcome, EarlierMessage
@@ -48,6 +49,9 @@ class _TestInstallation:
 
     def place(self, thread: str) -> str:
         return source_of(thread)
+
+    def workplace(self, source: str) -> None:
+        return None
 
     def listens(self, thread: str) -> bool:
         return True
@@ -91,7 +95,8 @@ class CaseRunner:
         while isinstance(step, Card):
             if answers and answers[-1].retry_after:
                 await anyio.sleep(min(answers[-1].retry_after, _LONGEST_WAIT_SECONDS))
-            answers.append(await router.route([step], self._prompts, self._policy, policy_hash(self._policy)))
+            policy = settings_at(self._policy, step.place).policy
+            answers.append(await router.route([step], self._prompts, policy, policy_hash(self._policy)))
             self._model_answered |= answers[-1].failure not in ("timeout", "model_error")
             step = self._play(name, case, answers)
         self._asked += 1

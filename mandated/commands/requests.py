@@ -145,6 +145,11 @@ class ApplyPolicy(WriteRequest, frozen=True):
     force: bool = False
     """Apply a file even though it overwrites changes from the panel or the API."""
 
+    async def perform(self, context: Context) -> Json:
+        answer = await context.writer.submit(self.transact)
+        context.writer.applies += 1
+        return answer
+
     def transact(self, state: Transaction) -> Json:
         if self.base is not None and self.base != (state.global_state.policy or ""):
             raise Refused("the policy has changed since this draft was made; look at the change and try again")

@@ -7,48 +7,44 @@ from typing import Any
 import msgspec
 
 from eventlog import events
-from eventlog.policy import Policy, SourcePolicy, canonical, policy_hash
+from eventlog.places import bound_names
+from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.vocabulary import PolicyReason
-from mandated.engine.authority.revalidation import policy_reasons
 from mandated.engine.authority.senders import LIST_OF
-from mandated.engine.state import Events, Person, Readable, Refused, State, actor_for, current_policy
+from mandated.engine.notices import affected_tickets, tell
+from mandated.engine.state import Events, Person, Refused, State, actor_for, current_policy
 from mandated.engine.work.approvals import inspect_again
 from projections.records import binding_key
-
-
-def affected_tickets(state: Readable, new: Policy) -> dict[str, list[PolicyReason]]:
-    """The live Tickets whose Mandate is affected by changing to this policy, and why."""
-    old = current_policy(state)
-    reasons = {each.id: list(policy_reasons(state, state.mandate(each), old, new)) for each in state.live_tickets()}
-    return {id: found for id, found in reasons.items() if found}
 
 
 def apply_policy(
     state: State, draft: Policy, origin: str, person: Person
 ) -> Generator[events.Event, None, dict[str, list[PolicyReason]] | None]:
-    """Returns the Tickets that were told, and why; or None if this is the version in force.
+    """Returns the Tickets that were told, and why; or None if this is the version in force and no rename waits.
 
     The answers to model calls that are still running will be discarded, because they were asked under the old policy.
     """
     new, hash = canonical(draft), policy_hash(draft)
-    if hash == state.global_state.policy:
+    same = hash == state.global_state.policy
+    if same and not state.global_state.old_names:
         return None
     old, told = current_policy(state), affected_tickets(state, new)
     previous = state.global_state.policy
-    yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=actor_for(state, person))
+    if same:
+        yield events.RenamesAccepted(by=actor_for(state, person))
+    else:
+        yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=actor_for(state, person))
     yield from _release_names(state, old, new)
-    for ticket, reasons in told.items():
-        for reason in reasons:
-            yield events.InputAdded(ticket=ticket, kind="policy", reason=reason)
+    yield from tell(told)
     yield from inspect_again(state, old, new)
     return told
 
 
 def _release_names(state: State, old: Policy, new: Policy) -> Events:
-    for source, before in old.sources.items():
-        after = new.sources.get(source, SourcePolicy())
+    for source in old.sources:
+        before, after = bound_names(old, source), bound_names(new, source)
         for list in LIST_OF.values():
-            for name in sorted(set(getattr(before, list)) - set(getattr(after, list))):
+            for name in sorted(before[list] - after[list]):
                 if state.bindings.get(binding_key(source, list, name)):
                     yield events.NameReleased(source=source, list=list, name=name)
 

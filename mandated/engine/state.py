@@ -19,9 +19,11 @@ from projections.records import (
     Decision,
     GlobalState,
     Input,
+    KnownPlace,
     Prompt,
     Reply,
     Senders,
+    SourceTeams,
     StrangerUsage,
     Thread,
     Ticket,
@@ -62,6 +64,9 @@ class Configuration(Protocol):
 
     def place(self, thread: str) -> str | None: ...
 
+    def workplace(self, source: str) -> str | None:
+        """The repository that the Source's `repository` setting names, if some Source hosts it."""
+
     def listens(self, thread: str) -> bool: ...
 
 
@@ -95,6 +100,12 @@ class Projected(Bindings, Protocol):
 
     @property
     def replies(self) -> Lookup[int, Reply]: ...
+
+    @property
+    def teams(self) -> Lookup[str, SourceTeams]: ...
+
+    @property
+    def places(self) -> Lookup[str, KnownPlace]: ...
 
     @property
     def prompts(self) -> Lookup[str, Prompt]: ...

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from eventlog.arrivals import source_of
 from eventlog.findings import Finding
 from mandated.home.installation import Installation
-from mandated.home.repositories import hosted_place
 from projections.queries.lookups import has_public_triggers
 from sources.port import Later, SourceError
 
@@ -21,7 +20,7 @@ async def exposure(installation: Installation, source: str, threads: Mapping[str
     settings = installation.config.sources.get(source)
     if settings is None or settings.repository is None or settings.public_may_read:
         return None
-    repository = hosted_place(installation, settings.repository)
+    repository = installation.workplace(source)
     if repository is None:
         return None
     for thread, logged_as_public in threads.items():
@@ -39,14 +38,14 @@ async def check(installation: Installation) -> list[Finding]:
     for name, settings in installation.config.sources.items():
         if settings.repository and not settings.public_may_read:
             try:
-                findings += await _check_source(installation, name, settings.repository)
+                findings += await _check_source(installation, name)
             except (SourceError, Later) as error:
                 findings.append(Finding("warning", f"{name}: repository", f"cannot tell who may read it: {error}"))
     return findings
 
 
-async def _check_source(installation: Installation, name: str, named: str) -> list[Finding]:
-    repository, source = hosted_place(installation, named), installation.sources[name]
+async def _check_source(installation: Installation, name: str) -> list[Finding]:
+    repository, source = installation.workplace(name), installation.sources[name]
     places = await source.forge.public_places() if source.forge else None
     if places is None:
         with installation.home.snapshot() as state:

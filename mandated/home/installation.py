@@ -11,6 +11,7 @@ from executors.kinds import open_executor
 from executors.port import Executor, ExecutorError
 from mandated.home.config import executor_table
 from mandated.home.folder import Home
+from mandated.home.hosted_places import hosted_place
 from mandated.home.toml_files import nearest
 from projections.records import Ticket
 from sources.port import Source
@@ -79,6 +80,14 @@ class Installation:
     def place(self, thread: str) -> str | None:
         source = self.sources.get(source_of(thread))
         return source.place(thread) if source else None
+
+    def workplace(self, source: str) -> str | None:
+        return self._workplaces.get(source)
+
+    @cached_property
+    def _workplaces(self) -> dict[str, str | None]:
+        sources = self.config.sources.items()
+        return {name: hosted_place(self.config, each.repository) for name, each in sources if each.repository}
 
     def listens(self, thread: str) -> bool:
         source = self.sources.get(source_of(thread))

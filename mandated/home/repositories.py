@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eventlog.arrivals import source_of
 from executors.port import Repository
+from mandated.home.hosted_places import is_place_name
 from mandated.home.installation import Installation
 from projections.records import Ticket, Trigger
 from sources.port import Forge, Request
@@ -34,29 +35,11 @@ class Destination(NamedTuple):
         )
 
 
-def hosted_place(installation: Installation, named: str) -> str | None:
-    """The place, such as `gh:owner/name`, for a `repository` setting. None if no Source hosts that repository."""
-    if _is_place_name(installation, named):
-        return named
-    hosts = [
-        (not settings.covers(found), f"{name}:{found}")
-        for name, settings in installation.config.sources.items()
-        if (found := settings.repository_at(named))
-    ]
-    # A Source that listens to it comes first, since that one has the credentials for it.
-    return min(hosts)[1] if hosts else None
-
-
-def _is_place_name(installation: Installation, named: str) -> bool:
-    host = installation.config.sources.get(source_of(named))
-    return "://" not in named and host is not None and host.hosts_repositories
-
-
 def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger) -> Destination:
     settings = installation.config.sources.get(source_of(ticket.thread))
     named = settings.repository if settings else None
     own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
-    place, url = (named, None) if named and _is_place_name(installation, named) else (own_place, named)
+    place, url = (named, None) if named and is_place_name(installation.config, named) else (own_place, named)
     if url and ":" not in url:
         url = str(installation.home.path / url)
     # Another home may work on the same repository and have a T-1 too. The hash keeps their branches apart.

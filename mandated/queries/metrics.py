@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, get_args
 
-import msgspec
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -47,7 +46,7 @@ def _metrics(state: Snapshot, host: health.HostStatus, hook_totals: Mapping[str,
 
     hooks = CounterMetricFamily("mandated_hook_messages", "Since the start.", labels=["source", "result"])
     for name, receipt in hook_totals.items():
-        for result, count in msgspec.structs.asdict(receipt).items():
+        for result, count in receipt.counts().items():
             hooks.add_metric([name, result], count)
     yield hooks
     yield from ProcessCollector(registry=None).collect()

@@ -13,7 +13,7 @@ from mandated.engine.intake.evals import judge_history
 from mandated.engine.intake.model_routes import apply_routing
 from mandated.home.installation import Installation
 from mandated.service.effects.queue import OTHERS
-from mandated.service.model_calls import model_call
+from mandated.service.model_calls import fit_for_one_call, model_call
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
 from projections.folds.counts import expect_judging
@@ -73,7 +73,7 @@ def _judge_batch(state: Transaction, most: int) -> tuple[int, list[Card]] | None
     # One call holds candidates of one strength.
     alike = [candidate for candidate in for_model if candidate.gate.strength == for_model[0].gate.strength]
     cards = [card for candidate in alike[:most] if (card := card_for(state, candidate.trigger.key, 1))]
-    return state.global_state.decisions - before, cards
+    return state.global_state.decisions - before, next(iter(fit_for_one_call(state, cards)), [])
 
 
 async def _ask(

@@ -8,6 +8,7 @@ from eventlog.policy import policy_hash
 from executors.kinds import ExecutorSettings
 from executors.port import Briefing
 from mandated.assessment.prompts import Prompts
+from mandated.engine.authority.places import settings_for
 from mandated.engine.state import current_policy
 from mandated.engine.work.replies import earlier_answers
 from mandated.engine.work.visibility import as_seen, history, readable_backstory, text_of
@@ -26,7 +27,7 @@ def executor_prompt(
     """Without a Ticket, the prompt for an explicit request."""
     policy, mandate = current_policy(state), ticket.mandate if ticket else None
     return Prompts(state.saved_prompts()).executor(
-        policy,
+        settings_for(state, policy, state.triggers[mandate.trigger]).policy if mandate else policy,
         state.global_state.policy or policy_hash(policy),
         ticket=ticket.id if ticket else "T-0",
         strength=mandate.strength if mandate else "explicit",

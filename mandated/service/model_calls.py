@@ -12,6 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from eventlog.instants import day_of
+from eventlog.places import settings_at
 from eventlog.policy import Policy
 from eventlog.vocabulary import Strength
 from mandated.assessment.prompts import Prompts
@@ -46,7 +47,18 @@ class ModelCall(NamedTuple):
 
 def model_call(state: Transaction, cards: Sequence[Card]) -> ModelCall:
     hash, position = state.global_state.policy, state.global_state.policy_position
-    return ModelCall(cards, Prompts(state.saved_prompts()), state.policy(hash), hash or "", position)
+    policy = settings_at(state.policy(hash), cards[0].place).policy
+    return ModelCall(cards, Prompts(state.saved_prompts()), policy, hash or "", position)
+
+
+def fit_for_one_call(state: Transaction, cards: Sequence[Card]) -> list[list[Card]]:
+    """A call has one prompt, so its cards must be from places with the same mode and rules."""
+    groups: dict[object, list[Card]] = {}
+    for card in cards:
+        policy = settings_at(state.policy_in_force, card.place).policy
+        # Text from outside could talk the model into misrouting the other cards of its call.
+        groups.setdefault((card.from_outside, policy.mode, *policy.enabled_rules), []).append(card)
+    return sorted(groups.values(), key=lambda group: group[0].from_outside)
 
 
 @dataclass
@@ -109,8 +121,7 @@ class ModelCalls:
                     cards.append(card)
                 else:
                     done.append(lane)
-            # Text from outside could talk the model into misrouting the other cards of its call.
-            groups = ([card for card in cards if card.from_outside == outside] for outside in (False, True))
+            groups = fit_for_one_call(state, cards)
             for packed in [packed for group in groups for packed in self.router.pack(group)][:free]:
                 in_budget = spent + len(calls) < max(1, share * self.settings.calls_per_day)
                 allowed = []

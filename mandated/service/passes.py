@@ -25,6 +25,7 @@ from mandated.service.jobs import Jobs
 from mandated.service.model_calls import ModelCalls
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stops_first import StopsFirstWriter
+from mandated.service.teams import TeamReader
 from mandated.service.transaction import Transaction
 from mandated.service.watchdog import ServiceWatchdog
 from mandated.service.writer import Unwritable, Writer
@@ -53,6 +54,7 @@ class Service:
         writer.on_append, writer.background = self._wake, group
         self._stops_first = stops_first = StopsFirstWriter(writer)
         self._evals = Evals(stops_first)
+        self._teams = TeamReader(writer, installation, jobs)
         self._resolutions = Resolutions(stops_first, installation, jobs)
         handlers: list[Handler] = [Replies(stops_first, installation, jobs, start), self._resolutions]
         config, router = installation.config, installation.router
@@ -121,10 +123,12 @@ class Service:
             # Whatever was started now could not be recorded, and would be done again.
             return None
         self._effects.start(plan)
-        if await self._evals.judge():
-            self._wake()
-        if self._model:
-            await self._model.start()
+        self._teams.start()
+        if not self._teams.holds_judging:
+            if await self._evals.judge():
+                self._wake()
+            if self._model:
+                await self._model.start()
         if self._cleaned_up_at is None or time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
             self._cleaned_up_at = time.monotonic()
             self._jobs.start("clean-up", self._clean_up)
@@ -133,6 +137,7 @@ class Service:
     def _plan(self, state: Transaction) -> tuple[Plan, float | None, Instant]:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
+        self._teams.plan(state)
         delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
         next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
         return self._effects.plan(state), next_turn_in, state.now

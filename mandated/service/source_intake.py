@@ -21,7 +21,7 @@ from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import source_progress as progress
-from projections.records import Thread
+from projections.records import Thread, Trigger
 from projections.snapshot import Snapshot
 from sources.port import Standing, WatchedThread
 
@@ -47,7 +47,7 @@ class SourceIntake:
 
         def read_ahead(state: Transaction) -> None:
             state.triggers.expect(keys)
-            state.threads.expect(arrival.thread for arrival in arrivals)
+            state.threads.expect(backfill_key(each.thread) if self._history else each.thread for each in arrivals)
 
         def store(state: Transaction) -> Receipt:
             if self._history:
@@ -86,7 +86,8 @@ class SourceIntake:
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         now = self._writer.clock.now()
-        return await self._writer.read(lambda state: [_standing(state, now, arrival) for arrival in arrivals])
+        triggers = [trigger_after(sys.maxsize, now, arrival, self._installation) for arrival in arrivals]
+        return await self._writer.read(lambda state: [_standing(state, each) for each in triggers])
 
     async def caught_up(self) -> None:
         await self._writer.try_submit(
@@ -142,11 +143,11 @@ class SourceIntake:
         ]
 
 
-def _standing(state: Snapshot, now: Instant, arrival: Arrival) -> Standing:
-    policy, trigger = current_policy(state), trigger_after(sys.maxsize, now, arrival)
+def _standing(state: Snapshot, trigger: Trigger) -> Standing:
+    policy = current_policy(state)
     if is_listed(state, policy, trigger):
         return "listed"
-    mandates = (state.tickets[id].mandate for id in state.thread(arrival.thread).owners)
+    mandates = (state.tickets[id].mandate for id in state.thread(trigger.thread).owners)
     asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
     return "admitted" if asked or strength_at_gate(state, policy, trigger) else "ignored"
 

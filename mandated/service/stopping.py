@@ -9,10 +9,11 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
+from mandated.engine.authority.places import names_another_place
 from mandated.engine.authority.senders import strength_at_gate
 from mandated.engine.intake.receiving import receive, stop_in
 from mandated.engine.intake.stops import decide_stops
-from mandated.engine.state import Person, Refused, current_policy
+from mandated.engine.state import Configuration, Person, Refused, current_policy
 from mandated.engine.work.visibility import trigger_after
 from mandated.home.failures import log_failure, logger
 from mandated.home.folder import NotReady
@@ -62,7 +63,7 @@ def _what_happens_next(kept: bool, ticket: str) -> str:
 async def act_on_stop_messages(writer: Writer, arrivals: Sequence[Arrival], by: Person | None) -> None:
     """For messages that are not stored yet. The Gate judges them by what the log already holds."""
     try:
-        found = await writer.read(partial(_stops_among, arrivals))
+        found = await writer.read(partial(_stops_among, arrivals, writer.installation))
     except Exception as error:
         log_failure("looking for stop messages", error)
         return
@@ -84,15 +85,17 @@ def _store_and_decide(arrival: Arrival, by: Person | None, state: Transaction) -
     state.run(decide_stops(state))
 
 
-def _stops_among(arrivals: Sequence[Arrival], state: Snapshot) -> list[tuple[Arrival, list[str]]]:
+def _stops_among(
+    arrivals: Sequence[Arrival], installation: Configuration, state: Snapshot
+) -> list[tuple[Arrival, list[str]]]:
     """The new stop messages that the Gate rates `explicit`, each with the Tickets that it would end."""
     found, policy, head = [], current_policy(state), state.log.head().position
     for arrival in arrivals:
         if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
             continue
-        trigger = replace(trigger_after(head, "", arrival), stop=True)
-        if strength_at_gate(state, policy, trigger) == "explicit":
-            thread = state.thread(arrival.thread)
+        trigger = replace(trigger_after(head, "", arrival, installation), stop=True)
+        thread = state.thread(arrival.thread)
+        if strength_at_gate(state, policy, trigger) == "explicit" and not names_another_place(thread, arrival):
             here = [id for id in thread.subscribers if state.tickets[id].owns_thread(thread.key)]
             found.append((arrival, [id for id in here if not stop.tickets or id in stop.tickets]))
     return found

@@ -59,13 +59,15 @@ class Writer:
         self.on_append: Callable[[], None] = lambda: None
         self.background: TaskGroup | None = None
         """A running service's tasks. `try_submit` runs there, so that it can return while the database hangs."""
+        self.applies = 0
+        """Counts each `policy apply`, even of the version in force, since each has the teams read again."""
         self.rebuilding = False
         self.lost = False
         """The connection that held the lock is gone. Nothing is written through a new one."""
         self.failure: str | None = None
         """Why the latest write failed, until one succeeds."""
         self._connection = connection
-        self._installation = installation
+        self.installation = installation
         self._transaction: Transaction | None = None
         self._waiting: list[_Submitted] = []
         self._lock = anyio.Lock()
@@ -228,7 +230,7 @@ class Writer:
     def _state(self) -> Transaction:
         if self._transaction is None or not self._transaction.is_current():
             require_projections(self._connection)
-            self._transaction = Transaction(self._connection, self._installation)
+            self._transaction = Transaction(self._connection, self.installation)
             self.clock.load(self._connection)
         self._transaction.now = self.clock.now()
         return self._transaction

@@ -5,7 +5,6 @@ from typing import Final
 
 import anyio
 import anyio.lowlevel
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -64,9 +63,9 @@ class Hooks:
         except Exception as error:
             log_failure(f"a webhook of {source.name}", error)
             return error_response(503, "it could not be stored; send it again")
-        counts = msgspec.structs.asdict(receipt)
-        if delivery.rejected:
-            return JSONResponse(counts | {"errors": delivery.rejected[:_REJECTIONS_NAMED]}, 400)
+        counts = receipt.counts()
+        if receipt.rejected:
+            return JSONResponse(counts | {"errors": receipt.problems[:_REJECTIONS_NAMED]}, 400)
         return JSONResponse(delivery.answer or counts)
 
     async def _body(self, request: Request, stack: AsyncExitStack) -> bytes:
@@ -94,8 +93,9 @@ class Hooks:
 
     async def _store(self, source: str, delivery: Delivery) -> Receipt:
         receipt = Receipt(dropped=0 if delivery.arrivals or delivery.rejected else 1)
+        receipt.rejected, receipt.problems = len(delivery.rejected), list(delivery.rejected)
         for batch in chunks(delivery.arrivals, _BATCH):
-            receipt.add(await self._service.intake(source).receive(batch))
-        receipt.rejected = len(delivery.rejected)
+            receipt.add(stored := await self._service.intake(source).receive(batch))
+            receipt.problems += stored.problems
         self.totals[source].add(receipt)
         return receipt

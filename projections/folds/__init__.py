@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eventlog import codec
-from eventlog.arrivals import twin_key
+from eventlog.arrivals import backfill_key, twin_key
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.store import StoredEvent
-from projections.folds import approvals, replies, settings, tickets, triggers, work  # noqa: F401
+from projections.folds import approvals, places, replies, settings, tickets, triggers, work  # noqa: F401
 from projections.folds.registry import FOLDS
 from projections.working_set import WorkingSet
 
@@ -43,6 +43,7 @@ def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple
     state.triggers.prefetch({event.trigger for event in by_type[DecisionMade]} - {event.trigger for event in received})
     state.tickets.prefetch(named - {event.ticket for event in opened})
     state.threads.prefetch([event.thread for event in received + opened])
+    state.threads.prefetch([backfill_key(event.thread) for event in received if event.backfilled and event.place])
     state.replies.prefetch([event.reply for event in sent])
     _read_ahead_for_counts(state, by_type[DecisionMade], {event.trigger: event.thread for event in received})
     return zip(page, events, strict=True)

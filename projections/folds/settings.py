@@ -2,6 +2,7 @@
 
 from eventlog import events
 from eventlog.instants import Instant
+from projections.folds.places import follow_policy
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import end_screening
 from projections.records import PolicyVersion, Prompt, binding_key, rules_group, trial_rules
@@ -22,6 +23,7 @@ def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: in
     global_state.policy, global_state.policy_position = event.hash, position
     group, trial = rules_group(event.policy), trial_rules(event.policy)
     state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial))
+    follow_policy(state, event.policy)
 
 
 @folds(events.NameReleased)

@@ -136,6 +136,11 @@ def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, pos
 def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdded, position: int, at: Instant) -> None:
     thread = state.edit_thread(event.thread)
     thread.since = thread.since or at
+    if event.role == "pull_request" and thread.key == f"{ticket.mandate.source}:{ticket.id}/pr":
+        # It is only a record, so no forge says where it is. Its senders are accounts of the request's Source.
+        works_in = ticket.mandate.works_in
+        same_source = works_in is not None and source_of(works_in) == ticket.mandate.source
+        thread.place = works_in if same_source else state.thread(ticket.thread).place
     if thread.key not in ticket.threads:
         thread.subscribers += (ticket.id,)
     if not ticket.owns_thread(thread.key):

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from eventlog import events
-from eventlog.arrivals import source_of
+from eventlog.arrivals import backfill_key, source_of
 from eventlog.instants import Instant, day_of
 from projections.folds.counts import count_decision, count_message, judgments_of
+from projections.folds.places import note_place
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
 from projections.records import (
@@ -58,10 +59,16 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         _note_prefix(state, event.thread.rpartition("#")[0])
     if event.backfilled:
         state.edit_global_state().has_history = True
+        # History touches no live Thread, but its later lines need the place of its first one too.
+        if event.place and state.threads.get(key := backfill_key(event.thread)) is None:
+            state.threads.put(key, Thread(key=key, place=event.place))
     else:
         thread = state.edit_thread(event.thread)
         thread.since = thread.since or at
         thread.latest = position
+        thread.place = thread.place or event.place
+        if event.place_id and event.place and event.thread == thread.key:
+            note_place(state, event.place, event.place_id)
         thread.public |= event.public
         if event.sent_at:
             thread.last_dated = event.sent_at, at
@@ -127,6 +134,7 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
     new = Thread(
         key=event.to,
         since=old.since,
+        place=event.place or old.place,
         opening=old.opening or there.opening,
         latest=max(old.latest, there.latest),
         subscribers=tuple(dict.fromkeys(old.subscribers + there.subscribers)),

@@ -5,6 +5,8 @@ from typing import Final
 import msgspec
 
 from eventlog.events import Gap
+from eventlog.instants import Instant
+from eventlog.policy import fold_place
 from eventlog.vocabulary import ListName
 from projections.records.base import Record
 
@@ -47,6 +49,14 @@ class GlobalState(Record, kw_only=True):
     """Covers the gaps of all restores."""
     gap_open: bool = False
     """The service has not been resumed since a restore with a gap."""
+    new_names: dict[str, str] = msgspec.field(default_factory=dict)
+    """For each renamed repository, by its old name in lower case, the name that it got."""
+    old_names: dict[str, str] = msgspec.field(default_factory=dict)
+    """The other way round, but only for the renames since the last `apply`."""
+    renamed_at: Instant = ""
+    sources_with_teams: tuple[str, ...] = ()
+    teams_position: int = 0
+    """The position of the latest event that changed a forge team or a repository's name."""
     pause_position: int = 0
     """The position of the latest pause or resume."""
     outcomes: dict[str, int] = msgspec.field(default_factory=dict)
@@ -58,6 +68,11 @@ class GlobalState(Record, kw_only=True):
     configuration: str | None = None
     executors: tuple[str, ...] = ()
     """Every executor that an Assignment has named."""
+
+    def newest_name(self, place: str) -> str:
+        while self.new_names and (new := self.new_names.get(fold_place(place))):
+            place = new
+        return place
 
 
 ALL_STRANGERS: Final = "*"

@@ -42,6 +42,7 @@ class Trigger(Record, kw_only=True):
     """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
     public: bool = False
     sender_id: str | None = None
+    place: str | None = None
     url: str | None = None
     stop: bool = False
     stop_tickets: tuple[str, ...] = ()
@@ -79,6 +80,7 @@ class Trigger(Record, kw_only=True):
             sent_at=event.sent_at or at,
             sender=event.sender,
             sender_id=event.sender_id,
+            place=event.place,
             addressed=event.addressed,
             stop=event.stop,
             stop_tickets=event.stop_tickets,
@@ -147,6 +149,8 @@ class Thread(Record, kw_only=True):
     """The latest Trigger that is its opening post, or has a copy of it."""
     latest: int = 0
     """The position of its latest Trigger."""
+    place: str | None = None
+    """None if it has no other place than its Source, or no Trigger yet."""
     public: bool = False
     """One of its Triggers was public."""
     subscribers: tuple[str, ...] = ()
@@ -185,6 +189,8 @@ class Decision(Record, kw_only=True):
     policy: str | None = None
     strength: Strength | None = None
     via: Via | None = None
+    place: str | None = None
+    table: str | None = None
     rules: tuple[str, ...] = ()
     would_accept: bool = False
     tickets: tuple[str, ...] = ()
@@ -211,6 +217,8 @@ class Decision(Record, kw_only=True):
             policy=event.policy,
             strength=event.gate.strength,
             via=event.gate.via,
+            place=event.inputs.place,
+            table=event.gate.table,
             rules=event.rules,
             would_accept=event.would_accept,
             tickets=event.tickets,

@@ -90,6 +90,7 @@ class Translator:
             sent_at=_time(message.created),
             edited_at=_edited_at(message),
             plain=True,
+            place=None if where.root else f"{self._name}:{where.chat}",
             # Only a post with a title is like an issue. A bare "停止" that starts a Thread must not be a request.
             opening=False if message.root else content.titled or None,
             facts={"message_id": message.id} | ({"thread_id": message.topic} if message.topic else {}),

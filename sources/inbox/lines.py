@@ -30,6 +30,7 @@ class _Line(msgspec.Struct):
     url: str | None = None
     closed: Closed | None = None
     public: bool | None = None
+    place: OptionalName | int = None
 
 
 _MAX_URL_BYTES: Final = 2_000
@@ -62,6 +63,7 @@ def read_line(source: str, record: bytes) -> Arrival:
         opening=False if line.closed else None,
         notice=line.closed,
         public=bool(line.public),
+        place=f"{source}:{place}" if line.place is not None and (place := _name(line.place).strip()) else None,
     )
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from eventlog.events import GateInputs, Mandate
 from eventlog.policy import Admission, Policy, Rule, SourcePolicy
+from projections.records import GlobalState, Thread, Trigger
 
 FLAGS = ("listed", "addressed", "stop", "has_tickets", "newest_stopped", "backfilled")
 RULE = Rule(text="Something is slow.")
@@ -51,7 +52,17 @@ def digest_of_answers(rules):
             if result.strength:
                 mandates[kind, inputs.listed, result] = None
     for (kind, listed, result), policy in product(mandates, POLICIES):
-        request = SimpleNamespace(source="gh", sender="alice", sender_kind=kind, public=True)
+        request = Trigger(
+            position=1,
+            key="gh:1",
+            thread="gh:1",
+            scope="issues",
+            sender_kind=kind,
+            text=0,
+            sent_at="",
+            sender="alice",
+            public=True,
+        )
         mandate = Mandate(
             policy="",
             decision="D-1",
@@ -65,6 +76,8 @@ def digest_of_answers(rules):
             sender_kind=kind,
             listed=listed,
         )
-        state = SimpleNamespace(triggers={"gh:1": request}, bindings={})
+        state = SimpleNamespace(
+            triggers={"gh:1": request}, bindings={}, global_state=GlobalState(), thread=lambda key: Thread(key=key)
+        )
         answers.append(rules.revalidation_failure(state, mandate, policy, True))
     return sha256(msgspec.json.encode(answers)).hexdigest()

@@ -52,7 +52,7 @@ def test_the_first_row_that_applies_decides(kind, flags, cells, row, strength, v
 
 
 def test_the_cases_cover_every_row():
-    assert {case[3] for case in CASES} == ROW_BY_NAME.keys() - {"no_source"}
+    assert {case[3] for case in CASES} == ROW_BY_NAME.keys() - {"no_source", "closed_repository"}
 
 
 def test_a_source_can_refuse_strangers_follow_ups():

@@ -15,11 +15,12 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 from eventlog import events
+from eventlog.arrivals import rename_of
 from eventlog.instants import after
 from mandated.assessment.prompts import default_digest
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
 from mandated.audit.redaction.search import RedactionSearch
-from mandated.engine import commands, redaction, settings
+from mandated.engine import commands, redaction, settings, teams
 from mandated.engine.intake import model_routes, receiving, stops
 from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Budgets, actor_for
@@ -135,6 +136,17 @@ def a_commit_is_held_for_approval(world):
     world.play(said(23, "dana", "approve ccccccc", "60"))
 
 
+def a_forge_has_a_team_and_renames_a_repository(world):
+    policy = AUTO + 'sources.gh.places."acme/web".allow = ["@acme/frontend"]'
+    world.apply(policy)
+    world.do(teams.record_members, "gh", "@acme/frontend", {"7": "dana"})
+    world.do(teams.record_unreadable, "gh", "@acme/frontend", "The forge answered 502.")
+    world.state.now = after(world.state.now, teams.EXPIRES_AFTER_SECONDS)
+    world.do(teams.expire_teams)
+    world.receive(rename_of("gh:acme/web", "gh:acme/site"))
+    world.apply(policy)
+
+
 def an_operator_is_at_work(world):
     def hand_out_and_revoke_a_token(state):
         yield events.TokenCreated(name="ada", role="auditor", by=actor_for(state, OPERATOR))
@@ -164,6 +176,7 @@ def write_history(path):
         a_model_judges_and_fails(world)
         a_stranger_writes_in_public(world)
         a_commit_is_held_for_approval(world)
+        a_forge_has_a_team_and_renames_a_repository(world)
         an_operator_is_at_work(world)
     world.connection.commit()
     path.unlink(missing_ok=True)

@@ -38,6 +38,10 @@ class Setting:
     candidates_per_call: int = 20
     has_executor: bool = True
     listening: bool = True
+    workplaces: dict = field(default_factory=dict)
+
+    def workplace(self, source):
+        return self.workplaces.get(source)
 
     def place(self, thread):
         return thread.partition(":")[0] if ":" in thread else None

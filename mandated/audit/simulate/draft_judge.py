@@ -1,7 +1,7 @@
 """One recorded Decision, judged again under a draft by the Engine's own functions."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from eventlog import events
 from eventlog.events import DecisionMade, GateInputs, GateResult
-from eventlog.policy import Policy
-from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
+from eventlog.places import settings_at
+from eventlog.policy import Policy, as_listed, is_forge_team
+from eventlog.vocabulary import DecisionOutcome, DecisionReason, ListName, Strength
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
-from mandated.engine.authority.senders import is_listed, list_entry
+from mandated.engine.authority.names import entry_by_name, forge_teams_of, owns_name
+from mandated.engine.authority.senders import LIST_OF, list_entry
 from mandated.engine.intake.decisions import Candidate
 from mandated.engine.intake.evals import built_in_route, settled_by_host
 from mandated.engine.work.visibility import as_seen
@@ -47,7 +49,6 @@ class _TextErased(Exception):
 class _RuleComparison(NamedTuple):
     """Whether a router's answer under a recorded policy still holds under the draft."""
 
-    policy: Policy
     same_for_keywords: bool
     same_for_a_model: bool
     """A model reads only the rules' texts, and judges each. So removing a rule does not change its other answers."""
@@ -61,12 +62,13 @@ class _DraftBindings:
         self._state, self._draft = state, draft
         self._unseen = self._accounts(start)
 
-    def is_listed(self, trigger: Trigger, key: str) -> bool:
+    def owns_name(self, trigger: Trigger, list: ListName) -> bool:
+        key = binding_key(trigger.source, list, as_listed(trigger.sender or "", list))
         if bound := self._state.bindings.get(key):
             self.bindings[key] = bound
         while key not in self.bindings and (seen := next(self._unseen, None)):
             self.bindings.setdefault(seen.key, seen)
-        return is_listed(self, self._draft, trigger)
+        return owns_name(self, trigger, list)
 
     def _accounts(self, start: int) -> Iterator[Binding]:
         for trigger in triggers_from(self._state, start):
@@ -83,7 +85,7 @@ class DraftJudge:
         self._state, self._draft, self._has_model = state, draft, has_model
         self._bindings = _DraftBindings(state, draft, start)
         self._gate: Callable[[GateInputs], GateResult] = lru_cache(4_096)(lambda inputs: gate(inputs, draft))
-        self._comparison: Callable[[str | None], _RuleComparison] = cache(self._compare)
+        self._comparison: Callable[[str | None, str, str], _RuleComparison] = lru_cache(4_096)(self._compare)
 
     def __call__(
         self, position: int, made: DecisionMade, trigger: Trigger, body: bytes | None
@@ -91,8 +93,11 @@ class DraftJudge:
         """`body` is the message's text, or None if it was redacted."""
         if made.reason in ("withdrawn", "already_handled", "restored"):
             return judgement_of(made)
-        comparison, inputs = self._comparison(made.policy), made.inputs
-        if (listed := self._listed(comparison.policy, inputs, trigger)) != inputs.listed:
+        recorded, inputs = self._state.policy(made.policy), made.inputs
+        # Release 0.1 recorded no place, and applying the draft would end the hold on a renamed repository.
+        if inputs.former_place or inputs.former_works_in or (trigger.place and not inputs.place):
+            inputs = replace(inputs, place=inputs.place or trigger.place, former_place=None, former_works_in=None)
+        if (listed := self._listed(recorded, made.inputs, inputs.policy_place, trigger)) != inputs.listed:
             inputs = replace(inputs, listed=listed)
         if trigger.recalled:
             # It was recalled only afterwards, or the Decision would say so.
@@ -104,10 +109,11 @@ class DraftJudge:
         if reason := settled_by_host(candidate):
             return Judgement("ignore", reason, strength)
         by_model = made.model is not None or made.reason == "daily_limit"
+        comparison = self._comparison(made.policy, made.inputs.policy_place, inputs.policy_place)
         same_rules = comparison.same_for_a_model if by_model else comparison.same_for_keywords
         if strength == made.gate.strength and (strength == "explicit" or same_rules):
-            return self._as_assessed(made, candidate, comparison.policy)
-        if by_model or (self._has_model and not _reached_a_router(made, comparison.policy)):
+            return self._as_assessed(made, candidate, recorded)
+        if by_model or (self._has_model and not _reached_a_router(made, recorded)):
             return "needs_assessment"
         try:
             failure, matched = built_in_route(
@@ -119,20 +125,26 @@ class DraftJudge:
             return _accept_or_observe(candidate, matched)
         return "needs_assessment" if failure[0] == "unavailable" else Judgement(*failure, strength)
 
-    def _compare(self, hash: str | None) -> _RuleComparison:
-        policy = self._state.policy(hash)
-        before, after = judged_by(policy), judged_by(self._draft)
+    def _compare(self, hash: str | None, place_then: str, place: str) -> _RuleComparison:
+        before = judged_by(settings_at(self._state.policy(hash), place_then).policy)
+        after = judged_by(settings_at(self._draft, place).policy)
         kept = all(name in before and before[name].text == rule.text for name, rule in after.items())
-        return _RuleComparison(policy, before == after, kept)
+        return _RuleComparison(before == after, kept)
 
-    def _listed(self, recorded: Policy, inputs: GateInputs, trigger: Trigger) -> bool:
-        entry = list_entry(self._draft, trigger)
-        if entry is None:
+    def _listed(self, recorded: Policy, inputs: GateInputs, place: str, trigger: Trigger) -> bool:
+        """What the Decision shows about the sender still holds. For the rest, today's accounts and members count."""
+        if (list := LIST_OF.get(trigger.sender_kind)) is None:
             return False
-        # If both policies list the name, it keeps the account that it had then, and so the recorded answer holds.
-        if list_entry(recorded, trigger):
-            return inputs.listed
-        return self._bindings.is_listed(trigger, binding_key(*entry))
+        entries = getattr(settings_at(self._draft, place), list)
+        then = getattr(settings_at(recorded, inputs.policy_place), list)
+        by_forge = inputs.team is not None and is_forge_team(inputs.team)
+        if entry_by_name(self._draft, entries, trigger, list):
+            # If both policies list the name, it keeps the account that it had then.
+            known = entry_by_name(recorded, then, trigger, list)
+            if (inputs.listed and not by_forge) if known else self._bindings.owns_name(trigger, list):
+                return True
+        teams = (team for team in forge_teams_of(self._state, trigger) if inputs.listed or team not in then)
+        return (by_forge and inputs.team in entries) or any(team in entries for team in teams)
 
     def _as_stop(self, position: int, made: DecisionMade, candidate: Candidate) -> Judgement:
         trigger, strength = candidate.trigger, candidate.gate.strength
@@ -146,7 +158,7 @@ class DraftJudge:
 
     def _as_assessed(self, made: DecisionMade, candidate: Candidate, recorded: Policy) -> Judgement | Undecidable:
         """The router's answer still holds, but the draft may lead to another Decision from it."""
-        strength, enabled = candidate.gate.strength, self._draft.enabled_rules
+        strength, enabled = candidate.gate.strength, candidate.enabled_rules
         matched = tuple(name for name in made.rules if name in enabled)
         if made.would_accept or made.outcome == "accept":
             if matched or strength == "explicit":
@@ -185,7 +197,8 @@ def _visible_text(trigger: Trigger, body: bytes | None) -> str:
 
 
 def _reached_a_router(made: DecisionMade, recorded: Policy) -> bool:
-    return made.gate.strength == "explicit" or (made.gate.strength == "inferred" and bool(recorded.enabled_rules))
+    rules = settings_at(recorded, made.inputs.policy_place).policy.enabled_rules
+    return made.gate.strength == "explicit" or (made.gate.strength == "inferred" and bool(rules))
 
 
 def _accept_or_observe(candidate: Candidate, matched: tuple[str, ...]) -> Judgement:

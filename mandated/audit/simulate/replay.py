@@ -11,7 +11,7 @@ from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.texts import REDACTED
 from eventlog.vocabulary import PolicyReason
 from mandated.audit.simulate.draft_judge import DraftJudge, Judgement, judgement_of
-from mandated.engine.settings import affected_tickets
+from mandated.engine.notices import affected_tickets
 from mandated.queries.answers import view_of
 from mandated.queries.progress import Progress, unseen
 from projections.queries.replay import decision_pages

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from eventlog import events
+from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import Log, StoredEvent
 from mandated.audit.verify.approvals import push_problem, verdict_problem
@@ -116,7 +117,9 @@ class DecisionCheck:
             return f"is out of sequence: D-{state.global_state.decisions + 1} was expected"
         if decision.policy != state.global_state.policy:
             return f"names the policy {decision.policy}, but {state.global_state.policy} was in force"
-        inputs = self._rules.gate_inputs(state, self._policy, state.triggers[decision.trigger])
+        inputs = self._rules.gate_inputs(
+            state, self._policy, state.triggers[decision.trigger], decision.inputs.works_in
+        )
         if inputs != decision.inputs:
             return (
                 f"records inputs to the Gate that do not follow from the log: {_differences(decision.inputs, inputs)}"
@@ -128,6 +131,7 @@ class DecisionCheck:
 
     def _outcome(self, decision: events.DecisionMade) -> str | None:
         strength, policy = decision.gate.strength, self._policy
+        rules = settings_at(policy, decision.inputs.policy_place).policy.rules
         if decision.would_accept != (decision.reason == "observed"):
             return "has a would-have-accepted mark that contradicts its reason"
         if strength is None:
@@ -141,7 +145,7 @@ class DecisionCheck:
             return self._stop(decision)
         if decision.outcome != "accept" and not decision.would_accept:
             return None
-        if not all(name in policy.rules and policy.rules[name].enabled for name in decision.rules):
+        if not all(name in rules and rules[name].enabled for name in decision.rules):
             return "used a rule that was not enabled"
         if strength == "inferred" and not decision.rules:
             return "passed an inferred Trigger that matched no rule"
@@ -180,6 +184,10 @@ class DecisionCheck:
             "source": inputs.source,
             "scope": inputs.scope,
             "listed": inputs.listed,
+            "team": inputs.team,
+            "place": inputs.place,
+            "works_in": inputs.works_in,
+            "table": gate.table,
             "sender": trigger.sender,
             "sender_id": trigger.sender_id,
             "sender_kind": trigger.sender_kind,

@@ -27,6 +27,7 @@ from mandated.audit.why.wording import (
 from mandated.queries.actors import actor_words
 from projections.snapshot import Snapshot
 
+_MEMBERS_NAMED: Final = 5
 _ASSIGNED: Final = {
     "accepted": "its first Assignment",
     "resumed": "a new Assignment, because it resumed",
@@ -105,7 +106,7 @@ class Narrator:
                 purpose = "call for attention" if event.purpose == "attention" else event.purpose
                 yield Sentence("Reply", f"This {purpose} on {name(event.thread)} {fate}.", words)
             case _:
-                if sentence := _of_trigger(event) or _of_authority(event) or _of_work(event):
+                if sentence := _of_trigger(event) or _of_forge(event) or _of_authority(event) or _of_work(event):
                     yield sentence
 
     def _decision(self, event: events.DecisionMade) -> Iterator[Sentence]:
@@ -208,6 +209,31 @@ def _of_trigger(event: events.Event) -> Sentence | None:
             return _by("Decision", event.by, f"labelled {event.decision} as {event.label}")
         case events.TextsRedacted():
             return _by("Redaction", event.by, "erased texts of this story")
+    return None
+
+
+def _of_forge(event: events.Event) -> Sentence | None:
+    match event:
+        case events.PlaceRenamed():
+            renamed = f"{name(event.place)} was renamed to {name(event.to)}"
+            return Sentence("Place", f"{renamed}. It kept its old name's settings until the next `policy apply`.")
+        case events.TeamChanged():
+            changes = [
+                f"{name(login)} (account {name(account)}) {verb}"
+                for verb, members in (("was in it", event.joined), ("had left it", event.left))
+                for account, login in members.items()
+            ]
+            shown = [
+                *changes[:_MEMBERS_NAMED],
+                *([f"{more:,} more"] if (more := len(changes[_MEMBERS_NAMED:])) else []),
+            ]
+            return Sentence("Team", f"The team {name(event.team)} was read{f': {listed(shown)}' if shown else ''}.")
+        case events.TeamUnreadable():
+            return Sentence("Team", f"The team {name(event.team)} could not be read.", event.cause)
+        case events.TeamExpired():
+            return Sentence(
+                "Team", f"The team {name(event.team)} had been unreadable for a day, so it admitted nobody."
+            )
     return None
 
 

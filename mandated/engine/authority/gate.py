@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
 from eventlog.events import GateInputs, GateResult
+from eventlog.places import may_work_in, settings_at
 from eventlog.policy import Policy, SourcePolicy
 from eventlog.vocabulary import Mode, Strength, Via
 
@@ -21,6 +22,8 @@ class GateRow(NamedTuple):
 
 
 NO_SOURCE: Final = GateRow("no_source", lambda *_: True)
+CLOSED_REPOSITORY: Final = GateRow("closed_repository", lambda *_: True)
+"""Another row admitted the message, but its work would be in a repository that is closed to its place."""
 
 # For each kind of sender the first match wins, and the last row always matches.
 ROWS: Final = {
@@ -54,18 +57,22 @@ ROWS: Final = {
         GateRow("unlisted_unaddressed", lambda *_: True, "unlisted_unaddressed", "admission"),
     ),
 }
-ROW_BY_NAME: Final = {row.name: row for rows in ((NO_SOURCE,), *ROWS.values()) for row in rows}
+ROW_BY_NAME: Final = {row.name: row for rows in ((NO_SOURCE, CLOSED_REPOSITORY), *ROWS.values()) for row in rows}
 
 
 def gate(inputs: GateInputs, policy: Policy) -> GateResult:
-    source = policy.sources.get(inputs.source)
+    settings = settings_at(policy, inputs.policy_place)
+    source, table = settings.source, settings.table
     if source is None:
         return GateResult(version=VERSION, row=NO_SOURCE.name)
     row = next(row for row in ROWS[inputs.sender_kind] if row.applies(inputs, source))
     strength = strength_given(row, source, inputs.scope, public=inputs.public)
     if strength is None or (strength == "inferred" and mode_for(inputs, policy) == "off"):
-        return GateResult(version=VERSION, row=row.name)
-    return GateResult(version=VERSION, row=row.name, strength=strength, via=row.via)
+        return GateResult(version=VERSION, row=row.name, table=table)
+    repository = inputs.former_works_in or inputs.works_in
+    if repository and not inputs.stop and not may_work_in(policy, inputs.policy_place, repository):
+        return GateResult(version=VERSION, row=CLOSED_REPOSITORY.name, table=table)
+    return GateResult(version=VERSION, row=row.name, strength=strength, via=row.via, table=table)
 
 
 def strength_given(row: GateRow, source: SourcePolicy, scope: str, *, public: bool) -> Strength | None:
@@ -78,7 +85,7 @@ def strength_given(row: GateRow, source: SourcePolicy, scope: str, *, public: bo
 
 
 def mode_for(inputs: GateInputs, policy: Policy) -> Mode:
-    return "observe" if inputs.backfilled else policy.mode
+    return "observe" if inputs.backfilled else settings_at(policy, inputs.policy_place).policy.mode
 
 
 def acting_rules(inputs: GateInputs, policy: Policy, matched: tuple[str, ...]) -> tuple[str, ...]:

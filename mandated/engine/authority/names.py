@@ -1,13 +1,13 @@
 """Whether an account is on a list of names and teams."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container, Sequence
 from typing import Protocol
 
 from eventlog.places import index_of
-from eventlog.policy import Policy, as_listed
+from eventlog.policy import Policy, as_listed, is_forge_team
 from eventlog.vocabulary import ListName
-from mandated.engine.state import Bindings
-from projections.records import Trigger, binding_key
+from mandated.engine.state import Bindings, Projected
+from projections.records import ForgeTeam, Trigger, binding_key
 
 
 class Sender(Protocol):
@@ -24,16 +24,45 @@ class Sender(Protocol):
 
 
 def entry_for(
-    state: Bindings, policy: Policy, entries: Container[str], trigger: Trigger, list: ListName = "allow"
+    state: Projected, policy: Policy, entries: Container[str], trigger: Trigger, list: ListName = "allow"
 ) -> str | None:
     """The entry, a name or a team, through which the sender is on a list of the Trigger's Source. None if none is."""
-    entry = _entry_by_name(policy, entries, trigger, list)
-    return entry if entry and owns_name(state, trigger, list) else None
+    entry = entry_by_name(policy, entries, trigger, list)
+    if entry and owns_name(state, trigger, list):
+        return entry
+    for team in forge_teams_of(state, trigger):
+        if team in entries and not state.teams[trigger.source].teams[team].expired:
+            return team
+    return None
 
 
-def counts_against(state: Bindings, policy: Policy, entries: Container[str], sender: Sender) -> bool:
-    """Whether a spending limit's `who` covers the sender. Being covered grants nothing, so the name is enough."""
-    return bool(_entry_by_name(policy, entries, sender, "allow") or _entry_by_name(policy, entries, sender, "bots"))
+def counts_against(state: Projected, policy: Policy, entries: Container[str], sender: Sender) -> bool:
+    """Whether a spending limit's `who` covers the sender.
+
+    Being covered grants nothing, so the name is enough, and an unreadable team keeps its last known members.
+    """
+    by_name = entry_by_name(policy, entries, sender, "allow") or entry_by_name(policy, entries, sender, "bots")
+    return bool(by_name) or any(team in entries for team in forge_teams_of(state, sender))
+
+
+def forge_teams_of(state: Projected, sender: Sender) -> Sequence[str]:
+    """As they were last read, even if that was long ago. Only the account id counts, never the login."""
+    if sender.sender and sender.sender_id and sender.source in state.global_state.sources_with_teams:
+        return state.teams[sender.source].of_account.get(sender.sender_id, ())
+    return ()
+
+
+def forge_team(state: Projected, source: str, team: str) -> ForgeTeam | None:
+    """None if the service has not tried to read it yet."""
+    return state.teams[source].teams.get(team) if source in state.global_state.sources_with_teams else None
+
+
+def names_in(state: Projected, policy: Policy, source: str, entries: Collection[str], list: ListName) -> set[str]:
+    """Every name that the list may admit. For a query that skips the messages of everyone else."""
+    index = index_of(policy, source)
+    teams = filter(None, (forge_team(state, source, entry) for entry in entries if is_forge_team(entry)))
+    logins = {as_listed(login, list) for team in teams for login in team.members.values()}
+    return logins | index.people_in(entries, list) if index else set()
 
 
 def owns_name(state: Bindings, trigger: Trigger, list: ListName) -> bool:
@@ -45,7 +74,8 @@ def owns_name(state: Bindings, trigger: Trigger, list: ListName) -> bool:
     return trigger.sender_id == binding.account or (trigger.sender_id is None and trigger.position < binding.since)
 
 
-def _entry_by_name(policy: Policy, entries: Container[str], sender: Sender, list: ListName) -> str | None:
+def entry_by_name(policy: Policy, entries: Container[str], sender: Sender, list: ListName) -> str | None:
+    """The sender's name, or a team in the policy that has it. It does not check whose account the name is."""
     index = index_of(policy, sender.source)
     if index is None or sender.sender is None:
         return None

@@ -2,23 +2,27 @@
 
 from typing import Final
 
+from eventlog.arrivals import source_of
 from eventlog.events import GateInputs, Mandate, NameBound
+from eventlog.places import PlaceSettings, index_of, invites, is_team, may_work_in, settings_at
 from eventlog.policy import Policy, as_listed, fold_case
 from eventlog.vocabulary import ListName, SenderKind, Strength
 from mandated.engine.authority.gate import ROW_BY_NAME, gate, strength_given
-from mandated.engine.state import Bindings, Events, Projected
+from mandated.engine.authority.names import entry_for, owns_name
+from mandated.engine.authority.places import place_of, policy_name, request_place, same_place, settings_for, workplace
+from mandated.engine.state import Events, Projected
 from projections.records import Ticket, Trigger, binding_key
 
 LIST_OF: Final[dict[SenderKind, ListName]] = {"person": "allow", "bot": "bots"}
 
 
 def list_entry(policy: Policy, trigger: Trigger) -> tuple[str, ListName, str] | None:
-    """The list that has the sender's name. Only `bots` counts for a bot, and only `allow` for a person."""
-    source, list = policy.sources.get(trigger.source), LIST_OF.get(trigger.sender_kind)
-    if source is None or list is None or trigger.sender is None:
+    """The sender's name, if the Source lists it anywhere. Only `bots` counts for a bot, and `allow` for a person."""
+    index, list = index_of(policy, trigger.source), LIST_OF.get(trigger.sender_kind)
+    if index is None or list is None or trigger.sender is None:
         return None
     name = as_listed(trigger.sender, list)
-    return (trigger.source, list, name) if name in getattr(source, list) else None
+    return (trigger.source, list, name) if name in index.bound_names[list] else None
 
 
 def bind_name(state: Projected, policy: Policy, trigger: Trigger) -> Events:
@@ -30,22 +34,40 @@ def bind_name(state: Projected, policy: Policy, trigger: Trigger) -> Events:
         yield NameBound(trigger=trigger.key, source=source, list=list, name=name, account=trigger.sender_id)
 
 
-def is_listed(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
-    entry = list_entry(policy, trigger)
-    if entry is None:
+def listed_through(state: Projected, policy: Policy, trigger: Trigger, settings: PlaceSettings) -> str | None:
+    """The sender's name or team on the list that holds under these settings of the Trigger's Source."""
+    if (list := LIST_OF.get(trigger.sender_kind)) is None:
+        return None
+    return entry_for(state, policy, settings.allow if list == "allow" else settings.bots, trigger, list)
+
+
+def is_listed(state: Projected, policy: Policy, trigger: Trigger) -> bool:
+    """In the place where the message was written."""
+    return listed_through(state, policy, trigger, settings_for(state, policy, trigger)) is not None
+
+
+def is_listed_for(state: Projected, policy: Policy, mandate: Mandate, trigger: Trigger) -> bool:
+    """Whether the sender is listed where they wrote, and could also have started this Mandate's work."""
+    if not is_listed(state, policy, trigger):
         return False
-    binding = state.bindings.get(binding_key(*entry))
-    if binding is None:
+    here, work = policy_name(state, place_of(state, trigger)), policy_name(state, workplace(state, mandate))
+    if same_place(here, work) or invites(policy, here, work):
         return True
-    # A message that came before the binding gets the same answer, whenever it is judged.
-    return trigger.sender_id == binding.account or (trigger.sender_id is None and trigger.position < binding.since)
+    if source_of(work) != trigger.source:
+        return may_work_in(policy, here, work)
+    asked_here = same_place(here, policy_name(state, request_place(state, mandate)))
+    listed_there = listed_through(state, policy, trigger, settings_at(policy, work)) is not None
+    return listed_there or (asked_here and may_work_in(policy, here, work))
 
 
-def is_stranger(state: Bindings, policy: Policy, trigger: Trigger) -> bool:
+def is_stranger(state: Projected, policy: Policy, trigger: Trigger) -> bool:
     return trigger.sender_kind != "ci" and not is_listed(state, policy, trigger)
 
 
-def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInputs:
+def gate_inputs(state: Projected, policy: Policy, trigger: Trigger, works_in: str | None = None) -> GateInputs:
+    """`works_in` is the other place in which the configuration has this message's work done."""
+    place = place_of(state, trigger)
+    entry = listed_through(state, policy, trigger, settings_at(policy, name := policy_name(state, place)))
     has_tickets = newest_stopped = False
     if not trigger.backfilled:
         thread = state.thread(trigger.thread)
@@ -55,13 +77,18 @@ def gate_inputs(state: Projected, policy: Policy, trigger: Trigger) -> GateInput
         source=trigger.source,
         scope=trigger.scope,
         sender_kind=trigger.sender_kind,
-        listed=is_listed(state, policy, trigger),
+        listed=entry is not None,
         addressed=trigger.addressed is not None,
         stop=trigger.stop,
         has_tickets=has_tickets,
         newest_stopped=newest_stopped,
         backfilled=trigger.backfilled,
         public=trigger.public,
+        team=entry if entry and is_team(policy, trigger.source, entry) else None,
+        place=place if ":" in place else None,
+        works_in=works_in,
+        former_place=name if name != place else None,
+        former_works_in=old if works_in and (old := policy_name(state, works_in)) != works_in else None,
     )
 
 
@@ -71,34 +98,42 @@ def strength_at_gate(state: Projected, policy: Policy, trigger: Trigger) -> Stre
 
 def basis_holds(state: Projected, policy: Policy, mandate: Mandate) -> bool:
     """Whether this policy would still admit the Mandate's sender in the same way."""
-    source, request = policy.sources.get(mandate.source), state.triggers[mandate.trigger]
-    if source is None or (mandate.listed and not is_listed(state, policy, request)):
+    still_listed = not mandate.listed or is_listed(state, policy, state.triggers[mandate.trigger])
+    return still_listed and settings_admit(state, policy, mandate)
+
+
+def settings_admit(state: Projected, policy: Policy, mandate: Mandate) -> bool:
+    """The part of the basis that does not depend on who the sender is."""
+    request, place = state.triggers[mandate.trigger], policy_name(state, request_place(state, mandate))
+    source = settings_at(policy, place).source
+    if source is None or not may_work_in(policy, place, policy_name(state, workplace(state, mandate))):
         return False
     given = strength_given(ROW_BY_NAME[mandate.row], source, mandate.scope, public=request.public)
     return given in ("explicit", mandate.strength)
 
 
-def is_requester(state: Bindings, policy: Policy, mandate: Mandate, trigger: Trigger) -> bool:
+def is_requester(state: Projected, policy: Policy, mandate: Mandate, trigger: Trigger) -> bool:
     if trigger.source != mandate.source or trigger.sender is None or trigger.sender_kind != mandate.sender_kind:
         return False
     if mandate.sender_id or trigger.sender_id:
         return trigger.sender_id == mandate.sender_id
     # Without ids only the name is left, and for a listed name its binding decides.
-    impostor = list_entry(policy, trigger) and not is_listed(state, policy, trigger)
+    impostor = (entry := list_entry(policy, trigger)) and not owns_name(state, trigger, entry[1])
     return not impostor and fold_case(trigger.sender) == fold_case(mandate.sender or "")
 
 
 def may_direct_ticket(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
     if trigger.sender_kind != "person":
         return False
-    return is_listed(state, policy, trigger) or (
+    return is_listed_for(state, policy, ticket.mandate, trigger) or (
         is_requester(state, policy, ticket.mandate, trigger) and basis_holds(state, policy, ticket.mandate)
     )
 
 
 def may_resume(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigger) -> bool:
     """This checks only the sender. The Mandate must also pass revalidation."""
-    entitled = is_listed(state, policy, trigger) or is_requester(state, policy, ticket.mandate, trigger)
+    mandate = ticket.mandate
+    entitled = is_listed_for(state, policy, mandate, trigger) or is_requester(state, policy, mandate, trigger)
     return entitled and trigger.ownable
 
 
@@ -109,15 +144,23 @@ def written_before_stop(state: Projected, trigger: Trigger) -> bool:
 
 def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:
     """Whether the sender's words may reach the Ticket's Executor or, without a Ticket, the router."""
-    source = policy.sources.get(trigger.source)
-    # A Source that left the policy has no setting, and removing it must not let more messages through.
-    if trigger.sender_kind == "ci" or (source and source.takes_followups(public=trigger.public)):
+    if trigger.sender_kind == "ci" or _followups_are_open(state, policy, ticket, trigger):
         return True
     if trigger.notice and trigger.sender is None:
         return _may_reach_without_sender(state, policy, ticket, trigger)
     if trigger.sender_kind == "bot":
         return not trigger.public or is_listed(state, policy, trigger)
     return may_direct_ticket(state, policy, ticket, trigger) if ticket else is_listed(state, policy, trigger)
+
+
+def _followups_are_open(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:
+    """They must be open where the message is. A laxer place of the same Source is no way around the Ticket's own."""
+    places = [place_of(state, trigger)]
+    if ticket and ticket.mandate.source == trigger.source and state.thread(trigger.thread).key != ticket.pull_request:
+        places.append(request_place(state, ticket.mandate))
+    sources = (settings_at(policy, policy_name(state, place)).source for place in places)
+    # A Source that left the policy has no setting, and removing it must not let more messages through.
+    return all(source and source.takes_followups(public=trigger.public) for source in sources)
 
 
 def _may_reach_without_sender(state: Projected, policy: Policy, ticket: Ticket | None, notice: Trigger) -> bool:

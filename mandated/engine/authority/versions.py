@@ -19,7 +19,7 @@ from projections.records import Ticket, Trigger
 
 class AuthorityRules(NamedTuple):
     version: int
-    gate_inputs: Callable[[Projected, Policy, Trigger], GateInputs]
+    gate_inputs: Callable[[Projected, Policy, Trigger, str | None], GateInputs]
     gate: Callable[[GateInputs, Policy], GateResult]
     acting_rules: Callable[[GateInputs, Policy, tuple[str, ...]], tuple[str, ...]]
     only_observed: Callable[[GateInputs, GateResult, Policy, tuple[str, ...]], bool]
@@ -50,10 +50,12 @@ def _open_in_public(policy: Policy) -> Policy:
     return replace(policy, sources=sources)
 
 
-# Release 0.1 did not tell public places from private ones, and ordered stops only by their arrival.
+# Release 0.1 recorded no places, did not tell public ones from private ones, and ordered stops only by their arrival.
 _VERSION_1: Final = CURRENT._replace(
     version=1,
-    gate_inputs=lambda state, policy, trigger: replace(CURRENT.gate_inputs(state, policy, trigger), public=False),
+    gate_inputs=lambda state, policy, trigger, works_in: replace(
+        CURRENT.gate_inputs(state, policy, trigger, None), public=False, place=None
+    ),
     gate=lambda inputs, policy: replace(CURRENT.gate(inputs, policy), version=1),
     written_before_stop=lambda state, trigger: False,
     revalidation_failure=lambda state, mandate, policy, listens: CURRENT.revalidation_failure(

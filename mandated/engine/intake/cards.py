@@ -7,7 +7,8 @@ from typing import Final
 
 from eventlog.policy import Policy
 from mandated.assessment import routes
-from mandated.engine.authority.senders import is_listed, may_reach
+from mandated.engine.authority.places import place_of_thread
+from mandated.engine.authority.senders import is_listed, is_listed_for, may_reach
 from mandated.engine.intake.decisions import Candidate, through_gate
 from mandated.engine.intake.evals import settled_by_host
 from mandated.engine.intake.lanes import LOOK_AHEAD, next_eval, queued_in
@@ -50,6 +51,7 @@ def card_for(state: State, lane: str, most: int) -> routes.Card | None:
         history=tuple(_message(state, policy, trigger) for trigger in earlier if trigger.key not in keys),
         history_omitted=omitted,
         tickets=() if backfilled else tuple(_summary(state, each) for each in _tickets(state, gated)),
+        place=gated[-1].inputs.policy_place,
         ahead_from=plan.ahead_from,
         accounts={c.trigger.key: c.trigger.account for c in gated if c.from_stranger and not backfilled},
         from_outside=any(candidate.from_stranger and candidate.trigger.public for candidate in gated),
@@ -68,13 +70,15 @@ def _candidates(state: State, lane: str, most: int, start: int) -> list[Candidat
 
 
 def within_reach(state: State, candidate: Candidate, ticket: Ticket) -> bool:
-    """Only a listed person's request can join a Ticket in another place. No public message can join private work."""
+    """Only someone who could have started a Ticket can join it from another place, and never from public to private."""
     if candidate.trigger.public and not state.thread(ticket.thread).public:
         return False
-    if candidate.inputs.listed and candidate.gate.strength == "explicit":
+    if candidate.gate.strength == "explicit" and is_listed_for(
+        state, candidate.policy, ticket.mandate, candidate.trigger
+    ):
         return True
-    place = state.installation.place(state.thread(candidate.trigger.thread).key)
-    same_place = place is not None and place == state.installation.place(ticket.thread)
+    place = place_of_thread(state.installation, state.thread(candidate.trigger.thread))
+    same_place = place is not None and place == place_of_thread(state.installation, state.thread(ticket.thread))
     return same_place and may_reach(state, candidate.policy, ticket, candidate.trigger)
 
 

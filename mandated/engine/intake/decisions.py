@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from eventlog.events import DecisionMade, GateInputs, GateResult, Mandate, ModelRecord
-from eventlog.policy import Policy
+from eventlog.places import settings_at
+from eventlog.policy import Policy, Rule
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Strength
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
+from mandated.engine.authority.places import other_workplace
 from mandated.engine.authority.senders import gate_inputs, written_before_stop
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.tickets import open_ticket
@@ -21,6 +23,15 @@ class Candidate(NamedTuple):
     before_stop: bool = False
 
     @property
+    def enabled_rules(self) -> dict[str, Rule]:
+        """Those that apply in its place."""
+        return self.flat_policy.enabled_rules
+
+    @property
+    def flat_policy(self) -> Policy:
+        return settings_at(self.policy, self.inputs.policy_place).policy
+
+    @property
     def from_stranger(self) -> bool:
         return not self.inputs.listed and self.inputs.sender_kind != "ci"
 
@@ -32,7 +43,9 @@ class Candidate(NamedTuple):
 
 def through_gate(state: State, trigger: Trigger) -> Candidate:
     policy = current_policy(state)
-    inputs = gate_inputs(state, policy, trigger)
+    # A message that a Ticket owns starts no work, and is judged only to see whether it may stop some.
+    works_in = other_workplace(state, trigger) if trigger.waiting else None
+    inputs = gate_inputs(state, policy, trigger, works_in)
     return Candidate(trigger, policy, inputs, gate(inputs, policy), before_stop=written_before_stop(state, trigger))
 
 
@@ -85,5 +98,9 @@ def decide_pass(state: State, candidate: Candidate, matched: tuple[str, ...] = (
         sender_id=trigger.sender_id,
         sender_kind=trigger.sender_kind,
         listed=inputs.listed,
+        team=inputs.team,
+        place=inputs.place,
+        works_in=inputs.works_in,
+        table=result.table,
     )
     yield from open_ticket(state, ticket, mandate, note)

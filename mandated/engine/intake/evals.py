@@ -79,7 +79,7 @@ def settled_by_host(candidate: Candidate) -> DecisionReason | None:
         return "withdrawn"
     if candidate.trigger.text_dropped:
         return "text_dropped"
-    if candidate.gate.strength == "inferred" and not candidate.policy.enabled_rules:
+    if candidate.gate.strength == "inferred" and not candidate.enabled_rules:
         return "no_rule_matched"
     return None
 
@@ -104,9 +104,9 @@ def built_in_route(
         return None if trigger.addressed or trigger.handed_back_by else ("ignore", "no_request"), ()
     if trigger.sender_kind == "bot" and on_live_ticket():
         return ("ignore", "no_request"), ()
-    if matched := matching_rules(candidate.policy, text(), trigger.labels):
+    if matched := matching_rules(policy := candidate.flat_policy, text(), trigger.labels):
         return None, matched
-    return ("unavailable", "no_model") if needs_model(candidate.policy) else ("ignore", "no_rule_matched"), ()
+    return ("unavailable", "no_model") if needs_model(policy) else ("ignore", "no_rule_matched"), ()
 
 
 def _on_live_ticket(state: State, trigger: Trigger) -> bool:

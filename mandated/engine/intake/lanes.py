@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from eventlog.arrivals import source_of
-from eventlog.policy import SourcePolicy
+from eventlog.places import settings_at
 from eventlog.vocabulary import Strength
+from mandated.engine.authority.names import names_in
 from mandated.engine.intake.decisions import Candidate, through_gate
-from mandated.engine.state import State, current_policy
+from mandated.engine.state import State
 from projections.records import Trigger
 
 LOOK_AHEAD: Final = 2_000
@@ -44,7 +44,8 @@ def next_eval(state: State, first: Candidate) -> NextEval:
         return NextEval(strength, first.from_stranger)
     if strength == "explicit" and not first.from_stranger:
         return NextEval(strength)
-    allow = current_policy(state).sources.get(source_of(thread.key), SourcePolicy()).allow
+    entries = settings_at(first.policy, first.inputs.policy_place).allow
+    allow = names_in(state, first.policy, first.trigger.source, entries, "allow")
     per_call = state.installation.candidates_per_call
     # The query goes by name, so with a low limit it could return only strangers who use a listed person's name.
     named = state.queued_from(thread, allow, LOOK_AHEAD if first.from_stranger else per_call)

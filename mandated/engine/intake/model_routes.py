@@ -156,7 +156,7 @@ def _apply_to_candidate(state: State, candidate: Candidate, card: Card, routing:
     matched: tuple[str, ...] = ()
     to_ignore: DecisionReason | None = None
     if candidate.gate.strength == "inferred":
-        matched = _matched_rules(route.assessment, candidate.policy) if route.assessment else ()
+        matched = _matched_rules(route.assessment, candidate.flat_policy) if route.assessment else ()
         to_ignore = _reason_to_ignore(route.assessment, matched, card)
     if route.action == "stop":
         yield from decide_stop(state, candidate, [route.ticket] if route.ticket else [])
@@ -190,7 +190,7 @@ def _what_is_wrong(route: Route, candidate: Candidate) -> str | None:
         return f"its note was over {_NOTE_WORDS} words"
     if route.action in ("accept", "attach") and candidate.gate.strength == "inferred":
         judged = {verdict.rule for verdict in route.assessment.rules} if route.assessment else set()
-        if missing := [name for name in candidate.policy.enabled_rules if name not in judged]:
+        if missing := [name for name in candidate.enabled_rules if name not in judged]:
             return f"its assessment did not judge every enabled rule; missing: {', '.join(missing)}"
     return None
 

@@ -9,8 +9,10 @@ from eventlog import events
 from eventlog.arrivals import Arrival, Receipt, backfill_key
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
+from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
+from mandated.engine.intake.renames import note_rename
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
@@ -29,12 +31,20 @@ def receive(
     """`by` is the person who ingested them from a file. No Source has confirmed such Triggers."""
     receipt, policy, actor = Receipt(), current_policy(state), _lazy_actor(state, by)
     for arrival in arrivals:
+        if arrival.former_place:
+            receipt.dropped += 1
+            yield from note_rename(state, arrival)
+            continue
         if state.triggers.get(arrival.key):
             receipt.duplicates += 1
             continue
         if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)
+        if arrival.place and _rejected(receipt, thread, arrival):
+            continue
+        if arrival.place_id:
+            yield from note_rename(state, arrival)
         if arrival.only_if_watched and not _wanted(state, arrival):
             receipt.dropped += 1
             continue
@@ -59,6 +69,17 @@ def receive(
     return receipt
 
 
+def _rejected(receipt: Receipt, thread: Thread, arrival: Arrival) -> bool:
+    """Otherwise a line could choose a laxer table for a Thread that is under a strict one."""
+    if rejected := names_another_place(thread, arrival):
+        has = f"is in the place `{thread.place.partition(':')[2]}`" if thread.place else "began without a `place`"
+        receipt.rejected += 1
+        receipt.problems.append(
+            f"{arrival.line or arrival.key}: {arrival.thread} {has}, and a later line cannot name another"
+        )
+    return rejected
+
+
 def _wanted(state: State, arrival: Arrival) -> bool:
     if any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
         return True
@@ -79,16 +100,21 @@ def receive_history(
     for arrival in arrivals:
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
         # What was recalled or redacted must not come back as history.
-        if arrival.notice or arrival.only_if_watched or (live and live.recalled):
+        if arrival.notice or arrival.former_place or arrival.only_if_watched or (live and live.recalled):
             receipt.dropped += 1
         elif state.triggers.get(key):
             receipt.duplicates += 1
-        else:
+        elif not _rejected(receipt, earlier := _history_thread(state, arrival), arrival):
             receipt.stored += 1
-            yield replace(_received(state, arrival, actor(), None), trigger=key, backfilled=True)
+            place = place_of_arrival(state.installation, earlier, arrival)
+            yield replace(_received(state, arrival, actor(), None), trigger=key, backfilled=True, place=place)
             if (trigger := state.triggers[key]).verdict:
                 yield from take_verdict(state, trigger)
     return receipt
+
+
+def _history_thread(state: State, arrival: Arrival) -> Thread:
+    return Thread(key=arrival.thread, place=state.thread(backfill_key(arrival.thread)).place)
 
 
 def _lazy_actor(state: State, by: Person | None) -> Callable[[], events.Actor | None]:
@@ -136,6 +162,8 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: T
         opening_post=_store_opening_post(state, copy) if copy else None,
         stranger_bytes=charge or 0,
         text_dropped=charge is None,
+        place=place_of_arrival(state.installation, thread, arrival) if thread else None,
+        place_id=arrival.place_id,
         verdict=verdict,
     )
 
@@ -174,7 +202,9 @@ def _take_notice(state: State, notice: Trigger) -> Events:
     thread = state.thread(notice.thread)
     listeners = [state.tickets[id] for name in (thread.key, *notice.also) for id in state.thread(name).subscribers]
     if notice.notice == "moved" and notice.target and notice.target != thread.key:
-        yield events.ThreadMoved(trigger=notice.key, thread=thread.key, to=notice.target)
+        place = state.installation.place(notice.target)
+        place = place if place and ":" in place else None
+        yield events.ThreadMoved(trigger=notice.key, thread=thread.key, to=notice.target, place=place)
     elif notice.notice == "recalled" and notice.target:
         yield from _recall(state, notice, notice.target)
     elif notice.notice == "merged" or notice.notice == "closed":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from eventlog.arrivals import source_of
+from mandated.engine.authority.places import own_places, place_of_thread
 from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, through_gate
 from mandated.engine.state import Events, State, current_policy
@@ -71,11 +72,11 @@ def _probably_meant(state: State, message: Trigger, named: Sequence[str]) -> lis
     """In a chat it is easy to write "stop" outside the Ticket's Thread, and believe that the work has stopped."""
     if not message.plain or message.backfilled:
         return []
-    place = state.installation.place(message.thread)
+    place = place_of_thread(state.installation, state.thread(message.thread))
     return [
         ticket.id
         for ticket in state.live_tickets(latest=_TICKETS_SEARCHED)
         if ticket.id in named
         or (ticket.mandate.source == source_of(message.key) and ticket.mandate.sender == message.sender)
-        or any(ticket.owns_thread(thread) and state.installation.place(thread) == place for thread in ticket.threads)
+        or place in own_places(state, ticket)
     ][-_TICKETS_NAMED:]

@@ -8,6 +8,7 @@ from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.vocabulary import VerdictFault
 from mandated.engine.authority.approvers import MIN_DIGITS, fault_of, is_in_by, missing, rules_at, rules_for_sender
+from mandated.engine.authority.places import place_of, policy_name
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.restore_gap import in_gap
 from mandated.engine.intake.stops import decide_stops
@@ -69,7 +70,7 @@ def take_verdict(state: State, message: Trigger) -> Events:
 
 def is_approver(state: State, policy: Policy, message: Trigger) -> bool:
     """Whether the sender is in the `by` of any rule that applies on the Thread, or to its Tickets."""
-    places = [state.installation.place(message.thread) or message.source]
+    places = [policy_name(state, place_of(state, message))]
     for ticket in _live_owners(state, state.thread(message.thread)):
         places += ticket.held_work.places if ticket.held_work else ()
     return any(is_in_by(state, policy, rule, message) for rule in rules_at(policy, places).values())

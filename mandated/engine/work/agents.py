@@ -6,8 +6,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from eventlog.events import Agent, AgentIdentified
-from eventlog.places import settings_at
 from eventlog.vocabulary import DEFAULT_EXECUTOR
+from mandated.engine.authority.places import executor_of
 from mandated.engine.state import Events, State, current_policy
 from projections.records import Ticket
 
@@ -15,8 +15,7 @@ _MAX_MODELS: Final = 5
 
 
 def executor_for(state: State, ticket: Ticket) -> str:
-    place = state.installation.place(ticket.thread) or ticket.mandate.source
-    return settings_at(current_policy(state), place).executor or DEFAULT_EXECUTOR
+    return executor_of(state, current_policy(state), ticket.mandate) or DEFAULT_EXECUTOR
 
 
 def identify(state: State, id: str, turn: int, news: Agent) -> Events:

@@ -8,12 +8,13 @@ import msgspec
 from eventlog import calls, events
 from eventlog.texts import Text
 from mandated.assessment.words import count_words
+from mandated.engine.authority.places import own_places, place_of_thread
 from mandated.engine.state import Events, Refused, State
 from mandated.engine.work.replies import HOLD_MESSAGES, earlier_answers, respond, tell_requester, withdraw_replies
 from mandated.engine.work.routing import hand_back
 from mandated.engine.work.tickets import end_ticket
 from mandated.engine.work.turns import in_force
-from projections.records import RunningTurn, Ticket, Trigger
+from projections.records import RunningTurn, Thread, Ticket, Trigger
 
 _ANSWER_WORDS: Final = 100
 _SPARE_REPLIES: Final = 10
@@ -160,13 +161,19 @@ def _resolve(state: State, ticket: Ticket, key: str) -> Events:
 def _follow(state: State, ticket: Ticket, name: str) -> Events:
     place = state.installation.place
     places = {place(own) for own in ticket.threads if ticket.owns_thread(own)} - {None}
-    if not name.isprintable() or place(name) not in places or place(thread := state.thread(name).key) not in places:
+    by_key = name.isprintable() and place(name) in places and place(thread := state.thread(name).key) in places
+    if not by_key or _in_another_place(state, ticket, state.thread(name)):
         raise Refused(f"{name} is not a Thread in the place of one of {ticket.id}'s own Threads")
     if thread in ticket.threads:
         return
     if list(ticket.threads.values()).count("followed") >= _FOLLOWED_THREADS:
         raise Refused(f"a Ticket follows at most {_FOLLOWED_THREADS} Threads")
     yield events.SubscriptionAdded(ticket=ticket.id, thread=thread, role="followed")
+
+
+def _in_another_place(state: State, ticket: Ticket, thread: Thread) -> bool:
+    """An inbox Thread's key does not tell its place. Its first line does."""
+    return bool(thread.latest) and place_of_thread(state.installation, thread) not in own_places(state, ticket)
 
 
 def _leave(state: State, ticket: Ticket, name: str) -> Events:

@@ -6,7 +6,7 @@ from eventlog.policy import Policy
 from eventlog.vocabulary import AssignmentCause
 from mandated.engine.authority.revalidation import revalidate
 from mandated.engine.authority.senders import (
-    is_listed,
+    is_listed_for,
     may_direct_ticket,
     may_resume,
     strength_at_gate,
@@ -56,7 +56,7 @@ def message_input(
         kind="message",
         trigger=trigger.key,
         owned=owned,
-        listed=is_listed(state, policy, trigger),
+        listed=is_listed_for(state, policy, ticket.mandate, trigger),
         lifts_hold=owned and may_direct_ticket(state, policy, ticket, trigger),
         screen=screen and state.installation.has_model and strength_at_gate(state, policy, trigger) == "explicit",
         not_before=_not_before(state, trigger),

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from eventlog.arrivals import Arrival, source_of
 from eventlog.instants import Instant, instant
 from eventlog.outside_text.visible import visible_text
+from eventlog.places import settings_at
 from eventlog.policy import SourcePolicy, as_listed
+from mandated.engine.authority.names import names_in
+from mandated.engine.authority.places import own_places, place_of_thread, policy_name
 from mandated.engine.authority.senders import may_reach
-from mandated.engine.state import Projected, Refused, State, current_policy
+from mandated.engine.state import Configuration, Refused, State, current_policy
 from projections.records import Input, Senders, Thread, Ticket, Trigger
 
 
@@ -46,12 +49,16 @@ def no_longer_admitted(state: State, ticket: Ticket, input: Input) -> bool:
     return trigger.public and not may_reach(state, current_policy(state), ticket, trigger)
 
 
-def would_leak(state: Projected, ticket: Ticket, trigger: Trigger) -> bool:
-    """An agent that answers in public must not get at private messages by following their Thread."""
-    if trigger.public or not state.thread(ticket.thread).public:
-        return False
+def would_leak(state: State, ticket: Ticket, trigger: Trigger) -> bool:
+    """Following a Thread must not give an agent another place's messages, or private ones if it answers in public."""
     thread = state.thread(trigger.thread)
-    return not thread.public and ticket.threads.get(thread.key) == "followed"
+    if ticket.threads.get(thread.key) != "followed":
+        return False
+    # An inbox Thread can be followed before its first line names its place.
+    named_by_line = thread.place and state.installation.place(thread.key) == trigger.source
+    if named_by_line and place_of_thread(state.installation, thread) not in own_places(state, ticket):
+        return True
+    return state.thread(ticket.thread).public and not (trigger.public or thread.public)
 
 
 def history(
@@ -82,8 +89,12 @@ def _count_readable(state: State, ticket: Ticket | None, thread: Thread, senders
 
 
 def _senders(state: State, ticket: Ticket | None, thread: Thread) -> Senders:
-    source = current_policy(state).sources.get(source_of(thread.key), SourcePolicy(unlisted_followup="ignore"))
-    names = {*source.allow, *source.bots}
+    policy, name = current_policy(state), source_of(thread.key)
+    settings = settings_at(policy, policy_name(state, thread.place or name))
+    source = settings.source or SourcePolicy(unlisted_followup="ignore")
+    names = names_in(state, policy, name, settings.allow, "allow") | names_in(
+        state, policy, name, settings.bots, "bots"
+    )
     if ticket and ticket.mandate.sender:
         names.add(as_listed(ticket.mandate.sender, "allow"))
     return Senders(names, source.takes_followups(public=False), source.takes_followups(public=True))
@@ -153,10 +164,10 @@ def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> b
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:
     """A Trigger for a message that is not in the log, so that the rules on senders can be applied to it."""
-    return trigger_after(state.position, state.now, arrival)
+    return trigger_after(state.position, state.now, arrival, state.installation)
 
 
-def trigger_after(position: int, now: Instant, arrival: Arrival) -> Trigger:
+def trigger_after(position: int, now: Instant, arrival: Arrival, installation: Configuration) -> Trigger:
     return Trigger(
         position=position + 1,
         key=arrival.key,
@@ -172,6 +183,7 @@ def trigger_after(position: int, now: Instant, arrival: Arrival) -> Trigger:
         url=arrival.url,
         labels=arrival.labels,
         facts=arrival.facts or None,
+        place=arrival.place or installation.place(arrival.thread),
         public=arrival.public,
         plain=arrival.plain,
     )

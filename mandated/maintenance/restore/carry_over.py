@@ -20,7 +20,8 @@ from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops
-from mandated.engine.settings import affected_tickets, apply_policy
+from mandated.engine.notices import affected_tickets
+from mandated.engine.settings import apply_policy
 from mandated.engine.state import Events, Person, actor_for, current_policy, person_of
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
@@ -162,8 +163,12 @@ class _EventCarrier:
             # A message with a damaged text has to be received again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
                 yield self._copies.with_texts(event)
-        elif isinstance(event, events.TriggerRecalled):
+        elif isinstance(event, events.TeamUnreadable):
+            yield replace(event, since=event.since or each.at)
+        elif isinstance(event, events.TriggerRecalled | events.TeamEvent | events.PlaceRenamed):
             yield event
+        elif isinstance(event, events.RenamesAccepted):
+            yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
             yield from self._copy_trigger_event(trigger, event, last=self._last_routing.get(trigger.key) is each)
 
@@ -218,7 +223,7 @@ class _EventCarrier:
         elif outcome == "stop" or reason == "not_admitted":
             outcome, reason = "ignore", "already_handled"
         elif reason == "observed":
-            enabled = rules and candidate.policy.enabled_rules.keys() >= set(rules)
+            enabled = rules and candidate.enabled_rules.keys() >= set(rules)
             observed = enabled and only_observed(candidate.inputs, candidate.gate, candidate.policy, rules)
             if not observed or candidate.before_stop or trigger.recalled:
                 reason = "already_handled"
