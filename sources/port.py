@@ -139,6 +139,12 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     """The branch that a pull request targets. None: the default branch."""
     start: str | None = None
     """The commit or ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
+    branch: str | None = None
+    """The branch that takes the commits. None: the one that the host names for the Ticket."""
+    borrowed: bool = False
+    """`branch` belongs to the requester's own pull request, so the Ticket opens none."""
+    closed: bool = False
+    """The Ticket's current pull request has been merged or closed."""
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -148,6 +154,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     facts: Mapping[str, str] = {}
     had_pull_request: bool = False
     """A pull request of the Ticket has been merged or closed."""
+    current: str | None = None
+    """The Thread of the Ticket's open pull request."""
+    listed_sender: str | None = None
+    """The sender's account id, if a listed person asked for the work."""
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
@@ -179,7 +189,7 @@ class Forge(Protocol):
         """`thread` is where the request was made, if that is in this place. May raise Changed."""
 
     async def propose(self, proposal: Proposal) -> Opened:
-        """Open or update the pull request. A repeat finds the one that exists."""
+        """Open or update the pull request. A repeat finds the one that exists. Undeliverable holds the Ticket."""
 
     async def is_public(self, place: str) -> bool | None:
         """Whether it is public right now. None for a repository that the Source neither listens to nor can see."""

@@ -23,15 +23,23 @@ class Destination(NamedTuple):
     thread: str | None
     """Where the request was made, if that is in `place`."""
     request: Request
+    published: str | None
 
     async def repository(self) -> Repository | None:
         if self.url:
-            return Repository(url=self.url, branch=self.branch)
+            return Repository(url=self.url, branch=self.branch, published=self.published)
         if not (self.place and self.forge):
             return None
         remote = await self.forge.remote(self.place, self.thread, self.request)
         return Repository(
-            url=remote.url, authorization=remote.authorization, base=remote.base, start=remote.start, branch=self.branch
+            url=remote.url,
+            authorization=remote.authorization,
+            base=remote.base,
+            start=remote.start,
+            branch=remote.branch or self.branch,
+            borrowed=remote.borrowed,
+            closed=remote.closed,
+            published=self.published,
         )
 
 
@@ -47,9 +55,13 @@ def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger)
     if ticket.closed_pull_requests:
         branch += f"-{ticket.closed_pull_requests + 1}"
     forge = installation.sources[source_of(place)].forge if place else None
+    mandate, current = ticket.mandate, ticket.pull_request
+    is_listed = mandate.listed and mandate.sender_kind == "person" and mandate.strength == "explicit"
     request = Request(
         sent_at=datetime.fromisoformat(trigger.sent_at),
         facts=trigger.facts or {},
         had_pull_request=ticket.closed_pull_requests > 0,
+        current=current if current and place and source_of(current) == source_of(place) else None,
+        listed_sender=mandate.sender_id if is_listed else None,
     )
-    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None, request)
+    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None, request, ticket.head)

@@ -1,7 +1,7 @@
 """The keys that every forge has in its table of `mandated.toml`."""
 
 import re
-from typing import ClassVar, Final
+from typing import ClassVar, Final, Literal
 from urllib.parse import urlsplit
 
 from sources.configuration import LOOPBACK, require_api_url, require_variable_names
@@ -30,6 +30,8 @@ class ForgeConfig(SourceSettings, frozen=True, kw_only=True):
     token_env: str | None = None
     api_url: str
     draft: bool = True
+    on_pull_request: Literal["separate", "commit"] = "separate"
+    """Where the commits go when a listed person asks on their own pull request."""
     poll_seconds: float = 30
     """0 turns polling off."""
     settle_seconds: int = 5

@@ -1,17 +1,18 @@
 """Finds the branch that a Ticket's work starts from, and opens its pull request."""
 
 import anyio.to_thread
+from msgspec.structs import replace
 
 from sources.forge.client import Client, Endpoints
 from sources.forge.credentials import basic_auth
 from sources.forge.defusing import defuse, defuse_title
 from sources.forge.discovery import configured
 from sources.forge.forks import facts_at
-from sources.forge.payloads import Issue
-from sources.forge.refusals import ignore_refusal
+from sources.forge.payloads import Issue, Repository
+from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.threads import ThreadKey, parse_thread, repository_at
 from sources.forge.translation import Translator
-from sources.port import CHANGED, Changed, Opened, Proposal, Remote, Request, SourceError
+from sources.port import CHANGED, Changed, Opened, Proposal, Remote, Request, Undeliverable
 
 
 class PullRequests:
@@ -24,40 +25,77 @@ class PullRequests:
     async def remote(self, place: str, thread: str | None, request: Request) -> Remote:
         api = self._client.endpoints(repository_at(place))
         repository = await api.repository()
-        base, start = repository.default_branch, None
-        number = parse_thread(thread).number if thread else None
-        pull = await _pull_request(api, number) if number else None
-        if pull and pull.state == "open" and pull.head and pull.head.is_in(repository):
-            # Work on a branch of this repository targets that branch. We cannot target a fork's branch.
-            base, start = pull.head.ref, f"refs/pull/{number}/head"
-        elif pull and (pull.state == "open" or not (pull.is_merged or request.had_pull_request)):
+        authorization = f"Basic {basic_auth(await self._client.token(api.name))}"
+        remote = Remote(url=api.clone_url(repository), authorization=authorization, base=repository.default_branch)
+        number, current_number = (parse_thread(each).number if each else None for each in (thread, request.current))
+        asked_on = await _pull_request(api, number) if number else None
+        current = await api.pull(current_number) if current_number else None
+        if asked_on:
+            remote = await self._start_from(api, repository, asked_on, request, remote)
+        if current and current.state != "open":
+            return replace(remote, closed=True)
+        if current and current.base and current_number != number:
+            # People can give the pull request another base, and rename its branch.
+            return replace(remote, base=current.base.ref, branch=_writable_branch(current, repository), borrowed=False)
+        return remote
+
+    async def _start_from(
+        self, api: Endpoints, repository: Repository, pull: Issue, request: Request, remote: Remote
+    ) -> Remote:
+        """For a request that was made on `pull`."""
+        if not (pull.head and pull.base):
+            return remote
+        bases, start = [pull.base.ref], None
+        if pull.head.is_in(repository) and pull.state == "open":
+            is_own = pull.user and request.listed_sender and str(pull.user.id) == request.listed_sender
+            branch = _writable_branch(pull, repository)
+            if self._client.settings.on_pull_request == "commit" and is_own and branch:
+                return replace(remote, base=pull.base.ref, branch=branch, borrowed=True)
+            return replace(remote, base=pull.head.ref)
+        if pull.head.is_in(repository):
+            bases = bases if pull.is_merged else [pull.head.ref, *bases]
+        elif pull.state == "open" or not (pull.is_merged or request.had_pull_request):
+            # A fork's branch cannot be targeted, so its commits go into the Ticket's own pull request.
             seen, translator = request.facts, Translator(self._source, self._client.settings, repository)
             if "head" not in seen:
                 (seen,) = await facts_at(api, translator, pull, [request.sent_at])
             if CHANGED in seen:
-                raise Changed(f"{thread} may have changed since the request, and what it held then is not known")
-            base, start = seen.get("base", base), seen.get("head")
-        authorization = f"Basic {basic_auth(await self._client.token(api.name))}"
-        return Remote(url=api.clone_url(repository), authorization=authorization, base=base, start=start)
+                raise Changed(f"#{pull.number} may have changed since the request, and what it held then is not known")
+            bases, start = [seen.get("base", pull.base.ref), *bases], seen.get("head")
+        return replace(remote, base=await _first_that_exists(api, bases, remote.base), start=start)
 
     async def propose(self, proposal: Proposal) -> Opened:
         repository = await self._client.endpoints(repository_at(proposal.place)).repository()
         api = self._client.endpoints(repository.full_name)
         if not repository.has_pull_requests:
-            raise SourceError(f"pull requests are turned off in {api.name}; turn them on in its settings")
+            raise Undeliverable(f"pull requests are turned off in {api.name}; turn them on in its settings")
         texts = await anyio.to_thread.run_sync(_title_and_body, proposal)
         current = parse_thread(proposal.current).number if proposal.current else None
         pull = await api.pull(current) if current else await _existing(api, proposal.branch)
         if pull is None:
             fields = {"title": proposal.ticket, "body": _origin_line(proposal), **texts}
             fields |= {"head": proposal.branch, "base": proposal.base}
-            pull = await api.open_pull(fields, draft=self._client.settings.draft)
+            pull = await self._open(api, fields)
         elif pull.state == "open":
             if "title" in texts:
                 texts["title"] = api.new_title(pull, texts["title"])
             if any(getattr(pull, field) != text for field, text in texts.items()):
                 await api.write("PATCH", f"/pulls/{pull.number}", texts, Issue)
+        elif current:
+            raise Undeliverable(
+                f"#{current} was merged or closed, and may lack the latest commits of {proposal.branch}."
+            )
         return Opened(proposal.current or str(ThreadKey(self._source, api.name, pull.number)), pull.html_url)
+
+    async def _open(self, api: Endpoints, fields: dict[str, str]) -> Issue:
+        try:
+            return await api.open_pull(fields, draft=self._client.settings.draft)
+        except ForgeRefusal as refusal:
+            # Another attempt finds a pull request that has just been opened, or a base for one that was just deleted.
+            is_final = refusal.status in (403, 404, 422, 423) and "already exists" not in str(refusal)
+            if is_final and await _first_that_exists(api, [fields["base"]], None):
+                raise Undeliverable(f"{fields['head']} was pushed, but got no pull request: {refusal}") from None
+            raise
 
     async def is_public(self, place: str) -> bool | None:
         name = repository_at(place)
@@ -74,6 +112,23 @@ async def _pull_request(api: Endpoints, number: int) -> Issue | None:
         if (await api.issue(number)).is_pull_request:
             return await api.pull(number)
     return None
+
+
+def _writable_branch(pull: Issue, repository: Repository) -> str | None:
+    """The pull request's branch, unless it is in a fork or is the default branch."""
+    head = pull.head
+    # Gitea gives `refs/pull/N/head` for a pull request that has no branch.
+    if head and head.is_in(repository) and not head.ref.startswith("refs/") and repository.default_branch:
+        return None if head.ref == repository.default_branch else head.ref
+    return None
+
+
+async def _first_that_exists(api: Endpoints, branches: list[str], default: str | None) -> str | None:
+    for branch in dict.fromkeys(branches):
+        with ignore_refusal(404):
+            if branch == default or await api.head(branch):
+                return branch
+    return default
 
 
 async def _existing(api: Endpoints, branch: str) -> Issue | None:

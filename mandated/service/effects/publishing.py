@@ -75,7 +75,12 @@ class Publishing(Handler):
             executor = await writer.submit(lambda state: self.installation.publisher_of(state.tickets[id]))
             pushed = await executor.publish(id, repository, may_go_out, turn)
             await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
-            proposal, warning = replace(proposal, base=pushed.base), pushed.warning
+            proposal, warning = replace(proposal, base=pushed.base, branch=repository.branch), pushed.warning
+            if repository.borrowed:
+                proposal = replace(proposal, current=destination.thread, title=None, body=None)
+            elif proposal.current == destination.thread:
+                # The Ticket may no longer commit to the requester's pull request, so it opens its own.
+                proposal = replace(proposal, current=None)
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
             await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url, warning)

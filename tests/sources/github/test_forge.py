@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sources.port import Opened, Proposal, Request, SourceError
+from sources.port import Opened, Proposal, Request, SourceError, Undeliverable
 from tests.fakes.github.world import git
 
 pytestmark = pytest.mark.anyio
@@ -10,8 +10,8 @@ pytestmark = pytest.mark.anyio
 PROVENANCE = "Ticket T-1, requested in https://example.com/1#issuecomment-2 under policy `abc`."
 
 
-def asked(github):
-    return Request(sent_at=datetime.fromtimestamp(github.now(), UTC))
+def asked(github, **more):
+    return Request(sent_at=datetime.fromtimestamp(github.now(), UTC), **more)
 
 
 def proposal(**changes):
@@ -53,12 +53,71 @@ async def test_a_request_on_a_pull_request_starts_from_its_head_and_never_aims_a
     forge = rig.open().forge
 
     remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))
-    start = pull.sha if fork else "refs/pull/1/head"
+    start = pull.sha if fork else None
     assert (remote.url, remote.base, remote.start) == (f"{github.url}/acme/Shop.git", base, start)
 
     github.merge(pull, "alice")
     remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))
     assert (remote.base, remote.start) == ("main", None)
+
+
+@pytest.mark.parametrize(
+    ("setting", "asker", "branch", "fork", "borrowed"),
+    [
+        ("commit", "alice", "topic", False, True),
+        ("separate", "alice", "topic", False, False),
+        ("commit", "carol", "topic", False, False),
+        ("commit", None, "topic", False, False),
+        ("commit", "alice", "topic", True, False),
+        ("commit", "alice", "main", False, False),
+    ],
+)
+async def test_commits_go_only_onto_a_listed_requesters_own_branch(
+    github, shop, rig, setting, asker, branch, fork, borrowed
+):
+    github.commit(shop, "maint", "a.txt", "a")
+    github.commit(shop, branch, "b.txt", "b")
+    github.open_issue(shop, "alice", "Feature", branch=branch, base="maint", fork=fork)
+    request = asked(github, listed_sender=asker and str(github.account(asker).id))
+
+    remote = await rig.open(on_pull_request=setting).forge.remote("gh:acme/Shop", "gh:acme/Shop#1", request)
+
+    assert (remote.borrowed, remote.branch) == (borrowed, branch if borrowed else None)
+    assert remote.base == ("maint" if borrowed or fork else branch)
+
+
+@pytest.mark.parametrize(
+    ("ending", "deleted", "base"),
+    [
+        ("merge", [], "maint"),
+        ("merge", ["topic"], "maint"),
+        ("merge", ["topic", "maint"], "main"),
+        ("close", [], "topic"),
+        ("close", ["topic"], "maint"),
+    ],
+)
+async def test_the_base_follows_the_pull_request_that_was_asked_on(github, shop, rig, ending, deleted, base):
+    github.commit(shop, "maint", "a.txt", "a")
+    github.commit(shop, "topic", "b.txt", "b")
+    getattr(github, ending)(github.open_issue(shop, "alice", "Feature", branch="topic", base="maint"), "alice")
+    for branch in deleted:
+        git(shop.folder, "branch", "-D", branch)
+
+    assert (await rig.open().forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))).base == base
+
+
+async def test_the_tickets_own_pull_request_gives_the_base_until_it_is_closed(github, shop, rig, pushed):
+    github.commit(shop, "maint", "a.txt", "a")
+    forge = rig.open().forge
+    current = (await forge.propose(proposal(base="maint"))).thread
+
+    remote = await forge.remote("gh:acme/Shop", None, asked(github, current=current))
+    assert (remote.base, remote.branch, remote.closed) == ("maint", "agent/T-1", False)
+
+    github.merge(shop.issues[1], "alice")
+    assert (await forge.remote("gh:acme/Shop", None, asked(github, current=current))).closed
+    with pytest.raises(Undeliverable, match="was merged or closed"):
+        await forge.propose(proposal(current=current))
 
 
 async def test_git_is_not_sent_to_another_host_with_the_token(github, rig):
@@ -116,5 +175,5 @@ async def test_an_update_changes_only_what_was_given(shop, rig, pushed):
 
 
 async def test_githubs_reason_for_a_refusal_is_passed_on(rig):
-    with pytest.raises(SourceError, match="No commits between main and agent/T-1"):
+    with pytest.raises(Undeliverable, match="No commits between main and agent/T-1"):
         await rig.open().forge.propose(proposal())
