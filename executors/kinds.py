@@ -9,7 +9,7 @@ from typing import Literal
 from eventlog.findings import Finding
 from eventlog.starter import Starter
 from executors.agents import opencode
-from executors.port import Executor
+from executors.port import Executor, SubmoduleAccess
 from executors.settings import ExecutorSettings
 
 __all__ = ["AgentOptions", "ExecutorSettings", "check_agent_settings", "open_executor", "open_worker", "run_test_turn"]
@@ -21,15 +21,16 @@ def open_executor(
     environ: Mapping[str, str],
     secrets: Callable[[], Sequence[str]],
     min_free_bytes: int = 0,
+    submodules: SubmoduleAccess | None = None,
 ) -> Executor:
     """Build the Executor without touching the disk. `secrets` returns every secret that the service holds."""
     if settings.temporal:
         from executors.remote.executor import RemoteExecutor
 
-        return RemoteExecutor(settings, home.absolute(), environ, secrets)
+        return RemoteExecutor(settings, home.absolute(), environ, secrets, submodules=submodules)
     from executors.local import LocalExecutor
 
-    return LocalExecutor(settings, home.absolute(), environ, secrets, min_free_bytes)
+    return LocalExecutor(settings, home.absolute(), environ, secrets, min_free_bytes, submodules)
 
 
 async def open_worker(

@@ -17,12 +17,25 @@ from executors.agents.turn_context import Driver, TurnContext, UsageRecorder
 from executors.git.branch import Upstream, read_upstream
 from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits, take_commits
+from executors.git.completing import add_supplies, adopt_signed
 from executors.git.following import follow
-from executors.git.mirror import Mirror
+from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
 from executors.git.publishing import Publisher
+from executors.git.signing_key import check_signing_key, secret_lines
+from executors.git.supplies import Supplier, Supplies
 from executors.network.turn_network import open_network
-from executors.port import ExecutorError, Host, Pushed, Refusal, Repository, Turn, TurnResult, transcripts_of
+from executors.port import (
+    ExecutorError,
+    Host,
+    Pushed,
+    Refusal,
+    Repository,
+    SubmoduleAccess,
+    Turn,
+    TurnResult,
+    transcripts_of,
+)
 from executors.sandbox.checks import check_sandbox
 from executors.sandbox.launcher import Bubblewrap, Sandbox
 from executors.sandbox.limits import Limits, OverLimit
@@ -44,6 +57,7 @@ class LocalExecutor:
     environ: Mapping[str, str]
     service_secrets: Callable[[], Sequence[str]]
     min_free_bytes: int = 0
+    submodules: SubmoduleAccess | None = None
     _is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -80,7 +94,9 @@ class LocalExecutor:
         secrets = self._all_secrets(repository)
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
         commits = partial(self._commits, workspace, repository, turn)
-        publisher = Publisher(self.settings.commits, self.environ, secrets, workspace, commits, mirror, repository)
+        publisher = Publisher(
+            self.settings.commits, self.environ, secrets, workspace, commits, mirror, repository, self._store
+        )
         try:
             return await publisher.publish(wanted)
         except Refusal as refusal:
@@ -95,12 +111,14 @@ class LocalExecutor:
         await self._workspace(ticket).remove()
 
     async def check(self) -> list[Finding]:
-        return await check_sandbox(self.settings, self.environ, self._all_secrets(None), self._sandbox)
+        findings = await check_sandbox(self.settings, self.environ, self._all_secrets(None), self._sandbox)
+        return findings + check_signing_key(self.settings.commits, self.home)
 
     def secrets(self) -> Sequence[str]:
         model, temporal = self.settings.model, self.settings.temporal
         names = [model.api_key_env if model else None, *((temporal.key_env, temporal.api_key_env) if temporal else ())]
-        return [value for name in names if name and (value := self.environ.get(name, "").strip())]
+        values = [value for name in names if name and (value := self.environ.get(name, "").strip())]
+        return values + secret_lines(self.settings.commits.signing_key_in(self.home))
 
     async def _run(self, turn: Turn, host: Host, transcript: Transcript, secrets: Secrets) -> TurnResult:
         settings, repository = self.settings, turn.repository
@@ -121,7 +139,12 @@ class LocalExecutor:
         except Refusal as blocked:
             return TurnResult("not_started", secrets.mask(str(blocked)), is_public=True)
         if repository and upstream:
+            if upstream.signed:
+                await adopt_signed(sandbox, transcript, repository.branch, upstream.signed)
+            supplies = await self._gather(workspace, repository, upstream.heads)
             await follow(sandbox, transcript, repository.branch, upstream, turn.number)
+            if supplies:
+                await add_supplies(sandbox, transcript, supplies)
         async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as env:
             await preparation.set_up(repository, env)
             if notice := workspace.notice.read():
@@ -149,6 +172,11 @@ class LocalExecutor:
 
     async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
         return await read_upstream(workspace, self._mirror(repository), repository, self.settings.commits)
+
+    async def _gather(self, workspace: Workspace, repository: Repository, heads: Heads) -> Supplies | None:
+        secrets, megabytes = self._all_secrets(repository), self.settings.lfs_megabytes
+        supplier = Supplier(self._store, workspace, self.environ, secrets, self.submodules, megabytes)
+        return await supplier.gather(repository, self._mirror(repository), heads)
 
     async def _commits(self, workspace: Workspace, repository: Repository, turn: int) -> Commits:
         saved = await CommitStore(workspace, repository.branch).read()

@@ -53,6 +53,15 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
     """The branch's pull request was merged or closed, so nobody would see further commits."""
 
 
+class Submodule(msgspec.Struct, frozen=True):
+    repository: Repository
+    is_public: bool
+
+
+SubmoduleAccess = Callable[[str, str], Awaitable[Submodule]]
+"""Takes the URLs of a repository and of its submodule. Raises ExecutorError, or Refusal with why it is left out."""
+
+
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
     number: int
     """Counts the Ticket's turns from 1, across Assignments."""

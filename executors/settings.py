@@ -1,7 +1,7 @@
 """The tables `[executor]` and `[executors.NAME]` of the configuration."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Annotated, Final, Literal, NamedTuple
 
 import msgspec
@@ -60,6 +60,11 @@ class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     protect_ci: bool = True
     protected_paths: tuple[NonEmpty, ...] = ()
     max_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 20
+    max_lfs_megabytes: Annotated[float, msgspec.Meta(gt=0, le=1024)] = 100
+    signing_key_file: NonEmpty | None = None
+
+    def signing_key_in(self, home: Path) -> Path | None:
+        return home / Path(self.signing_key_file).expanduser() if self.signing_key_file else None
 
 
 class LimitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -106,6 +111,8 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """How long a workspace stays after its Ticket ended."""
     setup: tuple[NulFree, ...] = ()
     setup_minutes: Annotated[float, msgspec.Meta(gt=0)] = 15
+    lfs_megabytes: Annotated[float, msgspec.Meta(ge=0)] = 1024
+    """How much Git LFS content the host fetches for a turn."""
     env: dict[VariableName, NulFree] = {}
     pass_env: tuple[VariableName, ...] = ()
     read_only: tuple[NonEmpty, ...] = ()

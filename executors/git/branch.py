@@ -11,7 +11,7 @@ from executors.git.mirror import Heads, Mirror, start_ref
 from executors.git.quarantine import Quarantine
 from executors.port import Blocked, ExecutorError, Refusal, Repository
 from executors.sandbox.processes import TooMuchOutput
-from executors.sandbox.workspace import Checkout, Workspace
+from executors.sandbox.workspace import Checkout, SignedCommits, Workspace
 from executors.settings import CommitSettings
 
 
@@ -28,6 +28,7 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     old_bases: tuple[str, ...]
     may_rebase: bool
     """The branch has no commits but the agent's, so it can be moved to another base."""
+    signed: SignedCommits | None
 
 
 @dataclass
@@ -164,6 +165,7 @@ async def read_upstream(
         removed=tuple(sorted(branch.removed)),
         old_bases=branch.checkout.old_bases,
         may_rebase=may_rebase,
+        signed=workspace.signed.read(),
     )
 
 

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-import anyio
-
-from eventlog.masking import Secrets
 from executors.git.mirror import Heads
 from executors.git.quarantine import CommitInfo, Quarantine
 from executors.port import Blocked, Refusal
+from executors.sandbox.standalone.file_names import name_files
 from executors.settings import CommitSettings
 
 CI_PATHS: Final = (
@@ -26,7 +24,6 @@ _TRIMMED: Final = " .,:;\"'\\"
 @dataclass(frozen=True)
 class CommitChecks:
     settings: CommitSettings
-    secrets: Secrets
     quarantine: Quarantine
     heads: Heads
     start: str | None
@@ -41,14 +38,13 @@ class CommitChecks:
         if len(new) > MAX_COMMITS:
             raise Refusal(f"Your branch has more than {MAX_COMMITS} new commits. Squash them.")
         await self._check_start(new)
-        await self._check_content(tip)
         await self._check_paths(tip, new)
         since_start = await self.quarantine.commits(tip, without=[self.heads.base, *filter(None, [self.start])])
         new_ids = {commit.id for commit in new}
         for commit in since_start:
             if commit.id in new_ids:
                 self._check_identity(commit)
-        return [commit.id for commit in since_start if self._is_ours(commit)]
+        return [commit.id for commit in since_start if is_ours(commit, self.settings)]
 
     async def _check_start(self, new: Sequence[CommitInfo]) -> None:
         """The agent cannot fix the commits of the fork that it was asked to work on."""
@@ -59,14 +55,6 @@ class CommitChecks:
                     f"The pull request that the work started from changes protected paths: {paths}. Its commits are "
                     "not copied into the repository. Merge it first, or ask again without that change."
                 )
-
-    async def _check_content(self, tip: str) -> None:
-        content = await self.quarantine.new_content(tip, limit=self.settings.max_megabytes * 1024**2)
-        if await anyio.to_thread.run_sync(self.secrets.occur_in, content):
-            raise Refusal(
-                "A commit holds one of this service's secrets, in a file, a file name or its message. "
-                "Rewrite the branch so that no commit holds it; a later commit that removes it is not enough."
-            )
 
     async def _check_paths(self, tip: str, new: Sequence[CommitInfo]) -> None:
         if paths := await self._protected_changes(tip, new):
@@ -88,7 +76,7 @@ class CommitChecks:
                 changes -= await self.quarantine.net_changes(self.heads.base, accepted, pathspecs)
         touched = await self.quarantine.touched(new, pathspecs) | await self._undone(tip, pathspecs)
         paths = sorted(touched | {path for path, _, _ in changes})
-        return ", ".join(repr(path[:200]) for path in paths[:10]) + (" and more" if paths[10:] else "")
+        return name_files(paths)
 
     async def _undone(self, tip: str, pathspecs: Sequence[str]) -> set[str]:
         """The paths that a person changed on the branch, and that a merge has put back as they were."""
@@ -102,7 +90,7 @@ class CommitChecks:
 
     def _check_identity(self, commit: CommitInfo) -> None:
         identity = f"{self.settings.author_name} <{self.settings.author_email}>"
-        if not self._is_ours(commit):
+        if not is_ours(commit, self.settings):
             raise Refusal(
                 f"Commit {commit.id[:12]} must have {identity} as its author and committer. "
                 "Amend it with `git commit --amend --reset-author`, leaving the GIT_* variables as they are."
@@ -111,9 +99,10 @@ class CommitChecks:
         if self.settings.sign_off and not commit.is_merge and _trimmed(commit.author) not in sign_offs:
             raise Refusal(f"Commit {commit.id[:12]} lacks a sign-off. Amend it with `git commit --amend --signoff`.")
 
-    def _is_ours(self, commit: CommitInfo) -> bool:
-        identity = _trimmed((self.settings.author_name, self.settings.author_email))
-        return _trimmed(commit.author) == _trimmed(commit.committer) == identity
+
+def is_ours(commit: CommitInfo, settings: CommitSettings) -> bool:
+    identity = _trimmed((settings.author_name, settings.author_email))
+    return _trimmed(commit.author) == _trimmed(commit.committer) == identity
 
 
 def _trimmed(parts: Iterable[str]) -> tuple[str, ...]:

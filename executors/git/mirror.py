@@ -188,10 +188,7 @@ class Mirror:
             # Otherwise git would send even a loopback request, with the token, through the proxy.
             settings[f"http.{remote.url}.proxy"] = ""
         env = {name: value for name, value in self.environ.items() if name not in _NOT_INHERITED}
-        first = int(env.get("GIT_CONFIG_COUNT") or 0)
-        for index, (key, value) in enumerate(settings.items(), first):
-            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        env |= {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_DIR": str(self.folder)}
+        env = with_settings(env, settings) | {"GIT_DIR": str(self.folder)}
         env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | ({"GIT_OBJECT_DIRECTORY": str(objects)} if objects else {})
         try:
             with anyio.fail_after(_TRANSFER_SECONDS):
@@ -203,6 +200,15 @@ class Mirror:
             raise ExecutorError(f"git {arguments[0]} printed more than {_MAX_OUTPUT_BYTES >> 20} MB") from None
         except TimeoutError:
             raise ExecutorError(f"git {arguments[0]} took more than {_TRANSFER_SECONDS // 60} minutes") from None
+
+
+def with_settings(environ: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
+    """Give git settings through its environment, so that they are neither on disk nor on a command line."""
+    first = int(environ.get("GIT_CONFIG_COUNT") or 0)
+    env = {**environ, "GIT_CONFIG_COUNT": str(first + len(settings))}
+    for index, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return env
 
 
 async def with_retries(repository: Repository, transfer: Callable[[], Awaitable[ProcessResult]]) -> ProcessResult:

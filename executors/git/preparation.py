@@ -8,10 +8,12 @@ import anyio
 
 from executors.git.branch import Upstream
 from executors.git.commits import Commits
+from executors.git.lfs import keep_contents
 from executors.git.mirror import Mirror
 from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
+from executors.sandbox.standalone.lfs_filter import Pointer
 from executors.sandbox.transcript import Transcript, TurnFailed
 
 _BORROWED: Final = (
@@ -79,6 +81,8 @@ class Preparation:
 
     async def restore(self, branch: str, commits: Commits, turn: int, upstream: Upstream | None) -> None:
         """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
+        store = self.sandbox.workspace.supplies
+        await anyio.to_thread.run_sync(lambda: keep_contents({Pointer.to(each): each for each in commits.lfs}, store))
         script = self.sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
         try:
             await self._run("restoring the last commits", [*script, "pack" * bool(commits.pack)], {}, data=commits.pack)

@@ -1,17 +1,21 @@
 """Checks a Ticket's commits and pushes them."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from eventlog.masking import Secrets
 from executors.git.branch import Branch
 from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
+from executors.git.file_checks import FileChecks
+from executors.git.lfs import LfsServer
 from executors.git.mirror import Heads, Mirror, with_retries
 from executors.git.quarantine import Quarantine
 from executors.git.rejections import push_error
+from executors.git.signing import signing
 from executors.port import Blocked, Pushed, Refusal, Repository
 from executors.sandbox.processes import ProcessResult
 from executors.sandbox.workspace import Workspace
@@ -27,20 +31,24 @@ class Publisher:
     commits: Callable[[], Awaitable[Commits]]
     mirror: Mirror
     repository: Repository
+    home: Path
 
     async def publish(self, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
         checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != self.repository.branch:
             raise Refusal(f"The work now belongs on {self.repository.branch}. Bring it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
+        lfs = LfsServer(self.home, self.repository, self.environ)
         with closing(Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)) as quarantine:
             branch = Branch(self.workspace, self.repository, quarantine, heads, checkout)
             with within_limits(self.settings):
                 await branch.observe(self.settings)
-                tip = await self._take_commits(quarantine)
-                additions = await branch.additions(tip)
-                warning = await branch.check_base(tip)
-                own = await CommitChecks(self.settings, self.secrets, quarantine, heads, checkout.start).check(tip)
+                unsigned, lfs_contents = await self._take_commits(quarantine)
+                async with signing(branch, self.settings, self.home, unsigned) as tip:
+                    additions = await branch.additions(tip)
+                    warning = await branch.check_base(tip)
+                    own = await CommitChecks(self.settings, quarantine, heads, checkout.start).check(tip)
+                    uploads = await FileChecks(self.settings, self.secrets, branch, lfs).check(tip, lfs_contents)
             # A person who rebases the branch becomes the committer of all its commits.
             if not (own or (additions is None and (checkout.pushed or self.repository.published))):
                 raise Refusal(
@@ -50,12 +58,15 @@ class Publisher:
                 await _refuse_unless_wanted(wanted)
             else:
                 await self._require_usable_branch()
+                if uploads:
+                    await _refuse_unless_wanted(wanted)
+                    await lfs.upload(uploads, self.workspace.supplies)
                 branch.record_attempt(additions)
                 await self._push(tip, heads, wanted)
                 await branch.record_push(tip)
         return Pushed(base=heads.base_name, commits=tuple(own), warning=warning)
 
-    async def _take_commits(self, quarantine: Quarantine) -> str:
+    async def _take_commits(self, quarantine: Quarantine) -> tuple[str, Sequence[bytes]]:
         commits = await self.commits()
         if commits.objection or not commits.tip:
             raise Refusal(commits.objection)
@@ -63,7 +74,7 @@ class Publisher:
             await quarantine.add_pack(commits.pack)
         if not await quarantine.is_commit(commits.tip):
             raise Refusal("Your branch does not point at a commit.")
-        return commits.tip
+        return commits.tip, commits.lfs
 
     async def _require_usable_branch(self) -> None:
         name = self.repository.branch

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -39,6 +40,7 @@ class Quarantine:
             "PATH": environ.get("PATH", os.defpath),
             "GIT_DIR": str(mirror),
             "GIT_OBJECT_DIRECTORY": str(folder),
+            "GIT_INDEX_FILE": str(folder / "index"),
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
@@ -48,16 +50,14 @@ class Quarantine:
 
     async def add_pack(self, pack: bytes) -> None:
         # Not `git fetch`, which before git 2.46 skips the checks of a bundle's objects.
-        await self._git("index-pack", "--strict", "--fix-thin", "--threads=1", "--stdin", data=pack)
+        await self.git("index-pack", "--strict", "--fix-thin", "--threads=1", "--stdin", data=pack)
 
     async def is_commit(self, name: str) -> bool:
-        return await self._git("cat-file", "-t", name) == b"commit\n"
+        return await self.git("cat-file", "-t", name) == b"commit\n"
 
     async def commits(self, tip: str, *, without: Sequence[str]) -> list[CommitInfo]:
         """Oldest first."""
-        log = await self._git(
-            "log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", *_range(tip, without)
-        )
+        log = await self.git("log", "-z", "--topo-order", "--reverse", f"--format={_LOG_FORMAT}", *_range(tip, without))
         records = (record.split("\n") for record in log.decode(errors="replace").split("\0") if record)
         return [
             CommitInfo(commit, " " in parents, (author, author_email), (committer, committer_email), sign_offs)
@@ -66,53 +66,69 @@ class Quarantine:
 
     async def ids(self, tip: str, *, without: Sequence[str | None]) -> list[str]:
         """Like `commits`. It skips entries of `without` that the mirror no longer has."""
-        listing = await self._git("rev-list", "--topo-order", "--reverse", *_range(tip, without))
+        listing = await self.git("rev-list", "--topo-order", "--reverse", *_range(tip, without))
         return listing.decode().split()
 
     async def contains(self, tip: str, commit: str) -> bool:
         """False too if the mirror no longer has `commit`."""
-        is_missing = b"missing" in await self._git("cat-file", "--batch-check", data=f"{commit}\n".encode())
-        return not (is_missing or await self._git("rev-list", "-1", commit, "--not", tip, "--"))
+        is_missing = b"missing" in await self.git("cat-file", "--batch-check", data=f"{commit}\n".encode())
+        return not (is_missing or await self.git("rev-list", "-1", commit, "--not", tip, "--"))
 
-    async def new_content(self, tip: str, *, limit: float) -> bytes:
-        """Every commit, file name and version of a file that no branch of the repository has."""
-        names = await self._git("rev-list", "--objects", "--no-object-names", tip, "--not", "--branches")
-        return await self._git("cat-file", "--batch", data=names, limit=limit)
+    async def new_objects(self, tip: str) -> dict[str, str]:
+        """Every commit, folder and version of a file that no branch of the repository has, each with a path or ""."""
+        listing = await self.git("rev-list", "--objects", tip, "--not", "--branches")
+        return {line[:40]: line[41:] for line in os.fsdecode(listing).split("\n") if line}
+
+    async def contents(self, ids: Iterable[str], *, limit: float) -> dict[str, bytes]:
+        if not (names := _lines(ids)):
+            return {}
+        output = BytesIO(await self.git("cat-file", "--batch", data=names, limit=limit))
+        # A newline follows each content.
+        return {id.decode(): output.read(int(size) + 1)[:-1] for id, _, size in map(bytes.split, output)}
+
+    async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
+        """Objects that are not here, such as a submodule's commit, are left out."""
+        listing = await self.git("cat-file", "--batch-check=%(objectname) %(objectsize)", data=_lines(ids))
+        return {id: int(size) for id, size in map(str.split, listing.decode().splitlines()) if size.isdigit()}
 
     async def touched(self, commits: Sequence[CommitInfo], pathspecs: Sequence[str]) -> set[str]:
         """The paths that any of the commits changes. A merge changes what differs from all of its parents."""
         options = ("--stdin", "-r", "-c", "--root", "--no-commit-id", "--name-only", "-z")
-        ids = "".join(f"{commit.id}\n" for commit in commits).encode()
-        return set(_fields(await self._git("diff-tree", *options, "--", *pathspecs, data=ids)))
+        ids = _lines(commit.id for commit in commits)
+        return set(_fields(await self.git("diff-tree", *options, "--", *pathspecs, data=ids)))
 
     async def differences(self, one: str, other: str, pathspecs: Sequence[str]) -> set[str]:
-        return set(_fields(await self._git("diff-tree", "-r", "-z", "--name-only", one, other, "--", *pathspecs)))
+        return set(_fields(await self.git("diff-tree", "-r", "-z", "--name-only", one, other, "--", *pathspecs)))
 
     async def merge_bases(self, one: str, other: str) -> list[str]:
-        return (await self._git("merge-base", "--all", one, other, may_find_nothing=True)).decode().split()
+        return (await self.git("merge-base", "--all", one, other, allowed_status=1)).decode().split()
 
     async def net_changes(self, base: str, tip: str, pathspecs: Sequence[str]) -> set[tuple[str, str, str]]:
         """The path, mode and content that merging `tip` would bring into `base`."""
         changes = set()
         for fork in await self.merge_bases(base, tip):
-            fields = _fields(await self._git("diff-tree", "-r", "-z", fork, tip, "--", *pathspecs))
+            fields = _fields(await self.git("diff-tree", "-r", "-z", fork, tip, "--", *pathspecs))
             for change, path in zip(fields[::2], fields[1::2], strict=True):
                 _, mode, _, content, _ = change.split()
                 changes.add((path, mode, content))
         return changes
 
-    async def _git(
-        self, *arguments: str, data: bytes = b"", limit: float = _MAX_LISTING_BYTES, may_find_nothing: bool = False
+    async def git(
+        self, *arguments: str, data: bytes = b"", limit: float = _MAX_LISTING_BYTES, allowed_status: int = 0
     ) -> bytes:
         async with start_process([*_LIMITED_GIT, *arguments], cwd=self._folder, env=self._env) as git:
             finished = await git.finish(data, limit=limit)
-        if finished.status > int(may_find_nothing):
+        if finished.status > allowed_status:
             raise Refusal(f"git cannot read your commits: {finished.error_text}")
         return finished.output
 
 
 def _range(tip: str, without: Sequence[str | None]) -> list[str]:
     return [tip, "--ignore-missing", "--not", *filter(None, without), "--"]
+
+
+def _lines(ids: Iterable[str]) -> bytes:
+    return "".join(f"{id}\n" for id in ids).encode()
 
 
 def _fields(output: bytes) -> list[str]:

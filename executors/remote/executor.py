@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from executors.git.commit_store import CommitStore
+from executors.git.signing_key import check_signing_key
 from executors.local import LocalExecutor, first_error
 from executors.port import ExecutorError, Host, Turn, TurnResult, waiting_folder
 from executors.remote.service_session import ServiceSession
@@ -34,7 +35,7 @@ class RemoteExecutor(LocalExecutor):
         from executors.remote.dispatch import Dispatch
 
         waiting_note = waiting_folder(self.home) / ticket
-        session = ServiceSession(self.settings, turn, host, workspace, mirror, transcript, waiting_note)
+        session = ServiceSession(self.settings, turn, host, workspace, mirror, transcript, waiting_note, self._gather)
         with closing(transcript), closing(session):
             try:
                 result = await Dispatch(self.settings.temporal, self.home, session, secrets).run(self.environ)
@@ -44,6 +45,9 @@ class RemoteExecutor(LocalExecutor):
         return replace(result, cause=result.cause and secrets.mask(result.cause))
 
     async def check(self) -> list[Finding]:
+        return await self._check_workers() + check_signing_key(self.settings.commits, self.home)
+
+    async def _check_workers(self) -> list[Finding]:
         assert self.settings.temporal
         try:
             await load_sdk()

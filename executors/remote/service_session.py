@@ -1,13 +1,14 @@
 """The service's side of one turn on a worker: the methods that the worker can call."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Final
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -15,8 +16,10 @@ from eventlog.events import Agent
 from executors.git.branch import Upstream, read_upstream
 from executors.git.commit_store import CommitStore
 from executors.git.commits import Commits
-from executors.git.mirror import Mirror
-from executors.port import ExecutorError, Host, Turn
+from executors.git.mirror import Heads, Mirror
+from executors.git.supplies import Supplies
+from executors.port import ExecutorError, Host, Repository, Turn
+from executors.remote.supply_transfer import list_supplies, read_part
 from executors.sandbox.transcript import Transcript
 from executors.sandbox.workspace import Workspace
 from executors.settings import CommitSettings, ExecutorSettings
@@ -52,6 +55,7 @@ class ServiceSession:
     mirror: Mirror | None
     transcript: Transcript
     waiting_note: Path
+    gather: Callable[[Workspace, Repository, Heads], Awaitable[Supplies | None]]
 
     def __post_init__(self) -> None:
         self.worker: str | None = None
@@ -59,11 +63,14 @@ class ServiceSession:
         self.commits = CommitStore(self.workspace, self.turn.repository.branch if self.turn.repository else "")
         self._waiting_causes: set[str] = set()
         self._pack: BinaryIO | None = None
+        self._heads: Heads | None = None
+        self._supplies: dict[str, int] = {}
 
     def remote_methods(self) -> list[Callable[..., Any]]:
         host = self.host
         for_agent: list[Callable[..., Any]] = [self.call, host.read, host.skill, host.spent, host.identify]
-        return [self.claim, self.append_transcript, self.save_commits, self.fetch, self.read_pack, *for_agent]
+        for_clone: list[Callable[..., Any]] = [self.fetch, self.read_pack, self.fetch_supplies, self.read_supply]
+        return [self.claim, self.append_transcript, self.save_commits, *for_clone, *for_agent]
 
     def warn(self, text: str) -> None:
         """Write to both the transcript and the service's output."""
@@ -117,7 +124,7 @@ class ServiceSession:
         if not (repository and mirror):
             raise ExecutorError("this Ticket has no repository")
         upstream = await read_upstream(self.workspace, mirror, repository, self.settings.commits)
-        refs = await mirror.refs()
+        self._heads, refs = upstream.heads, await mirror.refs()
         if self._pack:
             self._pack.close()
         with TemporaryDirectory(dir=self.workspace.root) as folder:
@@ -130,6 +137,20 @@ class ServiceSession:
             raise ExecutorError("nothing was fetched")
         self._pack.seek(offset)
         return self._pack.read(_PACK_READ_BYTES)
+
+    async def fetch_supplies(self) -> tuple[Supplies | None, dict[str, int]]:
+        """Call it after `fetch`. It also gives the size of each file that `read_supply` can read."""
+        if not (self.turn.repository and self._heads):
+            raise ExecutorError("nothing was fetched")
+        supplies = await self.gather(self.workspace, self.turn.repository, self._heads)
+        self._supplies = await anyio.to_thread.run_sync(list_supplies, self.workspace) if supplies else {}
+        return supplies, self._supplies
+
+    async def read_supply(self, names: list[str], offset: int) -> list[bytes]:
+        """A part of each file."""
+        if not self._supplies.keys() >= set(names):
+            raise ExecutorError("this Ticket has no such file")
+        return await anyio.to_thread.run_sync(lambda: [read_part(self.workspace, name, offset) for name in names])
 
     def _announce_move(self, latest: int) -> str:
         """Tell the operator that the Ticket has changed workers, and return the same news for the agent."""

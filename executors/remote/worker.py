@@ -15,6 +15,7 @@ from typing import Final
 
 import anyio
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 from temporalio import activity
 
 from executors.local import LocalExecutor
@@ -26,7 +27,7 @@ from executors.remote.service_session import ServiceSession
 from executors.remote.temporal import HEARTBEAT_SECONDS, ActivityFailed, Temporal
 from executors.remote.worker_session import WorkerSession, last_turn_file, worker_folder
 from executors.sandbox.workspace import Workspace
-from executors.settings import ExecutorSettings
+from executors.settings import CommitSettings, ExecutorSettings
 
 _CLEANUP_SECONDS: Final = 3600
 
@@ -41,7 +42,8 @@ async def running_worker(
     assert settings.temporal
     # A missing key is reported before the slower checks.
     shared_key(settings.temporal, environ)
-    local = LocalExecutor(settings, home, environ, list, min_free_bytes)
+    # The service sends the settings for commits with each turn, and only it has the signing key.
+    local = LocalExecutor(replace(settings, commits=CommitSettings()), home, environ, list, min_free_bytes)
     for finding in await local.check():
         if finding.level == "problem":
             raise ExecutorError(finding.message)

@@ -16,10 +16,12 @@ from executors.git.branch import Upstream
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
+from executors.git.supplies import Supplies
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
 from executors.remote.rpc import RpcClient
 from executors.remote.service_session import Job, ServiceSession
+from executors.remote.supply_transfer import download_supplies
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.workspace import JsonFile, Workspace
 
@@ -166,7 +168,7 @@ class WorkerSession(LocalExecutor):
                 commits = Commits(None, objection="The worker could not read your commits. Report again.")
             if commits != earlier:
                 await self._rpc.call(ServiceSession.save_commits, commits)
-            self._saved = replace(commits, pack=b"")
+            self._saved = replace(commits, pack=b"", lfs=())
 
     async def _check_out(self, preparation: Preparation, turn: Turn) -> Upstream | None:
         repository, number, last = turn.repository, turn.number, self._last_turn.read()
@@ -188,6 +190,13 @@ class WorkerSession(LocalExecutor):
 
     async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
         return await self._mirror(repository).copy()
+
+    async def _gather(self, workspace: Workspace, repository: Repository, heads: Heads) -> Supplies | None:
+        supplies, sizes = await self._rpc.call(ServiceSession.fetch_supplies)
+        await download_supplies(
+            workspace, sizes, lambda names, at: self._rpc.call(ServiceSession.read_supply, names, at)
+        )
+        return supplies
 
     def _mirror(self, repository: Repository) -> Replica:
         return Replica(self._store, repository.url, self.environ, self._rpc, self._replica_locks[repository.url])

@@ -1,6 +1,7 @@
 """Starts a Ticket's programs in a bubblewrap sandbox or, with `sandbox = "none"`, without isolation."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -68,7 +69,13 @@ class Sandbox:
         return start_process(command, cwd=self.workspace.work, env=self._variables(env), watch=watch)
 
     def script(self, name: str, *arguments: str) -> list[str]:
-        return ["/bin/sh", str(self.inside(standalone.FOLDER) / name), *arguments]
+        """The command for one of the standalone programs that work on the clone."""
+        folder, supplies = self.inside(standalone.FOLDER), str(self.inside(self.workspace.supplies))
+        lfs_filter = shlex.join(standalone.command("lfs_filter", supplies, folder=folder))
+        program, _, kind = name.partition(".")
+        start = standalone.command(program, folder=folder) if kind == "py" else ["/bin/sh", str(folder / name)]
+        variables = (f"PYTHON={standalone.PYTHON}", f"SUPPLIES={supplies}", f"LFS_FILTER={lfs_filter}")
+        return ["/usr/bin/env", *variables, *start, *arguments]
 
     def resolve(self, command: Sequence[str]) -> list[str]:
         """Look up a configured command's program, and make the paths of files in the home absolute."""
@@ -119,7 +126,8 @@ class Bubblewrap(Sandbox):
         settings, workspace, mirror = self.settings, self.workspace, self.mirror
         self.has_own_network = settings.network == "proxy"
         self._inner_names = {workspace.work: "work", workspace.agent_home: "home", workspace.sockets: "sockets"}
-        self._inner_names |= {standalone.FOLDER: "standalone"} | ({mirror: "origin.git"} if mirror else {})
+        self._inner_names |= {standalone.FOLDER: "standalone", workspace.supplies: "supplies"}
+        self._inner_names |= {mirror: "origin.git"} if mirror else {}
         read_only = [self._path(entry) for entry in settings.read_only]
         for path in read_only:
             if not path.exists():
@@ -129,6 +137,8 @@ class Bubblewrap(Sandbox):
         named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
         python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
         self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
+        if (key := settings.commits.signing_key_in(self.home)) and self._mounts.exposes(key):
+            raise NotStarted(f"the agent could read the signing key {key}; move it into {self.home}")
 
     def inside(self, folder: Path) -> Path:
         return _INSIDE / self._inner_names[folder]
@@ -143,6 +153,8 @@ class Bubblewrap(Sandbox):
         # An agent can remove its own permissions. These are mount points, so it cannot replace them with links.
         for folder in (self.workspace.work, self.workspace.agent_home):
             folder.chmod(0o700)
+        # A workspace of release 0.1 has none.
+        self.workspace.supplies.mkdir(exist_ok=True)
         if os.geteuid() == 0:
             await anyio.to_thread.run_sync(self._mounts.hide_private)
         network = ["--unshare-net"] if self.has_own_network else []

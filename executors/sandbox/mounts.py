@@ -45,6 +45,13 @@ class Mounts:
                 return self._readable.get(place, True)
         return False
 
+    def exposes(self, file: Path) -> bool:
+        """Whether the sandbox can read the file under any name."""
+        real = file.resolve()
+        mounts = ((path, path.resolve()) for path, readable in self._readable.items() if readable)
+        names = (path / real.relative_to(source) for path, source in mounts if real.is_relative_to(source))
+        return real.exists() and any(map(self.shows, names))
+
     def arguments(self) -> list[str]:
         """For bwrap. A folder comes before what is inside it."""
         options = [word for link in self._links for word in ("--symlink", str(link.readlink()), str(link))]

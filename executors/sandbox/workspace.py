@@ -30,6 +30,14 @@ class Checkout(msgspec.Struct, frozen=True, kw_only=True):
     """Where the base was before it was force-pushed, or replaced by another branch."""
 
 
+class SignedCommits(msgspec.Struct, frozen=True):
+    """With these, a clone that is still at `unsigned_tip` moves to `tip`, which has the same files."""
+
+    unsigned_tip: str
+    tip: str
+    pack: bytes
+
+
 class SavedSession(msgspec.Struct, frozen=True):
     session: str
     unfinished_turns: int = 0
@@ -62,6 +70,9 @@ class Workspace:
         self.work = root / "work"
         self.agent_home = root / "home"
         self.sockets = root / "sockets"
+        self.supplies = root / "supplies"
+        """Git LFS contents and submodules. The sandbox can only read them."""
+        self.signed = JsonFile(root / "signed.json", SignedCommits)
         self.quarantine = root / "quarantine"
         self.checkout = JsonFile(root / "checkout.json", Checkout)
         self.branch = JsonFile(root / "branch.json", str)
@@ -87,7 +98,7 @@ class Workspace:
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.work, self.agent_home, self.sockets):
+        for folder in (self.work, self.agent_home, self.sockets, self.supplies):
             folder.mkdir(exist_ok=True)
 
     def add_notice(self, text: str) -> None:
@@ -95,17 +106,17 @@ class Workspace:
         self.notice.write("\n\n".join(dict.fromkeys(filter(None, [*(self.notice.read() or "").split("\n\n"), text]))))
 
     def archive(self) -> Path:
-        """Move `work` and `agent_home` out of the agent's sight, and create empty ones. Returns where they went."""
+        """Move the agent's folders out of its sight, and create empty ones. Returns where they went."""
         place = Path(mkdtemp(prefix="earlier-", dir=self.root))
         self._delete_records()
-        for folder in (self.work, self.agent_home):
+        for folder in (self.work, self.agent_home, self.supplies):
             folder.chmod(0o700)
             folder.rename(place / folder.name)
         self.create()
         return place
 
     def _delete_records(self) -> None:
-        for record in (self.checkout, self.branch, self.conversation, self.set_up):
+        for record in (self.checkout, self.branch, self.signed, self.conversation, self.set_up):
             record.path.unlink(missing_ok=True)
 
     async def remove(self) -> None:

@@ -100,7 +100,7 @@ class RecordingHost:
 class Rig:
     """By default the agent is the shell script that `run` is given."""
 
-    def __init__(self, folder, min_free_bytes=0, **table):
+    def __init__(self, folder, min_free_bytes=0, submodules=None, **table):
         if table.get("sandbox") != "none":
             installed("bwrap")
         self.home = folder / "home"
@@ -110,7 +110,7 @@ class Rig:
         (self.home / "agent.sh").touch()
         self.environ = {"PATH": PATH, "HOME": str(self.operator_home), "GH_TOKEN": TOKEN, "AGENT_MODEL_KEY": MODEL_KEY}
         settings = msgspec.convert({"kind": "command", "command": ["sh", "agent.sh"]} | table, ExecutorSettings)
-        self.executor = open_executor(settings, self.home, self.environ, lambda: [TOKEN], min_free_bytes)
+        self.executor = open_executor(settings, self.home, self.environ, lambda: [TOKEN], min_free_bytes, submodules)
         self.host = RecordingHost()
         self.work = self.home / "workspaces" / "T-1" / "work"
         self.turns = 0

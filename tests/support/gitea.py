@@ -78,6 +78,8 @@ class GiteaUser:
 
     def __init__(self, server, name, token):
         self.name, self.token, self.email = name, token, f"{name}@example.org"
+        self.authorization = "Basic " + base64.b64encode(f"{name}:{token}".encode()).decode()
+        """The header for git."""
         headers = {"Authorization": f"token {token}"}
         self.http = httpx.Client(base_url=server.api_url, headers=headers, timeout=60, trust_env=False, verify=False)
 

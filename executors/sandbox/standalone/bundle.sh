@@ -7,7 +7,7 @@ branch=$1 known=$2 ref=refs/heads/$1
 export GIT_OPTIONAL_LOCKS=0
 
 reject() {
-    echo "$2" >&2
+    printf '%s\n' "$2" >&2
     exit "$1"
 }
 
@@ -19,6 +19,8 @@ if [ "$tip" != "$known" ] && [ -n "$(git rev-list -1 "$tip" --not --remotes=orig
     [ "$(git rev-parse --verify "$ref")" = "$tip" ] || reject 1 "Your branch moved while it was read. Report again."
 fi
 [ "$(git symbolic-ref --quiet HEAD)" = "$ref" ] || reject 3 "$elsewhere"
-if [ -n "$(git status --porcelain --untracked-files=no --ignore-submodules=dirty)" ]; then
-    reject 3 "Tracked files have changes that are not committed. Commit or discard them."
+# Most clones need no closer look.
+if [ -e .gitmodules ] || [ -n "$(git status --porcelain --untracked-files=no --ignore-submodules=all 2>&1)" ]; then
+    files=$("$PYTHON" -ISB "${0%/*}/clone.py" uncommitted) || exit 3
+    [ -z "$files" ] || reject 3 "Tracked files have changes that are not committed: $files. Commit or discard them."
 fi

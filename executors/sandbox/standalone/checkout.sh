@@ -10,6 +10,8 @@ git init --quiet
 git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"
 git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
+git config filter.lfs.process "$LFS_FILTER"
+git config filter.lfs.required true
 git fetch --quiet --prune --no-auto-maintenance origin
 git symbolic-ref refs/remotes/origin/HEAD "refs/remotes/origin/$base"
 

@@ -1,0 +1,85 @@
+"""Replaces the agent's commits with signed ones. The same commits always give the same result."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from executors.git.branch import Branch
+from executors.git.commit_checks import MAX_COMMITS, is_ours
+from executors.git.signing_key import BadSigningKey, SigningKey
+from executors.port import Blocked, Refusal
+from executors.sandbox.workspace import SignedCommits
+from executors.settings import CommitSettings
+
+
+@asynccontextmanager
+async def signing(branch: Branch, settings: CommitSettings, home: Path, tip: str) -> AsyncIterator[str]:
+    """Add signed copies of the agent's new commits to the quarantine, and give their tip. Raises Blocked.
+
+    Check the commits inside the block. If that refuses them, the agent does not get the signatures.
+    """
+    quarantine, checkout, key_file = branch.quarantine, branch.checkout, settings.signing_key_in(home)
+    others = ["--branches", *filter(None, [checkout.start]), *checkout.old_bases]
+    new, seen = await quarantine.commits(tip, without=others) if key_file else [], set(checkout.seen)
+    ids = [commit.id for commit in new if is_ours(commit, settings) and commit.id not in seen]
+    # The checks refuse a branch with more.
+    if not (key_file and 0 < len(ids) <= MAX_COMMITS):
+        yield tip
+        return
+    bodies = await quarantine.contents(ids, limit=settings.max_megabytes * 1024**2)
+    try:
+        new_ids, pack = await anyio.to_thread.run_sync(lambda: _sign_all(SigningKey(key_file), bodies))
+    except BadSigningKey as error:
+        raise Blocked(f"The commits cannot be signed: {error}.") from None
+    await quarantine.add_pack(pack)
+    signed = SignedCommits(tip, new_ids.get(tip, tip), pack)
+    try:
+        yield signed.tip
+    except Refusal as refusal:
+        old_ids = {new[:12]: old[:12] for old, new in new_ids.items()}
+        raise type(refusal)(re.sub(r"\b[0-9a-f]{12}\b", lambda id: old_ids.get(id[0], id[0]), str(refusal))) from None
+    branch.workspace.signed.write(signed)
+
+
+def _sign_all(key: SigningKey, bodies: Mapping[str, bytes]) -> tuple[dict[str, str], bytes]:
+    """Takes the commits oldest first. Returns the new id of each, and a pack."""
+    ids: dict[str, str] = {}
+    signed: dict[str, bytes] = {}
+    for id, body in bodies.items():
+        commit = _sign(key, body, ids)
+        ids[id] = hashlib.sha1(b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False).hexdigest()
+        signed[ids[id]] = commit
+    return ids, _pack(signed.values())
+
+
+def _sign(key: SigningKey, commit: bytes, new_ids: Mapping[str, str]) -> bytes:
+    head, _, message = commit.partition(b"\n\n")
+    headers: list[bytes] = []
+    # A line that starts with a space continues the header before it.
+    for header in re.split(rb"\n(?! )", head.removesuffix(b"\n")):
+        name, _, value = header.partition(b" ")
+        if name == b"parent" and (parent := new_ids.get(value.decode(errors="replace"))):
+            headers.append(f"parent {parent}".encode())
+        elif not name.startswith(b"gpgsig"):
+            headers.append(header)
+    # A merge of a commit with its own signed copy would have the same parent twice.
+    head = b"\n".join(dict.fromkeys(headers))
+    signature = key.sign(b"%b\n\n%b" % (head, message)).replace(b"\n", b"\n ")
+    return b"%b\ngpgsig %b\n\n%b" % (head, signature, message)
+
+
+def _pack(commits: Collection[bytes]) -> bytes:
+    """See gitformat-pack(5). git could write it too, but would take one process for each commit."""
+    pack = bytearray(b"PACK" + (2).to_bytes(4) + len(commits).to_bytes(4))
+    for commit in commits:
+        byte, size = 0x10 | len(commit) & 0x0F, len(commit) >> 4
+        while size:
+            pack.append(byte | 0x80)
+            byte, size = size & 0x7F, size >> 7
+        pack += bytes([byte]) + zlib.compress(commit)
+    return bytes(pack + hashlib.sha1(pack, usedforsecurity=False).digest())

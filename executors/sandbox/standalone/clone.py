@@ -1,0 +1,228 @@
+"""Works on the files of a Ticket's clone. Runs in the sandbox, with SUPPLIES and LFS_FILTER in the environment.
+
+clone.py complete         adds the submodules and the contents of LFS files, and clears changes that nobody made
+clone.py uncommitted      prints the tracked files that have changes
+clone.py largest COMMIT   prints the largest new files; `largest-lfs` does so for LFS files
+clone.py lfs COMMIT       prints the contents of the new LFS files, each after a line with its size
+"""
+
+import filecmp
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from executors.sandbox.standalone.file_names import name_files, name_largest
+    from executors.sandbox.standalone.lfs_filter import MAX_POINTER_BYTES, Pointer, clone_store
+else:
+    sys.path.insert(0, os.path.dirname(__file__))
+    from file_names import name_files, name_largest
+    from lfs_filter import MAX_POINTER_BYTES, Pointer, clone_store
+
+_SUPPLIES: Final = Path(os.environ.get("SUPPLIES", ""))
+_NO_CONVERSION: Final = b"-text -eol -ident !working-tree-encoding"
+
+
+def complete() -> None:
+    # The host does the fetching. git would try it in each submodule, and fail.
+    _git("config", "fetch.recurseSubmodules", "false")
+    _keep_as_committed()
+    _fill_lfs_files()
+    submodules = _submodules()
+    for path in _recall("submodules") - submodules.keys():
+        if _is_clone(path):
+            shutil.rmtree(path + b"/.git" if _git("--literal-pathspecs", "ls-files", "--", path) else path)
+    _remember("submodules", submodules)
+    for path, commit in submodules.items():
+        pack = _SUPPLIES / "submodules" / f"{commit}.pack"
+        if pack.exists() and os.path.realpath(path) == os.path.abspath(path) and not os.path.isfile(path):
+            # With this, `git submodule update --init` finds nothing to do.
+            _git("--literal-pathspecs", "submodule", "--quiet", "init", "--", path, check=False)
+            os.makedirs(path, exist_ok=True)
+            with chdir(path):
+                _check_out_submodule(commit, pack)
+
+
+def uncommitted() -> Iterator[bytes]:
+    entries = _split(_git("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=all"))
+    yield from sorted({entry[3:] for entry in entries} - _untouched(e[3:] for e in entries if e[:2] == b" M"))
+    for path in filter(_is_clone, _submodules()):
+        with chdir(path):
+            changed = list(uncommitted())
+        yield from (path + b"/" + name for name in changed)
+
+
+def print_lfs_contents(commit: str) -> None:
+    for content in {content for _, content in _new_lfs_files(commit)}:
+        with content.open("rb") as file:
+            sys.stdout.buffer.write(b"%d\n" % content.stat().st_size)
+            shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+def _keep_as_committed() -> None:
+    """Turn conversion off for files that were committed in a form that .gitattributes would convert.
+
+    git would see them as changed for ever. It would refuse to merge, and `git commit -a` would rewrite them.
+    """
+    attributes = Path(".git/info/attributes")
+    attributes.parent.mkdir(exist_ok=True)
+    attributes.write_bytes(b"")
+    with TemporaryDirectory(dir=".git") as folder:
+        # A new index, because git does not look into a file whose timestamp it knows.
+        index = os.path.abspath(f"{folder}/index")
+        _git("read-tree", "HEAD", index=index)
+        _git("update-index", "--force-remove", "-z", "--stdin", paths=_lfs_files(), index=index)
+        _git("update-index", "-q", "--ignore-submodules", "--refresh", index=index, check=False)
+        differing = _modified(index)
+    differing |= _in_unknown_encodings()
+    known = differing & _recall("as-committed")
+    staged = _split(_git("diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
+    found = _untouched(differing.difference(known, staged))
+    _remember("as-committed", known | found)
+    attributes.write_bytes(b"".join(b"%b %b\n" % (_pattern(path), _NO_CONVERSION) for path in sorted(known | found)))
+    _check_out_again(found)
+
+
+def _in_unknown_encodings() -> set[bytes]:
+    """git checks these out unconverted, but `git add` fails on them."""
+    fields = _git("check-attr", "-z", "--stdin", "working-tree-encoding", data=_git("ls-files", "-z")).split(b"\0")
+    encodings = dict(zip(fields[::3], fields[2::3], strict=False))
+    samples = {name: path for path, name in encodings.items() if name != b"unspecified" and os.path.isfile(path)}
+    unknown = {name for name, path in samples.items() if not _git("hash-object", "-w", "--", path, check=False)}
+    return {path for path, name in encodings.items() if name in unknown}
+
+
+def _fill_lfs_files() -> None:
+    stores = (clone_store(), _SUPPLIES)
+    small = [path for path in _lfs_files() if os.path.isfile(path) and os.path.getsize(path) <= MAX_POINTER_BYTES]
+    pointers = {path: Pointer.parse(Path(os.fsdecode(path)).read_bytes()) for path in small}
+    if waiting := {path for path, pointer in pointers.items() if pointer and pointer.find(*stores)}:
+        _git("update-index", "-q", "--unmerged", "--refresh", check=False)
+        _check_out_again(waiting - _modified())
+
+
+def _check_out_submodule(commit: str, pack: Path) -> None:
+    _git("init", "--quiet", "--template=")
+    _git("config", "filter.lfs.process", os.environ["LFS_FILTER"])
+    # Nothing else is running, so a lock is what a killed turn left behind.
+    for lock in Path(".git").glob("*.lock"):
+        lock.unlink()
+    if _git("rev-parse", "--quiet", "--verify", "HEAD", check=False).strip().decode() != commit:
+        with open(".git/shallow", "a") as shallow, pack.open("rb") as objects:
+            shallow.write(f"{commit}\n")
+            subprocess.run(["git", "index-pack", "--stdin"], stdin=objects, stdout=subprocess.DEVNULL, check=True)
+        _git("checkout", "--quiet", "--force", "--detach", commit)
+    complete()
+    for path in _split(_git("ls-files", "-z")):
+        if os.path.isfile(path) and not os.path.islink(path) and (mode := os.stat(path).st_mode) & 0o222:
+            os.chmod(path, mode & ~0o222)
+
+
+def _untouched(paths: Iterable[bytes]) -> set[bytes]:
+    """Those of the files that are exactly as git would check them out."""
+    files = [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
+    if not files:
+        return set()
+    with TemporaryDirectory(dir=".git") as folder:
+        _git("checkout-index", f"--prefix={folder}/", "-z", "--stdin", paths=files, check=False)
+        return {path for path in files if _is_same_file(path, os.fsencode(folder) + b"/" + path)}
+
+
+def _is_same_file(one: bytes, other: bytes) -> bool:
+    same_kind = os.path.lexists(other) and not (os.lstat(one).st_mode ^ os.lstat(other).st_mode) & 0o170100
+    return same_kind and filecmp.cmp(one, other, shallow=False)
+
+
+def _check_out_again(paths: set[bytes]) -> None:
+    for path in paths:
+        os.unlink(path)
+    _git("checkout-index", "--index", "-z", "--stdin", paths=paths)
+
+
+def _modified(index: str | None = None) -> set[bytes]:
+    return set(_split(_git("diff-files", "--name-only", "-z", "--ignore-submodules", index=index)))
+
+
+def _lfs_files() -> list[bytes]:
+    return _split(_git("ls-files", "-z", "--", ":(attr:filter=lfs)"))
+
+
+def _submodules() -> dict[bytes, str]:
+    links = (entry.split(b"\t", 1) for entry in _split(_git("ls-files", "-z", "--stage")) if entry[:6] == b"160000")
+    return {path: facts.split()[1].decode() for facts, path in links}
+
+
+def _is_clone(path: bytes) -> bool:
+    return os.path.isdir(path + b"/.git") and not os.path.islink(path)
+
+
+def _new_files(commit: str) -> list[tuple[bytes, int, bytes]]:
+    """The id, size and path of each version of a file that `origin` lacks."""
+    objects = _git("rev-list", "--objects", commit, "--not", "--remotes=origin", "--")
+    listing = _git("cat-file", "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)", data=objects)
+    return [(id, int(size), path) for id, size, path in re.findall(rb"^blob (\w+) (\d+) (.*)$", listing, re.MULTILINE)]
+
+
+def _new_lfs_files(commit: str) -> Iterator[tuple[bytes, Path]]:
+    small = [file for file in _new_files(commit) if file[1] <= MAX_POINTER_BYTES]
+    contents = _git("cat-file", "--batch=", data=b"".join(id + b"\n" for id, _, _ in small))
+    stores, offset = (clone_store(), _SUPPLIES), 1
+    for _, size, path in small:
+        pointer, offset = Pointer.parse(contents[offset : offset + size]), offset + size + 2
+        if pointer and (content := pointer.find(*stores)):
+            yield path, content
+
+
+def _pattern(path: bytes) -> bytes:
+    """A pattern for .gitattributes that matches only this path."""
+    escaped = re.sub(rb"[*?[\\]", rb"\\\g<0>", path)
+    return b'"/%b"' % re.sub(rb"[^\w./-]", lambda byte: b"\\%03o" % ord(byte[0]), escaped)
+
+
+def _recall(name: str) -> set[bytes]:
+    file = Path(".git/info", name)
+    return set(_split(file.read_bytes())) if file.exists() else set()
+
+
+def _remember(name: str, paths: Iterable[bytes]) -> None:
+    Path(".git/info", name).write_bytes(b"\0".join(paths))
+
+
+def _split(output: bytes) -> list[bytes]:
+    return [field for field in output.split(b"\0") if field]
+
+
+def _git(
+    *arguments: str | bytes,
+    paths: Iterable[bytes] = (),
+    data: bytes = b"",
+    index: str | None = None,
+    check: bool = True,
+) -> bytes:
+    data = data or b"".join(path + b"\0" for path in paths)
+    env = os.environ | ({"GIT_INDEX_FILE": index} if index else {})
+    done = subprocess.run(["git", *arguments], input=data, capture_output=True, env=env, check=False)
+    if check and done.returncode:
+        sys.exit(done.stderr.decode(errors="replace"))
+    return done.stdout
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["complete"]:
+            complete()
+        case ["uncommitted"]:
+            print(name_files(uncommitted()), end="")
+        case ["largest", tip]:
+            print(name_largest((size, path) for _, size, path in _new_files(tip)), end="")
+        case ["largest-lfs", tip]:
+            print(name_largest((file.stat().st_size, path) for path, file in _new_lfs_files(tip)), end="")
+        case ["lfs", tip]:
+            print_lfs_contents(tip)
