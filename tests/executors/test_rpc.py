@@ -119,7 +119,7 @@ async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
     settings = ExecutorSettings(kind="command", command=("true",))
     turn = Turn(number=1, briefing=SimpleNamespace(ticket="T-1"), repository=None, seconds=1)
     local = LocalExecutor(settings, tmp_path, {}, list)
-    service = ServiceSession(settings, turn, host, Workspace(tmp_path), None, None, None)
+    service = ServiceSession(settings, turn, host, Workspace(tmp_path), None, None, None, None)
 
     async def save():
         saves.append(len(host.calls))
