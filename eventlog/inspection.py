@@ -20,6 +20,8 @@ _TEXT_LIST: Final = _TEXTS.where(texts.c.id.in_(sa.bindparam("ids", expanding=Tr
 _REDACTIONS: Final = sa.select(events.c.position, events.c.version, as_bytes(events.c.data)).where(
     events.c.subject == "texts", events.c.type == TextsRedacted.type
 )
+# In SQLite, a cell may hold bytes that are not UTF-8.
+_ANY_TEXT: Final = sa.Text().with_variant(sa.LargeBinary(), "sqlite")
 _LAST: Final = 2**63 - 1
 
 
@@ -84,8 +86,13 @@ def find_events(
         latest = sa.select(c.position).where(*where, c.position > after).order_by(c.position.desc())
         after = log.connection.scalar(latest.offset(min(limit, _LAST)).limit(1)) or after
     # A tampered cell can be of any type, and an auditor has to be able to look at it.
-    type, at, hash, subject_of = (sa.cast(column, sa.Text) for column in (c.type, c.at, c.hash, c.subject))
+    type, at, hash, subject_of = (sa.cast(column, _ANY_TEXT) for column in (c.type, c.at, c.hash, c.subject))
     rows = sa.select(c.position, type, c.version, at, as_bytes(c.data), hash, subject_of).where(*where)
     while page := log.connection.execute(rows.where(c.position > after).order_by(c.position).limit(PAGE)).all():
-        yield from page
+        for position, its_type, version, its_time, data, its_hash, about in page:
+            yield position, _text(its_type), version, _text(its_time), data, _text(its_hash), _text(about)
         after = page[-1][0]
+
+
+def _text(cell: bytes | str) -> str:
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else cell

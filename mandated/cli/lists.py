@@ -71,7 +71,8 @@ def _list_command(query: ListQuery[Any, Any], columns: Sequence[Column]) -> Call
     ) -> None:
         listing = Listing(as_json=as_json, limit=limit, everything=everything)
         with snapshot(home, at) as state:
-            listing.print(query.find(state, wanted, Window(listing.limit)), columns, f"No {query.noun}.")
+            rows = query.find(state, wanted, Window(listing.limit))
+            listing.print(rows, columns, f"No {query.noun}.", lambda: query.count(state, wanted))
 
     return command
 
@@ -103,4 +104,4 @@ def decisions(
         if as_csv:
             sys.stdout.buffer.writelines(csv_lines(DECISION_FIELDS, rows))
         else:
-            listing.print(rows, DECISION_COLUMNS, "No Decisions.")
+            listing.print(rows, DECISION_COLUMNS, "No Decisions.", lambda: DECISIONS.count(state, wanted))

@@ -1,6 +1,7 @@
 """A person's commands on Tickets, Decisions and the service."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -17,45 +18,57 @@ from mandated.queries.printable import counted
 ReplyId = Annotated[int, Parameter(help="As `mandated replies` shows it.")]
 OneDecision = Annotated[str, Parameter(help="Such as D-1.")]
 Verdict = Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")]
-DecisionId = Annotated[str | None, Parameter(help="Such as D-1. Without it, the filters choose.")]
+DecisionIds = Annotated[str, Parameter(help="Such as D-1 D-2. Without any, the filters choose.")]
+MoreTickets = Annotated[str, Parameter(help="More Tickets.")]
 DryRun = Annotated[bool, Parameter(help="List the Decisions, and change nothing.")]
 
 
-def _send(home: Home, request: requests.WriteRequest, as_json: bool, done: str, already: str = "") -> None:
-    """Prints `done`, or `already` if nothing changed. Both can name the result's fields, as in `{id}`."""
+def _send(home: Home, request: requests.WriteRequest, as_json: bool, done: str) -> None:
+    """`done` can name the result's fields, as in `{id}`. If nothing changed, the result says why."""
     result = control.send(home, request)
-    print_result(result, as_json, (done if result["changed"] else already).format_map(result))
+    print_result(result, as_json, result.get("message") or done.format_map(result))
 
 
-def stop(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    request = requests.Stop(ticket=id, person=person(reason))
-    _send(home, request, as_json, "Stopped {id} and withdrew its Mandate.", "{id} was stopped already.")
+def _on_tickets(home: Home, each: list[requests.WriteRequest], as_json: bool, done: str) -> int:
+    if len(each) == 1:
+        _send(home, each[0], as_json, done)
+        return 0
+    results, refused = bulk.send_each(each, partial(control.send, home))
+    for result in results:
+        print_result(result, as_json, result.get("message") or done.format_map(result))
+    for message in refused:
+        complain(message)
+    return 1 if refused else 0
 
 
-def retry(id: TicketId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    _send(home, requests.Retry(ticket=id, person=person(reason)), as_json, "{id} has a new Assignment." + _hint(home))
+def stop(id: TicketId, /, *more: MoreTickets, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:
+    ids, by = bulk.unique_ids([id, *more]), person(reason)
+    done = "Stopped {id} and withdrew its Mandate."
+    return _on_tickets(home, [requests.Stop(ticket=id, person=by) for id in ids], as_json, done)
+
+
+def retry(id: TicketId, /, *more: MoreTickets, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:
+    ids, by = bulk.unique_ids([id, *more]), person(reason)
+    done = "{id} has a new Assignment." + _hint(home)
+    return _on_tickets(home, [requests.Retry(ticket=id, person=by) for id in ids], as_json, done)
 
 
 def withdraw(id: ReplyId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    request = requests.Withdraw(reply=id, person=person(reason))
-    _send(home, request, as_json, "Reply {id} will not be sent.", "Reply {id} was withdrawn already.")
+    _send(home, requests.Withdraw(reply=id, person=person(reason)), as_json, "Reply {id} will not be sent.")
 
 
 def label(id: OneDecision, verdict: Verdict, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     request = requests.SetLabel(decision=id, label=verdict, person=person(reason))
-    _send(home, request, as_json, "{id} is labelled {label}.", "{id} was {label} already.")
+    _send(home, request, as_json, "{id} is labelled {label}.")
 
 
 def pause(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     request = requests.SetPaused(paused=True, person=person(reason))
-    _send(
-        home, request, as_json, "Paused. Messages are still recorded, and stops still work.", "It was paused already."
-    )
+    _send(home, request, as_json, "Paused. Messages are still recorded, and stops still work.")
 
 
 def resume(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    request = requests.SetPaused(paused=False, person=person(reason))
-    _send(home, request, as_json, "Resumed." + _hint(home), "It was not paused.")
+    _send(home, requests.SetPaused(paused=False, person=person(reason)), as_json, "Resumed." + _hint(home))
 
 
 def _decision_command(
@@ -63,20 +76,21 @@ def _decision_command(
 ) -> Callable[..., int]:
     @filter_options(kind)
     def run(
-        id: DecisionId = None,
-        /,
-        *,
+        *ids: DecisionIds,
         wanted: bulk.DismissFilter,
         dry_run: DryRun = False,
         reason: Reason = None,
         as_json: AsJson = False,
         home: Home,
     ) -> int:
-        if (id is not None) == (wanted != kind()):
+        if bool(ids) == (wanted != kind()):
             raise UsageError("give either a Decision's id or filters, such as --unavailable")
-        command = many if id is None else one
+        command = one if len(ids) == 1 else many
         with home.snapshot() as state:
-            rows, skipped = command.select(state, wanted) if id is None else ([command.select_one(state, id)], [])
+            if len(ids) == 1:
+                rows, skipped = [command.select_one(state, ids[0])], list[bulk.Skipped]()
+            else:
+                rows, skipped = command.select(state, wanted, ids or None)
         for each in skipped:
             complain(f"{each.id} is skipped: {each.reason}")
         if dry_run:
@@ -89,8 +103,13 @@ def _decision_command(
         if as_json:
             print_json_lines(results)
         else:
-            say(f"{results[0]['id'] if len(results) == 1 else counted(len(results), 'Decision')} {done(home)}")
-        return 1 if refused else 0
+            changed = [each["id"] for each in results if each["changed"]]
+            if changed or not results:
+                say(f"{changed[0] if len(changed) == 1 else counted(len(changed), 'Decision')} {done(home)}")
+            for result in results:
+                if not result["changed"]:
+                    say(result["message"])
+        return 1 if refused or (ids and skipped) else 0
 
     return run
 

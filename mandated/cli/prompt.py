@@ -1,4 +1,4 @@
-"""`prompt list`, `show`, `diff`, `set`, `keep`, `reset`, `history` and `render`."""
+"""`prompt list`, `show`, `diff`, `set`, `keep`, `reset`, `restore`, `history` and `render`."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from typing import Annotated, Final, Literal
 
 from cyclopts import App, Parameter
 
+from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
@@ -121,6 +122,18 @@ def keep(name: Name, /, *, reason: Reason = None, as_json: AsJson = False, home:
 def reset(name: Name, /, *, base: Base = None, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     """Go back to the built-in text, or remove a skill. Earlier revisions stay in the log."""
     _save(home, name, None, _base(home, name, base), reason, as_json)
+
+
+@app.command
+def restore(
+    name: Name, revision: int, /, *, base: Base = None, reason: Reason = None, as_json: AsJson = False, home: Home
+) -> None:
+    """Save the text of an earlier revision as a new one. This also brings back a removed skill."""
+    with home.snapshot() as state:
+        text = prompts.revision_of(state, name, revision).text
+    if text == REDACTED:
+        raise Refused(f"revision {revision} of {name} was redacted")
+    _save(home, name, text, _base(home, name, base), reason, as_json)
 
 
 @app.command

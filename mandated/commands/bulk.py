@@ -1,6 +1,6 @@
-"""Reevaluating or dismissing one Decision, or all that a filter selects."""
+"""Commands on several Tickets or Decisions at once, which are named or chosen by a filter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Final
@@ -8,20 +8,26 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from eventlog.events import DecisionDismissed, TriggerRequeued
 from mandated.commands import requests
 from mandated.commands.control import Send
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
 from mandated.queries.decisions import DECISIONS, Because, DecisionFilter, DecisionRow, Outcome, RuleName, decision_row
-from mandated.queries.filters import Filter, Sender, SourceName
+from mandated.queries.earlier_commands import latest
+from mandated.queries.filters import TIME_FIELDS, MessageFilter, Sender, SourceName
+from mandated.queries.printable import counted
+from mandated.service.stopping import NotRecorded
 from projections.records import Decision, number_of
 from projections.snapshot import Snapshot
+
+_REASONS_SHOWN: Final = 20
 
 Unavailable = Annotated[bool, Meta(description="Every unavailable Decision that nobody has handled.")]
 
 
-class DismissFilter(Filter, frozen=True, kw_only=True):
+class DismissFilter(MessageFilter, frozen=True, kw_only=True):
     """Selects among the unavailable Decisions that nobody has handled."""
 
     unavailable: Unavailable = False
@@ -30,10 +36,8 @@ class DismissFilter(Filter, frozen=True, kw_only=True):
     sender: Sender = None
 
     def of_decisions(self) -> DecisionFilter:
-        since, until = self.span
-        return DecisionFilter(
-            unhandled=True, reason=self.because, source=self.source, sender=self.sender, since=since, until=until
-        )
+        times = {name: getattr(self, name) for name in TIME_FIELDS}
+        return DecisionFilter(unhandled=True, reason=self.because, source=self.source, sender=self.sender, **times)
 
 
 class ReevaluateFilter(DismissFilter, frozen=True, kw_only=True):
@@ -58,10 +62,17 @@ class DecisionCommand:
     obstacle: Callable[[Snapshot, Decision], str | None]
     request: Callable[..., requests.WriteRequest]
 
-    def select(self, state: Snapshot, wanted: DismissFilter) -> tuple[list[DecisionRow], list[Skipped]]:
-        """The matching Decisions that the command can act on, and why it skips each of the others."""
+    def select(
+        self, state: Snapshot, wanted: DismissFilter, ids: Sequence[str] | None = None
+    ) -> tuple[list[DecisionRow], list[Skipped]]:
+        """The Decisions with these ids, or else the matching ones: those that it can act on, and why not the others."""
+        if ids is None:
+            rows = list(DECISIONS.find(state, wanted.of_decisions()))
+        else:
+            named = {decision.number: decision for decision in (commands.decision_named(state, id) for id in ids)}
+            rows = [decision_row(state, named[number]) for number in sorted(named)]
         selected, skipped = [], []
-        for row in list(DECISIONS.find(state, wanted.of_decisions())):
+        for row in rows:
             if why := self.obstacle(state, state.decisions[number_of(row.id)]):
                 skipped.append(Skipped(row.id, why))
             else:
@@ -75,14 +86,46 @@ class DecisionCommand:
         return decision_row(state, decision)
 
     def send_each(self, rows: list[DecisionRow], person: Person, send: Send) -> tuple[list[Json], list[str]]:
-        """The results, and the messages of the refusals. One refusal does not stop the rest."""
-        done, refused = [], []
-        for row in rows:
-            try:
-                done.append(send(self.request(decision=row.id, person=person)))
-            except Refused as refusal:
-                refused.append(str(refusal))
-        return done, refused
+        return send_each((self.request(decision=row.id, person=person) for row in rows), send)
+
+
+def send_each(each: Iterable[requests.WriteRequest], send: Send) -> tuple[list[Json], list[str]]:
+    """The results, and the messages of the refusals. One refusal does not stop the rest."""
+    done, refused = [], []
+    for request in each:
+        try:
+            done.append(send(request))
+        except (Refused, NotRecorded) as refusal:
+            refused.append(str(refusal))
+    return done, refused
+
+
+def why_none_is_left(state: Snapshot, wanted: DismissFilter) -> str:
+    """Names who dealt with the latest unavailable Decision, who may have been quicker by a moment."""
+    handled = replace(wanted.of_decisions(), unhandled=False, outcome="unavailable")
+    for row in DECISIONS.find(state, handled, DECISIONS.reach(state, handled).window(1)):
+        verb, kind = ("dismissed", DecisionDismissed) if row.dismissed else ("reevaluated", TriggerRequeued)
+        if first := latest(state, row.trigger, kind):
+            return f"No Decision is left to act on. {row.id} was {verb} {first}."
+    return "No Decision is left to act on."
+
+
+def unique_ids(ids: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(id.strip().upper() for id in ids))
+
+
+def summary(noun: str, verb: str, done: list[Json], refused: list[str], skipped: Sequence[Skipped] = ()) -> str:
+    """How many were changed, and a line for each reason why others were not."""
+    by_reason: dict[str, list[str]] = {}
+    for each in skipped:
+        by_reason.setdefault(each.reason, []).append(each.id)
+    lines = [f"{', '.join(ids[:5])}{' …' * (len(ids) > 5)} ({len(ids):,}): {why}" for why, ids in by_reason.items()]
+    lines += [each["message"] for each in done if not each["changed"]] + refused
+    changed = sum(each["changed"] for each in done)
+    left = len(done) - changed + len(refused) + len(skipped)
+    more = [f"… and {len(lines) - _REASONS_SHOWN:,} more reasons"] * (len(lines) > _REASONS_SHOWN)
+    first = f"{counted(changed, noun)} {verb}." + (f" {left:,} skipped:" if left else "")
+    return "\n".join([first, *lines[:_REASONS_SHOWN], *more])
 
 
 DISMISS: Final = DecisionCommand("dismissed", lambda _, each: commands.dismissal_obstacle(each), requests.Dismiss)

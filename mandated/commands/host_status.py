@@ -26,6 +26,7 @@ def host_status(state: Snapshot, installation: Installation) -> HostStatus:
         sources=list(config.sources),
         can_reply=lambda source: installation.sources[source].channel is not None,
         has_executor=installation.has_executor,
+        has_model=installation.has_model,
         waiting_for_worker=waiting_turns(home.path),
     )
 

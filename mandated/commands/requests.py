@@ -1,11 +1,12 @@
 """The commands that write. Each is a value, so it can be run in this process or sent to the running service."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from eventlog.arrivals import Arrival
+from eventlog.events import DecisionDismissed, DecisionLabelled, Event, ReplyWithdrawn
 from eventlog.policy import Policy
 from eventlog.vocabulary import Label
 from mandated.assessment import prompts
@@ -15,6 +16,7 @@ from mandated.home.installation import Installation
 from mandated.queries import policy_files
 from mandated.queries.answers import Json, as_dict
 from mandated.queries.decisions import decision_view
+from mandated.queries.earlier_commands import EarlierCommand, already, latest, pause_or_resume
 from mandated.queries.replies import reply_views
 from mandated.queries.tickets import ticket_view
 from mandated.service.backfill import judge_some
@@ -93,6 +95,11 @@ class _OnDecision(WriteRequest, frozen=True):
         decision = commands.decision_named(state, self.decision)
         return as_dict(decision_view(decision, state.triggers[decision.trigger])) | {"changed": state.position > before}
 
+    def _earlier(self, state: Transaction, kind: type[Event]) -> EarlierCommand | None:
+        decision = commands.decision_named(state, self.decision)
+        state.flush_log()
+        return latest(state, decision.trigger, kind, decision=decision.id)
+
 
 class Reevaluate(_OnDecision, frozen=True):
     one_of_many: bool = False
@@ -103,14 +110,29 @@ class Reevaluate(_OnDecision, frozen=True):
 
 class Dismiss(_OnDecision, frozen=True):
     def transact(self, state: Transaction) -> Json:
-        return self._run(state, commands.dismiss(state, self.decision, self.person))
+        result = self._run(state, commands.dismiss(state, self.decision, self.person))
+        if not result["changed"]:
+            first = self._earlier(state, DecisionDismissed)
+            result["message"] = already(f"{result['id']} was dismissed already", first, self.person.reason)
+        return result
 
 
 class SetLabel(_OnDecision, frozen=True):
     label: Label
+    base: Label | Literal["none"] | None = None
+    """The label that the person saw. If someone has set another since, that one stays."""
 
     def transact(self, state: Transaction) -> Json:
-        return self._run(state, commands.label(state, self.decision, self.label, self.person))
+        decision = commands.decision_named(state, self.decision)
+        if decision.label and (decision.label == self.label or self.base not in (None, decision.label)):
+            first = self._earlier(state, DecisionLabelled)
+            message = already(f"{decision.id} was labelled {decision.label} already", first, self.person.reason)
+            if decision.label != self.label:
+                raise Refused(f"{message} That label stays.")
+        else:
+            message = None
+        result = self._run(state, commands.label(state, self.decision, self.label, self.person))
+        return result | {"message": message} if message else result
 
 
 class Withdraw(WriteRequest, frozen=True):
@@ -121,7 +143,12 @@ class Withdraw(WriteRequest, frozen=True):
         before = state.position
         state.run(commands.withdraw(state, self.reply, self.person))
         (reply,) = reply_views(state, [state.replies[self.reply]])
-        return as_dict(reply) | {"changed": state.position > before}
+        if state.position > before:
+            return as_dict(reply) | {"changed": True}
+        state.flush_log()
+        first = latest(state, state.event(self.reply).subject, ReplyWithdrawn, reply=self.reply)
+        message = already(f"Reply {self.reply} was withdrawn already", first, self.person.reason)
+        return as_dict(reply) | {"changed": False, "message": message}
 
 
 class SetPaused(WriteRequest, frozen=True):
@@ -129,9 +156,15 @@ class SetPaused(WriteRequest, frozen=True):
     person: Person
 
     def transact(self, state: Transaction) -> Json:
-        changed = state.global_state.paused != self.paused
+        if state.global_state.paused == self.paused:
+            state.flush_log()
+            first = pause_or_resume(state)
+            sentence = (
+                "It was paused already" if self.paused else "It was not paused" + ": it was resumed" * bool(first)
+            )
+            return {"paused": self.paused, "changed": False, "message": already(sentence, first, self.person.reason)}
         state.run((commands.pause if self.paused else commands.resume)(state, self.person))
-        return {"paused": self.paused, "changed": changed}
+        return {"paused": self.paused, "changed": True}
 
 
 class ApplyPolicy(WriteRequest, frozen=True):

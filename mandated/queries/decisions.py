@@ -10,9 +10,19 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
-from mandated.queries.filters import Backfilled, Filter, ListQuery, PolicyHash, Sender, SourceName, ThreadKey, is_sender
+from mandated.queries.filters import (
+    Backfilled,
+    ListQuery,
+    MessageFilter,
+    PolicyHash,
+    Reach,
+    Sender,
+    SourceName,
+    ThreadKey,
+    is_sender,
+)
 from projections.queries import lists
-from projections.records import Decision, Trigger, number_of
+from projections.records import Dated, Decision, Trigger, number_of
 from projections.snapshot import Snapshot
 
 Outcome = Annotated[DecisionOutcome | None, Meta(description="Decisions with this outcome.")]
@@ -20,7 +30,10 @@ Because = Annotated[DecisionReason | None, Meta(description="Decisions with this
 RuleName = Annotated[str | None, Meta(description="Decisions that matched this rule.")]
 
 
-class DecisionFilter(Filter, frozen=True, kw_only=True):
+_STRETCH: Final = 40_000
+
+
+class DecisionFilter(MessageFilter, frozen=True, kw_only=True):
     would_accept: Annotated[bool, Meta(description="Those that were only observed, and would be accepted.")] = False
     unmatched: Annotated[bool, Meta(description="Those that were checked against the rules and passed none.")] = False
     unhandled: Annotated[bool, Meta(description="Unavailable, and neither dismissed nor judged again.")] = False
@@ -62,6 +75,8 @@ class DecisionRow(DecisionView):
     text: str
     url: str | None
     sent_at: Instant
+    counted_as: str | None
+    """For a backfilled message that also came live, the Decision that stands for both."""
 
 
 def decision_view(decision: Decision, trigger: Trigger) -> DecisionView:
@@ -71,14 +86,19 @@ def decision_view(decision: Decision, trigger: Trigger) -> DecisionView:
 def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
     trigger = state.triggers[decision.trigger]
     view = decision_view(decision, trigger)
-    return extend(view, DecisionRow, text=state.text(trigger.text), url=trigger.url, sent_at=trigger.sent_at)
+    text, counted_as = state.text(trigger.text), f"D-{decision.counted_as}" if decision.counted_as else None
+    return extend(view, DecisionRow, text=text, url=trigger.url, sent_at=trigger.sent_at, counted_as=counted_as)
+
+
+def _conditions(state: Snapshot, wanted: DecisionFilter) -> lists.Where:
+    of_trigger = lists.trigger_conditions(
+        state, spans=[wanted.sent_span], source=wanted.source, thread=wanted.thread, sender=wanted.sender, waiting=False
+    )
+    return lists.decision_conditions(state, view_of(wanted, lists.DecisionColumns), of_trigger)
 
 
 def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iterator[DecisionRow]:
-    for page in lists.decisions(state, window, view_of(wanted, lists.DecisionColumns)):
-        page = [decision for decision in page if wanted.rule is None or wanted.rule in decision.rules]
-        if wanted.unmatched:
-            page = [decision for decision in page if decision.kind == "unmatched"]
+    for page in lists.decisions(state, window, _conditions(state, wanted)):
         state.triggers.prefetch(decision.trigger for decision in page)
         pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
         pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
@@ -86,10 +106,35 @@ def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iter
         yield from (decision_row(state, decision) for decision, _ in pairs)
 
 
+def _count(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> int:
+    if lists.is_exact_for(wanted.sender):
+        return lists.count_rows(state, state.tables.decisions, window, _conditions(state, wanted))
+    return sum(1 for _ in _scan(state, wanted, window))
+
+
+def _reach(state: Snapshot, wanted: DecisionFilter) -> Reach:
+    totals = state.global_state
+    spans: dict[Dated, lists.Span] = {"decision_made": wanted.span, "decision_sent": wanted.sent_span}
+    numbers = lists.numbers_within(state, totals.decisions, spans)
+    if wanted == DecisionFilter():
+        return Reach(numbers, None, totals.decisions)
+    if wanted == DecisionFilter(would_accept=True):
+        return Reach(numbers, None, totals.outcomes.get("would_accept", 0))
+    if wanted.outcome and wanted == DecisionFilter(outcome=wanted.outcome):
+        return Reach(numbers, _STRETCH, totals.outcomes.get(wanted.outcome, 0))
+    return Reach(numbers, None if wanted.unhandled or wanted.labelled else _STRETCH)
+
+
 def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[DecisionRow]:
-    """A uniform sample. Each Decision keeps its rank as the log grows, so a larger sample contains a smaller one."""
+    """A uniform sample. Each Decision keeps its rank as the log grows, so a larger sample contains a smaller one.
+
+    A backfilled message that also came live is drawn only as the live one.
+    """
+    rows = (row for row in rows if not row.counted_as)
     drawn = heapq.nsmallest(count, rows, key=lambda row: sha256(f"{seed} {row.id}".encode()).digest())
     return sorted(drawn, key=lambda row: row.position)
 
 
-DECISIONS: Final = ListQuery("Decisions", DecisionFilter, DecisionRow, _scan, lambda _, row: number_of(row.id))
+DECISIONS: Final = ListQuery(
+    "Decisions", DecisionFilter, DecisionRow, _scan, lambda _, row: number_of(row.id), _reach, _count
+)

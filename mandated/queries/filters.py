@@ -7,6 +7,7 @@ false (`extra={"opposite": ...}`).
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -18,7 +19,7 @@ from msgspec import Meta
 from eventlog.instants import Instant, instant
 from eventlog.policy import fold_case
 from eventlog.untrusted import BadInput
-from projections.queries.lists import Span, Window
+from projections.queries.lists import Span, Window, sender_names
 from projections.snapshot import Snapshot
 
 F = TypeVar("F", bound="Filter")
@@ -35,7 +36,13 @@ Backfilled = Annotated[
 ]
 Latest = Annotated[Annotated[int, Meta(gt=0, le=2**62)] | None, Meta(description="Use only the latest N Decisions.")]
 
+TIME_FIELDS: Final = ("since", "until", "sent_since", "sent_until")
+
 _WHOLE_LIST: Final = Window()
+_POSITIONS: Final = 100_000
+_DAYS_BACK: Final = {"today": 0, "yesterday": 1}
+_DAY_FORMATS: Final = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y")
+_MONTH_FORMATS: Final = ("%Y-%m", "%Y/%m", "%b %Y", "%B %Y")
 _UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -45,15 +52,15 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     since: Annotated[
         str | None,
         Meta(
-            description="From this time on: 2026-03-01, 2026-03-01T09:30Z, or an age like 7d.",
+            description="From this time on: 2026-03, 2026-03-01, 2026-03-01T09:30Z, yesterday, or an age like 7d.",
             examples=["7d", "2026-03-01"],
         ),
     ] = None
     until: Annotated[str | None, Meta(description="Before this time.")] = None
 
     def __post_init__(self) -> None:
-        for name in ("since", "until"):
-            if (text := getattr(self, name)) is not None:
+        for name in TIME_FIELDS:
+            if (text := getattr(self, name, None)) is not None:
                 msgspec.structs.force_setattr(self, name, parse_time(text))
 
     @property
@@ -61,7 +68,51 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         return self.since, self.until
 
     def covers(self, at: Instant) -> bool:
-        return (self.since is None or at >= self.since) and (self.until is None or at < self.until)
+        return _in_span(self.span, at)
+
+
+class MessageFilter(Filter, frozen=True, kw_only=True):
+    """A backfilled message is judged long after it was sent, so the two times have separate filters."""
+
+    sent_since: Annotated[
+        str | None, Meta(description="Whose message was sent from this time on.", examples=["2026-03", "yesterday"])
+    ] = None
+    sent_until: Annotated[str | None, Meta(description="Whose message was sent before this time.")] = None
+
+    @property
+    def sent_span(self) -> Span:
+        return self.sent_since, self.sent_until
+
+    def covers_sent(self, at: Instant) -> bool:
+        return _in_span(self.sent_span, at)
+
+
+def _in_span(span: Span, at: Instant) -> bool:
+    since, until = span
+    return (since is None or at >= since) and (until is None or at < until)
+
+
+class Reach(NamedTuple):
+    """Where a filter's rows can be, and how much of that one request may search."""
+
+    numbers: range
+    stretch: int | None
+    """None if an index finds the rows."""
+    total: int | None = None
+    """The number of rows, if a running count has it."""
+
+    def window(self, limit: int | None = None, before: int | None = None) -> Window:
+        end = min(before or self.numbers.stop, self.numbers.stop)
+        return Window(limit, end, max(self.numbers.start, end - (self.stretch or end)) - 1)
+
+    def ends_in(self, window: Window) -> bool:
+        return (window.after or 0) < self.numbers.start
+
+
+class RowCount(NamedTuple):
+    rows: int
+    exact: bool
+    """Otherwise the older rows were not searched, and there may be more."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +127,25 @@ class ListQuery(Generic[F, R]):
     """Yields every matching row in the window, the newest first if the window has a limit."""
     place: Callable[[Snapshot, R], int]
     """The number or position of a row, as a `Window` counts it."""
+    reach: Callable[[Snapshot, F], Reach]
+    count_in: Callable[[Snapshot, F, Window], int]
+
+    def count(self, state: Snapshot, wanted: F, reach: Reach | None = None) -> RowCount:
+        """At a cost that does not grow with the log."""
+        reach = reach or self.reach(state, wanted)
+        if reach.total is not None:
+            return RowCount(reach.total, exact=True)
+        return RowCount(self.count_in(state, wanted, window := reach.window()), reach.ends_in(window))
 
     def find(self, state: Snapshot, wanted: F, window: Window = _WHOLE_LIST) -> Iterator[R]:
         """Oldest first."""
         rows = self.scan(state, wanted, window)
         return rows if window.limit is None else reversed(list(islice(rows, window.limit)))
+
+
+def by_position(state: Snapshot, wanted: Filter) -> Reach:
+    """For rows that are numbered by their position in the log."""
+    return Reach(range(1, (state.through or state.log.head().position) + 1), _POSITIONS)
 
 
 class FilterField(NamedTuple):
@@ -99,22 +164,45 @@ class FilterField(NamedTuple):
 
 def fields_of(kind: type[Filter]) -> Iterator[FilterField]:
     """The filter's own fields, then the times."""
-    for field in sorted(msgspec.structs.fields(kind), key=lambda field: field.name in Filter.__struct_fields__):
+    for field in sorted(msgspec.structs.fields(kind), key=lambda field: field.name in TIME_FIELDS):
         type, meta = get_args(field.type)
         yield FilterField(field.name, field.encode_name, type, meta, field.default)
 
 
 def parse_time(text: str, *, future: bool = False) -> Instant:
-    """A date, a time, or a span such as `7d` before or after now. Without a zone it is UTC, like every time shown."""
+    """A time, the start of a day or month, or a span such as `7d` before or after now.
+
+    Without a zone it is UTC, like every time that is shown.
+    """
     try:
         if found := re.fullmatch(r"([0-9]+)([smhdw])", text.strip()):
             span = timedelta(**{_UNITS[found[2]]: int(found[1])})
             return instant(datetime.now(UTC) + (span if future else -span))
-        moment = datetime.fromisoformat(text.strip())
+        moment = period[0] if (period := _period(text)) else datetime.fromisoformat(text.strip())
         return instant(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         span_is = "a duration" if future else "an age"
-        raise BadInput(f"`{text}` is not a time; write 2026-03-01, 2026-03-01T09:30Z or {span_is} such as 7d") from None
+        examples = f"2026-03, 2026-03-01, 2026-03-01T09:30Z or {span_is} such as 7d"
+        raise BadInput(f"`{text}` is not a time; write {examples}") from None
+
+
+def parse_end(text: str) -> Instant:
+    """Like `parse_time`, but a day or a month gives its end."""
+    period = _period(text)
+    return instant(period[1]) if period else parse_time(text)
+
+
+def _period(text: str) -> tuple[datetime, datetime] | None:
+    """The start and the end, if the text names a day or a month."""
+    text = text.strip().lower()
+    if text in _DAYS_BACK:
+        text = (datetime.now(UTC).date() - timedelta(days=_DAYS_BACK[text])).isoformat()
+    for format in (*_DAY_FORMATS, *_MONTH_FORMATS):
+        with suppress(ValueError, OverflowError):
+            start = datetime.strptime(text, format).replace(tzinfo=UTC)
+            end = start + timedelta(days=1) if format in _DAY_FORMATS else (start + timedelta(days=31)).replace(day=1)
+            return start, end
+    return None
 
 
 def parse_moment(text: str) -> int | Instant:
@@ -123,4 +211,4 @@ def parse_moment(text: str) -> int | Instant:
 
 
 def is_sender(wanted: str | None, name: str | None, account: str | None) -> bool:
-    return wanted is None or wanted == account or fold_case(wanted) == fold_case(name or "")
+    return wanted is None or wanted == account or fold_case(name or "") in sender_names(wanted)

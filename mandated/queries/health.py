@@ -6,7 +6,9 @@ from typing import Final, Literal
 import msgspec
 
 from eventlog.instants import Instant, day_of, seconds_between
+from mandated.engine.work.budgets import describe
 from mandated.queries.approvals import held_view
+from mandated.queries.earlier_commands import current_pause
 from projections.queries import health as sql
 from projections.queries.backlog import Queue, oldest_waiting
 from projections.queries.effect_queue import Tries, tried_effects
@@ -27,6 +29,7 @@ Kind = Literal[
     "stuck",
     "no_channel",
     "no_worker",
+    "model_failing",
     "unavailable",
     "texts_dropped",
     "silent",
@@ -87,6 +90,7 @@ class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
     can_reply: Callable[[str], bool]
     """Whether a configured Source has credentials to send replies. Asking loads the Sources' code."""
     has_executor: bool
+    has_model: bool = False
     unrecorded_stops: list[str]
     waiting_for_worker: Mapping[str, str | None]
     """Ticket ids, each with the cause."""
@@ -148,8 +152,15 @@ def _queue_conditions(state: Snapshot, host: HostStatus, explained: set[str]) ->
 
 
 def _service_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
-    if state.global_state.paused:
-        yield Condition("paused", "service", "The service is paused.", "`mandated resume` starts it again.")
+    if pause := current_pause(state):
+        yield Condition(
+            "paused", "service", "The service is paused.", "`mandated resume` starts it again.", f"Paused {pause}."
+        )
+    # Only a call can show that the model is back, so the condition ends when nothing is left to ask it about.
+    problem = state.global_state.model_problem if host.has_model else None
+    if problem and (sql.count_waiting_triggers(state) or sql.unhandled_decisions(state, 1)[0]):
+        advice = "`mandated doctor` tests it. Once it works, reevaluate the messages that could not be judged."
+        yield Condition("model_failing", "model", f"The latest call to the model failed: {problem}.", advice)
     free, least = host.free_bytes // 1024**2, host.min_free_megabytes
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
@@ -254,4 +265,7 @@ def need_of(state: Snapshot, ticket: Ticket) -> str | None:
         return held.summary
     if ticket.question and ticket.phase not in ("failed", "over_budget"):
         return state.text(ticket.question.text)
-    return ticket.budget or (state.text(ticket.report.summary) if ticket.report else None)
+    if ticket.budget:
+        cause = describe(ticket.budget, ticket.budget_limit)
+        return f"{cause[0].upper()}{cause[1:]}."
+    return state.text(ticket.report.summary) if ticket.report else None

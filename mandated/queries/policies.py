@@ -53,6 +53,15 @@ def differences(old: Policy, new: Policy) -> list[Change]:
     ]
 
 
+def changed_entries(change: Change) -> list[tuple[str, Any]]:
+    """If a list was edited, what it lost (`-`) and gained (`+`)."""
+    old, new = change["from"], change["to"]
+    if not isinstance(old, list | tuple) or not isinstance(new, list | tuple):
+        return []
+    lost, gained = set(old).difference(new), set(new).difference(old)
+    return [("-", each) for each in old if each in lost] + [("+", each) for each in new if each in gained]
+
+
 def _settings(table: Any, other: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The settings in a struct or a dict. `other` is the same part of the policy that it is compared with."""
     entries, others = _entries(table), _entries(other)

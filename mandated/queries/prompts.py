@@ -37,12 +37,21 @@ class PromptRevision(Struct):
     by: str
     reason: str | None
     text: str | None
+    default_is_current: bool
+    """The built-in text has not changed since this was saved."""
 
 
 def in_force(state: Snapshot) -> list[PromptText]:
     """The built-in names, then the team's skills."""
     skills = sorted(state.saved_prompts().keys() - set(BUILT_IN))
     return [text_named(state, name) for name in (*BUILT_IN, *skills)]
+
+
+def removed_skills(state: Snapshot) -> list[PromptText]:
+    saved = state.prompts.find(state.tables.prompts.select)
+    return [
+        text_named(state, name) for name in sorted(each.name for each in saved if not each.text) if name not in BUILT_IN
+    ]
 
 
 def text_named(state: Snapshot, name: str) -> PromptText:
@@ -75,6 +84,7 @@ def history(state: Snapshot, name: str | None = None) -> list[PromptRevision]:
             **actor_fields(event.by),
             reason=state.text(event.by.reason.id) if event.by.reason else None,
             text=state.text(event.text.id) if event.text else None,
+            default_is_current=event.default == default_digest(event.name),
         )
         for position, at, event in state.events_about("prompt")
         if isinstance(event, PromptSaved) and name in (None, event.name)

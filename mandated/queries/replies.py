@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import ReplyPurpose, ReplyState
 from mandated.queries.answers import view_of
-from mandated.queries.filters import Filter, ListQuery, ThreadKey
+from mandated.queries.filters import Filter, ListQuery, ThreadKey, by_position
 from projections.queries import lists
 from projections.records import Reply
 from projections.snapshot import Snapshot
@@ -36,11 +36,19 @@ def reply_views(state: Snapshot, replies: Sequence[Reply]) -> list[ReplyView]:
     return [view_of(reply, ReplyView, text=text) for reply, text in zip(replies, texts, strict=True)]
 
 
-def _scan(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> Iterator[ReplyView]:
+def _matching(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> Iterator[list[Reply]]:
     ticket = wanted.ticket.upper() if wanted.ticket else None
     for page in lists.replies(state, window, ticket=ticket, reply_state=wanted.state, thread=wanted.thread):
-        page = [reply for reply in page if wanted.covers(reply.at) and wanted.purpose in (None, reply.purpose)]
+        yield [reply for reply in page if wanted.covers(reply.at) and wanted.purpose in (None, reply.purpose)]
+
+
+def _scan(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> Iterator[ReplyView]:
+    for page in _matching(state, wanted, window):
         yield from reply_views(state, page)
 
 
-REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, _scan, lambda _, row: row.id)
+def _count(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> int:
+    return sum(map(len, _matching(state, wanted, window)))
+
+
+REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, _scan, lambda _, row: row.id, by_position, _count)

@@ -14,13 +14,13 @@ from eventlog.policy import Policy
 from eventlog.vocabulary import Mode
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Tally
-from mandated.queries.filters import Backfilled, Filter, Latest, PolicyHash, Sender, SourceName, is_sender
+from mandated.queries.filters import Backfilled, Latest, MessageFilter, PolicyHash, Sender, SourceName, is_sender
 from projections.queries.lists import decisions_by_message
 from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, judged_by, rules_group, version_group
 from projections.snapshot import Snapshot
 
 
-class ReportFilter(Filter, frozen=True, kw_only=True):
+class ReportFilter(MessageFilter, frozen=True, kw_only=True):
     """Times are those at which messages were sent. A filter on outcomes or labels would skew the figures."""
 
     rule: Annotated[str | None, Meta(description="Only this rule's row.")] = None
@@ -125,7 +125,8 @@ def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTr
         state, source=source, backfilled=wanted.backfilled, latest=wanted.limit, backfill_mark=mark
     ):
         trigger = judgments[0].trigger
-        if wanted.covers(trigger.sent_at) and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
+        in_time = wanted.covers(trigger.sent_at) and wanted.covers_sent(trigger.sent_at)
+        if in_time and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
             yield judgments
 
 

@@ -9,15 +9,26 @@ from eventlog.instants import Instant
 from eventlog.vocabulary import Budget, Phase, Strength, TicketOutcome, Via
 from mandated.engine.authority.senders import basis_holds
 from mandated.queries.answers import extend, view_of
-from mandated.queries.filters import Filter, ListQuery, PolicyHash, Sender, SourceName, ThreadKey, is_sender
+from mandated.queries.filters import (
+    ListQuery,
+    MessageFilter,
+    PolicyHash,
+    Reach,
+    Sender,
+    SourceName,
+    ThreadKey,
+    is_sender,
+)
+from mandated.queries.status import tickets_by_phase
 from projections.queries import lists
-from projections.records import Ticket, number_of
+from projections.records import Dated, Ticket, number_of
 from projections.snapshot import Snapshot
 
 _SUMMARY_CHARACTERS: Final = 200
+_STRETCH: Final = 8_000
 
 
-class TicketFilter(Filter, frozen=True, kw_only=True):
+class TicketFilter(MessageFilter, frozen=True, kw_only=True):
     phase: Annotated[tuple[Phase, ...], Meta(description="In this phase. May be repeated.")] = ()
     outcome: Annotated[TicketOutcome | None, Meta(description="Ended this way.")] = None
     live: Annotated[bool, Meta(description="Not ended.")] = False
@@ -84,13 +95,19 @@ def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
     )
 
 
-def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[TicketRow]:
+def ticket_row(state: Snapshot, ticket: Ticket) -> TicketRow:
+    request = state.text(state.triggers[ticket.mandate.trigger].text)
+    return extend(ticket_view(state, ticket), TicketRow, summary=request[:_SUMMARY_CHARACTERS])
+
+
+def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[list[Ticket]]:
     thread = state.thread(wanted.thread).key if wanted.thread else None
 
     def matches(ticket: Ticket) -> bool:
         mandate = ticket.mandate
         return (
             wanted.covers(ticket.accepted_at)
+            and (not any(wanted.sent_span) or wanted.covers_sent(state.triggers[mandate.trigger].sent_at))
             and (thread is None or thread in ticket.threads)
             and wanted.source in (None, mandate.source)
             and is_sender(wanted.sender, mandate.sender, mandate.sender_id)
@@ -99,12 +116,34 @@ def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterat
         )
 
     for page in lists.tickets(state, window, outcome=wanted.outcome, phases=wanted.phase, live=wanted.live):
-        page = list(filter(matches, page))
+        if wanted.requester_removed or any(wanted.sent_span):
+            state.triggers.prefetch(ticket.mandate.trigger for ticket in page)
+        yield list(filter(matches, page))
+
+
+def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[TicketRow]:
+    for page in _matching(state, wanted, window):
         state.triggers.prefetch(ticket.mandate.trigger for ticket in page)
-        requests = [state.triggers[ticket.mandate.trigger].text for ticket in page]
-        state.prefetch_texts(requests)
-        for ticket, request in zip(page, requests, strict=True):
-            yield extend(ticket_view(state, ticket), TicketRow, summary=state.text(request)[:_SUMMARY_CHARACTERS])
+        state.prefetch_texts(state.triggers[ticket.mandate.trigger].text for ticket in page)
+        yield from (ticket_row(state, ticket) for ticket in page)
 
 
-TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id))
+def _count(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> int:
+    return sum(map(len, _matching(state, wanted, window)))
+
+
+def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:
+    totals = state.global_state
+    spans: dict[Dated, lists.Span] = {"ticket_accepted": wanted.span, "ticket_sent": wanted.sent_span}
+    numbers = lists.numbers_within(state, totals.tickets, spans)
+    if wanted == TicketFilter():
+        return Reach(numbers, None, totals.tickets)
+    if wanted == TicketFilter(live=True):
+        return Reach(numbers, _STRETCH, totals.live_tickets)
+    if wanted == TicketFilter(phase=wanted.phase):
+        counts = tickets_by_phase(state)
+        return Reach(numbers, _STRETCH if wanted.phase[1:] else None, sum(counts[each] for each in set(wanted.phase)))
+    return Reach(numbers, _STRETCH)
+
+
+TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id), _reach, _count)

@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import Addressed, Notice, SenderKind
 from mandated.queries.answers import view_of
-from mandated.queries.filters import Filter, ListQuery, Sender, SourceName, ThreadKey, is_sender
+from mandated.queries.filters import ListQuery, MessageFilter, Sender, SourceName, ThreadKey, by_position, is_sender
 from projections.queries import lists
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 
-class TriggerFilter(Filter, frozen=True, kw_only=True):
+class TriggerFilter(MessageFilter, frozen=True, kw_only=True):
     waiting: Annotated[bool, Meta(description="Those that wait to be judged.")] = False
     source: SourceName = None
     thread: ThreadKey = None
@@ -46,16 +46,32 @@ def trigger_view(trigger: Trigger, text: str) -> TriggerView:
     return view_of(trigger, TriggerView, text=text, at=trigger.sent_at, facts=trigger.facts or {})
 
 
-def _scan(state: Snapshot, wanted: TriggerFilter, window: lists.Window) -> Iterator[TriggerView]:
-    pages = lists.triggers(
-        state, window, span=wanted.span, source=wanted.source, thread=wanted.thread, waiting=wanted.waiting
+def _conditions(state: Snapshot, wanted: TriggerFilter) -> lists.Where:
+    spans = wanted.span, wanted.sent_span
+    return lists.trigger_conditions(
+        state, spans=spans, source=wanted.source, thread=wanted.thread, sender=wanted.sender, waiting=wanted.waiting
     )
-    for page in pages:
+
+
+def _scan(state: Snapshot, wanted: TriggerFilter, window: lists.Window) -> Iterator[TriggerView]:
+    for page in lists.triggers(state, window, _conditions(state, wanted)):
         page = [trigger for trigger in page if is_sender(wanted.sender, trigger.sender, trigger.sender_id)]
         state.prefetch_texts(trigger.text for trigger in page)
         yield from (trigger_view(trigger, state.text(trigger.text)) for trigger in page)
 
 
+def _count(state: Snapshot, wanted: TriggerFilter, window: lists.Window) -> int:
+    if lists.is_exact_for(wanted.sender):
+        return lists.count_rows(state, state.tables.triggers, window, _conditions(state, wanted))
+    return sum(1 for _ in _scan(state, wanted, window))
+
+
 TRIGGERS: Final = ListQuery(
-    "Triggers", TriggerFilter, TriggerView, _scan, lambda state, row: state.triggers[row.key].position
+    "Triggers",
+    TriggerFilter,
+    TriggerView,
+    _scan,
+    lambda state, row: state.triggers[row.key].position,
+    by_position,
+    _count,
 )

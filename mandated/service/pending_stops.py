@@ -17,10 +17,12 @@ import anyio
 import msgspec
 
 from eventlog.arrivals import Arrival
+from eventlog.events import TicketEnded
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused, Unknown
 from mandated.home.restore_journal import sync
 from mandated.queries.answers import Json, as_dict
+from mandated.queries.earlier_commands import already, latest
 from mandated.queries.tickets import ticket_view
 from mandated.service.transaction import Transaction
 
@@ -54,6 +56,10 @@ class PendingStop:
                 state.run(commands.stop(state, self.ticket, self.person))
                 ticket = ticket_view(state, state.tickets[self.ticket])
                 self.outcome = as_dict(ticket) | {"changed": state.position > before}
+                if state.position == before:
+                    state.flush_log()
+                    first = latest(state, self.ticket, TicketEnded)
+                    self.outcome["message"] = already(f"{self.ticket} was stopped already", first, self.person.reason)
             except Refused as refusal:
                 self.outcome = refusal
 

@@ -3,15 +3,18 @@
 Each function applies the filters that have a column, and ignores those that are None.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, Final, NamedTuple, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
 from eventlog.instants import Instant
-from projections.records import Decision, Input, JudgedTrigger, Record, Reply, Ticket, Trigger
+from eventlog.policy import fold_case
+from projections.records import Dated, Decision, Input, JudgedTrigger, Record, Reply, Ticket, Trigger, day_key
 from projections.snapshot import Snapshot
 from projections.tables import Projection
 
@@ -19,7 +22,7 @@ R = TypeVar("R", bound=Record)
 
 Span = tuple[Instant | None, Instant | None]
 """From the first time on, and before the second."""
-_Where = list[sa.ColumnElement[bool]]
+Where = list[sa.ColumnElement[bool]]
 
 _FIRST_PAGE: Final = 100
 _PAGE: Final = 2_000
@@ -44,9 +47,9 @@ class DecisionColumns(Struct):
     would_accept: bool
     unhandled: bool
     policy: str | None
-    source: str | None
+    unmatched: bool
+    rule: str | None
     backfilled: bool | None
-    thread: str | None
 
 
 def tickets(
@@ -61,14 +64,34 @@ def tickets(
     return _pages(state, table, where, window)
 
 
-def triggers(
-    state: Snapshot, window: Window, *, span: Span, source: str | None, thread: str | None, waiting: bool
-) -> Iterator[list[Trigger]]:
+def triggers(state: Snapshot, window: Window, where: Where) -> Iterator[list[Trigger]]:
+    return _pages(state, state.tables.triggers, where, window)
+
+
+def trigger_conditions(
+    state: Snapshot, *, spans: Sequence[Span], source: str | None, thread: str | None, sender: str | None, waiting: bool
+) -> Where:
+    """See `is_exact_for` about the sender."""
     table = state.tables.triggers
-    where = _equal(table, source=source) + _within(table.c.sent_at, span) + _on_thread(state, table, thread)
+    where = _equal(table, source=source) + _on_thread(state, table, thread)
+    where += [each for span in spans for each in _within(table.c.sent_at, span)]
+    if sender is not None:
+        patterns = (re.sub(r"[^\x00-\x7f]+", "%", re.sub(r"[%_/]", r"/\g<0>", name)) for name in sender_names(sender))
+        named = (sa.func.lower(table.c.sender).like(pattern, escape="/") for pattern in patterns)
+        where.append(sa.or_(table.c.account == table.c.source + f":{sender}", *named))
     if waiting:
         where.append(sa.or_(table.c.queue != "screen", table.c.unjudged_history == sa.true()))
-    return _pages(state, table, where, window)
+    return where
+
+
+def sender_names(typed: str) -> set[str]:
+    """People write a name with or without its `@`."""
+    return {fold_case(typed), fold_case(typed.removeprefix("@"))}
+
+
+def is_exact_for(sender: str | None) -> bool:
+    """SQLite knows the case of ASCII letters only. For other names the conditions let too many rows through."""
+    return sender is None or sender.isascii()
 
 
 def triggers_from(state: Snapshot, position: int) -> Iterator[Trigger]:
@@ -83,21 +106,46 @@ def replies(
     return _pages(state, table, where, window)
 
 
-def decisions(state: Snapshot, window: Window, wanted: DecisionColumns) -> Iterator[list[Decision]]:
+def decisions(state: Snapshot, window: Window, where: Where) -> Iterator[list[Decision]]:
+    return _pages(state, state.tables.decisions, where, window)
+
+
+def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Where) -> Where:
     table, triggers = state.tables.decisions, state.tables.triggers
     c = table.c
     where = _equal(table, outcome=wanted.outcome, reason=wanted.reason, label=wanted.label) + _within(c.at, wanted.span)
     flags = (c.would_accept, wanted.would_accept), (c.unhandled, wanted.unhandled)
     where += [flag == sa.true() for flag, on in flags if on]
+    if wanted.unmatched:
+        where.append(c.kind == "unmatched")
     if wanted.policy:
         where.append(c.policy.startswith(wanted.policy, autoescape=True))
     if wanted.labelled is not None:
         where.append(c.label.is_not(None) if wanted.labelled else c.label.is_(None))
-    of_trigger = _equal(triggers, source=wanted.source, backfilled=wanted.backfilled)
-    of_trigger += _on_thread(state, triggers, wanted.thread)
-    if of_trigger:
-        where.append(sa.exists().where(triggers.c.key == c.trigger, *of_trigger))
-    return _pages(state, table, where, window)
+    if wanted.rule is not None:
+        # Unlike SQLite's LIKE, `replace` minds the case.
+        where.append(sa.func.replace(c.rules_json, msgspec.json.encode(wanted.rule).decode(), "") != c.rules_json)
+    if of_trigger := of_trigger + _equal(triggers, backfilled=wanted.backfilled):
+        # With EXISTS, PostgreSQL may read all Triggers instead of looking up each Decision's.
+        found = sa.select(triggers.c.position).where(triggers.c.key == c.trigger, *of_trigger).limit(1)
+        where.append(found.scalar_subquery().is_not(None))
+    return where
+
+
+def count_rows(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> int:
+    query = sa.select(sa.func.count()).select_from(table.table).where(*where, *_in_window(table, window))
+    return state.connection.scalar(query) or 0
+
+
+def numbers_within(state: Snapshot, total: int, spans: dict[Dated, Span]) -> range:
+    """The numbers that Decisions or Tickets can have if their times are in these spans."""
+    c, first, last = state.tables.day_ranges.c, 1, total
+    for dated, (since, until) in spans.items():
+        if since or until:
+            days = sa.and_(c.key >= day_key(dated, since or "0"), c.key <= day_key(dated, until or "9999-12-31"))
+            low, high = state.connection.execute(sa.select(sa.func.min(c.first), sa.func.max(c.last)).where(days)).one()
+            first, last = max(first, low or 1), min(last, high or 0)
+    return range(first, last + 1)
 
 
 def decisions_by_message(
@@ -129,27 +177,28 @@ def inputs_of(state: Snapshot, ticket: str) -> list[Input]:
     return state.inputs.find(table.select.where(table.c.ticket == ticket).order_by(table.c.id))
 
 
-def _equal(table: Projection[Any], **values: object) -> _Where:
+def _equal(table: Projection[Any], **values: object) -> Where:
     return [table.c[column] == value for column, value in values.items() if value is not None]
 
 
-def _within(column: sa.Column[Any], span: Span) -> _Where:
+def _within(column: sa.Column[Any], span: Span) -> Where:
     since, until = span
     return [*([column >= since] if since else []), *([column < until] if until else [])]
 
 
-def _on_thread(state: Snapshot, table: Projection[Any], thread: str | None) -> _Where:
+def _on_thread(state: Snapshot, table: Projection[Any], thread: str | None) -> Where:
     return [table.c.thread.in_(state.thread(thread).names)] if thread else []
 
 
-def _pages(state: Snapshot, table: Projection[R], where: _Where, window: Window) -> Iterator[list[R]]:
+def _in_window(table: Projection[Any], window: Window) -> Where:
+    order, before, after = table.c[0], window.before, window.after
+    return [*([] if before is None else [order < before]), *([] if after is None else [order > after])]
+
+
+def _pages(state: Snapshot, table: Projection[R], where: Where, window: Window) -> Iterator[list[R]]:
     """Newest first if the window has a limit, so that the caller can stop when it has enough. Else oldest first."""
     order, backwards = table.c[0], window.limit is not None
-    query = table.select.where(*where)
-    if window.before is not None:
-        query = query.where(order < window.before)
-    if window.after is not None:
-        query = query.where(order > window.after)
+    query = table.select.where(*where, *_in_window(table, window))
     rest, size = query, _FIRST_PAGE
     while True:
         blobs = state.connection.scalars(rest.order_by(order.desc() if backwards else order).limit(size)).all()

@@ -202,7 +202,8 @@ def test_a_url_is_found_as_people_paste_it(tmp_path, database):
     }
     assert {url: home.one("why", url)["trigger"]["key"] for url in meant} == meant
     assert "inbox:1" in home.one("why", ISSUE)["remark"]
-    assert "no message at #issuecomment-404" in home.one("why", f"{ISSUE}#issuecomment-404")["remark"]
+    assert "no message at #event-9" in home.one("why", f"{ISSUE}#event-9")["remark"]
+    assert f"ask about {ISSUE}" in home("why", f"{ISSUE}#issuecomment-404", status=1).err
 
 
 def test_a_commit_leads_to_its_ticket(tmp_path):

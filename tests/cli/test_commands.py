@@ -104,7 +104,7 @@ def test_the_past_is_shown_as_it_stood(tmp_path, database):
     assert mandated.one("ticket", "T-1", "--at", last["position"])["phase"] == "queued"
     assert mandated.rows("decisions", "--at", "2001-01-01") == []
     assert "ends at position" in mandated("tickets", "--at", "999", status=1).err
-    assert "not a time" in mandated("tickets", "--at", "yesterday", status=1).err
+    assert "not a time" in mandated("tickets", "--at", "whenever", status=1).err
 
 
 def test_after_an_outage_decisions_are_handled_by_filter(tmp_path):

@@ -161,17 +161,26 @@ def test_an_analyst_labels_by_keyboard_and_tries_auto(own_shop, sign_in):
     assert len(downloaded(page, "Download CSV").read_text().splitlines()) == 3
 
     go(page, "Label")
-    keys = [("Slow week", "r"), ("size guide", "b"), ("Slow week", "w"), ("size guide", "s"), ("basket page", "r")]
-    for shown, key in keys:
-        expect(page.locator("blockquote")).to_contain_text(shown)
-        label_with(page, key)
+    page.get_by_role("link", name="broken-links").click()
+    expect(page.locator("blockquote")).to_contain_text("size guide")
+    label_with(page, "s")
+    expect(page.get_by_text("except what you skipped")).to_be_visible()
+    page.get_by_role("link", name="slow-pages").click()
+    first = page.locator("blockquote").inner_text()
+    label_with(page, "r")
+    expect(page.get_by_text("Back to it")).to_be_visible()
+    page.keyboard.press("b")
+    expect(page.locator("blockquote")).to_have_text(first)
+    label_with(page, "w")
+    expect(page.get_by_text("is labelled wrong")).to_be_visible()
+    label_with(page, "r")
     expect(page.get_by_text("Nothing is left to label here.")).to_be_visible()
     page.get_by_role("link", name="Not matched").click()
     expect(page.locator("blockquote")).to_contain_text("Checkout takes ages")
     label_with(page, "w")
-    expect(page.get_by_text("The random sample had no unlabelled message")).to_be_visible()
+    expect(page.get_by_text("Nothing is left to label here.")).to_be_visible()
     labels = {row["id"]: row["label"] for row in own_shop.mandated.rows("decisions", "--labelled")}
-    assert labels == {"D-4": "right", "D-6": "wrong", "D-8": "wrong"}
+    assert labels == {"D-4": "right", "D-6": "right", "D-8": "wrong", "D-6" if "week" in first else "D-4": "wrong"}
 
     go(page, "Rules")
     expect(page.get_by_role("row").filter(has_text="slow-pages").first).to_contain_text("50% 9% to 91%")

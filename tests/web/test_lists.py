@@ -1,53 +1,46 @@
-from dataclasses import replace
-from types import SimpleNamespace
-
 import pytest
 
 from mandated.home.folder import Home
+from mandated.queries import decisions
 from mandated.queries.decisions import DECISIONS, DecisionFilter
 from mandated.queries.report import WouldAcceptSeries
-from mandated.web.panel import analysing
+from mandated.web.panel import paging
 from mandated.web.panel.chart import stacked_bars
 from mandated.web.panel.paging import paged
-from tests.support.home import Mandated, message
-from tests.web.shop import POLICY
+from tests.support.home import message
 
 
-def listing_of(numbers):
-    def scan(state, wanted, window):
-        within = [number for number in numbers if window.after < number < (window.before or 10**9)]
-        return [SimpleNamespace(id=f"D-{number}") for number in reversed(within)]
-
-    return replace(DECISIONS, scan=scan)
-
-
-@pytest.mark.parametrize("numbers", [range(1, 51), range(1, 102), [1, 5_000, 5_001, 15_000, 15_001, 25_000], []])
-@pytest.mark.parametrize("indexed", [True, False])
-def test_paging_back_meets_every_row_once(numbers, indexed):
-    page = paged(None, listing_of(numbers), DecisionFilter(), None, 25_000, indexed=indexed)
-    seen = page.rows
-    while page.older:
-        page = paged(None, listing_of(numbers), DecisionFilter(), page.older, 25_000, indexed=indexed)
-        seen += page.rows
-
-    assert [row.id for row in seen] == [f"D-{number}" for number in reversed(numbers)]
-
-
-def test_a_search_without_an_index_stops_after_a_stretch():
-    assert paged(None, listing_of([1]), DecisionFilter(), None, 25_000, indexed=False) == ([], 15_001, True)
-
-
-def test_the_labelling_queue_passes_backfilled_requests_a_stretch_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(analysing, "_LOOKED_AT", 50)
-    mandated = Mandated(tmp_path, policy=POLICY)
-    mandated.run(message("m", "m", "dana", "so slow"))
-    mandated("backfill", mandated.lines(*(message(n, n, "alice", "@agent go") for n in range(60))))
-    home = Home(mandated.path)
-    with home.snapshot() as state:
-        assert analysing._next_match(state, None) == (None, 12)
-        assert analysing._next_match(state, 12)[0].id == "D-1"
-        assert analysing._next_match(state, 1) == (None, None)
+@pytest.fixture
+def state(each_database, monkeypatch):
+    """D-1 to D-30, ten sent in each of three months. A page has 4 rows, and a search looks at 12."""
+    monkeypatch.setattr(decisions, "_STRETCH", 12)
+    monkeypatch.setattr(paging, "_ROWS", 4)
+    senders = {1: "Bob", 2: "b_b", 3: "Ömer", 4: "Ümer", 18: "bob", 19: "bob", 30: "BOB"}
+    lines = (message(n, n, senders.get(n, "dana"), "Hi", at=f"2026-{(n + 9) // 10:02}-28T23:59Z") for n in range(1, 31))
+    each_database("backfill", each_database.lines(*lines))
+    home = Home(each_database.path)
+    with home.snapshot() as snapshot:
+        yield snapshot
     home.close()
+
+
+def test_paging_back_meets_every_row_once_and_a_count_says_whether_it_is_whole(state):
+    def found(**fields):
+        wanted = DecisionFilter(**fields)
+        first = page = paged(state, DECISIONS, wanted, None)
+        rows = list(page.rows)
+        while page.older:
+            rows += (page := paged(state, DECISIONS, wanted, page.older)).rows
+        assert paged(state, DECISIONS, wanted, None, whole=True).total == (len(rows), True)
+        return [int(row.id[2:]) for row in reversed(rows)], first.total
+
+    assert found() == found(outcome="ignore") == (list(range(1, 31)), (30, True))
+    assert found(sent_since="2026-01", sent_until="Feb 2026") == (list(range(1, 11)), (10, True))
+    assert found(until="2026-04") == found(sent_since="today") == ([], (0, True))
+    assert found(sender="@bob") == ([1, 18, 19, 30], (2, False))
+    assert found(sender="b_b") == ([2], (0, False))
+    assert found(sender="ömer", sent_until="2026-02") == ([3], (1, True))
+    assert found(rule="none") == ([], (0, False))
 
 
 def test_the_chart_stacks_each_day_and_pools_the_rules_that_it_has_no_colour_for():

@@ -5,13 +5,16 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
+from mandated.queries.decisions import DecisionFilter
 from mandated.queries.filters import Filter, fields_of
-from mandated.web.routes import API, PANEL
+from mandated.queries.tickets import TicketFilter
+from mandated.web.routes import API
 from tests.web.shop import POLICY
 
 COMMANDS = {"/api/decisions.csv": "decisions", "/api/decisions/sample": "decisions"}
-FILTERED = [(route, kind) for route in (*API, *PANEL) for kind in route.arguments if issubclass(kind, Filter)]
+FILTERED = [(route, kind) for route in API for kind in route.arguments if issubclass(kind, Filter)]
 TEXTS = {
+    **{"sent_since": "4d", "sent_until": "yesterday"},
     **{"since": "4d", "until": "1d", "thread": "inbox:47", "source": "inbox", "sender": "alice", "rule": "slow-pages"},
     **{"policy": "0", "ticket": "T-2", "subject": "T-1", "type": "mandate", "from": "5", "to": "9", "limit": "3"},
 }
@@ -49,9 +52,9 @@ def test_every_filter_selects_the_same_in_both(shop, route, kind):
         ], option
 
 
-@each_filter(lambda route: route in PANEL)
-def test_every_filter_is_an_input_or_a_tab_of_the_panel(shop, route, kind):
-    page = shop["auditor"].get(route.path).text
+@pytest.mark.parametrize(("path", "kind"), [("/tickets", TicketFilter), ("/decisions", DecisionFilter)])
+def test_every_filter_is_an_input_or_a_tab_of_the_panel(shop, path, kind):
+    page = shop["auditor"].get(path).text
 
     assert [it.name for it in fields_of(kind) if f'name="{it.name}"' not in page and f"?{it.name}=" not in page] == []
 
@@ -84,6 +87,8 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
         "POST /api/decisions/{id}/label": {"id": "D-1", "label": "right"},
         "POST /api/tickets/{id}/stop": {"id": "T-1"},
         "POST /api/tickets/{id}/retry": {"id": "T-2"},
+        "POST /api/tickets/stop": {"ids": ["T-1", "T-9"]},
+        "POST /api/tickets/retry": {"ids": ["T-3"]},
         "POST /api/replies/{id}/withdraw": {"id": reply},
         "POST /api/decisions/{id}/reevaluate": {"id": "D-9"},
         "POST /api/decisions/{id}/dismiss": {"id": "D-10"},

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-from eventlog.arrivals import backfill_key
+from eventlog.arrivals import backfill_key, source_of
 from mandated.audit.why.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
 from mandated.engine.state import Refused, Unknown
@@ -12,6 +12,9 @@ from projections.queries import lookups
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 from sources.kinds import read_link
+
+_NOT_A_MESSAGE: Final = re.compile(r"(diff|event|ref|partial|commits-pushed)-.*|L[0-9].*")
+"""Anchors that point into a page, but not at a comment."""
 
 
 class StorySubject(NamedTuple):
@@ -29,7 +32,12 @@ def resolve(state: Snapshot, typed: str) -> StorySubject:
     if re.fullmatch(r"[Dd]-[0-9]+", text):
         decision = decision_named(state, text)
         return StorySubject(decision.trigger, decision.id)
-    if found := _by_key(state, text) or _by_commit(state, text) or _by_url(state, text.strip("<>")):
+    if (
+        found := _by_key(state, text)
+        or _by_number(state, text)
+        or _by_commit(state, text)
+        or _by_url(state, text.strip("<>"))
+    ):
         return found
     if "://" in text:
         raise Unknown(f"no message in the log has the address {text}; its Source may not listen to it")
@@ -54,6 +62,18 @@ def _by_key(state: Snapshot, key: str) -> StorySubject | None:
     return StorySubject(history.key) if (history := state.triggers.get(backfill_key(key))) else None
 
 
+def _by_number(state: Snapshot, text: str) -> StorySubject | None:
+    """An issue as people write it, `acme/shop#1`: in any case, and with or without its Source."""
+    prefix, _, number = text.rpartition("#")
+    source, _, repository = prefix.rpartition(":")
+    known = state.thread_prefixes.get(repository.lower()) if prefix else None
+    keys = [f"{each}#{number}" for each in (known.spellings if known else ()) if source in ("", source_of(each))]
+    found = {subject: key for key in keys if (subject := _by_key(state, key))}
+    if len({source_of(key) for key in found.values()}) > 1:
+        raise Refused(f"more than one Source has {text}; ask for {' or '.join(found.values())}")
+    return next(reversed(found), None)
+
+
 def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
     if not re.fullmatch("[0-9a-fA-F]{7,64}", text):
         return None
@@ -67,17 +87,31 @@ def _by_url(state: Snapshot, url: str) -> StorySubject | None:
     link, (address, _, anchor) = read_link(url), url.partition("#")
     if link.commit and (found := _by_commit(state, link.commit)):
         return found
-    if link.opening_post and (found := _at(state, link.page)):
+    pages = _spellings(link.page)
+    if link.opening_post and (found := _at(state, *pages)):
         return found
-    if link.anchor and (found := _at(state, url) or _at(state, f"{link.page}#{link.anchor}")):
+    if link.anchor and (found := _at(state, url) or _at(state, *(f"{page}#{link.anchor}" for page in pages))):
         return found
-    found = _on_page(state, address) or _on_page(state, link.page)
-    remark = f"The log has no message at #{name(anchor)}. This is about the page that it is on."
-    return found._replace(remark=remark) if found and link.anchor else found
+    found = next(filter(None, (_on_page(state, page) for page in dict.fromkeys((address, *pages)))), None)
+    if not (found and link.anchor):
+        return found
+    if not _NOT_A_MESSAGE.fullmatch(link.anchor):
+        raise Unknown(
+            f"no message in the log has the address {url}; its Source may not have passed it on. "
+            f"For the page that it is on, ask about {link.page}"
+        )
+    return found._replace(remark=f"The log has no message at #{name(anchor)}. This is about the page that it is on.")
 
 
-def _at(state: Snapshot, url: str) -> StorySubject | None:
-    return _one_of(state, lookups.latest_triggers_at(state, url))
+def _spellings(page: str) -> list[str]:
+    """A forge numbers issues and pull requests together, and answers for either under both paths."""
+    numbered = re.fullmatch(r"(.+)/(?:issues|pulls?)/([0-9]+)", page)
+    others = [f"{numbered[1]}/{path}/{numbered[2]}" for path in ("issues", "pull", "pulls")] if numbered else []
+    return list(dict.fromkeys((page, *others)))
+
+
+def _at(state: Snapshot, *urls: str) -> StorySubject | None:
+    return _one_of(state, lookups.latest_triggers_at(state, *urls))
 
 
 def _on_page(state: Snapshot, page: str) -> StorySubject | None:

@@ -1,14 +1,16 @@
 """A person's commands on Tickets, Decisions and the service, and how the service is doing."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import anyio.from_thread
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from eventlog.instants import Instant
+from eventlog.untrusted import BadInput
 from eventlog.vocabulary import ActorKind, Label
 from mandated.commands import bulk, requests
+from mandated.commands.control import Send
 from mandated.commands.host_status import host_status
 from mandated.commands.tokens import Role
 from mandated.queries import metrics
@@ -22,6 +24,8 @@ from mandated.web.arguments import ById, WithReason
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
+FirstCommand = Annotated[str | None, Meta(description="If nothing changed: who gave this command first, and why.")]
+
 
 class OnReply(WithReason, frozen=True, kw_only=True):
     id: int
@@ -29,9 +33,19 @@ class OnReply(WithReason, frozen=True, kw_only=True):
 
 class Labelling(WithReason, frozen=True, kw_only=True):
     label: Label
+    base: Annotated[
+        Label | Literal["none"] | None, Meta(description="The label that you saw. Refused if it has another by now.")
+    ] = None
+
+
+class OnTickets(WithReason, frozen=True, kw_only=True):
+    ids: Annotated[list[str], Meta(max_length=1_000)]
 
 
 class OnMany(WithReason, frozen=True):
+    ids: Annotated[
+        Annotated[list[str], Meta(max_length=1_000)] | None, Meta(description="These Decisions, instead of filters.")
+    ] = None
     dry_run: Annotated[bool, Meta(description="List the Decisions, and change nothing.")] = False
 
 
@@ -41,19 +55,23 @@ class ReevaluateUnavailable(bulk.ReevaluateFilter, frozen=True, kw_only=True):
 
 class TicketResult(TicketView):
     changed: bool
+    message: FirstCommand = None
 
 
 class DecisionResult(DecisionView):
     changed: bool
+    message: FirstCommand = None
 
 
 class ReplyResult(ReplyView):
     changed: bool
+    message: FirstCommand = None
 
 
 class PauseResult(Struct):
     paused: bool
     changed: bool
+    message: FirstCommand = None
 
 
 class BulkResult(Struct):
@@ -62,6 +80,16 @@ class BulkResult(Struct):
     decisions: list[Json]
     refused: list[str]
     skipped: list[bulk.Skipped]
+    message: str
+    complete: bool
+    """Something was chosen, and none of it was skipped."""
+
+
+class TicketsResult(Struct):
+    tickets: list[Json]
+    refused: list[str]
+    message: str
+    complete: bool
 
 
 class Caller(Struct):
@@ -81,6 +109,33 @@ def retry(call: HttpCall, subject: ById, given: WithReason) -> Annotated[request
     return requests.Retry(ticket=subject.id, person=call.person(given.reason))
 
 
+def stop_selected(call: HttpCall, given: OnTickets) -> TicketsResult:
+    """Stop several Tickets. If one is refused, the others are still stopped."""
+    return _on_tickets(call, requests.Stop, "stopped", given)
+
+
+def retry_selected(call: HttpCall, given: OnTickets) -> TicketsResult:
+    """Retry several Tickets. If one is refused, the others are still retried."""
+    return _on_tickets(call, requests.Retry, "retried", given)
+
+
+def _on_tickets(
+    call: HttpCall, kind: type[requests.Stop | requests.Retry], verb: str, given: OnTickets
+) -> TicketsResult:
+    each = [kind(ticket=id, person=call.person(given.reason)) for id in bulk.unique_ids(given.ids)]
+    done, refused = bulk.send_each(each, _sender(call))
+    return TicketsResult(done, refused, bulk.summary("Ticket", verb, done, refused), _all_changed(done) and not refused)
+
+
+def _sender(call: HttpCall) -> Send:
+    context = call.app.context
+    return lambda request: anyio.from_thread.run(request.perform, context)
+
+
+def _all_changed(results: list[Json]) -> bool:
+    return bool(results) and all(each["changed"] for each in results)
+
+
 def withdraw(call: HttpCall, given: OnReply) -> Annotated[requests.WriteRequest, ReplyResult]:
     """Cancel a reply that is still waiting, so that later replies can be sent."""
     return requests.Withdraw(reply=given.id, person=call.person(given.reason))
@@ -98,7 +153,7 @@ def dismiss(call: HttpCall, subject: ById, given: WithReason) -> Annotated[reque
 
 def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests.WriteRequest, DecisionResult]:
     """Rate a Decision as right or wrong."""
-    return requests.SetLabel(decision=subject.id, label=given.label, person=call.person(given.reason))
+    return requests.SetLabel(decision=subject.id, label=given.label, base=given.base, person=call.person(given.reason))
 
 
 def pause(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, PauseResult]:
@@ -125,13 +180,17 @@ def dismiss_unavailable(call: HttpCall, wanted: bulk.DismissFilter, given: OnMan
 
 
 def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
+    if given.ids is not None and wanted != type(wanted)():
+        raise BadInput("give either `ids` or filters")
     with call.app.home.snapshot() as state:
-        rows, skipped = command.select(state, wanted)
+        rows, skipped = command.select(state, wanted, given.ids)
+        none_left = "" if rows or skipped else bulk.why_none_is_left(state, wanted)
     if given.dry_run:
-        return BulkResult(list(map(as_dict, rows)), [], skipped)
-    context, person = call.app.context, call.person(given.reason)
-    done, refused = command.send_each(rows, person, lambda request: anyio.from_thread.run(request.perform, context))
-    return BulkResult(done, refused, skipped)
+        return BulkResult(list(map(as_dict, rows)), [], skipped, "Nothing was changed.", complete=not skipped)
+    done, refused = command.send_each(rows, call.person(given.reason), _sender(call))
+    verb = "dismissed" if command is bulk.DISMISS else "queued to be judged again"
+    message = none_left or bulk.summary("Decision", verb, done, refused, skipped)
+    return BulkResult(done, refused, skipped, message, _all_changed(done) and not (refused or skipped))
 
 
 def status(call: HttpCall, state: Snapshot) -> Status:

@@ -1,5 +1,6 @@
 """The operator's pages: Tickets and health."""
 
+from operator import attrgetter
 from typing import Final, get_args
 
 from starlette.responses import Response
@@ -13,16 +14,17 @@ from mandated.queries import health
 from mandated.queries.answers import Json, as_dict
 from mandated.queries.approvals import held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter
-from mandated.queries.filters import fields_of
+from mandated.queries.printable import counted
 from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
-from mandated.queries.tickets import TICKETS, TicketFilter, TicketView
+from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, ticket_row
 from mandated.web.api.lists import HeldCommit
-from mandated.web.arguments import ById, PageEnd
-from mandated.web.panel.paging import paged
+from mandated.web.arguments import ById
+from mandated.web.panel.paging import form_of, search
 from mandated.web.panel.rendering import page
 from mandated.web.route import HttpCall
+from projections.queries.health import tickets_in_phase
 from projections.queries.lists import Window
 from projections.snapshot import Snapshot
 
@@ -39,15 +41,54 @@ _UNAVAILABLE: Final = 20
 
 def board(call: HttpCall, state: Snapshot) -> Response:
     counts = tickets_by_phase(state)
-    groups = {title: [_of_phase(state, phase, counts[phase]) for phase in its] for title, its in _GROUPS.items()}
-    found = health.conditions(state, host_status(state, call.app.installation), shown=1)
-    troubles = {each.kind: each for each in found if each.kind not in (*_NEED_A_PERSON, "paused")}.values()
+    groups = [_group(state, title, {phase: counts[phase] for phase in its}) for title, its in _GROUPS.items()]
+    troubles = _in_short(health.conditions(state, host_status(state, call.app.installation)))
     return page("board.html", call, state, groups=groups, troubles=troubles, global_state=state.global_state)
 
 
-def _of_phase(state: Snapshot, phase: Phase, count: int) -> Json:
-    rows = list(TICKETS.find(state, TicketFilter(phase=(phase,)), Window(_EACH_PHASE))) if count else []
-    return {"phase": phase, "count": count, "rows": [_with_need(state, row) for row in reversed(rows)]}
+def _group(state: Snapshot, title: str, counts: dict[Phase, int]) -> Json:
+    phases = [phase for phase, count in counts.items() if count]
+    if set(phases) <= set(_NEED_A_PERSON):
+        found = [each for phase in phases for each in tickets_in_phase(state, phase, _EACH_PHASE)[0]]
+        rows = [ticket_row(state, each) for each in sorted(found, key=attrgetter("last_trouble"), reverse=True)]
+    else:
+        latest = (TICKETS.find(state, TicketFilter(phase=(phase,)), Window(_EACH_PHASE)) for phase in phases)
+        rows = [row for its in latest for row in reversed(list(its))]
+    more = {phase: count for phase, count in counts.items() if count > _EACH_PHASE}
+    return {
+        "title": title,
+        "count": sum(counts.values()),
+        "rows": [_with_need(state, row) for row in rows],
+        "more": more,
+    }
+
+
+def _in_short(conditions: list[health.Condition]) -> list[str]:
+    """One sentence for each kind of trouble that the board's lists and banner do not show."""
+    by_kind: dict[str, list[health.Condition]] = {}
+    for each in reversed(conditions):
+        if each.kind not in (*_NEED_A_PERSON, "paused"):
+            by_kind.setdefault(each.kind, []).append(each)
+    sentences = []
+    for kind, (newest, *rest) in reversed(by_kind.items()):
+        others = sum(each.count if each.subject == "others" else 1 for each in rest)
+        if kind == "unavailable":
+            sentences.append(f"{counted(others + 1, 'message')} could not be judged.")
+        else:
+            sentences.append(newest.message + (f" ({others:,} more like this.)" if others else ""))
+    return sentences
+
+
+def _newest_first(state: Snapshot, conditions: list[health.Condition]) -> list[tuple[health.Condition, bool]]:
+    """The service's, then the Tickets', then the counts of the rest. The flag says that it is a live Ticket's."""
+
+    def rank(condition: health.Condition) -> tuple[int, int]:
+        if (ticket := state.tickets.get(condition.subject)) and ticket.live:
+            return 1, -ticket.last_trouble
+        return (2, 0) if condition.subject == "others" else (0, 0)
+
+    listed = [each for each in conditions if each.kind not in ("paused", "unavailable")]
+    return [(each, rank(each)[0] == 1) for each in sorted(listed, key=rank)]
 
 
 def _with_need(state: Snapshot, ticket: TicketView) -> Json:
@@ -55,12 +96,15 @@ def _with_need(state: Snapshot, ticket: TicketView) -> Json:
     return as_dict(ticket) | {"need": need}
 
 
-def tickets(call: HttpCall, state: Snapshot, wanted: TicketFilter, end: PageEnd) -> Response:
-    indexed = len(wanted.phase) <= 1 and wanted == TicketFilter(phase=wanted.phase)
-    found = paged(state, TICKETS, wanted, end.before, state.global_state.tickets, indexed=indexed)
-    found = found._replace(rows=[_with_need(state, row) for row in found.rows])
-    choices = {"source": call.app.installation.config.sources}
-    return page("tickets.html", call, state, found=found, fields=fields_of(TicketFilter), choices=choices)
+class TicketsForm(form_of(TICKETS)):  # type: ignore[misc]
+    pass
+
+
+def tickets(call: HttpCall, state: Snapshot, form: TicketsForm) -> Response:
+    values = search(state, TICKETS, form, whole=call.http.url.path.endswith("/all"))
+    if found := values["found"]:
+        found.rows[:] = [_with_need(state, row) for row in found.rows]
+    return page("tickets.html", call, state, choices={"source": call.app.installation.config.sources}, **values)
 
 
 def ticket(call: HttpCall, state: Snapshot, given: ById) -> Response:
@@ -88,6 +132,7 @@ def service_health(call: HttpCall, state: Snapshot) -> Response:
         call,
         state,
         status=found,
+        conditions=_newest_first(state, found.conditions),
         unavailable=unavailable[::-1],
         replies={row.id: row for row in reply_views(state, held)},
         last_error=service and service.last_error,

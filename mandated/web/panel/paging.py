@@ -1,13 +1,15 @@
-"""Lists, newest first, at a cost that does not grow with the log."""
+"""Lists with a form of filters, newest first, at a cost that does not grow with the log."""
 
 from typing import Any, Final, NamedTuple
 
-from mandated.queries.filters import F, ListQuery
-from projections.queries.lists import Window
+import msgspec
+
+from eventlog.untrusted import BadInput
+from mandated.queries.filters import TIME_FIELDS, F, ListQuery, RowCount, fields_of, parse_end
+from mandated.web.arguments import PageEnd
 from projections.snapshot import Snapshot
 
 _ROWS: Final = 50
-_SEARCHED: Final = 10_000
 
 
 class Page(NamedTuple):
@@ -16,15 +18,47 @@ class Page(NamedTuple):
     """The `before` of the next page."""
     cut_short: bool
     """The search gave up before the page was full."""
+    total: RowCount
 
 
-def paged(
-    state: Snapshot, query: ListQuery[F, Any], wanted: F, before: int | None, total: int, *, indexed: bool
-) -> Page:
-    """Without an index for the filter, only a fixed number of rows is searched. The next page continues from there."""
-    end = min(before or total + 1, total + 1)
-    after = 0 if indexed else max(0, end - 1 - _SEARCHED)
-    rows = list(query.find(state, wanted, Window(_ROWS + 1, before, after)))[::-1]
+def paged(state: Snapshot, query: ListQuery[F, Any], wanted: F, before: int | None, *, whole: bool = False) -> Page:
+    """Without an index for the filter, only a stretch of rows is searched. The next page continues from there."""
+    reach = query.reach(state, wanted)
+    if whole:
+        reach = reach._replace(stretch=None)
+    window, count = reach.window(_ROWS + 1, before), query.count(state, wanted, reach)
+    if count == (0, True):
+        return Page([], None, False, count)
+    rows = list(query.find(state, wanted, window))[::-1]
     if len(rows) > _ROWS:
-        return Page(rows[:_ROWS], query.place(state, rows[_ROWS - 1]), cut_short=False)
-    return Page(rows, after + 1 if after else None, cut_short=bool(after))
+        return Page(rows[:_ROWS], query.place(state, rows[_ROWS - 1]), False, count)
+    finished = reach.ends_in(window) or count == (len(rows), True)
+    return Page(rows, None if finished else (window.after or 0) + 1, not finished, count)
+
+
+def form_of(query: ListQuery[Any, Any]) -> Any:
+    """Arguments that take any text for each filter, so that the page can show a mistake beside what was typed."""
+    fields = [
+        (field.name, tuple[str, ...], ()) if field.default == () else (field.name, str | None, None)
+        for field in fields_of(query.filter)
+    ]
+    return msgspec.defstruct(f"{query.noun}Form", fields, bases=(PageEnd,), frozen=True)
+
+
+def filter_values(form: PageEnd) -> dict[str, Any]:
+    """As the API takes them. In a form, a day or a month under "until" is included."""
+    values = {name: value for name, value in msgspec.structs.asdict(form).items() if value and name != "before"}
+    if ":" not in values.get("thread", ":"):
+        raise BadInput("a Thread's name starts with its Source's, as in `inbox:12`")
+    return values | {name: parse_end(values[name]) for name in TIME_FIELDS if "until" in name and name in values}
+
+
+def search(state: Snapshot, query: ListQuery[Any, Any], form: PageEnd, *, whole: bool) -> dict[str, Any]:
+    """What the template of a list needs."""
+    values: dict[str, Any] = {"fields": list(fields_of(query.filter)), "whole": whole, "problem": None}
+    try:
+        given = filter_values(form)
+        wanted = msgspec.convert(given, query.filter, strict=False)
+    except (BadInput, msgspec.ValidationError) as error:
+        return values | {"found": None, "problem": str(error).replace("`$.", "`")}
+    return values | {"found": paged(state, query, wanted, form.before, whole=whole), "filters": given}

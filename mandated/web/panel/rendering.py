@@ -13,8 +13,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
-from mandated.queries.policies import toml_value
-from mandated.queries.printable import counted, printable, short_hash
+from mandated.queries.earlier_commands import current_pause
+from mandated.queries.policies import changed_entries, toml_value
+from mandated.queries.printable import counted, one_line, printable, short_hash
 from mandated.web.route import LABELLERS, OPERATORS, AppState, HttpCall
 from projections.snapshot import Snapshot
 
@@ -49,7 +50,11 @@ def _shown(value: Any) -> Any:
 
 
 def _time(at: str) -> Markup:
-    moment = datetime.fromisoformat(at)
+    """A time that was tampered with is shown as it is."""
+    try:
+        moment = datetime.fromisoformat(at)
+    except (ValueError, TypeError):
+        return Markup('<span class="pill bad">unreadable time: {}</span>').format(one_line(str(at), 30))
     year = "" if moment.year == datetime.now(UTC).year else f" {moment.year}"
     short = f"{moment.day} {moment:%b}{year}, {moment:%H:%M}"
     return Markup('<time datetime="{}" title="{} UTC">{}</time>').format(at, f"{moment:%Y-%m-%d %H:%M:%S}", short)
@@ -70,7 +75,9 @@ def _prose(sentence: str) -> Markup:
 
 
 def _address(path: str, given: dict[str, Any] | None = None, /, **more: Any) -> str:
-    query = urlencode({name: value for name, value in ((given or {}) | more).items() if value not in (None, "")})
+    query = urlencode(
+        {name: value for name, value in ((given or {}) | more).items() if value not in (None, "")}, doseq=True
+    )
     return f"{path}?{query}" if query else path
 
 
@@ -83,10 +90,17 @@ _templates: Final = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "address": _address}
+_templates.globals |= {
+    "style": Markup(_STYLE),
+    "script": Markup(_SCRIPT),
+    "address": _address,
+    "changed_entries": changed_entries,
+}
 _templates.tests["web_address"] = lambda url: bool(url and re.match(r"https?://", url, re.IGNORECASE))
 _templates.filters |= {
     "time": _time,
+    # Jinja's own cuts at the last space, which loses all of a sentence that is written without spaces.
+    "truncate": lambda text, length: text if len(text) <= length else text[: length - 1] + "…",
     "prose": _prose,
     "page": _page_of,
     "toml": toml_value,
@@ -108,7 +122,7 @@ def fragment(template: str, call: HttpCall, status: int = 200, /, **values: Any)
 
 
 def page(template: str, call: HttpCall, state: Snapshot, /, **values: Any) -> Response:
-    return fragment(template, call, paused=state.global_state.paused, reads_only=call.app.service is None, **values)
+    return fragment(template, call, paused=current_pause(state), reads_only=call.app.service is None, **values)
 
 
 def error_page(call: HttpCall, status: int, message: str) -> Response:

@@ -5,11 +5,12 @@ from typing import Final
 
 from starlette.responses import Response
 
+from eventlog.texts import REDACTED
 from mandated.assessment.prompts import SKILLS
 from mandated.queries import policies
 from mandated.queries.answers import as_dict
+from mandated.queries.prompts import PromptRevision, in_force, removed_skills, text_named
 from mandated.queries.prompts import history as prompt_history
-from mandated.queries.prompts import in_force, text_named
 from mandated.web.api import settings
 from mandated.web.arguments import Arguments
 from mandated.web.panel.rendering import fragment, page
@@ -44,7 +45,7 @@ def simulation(call: HttpCall, state: Snapshot, given: DraftWithBase) -> Respons
 
 
 def prompts(call: HttpCall, state: Snapshot) -> Response:
-    return page("prompts.html", call, state, prompts=in_force(state))
+    return page("prompts.html", call, state, prompts=in_force(state), removed=removed_skills(state))
 
 
 def skill(call: HttpCall, state: Snapshot, given: settings.OnePrompt) -> Response:
@@ -53,10 +54,20 @@ def skill(call: HttpCall, state: Snapshot, given: settings.OnePrompt) -> Respons
 
 def prompt(call: HttpCall, state: Snapshot, given: settings.OnePrompt) -> Response:
     its, revisions = text_named(state, given.name), prompt_history(state, given.name)
-    texts = [its.default, *(revision.text or its.default for revision in revisions)]
-    history = [as_dict(revision) | {"lines": _changed(*texts[n : n + 2])} for n, revision in enumerate(revisions)]
+    history = [
+        as_dict(revision) | {"lines": _step(before, revision, its.default), "erased": revision.text == REDACTED}
+        for before, revision in zip([None, *revisions], revisions, strict=False)
+    ]
     from_default = _changed(its.default, its.text)
     return page("prompt.html", call, state, prompt=its, history=history[::-1], from_default=from_default)
+
+
+def _step(before: PromptRevision | None, revision: PromptRevision, default: str | None) -> list[str] | None:
+    """None if one side is a built-in text of an earlier release, which the log does not have."""
+    old = before.text if before else None
+    if (old is None or revision.text is None) and not revision.default_is_current:
+        return None
+    return _changed(old or default, revision.text or default)
 
 
 def _changed(old: str | None, new: str | None) -> list[str]:

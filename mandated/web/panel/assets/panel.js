@@ -35,7 +35,7 @@ async function succeed(url, body) {
 }
 
 async function fetchPage(signal) {
-  const response = await ask(address, { signal });
+  const response = await ask($("main")?.dataset.refreshFrom ?? address, { signal });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!$("#page", page)) throw new Error(`the service answered with status ${response.status}`);
   return { page, status: response.status };
@@ -131,12 +131,12 @@ async function download(url) {
 // Each command gets a dialog of its own, so the late answer to one cannot close the next.
 function confirmCommand(button) {
   const { command, question, effect, selection, ...data } = button.dataset;
-  const ids = selection ? $$(`[name="${selection}"]:checked`).map((each) => each.value) : [];
+  const ids = [...new Set($$(`[name="${selection}"]:checked`).map((each) => each.value))];
   if (selection && !ids.length) return notify("Nothing is selected.", "problem");
   const dialog = document.importNode($("#confirm").content.firstElementChild, true);
   const form = $("form", dialog), yes = $("[type=submit]", dialog);
   form.setAttribute("action", command);
-  Object.assign(form.dataset, data, selection && { fields: JSON.stringify({ ...JSON.parse(data.fields), ids }) });
+  Object.assign(form.dataset, data, selection && { selection, fields: JSON.stringify({ ...JSON.parse(data.fields), ids }) });
   $("h2", dialog).textContent = question;
   $("p", dialog).textContent = selection ? `${ids.join(", ")}. ${effect}` : effect;
   yes.textContent = button.textContent;
@@ -175,6 +175,7 @@ async function submit(form, button) {
 
 // If the command did less than was asked, the dialog stays to say so, with the reason that was typed.
 function finishCommand(dialog, said, fellShort) {
+  for (const each of $$(`[name="${$("form", dialog).dataset.selection}"]`)) each.checked = false;
   if (fellShort && dialog.open) {
     $(".problem", dialog).textContent = said;
     $("[type=submit]", dialog).remove();
@@ -237,6 +238,7 @@ document.addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
   const control = $(`[aria-keyshortcuts="${CSS.escape(event.key.toLowerCase())}"]`);
   if (!control || $("form[aria-busy]")) return;
+  if (control.disabled) return notify("That came too soon after this message appeared, so nothing was done.", "problem");
   event.preventDefault();
   control.matches("input") ? control.select() : control.click();
 });
