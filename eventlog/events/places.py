@@ -23,6 +23,7 @@ class RenamesAccepted(Event, frozen=True, kw_only=True):
     type: ClassVar = "place.renames_accepted"
 
     by: Actor
+    approved_by: Actor | None = None
 
 
 class TeamEvent(Event, frozen=True, kw_only=True):

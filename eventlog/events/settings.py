@@ -18,6 +18,35 @@ class PolicyChanged(Event, frozen=True, kw_only=True):
     origin: str
     """Where it was applied from: `file`, `panel` or `api`."""
     by: Actor
+    """With `approved_by`, who proposed it."""
+    approved_by: Actor | None = None
+    only_revokes: bool = False
+    """It skipped the second person for that reason, so renamed repositories keep their old names' settings."""
+
+
+class ProposalEvent(Event, frozen=True, kw_only=True):
+    hash: str
+
+    @property
+    def subject(self) -> str:
+        return "proposal"
+
+
+class PolicyProposed(ProposalEvent, frozen=True, kw_only=True):
+    """It waits for a second person, until it is withdrawn or the policy changes."""
+
+    type: ClassVar = "policy.proposed"
+
+    base: str | None = None
+    policy: Policy
+    origin: str
+    by: Actor
+
+
+class ProposalWithdrawn(ProposalEvent, frozen=True, kw_only=True):
+    type: ClassVar = "policy.withdrawn"
+
+    by: Actor
 
 
 class NameReleased(Event, frozen=True, kw_only=True):

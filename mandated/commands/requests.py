@@ -7,13 +7,11 @@ import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.events import DecisionDismissed, DecisionLabelled, Event, ReplyWithdrawn
-from eventlog.policy import Policy
 from eventlog.vocabulary import Label
 from mandated.assessment import prompts
 from mandated.engine import commands, settings
 from mandated.engine.state import Events, Person, Refused
 from mandated.home.installation import Installation
-from mandated.queries import policy_files
 from mandated.queries.answers import Json, as_dict
 from mandated.queries.decisions import decision_view
 from mandated.queries.earlier_commands import EarlierCommand, already, latest, pause_or_resume
@@ -165,47 +163,6 @@ class SetPaused(WriteRequest, frozen=True):
             return {"paused": self.paused, "changed": False, "message": already(sentence, first, self.person.reason)}
         state.run((commands.pause if self.paused else commands.resume)(state, self.person))
         return {"paused": self.paused, "changed": True}
-
-
-class ApplyPolicy(WriteRequest, frozen=True):
-    policy: Policy
-    origin: str
-    person: Person
-    base: str | None = None
-    """The version that the draft was made from. If another is in force by now, the draft is refused."""
-    text: str | None = None
-    """The TOML that `policy` was read from."""
-    force: bool = False
-    """Apply a file even though it overwrites changes from the panel or the API."""
-
-    async def perform(self, context: Context) -> Json:
-        answer = await context.writer.submit(self.transact)
-        context.writer.applies += 1
-        return answer
-
-    def transact(self, state: Transaction) -> Json:
-        if self.base is not None and self.base != (state.global_state.policy or ""):
-            raise Refused("the policy has changed since this draft was made; look at the change and try again")
-        if self.text is not None:
-            self._check_text(state, self.text)
-        told = state.run(settings.apply_policy(state, self.policy, self.origin, self.person))
-        return {
-            "policy": state.global_state.policy,
-            "changed": told is not None,
-            "tickets": list(told or ()),
-            "reasons": told or {},
-        }
-
-    def _check_text(self, state: Transaction, text: str) -> None:
-        policy_files.require_whole(text)
-        if self.base is not None or self.force:
-            return
-        state.flush_log()
-        if overwritten := policy_files.overwritten_changes(state, self.policy, text):
-            raise Refused(
-                f"this would undo a later change, or one made through the panel or the API: {', '.join(overwritten)}. "
-                "Make your edits in a fresh copy from `mandated policy show`, or add --force"
-            )
 
 
 class SavePrompt(WriteRequest, frozen=True):

@@ -6,6 +6,7 @@ from eventlog.events import Event, InputAdded
 from eventlog.policy import Policy
 from eventlog.vocabulary import PolicyReason
 from mandated.engine.authority.revalidation import basis_may_hold, policy_reasons
+from mandated.engine.authority.second_person import skips_approval
 from mandated.engine.state import Events, Readable, State, current_policy
 
 Affected = dict[str, list[PolicyReason]]
@@ -14,7 +15,11 @@ Affected = dict[str, list[PolicyReason]]
 def affected_tickets(state: Readable, new: Policy) -> Affected:
     """The live Tickets whose Mandate is affected by applying this policy, and why."""
     old = current_policy(state)
-    reasons = {each.id: list(policy_reasons(state, state.mandate(each), old, new)) for each in state.live_tickets()}
+    renames = bool(state.global_state.old_names) and not skips_approval(old, new)
+    reasons = {
+        each.id: list(policy_reasons(state, state.mandate(each), old, new, accepts_renames=renames))
+        for each in state.live_tickets()
+    }
     return {id: found for id, found in reasons.items() if found}
 
 

@@ -10,6 +10,7 @@ from eventlog import events
 from eventlog.places import bound_names
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.vocabulary import PolicyReason
+from mandated.engine.authority.second_person import skips_approval
 from mandated.engine.authority.senders import LIST_OF
 from mandated.engine.notices import affected_tickets, tell
 from mandated.engine.state import Events, Person, Refused, State, actor_for, current_policy
@@ -18,10 +19,11 @@ from projections.records import binding_key
 
 
 def apply_policy(
-    state: State, draft: Policy, origin: str, person: Person
+    state: State, draft: Policy, origin: str, person: Person, approver: Person | None = None
 ) -> Generator[events.Event, None, dict[str, list[PolicyReason]] | None]:
     """Returns the Tickets that were told, and why; or None if this is the version in force and no rename waits.
 
+    It does not check `second_person`: for a person's command, ask `proposals.must_propose` first.
     The answers to model calls that are still running will be discarded, because they were asked under the old policy.
     """
     new, hash = canonical(draft), policy_hash(draft)
@@ -29,11 +31,19 @@ def apply_policy(
     if same and not state.global_state.old_names:
         return None
     old, told = current_policy(state), affected_tickets(state, new)
-    previous = state.global_state.policy
+    by, approved_by = actor_for(state, person), actor_for(state, approver) if approver else None
     if same:
-        yield events.RenamesAccepted(by=actor_for(state, person))
+        yield events.RenamesAccepted(by=by, approved_by=approved_by)
     else:
-        yield events.PolicyChanged(hash=hash, previous=previous, policy=new, origin=origin, by=actor_for(state, person))
+        yield events.PolicyChanged(
+            hash=hash,
+            previous=state.global_state.policy,
+            policy=new,
+            origin=origin,
+            by=by,
+            approved_by=approved_by,
+            only_revokes=skips_approval(old, new),
+        )
     yield from _release_names(state, old, new)
     yield from tell(told)
     yield from inspect_again(state, old, new)

@@ -184,6 +184,10 @@ class Person(msgspec.Struct, frozen=True):
     def because(self, reason: str | None) -> "Person":
         return msgspec.structs.replace(self, reason=reason)
 
+    @property
+    def behind(self) -> Identity:
+        return Actor(**msgspec.structs.asdict(self.because(None))).behind
+
 
 def actor_for(state: State, person: Person) -> Actor:
     fields = msgspec.structs.asdict(person)

@@ -180,7 +180,7 @@ async def _ask(url: str, answer: type[T], headers: Mapping[str, str] | None = No
 def _advice(response: httpx.Response) -> str:
     """The answer itself is not shown, since it may repeat the request."""
     if b"invalid_client" in response.content or b"unauthorized_client" in response.content:
-        return "; check `client_id` and the client secret"
+        return "; if that lasts, check `client_id` and the client secret"
     return "; the code has expired or was used already" if b"invalid_grant" in response.content else ""
 
 

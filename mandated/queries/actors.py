@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from eventlog.events import Identity
+from eventlog.events import Actor, Identity
 from mandated.queries.answers import Json
+from projections.snapshot import Snapshot
 
 
 def actor_words(who: Identity, name: Callable[[str], str] = str) -> str:
@@ -16,3 +17,7 @@ def actor_words(who: Identity, name: Callable[[str], str] = str) -> str:
 def actor_fields(who: Identity) -> Json:
     """What a row of a history says about its actor."""
     return {"actor": who.actor, "actor_kind": who.kind or "unknown", "sudo_user": who.sudo_user, "by": actor_words(who)}
+
+
+def reason_of(state: Snapshot, actor: Actor | None) -> str | None:
+    return state.text(actor.reason.id) if actor and actor.reason else None

@@ -18,6 +18,7 @@ from projections.snapshot import Snapshot
 TicketKind = Literal["undelivered", "awaiting_approval", "awaiting_answer", "blocked", "failed", "over_budget"]
 Kind = Literal[
     "paused",
+    "proposal",
     "low_disk",
     "log_unwritable",
     "stop_unrecorded",
@@ -110,6 +111,7 @@ def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[C
         *_service_conditions(state, host),
         *_source_conditions(state, host),
         *stuck,
+        *_proposals(state, shown),
         *_unavailable(state, shown),
         *_ticket_conditions(state, shown),
         *_needing_attention(state, shown),
@@ -214,6 +216,17 @@ def _without_channel(state: Snapshot, host: HostStatus, tried: set[str]) -> Iter
             advice = "`mandated replies --state waiting` lists them, and `mandated doctor` says what is missing."
             advice += _how_to_withdraw(replies)
             yield Condition("no_channel", name, f"Replies wait, because {name} {lack}.", advice, replies=replies)
+
+
+def _proposals(state: Snapshot, shown: int) -> Iterator[Condition]:
+    proposals = list(state.global_state.proposals.items())
+    if rest := len(proposals) - len(latest := proposals[-shown:] if shown else []):
+        message = f"Earlier proposals that wait for a second person: {rest:,}."
+        yield Condition("proposal", "others", message, "`mandated policy proposals` shows them.", count=rest)
+    for hash, position in latest:
+        message = f"Policy {hash[:12]} is proposed, and waits for a second person."
+        advice = f"Read `mandated policy proposals`. Then `mandated policy approve {hash[:12]}`, or withdraw it."
+        yield Condition("proposal", hash[:12], message, advice, occasion=position)
 
 
 def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:

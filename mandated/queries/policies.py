@@ -14,7 +14,7 @@ from eventlog.policy import DEFAULT_ADMISSION, Admission, Policy, SourcePolicy
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import Mode
 from mandated.engine.state import Unknown
-from mandated.queries.actors import actor_fields
+from mandated.queries.actors import actor_fields, actor_words, reason_of
 from mandated.queries.answers import Json, view_of
 from projections.queries.lookups import policies_starting_with
 from projections.snapshot import Snapshot
@@ -109,6 +109,9 @@ class PolicyRevision(msgspec.Struct):
     by: str
     reason: str | None
     origin: str
+    approved_by: str | None
+    approval_reason: str | None
+    only_revokes: bool
     changes: list[Change]
 
 
@@ -123,7 +126,9 @@ def policy_history(state: Snapshot) -> list[PolicyRevision]:
             policy=event.hash,
             mode=event.policy.mode,
             **actor_fields(event.by),
-            reason=state.text(event.by.reason.id) if event.by.reason else None,
+            reason=reason_of(state, event.by),
+            approved_by=actor_words(event.approved_by) if event.approved_by else None,
+            approval_reason=reason_of(state, event.approved_by),
             changes=differences(state.policy(event.previous), event.policy),
         )
         for position, at, event in state.events_about("policy")

@@ -43,10 +43,14 @@ def _activity(event: events.Event) -> _Activity | None:
             return _Activity(f"{event.ticket} published {event.url or event.thread}", ("ticket", "thread", "url"))
         case events.TicketEnded():
             return _Activity(f"{event.ticket} ended as {event.outcome}", ("ticket", "outcome"))
+        case events.PolicyChanged(approved_by=events.Actor() as approver):
+            return _Activity(f"{actor_words(approver)} approved policy {event.hash[:12]}", ("hash", "previous"))
         case events.PolicyChanged():
             return _Activity(
                 f"{actor_words(event.by)} applied policy {event.hash[:12]}", ("hash", "previous", "origin")
             )
+        case events.PolicyProposed():
+            return _Activity(f"{actor_words(event.by)} proposed policy {event.hash[:12]}", ("hash", "base", "origin"))
         case events.ServicePaused() | events.ServiceResumed():
             return _Activity(f"{actor_words(event.by)} {event.type.partition('.')[2]} the service", ())
     return None

@@ -6,6 +6,7 @@ from mandated.queries.answers import Json
 from mandated.queries.decisions import DECISIONS
 from mandated.queries.metrics import CONTENT_TYPE
 from mandated.queries.policies import policy_history
+from mandated.queries.proposals import open_proposals
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
@@ -42,6 +43,7 @@ API: Final = (
     HttpRoute("GET", "/api/report/days", READERS, audit.would_accepts),
     HttpRoute("GET", "/api/policy", READERS, settings.policy),
     HttpRoute("GET", "/api/policy/history", READERS, policy_history),
+    HttpRoute("GET", "/api/policy/proposals", READERS, open_proposals),
     HttpRoute("GET", "/api/policy/diff", READERS, settings.policy_diff),
     HttpRoute("POST", "/api/policy/simulate", READERS, settings.simulate_policy, slow=True),
     HttpRoute("GET", "/api/prompts", READERS, settings.prompts),
@@ -61,6 +63,8 @@ API: Final = (
     HttpRoute("POST", "/api/pause", OPERATORS, operate.pause),
     HttpRoute("POST", "/api/resume", OPERATORS, operate.resume),
     HttpRoute("POST", "/api/policy/apply", OPERATORS, settings.apply_policy),
+    HttpRoute("POST", "/api/policy/approve", OPERATORS, settings.approve_policy),
+    HttpRoute("POST", "/api/policy/withdraw", OPERATORS, settings.withdraw_proposal),
     HttpRoute("POST", "/api/prompts/{name:path}", OPERATORS, settings.save_prompt),
     HttpRoute("POST", "/api/doctor", OPERATORS, maintenance.doctor, slow=True),
     HttpRoute("POST", "/api/rebuild", OPERATORS, maintenance.rebuild),

@@ -38,14 +38,12 @@ def _renamed(state: WorkingSet, event: events.PlaceRenamed, position: int, at: I
 @folds(events.RenamesAccepted)
 def _renames_accepted(state: WorkingSet, event: events.RenamesAccepted, position: int, at: Instant) -> None:
     global_state = state.edit_global_state()
-    global_state.old_names, global_state.teams_position = {}, position
+    global_state.old_names, global_state.proposals, global_state.teams_position = {}, {}, position
 
 
 def follow_policy(state: WorkingSet, policy: Policy) -> None:
     """Teams that the policy drops are no longer read, so their members must not count if a later one names them."""
-    global_state = state.edit_global_state()
-    global_state.old_names = {}
-    for source in global_state.sources_with_teams:
+    for source in state.global_state.sources_with_teams:
         known = state.teams.edit(source)
         for name in known.teams.keys() - forge_teams(policy, source):
             _remove(known, name, list(known.teams[name].members))

@@ -23,7 +23,20 @@ def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: in
     global_state.policy, global_state.policy_position = event.hash, position
     group, trial = rules_group(event.policy), trial_rules(event.policy)
     state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial))
+    global_state.proposals = {}
+    if not event.only_revokes:
+        global_state.old_names = {}
     follow_policy(state, event.policy)
+
+
+@folds(events.PolicyProposed)
+def _proposed(state: WorkingSet, event: events.PolicyProposed, position: int, at: Instant) -> None:
+    state.edit_global_state().proposals[event.hash] = position
+
+
+@folds(events.ProposalWithdrawn)
+def _proposal_withdrawn(state: WorkingSet, event: events.ProposalWithdrawn, position: int, at: Instant) -> None:
+    state.edit_global_state().proposals.pop(event.hash, None)
 
 
 @folds(events.NameReleased)

@@ -68,6 +68,8 @@ class GlobalState(Record, kw_only=True):
     configuration: str | None = None
     executors: tuple[str, ...] = ()
     """Every executor that an Assignment has named."""
+    proposals: dict[str, int] = msgspec.field(default_factory=dict)
+    """By hash, the position of each proposed policy that waits for a second person."""
 
     def newest_name(self, place: str) -> str:
         while self.new_names and (new := self.new_names.get(fold_place(place))):

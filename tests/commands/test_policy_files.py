@@ -4,7 +4,7 @@ import httpx
 
 from eventlog.policy import Policy
 from mandated.commands import control
-from mandated.commands.requests import ApplyPolicy
+from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.state import Person
 from mandated.home.folder import Home
 from mandated.home.toml_files import parse_toml

@@ -25,6 +25,7 @@ NOT_TOLD = {
     events.QuestionCleared: "a detail of a Report",
     events.ResolveRequested: "told when the review thread is resolved",
     **dict.fromkeys((events.LogRestored, events.LogUpgraded, events.LogMoved), "about the log, so in no story"),
+    **dict.fromkeys((events.PolicyProposed, events.ProposalWithdrawn), "told with the change that puts it in force"),
     events.RenamesAccepted: "the next Decision shows that the new name's settings applied",
     events.TokensSpent: "too frequent; `ticket` shows the sum",
     **dict.fromkeys(
@@ -45,7 +46,7 @@ IDENTIFIERS = {
     *("from_revision", "to_revision", "from_database", "to_database"),
     *("commit", "places", "rule", "before", "after", "detours"),
     *("place", "place_id", "works_in", "former_place", "former_works_in", "table", "team", "joined", "left"),
-    *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at"),
+    *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at", "base"),
 }
 # The host or a Channel words these, and puts no message into them.
 OWN_WORDS = {(events.EvalFailed, "problem"), (events.ReplyQueued, "parts"), (events.ReplyWithdrawn, "cause")}

@@ -17,10 +17,11 @@ from unittest import mock
 from eventlog import events
 from eventlog.arrivals import rename_of
 from eventlog.instants import after
+from eventlog.policy import Policy, policy_hash
 from mandated.assessment.prompts import default_digest
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
 from mandated.audit.redaction.search import RedactionSearch
-from mandated.engine import commands, redaction, settings, teams
+from mandated.engine import commands, proposals, redaction, settings, teams
 from mandated.engine.intake import model_routes, receiving, stops
 from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Budgets, actor_for
@@ -161,6 +162,8 @@ def an_operator_is_at_work(world):
     default = default_digest("team/communication")
     world.do(settings.save_prompt, "team/communication", "Be brief.\n", default, 0, "file", OPERATOR)
     world.do(hand_out_and_revoke_a_token)
+    world.do(proposals.propose, Policy(), "file", OPERATOR)
+    world.do(proposals.withdraw, policy_hash(Policy()), OPERATOR)
     traces = RedactionSearch(world.state, ["inbox:14"])
     world.do(redaction.redact, traces.triggers, list(traces.texts), sorted(traces.readers), OPERATOR)
     world.state.log.erase(traces.texts)

@@ -12,7 +12,7 @@ from eventlog import events
 from eventlog.policy import Policy, SourcePolicy
 from mandated.audit.why.advice import would_admit
 from mandated.commands import control
-from mandated.commands.requests import ApplyPolicy
+from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.authority import gate
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.state import Person

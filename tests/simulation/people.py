@@ -7,6 +7,7 @@ import msgspec
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from mandated.commands import requests
+from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.redaction import redact
 from mandated.engine.state import Person
 from mandated.maintenance.rebuilding import RebuildProjections
@@ -132,7 +133,7 @@ def some_command(world):
     on_ticket = {"ticket": world.some_ticket(), "person": OPERATOR}
     on_decision = {"decision": dice.choice([*world.referee.decisions] or ["D-1"]), "person": OPERATOR}
     commands = [
-        *[requests.ApplyPolicy(policy=world.some_policy(), origin="file", person=OPERATOR)] * 4,
+        *[ApplyPolicy(policy=world.some_policy(), origin="file", person=OPERATOR)] * 4,
         *[requests.Retry(**on_ticket)] * 2,
         requests.Stop(**on_ticket),
         requests.Dismiss(**on_decision),

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from mandated.commands import requests
+from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.work import visibility
 from tests.simulation import people, scenes
 from tests.simulation.machine import Machine
@@ -108,7 +109,7 @@ class Twin(World):
         await self.deliver([arrival])
 
     async def _command(self):
-        policy = requests.ApplyPolicy(policy=self.some_policy(), origin="file", person=OPERATOR)
+        policy = ApplyPolicy(policy=self.some_policy(), origin="file", person=OPERATOR)
         await self.machine.perform(
             self.dice.choice([policy, requests.Retry(ticket=self.some_ticket(), person=OPERATOR)])
         )

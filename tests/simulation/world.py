@@ -8,6 +8,7 @@ import anyio
 from eventlog.instants import after, instant
 from mandated.audit.simulate.replay import simulate
 from mandated.commands import requests
+from mandated.commands.policy_changes import ApplyPolicy
 from projections.snapshot import Snapshot
 from tests.simulation import people
 from tests.simulation.clock import Clock
@@ -188,7 +189,7 @@ class World:
         async with anyio.create_task_group() as self._background:
             self._background.start_soon(self.machine.supervise)
             with anyio.CancelScope() as self._running:
-                await self.machine.perform(requests.ApplyPolicy(policy=self.some_policy(), origin="", person=OPERATOR))
+                await self.machine.perform(ApplyPolicy(policy=self.some_policy(), origin="", person=OPERATOR))
                 self.back_up()
                 await self._play()
                 await self._come_to_rest()

@@ -20,6 +20,8 @@ GIVEN = {
     "POST /api/policy/simulate": {"toml": POLICY},
     "POST /policy/simulation": {"toml": ""},
     "POST /api/prompts/{name:path}": {"text": "Be brief.", "base": 0},
+    "POST /api/policy/approve": {"hash": "0" * 7},
+    "POST /api/policy/withdraw": {"hash": "0" * 7},
     "POST /api/redact": {"keys": ["inbox:6"], "yes": True},
 }
 
@@ -47,8 +49,9 @@ def test_every_route_answers_exactly_the_roles_that_it_should(shop_with_a_past):
     for role in (None, "auditor", "analyst", "operator"):
         for route in ROUTES:
             name = f"{route.method} {route.path}"
+            done = 404 if "hash" in GIVEN.get(name, ()) else 200
             response = shop[role].request(**example(route, version, reply))
-            assert response.status_code == (401 if role is None else 200 if role in allowed(name) else 403), (
+            assert response.status_code == (401 if role is None else done if role in allowed(name) else 403), (
                 role,
                 name,
             )

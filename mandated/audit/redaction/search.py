@@ -92,8 +92,8 @@ class RedactionSearch:
         """A reason that an operator gave after the messages came is erased. Any other text is only reported."""
         first = min(location.position for location in self._originals().values())
         for id, (position, _, event) in _quoting_texts(state.log, self.quotations, self.texts):
-            by = getattr(event, "by", None)
-            is_reason = isinstance(by, events.Actor) and by.reason is not None and by.reason.id == id
+            actors = (getattr(event, field, None) for field in ("by", "approved_by"))
+            is_reason = any(isinstance(by, events.Actor) and by.reason and by.reason.id == id for by in actors)
             found = self.texts if is_reason and position >= first else self.staying
             found[id] = TextLocation(position, event.type, event.subject)
 

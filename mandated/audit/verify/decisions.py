@@ -9,6 +9,7 @@ from eventlog import events
 from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.store import Log, StoredEvent
+from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
 from mandated.engine.authority.versions import AUTHORITY_RULES
@@ -35,6 +36,7 @@ class DecisionCheck:
         self._rules = AUTHORITY_RULES[min(AUTHORITY_RULES)]
         self._previous: events.Event | None = None
         self._position = 0
+        self._second_person = policy_changes.SecondPersonCheck()
         result.decisions = 0
 
     def check(self, page: Sequence[StoredEvent]) -> None:
@@ -42,6 +44,8 @@ class DecisionCheck:
         try:
             for row, event in read_ahead(state, page):
                 self._position = row[0]
+                if type(event) in policy_changes.EVENTS:
+                    self._second_person.check(event, row[0], self._policy, state.global_state.policy)
                 if problem := self._change_rules(event, row[2]) or self._problem(event):
                     raise VerifyFailure(row[0], problem)
                 fold(state, event, row[0], row[3])
@@ -55,6 +59,7 @@ class DecisionCheck:
             ) from None
 
     def end(self) -> None:
+        self._second_person.end()
         if accept := self._accept_without_mandate():
             raise VerifyFailure(self._position + 1, f"{accept.decision} accepted a request, and no Mandate follows")
 

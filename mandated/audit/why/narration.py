@@ -100,6 +100,8 @@ class Narrator:
                 text = f"The opening post of {name(event.thread)}, by {sender_of(post)}, said this at the time:"
                 yield Sentence("Trigger", text, post.text)
                 yield _received(event)
+            case events.PolicyChanged():
+                yield from _policy_change(event)
             case events.ReplyQueued():
                 words = "\n\n".join(filter(None, map(self._quoted, event.parts)))
                 fate = self._reply_outcomes.get(position, "has not been sent yet")
@@ -237,11 +239,17 @@ def _of_forge(event: events.Event) -> Sentence | None:
     return None
 
 
+def _policy_change(event: events.PolicyChanged) -> Iterator[Sentence]:
+    how = f"in {event.policy.mode} mode, from {'a' if event.origin == 'file' else 'the'} {name(event.origin)}"
+    yield _by("Policy", event.by, f"{'proposed' if event.approved_by else 'applied'} {version(event.hash)}, {how}")
+    if event.approved_by:
+        yield _by("Policy", event.approved_by, "approved it, which put it in force")
+    elif event.only_revokes:
+        yield Sentence("Policy", "It needed no second person, because it only revoked access.")
+
+
 def _of_authority(event: events.Event) -> Sentence | None:
     match event:
-        case events.PolicyChanged():
-            how = f"in {event.policy.mode} mode, from {'a' if event.origin == 'file' else 'the'} {name(event.origin)}"
-            return _by("Policy", event.by, f"applied {version(event.hash)}, {how}")
         case events.MandateIssued(mandate=mandate):
             rules = f", limited to {rules_named(mandate.rules)}" if mandate.rules else ""
             basis = f"via {mandate.via}, under {version(mandate.policy)}{rules}"

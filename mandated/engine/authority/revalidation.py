@@ -62,9 +62,11 @@ def revalidation_failure(
     return None if basis_holds(state, policy, mandate) else "requester_removed"
 
 
-def policy_reasons(state: Readable, mandate: Mandate, old: Policy, new: Policy) -> Iterator[PolicyReason]:
+def policy_reasons(
+    state: Readable, mandate: Mandate, old: Policy, new: Policy, *, accepts_renames: bool
+) -> Iterator[PolicyReason]:
     """How the change from the old policy to the new one affects this Mandate."""
-    afterwards = cast(Readable, _AfterApply(state)) if state.global_state.old_names else state
+    afterwards = cast(Readable, _AfterApply(state)) if accepts_renames else state
     removed = basis_may_hold(state, old, mandate) and not basis_may_hold(afterwards, new, mandate)
     old, new = _settings(state, old, mandate).policy, _settings(afterwards, new, mandate).policy
     before = {name: rule for name in mandate.rules if (rule := old.enabled_rules.get(name))}

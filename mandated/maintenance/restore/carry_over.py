@@ -15,6 +15,7 @@ from eventlog.store import LoggedEvent
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.audit.redaction.search import RedactionSearch
 from mandated.commands import tokens
+from mandated.engine import proposals
 from mandated.engine.authority.gate import only_observed
 from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import decide, through_gate
@@ -66,6 +67,8 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
         _add_missing_cursors(state, old)
     else:
         state.run(_hold_waiting_work(state, carried))
+        for hash in list(state.global_state.proposals):
+            state.run(proposals.withdraw(state, hash, person.because("It may have been withdrawn since the backup.")))
     tokens.keep_only(state, old.tokens, person.because("A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
@@ -156,9 +159,13 @@ class _EventCarrier:
             if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.in_sync:
                 self._policy_notices.pop(ticket, None)
         elif isinstance(event, events.PolicyChanged):
-            by = person_of(event.by, self._old.texts.get(event.by.reason.id) if event.by.reason else None)
-            changes = apply_policy(state, event.policy, event.origin, by)
+            approver = self._person_of(event.approved_by) if event.approved_by else None
+            changes = apply_policy(state, event.policy, event.origin, self._person_of(event.by), approver)
             yield from (change for change in changes if not isinstance(change, events.TicketEvent))
+        elif isinstance(event, events.PolicyProposed) and event.base == state.global_state.policy:
+            yield from proposals.propose(state, event.policy, event.origin, self._person_of(event.by))
+        elif isinstance(event, events.ProposalWithdrawn):
+            yield from proposals.withdraw(state, event.hash, self._person_of(event.by))
         elif isinstance(event, events.TriggerReceived):
             # A message with a damaged text has to be received again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
@@ -171,6 +178,9 @@ class _EventCarrier:
             yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
             yield from self._copy_trigger_event(trigger, event, last=self._last_routing.get(trigger.key) is each)
+
+    def _person_of(self, actor: events.Actor) -> Person:
+        return person_of(actor, self._old.texts.get(actor.reason.id) if actor.reason else None)
 
     def _copy_reply_outcome(self, each: LoggedEvent, event: events.ReplySent | events.ReplyWithdrawn) -> Events:
         id = self._copies.position(event.reply)

@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
 from mandated.audit.simulate.replay import Simulation, simulate
-from mandated.commands import requests
+from mandated.commands import policy_changes, requests
 from mandated.commands.system_prompts import system_prompt
+from mandated.engine.proposals import must_propose
 from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
@@ -42,6 +43,11 @@ class PolicyChange(Arguments, frozen=True):
     reason: Reason = None
 
 
+class OnProposal(Arguments, frozen=True):
+    hash: Annotated[str, Meta(description="The proposal's hash, or at least its first 7 digits.")]
+    reason: Reason = None
+
+
 class OnePrompt(Arguments, frozen=True):
     name: str
 
@@ -67,6 +73,7 @@ class PolicyDiff(Struct, rename={"old": "from", "new": "to"}):
 class DraftSimulation(Simulation):
     changes: list[policies.Change]
     warnings: list[str]
+    needs_approval: bool
 
 
 class PolicyResult(Struct):
@@ -74,6 +81,14 @@ class PolicyResult(Struct):
     changed: bool
     tickets: list[str]
     reasons: dict[str, list[str]]
+    proposed: bool
+    stale: list[str]
+    message: str | None = None
+
+
+class WithdrawnProposal(Struct):
+    policy: str
+    withdrawn: bool
 
 
 class PromptWithHistory(PromptText):
@@ -105,13 +120,29 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
     draft, installation = _draft(call, given.toml), call.app.installation
     result = simulate(state, draft, limit=given.limit, has_model=installation.has_model)
     changes = policies.differences(state.policy_in_force, draft)
-    return extend(result, DraftSimulation, changes=changes, warnings=draft_warnings(draft, installation.config))
+    return extend(
+        result,
+        DraftSimulation,
+        changes=changes,
+        warnings=draft_warnings(draft, installation.config),
+        needs_approval=must_propose(state, draft),
+    )
 
 
 def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.WriteRequest, PolicyResult]:
-    """Put a policy in force. It is refused if the one in force is no longer `base`."""
+    """Put a policy in force, or propose it if it needs a second person. `base` must still be in force."""
     draft, person, text = _draft(call, given.toml), call.person(given.reason), given.toml.removeprefix("\ufeff")
-    return requests.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
+    return policy_changes.ApplyPolicy(policy=draft, origin=call.origin, person=person, base=given.base, text=text)
+
+
+def approve_policy(call: HttpCall, given: OnProposal) -> Annotated[requests.WriteRequest, PolicyResult]:
+    """Put someone else's proposal in force."""
+    return policy_changes.ApprovePolicy(hash=given.hash, person=call.person(given.reason))
+
+
+def withdraw_proposal(call: HttpCall, given: OnProposal) -> Annotated[requests.WriteRequest, WithdrawnProposal]:
+    """Close a proposal without putting it in force."""
+    return policy_changes.WithdrawProposal(hash=given.hash, person=call.person(given.reason))
 
 
 def _draft(call: HttpCall, toml: str) -> Policy:

@@ -11,6 +11,7 @@ from mandated.queries import policies
 from mandated.queries.answers import as_dict
 from mandated.queries.prompts import PromptRevision, in_force, removed_skills, text_named
 from mandated.queries.prompts import history as prompt_history
+from mandated.queries.proposals import open_proposals
 from mandated.web.api import settings
 from mandated.web.arguments import Arguments
 from mandated.web.panel.rendering import fragment, page
@@ -30,7 +31,15 @@ class DraftWithBase(settings.Draft, frozen=True):
 
 def policy(call: HttpCall, state: Snapshot) -> Response:
     hash, history = state.global_state.policy, policies.policy_history(state)
-    return page("policy.html", call, state, hash=hash, policy=state.policy(hash), history=history[::-1])
+    return page(
+        "policy.html",
+        call,
+        state,
+        hash=hash,
+        policy=state.policy(hash),
+        history=history[::-1],
+        proposals=open_proposals(state),
+    )
 
 
 def editor(call: HttpCall, state: Snapshot, given: StartingVersion) -> Response:
