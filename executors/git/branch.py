@@ -49,6 +49,9 @@ class Branch:
             raise Blocked(f"The branch {name} no longer exists. Restore it.")
         if checkout.base not in (None, heads.base) and not await self.quarantine.contains(heads.base, checkout.base):
             checkout = replace(checkout, old_bases=_joined(checkout.old_bases, [checkout.base]))
+        if checkout.start and not (self.repository.start or self.repository.borrowed):
+            # The fork's pull request was merged. If it was squashed, its commits are not in the base.
+            checkout = replace(checkout, start=None, old_bases=_joined(checkout.old_bases, [checkout.start]))
         commits = await self.quarantine.commits(heads.branch, without=self._bases(checkout)) if heads.branch else []
         is_new = not (self.repository.borrowed or self.repository.published or checkout.pushed or checkout.seen)
         if is_new and commits and all(commit.author[1] != settings.author_email for commit in commits):
@@ -80,12 +83,12 @@ class Branch:
         if tip == heads.branch:
             return None
         added = await self.quarantine.ids(tip, without=[heads.base, heads.branch])
-        if self.removed.intersection(added):
+        if self.removed.intersection(added) or (added and await self._lost_commits_since_turn_began()):
             if not heads.branch:
                 raise Blocked(f"Someone deleted the branch {name}, and pushing would bring its commits back.")
             raise Refusal(
-                f"Your branch has commits that someone removed from origin/{name}, and they must stay gone. "
-                "The host has updated your clone, as its note says. Check the result, then report again."
+                f"Someone removed commits from origin/{name}, and they must stay gone. The host takes them off your "
+                "branch, but not copies that you amended or rebased. Check the result, then report again."
             )
         replaced = await self.quarantine.ids(heads.branch, without=[tip]) if heads.branch else []
         if not (replaced and self.repository.borrowed) and set(self.theirs).isdisjoint(replaced):
@@ -96,6 +99,15 @@ class Branch:
             f"origin/{name} has commits that your branch lacked, and that the host may not replace. "
             "The host has updated your clone, as its note says. Check the result, then report again."
         )
+
+    async def _lost_commits_since_turn_began(self) -> bool:
+        """The agent may have amended such a commit, and then its id no longer gives it away."""
+        lost = self.removed.difference(self.checkout.removed_before_turn)
+        newest = next((commit for commit in reversed(self.checkout.seen) if commit in lost), None)
+        return bool(newest and await self.quarantine.ids(newest, without=self._bases(self.checkout)))
+
+    def record_turn(self) -> None:
+        self._save(replace(self.checkout, removed_before_turn=tuple(sorted(self.removed))))
 
     async def check_base(self, tip: str) -> str | None:
         """Refuse commits of an earlier base. If other people's work is built on them, return a warning instead."""
@@ -152,6 +164,7 @@ async def read_upstream(
         branch = Branch(workspace, repository, quarantine, heads, checkout)
         try:
             await branch.observe(settings)
+            branch.record_turn()
             may_rebase = await branch.may_rebase()
         except Blocked:
             raise
@@ -160,7 +173,7 @@ async def read_upstream(
     name = repository.branch if heads.branch else heads.base_name
     return Upstream(
         heads=heads,
-        start=fork if checkout.start and not (heads.branch or branch.removed) else f"refs/heads/{name}",
+        start=fork if branch.checkout.start and not (heads.branch or branch.removed) else f"refs/heads/{name}",
         required=heads.branch if repository.borrowed else next(reversed(branch.theirs), None),
         removed=tuple(sorted(branch.removed)),
         old_bases=branch.checkout.old_bases,

@@ -36,6 +36,7 @@ class Publisher:
     async def publish(self, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
         checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != self.repository.branch:
+            self._require_open_pull_request()
             raise Refusal(f"The work now belongs on {self.repository.branch}. Bring it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
         lfs = LfsServer(self.home, self.repository, self.environ)
@@ -47,7 +48,7 @@ class Publisher:
                 async with signing(branch, self.settings, self.home, unsigned) as tip:
                     additions = await branch.additions(tip)
                     warning = await branch.check_base(tip)
-                    own = await CommitChecks(self.settings, quarantine, heads, checkout.start).check(tip)
+                    own = await CommitChecks(self.settings, quarantine, heads, branch.checkout.start).check(tip)
                     uploads = await FileChecks(self.settings, self.secrets, branch, lfs).check(tip, lfs_contents)
             # A person who rebases the branch becomes the committer of all its commits.
             if not (own or (additions is None and (checkout.pushed or self.repository.published))):
@@ -76,10 +77,13 @@ class Publisher:
             raise Refusal("Your branch does not point at a commit.")
         return commits.tip, commits.lfs
 
-    async def _require_usable_branch(self) -> None:
-        name = self.repository.branch
+    def _require_open_pull_request(self) -> None:
         if self.repository.closed:
-            raise Blocked(f"The pull request for {name} was merged or closed before the latest commits were pushed.")
+            raise Blocked("The pull request was merged or closed before the latest commits were pushed.")
+
+    async def _require_usable_branch(self) -> None:
+        self._require_open_pull_request()
+        name = self.repository.branch
         for ref in map(os.fsdecode, await self.mirror.refs()):
             other = ref.removeprefix("refs/heads/")
             if name.startswith(f"{other}/") or other.startswith(f"{name}/"):

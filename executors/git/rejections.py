@@ -41,6 +41,6 @@ def push_error(push: ProcessResult, repository: Repository) -> Exception:
 
 def _reason(said: str, url: str) -> str:
     """The remote's words on one line. They may be posted on a Thread, so the repository's address is left out."""
-    lines = (line.removeprefix("remote:").strip() for line in said.splitlines())
-    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith("error: failed to push")))
+    lines = (re.sub(r"^(remote: *)?(error: *)?", "", line).strip() for line in said.splitlines())
+    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith("failed to push")))
     return re.sub(r"'\w+://[^']*'", "the repository", text).replace(url, "the repository")[:_REASON_CHARACTERS]

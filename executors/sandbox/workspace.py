@@ -25,6 +25,8 @@ class Checkout(msgspec.Struct, frozen=True, kw_only=True):
     """The commits that the host pushed to the branch: the only ones that it may replace."""
     seen: tuple[str, ...] = ()
     """The commits that have been on the remote branch. Those that someone removed are never pushed again."""
+    removed_before_turn: tuple[str, ...] = ()
+    """Those that were already gone when the latest turn began."""
     base: str | None = None
     old_bases: tuple[str, ...] = ()
     """Where the base was before it was force-pushed, or replaced by another branch."""

@@ -56,6 +56,27 @@ async def test_a_force_push_during_the_turn_keeps_only_the_new_work(work):
     assert work.files() == {"a", "c"}
 
 
+async def test_the_agent_is_told_before_it_publishes_an_amended_copy_of_a_removed_commit(work):
+    await work.published("put a; put b")
+    await work.turn("git commit -q --amend -m Better")
+    work.remote.git("update-ref", REF, f"{REF}^")
+    await work.refused("must stay gone")
+
+    await work.published("git reset -q --hard HEAD^; put c")
+
+    assert work.files() == {"a", "c"}
+
+
+async def test_a_forks_commits_are_left_behind_once_they_were_squashed_into_the_base(work):
+    work.remote.commit({"theirs": "x"}, to="refs/pull/7/head")
+    work.change(start="refs/pull/7/head")
+    await work.published("put a")
+    work.remote.commit({"theirs": "x", "news": "x"})
+    work.change(start=None)
+
+    assert (await work.published("put b")).commits == work.on_branch()
+
+
 async def test_the_log_stands_in_for_a_lost_record_of_the_branch(work):
     first, second = (await work.published("put a; put b")).commits
     (work.rig.work.parent / "checkout.json").unlink()
