@@ -10,12 +10,12 @@ from eventlog.untrusted import BadInput
 from mandated.commands.requests import Context, WriteRequest
 from mandated.engine import proposals, settings
 from mandated.engine.notices import Affected
-from mandated.engine.state import Person, Refused, Unknown
+from mandated.engine.state import Person, Refused, Unknown, current_policy
 from mandated.home.config import Config
 from mandated.home.drafts import parse_draft
 from mandated.queries import policy_files
 from mandated.queries.answers import Json
-from mandated.queries.policies import as_toml
+from mandated.queries.policies import as_toml, differences
 from mandated.queries.printable import short_hash
 from mandated.service.transaction import Transaction
 
@@ -46,6 +46,8 @@ class ApplyPolicy(WriteRequest, frozen=True):
         state.run(proposals.propose(state, self.policy, self.origin, self.person))
         hash = policy_hash(self.policy)
         message = f"Policy {short_hash(hash)} is proposed. It is not in force until a second person approves it."
+        if _removes_names(current_policy(state), self.policy):
+            message += " The names that it removes stay listed until then; apply only their removal to revoke them now."
         return _result(hash, None) | {"proposed": True, "message": message}
 
     def _check_text(self, state: Transaction, text: str) -> None:
@@ -84,6 +86,11 @@ class WithdrawProposal(WriteRequest, frozen=True):
         hash = _proposal_named(state, self.hash).hash
         state.run(proposals.withdraw(state, hash, self.person))
         return {"policy": hash, "withdrawn": True}
+
+
+def _removes_names(old: Policy, new: Policy) -> bool:
+    lists = (each for each in differences(old, new) if each["key"].endswith((".allow", ".bots")))
+    return any({*(each["from"] or ())} - {*(each["to"] or ())} for each in lists)
 
 
 def _change(state: Transaction, change: Generator[Event, None, Affected | None]) -> Json:

@@ -101,7 +101,9 @@ def test_a_change_is_in_force_once_someone_else_approves_it(mei, bo):
 
 
 def test_revoking_takes_effect_at_once_and_closes_the_proposals_that_would_undo_it(mei, bo):
-    stale = apply(mei, WITH_DANA)["policy"]
+    mixed = apply(mei, GUARDED.replace("carol", "dana"))
+    stale = mixed["policy"]
+    assert "names that it removes stay listed" in mixed["message"]
 
     result = apply(mei, WITHOUT_CAROL)
 

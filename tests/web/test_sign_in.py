@@ -25,7 +25,7 @@ from mandated.web.app import build_app
 from mandated.web.route import AppState
 from mandated.web.routes import ROUTES
 from tests.support.gitea import PASSWORD
-from tests.support.home import INBOX, Mandated
+from tests.support.home import INBOX, POLICY, Mandated
 
 PANEL = "https://agents.example.org"
 DISCOVERY = "/.well-known/openid-configuration"
@@ -322,7 +322,7 @@ def test_doctor_checks_the_provider(home, provider, edits, monkeypatch):
     assert "`issuer` must be an https URL" in home("status", status=1).err
 
 
-def test_a_person_signs_in_with_a_browser_and_the_log_names_their_account(home, provider, browser, monkeypatch):
+def test_a_person_signs_in_with_a_browser_and_approves_a_proposal(home, provider, browser, monkeypatch):
     # The client is registered with the panel's address, so that has to be known before the service starts.
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -332,6 +332,8 @@ def test_a_person_signs_in_with_a_browser_and_the_log_names_their_account(home, 
     with home.serving() as served, browser.new_context(base_url=served.url) as context:
         # Gitea's forms work without its large scripts and styles.
         context.route(f"{provider.url}/assets/**", lambda route: route.abort())
+        for allowed in ('"carol"', '"carol", "dana"'):
+            home.apply("changes.second_person = true\n" + POLICY.replace('"carol"', allowed))
         page = context.new_page()
         page.goto("/sign-in/callback?code=1&state=2")
         expect(page.get_by_text("not started in this tab")).to_be_visible()
@@ -345,10 +347,12 @@ def test_a_person_signs_in_with_a_browser_and_the_log_names_their_account(home, 
         expect(page.locator("#holder")).to_have_text("mei@example.org operator")
         assert page.url == f"{served.url}/policy"
 
-        page.evaluate("succeed('/api/pause', {})")
+        page.get_by_role("button", name="Approve").click()
+        page.get_by_role("dialog").get_by_role("button", name="Approve").click()
+        expect(page.get_by_text("approved by mei@example.org (account)")).to_be_visible()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_label("Token")).to_be_visible()
 
-    (paused,) = home.rows("log", "--type", "service.paused")
+    approver = home.rows("log", "--type", "policy.changed")[-1]["data"]["approved_by"]
     account = f"{provider.url}#{provider.ids['mei']}"
-    assert paused["data"]["by"] == {"actor": "mei@example.org", "kind": "account", "account": account}
+    assert approver == {"actor": "mei@example.org", "kind": "account", "account": account}
