@@ -11,6 +11,7 @@ from tests.web.shop import POLICY, ROLES
 # Spelled out apart from the table of routes, so that a slip there cannot pass.
 FOR_LABELLERS = {"GET /label", "POST /api/decisions/{id}/label"}
 ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict", "POST /policy/simulation"}
+NOTHING_WAITS = {"GET /api/tickets/{id}/diff": 409, "POST /api/policy/approve": 404, "POST /api/policy/withdraw": 404}
 GIVEN = {
     "GET /api/why": {"subject": "T-1"},
     "GET /why": {"subject": "D-7"},
@@ -49,7 +50,7 @@ def test_every_route_answers_exactly_the_roles_that_it_should(shop_with_a_past):
     for role in (None, "auditor", "analyst", "operator"):
         for route in ROUTES:
             name = f"{route.method} {route.path}"
-            done = 404 if "hash" in GIVEN.get(name, ()) else 200
+            done = NOTHING_WAITS.get(name, 200)
             response = shop[role].request(**example(route, version, reply))
             assert response.status_code == (401 if role is None else done if role in allowed(name) else 403), (
                 role,
