@@ -19,3 +19,7 @@ def seconds_between(start: Instant, end: Instant) -> float:
 
 def day_of(moment: Instant) -> str:
     return moment[:10]
+
+
+def month_of(moment: Instant) -> str:
+    return moment[:7]

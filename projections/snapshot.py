@@ -9,7 +9,7 @@ from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
 from eventlog.policy import Policy
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED
-from projections.records import Reply, Ticket
+from projections.records import MonthlyTokens, Reply, Ticket
 from projections.tables import LIVE, Tables
 from projections.working_set import MissingRecord, WorkingSet
 
@@ -57,6 +57,10 @@ class Snapshot(WorkingSet):
         table = self.tables.tickets
         live = table.select.where(table.c.ended_at.is_(None))
         return self.tickets.find(live.order_by(table.c.number.desc()).limit(latest))[::-1]
+
+    def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]:
+        table = self.tables.monthly_tokens
+        return self.monthly_tokens.find(table.select.where(table.c.month == month))
 
     def text(self, id: int) -> str:
         if id not in self._texts:

@@ -132,6 +132,23 @@ class Tables:
             pull_request_url=bytewise,
             last_trouble=number,
         )
+        self.monthly_tokens = projection("monthly_tokens", records.MonthlyTokens, key=text, month=text)
+        self.turn_tokens = projection(
+            "turn_tokens",
+            records.TurnTokens,
+            key=text,
+            at=text,
+            ticket=text,
+            turn=number,
+            source=text,
+            requester=text,
+            place=text,
+            executor=text,
+            tokens=number,
+            input_tokens=number,
+            output_tokens=number,
+            cost=sa.Double,
+        )
         self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
         self.replies = projection("replies", records.Reply, id=Serial, ticket=text, thread=text, state=text)
         self.effects = projection(
@@ -181,6 +198,8 @@ class Tables:
             index("tickets_running", ticket.number, where=ticket.running == sa.true()),
             index("tickets_needing_attention", ticket.number, where=ticket.needs_attention == sa.true()),
             index("tickets_by_url", sa.func.lower(ticket.pull_request_url), where=ticket.pull_request_url.is_not(None)),
+            index("monthly_tokens_by_month", self.monthly_tokens.c.month),
+            index("turn_tokens_by_time", self.turn_tokens.c.at),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
             index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),
             index("effects_in_order", effect.kind, effect.source, effect.executor, effect.urgent, effect.place),

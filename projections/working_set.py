@@ -120,6 +120,8 @@ class WorkingSet:
         self.commits: Records[str, records.Commit] = Records(connection, tables.commits)
         self.triggers: Records[str, records.Trigger] = Records(connection, tables.triggers)
         self.tickets: Records[str, records.Ticket] = Records(connection, tables.tickets)
+        self.monthly_tokens: Records[str, records.MonthlyTokens] = Records(connection, tables.monthly_tokens)
+        self.turn_tokens: Records[str, records.TurnTokens] = Records(connection, tables.turn_tokens)
         self.effects: Records[str, records.Effect] = Records(connection, tables.effects)
         self.decisions: Records[int, records.Decision] = Records(connection, tables.decisions)
         self.inputs: Records[int, records.Input] = Records(connection, tables.inputs)

@@ -8,6 +8,7 @@ from eventlog.events.operations import *
 from eventlog.events.places import *
 from eventlog.events.replies import *
 from eventlog.events.settings import *
+from eventlog.events.spending import *
 from eventlog.events.tickets import *
 from eventlog.events.triggers import *
 from eventlog.events.work import *

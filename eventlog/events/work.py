@@ -33,14 +33,6 @@ class TurnEnded(TicketEvent, frozen=True, kw_only=True):
     """The turn's Inputs count as undelivered again."""
 
 
-class TokensSpent(TicketEvent, frozen=True, kw_only=True):
-    type: ClassVar = "tokens.spent"
-
-    tokens: int
-    output: int | None = None
-    """How many of them the model wrote. None if that is not known."""
-
-
 class BudgetReached(TicketEvent, frozen=True, kw_only=True):
     type: ClassVar = "budget.reached"
 

@@ -18,7 +18,7 @@ from mandated.maintenance.restore.carry_over import Carried
 from mandated.queries.policies import as_toml, policy_json
 from mandated.queries.printable import counted, one_line, short_hash, short_time
 
-Reason = Annotated[str | None, Parameter(help="Why you are doing this. It goes into the home's maintenance.jsonl.")]
+Reason = Annotated[str | None, Parameter(help="Why you are doing this. It is recorded.")]
 Check = Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")]
 BackupTarget = Annotated[str | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")]
 BackupFile = Annotated[Path, Parameter(help="What `mandated backup` wrote.")]
@@ -143,13 +143,13 @@ def _describe_carried(carried: Carried) -> Iterator[str]:
 
 def move(url: DatabaseUrl, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Copying") as advance:
-        result = upgrading.move(home, home.database_at(url, "the target"), advance)
+        result = upgrading.move(home, home.database_at(url, "the target"), person(reason), advance)
     backups.note(home, "move", person(reason), result)
     head = result["head"]
     print_result(
         result,
         as_json,
-        f"Copied {counted(head['position'], 'event')}. Both logs end in the hash {short_hash(head['hash'])}.",
+        f"Copied {counted(head['position'], 'event')}. The copy has the hash {short_hash(head['hash'])} there too.",
         f"Before any other command, put this at the top of {home.config_file}:",
         f'\ndatabase = "{result["database"]}"\n',
         "A password belongs in PGPASSWORD or ~/.pgpass. The old log is unchanged; remove it once the new one works.",

@@ -17,6 +17,7 @@ from mandated.queries.decisions import decision_view
 from mandated.queries.earlier_commands import EarlierCommand, already, latest, pause_or_resume
 from mandated.queries.replies import reply_views
 from mandated.queries.tickets import ticket_view
+from mandated.queries.usage import limit_reached
 from mandated.service.backfill import judge_some
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stopping import stop_ticket
@@ -80,7 +81,11 @@ class Stop(_OnTicket, frozen=True):
 class Retry(_OnTicket, frozen=True):
     def transact(self, state: Transaction) -> Json:
         state.run(commands.retry(state, self.ticket, self.person))
-        return as_dict(ticket_view(state, commands.ticket_named(state, self.ticket))) | {"changed": True}
+        ticket = commands.ticket_named(state, self.ticket)
+        result = as_dict(ticket_view(state, ticket)) | {"changed": True}
+        if held := ticket.spending_hold:
+            result["message"] = f"{ticket.id} has a new Assignment, but stays on hold: {limit_reached(held)}."
+        return result
 
 
 class _OnDecision(WriteRequest, frozen=True):

@@ -15,6 +15,7 @@ from mandated.engine.authority.senders import LIST_OF
 from mandated.engine.notices import affected_tickets, tell
 from mandated.engine.state import Events, Person, Refused, State, actor_for, current_policy
 from mandated.engine.work.approvals import inspect_again
+from mandated.engine.work.spending import review_spending
 from projections.records import binding_key
 
 
@@ -47,6 +48,7 @@ def apply_policy(
     yield from _release_names(state, old, new)
     yield from tell(told)
     yield from inspect_again(state, old, new)
+    yield from review_spending(state)
     return told
 
 

@@ -20,6 +20,7 @@ from projections.records import (
     GlobalState,
     Input,
     KnownPlace,
+    MonthlyTokens,
     Prompt,
     Reply,
     Senders,
@@ -125,6 +126,8 @@ class Readable(Projected, Protocol):
     def mandate(self, ticket: Ticket) -> Mandate:
         """The Mandate as the log has it, not the projection's copy."""
 
+    def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]: ...
+
     def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
 
 
@@ -167,6 +170,8 @@ class State(Readable, Protocol):
     def due_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
 
     def owned_inputs(self, ticket: Ticket) -> Sequence[Input]: ...
+
+    def tickets_over_budget(self) -> Iterable[Ticket]: ...
 
     def running_tickets(self) -> Iterable[Ticket]: ...
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from eventlog.events import Price
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
@@ -56,6 +57,10 @@ class Config(_Table, frozen=True, kw_only=True):
     @property
     def all_executors(self) -> dict[str, ExecutorSettings]:
         return ({DEFAULT_EXECUTOR: self.executor} if self.executor else {}) | self.executors
+
+    @property
+    def prices(self) -> dict[str, Price]:
+        return {name: settings.price for name, settings in self.all_executors.items() if settings.price}
 
     def __post_init__(self) -> None:
         self._check_executors()

@@ -35,12 +35,18 @@ def release() -> str:
 def recorded_settings(config: Config) -> dict[str, Any]:
     """It does not depend on the environment, so every process gives the same result for the same file."""
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config))
-    # A database's password may hold any character, even a slash or a space.
-    if not config.database.startswith("sqlite"):
-        settings["database"] = re.sub(r"(?s)(?<=://).*@", "", config.database)
+    settings["database"] = recorded_database(config.database)
     for executor in filter(None, (settings["executor"], *settings["executors"].values())):
         executor["env"] = dict.fromkeys(executor["env"], _HIDDEN)
     return {key: _without_secrets(value, key) for key, value in settings.items()}
+
+
+def recorded_database(url: str) -> str:
+    """A database's password may hold any character, even a slash, so all up to the last `@` goes."""
+    address, mark, query = url.rpartition("?") if re.search(r"\?\w+=", url) else (url, "", "")
+    if not url.startswith("sqlite"):
+        address = re.sub(r"(?s)(?<=://).*@", "", address)
+    return str(_without_secrets(address + mark + query, "database"))
 
 
 def _without_secrets(value: Any, key: str) -> Any:

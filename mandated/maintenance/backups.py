@@ -103,7 +103,7 @@ def _link_without_overwriting(partial: Path, target: Path) -> None:
 
 
 def note(home: Home, command: str, person: Person, result: Json) -> None:
-    """Record who ran a maintenance command. These commands append no event, so the record is a file in the home."""
+    """Record who ran a maintenance command, in a file of the home, which outlasts a restore."""
     line = {"at": wall_clock(), "command": command} | msgspec.structs.asdict(person) | result
     with (home.path / _HISTORY).open("ab") as file:
         file.write(msgspec.json.encode(line) + b"\n")

@@ -6,18 +6,21 @@ import sqlalchemy as sa
 
 import migrations
 from eventlog.database import backend, connect, connected
+from eventlog.events import LogMoved, LogUpgraded
 from eventlog.store import Log
 from eventlog.untrusted import BadInput
 from mandated.commands import tokens
-from mandated.engine.state import Person
+from mandated.engine.state import Person, actor_for
 from mandated.home.folder import Home, NotReady, known_revision, require_projections
 from mandated.home.init import create_privately
 from mandated.home.integrity import require_intact
 from mandated.home.lock import locked
+from mandated.home.recorded_config import recorded_database, release
 from mandated.maintenance import backups
 from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
+from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log
 from projections.rebuild import projection_status
 
@@ -45,23 +48,26 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
             migrations.upgrade(connection)
             if stale:
                 rebuild(connection, progress)
+            state = transaction_on(connection, home)
             if revision == "0001":
-                _record_tokens(home, connection, unrecorded, person)
+                _record_tokens(state, unrecorded, person)
+            by, latest = actor_for(state, person), migrations.REVISIONS[-1]
+            state.append(LogUpgraded(release=release(), from_revision=revision, to_revision=latest, by=by))
+            state.flush()
     return result | {"backup": str(backup)}
 
 
-def _record_tokens(home: Home, connection: sa.Connection, unrecorded: list[tokens.Token], person: Person) -> None:
+def _record_tokens(state: Transaction, unrecorded: list[tokens.Token], person: Person) -> None:
     """Appends nothing unless a restore made the table of tokens disagree with the log."""
-    state = transaction_on(connection, home)
     why = person.because("An earlier restore had not recorded this.")
-    tokens.keep_only(state, [*tokens.working(connection), *unrecorded], why)
-    state.flush()
+    tokens.keep_only(state, [*tokens.working(state.connection), *unrecorded], why)
 
 
-def move(home: Home, url: sa.URL, progress: Progress) -> Json:
+def move(home: Home, url: sa.URL, person: Person, progress: Progress) -> Json:
     """The original log is not changed. The copy is committed only after it has been verified."""
     if url == home.database:
         raise BadInput("the log is already in that database")
+    old, new = str(home.database_file or _without_password(home.database)), _without_password(url)
     with locked(home), home.log() as log:
         require_not_newer(log.connection)
         if url.drivername == "sqlite":
@@ -77,8 +83,11 @@ def move(home: Home, url: sa.URL, progress: Progress) -> Json:
                 rebuild(target, progress)
                 if (head := Log(target).head()) != log.head():
                     raise NotReady("the copy does not end where the log does, so it was not kept")
-    old = str(home.database_file or _without_password(home.database))
-    return {"head": head._asdict(), "database": _without_password(url), "moved_from": old}
+                state = transaction_on(target, home)
+                from_, to = recorded_database(old), recorded_database(new)
+                state.append(LogMoved(from_database=from_, to_database=to, by=actor_for(state, person)))
+                state.flush()
+    return {"head": head._asdict(), "database": new, "moved_from": old}
 
 
 def _without_password(url: sa.URL) -> str:

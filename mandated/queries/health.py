@@ -7,6 +7,7 @@ import msgspec
 
 from eventlog.instants import Instant, day_of, seconds_between
 from mandated.engine.work.budgets import describe
+from mandated.queries import usage
 from mandated.queries.approvals import held_view
 from mandated.queries.earlier_commands import current_pause
 from projections.queries import health as sql
@@ -33,6 +34,7 @@ Kind = Literal[
     "model_failing",
     "unavailable",
     "texts_dropped",
+    "spending",
     "silent",
     "unscreened",
     TicketKind,
@@ -111,6 +113,7 @@ def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[C
         *_service_conditions(state, host),
         *_source_conditions(state, host),
         *stuck,
+        *_spending(state, host, shown),
         *_proposals(state, shown),
         *_unavailable(state, shown),
         *_ticket_conditions(state, shown),
@@ -229,6 +232,15 @@ def _proposals(state: Snapshot, shown: int) -> Iterator[Condition]:
         yield Condition("proposal", hash[:12], message, advice, occasion=position)
 
 
+def _spending(state: Snapshot, host: HostStatus, shown: int) -> Iterator[Condition]:
+    for each in [each for each in usage.limits(state, host.now) if each.needs_warning][:shown]:
+        used = f"{each.used:,} of {each.tokens_per_month:,} tokens"
+        message = f"The spending limit {each.limit} is at {each.percent}% for {each.month}: {used}."
+        advice = "At 100% its Tickets wait for the next month. See `mandated usage`, or raise `tokens_per_month`."
+        occasion = int(each.month.replace("-", "")) * 2 + (each.percent >= 100)
+        yield Condition("spending", each.limit, message, advice, occasion=occasion)
+
+
 def _unavailable(state: Snapshot, shown: int) -> Iterator[Condition]:
     latest, rest = sql.unhandled_decisions(state, shown)
     if rest:
@@ -248,9 +260,10 @@ def _ticket_conditions(state: Snapshot, shown: int) -> Iterator[Condition]:
             yield Condition(phase, "others", message, f"`mandated tickets --phase {phase}` lists them.", count=rest)
         for ticket in latest:
             message, need = f"{ticket.id} {happened}.", need_of(state, ticket)
+            what_to_do = usage.HOW_A_HOLD_ENDS if ticket.spending_hold else advice.format(id=ticket.id)
             occasion = ticket.question.reply if ticket.question else ticket.assignments + ticket.usage.turns
             occasion += ticket.held_work.position if ticket.held_work else 0
-            yield Condition(phase, ticket.id, message, advice.format(id=ticket.id), need, occasion=occasion)
+            yield Condition(phase, ticket.id, message, what_to_do, need, occasion=occasion)
 
 
 def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
@@ -274,6 +287,8 @@ def need_of(state: Snapshot, ticket: Ticket) -> str | None:
     """Why the Ticket waits for a person."""
     if ticket.start_failure:
         return state.text(ticket.start_failure)
+    if ticket.spending_hold:
+        return usage.limit_reached(ticket.spending_hold)
     if ticket.phase == "awaiting_approval" and (held := held_view(state, ticket)):
         return held.summary
     if ticket.question and ticket.phase not in ("failed", "over_budget"):

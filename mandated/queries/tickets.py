@@ -1,7 +1,7 @@
 """`tickets`: the work that was accepted."""
 
 from collections.abc import Iterator
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
@@ -70,7 +70,7 @@ class TicketView(Struct):
     executor: str
     mandate: MandateView
     cause: str | None
-    budget: Budget | None
+    budget: Budget | Literal["spending"] | None
     usage: UsageView
 
 
@@ -90,7 +90,7 @@ def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
         threads=list(ticket.threads),
         mandate=view_of(ticket.mandate, MandateView, withdrawn=ticket.withdrawn),
         cause=state.text(ticket.start_failure) if ticket.start_failure else None,
-        budget=ticket.budget if ticket.phase == "over_budget" else None,
+        budget="spending" if ticket.spending_hold else ticket.budget if ticket.phase == "over_budget" else None,
         usage=view_of(ticket.usage, UsageView),
     )
 

@@ -39,6 +39,9 @@ def _activity(event: events.Event) -> _Activity | None:
         case events.BudgetReached():
             message = f"{event.ticket} reached its budget of {event.budget}"
             return _Activity(message, ("ticket", "budget", "limit"), logging.WARNING)
+        case events.SpendingHeld():
+            message = f"{event.ticket} is held by the spending limit {event.limit}"
+            return _Activity(message, ("ticket", "limit", "month"), logging.WARNING)
         case events.PullRequestPublished():
             return _Activity(f"{event.ticket} published {event.url or event.thread}", ("ticket", "thread", "url"))
         case events.TicketEnded():

@@ -8,8 +8,9 @@ from typing import Final
 import anyio
 from anyio.abc import TaskGroup
 
-from eventlog.instants import Instant, after, seconds_between
+from eventlog.instants import Instant, after, month_of, seconds_between
 from mandated.engine.settings import record_configuration
+from mandated.engine.work.spending import review_spending
 from mandated.engine.work.turns import recover
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
@@ -48,6 +49,9 @@ class Service:
         self._woken = anyio.Event()
         self._cleaned_up_at: float | None = None
         self._last_pass: Instant | None = None
+        self._spending_basis: object = None
+        """What the spending limits depended on at the latest pass."""
+        self._spending_reviewed: object = None
         self._jobs = jobs = Jobs(group, self._wake)
         self._watchdog = ServiceWatchdog(writer, installation)
         group.start_soon(self._watchdog.run)
@@ -122,6 +126,7 @@ class Service:
         if self.writer.failure:
             # Whatever was started now could not be recorded, and would be done again.
             return None
+        await self._review_spending()
         self._effects.start(plan)
         self._teams.start()
         if not self._teams.holds_judging:
@@ -140,7 +145,13 @@ class Service:
         self._teams.plan(state)
         delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
         next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
+        self._spending_basis = month_of(state.now), state.global_state.policy, state.global_state.teams_position
         return self._effects.plan(state), next_turn_in, state.now
+
+    async def _review_spending(self) -> None:
+        if (basis := self._spending_basis) != self._spending_reviewed:
+            await self._stops_first.decide(review_spending)
+            self._spending_reviewed = basis
 
     async def _listen(self, source: Source) -> None:
         intake = self.intake(source.name)

@@ -10,8 +10,8 @@ from mandated.queries.proposals import open_proposals
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
-from mandated.web.api import audit, lists, maintenance, openapi, operate, settings
-from mandated.web.panel import analysing, auditing, operating
+from mandated.web.api import audit, lists, maintenance, openapi, operate, settings, usage
+from mandated.web.panel import analysing, auditing, operating, spending
 from mandated.web.panel import settings as settings_pages
 from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
 
@@ -41,6 +41,8 @@ API: Final = (
     HttpRoute("POST", "/api/verify", READERS, audit.verify, slow=True),
     HttpRoute("GET", "/api/report", READERS, audit.rules_report, slow=True),
     HttpRoute("GET", "/api/report/days", READERS, audit.would_accepts),
+    HttpRoute("GET", "/api/usage", READERS, usage.token_usage, slow=True),
+    HttpRoute("GET", "/api/usage/limits", READERS, usage.spending_limits),
     HttpRoute("GET", "/api/policy", READERS, settings.policy),
     HttpRoute("GET", "/api/policy/history", READERS, policy_history),
     HttpRoute("GET", "/api/policy/proposals", READERS, open_proposals),
@@ -86,6 +88,7 @@ PANEL: Final = (
     HttpRoute("GET", "/decisions/all", READERS, analysing.decisions, slow=True),
     HttpRoute("GET", "/label", LABELLERS, analysing.labelling),
     HttpRoute("GET", "/rules", READERS, analysing.rules),
+    HttpRoute("GET", "/usage", READERS, spending.usage, slow=True),
     HttpRoute("GET", "/policy", READERS, settings_pages.policy),
     HttpRoute("GET", "/policy/edit", READERS, settings_pages.editor),
     HttpRoute("POST", "/policy/simulation", READERS, settings_pages.simulation, slow=True),

@@ -102,7 +102,7 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
     # A restore stops a Ticket that has ended, if it was resumed and stopped after the backup.
     state.edit_global_state().live_tickets -= ticket.live
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
-    ticket.unscreened = None
+    ticket.unscreened = ticket.spending_hold = None
     for name in ticket.threads:
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)

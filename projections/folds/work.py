@@ -53,11 +53,6 @@ def _turn_ended(state: WorkingSet, ticket: Ticket, event: events.TurnEnded, posi
     ticket.turn = None
 
 
-@folds_ticket(events.TokensSpent)
-def _tokens_spent(state: WorkingSet, ticket: Ticket, event: events.TokensSpent, position: int, at: Instant) -> None:
-    ticket.usage.tokens += event.tokens
-
-
 @folds_ticket(events.BudgetReached)
 def _over_budget(state: WorkingSet, ticket: Ticket, event: events.BudgetReached, position: int, at: Instant) -> None:
     ticket.hold, ticket.budget = "over_budget", event.budget

@@ -37,6 +37,7 @@ _OPENING: Final = _NEWEST_FIRST.where(_trigger.has_opening == sa.true()).limit(1
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)
 _DUE: Final = _INPUTS.where(_input.due == sa.true())
 _OWNED: Final = _INPUTS.where(_input.owned == sa.true())
+_OVER_BUDGET: Final = LIVE.tickets.select.where(_ticket.phase == "over_budget").order_by(_ticket.number)
 _RUNNING: Final = LIVE.tickets.select.where(_ticket.running == sa.true()).order_by(_ticket.number)
 
 
@@ -82,6 +83,9 @@ class EngineReads(Snapshot):
         owned = self.inputs.find(_OWNED, {"ticket": ticket.id})
         self.triggers.prefetch(input.trigger for input in owned if input.trigger)
         return owned
+
+    def tickets_over_budget(self) -> Iterable[Ticket]:
+        return self.tickets.find(_OVER_BUDGET)
 
     def running_tickets(self) -> Iterable[Ticket]:
         return self.tickets.find(_RUNNING)

@@ -7,5 +7,6 @@ from projections.records.counts import *
 from projections.records.effects import *
 from projections.records.global_state import *
 from projections.records.places import *
+from projections.records.spending import *
 from projections.records.tickets import *
 from projections.records.triggers import *

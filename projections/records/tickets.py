@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from eventlog.events import Agent, Mandate
+from eventlog.events import Agent, Mandate, SpendingHeld
 from eventlog.instants import Instant
 from eventlog.vocabulary import (
     DEFAULT_EXECUTOR,
@@ -113,6 +113,8 @@ class Ticket(Record, kw_only=True):
 
     hold: Hold | None = None
     budget: Budget | None = None
+    spending_hold: SpendingHeld | None = None
+    """Separate from `hold`, which a message or a retry lifts."""
     usage: TicketUsage = msgspec.field(default_factory=TicketUsage)
     usage_at_renewal: TicketUsage = msgspec.field(default_factory=TicketUsage)
     unattended_turns: int = 0
@@ -168,6 +170,8 @@ class Ticket(Record, kw_only=True):
 
     @property
     def held(self) -> Hold | None:
+        if self.spending_hold:
+            return "over_budget"
         lifted = self.urgent_from_listed if self.hold == "over_budget" else self.urgent_inputs
         return None if lifted else self.hold
 

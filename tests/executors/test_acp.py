@@ -5,10 +5,12 @@ import anyio
 import pytest
 from jsonschema import Draft202012Validator
 
+from eventlog.events import Agent
 from executors.agents.acp.prompt import fenced
 from executors.agents.acp.tools import TOOLS
 from executors.port import TurnResult
 from executors.sandbox.standalone import PYTHON
+from executors.sandbox.workspace import Workspace
 from tests.executors.rig import TOKEN, Rig, until
 
 pytestmark = pytest.mark.anyio
@@ -177,3 +179,13 @@ def test_the_tools_have_descriptions_and_schemas_that_stand_alone():
     assert report.is_valid(least)
     assert report.is_valid(least | {"question": None, "pull_request": {"title": "Login timeout"}})
     assert not report.is_valid(least | {"pull_request": {}})
+
+
+async def test_the_agent_says_who_it_is_and_another_executor_starts_a_new_conversation(tmp_path):
+    rig = scripted(tmp_path, "resume")
+    await rig.output()
+    assert rig.host.agents == [Agent(name="fake", version="1.2"), Agent(models=("big-1",))]
+
+    Workspace(rig.work.parent).hand_to("node")
+    await rig.output()
+    assert sessions(rig) == ["new", "new"]

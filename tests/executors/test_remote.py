@@ -327,3 +327,22 @@ async def test_a_worker_removes_an_old_workspace_only_if_the_service_has_its_com
         await until(lambda: not (folder / "T-3").exists())
 
     assert sorted(path.name for path in folder.iterdir()) == ["T-1", "T-2"]
+
+
+async def test_commits_follow_a_ticket_from_a_worker_to_this_machine_and_back(remote_team):
+    remote = remote_team.rig
+    local = Rig(remote_team.folder / "first", command=remote_team.table["command"])
+    async with remote_team.worker("a", network="open"):
+        await remote_team.turn("put one")
+        remote_team.take_over(local)
+        await remote_team.turn("put two")
+        remote_team.take_over(remote)
+        await remote_team.turn("put three")
+    # The clone on this machine lacks the last commit.
+    remote_team.take_over(local)
+    await remote_team.publish()
+
+    assert remote_team.published() == ["one", "two", "three"]
+    assert [(agent.name, agent.open_network, bool(agent.worker)) for agent in remote.host.agents] == [
+        ("agent.sh", True, True)
+    ] * 2

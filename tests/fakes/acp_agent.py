@@ -62,10 +62,18 @@ def answer(method, params):
     if method == "initialize":
         sessions = {"resume": {}} if "resume" in traits else {}
         abilities = {"loadSession": "load" in traits, "sessionCapabilities": sessions}
-        return {"protocolVersion": 1, "agentCapabilities": abilities}
+        return {"protocolVersion": 1, "agentCapabilities": abilities, "agentInfo": {"name": "fake", "version": "1.2"}}
     if method == "session/new":
         (Path.home() / (session := uuid.uuid4().hex)).touch()
-        return {"sessionId": session}
+        model = {
+            "id": "m",
+            "name": "Model",
+            "category": "model",
+            "type": "select",
+            "currentValue": "big-1",
+            "options": [],
+        }
+        return {"sessionId": session, "configOptions": [model]}
     if method == "session/prompt":
         return prompt(params)
     if (Path.home() / params["sessionId"]).read_text() == "corrupt":

@@ -14,10 +14,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
+from msgspec.structs import replace
+
 from eventlog import events
 from eventlog.arrivals import rename_of
 from eventlog.instants import after
-from eventlog.policy import Policy, policy_hash
+from eventlog.policy import Policy, SpendingLimit, policy_hash
 from mandated.assessment.prompts import default_digest
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
 from mandated.audit.redaction.search import RedactionSearch
@@ -25,7 +27,7 @@ from mandated.engine import commands, proposals, redaction, settings, teams
 from mandated.engine.intake import model_routes, receiving, stops
 from mandated.engine.intake.cards import card_for
 from mandated.engine.state import Budgets, actor_for
-from mandated.engine.work import publishing, replies, turns
+from mandated.engine.work import agents, publishing, replies, turns
 from tests.support.approvals import changes, try_to_push
 from tests.support.home import Mandated
 from tests.support.world import AUTO, OPERATOR, World, notice, said
@@ -89,9 +91,16 @@ def it_is_resumed_and_stopped(world):
 
 def a_rule_starts_work_that_runs_out_of_budget(world):
     world.play(said(9, "eve", "Search is slow.", "20"))
+    world.do(settings.record_configuration, "0.2.0", {"executor": {"kind": "acp", "sandbox": "none"}})
     world.start("T-2")
+    world.do(agents.identify, "T-2", 1, events.Agent(name="coder", version="1.0", models=("m",), unsandboxed=True))
     world.do(turns.spend, "T-2", 1, 1_500)
     world.do(commands.retry, "T-2", OPERATOR)
+    policy = world.state.policy_in_force
+    source = replace(policy.sources["inbox"], spending={"all": SpendingLimit(tokens_per_month=1_000)})
+    world.do(settings.apply_policy, replace(policy, sources={"inbox": source}), "file", OPERATOR)
+    world.start("T-2")
+    world.do(settings.apply_policy, policy, "file", OPERATOR)
     world.do(receiving.receive_history, [said("old", "eve", "Checkout was slow.", "2")], OPERATOR)
     world.judge()
     world.do(commands.label, f"D-{world.state.global_state.decisions}", "right", OPERATOR)
@@ -156,6 +165,15 @@ def an_operator_is_at_work(world):
     def note_a_ticket_that_a_restore_left_behind(state):
         yield events.TicketLeftBehind(trigger="inbox:10", was="T-9", outcome="completed", turns=1)
 
+    def maintain_the_log(state):
+        by = actor_for(state, OPERATOR)
+        yield events.LogUpgraded(release="0.2.0", from_revision="0001", to_revision="0002", by=by)
+        yield events.LogMoved(from_database="mandated.db", to_database="postgresql://db/mandated", by=by)
+        charge = events.Charge(source="inbox", sender="alice", place="inbox", executor="default")
+        yield events.TokensCarried(tokens=70, charge=charge, spent_at=state.now)
+        yield events.LogRestored(position=state.position, by=by)
+
+    world.do(maintain_the_log)
     world.do(commands.pause, OPERATOR)
     world.do(note_a_ticket_that_a_restore_left_behind)
     world.apply(AUTO.replace('"auto"', '"observe"').replace('"alice", ', ""))

@@ -298,6 +298,8 @@ def _of_work(event: events.Event) -> Sentence | None:
             return Sentence("Configuration", turns.configuration_changed(event))
         case events.TurnEnded() if event.outcome != "finished":
             return Sentence("Turn", f"Turn {event.turn} ended as {event.outcome.replace('_', ' ')}.", event.cause)
+        case events.SpendingHeld() | events.SpendingReleased():
+            return Sentence("Budget", turns.spending_changed(event))
         case events.BudgetReached():
             budget = f"{event.budget} budget ({event.limit:,.10g})"
             return Sentence("Budget", f"{event.ticket} reached its {budget} and was held.")

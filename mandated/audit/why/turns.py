@@ -1,7 +1,11 @@
-"""The words for how a turn was run."""
+"""The words for how a turn was run, and for what keeps the next one from starting."""
+
+from collections.abc import Iterator, Sequence
 
 from eventlog import events
+from eventlog.store import LoggedEvent
 from mandated.audit.why.wording import listed, name
+from mandated.queries.usage import HOW_A_HOLD_ENDS, limit_reached
 
 
 def turn_started(event: events.TurnStarted) -> str:
@@ -25,3 +29,17 @@ def agent_ran(subject: str, agent: events.Agent) -> str:
 
 def configuration_changed(event: events.ConfigurationChanged) -> str:
     return f"Configuration {name(event.hash[:12])} came into use, with release {name(event.release)}."
+
+
+def spending_hold(story: Sequence[LoggedEvent]) -> Iterator[str]:
+    changes = (events.SpendingHeld, events.SpendingReleased, events.TicketEnded)
+    latest = next((event for *_, event in reversed(story) if isinstance(event, changes)), None)
+    if isinstance(latest, events.SpendingHeld):
+        yield f"It is on hold as over_budget: {limit_reached(latest)}. {HOW_A_HOLD_ENDS}"
+
+
+def spending_changed(event: events.SpendingHeld | events.SpendingReleased) -> str:
+    if isinstance(event, events.SpendingHeld):
+        return f"{event.ticket} was held: {limit_reached(event)}."
+    because = "a new month had begun" if event.new_month else "the policy or a team had changed"
+    return f"No spending limit held {event.ticket} any more, because {because}."

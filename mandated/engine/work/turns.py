@@ -8,6 +8,7 @@ from mandated.engine.state import Events, State
 from mandated.engine.work.budgets import describe, put_on_hold, used_up
 from mandated.engine.work.replies import HOLD_MESSAGES, tell_requester
 from mandated.engine.work.routing import assign, release
+from mandated.engine.work.spending import apply_limits, charge_for
 from mandated.engine.work.tickets import cancel_turn
 from mandated.engine.work.visibility import no_longer_admitted
 from projections.records import RunningTurn, Ticket
@@ -23,6 +24,9 @@ def start_turn(
             state, ticket, [input for input in state.due_inputs(ticket) if no_longer_admitted(state, ticket, input)]
         )
     if not ticket.turn_due or state.global_state.paused:
+        return None
+    yield from apply_limits(state, [ticket])
+    if ticket.spending_hold:
         return None
     attended = ticket.urgent_inputs > 0 or ticket.fresh not in (None, "recovered")
     if not attended and ticket.unattended_turns >= limit:
@@ -94,10 +98,13 @@ def end_turn(
 
 def spend(state: State, id: str, turn: int, tokens: int, output: int | None = None) -> Events:
     ticket, limit = state.tickets[id], state.installation.budgets.tokens_per_ticket
-    if tokens <= 0 or not is_running(ticket, turn):
+    # A turn that was just cancelled still reports the request that it had under way.
+    if tokens <= 0 or turn != ticket.usage.turns:
         return
-    yield events.TokensSpent(ticket=id, tokens=tokens, output=output and min(max(output, 0), tokens))
-    if ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
+    output = output and min(max(output, 0), tokens)
+    yield events.TokensSpent(ticket=id, tokens=tokens, output=output, charge=charge_for(state, ticket))
+    yield from apply_limits(state, list(state.running_tickets()))
+    if is_running(ticket, turn) and ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
         # An agent can go on spending after the Report that ended its Ticket.
         at_work = in_force(ticket, turn)
         yield from cancel_turn(ticket, redeliver=at_work)

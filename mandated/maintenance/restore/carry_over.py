@@ -22,7 +22,7 @@ from mandated.engine.intake.decisions import decide, through_gate
 from mandated.engine.intake.restore_gap import hold
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.notices import affected_tickets
-from mandated.engine.settings import apply_policy
+from mandated.engine.settings import apply_policy, record_configuration
 from mandated.engine.state import Events, Person, actor_for, current_policy, person_of
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
@@ -36,6 +36,7 @@ from mandated.maintenance.restore.replaced_tickets import (
     old_tickets,
     same_ticket,
 )
+from mandated.maintenance.restore.spent_tokens import carry_tokens
 from mandated.service.transaction import Transaction
 from projections.queries.backlog import waiting_after
 from projections.queries.effect_queue import delete_all_tries
@@ -63,6 +64,7 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     carried = Carried()
     if old.related:
         state.run(_EventCarrier(state, old, person, carried).run())
+        state.run(carry_tokens(state, old))
     if old.complete:
         _add_missing_cursors(state, old)
     else:
@@ -72,6 +74,8 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     tokens.keep_only(state, old.tokens, person.because("A restore leaves the tokens as they were before it."))
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
+    by = actor_for(state, person)
+    state.append(events.LogRestored(position=head, replaced_head=old.head or None, complete=old.complete, by=by))
     reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
     state.append(events.ServicePaused(by=actor_for(state, person.because(reason)), restore=restore))
     state.flush()
@@ -161,11 +165,16 @@ class _EventCarrier:
         elif isinstance(event, events.PolicyChanged):
             approver = self._person_of(event.approved_by) if event.approved_by else None
             changes = apply_policy(state, event.policy, event.origin, self._person_of(event.by), approver)
-            yield from (change for change in changes if not isinstance(change, events.TicketEvent))
+            # What it caused for Tickets is copied from the replaced log.
+            copied = events.TicketEvent | events.ReplyEvent
+            yield from (change for change in changes if not isinstance(change, copied))
         elif isinstance(event, events.PolicyProposed) and event.base == state.global_state.policy:
             yield from proposals.propose(state, event.policy, event.origin, self._person_of(event.by))
         elif isinstance(event, events.ProposalWithdrawn):
             yield from proposals.withdraw(state, event.hash, self._person_of(event.by))
+        elif isinstance(event, events.ConfigurationChanged):
+            # The turns that are copied name it.
+            yield from record_configuration(state, event.release, event.settings)
         elif isinstance(event, events.TriggerReceived):
             # A message with a damaged text has to be received again. A stop needs no text.
             if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):

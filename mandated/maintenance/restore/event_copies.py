@@ -81,6 +81,8 @@ class EventCopies:
         if isinstance(event, events.ReplyQueued) and not event.first_queued:
             # The reply may have been sent just before the service ended, and not logged as sent.
             event = replace(event, first_queued=events.FirstQueued(position=each.position, at=each.at))
+        if isinstance(event, events.TokensSpent):
+            event = replace(event, spent_at=event.spent_at or each.at)
         yield self.with_texts(event)
         self._pair(each, event, self._state.position)
 

@@ -1,0 +1,76 @@
+"""Tokens, and the holds that spending limits cause."""
+
+from hashlib import sha256
+
+import msgspec
+
+from eventlog import events
+from eventlog.instants import Instant, month_of
+from eventlog.policy import fold_case, fold_place
+from projections.folds.registry import folds
+from projections.folds.tickets import folds_ticket
+from projections.records import MonthlyTokens, Ticket, TurnTokens
+from projections.working_set import WorkingSet
+
+
+@folds_ticket(events.TokensSpent)
+def _spent(state: WorkingSet, ticket: Ticket, event: events.TokensSpent, position: int, at: Instant) -> None:
+    ticket.usage.tokens += event.tokens
+    mandate = ticket.mandate
+    charge = event.charge or events.Charge(
+        source=mandate.source,
+        sender=mandate.sender,
+        sender_id=mandate.sender_id,
+        place=state.thread(ticket.thread).place or mandate.source,
+        executor=ticket.last_executor,
+    )
+    at = event.spent_at or at
+    row = _turn_row(state, f"{ticket.id} {ticket.usage.turns} {at[:13]}", at, charge)
+    row.ticket, row.turn = ticket.id, ticket.usage.turns
+    _add(state, row, charge, event.tokens, event.output)
+
+
+@folds(events.TokensCarried)
+def _carried(state: WorkingSet, event: events.TokensCarried, position: int, at: Instant) -> None:
+    _add(state, _turn_row(state, str(position), event.spent_at, event.charge), event.charge, event.tokens, event.output)
+
+
+def _turn_row(state: WorkingSet, key: str, at: Instant, charge: events.Charge) -> TurnTokens:
+    return state.turn_tokens.get(key) or TurnTokens(
+        key=key,
+        at=at,
+        ticket=None,
+        turn=None,
+        source=charge.source,
+        requester=charge.sender and fold_case(charge.sender),
+        place=fold_place(charge.place),
+        executor=charge.executor,
+    )
+
+
+def _add(state: WorkingSet, row: TurnTokens, charge: events.Charge, tokens: int, output: int | None) -> None:
+    row.tokens += tokens
+    if output is not None:
+        row.input_tokens += tokens - output
+        row.output_tokens += output
+        if charge.price:
+            row.cost = charge.price.of(row.input_tokens, row.output_tokens)
+    state.turn_tokens.put(row.key, row)
+
+    month, places = month_of(row.at), (charge.place, *charge.also)
+    key = sha256(msgspec.json.encode((month, charge.source, charge.sender, charge.sender_id, places))).hexdigest()
+    total = state.monthly_tokens.get(key) or MonthlyTokens(
+        key=key, month=month, source=charge.source, sender=charge.sender, sender_id=charge.sender_id, places=places
+    )
+    total.tokens += tokens
+    state.monthly_tokens.put(key, total)
+
+
+@folds_ticket(events.SpendingHeld)
+def _held(state: WorkingSet, ticket: Ticket, event: events.SpendingHeld, position: int, at: Instant) -> None:
+    ticket.spending_hold, ticket.last_trouble = event, position
+
+
+@folds_ticket(events.SpendingReleased)
+def _released(state: WorkingSet, ticket: Ticket, event: events.SpendingReleased, position: int, at: Instant) -> None:
+    ticket.spending_hold = None
