@@ -31,6 +31,7 @@ from executors.port import (
     Pushed,
     Refusal,
     Repository,
+    Review,
     SubmoduleAccess,
     Turn,
     TurnResult,
@@ -89,7 +90,12 @@ class LocalExecutor:
         return result
 
     async def publish(
-        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int
+        self,
+        ticket: str,
+        repository: Repository,
+        wanted: Callable[[], Awaitable[bool]],
+        turn: int,
+        review: Review | None = None,
     ) -> Pushed:
         secrets = self._all_secrets(repository)
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
@@ -98,7 +104,7 @@ class LocalExecutor:
             self.settings.commits, self.environ, secrets, workspace, commits, mirror, repository, self._store
         )
         try:
-            return await publisher.publish(wanted)
+            return await publisher.publish(wanted, review)
         except Refusal as refusal:
             raise type(refusal)(secrets.mask(str(refusal))) from None
         except (ExecutorError, NotStarted, OSError) as error:

@@ -9,6 +9,7 @@ from typing import Any, Final, Literal, Protocol
 import msgspec
 
 from eventlog.events import Agent
+from eventlog.file_changes import FileChanges
 from eventlog.findings import Finding
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 
@@ -117,6 +118,28 @@ class Pushed(msgspec.Struct, frozen=True, kw_only=True):
     """What the requester should know before merging."""
 
 
+class PlannedPush(Protocol):
+    """Commits that have passed the Executor's own checks. Each call may raise Refusal."""
+
+    tip: str
+
+    async def changes(self) -> FileChanges: ...
+
+    async def diff(self, paths: Sequence[str], commits: Sequence[str]) -> str:
+        """The change as a patch: first these paths, then what these commits do to them, then the other files."""
+
+    async def keep(self) -> None:
+        """Save the commits, so that they can be published later whatever the agent does meanwhile."""
+
+
+class Review(Protocol):
+    commit: str | None
+    """Publish this commit, which was kept, and not the agent's latest."""
+
+    async def allows(self, push: PlannedPush) -> bool:
+        """Takes the place of `wanted` just before each attempt to push."""
+
+
 class ExecutorError(Exception):
     """Something on the host failed, and may work later. The message holds no secret."""
 
@@ -128,7 +151,12 @@ class Executor(Protocol):
         """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
 
     async def publish(
-        self, ticket: str, repository: Repository, wanted: Callable[[], Awaitable[bool]], turn: int
+        self,
+        ticket: str,
+        repository: Repository,
+        wanted: Callable[[], Awaitable[bool]],
+        turn: int,
+        review: Review | None = None,
     ) -> Pushed:
         """Check and push what the Ticket's latest `turn` committed. A repeat is harmless.
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from eventlog.masking import Secrets
@@ -13,10 +14,11 @@ from executors.git.commits import Commits, within_limits
 from executors.git.file_checks import FileChecks
 from executors.git.lfs import LfsServer
 from executors.git.mirror import Heads, Mirror, with_retries
+from executors.git.planned_push import CheckedPush, read_held
 from executors.git.quarantine import Quarantine
 from executors.git.rejections import push_error
 from executors.git.signing import signing
-from executors.port import Blocked, Pushed, Refusal, Repository
+from executors.port import Blocked, Pushed, Refusal, Repository, Review
 from executors.sandbox.processes import ProcessResult
 from executors.sandbox.workspace import Workspace
 from executors.settings import CommitSettings
@@ -33,7 +35,7 @@ class Publisher:
     repository: Repository
     home: Path
 
-    async def publish(self, wanted: Callable[[], Awaitable[bool]]) -> Pushed:
+    async def publish(self, wanted: Callable[[], Awaitable[bool]], review: Review | None) -> Pushed:
         checkout = self.workspace.checkout.read()
         if checkout is None or checkout.branch != self.repository.branch:
             self._require_open_pull_request()
@@ -44,8 +46,10 @@ class Publisher:
             branch = Branch(self.workspace, self.repository, quarantine, heads, checkout)
             with within_limits(self.settings):
                 await branch.observe(self.settings)
-                unsigned, lfs_contents = await self._take_commits(quarantine)
-                async with signing(branch, self.settings, self.home, unsigned) as tip:
+                held = review.commit if review else None
+                taken, lfs_contents = await self._take_commits(quarantine, held)
+                # A held commit was signed before it was shown to anyone, and must keep its id.
+                async with nullcontext(held) if held else signing(branch, self.settings, self.home, taken) as tip:
                     additions = await branch.additions(tip)
                     warning = await branch.check_base(tip)
                     own = await CommitChecks(self.settings, quarantine, heads, branch.checkout.start).check(tip)
@@ -59,6 +63,9 @@ class Publisher:
                 await _refuse_unless_wanted(wanted)
             else:
                 await self._require_usable_branch()
+                if review:
+                    push = CheckedPush(self.settings, self.workspace, quarantine, heads, checkout.start, tip)
+                    wanted = partial(review.allows, push)
                 if uploads:
                     await _refuse_unless_wanted(wanted)
                     await lfs.upload(uploads, self.workspace.supplies)
@@ -67,8 +74,8 @@ class Publisher:
                 await branch.record_push(tip)
         return Pushed(base=heads.base_name, commits=tuple(own), warning=warning)
 
-    async def _take_commits(self, quarantine: Quarantine) -> tuple[str, Sequence[bytes]]:
-        commits = await self.commits()
+    async def _take_commits(self, quarantine: Quarantine, held: str | None) -> tuple[str, Sequence[bytes]]:
+        commits = await (read_held(self.workspace, held) if held else self.commits())
         if commits.objection or not commits.tip:
             raise Refusal(commits.objection)
         if commits.pack:

@@ -113,6 +113,18 @@ class Quarantine:
                 changes.add((path, mode, content))
         return changes
 
+    async def first_bytes(self, *arguments: str, count: int) -> bytes:
+        """The start of an output that may be of any size."""
+        output = bytearray()
+        async with start_process([*_LIMITED_GIT, *arguments], cwd=self._folder, env=self._env) as git:
+            async for chunk in git.stdout:
+                output += chunk
+                if len(output) >= count:
+                    return bytes(output[:count])
+            if await git.wait():
+                raise Refusal("git cannot show the changes of your commits.")
+        return bytes(output)
+
     async def git(
         self, *arguments: str, data: bytes = b"", limit: float = _MAX_LISTING_BYTES, allowed_status: int = 0
     ) -> bytes:

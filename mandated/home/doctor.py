@@ -16,6 +16,7 @@ from eventlog.policy import policy_hash
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure
+from mandated.home.approval_checks import check_approvals
 from mandated.home.drafts import check_policy, read_draft
 from mandated.home.failures import explain
 from mandated.home.folder import Home
@@ -145,11 +146,13 @@ def _check_projections(home: Home) -> Iterator[Finding]:
 def _check_policy_in_force(home: Home) -> Iterator[Finding]:
     with home.snapshot() as state:
         hash, policy = state.global_state.policy, state.policy_in_force
+        approvals = list(check_approvals(policy, home.config, "policy", state))
     if hash is None:
         yield Finding("warning", "policy", "none is in force, so nothing is admitted; run `mandated policy apply`")
     else:
         yield Finding("ok", "policy", f"{hash[:12]} is in force, in mode {policy.mode}")
         yield from check_policy(policy, home.config, "policy")
+        yield from approvals
 
 
 def _check_policy_file(home: Home) -> Iterator[Finding]:
@@ -161,6 +164,7 @@ def _check_policy_file(home: Home) -> Iterator[Finding]:
     if in_force not in (None, policy_hash(draft)):
         yield Finding("warning", "policy.toml", "it is not the policy in force; see `mandated policy diff`")
     yield from check_policy(draft, home.config, "policy.toml")
+    yield from check_approvals(draft, home.config, "policy.toml")
 
 
 def _check_configuration(installation: Installation) -> Iterator[Finding]:

@@ -27,7 +27,7 @@ def _held(state: WorkingSet, ticket: Ticket, event: events.ApprovalRequested, po
     )
     ticket.ever_held = (*without(ticket.ever_held, event.commit), event.commit)
     ticket.directors |= ticket.heard_in_turn
-    ticket.publishing = None
+    ticket.publishing, ticket.last_trouble = None, position
     schedule_publishing(state, ticket)
 
 

@@ -8,7 +8,7 @@ import pytest
 from eventlog import events
 from eventlog.file_changes import FileChanges, FileVersion
 from mandated.audit.verify.approvals import verdict_problem
-from mandated.engine import commands
+from mandated.engine import commands, teams
 from mandated.engine.authority.guarded_paths import path_matcher
 from mandated.engine.intake import receiving
 from mandated.engine.intake.verdict_message import read_verdict
@@ -154,6 +154,25 @@ def test_a_message_that_came_during_the_turn_may_have_been_read_and_a_later_one_
     assert outcome(world.play(said(5, "dana", "approve abc1234")))[0] == "approval.given"
 
 
+def test_an_approvers_name_belongs_to_the_first_account_that_used_it():
+    world = holding()
+    world.play(said(2, "dana", "Hello", "13", sender_id="7"))
+
+    assert outcome(world.play(said(3, "dana", "approve abc1234", sender_id="8"))) == ("not_an_approver", False)
+    assert outcome(world.play(said(4, "dana", "approve abc1234", sender_id="7")))[0] == "approval.given"
+
+
+def test_a_forge_teams_member_approves_by_account_and_only_while_in_the_team():
+    world = holding(world=working(POLICY.replace("team:platform", "@acme/platform")))
+    world.do(teams.record_members, "inbox", "@acme/platform", {"7": "dana"})
+    assert outcome(world.play(said(2, "dana", "approve abc1234", sender_id="8")))[0] == "not_an_approver"
+    assert outcome(world.play(said(3, "dana", "approve abc1234", sender_id="7")))[0] == "approval.given"
+
+    world.do(teams.record_members, "inbox", "@acme/platform", {})
+
+    assert not try_to_push(world, changes(ONE, INFRA))
+
+
 def test_an_early_or_backfilled_approve_is_not_saved_for_later():
     world = working(POLICY)
     assert outcome(world.play(said(2, "dana", "approve abc1234"))) == ("nothing_held", True)
@@ -279,9 +298,10 @@ def test_a_commit_whose_paths_are_no_longer_guarded_is_published_unless_it_was_r
 
 def test_an_approver_of_one_source_is_not_the_same_name_in_another():
     world = working(POLICY + '[sources.gh.approvals.docs]\npaths = ["*.md"]\nby = ["dana"]')
+    world.setting.workplace = lambda source: "gh:acme/web"
     world.report("ready", pull_request={"title": "Docs"})
     world.end()
-    assert not try_to_push(world, changes(ONE, {"a.md": "1"}), places=("inbox", "gh:acme/web"))
+    assert not try_to_push(world, changes(ONE, {"a.md": "1"}))
 
     assert outcome(world.play(said(2, "dana", "approve abc1234")))[0] == "not_an_approver"
 

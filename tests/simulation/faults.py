@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from eventlog.events import InputAdded, MandateWithdrawn, TicketEnded
 from eventlog.policy import SourcePolicy
 from mandated.engine import commands
-from mandated.engine.authority import gate, senders
+from mandated.engine.authority import approvers, gate, senders
 from mandated.engine.intake import evals, lanes, receiving, stops
 from mandated.engine.work import routing, tickets, turns, visibility
 from mandated.home.clock import LogClock
@@ -248,3 +248,21 @@ def events_take_the_time_of_the_host(patch):
 
 def a_restart_forgets_the_time_of_the_log(patch):
     patch.setattr(LogClock, "load", lambda self, connection: None)
+
+
+# Approvals.
+
+
+def an_approval_outlasts_its_senders_right(patch):
+    def every_grant(state, policy, ticket, rule, need):
+        return [grant for grant in ticket.grants if approvers.covers(grant.need, need)]
+
+    patch.setattr(approvers, "valid_grants", every_grant)
+
+
+def an_approval_covers_whatever_comes_later(patch):
+    patch.setattr(approvers, "covers", lambda approved, need: approved.rule == need.rule)
+
+
+def people_approve_their_own_work(patch):
+    patch.setattr(approvers, "_same_person", lambda one, other: False)

@@ -53,6 +53,7 @@ class Machine:
         self.world, self.has_model, self._perfect_disk = world, has_model, perfect_disk
         self._context = self._life = self._connection = None
         self._while_down = []
+        self.executor_class = WilfulExecutor
 
     async def perform(self, request):
         """Tries until the service takes or refuses it."""
@@ -139,7 +140,7 @@ class Machine:
         home.database, home._readers = world.disk.log.url, world.disk.readers
         installation = Installation(home, {})
         installation.sources = {name: Place(world, name) for name in SOURCES}
-        installation.executors = {"default": WilfulExecutor(world)}
+        installation.executors = {"default": self.executor_class(world)}
         return installation
 
     async def _in_thread(self, work, *arguments, limiter=None, abandon_on_cancel=False):

@@ -171,7 +171,7 @@ class WilfulExecutor:
         ]
         return dice.choice(calls)
 
-    async def publish(self, ticket, repository, wanted, turn):
+    async def publish(self, ticket, repository, wanted, turn, review):
         referee = self.world.referee
         await self.world.race(referee.tickets[ticket].request.said.thread, 1, eagerness=10)
         referee.stop_rules.about_to_publish(ticket)

@@ -24,6 +24,8 @@ ANSWERED_ONCE = "no answer is sent twice"
 STAYS_STOPPED = "stopped work stays stopped"
 TIME = "event times never go backwards"
 
+APPROVED = "no commit to a guarded path is pushed without a valid approval"
+
 CASES = (
     "a message arrives after the stop that covers it",
     "such a message arrives while a newer Ticket is on its Thread",
@@ -51,6 +53,16 @@ CASES = (
     "the service restarts with the clock behind the log",
     "a restore is made with the clock behind the log",
     "an event is appended after the clock jumped ahead",
+)
+
+APPROVAL_CASES = (
+    "an approved commit is pushed",
+    "a later push leaves approved paths alone",
+    "an approved commit is held again",
+    "the policy changes while a commit is held",
+    "someone approves work that they asked for or directed",
+    "a commit is rejected",
+    "held work is withdrawn",
 )
 
 STRANGERS_ACTS = (

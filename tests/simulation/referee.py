@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tests.simulation import gate_model
+from tests.simulation.approval_rules import ApprovalRules
 from tests.simulation.books import Thread, Ticket, Trigger
 from tests.simulation.gate_model import Standing
 from tests.simulation.promises import GATE, IN_ORDER, MANDATE, NOT_LOST, ONCE, TIME
@@ -33,6 +34,7 @@ class Referee:
         self._ids, self._first_queued = {}, defaultdict(list)
         self._addresses, self._queued_behind, self._withdrawn_in = {}, {}, {}
         self.stop_rules, self.stranger_rules, self.once_rules = StopRules(self), StrangerRules(self), OnceRules(self)
+        self.approval_rules = ApprovalRules(self)
 
     def require(self, holds, promise, detail):
         if not (holds or (self.replaying and promise != TIME)):
@@ -66,13 +68,13 @@ class Referee:
         name = kind.replace(".", "_")
         self.once_rules.time_is(at)
         self.stop_rules.any_event(kind, data)
-        rules = (self.stop_rules, self.stranger_rules, self.once_rules)
+        rules = (self.stop_rules, self.stranger_rules, self.once_rules, self.approval_rules)
         for follow in filter(None, (*(getattr(each, name, None) for each in rules), getattr(self, f"_{name}", None))):
             follow(position, data)
 
     def _check_books(self):
         for key, trigger in self.triggers.items():
-            held = trigger.said.notice or trigger.waiting or trigger.decided or trigger.owners
+            held = self._needs_no_eval(trigger.said) or trigger.waiting or trigger.decided or trigger.owners
             self.require(held or key in self.recalled, NOT_LOST, f"{key} is neither waiting, decided nor owned")
         for id, ticket in self.tickets.items():
             self.require(ticket.rules is not None, MANDATE, f"{id} was accepted without one")
@@ -180,7 +182,12 @@ class Referee:
     def new_trigger(self, position, key):
         live_key, now = key.replace("~backfill", ""), self.transaction
         said, stop = self.said[live_key], live_key in self.stops
-        return Trigger(position, said, stop, key != live_key, not said.notice, self.clock.seconds, now, now)
+        return Trigger(
+            position, said, stop, key != live_key, not self._needs_no_eval(said), self.clock.seconds, now, now
+        )
+
+    def _needs_no_eval(self, said):
+        return said.notice or said.key in self.witness.verdicts
 
     def _newest(self, thread):
         return max(thread.owners, key=lambda id: int(id[2:]), default=None)

@@ -120,8 +120,9 @@ class StrangerRules:
         if not (trigger := referee.triggers.get(data.get("trigger"))):
             return
         ticket = referee.tickets[id]
-        self.require(self._may_reach(ticket, trigger), STRANGERS, data)
-        if data.get("owned") and referee.listed(trigger):
+        rejection = (id, data["trigger"]) in referee.approval_rules.rejections
+        self.require(rejection or self._may_reach(ticket, trigger), STRANGERS, data)
+        if (data.get("owned") or rejection) and referee.listed(trigger):
             self._from_listed.add(position)
         elif data.get("owned"):
             self.reached("an unlisted person writes to a Ticket that is over budget", id in self._over_budget)

@@ -8,6 +8,7 @@ import pytest
 from tests.simulation import faults, promises
 from tests.simulation.clock import Stuck
 from tests.simulation.faults import no_stop_check_in, skips_the_stop_check
+from tests.simulation.guarded import GuardedWorld
 from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
 from tests.simulation.twins import compare_twins
 from tests.simulation.world import World, theme_of
@@ -26,7 +27,7 @@ FAULTS = [
     (faults.the_engine_changes_a_record_behind_the_folds, promises.REBUILT, 0),
     (faults.a_stopped_ticket_stays_subscribed, promises.STOP, 1),
     (faults.a_stop_leaves_the_process_running, promises.STOP, 13),
-    (skips_the_stop_check("Publishing._publish"), promises.STOP, 33),
+    (skips_the_stop_check("Publishing._may_go_out"), promises.STOP, 33),
     (skips_the_stop_check("Turns.attempt"), promises.STOP, 21),
     (skips_the_stop_check("take_call"), promises.STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "receive"), promises.BEFORE_STOP, 25),
@@ -55,6 +56,9 @@ FAULTS = [
     (faults.a_repeated_answer_is_sent, promises.ANSWERED_ONCE, 35),
     (faults.events_take_the_time_of_the_host, promises.TIME, 7),
     (faults.a_restart_forgets_the_time_of_the_log, promises.TIME, 7),
+    (faults.an_approval_outlasts_its_senders_right, promises.APPROVED, 0),
+    (faults.an_approval_covers_whatever_comes_later, promises.APPROVED, 0),
+    (faults.people_approve_their_own_work, promises.APPROVED, 0),
 ]
 # Other checks hide these faults, except at one rare moment.
 WORLDS = {
@@ -74,7 +78,7 @@ def first_broken(disk, promise, seed, world):
 @pytest.mark.parametrize(("plant", "promise", "seed"), FAULTS, ids=[plant.__name__ for plant, *_ in FAULTS])
 def test_a_planted_fault_is_found(disk, monkeypatch, plant, promise, seed):
     plant(monkeypatch)
-    world = WORLDS.get(plant.__name__, World)
+    world = WORLDS.get(plant.__name__, GuardedWorld if promise == promises.APPROVED else World)
 
     # A change to the product can change what a seed does. Then another of its theme is looked for, which is slower.
     seeds = chain([seed], (other for other in range(800) if theme_of(other) == theme_of(seed)))

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.simulation.promises import CASES, TWIN_CASES
+from tests.simulation.guarded import GuardedWorld
+from tests.simulation.promises import APPROVAL_CASES, CASES, TWIN_CASES
 from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
 from tests.simulation.runs import COUNT, FIRST, cases_missed, require_promises_kept
 from tests.simulation.twins import compare_twins
@@ -22,6 +23,19 @@ def test_every_promise_is_kept(disk, seed):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, COUNT // 5)))
 def test_deleting_what_strangers_did_in_public_changes_nothing(disk, seed):
     require_promises_kept(compare_twins, disk, seed)
+
+
+def play_with_approvals(disk, seed):
+    return GuardedWorld(disk, seed).run()
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, COUNT // 14)))
+def test_every_promise_is_kept_where_paths_are_guarded(disk, seed):
+    require_promises_kept(play_with_approvals, disk, seed)
+
+
+def test_the_seeds_with_guarded_paths_reach_every_case(disk):
+    assert not cases_missed(play_with_approvals, disk, APPROVAL_CASES, range(60))
 
 
 @pytest.mark.parametrize("world", [StopBeforeReply, FullDiskAfterStop])

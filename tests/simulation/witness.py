@@ -11,6 +11,8 @@ class Witness:
         self.cases = Counter()
         self.said, self.stops = {}, {}
         """By key: every Arrival that was made, and for a stop message the Ticket that it names."""
+        self.verdicts, self.commits = {}, {}
+        """By key, the word and the digits of each `approve` or `reject`. By id, what each commit holds."""
         self.acknowledged = set()
         self.calls_for_others = 0
         """The model calls with no stranger's message among their candidates."""

@@ -104,7 +104,7 @@ def _count(state: State, policy: Policy, ticket: Ticket, held: HeldWork, message
         # Not owned, so the sender has not directed the Ticket and can still approve its next commit.
         note, listed = state.keep(_REJECTED.format(short)), is_listed(state, policy, message)
         yield events.InputAdded(
-            ticket=ticket.id, kind="message", trigger=message.key, text=note, listed=listed, lifts_hold=True
+            ticket=ticket.id, kind="message", trigger=message.key, text=note, listed=listed, lifts_hold=listed
         )
     elif lacking := missing(state, policy, ticket, held.places, held.needs):
         words = f"Your approval of {short} counts. {ticket.id} waits for more:"

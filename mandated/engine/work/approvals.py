@@ -12,6 +12,7 @@ from eventlog.places import Scoped
 from eventlog.policy import Approval, Policy
 from mandated.engine.authority.approvers import missing, rules_at
 from mandated.engine.authority.guarded_paths import Touched, touched
+from mandated.engine.authority.places import places_of
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.publishing import still_wanted
 from mandated.engine.work.replies import tell_requester
@@ -55,14 +56,17 @@ def touches_of(guards: Guards, changes: FileChanges) -> list[Touched]:
 
 
 def may_push(state: State, id: str, push: Inspection) -> bool:
-    return _is_current(state, push) and not _missing(state, state.tickets[id], push)
+    ticket = state.tickets[id]
+    return _is_current(state, ticket, push) and not _missing(state, ticket, push)
 
 
 def hold(state: State, id: str, request: int, push: Inspection, diff: str) -> Generator[events.Event, None, bool]:
     """Returns False if things have changed since the push was inspected."""
     ticket = state.tickets[id]
     if not (
-        still_wanted(state, id, request) and _is_current(state, push) and (lacking := _missing(state, ticket, push))
+        still_wanted(state, id, request)
+        and _is_current(state, ticket, push)
+        and (lacking := _missing(state, ticket, push))
     ):
         return False
     earlier, files = ticket.held_work, state.keep(_list_of(push.paths))
@@ -124,8 +128,8 @@ def inspect_again(state: State, old: Policy, new: Policy) -> Events:
                 yield from release(state, ticket, held)
 
 
-def _is_current(state: State, push: Inspection) -> bool:
-    return guards_at(current_policy(state), push.places) == push.guards
+def _is_current(state: State, ticket: Ticket, push: Inspection) -> bool:
+    return places_of(state, ticket) == push.places and guards_at(current_policy(state), push.places) == push.guards
 
 
 def _missing(state: State, ticket: Ticket, push: Inspection) -> list[Scoped[Approval]]:

@@ -1,6 +1,8 @@
 """Pushing a Ticket's commits to its branch, and opening its pull request."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from executors.port import Blocked, Refusal
 from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
+from mandated.service.effects.push_review import PushReview
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.transaction import Transaction
 from projections.records import Effect, Ticket
@@ -40,11 +43,13 @@ class Publishing(Handler):
         id, source, turn = ticket.id, ticket.mandate.source, ticket.usage.turns
         destination = destination_of(self.installation, ticket, state.triggers[ticket.mandate.trigger])
         proposal = self._proposal(state, ticket, request, destination)
+        commit = ticket.held_work.commit if ticket.held_work else None
+        review = PushReview(self.writer, id, request, commit, partial(self._may_go_out, id, request), self.mask)
 
         async def publish() -> None:
             with self.writer.stops.cancelling(id):
                 try:
-                    await self._publish(destination, proposal, request, source, turn)
+                    await self._publish(destination, proposal, review, source, turn)
                 except (Blocked, Changed, Undeliverable) as error:
                     await self.writer.decide_with_retry(record_refusal, id, request, self.mask(str(error)), True)
 
@@ -56,24 +61,16 @@ class Publishing(Handler):
         )
 
     async def _publish(
-        self, destination: Destination, proposal: Proposal, request: int, source: str, turn: int
+        self, destination: Destination, proposal: Proposal, review: PushReview, source: str, turn: int
     ) -> None:
-        id, writer, stops = proposal.ticket, self.writer, self.writer.stops
-
-        async def may_go_out() -> bool:
-            wanted = await writer.submit(lambda state: still_wanted(state, id, request) and id not in stops)
-            if not wanted or id in stops:
-                return False
-            # A cancelled push may still succeed, and the log would not know. So from here on a stop lets it finish.
-            stops.publishing.add(id)
-            return True
-
+        id, request, writer = proposal.ticket, review.request, self.writer
+        may_go_out = partial(self._may_go_out, id, request)
         if destination.place and not destination.forge:
             raise SourceError(f"the Source `{source_of(destination.place)}` has no credentials to publish with")
         warning = None
         if repository := await destination.repository():
             executor = await writer.submit(lambda state: self.installation.publisher_of(state.tickets[id]))
-            pushed = await executor.publish(id, repository, may_go_out, turn)
+            pushed = await executor.publish(id, repository, may_go_out, turn, review)
             await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
             proposal, warning = replace(proposal, base=pushed.base, branch=repository.branch), pushed.warning
             if repository.borrowed:
@@ -84,6 +81,17 @@ class Publishing(Handler):
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
             await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url, warning)
+
+    async def _may_go_out(self, id: str, request: int, allowed: Callable[[Transaction], bool] = lambda _: True) -> bool:
+        stops = self.writer.stops
+        wanted = await self.writer.submit(
+            lambda state: still_wanted(state, id, request) and id not in stops and allowed(state)
+        )
+        if not wanted or id in stops:
+            return False
+        # A cancelled push may still succeed, and the log would not know. So from here on a stop lets it finish.
+        stops.publishing.add(id)
+        return True
 
     def _proposal(self, state: Transaction, ticket: Ticket, request: int, destination: Destination) -> Proposal:
         asked, trigger = state.event(request), state.triggers[ticket.mandate.trigger]
