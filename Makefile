@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := eventlog projections sources executors migrations mandated
+# Many tests wait for a server or a process, so one worker for each core would leave the cores idle.
+WORKERS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: run test lint bench soak
 
@@ -8,7 +10,7 @@ run: .venv/installed
 	@$(BIN)/python docs/sample/play.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
