@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from eventlog.file_changes import FileChanges
 from eventlog.policy import Approval, SourcePolicy
 from executors.port import ExecutorError, Pushed, Refusal
-from mandated.commands import requests
+from mandated.commands.policy_changes import ApplyPolicy
 from tests.simulation import people, scenes
 from tests.simulation.approval_rules import Commit
 from tests.simulation.outside import DONE, WilfulExecutor
@@ -93,7 +93,7 @@ async def answer(world):
 
 
 async def change_the_policy(world):
-    await world.machine.perform(requests.ApplyPolicy(policy=world.some_policy(), origin="file", person=people.OPERATOR))
+    await world.machine.perform(ApplyPolicy(policy=world.some_policy(), origin="file", person=people.OPERATOR))
 
 
 SCENES = {
