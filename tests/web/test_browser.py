@@ -237,7 +237,7 @@ def test_outside_text_stays_text_and_fits_a_phone(shop, sign_in):
     )
     eventually(lambda: shop.mandated.rows("decisions")[11:])
     page = sign_in(shop, "operator", viewport={"width": 360, "height": 740}, color_scheme="dark")
-    showing = ("/", "/tickets", "/tickets/T-4", "/decisions", "/why?subject=D-12", "/label")
+    showing = ("/", "/tickets", "/tickets/T-4", "/decisions", "/why?subject=D-12", "/label?id=D-12")
 
     for path in (*showing, "/health", "/log", "/rules", "/policy", "/policy/edit", "/prompts", "/why?subject=<img>"):
         page.goto(path)
@@ -305,3 +305,43 @@ def test_a_page_says_when_it_is_out_of_date(own_shop, sign_in):
             route.continue_()
     expect(page.get_by_text("Should VAT be rounded")).to_have_count(0)
     expect(stale).to_be_hidden()
+
+
+def test_two_people_at_once_are_told_of_each_other(own_shop, sign_in):
+    page, other = sign_in(own_shop, "operator"), own_shop["analyst"]
+    page.get_by_label("Select T-2").check()
+    page.get_by_label("Select T-3").check()
+    own_shop["operator"].post("/api/tickets/T-1/retry")
+    refresh(page)
+    press(page, "Stop selected")
+    page.keyboard.type("Too late")
+    own_shop["operator"].post("/api/tickets/T-3/stop", json={"reason": "Mine."})
+    page.keyboard.press("Enter")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text(re.compile(r"1 Ticket stopped\. 1 skipped.*T-3 was stopped already.*Mine\.", re.S))
+    expect(dialog.get_by_label("Reason")).to_have_value("Too late")
+
+    page.goto("/why?subject=D-5")
+    page.get_by_role("link", name="change").click()
+    expect(page.locator("blockquote")).to_contain_text("size guide")
+    other.post("/api/decisions/D-5/label", json={"label": "right"})
+    label_with(page, "w")
+    expect(page.get_by_role("main")).to_contain_text("labelled right already, by the-analyst")
+    page.get_by_role("link", name="Show it again").click()
+    expect(page.get_by_text("already")).to_have_count(0)
+    label_with(page, "w")
+    expect(page.get_by_role("region", name="Answer")).to_be_visible()
+    assert own_shop.mandated.rows("decisions", "--labelled")[0]["label"] == "wrong"
+
+
+def test_a_key_pressed_before_a_message_could_be_read_labels_nothing(shop, sign_in):
+    page = sign_in(shop, "analyst")
+    page.clock.install(time=0)
+    page.clock.pause_at(3_600)
+    page.goto("/label")
+    expect(page.locator("blockquote")).to_be_visible()
+    page.clock.run_for(150)
+    page.keyboard.press("r")
+
+    expect(page.get_by_text("too soon")).to_be_visible()
+    assert shop.mandated.rows("decisions", "--labelled") == []
