@@ -11,7 +11,12 @@ from tests.web.shop import POLICY, ROLES
 # Spelled out apart from the table of routes, so that a slip there cannot pass.
 FOR_LABELLERS = {"GET /label", "POST /api/decisions/{id}/label"}
 ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict", "POST /policy/simulation"}
-NOTHING_WAITS = {"GET /api/tickets/{id}/diff": 409, "POST /api/policy/approve": 404, "POST /api/policy/withdraw": 404}
+NOTHING_WAITS = {
+    "GET /tickets/{id}/diff": 409,
+    "GET /api/tickets/{id}/diff": 409,
+    "POST /api/policy/approve": 404,
+    "POST /api/policy/withdraw": 404,
+}
 GIVEN = {
     "GET /api/why": {"subject": "T-1"},
     "GET /why": {"subject": "D-7"},
