@@ -24,6 +24,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """None if the Source cannot tell who wrote the text. Such a sender is never on a list."""
     sender_id: str | None = None
     sender_kind: SenderKind = "person"
+    may_be_bot: bool = False
+    """The outside system does not mark programs, so the sender is a bot if the policy lists it under `bots`."""
     addressed: Addressed | None = None
     sent_at: datetime | None = None
     url: str | None = None

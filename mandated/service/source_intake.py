@@ -12,6 +12,7 @@ from eventlog.arrivals import Arrival, Receipt, backfill_key, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
+from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import receive, receive_history
 from mandated.engine.state import Person, current_policy
@@ -86,8 +87,12 @@ class SourceIntake:
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         now = self._writer.clock.now()
-        triggers = [trigger_after(sys.maxsize, now, arrival, self._installation) for arrival in arrivals]
-        return await self._writer.read(lambda state: [_standing(state, each) for each in triggers])
+
+        def read(state: Snapshot) -> list[Standing]:
+            known = [with_sender_kind(current_policy(state), arrival) for arrival in arrivals]
+            return [_standing(state, trigger_after(sys.maxsize, now, each, self._installation)) for each in known]
+
+        return await self._writer.read(read)
 
     async def caught_up(self) -> None:
         await self._writer.try_submit(

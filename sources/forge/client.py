@@ -54,7 +54,11 @@ class Client:
     """What all requests share: the checked credentials, the connection and the caches."""
 
     def __init__(
-        self, settings: ForgeConfig, credentials: Credentials, transport: Transport, endpoints: type["Endpoints"]
+        self,
+        settings: ForgeConfig,
+        credentials: Credentials,
+        transport: Transport,
+        endpoints: Callable[["Client", str, bool], "Endpoints"],
     ) -> None:
         self.settings = settings
         self.credentials = credentials

@@ -20,6 +20,8 @@ class ForgeConfig(SourceSettings, frozen=True, kw_only=True):
     forge_name: ClassVar[str]
     """What messages call the forge."""
     api_url_example: ClassVar[str]
+    marks_bots: ClassVar[bool] = True
+    """The forge says which accounts are programs."""
 
     bot: str
     repositories: tuple[str, ...]

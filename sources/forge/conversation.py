@@ -51,13 +51,6 @@ async def messages(
     return sorted(await anyio.to_thread.run_sync(read), key=lambda item: item.at)
 
 
-def is_handed_over(translator: Translator, issue: Issue) -> dict[Handover, bool]:
-    return {
-        "assigned": any(map(translator.is_our_bot, issue.assignees or ())),
-        "labeled": any(map(translator.is_our_label, issue.label_names)),
-    }
-
-
 def handovers(translator: Translator, issue: Issue, events: Sequence[IssueEvent]) -> list[TimelineItem]:
     """The latest assignment to the bot and the latest adding of the label, unless they were undone."""
     history: dict[Handover, list[IssueEvent]] = {
@@ -65,7 +58,7 @@ def handovers(translator: Translator, issue: Issue, events: Sequence[IssueEvent]
         "labeled": [e for e in events if e.event == "labeled" and e.label and translator.is_our_label(e.label.name)],
     }
     found = []
-    for how, still_applies in is_handed_over(translator, issue).items():
+    for how, still_applies in translator.is_handed_over(issue).items():
         if still_applies and history[how]:
             *earlier, event = history[how]
             # GitHub sometimes names the assignee instead of the person who assigned.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.forge.client import Endpoints
-from sources.forge.conversation import TimelineItem, handovers, is_handed_over, messages, verify_senders
+from sources.forge.conversation import TimelineItem, handovers, messages, verify_senders
 from sources.forge.edits import Versions, is_lost, renames
 from sources.forge.forks import may_start_work, with_heads
 from sources.forge.payloads import Comment, Edit, Issue, IssueEvent, Review
@@ -67,7 +67,7 @@ class IssueChanges:
     async def _messages(self, timeline: list[TimelineItem]) -> list[Arrival]:
         api, issue = self.api, self.issue
         events: Sequence[IssueEvent] | None = None
-        if any(is_handed_over(self.translator, issue).values()):
+        if any(self.translator.is_handed_over(issue).values()):
             events = await api.events(issue.number)
             timeline = sorted([*timeline, *handovers(self.translator, issue, events)], key=lambda item: item.at)
         new_items = self._wanted(timeline, [item for item in timeline if self._is_new_message(item)])

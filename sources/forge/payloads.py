@@ -50,11 +50,11 @@ class Edit(NamedTuple):
     at: datetime
     by: User | None
     """None: the forge does not say."""
-    seen_by: User | None = None
-    """Someone whose own action on the issue came no earlier than this edit."""
+    seen_by: tuple[User, ...] = ()
+    """Those whose own action on the issue came no earlier than this edit."""
 
     def is_known_to(self, user: User | None) -> bool:
-        return same_person(self.by, user) or same_person(self.seen_by, user)
+        return any(same_person(each, user) for each in (self.by, *self.seen_by))
 
 
 class Permissions(Payload, frozen=True):

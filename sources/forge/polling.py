@@ -10,6 +10,7 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
+from eventlog.arrivals import rename_of
 from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP, Cursor, Position
 from sources.forge.discovery import is_under, notified, repositories_of
@@ -43,6 +44,7 @@ class Poller:
         self._scans: dict[int, RepositoryScan] = {}
         self._quiet: dict[int, QuietIssues] = {}
         self._gone: set[ThreadKey] = set()
+        self._reported_names: dict[str, str] = {}
         self._next_listing = 0.0
         self._next_live = 0.0
         self._failures: list[str] = []
@@ -116,6 +118,7 @@ class Poller:
             if not entry.endswith("/*"):
                 with collect_errors(self._failures):
                     repository = await self._client.endpoints(entry).repository()
+                    await self._report_rename(entry, repository)
                     found[repository.id] = repository
                     self._add_repository(repository, since)
                     self._renamed.add(repository.full_name.lower())
@@ -139,6 +142,8 @@ class Poller:
         if any(is_under(owner, position.name) for owner in owners):
             with ignore_refusal(404):
                 repository = await self._client.endpoints(position.name, background=True).repository()
+                if repository.id == repository_id:
+                    await self._report_rename(position.name, repository)
                 if repository.id == repository_id and any(is_under(owner, repository.full_name) for owner in owners):
                     return repository
         elif self._failures:
@@ -161,6 +166,13 @@ class Poller:
                 self._add_repository(repository, since)
         cursor.listed_at = now
         self._next_listing = time.monotonic() + wait
+
+    async def _report_rename(self, name: str, repository: Repository) -> None:
+        """The policy has to know before any message arrives under the new name."""
+        new = repository.full_name
+        if self._reported_names.get(name, name).lower() != new.lower():
+            await self._intake.receive([rename_of(f"{self._source}:{name}", f"{self._source}:{new}")])
+            self._reported_names[name] = new
 
     def _add_repository(self, repository: Repository, since: datetime) -> None:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))

@@ -162,7 +162,7 @@ class ForgeSource(Source, Generic[E]):
 
     def _arrivals(self, event: E, heads: Mapping[str, int]) -> Sequence[Arrival]:
         arrivals = self._translate(event, heads)
-        return [arrival for arrival in arrivals if self.listens(arrival.thread)]
+        return [arrival for arrival in arrivals if arrival.former_place or self.listens(arrival.thread)]
 
     async def _heads(self, repository: str) -> dict[str, int]:
         """A commit status names no pull request, so it is matched to a Ticket's by its commit."""

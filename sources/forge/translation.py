@@ -51,6 +51,12 @@ class Translator:
     def is_our_label(self, name: str) -> bool:
         return self.settings.label is not None and name.lower() == self.settings.label.strip().lower()
 
+    def is_handed_over(self, issue: Issue) -> dict[Handover, bool]:
+        return {
+            "assigned": any(map(self.is_our_bot, issue.assignees or ())),
+            "labeled": any(map(self.is_our_label, issue.label_names)),
+        }
+
     def message(self, issue: Issue, written: UserText) -> Arrival | None:
         """The opening post of `issue`, or a comment or review on it."""
         if self.is_our_bot(written.user):
@@ -62,7 +68,7 @@ class Translator:
             case Comment():
                 line = written.line or written.original_line
                 text = _paragraphs(body, f"(On {written.path}{f', line {line}' if line else ''})")
-                draft = self._draft(issue, written, f"review-comment-{written.id}", text)
+                draft = self._draft(issue, written, written.key or f"review-comment-{written.id}", text)
                 facts = {"review_thread": str(written.in_reply_to_id or written.id)}
                 draft = replace(draft, settle=self.settings.settle_seconds, facts=facts)
             case Review():
@@ -72,7 +78,8 @@ class Translator:
                 if verdict == "pending" or not (body.strip() or verdict == "changes_requested"):
                     return None
                 text = _paragraphs(body, f"(Review: {verdict.replace('_', ' ')})")
-                draft = self._draft(issue, written, f"review-{written.id}", text)
+                name = f"{self.repository.id}-{issue.number}-{written.key}" if written.key else written.id
+                draft = self._draft(issue, written, f"review-{name}", text)
                 draft = replace(draft, settle=self.settings.settle_seconds)
             case _:
                 draft = self._post(issue, "opened")
@@ -166,6 +173,7 @@ class Translator:
                 notice="recalled",
                 target=target,
                 public=message.public,
+                place_id=message.place_id,
                 only_if_watched=True,
             )
             for target in ((plain, plain + _MENTION) if edited else (message.key,))
@@ -185,6 +193,7 @@ class Translator:
             sent_at=at,
             url=url,
             public=self.repository.is_public,
+            place_id=str(self.repository.id),
             only_if_watched=number is not None or "ci" not in self.settings.listen,
             settle=self.settings.settle_seconds,
             facts={"commit": commit},
@@ -192,14 +201,16 @@ class Translator:
 
     def _draft(self, issue: Issue, written: UserText, key: str, text: str, scope: str = "comments") -> Arrival:
         return Arrival(
-            key=f"{self.source}:{written.key or key}",
+            key=f"{self.source}:{key}",
             thread=str(ThreadKey(self.source, self.repository.full_name, issue.number)),
             scope=scope,
             text=text,
             sent_at=written.submitted_at if isinstance(written, Review) else written.created_at,
             url=written.html_url,
             labels=issue.label_names,
+            may_be_bot=not self.settings.marks_bots,
             public=self.repository.is_public,
+            place_id=str(self.repository.id),
             only_if_watched=scope not in self.settings.listen,
         )
 

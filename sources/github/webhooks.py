@@ -1,13 +1,14 @@
 """The events of GitHub's webhooks."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Final
 
 import msgspec
 
-from eventlog.arrivals import Arrival
-from sources.forge.payloads import BranchHead, CommitStatus, Issue, Repository
-from sources.forge.threads import ThreadKey
+from eventlog.arrivals import Arrival, rename_of
+from sources.forge.payloads import BranchHead, CommitStatus, Issue, Payload, Repository, User
+from sources.forge.threads import REPOSITORY, ThreadKey
 from sources.forge.translation import Translator, mark_as_fork, moved
 from sources.forge.webhooks import Actions, Changes, WebhookEvent, conversation_arrivals
 from sources.github.check_runs import Check, failed, is_started_by_outsider
@@ -22,10 +23,21 @@ ACTIONS: Final[Actions] = {
     "check_suite": ("completed",),
     "workflow_run": ("completed",),
     "status": (None,),
+    "repository": ("renamed", "transferred"),
 }
 
 
+class _FormerName(Payload, frozen=True):
+    name: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _FormerOwner(Payload, frozen=True):
+    accounts: dict[str, User | None] = msgspec.field(name="from", default_factory=dict)
+
+
 class _Transfer(Changes, frozen=True):
+    repository: _FormerName | None = None
+    owner: _FormerOwner | None = None
     old_issue: Issue | None = None
     old_repository: Repository | None = None
     new_issue: Issue | None = None
@@ -48,6 +60,7 @@ class GitHubEvent(WebhookEvent, frozen=True, kw_only=True):
                 return "pull_request_review_comment"
             return "issue_comment" if self.issue and not inline else None
         subjects = {
+            "repository": self.changes and (self.changes.repository or self.changes.owner),
             "pull_request_review": self.review and self.pull_request,
             "check_run": self.check_run,
             "check_suite": self.check_suite,
@@ -59,8 +72,19 @@ class GitHubEvent(WebhookEvent, frozen=True, kw_only=True):
 def arrivals_of(event: GitHubEvent, translator: Translator, heads: Mapping[str, int]) -> Sequence[Arrival]:
     if notice := _transfer(translator.source, event):
         return [notice]
+    if event.name == "repository":
+        return _renames(event, translator)
     issue = event.issue or event.pull_request
     return conversation_arrivals(event, issue, translator) if issue else _failures(event, translator, heads)
+
+
+def _renames(event: GitHubEvent, translator: Translator) -> list[Arrival]:
+    changes, new = event.changes or _Transfer(), event.repository.full_name
+    owner, _, name = new.partition("/")
+    owner = next((each.login for each in (changes.owner or _FormerOwner()).accounts.values() if each), owner)
+    old = f"{owner}/{(changes.repository or _FormerName()).name.get('from', name)}"
+    is_ours = re.fullmatch(REPOSITORY, old) and any(map(translator.settings.covers, (old, new)))
+    return [rename_of(f"{translator.source}:{old}", f"{translator.source}:{new}")] if is_ours else []
 
 
 def _transfer(source: str, event: GitHubEvent) -> Arrival | None:

@@ -13,6 +13,7 @@ class MemoryIntake:
     def __init__(self, clock=lambda: datetime.now(UTC)):
         self._clock = clock
         self.triggers = {}
+        self.renames = []
         self.stored_cursor = None
         self.first = None
         self.last = None
@@ -42,7 +43,9 @@ class MemoryIntake:
             await self.before_storing()
         receipt = Receipt()
         for arrival in arrivals:
-            if arrival.key in self.triggers or self._has_copy(arrival):
+            if arrival.former_place:
+                self.renames.append((arrival.former_place, arrival.place))
+            elif arrival.key in self.triggers or self._has_copy(arrival):
                 receipt.duplicates += 1
             elif arrival.only_if_watched and arrival.thread not in self.watching:
                 receipt.dropped += 1

@@ -27,6 +27,7 @@ from tests.fakes.feishu import chats, wire
 from tests.fakes.feishu.server import ENCRYPT_KEY, ENVIRON, FakeFeishu
 from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, FakeGitHub, signed
 from tests.fakes.intake import MemoryIntake, listening
+from tests.sources.gitea import rig as gitea_rig
 
 pytestmark = pytest.mark.anyio
 
@@ -104,6 +105,29 @@ class GitHubRig(Rig):
         return [comment.body for issue in self.shop.issues.values() for comment in issue.comments]
 
 
+class GiteaRig(Rig):
+    def __init__(self, home, stack, gitea):
+        self.shop, self.alice = gitea.create_repository(auto_init=False), gitea.user("alice")
+        self.environ = {"TOKEN": gitea.user("agent").token, "SECRET": gitea_rig.SECRET}
+
+    def table(self):
+        where = {"api_url": self.shop.server.api_url, "repositories": [self.shop.full_name]}
+        return {"kind": "gitea", "bot": "agent", "token_env": "TOKEN", "webhook_secret_env": "SECRET"} | where
+
+    def ask(self, text, seconds_ago=0):
+        issue = self.alice.post(f"{self.shop.path}/issues", title="A request", body=f"@agent {text}")
+        if seconds_ago:
+            gitea_rig.next_second()
+        payload = {"action": "opened", "issue": issue, "repository": self.alice.get(self.shop.path)}
+        return {"event": "issues", "payload": payload | {"sender": issue["user"]}}
+
+    def webhook(self, line):
+        return gitea_rig.signed(line["event"], encoded(line["payload"]))
+
+    def replies(self):
+        return [comment["body"] for comment in self.alice.get(f"{self.shop.path}/issues/comments")]
+
+
 class FeishuRig(Rig):
     environ = ENVIRON
 
@@ -124,14 +148,15 @@ class FeishuRig(Rig):
         return [message.text for message in self.feishu.sent()]
 
 
-RIGS = {"inbox": InboxRig, "github": GitHubRig, "feishu": FeishuRig}
+RIGS = {"inbox": InboxRig, "github": GitHubRig, "gitea": GiteaRig, "feishu": FeishuRig}
 KINDS = [kind.__struct_config__.tag for kind in get_args(AnySourceSettings)]
 
 
 @pytest.fixture(params=KINDS)
 def any_source(request, tmp_path):
     with ExitStack() as stack:
-        yield RIGS[request.param](tmp_path, stack)
+        server = [request.getfixturevalue("gitea")] if request.param == "gitea" else []
+        yield RIGS[request.param](tmp_path, stack, *server)
 
 
 @pytest.fixture

@@ -53,8 +53,6 @@ TYPE = dummy
 ENABLED = false
 [cron.update_checker]
 ENABLED = false
-[actions]
-ENABLED = false
 [packages]
 ENABLED = false
 [mirror]

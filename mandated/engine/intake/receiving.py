@@ -9,6 +9,7 @@ from eventlog import events
 from eventlog.arrivals import Arrival, Receipt, backfill_key
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
+from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
@@ -31,6 +32,7 @@ def receive(
     """`by` is the person who ingested them from a file. No Source has confirmed such Triggers."""
     receipt, policy, actor = Receipt(), current_policy(state), _lazy_actor(state, by)
     for arrival in arrivals:
+        arrival = with_sender_kind(policy, arrival)
         if arrival.former_place:
             receipt.dropped += 1
             yield from note_rename(state, arrival)
@@ -98,6 +100,7 @@ def receive_history(
     """Store backfilled messages, each to be judged on its own in observe mode. They touch no Thread and no Ticket."""
     receipt, actor = Receipt(), _lazy_actor(state, by)
     for arrival in arrivals:
+        arrival = with_sender_kind(current_policy(state), arrival)
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
         # What was recalled or redacted must not come back as history.
         if arrival.notice or arrival.former_place or arrival.only_if_watched or (live and live.recalled):

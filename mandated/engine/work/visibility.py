@@ -7,6 +7,7 @@ from eventlog.instants import Instant, instant
 from eventlog.outside_text.visible import visible_text
 from eventlog.places import settings_at
 from eventlog.policy import SourcePolicy, as_listed
+from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.names import names_in
 from mandated.engine.authority.places import own_places, place_of_thread, policy_name
 from mandated.engine.authority.senders import may_reach
@@ -148,8 +149,9 @@ def readable_backstory(
     has_opening = opening_post(state, ticket, thread, state.position) is not None
     readable = []
     for arrival in arrivals:
-        if not state.triggers.get(arrival.key):
-            trigger = as_trigger(state, arrival)
+        # An edit can change its key. The agent then still reads the version in the log.
+        if not any(state.triggers.get(key) for key in (arrival.key, *arrival.same_as)):
+            trigger = as_trigger(state, with_sender_kind(current_policy(state), arrival))
             missing_post = arrival.opening and not has_opening and _unchanged(state, ticket, thread, arrival)
             if may_read(state, ticket, trigger) or (missing_post and not would_leak(state, ticket, trigger)):
                 readable.append((trigger, arrival.text))

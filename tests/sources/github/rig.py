@@ -44,9 +44,9 @@ class SteppedIntake(MemoryIntake):
 
 
 class Rig:
-    def __init__(self, github, home):
+    def __init__(self, github, home, now=None):
         self.github = github
-        self.intake = SteppedIntake(lambda: datetime.fromtimestamp(github.now(), UTC))
+        self.intake = SteppedIntake(lambda: datetime.fromtimestamp((now or github.now)(), UTC))
         self.source = None
         self._home = home
         self._sources = []
@@ -73,7 +73,7 @@ class Rig:
         await asyncio.wait([done, self._polling], return_when=asyncio.FIRST_COMPLETED)
         if self._polling.done():
             self._polling.result()
-        assert failing or self.intake.failure is None
+        assert failing or self.intake.failure is None, self.intake.failure
         return list(self.intake.triggers.values())[before:]
 
     async def hooks(self):

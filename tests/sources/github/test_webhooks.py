@@ -244,3 +244,18 @@ def test_reading_a_file_loads_no_http_client(delivery):
     done = subprocess.run([sys.executable, "-c", program], input=line(*delivery), capture_output=True, check=True)
 
     assert done.stdout == b"1 False\n"
+
+
+@pytest.mark.parametrize(
+    ("action", "changes", "old"),
+    [
+        ("renamed", {"repository": {"name": {"from": "store"}}}, "gh:acme/store"),
+        ("transferred", {"owner": {"from": {"organization": {"login": "other"}}}}, "gh:other/Shop"),
+    ],
+)
+async def test_a_renamed_or_transferred_repository_is_reported(rig, delivery, action, changes, old):
+    payload = {"action": action, "changes": changes, "repository": delivery[1]["repository"]}
+
+    (news,) = (await rig.open().hook(*signed("repository", payload))).arrivals
+
+    assert (news.former_place, news.place) == (old, "gh:acme/Shop")

@@ -1,0 +1,113 @@
+"""Reads the commit statuses of a commit, and the logs of the Actions jobs behind them."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from itertools import count
+from typing import Final
+
+from eventlog.arrivals import Arrival
+from sources.forge.ci_logs import MAX_LOGS, log_tail, with_details
+from sources.forge.client import PER_PAGE, Endpoints
+from sources.forge.payloads import CommitStatus, Payload
+from sources.forge.refusals import ForgeRefusal, ignore_refusal
+from sources.forge.translation import Translator
+from sources.gitea.payloads import Status
+from sources.gitea.transport import site_url
+from sources.gitea.webhooks import failure_of
+from sources.port import SourceError
+
+_JOB: Final = re.compile(r"/actions/runs/([0-9]{1,18})/jobs/[0-9]{1,18}$")
+_TASK_PAGES: Final = 10
+
+
+class _Run(Payload, frozen=True):
+    """A run, or one of its jobs."""
+
+    id: int
+    run_number: int = 0
+    head_branch: str = ""
+    html_url: str = ""
+
+
+class _Listing(Payload, frozen=True):
+    statuses: tuple[Status, ...] = ()
+    workflow_runs: tuple[_Run, ...] = ()
+    jobs: tuple[_Run, ...] = ()
+
+
+async def failures(
+    api: Endpoints, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
+) -> list[tuple[Arrival, CommitStatus]]:
+    found = []
+    for status in await _statuses(api, translator, commit):
+        failure = failure_of(translator, status, commit, number)
+        if failure and (of_fork or not await is_started_by_outsider(api, translator, status, number)):
+            found.append((failure, status))
+    return found
+
+
+async def explained(
+    api: Endpoints, translator: Translator, commit: str, found: Sequence[tuple[Arrival, CommitStatus]]
+) -> list[Arrival]:
+    result: list[Arrival] = []
+    for failure, status in found:
+        job = _JOB.search(status.target_url or "") if len(result) < MAX_LOGS else None
+        log = await log_tail(_log(api, translator, commit, job)) if job else None
+        result.append(with_details(failure, status.key or "", [status.description, log]))
+    return result
+
+
+async def is_started_by_outsider(
+    api: Endpoints, translator: Translator, status: CommitStatus, number: int | None
+) -> bool:
+    """Anyone can open a pull request that ends in one of our commits, and its runs then report on that commit too."""
+    job = _JOB.search(status.target_url or "")
+    if job is None or not translator.repository.is_public or status.context.endswith((" (push)", " (release)")):
+        return False
+    with ignore_refusal(403, 404):
+        for page in range(1, _TASK_PAGES + 1) if number else ():
+            tasks = (await _page(api, "/actions/tasks", page)).workflow_runs
+            if task := next((task for task in tasks if task.run_number == int(job[1])), None):
+                return task.head_branch != f"#{number}"
+            if not tasks:
+                break
+    return True
+
+
+async def _statuses(api: Endpoints, translator: Translator, commit: str) -> list[CommitStatus]:
+    """The latest one for each name."""
+    found: dict[str, Status] = {}
+    for page in count(1):
+        statuses = (await _page(api, f"/commits/{commit}/status", page)).statuses
+        before, found = len(found), found | {status.context: status for status in statuses}
+        if len(found) - before < PER_PAGE:
+            break
+    return [status.on(translator.repository, commit) for status in found.values()]
+
+
+async def _log(api: Endpoints, translator: Translator, commit: str, job: re.Match[str]) -> AsyncIterator[str]:
+    transport = api.client.transport
+    try:
+        url, token = api.url(f"/actions/jobs/{await _job_id(api, commit, job)}/logs"), await api.client.token(api.name)
+    except ForgeRefusal as refusal:
+        if not translator.repository.is_public:
+            cause = "only an owner of the repository may list its runs" if refusal.status == 403 else refusal
+            raise SourceError(str(cause)) from None
+        url, token = site_url(transport, f"/{api.name}{job[0]}/logs"), ""
+    async with transport.download(url, token) as lines:
+        async for line in lines:
+            yield line
+
+
+async def _job_id(api: Endpoints, commit: str, job: re.Match[str]) -> int:
+    """A status links to its job by other numbers than those that the API takes."""
+    for run in (await _page(api, "/actions/runs", 1, head_sha=commit)).workflow_runs:
+        if run.html_url.endswith(f"/runs/{job[1]}"):
+            for each in (await _page(api, f"/actions/runs/{run.id}/jobs", 1)).jobs:
+                if each.html_url.endswith(job[0]):
+                    return each.id
+    raise ForgeRefusal(404, "its job was not found")
+
+
+async def _page(api: Endpoints, path: str, page: int, **params: str) -> _Listing:
+    return (await api.page(api.url(path, limit=PER_PAGE, page=page, **params), _Listing)).content

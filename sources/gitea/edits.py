@@ -1,0 +1,121 @@
+"""Works out which texts may have been edited, and when. Gitea's API never says by whom, and keeps no earlier text."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Final, NamedTuple, TypeVar
+
+import msgspec
+
+from sources.forge.client import Endpoints
+from sources.forge.payloads import Edit, Issue, Payload, Repository, Review, Time, UserText, same_person
+from sources.gitea import timeline
+from sources.gitea.payloads import OPENING_POST, InlineComment
+from sources.gitea.transport import site_url
+from sources.port import SourceError
+
+T = TypeVar("T")
+
+_MAX_REMEMBERED: Final = 50_000
+_OPENING: Final = timedelta(seconds=2)
+"""The labels and assignees of a new issue are added one by one, and each moves its time of change."""
+_SET_WHEN_OPENING: Final = ("label", "assignees", "milestone", "project", "review_request")
+_DONE_ON_ITS_PAGE: Final = ("comment", "review", "label", "assignees")
+
+
+class _Body(NamedTuple):
+    digest: int
+    since: datetime
+    """It has not changed after this time."""
+    replaced_another: bool
+
+
+class SeenBodies:
+    """Anything that happens on an issue moves its time of change. This remembers how long its body has stood."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[str | None, _Body] = {}
+
+    def note(self, issue: Issue, now: datetime) -> _Body:
+        known, digest = self._bodies.pop(issue.html_url, None), hash((issue.created_at, issue.body))
+        if known is None or known.digest != digest:
+            known = _Body(digest, issue.updated_at or now, replaced_another=known is not None)
+        self._bodies[issue.html_url] = known
+        if len(self._bodies) > _MAX_REMEMBERED:
+            del self._bodies[next(iter(self._bodies))]
+        return known
+
+
+class _Overview(Payload, frozen=True):
+    edited: dict[str, int] = msgspec.field(name="editedHistoryCountMap")
+
+
+class _Revision(Payload, frozen=True):
+    name: str
+    """HTML, with the time of the edit."""
+
+
+class _Revisions(Payload, frozen=True):
+    results: list[_Revision]
+
+
+async def edits_of(
+    api: Endpoints, seen: SeenBodies, repository: Repository, issue: Issue, texts: Sequence[UserText]
+) -> dict[str, list[Edit]]:
+    overview = await _history(api, issue, "overview", _Overview) if repository.is_public and texts else None
+    found: dict[str, list[Edit]] = {}
+    for text in {text.node_id: text for text in texts}.values():
+        changed = text.updated_at or api.client.transport.now
+        if (
+            isinstance(text, Review)
+            or (isinstance(text, InlineComment) and text.changed_only_as_draft)
+            or (overview and text.node_id not in overview.edited)
+        ):
+            found[text.node_id] = []
+        elif isinstance(text, Issue) and overview:
+            found[text.node_id] = [Edit(await _last_edit(api, issue) or changed, None)]
+        elif isinstance(text, Issue):
+            found[text.node_id] = await _possible_edits(api, text, seen.note(text, changed), texts)
+        else:
+            found[text.node_id] = [Edit(changed, None)] if overview or changed != text.created_at else []
+    return found
+
+
+async def _history(api: Endpoints, issue: Issue, page: str, response_type: type[T], **params: str) -> T | None:
+    """What the website shows behind "edited". It takes no token, so it has this only for a public repository."""
+    transport = api.client.transport
+    url = site_url(transport, f"/{api.name}/issues/{issue.number}/content-history/{page}").copy_merge_params(params)
+    with suppress(SourceError):
+        return transport.content(await transport.repeatable("GET", url, ""), response_type)
+    return None
+
+
+async def _last_edit(api: Endpoints, issue: Issue) -> datetime | None:
+    revisions = await _history(api, issue, "list", _Revisions, comment_id=OPENING_POST)
+    times = re.findall(r'datetime="([^"]+)"', revisions.results[0].name) if revisions and revisions.results else []
+    with suppress(msgspec.ValidationError, IndexError):
+        last: datetime = msgspec.convert(times[-1], Time)
+        return last
+    return None
+
+
+async def _possible_edits(api: Endpoints, issue: Issue, body: _Body, texts: Sequence[UserText]) -> list[Edit]:
+    """A later comment proves nothing about the body: whoever edits it can write one to cover the time of the edit."""
+    if issue.created_at is None or (body.since <= issue.created_at and not body.replaced_another):
+        return []
+    entries = await timeline.entries(api, issue.number)
+    first_push, opened_until = timeline.first_push(issue, entries), issue.created_at + _OPENING
+    opening = [
+        entry.created_at
+        for entry in entries
+        if entry is first_push or (entry.type in _SET_WHEN_OPENING and entry.created_at <= opened_until)
+        if same_person(entry.user, issue.user)
+    ]
+    if body.since in opening and not body.replaced_another:
+        return []
+    # Those who acted on the issue at its last change had this body before them.
+    last = [entry.user for entry in entries if entry.type in _DONE_ON_ITS_PAGE and entry.created_at == body.since]
+    last += [text.user for text in texts if isinstance(text, InlineComment) and text.created_at == body.since]
+    seen_by = tuple(user for user in last if user and (same_person(user, issue.user) or not body.replaced_another))
+    return [Edit(body.since, None, seen_by)]

@@ -1,0 +1,148 @@
+"""The requests in which Gitea differs from other forges."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from eventlog.arrivals import Arrival
+from sources.forge.client import PER_PAGE, Endpoints, ResponsePage
+from sources.forge.payloads import (
+    Comment,
+    Edit,
+    Identified,
+    Issue,
+    IssueEvent,
+    Payload,
+    Push,
+    Repository,
+    Review,
+    Sha,
+    User,
+    UserText,
+)
+from sources.forge.refusals import ForgeRefusal
+from sources.forge.threads import ThreadKey
+from sources.forge.translation import Translator
+from sources.gitea import ci, timeline
+from sources.gitea.edits import SeenBodies, edits_of
+from sources.gitea.payloads import InlineComment
+from sources.gitea.transport import site_url
+from sources.port import Undeliverable
+
+T = TypeVar("T")
+
+_DRAFT: Final = re.compile(r"(?:WIP:|\[WIP\]) *", re.IGNORECASE)
+_TITLE_CHARACTERS: Final = 255
+
+
+class _Commit(Payload, frozen=True):
+    id: Sha
+
+
+class _Branch(Payload, frozen=True):
+    commit: _Commit
+
+
+@dataclass(frozen=True)
+class GiteaEndpoints(Endpoints):
+    seen: SeenBodies
+
+    # An inline comment moves the time of its pull request, so the first feed brings it.
+    feeds = ("/issues", "/issues/comments")
+    page_size_parameter = "limit"
+
+    async def page(self, url: httpx.URL, response_type: type[T]) -> ResponsePage[T]:
+        page = await super().page(url, response_type)
+        for each in page.content if isinstance(page.content, list) else [page.content]:
+            if isinstance(each, Issue):
+                self.seen.note(each, self.client.transport.now)
+        return page
+
+    def _next_page(self, url: httpx.URL, response: httpx.Response, content: object) -> httpx.URL | None:
+        """Most lists have a count and no link. The server decides how long a page is."""
+        number, total = int(url.params.get("page", 1)), response.headers.get("x-total-count", "")
+        more = isinstance(content, list) and total.isdecimal() and 0 < number * len(content) < int(total)
+        return url.copy_set_param("page", number + 1) if more else None
+
+    async def accessible(self) -> list[Repository]:
+        pages = self.each_page(self.client.transport.url("/user/repos"), list[Repository])
+        return [repository async for page in pages for repository in page.content]
+
+    async def head(self, branch: str) -> str:
+        return (await self.get(f"/branches/{quote(branch)}", _Branch)).commit.id
+
+    async def events(self, number: int) -> list[IssueEvent]:
+        return list(filter(None, map(timeline.event_of, await timeline.entries(self, number))))
+
+    async def reviews(self, number: int) -> tuple[list[Review], list[Comment]]:
+        found, inline = await timeline.reviews(self, number), list[Comment]()
+        for review, has_comments in found:
+            inline += await timeline.inline_comments(self, number, review) if has_comments else ()
+        return [review for review, _ in found], inline
+
+    async def verdicts(self, number: int) -> list[Review]:
+        return [review for review, _ in await timeline.reviews(self, number)]
+
+    async def closed_by(self, issue: Issue) -> User | None:
+        return next((each.actor for each in reversed(await self.events(issue.number)) if each.event == "closed"), None)
+
+    async def edits(self, translator: Translator, issue: Issue, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+        return await edits_of(self, self.seen, translator.repository, issue, texts)
+
+    async def pushes(self, pull: Issue) -> Sequence[Push]:
+        return await timeline.pushes(self, pull)
+
+    async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
+        return [failure for failure, _ in await ci.failures(self, translator, commit, number)]
+
+    async def explained_failures(
+        self, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
+    ) -> list[Arrival]:
+        found = await ci.failures(self, translator, commit, number, of_fork=of_fork)
+        return await ci.explained(self, translator, commit, found)
+
+    def comments_path(self, thread: ThreadKey) -> str:
+        if thread.commit:
+            raise Undeliverable("Gitea has no comments on commits")
+        return f"/issues/{thread.number}/comments"
+
+    async def reply_in_review(self, number: int, review_thread: str, body: str) -> None:
+        """Gitea shows all comments on one line as a thread."""
+        _, inline = await self.reviews(number)
+        first = next((each for each in inline if str(each.id) == review_thread), None)
+        if not isinstance(first, InlineComment):
+            raise ForgeRefusal(404, "the inline comment was deleted")
+        where = {"path": first.path, "new_position": first.position, "old_position": first.original_position}
+        review = {"event": "COMMENT", "comments": [{**where, "body": body}]}
+        await self.write("POST", f"/pulls/{number}/reviews", review, Identified)
+
+    async def resolve(self, number: int, review_thread: str) -> None:
+        raise Undeliverable("Gitea's API cannot resolve a review thread")
+
+    def clone_url(self, repository: Repository) -> str:
+        return str(site_url(self.client.transport, f"/{repository.full_name}.git"))
+
+    async def pulls_from(self, branch: str) -> list[Issue]:
+        """The list cannot be filtered by branch."""
+        closed = self.url(
+            "/pulls", state="closed", sort="recentupdate", poster=self.client.settings.login, limit=PER_PAGE
+        )
+        pulls = [*await self.all("/pulls", list[Issue], state="open"), *(await self.page(closed, list[Issue])).content]
+        repository = await self.repository()
+        return [pull for pull in pulls if pull.head and pull.head.ref == branch and pull.head.is_in(repository)]
+
+    async def open_pull(self, fields: Mapping[str, str], *, draft: bool) -> Issue:
+        return await self.write("POST", "/pulls", {**fields, "title": _titled(fields["title"], "WIP: " * draft)}, Issue)
+
+    def new_title(self, pull: Issue, title: str) -> str:
+        draft = _DRAFT.match(pull.title)
+        return _titled(title, draft[0] if draft else "")
+
+
+def _titled(title: str, prefix: str) -> str:
+    """A pull request is a draft for as long as its title has such a prefix."""
+    return (title if _DRAFT.match(title) else prefix + title)[:_TITLE_CHARACTERS]

@@ -1,0 +1,103 @@
+"""The Gitea Source. Modules that need the network are imported on first use, so reading a file starts fast."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.to_thread
+from msgspec.structs import replace
+
+from eventlog.arrivals import Arrival
+from sources.forge.credentials import Credentials
+from sources.forge.payloads import Comment, Issue
+from sources.forge.source import ForgeSource
+from sources.forge.translation import FailedCheck
+from sources.forge.webhooks import decode
+from sources.gitea.webhooks import ACTIONS, GiteaEvent, arrivals_of, read_event, without_empty_times
+from sources.port import Delivery, Later, SourceError
+
+if TYPE_CHECKING:
+    from sources.forge.checks import Checks
+    from sources.forge.client import Client
+
+
+class GiteaSource(ForgeSource[GiteaEvent]):
+    # Forgejo sends Gitea's headers beside its own.
+    event_header = "X-Gitea-Event"
+    lookup_seconds = 4
+
+    def _connect(self, credentials: Credentials) -> "Client":
+        from sources.forge.client import Client
+        from sources.gitea.edits import SeenBodies
+        from sources.gitea.endpoints import GiteaEndpoints
+        from sources.gitea.transport import GiteaTransport
+
+        endpoints = partial(GiteaEndpoints, seen=SeenBodies())
+        return Client(self._settings, credentials, GiteaTransport(self._settings), endpoints)
+
+    def _checks(self) -> type["Checks"]:
+        from sources.gitea.checks import GiteaChecks
+
+        return GiteaChecks
+
+    def _decode(self, name: str, body: bytes) -> GiteaEvent | None:
+        return decode(name, body, ACTIONS, read_event)
+
+    def _translate(self, event: GiteaEvent, heads: Mapping[str, int]) -> Sequence[Arrival]:
+        return arrivals_of(event, self._translator(event), heads)
+
+    async def _failures(self, event: GiteaEvent) -> Sequence[Arrival]:
+        # Without the API it is not known who started a run, so this is left to polling where there is any.
+        if self._client and self._settings.poll_seconds:
+            return ()
+        return self._arrivals(event, await self._heads(event.repository.full_name))
+
+    async def _deliver(self, event: GiteaEvent) -> Delivery:
+        cause = None
+        if self._client and await self._needs_lookup(event):
+            try:
+                with anyio.fail_after(self._patience):
+                    return Delivery(await self._look_up(self._client, event))
+            except (SourceError, Later, TimeoutError) as error:
+                cause = str(error) or "the API did not answer in time"
+        delivery = await super()._deliver(event)
+        # Polling reads the rest later, and reports its own failures.
+        if cause is None or self._settings.poll_seconds:
+            return delivery
+        return replace(delivery, rejected=[f"only the payload itself was read; send it again: {cause}"])
+
+    @property
+    def _patience(self) -> float:
+        """Without polling there is no second chance, so the lookup goes on after Gitea has stopped waiting."""
+        return self.lookup_seconds if self._settings.poll_seconds else 60
+
+    async def _needs_lookup(self, event: GiteaEvent) -> bool:
+        translator, issue = self._translator(event), event.issue or event.pull_request
+        if not self.listens(f"{self.name}:{event.repository.full_name}#1"):
+            return False
+        if issue is None:
+            return FailedCheck.of(event.status) is not None
+        if event.action in ("assigned", "label_updated"):
+            return any(translator.is_handed_over(issue).values())
+        if not (issue.is_pull_request and event.action in ("reviewed", "created", "edited")):
+            return False
+        # Those whom the policy ignores, whatever they write, must not be able to cause requests.
+        sample = translator.message(issue, Comment(id=0, user=event.sender, body=f"@{self._settings.login}"))
+        if sample is None or not (event.review or event.comment):
+            return False
+        return self._intake is None or "ignored" not in await self._intake.standing([sample])
+
+    async def _look_up(self, client: "Client", event: GiteaEvent) -> Sequence[Arrival]:
+        from sources.gitea import lookups
+
+        api, translator = client.endpoints(event.repository.full_name), self._translator(event)
+        issue: Issue | None = event.issue or event.pull_request
+        if issue is None:
+            return await lookups.failures(api, translator, event, await self._heads(api.name))
+        if event.review:
+            return await lookups.review(api, translator, event, issue)
+        if event.comment is None:
+            return await lookups.handover(api, translator, event, without_empty_times(issue))
+        comment = await lookups.comment(api, issue, event.comment)
+        return (await super()._deliver(replace(event, comment=comment))).arrivals if comment else ()

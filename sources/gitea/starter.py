@@ -1,0 +1,18 @@
+"""What `mandated init --gitea` writes."""
+
+import re
+from typing import Final
+
+from eventlog.starter import Starter
+from eventlog.untrusted import BadInput
+from sources.forge.starter import forge_starter
+
+_URL: Final = re.compile(r"(https?://[^/@\s]+(?:/[\w.~-]+)*?)/([\w.-]+/(?:\*|[\w.-]+?))(?:\.git)?/?")
+
+
+def gitea_starter(url: str, bot: str | None, api_url: str | None, allow: list[str]) -> Starter:
+    match = _URL.fullmatch(url.strip())
+    if match is None or match[2] == "api/v1":
+        raise BadInput("--gitea takes the URL of a repository, such as https://git.example.org/acme/shop")
+    api_url = api_url or f"{match[1]}/api/v1"
+    return forge_starter("forge", "gitea", "GITEA", api_url=api_url, repository=match[2], bot=bot, allow=allow)

@@ -1,0 +1,64 @@
+"""Gitea Actions, with the test in the place of a runner."""
+
+import httpx
+import pytest
+
+from tests.fakes.intake import until
+
+pytestmark = pytest.mark.anyio
+
+WORKFLOW = "{name: CI, 'on': pull_request, jobs: {test: {runs-on: here, steps: [{run: make}]}}}"
+
+
+@pytest.fixture
+def finish_job(rig):
+    token = rig.gitea.admin.post(f"{rig.path}/actions/runners/registration-token")["token"]
+    with httpx.Client(base_url=f"{rig.gitea.url}/api/actions/runner.v1.RunnerService", timeout=60) as api:
+        runner = api.post("/Register", json={"name": "here", "token": token, "labels": ["here"]}).json()["runner"]
+        api.headers.update({"x-runner-uuid": runner["uuid"], "x-runner-token": runner["token"]})
+
+        async def finish_job(result, output="nothing"):
+            fetched = {}
+            await until(lambda: fetched.update(api.post("/FetchTask", json={}).json()) or "task" in fetched)
+            task, rows = fetched["task"]["id"], [{"time": "2026-01-01T00:00:00Z", "content": output}]
+            api.post("/UpdateLog", json={"taskId": task, "rows": rows, "noMore": True}).raise_for_status()
+            api.post("/UpdateTask", json={"state": {"id": task, "result": f"RESULT_{result}"}}).raise_for_status()
+
+        yield finish_job
+
+
+def open_pull_request(rig):
+    agent = rig.gitea.user("agent")
+    commit = rig.shop.commit(agent, {".gitea/workflows/ci.yml": WORKFLOW}, new_branch="work")
+    agent.post(f"{rig.path}/pulls", title="Work", head="work", base="main")
+    rig.intake.watch(rig.thread(1), pull_request=True, head=commit)
+
+
+async def test_a_failed_job_comes_with_its_log_unless_it_ran_for_another_pull_request(rig, finish_job):
+    open_pull_request(rig)
+    await rig.start()
+
+    await finish_job("FAILURE", "1 test failed")
+    (failure,) = await rig.poll()
+    assert failure.url == f"{rig.gitea.url}/{rig.shop.full_name}/actions/runs/1/jobs/0"
+    assert (await rig.source.backstory(rig.thread(1)))[-1].text.endswith("The end of its log:\n1 test failed")
+
+    rig.bob.post(f"{rig.path}/branches", new_branch_name="copy", old_branch_name="work")
+    rig.bob.post(f"{rig.path}/pulls", title="The same commit", head="copy", base="main")
+    await finish_job("FAILURE", "words of another")
+    assert await rig.source.backstory(rig.thread(1)) == []
+
+
+@pytest.mark.parametrize("rig", ["private"], indirect=True)
+async def test_in_a_private_repository_the_log_needs_an_owner_and_a_cancelled_job_is_no_failure(rig, finish_job):
+    open_pull_request(rig)
+    await rig.start()
+    await finish_job("CANCELLED")
+    assert await rig.poll() == []
+
+    rig.shop.commit(rig.gitea.user("agent"), {"a.txt": "one"}, branch="work")
+    await finish_job("FAILURE", "1 test failed")
+
+    assert "only an owner of the repository" in (await rig.source.backstory(rig.thread(1)))[-1].text
+    owner = rig.open(rig.environ | {"TOKEN": rig.gitea.admin.token}, bot="owner")
+    assert (await owner.backstory(rig.thread(1)))[-1].text.endswith("1 test failed")
