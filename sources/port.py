@@ -316,6 +316,11 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
         """Whether the Source listens to the repository of this name."""
         return False
 
+    def listened_places(self) -> Sequence[str] | None:
+        """The names, or prefixes that end in `*`, of the places that it listens to. None: messages may name any."""
+        # Every forge has the key `repositories`.
+        return getattr(self, "repositories", None)
+
     def overlap(self, other: "SourceSettings") -> str | None:
         """Something that both Sources listen to, so that one message would reach both."""
         return None

@@ -37,12 +37,17 @@ class Case(CaseMessage, frozen=True, kw_only=True):
     rules: tuple[str, ...] | None = None
     reason: DecisionReason | None = None
     earlier: tuple[EarlierMessage, ...] = ()
+    place: Name | None = None
+    """Without its Source, as in the policy's tables."""
+    teams: tuple[Name, ...] = ()
+    """Forge teams that the sender is in, beyond what the log knows."""
     source: Name | None = None
     scope: Name | None = None
 
 
 class CaseFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     case: dict[str, Case]
+    place: Name | None = None
     source: Name | None = None
     scope: Name | None = None
 

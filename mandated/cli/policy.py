@@ -22,6 +22,7 @@ from projections.snapshot import Snapshot
 
 app = App(name="policy", help="Apply, inspect and try out the policy.")
 app.command("mandated.cli.simulate:simulate", name="simulate", help="Show which Decisions would differ under a draft.")
+app.command("mandated.cli.explain:explain", name="explain", help="Show the settings in a place, and who may do what.")
 app.command("mandated.cli.policy_test:test", name="test", help="Run example messages against a draft.")
 app.command("mandated.cli.proposals:proposals", name="proposals", help="Show the changes that wait for approval.")
 app.command("mandated.cli.proposals:approve", name="approve", help="Put someone else's proposal in force.")

@@ -5,6 +5,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from contextlib import aclosing, closing
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +31,7 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.commands import cases as case_sources
-from mandated.commands.case_runner import CaseRunner
+from mandated.commands.case_runner import CaseRunner, HomeFacts
 from mandated.engine.state import Refused
 from mandated.home.drafts import parse_draft, read_draft
 from mandated.home.installation import Installation
@@ -103,11 +104,19 @@ def _labelled(home: Home) -> dict[str, Case]:
 
 async def _run_cases(home: Home, draft: Policy, cases: dict[str, Case]) -> dict[str, CaseOutcome]:
     installation, prompts = Installation(home, os.environ), Prompts({})
+    teams: dict[tuple[str, str], Collection[str]] = {}
     if home.database_file is None or home.database_file.exists():
         with home.snapshot() as state:
             prompts = Prompts(state.saved_prompts())
+            for source in state.global_state.sources_with_teams:
+                known = state.teams[source].teams.items()
+                teams |= {(source, name): team.members.values() for name, team in known if not team.expired}
+    facts = HomeFacts({source: installation.workplace(source) for source in draft.sources}, teams)
     async with aclosing(installation):
-        with closing(CaseRunner(draft, prompts, installation.router)) as runner, progress_bar("Judging") as advance:
+        with (
+            closing(CaseRunner(draft, prompts, installation.router, facts)) as runner,
+            progress_bar("Judging") as advance,
+        ):
             return await runner.outcomes(cases, lambda done: advance(done, len(cases)))
 
 

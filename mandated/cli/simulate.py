@@ -22,6 +22,7 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.home.drafts import draft_warnings, read_draft
+from mandated.queries.forge_health import unread_team_warnings
 from mandated.queries.printable import counted, short_hash
 
 DraftFile = Annotated[Path, Parameter(help="The draft, written like policy.toml.")]
@@ -55,6 +56,9 @@ def simulate(
     shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
     with home.snapshot() as state, progress_bar("Replaying") as advance:
         result = replay.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
+        unread = unread_team_warnings(state, draft)
+    for warning in unread:
+        warn(f"warning: {warning}")
     if as_json:
         print_json(result)
     else:

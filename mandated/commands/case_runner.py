@@ -1,9 +1,9 @@
 """Runs the cases of `policy test` through the real Engine and router, on a temporary log in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import anyio
 import sqlalchemy as sa
@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 import migrations
 from eventlog.arrivals import Arrival, source_of
-from eventlog.places import settings_at
-from eventlog.policy import Policy, policy_hash
+from eventlog.places import forge_teams, settings_at
+from eventlog.policy import Policy, as_listed, fold_case, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseMessage, CaseOutcome, EarlierMessage
 from mandated.assessment.prompts import Prompts
@@ -23,7 +23,8 @@ from mandated.engine.intake.evals import judge
 from mandated.engine.intake.model_routes import apply_routing
 from mandated.engine.intake.receiving import receive
 from mandated.engine.settings import apply_policy
-from mandated.engine.state import Budgets, Events, Person, Refused, State
+from mandated.engine.state import Budgets, Events, Person, Refused, State, current_policy
+from mandated.engine.teams import record_members
 from mandated.home.clock import wall_clock
 from mandated.service.stops_first import stops_first
 from mandated.service.transaction import Transaction
@@ -38,10 +39,20 @@ _LONGEST_WAIT_SECONDS: Final = 60
 _THREAD: Final = "case"
 
 
+class HomeFacts(NamedTuple):
+    """What the cases take from the real home."""
+
+    workplaces: Mapping[str, str | None]
+    """By Source, the repository in which its requests work."""
+    teams: Mapping[tuple[str, str], Collection[str]]
+    """By Source and forge team, the logins of its members."""
+
+
 @dataclass
 class _TestInstallation:
-    """An installation in which each Source is one place, and no Executor runs."""
+    """An installation in which messages name their place, and no Executor runs."""
 
+    workplaces: Mapping[str, str | None]
     has_model: bool = False
     candidates_per_call: int = 1
     has_executor: bool = False
@@ -50,8 +61,8 @@ class _TestInstallation:
     def place(self, thread: str) -> str:
         return source_of(thread)
 
-    def workplace(self, source: str) -> None:
-        return None
+    def workplace(self, source: str) -> str | None:
+        return self.workplaces.get(source)
 
     def listens(self, thread: str) -> bool:
         return True
@@ -60,7 +71,10 @@ class _TestInstallation:
 class CaseRunner:
     """Each case starts from an empty log and has its own model calls, so that none can affect another."""
 
-    def __init__(self, policy: Policy, prompts: Prompts, router: "ModelRouter | None") -> None:
+    def __init__(
+        self, policy: Policy, prompts: Prompts, router: "ModelRouter | None", home: HomeFacts | None = None
+    ) -> None:
+        self._home = home or HomeFacts({}, {})
         self._policy, self._prompts, self._router = policy, prompts, router
         self._now = wall_clock()
         self._asked, self._model_answered = 0, False
@@ -107,11 +121,12 @@ class CaseRunner:
 
     def _play(self, name: str, case: Case, answers: Sequence[Routing]) -> CaseOutcome | Card:
         """The case from its start, with the model's answers so far: its outcome, or the model's next card."""
-        installation = _TestInstallation()
+        installation = _TestInstallation(self._home.workplaces)
         with closing(self._engine.connect()) as never_committed:
             state = Transaction(never_committed, installation)
             state.now = self._now
             state.run(apply_policy(state, self._policy, "policy test", Person("policy test")))
+            state.run(_fill_teams(state, case, self._home))
             for number, earlier in enumerate(case.earlier, 1):
                 trigger = _receive(state, case, number, earlier, earlier.thread or _THREAD)
                 state.run(_decide_earlier(state, trigger, earlier, f"case.{name}: earlier message {number}"))
@@ -127,8 +142,24 @@ class CaseRunner:
             return _with_answers(_outcome(state, trigger, owned), trigger, answers)
 
 
+def _account(said: CaseMessage) -> str | None:
+    """A case has no account ids, so the name stands in for one."""
+    return said.sender and as_listed(said.sender, "bots")
+
+
+def _fill_teams(state: State, case: Case, home: HomeFacts) -> Events:
+    source, claimed = str(case.source), set(map(fold_case, case.teams))
+    accounts = set(filter(None, map(_account, (case, *case.earlier))))
+    for team in sorted(forge_teams(current_policy(state), source)):
+        members = accounts & {as_listed(login, "bots") for login in home.teams.get((source, team), ())}
+        members |= {account} if team in claimed and (account := _account(case)) else set()
+        if members:
+            yield from record_members(state, source, team, {member: member for member in members})
+
+
 def _receive(state: Transaction, case: Case, number: int, said: CaseMessage, thread: str) -> Trigger:
     fields = {name: getattr(said, name) for name in CaseMessage.__struct_fields__}
+    fields |= {"sender_id": _account(said), "place": case.place and f"{case.source}:{case.place}"}
     arrival = Arrival(key=f"{case.source}:{number}", thread=f"{case.source}:{thread}", scope=str(case.scope), **fields)
     state.run(receive(state, [arrival]))
     return state.triggers[arrival.key]

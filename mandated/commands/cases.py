@@ -7,13 +7,15 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from eventlog.events import DecisionMade
-from eventlog.policy import Policy, fold_case
+from eventlog.places import forge_teams, settings_at
+from eventlog.policy import Policy, fold_case, is_forge_team
 from eventlog.untrusted import BadInput
 from mandated.assessment.cases import Case, CaseFile, CaseMessage, EarlierMessage
-from mandated.engine.authority.senders import LIST_OF, is_listed
+from mandated.engine.authority.names import owns_name
+from mandated.engine.authority.senders import LIST_OF
 from mandated.home.toml_files import nearest, parse_toml
 from projections.queries.lookups import labelled_decisions, triggers_before
-from projections.records import Decision, Trigger, binding_key
+from projections.records import Decision, Trigger
 from projections.snapshot import Snapshot
 
 _DEFAULT_SCOPE: Final = "messages"
@@ -53,10 +55,15 @@ def parse_cases(text: str, policy: Policy, origin: str) -> dict[str, Case]:
         source = source or next(iter(policy.sources))
         if source not in policy.sources:
             raise BadInput(f"{where}: the policy has no Source `{source}`; {nearest(source, policy.sources)}")
-        scope, named = case.scope or written.scope, policy.sources[source].admission
+        place, teams = case.place or written.place, forge_teams(policy, source)
+        for team in case.teams:
+            if fold_case(team) not in teams:
+                raise BadInput(f"{where}: the policy names no forge team `{team}`; {nearest(team, sorted(teams))}")
+        flat = settings_at(policy, f"{source}:{place}" if place else source).policy
+        scope, named = case.scope or written.scope, flat.sources[source].admission
         if scope is None and named and _DEFAULT_SCOPE not in named:
             raise BadInput(f"{where}: needs a `scope`, such as {' or '.join(named)}")
-        cases[name] = replace(case, source=source, scope=scope or _DEFAULT_SCOPE)
+        cases[name] = replace(case, source=source, place=place, scope=scope or _DEFAULT_SCOPE)
     return cases
 
 
@@ -83,6 +90,8 @@ def _case_of(state: Snapshot, decision: Decision) -> Case | None:
         earlier=tuple(EarlierMessage(**_message_fields(state, each)) for each in _before(state, trigger)),
         source=trigger.source,
         scope=trigger.scope,
+        place=(made.inputs.place or trigger.place or "").partition(":")[2] or None,
+        teams=(team,) if (team := made.inputs.team) and is_forge_team(team) else (),
     )
 
 
@@ -105,5 +114,4 @@ def _message_fields(state: Snapshot, trigger: Trigger) -> dict[str, Any]:
 def _name_belongs_to_another(state: Snapshot, trigger: Trigger) -> bool:
     """A case has no account ids, so it must leave out a name that is bound to another account."""
     list = LIST_OF.get(trigger.sender_kind)
-    bound = list and trigger.sender and state.bindings.get(binding_key(trigger.source, list, fold_case(trigger.sender)))
-    return bool(bound) and not is_listed(state, state.policy(state.global_state.policy), trigger)
+    return list is not None and not owns_name(state, trigger, list)

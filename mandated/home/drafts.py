@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from eventlog.arrivals import source_of
 from eventlog.events import GateInputs
 from eventlog.findings import Finding
-from eventlog.policy import Policy, SourcePolicy, canonical
+from eventlog.places import PlaceSettings, bound_names, index_of
+from eventlog.policy import Policy, SourcePolicy, canonical, fold_case, table_key
 from eventlog.untrusted import BadInput
 from mandated.engine.authority.gate import gate
 from mandated.home.config import Config
+from mandated.home.hosted_places import hosted_place
+from mandated.home.policy_names import mistakes
 from mandated.home.toml_files import nearest, parse_toml, read_text
 from sources.kinds import AnySourceSettings
 
@@ -20,15 +26,13 @@ def read_draft(path: Path, config: Config) -> Policy:
 
 def parse_draft(text: str, config: Config, origin: str) -> Policy:
     policy = parse_toml(text, Policy, origin)
-    for name, source in policy.sources.items():
-        scopes = config.sources[name].scopes if name in config.sources else None
-        for scope in source.admission:
-            if scopes is not None and scope not in scopes:
-                raise BadInput(f"{origin}: sources.{name}.admission: unknown scope `{scope}`; {nearest(scope, scopes)}")
     try:
-        return canonical(policy)
+        policy = canonical(policy)
     except BadInput as error:
         raise BadInput(f"{origin}: {error}") from None
+    for key, cause in mistakes(policy, config):
+        raise BadInput(f"{origin}: {key}: {cause}")
+    return policy
 
 
 def draft_warnings(policy: Policy, config: Config) -> list[str]:
@@ -44,32 +48,65 @@ def check_policy(policy: Policy, config: Config, subject: str) -> Iterator[Findi
     """`policy` must be in canonical form."""
     for warning in draft_warnings(policy, config):
         yield Finding("warning", subject, warning)
+    for key, cause in mistakes(policy, config):
+        yield Finding("warning", subject, f"{key}: {cause}")
     for name, settings in config.sources.items():
         if name in policy.sources:
-            yield from _check_source(name, settings, policy.sources[name], subject)
+            yield from dict.fromkeys(_check_source(name, settings, policy, subject))
+            yield from _check_places(name, config, policy.sources[name], subject)
         else:
             yield Finding("warning", subject, f"there is no [sources.{name}], so nothing from {name} is admitted")
     yield from _check_rules(policy, config, subject)
 
 
-def _check_source(name: str, settings: AnySourceSettings, source: SourcePolicy, subject: str) -> Iterator[Finding]:
-    for listed in (*source.allow, *source.bots):
+def _each_table(policy: Policy, source: str) -> Iterator[tuple[str, PlaceSettings]]:
+    """The Source's own settings and those under each table, with a place where they hold."""
+    if index := index_of(policy, source):
+        for table, _ in index.source.tables():
+            yield f"{source}:{table}" if table else source, index.under(table)
+
+
+def _check_source(name: str, settings: AnySourceSettings, policy: Policy, subject: str) -> Iterator[Finding]:
+    names = bound_names(policy, name)
+    for listed in sorted(names["allow"] | names["bots"]):
         if settings.is_bot(listed):
             message = f"{name} lists `{listed}`, the bot itself, whose messages are dropped; list people's own accounts"
             yield Finding("problem", subject, message)
-    if not source.allow and all(cells.unlisted_addressed != "explicit" for cells in source.admission.values()):
+    tables = [table for _, table in policy.sources[name].tables()]
+    admission = [each for table in tables for each in (table.admission or {}).items()]
+    if not any(table.allow for table in tables) and all(c.unlisted_addressed != "explicit" for _, c in admission):
         yield Finding("warning", subject, f"`allow` under [sources.{name}] is empty, so nobody there can ask for work")
-    for scope, cells in source.admission.items():
+    for scope, cells in admission:
         if cells.unlisted_unaddressed == "inferred" and not settings.hears_unaddressed(scope):
             message = f"{name} admits unaddressed `{scope}`, but receives none; see `listen` in mandated.toml"
             yield Finding("warning", subject, message)
+
+
+def _check_places(name: str, config: Config, source: SourcePolicy, subject: str) -> Iterator[Finding]:
+    """A misspelled table leaves its place with the Source's settings, which may be laxer."""
+    if (listened := config.sources[name].listened_places()) is None:
+        return
+    worked_in = (hosted_place(config, each.repository) for each in config.sources.values() if each.repository)
+    known = [*listened, *(place.partition(":")[2] for place in worked_in if place and source_of(place) == name)]
+    known = [fold_case(place) for place in known]
+    for table in source.places:
+        if not any(_overlap(table, place) for place in known):
+            message = f"[{table_key(name, table)}] matches no place that {name} listens to; {nearest(table, known)}"
+            yield Finding("warning", subject, message)
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Each is a name, or a prefix that ends in `*`."""
+    pairs = ((one, other), (other, one))
+    return one == other or any(wide.endswith("*") and name.startswith(wide[:-1]) for wide, name in pairs)
 
 
 def _check_rules(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
     if not (rules := policy.enabled_rules):
         return
     names = ", ".join(rules)
-    if policy.mode == "off":
+    modes = {flat.policy.mode for name in policy.sources for _, flat in _each_table(policy, name)}
+    if (modes or {policy.mode}) == {"off"}:
         yield Finding("warning", subject, f'the mode is "off", so no message is checked against the rules ({names})')
         return
     if scopes := list(_scopes_reaching_rules(policy, config)):
@@ -88,9 +125,19 @@ def _check_rules(policy: Policy, config: Config, subject: str) -> Iterator[Findi
 def _scopes_reaching_rules(policy: Policy, config: Config) -> Iterator[str]:
     """The scopes in which the Gate gives some message on a new Thread the strength `inferred`."""
     for name, settings in config.sources.items():
-        source = policy.sources.get(name, SourcePolicy())
-        for scope in settings.scopes or dict.fromkeys(("messages", *source.admission)):
-            samples = _sample_messages(name, settings, source, scope)
+        tables = [
+            (place, flat.source)
+            for place, flat in _each_table(policy, name)
+            if flat.source and flat.policy.enabled_rules
+        ]
+        for scope in settings.scopes or dict.fromkeys(
+            ("messages", *(s for _, source in tables for s in source.admission))
+        ):
+            samples = (
+                replace(inputs, place=place)
+                for place, source in tables
+                for inputs in _sample_messages(name, settings, source, scope)
+            )
             if any(gate(inputs, policy).strength == "inferred" for inputs in samples):
                 yield f"{name} ({scope})"
 

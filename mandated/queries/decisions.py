@@ -69,6 +69,8 @@ class DecisionView(Struct):
     label: Label | None
     backfilled: bool
     position: int
+    place: str | None
+    table: str | None
 
 
 class DecisionRow(DecisionView):

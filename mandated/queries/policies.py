@@ -24,13 +24,13 @@ Change = TypedDict("Change", {"key": str, "from": Any, "to": Any})
 
 def policy_json(hash: str | None, policy: Policy) -> Json:
     """The whole policy, with its defaults spelled out."""
-    return {"hash": hash, **_with_defaults(policy)}
+    return {"hash": hash, **with_defaults(policy)}
 
 
-def _with_defaults(value: Any) -> Any:
+def with_defaults(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         value = dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
-    return {key: _with_defaults(each) for key, each in value.items()} if isinstance(value, dict) else value
+    return {key: with_defaults(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
 def version_named(state: Snapshot, prefix: str) -> str:
@@ -147,6 +147,8 @@ def toml_key(key: str) -> str:
 
 def toml_value(value: Any) -> str:
     """A value on one line, which tomli-w cannot do for lists. JSON spells it as TOML does, except for DEL."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{toml_key(key)} = {toml_value(each)}' for key, each in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(toml_value, value))}]"
     return msgspec.json.encode(value).decode().replace("\x7f", "\\u007f")

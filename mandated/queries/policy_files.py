@@ -11,6 +11,7 @@ from mandated.queries import policies
 from projections.snapshot import Snapshot
 
 _VERSION: Final = re.compile(r"^# Version ([0-9a-f]{64})\r?\n# Based on change ([0-9a-f]*)", re.MULTILINE)
+_TEAM: Final = re.compile(r"sources\.[^.]+\.teams\..+")
 _END: Final = "# End of the policy."
 
 
@@ -60,15 +61,18 @@ def overwritten_changes(state: Snapshot, draft: Policy, text: str) -> list[str]:
 
 def _removed_names(changes: list[policies.Change]) -> Iterator[policies.Change]:
     for change in changes:
-        if change["key"].endswith((".allow", ".bots")):
+        if change["key"].endswith((".allow", ".bots", ".from", ".by")) or _TEAM.fullmatch(change["key"]):
             yield {"key": change["key"], "from": tuple({*(change["from"] or ())} - {*(change["to"] or ())}), "to": ()}
+        # A table's own list takes the Source's names off that place.
+        if change["from"] is None and change["to"] == ():
+            yield change
 
 
 def _settings(changes: list[policies.Change]) -> Iterator[str]:
     """Each entry of a list counts as a setting of its own."""
     for change in changes:
         key, old, new = change["key"], change["from"], change["to"]
-        if isinstance(old, tuple) or isinstance(new, tuple):
+        if (isinstance(old, tuple) or isinstance(new, tuple)) and (old or new or old == new):
             yield from (f"{policies.toml_value(entry)} in {key}" for entry in sorted({*(old or ())} ^ {*(new or ())}))
         else:
             yield key

@@ -8,15 +8,18 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from eventlog.places import matches
+from eventlog.policy import fold_place
 from eventlog.arrivals import backfill_key
 from eventlog.events import PolicyChanged
+from eventlog.places import settings_at
 from eventlog.policy import Policy
 from eventlog.vocabulary import Mode
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Tally
 from mandated.queries.filters import Backfilled, Latest, MessageFilter, PolicyHash, Sender, SourceName, is_sender
 from projections.queries.lists import decisions_by_message
-from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, judged_by, rules_group, version_group
+from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, rules_group, version_group
 from projections.snapshot import Snapshot
 
 
@@ -26,6 +29,7 @@ class ReportFilter(MessageFilter, frozen=True, kw_only=True):
     rule: Annotated[str | None, Meta(description="Only this rule's row.")] = None
     backfilled: Backfilled = None
     source: SourceName = None
+    place: Annotated[str | None, Meta(description="In this place, such as gh:acme/web or gh:acme/web-*.")] = None
     sender: Sender = None
     policy: PolicyHash = None
     limit: Latest = None
@@ -62,18 +66,24 @@ def report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
     }
     prefix, in_force = (wanted.policy or "").lower(), state.policy_in_force
     policies = {event.hash: event.policy for event in changes.values() if event.hash.startswith(prefix)}
-    alike = [hash for hash, policy in policies.items() if judged_by(policy) == judged_by(in_force)]
+    alike = [hash for hash, policy in policies.items() if rules_group(policy) == rules_group(in_force)]
     if wanted == ReportFilter(rule=wanted.rule):
         versions, together = _from_running_counts(state, policies, alike)
     else:
         versions, together = _from_decisions(state, wanted, policies, alike, list(changes))
 
     def rules(policy: Policy) -> list[str]:
-        return [name for name in policy.enabled_rules if wanted.rule in (None, name)]
+        return [name for name in flat(policy).enabled_rules if wanted.rule in (None, name)]
+
+    def flat(policy: Policy) -> Policy:
+        """A prefix may have tables under it, whose rules must not be left out."""
+        return settings_at(policy, wanted.place).policy if wanted.place and "*" not in wanted.place else policy
 
     pooled, current = [hash for hash in alike if hash in versions], state.global_state.policy
     each_version = [
-        extend(versions[hash].figures(rules(it)), VersionFigures, policy=hash, mode=it.mode, in_force=hash == current)
+        extend(
+            versions[hash].figures(rules(it)), VersionFigures, policy=hash, mode=flat(it).mode, in_force=hash == current
+        )
         for hash, it in policies.items()
         if hash in versions
     ]
@@ -126,7 +136,8 @@ def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTr
     ):
         trigger = judgments[0].trigger
         in_time = wanted.covers(trigger.sent_at) and wanted.covers_sent(trigger.sent_at)
-        if in_time and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
+        in_place = not wanted.place or matches(fold_place(wanted.place), trigger.place or trigger.source)
+        if in_time and in_place and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
             yield judgments
 
 

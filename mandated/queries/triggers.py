@@ -40,6 +40,7 @@ class TriggerView(Struct):
     backfilled: bool
     public: bool
     text_dropped: bool
+    place: str | None
 
 
 def trigger_view(trigger: Trigger, text: str) -> TriggerView:

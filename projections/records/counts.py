@@ -86,7 +86,12 @@ def version_group(hash: str) -> str:
 
 
 def rules_group(policy: Policy) -> str:
-    return f"r{sha256(msgspec.json.encode(judged_by(policy), order='sorted')).hexdigest()[:12]}"
+    """The same for all policies that judge by the same rules in the same places."""
+    limited = {
+        name: source for name, source in policy.sources.items() if any(t.rules is not None for _, t in source.tables())
+    }
+    where = {name: [(place, table.rules) for place, table in source.tables()] for name, source in limited.items()}
+    return f"r{sha256(msgspec.json.encode([judged_by(policy), where], order='sorted')).hexdigest()[:12]}"
 
 
 def trial_rules(policy: Policy) -> tuple[str, ...]:

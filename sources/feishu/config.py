@@ -50,6 +50,9 @@ class FeishuConfig(SourceSettings, frozen=True, kw_only=True):
     def overlap(self, other: SourceSettings) -> str | None:
         return f"the app {self.app_id}" if isinstance(other, FeishuConfig) and other.app_id == self.app_id else None
 
+    def listened_places(self) -> tuple[str, ...]:
+        return tuple(self.chats)
+
 
 def _require_id(key: str, value: str, prefix: str, meaning: str) -> None:
     if not re.fullmatch(prefix + ID_TAIL, value):

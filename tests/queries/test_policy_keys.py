@@ -35,9 +35,16 @@ def leaves(table, path=()):
             yield ".".join((*path, key)), value
 
 
+def with_known_names(policy):
+    """`apply` refuses a rule, executor or Source that does not exist."""
+    [(name, source)], known = policy.sources.items(), {"rules": tuple(policy.rules), "executor": "default"}
+    places = {place: replace(table, from_=(f"{name}:x",), **known) for place, table in source.places.items()}
+    return replace(policy, sources={name: replace(source, places=places, **known)})
+
+
 def test_every_key_survives_show_and_apply_and_is_in_the_json_the_diff_and_the_panel(tmp_path):
     numbers = count(100)
-    policy = filled(Policy, lambda: f"word{next(numbers)}")
+    policy = with_known_names(filled(Policy, lambda: f"word{next(numbers)}"))
     [source], expected = policy.sources, msgspec.json.decode(msgspec.json.encode(policy))
     home = Mandated(tmp_path, f'[sources.{source}]\nkind = "inbox"\n', policy=as_toml(policy))
     shown, as_json = home("policy", "show").out, home.one("policy", "show")

@@ -10,7 +10,7 @@ from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
-from mandated.audit.why.advice import Advice, gets_further, would_admit
+from mandated.audit.why.advice import Advice, gets_further, place_hints, would_admit
 from mandated.audit.why.approvals import about_ticket, about_verdict
 from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
@@ -149,7 +149,7 @@ class _Explainer:
         record = Decision.made(event, position, at)
         record.dismissed = bool(_all(about_it, events.DecisionDismissed))
         record.label = labels[-1][2].label if labels else None
-        gate = {"row": event.gate.row, **msgspec.structs.asdict(event.inputs)}
+        gate = {"row": event.gate.row, "table": event.gate.table, **msgspec.structs.asdict(event.inputs)}
         return extend(decision_view(record, trigger), DecisionWithGate, gate=gate)
 
     def _mandate_view(self, ticket: str) -> MandateView:
@@ -245,11 +245,14 @@ class _Explainer:
             return
         if bound_elsewhere(decision, self.trigger, self.policy):
             yield "If the name really belongs to a new account, apply a policy without it, and then one with it."
+        yield from place_hints(decision, self.trigger, self.policy)
         inputs, record = decision.inputs, state.decisions[number_of(decision.decision)]
         addressed = AUTHORITY_RULES[decision.gate.version].gate(replace(inputs, addressed=True), self.policy)
         if not (inputs.addressed or inputs.stop) and addressed.strength == "explicit":
             yield f"With a mention of the agent, it would have been an explicit request from {sender_of(self.trigger)}."
         if reevaluation_obstacle(state, record) is None:
             again = f"`mandated reevaluate {decision.decision}` judges it again"
-            better = gets_further(decision, gate_inputs(state, today, state.triggers[decision.trigger]), today)
+            better = gets_further(
+                decision, gate_inputs(state, today, state.triggers[decision.trigger], inputs.works_in), today
+            )
             yield f"Today's policy lets it through: {again}." if better else f"{again}, after any change of policy."

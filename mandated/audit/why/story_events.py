@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.store import Log, LoggedEvent
+from mandated.audit.why.forge_events import forge_events
 from projections.snapshot import Snapshot
 
 
@@ -50,6 +51,7 @@ def text_ids(story: Iterable[LoggedEvent]) -> set[int]:
 def _with_policies_and_redactions(log: Log, story: list[LoggedEvent]) -> list[LoggedEvent]:
     policies = (log.last_about("policy", position) for position, _, event in story if _depends_on_policy(event))
     story = [*story, *filter(None, policies)]
+    story += forge_events(log, story)
     ids = text_ids(story)
     if erased := ids - log.salted_texts(ids).keys():
         story += [

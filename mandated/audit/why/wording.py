@@ -7,10 +7,13 @@ from typing import Final
 import msgspec
 
 from eventlog.events import DecisionMade, OpeningPost, TriggerReceived
-from eventlog.policy import Policy, SourcePolicy, fold_case
+from eventlog.places import settings_at
+from eventlog.policy import Policy, table_key
 from eventlog.vocabulary import DecisionReason, PolicyReason, RevalidationReason
-from mandated.engine.authority.gate import ROW_BY_NAME, strength_given
+from mandated.engine.authority.gate import ROW_BY_NAME, mode_for, strength_given
+from mandated.engine.authority.names import entry_by_name
 from mandated.engine.authority.senders import LIST_OF
+from projections.records import Trigger
 
 REASONS: Final[dict[DecisionReason, str]] = {
     "not_admitted": "the Gate did not admit it",
@@ -45,6 +48,7 @@ MANDATE_CHANGES: Final[dict[PolicyReason | RevalidationReason, str]] = {
 
 _ROWS: Final = {
     "no_source": "the Source {source} has no entry in the policy",
+    "closed_repository": "its work would be in {repository}, whose `from` does not name {place}",
     "ci_on_ticket_thread": "it is a CI result on a Thread that has Tickets",
     "ci": "it is a CI result on a Thread without Tickets",
     "listed_bot_addressed": "{who} is on the bot list and addressed the agent",
@@ -85,14 +89,17 @@ def sender_of(message: TriggerReceived | OpeningPost) -> str:
 
 def bound_elsewhere(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> bool:
     """The name was on its list and yet the sender was unlisted, so the name belonged to another account."""
-    source, list = policy.sources.get(decision.inputs.source, SourcePolicy()), LIST_OF.get(trigger.sender_kind)
-    return bool(list and not decision.inputs.listed and fold_case(trigger.sender or "") in getattr(source, list))
+    if decision.inputs.listed or (list := LIST_OF.get(trigger.sender_kind)) is None:
+        return False
+    entries = getattr(settings_at(policy, decision.inputs.policy_place), list)
+    return entry_by_name(policy, entries, Trigger.received(trigger, 0, ""), list) is not None
 
 
 def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Policy) -> str:
     """Why this row of the Gate applied, and which setting decided."""
     inputs, result = decision.inputs, decision.gate
-    source, row, wording = policy.sources.get(inputs.source), ROW_BY_NAME.get(result.row), _ROWS.get(result.row)
+    source = settings_at(policy, inputs.policy_place).source
+    row, wording = ROW_BY_NAME.get(result.row), _ROWS.get(result.row)
     if decision.policy is None:
         return "no policy had been applied yet"
     if row is None or wording is None:
@@ -104,7 +111,10 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
     who = sender_of(trigger)
     if bound_elsewhere(decision, trigger, policy):
         who = f"an account named {who} (that name is bound to another account)"
-    grounds = [wording.format(who=who, source=name(inputs.source))]
+    if inputs.team:
+        who += f", through the team {name(inputs.team)},"
+    places = {"place": name(inputs.place or inputs.source), "repository": name(inputs.works_in or "")}
+    grounds = [wording.format(who=who, source=name(inputs.source), **places)]
     given = source and strength_given(row, source, inputs.scope, public=inputs.public)
     followup = source.unlisted_followup if source else "ignore"
     if row.name == "unlisted_on_ticket_thread" and inputs.newest_stopped:
@@ -115,12 +125,16 @@ def gate_grounds(decision: DecisionMade, trigger: TriggerReceived, policy: Polic
         grounds.append(f"unlisted_followup is {followup}")
     elif row.gives not in (None, "explicit", "inferred"):
         grounds.append(f"for {name(inputs.scope)} the setting {row.gives} is {given or 'ignore'}")
-    return ", and ".join(grounds) + (", but the mode is off" if given and not result.strength else "")
+    told = ", and ".join(grounds) + (", but the mode is off" if given and not result.strength else "")
+    if result.table:
+        renamed = f", under its old name {name(inputs.former_place)}," if inputs.former_place else ""
+        told += f"; in {places['place']}{renamed} the table [{table_key(inputs.source, result.table)}] applied"
+    return told
 
 
 def observed_because(decision: DecisionMade, policy: Policy) -> str:
     if decision.inputs.backfilled:
         return "it is backfilled history, which starts no work"
-    if policy.mode != "auto":
-        return f"the mode was {policy.mode}"
+    if (mode := mode_for(decision.inputs, policy)) != "auto":
+        return f"the mode was {mode}" + (f" under the table {name(table)}" if (table := decision.gate.table) else "")
     return "every rule that it matched was on trial"

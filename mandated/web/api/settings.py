@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from mandated.queries.forge_health import unread_team_warnings
+from mandated.audit.explain import PlaceExplanation
+from mandated.commands.explaining import explain_place
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
 from mandated.audit.simulate.replay import Simulation, simulate
@@ -30,6 +33,12 @@ class OneVersion(Arguments, frozen=True):
 class TwoVersions(Arguments, frozen=True):
     old: str
     new: PolicyHash = None
+
+
+class OnePlace(Arguments, frozen=True):
+    place: Annotated[str, Meta(description="SOURCE:PLACE, such as gh:acme/web.")]
+    name: Annotated[str | None, Meta(description="A login, to see what that person may do there.")] = None
+    at: At = None
 
 
 class Draft(Arguments, frozen=True):
@@ -124,9 +133,14 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
         result,
         DraftSimulation,
         changes=changes,
-        warnings=draft_warnings(draft, installation.config),
+        warnings=draft_warnings(draft, installation.config) + unread_team_warnings(state, draft),
         needs_approval=must_propose(state, draft),
     )
+
+
+def explain_policy(call: HttpCall, state: Snapshot, given: OnePlace) -> PlaceExplanation:
+    """Show the settings in a place, where each comes from, and what a person may do there."""
+    return explain_place(state, call.app.installation, given.place, given.name)
 
 
 def apply_policy(call: HttpCall, given: PolicyChange) -> Annotated[requests.WriteRequest, PolicyResult]:

@@ -42,6 +42,10 @@ def policy(call: HttpCall, state: Snapshot) -> Response:
     )
 
 
+def explanation(call: HttpCall, state: Snapshot, given: settings.OnePlace) -> Response:
+    return page("explanation.html", call, state, found=settings.explain_policy(call, state, given))
+
+
 def editor(call: HttpCall, state: Snapshot, given: StartingVersion) -> Response:
     base = state.global_state.policy
     start = policies.version_named(state, given.version) if given.version else base

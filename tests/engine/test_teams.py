@@ -1,0 +1,88 @@
+"""A forge's teams in the log."""
+
+from eventlog.instants import after
+from mandated.audit.simulate.replay import simulate
+from mandated.audit.why.answer import why
+from mandated.engine import teams
+from mandated.engine.authority.names import counts_against
+from tests.engine.test_places import ask, assert_verifies, policy_of, reasons
+from tests.support.world import World, kinds
+
+TEAM = "@acme/backend"
+POLICY = f'sources.inbox.allow = ["alice", "{TEAM}"]'
+
+
+def read(world, members):
+    return world.do(teams.record_members, "inbox", TEAM, members)
+
+
+def fail(world):
+    return world.do(teams.record_unreadable, "inbox", TEAM, "The forge answered 502.")
+
+
+def with_bobs_ticket():
+    world = World(POLICY)
+    read(world, {"7": "bob", "8": "dana"})
+    world.play(ask(1, "bob", None, sender_id="7"))
+    return world
+
+
+def test_only_a_members_account_is_listed_whatever_its_login():
+    world = with_bobs_ticket()
+    world.play(ask(2, "bob", None, sender_id="666"), ask(3, "bob", None), ask(4, TEAM, None))
+    world.play(ask(5, "robert", None, sender_id="7"))
+    assert [each[2] for each in world.decisions()] == ["T-1", *["not_admitted"] * 3, "T-2"]
+    assert world.ticket().mandate.team == TEAM
+
+
+def test_leaving_a_team_acts_as_leaving_the_list():
+    world = with_bobs_ticket()
+    assert read(world, {"8": "dana", "7": "bob"}) == []
+    change, *notices = read(world, {"8": "dana"})
+    assert (change.left, reasons(notices)) == ({"7": "bob"}, [("T-1", "requester_removed")])
+    world.start()
+    world.report("ready")
+    assert world.play(ask(2, "bob", None, sender_id="7", thread=1))[1].failure == "requester_removed"
+
+    told = why(world.state, "D-2")
+    assert [entry.text for entry in told.story if entry.topic == "Team"] == [
+        f"The team {TEAM} was read: bob (account 7) was in it.",
+        f"The team {TEAM} was read: bob (account 7) had left it.",
+    ]
+    assert any(TEAM in hint for hint in told.hints)
+    assert simulate(world.state, policy_of(POLICY), has_model=False).counts.unchanged == 2
+    assert_verifies(world)
+
+
+def test_an_unreadable_team_admits_for_a_day_and_counts_for_spending_for_ever():
+    world = with_bobs_ticket()
+    assert (kinds(fail(world)), fail(world)) == (["team.unreadable"], [])
+    world.state.now = after(world.state.now, teams.EXPIRES_AFTER_SECONDS - 1)
+    assert world.do(teams.expire_teams) == []
+    world.play(ask(2, "dana", None, sender_id="8"))
+
+    world.state.now = after(world.state.now, 1)
+    assert reasons(world.do(teams.expire_teams)) == [("T-1", "requester_removed"), ("T-2", "requester_removed")]
+    world.play(ask(3, "dana", None, sender_id="8"))
+    assert counts_against(world.state, world.state.policy_in_force, [TEAM], world.ticket().mandate)
+
+    read(world, {"7": "bob", "8": "dana"})
+    world.play(ask(4, "dana", None, sender_id="8"))
+    assert [each[2] for each in world.decisions()[1:]] == ["T-2", "not_admitted", "T-3"]
+    assert_verifies(world)
+
+
+def test_a_team_that_the_policy_drops_and_names_again_has_no_members_until_it_is_read():
+    world = with_bobs_ticket()
+    world.apply('sources.inbox.allow = ["alice"]')
+    assert read(world, {"7": "bob"}) == []
+    world.apply(POLICY)
+    world.play(ask(2, "bob", None, sender_id="7"))
+    assert world.decisions()[-1][2] == "not_admitted"
+
+
+def test_when_a_team_replaces_names_only_those_who_are_not_in_it_are_told():
+    world = World('sources.inbox.allow = ["bob", "dana"]')
+    world.play(ask(1, "bob", None, sender_id="7"), ask(2, "dana", None, sender_id="8"))
+    assert reasons(world.apply(POLICY)) == []
+    assert reasons(read(world, {"7": "bob"})) == [("T-2", "requester_removed")]
