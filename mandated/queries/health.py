@@ -10,6 +10,7 @@ from mandated.engine.work.budgets import describe
 from mandated.queries import usage
 from mandated.queries.approvals import held_view
 from mandated.queries.earlier_commands import current_pause
+from mandated.queries.forge_health import renames_that_matter, unreadable_teams
 from projections.queries import health as sql
 from projections.queries.backlog import Queue, oldest_waiting
 from projections.queries.effect_queue import Tries, tried_effects
@@ -28,6 +29,8 @@ Kind = Literal[
     "delayed",
     "source_failing",
     "source_lagging",
+    "team_unreadable",
+    "place_renamed",
     "stuck",
     "no_channel",
     "no_worker",
@@ -112,6 +115,7 @@ def conditions(state: Snapshot, host: HostStatus, shown: int = _SHOWN) -> list[C
         *_queue_conditions(state, host, explained={condition.subject for condition in stuck}),
         *_service_conditions(state, host),
         *_source_conditions(state, host),
+        *_forge_conditions(state),
         *stuck,
         *_spending(state, host, shown),
         *_proposals(state, shown),
@@ -188,6 +192,21 @@ def _source_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition]
         elif lag is not None and lag > host.max_lag_seconds:
             message = f"{name} has not been read for {duration(lag)}."
             yield Condition("source_lagging", name, message, "Check that `mandated serve` is running.")
+
+
+def _forge_conditions(state: Snapshot) -> Iterator[Condition]:
+    for source, name, team in unreadable_teams(state):
+        if team.expired:
+            effect = "has been unreadable for a day, so it admits and approves nobody"
+        else:
+            effect = "cannot be read. Its last known members count for a day"
+        advice = "It is retried automatically. Check the team's name, and that the credentials may read it."
+        message = f"The team {name} of {source} {effect}."
+        yield Condition("team_unreadable", f"{source}:{name}", message, advice, team.cause, occasion=int(team.expired))
+    for old, new in renames_that_matter(state):
+        message = f"{old} was renamed to {new}. It keeps the settings of its old name."
+        advice = "Make sure that the policy has the right table for the new name, then run `mandated policy apply`."
+        yield Condition("place_renamed", new, message, advice)
 
 
 def _stuck_effects(state: Snapshot, host: HostStatus) -> Iterator[Condition]:

@@ -8,12 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from eventlog.places import matches
-from eventlog.policy import fold_place
 from eventlog.arrivals import backfill_key
 from eventlog.events import PolicyChanged
-from eventlog.places import settings_at
-from eventlog.policy import Policy
+from eventlog.places import matches, settings_at
+from eventlog.policy import Policy, fold_place
 from eventlog.vocabulary import Mode
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Tally

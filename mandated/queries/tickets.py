@@ -49,6 +49,10 @@ class MandateView(Struct):
     trigger: str
     decision: str
     withdrawn: bool
+    place: str | None
+    table: str | None
+    team: str | None
+    works_in: str | None
 
 
 class UsageView(Struct):

@@ -110,7 +110,7 @@ def test_the_service_reads_a_team_before_it_judges_and_a_restore_keeps_what_it_r
     mandated.run()
     members = {}
     mandated.run()
-    mandated("restore", tmp_path / "backup.db", "--yes")
+    mandated("restore", tmp_path / "backup.db")
     assert "no team acme/backend" in mandated("status", status=1).out
     assert mandated.one("policy", "explain", "inbox")["teams"][0]["members"] == ["dana"]
     mandated("verify", "--decisions")

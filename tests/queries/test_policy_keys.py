@@ -59,6 +59,12 @@ def test_every_key_survives_show_and_apply_and_is_in_the_json_the_diff_and_the_p
     bearer = {"authorization": f"Bearer {home('token', 'create', 'mei', '--role', 'auditor').out.strip()}"}
     with home.serving() as served:
         page = httpx.get(f"{served.url}/policy", headers=bearer, trust_env=False).text
+        [table], paths = policy.sources[source].places, ("/api/policy/explain", "/policy/explain")
+        asked = {"params": {"place": f"{source}:{table}", "name": "<b>mei"}, "headers": bearer, "trust_env": False}
+        answer, explanation = (httpx.get(served.url + path, **asked).raise_for_status() for path in paths)
+    assert answer.json() == home.one("policy", "explain", *asked["params"].values())
+    assert f"sources.{source}.places.{table}.allow" in explanation.text
+    assert "&lt;b&gt;mei is not on" in explanation.text
     in_force = page[page.index('<div id="policy"') : page.index("<h2>History")].lower()
     for key, value in leaves(expected):
         name = key.rpartition(".")[2]

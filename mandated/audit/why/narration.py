@@ -253,6 +253,7 @@ def _of_authority(event: events.Event) -> Sentence | None:
         case events.MandateIssued(mandate=mandate):
             rules = f", limited to {rules_named(mandate.rules)}" if mandate.rules else ""
             basis = f"via {mandate.via}, under {version(mandate.policy)}{rules}"
+            basis += f", for work in {name(mandate.works_in)}" if mandate.works_in else ""
             return Sentence("Mandate", f"{event.ticket} got an {mandate.strength} Mandate for that request: {basis}.")
         case events.MandateWithdrawn():
             return Sentence("Mandate", f"The Mandate of {event.ticket} was withdrawn.")

@@ -4,19 +4,19 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from mandated.queries.forge_health import unread_team_warnings
-from mandated.audit.explain import PlaceExplanation
-from mandated.commands.explaining import explain_place
 from eventlog.policy import Policy
 from eventlog.untrusted import BadInput
+from mandated.audit.explain import PlaceExplanation
 from mandated.audit.simulate.replay import Simulation, simulate
 from mandated.commands import policy_changes, requests
+from mandated.commands.explaining import explain_place
 from mandated.commands.system_prompts import system_prompt
 from mandated.engine.proposals import must_propose
 from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
 from mandated.queries.filters import Latest, PolicyHash
+from mandated.queries.forge_health import unread_team_warnings
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
 from mandated.web.arguments import Arguments, At, Reason
 from mandated.web.route import HttpCall
