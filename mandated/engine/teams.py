@@ -9,6 +9,7 @@ from eventlog.places import forge_teams
 from mandated.engine.authority.names import forge_team
 from mandated.engine.notices import with_notices
 from mandated.engine.state import Events, State, current_policy
+from mandated.engine.work.approvals import inspect_again
 
 EXPIRES_AFTER_SECONDS: Final = 24 * 3600
 
@@ -24,6 +25,8 @@ def record_members(state: State, source: str, team: str, members: Mapping[str, s
     if known is None or known.unreadable_since or joined or left:
         change = TeamChanged(source=source, team=team, joined=joined, left=left)
         yield from with_notices(state, change, lambda account: known is None or account in left)
+        # An approval that had lapsed counts again if its sender is back.
+        yield from inspect_again(state, current_policy(state), current_policy(state))
 
 
 def record_unreadable(state: State, source: str, team: str, cause: str) -> Events:

@@ -171,6 +171,7 @@ def test_a_forge_teams_member_approves_by_account_and_only_while_in_the_team():
     world.do(teams.record_members, "inbox", "@acme/platform", {})
 
     assert not try_to_push(world, changes(ONE, INFRA))
+    assert world.do(teams.record_members, "inbox", "@acme/platform", {"7": "dana"})[-1].commit == ONE
 
 
 def test_an_early_or_backfilled_approve_is_not_saved_for_later():

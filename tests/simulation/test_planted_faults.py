@@ -27,7 +27,7 @@ FAULTS = [
     (faults.the_engine_changes_a_record_behind_the_folds, promises.REBUILT, 0),
     (faults.a_stopped_ticket_stays_subscribed, promises.STOP, 1),
     (faults.a_stop_leaves_the_process_running, promises.STOP, 13),
-    (skips_the_stop_check("Publishing._may_go_out"), promises.STOP, 33),
+    (skips_the_stop_check("Publishing._may_go_out"), promises.STOP, 25),
     (skips_the_stop_check("Turns.attempt"), promises.STOP, 21),
     (skips_the_stop_check("take_call"), promises.STOP, 25),
     (no_stop_check_in("engine.intake.receiving", "receive"), promises.BEFORE_STOP, 25),
@@ -56,9 +56,9 @@ FAULTS = [
     (faults.a_repeated_answer_is_sent, promises.ANSWERED_ONCE, 35),
     (faults.events_take_the_time_of_the_host, promises.TIME, 7),
     (faults.a_restart_forgets_the_time_of_the_log, promises.TIME, 7),
-    (faults.an_approval_outlasts_its_senders_right, promises.APPROVED, 0),
+    (faults.an_approval_outlasts_its_senders_right, promises.APPROVED, 44),
     (faults.an_approval_covers_whatever_comes_later, promises.APPROVED, 0),
-    (faults.people_approve_their_own_work, promises.APPROVED, 0),
+    (faults.people_approve_their_own_work, promises.APPROVED, 8),
 ]
 # Other checks hide these faults, except at one rare moment.
 WORLDS = {

@@ -120,7 +120,7 @@ def release(state: State, ticket: Ticket, held: HeldWork) -> Events:
 
 
 def inspect_again(state: State, old: Policy, new: Policy) -> Events:
-    """After a change of policy, a held commit may need other approvals, or none. A rejected one stays where it is."""
+    """After a change of policy or team, a held commit may need other approvals, or none. A rejected one stays."""
     for ticket in state.live_tickets():
         if (held := ticket.held_work) and not held.rejected:
             covered = not missing(state, new, ticket, held.places, held.needs)
