@@ -58,6 +58,9 @@ def changed_entries(change: Change) -> list[tuple[str, Any]]:
     old, new = change["from"], change["to"]
     if not isinstance(old, list | tuple) or not isinstance(new, list | tuple):
         return []
+    # The order of an approval's patterns matters, so whoever reviews a change has to see both lists whole.
+    if change["key"].endswith(".paths"):
+        return []
     lost, gained = set(old).difference(new), set(new).difference(old)
     return [("-", each) for each in old if each in lost] + [("+", each) for each in new if each in gained]
 

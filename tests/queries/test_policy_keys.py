@@ -17,7 +17,7 @@ from mandated.engine.authority import gate
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.state import Person
 from mandated.home.folder import Home
-from mandated.queries.policies import as_toml, differences, policy_json
+from mandated.queries.policies import as_toml, changed_entries, differences, policy_json
 from mandated.queries.policy_files import overwritten_changes
 from tests.support.home import Mandated
 from tests.support.samples import filled
@@ -108,3 +108,9 @@ def test_why_advises_a_key_that_is_added_later_once_the_gate_reads_it(monkeypatc
     )
     advice = would_admit(decision, filled(events.TriggerReceived), policy, policy)
     assert "open_to_all = true" in [each.toml for each in advice]
+
+
+def test_an_edit_cannot_hide_that_an_approvals_patterns_were_reordered():
+    change = {"key": "sources.gh.approvals.infra.paths", "from": ("!a", "*"), "to": ("*", "!a", "b")}
+    assert changed_entries(change) == []
+    assert changed_entries(change | {"key": "sources.gh.allow"}) == [("+", "b")]
