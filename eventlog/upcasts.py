@@ -11,27 +11,27 @@ from eventlog.events import Event, MandateRevalidated, ThreadMoved, TriggerRecei
 
 _read_trigger: Final = msgspec.json.Decoder(TriggerReceived).decode
 _REPOSITORY_SCOPES: Final = frozenset({"issues", "pull_requests", "comments", "ci"})
-_GITHUB_THREAD: Final = re.compile(r"([^:]+:[\w-]+/[\w.-]+)(?:#[0-9]+|@[0-9a-f]{40,64})")
-_GITHUB_KEY: Final = re.compile(r"[^:]+:[a-z_]+-.+")
-_FEISHU_THREAD: Final = re.compile(r"([^:]+:oc_[^/]+)/(?:direct|om_[^/]+)")
+_ISSUE_THREAD: Final = re.compile(r"([^:]+:[\w-]+/[\w.-]+)(?:#[0-9]+|@[0-9a-f]{40,64})")
+_FORGE_KEY: Final = re.compile(r"[^:]+:[a-z_]+-.+")
+_CHAT_THREAD: Final = re.compile(r"([^:]+:oc_[^/]+)/(?:direct|om_[^/]+)")
 
 
 def _trigger_received_1(data: bytes) -> TriggerReceived:
     """Version 1 has no `public`. Release 0.1 never knew a repository to be private, so all count as public.
 
-    It has no `place` either, but the keys of GitHub's and Feishu's Threads start with it.
+    It has no `place` either, but the keys of a forge's and a chat's Threads start with it.
     """
     event = _read_trigger(data)
     in_repository = event.scope in _REPOSITORY_SCOPES and "/" in event.thread
-    from_github = in_repository and _GITHUB_KEY.fullmatch(event.trigger)
-    place = (_GITHUB_THREAD if from_github else _FEISHU_THREAD).fullmatch(event.thread)
+    from_forge = in_repository and _FORGE_KEY.fullmatch(event.trigger)
+    place = (_ISSUE_THREAD if from_forge else _CHAT_THREAD).fullmatch(event.thread)
     return replace(event, public=in_repository, place=place[1] if place else None)
 
 
 def _thread_moved_1(data: bytes) -> ThreadMoved:
-    """Version 1 has no `place`. Only GitHub's Threads could move."""
+    """Version 1 has no `place`. Only a forge's Threads could move."""
     event = msgspec.json.decode(data, type=ThreadMoved)
-    place = _GITHUB_THREAD.fullmatch(event.to)
+    place = _ISSUE_THREAD.fullmatch(event.to)
     return replace(event, place=place[1] if place else None)
 
 

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from eventlog import events
+from eventlog import codec, events
 from eventlog.arrivals import rename_of
 from eventlog.places import approvals_at, settings_at, spending_at
 from eventlog.policy import Policy, canonical
+from eventlog.texts import Text
 from mandated.assessment.routes import Route, Routing
 from mandated.audit.simulate.replay import simulate
 from mandated.audit.verify.chain_check import VerifyResult
@@ -20,6 +21,7 @@ from mandated.engine.work import publishing
 from mandated.home.toml_files import parse_toml
 from mandated.queries.forge_health import renames_that_matter
 from mandated.service.model_calls import fit_for_one_call, model_call
+from tests.support.samples import filled
 from tests.support.world import World, kinds, notice, said
 
 COMPANY = """
@@ -284,3 +286,18 @@ def test_simulating_a_draft_gives_what_applying_it_would_have():
     changed = [new[0] for old, new in zip(flat.decisions(), company.decisions(), strict=True) if old[1] != new[1]]
     flips = simulate(flat.state, policy_of(COMPANY), has_model=False).flips
     assert [each.trigger for each in flips] == [f"inbox:{id}" for id in changed] != []
+
+
+@pytest.mark.parametrize(
+    ("key", "thread", "scope", "place"),
+    [
+        ("gh:comment-5", "gh:acme/web#12", "comments", "gh:acme/web"),
+        ("gh~backfill:opened-1-12", "gh:acme/web#12", "issues", "gh:acme/web"),
+        ("chat:om_2", "chat:oc_1/om_1", "groups", "chat:oc_1"),
+        ("chat:om_3", "chat:oc_2/direct", "direct", "chat:oc_2"),
+        ("inbox:1", "inbox:acme/web#12", "comments", None),
+    ],
+)
+def test_a_message_that_0_1_stored_is_in_the_place_that_its_threads_key_names(key, thread, scope, place):
+    stored = events.TriggerReceived(trigger=key, thread=thread, scope=scope, sender_kind="person", text=filled(Text))
+    assert codec.decode(1, stored.type, 1, codec.encode(stored)).place == place

@@ -19,6 +19,8 @@ NOTHING_WAITS = {
 }
 GIVEN = {
     "GET /api/why": {"subject": "T-1"},
+    "GET /api/policy/explain": {"place": "inbox:web", "name": "alice"},
+    "GET /policy/explain": {"place": "inbox"},
     "GET /why": {"subject": "D-7"},
     "GET /api/prompts/render": {"role": "router"},
     "GET /prompts/new": {"name": "identities"},
