@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 
+from tests.executors.test_signing import make_key
 from tests.support.home import INBOX, Mandated, command_executor, message
 
 POLICY = """
@@ -25,10 +26,10 @@ if "wip" not in text:
 
 
 class Shop(Mandated):
-    def __init__(self, folder, remote, database=""):
+    def __init__(self, folder, remote, database="", commits=""):
         self.remote = remote
         remote.commit({"infra/main.tf": "small\n"})
-        config = f"{database}{INBOX}repository = {json.dumps(remote.url)}\n{command_executor(AGENT, folder)}"
+        config = f"{database}{INBOX}repository = {json.dumps(remote.url)}\n{command_executor(AGENT, folder, commits)}"
         super().__init__(folder, config, POLICY)
         self.sent = 0
 
@@ -51,7 +52,8 @@ def shop(tmp_path, remote):
 
 
 def test_exactly_the_approved_commit_is_pushed_whatever_the_agent_has_done_since(tmp_path, remote, database):
-    shop = Shop(tmp_path, remote, database)
+    shop = Shop(tmp_path, remote, database, 'commits.signing_key_file = "key"')
+    make_key(shop.path / "key")
     shop.say("alice", r"@agent $ put app.py new; put infra/main.tf 'open\0'; put infra/main.tf 'large\033[2J'")
     commit, diff = shop.held(), shop("diff", "T-1").out
     assert not shop.pushed()
@@ -65,6 +67,7 @@ def test_exactly_the_approved_commit_is_pushed_whatever_the_agent_has_done_since
     shop.say("dana", f"批准 {commit[:7]}")
 
     assert (shop.pushed(), shop.phase()) == (commit, "awaiting_review")
+    assert "gpgsig" in remote.git("cat-file", "commit", commit)
     assert [(each["sender"], each["commit"]) for each in shop.ticket()["approvals"]] == [("dana", commit)]
     assert "dana approved" in shop.one("why", commit)["answer"]
     assert "no commit of T-1 waits" in shop("diff", "T-1", status=1).err
