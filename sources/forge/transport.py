@@ -34,6 +34,10 @@ class _TooSlowOrLarge(SourceError):
     """Not retried, because a retry would block every other request for just as long."""
 
 
+class AnswerTooLarge(_TooSlowOrLarge):
+    pass
+
+
 class _Detail(msgspec.Struct):
     message: str = ""
     field: str = ""
@@ -193,5 +197,6 @@ def _translate_http_errors(url: httpx.URL) -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as error:
-        failure = _TooSlowOrLarge if isinstance(error, http.TooSlow | http.TooLarge) else SourceError
+        failure = _TooSlowOrLarge if isinstance(error, http.TooSlow) else SourceError
+        failure = AnswerTooLarge if isinstance(error, http.TooLarge) else failure
         raise failure(f"no answer from {url.netloc.decode()}: {http.describe(error)}") from None

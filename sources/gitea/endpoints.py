@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
 from eventlog.arrivals import Arrival
 from sources.forge.client import PER_PAGE, Endpoints, ResponsePage
@@ -27,6 +28,7 @@ from sources.forge.payloads import (
 from sources.forge.refusals import ForgeRefusal
 from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator
+from sources.forge.transport import AnswerTooLarge
 from sources.gitea import ci, timeline
 from sources.gitea.edits import SeenBodies, edits_of
 from sources.gitea.payloads import InlineComment
@@ -37,6 +39,8 @@ T = TypeVar("T")
 
 _DRAFT: Final = re.compile(r"(?:WIP:|\[WIP\]) *", re.IGNORECASE)
 _TITLE_CHARACTERS: Final = 255
+_LIST_OF_TEXTS: Final = re.compile(r"/(?:issues|pulls|timeline|reviews|issues/(?:[0-9]+/)?comments)$")
+_COMMENTS_OF_ISSUE: Final = re.compile(r"/issues/([0-9]+)/comments$")
 
 
 class _Commit(Payload, frozen=True):
@@ -56,11 +60,32 @@ class GiteaEndpoints(Endpoints):
     page_size_parameter = "limit"
 
     async def page(self, url: httpx.URL, response_type: type[T]) -> ResponsePage[T]:
-        page = await super().page(url, response_type)
+        try:
+            page = await super().page(url, response_type)
+        except AnswerTooLarge:
+            if not _LIST_OF_TEXTS.search(url.path):
+                raise
+            page = await self._in_small_steps(url, response_type)
         for each in page.content if isinstance(page.content, list) else [page.content]:
             if isinstance(each, Issue):
                 self.seen.note(each, self.client.transport.now)
         return page
+
+    async def _in_small_steps(self, url: httpx.URL, response_type: type[Any]) -> ResponsePage[Any]:
+        """Gitea takes a text of any length, and a stranger's long ones must not hide the others in their list."""
+        if of_issue := _COMMENTS_OF_ISSUE.search(url.path):
+            # That list has no pages.
+            found = (each for each in await timeline.entries(self, int(of_issue[1])) if each.type == "comment")
+            return ResponsePage([msgspec.convert(each, Comment, from_attributes=True) for each in found], None, {})
+        size, number = int(url.params.get("limit", PER_PAGE)), int(url.params.get("page", 1))
+        items, skipped = [], False
+        for position in range((number - 1) * size + 1, number * size + 1):
+            try:
+                one = url.copy_merge_params({"limit": 1, "page": position})
+                items += (await super().page(one, response_type)).content
+            except AnswerTooLarge:
+                skipped = True
+        return ResponsePage(items, url.copy_set_param("page", number + 1) if items or skipped else None, {})
 
     def _next_page(self, url: httpx.URL, response: httpx.Response, content: object) -> httpx.URL | None:
         """Most lists have a count and no link. The server decides how long a page is."""

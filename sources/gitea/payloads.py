@@ -28,6 +28,9 @@ class TimelineEntry(Payload, frozen=True):
     removed_assignee: bool = False
     old_title: str = ""
     review_id: int = 0
+    updated_at: Time | None = None
+    html_url: str | None = None
+    node_id: str = ""
 
 
 class ReviewEntry(Payload, frozen=True):

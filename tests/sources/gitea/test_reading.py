@@ -2,11 +2,14 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
+from eventlog.net import http
 from eventlog.untrusted import BadInput
 from sources.forge import client
+from sources.gitea import timeline
 from sources.port import Unauthorized
 from tests.fakes.intake import until
 from tests.sources.gitea.rig import next_second, signed
@@ -142,6 +145,21 @@ async def test_a_backlog_is_read_page_by_page_and_a_huge_comment_blocks_nothing(
     assert [len(arrivals) for arrivals, _ in pages if arrivals] == [6, 4]
     resumed = [page async for page in rig.source.past(datetime.now(UTC) - timedelta(hours=1), pages[0][1])]
     assert resumed == pages[1:]
+
+
+async def test_a_text_that_is_too_large_to_fetch_hides_no_other(rig, monkeypatch):
+    monkeypatch.setattr(client, "PER_PAGE", 3)
+    monkeypatch.setattr(timeline, "PER_PAGE", 3)
+    monkeypatch.setattr(http, "client", partial(http.client, max_bytes=50_000))
+    await rig.start()
+    number = rig.issue(rig.alice, "@agent fix it")
+    rig.issue(rig.mallory, "x" * 60_000)
+    assert len(await rig.poll()) == 1
+
+    rig.comment(rig.mallory, number, "x" * 60_000)
+    rig.comment(rig.alice, number, "stop")
+
+    assert said(await rig.poll()) == [("alice", None, "stop")]
 
 
 async def test_threads_follow_a_rename_and_a_transfer(rig):
