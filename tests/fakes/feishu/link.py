@@ -45,7 +45,9 @@ class Link:
     def redeliver(self):
         """What Feishu does 15 s after an event that got no code 200."""
         for name in list(self.unacknowledged):
-            self.push(self.unacknowledged.pop(name))
+            # The server's thread may take an acknowledgement meanwhile.
+            if event := self.unacknowledged.pop(name, None):
+                self.push(event)
 
     def send(self, data):
         for connection in self._sockets[-1:]:
