@@ -12,6 +12,7 @@ from executors.port import Executor, ExecutorError
 from mandated.home.config import executor_table
 from mandated.home.folder import Home
 from mandated.home.hosted_places import hosted_place
+from mandated.home.submodules import Submodules
 from mandated.home.toml_files import nearest
 from projections.records import Ticket
 from sources.port import Source
@@ -32,6 +33,7 @@ class Installation:
         self.has_model = self.config.model is not None
         self.candidates_per_call = self.config.model.candidates_per_call if self.config.model else 1
         self.has_executor = bool(self.config.all_executors)
+        self.submodules = Submodules(self.config, lambda: self.sources)
 
     @cached_property
     def sources(self) -> dict[str, Source]:
@@ -39,9 +41,9 @@ class Installation:
 
     @cached_property
     def executors(self) -> dict[str, Executor]:
-        min_free_bytes = self.config.health.min_free_megabytes * 1024**2
+        min_free_bytes, access = self.config.health.min_free_megabytes * 1024**2, self.submodules.access
         return {
-            name: open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes)
+            name: open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes, access)
             for name, settings in self.config.all_executors.items()
         }
 
