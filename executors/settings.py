@@ -1,5 +1,6 @@
 """The tables `[executor]` and `[executors.NAME]` of the configuration."""
 
+import os
 import re
 from pathlib import Path, PurePath
 from typing import Annotated, Final, Literal, NamedTuple
@@ -64,7 +65,7 @@ class CommitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     signing_key_file: NonEmpty | None = None
 
     def signing_key_in(self, home: Path) -> Path | None:
-        return home / Path(self.signing_key_file).expanduser() if self.signing_key_file else None
+        return home / os.path.expanduser(self.signing_key_file) if self.signing_key_file else None  # noqa: PTH111
 
 
 class LimitSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -77,7 +77,7 @@ class Supplier:
             self._errors.append(str(error) or "the repository has too many files")
             notes.append("Git LFS contents and submodules may be missing, because the host could not list them.")
         notes += (f"{note}: {name_files(paths)}." for note, paths in self._notes.items() if paths)
-        return Supplies(notes, [self.secrets.mask(error) for error in self._errors])
+        return Supplies(list(map(self.secrets.mask, notes)), list(map(self.secrets.mask, self._errors)))
 
     def _forget_other_repository(self, mirror: Mirror) -> None:
         """A Ticket that moves from a private repository to a public one must not bring the files along."""

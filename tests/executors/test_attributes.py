@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.executors.rig import TOKEN
+from tests.executors.rig import TOKEN, _git
 from tests.executors.test_repository import BRANCH, Work
 
 pytestmark = pytest.mark.anyio
@@ -75,6 +75,20 @@ async def test_modes_links_and_ignored_files_are_published_as_committed(tmp_path
         "login.py": "100755",
         '"odd\\351\\nname"': "100644",
     }
+
+
+async def test_a_name_that_is_too_long_for_this_machine_stays_in_the_commits(tmp_path):
+    work = Work(tmp_path)
+    content, clone = work.remote.git("rev-parse", "trunk:login.py"), work.remote.clone
+    for name in ("长" * 100, f"docs/{'长' * 100}/page"):
+        _git(clone, "update-index", "--add", "--cacheinfo", f"100644,{content},{name}")
+        _git(clone, "update-index", "--skip-worktree", name)
+    work.remote.commit({".gitattributes": "* text=auto\n"}, onto=None)
+
+    assert "could not finish" not in await work.turn("put mine")
+    await work.publish()
+
+    assert changed(work) == ["mine"]
 
 
 @pytest.mark.parametrize(

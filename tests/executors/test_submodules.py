@@ -60,7 +60,7 @@ async def test_nested_submodules_are_there_read_only(tmp_path):
     await work.refused("read-only: 'vendor/lib'")
 
 
-async def test_a_submodule_moves_when_a_person_moves_it(tmp_path):
+async def test_a_submodule_moves_with_the_branch_and_with_a_merge_of_the_base(tmp_path):
     library = remote_in(tmp_path / "library")
     work = Work(tmp_path, submodules=hosting(public=[library]))
     link(work.remote, "lib", library.url, library.git("rev-parse", "trunk"))
@@ -71,7 +71,13 @@ async def test_a_submodule_moves_when_a_person_moves_it(tmp_path):
     link(work.remote, "lib", library.url, library.commit({"newer": "newer\n"}), to=f"refs/heads/{BRANCH}")
 
     assert (await work.turn("cat lib/newer; put more")).endswith("\nnewer\n")
-    assert len((await work.publish()).commits) == 2
+    await work.publish()
+
+    _git(work.remote.clone, "push", work.remote.url, "HEAD:trunk")
+    link(work.remote, "lib", library.url, library.commit({"newest": "newest\n"}))
+    assert (await work.turn("git merge -q --no-edit origin/trunk; cat lib/newest; put last")).endswith("\nnewest\n")
+    await work.publish()
+    assert work.remote.git("diff", "--name-only", f"trunk...{BRANCH}").split() == ["last", "more"]
 
 
 async def test_the_agent_is_told_of_each_submodule_that_is_left_out_and_can_publish(tmp_path):

@@ -1,12 +1,14 @@
-"""Which submodules a Ticket gets from its Source."""
+"""Which submodules a Ticket gets from its Source, and a whole Ticket in a repository that has one."""
 
 import pytest
 
 from executors.port import Refusal
 from mandated.home.folder import Home
 from mandated.home.installation import Installation
+from tests.executors.rig import _git
+from tests.executors.test_signing import make_key
 from tests.fakes.github.server import TOKEN
-from tests.support.home import Mandated
+from tests.support.home import Mandated, command_executor, message
 
 pytestmark = pytest.mark.anyio
 
@@ -60,3 +62,45 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
         assert await outcome(installation, "/srv/shop.git", url("acme/private-lib")) == TOO_PRIVATE
     finally:
         await installation.aclose()
+
+
+AGENT = """
+import subprocess
+subprocess.run("cp lib/README.md copy.md && git add --all && git commit -qm Copy", shell=True, check=True)
+call(tool="report", status="ready", summary="Copied.", pull_request={"title": "Copy"})
+"""
+
+
+def test_on_gitea_a_ticket_reads_its_private_submodule_and_the_log_has_the_signed_commit(gitea, tmp_path):
+    shop, agent = gitea.create_repository(private=True, writers=["agent"]), gitea.user("agent")
+    library = gitea.create_repository("lib", owner=shop.owner, private=True, writers=["agent"])
+    clone = tmp_path / "person"
+    _git(tmp_path, "clone", shop.url_for(agent), "person")
+    _git(clone, "-c", f"http.extraHeader=Authorization: {agent.authorization}", "submodule", "add", "../lib.git")
+    _git(clone, "commit", "--message=Add the library")
+    _git(clone, "push")
+    config = f"""
+        [sources.forge]
+        kind = "gitea"
+        bot = "agent"
+        repositories = ["{shop.full_name}"]
+        api_url = "{gitea.api_url}"
+        token_env = "GITEA_TOKEN"
+        write_seconds = 0
+        [sources.inbox]
+        kind = "inbox"
+        repository = "forge:{shop.full_name}"
+        {command_executor(AGENT, tmp_path, 'commits = {signing_key_file = "key"}')}
+    """
+    mandated = Mandated(tmp_path, config, env={"GITEA_TOKEN": agent.token})
+    make_key(mandated.path / "key")
+
+    mandated.run(message("copy the README"), source="inbox")
+
+    (pull,) = agent.get(f"{shop.path}/pulls")
+    pushed = agent.get(f"{shop.path}/git/commits/{pull['head']['sha']}")
+    assert "BEGIN SSH SIGNATURE" in pushed["commit"]["verification"]["signature"]
+    assert mandated.ticket()["commits"] == [pushed["sha"]]
+    assert "T-1" in mandated("why", pushed["sha"]).out
+    copy = agent.http.get(f"{shop.path}/raw/copy.md", params={"ref": pushed["sha"]}).text
+    assert copy == agent.http.get(f"{library.path}/raw/README.md").text

@@ -31,5 +31,11 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
         *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
     esac
     stash_changes "before $branch"
-    git checkout --quiet --force --no-track -b "$branch" "$start"
+    if ! git checkout --quiet --force --no-track -b "$branch" "$start"; then
+        [ "$(git symbolic-ref HEAD)" = "refs/heads/$branch" ]
+        # Windows and macOS allow names of more than 255 bytes. Such files stay in the commits, but not on the disk.
+        long=":(glob)**/$(printf '%0256d' 0 | tr 0 '?')*"
+        git ls-files -z -- "$long" "$long/**" | git update-index -z --skip-worktree --stdin
+        git reset --quiet --hard
+    fi
 fi

@@ -1,6 +1,7 @@
 """Works on the files of a Ticket's clone. Runs in the sandbox, with SUPPLIES and LFS_FILTER in the environment.
 
 clone.py complete         adds the submodules and the contents of LFS files, and clears changes that nobody made
+clone.py submodules       brings only the submodules up to date
 clone.py uncommitted      prints the tracked files that have changes
 clone.py largest COMMIT   prints the largest new files; `largest-lfs` does so for LFS files
 clone.py lfs COMMIT       prints the contents of the new LFS files, each after a line with its size
@@ -9,6 +10,7 @@ clone.py lfs COMMIT       prints the contents of the new LFS files, each after a
 import filecmp
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -35,6 +37,12 @@ def complete() -> None:
     _git("config", "fetch.recurseSubmodules", "false")
     _keep_as_committed()
     _fill_lfs_files()
+    place_submodules()
+    if _recall("submodules"):
+        _install_hook()
+
+
+def place_submodules() -> None:
     submodules = _submodules()
     for path in _recall("submodules") - submodules.keys():
         if _is_clone(path):
@@ -64,6 +72,19 @@ def print_lfs_contents(commit: str) -> None:
         with content.open("rb") as file:
             sys.stdout.buffer.write(b"%d\n" % content.stat().st_size)
             shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+def _install_hook() -> None:
+    """Submodules follow the agent's merges. One left at its old commit would be committed by `git add --all`."""
+    variables = [f"{name}={os.environ[name]}" for name in ("SUPPLIES", "LFS_FILTER")]
+    command = shlex.join(["env", *variables, sys.executable, "-ISB", __file__, "submodules"])
+    hook = Path(".git/hooks/post-index-change")
+    hook.parent.mkdir(exist_ok=True)
+    # The argument says whether git changed the files.
+    hook.write_text(
+        f'#!/bin/sh\n[ "$1" = 1 ] && [ -d .git ] || exit 0\nunset $(git rev-parse --local-env-vars)\nexec {command}\n'
+    )
+    hook.chmod(0o755)
 
 
 def _keep_as_committed() -> None:
@@ -109,9 +130,12 @@ def _fill_lfs_files() -> None:
 
 
 def _check_out_submodule(commit: str, pack: Path) -> None:
+    # `git rm` and `git submodule deinit` move the folder away, and may leave a file in its place.
+    if os.path.isfile(".git"):
+        os.unlink(".git")
     _git("init", "--quiet", "--template=")
     _git("config", "filter.lfs.process", os.environ["LFS_FILTER"])
-    # Nothing else is running, so a lock is what a killed turn left behind.
+    # Only this program works here, so a lock is what a killed turn left behind.
     for lock in Path(".git").glob("*.lock"):
         lock.unlink()
     if _git("rev-parse", "--quiet", "--verify", "HEAD", check=False).strip().decode() != commit:
@@ -218,6 +242,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["complete"]:
             complete()
+        case ["submodules"]:
+            place_submodules()
         case ["uncommitted"]:
             print(name_files(uncommitted()), end="")
         case ["largest", tip]:
