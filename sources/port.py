@@ -145,6 +145,8 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     """`branch` belongs to the requester's own pull request, so the Ticket opens none."""
     closed: bool = False
     """The Ticket's current pull request has been merged or closed."""
+    is_internal: bool = False
+    """It is not public, but more people can read it than were given access, such as a whole organization."""
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):

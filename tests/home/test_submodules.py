@@ -95,7 +95,7 @@ def test_on_gitea_a_ticket_reads_its_private_submodule_and_the_log_has_the_signe
     mandated = Mandated(tmp_path, config, env={"GITEA_TOKEN": agent.token})
     make_key(mandated.path / "key")
 
-    mandated.run(message("copy the README"), source="inbox")
+    mandated.run(message("1", "t", "alice", "@agent copy the README"), source="inbox")
 
     (pull,) = agent.get(f"{shop.path}/pulls")
     pushed = agent.get(f"{shop.path}/git/commits/{pull['head']['sha']}")

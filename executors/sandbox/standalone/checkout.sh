@@ -32,10 +32,12 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
     esac
     stash_changes "before $branch"
     if ! git checkout --quiet --force --no-track -b "$branch" "$start"; then
-        [ "$(git symbolic-ref HEAD)" = "refs/heads/$branch" ]
         # Windows and macOS allow names of more than 255 bytes. Such files stay in the commits, but not on the disk.
         long=":(glob)**/$(printf '%0256d' 0 | tr 0 '?')*"
+        git read-tree "$start"
         git ls-files -z -- "$long" "$long/**" | git update-index -z --skip-worktree --stdin
-        git reset --quiet --hard
+        git checkout-index --all --force --index
+        git update-ref "refs/heads/$branch" "$start"
+        git symbolic-ref HEAD "refs/heads/$branch"
     fi
 fi
