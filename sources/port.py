@@ -146,7 +146,7 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     closed: bool = False
     """The Ticket's current pull request has been merged or closed."""
     is_internal: bool = False
-    """It is not public, but more people can read it than were given access, such as a whole organization."""
+    """A whole organization can read it or, if it counts as public, only those who have an account."""
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):

@@ -61,6 +61,10 @@ class Permissions(Payload, frozen=True):
     push: bool = False
 
 
+class Owner(Payload, frozen=True):
+    visibility: str | None = None
+
+
 class Repository(Payload, frozen=True):
     id: int
     full_name: Annotated[str, msgspec.Meta(pattern=rf"^{REPOSITORY}\Z")]
@@ -72,11 +76,18 @@ class Repository(Payload, frozen=True):
     has_pull_requests: bool = True
     private: bool | None = None
     visibility: str | None = None
+    owner: Owner | None = None
 
     @property
     def is_public(self) -> bool:
         """Not known to be private. An internal repository counts as private."""
         return not self.private and self.visibility not in ("private", "internal")
+
+    @property
+    def is_internal(self) -> bool:
+        """A `limited` owner's repositories are open to whoever has an account, so they count as public too."""
+        is_limited = self.is_public and self.owner is not None and self.owner.visibility == "limited"
+        return is_limited or self.visibility == "internal"
 
 
 class Label(Payload, frozen=True):

@@ -27,7 +27,6 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
         for name in (f"acme/{visibility}", f"acme/{visibility}-lib", f"other/{visibility}"):
             github.create_repository(name, visibility=visibility)
     github.create_repository("listed/private", visibility="private")
-    github.create_repository("acme/hidden", visibility="private", member=False)
     config = f"""
         [sources.gh]
         kind = "github"
@@ -36,8 +35,8 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
         api_url = "{github.api_url}"
         token_env = "GH_TOKEN"
     """
-    mandated = Mandated(tmp_path, config, '[sources.gh]\nallow = ["alice"]\n')
-    installation = Installation(Home(mandated.path), {"GH_TOKEN": TOKEN})
+    (tmp_path / "mandated.toml").write_text(config)
+    installation = Installation(Home(tmp_path), {"GH_TOKEN": TOKEN})
 
     def url(name):
         return f"{github.url}/{name}.git"
@@ -51,7 +50,7 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
         ("acme/private", "git@127.0.0.1:acme/private-lib.git"): url("acme/private-lib"),
         ("acme/private", url("listed/private")): url("listed/private"),
         ("acme/private", url("other/private")): TOO_PRIVATE,
-        ("acme/private", url("acme/hidden")): UNREADABLE,
+        ("acme/private", url("acme/unseen")): UNREADABLE,
         ("acme/private", "https://elsewhere.invalid/acme/private-lib.git"): NO_SOURCE,
         ("acme/private", "gh:acme/private-lib"): NO_SOURCE,
         ("acme/private", str(tmp_path)): NO_SOURCE,
@@ -62,6 +61,31 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
         assert await outcome(installation, "/srv/shop.git", url("acme/private-lib")) == TOO_PRIVATE
     finally:
         await installation.aclose()
+
+
+async def test_on_gitea_what_only_accounts_can_read_does_not_go_into_a_public_repository(gitea, gitea_shop, tmp_path):
+    library = gitea.create_repository("lib", writers=["agent"])
+    sibling = gitea.create_repository("app", owner=library.owner, writers=["agent"])
+    gitea.admin.patch(f"/orgs/{library.owner}", visibility="limited")
+    (tmp_path / "mandated.toml").write_text(gitea_source(gitea, gitea_shop))
+    installation = Installation(Home(tmp_path), {"GITEA_TOKEN": gitea.user("agent").token})
+    try:
+        assert await outcome(installation, gitea_shop.clone_url, library.clone_url) == TOO_PRIVATE
+        assert await outcome(installation, sibling.clone_url, library.clone_url) == library.clone_url
+    finally:
+        await installation.aclose()
+
+
+def gitea_source(gitea, shop):
+    return f"""
+        [sources.forge]
+        kind = "gitea"
+        bot = "agent"
+        repositories = ["{shop.full_name}"]
+        api_url = "{gitea.api_url}"
+        token_env = "GITEA_TOKEN"
+        write_seconds = 0
+    """
 
 
 AGENT = """
@@ -80,13 +104,7 @@ def test_on_gitea_a_ticket_reads_its_private_submodule_and_the_log_has_the_signe
     _git(clone, "commit", "--message=Add the library")
     _git(clone, "push")
     config = f"""
-        [sources.forge]
-        kind = "gitea"
-        bot = "agent"
-        repositories = ["{shop.full_name}"]
-        api_url = "{gitea.api_url}"
-        token_env = "GITEA_TOKEN"
-        write_seconds = 0
+        {gitea_source(gitea, shop)}
         [sources.inbox]
         kind = "inbox"
         repository = "forge:{shop.full_name}"
