@@ -6,7 +6,7 @@ from tests.support.home import Mandated, command_executor, eventually
 AGENT = """
 import os, subprocess, time
 if not any(input["kind"] == "refusal" for input in turn["inputs"]):
-    subprocess.run("f=agent-$(ls | grep -c agent-); echo x > $f; git add .; git commit -qm Work", shell=True, check=True)
+    subprocess.run("f=agent-$(ls | grep -c agent-); echo > $f; git add .; git commit -qm Work", shell=True, check=True)
 while os.path.exists(GATE):
     open(GATE + "-reached", "w").close()
     time.sleep(0.05)
