@@ -1,7 +1,7 @@
 """Applying a policy, and approving or withdrawing a proposal."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 from eventlog.events import Event, PolicyProposed, ProposalWithdrawn
@@ -13,6 +13,7 @@ from mandated.engine.notices import Affected
 from mandated.engine.state import Person, Refused, Unknown, current_policy
 from mandated.home.config import Config
 from mandated.home.drafts import parse_draft
+from mandated.home.recorded_config import recorded_settings, release
 from mandated.queries import policy_files
 from mandated.queries.answers import Json
 from mandated.queries.policies import as_toml, differences
@@ -32,9 +33,7 @@ class ApplyPolicy(WriteRequest, frozen=True):
     """Apply a file even though it overwrites changes from the panel or the API."""
 
     async def perform(self, context: Context) -> Json:
-        answer = await context.writer.submit(self.transact)
-        context.writer.applies += 1
-        return answer
+        return await _submit(context, self.transact)
 
     def transact(self, state: Transaction) -> Json:
         if self.base is not None and self.base != (state.global_state.policy or ""):
@@ -67,9 +66,7 @@ class ApprovePolicy(WriteRequest, frozen=True):
     person: Person
 
     async def perform(self, context: Context) -> Json:
-        answer = await context.writer.submit(partial(self._approve, context.installation.config))
-        context.writer.applies += 1
-        return answer
+        return await _submit(context, partial(self._approve, context.installation.config))
 
     def _approve(self, config: Config, state: Transaction) -> Json:
         proposal = _proposal_named(state, self.hash)
@@ -91,6 +88,21 @@ class WithdrawProposal(WriteRequest, frozen=True):
 def _removes_names(old: Policy, new: Policy) -> bool:
     lists = (each for each in differences(old, new) if each["key"].endswith((".allow", ".bots")))
     return any({*(each["from"] or ())} - {*(each["to"] or ())} for each in lists)
+
+
+async def _submit(context: Context, command: Callable[[Transaction], Json]) -> Json:
+    """A new policy is recorded with the configuration that it runs under."""
+    in_use = recorded_settings(context.installation.config)
+
+    def transact(state: Transaction) -> Json:
+        answer = command(state)
+        if answer["changed"]:
+            state.run(settings.record_configuration(state, release(), in_use))
+        return answer
+
+    answer = await context.writer.submit(transact)
+    context.writer.applies += 1
+    return answer
 
 
 def _change(state: Transaction, change: Generator[Event, None, Affected | None]) -> Json:

@@ -40,7 +40,7 @@ def test_a_tickets_story_runs_from_the_policy_to_the_resumption(tmp_path, databa
         told["decision"].items()
         >= {k: v for k, v in home.rows("decisions")[0].items() if k in told["decision"]}.items()
     )
-    assert topics(told)[:6] == ["Policy", "Trigger", "Gate", "Decision", "Mandate", "Assignment"]
+    assert topics(told)[:7] == ["Policy", "Configuration", "Trigger", "Gate", "Decision", "Mandate", "Assignment"]
     assert {"Revalidation", "Report", "Reply"} <= set(topics(told))
     quotes = [entry["quote"] for entry in told["story"] if entry["topic"] in ("Policy", "Trigger")]
     assert quotes == ["first", "@agent add a timeout", "second", "for logout too"]
