@@ -52,7 +52,7 @@ def test_an_export_is_the_events_and_has_texts_only_when_asked(exported):
     assert exported.rows("export") == exported.rows("log")
     assert list(exported.rows("export")[0]) == ["position", "type", "version", "at", "data", "hash"]
     assert "private words" not in exported("export").out
-    assert exported.rows("export", "--texts")[1]["texts"][0]["text"] == f"@agent private words {ODD}"
+    assert exported.rows("export", "--texts")[2]["texts"][0]["text"] == f"@agent private words {ODD}"
 
 
 @pytest.mark.parametrize("options", [(), ("--texts",)])
@@ -75,20 +75,20 @@ def test_spacing_escapes_line_ends_and_a_byte_order_mark_do_not_matter(exported,
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda lines: lines[1]["data"].update(sender="eve"),
-        lambda lines: lines[1].update(at="2020-01-01T00:00:00.000000Z"),
-        lambda lines: lines.pop(1),
-        lambda lines: lines.insert(1, lines.pop(2)),
-        lambda lines: lines.insert(1, lines[0]),
-        lambda lines: lines[1]["texts"][0].update(text="other words"),
-        lambda lines: lines[1]["texts"][0].update(text=None, salt=None),
-        lambda lines: lines[1]["texts"].clear(),
+        lambda lines: lines[2]["data"].update(sender="eve"),
+        lambda lines: lines[2].update(at="2020-01-01T00:00:00.000000Z"),
+        lambda lines: lines.pop(2),
+        lambda lines: lines.insert(2, lines.pop(3)),
+        lambda lines: lines.insert(2, lines[1]),
+        lambda lines: lines[2]["texts"][0].update(text="other words"),
+        lambda lines: lines[2]["texts"][0].update(text=None, salt=None),
+        lambda lines: lines[2]["texts"].clear(),
     ],
 )
 def test_both_verifiers_name_the_changed_event(exported, nowhere, edit):
     edit(lines := exported.rows("export", "--texts"))
-    assert nowhere.one("verify", saved(nowhere, lines), status=1)["position"] == 2
-    assert independently(saved(nowhere, lines)).endswith(" at 2")
+    assert nowhere.one("verify", saved(nowhere, lines), status=1)["position"] == 3
+    assert independently(saved(nowhere, lines)).endswith(" at 3")
 
 
 def test_a_text_cannot_be_slipped_into_an_export(exported, nowhere):
@@ -114,8 +114,8 @@ def test_an_empty_or_cut_export_does_not_pass(exported, nowhere):
 def test_decisions_are_judged_again_in_an_export(tmp_path):
     home = Mandated(tmp_path)
     home.run(message(1, 1, "alice", "@agent go"))
-    forge(home, lambda events: events[1]["data"].update(sender="mallory"))
-    assert home.one("verify", "-", "--decisions", stdin=home("export").out, status=1)["position"] == 3
+    forge(home, lambda events: events[2]["data"].update(sender="mallory"))
+    assert home.one("verify", "-", "--decisions", stdin=home("export").out, status=1)["position"] == 4
 
 
 def test_a_tickets_export_has_its_story_and_nothing_of_other_work(exported):
@@ -162,7 +162,7 @@ def test_the_log_is_filtered_by_type_subject_position_and_count(exported):
     log = exported.rows("log")
     received = [event["position"] for event in log if event["type"] == "trigger.received"]
     assert positions("--type", "trigger.received") == received
-    assert positions("--type", "policy", "--type", "trigger.*", "--to", 3) == [1, 2, 3]
+    assert positions("--type", "policy", "--type", "trigger.*", "--to", 4) == [1, 3, 4]
     assert positions("--type", "trigger.received", "-n", 2) == received[-2:]
     assert positions("--from", 4, "--to", 6) == [4, 5, 6]
     assert positions("--subject", "t-2") == [each["position"] for each in log if each["data"].get("ticket") == "T-2"]

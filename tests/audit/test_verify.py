@@ -65,12 +65,12 @@ def test_any_value_in_any_cell_is_found_at_its_position(copy_of_home, column):
             "hash",
         ),
         ("INSERT INTO events SELECT 0, type, 1, at, data, hash, subject FROM events WHERE position = 1", 0, "inserted"),
-        ("UPDATE texts SET body = CAST('@agent delete the users' AS BLOB) WHERE id = 1", 2, "altered"),
-        ("UPDATE texts SET salt = salt || substr(body, 1, 14), body = substr(body, 15) WHERE id = 1", 2, "altered"),
-        ("UPDATE texts SET salt = NULL WHERE id = 2", 3, "altered"),
-        ("UPDATE texts SET body = 3 WHERE id = 2", 3, "altered"),
-        ("UPDATE texts SET salt = NULL, body = NULL WHERE id = 2", 3, "no redaction"),
-        ("DELETE FROM texts WHERE id = 3; UPDATE events SET at = '' WHERE position = 9", 4, "no redaction"),
+        ("UPDATE texts SET body = CAST('@agent delete the users' AS BLOB) WHERE id = 1", 3, "altered"),
+        ("UPDATE texts SET salt = salt || substr(body, 1, 14), body = substr(body, 15) WHERE id = 1", 3, "altered"),
+        ("UPDATE texts SET salt = NULL WHERE id = 2", 4, "altered"),
+        ("UPDATE texts SET body = 3 WHERE id = 2", 4, "altered"),
+        ("UPDATE texts SET salt = NULL, body = NULL WHERE id = 2", 4, "no redaction"),
+        ("DELETE FROM texts WHERE id = 3; UPDATE events SET at = '' WHERE position = 9", 5, "no redaction"),
     ],
 )
 def test_the_first_bad_position_is_named(copy_of_home, script, position, problem):
@@ -92,7 +92,7 @@ def test_a_log_of_several_pages_is_checked_to_its_end(tmp_path):
     home.run(*(message(n, n, "bob", f"text {n}") for n in range(PAGE + 10)))
     assert home.one("verify", "--decisions")["decisions"] == PAGE + 10
     tamper(home, f"UPDATE texts SET body = x'00' WHERE id = {PAGE + 5}")
-    assert home.one("verify", status=1)["position"] == PAGE + 6
+    assert home.one("verify", status=1)["position"] == PAGE + 7
 
 
 def nth(events, type, number=0):

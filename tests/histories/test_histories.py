@@ -22,10 +22,11 @@ def cut_to(frozen, answer):
     return answer
 
 
-def assert_same_answers(mandated, history, *, but=()):
+def assert_same_answers(mandated, history):
     for command, frozen in map(json.loads, history.with_suffix(".answers.jsonl").read_bytes().splitlines()):
-        if command not in but:
-            assert cut_to(frozen, mandated.rows(*command.split())) == frozen, command
+        # An upgrade or a restore appends events of its own.
+        until = ["--to", frozen[0]["position"]] if command.startswith("log") else []
+        assert cut_to(frozen, mandated.rows(*command.split(), *until)) == frozen, command
 
 
 def test_every_type_and_version_of_event_is_in_some_history():
@@ -49,7 +50,7 @@ def test_after_an_upgrade_a_history_gives_its_frozen_answers(history, tmp_path):
 def test_a_history_that_is_folded_anew_on_postgresql_gives_them_too(history, tmp_path, postgres):
     mandated = Mandated(tmp_path, f'database = "{postgres}"\n' + INBOX, policy=None)
     mandated("restore", history)
-    assert_same_answers(mandated, history, but=["log --limit 1"])
+    assert_same_answers(mandated, history)
 
 
 def test_old_events_are_upcast_and_their_rows_stay_as_they_were(tmp_path):

@@ -194,7 +194,7 @@ def altered(backup):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (altered, "is damaged at position 2"),
+        (altered, "is damaged at position 3"),
         (lambda backup: backup.write_bytes(backup.read_bytes()[:20_000]), "malformed"),
         (lambda backup: backup.write_text("{}"), "is not a backup"),
         (lambda backup: backup.unlink(), "No such file"),
@@ -223,7 +223,7 @@ def test_a_restore_that_fails_at_its_last_step_leaves_the_log_as_it_was(tmp_path
 
 def test_the_copy_of_a_damaged_log_is_kept_but_not_called_good(used):
     altered(used.path / "mandated.db")
-    assert "damaged at position 2" in used("backup", used.folder / "copy.db", status=1).err
+    assert "damaged at position 3" in used("backup", used.folder / "copy.db", status=1).err
     with open_backup(used.folder / "copy.db") as copy:
         assert copy.exec_driver_sql("SELECT body FROM texts").scalar() == b"other words"
 

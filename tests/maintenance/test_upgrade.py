@@ -55,7 +55,9 @@ def test_upgrade_backs_up_the_old_schema_then_migrates_and_rebuilds(old_home, mo
     result = old_home.one("upgrade")
 
     assert (result["from"], result["to"], result["rebuilt"]) == (old, "next", True)
-    assert answers(old_home) == before
+    (*log, upgraded), *rest = answers(old_home)
+    assert [log, *rest] == before
+    assert (upgraded["type"], upgraded["data"]["to_revision"]) == ("log.upgraded", "next")
     with open_backup(Path(result["backup"])) as backup:
         assert migrations.current_revision(backup) == old
     old_home("restore", result["backup"])
@@ -105,14 +107,16 @@ def test_move_takes_the_log_to_postgresql_and_back_with_the_same_answers(tmp_pat
     mandated = Mandated(tmp_path)
     mandated.run(message(1, 1, "alice", "@agent fix it"), message(2, 2, "eve", "a NUL \0 and 中文"))
     mandated("token", "create", "ada", "--role", "auditor")
-    before = answers(mandated)
     for url in (postgres.replace("@", ":the-password@"), "sqlite:///back.db"):
+        before = answers(mandated)
         out = mandated("move", url).out
         assert "the-password" not in out
         line = next(line for line in out.splitlines() if line.startswith("database = "))
         assert "holds tables already" in mandated("move", url, status=1).err
         mandated.configure(f"{line}\n{INBOX}")
-        assert answers(mandated) == before
+        (*log, moved), *rest = answers(mandated)
+        assert ([log, *rest], moved["type"]) == (before, "log.moved")
+        assert "the-password" not in str(moved)
         assert [token["name"] for token in mandated.rows("token", "list")] == ["ada"]
     assert (mandated.path / "back.db").stat().st_mode & 0o777 == 0o600
     mandated.run(message(3, 3, "alice", "@agent one more"))

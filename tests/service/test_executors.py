@@ -160,14 +160,3 @@ def test_a_restore_gives_no_tokens_back_and_counts_none_twice(tmp_path, metered)
     assert mandated.phase() == "over_budget"
     mandated("verify", "--decisions")
     mandated("rebuild", "--check")
-
-
-def test_a_move_is_an_event_of_the_copy(mandated, tmp_path):
-    before = mandated.rows("log")
-    mandated("move", url := f"sqlite:///{tmp_path}/new.db", "--reason", "a larger disk")
-    assert mandated.rows("log") == before
-
-    mandated.configure(f'database = "{url}"\n' + INBOX)
-    *copied, moved = mandated.rows("log")
-    assert (copied, moved["type"], moved["data"]["to_database"]) == (before, "log.moved", url)
-    mandated("verify")

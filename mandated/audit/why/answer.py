@@ -15,6 +15,7 @@ from mandated.audit.why.approvals import about_ticket, about_verdict
 from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
 from mandated.audit.why.subjects import StorySubject, resolve
+from mandated.audit.why.turns import spending_hold
 from mandated.audit.why.wording import (
     REASONS,
     bound_elsewhere,
@@ -223,6 +224,7 @@ class _Explainer:
             ended = changes[-1] if changes and isinstance(changes[-1], events.TicketEnded) else None
             yield f"It ended as {ended.outcome}." if ended else "It is still live."
             yield from about_ticket(self.story)
+            yield from spending_hold(self.story)
 
     def _owned(self) -> str:
         key, owners = name(self.trigger.trigger), listed(self.owners)
