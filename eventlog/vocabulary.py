@@ -56,7 +56,7 @@ Phase = Literal[
 ]
 ThreadRole = Literal["accepted", "pull_request", "attached", "followed"]
 AssignmentCause = Literal["accepted", "resumed", "retried", "recovered"]
-PolicyReason = Literal["rule_changed", "rule_disabled", "auto_off", "requester_removed"]
+PolicyReason = Literal["rule_changed", "rule_disabled", "auto_off", "requester_removed", "restored"]
 RevalidationReason = Literal["source_gone", "auto_off", "rule_disabled", "requester_removed"]
 
 InputKind = Literal["message", "policy", "recovery", "refusal"]

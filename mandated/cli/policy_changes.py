@@ -15,8 +15,14 @@ def show_changes(changes: list[policies.Change]) -> None:
             terminal.show(styled(f"{sign} {key} = {policies.toml_value(value)}", style))
 
     for change in changes:
-        line("-", change["key"], change["from"], "red")
-        line("+", change["key"], change["to"], "green")
+        entries = policies.changed_entries(change)
+        for sign, entry in entries:
+            terminal.show(
+                styled(f"{sign} {change['key']}: {policies.toml_value(entry)}", "red" if sign == "-" else "green")
+            )
+        if not entries:
+            line("-", change["key"], change["from"], "red")
+            line("+", change["key"], change["to"], "green")
 
 
 def show_effects(changes: list[policies.Change], result: Json) -> None:

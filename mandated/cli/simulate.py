@@ -22,6 +22,7 @@ from mandated.cli.terminal import (
     warn,
 )
 from mandated.home.drafts import draft_warnings, read_draft
+from mandated.queries.bindings import binding_warnings
 from mandated.queries.forge_health import unread_team_warnings
 from mandated.queries.printable import counted, short_hash
 
@@ -39,11 +40,7 @@ _FLIP_COLUMNS: Final = (
     Column("Text", lambda row: row.text, elastic=True),
 )
 _UNKNOWN_COLUMNS: Final = tuple(column for column in _FLIP_COLUMNS if column.title != "Would be")
-_SECTIONS: Final = (
-    ("flips", "Would flip", _FLIP_COLUMNS),
-    ("needs_assessment", "Needs assessment: only a model can judge these", _UNKNOWN_COLUMNS),
-    ("redacted", "Redacted: the text that would decide is gone", _UNKNOWN_COLUMNS),
-)
+_NEEDS_ASSESSMENT: Final = "Needs assessment: only a model can judge these"
 
 
 def simulate(
@@ -51,13 +48,12 @@ def simulate(
 ) -> None:
     """Replay the recorded Decisions under a draft. It writes nothing, and calls no model."""
     draft = read_draft(file, home.config)
-    for warning in draft_warnings(draft, home.config):
-        warn(f"warning: {warning}")
     shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
     with home.snapshot() as state, progress_bar("Replaying") as advance:
         result = replay.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
-        unread = unread_team_warnings(state, draft)
-    for warning in unread:
+        warnings = [*draft_warnings(draft, home.config), *binding_warnings(state, draft)]
+        warnings += unread_team_warnings(state, draft)
+    for warning in warnings:
         warn(f"warning: {warning}")
     if as_json:
         print_json(result)
@@ -67,15 +63,22 @@ def simulate(
 
 def _show(result: replay.Simulation) -> None:
     counts = result.counts
-    for name, title, columns in _SECTIONS:
-        if rows := getattr(result, name):
-            total = getattr(counts, name)
+    own, earlier = result.draft_flips, [row for row in result.flips if not row.by_draft]
+    for title, rows, total, columns in (
+        ("Would flip", own.decisions, own.count, _FLIP_COLUMNS),
+        ("Would differ today even without this draft", earlier, result.earlier_flips, _FLIP_COLUMNS),
+        (_NEEDS_ASSESSMENT, result.needs_assessment, counts.needs_assessment, _UNKNOWN_COLUMNS),
+        ("Redacted: the text that would decide is gone", result.redacted, counts.redacted, _UNKNOWN_COLUMNS),
+    ):
+        if rows:
             cut = f" (the latest {len(rows)} of {total:,}; --all shows more)" if len(rows) < total else ""
             show(styled(title + cut, "bold"))
             show_table(columns, rows)
             say()
     replayed = f"{'the latest ' if counts.left_out else ''}{counted(counts.decisions, 'Decision')}"
-    say(f"Under the draft {short_hash(result.policy)}, {counts.flips:,} of {replayed} would flip.")
+    say(f"Under the draft {short_hash(result.policy)}, {own.count:,} of {replayed} would flip.")
+    if (own.count, 0) != (counts.flips, result.earlier_flips):
+        say("That is against the policy in force. Against what was recorded under earlier versions:")
     figures = [
         *((each.count, f"{each.before} → {each.after}".replace("_", " ")) for each in result.transitions),
         (counts.needs_assessment, "unknown: needs assessment"),

@@ -36,18 +36,17 @@ def parse_draft(text: str, config: Config, origin: str) -> Policy:
 
 
 def draft_warnings(policy: Policy, config: Config) -> list[str]:
-    """Sources that only the policy names. That is allowed, since they may be added later, but it is usually a typo."""
-    return [
-        f"the policy names the Source `{name}`, which the configuration lacks; {nearest(name, config.sources)}"
-        for name in policy.sources
-        if name not in config.sources
-    ]
+    """What `doctor` would find once the policy is applied. None of it keeps it from being applied."""
+    return [each.message for each in check_policy(policy, config, "policy") if each.level != "ok"]
 
 
 def check_policy(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
     """`policy` must be in canonical form."""
-    for warning in draft_warnings(policy, config):
-        yield Finding("warning", subject, warning)
+    # A Source may be added to the configuration later, but usually this is a typo.
+    for name in policy.sources:
+        if name not in config.sources:
+            warning = f"the policy names the Source `{name}`, which the configuration lacks"
+            yield Finding("warning", subject, f"{warning}; {nearest(name, config.sources)}")
     for key, cause in mistakes(policy, config):
         yield Finding("warning", subject, f"{key}: {cause}")
     for name, settings in config.sources.items():

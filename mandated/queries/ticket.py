@@ -21,6 +21,7 @@ _INPUT_TEXTS: Final = {
     "recovery": "The last turn was interrupted. Look at what it left in the directory, and go on.",
     "rule_changed": "A rule under which this Ticket was accepted has changed. The Mandate stays in force.",
     "rule_disabled": "A rule under which this Ticket was accepted is no longer enabled. The Mandate stays in force.",
+    "restored": "The policy admits this work again. Earlier notices that it did not no longer apply.",
     "auto_off": "Work like this is no longer accepted automatically. The Mandate stays in force.",
     "requester_removed": "Whoever asked for this could no longer start it today. The Mandate stays in force.",
 }

@@ -19,6 +19,7 @@ from tests.support.home import INBOX, Mandated, eventually, message
 
 PAGES = ("/", "/tickets", "/tickets/T-7", "/health", "/why?subject=T-7", "/log", "/decisions", "/label", "/rules")
 PAGES += ("/policy", "/policy/edit", "/prompts")
+PAGES += ("/decisions?sender=nobody", "/decisions?sent_until=2020-01", "/tickets?sender=nobody", "/label?queue=misses")
 
 
 class Bench:

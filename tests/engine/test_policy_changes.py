@@ -42,6 +42,15 @@ def test_a_change_tells_the_tickets_that_it_affects_and_only_once(old, new, reas
     assert all(world.ticket(id).live for id in told)
 
 
+@pytest.mark.parametrize(("old", "new", "_", "told", "failure"), CHANGES)
+def test_a_rollback_tells_the_tickets_that_it_admits_again(old, new, _, told, failure):
+    world = three_tickets()
+    world.apply(AUTO.replace(old, new))
+
+    restored = [event.ticket for event in world.apply(AUTO)[1:] if event.reason == "restored"]
+    assert restored == (told if failure else [])
+
+
 @pytest.mark.parametrize(("old", "new", "_", "affected", "failure"), CHANGES)
 def test_resuming_holds_the_mandate_against_the_policy_of_today(old, new, _, affected, failure):
     world = three_tickets()

@@ -21,7 +21,7 @@ from projections.snapshot import Snapshot
 SHOWN: Final = 200
 _SUMMARY_CHARACTERS: Final = 200
 
-_Found = tuple[DecisionMade, Trigger, Judgement | None]
+_Found = tuple[DecisionMade, Trigger, Judgement, Judgement | None]
 
 
 class SimulatedDecision(msgspec.Struct):
@@ -37,6 +37,8 @@ class SimulatedDecision(msgspec.Struct):
     backfilled: bool
     before: Judgement
     after: Judgement | None
+    by_draft: bool
+    """False for a flip that the policy in force already brings."""
 
 
 class SimulationCounts(msgspec.Struct):
@@ -61,6 +63,14 @@ class AffectedTicket(msgspec.Struct):
     reasons: Sequence[PolicyReason]
 
 
+class DraftFlips(msgspec.Struct):
+    """Where the draft and the policy in force differ. Each `before` is the result under the policy in force."""
+
+    count: int
+    transitions: list[Transition]
+    decisions: list[SimulatedDecision]
+
+
 class Simulation(msgspec.Struct):
     """Which Decisions would differ under the draft `policy`, and which live Tickets it would affect."""
 
@@ -69,7 +79,11 @@ class Simulation(msgspec.Struct):
     ownership: Literal["as_recorded"]
     counts: SimulationCounts
     transitions: list[Transition]
+    draft_flips: DraftFlips
+    earlier_flips: int
+    """How many of the flips the policy in force already brings."""
     flips: list[SimulatedDecision]
+    """From the recorded result. Those that the draft causes come first."""
     needs_assessment: list[SimulatedDecision]
     redacted: list[SimulatedDecision]
     tickets: list[AffectedTicket]
@@ -92,9 +106,14 @@ def simulate(
     first = state.global_state.decisions - total + 1
     start = state.triggers[state.decisions[first].trigger].position if first > 1 else 0
     judge = DraftJudge(state, draft, has_model=has_model, start=start)
+    in_force, earlier_flips = state.global_state.policy, 0
+    judge_as_today = DraftJudge(state, state.policy_in_force, has_model=has_model, start=start)
     counts: Counter[str] = Counter()
+    by_draft: Counter[tuple[str, str]] = Counter()
     transitions: Counter[tuple[str, str]] = Counter()
-    lists = {name: deque[_Found](maxlen=shown) for name in ("flips", "needs_assessment", "redacted")}
+    lists = {
+        name: deque[_Found](maxlen=shown) for name in ("draft", "flips", "earlier", "needs_assessment", "redacted")
+    }
     for page in decision_pages(state, first):
         for position, made, trigger, body in page:
             if trigger.decision != number_of(made.decision):
@@ -103,34 +122,49 @@ def simulate(
             before, after = judgement_of(made), judge(position, made, trigger, body)
             if isinstance(after, str):
                 counts[after] += 1
-                lists[after].append((made, trigger, None))
-            elif after == before:
+                lists[after].append((made, trigger, before, None))
+                continue
+            today = before if made.policy == in_force else judge_as_today(position, made, trigger, body)
+            today = before if isinstance(today, str) else today
+            if caused := _outcome(today) != _outcome(after):
+                by_draft[_outcome(today), _outcome(after)] += 1
+                lists["draft"].append((made, trigger, today, after))
+            if after == before:
                 counts["unchanged"] += 1
             elif _outcome(after) == _outcome(before):
                 counts["same_outcome"] += 1
             else:
                 counts["flips"] += 1
                 transitions[_outcome(before), _outcome(after)] += 1
-                lists["flips"].append((made, trigger, after))
+                earlier_flips += not caused
+                lists["flips" if caused else "earlier"].append((made, trigger, before, after))
         state.flush()
         progress(counts.total(), total)
     return Simulation(
         policy=policy_hash(draft),
-        in_force=state.global_state.policy,
+        in_force=in_force,
         ownership="as_recorded",
         counts=SimulationCounts(decisions=total, left_out=first - 1, **counts),
-        transitions=[Transition(old, new, count) for (old, new), count in transitions.most_common()],
+        transitions=_transitions(transitions),
+        draft_flips=DraftFlips(by_draft.total(), _transitions(by_draft), _rows(state, lists["draft"])),
+        earlier_flips=earlier_flips,
+        flips=_rows(state, lists["flips"]) + _rows(state, lists["earlier"], by_draft=False),
+        needs_assessment=_rows(state, lists["needs_assessment"]),
+        redacted=_rows(state, lists["redacted"]),
         tickets=[AffectedTicket(id, reasons) for id, reasons in affected_tickets(state, draft).items()],
-        **{name: _rows(state, found) for name, found in lists.items()},
     )
+
+
+def _transitions(counts: Counter[tuple[str, str]]) -> list[Transition]:
+    return [Transition(old, new, count) for (old, new), count in counts.most_common()]
 
 
 def _outcome(judgement: Judgement) -> str:
     return "would_accept" if judgement.would_accept else judgement.outcome
 
 
-def _rows(state: Snapshot, found: Sequence[_Found]) -> list[SimulatedDecision]:
-    texts = state.log.texts(trigger.text for _, trigger, _ in found)
+def _rows(state: Snapshot, found: Sequence[_Found], *, by_draft: bool = True) -> list[SimulatedDecision]:
+    texts = state.log.texts(trigger.text for _, trigger, *_ in found)
     return [
         view_of(
             trigger,
@@ -138,8 +172,9 @@ def _rows(state: Snapshot, found: Sequence[_Found]) -> list[SimulatedDecision]:
             id=made.decision,
             trigger=trigger.key,
             text=texts.get(trigger.text, REDACTED)[:_SUMMARY_CHARACTERS],
-            before=judgement_of(made),
+            before=before,
             after=after,
+            by_draft=by_draft,
         )
-        for made, trigger, after in found
+        for made, trigger, before, after in found
     ]

@@ -43,6 +43,7 @@ MANDATE_CHANGES: Final[dict[PolicyReason | RevalidationReason, str]] = {
     "rule_disabled": "one of its rules is no longer enabled",
     "auto_off": "work like this is no longer accepted automatically",
     "requester_removed": "the policy no longer admits its sender",
+    "restored": "the policy admits this work again",
     "source_gone": "its Source is gone, or no longer listens there",
 }
 

@@ -67,7 +67,11 @@ def policy_reasons(
 ) -> Iterator[PolicyReason]:
     """How the change from the old policy to the new one affects this Mandate."""
     afterwards = cast(Readable, _AfterApply(state)) if accepts_renames else state
-    removed = basis_may_hold(state, old, mandate) and not basis_may_hold(afterwards, new, mandate)
+    admitted = basis_may_hold(state, old, mandate)
+    removed = admitted and not basis_may_hold(afterwards, new, mandate)
+    lapsed = not admitted or revalidation_failure(state, mandate, old, True) in ("auto_off", "rule_disabled")
+    if lapsed and revalidation_failure(afterwards, mandate, new, True) is None:
+        yield "restored"
     old, new = _settings(state, old, mandate).policy, _settings(afterwards, new, mandate).policy
     before = {name: rule for name in mandate.rules if (rule := old.enabled_rules.get(name))}
     after = {name: rule for name in mandate.rules if (rule := new.enabled_rules.get(name))}

@@ -15,6 +15,7 @@ from mandated.engine.proposals import must_propose
 from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
+from mandated.queries.bindings import binding_warnings
 from mandated.queries.filters import Latest, PolicyHash
 from mandated.queries.forge_health import unread_team_warnings
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
@@ -133,7 +134,11 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
         result,
         DraftSimulation,
         changes=changes,
-        warnings=draft_warnings(draft, installation.config) + unread_team_warnings(state, draft),
+        warnings=[
+            *draft_warnings(draft, installation.config),
+            *binding_warnings(state, draft),
+            *unread_team_warnings(state, draft),
+        ],
         needs_approval=must_propose(state, draft),
     )
 
