@@ -4,7 +4,7 @@ A place is written with its Source: `gh:acme/web`, `chat:oc_1`. The Source's nam
 name no place, and no table applies to those. The policy must be in canonical form.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Final, Generic, NamedTuple, TypeVar
 
@@ -67,6 +67,7 @@ class SourceIndex:
         self.source = policy.sources[name]
         self._prefix_lengths = sorted({len(key) - 1 for key in self.source.places if key.endswith("*")}, reverse=True)
         self._by_table: dict[str | None, PlaceSettings] = {}
+        self._teams_by_name: dict[ListName, dict[str, list[str]]] = {}
         self._by_place: dict[str, PlaceSettings] = {}
 
     def tables_matching(self, place: str) -> list[str]:
@@ -108,15 +109,18 @@ class SourceIndex:
             entry.startswith(TEAM_PREFIX) and entry.removeprefix(TEAM_PREFIX) in self.source.teams
         )
 
-    @cached_property
-    def teams_of(self) -> dict[ListName, dict[str, list[str]]]:
-        """For each name, as that list spells it, its teams in the policy, such as `team:red`."""
-        found: dict[ListName, dict[str, list[str]]] = {"allow": {}, "bots": {}}
-        for team, members in self.source.teams.items():
-            for list_name, teams in found.items():
-                for member in members:
-                    teams.setdefault(as_listed(member, list_name), []).append(TEAM_PREFIX + team)
-        return found
+    def teams_of(self, name: str, list: ListName) -> Sequence[str]:
+        """The teams in the policy, such as `team:red`, that have this name as that list spells it."""
+        if list not in self._teams_by_name:
+            found = self._teams_by_name[list] = {}
+            for team in self.source.teams:
+                for member in self._members(team, list):
+                    found.setdefault(member, []).append(TEAM_PREFIX + team)
+        return self._teams_by_name[list].get(name, ())
+
+    def _members(self, team: str, list: ListName) -> Iterable[str]:
+        members = self.source.teams[team]
+        return members if list == "allow" else (as_listed(name, list) for name in members)
 
     def people_in(self, entries: Iterable[str], list: ListName) -> set[str]:
         """The plain names among the entries, and the members of the policy's teams among them."""
@@ -125,7 +129,7 @@ class SourceIndex:
             if not self.is_team(entry):
                 names.add(entry)
             elif not is_forge_team(entry):
-                names.update(as_listed(name, list) for name in self.source.teams[entry.removeprefix(TEAM_PREFIX)])
+                names.update(self._members(entry.removeprefix(TEAM_PREFIX), list))
         return names
 
     @cached_property

@@ -14,7 +14,7 @@ from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.folds.counts import expect_judging
 from projections.queries import backlog
-from projections.records import Trigger
+from projections.records import Trigger, binding_keys
 
 _BATCH: Final = 2_000
 _LANE_BATCH: Final = 100
@@ -84,6 +84,7 @@ class Evals:
         if policy.rules:
             state.prefetch_texts(trigger.text for trigger in waiting)
         expect_judging(state, waiting)
+        state.bindings.expect(binding_keys(waiting))
         found = state.run(judge(state, waiting))
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}

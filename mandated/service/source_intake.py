@@ -22,7 +22,7 @@ from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import source_progress as progress
-from projections.records import Thread, Trigger
+from projections.records import Thread, Trigger, binding_keys
 from projections.snapshot import Snapshot
 from sources.port import Standing, WatchedThread
 
@@ -48,6 +48,7 @@ class SourceIntake:
 
         def read_ahead(state: Transaction) -> None:
             state.triggers.expect(keys)
+            state.bindings.expect(binding_keys(arrivals))
             state.threads.expect(backfill_key(each.thread) if self._history else each.thread for each in arrivals)
 
         def store(state: Transaction) -> Receipt:

@@ -1,14 +1,17 @@
 """Records about the whole installation: counts, policy versions, bound names and prompts."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import msgspec
 
+from eventlog.arrivals import Arrival, source_of
 from eventlog.events import Gap
 from eventlog.instants import Instant
-from eventlog.policy import fold_place
+from eventlog.policy import as_listed, fold_place
 from eventlog.vocabulary import ListName
 from projections.records.base import Record
+from projections.records.triggers import Trigger
 
 
 class DailyCount(Record):
@@ -104,6 +107,12 @@ class Binding(Record, kw_only=True):
 
 def binding_key(source: str, list: ListName, name: str) -> str:
     return f"{source}:{list}:{name}"
+
+
+def binding_keys(messages: Iterable[Arrival | Trigger]) -> set[str]:
+    """The bindings that judging these messages may look up, so that one query can load them."""
+    people = {(source_of(each.thread), each.sender) for each in messages if each.sender_kind == "person"}
+    return {binding_key(source, "allow", as_listed(name, "allow")) for source, name in people if name}
 
 
 class Prompt(Record, kw_only=True):
