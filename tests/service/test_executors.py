@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from tests.fakes.agent_model import AgentModel
@@ -160,3 +161,19 @@ def test_a_restore_gives_no_tokens_back_and_counts_none_twice(tmp_path, metered)
     assert mandated.phase() == "over_budget"
     mandated("verify", "--decisions")
     mandated("rebuild", "--check")
+
+
+def test_the_api_and_the_panel_show_usage_and_the_hold(tmp_path, metered):
+    mandated = Mandated(tmp_path, metered("ask()"), capped(100), {"K": "the-model-key"})
+    mandated.run(asks(1, place="<b>web"))
+    token = mandated("token", "create", "ada", "--role", "auditor").out.strip()
+    headers = {"authorization": f"Bearer {token}"}
+    with mandated.serving() as served, httpx.Client(base_url=served.url, headers=headers, trust_env=False) as client:
+        assert client.get("/api/usage?by=place").json() == mandated.rows("usage", "--by", "place") != []
+        assert client.get("/api/usage?by=colour").status_code == 400
+        assert [each["used"] for each in client.get("/api/usage/limits").json()] == [120]
+        usage, ticket = client.get("/usage?by=place&since=").text, client.get("/tickets/T-1").text
+        assert "default (command)" in client.get("/health").text
+
+    assert [words for words in ("inbox:&lt;b&gt;web", "120%", "0.0006") if words not in usage] == []
+    assert [words for words in ("a higher limit", "big-1", "no sandbox") if words not in ticket] == []

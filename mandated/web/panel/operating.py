@@ -110,7 +110,7 @@ def tickets(call: HttpCall, state: Snapshot, form: TicketsForm) -> Response:
 def ticket(call: HttpCall, state: Snapshot, given: ById) -> Response:
     its = ticket_named(state, given.id)
     detail = _with_need(state, ticket_detail(state, its))
-    has_executor = call.app.installation.has_executor
+    has_executor = its.executor in call.app.installation.config.all_executors
     held = held_diff(state, its) if its.held_work else None
     return page(
         "ticket.html", call, state, ticket=detail, held=held, story=why(state, its.id).story, has_executor=has_executor
