@@ -301,3 +301,10 @@ def test_simulating_a_draft_gives_what_applying_it_would_have():
 def test_a_message_that_0_1_stored_is_in_the_place_that_its_threads_key_names(key, thread, scope, place):
     stored = events.TriggerReceived(trigger=key, thread=thread, scope=scope, sender_kind="person", text=filled(Text))
     assert codec.decode(1, stored.type, 1, codec.encode(stored)).place == place
+
+
+def test_advice_opens_only_the_messages_own_place_to_strangers():
+    world = World(COMPANY)
+    world.play(ask(1, "eve", WEB))
+    opening = [each.toml for each in why(world.state, "D-1").would_admit if "unlisted_addressed" in each.toml]
+    assert {toml.splitlines()[0] for toml in opening} == {'[sources.inbox.places."acme/web-*".admission.messages]'}

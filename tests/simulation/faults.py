@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from eventlog.events import InputAdded, MandateWithdrawn, TicketEnded
 from eventlog.policy import SourcePolicy
 from mandated.engine import commands
-from mandated.engine.authority import approvers, gate, senders
+from mandated.engine.authority import approvers, gate
 from mandated.engine.intake import evals, lanes, receiving, stops
 from mandated.engine.work import routing, tickets, turns, visibility
 from mandated.home.clock import LogClock
@@ -34,7 +34,7 @@ def the_gate_forgets_that_a_ticket_was_stopped(patch):
 
 
 def a_listed_name_is_enough_without_its_account(patch):
-    patch.setattr(senders, "is_listed", lambda state, policy, trigger: bool(senders.list_entry(policy, trigger)))
+    patch.setattr("mandated.engine.authority.names.owns_name", lambda *_: True)
 
 
 def a_rule_on_trial_starts_work(patch):

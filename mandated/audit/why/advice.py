@@ -96,12 +96,13 @@ def place_hints(decision: DecisionMade, trigger: TriggerReceived, policy: Policy
 
 
 def _table_with(key: str, policy: Policy, inputs: GateInputs) -> tuple[str, ...]:
-    """The table that decides this key in the message's place. An edit anywhere else would have no effect."""
-    place = inputs.policy_place
-    if getattr(table_at(policy, place), key) is not None:
-        return "sources", inputs.source, "places", settings_at(policy, place).table or ""
-    is_default_mode = key == "mode" and policy.sources.get(inputs.source, SourcePolicy()).mode is None
-    return () if is_default_mode else ("sources", inputs.source)
+    """The narrowest table in which to change this key for the message's place, without dropping what it inherits."""
+    place, source = inputs.policy_place, policy.sources.get(inputs.source, SourcePolicy())
+    table = settings_at(policy, place).table
+    inherits_nothing = key in ("mode", "unlisted_followup") or (key == "admission" and not source.admission)
+    if table and (inherits_nothing or getattr(table_at(policy, place), key) is not None):
+        return "sources", inputs.source, "places", table
+    return () if key == "mode" and source.mode is None else ("sources", inputs.source)
 
 
 def _only_relevant_tables(policy: Policy, inputs: GateInputs) -> Policy:
