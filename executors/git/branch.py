@@ -29,6 +29,8 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     may_rebase: bool
     """The branch has no commits but the agent's, so it can be moved to another base."""
     signed: SignedCommits | None
+    earlier: tuple[str, ...] = ()
+    """If the Ticket has just changed branches, the earlier one's name and then the commits that stay behind."""
 
 
 @dataclass
@@ -154,7 +156,8 @@ async def read_upstream(
 ) -> Upstream:
     """Fetch before a turn. Raises Blocked or ExecutorError."""
     heads, checkout = await mirror.refresh(repository), workspace.checkout.read()
-    fork = start_ref(workspace.root.name)
+    fork, signed = start_ref(workspace.root.name), workspace.signed.read()
+    earlier = _left_behind(checkout, signed) if checkout and checkout.branch != repository.branch else ()
     if checkout is None or checkout.branch != repository.branch:
         start = heads.branch if repository.borrowed else None
         if repository.start and not heads.branch:
@@ -178,8 +181,17 @@ async def read_upstream(
         removed=tuple(sorted(branch.removed)),
         old_bases=branch.checkout.old_bases,
         may_rebase=may_rebase,
-        signed=workspace.signed.read(),
+        signed=signed,
+        earlier=earlier,
     )
+
+
+def _left_behind(checkout: Checkout, signed: SignedCommits | None) -> tuple[str, ...]:
+    """The branch's name, and all that is not the agent's unpublished work."""
+    # Release 0.1 recorded only `pushed`, and no base.
+    published = checkout.seen if checkout.base else checkout.pushed
+    unsigned = signed.unsigned_tip if signed and signed.tip in published else None
+    return _joined([checkout.branch], [*published, *checkout.old_bases, checkout.base, checkout.start, unsigned])
 
 
 def _joined(old: Sequence[str], new: Sequence[str | None]) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ _NEWS: Final = {
     ),
     "replayed": "Your unpublished commits were applied on top. Check that they still work.",
     "conflict": "Your unpublished commits conflict with that, and are only on {backup}. Redo what is still needed.",
+    "carried": "The unpublished commits of your earlier branch were applied to this one. Check that they still work.",
+    "not-carried": "The unpublished commits of your earlier branch conflict with this one. Redo what is still needed.",
     "rebased": (
         "The base was force-pushed or changed. Your commits were rebased onto origin/{base}, without the old base's "
         "commits. Check that they still work."
@@ -40,9 +42,10 @@ async def follow(sandbox: Sandbox, transcript: Transcript, branch: str, upstream
     """If it fails, the turn still runs: the agent can repair the clone, and the checks before a push still apply."""
     heads, backup, old_bases = upstream.heads, f"before-update-{turn}", upstream.old_bases
     rebase = "rebase" if upstream.may_rebase and old_bases else ""
-    if not (upstream.required or upstream.removed or rebase):
+    if not (upstream.required or upstream.removed or rebase or upstream.earlier):
         return
     arguments = [heads.base, heads.branch or "", upstream.required or "", rebase, " ".join(old_bases)]
+    arguments.append(" ".join(upstream.earlier))
     news = [_FAILED]
     with anyio.move_on_after(sandbox.settings.setup_minutes * 60), suppress(TooMuchOutput):
         async with sandbox.start(sandbox.script("follow.sh", branch, backup, *arguments, *upstream.removed), {}) as git:

@@ -71,8 +71,7 @@ class Preparation:
             return None
         if earlier and earlier != repository.branch:
             workspace.add_notice(
-                f"The work continues on the branch {repository.branch}. Your earlier commits are on {earlier}. "
-                "Cherry-pick any that were not published and are still needed."
+                f"The work continues on the branch {repository.branch}. Your earlier commits are on {earlier}."
             )
         if repository.borrowed:
             workspace.add_notice(_BORROWED)

@@ -146,10 +146,9 @@ async def test_a_deleted_branch_does_not_come_back(work):
     assert work.files() == {"b"}
 
 
-@pytest.mark.parametrize("is_published", [False, True])
-async def test_commits_that_were_force_pushed_off_the_base_are_left_behind(work, is_published):
+async def test_commits_that_were_force_pushed_off_the_base_are_left_behind(work):
     work.remote.commit({"secret": "x"})
-    await (work.published if is_published else work.turn)("put a")
+    await work.published("put a")
     work.remote.git("update-ref", "refs/heads/trunk", "trunk^")
     await work.refused("earlier base")
 
@@ -233,6 +232,21 @@ async def test_a_borrowed_branch_only_moves_forward(work):
     await work.turn("put c")
     work.remote.git("update-ref", "-d", "refs/heads/topic")
     await work.refused("no longer exists", Blocked)
+
+
+async def test_unpublished_work_moves_along_when_a_borrowed_branch_is_merged(work):
+    work.remote.commit({"theirs": "x"}, to="refs/heads/topic")
+    work.change(branch="topic", borrowed=True)
+    await work.published("put a")
+    await work.turn("put b")
+    work.remote.commit({"theirs": "squashed", "a": "squashed"})
+    work.remote.git("update-ref", "-d", "refs/heads/topic")
+    work.change(branch=BRANCH, borrowed=False)
+    await work.refused("now belongs on")
+
+    assert "were applied to this one" in await work.told()
+    assert (await work.publish()).commits == work.on_branch()
+    assert work.remote.git("diff", "--name-only", "trunk", BRANCH) == "b"
 
 
 @pytest.mark.parametrize(

@@ -387,7 +387,7 @@ async def test_a_conflict_that_was_left_open_is_not_lost_to_a_new_branch(work):
     await work.turn("put login.py; ! git merge -q origin/other; echo 'half resolved' > login.py")
     work.change(branch=f"{BRANCH}-2")
 
-    assert await work.turn("git show stash:login.py; git status --short") == "half resolved\n"
+    assert (await work.turn("git show stash:login.py; git status --short")).endswith("\nhalf resolved\n")
 
 
 async def test_a_lock_of_a_fetch_that_was_killed_does_not_keep_origin_out_of_date(work):

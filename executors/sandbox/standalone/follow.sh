@@ -1,9 +1,10 @@
 # Moves a Ticket's branch after the remote branch and its base, and prints a word for each thing that it did.
 # Runs in the sandbox. No work is lost: BACKUP names the branch as it was, and what does not apply stays in the stash.
-# Usage: follow.sh BRANCH BACKUP BASE REMOTE_HEAD|"" REQUIRED|"" rebase|"" "OLD_BASE..." REMOVED...
+# Usage: follow.sh BRANCH BACKUP BASE REMOTE_HEAD|"" REQUIRED|"" rebase|"" "OLD_BASE..." "EARLIER..." REMOVED...
+# The arguments are explained in the class Upstream.
 set -eu
-branch=$1 backup=$2 base=$3 head=$4 required=$5 rebase=$6 old_bases=$7 ref=refs/heads/$1
-shift 7
+branch=$1 backup=$2 base=$3 head=$4 required=$5 rebase=$6 old_bases=$7 earlier=$8 ref=refs/heads/$1
+shift 8
 . "${0%/*}/stash.sh"
 before=$(git rev-parse --verify "$ref")
 moving="" stashed=""
@@ -54,6 +55,18 @@ if [ -n "$change" ]; then
     else
         move_to "${head:-$base}"
         echo "$change conflict"
+    fi
+fi
+
+if [ -n "$earlier" ]; then
+    unpublished=$(git rev-list --reverse --topo-order --no-merges --ignore-missing "refs/heads/${earlier%% *}" \
+        --not "$ref" --remotes=origin ${earlier#"${earlier%% *}"} --)
+    if [ -n "$unpublished" ] && replay "$ref" "$unpublished"; then
+        move_to HEAD
+        echo carried
+    elif [ -n "$unpublished" ]; then
+        git checkout --quiet --force "$branch" --
+        echo not-carried
     fi
 fi
 
