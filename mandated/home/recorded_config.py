@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Final
 
 import msgspec
+import sqlalchemy as sa
 
 from mandated.home.config import Config
 
@@ -42,11 +43,14 @@ def recorded_settings(config: Config) -> dict[str, Any]:
 
 
 def recorded_database(url: str) -> str:
-    """A database's password may hold any character, even a slash, so all up to the last `@` goes."""
-    address, mark, query = url.rpartition("?") if re.search(r"\?\w+=", url) else (url, "", "")
-    if not url.startswith("sqlite"):
-        address = re.sub(r"(?s)(?<=://).*@", "", address)
-    return str(_without_secrets(address + mark + query, "database"))
+    """Parsed as the driver does it, because a database's password may hold a slash or a question mark."""
+    if "://" not in url or url.startswith("sqlite"):
+        return url
+    given = sa.make_url(url)
+    address = sa.URL.create(given.drivername, host=given.host, port=given.port, database=given.database)
+    return address.render_as_string() + "".join(
+        f"{'&' if index else '?'}{name}={_HIDDEN}" for index, name in enumerate(given.query)
+    )
 
 
 def _without_secrets(value: Any, key: str) -> Any:

@@ -5,6 +5,7 @@ import pytest
 from eventlog.events import Agent
 from mandated.engine import commands
 from mandated.engine.work import agents, spending, turns
+from mandated.maintenance.restore.replaced_tickets import hold_unfinished_work
 from mandated.queries.usage import UsageFilter, usage
 from tests.support.world import OPERATOR, World, kinds, said
 
@@ -151,3 +152,11 @@ def test_an_agent_cannot_take_back_what_is_known_or_put_a_long_text_in_the_log()
 
     assert event.agent == Agent(name="a?" * 40, models=tuple("abcde"), unsandboxed=True)
     assert world.do(agents.identify, "T-1", 1, Agent(models=("z",))) == []
+
+
+def test_a_restore_without_the_old_log_asks_a_person_about_work_that_waited_for_a_limit():
+    world = at_work(SOURCE + limit(0), "carl")
+    world.do(hold_unfinished_work)
+    world.apply(SOURCE)
+
+    assert phases(world) == ["blocked"]

@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from mandated.home.recorded_config import recorded_database
 from tests.fakes.agent_model import AgentModel
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
@@ -177,3 +178,8 @@ def test_the_api_and_the_panel_show_usage_and_the_hold(tmp_path, metered):
 
     assert [words for words in ("inbox:&lt;b&gt;web", "120%", "0.0006") if words not in usage] == []
     assert [words for words in ("a higher limit", "big-1", "no sandbox") if words not in ticket] == []
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:hush/a?b=hush@db/log", "postgresql://db/log?password=hush%20hush"])
+def test_the_recorded_database_has_no_password(url):
+    assert recorded_database(url).removesuffix("?password=[hidden]") == "postgresql://db/log"

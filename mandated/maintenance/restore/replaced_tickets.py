@@ -147,7 +147,8 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
 def hold_unfinished_work(state: Transaction) -> Events:
     """Without the old log, nobody knows whether a turn that was running or due has been done since."""
     for ticket in state.live_tickets():
-        if ticket.running or ticket.turn_due:
+        waits_for_a_limit = ticket.spending_hold and (ticket.fresh or ticket.due_inputs)
+        if ticket.running or ticket.turn_due or waits_for_a_limit:
             yield from cancel_turn(ticket, redeliver=True)
             # A message that is due would lift the hold, so it waits for a person as well.
             for input in state.due_inputs(ticket):
