@@ -104,7 +104,7 @@ async def test_a_name_that_is_too_long_for_this_machine_stays_in_the_commits(tmp
     ids=["uncommitted", "large", "large-when-unpacked", "secret", "encrypted", "nested-repository"],
 )
 async def test_a_refusal_names_its_files(tmp_path, script, reason):
-    work = Work(tmp_path, commits={"max_megabytes": 0.1})
+    work = Work(tmp_path, sandbox="none", commits={"max_megabytes": 0.1})
     await work.turn(script)
     await work.refused(reason)
 

@@ -67,7 +67,7 @@ async def test_on_gitea_the_agent_sees_contents_and_pushes_objects_whatever_lfsc
 
 
 async def test_contents_beyond_the_limit_or_missing_stay_pointers_and_the_agent_is_told(tmp_path):
-    work = Work(tmp_path, lfs_megabytes=0.01)
+    work = Work(tmp_path, sandbox="none", lfs_megabytes=0.01)
     add_lfs_files(work.remote, {"small.bin": b"small\n", "large.bin": bytes(20_000), "lost.bin": b"lost"})
     Pointer.to(b"lost").file_in(work.remote.path / "lfs").unlink()
 
@@ -96,6 +96,9 @@ async def test_without_git_lfs_other_work_is_published_and_a_person_is_told_what
         await work.publish()
 
     work.rig.environ["PATH"] = f"{programs}{os.pathsep}{path}"
+    with pytest.raises(Refusal, match="no longer wants"):
+        await work.publish(wanted=False)
+    assert not Pointer.to(b"changed\n").find(work.remote.path / "lfs")
     await work.publish()
     assert published_content(work.remote, BRANCH, "logo.bin") == b"changed\n"
 
@@ -111,15 +114,7 @@ async def test_without_git_lfs_other_work_is_published_and_a_person_is_told_what
     ids=["raw-bytes", "no-content", "secret", "large"],
 )
 async def test_lfs_files_are_checked_like_others(tmp_path, script, reason):
-    work = Work(tmp_path, commits={"max_lfs_megabytes": 0.1})
+    work = Work(tmp_path, sandbox="none", commits={"max_lfs_megabytes": 0.1})
     await work.turn(f"echo '{ATTRIBUTES}' > .gitattributes; git add .; {script}; git commit -qm Add")
     await work.refused(reason)
-    assert list(work.remote.path.glob("lfs/objects/*/*/*")) == []
-
-
-async def test_nothing_is_uploaded_for_work_that_is_no_longer_wanted(tmp_path):
-    work = Work(tmp_path)
-    await work.turn(f"echo '{ATTRIBUTES}' > .gitattributes; put a.bin")
-    with pytest.raises(Refusal, match="no longer wants"):
-        await work.publish(wanted=False)
     assert list(work.remote.path.glob("lfs/objects/*/*/*")) == []

@@ -22,10 +22,10 @@ def make_key(file, kind="ed25519", passphrase=""):
     return file
 
 
-def signing_work(folder, kind="ed25519", **commits):
+def signing_work(folder, kind="ed25519", sandbox="none", **commits):
     key = make_key(folder / "home" / "commit-key", kind)
     (folder / "signers").write_text(f"{EMAIL} {key.with_suffix('.pub').read_text()}")
-    return Work(folder, commits={"signing_key_file": "commit-key", "author_email": EMAIL} | commits)
+    return Work(folder, sandbox=sandbox, commits={"signing_key_file": "commit-key", "author_email": EMAIL} | commits)
 
 
 def verdicts(work):
@@ -75,7 +75,7 @@ async def test_a_refusal_names_the_commit_that_the_agent_has_and_gives_it_no_sig
 
 
 async def test_the_key_never_enters_the_sandbox(tmp_path):
-    work = signing_work(tmp_path)
+    work = signing_work(tmp_path, sandbox="bubblewrap")
     await work.turn(f"test ! -e {work.rig.home / 'commit-key'}")
 
     key = make_key(tmp_path / "tools" / "key")
@@ -96,7 +96,7 @@ async def test_the_key_never_enters_the_sandbox(tmp_path):
     ],
 )
 async def test_doctor_names_what_is_wrong_with_the_key(tmp_path, spoil, fault):
-    work = Work(tmp_path, commits={"signing_key_file": "key"})
+    work = Work(tmp_path, sandbox="none", commits={"signing_key_file": "key"})
     spoil(work.rig.home / "key")
 
     (finding,) = [each for each in await work.rig.executor.check() if each.subject == "commit signing"]
@@ -106,7 +106,7 @@ async def test_doctor_names_what_is_wrong_with_the_key(tmp_path, spoil, fault):
 
 
 async def test_without_its_key_the_host_pushes_nothing(tmp_path):
-    work = Work(tmp_path, commits={"signing_key_file": "key"})
+    work = Work(tmp_path, sandbox="none", commits={"signing_key_file": "key"})
     await work.turn("put one")
     with pytest.raises(Blocked, match=r"cannot be signed: signing_key_file .* cannot be read"):
         await work.publish()

@@ -62,7 +62,7 @@ async def test_nested_submodules_are_there_read_only(tmp_path):
 
 async def test_a_submodule_moves_with_the_branch_and_with_a_merge_of_the_base(tmp_path):
     library = remote_in(tmp_path / "library")
-    work = Work(tmp_path, submodules=hosting(public=[library]))
+    work = Work(tmp_path, sandbox="none", submodules=hosting(public=[library]))
     link(work.remote, "lib", library.url, library.git("rev-parse", "trunk"))
     await work.turn("put mine")
     await work.publish()
