@@ -53,7 +53,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         str | None,
         Meta(
             description="From this time on: 2026-03, 2026-03-01, 2026-03-01T09:30Z, yesterday, or an age like 7d.",
-            examples=["7d", "2026-03-01"],
+            examples=["7d", "2026-03"],
         ),
     ] = None
     until: Annotated[str | None, Meta(description="Before this time.")] = None
@@ -75,7 +75,7 @@ class MessageFilter(Filter, frozen=True, kw_only=True):
     """A backfilled message is judged long after it was sent, so the two times have separate filters."""
 
     sent_since: Annotated[
-        str | None, Meta(description="Whose message was sent from this time on.", examples=["2026-03", "yesterday"])
+        str | None, Meta(description="Whose message was sent from this time on.", examples=["2026-03"])
     ] = None
     sent_until: Annotated[str | None, Meta(description="Whose message was sent before this time.")] = None
 

@@ -3,10 +3,10 @@
 Each function applies the filters that have a column, and ignores those that are None.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, Final, NamedTuple, TypeVar
+from unicodedata import category, is_normalized
 
 import msgspec
 import sqlalchemy as sa
@@ -76,12 +76,19 @@ def trigger_conditions(
     where = _equal(table, source=source) + _on_thread(state, table, thread)
     where += [each for span in spans for each in _within(table.c.sent_at, span)]
     if sender is not None:
-        patterns = (re.sub(r"[^\x00-\x7f]+", "%", re.sub(r"[%_/]", r"/\g<0>", name)) for name in sender_names(sender))
+        patterns = ("".join(map(_as_pattern, name)) for name in sender_names(sender))
         named = (sa.func.lower(table.c.sender).like(pattern, escape="/") for pattern in patterns)
         where.append(sa.or_(table.c.account == table.c.source + f":{sender}", *named))
     if waiting:
         where.append(sa.or_(table.c.queue != "screen", table.c.unjudged_history == sa.true()))
     return where
+
+
+def _as_pattern(character: str) -> str:
+    """A wildcard for a letter that has other spellings which SQLite does not know."""
+    if character.isascii():
+        return f"/{character}" if character in "%_/" else character
+    return character if category(character) == "Lo" and is_normalized("NFD", character) else "%"
 
 
 def sender_names(typed: str) -> set[str]:

@@ -121,14 +121,13 @@ def test_an_operator_steers_the_service(own_shop, sign_in):
     expect(page.get_by_text("did you mean `mode`?")).to_be_visible()
     editor.fill(POLICY.replace("observe", "off"))
     press(page, "Simulate")
-    expect(page.get_by_role("button", name="Apply")).to_be_visible()
+    simulation.get_by_label("Reason").fill("Alice has left.")
     editor.fill(POLICY.replace('"alice", ', ""))
     expect(page.get_by_role("button", name="Apply")).to_have_count(0)
     press(page, "Simulate")
     expect(simulation).to_contain_text("2 live Tickets would be told")
-    simulation.get_by_label("Reason").fill("Alice has left.")
     press(page, "Apply")
-    expect(page.locator(".story li").first).to_contain_text(re.compile("the-operator from the panel.*Alice has", re.S))
+    expect(page.locator(".story li").first).to_contain_text(re.compile("the-operator.*the panel.*Alice has", re.S))
     assert "would undo" in mandated.apply(POLICY, status=1).err
 
 

@@ -136,6 +136,15 @@ def test_the_log_opens_whatever_its_times_are_and_verify_names_the_event(tmp_pat
             assert f"does not verify at event {position}" in words(shop["mei"].post("/log/verdict"))
 
 
+def test_a_budget_hold_is_told_in_a_sentence(tmp_path):
+    mandated = Mandated(tmp_path, INBOX + command_executor("", tmp_path) + "[budgets]\nturns_per_ticket = 2\n")
+    mandated.run(message(1, 1, "alice", "@agent fix it"))
+    for id in (2, 3):
+        mandated.run(message(id, 1, "build", "Tests failed", sender_kind="ci"))
+
+    assert "It has used its 2 turns." in mandated("status", status=1).out
+
+
 def test_a_failing_model_is_a_condition_until_it_answers(tmp_path):
     with RouterModel(Response(503)) as model:
         mandated = Mandated(tmp_path, INBOX + model.table())

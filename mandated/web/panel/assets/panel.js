@@ -159,7 +159,7 @@ async function submit(form, button) {
     const html = await response.text();
     // An answer about text that has been edited meanwhile would describe something else.
     if (JSON.stringify(read()) !== JSON.stringify(entries)) return;
-    $(form.dataset.into).innerHTML = html;
+    replaceAnswer($(form.dataset.into), html);
     return $(form.dataset.into).firstElementChild.scrollIntoView({ block: "nearest" });
   }
   const result = await response.json(), dialog = form.closest("dialog");
@@ -171,6 +171,13 @@ async function submit(form, button) {
   if (!dialog) for (const [each, sent] of texts) each.defaultValue = sent;
   if (said) sessionStorage.done = said;
   return leave(form.dataset.next ?? address, dialog);
+}
+
+// A reason that was typed under one answer is kept for the next.
+function replaceAnswer(place, html) {
+  place.dataset.reason = $("[name=reason]", place)?.value ?? place.dataset.reason ?? "";
+  place.innerHTML = html;
+  for (const each of $$("[name=reason]", place)) each.value = place.dataset.reason;
 }
 
 // If the command did less than was asked, the dialog stays to say so, with the reason that was typed.
@@ -231,7 +238,7 @@ document.addEventListener("click", (event) => {
 // A simulation, and the button that applies it, are valid only for the text that it was made from.
 document.addEventListener("input", (event) => {
   const into = event.target.form?.dataset.into;
-  if (into) $(into).replaceChildren();
+  if (into) replaceAnswer($(into), "");
 });
 
 document.addEventListener("keydown", (event) => {
