@@ -337,7 +337,9 @@ def test_a_database_file_that_lost_its_end_still_gives_its_stops(team):
     team.accept_only(message(1, 1, "alice", "@agent go"))
     backup = team.back_up()
     team("stop", "T-1")
-    team.ingest(*(message(n, n, "alice", "words " * 10_000) for n in range(2, 12)))
+    # The first batch makes SQLite move the early events to new pages. The second puts other pages behind those.
+    for batch in (range(2, 22), range(22, 24)):
+        team.ingest(*(message(n, n, "alice", "words " * 10_000) for n in batch))
     with (team.path / "mandated.db").open("r+b") as file:
         file.truncate(file.seek(0, 2) - 3 * 8192)
     assert team.restore(backup)["stopped_since"] == ["T-1"]
