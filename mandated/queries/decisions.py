@@ -20,6 +20,7 @@ from mandated.queries.filters import (
     SourceName,
     ThreadKey,
     is_sender,
+    stretch_of,
 )
 from projections.queries import lists
 from projections.records import Dated, Decision, Trigger, number_of
@@ -28,9 +29,6 @@ from projections.snapshot import Snapshot
 Outcome = Annotated[DecisionOutcome | None, Meta(description="Decisions with this outcome.")]
 Because = Annotated[DecisionReason | None, Meta(description="Decisions with this reason.")]
 RuleName = Annotated[str | None, Meta(description="Decisions that matched this rule.")]
-
-
-_STRETCH: Final = 40_000
 
 
 class DecisionFilter(MessageFilter, frozen=True, kw_only=True):
@@ -116,6 +114,7 @@ def _count(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> int
 
 def _reach(state: Snapshot, wanted: DecisionFilter) -> Reach:
     totals = state.global_state
+    stretch = stretch_of(state, totals.decisions)
     spans: dict[Dated, lists.Span] = {"decision_made": wanted.span, "decision_sent": wanted.sent_span}
     numbers = lists.numbers_within(state, totals.decisions, spans)
     if wanted == DecisionFilter():
@@ -123,8 +122,8 @@ def _reach(state: Snapshot, wanted: DecisionFilter) -> Reach:
     if wanted == DecisionFilter(would_accept=True):
         return Reach(numbers, None, totals.outcomes.get("would_accept", 0))
     if wanted.outcome and wanted == DecisionFilter(outcome=wanted.outcome):
-        return Reach(numbers, _STRETCH, totals.outcomes.get(wanted.outcome, 0))
-    return Reach(numbers, None if wanted.unhandled or wanted.labelled else _STRETCH)
+        return Reach(numbers, stretch, totals.outcomes.get(wanted.outcome, 0))
+    return Reach(numbers, None if wanted.unhandled or wanted.labelled else stretch)
 
 
 def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[DecisionRow]:

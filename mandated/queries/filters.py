@@ -39,7 +39,7 @@ Latest = Annotated[Annotated[int, Meta(gt=0, le=2**62)] | None, Meta(description
 TIME_FIELDS: Final = ("since", "until", "sent_since", "sent_until")
 
 _WHOLE_LIST: Final = Window()
-_POSITIONS: Final = 100_000
+_EVENTS_SEARCHED: Final = 125_000
 _DAYS_BACK: Final = {"today": 0, "yesterday": 1}
 _DAY_FORMATS: Final = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y")
 _MONTH_FORMATS: Final = ("%Y-%m", "%Y/%m", "%b %Y", "%B %Y")
@@ -145,7 +145,12 @@ class ListQuery(Generic[F, R]):
 
 def by_position(state: Snapshot, wanted: Filter) -> Reach:
     """For rows that are numbered by their position in the log."""
-    return Reach(range(1, (state.through or state.log.head().position) + 1), _POSITIONS)
+    return Reach(range(1, (state.through or state.log.head().position) + 1), _EVENTS_SEARCHED)
+
+
+def stretch_of(state: Snapshot, total: int) -> int:
+    """How many of `total` rows one search reads: as many as a fixed number of events has brought, on average."""
+    return max(1, total * _EVENTS_SEARCHED // max(1, state.through or state.log.head().position))
 
 
 class FilterField(NamedTuple):

@@ -18,6 +18,7 @@ from mandated.queries.filters import (
     SourceName,
     ThreadKey,
     is_sender,
+    stretch_of,
 )
 from mandated.queries.status import tickets_by_phase
 from projections.queries import lists
@@ -25,7 +26,6 @@ from projections.records import Dated, Ticket, number_of
 from projections.snapshot import Snapshot
 
 _SUMMARY_CHARACTERS: Final = 200
-_STRETCH: Final = 8_000
 
 
 class TicketFilter(MessageFilter, frozen=True, kw_only=True):
@@ -138,16 +138,17 @@ def _count(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> int:
 
 def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:
     totals = state.global_state
+    stretch = stretch_of(state, totals.tickets)
     spans: dict[Dated, lists.Span] = {"ticket_accepted": wanted.span, "ticket_sent": wanted.sent_span}
     numbers = lists.numbers_within(state, totals.tickets, spans)
     if wanted == TicketFilter():
         return Reach(numbers, None, totals.tickets)
     if wanted == TicketFilter(live=True):
-        return Reach(numbers, _STRETCH, totals.live_tickets)
+        return Reach(numbers, stretch, totals.live_tickets)
     if wanted == TicketFilter(phase=wanted.phase):
         counts = tickets_by_phase(state)
-        return Reach(numbers, _STRETCH if wanted.phase[1:] else None, sum(counts[each] for each in set(wanted.phase)))
-    return Reach(numbers, _STRETCH)
+        return Reach(numbers, stretch if wanted.phase[1:] else None, sum(counts[each] for each in set(wanted.phase)))
+    return Reach(numbers, stretch)
 
 
 TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id), _reach, _count)

@@ -1,6 +1,6 @@
 """Keeps the running counts. A message that is judged again or labelled is taken out of them, and then put back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Final
 
@@ -73,28 +73,38 @@ def count_decision(state: WorkingSet, decision: Decision, trigger: Trigger, earl
     count_message(state, [*earlier, JudgedTrigger(decision, trigger)], +1)
 
 
-def count_message(state: WorkingSet, judgments: Iterable[JudgedTrigger], sign: int) -> None:
-    groups: dict[str, list[JudgedTrigger]] = {}
-    latest_rules = None
-    for each in judgments:
-        if sign < 0:
+def count_message(state: WorkingSet, judgments: list[JudgedTrigger], sign: int) -> None:
+    if sign < 0:
+        for each in judgments:
             state.decisions.edit(each.decision.number).label_queue = None
-        if hash := each.decision.policy:
-            latest_rules = state.policies[hash].rules_group
-            groups.setdefault(version_group(hash), []).append(each)
-            groups.setdefault(latest_rules, []).append(each)
-    for group, its in groups.items():
+    parts = _by_group(state, judgments)
+    for groups, its in parts:
         decision, trigger = counted_judgment(its)
-        counts, message = _counts(state, group), MessageClass.of(decision, state.policies[decision.policy or ""].trial)
+        message = MessageClass.of(decision, state.policies[decision.policy or ""].trial)
         key = _as_key(message)
-        counts.messages[key] = counts.messages.get(key, 0) + sign
-        if message.kind == "matched":
-            if any(each.decision.previous is None for each in its):
-                _count_thread(state, counts, trigger, (ANY_RULE, *decision.rules), sign)
-        elif decision.would_accept:
-            _count_thread(state, counts, trigger, (), sign)
-        if sign > 0 and group == latest_rules:
-            _offer_for_labelling(state, group, its, decision, message.kind)
+        for group in groups:
+            counts = _counts(state, group)
+            counts.messages[key] = counts.messages.get(key, 0) + sign
+            if message.kind == "matched":
+                if any(each.decision.previous is None for each in its):
+                    _count_thread(state, counts, trigger, (ANY_RULE, *decision.rules), sign)
+            elif decision.would_accept:
+                _count_thread(state, counts, trigger, (), sign)
+    if parts and sign > 0:
+        _offer_for_labelling(state, group, its, decision, message.kind)
+
+
+def _by_group(state: WorkingSet, judgments: list[JudgedTrigger]) -> list[tuple[tuple[str, ...], list[JudgedTrigger]]]:
+    """The groups, with the judgments made under them. The rules of the latest judgment come last."""
+    if len(judgments) == 1:
+        hash = judgments[0].decision.policy
+        return [((version_group(hash), state.policies[hash].rules_group), judgments)] if hash else []
+    groups: dict[str, list[JudgedTrigger]] = {}
+    for each in judgments:
+        if hash := each.decision.policy:
+            for group in (version_group(hash), state.policies[hash].rules_group):
+                groups[group] = [*groups.pop(group, ()), each]
+    return [((group,), its) for group, its in groups.items()]
 
 
 def _counts(state: WorkingSet, group: str) -> RuleCounts:

@@ -13,7 +13,7 @@ from tests.support.home import message
 @pytest.fixture
 def state(each_database, monkeypatch):
     """D-1 to D-30, ten sent in each of three months. A page has 4 rows, and a search looks at 12."""
-    monkeypatch.setattr(decisions, "_STRETCH", 12)
+    monkeypatch.setattr(decisions, "stretch_of", lambda *_: 12)
     monkeypatch.setattr(paging, "_ROWS", 4)
     senders = {1: "Bob", 2: "b_b", 3: "Ömer", 4: "Ümer", 18: "bob", 19: "bob", 30: "BOB"}
     lines = (message(n, n, senders.get(n, "dana"), "Hi", at=f"2026-{(n + 9) // 10:02}-28T23:59Z") for n in range(1, 31))

@@ -27,9 +27,8 @@ def paged(state: Snapshot, query: ListQuery[F, Any], wanted: F, before: int | No
     if whole:
         reach = reach._replace(stretch=None)
     window, count = reach.window(_ROWS + 1, before), query.count(state, wanted, reach)
-    if count == (0, True):
-        return Page([], None, False, count)
-    rows = list(query.find(state, wanted, window))[::-1]
+    nothing_here = count.rows == 0 and (count.exact or before is None)
+    rows = [] if nothing_here else list(query.find(state, wanted, window))[::-1]
     if len(rows) > _ROWS:
         return Page(rows[:_ROWS], query.place(state, rows[_ROWS - 1]), False, count)
     finished = reach.ends_in(window) or count == (len(rows), True)
