@@ -24,6 +24,7 @@ from mandated.home.installation import Installation
 from mandated.queries.answers import Json
 from mandated.queries.health import conditions
 from mandated.queries.printable import counted, one_line
+from mandated.service.checkpoints import CheckpointSender
 from mandated.service.transaction import Transaction
 
 File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]
@@ -105,6 +106,8 @@ async def work_until_idle(context: Context, progress: Callable[[int], None]) -> 
     ):
         group.start_soon(end_on_signal)
         await service.run_until_idle(report)
+        if checkpoints := installation.config.checkpoints:
+            await CheckpointSender(writer, checkpoints).send_if_due()
         group.cancel_scope.cancel()
     after = await writer.submit(counts)
     return after | {name: after[name] - before[name] for name in ("decisions", "tickets")}

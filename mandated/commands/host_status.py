@@ -9,6 +9,7 @@ from mandated.home.clock import log_time
 from mandated.home.installation import Installation
 from mandated.queries.health import NO_ANSWER, Condition, HostStatus
 from mandated.service import pending_stops
+from mandated.service.checkpoints import last_checkpoint
 from mandated.service.effects.queue import SHOWS_IN_HEALTH
 from projections.snapshot import Snapshot
 
@@ -27,6 +28,9 @@ def host_status(state: Snapshot, installation: Installation) -> HostStatus:
         can_reply=lambda source: installation.sources[source].channel is not None,
         has_executor=installation.has_executor,
         has_model=installation.has_model,
+        checkpoint_failure=last_checkpoint(state.connection, config.checkpoints).failure
+        if config.checkpoints
+        else None,
         waiting_for_worker=waiting_turns(home.path),
     )
 

@@ -11,6 +11,7 @@ from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.state import Budgets
+from mandated.home.checkpoint_settings import CheckpointSettings
 from mandated.home.oidc_settings import OidcSettings
 from sources.kinds import AnySourceSettings
 
@@ -53,6 +54,7 @@ class Config(_Table, frozen=True, kw_only=True):
     model: ModelSettings | None = None
     budgets: Budgets = Budgets()
     health: HealthSettings = HealthSettings()
+    checkpoints: CheckpointSettings | None = None
 
     @property
     def all_executors(self) -> dict[str, ExecutorSettings]:

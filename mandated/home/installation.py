@@ -100,6 +100,8 @@ class Installation:
         parts = (*self.sources.values(), *self.executors.values(), self.router)
         held = [secret for part in parts if part for secret in part.secrets()]
         held.append(self.environ.get(self.config.health.notify_url_env or "", ""))
+        if (checkpoints := self.config.checkpoints) and checkpoints.is_url:
+            held.append(checkpoints.to)
         if oidc := self.config.server.oidc:
             held.append(self.environ.get(oidc.client_secret_env, ""))
         return pieces_of(held)

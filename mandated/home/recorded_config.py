@@ -37,6 +37,8 @@ def recorded_settings(config: Config) -> dict[str, Any]:
     """It does not depend on the environment, so every process gives the same result for the same file."""
     settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config))
     settings["database"] = recorded_database(config.database)
+    if config.checkpoints:
+        settings["checkpoints"]["to"] = config.checkpoints.shown
     for executor in filter(None, (settings["executor"], *settings["executors"].values())):
         executor["env"] = dict.fromkeys(executor["env"], _HIDDEN)
     return {key: _without_secrets(value, key) for key, value in settings.items()}

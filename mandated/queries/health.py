@@ -22,6 +22,7 @@ Kind = Literal[
     "paused",
     "proposal",
     "low_disk",
+    "checkpoint_failing",
     "log_unwritable",
     "stop_unrecorded",
     "service_failing",
@@ -97,6 +98,7 @@ class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
     """Whether a configured Source has credentials to send replies. Asking loads the Sources' code."""
     has_executor: bool
     has_model: bool = False
+    checkpoint_failure: str | None = None
     unrecorded_stops: list[str]
     waiting_for_worker: Mapping[str, str | None]
     """Ticket ids, each with the cause."""
@@ -174,6 +176,9 @@ def _service_conditions(state: Snapshot, host: HostStatus) -> Iterator[Condition
     if free < least:
         message = f"The home's disk has {free:,} MB free, so turns wait."
         yield Condition("low_disk", "service", message, f"They continue at {least:,} MB.")
+    if failure := host.checkpoint_failure:
+        advice = "Check `to` under [checkpoints]. It is retried automatically."
+        yield Condition("checkpoint_failing", "service", "The hourly checkpoint could not be sent.", advice, failure)
     if dropped := state.global_state.dropped_texts.on(day_of(host.now)):
         message = f"Strangers' text has reached its daily limit. Messages stored without their text: {dropped:,}."
         advice = "Block the senders at the Source, list them, or raise `stranger_megabytes_per_day` under [budgets]."

@@ -19,6 +19,7 @@ from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
 from mandated.home.lock import AlreadyRunning, is_serving
 from mandated.service import activity, notify
+from mandated.service.checkpoints import CheckpointSender
 from mandated.service.passes import running
 from mandated.web.app import build_app
 from mandated.web.connections import LimitedConnection
@@ -81,6 +82,8 @@ async def _active(app_state: AppState, context: Context) -> AsyncIterator[None]:
         group.start_soon(activity.narrate, installation)
         group.start_soon(notify.watch, installation, host_status)
         group.start_soon(service.run_forever)
+        if checkpoints := installation.config.checkpoints:
+            group.start_soon(CheckpointSender(writer, checkpoints).run)
         app_state.set_service(service)
         try:
             yield
