@@ -115,7 +115,7 @@ def _judge_all(home: Home) -> BackfillStep:
     decided = 0
     with progress_bar("Judging") as advance:
         while True:
-            step = BackfillStep(**control.send(home, JudgeHistory()))
+            step = BackfillStep(**control.send(home, JudgeHistory(read_teams=not decided)))
             step.decided = decided = decided + step.decided
             advance(decided, decided + step.waiting)
             if step.obstacle or not step.waiting:
@@ -128,4 +128,6 @@ def _obstacle_in_words(step: BackfillStep) -> str:
         return "the service is paused until `mandated resume`"
     if step.obstacle == "daily_limit":
         return "the rest of today's model calls are kept for live messages; wait a day, or raise calls_per_day"
+    if step.obstacle == "team":
+        return f"the members of `{step.problem}` cannot be read, and `mandated status` says why"
     return f"the model keeps failing ({step.problem})"

@@ -31,6 +31,7 @@ Default = Annotated[bool, Parameter(help="The built-in text, even if it is overr
 TextFile = Annotated[Path, Parameter(help="The new text; - is standard input.", allow_leading_hyphen=True)]
 Role = Annotated[Literal["router", "executor"], Parameter(help="Whose prompt.")]
 ForTicket = Annotated[str | None, Parameter(help="For the executor: the Ticket, such as T-1.")]
+ForPlace = Annotated[str | None, Parameter(help="For the router: only the rules of this place, such as gh:acme/web.")]
 
 _ORIGIN: Final = "command line"
 
@@ -145,7 +146,16 @@ def history(name: Name | None = None, /, *, as_json: AsJson = False, home: Home)
 
 
 @app.command
-def render(role: Role, ticket: ForTicket = None, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
+def render(
+    role: Role,
+    ticket: ForTicket = None,
+    /,
+    *,
+    place: ForPlace = None,
+    at: At = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> None:
     """Print the system prompt exactly as that role would read it.
 
     Without a Ticket, the executor's is that of an explicit request with a repository.
@@ -153,7 +163,7 @@ def render(role: Role, ticket: ForTicket = None, /, *, at: At = None, as_json: A
     if ticket and role == "router":
         raise UsageError("the router's prompt is the same for every Ticket")
     with snapshot(home, at) as state:
-        rendered = system_prompt(state, Installation(home, os.environ), role, ticket)
+        rendered = system_prompt(state, Installation(home, os.environ), role, ticket, place)
     print_result(rendered, as_json, rendered["prompt"].removesuffix("\n"))
 
 

@@ -18,7 +18,7 @@ from mandated.queries.earlier_commands import EarlierCommand, already, latest, p
 from mandated.queries.replies import reply_views
 from mandated.queries.tickets import ticket_view
 from mandated.queries.usage import limit_reached
-from mandated.service.backfill import judge_some
+from mandated.service.backfill import judge_some, refresh_teams
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stopping import stop_ticket
 from mandated.service.transaction import Transaction
@@ -64,7 +64,11 @@ class HistoryCursor(WriteRequest, frozen=True):
 
 
 class JudgeHistory(WriteRequest, frozen=True):
+    read_teams: bool = False
+
     async def perform(self, context: Context) -> Json:
+        if self.read_teams:
+            await refresh_teams(context.writer, context.installation)
         return msgspec.structs.asdict(await judge_some(context.writer, context.installation))
 
 

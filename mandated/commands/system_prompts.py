@@ -2,8 +2,12 @@
 
 from typing import Literal
 
+from eventlog.places import settings_at
 from eventlog.policy import policy_hash
+from eventlog.untrusted import BadInput
 from mandated.assessment.prompts import Prompts
+from mandated.commands.explaining import place_named
+from mandated.engine.authority.places import policy_name
 from mandated.engine.commands import ticket_named
 from mandated.engine.state import current_policy
 from mandated.home.installation import Installation
@@ -14,13 +18,20 @@ from projections.snapshot import Snapshot
 
 
 def system_prompt(
-    state: Snapshot, installation: Installation, role: Literal["router", "executor"], ticket: str | None
+    state: Snapshot,
+    installation: Installation,
+    role: Literal["router", "executor"],
+    ticket: str | None,
+    place: str | None = None,
 ) -> Json:
-    """Without a Ticket, the executor's is that of an explicit request with a repository."""
+    """Without a place, the router's has every rule. Without a Ticket, the executor's is that of an explicit request."""
+    if place and role == "executor":
+        raise BadInput("the executor's prompt has the place of its Ticket, so name that instead")
     prompts, policy = Prompts(state.saved_prompts()), current_policy(state)
     version = state.global_state.policy or policy_hash(policy)
     if role == "router":
-        text = prompts.router(policy, version)
+        there = settings_at(policy, policy_name(state, place_named(state, installation, place))) if place else None
+        text = prompts.router(there.policy if there else policy, version)
     elif ticket:
         found = ticket_named(state, ticket)
         destination = destination_of(installation, found, state.triggers[found.mandate.trigger])

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Final
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from eventlog.masking import masked
-from eventlog.policy import Policy, policy_hash
+from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure
@@ -23,6 +23,7 @@ from mandated.home.folder import Home
 from mandated.home.installation import Installation
 from mandated.home.integrity import require_intact
 from mandated.home.notify_url import check_notify_url
+from mandated.home.teams import Reading, read_teams, teams_in
 
 _CHECK_SECONDS: Final = 180
 
@@ -67,11 +68,34 @@ async def _findings(installation: Installation) -> AsyncIterator[Finding]:
     for subject, source in installation.sources.items():
         for finding in await _run_with_timeout(subject, source.check):
             yield finding
+    for finding in await _run_with_timeout("teams", partial(_check_teams, installation)):
+        yield finding
     for name in installation.executors:
         for finding in await _check_executor(installation, name):
             yield finding
     for finding in await _run_with_timeout("model", installation.router.check) if installation.router else ():
         yield finding
+
+
+async def _check_teams(installation: Installation) -> list[Finding]:
+    home, teams = installation.home, []
+    # Other checks report a log or a file that cannot be read.
+    with suppress(Exception), home.snapshot() as state:
+        teams += teams_in(installation, state.policy_in_force)
+    with suppress(Exception):
+        teams += teams_in(installation, canonical(read_draft(home.policy_file, home.config)))
+    return [
+        _about_team(f"{source}: {team}", found)
+        for (source, team), found in (await read_teams(installation, teams)).items()
+    ]
+
+
+def _about_team(subject: str, found: Reading) -> Finding:
+    if isinstance(found, str):
+        return Finding("problem", subject, found)
+    return (
+        Finding("ok", subject, f"members: {len(found)}") if found else Finding("warning", subject, "it has no members")
+    )
 
 
 async def _check_executor(installation: Installation, name: str) -> list[Finding]:

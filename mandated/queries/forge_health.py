@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from eventlog.arrivals import source_of
-from eventlog.places import forge_teams, index_of, matches
+from eventlog.places import index_of, matches
 from eventlog.policy import Policy
-from mandated.engine.authority.names import forge_team
+from mandated.engine.authority.names import forge_team, unknown_teams
 from projections.records import ForgeTeam
 from projections.snapshot import Snapshot
 
@@ -18,10 +18,11 @@ def unreadable_teams(state: Snapshot) -> Iterator[tuple[str, str, ForgeTeam]]:
 
 def unread_team_warnings(state: Snapshot, draft: Policy) -> list[str]:
     return [
-        f"the members of `{team}` are read only once a policy names it, so it counts as empty here"
+        f"`{team}` cannot be read, so it counts as empty here; see `mandated status`"
+        if forge_team(state, source, team)
+        else f"`{team}` counts as empty here, because the service reads a team only once the policy in force names it"
         for source in draft.sources
-        for team in sorted(forge_teams(draft, source))
-        if forge_team(state, source, team) is None
+        for team in sorted(unknown_teams(state, draft, source))
     ]
 
 

@@ -204,6 +204,10 @@ class Endpoints(ABC):
     async def accessible(self) -> list[Repository]:
         """The repositories that the credentials were given access to. `name` is `owner/*`."""
 
+    @abstractmethod
+    async def team_pages(self, organization: str, team: str) -> list[list[User]]:
+        """The team's members, page by page. A refusal says how to let the bot read them."""
+
     async def notifying(self, since: datetime) -> tuple[list[Repository], int]:
         """The repositories that notified the bot, member or not, and the seconds to wait before asking again."""
         return [], 0

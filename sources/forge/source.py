@@ -146,6 +146,13 @@ class ForgeSource(Source, Generic[E]):
 
         return past(self.name, self._client, since, cursor)
 
+    async def team_members(self, team: str) -> Mapping[str, str]:
+        if self._client is None:
+            raise SourceError(f"the Source {self.name} has no credentials to read teams with")
+        from sources.forge.teams import members_of
+
+        return await members_of(self._client, team)
+
     async def check(self) -> list[Finding]:
         return await self._checks()(self.name, self._settings, self._webhook_secret).run(self._client)
 

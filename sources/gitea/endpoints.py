@@ -33,7 +33,7 @@ from sources.gitea import ci, timeline
 from sources.gitea.edits import SeenBodies, edits_of
 from sources.gitea.payloads import InlineComment
 from sources.gitea.transport import site_url
-from sources.port import Undeliverable
+from sources.port import SourceError, Undeliverable
 
 T = TypeVar("T")
 
@@ -49,6 +49,11 @@ class _Commit(Payload, frozen=True):
 
 class _Branch(Payload, frozen=True):
     commit: _Commit
+
+
+class _Team(Payload, frozen=True):
+    id: int
+    name: str
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,29 @@ class GiteaEndpoints(Endpoints):
     async def accessible(self) -> list[Repository]:
         pages = self.each_page(self.client.transport.url("/user/repos"), list[Repository])
         return [repository async for page in pages for repository in page.content]
+
+    async def team_pages(self, organization: str, team: str) -> list[list[User]]:
+        url, bot = self.client.transport.url, self.client.settings.login
+        try:
+            pages = self.each_page(url(f"/orgs/{organization}/teams"), list[_Team])
+            ids = {each.name.lower(): each.id async for page in pages for each in page.content}
+            if team not in ids:
+                raise SourceError(f"{organization} has no team `{team}`; check its name")
+            return [page.content async for page in self.each_page(url(f"/teams/{ids[team]}/members"), list[User])]
+        except ForgeRefusal as refusal:
+            if refusal.status == 403 and "scope" in str(refusal):
+                cause = "the token may not read teams; create one that also has the scope read:organization"
+            elif refusal.status == 403:
+                outside = organization if "organization member" in str(refusal) else "the team"
+                cause = (
+                    f"{bot} is not in {outside}, and Gitea shows a team's members only to them and to owners; "
+                    f"add {bot} to the team `{team}` of {organization}"
+                )
+            elif refusal.status == 404:
+                cause = f"{bot} finds no organization {organization}; check its name, and add {bot} to the team"
+            else:
+                raise
+            raise SourceError(cause) from None
 
     async def head(self, branch: str) -> str:
         return (await self.get(f"/branches/{quote(branch)}", _Branch)).commit.id

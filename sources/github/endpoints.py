@@ -32,6 +32,11 @@ from sources.github.credentials import App
 from sources.port import SourceError
 
 _LATEST_PUSHES: Final = 50
+_APP_NEEDS: Final = "give the App read access to the organization's Members, and accept that in {}"
+_ACCOUNT_NEEDS: Final = (
+    "make the bot a member of {} (and of the team, if it is secret), "
+    "with a token that has the `read:org` scope or read access to Members"
+)
 
 
 class _InstallationRepositories(Payload, frozen=True):
@@ -66,6 +71,22 @@ class GitHubEndpoints(Endpoints):
             granted = self.each_page(url("/installation/repositories"), _InstallationRepositories)
             return [repository async for page in granted for repository in page.content.repositories]
         return [each async for page in self.each_page(url("/user/repos"), list[Repository]) for each in page.content]
+
+    async def team_pages(self, organization: str, team: str) -> list[list[User]]:
+        """GitHub includes the members of child teams."""
+        client = self.client
+        # Outside the `try`, so that an App that is not installed is reported as such.
+        await client.token(self.name)
+        try:
+            url = client.transport.url(f"/orgs/{organization}/teams/{team}/members")
+            return [page.content async for page in self.each_page(url, list[User])]
+        except ForgeRefusal as refusal:
+            if refusal.status not in (403, 404):
+                raise
+            advice = (_APP_NEEDS if isinstance(client.credentials, App) else _ACCOUNT_NEEDS).format(organization)
+            if refusal.status == 404:
+                advice = f"check the team's name against its address, and {advice}"
+            raise SourceError(f"{refusal}; {advice}") from None
 
     async def notifying(self, since: datetime) -> tuple[list[Repository], int]:
         found, wait = [], 0

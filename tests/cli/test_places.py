@@ -61,8 +61,8 @@ def test_doctor_names_the_tables_that_match_no_place_that_is_listened_to():
     assert "did you mean `acme/web`?" in found[0]
 
 
-def test_an_administrator_ingests_explains_tests_and_reports_by_place(tmp_path):
-    mandated = Mandated(tmp_path, policy=POLICY)
+def test_an_administrator_ingests_explains_tests_and_reports_by_place(tmp_path, database):
+    mandated = Mandated(tmp_path, database + INBOX, POLICY)
     lines = [message(1, 1, "carl", "A typo.", place="Web-Shop"), message(2, 1, "alice", "Hi.", place="api")]
     done = mandated("run", mandated.lines(*lines, message(3, 3, "alice", "It is slow.")), status=1)
     assert "line 2: inbox:1 is in the place `Web-Shop`" in done.err
@@ -114,3 +114,13 @@ def test_the_service_reads_a_team_before_it_judges_and_a_restore_keeps_what_it_r
     assert "no team acme/backend" in mandated("status", status=1).out
     assert mandated.one("policy", "explain", "inbox")["teams"][0]["members"] == ["dana"]
     mandated("verify", "--decisions")
+
+
+def test_the_routers_prompt_for_a_place_has_only_its_rules(tmp_path):
+    mandated = Mandated(tmp_path, policy=POLICY)
+
+    prompt = mandated("prompt", "render", "router", "--place", "inbox:Web-Shop").out
+
+    assert ("A typo." in prompt, "Slow." in prompt) == (True, False)
+    assert "Slow." in mandated("prompt", "render", "router").out
+    assert "did you mean `inbox`?" in mandated("prompt", "render", "router", "--place", "inbx:a", status=1).err

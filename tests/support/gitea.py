@@ -170,6 +170,15 @@ class GiteaServer:
     def create_organization(self):
         return self.admin.post("/orgs", username=f"acme-{uuid4().hex[:8]}")["username"]
 
+    def create_team(self, organization, name, *members):
+        """One that may write to all of the organization's repositories. Gives its path in the API."""
+        units = ["repo.code", "repo.issues", "repo.pulls"]
+        team = {"name": name, "permission": "write", "units": units, "includes_all_repositories": True}
+        path = f"/teams/{self.admin.post(f'/orgs/{organization}/teams', **team)['id']}"
+        for member in members:
+            self.admin.put(f"{path}/members/{self.user(member).name}")
+        return path
+
     def create_repository(self, name="shop", *, owner=None, writers=("agent", "alice"), **options):
         """A public repository with a README on `main`, unless `private=True` or `auto_init=False`."""
         body = {"name": name, "auto_init": True, "default_branch": "main"} | options

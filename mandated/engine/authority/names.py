@@ -3,7 +3,7 @@
 from collections.abc import Collection, Container, Sequence
 from typing import Protocol
 
-from eventlog.places import index_of
+from eventlog.places import forge_teams, index_of
 from eventlog.policy import Policy, as_listed, is_forge_team
 from eventlog.vocabulary import ListName
 from mandated.engine.state import Bindings, Projected
@@ -55,6 +55,14 @@ def forge_teams_of(state: Projected, sender: Sender) -> Sequence[str]:
 def forge_team(state: Projected, source: str, team: str) -> ForgeTeam | None:
     """None if the service has not tried to read it yet."""
     return state.teams[source].teams.get(team) if source in state.global_state.sources_with_teams else None
+
+
+def unknown_teams(state: Projected, policy: Policy, source: str) -> set[str]:
+    """The forge teams that count as empty only because they could not be read, or have not been yet."""
+    teams = ((name, forge_team(state, source, name)) for name in forge_teams(policy, source))
+    return {
+        name for name, team in teams if team is None or team.expired or (team.unreadable_since and not team.members)
+    }
 
 
 def names_in(state: Projected, policy: Policy, source: str, entries: Collection[str], list: ListName) -> set[str]:

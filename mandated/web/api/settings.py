@@ -65,6 +65,7 @@ class OnePrompt(Arguments, frozen=True):
 class PromptRole(Arguments, frozen=True):
     role: Literal["router", "executor"]
     ticket: Annotated[str | None, Meta(description="For the executor: the Ticket, such as T-1.")] = None
+    place: Annotated[str | None, Meta(description="For the router: only the rules of this SOURCE:PLACE.")] = None
     at: At = None
 
 
@@ -182,7 +183,7 @@ def render_prompt(call: HttpCall, state: Snapshot, given: PromptRole) -> Json:
     """Show the system prompt exactly as that role would read it."""
     if given.ticket and given.role == "router":
         raise BadInput("the router's prompt is the same for every Ticket")
-    return system_prompt(state, call.app.installation, given.role, given.ticket)
+    return system_prompt(state, call.app.installation, given.role, given.ticket, given.place)
 
 
 def save_prompt(call: HttpCall, given: PromptChange) -> Annotated[requests.WriteRequest, PromptResult]:

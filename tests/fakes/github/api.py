@@ -122,6 +122,16 @@ def access_token(call):
     return Answer(201, {"token": token, "expires_at": stamp(expires)})
 
 
+@route("GET", "/orgs/([^/]+)/teams/([^/]+)/members")
+def team_members(call, organization, slug):
+    github, team = call.github, f"{organization.lower()}/{slug}"
+    if call.caller.type == "Bot" and "members" not in github.permissions:
+        raise refusal(403, "Resource not accessible by integration")
+    if team not in github.teams or (call.caller.type != "Bot" and ":org" not in github.scopes):
+        raise refusal(404, "Not Found")
+    return [call.shapes.user(account) for account in github.members(team)]
+
+
 @route("GET", "~")
 def repository(call):
     return call.shapes.repository(call.repository)

@@ -143,6 +143,8 @@ class World:
         self.repositories = []
         self.accounts = {"ghost": Account("ghost", 10137)}
         self.texts = {}
+        self.teams = {}
+        """By `org/slug`, the logins of its own members. An entry with a `/` is a child team."""
         self.ahead = 0
         """Seconds by which GitHub's clock leads the real one."""
         self.stopped_at = None
@@ -158,6 +160,10 @@ class World:
             return login
         kind = "Bot" if login.endswith("[bot]") else "User"
         return self.accounts.setdefault(login, Account(login, next(self._ids), kind))
+
+    def members(self, team):
+        found = (self.members(each) if "/" in each else [self.account(each)] for each in self.teams[team])
+        return list(dict.fromkeys(itertools.chain(*found)))
 
     @atomic
     def create_repository(self, name, **options):
