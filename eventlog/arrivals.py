@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from eventlog.events import Merge
 from eventlog.vocabulary import Addressed, Notice, SenderKind
 
 
@@ -48,6 +49,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """One without a sender reaches every Executor, so its text must be the Source's own words."""
     target: str | None = None
     """For `moved`, the Thread's new name. For `recalled`, the key of the Trigger."""
+    merge: Merge | None = None
+    """For `merged`."""
     facts: dict[str, str] = {}
     """Identifiers that the Channel or an auditor needs later. They go into the log, so no free text."""
     place: str | None = None

@@ -1,6 +1,6 @@
 """The fixed sets of values that events, projections and outputs share."""
 
-from typing import Literal
+from typing import Final, Literal, get_args
 
 SenderKind = Literal["person", "bot", "ci"]
 Addressed = Literal["mention", "direct"]
@@ -87,3 +87,16 @@ VerdictFault = Literal[
     "unclear",
     "no_reason",
 ]
+
+ReviewFault = Literal["bot", "requester", "no_access", "unknown_commit", "other_commit"]
+Flag = Literal[
+    "unreviewed",
+    "reviewer_directed",
+    "requester_unmatched",
+    "after_stop",
+    "requester_removed",
+    "unlisted_input",
+    "foreign_commits",
+    "unsandboxed",
+]
+FLAGS: Final[tuple[Flag, ...]] = get_args(Flag)

@@ -1,6 +1,6 @@
 """The log and its projections as one database transaction sees them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Final
 
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
 from eventlog.policy import Policy
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED
-from projections.records import MonthlyTokens, Reply, Ticket
+from projections.records import Commit, MonthlyTokens, Reply, Ticket, WorkLink
 from projections.tables import LIVE, Tables
 from projections.working_set import MissingRecord, WorkingSet
 
@@ -61,6 +61,17 @@ class Snapshot(WorkingSet):
     def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]:
         table = self.tables.monthly_tokens
         return self.monthly_tokens.find(table.select.where(table.c.month == month))
+
+    def links_named(self, names: Collection[str]) -> Sequence[WorkLink]:
+        table = self.tables.links
+        found = self.links.find(table.select.where(table.c.name.in_(names)))
+        return sorted(found, key=lambda link: (-link.position, link.key))
+
+    def commits_starting_with(self, prefix: str) -> Sequence[Commit]:
+        """At most two, which is enough to show that the prefix is ambiguous."""
+        table = self.tables.commits
+        following = self.commits.find(table.select.where(table.c.id >= prefix).order_by(table.c.id).limit(2))
+        return [commit for commit in following if commit.id.startswith(prefix)]
 
     def text(self, id: int) -> str:
         if id not in self._texts:

@@ -81,6 +81,27 @@ class Tables:
         self.thread_prefixes = projection("thread_prefixes", records.ThreadPrefix, name=text)
         self.threads = projection("threads", records.Thread, key=text)
         self.commits = projection("commits", records.Commit, id=text, ticket=text)
+        self.links = projection("work_links", records.WorkLink, key=text, name=text)
+        self.changes = projection(
+            "changes",
+            records.Change,
+            position=Serial,
+            merged_at=text,
+            ticket=text,
+            place=text,
+            pull_request=text,
+            url=text,
+            merged_by=text,
+            merge_commit=text,
+            head=text,
+            requester=text,
+            policy=text,
+            executor=text,
+            agent=text,
+            model=text,
+            flagged=flag,
+            flags=text,
+        )
         self.triggers = projection(
             "triggers",
             records.Trigger,
@@ -198,6 +219,8 @@ class Tables:
             index("tickets_running", ticket.number, where=ticket.running == sa.true()),
             index("tickets_needing_attention", ticket.number, where=ticket.needs_attention == sa.true()),
             index("tickets_by_url", sa.func.lower(ticket.pull_request_url), where=ticket.pull_request_url.is_not(None)),
+            index("work_links_by_name", self.links.c.name),
+            index("changes_by_time", self.changes.c.merged_at, self.changes.c.position),
             index("monthly_tokens_by_month", self.monthly_tokens.c.month),
             index("turn_tokens_by_time", self.turn_tokens.c.at),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),

@@ -118,6 +118,8 @@ class WorkingSet:
         self.thread_prefixes: Records[str, records.ThreadPrefix] = Records(connection, tables.thread_prefixes)
         self.threads: Records[str, Thread] = Records(connection, tables.threads)
         self.commits: Records[str, records.Commit] = Records(connection, tables.commits)
+        self.links: Records[str, records.WorkLink] = Records(connection, tables.links)
+        self.changes: Records[int, records.Change] = Records(connection, tables.changes)
         self.triggers: Records[str, records.Trigger] = Records(connection, tables.triggers)
         self.tickets: Records[str, records.Ticket] = Records(connection, tables.tickets)
         self.monthly_tokens: Records[str, records.MonthlyTokens] = Records(connection, tables.monthly_tokens)

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from eventlog.events.base import Actor, Event, Value
+from eventlog.events.merges import Merge
 from eventlog.instants import Instant
 from eventlog.texts import Text
 from eventlog.vocabulary import (
@@ -92,6 +93,8 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     place_id: str | None = None
     """The forge's id for the repository."""
     verdict: Verdict | None = None
+    merge: Merge | None = None
+    """Every `merged` notice has one, except in release 0.1."""
 
 
 class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):

@@ -95,6 +95,14 @@ class CommitsPushed(TicketEvent, frozen=True, kw_only=True):
 
     branch: str
     commits: tuple[str, ...]
+    place: str | None = None
+    """The repository, if a Source hosts it."""
+    turn: int | None = None
+    """The latest turn whose work it can have. Release 0.1 recorded neither this nor the next two."""
+    inputs: tuple[int, ...] | None = None
+    """Those that the agent had read since the last push."""
+    files: Text | None = None
+    """A line for each changed file: the lines added, the lines removed and the path, as `git diff --numstat` has it."""
 
 
 class PullRequestPublished(TicketEvent, frozen=True, kw_only=True):

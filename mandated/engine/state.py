@@ -16,6 +16,8 @@ from eventlog.texts import Text
 from eventlog.vocabulary import ActorKind
 from projections.records import (
     Binding,
+    Change,
+    Commit,
     Decision,
     GlobalState,
     Input,
@@ -29,6 +31,7 @@ from projections.records import (
     Thread,
     Ticket,
     Trigger,
+    WorkLink,
 )
 
 K_contra = TypeVar("K_contra", contravariant=True)
@@ -125,6 +128,17 @@ class Readable(Projected, Protocol):
 
     def mandate(self, ticket: Ticket) -> Mandate:
         """The Mandate as the log has it, not the projection's copy."""
+
+    @property
+    def commits(self) -> Lookup[str, Commit]: ...
+
+    @property
+    def changes(self) -> Lookup[int, Change]: ...
+
+    def commits_starting_with(self, prefix: str) -> Sequence[Commit]: ...
+
+    def links_named(self, names: Collection[str]) -> Sequence[WorkLink]:
+        """The most recently published first."""
 
     def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]: ...
 

@@ -103,6 +103,10 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
     state.edit_global_state().live_tickets -= ticket.live
     ticket.outcome, ticket.ended_at, ticket.question = event.outcome, at, None
     ticket.unscreened = ticket.spending_hold = None
+    if event.outcome == "stopped" and event.trigger and (stop := state.triggers[event.trigger]).dated:
+        ticket.stop_written = stop.thread, stop.sent_at
+    elif event.source_time:
+        ticket.stop_written = ticket.thread, event.source_time
     for name in ticket.threads:
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)
@@ -195,6 +199,8 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
     )
     state.inputs.put(position, input)
     _count(ticket, input, +1)
+    if event.reason == "requester_removed":
+        ticket.removed_under = state.global_state.policy
     if event.not_before:
         # Each message of a burst extends the wait, but a steady stream must not put the turn off for ever.
         ticket.settling_since = ticket.settling_since or at

@@ -7,6 +7,7 @@ from eventlog import events
 from eventlog.arrivals import backfill_key, source_of
 from eventlog.instants import Instant, day_of
 from projections.folds.counts import count_decision, count_message, judgments_of
+from projections.folds.merges import note_left_behind, note_old_merge
 from projections.folds.places import note_place
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
@@ -74,6 +75,10 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
             thread.last_dated = event.sent_at, at
         if event.opening or event.opening_post:
             thread.opening = trigger.key
+        if event.notice == "merged":
+            thread.merged = trigger.key
+            if event.merge is None:
+                note_old_merge(state, trigger)
         if event.stop:
             state.edit_global_state().waiting_stops += 1
             thread.any_stop_written_at = max(thread.any_stop_written_at, event.sent_at or "")
@@ -227,6 +232,7 @@ def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -
 @folds(events.TicketLeftBehind)
 def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int, at: Instant) -> None:
     """The Thread remembers it, so that `reevaluate` does not start what it did or what was stopped."""
+    note_left_behind(state, event)
     request = state.triggers[event.trigger]
     for trigger in (request, *(state.triggers[key] for key in event.owned)):
         thread = state.edit_thread(trigger.thread)

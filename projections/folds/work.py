@@ -5,6 +5,7 @@ from typing import Final
 from eventlog import events
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant
+from projections.folds.merges import note_old_merge, note_pull_request, note_push
 from projections.folds.schedule import schedule_publishing
 from projections.folds.tickets import change_input, folds_ticket, lift_hold, without
 from projections.records import Commit, Effect, LatestReport, OpenQuestion, RunningTurn, Ticket, effect_key
@@ -18,6 +19,9 @@ _REPORTS_KEPT: Final = 20
 def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, position: int, at: Instant) -> None:
     lift_hold(ticket)
     ticket.turn = RunningTurn(number=event.turn, assignment=event.assignment, inputs=event.inputs, position=position)
+    ticket.earlier_agents = ticket.agents_used
+    if event.executor and event.executor not in ticket.executors_used:
+        ticket.executors_used += (event.executor,)
     ticket.usage.turns, ticket.last_executor, ticket.agent = event.turn, ticket.executor, event.agent
     ticket.unattended_turns = 0 if event.attended else ticket.unattended_turns + 1
     ticket.refused_in_a_row = 0 if event.attended else ticket.refused_in_a_row
@@ -28,9 +32,17 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     for id in event.inputs:
         ticket.owes_reply |= state.inputs[id].owned and not state.inputs[id].carried
         change_input(state, ticket, id, delivered=True, carried=True)
-    owned = [input.trigger for id in event.inputs if (input := state.inputs[id]).owned and input.trigger]
-    state.triggers.prefetch(owned)
-    ticket.directors |= {state.triggers[key].account: key for key in owned}
+        # The turns of release 0.1 name no executor, and its pushes name no Inputs.
+        if event.executor:
+            ticket.read_since_push.setdefault(id, event.turn)
+    messages = [(input, input.trigger) for id in event.inputs if (input := state.inputs[id]).trigger]
+    state.triggers.prefetch(key for _, key in messages)
+    for input, key in messages:
+        message = state.triggers[key]
+        if input.owned:
+            ticket.directors[message.account] = key
+        is_followup = message.sender_kind == "person" and not (message.notice or message.verdict)
+        ticket.read_unlisted |= is_followup and not input.listed
 
 
 @folds_ticket(events.AgentIdentified)
@@ -91,7 +103,7 @@ def _requested(
 ) -> None:
     ticket.publishing = position
     if event.commit is None:
-        ticket.held_work = None
+        ticket.held_work, ticket.ready_turn = None, ticket.usage.turns
     schedule_publishing(state, ticket)
 
 
@@ -113,7 +125,10 @@ def _refused(state: WorkingSet, ticket: Ticket, event: events.PublishingRefused,
 def _pushed(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, position: int, at: Instant) -> None:
     for id in event.commits:
         ticket.head = id
-        state.commits.put(id, state.commits.get(id) or Commit(id=id, ticket=ticket.id))
+        commit = state.commits.get(id) or Commit(id=id, ticket=ticket.id)
+        commit.pushed = commit.pushed or position
+        state.commits.put(id, commit)
+    note_push(state, ticket, event, position)
 
 
 @folds_ticket(events.PullRequestPublished)
@@ -122,16 +137,19 @@ def _published(
 ) -> None:
     ticket.pull_request = ticket.last_pull_request = event.thread
     ticket.pull_request_url, ticket.refused_in_a_row = event.url, 0
+    note_pull_request(state, ticket, event, position)
     _publishing_over(state, ticket, event, position, at)
 
 
 @folds_ticket(events.PullRequestClosed)
 def _closed(state: WorkingSet, ticket: Ticket, event: events.PullRequestClosed, position: int, at: Instant) -> None:
-    ticket.pull_request = ticket.head = None
-    ticket.closed_pull_requests += 1
-    ticket.grants = ()
-    if event.merge_commit:
-        state.commits.put(event.merge_commit, Commit(id=event.merge_commit, ticket=ticket.id))
+    if ticket.pull_request == event.thread:
+        ticket.pull_request = ticket.head = None
+        ticket.closed_pull_requests += 1
+        ticket.grants = ()
+    # Stops that were waiting when the notice came have been decided by now.
+    if event.merged and (notice := state.triggers.get(event.trigger)) and notice.merge is None:
+        note_old_merge(state, notice)
 
 
 @folds_ticket(events.ResolveRequested)

@@ -5,7 +5,7 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from projections.records import Commit, Decision, PolicyVersion, Ticket, Trigger
+from projections.records import Decision, PolicyVersion, Ticket, Trigger
 from projections.snapshot import Snapshot
 
 _MAX_TRIGGERS: Final = 200
@@ -14,13 +14,6 @@ _MAX_TRIGGERS: Final = 200
 def policies_starting_with(state: Snapshot, prefix: str) -> list[PolicyVersion]:
     table = state.tables.policies
     return state.policies.find(table.select.where(table.c.hash.startswith(prefix, autoescape=True)))
-
-
-def commits_starting_with(state: Snapshot, prefix: str) -> list[Commit]:
-    """At most two, which is enough to show that the prefix is ambiguous."""
-    table = state.tables.commits
-    following = state.commits.find(table.select.where(table.c.id >= prefix).order_by(table.c.id).limit(2))
-    return [commit for commit in following if commit.id.startswith(prefix)]
 
 
 def ticket_with_pull_request(state: Snapshot, url: str) -> Ticket | None:

@@ -6,6 +6,7 @@ from projections.records.base import *
 from projections.records.counts import *
 from projections.records.effects import *
 from projections.records.global_state import *
+from projections.records.merges import *
 from projections.records.places import *
 from projections.records.spending import *
 from projections.records.tickets import *

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from eventlog.events import Agent, Mandate, SpendingHeld
+from eventlog.events import Agent, Mandate, PushApproval, SpendingHeld
 from eventlog.instants import Instant
 from eventlog.vocabulary import (
     DEFAULT_EXECUTOR,
@@ -156,6 +156,27 @@ class Ticket(Record, kw_only=True):
     heard_in_turn: dict[str, str] = msgspec.field(default_factory=dict)
     """Likewise, one that came while a turn ran. An agent can read its Thread, so it counts once commits are held."""
 
+    executors_used: tuple[str, ...] = ()
+    earlier_agents: tuple[Agent, ...] = ()
+    """Those of the turns before the latest, each once."""
+    read_unlisted: bool = False
+    """A turn carried a message from an unlisted person."""
+    read_since_push: dict[int, int] = msgspec.field(default_factory=dict)
+    """For each Input that no push names yet, the turn that first carried it."""
+    ready_turn: int = 0
+    """The turn in which the agent last asked to publish."""
+    branch: str | None = None
+    """That of its latest push."""
+    push_approvals: tuple[PushApproval, ...] = ()
+    stop_written: tuple[str, Instant] | None = None
+    """A Thread, and when the Ticket was stopped by the clock of that Thread's Source."""
+    removed_under: str | None = None
+    """The latest policy of which it was told that it no longer admits the requester."""
+
+    @property
+    def agents_used(self) -> tuple[Agent, ...]:
+        return tuple(dict.fromkeys(filter(None, (*self.earlier_agents, self.agent))))
+
     @property
     def number(self) -> int:
         return number_of(self.id)
@@ -221,3 +242,9 @@ PHASE_RULES: Final[tuple[tuple[Phase, Callable[[Ticket], object]], ...]] = (
 class Commit(Record, kw_only=True):
     id: str
     ticket: str
+    pushed: int | None = None
+    """The position of the push. None for a merge commit that the forge made."""
+    merge: int | None = None
+    """The position of the first merge that had it."""
+    left_behind: str | None = None
+    """The Ticket's request, if a restore did not copy the Ticket."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from eventlog.arrivals import source_of
-from eventlog.events import DecisionMade, OpeningPost, TriggerReceived, Verdict
+from eventlog.events import DecisionMade, Merge, OpeningPost, TriggerReceived, Verdict
 from eventlog.instants import Instant
 from eventlog.policy import as_listed
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
@@ -67,6 +67,7 @@ class Trigger(Record, kw_only=True):
     handed_back_by: tuple[str, ...] = ()
     requeued: bool = False
     verdict: Verdict | None = None
+    merge: Merge | None = None
 
     @classmethod
     def received(cls, event: TriggerReceived, position: int, at: Instant) -> "Trigger":
@@ -99,6 +100,7 @@ class Trigger(Record, kw_only=True):
             opening_post=event.opening_post,
             text_dropped=event.text_dropped,
             verdict=event.verdict,
+            merge=event.merge,
             waiting=event.notice is None and event.verdict is None,
         )
 
@@ -173,6 +175,8 @@ class Thread(Record, kw_only=True):
     """By the Source's clock, the latest stop message, even one that has not been judged yet."""
     moved_to: str | None = None
     former_names: tuple[str, ...] = ()
+    merged: str | None = None
+    """Its latest `merged` notice."""
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Annotated, Final, Literal, get_args
 import msgspec
 
 from eventlog.arrivals import Arrival
+from eventlog.events import Merge, Review
 from eventlog.untrusted import MAX_NAME_CHARACTERS, MAX_TEXT_CHARACTERS, BadInput, parse
 from eventlog.vocabulary import Addressed, SenderKind
 
@@ -13,6 +14,15 @@ Closed = Literal["merged", "closed"]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 OptionalName = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARACTERS)] | None
 Names = Annotated[tuple[Name | int, ...], msgspec.Meta(max_length=100)] | None
+
+
+class _Review(msgspec.Struct):
+    by: Name
+    commit: OptionalName = None
+    by_id: OptionalName | int = None
+    by_kind: SenderKind | None = None
+    state: Literal["approved", "changes_requested", "dismissed"] | None = None
+    can_write: bool | None = None
 
 
 class _Line(msgspec.Struct):
@@ -31,6 +41,11 @@ class _Line(msgspec.Struct):
     closed: Closed | None = None
     public: bool | None = None
     place: OptionalName | int = None
+    merged_by: OptionalName = None
+    merge_commit: OptionalName = None
+    head: OptionalName = None
+    reviews: Annotated[tuple[_Review, ...], msgspec.Meta(max_length=1_000)] | None = None
+    commits: Annotated[tuple[Name, ...], msgspec.Meta(max_length=1_000)] | None = None
 
 
 _MAX_URL_BYTES: Final = 2_000
@@ -62,9 +77,35 @@ def read_line(source: str, record: bytes) -> Arrival:
         labels=tuple(map(_name, line.labels)) if line.labels else (),
         opening=False if line.closed else None,
         notice=line.closed,
+        merge=_merge(line) if line.closed == "merged" else None,
         public=bool(line.public),
         place=f"{source}:{place}" if line.place is not None and (place := _name(line.place).strip()) else None,
     )
+
+
+def _merge(line: _Line) -> Merge:
+    return Merge(
+        by=_name(line.merged_by) if line.merged_by else None,
+        commit=_commit(line.merge_commit),
+        head=_commit(line.head),
+        reviews=tuple(map(_review, line.reviews or ())),
+        commits=None if line.commits is None else tuple(filter(None, map(_commit, line.commits))),
+    )
+
+
+def _review(review: _Review) -> Review:
+    return Review(
+        by=_name(review.by),
+        by_id=None if review.by_id is None else _name(review.by_id) or None,
+        commit=_commit(review.commit),
+        against=None if review.state == "approved" else review.state,
+        bot=review.by_kind not in (None, "person"),
+        can_write=bool(review.can_write),
+    )
+
+
+def _commit(id: str | None) -> str | None:
+    return _name(id or "").strip().lower() or None
 
 
 def _name(value: str | int) -> str:

@@ -326,6 +326,8 @@ def _of_work(event: events.Event) -> Sentence | None:
         case events.CommitsPushed():
             commits = listed(name(commit[:12]) for commit in event.commits)
             return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.")
+        case events.MergeRecorded():
+            return Sentence("Merge", f"The merge was recorded, with {listed(event.flags) or 'no flag'}.")
         case events.PullRequestPublished():
             return Sentence("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
         case events.PullRequestClosed():

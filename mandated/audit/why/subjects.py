@@ -77,7 +77,7 @@ def _by_number(state: Snapshot, text: str) -> StorySubject | None:
 def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
     if not re.fullmatch("[0-9a-fA-F]{7,64}", text):
         return None
-    found = lookups.commits_starting_with(state, text.lower())
+    found = state.commits_starting_with(text.lower())
     if len(found) > 1:
         raise Refused(f"more than one commit starts with {text}; give more of its id")
     return _of_ticket(state, found[0].ticket)._replace(commit=found[0].id) if found else None

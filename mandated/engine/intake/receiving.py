@@ -20,8 +20,8 @@ from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.strangers import charge_for_text
 from mandated.engine.intake.verdicts import is_approver, take_verdict, verdict_in
 from mandated.engine.state import Events, Person, State, actor_for, current_policy
+from mandated.engine.work.merges import closed_tickets, merged_work, take_closing
 from mandated.engine.work.routing import offer, route
-from mandated.engine.work.tickets import end_ticket
 from mandated.engine.work.visibility import as_trigger
 from projections.records import Thread, Trigger
 
@@ -85,6 +85,8 @@ def _rejected(receipt: Receipt, thread: Thread, arrival: Arrival) -> bool:
 def _wanted(state: State, arrival: Arrival) -> bool:
     if any(_watched(state, name) for name in (arrival.thread, *arrival.also)):
         return True
+    if arrival.notice == "merged":
+        return bool(merged_work(state, arrival))
     # The request that a stop is about may still be on its way.
     return stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
 
@@ -168,6 +170,7 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: T
         place=place_of_arrival(state.installation, thread, arrival) if thread else None,
         place_id=arrival.place_id,
         verdict=verdict,
+        merge=(arrival.merge or events.Merge.from_facts(arrival.facts)) if arrival.notice == "merged" else None,
     )
 
 
@@ -211,19 +214,11 @@ def _take_notice(state: State, notice: Trigger) -> Events:
     elif notice.notice == "recalled" and notice.target:
         yield from _recall(state, notice, notice.target)
     elif notice.notice == "merged" or notice.notice == "closed":
-        for ticket in [state.tickets[id] for id in thread.owners]:
-            if ticket.pull_request == thread.key:
-                # "Stop" and then closing the pull request must not leave a Mandate that a later message resumes.
-                yield from decide_stops(state)
-                yield events.PullRequestClosed(
-                    ticket=ticket.id,
-                    thread=thread.key,
-                    trigger=notice.key,
-                    merged=notice.notice == "merged",
-                    merge_commit=(notice.facts or {}).get("merge_commit"),
-                )
-                if ticket.live:
-                    yield from end_ticket(state, ticket, notice.notice, notice)
+        work = merged_work(state, notice) if notice.notice == "merged" else []
+        if work or closed_tickets(state, notice):
+            # "Stop" and then closing the pull request must not leave a Mandate that a later message resumes.
+            yield from decide_stops(state)
+            yield from take_closing(state, notice, work)
     for ticket in listeners:
         if ticket.live and not in_gap(state, notice):
             yield from offer(state, ticket, notice)

@@ -1,10 +1,11 @@
 """Records the results of publishing. `request` is the position of the event that asked for it."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from eventlog import events
 from mandated.engine.state import Events, State
+from mandated.engine.work.merges import catch_up_on_merge
 from mandated.engine.work.replies import tell_requester
 from mandated.engine.work.tickets import blocked_by_host
 
@@ -17,9 +18,30 @@ def still_wanted(state: State, id: str, request: int) -> bool:
     return ticket.publishing == request and not (ticket.screening or state.global_state.paused)
 
 
-def record_push(state: State, id: str, branch: str, commits: Sequence[str]) -> Events:
-    if commits and commits[-1] != state.tickets[id].head:
-        yield events.CommitsPushed(ticket=id, branch=branch, commits=tuple(commits))
+class Push(NamedTuple):
+    request: int = 0
+    turn: int | None = None
+    """The latest turn whose work it can have."""
+    place: str | None = None
+    files: str | None = None
+
+
+def record_push(state: State, id: str, branch: str, commits: Sequence[str], push: Push | None = None) -> Events:
+    ticket, push = state.tickets[id], push or Push(state.position)
+    if not commits or commits[-1] == ticket.head:
+        return
+    turn = push.turn or ticket.usage.turns
+    yield events.CommitsPushed(
+        ticket=id,
+        branch=branch,
+        commits=tuple(commits),
+        place=push.place,
+        turn=turn,
+        inputs=tuple(input for input, read_in in ticket.read_since_push.items() if read_in <= turn),
+        files=None if push.files is None else state.keep(push.files),
+    )
+    for thread in dict.fromkeys(filter(None, (ticket.last_pull_request, ticket.thread))):
+        yield from catch_up_on_merge(state, ticket, thread, push.request)
 
 
 def record_pull_request(
@@ -35,6 +57,7 @@ def record_pull_request(
             yield events.SubscriptionAdded(ticket=id, thread=thread, role="pull_request")
         notes = [state.keep(warning)] if warning else []
         yield tell_requester(ticket, "result", f"{id} is ready for review: {url or thread}", *notes, asked.summary)
+    yield from catch_up_on_merge(state, ticket, thread, request)
 
 
 def record_refusal(state: State, id: str, request: int, cause: str, needs_person: bool = False) -> Events:

@@ -1,0 +1,81 @@
+"""Finds the Tickets whose work is in a pull request or on a branch."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from eventlog.arrivals import source_of
+from eventlog.policy import fold_case
+from mandated.engine.state import Readable
+from projections.records import WorkLink, branch_name, number_of, pull_request_name
+
+
+def work_in(
+    state: Readable,
+    thread: str,
+    *,
+    url: str | None = None,
+    branch: str | None = None,
+    commits: Sequence[str] = (),
+    listens: Callable[[str], bool] = lambda _: True,
+) -> list[WorkLink]:
+    """One link for each Ticket that opened the pull request or pushed to it, the oldest Ticket first.
+
+    `branch` is its head branch, unless that is in a fork. `listens` says whether a Thread's Source still covers it.
+    """
+    found = [link for link in pull_request_links(state, thread) if _is_same(link, thread, url, branch, listens)]
+    if branch:
+        # People reuse the names of their own branches. The host never does.
+        ours = (link for link in state.links_named([branch_name(branch)]) if link.kind == "push")
+        found += [link for link in ours if branch.startswith(f"mandated/{link.ticket}-")]
+    # A commit that was merged before is not news when its base branch is merged further.
+    unmerged = (commit for commit in map(state.commits.get, commits) if commit and commit.merge is None)
+    for id in dict.fromkeys(commit.ticket for commit in unmerged):
+        request = state.tickets[id].mandate.trigger
+        found.append(WorkLink(name="", kind="push", ticket=id, request=request, where=thread, position=0))
+    return _one_for_each_ticket(found)
+
+
+def work_on_branch(state: Readable, place: str, branch: str) -> list[WorkLink]:
+    """One link for each Ticket that pushed to this branch of a repository, or whose work was merged into it."""
+    names = _names_of(state, place)
+    links = state.links_named([branch_name(branch)])
+    return _one_for_each_ticket(link for link in links if fold_case(link.where.partition(":")[2]) in names)
+
+
+def pull_request_links(state: Readable, thread: str) -> Sequence[WorkLink]:
+    """Those with this Thread's name in any Source, also from before its repository was renamed."""
+    names = {pull_request_name(name) for name in (thread, *state.thread(thread).names)}
+    place, _, number = thread.rpartition("#")
+    if place:
+        names |= {f"{name}#{number}" for name in _names_of(state, place)}
+    return [link for link in state.links_named(names) if link.kind == "pull_request"]
+
+
+def _names_of(state: Readable, place: str) -> set[str]:
+    """Every name that the repository has had, without the Source."""
+
+    def bare(name: str) -> str:
+        return fold_case(name.partition(":")[2])
+
+    newest = state.global_state.newest_name
+    former = (old for old in state.global_state.new_names if bare(newest(old)) == bare(newest(place)))
+    return {bare(name) for name in (place, newest(place), *former)}
+
+
+def _is_same(link: WorkLink, thread: str, url: str | None, branch: str | None, listens: Callable[[str], bool]) -> bool:
+    """Two forges can each have an `acme/shop#1`, so in another Source the name alone is not enough."""
+    if source_of(link.where) == source_of(thread) or (branch and link.branch == branch):
+        return True
+    if url and link.url:
+        return _host(url) == _host(link.url)
+    return not listens(link.where)
+
+
+def _host(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0].lower()
+
+
+def _one_for_each_ticket(links: Iterable[WorkLink]) -> list[WorkLink]:
+    first: dict[str, WorkLink] = {}
+    for link in links:
+        first.setdefault(link.request, link)
+    return sorted(first.values(), key=lambda link: number_of(link.ticket))

@@ -1,0 +1,154 @@
+"""`changes`: one row for each merge of the agent's work."""
+
+from collections.abc import Iterator
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from eventlog.instants import Instant
+from eventlog.places import matches
+from eventlog.policy import fold_place
+from eventlog.vocabulary import Flag, ReviewFault
+from mandated.queries.answers import view_of
+from mandated.queries.filters import Filter, ListQuery, Reach
+from projections.queries import changes as stored
+from projections.queries.lists import Window
+from projections.records import Change
+from projections.snapshot import Snapshot
+
+FLAG_MEANINGS: Final[dict[Flag, str]] = {
+    "unreviewed": "the merged head had no independent review",
+    "reviewer_directed": "its only independent reviewers had also directed the agent",
+    "requester_unmatched": "the request came from another Source, so the reviewer may be the requester",
+    "after_stop": "the Mandate had been withdrawn",
+    "requester_removed": "the policy no longer admitted the requester",
+    "unlisted_input": "the agent read a follow-up from someone unlisted",
+    "foreign_commits": "it has commits that the host did not push",
+    "unsandboxed": "a turn ran without the sandbox, or with an open network",
+}
+CHANGE_FIELDS: Final = (
+    *("ticket", "place", "pull_request", "url", "merged_at", "merged_by", "merge_commit", "head", "requester"),
+    *("directed_by", "policy", "executor", "agent", "model", "reviews", "approvals", "flags"),
+    *("tickets", "request", "foreign_commits", "left_behind"),
+)
+"""The columns of the CSV."""
+
+
+class ChangeFilter(Filter, frozen=True, kw_only=True):
+    place: Annotated[
+        str | None, Meta(description="In this repository or inbox.", examples=["acme/shop", "gh:acme/*"])
+    ] = None
+    flagged: Annotated[bool, Meta(description="Only those with a flag.")] = False
+
+
+class ReviewView(Struct):
+    by: str
+    commit: str | None
+    independent: bool | None
+    fault: ReviewFault | None
+
+    def __str__(self) -> str:
+        return f"{self.by}@{self.commit}" if self.commit else self.by
+
+
+class ApprovalView(Struct):
+    by: str
+    commit: str
+    rules: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.by}@{self.commit}"
+
+
+class ChangeRow(Struct):
+    """None: it was not recorded. `ticket`, `request`, `requester` and `policy` are those of the oldest Ticket."""
+
+    ticket: str
+    place: str
+    pull_request: str
+    url: str | None
+    merged_at: Instant
+    merged_by: str | None
+    merge_commit: str | None
+    head: str | None
+    requester: str | None
+    directed_by: tuple[str, ...] | None
+    policy: str | None
+    executor: str | None
+    agent: str | None
+    model: str | None
+    reviews: tuple[ReviewView, ...] | None
+    approvals: tuple[ApprovalView, ...] | None
+    flags: tuple[Flag, ...]
+    tickets: tuple[str, ...]
+    request: str
+    foreign_commits: tuple[str, ...] | None
+    left_behind: bool
+    """A restore did not copy the Ticket, so its id may belong to another by now."""
+    position: int
+    """Of the notice that reported the merge."""
+
+
+def change_row(change: Change) -> ChangeRow:
+    recorded, parts = change.recorded, change.recorded.contributions
+    # Whoever asked for a later Ticket on the pull request has directed the work too.
+    directors = [name for each in parts for name in each.directed_by or ()]
+    directors += [each.requester for each in parts[1:] if each.requester and each.requester != change.requester]
+    return view_of(
+        change,
+        ChangeRow,
+        directed_by=None if all(each.directed_by is None for each in parts) else tuple(dict.fromkeys(directors)),
+        reviews=_reviews(change),
+        approvals=_approvals(change),
+        flags=recorded.flags,
+        tickets=tuple(each.ticket for each in parts),
+        request=parts[0].request,
+        foreign_commits=recorded.foreign_commits,
+        left_behind=parts[0].left_behind,
+    )
+
+
+def _reviews(change: Change) -> tuple[ReviewView, ...] | None:
+    if (checked := change.recorded.reviews) is not None:
+        return tuple(ReviewView(each.by, each.commit, each.fault is None, each.fault) for each in checked)
+    named = change.reported.reviews
+    return None if named is None else tuple(ReviewView(each.by, None, None, None) for each in named)
+
+
+def _approvals(change: Change) -> tuple[ApprovalView, ...] | None:
+    known = [each.approvals for each in change.recorded.contributions if each.approvals is not None]
+    rules: dict[tuple[str, str], list[str]] = {}
+    for approval in (approval for approvals in known for approval in approvals):
+        rules.setdefault((approval.by, approval.commit), []).append(approval.rule)
+    return tuple(ApprovalView(by, commit, its) for (by, commit), its in rules.items()) if known else None
+
+
+def _is_in(state: Snapshot, wanted: str, place: str) -> bool:
+    """`wanted` is a Source, or a place with or without its Source. It may end in `*`, and may be an old name."""
+    source, newest = place.partition(":")[0], state.global_state.newest_name
+    return wanted == source or any(
+        matches(fold_place(pattern), name)
+        for typed in (wanted, f"{source}:{wanted}")
+        for pattern in (typed, newest(typed))
+        for name in (place, newest(place))
+    )
+
+
+def _matching(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[Change]:
+    found = stored.changes(state, window, wanted.span, flagged=wanted.flagged)
+    return (change for change in found if wanted.place is None or _is_in(state, wanted.place, change.place))
+
+
+def _scan(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[ChangeRow]:
+    return map(change_row, _matching(state, wanted, window))
+
+
+def _count(state: Snapshot, wanted: ChangeFilter, window: Window) -> int:
+    return sum(1 for _ in _matching(state, wanted, window))
+
+
+def _reach(state: Snapshot, wanted: ChangeFilter) -> Reach:
+    return Reach(range(1, (state.through or state.log.head().position) + 1), None)
+
+
+CHANGES: Final = ListQuery("changes", ChangeFilter, ChangeRow, _scan, lambda _, row: row.position, _reach, _count)

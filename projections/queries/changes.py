@@ -1,0 +1,31 @@
+"""Merges, in the order in which they happened."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from projections.queries.lists import Span, Window
+from projections.records import Change
+from projections.snapshot import Snapshot
+
+_PAGE = 500
+
+
+def changes(state: Snapshot, window: Window, span: Span, *, flagged: bool) -> Iterator[Change]:
+    """The newest first if the window has a limit. Its `before` is the position of a merge."""
+    table, (since, until) = state.tables.changes, span
+    order, backwards = (table.c.merged_at, table.c.position), window.limit is not None
+    query = table.select.order_by(*(each.desc() if backwards else each for each in order)).limit(_PAGE)
+    if since:
+        query = query.where(table.c.merged_at >= since)
+    if until:
+        query = query.where(table.c.merged_at < until)
+    if flagged:
+        query = query.where(table.c.flagged == sa.true())
+    if window.before and (end := state.changes.get(window.before)):
+        query = query.where(sa.tuple_(*order) < (end.merged_at, end.position))
+    rest = query
+    while page := [table.decode(row) for row in state.connection.scalars(rest)]:
+        yield from page
+        key, last = sa.tuple_(*order), (page[-1].merged_at, page[-1].position)
+        rest = query.where(key < last if backwards else key > last)
