@@ -132,6 +132,7 @@ def test_a_merge_in_mid_turn_gives_that_turns_messages_back_and_they_resume_the_
 
     assert kinds(world.receive(notice(3, "merged", "pr"))) == [
         "trigger.received",
+        "merge.recorded",
         "pull_request.closed",
         "turn.ended",
         "ticket.ended",
