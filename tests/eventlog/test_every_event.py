@@ -38,6 +38,7 @@ NOT_TOLD = {
 
 # A plain string is in the log for ever. These field names hold ids, names, hashes and times.
 IDENTIFIERS = {
+    *("by", "by_id", "head", "requester", "request", "directed_by", "foreign_commits", "agents", "executors"),
     *("ticket", "tickets", "stop_tickets", "was", "decision", "assignment", "trigger", "triggers", "key", "notice"),
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
