@@ -34,6 +34,8 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     """The Ticket's earlier Reports. With `history`, they let an agent that has no memory take over."""
     answered: list[dict[str, Any]] = []
     """Answers that the agent gave in interrupted turns. They were sent, so it need not repeat them."""
+    failing_checks: list[str] = []
+    """The keys of the messages in `history` that hold the output of the checks that are red now."""
 
 
 class Repository(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +54,8 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
     """The last commit that the log shows as pushed for the current pull request."""
     closed: bool = False
     """The branch's pull request was merged or closed, so nobody would see further commits."""
+    own_issue: tuple[str, ...] = ()
+    """The ways to name the only issue that a commit message may close."""
 
 
 class Submodule(msgspec.Struct, frozen=True):

@@ -177,6 +177,8 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     policy: str
     current: str | None
     """The Thread of the Ticket's open pull request."""
+    own_issue: tuple[str, ...] = ()
+    """The ways to name the only issue that the title and body may close."""
 
 
 class Opened(msgspec.Struct, frozen=True):

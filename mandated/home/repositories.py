@@ -1,5 +1,6 @@
 """Which repository a Ticket works in, and who opens its pull request."""
 
+import re
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
@@ -24,10 +25,11 @@ class Destination(NamedTuple):
     """Where the request was made, if that is in `place`."""
     request: Request
     published: str | None
+    own_issue: tuple[str, ...]
 
     async def repository(self) -> Repository | None:
         if self.url:
-            return Repository(url=self.url, branch=self.branch, published=self.published)
+            return Repository(url=self.url, branch=self.branch, published=self.published, own_issue=self.own_issue)
         if not (self.place and self.forge):
             return None
         remote = await self.forge.remote(self.place, self.thread, self.request)
@@ -40,6 +42,7 @@ class Destination(NamedTuple):
             borrowed=remote.borrowed,
             closed=remote.closed,
             published=self.published,
+            own_issue=self.own_issue,
         )
 
 
@@ -64,4 +67,16 @@ def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger)
         current=current if current and place and source_of(current) == source_of(place) else None,
         listed_sender=mandate.sender_id if is_listed else None,
     )
-    return Destination(branch, url, place, forge, ticket.thread if place == own_place else None, request, ticket.head)
+    thread, own_issue = ticket.thread if place == own_place else None, _own_issue(ticket, trigger, own_place, place)
+    return Destination(branch, url, place, forge, thread, request, ticket.head, own_issue)
+
+
+def _own_issue(ticket: Ticket, trigger: Trigger, asked_in: str | None, works_in: str | None) -> tuple[str, ...]:
+    """The ways to name the Ticket's issue in the repository that it works in. A pull request or a chat is no issue."""
+    page = (trigger.url or "").partition("#")[0]
+    if not (asked_in and works_in and re.search(r"/issues/[0-9]+$", page)):
+        return ()
+    name, number = ticket.thread.partition(":")[2], ticket.thread.rpartition("#")[2]
+    if asked_in == works_in:
+        return page, name, f"#{number}", f"GH-{number}"
+    return (page, name) if source_of(asked_in) == source_of(works_in) else (page,)

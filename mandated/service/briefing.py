@@ -57,6 +57,7 @@ def brief(
         messages, left_out = thread_messages(state, ticket, state.thread(name), backstory.get(name, ()))
         earlier += [message for message in messages if message["key"] not in included]
         omitted += left_out
+    red = {each.key for found in backstory.values() for each in found if each.scope == "ci"}
     return Briefing(
         ticket=ticket.id,
         assignment=turn.assignment,
@@ -74,6 +75,7 @@ def brief(
         ],
         reports=list(map(as_dict, report_views(state, [state.log.read(position) for position in ticket.reports]))),
         answered=[{"trigger": key, "text": text} for key, text in earlier_answers(state, ticket)],
+        failing_checks=[message["key"] for message in earlier if message["key"] in red],
     )
 
 

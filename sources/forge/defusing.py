@@ -1,14 +1,21 @@
-"""Makes an agent's text safe to post: it mentions nobody, loads no image, hides nothing and forges no marker."""
+"""Makes an agent's text safe to post: it mentions nobody, loads no image, hides nothing and forges no marker.
+
+It also closes no issue but the Ticket's own.
+"""
 
 import html
 import re
+from collections.abc import Collection
 from typing import Final
 
+from eventlog.outside_text.closing_words import without_closing_words
 from eventlog.outside_text.costly_markdown import without_costly_markup
 from eventlog.outside_text.markdown import MarkdownPage
 
 # GitHub refuses a body of more than 65,536 characters. The rest is left for the host's own lines.
 MAX_CHARACTERS: Final = 60_000
+# Gitea keeps 255, and a draft's title gets a prefix.
+_TITLE_CHARACTERS: Final = 245
 _CUT: Final = "\n\n(Cut here: the text is longer than a comment may be.)"
 _INVISIBLE: Final = "\u200b"
 
@@ -27,15 +34,25 @@ def marker(key: str) -> str:
     return f"<!-- mandated:{key} -->"
 
 
-def defuse(text: str) -> str:
+def defuse(text: str, own_issue: Collection[str] = ()) -> str:
+    """Gitea closes the issues that a pull request's comments name, too."""
+    text = without_closing_words(text[: MAX_CHARACTERS + 1], own_issue)
+    # Again, because a cut can turn the own issue's number into another.
+    return without_closing_words(_without_markup(text), own_issue)
+
+
+def _without_markup(text: str) -> str:
     text = _MARKER.sub(_INVISIBLE, text[: MAX_CHARACTERS + 1])
     # Try to leave code unchanged. The pattern only guesses where code is, so the parser checks the result.
     lightly_escaped = _cut(_CODE_LINK_OR_ACTIVE.sub(_escape_outside_code, text))
     return lightly_escaped if _is_harmless(lightly_escaped) else _cut(_ACTIVE.sub(_escape, text))
 
 
-def defuse_title(title: str) -> str:
-    return re.sub(_AT, _escape, " ".join(title.split()))[:256]
+def defuse_title(title: str, own_issue: Collection[str] = ()) -> str:
+    title = re.sub(_AT, _escape, " ".join(title.split()))[:_TITLE_CHARACTERS]
+    while (safe := without_closing_words(title, own_issue)[:_TITLE_CHARACTERS]) != title:
+        title = safe
+    return title
 
 
 def _escape_outside_code(match: re.Match[str]) -> str:

@@ -171,7 +171,15 @@ class Comment(UserText, frozen=True, kw_only=True):
     pull_request_url: str | None = None
     path: str | None = None
     line: int | None = None
+    """None once the code has changed. The `original_` fields stay as they were."""
+    start_line: int | None = None
+    side: str | None = None
+    start_side: str | None = None
     original_line: int | None = None
+    original_start_line: int | None = None
+    original_commit_id: str | None = None
+    subject_type: str | None = None
+    diff_hunk: str | None = None
     in_reply_to_id: int | None = None
     pull_request_review_id: int | None = None
 

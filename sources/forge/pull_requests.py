@@ -144,10 +144,10 @@ async def _existing(api: Endpoints, branch: str) -> Issue | None:
 def _title_and_body(proposal: Proposal) -> dict[str, str]:
     texts = {}
     if proposal.title and proposal.title.strip():
-        texts["title"] = defuse_title(proposal.title)
+        texts["title"] = defuse_title(proposal.title, proposal.own_issue)
     if proposal.body is not None:
         # The host's line comes first, where the agent's text can neither hide it nor imitate it.
-        texts["body"] = f"{_origin_line(proposal)}\n\n---\n\n{defuse(proposal.body)}".rstrip()
+        texts["body"] = f"{_origin_line(proposal)}\n\n---\n\n{defuse(proposal.body, proposal.own_issue)}".rstrip()
     return texts
 
 

@@ -12,6 +12,7 @@ from eventlog.outside_text.markdown import as_title
 from sources.forge.config import ForgeConfig
 from sources.forge.mentions import mentions
 from sources.forge.payloads import Comment, CommitStatus, Issue, Repository, Review, User, UserText
+from sources.forge.review_comments import commented_code
 from sources.forge.threads import ThreadKey
 
 Handover = Literal["assigned", "labeled"]
@@ -66,8 +67,7 @@ class Translator:
             case Comment(path=None):
                 draft = self._draft(issue, written, f"comment-{written.id}", body)
             case Comment():
-                line = written.line or written.original_line
-                text = _paragraphs(body, f"(On {written.path}{f', line {line}' if line else ''})")
+                text = _paragraphs(body, commented_code(written))
                 draft = self._draft(issue, written, written.key or f"review-comment-{written.id}", text)
                 facts = {"review_thread": str(written.in_reply_to_id or written.id)}
                 draft = replace(draft, settle=self.settings.settle_seconds, facts=facts)

@@ -41,7 +41,7 @@ async def review(api: Endpoints, translator: Translator, event: GiteaEvent, pull
 
 
 async def comment(api: Endpoints, pull: Issue, written: Comment) -> Comment | None:
-    """Add its file and line if it is in a review thread. None if it is part of a draft review, or was deleted."""
+    """Add its file, line and code if it is in a review thread. None if it is part of a draft review, or was deleted."""
     with ignore_refusal(404):
         url = api.url(f"/issues/comments/{written.id}")
         # Only a comment of the conversation has content here.
@@ -49,7 +49,9 @@ async def comment(api: Endpoints, pull: Issue, written: Comment) -> Comment | No
             return written
         _, inline = await api.reviews(pull.number)
         if found := next((each for each in inline if each.id == written.id), None):
-            return replace(written, key=found.key, path=found.path, line=found.line)
+            return replace(
+                written, key=found.key, path=found.path, line=found.line, side=found.side, diff_hunk=found.diff_hunk
+            )
         if any(entry.id == written.id for entry in await timeline.entries(api, pull.number)):
             return written
     return None

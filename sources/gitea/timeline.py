@@ -96,6 +96,7 @@ async def inline_comments(api: Endpoints, number: int, review: Review) -> list[I
                 # Its webhook, if it has one, looks like that of any other comment.
                 key=f"comment-{comment.id}",
                 line=comment.position or comment.original_position,
+                side="RIGHT" if comment.position else "LEFT",
                 changed_only_as_draft=bool(created and updated and submitted and created <= updated < submitted),
             )
         )

@@ -35,6 +35,10 @@ def build_prompt(turn: Turn, *, continuing: bool) -> str:
     if not continuing:
         omitted = f" ({briefing.history_omitted} older ones are left out)" if briefing.history_omitted else ""
         records |= {f"Earlier messages{omitted}": briefing.history, "This Ticket's Reports so far": briefing.reports}
+    else:
+        records["The checks that are red"] = [
+            each for each in briefing.history if each.get("key") in briefing.failing_checks
+        ]
     records |= {
         "Your answers that were sent before the last turn was cut off; do not repeat them": briefing.answered,
         "Your calls that were refused": briefing.refused,

@@ -106,4 +106,5 @@ class Publishing(Handler):
             request=trigger.url or trigger.key,
             policy=ticket.mandate.policy,
             current=ticket.pull_request,
+            own_issue=destination.own_issue,
         )

@@ -106,6 +106,11 @@ async def test_by_webhook_only_the_authors_own_edit_can_add_the_mention(rig):
     assert await edit_all(rig.bob, "@agent forged") == []
     assert await edit_all(rig.alice, "no") == []
     assert sorted(said(await edit_all(rig.alice, "@agent yes"))) == [
-        ("alice", "mention", text) for text in ("@agent yes", "@agent yes\n\n(On a.txt, line 2)", "Typo\n\n@agent yes")
+        ("alice", "mention", text)
+        for text in (
+            "@agent yes",
+            "@agent yes\n\n(On a.txt, line 2 of the new version)\n\n~~~diff\n+two\n~~~",
+            "Typo\n\n@agent yes",
+        )
     ]
     assert [each for each in await rig.poll() if "yes" in each.text] == []

@@ -95,7 +95,7 @@ async def test_a_pull_request_from_its_review_to_its_merge(rig):
     review, inline = await both_ways(rig, "reviewed")
     assert said([review, inline]) == [
         ("bob", None, "not yet\n\n(Review: changes requested)"),
-        ("bob", None, "rename this\n\n(On a.txt, line 2)"),
+        ("bob", None, "rename this\n\n(On a.txt, line 2 of the new version)\n\n~~~diff\n+two\n~~~"),
     ]
     assert min(review.sent_at, inline.sent_at) >= submitted
     assert "review_thread" in inline.facts
@@ -214,4 +214,6 @@ async def test_a_wrong_token_is_named_and_loses_nothing(rig):
     assert len(unpolled.arrivals) == 1
     assert "the token in $TOKEN is wrong" in unpolled.rejected[0]
 
-    assert "this line\n\n(On a.txt, line 2)" in [each.text for each in await rig.start()]
+    assert "this line\n\n(On a.txt, line 2 of the new version)\n\n~~~diff\n+two\n~~~" in [
+        each.text for each in await rig.start()
+    ]
