@@ -170,6 +170,7 @@ class Tables:
             output_tokens=number,
             cost=sa.Double,
         )
+        self.kept_transcripts = projection("kept_transcripts", records.KeptTranscript, key=text, at=text)
         self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
         self.replies = projection("replies", records.Reply, id=Serial, ticket=text, thread=text, state=text)
         self.effects = projection(
@@ -223,6 +224,7 @@ class Tables:
             index("changes_by_time", self.changes.c.merged_at, self.changes.c.position),
             index("monthly_tokens_by_month", self.monthly_tokens.c.month),
             index("turn_tokens_by_time", self.turn_tokens.c.at),
+            index("kept_transcripts_by_time", self.kept_transcripts.c.at),
             index("inputs_by_ticket", self.inputs.c.ticket, self.inputs.c.due, self.inputs.c.id),
             index("replies_by_ticket", self.replies.c.ticket, self.replies.c.id),
             index("effects_in_order", effect.kind, effect.source, effect.executor, effect.urgent, effect.place),

@@ -124,6 +124,7 @@ class WorkingSet:
         self.tickets: Records[str, records.Ticket] = Records(connection, tables.tickets)
         self.monthly_tokens: Records[str, records.MonthlyTokens] = Records(connection, tables.monthly_tokens)
         self.turn_tokens: Records[str, records.TurnTokens] = Records(connection, tables.turn_tokens)
+        self.kept_transcripts: Records[str, records.KeptTranscript] = Records(connection, tables.kept_transcripts)
         self.effects: Records[str, records.Effect] = Records(connection, tables.effects)
         self.decisions: Records[int, records.Decision] = Records(connection, tables.decisions)
         self.inputs: Records[int, records.Input] = Records(connection, tables.inputs)

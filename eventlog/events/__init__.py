@@ -7,6 +7,7 @@ from eventlog.events.base import *
 from eventlog.events.merges import *
 from eventlog.events.operations import *
 from eventlog.events.places import *
+from eventlog.events.records import *
 from eventlog.events.replies import *
 from eventlog.events.settings import *
 from eventlog.events.spending import *

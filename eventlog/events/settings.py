@@ -128,3 +128,5 @@ class TextsRedacted(Event, frozen=True, kw_only=True):
     texts: tuple[int, ...]
     """The Triggers' own texts, and those that quote them."""
     by: Actor
+    transcripts: tuple[str, ...] = ()
+    """The subjects of the transcripts that were erased for their age."""

@@ -12,7 +12,18 @@ from eventlog.arrivals import backfill_key, twin_key
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
 from eventlog.store import StoredEvent
-from projections.folds import approvals, merges, places, replies, settings, spending, tickets, triggers, work  # noqa: F401
+from projections.folds import (  # noqa: F401
+    approvals,
+    merges,
+    places,
+    replies,
+    settings,
+    spending,
+    tickets,
+    transcripts,
+    triggers,
+    work,
+)
 from projections.folds.registry import FOLDS
 from projections.working_set import WorkingSet
 

@@ -53,6 +53,8 @@ def _prompt_saved(state: WorkingSet, event: events.PromptSaved, position: int, a
 @folds(events.TextsRedacted)
 def _redacted(state: WorkingSet, event: events.TextsRedacted, position: int, at: Instant) -> None:
     """An erased message asks for nothing any more, like a recalled one."""
+    for subject in event.transcripts:
+        state.kept_transcripts.put(subject, None)
     state.triggers.prefetch(event.triggers)
     for key in filter(state.triggers.get, event.triggers):
         trigger = state.triggers.edit(key)

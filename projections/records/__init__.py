@@ -10,4 +10,5 @@ from projections.records.merges import *
 from projections.records.places import *
 from projections.records.spending import *
 from projections.records.tickets import *
+from projections.records.transcripts import *
 from projections.records.triggers import *

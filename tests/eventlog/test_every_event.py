@@ -27,6 +27,7 @@ NOT_TOLD = {
     **dict.fromkeys((events.LogRestored, events.LogUpgraded, events.LogMoved), "about the log, so in no story"),
     **dict.fromkeys((events.PolicyProposed, events.ProposalWithdrawn), "told with the change that puts it in force"),
     events.RenamesAccepted: "the next Decision shows that the new name's settings applied",
+    **dict.fromkeys((events.TranscriptRecorded, events.DiffRecorded), "too large; `transcript` and the panel show it"),
     events.TokensCarried: "about no Ticket of this log",
     events.TokensSpent: "too frequent; `ticket` shows the sum",
     **dict.fromkeys(
@@ -45,6 +46,7 @@ IDENTIFIERS = {
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
     *("configuration", "executor", "release", "version", "models", "worker", "settings", "month", "spent_at", "limit"),
+    *("transcripts", "written_at"),
     *("from_revision", "to_revision", "from_database", "to_database"),
     *("commit", "places", "rule", "before", "after", "detours"),
     *("place", "place_id", "works_in", "former_place", "former_works_in", "table", "team", "joined", "left"),

@@ -173,6 +173,11 @@ def an_operator_is_at_work(world):
         yield events.TokensCarried(tokens=70, charge=charge, spent_at=state.now)
         yield events.LogRestored(position=state.position, by=by)
 
+    def record_what_an_agent_did(state):
+        yield events.TranscriptRecorded(ticket="T-1", turn=1, end=8, lines=state.keep("working\n"))
+        yield events.DiffRecorded(ticket="T-1", commit=state.tickets["T-1"].head or "", diff=state.keep("+timeout\n"))
+
+    world.do(record_what_an_agent_did)
     world.do(maintain_the_log)
     world.do(commands.pause, OPERATOR)
     world.do(note_a_ticket_that_a_restore_left_behind)

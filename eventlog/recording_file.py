@@ -1,0 +1,38 @@
+"""The file that holds a running turn's record until it is in the log, so that a crash loses nothing.
+
+It is the transcript, with a marked line for each tool call and host. Masking removes control characters from an agent's
+output, so the agent cannot write a mark.
+"""
+
+import re
+from pathlib import Path
+from typing import Final, NamedTuple
+
+TOOL_CALL_MARK: Final = b"\x01"
+HOST_MARK: Final = b"\x02"
+SUFFIX: Final = ".recording"
+
+_MARKED: Final = re.compile(r"([\x01\x02])([^\n\x01\x02]*)\n?")
+
+
+class Recorded(NamedTuple):
+    lines: str
+    tool_calls: list[str] = []
+    hosts: list[str] = []
+
+
+def transcripts_of(home: Path, ticket: str) -> Path:
+    """The folder with the Ticket's recordings. Release 0.1 kept its transcripts there for good."""
+    return home / "transcripts" / ticket
+
+
+def recording_path(home: Path, ticket: str, turn: int) -> Path:
+    return transcripts_of(home, ticket) / f"{turn:04}{SUFFIX}"
+
+
+def split_recording(data: bytes) -> Recorded:
+    pieces = _MARKED.split(data.decode(errors="replace"))
+    marked: dict[bytes, list[str]] = {TOOL_CALL_MARK: [], HOST_MARK: []}
+    for mark, line in zip(pieces[1::3], pieces[2::3], strict=True):
+        marked[mark.encode()].append(line)
+    return Recorded("".join(pieces[::3]), marked[TOOL_CALL_MARK], marked[HOST_MARK])
