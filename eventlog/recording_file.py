@@ -5,6 +5,7 @@ output, so the agent cannot write a mark.
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -17,8 +18,8 @@ _MARKED: Final = re.compile(r"([\x01\x02])([^\n\x01\x02]*)\n?")
 
 class Recorded(NamedTuple):
     lines: str
-    tool_calls: list[str] = []
-    hosts: list[str] = []
+    tool_calls: Sequence[str] = ()
+    hosts: Sequence[str] = ()
 
 
 def transcripts_of(home: Path, ticket: str) -> Path:
