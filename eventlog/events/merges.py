@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from eventlog.events.base import Event, Value
+from eventlog.instants import Instant
 from eventlog.vocabulary import Flag, ReviewFault
 
 
@@ -90,6 +91,8 @@ class MergeRecorded(Event, frozen=True, kw_only=True):
 
     trigger: str
     """The notice, whose `merge` has what the Source reported."""
+    merged_at: Instant
+    """By the Source's clock or, if it gave no time, when the notice first arrived."""
     place: str
     url: str | None = None
     contributions: tuple[Contribution, ...]

@@ -43,6 +43,7 @@ _COMMANDS: Final = {
     },
     "Audit": {
         "why": ("why:why", "Tell the story of a Ticket, Decision, Trigger, URL or commit."),
+        "changes": ("changes:changes", "List the agent's merged changes, with their reviews and flags."),
         "log": ("log:log", "List events."),
         "export": ("log:export", "Write the log to standard output as JSON Lines."),
         "verify": ("verify:verify", "Check that the log, or an export of it, is intact."),

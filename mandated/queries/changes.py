@@ -26,6 +26,13 @@ FLAG_MEANINGS: Final[dict[Flag, str]] = {
     "foreign_commits": "it has commits that the host did not push",
     "unsandboxed": "a turn ran without the sandbox, or with an open network",
 }
+FAULT_MEANINGS: Final[dict[ReviewFault, str]] = {
+    "bot": "the reviewer is a bot",
+    "requester": "the reviewer is the requester",
+    "no_access": "the reviewer was not listed, and not known to have write access",
+    "unknown_commit": "it is not known to be of the merged head",
+    "other_commit": "another commit was merged",
+}
 CHANGE_FIELDS: Final = (
     *("ticket", "place", "pull_request", "url", "merged_at", "merged_by", "merge_commit", "head", "requester"),
     *("directed_by", "policy", "executor", "agent", "model", "reviews", "approvals", "flags"),
@@ -85,8 +92,9 @@ class ChangeRow(Struct):
     foreign_commits: tuple[str, ...] | None
     left_behind: bool
     """A restore did not copy the Ticket, so its id may belong to another by now."""
+    notice: str
+    """The Trigger that reported the merge."""
     position: int
-    """Of the notice that reported the merge."""
 
 
 def change_row(change: Change) -> ChangeRow:
@@ -103,6 +111,7 @@ def change_row(change: Change) -> ChangeRow:
         flags=recorded.flags,
         tickets=tuple(each.ticket for each in parts),
         request=parts[0].request,
+        notice=recorded.trigger,
         foreign_commits=recorded.foreign_commits,
         left_behind=parts[0].left_behind,
     )

@@ -31,5 +31,5 @@ def _line(cells: Sequence[str]) -> bytes:
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    text = printable(" ".join(value) if isinstance(value, tuple) else str(value or ""))
+    text = printable(" ".join(map(str, value)) if isinstance(value, tuple) else str(value or ""))
     return f"'{text}" if _NOT_TEXT.match(text) else text

@@ -3,6 +3,7 @@
 from typing import Final
 
 from mandated.queries.answers import Json
+from mandated.queries.changes import CHANGES
 from mandated.queries.decisions import DECISIONS
 from mandated.queries.metrics import CONTENT_TYPE
 from mandated.queries.policies import policy_history
@@ -11,8 +12,10 @@ from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
 from mandated.web.api import audit, lists, maintenance, openapi, operate, settings, usage
+from mandated.web.api.changes import changes_csv
 from mandated.web.panel import analysing, auditing, operating, spending
 from mandated.web.panel import settings as settings_pages
+from mandated.web.panel.changes import merged_changes
 from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
 
 
@@ -34,6 +37,8 @@ API: Final = (
     HttpRoute("GET", "/api/decisions/sample", READERS, lists.sample, slow=True),
     lists.list_route(TRIGGERS),
     lists.list_route(REPLIES),
+    lists.list_route(CHANGES),
+    HttpRoute("GET", "/api/changes.csv", READERS, changes_csv, slow=True, media_type="text/csv"),
     HttpRoute("GET", "/api/why", READERS, audit.story),
     HttpRoute("GET", "/api/log", READERS, audit.events),
     HttpRoute("GET", "/api/export", READERS, audit.export, slow=True, media_type="application/jsonl"),
@@ -83,6 +88,7 @@ PANEL: Final = (
     HttpRoute("GET", "/tickets/{id}/diff", READERS, operating.diff),
     HttpRoute("GET", "/health", READERS, operating.service_health),
     HttpRoute("GET", "/why", READERS, auditing.question),
+    HttpRoute("GET", "/changes", READERS, merged_changes),
     HttpRoute("GET", "/log", READERS, auditing.log),
     HttpRoute("POST", "/log/verdict", READERS, auditing.verdict, slow=True),
     HttpRoute("GET", "/decisions", READERS, analysing.decisions),

@@ -71,21 +71,16 @@ def _recorded(state: WorkingSet, event: events.MergeRecorded, position: int, at:
 
 
 def _store(state: WorkingSet, notice: Trigger, event: events.MergeRecorded) -> None:
-    merge = notice.merge or events.Merge.from_facts(notice.facts)
-    change = Change(
-        position=notice.position,
-        merged_at=notice.sent_at,
-        pull_request=notice.thread,
-        reported=merge,
-        recorded=event,
-        judged=notice.merge is not None,
-    )
+    change = Change.of(notice, event)
+    merge = change.reported
     state.changes.put(change.position, change)
     for each in event.contributions:
         name = pull_request_name(notice.thread)
         link = _link(state, "pull_request", each.ticket, each.request, notice.thread, name, 0)
         link.merge, link.left_behind = max(link.merge or 0, change.position), each.left_behind
         link.url = link.url or event.url
+        if merge.commits is None and not each.left_behind:
+            state.tickets.edit(each.ticket).merged_through = change.position
         if merge.base:
             link = _link(state, "merge", each.ticket, each.request, event.place, branch_name(merge.base), 0)
             link.left_behind = each.left_behind
@@ -116,6 +111,7 @@ def note_old_merge(state: WorkingSet, notice: Trigger) -> None:
         flags.add("requester_removed")
     event = events.MergeRecorded(
         trigger=notice.key,
+        merged_at=notice.sent_at,
         place=thread.place or source_of(thread.key),
         url=url or notice.url,
         contributions=tuple(contribution_of(ticket, state.triggers) for ticket in tickets),

@@ -6,6 +6,7 @@ from eventlog.events import Merge, MergeRecorded
 from eventlog.instants import Instant
 from eventlog.policy import fold_case
 from projections.records.base import Record
+from projections.records.triggers import Trigger
 
 LinkKind = Literal["pull_request", "push", "merge"]
 
@@ -57,8 +58,16 @@ class Change(Record, kw_only=True):
     pull_request: str
     reported: Merge
     recorded: MergeRecorded
-    judged: bool = True
-    """False for a merge that release 0.1 stored. Its reviews were never checked."""
+
+    @classmethod
+    def of(cls, notice: Trigger, recorded: MergeRecorded) -> "Change":
+        return cls(
+            position=notice.position,
+            merged_at=recorded.merged_at,
+            pull_request=notice.thread,
+            reported=notice.merge or Merge.from_facts(notice.facts),
+            recorded=recorded,
+        )
 
     @property
     def ticket(self) -> str:

@@ -167,6 +167,8 @@ class Ticket(Record, kw_only=True):
     """The turn in which the agent last asked to publish."""
     branch: str | None = None
     """That of its latest push."""
+    merged_through: int = 0
+    """The position of its latest merge whose commits were not reported. Earlier pushes count as merged."""
     push_approvals: tuple[PushApproval, ...] = ()
     stop_written: tuple[str, Instant] | None = None
     """A Thread, and when the Ticket was stopped by the clock of that Thread's Source."""

@@ -50,7 +50,7 @@ IDENTIFIERS = {
     *("from_revision", "to_revision", "from_database", "to_database"),
     *("commit", "places", "rule", "before", "after", "detours"),
     *("place", "place_id", "works_in", "former_place", "former_works_in", "table", "team", "joined", "left"),
-    *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at", "base"),
+    *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at", "merged_at", "base"),
 }
 # The host or a Channel words these, and puts no message into them.
 OWN_WORDS = {(events.EvalFailed, "problem"), (events.ReplyQueued, "parts"), (events.ReplyWithdrawn, "cause")}

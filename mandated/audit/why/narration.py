@@ -12,6 +12,7 @@ from eventlog.texts import REDACTED, Text
 from mandated.assessment.routes import Route
 from mandated.audit.why import turns
 from mandated.audit.why.approvals import approval_sentence
+from mandated.audit.why.merges import merge_recorded
 from mandated.audit.why.story_events import text_ids
 from mandated.audit.why.wording import (
     MANDATE_CHANGES,
@@ -325,9 +326,9 @@ def _of_work(event: events.Event) -> Sentence | None:
             return Sentence("Publishing", "Work that was not published yet was withdrawn.")
         case events.CommitsPushed():
             commits = listed(name(commit[:12]) for commit in event.commits)
-            return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.")
+            return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.", event.files)
         case events.MergeRecorded():
-            return Sentence("Merge", f"The merge was recorded, with {listed(event.flags) or 'no flag'}.")
+            return Sentence("Merge", merge_recorded(event))
         case events.PullRequestPublished():
             return Sentence("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
         case events.PullRequestClosed():

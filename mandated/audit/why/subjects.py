@@ -80,6 +80,8 @@ def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
     found = state.commits_starting_with(text.lower())
     if len(found) > 1:
         raise Refused(f"more than one commit starts with {text}; give more of its id")
+    if found and found[0].left_behind:
+        return StorySubject(state.changes[found[0].merge or 0].recorded.trigger, commit=found[0].id)
     return _of_ticket(state, found[0].ticket)._replace(commit=found[0].id) if found else None
 
 

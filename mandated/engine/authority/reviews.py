@@ -27,7 +27,7 @@ def check_reviews(
     policy, source = current_policy(state), source_of(thread)
     # A repository that moved to another Source still has the same accounts.
     sources = {source, *(source_of(link.where) for link in work if link.kind == "pull_request")}
-    requests = [state.triggers[link.request] for link in work]
+    requests = [request for link in work if (request := state.triggers.get(link.request))]
     tickets = [state.tickets[link.ticket] for link in work if not link.left_behind]
     directors = [state.triggers[key] for ticket in tickets for key in ticket.directors.values()]
 

@@ -22,13 +22,17 @@ def work_in(
     `branch` is its head branch, unless that is in a fork. `listens` says whether a Thread's Source still covers it.
     """
     found = [link for link in pull_request_links(state, thread) if _is_same(link, thread, url, branch, listens)]
+    # After a restore, a new Ticket can get the id of one that was left behind, and with it the same inbox Thread.
+    ids = {link.ticket for link in found if not link.left_behind}
+    found = [link for link in found if not (link.left_behind and link.ticket in ids)]
     if branch:
         # People reuse the names of their own branches. The host never does.
         ours = (link for link in state.links_named([branch_name(branch)]) if link.kind == "push")
         found += [link for link in ours if branch.startswith(f"mandated/{link.ticket}-")]
     # A commit that was merged before is not news when its base branch is merged further.
     unmerged = (commit for commit in map(state.commits.get, commits) if commit and commit.merge is None)
-    for id in dict.fromkeys(commit.ticket for commit in unmerged):
+    new = (commit for commit in unmerged if (commit.pushed or 0) > state.tickets[commit.ticket].merged_through)
+    for id in dict.fromkeys(commit.ticket for commit in new):
         request = state.tickets[id].mandate.trigger
         found.append(WorkLink(name="", kind="push", ticket=id, request=request, where=thread, position=0))
     return _one_for_each_ticket(found)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.arrivals import Arrival
+from eventlog.arrivals import Arrival, source_of
 from eventlog.vocabulary import FLAGS, Flag
 from mandated.engine.authority.places import place_of
 from mandated.engine.authority.reviews import check_reviews, same_commit
@@ -107,6 +107,7 @@ def _record(state: State, notice: Trigger, work: Sequence[WorkLink]) -> events.M
         flags.add("foreign_commits")
     return events.MergeRecorded(
         trigger=notice.key,
+        merged_at=notice.sent_at,
         place=place_of(state, notice),
         url=next((link.url for link in work if link.url and link.where == notice.thread), notice.url),
         contributions=tuple(_contribution(state, link, merge) for link in work),
@@ -144,13 +145,13 @@ def _ticket_flags(state: State, link: WorkLink, notice: Trigger) -> Iterator[Fla
         return
     if link.stopped:
         yield "after_stop"
-    if state.triggers[link.request].source != notice.source:
+    if source_of(link.request) != notice.source:
         yield "requester_unmatched"
 
 
 def _contribution(state: State, link: WorkLink, merge: events.Merge) -> events.Contribution:
     if link.left_behind:
-        requester = state.triggers[link.request].sender
+        requester = request.sender if (request := state.triggers.get(link.request)) else None
         return events.Contribution(ticket=link.ticket, request=link.request, left_behind=True, requester=requester)
     ticket = state.tickets[link.ticket]
     return replace(contribution_of(ticket, state.triggers), approvals=_approvals(ticket, link.branch or ticket.branch))

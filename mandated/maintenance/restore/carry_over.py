@@ -27,6 +27,7 @@ from mandated.engine.state import Events, Person, actor_for, current_policy, per
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
+from mandated.maintenance.restore.merges import copy_merge, copy_old_merge
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.maintenance.restore.replaced_tickets import (
     OldTicket,
@@ -162,6 +163,10 @@ class _EventCarrier:
             yield from self._copies.copy_ticket_event(ticket, each)
             if isinstance(event, events.InputAdded) and event.kind == "policy" and ticket in self._copies.in_sync:
                 self._policy_notices.pop(ticket, None)
+            if isinstance(event, events.PullRequestClosed):
+                yield from copy_old_merge(state, event, each.at, self._tickets)
+        elif isinstance(event, events.MergeRecorded):
+            yield from copy_merge(state, event)
         elif isinstance(event, events.PolicyChanged):
             approver = self._person_of(event.approved_by) if event.approved_by else None
             changes = apply_policy(state, event.policy, event.origin, self._person_of(event.by), approver)
@@ -176,8 +181,9 @@ class _EventCarrier:
             # The turns that are copied name it.
             yield from record_configuration(state, event.release, event.settings)
         elif isinstance(event, events.TriggerReceived):
-            # A message with a damaged text has to be received again. A stop needs no text.
-            if not state.triggers.get(event.trigger) and (event.stop or not self._old.is_damaged(event.text)):
+            # A message with a damaged text has to be received again. A stop and a merge need no text.
+            usable = event.stop or event.notice == "merged" or not self._old.is_damaged(event.text)
+            if usable and not state.triggers.get(event.trigger):
                 yield self._copies.with_texts(event)
         elif isinstance(event, events.TeamUnreadable):
             yield replace(event, since=event.since or each.at)

@@ -97,8 +97,8 @@ class EventCopies:
                 return replace(event, assignment=f"A-{self._state.global_state.assignments + 1}")
             case events.SubscriptionAdded():
                 changes["model"] = None
-            case events.TurnStarted():
-                changes["inputs"] = tuple(map(self.position, event.inputs))
+            case events.TurnStarted(inputs=inputs) | events.CommitsPushed(inputs=tuple(inputs)):
+                changes["inputs"] = tuple(map(self.position, inputs))
             case events.InputReleased():
                 changes["input"] = self.position(event.input)
             case events.QuestionAsked() | events.ReplySent() | events.ReplyWithdrawn():
