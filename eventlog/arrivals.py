@@ -1,11 +1,15 @@
 """The messages that a Source passes to the Engine, and the counts that it gets back."""
 
 from datetime import datetime
+from typing import Final
 
 import msgspec
 
 from eventlog.events import Merge
 from eventlog.vocabulary import Addressed, Notice, SenderKind
+
+UNVERIFIED_AUTHOR: Final = "unverified_author"
+"""A fact of a message without a sender: the listed name that it appears under. That person is asked to repeat it."""
 
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):

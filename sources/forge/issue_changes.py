@@ -8,7 +8,7 @@ from typing import Final
 import anyio.to_thread
 from msgspec.structs import replace
 
-from eventlog.arrivals import Arrival
+from eventlog.arrivals import UNVERIFIED_AUTHOR, Arrival
 from sources.forge.client import Endpoints
 from sources.forge.conversation import TimelineItem, handovers, messages, verify_senders
 from sources.forge.edits import Versions, is_lost, renames
@@ -87,10 +87,12 @@ class IssueChanges:
         arrivals = []
         verified = verify_senders(new_items, known, events, api.client.transport.now)
         for item, arrival, standing in zip(new_items, verified, standings, strict=True):
-            at = await self._time_of(item, arrival, events, listed=standing == "listed")
+            unverified = standing == "listed" and self._needs_repeating(item, known.get(item.written.node_id, ()))
+            dated = replace(item.arrival, edited_at=arrival.edited_at) if unverified else arrival
+            at = await self._time_of(item, dated, events, listed=standing == "listed" and not unverified)
             if at < self.start or (copied and at <= copied):
                 continue
-            request, post = arrival, arrival.opening_post
+            request, post = _marked(arrival, item) if unverified else arrival, arrival.opening_post
             # The sender did not ask for what someone else added to the opening post afterwards.
             rewritten = item.handover and arrival.sender is None
             if rewritten or (post and any(e.at >= at and not e.is_known_to(item.by) for e in post_edits)):
@@ -102,6 +104,13 @@ class IssueChanges:
         if issue.is_pull_request and any(map(may_start_work, verified, standings)):
             return await with_heads(api, self.translator, issue.number, arrivals)
         return arrivals
+
+    def _needs_repeating(self, item: TimelineItem, edits: Sequence[Edit]) -> bool:
+        """Whether it was meant for the agent, and loses its sender only because its editor is not known."""
+        watched = self.watched
+        is_followup = watched and (watched.pull_request or watched.first_sent) and not item.arrival.opening
+        is_for_agent = bool(item.arrival.addressed or is_followup)
+        return is_for_agent and not item.handover and any(edit.by is None for edit in edits)
 
     def _handover_of(self, earlier: Issue, item: TimelineItem, events: Sequence[IssueEvent]) -> Arrival:
         """The same request, with the issue as its sender saw it."""
@@ -170,3 +179,11 @@ class IssueChanges:
         if not issue.is_pull_request:
             return self.translator.closing(issue, by)
         return self.translator.closing(await api.pull(issue.number), by, await api.verdicts(issue.number))
+
+
+def _marked(arrival: Arrival, item: TimelineItem) -> Arrival:
+    """The log may have the text from before an edit added the mention, so a mention gets a key of its own."""
+    if not item.arrival.sender:
+        return arrival
+    key = f"{arrival.key}-edited" if item.arrival.addressed else arrival.key
+    return replace(arrival, key=key, facts={**arrival.facts, UNVERIFIED_AUTHOR: item.arrival.sender})

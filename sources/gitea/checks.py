@@ -31,5 +31,5 @@ class GiteaChecks(Checks):
     async def _features(self, subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
         if repository.is_public or self.webhook_secret:
             return []
-        message = "it is private and only polled, so a mention in a new issue is not a request if the issue changes "
+        message = "it is private and only polled, so a request in a new issue has to be repeated if the issue changes "
         return [Finding("warning", subject, message + "before it is read; add a webhook, or ask in a comment")]

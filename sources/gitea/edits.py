@@ -1,4 +1,4 @@
-"""Works out which texts may have been edited, and when. Gitea's API never says by whom, and keeps no earlier text."""
+"""Works out which texts may have been edited, and when. Gitea's API never says by whom."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from typing import Final, NamedTuple, TypeVar
 import msgspec
 
 from sources.forge.client import Endpoints
-from sources.forge.payloads import Edit, Issue, Payload, Repository, Review, Time, UserText, same_person
+from sources.forge.payloads import Comment, Edit, Issue, Payload, Repository, Review, Time, UserText, same_person
 from sources.gitea import timeline
+from sources.gitea.originals import OriginalComments, gained_mention, is_whole, still_begins_with
 from sources.gitea.payloads import OPENING_POST, InlineComment
 from sources.gitea.transport import site_url
 from sources.port import SourceError
@@ -61,7 +62,12 @@ class _Revisions(Payload, frozen=True):
 
 
 async def edits_of(
-    api: Endpoints, seen: SeenBodies, repository: Repository, issue: Issue, texts: Sequence[UserText]
+    api: Endpoints,
+    seen: SeenBodies,
+    originals: OriginalComments,
+    repository: Repository,
+    issue: Issue,
+    texts: Sequence[UserText],
 ) -> dict[str, list[Edit]]:
     overview = await _history(api, issue, "overview", _Overview) if repository.is_public and texts else None
     found: dict[str, list[Edit]] = {}
@@ -76,10 +82,27 @@ async def edits_of(
         elif isinstance(text, Issue) and overview:
             found[text.node_id] = [Edit(await _last_edit(api, issue) or changed, None)]
         elif isinstance(text, Issue):
-            found[text.node_id] = await _possible_edits(api, text, seen.note(text, changed), texts)
+            edits = await _possible_edits(api, text, seen.note(text, changed), texts)
+            if not edits and await gained_mention(api, issue, text.body or "", posted := text.created_at or changed):
+                edits = [Edit(posted, None)]
+            found[text.node_id] = edits
+        elif overview or not isinstance(text, Comment) or await _may_differ(api, originals, issue, text):
+            found[text.node_id] = [Edit(changed, None)]
         else:
-            found[text.node_id] = [Edit(changed, None)] if overview or changed != text.created_at else []
+            found[text.node_id] = []
     return found
+
+
+async def _may_differ(api: Endpoints, originals: OriginalComments, issue: Issue, comment: Comment) -> bool:
+    """Times are whole seconds, so one that has not moved does not rule out an edit."""
+    if (posted := comment.created_at) is None:
+        return True
+    if (beginning := await originals.beginning_of(api, comment, posted)) is not None:
+        if not still_begins_with(comment, beginning):
+            return True
+        if is_whole(comment, beginning):
+            return False
+    return comment.updated_at != posted or await gained_mention(api, issue, comment.body or "", posted)
 
 
 async def _history(api: Endpoints, issue: Issue, page: str, response_type: type[T], **params: str) -> T | None:

@@ -31,6 +31,7 @@ from sources.forge.translation import Translator
 from sources.forge.transport import AnswerTooLarge
 from sources.gitea import ci, timeline
 from sources.gitea.edits import SeenBodies, edits_of
+from sources.gitea.originals import OriginalComments
 from sources.gitea.payloads import InlineComment
 from sources.gitea.transport import site_url
 from sources.port import SourceError, Undeliverable
@@ -39,7 +40,7 @@ T = TypeVar("T")
 
 _DRAFT: Final = re.compile(r"(?:WIP:|\[WIP\]) *", re.IGNORECASE)
 _TITLE_CHARACTERS: Final = 255
-_LIST_OF_TEXTS: Final = re.compile(r"/(?:issues|pulls|timeline|reviews|issues/(?:[0-9]+/)?comments)$")
+_LIST_OF_TEXTS: Final = re.compile(r"/(?:issues|pulls|timeline|reviews|feeds|issues/(?:[0-9]+/)?comments)$")
 _COMMENTS_OF_ISSUE: Final = re.compile(r"/issues/([0-9]+)/comments$")
 
 
@@ -59,6 +60,7 @@ class _Team(Payload, frozen=True):
 @dataclass(frozen=True)
 class GiteaEndpoints(Endpoints):
     seen: SeenBodies
+    originals: OriginalComments
 
     # An inline comment moves the time of its pull request, so the first feed brings it.
     feeds = ("/issues", "/issues/comments")
@@ -144,7 +146,7 @@ class GiteaEndpoints(Endpoints):
         return next((each.actor for each in reversed(await self.events(issue.number)) if each.event == "closed"), None)
 
     async def edits(self, translator: Translator, issue: Issue, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
-        return await edits_of(self, self.seen, translator.repository, issue, texts)
+        return await edits_of(self, self.seen, self.originals, translator.repository, issue, texts)
 
     async def pushes(self, pull: Issue) -> Sequence[Push]:
         return await timeline.pushes(self, pull)

@@ -31,9 +31,10 @@ class GiteaSource(ForgeSource[GiteaEvent]):
         from sources.forge.client import Client
         from sources.gitea.edits import SeenBodies
         from sources.gitea.endpoints import GiteaEndpoints
+        from sources.gitea.originals import OriginalComments
         from sources.gitea.transport import GiteaTransport
 
-        endpoints = partial(GiteaEndpoints, seen=SeenBodies())
+        endpoints = partial(GiteaEndpoints, seen=SeenBodies(), originals=OriginalComments())
         return Client(self._settings, credentials, GiteaTransport(self._settings), endpoints)
 
     def _checks(self) -> type["Checks"]:

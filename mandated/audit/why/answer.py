@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog import events
+from eventlog.arrivals import UNVERIFIED_AUTHOR
 from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
@@ -94,6 +95,7 @@ class _Explainer:
         if not received or (subject.decision and not meant):
             raise MissingRecord(f"the projections and the log disagree on {subject.trigger}; run `mandated verify`")
         self.received_at, self.trigger = received[0][:2], received[0][2]
+        self.unverified_author = None if self.trigger.sender else (self.trigger.facts or {}).get(UNVERIFIED_AUTHOR)
         self.made = meant[-1] if meant else None
         self.decision = decision = self.made[2] if self.made else None
         self.ticket = decision.tickets[0] if decision and decision.outcome == "accept" else None
@@ -124,8 +126,10 @@ class _Explainer:
         trigger = replace(Trigger.received(self.trigger, *self.received_at), waiting=self.waiting)
         ticket = self.ticket or next(reversed(self.owners), None)
         today = self.state.policy_in_force
-        advice = would_admit(self.decision, self.trigger, self.policy, today) if self.decision else []
-        hopeless = self.decision and self.decision.reason == "not_admitted" and not advice
+        # The fix for a message that may have been edited is to repeat it, and not a laxer policy.
+        refused = None if self.unverified_author else self.decision
+        advice = would_admit(refused, self.trigger, self.policy, today) if refused else []
+        hopeless = refused and refused.reason == "not_admitted" and not advice
         return Explanation(
             answer=" ".join(self._answer()),
             remark=self.subject.remark,
@@ -190,6 +194,11 @@ class _Explainer:
                 yield "No turn has read it."
         elif decision is None:
             yield f"{key} was redacted before its Ticket had read it, so it started nothing."
+        if self.unverified_author:
+            yield (
+                f"The forge shows it under the name {name(self.unverified_author)}, but it may have been edited before "
+                "it was read, and the forge does not say by whom. So it has no sender."
+            )
         yield from self._hidden_text()
 
     def _hidden_text(self) -> Iterator[str]:
@@ -237,6 +246,9 @@ class _Explainer:
     def _hints(self, today: Policy) -> Iterator[str]:
         """What the reader can do next. That depends on the current state, so this reads the projections."""
         state, decision = self.state, self.decision
+        if self.unverified_author:
+            yield "Ask again in a new comment. A webhook would deliver each message before anyone can edit it."
+            return
         if self.waiting:
             paused = "The service is paused; `mandated resume` lets it judge messages again."
             yield paused if state.global_state.paused else "`mandated serve` or `mandated run` judges it."

@@ -6,7 +6,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.arrivals import Arrival, Receipt, backfill_key
+from eventlog.arrivals import UNVERIFIED_AUTHOR, Arrival, Receipt, backfill_key
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
 from mandated.engine.authority.bots import with_sender_kind
@@ -18,6 +18,7 @@ from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.strangers import charge_for_text
+from mandated.engine.intake.unverified import ask_to_repeat
 from mandated.engine.intake.verdicts import is_approver, take_verdict, verdict_in
 from mandated.engine.state import Events, Person, State, actor_for, current_policy
 from mandated.engine.work.merges import closed_tickets, merged_work, take_closing
@@ -61,6 +62,8 @@ def receive(
             continue
         if trigger.sender_id:
             yield from bind_name(state, policy, trigger)
+        elif trigger.sender is None and UNVERIFIED_AUTHOR in arrival.facts and not in_gap(state, trigger):
+            yield from ask_to_repeat(state, arrival, trigger)
         if trigger.verdict:
             yield from take_verdict(state, trigger)
         elif in_gap(state, trigger):
