@@ -35,8 +35,7 @@ def note_push(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, po
         for grant in ticket.grants
     )
     ticket.push_approvals = tuple(dict.fromkeys((*ticket.push_approvals, *given)))
-    for id in event.inputs or ():
-        ticket.read_since_push.pop(id, None)
+    ticket.pushed_turn = event.turn or ticket.usage.turns
 
 
 def note_pull_request(state: WorkingSet, ticket: Ticket, event: events.PullRequestPublished, position: int) -> None:

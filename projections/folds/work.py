@@ -32,9 +32,7 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
     for id in event.inputs:
         ticket.owes_reply |= state.inputs[id].owned and not state.inputs[id].carried
         change_input(state, ticket, id, delivered=True, carried=True)
-        # The turns of release 0.1 name no executor, and its pushes name no Inputs.
-        if event.executor:
-            ticket.read_since_push.setdefault(id, event.turn)
+        state.inputs[id].first_turn = state.inputs[id].first_turn or event.turn
     messages = [(input, input.trigger) for id in event.inputs if (input := state.inputs[id]).trigger]
     state.triggers.prefetch(key for _, key in messages)
     for input, key in messages:

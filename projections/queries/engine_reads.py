@@ -76,6 +76,9 @@ class EngineReads(Snapshot):
             return latest
         return next(iter(self.triggers.find(_OPENING, {"names": thread.names, "before": before})), None)
 
+    def inputs_of(self, ticket: Ticket) -> Sequence[Input]:
+        return self.inputs.find(_INPUTS, {"ticket": ticket.id})
+
     def due_inputs(self, ticket: Ticket) -> Sequence[Input]:
         return self.inputs.find(_DUE, {"ticket": ticket.id})
 

@@ -37,6 +37,8 @@ class Input(Record, kw_only=True):
     carried: bool = False
     """It was given to a turn, even if that turn failed."""
     released: bool = False
+    first_turn: int = 0
+    """The turn that first carried it."""
 
     @property
     def due(self) -> bool:
@@ -161,8 +163,8 @@ class Ticket(Record, kw_only=True):
     """Those of the turns before the latest, each once."""
     read_unlisted: bool = False
     """A turn carried a message from an unlisted person."""
-    read_since_push: dict[int, int] = msgspec.field(default_factory=dict)
-    """For each Input that no push names yet, the turn that first carried it."""
+    pushed_turn: int = 0
+    """The latest turn whose work has been pushed."""
     ready_turn: int = 0
     """The turn in which the agent last asked to publish."""
     branch: str | None = None

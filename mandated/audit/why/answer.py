@@ -13,7 +13,9 @@ from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
 from mandated.audit.why.advice import Advice, gets_further, place_hints, would_admit
 from mandated.audit.why.approvals import about_ticket, about_verdict
+from mandated.audit.why.merges import about_merge, merges_in
 from mandated.audit.why.narration import Narrator, StoryEntry
+from mandated.audit.why.pushes import PushView, about_commit, about_followup, pushes_in
 from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
 from mandated.audit.why.subjects import StorySubject, resolve
 from mandated.audit.why.turns import spending_hold
@@ -33,6 +35,7 @@ from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.engine.commands import reevaluation_obstacle
 from mandated.engine.work.visibility import as_seen
 from mandated.queries.answers import Json, extend, view_of
+from mandated.queries.changes import ChangeRow
 from mandated.queries.decisions import DecisionView, decision_view
 from mandated.queries.policies import policy_json
 from mandated.queries.tickets import MandateView
@@ -70,6 +73,9 @@ class Explanation(msgspec.Struct):
     mandate: MandateView | None
     policy: Json
     model: ModelCallDetails | None
+    push: PushView | None
+    """For a commit, the push that had it."""
+    changes: list[ChangeRow]
     would_admit: list[Advice]
     hints: list[str]
     story: list[StoryEntry]
@@ -101,6 +107,9 @@ class _Explainer:
         self.ticket = decision.tickets[0] if decision and decision.outcome == "accept" else None
         self.story = ticket_story(state.log, self.ticket) if self.ticket else trigger_story(state, subject.trigger)
         self.narrator = Narrator(state, self.story)
+        self.changes = merges_in(state, self.story)
+        pushes = pushes_in(self.story) if subject.commit else []
+        self.push = next((push for push in pushes if subject.commit in push.commits), None)
         self.about_it = [each for each in self.story if trigger_named(each.event) == subject.trigger]
         self.owners, self.waiting = self._owners_and_waiting()
         without_decision = state.log.head().position + 1 if self.waiting else self.received_at[0]
@@ -139,6 +148,8 @@ class _Explainer:
             mandate=self._mandate_view(ticket) if ticket else None,
             policy=policy_json(self.hash, self.policy),
             model=self._model_call(),
+            push=self.push,
+            changes=self.changes,
             would_admit=advice,
             hints=["No setting of the policy lets such a message through."] * bool(hopeless) + [*self._hints(today)],
             story=self.narrator.story(),
@@ -174,7 +185,7 @@ class _Explainer:
     def _answer(self) -> Iterator[str]:
         key, decision = name(self.trigger.trigger), self.decision
         if self.subject.commit:
-            yield f"The commit {self.subject.commit[:12]} is the work of {self.ticket}."
+            yield from about_commit(self.subject.commit, self.ticket, self.push)
         if decision:
             yield from self._decided(decision)
             if (latest := self.decisions[-1][2]) is not decision:
@@ -189,9 +200,6 @@ class _Explainer:
             yield f"{key} is waiting to be judged{' again' if decision else ''}."
         elif self.owners and not (self.ticket or (decision and decision.outcome == "stop")):
             yield self._owned()
-            inputs = self.state.triggers[self.trigger.trigger].inputs
-            if not any(self.state.inputs[inputs[id]].carried for id in self.owners):
-                yield "No turn has read it."
         elif decision is None:
             yield f"{key} was redacted before its Ticket had read it, so it started nothing."
         if self.unverified_author:
@@ -199,7 +207,16 @@ class _Explainer:
                 f"The forge shows it under the name {name(self.unverified_author)}, but it may have been edited before "
                 "it was read, and the forge does not say by whom. So it has no sender."
             )
+        if not (self.ticket or self.trigger.notice or self.trigger.verdict or self.trigger.stop):
+            yield from self._what_followed()
+        for change in self.changes:
+            yield from about_merge(change)
         yield from self._hidden_text()
+
+    def _what_followed(self) -> Iterator[str]:
+        tickets = dict.fromkeys(added.ticket for *_, added in _all(self.about_it, events.InputAdded))
+        sentences = (each for id in tickets for each in about_followup(self.trigger, id, self.state.log.about(id)))
+        yield from dict.fromkeys(sentences)
 
     def _hidden_text(self) -> Iterator[str]:
         for key, event in self.narrator.triggers.items():

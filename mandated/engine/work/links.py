@@ -25,10 +25,9 @@ def work_in(
     # After a restore, a new Ticket can get the id of one that was left behind, and with it the same inbox Thread.
     ids = {link.ticket for link in found if not link.left_behind}
     found = [link for link in found if not (link.left_behind and link.ticket in ids)]
-    if branch:
-        # People reuse the names of their own branches. The host never does.
-        ours = (link for link in state.links_named([branch_name(branch)]) if link.kind == "push")
-        found += [link for link in ours if branch.startswith(f"mandated/{link.ticket}-")]
+    # People reuse the names of their own branches. The host never does.
+    if branch and branch.startswith("mandated/"):
+        found += [link for link in state.links_named([branch_name(branch)]) if link.kind == "push"]
     # A commit that was merged before is not news when its base branch is merged further.
     unmerged = (commit for commit in map(state.commits.get, commits) if commit and commit.merge is None)
     new = (commit for commit in unmerged if (commit.pushed or 0) > state.tickets[commit.ticket].merged_through)
@@ -69,9 +68,9 @@ def _is_same(link: WorkLink, thread: str, url: str | None, branch: str | None, l
     """Two forges can each have an `acme/shop#1`, so in another Source the name alone is not enough."""
     if source_of(link.where) == source_of(thread) or (branch and link.branch == branch):
         return True
-    if url and link.url:
-        return _host(url) == _host(link.url)
-    return not listens(link.where)
+    if url and link.url and _host(url) == _host(link.url):
+        return True
+    return not (branch and link.branch) and not listens(link.where)
 
 
 def _host(url: str) -> str:

@@ -37,7 +37,7 @@ def record_push(state: State, id: str, branch: str, commits: Sequence[str], push
         commits=tuple(commits),
         place=push.place,
         turn=turn,
-        inputs=tuple(input for input, read_in in ticket.read_since_push.items() if read_in <= turn),
+        inputs=tuple(input.id for input in state.inputs_of(ticket) if ticket.pushed_turn < input.first_turn <= turn),
         files=None if push.files is None else state.keep(push.files),
     )
     for thread in dict.fromkeys(filter(None, (ticket.last_pull_request, ticket.thread))):
