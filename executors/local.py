@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from eventlog.findings import Finding
 from eventlog.masking import Secrets
 from executors.agents import command
+from executors.agents.images import image_files
 from executors.agents.turn_context import Driver, TurnContext, UsageRecorder
 from executors.git.branch import Upstream, read_upstream
 from executors.git.commit_store import CommitStore
@@ -156,7 +157,7 @@ class LocalExecutor:
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             start_agent = partial(sandbox.start, agent, env, configured=True)
-            with anyio.move_on_after(turn.seconds):
+            with image_files(turn, sandbox) as turn, anyio.move_on_after(turn.seconds):
                 await drive(TurnContext(turn, host, transcript, workspace, sandbox, start_agent))
                 workspace.notice.path.unlink(missing_ok=True)
                 return TurnResult("finished")

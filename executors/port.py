@@ -36,6 +36,18 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     """Answers that the agent gave in interrupted turns. They were sent, so it need not repeat them."""
     failing_checks: list[str] = []
     """The keys of the messages in `history` that hold the output of the checks that are red now."""
+    images: list[dict[str, Any]] = []
+    """The Executor fills this in from the Turn's images, each with its `path` or its `problem`."""
+
+
+class Image(msgspec.Struct, frozen=True, kw_only=True):
+    message: str
+    """The key of the message that it is attached to."""
+    name: str
+    media_type: str = ""
+    data: bytes = b""
+    problem: str | None = None
+    """Why there is no `data`."""
 
 
 class Repository(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +89,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """The time limit."""
     executor: str = DEFAULT_EXECUTOR
     """Its name. Another one may have run the Ticket's earlier turns, in the same workspace."""
+    images: tuple[Image, ...] = ()
 
 
 class Refusal(Exception):
@@ -183,6 +196,11 @@ class Executor(Protocol):
 def transcripts_of(home: Path, ticket: str) -> Path:
     """The folder with one file for each of the Ticket's turns."""
     return home / "transcripts" / ticket
+
+
+def images_of(workspace: Path) -> Path:
+    """The folder with the images of a running turn."""
+    return workspace / "supplies" / "images"
 
 
 def waiting_folder(home: Path) -> Path:

@@ -1,10 +1,10 @@
 """The interface between the service and a Source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Final, Literal, Protocol
+from typing import BinaryIO, ClassVar, Final, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -16,6 +16,7 @@ from sources.files import split_records
 
 CHANGED: Final = "changed"
 """A request with this fact starts no turn: what its sender saw has changed, and cannot be recovered."""
+MAX_IMAGE_BYTES: Final = 5 * 1024**2
 
 
 class SourceError(Exception):
@@ -202,6 +203,25 @@ class Forge(Protocol):
         """The public ones among the repositories that the Source listens to."""
 
 
+class ReadMessage(NamedTuple):
+    """A message that an agent may read."""
+
+    key: str
+    thread: str
+    text: str
+    """Without its hidden parts."""
+    url: str | None
+    until: datetime
+    """What was attached to it after this time is not part of it."""
+
+
+class Attachment(NamedTuple):
+    name: str
+    """Its address or id, as the message has it."""
+    fetch: Callable[[], Awaitable[bytes]] | str
+    """Raises SourceError or Later, and may give up after MAX_IMAGE_BYTES. A text says why it is not fetched."""
+
+
 class Source(ABC):
     """Reads one outside system. Building one does no I/O and needs no credentials."""
 
@@ -246,6 +266,10 @@ class Source(ABC):
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
         """The Thread's messages in the outside system, oldest first, for an agent to read. They are never judged."""
+        return ()
+
+    async def images(self, message: ReadMessage) -> Sequence[Attachment]:
+        """Fetch them only from the outside system's own hosts, never from an address that the author chose."""
         return ()
 
     def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:

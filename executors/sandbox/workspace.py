@@ -10,7 +10,7 @@ import anyio
 import msgspec
 
 from eventlog.vocabulary import DEFAULT_EXECUTOR
-from executors.port import ExecutorError
+from executors.port import ExecutorError, images_of
 
 T = TypeVar("T")
 
@@ -74,6 +74,7 @@ class Workspace:
         self.sockets = root / "sockets"
         self.supplies = root / "supplies"
         """Git LFS contents and submodules. The sandbox can only read them."""
+        self.images = images_of(root)
         self.signed = JsonFile(root / "signed.json", SignedCommits)
         self.quarantine = root / "quarantine"
         self.checkout = JsonFile(root / "checkout.json", Checkout)

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar, cast
 
 import anyio
 import httpx
@@ -112,6 +112,9 @@ class Api:
         message = (await self._authorized("POST", path, _Posted, params=query, json=body)).data
         return message.message_id if message else None
 
+    async def download(self, path: str, query: Mapping[str, str]) -> bytes:
+        return await self._authorized("GET", path, bytes, params=query)
+
     async def bot(self) -> Bot:
         return (await self.get("/bot/v3/info", _BotInfo)).bot
 
@@ -162,6 +165,9 @@ class Api:
             response = await self._client.request(method, self._host + path, **options)
         except httpx.HTTPError as error:
             raise SourceError(f"Feishu did not answer {method} {path}: {http.describe(error)}") from None
+        # A file comes as it is, and only an error as JSON.
+        if response_type is bytes and response.is_success and not response.content.startswith(b"{"):
+            return cast(T, response.content)
         try:
             status = parse(response.content, _Status)
             # Only after parsing, because the date on a proxy's error page is not Feishu's.

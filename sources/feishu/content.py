@@ -1,6 +1,7 @@
 """A message's content as plain text, and whom it mentions."""
 
 import re
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 import msgspec
@@ -33,6 +34,7 @@ class Content(NamedTuple):
 class _Plain(msgspec.Struct):
     text: str = ""
     file_name: str | None = None
+    image_key: str | None = None
 
 
 class _Element(msgspec.Struct):
@@ -42,6 +44,7 @@ class _Element(msgspec.Struct):
     language: str | None = None
     user_id: str | None = None
     user_name: str | None = None
+    image_key: str | None = None
 
 
 class _Post(msgspec.Struct):
@@ -67,10 +70,27 @@ def content_of(message: Message) -> Content:
     return Content(_placeholder(message.kind), mentioned)
 
 
-def _post(data: bytes, names: dict[str, str], mentioned: frozenset[str]) -> Content:
+def image_keys(message: Message) -> list[str]:
+    data, keys = message.content.encode(), list[str | None]()
+    with suppress(BadInput):
+        if message.kind == "image":
+            keys = [parse(data, _Plain).image_key]
+        elif message.kind == "post":
+            paragraphs = _read_post(data).content or ()
+            keys = [each.image_key for paragraph in paragraphs for each in paragraph or () if each.tag == "img"]
+    # They go into a request's path.
+    return [key for key in dict.fromkeys(keys) if key and re.fullmatch(r"[\w-]{1,200}", key, re.ASCII)]
+
+
+def _read_post(data: bytes) -> _Post:
     post = parse(data, _Post)
     if post.title is None and post.content is None:
-        post = next(iter(parse(data, dict[str, _Post]).values()), post)
+        return next(iter(parse(data, dict[str, _Post]).values()), post)
+    return post
+
+
+def _post(data: bytes, names: dict[str, str], mentioned: frozenset[str]) -> Content:
+    post = _read_post(data)
     paragraphs = [paragraph or [] for paragraph in post.content or ()]
     title = (post.title or "").strip()
     ats = (each.user_id or "" for paragraph in paragraphs for each in paragraph if each.tag == "at")

@@ -15,7 +15,7 @@ from sources.configuration import secret_in
 from sources.feishu.config import FeishuConfig
 from sources.feishu.payloads import Envelope, read_event, read_item
 from sources.feishu.translation import ChatThread, Translator, milliseconds
-from sources.port import Channel, Delivery, Intake, Later, Source, SourceError, Unauthorized
+from sources.port import Attachment, Channel, Delivery, Intake, Later, ReadMessage, Source, SourceError, Unauthorized
 
 if TYPE_CHECKING:
     from sources.feishu.api import Api
@@ -127,6 +127,14 @@ class FeishuSource(Source):
         # An agent chooses the Threads that it follows, and must not reach another chat through a made-up key.
         kept = [each for each in messages if each.chat == where.chat and not each.recalled]
         return (await self._translator()).messages(kept, direct=where.root is None)
+
+    async def images(self, message: ReadMessage) -> Sequence[Attachment]:
+        where = ChatThread.of(self.name, message.thread)
+        if where is None or self._api is None:
+            return ()
+        from sources.feishu.images import attachments
+
+        return await attachments(self._api, where, message)
 
     async def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
         """Reads the configured groups one after another, each with the topics that started after `since`."""

@@ -12,6 +12,7 @@ import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
+from eventlog.outside_text.images import image_addresses
 from eventlog.untrusted import BadInput, parse
 from sources.configuration import secret_in
 from sources.forge import webhooks
@@ -20,11 +21,11 @@ from sources.forge.credentials import Credentials
 from sources.forge.threads import find_thread, parse_thread
 from sources.forge.translation import Translator
 from sources.forge.webhooks import WebhookEvent
-from sources.port import Channel, Delivery, Forge, Intake, Later, Source, SourceError
+from sources.port import Attachment, Channel, Delivery, Forge, Intake, Later, ReadMessage, Source, SourceError
 
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
-    from sources.forge.client import Client
+    from sources.forge.client import Client, Endpoints
 
 E = TypeVar("E", bound=WebhookEvent)
 
@@ -68,6 +69,12 @@ class ForgeSource(Source, Generic[E]):
     @abstractmethod
     async def _failures(self, event: E) -> Sequence[Arrival]:
         """For a webhook about CI."""
+
+    @abstractmethod
+    async def _attachments(
+        self, api: "Endpoints", number: int, message: ReadMessage, addresses: list[str]
+    ) -> list[Attachment]:
+        """`addresses` are those of the images that the message's text shows."""
 
     @cached_property
     def _client(self) -> "Client | None":
@@ -138,6 +145,13 @@ class ForgeSource(Source, Generic[E]):
         from sources.forge.history import backstory
 
         return await backstory(self._client, parse_thread(thread))
+
+    async def images(self, message: ReadMessage) -> Sequence[Attachment]:
+        thread = parse_thread(message.thread)
+        if self._client is None or thread.number is None:
+            return ()
+        addresses = await anyio.to_thread.run_sync(image_addresses, message.text)
+        return await self._attachments(self._client.endpoints(thread.repository), thread.number, message, addresses)
 
     def past(self, since: datetime, cursor: str | None) -> AsyncIterator[tuple[Sequence[Arrival], str]]:
         if self._client is None:

@@ -15,11 +15,11 @@ from sources.forge.source import ForgeSource
 from sources.forge.translation import FailedCheck
 from sources.forge.webhooks import decode
 from sources.gitea.webhooks import ACTIONS, GiteaEvent, arrivals_of, read_event, without_empty_times
-from sources.port import Delivery, Later, SourceError
+from sources.port import Attachment, Delivery, Later, ReadMessage, SourceError
 
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
-    from sources.forge.client import Client
+    from sources.forge.client import Client, Endpoints
 
 
 class GiteaSource(ForgeSource[GiteaEvent]):
@@ -36,6 +36,13 @@ class GiteaSource(ForgeSource[GiteaEvent]):
 
         endpoints = partial(GiteaEndpoints, seen=SeenBodies(), originals=OriginalComments())
         return Client(self._settings, credentials, GiteaTransport(self._settings), endpoints)
+
+    async def _attachments(
+        self, api: "Endpoints", number: int, message: ReadMessage, addresses: list[str]
+    ) -> list[Attachment]:
+        from sources.gitea.images import attachments
+
+        return await attachments(api, number, message, addresses)
 
     def _checks(self) -> type["Checks"]:
         from sources.gitea.checks import GiteaChecks

@@ -14,11 +14,11 @@ from sources.forge.source import ForgeSource
 from sources.forge.webhooks import decode
 from sources.github.check_runs import failed
 from sources.github.webhooks import ACTIONS, GitHubEvent, arrivals_of
-from sources.port import Later, SourceError
+from sources.port import Attachment, Later, ReadMessage, SourceError
 
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
-    from sources.forge.client import Client
+    from sources.forge.client import Client, Endpoints
 
 
 class GitHubSource(ForgeSource[GitHubEvent]):
@@ -30,6 +30,13 @@ class GitHubSource(ForgeSource[GitHubEvent]):
         from sources.github.endpoints import GitHubEndpoints, GitHubTransport
 
         return Client(self._settings, credentials, GitHubTransport(self._settings), GitHubEndpoints)
+
+    async def _attachments(
+        self, api: "Endpoints", number: int, message: ReadMessage, addresses: list[str]
+    ) -> list[Attachment]:
+        from sources.github.images import attachments
+
+        return attachments(api, number, message, addresses)
 
     def _checks(self) -> type["Checks"]:
         from sources.github.checks import GitHubChecks

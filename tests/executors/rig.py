@@ -115,7 +115,7 @@ class Rig:
         self.work = self.home / "workspaces" / "T-1" / "work"
         self.turns = 0
 
-    async def run(self, script="", *, ticket="T-1", repository=None, seconds=60, **briefing):
+    async def run(self, script="", *, ticket="T-1", repository=None, seconds=60, images=(), **briefing):
         (self.home / "agent.sh").write_text(script)
         self.turns += 1
         self.transcript_path = transcripts_of(self.home, ticket) / f"{self.turns:04}.log"
@@ -127,6 +127,7 @@ class Rig:
             briefing=Briefing(ticket=ticket, **defaults | briefing),
             repository=repository,
             seconds=seconds,
+            images=images,
         )
         return await self.executor.run(turn, self.host)
 

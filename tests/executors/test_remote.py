@@ -11,7 +11,7 @@ import pytest
 from anyio.abc import SocketAttribute
 from temporalio.client import Client
 
-from executors.port import Refusal, Repository, waiting_turns
+from executors.port import Image, Refusal, Repository, waiting_turns
 from executors.remote.worker import running_worker
 from executors.remote.worker_session import LastTurn, last_turn_file
 from executors.sandbox.standalone import PYTHON
@@ -87,16 +87,18 @@ def remote_team(tmp_path, temporal):
 async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_read_none(remote_team, temporal):
     remote_team.remote.commit({"large.txt": os.urandom(2_200_000).hex()})
     script = f"""
-        wc -c; wc -c < large.txt; echo {TOKEN}
+        wc -c; wc -c < large.txt; echo {TOKEN}; wc -c < /mandated/supplies/images/1.png
         head -c 2200000 /dev/urandom > noise; put login.py
         echo '{{"tool": "handback"}}'; echo '{{"tool": "report", "summary": "private-words"}}'
     """
     async with remote_team.worker("a") as store:
-        text = await remote_team.turn(script, history=[{"text": "private-words " * 160_000}])
+        image = Image(message="gh:1", name="shot", media_type="image/png", data=b"private-words")
+        text = await remote_team.turn(script, history=[{"text": "private-words " * 160_000}], images=(image,))
     await remote_team.publish()
 
     assert int(text.split("\n")[1]) > 2_200_000
-    assert "\n4400000\n[secret]\n" in text
+    assert "\n4400000\n[secret]\n13\n" in text
+    assert not (store / "workspaces/T-1/supplies/images").exists()
     assert "refused: this Ticket does not own that message" in text
     assert remote_team.rig.host.calls == [{"tool": "report", "summary": "private-words"}]
     assert remote_team.published() == ["login.py", "noise"]

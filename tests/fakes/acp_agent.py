@@ -38,6 +38,7 @@ def use_tools(requests):
 def prompt(params):
     session = params["sessionId"]
     Path("prompt.txt").write_text(params["prompt"][0]["text"])
+    Path("images.json").write_text(json.dumps([each["data"] for each in params["prompt"] if each["type"] == "image"]))
     if Path("crash").exists():
         sys.exit(1)
     if Path("calls").exists():
@@ -62,6 +63,7 @@ def answer(method, params):
     if method == "initialize":
         sessions = {"resume": {}} if "resume" in traits else {}
         abilities = {"loadSession": "load" in traits, "sessionCapabilities": sessions}
+        abilities["promptCapabilities"] = {"image": "images" in traits}
         return {"protocolVersion": 1, "agentCapabilities": abilities, "agentInfo": {"name": "fake", "version": "1.2"}}
     if method == "session/new":
         (Path.home() / (session := uuid.uuid4().hex)).touch()

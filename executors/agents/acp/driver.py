@@ -18,7 +18,7 @@ from acp.schema import (
 
 from eventlog.events import Agent
 from executors.agents.acp import tools
-from executors.agents.acp.prompt import build_prompt
+from executors.agents.acp.prompt import build_prompt, image_blocks
 from executors.agents.acp.transport import PipeTransport
 from executors.agents.acp.updates import UpdateWriter
 from executors.agents.turn_context import TurnContext, UsageRecorder
@@ -66,12 +66,14 @@ async def _run_agent(context: TurnContext) -> None:
         tasks.start_soon(context.transcript.copy, agent.stderr)
         connection = Connection(cast(acp.Client, _Client()), transport)
         try:
-            conversation, continuing = await _open_session(connection, context, server)
+            conversation, continuing, offers = await _open_session(connection, context, server)
             context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))
             # With a configured model, the proxy sees which one the agent really asks.
             if transport.model and not context.sandbox.settings.model:
                 await context.host.identify(Agent(models=(transport.model,)))
-            message = build_prompt(context.turn, continuing=continuing)
+            message: list[Any] = [TextContentBlock(type="text", text=build_prompt(context.turn, continuing=continuing))]
+            if offers and offers.prompt_capabilities and offers.prompt_capabilities.image:
+                message += image_blocks(context.turn, continuing=continuing)
             await _prompt(connection, transport, context, conversation.session, message)
             context.workspace.conversation.write(SavedSession(conversation.session))
         finally:
@@ -84,8 +86,8 @@ async def _run_agent(context: TurnContext) -> None:
 
 async def _open_session(
     connection: Connection, context: TurnContext, server: McpServerStdio
-) -> tuple[SavedSession, bool]:
-    """Return the session, and whether it was resumed from an earlier turn."""
+) -> tuple[SavedSession, bool, AgentCapabilities | None]:
+    """Return the session, whether it was resumed from an earlier turn, and what the agent can do."""
     directory = str(context.sandbox.inside(context.workspace.work))
     continuing = False
     try:
@@ -98,12 +100,13 @@ async def _open_session(
                 continuing = True
                 try:
                     if await _resume(connection, hello.agent_capabilities, earlier.session, directory, server):
-                        return earlier, True
+                        return earlier, True, hello.agent_capabilities
                 except _BAD_REPLY as error:
                     context.transcript.note(f"could not continue the conversation: {_explain(error)}")
             continuing = False
             context.transcript.note("a new conversation begins")
-            return SavedSession((await connection.new_session(cwd=directory, mcp_servers=[server])).session_id), False
+            session = await connection.new_session(cwd=directory, mcp_servers=[server])
+            return SavedSession(session.session_id), False, hello.agent_capabilities
     except TimeoutError:
         problem = f"it gave no answer in {_STARTUP_SECONDS} seconds"
     except ConnectionError:
@@ -129,11 +132,11 @@ async def _resume(
 
 
 async def _prompt(
-    connection: Connection, transport: PipeTransport, context: TurnContext, session: str, message: str
+    connection: Connection, transport: PipeTransport, context: TurnContext, session: str, message: list[Any]
 ) -> None:
     transport.updates = UpdateWriter(context.transcript)
     try:
-        answer = await connection.prompt(session_id=session, prompt=[TextContentBlock(type="text", text=message)])
+        answer = await connection.prompt(session_id=session, prompt=message)
     except anyio.get_cancelled_exc_class():
         with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True), suppress(ConnectionError):
             await connection.cancel(session_id=session)

@@ -48,6 +48,7 @@ class Redact(WriteRequest, frozen=True):
             with home.snapshot() as state:
                 redacted_files.overwrite(patches := _patches(home, state, search, context.installation.secrets()))
             files.update(patches)
+            redacted_files.remove_images(home.path, search.readers)
 
         def describe() -> Json:
             with home.snapshot() as state:

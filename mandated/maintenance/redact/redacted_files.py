@@ -6,6 +6,7 @@ reader that follows the file keeps its place.
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, Final
 import msgspec
 
 from eventlog.texts import REDACTED
-from executors.port import transcripts_of
+from executors.port import images_of, transcripts_of
 from mandated.audit.redaction.quoting import Quotations
 
 Patches = dict[Path, dict[int, bytes]]
@@ -52,6 +53,13 @@ def words_in_transcripts(home: Path, tickets: Iterable[str], quotations: Quotati
 
 def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
     return [path for ticket in tickets for path in sorted(transcripts_of(home, ticket).glob("*")) if path.is_file()]
+
+
+def remove_images(home: Path, tickets: Iterable[str]) -> None:
+    """Those of a running turn, or of one that a crash ended."""
+    for ticket in tickets:
+        for store in (home, home / "worker"):
+            shutil.rmtree(images_of(store / "workspaces" / ticket), ignore_errors=True)
 
 
 def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:

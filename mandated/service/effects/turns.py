@@ -22,9 +22,10 @@ from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.host import TurnHost, backstory_of
+from mandated.service.images import read_messages, with_images
 from mandated.service.transaction import Transaction
 from projections.records import Effect, RunningTurn
-from sources.port import CHANGED, Changed, SourceError
+from sources.port import CHANGED, Changed, ReadMessage, SourceError
 
 _RETRY_SECONDS: Final = 2
 _EXIT_SECONDS: Final = 10
@@ -156,11 +157,16 @@ class Turns(Handler):
                 await anyio.sleep(_RETRY_SECONDS)
 
     async def _execute(self, id: str, running: RunningTurn, turn: Turn) -> TurnResult:
+        def messages_if_running(state: Transaction) -> list[ReadMessage] | None:
+            ticket = state.tickets[id]
+            return read_messages(state, ticket, turn.briefing) if is_running(ticket, running.number) else None
+
         try:
             # A stop may have been committed with the start, before this turn could be cancelled.
-            if not await self.writer.submit_with_retry(lambda state: is_running(state.tickets[id], running.number)):
+            if (messages := await self.writer.submit_with_retry(messages_if_running)) is None:
                 return TurnResult("finished")
             await anyio.lowlevel.checkpoint_if_cancelled()
+            turn = await with_images(turn, messages, self.installation.sources)
             host = TurnHost(self.writer, self.installation, id, running)
             return await self.installation.executors[turn.executor].run(turn, host)
         except Exception as error:

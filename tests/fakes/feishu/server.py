@@ -41,6 +41,7 @@ class FakeFeishu:
         self.answers_replies = True
         """If not, a reply is written and its request left waiting."""
         self.messages = {}
+        self.images = {}
         self.calls = []
         """Each as "METHOD /path?query"."""
         self.refused = []
@@ -114,7 +115,7 @@ class FakeFeishu:
                 self.refused.append(refusal.code)
                 page = json.dumps({"code": refusal.code, "msg": "refused"}) if refusal.code else "<html>Gateway</html>"
                 return refusal.status, refusal.headers, page
-            return 200, {}, json.dumps({"code": 0, "msg": "success"} | answer)
+            return 200, {}, answer if isinstance(answer, bytes) else json.dumps({"code": 0, "msg": "success"} | answer)
 
     def _route(self, method, path, query, headers, body):
         if (method, path) == ("POST", "/callback/ws/endpoint"):
@@ -135,6 +136,10 @@ class FakeFeishu:
                 return {"data": self._list(query)}
             case "GET", ["im", "v1", "messages", message_id]:
                 return {"data": {"items": [self._find(message_id).item()]}}
+            case "GET", ["im", "v1", "messages", message_id, "resources", key] if query == {"type": "image"}:
+                if key not in self.images or key not in json.dumps(self._find(message_id).content):
+                    raise Refusal(234003)
+                return self.images[key]
             case "POST", ["im", "v1", "messages", message_id, "reply"]:
                 answered = self._find(message_id)
                 return {"data": self._write(answered.chat, body, answered).item()}
@@ -223,7 +228,7 @@ class _Handler(FakeHandler):
         status, headers, page = self.server.feishu.handle(self.command, self.path, self.headers, body)
         if self.path.endswith("/reply") and not self.server.feishu.answers_replies:
             return
-        self.send(status, page.encode(), headers | {"x-tt-logid": "20260101-log"})
+        self.send(status, page if isinstance(page, bytes) else page.encode(), headers | {"x-tt-logid": "20260101-log"})
 
     def date_time_string(self, timestamp=None):
         return super().date_time_string(time.time() + self.server.feishu.skew / 1000)

@@ -86,6 +86,9 @@ class FakeGitHub(World):
         """The seconds that GitHub says are left of it."""
         self._spent = 0
         self.requests = []
+        self._uploads = {}
+        self.downloads = []
+        """The origin and the Authorization header of each request for an upload."""
         self.events = []
         """Every webhook as (event, payload), whether or not there is a `hook_url` to send it to."""
         self.hook_url = None
@@ -122,6 +125,17 @@ class FakeGitHub(World):
         """Spoil requests whose path has a match of `path`. Without a status, the connection is dropped."""
         answer = status and Answer(status, {"message": message}, dict(headers))
         self._faults.append(Fault(method, path, answer, times, after_storing))
+
+    def upload(self, content):
+        """Someone drops a file into a text. Gives its address."""
+        self._uploads[name := str(uuid.uuid4())] = content
+        return f"{self.url}/user-attachments/assets/{name}"
+
+    def download(self, origin, path, headers):
+        self.downloads.append((origin, headers.get("Authorization")))
+        if (content := self._uploads.get(path.rpartition("/")[2])) is None:
+            return 404, {}, b""
+        return (302, {"Location": self.storage_url + path}, b"") if origin == self.url else (200, {}, content)
 
     def reset_rate_limit(self, limit):
         self.rate_limit, self._spent = limit, 0
@@ -311,7 +325,10 @@ class _Handler(FakeHandler):
     def respond(self):
         github, length = self.server.github, int(self.headers.get("Content-Length", 0))
         body = b"".join(self._chunks()) if "Transfer-Encoding" in self.headers else self.rfile.read(length)
-        reply = github.respond(self.command, self.path, self.headers, body) if len(body) >= length else None
+        if self.path.startswith("/user-attachments/"):
+            reply = github.download(self.server.origin, self.path, self.headers)
+        else:
+            reply = github.respond(self.command, self.path, self.headers, body) if len(body) >= length else None
         if reply is None:
             self.close_connection = True
             return
