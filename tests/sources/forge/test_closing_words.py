@@ -12,6 +12,7 @@ from tests.executors.test_repository import BRANCH, Work
 from tests.executors.test_signing import signing_work, verdicts
 from tests.fakes.intake import until
 from tests.sources.gitea.rig import GiteaRig, reply
+from tests.support.home import Mandated, command_executor
 
 OWN = ("#12", "GH-12", "acme/shop#12", "https://forge.example/acme/shop/issues/12")
 
@@ -81,3 +82,35 @@ async def test_merging_on_gitea_closes_the_own_issue_and_nothing_else(gitea, tmp
     await until(lambda: "commit_ref" in [each["type"] for each in rig.alice.get(f"{rig.path}/issues/{own}/timeline")])
     states = [rig.alice.get(f"{rig.path}/issues/{number}")["state"] for number in (own, other, closed)]
     assert states == ["closed", "open", "closed"]
+
+
+AGENT = """
+import subprocess
+subprocess.run(["git", "commit", "-q", "--allow-empty", "-m", "Fixes #1, fixes #2"], check=True)
+red = [each["text"] for each in turn["history"] if each["key"] in turn["failing_checks"]]
+call(tool="report", status="ready", summary=f"Red: {red}", pull_request={"title": "Closes #1, closes #2", "body": ""})
+"""
+
+
+@pytest.mark.parametrize("asked_on", ["issues", "pulls"])
+def test_the_own_issue_is_the_one_that_was_asked_on_and_never_a_pull_request(gitea, gitea_shop, tmp_path, asked_on):
+    shop, alice, token = gitea_shop, gitea.user("alice"), gitea.user("agent").token
+    commit = shop.commit(alice, {"a.txt": "one"}, new_branch="work")
+    alice.post(f"{shop.path}/statuses/{commit}", state="failure", context="ci", description=f"\x1b[31mbad {token}")
+    alice.post(f"{shop.path}/{asked_on}", title="Work", head="work", base="main")
+    comment = alice.post(f"{shop.path}/issues/1/comments", body="@agent fix it")
+    source = f'kind = "gitea"\napi_url = "{gitea.api_url}"\nbot = "agent"\nrepositories = ["{shop.full_name}"]\n'
+    source += 'token_env = "TOKEN"\npoll_seconds = 0\non_pull_request = "commit"\n'
+    config = f"[sources.forge]\n{source}{command_executor(AGENT, tmp_path)}"
+    mandated = Mandated(tmp_path, config, '[sources.forge]\nallow = ["alice"]', {"TOKEN": token})
+    payload = {"action": "created", "comment": comment, "sender": comment["user"], "repository": alice.get(shop.path)}
+
+    mandated.run({"event": "issue_comment", "payload": payload | {"issue": alice.get(f"{shop.path}/issues/1")}})
+
+    (pull,) = alice.get(f"{shop.path}/pulls")
+    message = alice.get(f"{shop.path}/branches/{pull['head']['ref']}")["commit"]["message"].strip()
+    if asked_on == "issues":
+        assert (message, pull["title"]) == ("Fixes #1, fixes issue #2", "WIP: Closes #1, closes issue #2")
+    else:
+        assert (message, pull["title"]) == ("Fixes issue #1, fixes issue #2", "Work")
+        assert "\\nbad [secret]" in mandated.ticket()["reports"][0]["summary"]
