@@ -37,7 +37,7 @@ class Limits:
 
     def describe(self) -> str:
         settings = self.settings
-        method = "a cgroup" if cgroups.delegated() else "measuring, since this process has no cgroup of its own"
+        method = "a cgroup" if cgroups.delegated() else "regular checks, since this process has no cgroup of its own"
         return (
             f"a turn gets {settings.disk_megabytes:,} MB of disk in {settings.files:,} files, and "
             f"{self.memory_megabytes:,} MB of memory and {settings.processes:,} processes, enforced by {method}"

@@ -108,7 +108,8 @@ def _describe(restored: restoring.Restored) -> list[str]:
             else "This home has no readable log that continues the backup, so any later events are lost.",
             "Repeat any stops, policy changes and redactions that were lost, and check `mandated token list`.",
             "Work that was waiting or queued in the backup is on hold until a person decides: see `mandated status`.",
-            f"Messages written from {short_time(restored.gap.since or 'the start')} UTC until now will be unavailable.",
+            f"Messages written since {short_time(restored.gap.since or 'the start')} UTC may have been served already, "
+            "so they start no work until you `reevaluate` them.",
             "Inbox lines without `at` are held only until `resume`, so ingest old ones before you resume.",
         ]
     if restored.hash is None:

@@ -44,7 +44,7 @@ def _show_summary(found: Status, *, serving: bool) -> None:
 
 def _describe(source: health.SourceHealth) -> str:
     lag = source.lag_seconds
-    read = "not polled so far" if lag is None else f"caught up {health.duration(lag)} ago"
+    read = "nothing has been fetched from it" if lag is None else f"caught up {health.duration(lag)} ago"
     return f"{read}; {one_line(source.error)}" if source.error else read
 
 

@@ -1,7 +1,8 @@
 """A handler's arguments: the fields that many routes share, and reading them from a request."""
 
+import re
 from functools import cache
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal, get_args, get_origin
 
 import anyio
 import msgspec
@@ -60,7 +61,22 @@ async def arguments_of(request: Request, *kinds: type[msgspec.Struct], max_bytes
     try:
         return [msgspec.convert(given | request.path_params, kind, strict=False) for kind in kinds]
     except msgspec.ValidationError as error:
-        raise BadInput(str(error).replace("`$.", "`")) from None
+        raise BadInput(_explain(error, kinds)) from None
+
+
+def _explain(error: msgspec.ValidationError, kinds: tuple[type[msgspec.Struct], ...]) -> str:
+    """msgspec does not say which values a field may have."""
+    if found := re.fullmatch(r"Invalid enum value '(.*)' - at `\$\.(\w+)(?:\[\d+\])?`", str(error), re.DOTALL):
+        value, name = found.groups()
+        [type, *_] = [each.type for kind in kinds for each in msgspec.structs.fields(kind) if each.encode_name == name]
+        return f"`{name}` cannot be `{value}`; {nearest(value, _choices(type))}"
+    return str(error).replace("`$.", "`")
+
+
+def _choices(type: Any) -> list[str]:
+    if get_origin(type) is Literal:
+        return list(get_args(type))
+    return [choice for inner in get_args(type) for choice in _choices(inner)]
 
 
 @cache

@@ -60,7 +60,7 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
     ("line", "body", "status", "cause"),
     [
         ("GET /api/tickets?sendr=alice", None, 400, "did you mean `sender`"),
-        ("GET /api/tickets?phase=done", None, 400, "'done'"),
+        ("GET /api/tickets?phase=done", None, 400, "`phase` cannot be `done`; did you mean"),
         ("GET /api/tickets?since=whenever", None, 400, "is not a time"),
         ("GET /api/tickets?limit=5000", None, 400, "<= 1000"),
         ("GET /api/tickets?before=99999999999999999999", None, 400, "before"),

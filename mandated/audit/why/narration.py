@@ -9,6 +9,7 @@ from eventlog import events
 from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
+from eventlog.vocabulary import Via
 from mandated.assessment.routes import Route
 from mandated.audit.why import turns
 from mandated.audit.why.approvals import approval_sentence
@@ -249,11 +250,19 @@ def _policy_change(event: events.PolicyChanged) -> Iterator[Sentence]:
         yield Sentence("Policy", "It needed no second person, because it only revoked access.")
 
 
+_VIA: Final[dict[Via, str]] = {
+    "addressed": "it was addressed to the agent",
+    "followup": "it followed up on earlier work",
+    "admission": "the admission table let it in",
+    "bot": "it came from a listed bot",
+}
+
+
 def _of_authority(event: events.Event) -> Sentence | None:
     match event:
         case events.MandateIssued(mandate=mandate):
             rules = f", limited to {rules_named(mandate.rules)}" if mandate.rules else ""
-            basis = f"via {mandate.via}, under {version(mandate.policy)}{rules}"
+            basis = f"{_VIA[mandate.via]}, under {version(mandate.policy)}{rules}"
             basis += f", for work in {name(mandate.works_in)}" if mandate.works_in else ""
             return Sentence("Mandate", f"{event.ticket} got an {mandate.strength} Mandate for that request: {basis}.")
         case events.MandateWithdrawn():

@@ -157,7 +157,7 @@ def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests
 
 
 def pause(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, PauseResult]:
-    """Pause Evals, turns and replies. Stops still work."""
+    """Pause deciding, agents and replies. Stops still work."""
     return requests.SetPaused(paused=True, person=call.person(given.reason))
 
 
