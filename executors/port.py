@@ -130,7 +130,9 @@ class TurnResult(msgspec.Struct, frozen=True):
 class Pushed(msgspec.Struct, frozen=True, kw_only=True):
     base: str
     commits: tuple[str, ...]
-    """All of the branch's own commits, oldest first."""
+    """The agent's commits on the branch that the host has pushed, oldest first."""
+    files: str | None = None
+    """What those after `Repository.published` change, as `git diff --numstat` writes it."""
     warning: str | None = None
     """What the requester should know before merging."""
 

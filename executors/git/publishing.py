@@ -9,6 +9,7 @@ from pathlib import Path
 
 from eventlog.masking import Secrets
 from executors.git.branch import Branch
+from executors.git.changed_files import changed_files
 from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
 from executors.git.file_checks import FileChecks
@@ -54,6 +55,10 @@ class Publisher:
                     warning = await branch.check_base(tip)
                     own = await CommitChecks(self.settings, quarantine, heads, branch.checkout.start).check(tip)
                     uploads = await FileChecks(self.settings, self.secrets, branch, lfs).check(tip, lfs_contents)
+                # Anyone can write the agent's name into a commit.
+                by_host = {*branch.checkout.pushed, *(additions or ())}
+                pushed = tuple(commit for commit in own if commit in by_host)
+                files = await changed_files(quarantine, pushed, self.repository.published)
             # A person who rebases the branch becomes the committer of all its commits.
             if not (own or (additions is None and (checkout.pushed or self.repository.published))):
                 raise Refusal(
@@ -72,7 +77,7 @@ class Publisher:
                 branch.record_attempt(additions)
                 await self._push(tip, heads, wanted)
                 await branch.record_push(tip)
-        return Pushed(base=heads.base_name, commits=tuple(own), warning=warning)
+        return Pushed(base=heads.base_name, commits=pushed, files=files, warning=warning)
 
     async def _take_commits(self, quarantine: Quarantine, held: str | None) -> tuple[str, Sequence[bytes]]:
         commits = await (read_held(self.workspace, held) if held else self.commits())

@@ -13,6 +13,7 @@ from mandated.engine.authority.guarded_paths import path_matcher
 from mandated.engine.intake import receiving
 from mandated.engine.intake.verdict_message import read_verdict
 from mandated.engine.work import publishing
+from mandated.queries.changes import CHANGES, ApprovalView, ChangeFilter
 from tests.support.approvals import changes, try_to_push, versions
 from tests.support.world import OPERATOR, kinds, notice, said, working
 
@@ -360,3 +361,13 @@ def test_neither_letter_case_nor_a_link_gets_around_a_rule(path, link, guarded):
     written = frozenset([FileVersion(path, "120000" if link else "100644", "1", link)])
 
     assert ready(world, FileChanges(ONE, {ONE: written}, written)) != guarded
+
+
+def test_a_merge_names_the_approvals_of_its_pushes_even_after_a_reopening():
+    world = holding()
+    world.receive(said(2, "dana", f"@agent approve {ONE[:7]}"))
+    published(world, ONE)
+    world.receive(notice(3, "closed", "T-1/pr"), notice(4, "merged", "T-1/pr"))
+
+    (row,) = CHANGES.find(world.state, ChangeFilter())
+    assert row.approvals == (ApprovalView("dana", ONE, ["sources.inbox.approvals.infra"]),)

@@ -80,7 +80,8 @@ async def test_only_the_tickets_branch_arrives_and_a_repeat_is_harmless(tmp_path
     pushed = await work.publish()
 
     assert len(pushed.commits) == 2
-    assert pushed == Pushed(base="trunk", commits=work.on_branch()) == await work.publish()
+    files = "1\t1\tlogin.py\n1\t0\t说明.md\n"
+    assert pushed == Pushed(base="trunk", commits=work.on_branch(), files=files) == await work.publish()
     assert work.remote.git("for-each-ref", "--format=%(refname)").split() == [REF, "refs/heads/trunk"]
 
 
@@ -413,3 +414,22 @@ async def test_a_repository_without_commits_or_a_default_branch_says_so(work):
 
     work.remote.git("update-ref", "-d", "refs/heads/trunk")
     assert "has no commits; push a first one" in (await work.rig.run(repository=work.repository)).cause
+
+
+async def test_a_push_lists_only_the_agents_new_changes_and_only_commits_that_the_host_pushed(tmp_path):
+    work = Work(tmp_path, sandbox="none")
+    await work.turn("put a")
+    (first,) = (await work.publish()).commits
+    name, email = work.remote.git("log", "-1", "--format=%an%n%ae", first).splitlines()
+    same_name = f"GIT_COMMITTER_NAME='{name}' GIT_COMMITTER_EMAIL='{email}' git commit --amend -qC {first}"
+    work.remote.commit({"theirs": "x"}, to=REF, onto=BRANCH)
+    work.remote.rewrite(BRANCH, "-c", f"alias.again=!{same_name}", "again")
+    theirs = work.on_branch()[-1]
+    work.remote.commit({"on-trunk": "x"})
+    work.change(published=first)
+
+    await work.turn("put b; git merge -q --no-edit origin/trunk; put b again")
+    pushed = await work.publish()
+
+    assert set(pushed.commits) == set(work.on_branch()) - {theirs}
+    assert pushed.files == "2\t1\tb\n"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventlog.arrivals import source_of
 from eventlog.events import PublishingRequested
 from executors.port import Blocked, Refusal
-from mandated.engine.work.publishing import record_pull_request, record_push, record_refusal, still_wanted
+from mandated.engine.work.publishing import Push, record_pull_request, record_push, record_refusal, still_wanted
 from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
 from mandated.service.effects.push_review import PushReview
@@ -44,12 +44,13 @@ class Publishing(Handler):
         destination = destination_of(self.installation, ticket, state.triggers[ticket.mandate.trigger])
         proposal = self._proposal(state, ticket, request, destination)
         commit = ticket.held_work.commit if ticket.held_work else None
+        push = Push(request, ticket.ready_turn if commit else turn, destination.place)
         review = PushReview(self.writer, id, request, commit, partial(self._may_go_out, id, request), self.mask)
 
         async def publish() -> None:
             with self.writer.stops.cancelling(id):
                 try:
-                    await self._publish(destination, proposal, review, source, turn)
+                    await self._publish(destination, proposal, review, source, turn, push)
                 except (Blocked, Changed, Undeliverable) as error:
                     await self.writer.decide_with_retry(record_refusal, id, request, self.mask(str(error)), True)
 
@@ -61,7 +62,7 @@ class Publishing(Handler):
         )
 
     async def _publish(
-        self, destination: Destination, proposal: Proposal, review: PushReview, source: str, turn: int
+        self, destination: Destination, proposal: Proposal, review: PushReview, source: str, turn: int, push: Push
     ) -> None:
         id, request, writer = proposal.ticket, review.request, self.writer
         may_go_out = partial(self._may_go_out, id, request)
@@ -71,7 +72,8 @@ class Publishing(Handler):
         if repository := await destination.repository():
             executor = await writer.submit(lambda state: self.installation.publisher_of(state.tickets[id]))
             pushed = await executor.publish(id, repository, may_go_out, turn, review)
-            await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits)
+            push = push._replace(files=pushed.files and self.mask(pushed.files))
+            await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits, push)
             proposal, warning = replace(proposal, base=pushed.base, branch=repository.branch), pushed.warning
             if repository.borrowed:
                 proposal = replace(proposal, current=destination.thread, title=None, body=None)
