@@ -9,6 +9,7 @@ import migrations
 from eventlog import schema
 from eventlog.database import insert_rows
 from eventlog.store import Log
+from projections import search_index
 from projections.tables import LIVE
 
 _ROWS_AT_ONCE: Final = 1_000
@@ -38,5 +39,5 @@ def drop_log(connection: sa.Connection) -> None:
     """Drop the log's tables and its projections. Other tables in the database stay."""
     for view in LIVE.views(connection):
         connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
-    for table in ("alembic_version", *LIVE.metadata.tables, *schema.metadata.tables):
+    for table in ("alembic_version", *search_index.TABLES, *LIVE.metadata.tables, *schema.metadata.tables):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")

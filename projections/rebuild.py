@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from eventlog.database import backend, connect, connected
 from eventlog.store import PAGE, Log
+from projections import search_index
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
 from projections.working_set import MissingRecord, RowChanges, WorkingSet, write_changes
@@ -67,6 +68,7 @@ class Rebuild:
             live.metadata.drop_all(connection)
         for name in live.metadata.tables:
             connection.exec_driver_sql(f"ALTER TABLE {self._shadow.prefix}{name} RENAME TO {name}")
+        search_index.create_if_missing(connection)
         for index in live.indexes():
             index.create(connection)
         for name, query in live.views(connection).items():
@@ -80,6 +82,8 @@ def projection_status(connection: sa.Connection) -> Literal["current", "outdated
     rows = connection.execute(LIVE.version.select()).all() if LIVE.version.name in tables else []
     stored = {row.name: row.version for row in rows}
     versions = {stored.get(each.name, 0) if each.name in tables else 0 for each in LIVE}
+    if not tables.issuperset(search_index.TABLES):
+        versions.add(0)
     return "newer" if max(versions) > VERSION else "current" if versions == {VERSION} else "outdated"
 
 

@@ -79,6 +79,8 @@ class Tables:
         self.thread_matches = projection("thread_matches", records.ThreadMatches, thread=text)
         self.day_ranges = projection("day_ranges", records.DayRange, key=bytewise, first=number, last=number)
         self.thread_prefixes = projection("thread_prefixes", records.ThreadPrefix, name=text)
+        self.week_totals = projection("week_totals", records.WeekTotals, key=text, week=text)
+        self.seen_places = projection("seen_places", records.SeenPlace, place=text)
         self.threads = projection("threads", records.Thread, key=text)
         self.commits = projection("commits", records.Commit, id=text, ticket=text)
         self.links = projection("work_links", records.WorkLink, key=text, name=text)
@@ -121,6 +123,7 @@ class Tables:
             listed_as=text,
             account=text,
             has_opening=flag,
+            folded_place=text,
         )
         self.decisions = projection(
             "decisions",
@@ -137,6 +140,7 @@ class Tables:
             label=text,
             kind=text,
             label_queue=text,
+            request=flag,
         )
         self.tickets = projection(
             "tickets",
@@ -152,6 +156,7 @@ class Tables:
             needs_attention=flag,
             pull_request_url=bytewise,
             last_trouble=number,
+            trigger=text,
         )
         self.monthly_tokens = projection("monthly_tokens", records.MonthlyTokens, key=text, month=text)
         self.turn_tokens = projection(
@@ -222,6 +227,7 @@ class Tables:
             index("tickets_by_url", sa.func.lower(ticket.pull_request_url), where=ticket.pull_request_url.is_not(None)),
             index("work_links_by_name", self.links.c.name),
             index("changes_by_time", self.changes.c.merged_at, self.changes.c.position),
+            index("week_totals_by_week", self.week_totals.c.week),
             index("monthly_tokens_by_month", self.monthly_tokens.c.month),
             index("turn_tokens_by_time", self.turn_tokens.c.at),
             index("kept_transcripts_by_time", self.kept_transcripts.c.at),

@@ -116,6 +116,8 @@ class WorkingSet:
         self.thread_matches: Records[str, records.ThreadMatches] = Records(connection, tables.thread_matches)
         self.day_ranges: Records[str, records.DayRange] = Records(connection, tables.day_ranges)
         self.thread_prefixes: Records[str, records.ThreadPrefix] = Records(connection, tables.thread_prefixes)
+        self.week_totals: Records[str, records.WeekTotals] = Records(connection, tables.week_totals)
+        self.seen_places: Records[str, records.SeenPlace] = Records(connection, tables.seen_places)
         self.threads: Records[str, Thread] = Records(connection, tables.threads)
         self.commits: Records[str, records.Commit] = Records(connection, tables.commits)
         self.links: Records[str, records.WorkLink] = Records(connection, tables.links)

@@ -9,11 +9,15 @@ from typing import Any, Final, Protocol, cast
 
 import sqlalchemy as sa
 
+from eventlog.database.full_text import FullText
+
 _ROWS_IN_A_STATEMENT: Final = 50
 
 
 class Backend(Protocol):
     """What differs between databases. A database that has no need of a step keeps its default."""
+
+    full_text: FullText
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         """A reader's transaction sees one snapshot."""

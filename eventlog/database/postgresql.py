@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from eventlog.database import Backend
+from eventlog.database.full_text import TABLE, TsVector
 from eventlog.untrusted import BadInput
 
 _LOCK: Final = int.from_bytes(b"mandated")
@@ -29,6 +30,8 @@ _WRITER_SETTINGS: Final = (
 
 
 class PostgreSQL(Backend):
+    full_text = TsVector()
+
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         try:
             engine = sa.create_engine(
@@ -114,11 +117,12 @@ class PostgreSQL(Backend):
         return True
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
-        """VACUUM FULL rewrites the table. A client cannot erase the server's WAL or archives."""
+        """VACUUM FULL rewrites the table and the search index. A client cannot erase the server's WAL or archives."""
         connection.execution_options(isolation_level="AUTOCOMMIT")
         try:
             connection.exec_driver_sql("SET lock_timeout = 1000")
-            connection.exec_driver_sql(f"VACUUM FULL {table.name}")
+            has_index = sa.inspect(connection).has_table(TABLE)
+            connection.exec_driver_sql(f"VACUUM FULL {table.name}" + (f", {TABLE}" if has_index else ""))
         except sa.exc.OperationalError:
             if connection.invalidated:
                 raise

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from eventlog.database import Backend
+from eventlog.database.full_text import Fts5
 
 _PRAGMAS: Final = (
     "busy_timeout = 30000",
@@ -32,6 +33,8 @@ def lock_file(database: object) -> str:
 
 
 class SQLite(Backend):
+    full_text = Fts5()
+
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         engine = sa.create_engine(url, connect_args={"check_same_thread": False}, hide_parameters=True, max_overflow=-1)
 

@@ -22,6 +22,7 @@ from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
 from mandated.queries.progress import Progress, unseen
+from mandated.service.indexing import catch_up_index
 from mandated.service.stopping import NotRecorded, stop_later
 from mandated.service.writer import Writer
 
@@ -100,7 +101,14 @@ def perform(context: Context, request: WriteRequest, progress: Progress = unseen
     async def report(done: int, total: int) -> None:
         progress(done, total)
 
-    return anyio.run(request.perform, context._replace(progress=report))
+    async def perform_and_index() -> Any:
+        result = await request.perform(context._replace(progress=report))
+        # No service is there to do it. A stop must not wait for it.
+        if not isinstance(request, Stop):
+            await catch_up_index(context.writer)
+        return result
+
+    return anyio.run(perform_and_index)
 
 
 def _send_to_service(service: socket.socket, answers: BinaryIO, progress: Progress, request: WriteRequest) -> Any:

@@ -23,6 +23,7 @@ from mandated.queries.progress import Progress
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log
 from projections.rebuild import projection_status
+from projections.search_index import index_all
 
 
 def require_not_newer(connection: sa.Connection) -> None:
@@ -48,6 +49,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
             migrations.upgrade(connection)
             if stale:
                 rebuild(connection, progress)
+                index_all(connection)
             state = transaction_on(connection, home)
             if revision == "0001":
                 _record_tokens(state, unrecorded, person)
@@ -81,6 +83,7 @@ def move(home: Home, url: sa.URL, person: Person, progress: Progress) -> Json:
                 copy_log(log.connection, target, known_revision(log.connection), progress)
                 require_intact(Log(target), "the log")
                 rebuild(target, progress)
+                index_all(target)
                 if (head := Log(target).head()) != log.head():
                     raise NotReady("the copy does not end where the log does, so it was not kept")
                 state = transaction_on(target, home)

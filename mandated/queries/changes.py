@@ -6,11 +6,9 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from eventlog.instants import Instant
-from eventlog.places import matches
-from eventlog.policy import fold_place
 from eventlog.vocabulary import Flag, ReviewFault
 from mandated.queries.answers import view_of
-from mandated.queries.filters import Filter, ListQuery, Reach
+from mandated.queries.filters import Filter, ListQuery, Place, Reach, is_in_place
 from projections.queries import changes as stored
 from projections.queries.lists import Window
 from projections.records import Change
@@ -42,9 +40,7 @@ CHANGE_FIELDS: Final = (
 
 
 class ChangeFilter(Filter, frozen=True, kw_only=True):
-    place: Annotated[
-        str | None, Meta(description="In this repository or inbox.", examples=["acme/shop", "gh:acme/*"])
-    ] = None
+    place: Place = None
     flagged: Annotated[bool, Meta(description="Only those with a flag.")] = False
 
 
@@ -132,20 +128,9 @@ def _approvals(change: Change) -> tuple[ApprovalView, ...] | None:
     return tuple(ApprovalView(by, commit, its) for (by, commit), its in rules.items()) if known else None
 
 
-def _is_in(state: Snapshot, wanted: str, place: str) -> bool:
-    """`wanted` is a Source, or a place with or without its Source. It may end in `*`, and may be an old name."""
-    source, newest = place.partition(":")[0], state.global_state.newest_name
-    return wanted == source or any(
-        matches(fold_place(pattern), name)
-        for typed in (wanted, f"{source}:{wanted}")
-        for pattern in (typed, newest(typed))
-        for name in (place, newest(place))
-    )
-
-
 def _matching(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[Change]:
     found = stored.changes(state, window, wanted.span, flagged=wanted.flagged)
-    return (change for change in found if wanted.place is None or _is_in(state, wanted.place, change.place))
+    return (change for change in found if is_in_place(state, wanted.place, change.place))
 
 
 def _scan(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[ChangeRow]:

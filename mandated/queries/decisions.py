@@ -13,15 +13,16 @@ from mandated.queries.answers import extend, view_of
 from mandated.queries.filters import (
     Backfilled,
     ListQuery,
-    MessageFilter,
     PolicyHash,
     Reach,
     Sender,
     SourceName,
     ThreadKey,
     is_sender,
+    places_named,
     stretch_of,
 )
+from mandated.queries.search import SearchFilter, searchable
 from projections.queries import lists
 from projections.records import Dated, Decision, Trigger, number_of
 from projections.snapshot import Snapshot
@@ -31,10 +32,13 @@ Because = Annotated[DecisionReason | None, Meta(description="Decisions with this
 RuleName = Annotated[str | None, Meta(description="Decisions that matched this rule.")]
 
 
-class DecisionFilter(MessageFilter, frozen=True, kw_only=True):
+class DecisionFilter(SearchFilter, frozen=True, kw_only=True):
     would_accept: Annotated[bool, Meta(description="Those that were only observed, and would be accepted.")] = False
     unmatched: Annotated[bool, Meta(description="Those that were checked against the rules and passed none.")] = False
     unhandled: Annotated[bool, Meta(description="Unavailable, and neither dismissed nor judged again.")] = False
+    request: Annotated[bool, Meta(description="One for each live message that addressed the agent or met a rule.")] = (
+        False
+    )
     outcome: Outcome = None
     reason: Because = None
     rule: RuleName = None
@@ -92,7 +96,13 @@ def decision_row(state: Snapshot, decision: Decision) -> DecisionRow:
 
 def _conditions(state: Snapshot, wanted: DecisionFilter) -> lists.Where:
     of_trigger = lists.trigger_conditions(
-        state, spans=[wanted.sent_span], source=wanted.source, thread=wanted.thread, sender=wanted.sender, waiting=False
+        state,
+        spans=[wanted.sent_span],
+        source=wanted.source,
+        thread=wanted.thread,
+        sender=wanted.sender,
+        places=places_named(state, wanted.place),
+        waiting=False,
     )
     return lists.decision_conditions(state, view_of(wanted, lists.DecisionColumns), of_trigger)
 
@@ -136,6 +146,7 @@ def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[Decision
     return sorted(drawn, key=lambda row: row.position)
 
 
-DECISIONS: Final = ListQuery(
-    "Decisions", DecisionFilter, DecisionRow, _scan, lambda _, row: number_of(row.id), _reach, _count
+DECISIONS: Final = searchable(
+    "decisions",
+    ListQuery("Decisions", DecisionFilter, DecisionRow, _scan, lambda _, row: number_of(row.id), _reach, _count),
 )

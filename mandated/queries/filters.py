@@ -17,9 +17,10 @@ import msgspec
 from msgspec import Meta
 
 from eventlog.instants import Instant, instant
-from eventlog.policy import fold_case
+from eventlog.places import matches
+from eventlog.policy import fold_case, fold_place
 from eventlog.untrusted import BadInput
-from projections.queries.lists import Span, Window, sender_names
+from projections.queries.lists import Span, Window, seen_places, sender_names
 from projections.snapshot import Snapshot
 
 F = TypeVar("F", bound="Filter")
@@ -28,6 +29,9 @@ R = TypeVar("R")
 SourceName = Annotated[str | None, Meta(description="A Source's name.")]
 Sender = Annotated[str | None, Meta(description="A sender's name or account id.")]
 ThreadKey = Annotated[str | None, Meta(description="A Thread, such as inbox:12.")]
+Place = Annotated[
+    str | None, Meta(description="In this repository, chat or inbox.", examples=["acme/shop", "gh:acme/*"])
+]
 PolicyHash = Annotated[
     str | None, Meta(description="A policy version's hash, or its first digits.", examples=["first digits"])
 ]
@@ -213,6 +217,29 @@ def _period(text: str) -> tuple[datetime, datetime] | None:
 def parse_moment(text: str) -> int | Instant:
     """A position in the log, or a time."""
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text.strip()) else parse_time(text)
+
+
+def is_in_place(state: Snapshot, wanted: str | None, place: str) -> bool:
+    """`wanted` is a Source, or a place with or without its Source. It may end in `*`, and may be an old name.
+
+    A Source's name with a colon, such as `inbox:`, stands for its messages that name no place.
+    """
+    source, newest = place.partition(":")[0], state.global_state.newest_name
+    return (
+        not wanted
+        or wanted in (source, f"{place}:")
+        or any(
+            matches(fold_place(pattern), name)
+            for typed in (wanted, f"{source}:{wanted}")
+            for pattern in (typed, newest(typed))
+            for name in (place, newest(place))
+        )
+    )
+
+
+def places_named(state: Snapshot, wanted: str | None) -> list[str] | None:
+    """Of those that messages came from. None stands for all."""
+    return [each for each in seen_places(state) if is_in_place(state, wanted, each)] if wanted else None
 
 
 def is_sender(wanted: str | None, name: str | None, account: str | None) -> bool:

@@ -1,6 +1,7 @@
 """`tickets`: the work that was accepted."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
@@ -11,15 +12,16 @@ from mandated.engine.authority.senders import basis_holds
 from mandated.queries.answers import extend, view_of
 from mandated.queries.filters import (
     ListQuery,
-    MessageFilter,
     PolicyHash,
     Reach,
     Sender,
     SourceName,
     ThreadKey,
+    is_in_place,
     is_sender,
     stretch_of,
 )
+from mandated.queries.search import SearchFilter, searchable
 from mandated.queries.status import tickets_by_phase
 from projections.queries import lists
 from projections.records import Dated, Ticket, number_of
@@ -28,11 +30,12 @@ from projections.snapshot import Snapshot
 _SUMMARY_CHARACTERS: Final = 200
 
 
-class TicketFilter(MessageFilter, frozen=True, kw_only=True):
+class TicketFilter(SearchFilter, frozen=True, kw_only=True):
     phase: Annotated[tuple[Phase, ...], Meta(description="In this phase. May be repeated.")] = ()
     outcome: Annotated[TicketOutcome | None, Meta(description="Ended this way.")] = None
     live: Annotated[bool, Meta(description="Not ended.")] = False
     requester_removed: Annotated[bool, Meta(description="Whose sender the policy would no longer admit.")] = False
+    with_pull_request: Annotated[bool, Meta(description="That have had a pull request.")] = False
     source: SourceName = None
     thread: ThreadKey = None
     sender: Sender = None
@@ -106,6 +109,10 @@ def ticket_row(state: Snapshot, ticket: Ticket) -> TicketRow:
 
 def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[list[Ticket]]:
     thread = state.thread(wanted.thread).key if wanted.thread else None
+    is_there = cache(partial(is_in_place, state, wanted.place))
+
+    def asked_or_works_there(ticket: Ticket) -> bool:
+        return any(map(is_there, filter(None, (ticket.mandate.works_in, state.triggers[ticket.trigger].folded_place))))
 
     def matches(ticket: Ticket) -> bool:
         mandate = ticket.mandate
@@ -113,6 +120,8 @@ def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> It
             wanted.covers(ticket.accepted_at)
             and (not any(wanted.sent_span) or wanted.covers_sent(state.triggers[mandate.trigger].sent_at))
             and (thread is None or thread in ticket.threads)
+            and (not wanted.place or asked_or_works_there(ticket))
+            and not (wanted.with_pull_request and ticket.last_pull_request is None)
             and wanted.source in (None, mandate.source)
             and is_sender(wanted.sender, mandate.sender, mandate.sender_id)
             and mandate.policy.startswith(wanted.policy or "")
@@ -120,7 +129,7 @@ def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> It
         )
 
     for page in lists.tickets(state, window, outcome=wanted.outcome, phases=wanted.phase, live=wanted.live):
-        if wanted.requester_removed or any(wanted.sent_span):
+        if wanted.requester_removed or wanted.place or any(wanted.sent_span):
             state.triggers.prefetch(ticket.mandate.trigger for ticket in page)
         yield list(filter(matches, page))
 
@@ -151,4 +160,6 @@ def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:
     return Reach(numbers, stretch)
 
 
-TICKETS: Final = ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id), _reach, _count)
+TICKETS: Final = searchable(
+    "tickets", ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id), _reach, _count)
+)

@@ -8,13 +8,14 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import Addressed, Notice, SenderKind
 from mandated.queries.answers import view_of
-from mandated.queries.filters import ListQuery, MessageFilter, Sender, SourceName, ThreadKey, by_position, is_sender
+from mandated.queries.filters import ListQuery, Sender, SourceName, ThreadKey, by_position, is_sender, places_named
+from mandated.queries.search import SearchFilter, searchable
 from projections.queries import lists
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 
-class TriggerFilter(MessageFilter, frozen=True, kw_only=True):
+class TriggerFilter(SearchFilter, frozen=True, kw_only=True):
     waiting: Annotated[bool, Meta(description="Those that wait to be judged.")] = False
     source: SourceName = None
     thread: ThreadKey = None
@@ -50,7 +51,13 @@ def trigger_view(trigger: Trigger, text: str) -> TriggerView:
 def _conditions(state: Snapshot, wanted: TriggerFilter) -> lists.Where:
     spans = wanted.span, wanted.sent_span
     return lists.trigger_conditions(
-        state, spans=spans, source=wanted.source, thread=wanted.thread, sender=wanted.sender, waiting=wanted.waiting
+        state,
+        spans=spans,
+        source=wanted.source,
+        thread=wanted.thread,
+        sender=wanted.sender,
+        places=places_named(state, wanted.place),
+        waiting=wanted.waiting,
     )
 
 
@@ -67,12 +74,15 @@ def _count(state: Snapshot, wanted: TriggerFilter, window: lists.Window) -> int:
     return sum(1 for _ in _scan(state, wanted, window))
 
 
-TRIGGERS: Final = ListQuery(
-    "Triggers",
-    TriggerFilter,
-    TriggerView,
-    _scan,
-    lambda state, row: state.triggers[row.key].position,
-    by_position,
-    _count,
+TRIGGERS: Final = searchable(
+    "triggers",
+    ListQuery(
+        "Triggers",
+        TriggerFilter,
+        TriggerView,
+        _scan,
+        lambda state, row: state.triggers[row.key].position,
+        by_position,
+        _count,
+    ),
 )

@@ -9,8 +9,8 @@ from eventlog.events import Price, SpendingHeld
 from eventlog.instants import Instant, month_of
 from eventlog.policy import table_key
 from mandated.engine.work.spending import used_in_month
-from mandated.queries.filters import Filter
-from projections.queries.usage import usage_by
+from mandated.queries.filters import Filter, Place, is_in_place
+from projections.queries.usage import places_that_spent, usage_by
 from projections.snapshot import Snapshot
 
 Group = Literal["place", "requester", "executor", "month"]
@@ -23,6 +23,7 @@ _WARNING_PERCENT: Final = 80
 
 class UsageFilter(Filter, frozen=True, kw_only=True):
     by: Annotated[tuple[Group, ...], Meta(description="One row for each of these. Default: month.")] = ()
+    place: Place = None
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -49,9 +50,11 @@ class UsageRow(Struct, kw_only=True):
 
     @property
     def money(self) -> str:
-        if self.cost is None:
-            return "-"
-        return f"{self.cost:,.2f}" if self.cost >= 1 or not self.cost else f"{self.cost:.4f}"
+        return "-" if self.cost is None else money(self.cost)
+
+
+def money(cost: float) -> str:
+    return f"{cost:,.2f}" if cost >= 1 or not cost else f"{cost:.4f}"
 
 
 class LimitUsage(Struct):
@@ -72,7 +75,10 @@ class LimitUsage(Struct):
 
 def usage(state: Snapshot, wanted: UsageFilter, prices: Mapping[str, Price]) -> list[UsageRow]:
     """The oldest month first, and then the most tokens."""
-    rows = [UsageRow(**row) for row in usage_by(state, wanted.groups, wanted.span, prices)]
+    places = (
+        [each for each in places_that_spent(state) if is_in_place(state, wanted.place, each)] if wanted.place else None
+    )
+    rows = [UsageRow(**row) for row in usage_by(state, wanted.groups, wanted.span, prices, places)]
     for row in rows:
         row.cost = row.cost and round(row.cost, 9)
     return sorted(rows, key=lambda row: (row.month or "", -row.tokens, [getattr(row, n) or "" for n in wanted.groups]))

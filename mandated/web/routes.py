@@ -11,9 +11,10 @@ from mandated.queries.proposals import open_proposals
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
-from mandated.web.api import audit, lists, maintenance, openapi, operate, settings, usage
+from mandated.web.api import audit, lists, maintenance, openapi, operate, overview, settings, usage
 from mandated.web.api.changes import changes_csv
-from mandated.web.panel import analysing, auditing, operating, spending
+from mandated.web.panel import analysing, auditing, operating, searching, spending
+from mandated.web.panel import overview as overview_page
 from mandated.web.panel import settings as settings_pages
 from mandated.web.panel.changes import merged_changes
 from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
@@ -46,6 +47,7 @@ API: Final = (
     HttpRoute("POST", "/api/verify", READERS, audit.verify, slow=True),
     HttpRoute("GET", "/api/report", READERS, audit.rules_report, slow=True),
     HttpRoute("GET", "/api/report/days", READERS, audit.would_accepts),
+    HttpRoute("GET", "/api/overview", READERS, overview.activity),
     HttpRoute("GET", "/api/usage", READERS, usage.token_usage, slow=True),
     HttpRoute("GET", "/api/usage/limits", READERS, usage.spending_limits),
     HttpRoute("GET", "/api/policy", READERS, settings.policy),
@@ -87,10 +89,13 @@ PANEL: Final = (
     HttpRoute("GET", "/tickets/{id}", READERS, operating.ticket),
     HttpRoute("GET", "/tickets/{id}/diff", READERS, operating.diff),
     HttpRoute("GET", "/health", READERS, operating.service_health),
+    HttpRoute("GET", "/search", READERS, searching.results),
+    HttpRoute("GET", "/search/all", READERS, searching.results, slow=True),
     HttpRoute("GET", "/why", READERS, auditing.question),
     HttpRoute("GET", "/changes", READERS, merged_changes),
     HttpRoute("GET", "/log", READERS, auditing.log),
     HttpRoute("POST", "/log/verdict", READERS, auditing.verdict, slow=True),
+    HttpRoute("GET", "/overview", READERS, overview_page.overview),
     HttpRoute("GET", "/decisions", READERS, analysing.decisions),
     HttpRoute("GET", "/decisions/all", READERS, analysing.decisions, slow=True),
     HttpRoute("GET", "/label", LABELLERS, analysing.labelling),

@@ -6,6 +6,7 @@ from eventlog.instants import Instant
 from eventlog.vocabulary import FLAGS
 from projections.contributions import contribution_of, flags_of
 from projections.folds.registry import folds
+from projections.folds.weeks import week_totals
 from projections.records import (
     Change,
     Commit,
@@ -72,6 +73,9 @@ def _recorded(state: WorkingSet, event: events.MergeRecorded, position: int, at:
 def _store(state: WorkingSet, notice: Trigger, event: events.MergeRecorded) -> None:
     change = Change.of(notice, event)
     merge = change.reported
+    if replaced := state.changes.get(change.position):
+        week_totals(state, replaced.merged_at, replaced.place).merges -= 1
+    week_totals(state, change.merged_at, change.place).merges += 1
     state.changes.put(change.position, change)
     for each in event.contributions:
         name = pull_request_name(notice.thread)

@@ -9,6 +9,7 @@ from eventlog.instants import Instant, month_of
 from eventlog.policy import fold_case, fold_place
 from projections.folds.registry import folds
 from projections.folds.tickets import folds_ticket
+from projections.folds.weeks import count_tokens
 from projections.records import MonthlyTokens, Ticket, TurnTokens
 from projections.working_set import WorkingSet
 
@@ -49,6 +50,7 @@ def _turn_row(state: WorkingSet, key: str, at: Instant, charge: events.Charge) -
 
 
 def _add(state: WorkingSet, row: TurnTokens, charge: events.Charge, tokens: int, output: int | None) -> None:
+    count_tokens(state, row, -1)
     row.tokens += tokens
     if output is not None:
         row.input_tokens += tokens - output
@@ -56,6 +58,7 @@ def _add(state: WorkingSet, row: TurnTokens, charge: events.Charge, tokens: int,
         if charge.price:
             row.cost = charge.price.of(row.input_tokens, row.output_tokens)
     state.turn_tokens.put(row.key, row)
+    count_tokens(state, row, +1)
 
     month, places = month_of(row.at), (charge.place, *charge.also)
     key = sha256(msgspec.json.encode((month, charge.source, charge.sender, charge.sender_id, places))).hexdigest()

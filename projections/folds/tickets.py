@@ -13,6 +13,7 @@ from projections.folds.counts import note_day
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
 from projections.folds.triggers import note_stop, set_waiting
+from projections.folds.weeks import week_of_ticket
 from projections.records import Input, Thread, Ticket, number_of
 from projections.working_set import WorkingSet
 
@@ -89,6 +90,7 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
     global_state.tickets = ticket.number
     note_day(state, "ticket_accepted", ticket.accepted_at, ticket.number)
     note_day(state, "ticket_sent", state.triggers[mandate.trigger].sent_at, ticket.number)
+    week_of_ticket(state, ticket).tickets += 1
     global_state.live_tickets += 1
     if not mandate.listed and mandate.sender_kind != "ci":
         ticket.for_stranger = mandate.strength == "inferred" or state.triggers[mandate.trigger].public

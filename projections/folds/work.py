@@ -8,6 +8,7 @@ from eventlog.instants import Instant
 from projections.folds.merges import note_old_merge, note_pull_request, note_push
 from projections.folds.schedule import schedule_publishing
 from projections.folds.tickets import change_input, folds_ticket, lift_hold, without
+from projections.folds.weeks import count_first_pull_request
 from projections.records import Commit, Effect, LatestReport, OpenQuestion, RunningTurn, Ticket, effect_key
 from projections.working_set import WorkingSet
 
@@ -133,6 +134,8 @@ def _pushed(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, posi
 def _published(
     state: WorkingSet, ticket: Ticket, event: events.PullRequestPublished, position: int, at: Instant
 ) -> None:
+    if ticket.last_pull_request is None:
+        count_first_pull_request(state, ticket, at)
     ticket.pull_request = ticket.last_pull_request = event.thread
     ticket.pull_request_url, ticket.refused_in_a_row = event.url, 0
     note_pull_request(state, ticket, event, position)

@@ -34,6 +34,8 @@ class Window(NamedTuple):
     limit: int | None = None
     before: int | None = None
     after: int | None = None
+    among: Sequence[int] | None = None
+    """Only the rows with these numbers or positions."""
 
 
 class DecisionColumns(Struct):
@@ -46,6 +48,7 @@ class DecisionColumns(Struct):
     labelled: bool | None
     would_accept: bool
     unhandled: bool
+    request: bool
     policy: str | None
     unmatched: bool
     rule: str | None
@@ -69,12 +72,21 @@ def triggers(state: Snapshot, window: Window, where: Where) -> Iterator[list[Tri
 
 
 def trigger_conditions(
-    state: Snapshot, *, spans: Sequence[Span], source: str | None, thread: str | None, sender: str | None, waiting: bool
+    state: Snapshot,
+    *,
+    spans: Sequence[Span],
+    source: str | None,
+    thread: str | None,
+    sender: str | None,
+    places: Sequence[str] | None,
+    waiting: bool,
 ) -> Where:
     """See `is_exact_for` about the sender."""
     table = state.tables.triggers
     where = _equal(table, source=source) + _on_thread(state, table, thread)
     where += [each for span in spans for each in _within(table.c.sent_at, span)]
+    if places is not None:
+        where.append(table.c.folded_place.in_(places))
     if sender is not None:
         patterns = ("".join(map(_as_pattern, name)) for name in sender_names(sender))
         named = (sa.func.lower(table.c.sender).like(pattern, escape="/") for pattern in patterns)
@@ -121,7 +133,7 @@ def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Wh
     table, triggers = state.tables.decisions, state.tables.triggers
     c = table.c
     where = _equal(table, outcome=wanted.outcome, reason=wanted.reason, label=wanted.label) + _within(c.at, wanted.span)
-    flags = (c.would_accept, wanted.would_accept), (c.unhandled, wanted.unhandled)
+    flags = (c.would_accept, wanted.would_accept), (c.unhandled, wanted.unhandled), (c.request, wanted.request)
     where += [flag == sa.true() for flag, on in flags if on]
     if wanted.unmatched:
         where.append(c.kind == "unmatched")
@@ -140,7 +152,7 @@ def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Wh
 
 
 def count_rows(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> int:
-    query = sa.select(sa.func.count()).select_from(table.table).where(*where, *_in_window(table, window))
+    query = sa.select(sa.func.count()).select_from(table.table).where(*where, *in_window(table, window))
     return state.connection.scalar(query) or 0
 
 
@@ -179,6 +191,10 @@ def decisions_by_message(
             yield [JudgedTrigger(decisions.decode(row[1]), triggers.decode(row[2])) for row in copies]
 
 
+def seen_places(state: Snapshot) -> list[str]:
+    return [each.place for each in state.seen_places.find(state.tables.seen_places.select)]
+
+
 def inputs_of(state: Snapshot, ticket: str) -> list[Input]:
     table = state.tables.inputs
     return state.inputs.find(table.select.where(table.c.ticket == ticket).order_by(table.c.id))
@@ -197,15 +213,19 @@ def _on_thread(state: Snapshot, table: Projection[Any], thread: str | None) -> W
     return [table.c.thread.in_(state.thread(thread).names)] if thread else []
 
 
-def _in_window(table: Projection[Any], window: Window) -> Where:
+def in_window(table: Projection[Any], window: Window) -> Where:
     order, before, after = table.c[0], window.before, window.after
+    if window.among is not None:
+        # With the bounds in SQL too, the database might read all the rows between them.
+        inside = [each for each in window.among if (before is None or each < before) and each > (after or 0)]
+        return [order.in_(inside)]
     return [*([] if before is None else [order < before]), *([] if after is None else [order > after])]
 
 
 def _pages(state: Snapshot, table: Projection[R], where: Where, window: Window) -> Iterator[list[R]]:
     """Newest first if the window has a limit, so that the caller can stop when it has enough. Else oldest first."""
     order, backwards = table.c[0], window.limit is not None
-    query = table.select.where(*where, *_in_window(table, window))
+    query = table.select.where(*where, *in_window(table, window))
     rest, size = query, _FIRST_PAGE
     while True:
         blobs = state.connection.scalars(rest.order_by(order.desc() if backwards else order).limit(size)).all()

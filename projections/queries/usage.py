@@ -12,7 +12,13 @@ from projections.snapshot import Snapshot
 _COUNTS: Final = ("tokens", "input_tokens", "output_tokens")
 
 
-def usage_by(state: Snapshot, groups: Sequence[str], span: Span, prices: Mapping[str, Price]) -> list[dict[str, Any]]:
+def places_that_spent(state: Snapshot) -> Sequence[str]:
+    return list({each.place for each in state.week_totals.find(state.tables.week_totals.select) if each.tokens})
+
+
+def usage_by(
+    state: Snapshot, groups: Sequence[str], span: Span, prices: Mapping[str, Price], places: Sequence[str] | None
+) -> list[dict[str, Any]]:
     """`prices` are by executor, for the tokens that had no price when they were used."""
     c, (since, until) = state.tables.turn_tokens.c, span
     month = sa.func.substr(c.at, sa.literal_column("1"), sa.literal_column("7")).label("month")
@@ -37,6 +43,8 @@ def usage_by(state: Snapshot, groups: Sequence[str], span: Span, prices: Mapping
         sa.func.sum(cost).label("cost"),
         total(sa.case((cost.is_(None), c.tokens), else_=0), "unpriced_tokens"),
     ).group_by(*keys)
+    if places is not None:
+        query = query.where(c.place.in_(places))
     if since:
         query = query.where(c.at >= since)
     if until:

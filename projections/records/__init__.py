@@ -12,3 +12,4 @@ from projections.records.spending import *
 from projections.records.tickets import *
 from projections.records.transcripts import *
 from projections.records.triggers import *
+from projections.records.weeks import *

@@ -186,6 +186,10 @@ class Ticket(Record, kw_only=True):
         return number_of(self.id)
 
     @property
+    def trigger(self) -> str:
+        return self.mandate.trigger
+
+    @property
     def live(self) -> bool:
         return self.outcome is None
 

@@ -8,7 +8,7 @@ import msgspec
 from eventlog.arrivals import source_of
 from eventlog.events import DecisionMade, Merge, OpeningPost, TriggerReceived, Verdict
 from eventlog.instants import Instant
-from eventlog.policy import as_listed
+from eventlog.policy import as_listed, fold_place
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
 from projections.records.base import Record, number_of
 
@@ -109,6 +109,10 @@ class Trigger(Record, kw_only=True):
         return source_of(self.thread)
 
     @property
+    def folded_place(self) -> str:
+        return fold_place(self.place) if self.place else source_of(self.thread)
+
+    @property
     def account(self) -> str:
         return f"{self.source}:{self.sender_id or as_listed(self.sender or '', 'allow')}"
 
@@ -198,6 +202,8 @@ class Decision(Record, kw_only=True):
     rules: tuple[str, ...] = ()
     would_accept: bool = False
     tickets: tuple[str, ...] = ()
+    request: bool = False
+    """The first Decision that shows its message to be a request for work."""
     label_queue: str | None = None
     """Where it waits for a label: its group of rules, and those that it matched."""
     previous: int | None = None

@@ -17,6 +17,7 @@ SECRET = "the-benchmarks-webhook-secret"
 GITHUB = '[sources.gh]\nkind = "github"\nbot = "agent"\nrepositories = ["acme/shop"]\nlisten = ["comments"]\n'
 GITHUB += 'webhook_secret_env = "SECRET"\n'
 EVENTS_PER_TRIGGER = 3.2
+RARE_WORD = "zeppelin"
 _FILLER = "When the basket holds many items the totals on the checkout page look a little different from before. " * 2
 
 
@@ -24,7 +25,8 @@ def line(number):
     """About 300 bytes. Of five, one is accepted, one would have been, and three meet the rule and do not match."""
     kind = number % 5
     sender = "alice" if kind == 0 else f"person-{number % 50}"
-    return message(number, number, sender, ("@agent fix this. ", "It is slow. ", "", "", "")[kind] + _FILLER)
+    text = ("@agent fix this. ", "It is slow. ", "", "", "")[kind] + _FILLER + (RARE_WORD if number == 35 else "")
+    return message(number, number, sender, text)
 
 
 def write_lines(path, lines):

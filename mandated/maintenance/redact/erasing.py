@@ -24,6 +24,7 @@ from mandated.maintenance.redact import redacted_files
 from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
 from mandated.service.transaction import Transaction
+from projections import search_index
 from projections.snapshot import Snapshot
 
 _AGENT_EXIT_SECONDS: Final = 4
@@ -90,6 +91,7 @@ def erase(
     consequences = state.run(redact(state, search.triggers, texts, readers, person))
     state.log.erase(texts)
     state.flush()
+    search_index.forget(state.connection, texts)
     return consequences
 
 

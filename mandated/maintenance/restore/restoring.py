@@ -33,6 +33,7 @@ from mandated.queries.progress import Progress
 from mandated.service import pending_stops
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log, drop_log
+from projections.search_index import index_all
 
 _LOCK_SECONDS: Final = 10
 
@@ -77,6 +78,9 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 rebuild(connection, progress)
                 state = transaction_on(connection, home)
                 carried = carry_over(state, old, person)
+                # Only now, so that what was redacted again never gets into the index.
+                state.flush()
+                index_all(connection)
                 _set_aside_folders(home, state, head if same_ticket_ids else old.shared, journal)
                 global_state, policy = state.global_state, state.policy(state.global_state.policy)
         policies = old.events_of(PolicyChanged)

@@ -21,16 +21,24 @@ class Page(NamedTuple):
     total: RowCount
 
 
-def paged(state: Snapshot, query: ListQuery[F, Any], wanted: F, before: int | None, *, whole: bool = False) -> Page:
+def paged(
+    state: Snapshot,
+    query: ListQuery[F, Any],
+    wanted: F,
+    before: int | None,
+    *,
+    whole: bool = False,
+    size: int | None = None,
+) -> Page:
     """Without an index for the filter, only a stretch of rows is searched. The next page continues from there."""
-    reach = query.reach(state, wanted)
+    reach, size = query.reach(state, wanted), size or _ROWS
     if whole:
         reach = reach._replace(stretch=None)
-    window, count = reach.window(_ROWS + 1, before), query.count(state, wanted, reach)
+    window, count = reach.window(size + 1, before), query.count(state, wanted, reach)
     nothing_here = count.rows == 0 and (count.exact or before is None)
     rows = [] if nothing_here else list(query.find(state, wanted, window))[::-1]
-    if len(rows) > _ROWS:
-        return Page(rows[:_ROWS], query.place(state, rows[_ROWS - 1]), False, count)
+    if len(rows) > size:
+        return Page(rows[:size], query.place(state, rows[size - 1]), False, count)
     finished = reach.ends_in(window) or count == (len(rows), True)
     return Page(rows, None if finished else (window.after or 0) + 1, not finished, count)
 

@@ -74,7 +74,7 @@ def _prose(sentence: str) -> Markup:
     return Markup("".join(f"<code>{escape(part)}</code>" if n % 2 else linked(part) for n, part in enumerate(parts)))
 
 
-def _address(path: str, given: dict[str, Any] | None = None, /, **more: Any) -> str:
+def address(path: str, given: dict[str, Any] | None = None, /, **more: Any) -> str:
     query = urlencode(
         {name: value for name, value in ((given or {}) | more).items() if value not in (None, "")}, doseq=True
     )
@@ -93,7 +93,7 @@ _templates: Final = Environment(
 _templates.globals |= {
     "style": Markup(_STYLE),
     "script": Markup(_SCRIPT),
-    "address": _address,
+    "address": address,
     "changed_entries": changed_entries,
 }
 _templates.tests["web_address"] = lambda url: bool(url and re.match(r"https?://", url, re.IGNORECASE))
