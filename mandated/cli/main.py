@@ -46,7 +46,8 @@ _COMMANDS: Final = {
         "changes": ("changes:changes", "List the agent's merged changes, with their reviews and flags."),
         "log": ("log:log", "List events."),
         "export": ("log:export", "Write the log to standard output as JSON Lines."),
-        "verify": ("verify:verify", "Check that the log, or an export of it, is intact."),
+        "evidence": ("evidence:evidence", "Write a signed pack of a period's changes, for an auditor."),
+        "verify": ("verify:verify", "Check that the log, an export or an evidence pack is intact."),
         "checkpoint": ("verify:checkpoint", "Print the log's head, signed, to be kept elsewhere."),
     },
     "Analyse": {

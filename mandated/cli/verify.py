@@ -9,21 +9,24 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from eventlog.untrusted import BadInput
-from mandated.audit.verify.chain_check import VerifyResult
+from mandated.audit.verify.chain_check import PackResult, VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.exports import verify_export
 from mandated.audit.verify.signatures import Checkpoint, read_checkpoints
 from mandated.cli.options import AlwaysJson, AsJson, Home
 from mandated.cli.terminal import UsageError, complain, print_json, progress_bar, show, show_fields, styled
 from mandated.home import signing
-from mandated.queries.printable import counted
+from mandated.queries.printable import counted, short_time
 
 _MAX_CHECKPOINTS_BYTES: Final = 64 * 1024**2
 
 
 def verify(
     file: Annotated[
-        Path | None, Parameter(help="An export; - is standard input. Default: the log.", allow_leading_hyphen=True)
+        Path | None,
+        Parameter(
+            help="An evidence pack, or an export; - is standard input. Default: the log.", allow_leading_hyphen=True
+        ),
     ] = None,
     /,
     *,
@@ -39,12 +42,16 @@ def verify(
         raise UsageError("--key takes 64 hexadecimal digits: the public_key that `mandated checkpoint` prints")
     trusted = key or (signing.public_key(home) if file or checkpoint else None)
     pinned = _read_checkpoints(checkpoint, trusted) if checkpoint else []
+    trusted = trusted or (pinned[0].public_key if pinned else None)
     with progress_bar("Verifying") as advance:
         if file is None:
             with home.log() as log:
                 verdict = verify_log(log, decisions=decisions, checkpoints=pinned, progress=advance)
+        elif _is_pack(file):
+            from mandated.audit.evidence.checking import verify_pack
+
+            verdict = verify_pack(file, checkpoints=pinned, trusted_key=trusted, progress=advance)
         else:
-            trusted = trusted or (pinned[0].public_key if pinned else None)
             with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as lines:
                 verdict = verify_export(
                     lines, decisions=decisions, checkpoints=pinned, trusted_key=trusted, progress=advance
@@ -59,8 +66,21 @@ def verify(
         _show_intact(verdict)
     if not verdict.ok:
         place = "" if verdict.position is None else f" at position {verdict.position}"
-        complain(f"the {'log' if file is None else 'export'} does not verify{place}: {verdict.problem}")
+        what = "export" if verdict.checked == "ticket" else verdict.checked
+        complain(f"the {what} does not verify{place}: {verdict.problem}")
     return 0 if verdict.ok else 1
+
+
+def _is_pack(path: Path) -> bool:
+    if str(path) == "-":
+        return False
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder; give an export, or an evidence pack's zip file")
+    # Looking into a pipe would consume it.
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".zip" or file.read(2) == b"PK"
 
 
 def _read_checkpoints(path: Path, trusted: str | None) -> list[Checkpoint]:
@@ -81,6 +101,7 @@ def _show_intact(verdict: VerifyResult) -> None:
     show(styled(f"The {what} is intact: {counted(verdict.events, 'event')}.", "bold green"))
     show_fields(
         [
+            *(_pack_fields(verdict) if isinstance(verdict, PackResult) else ()),
             ("Head", verdict.head),
             ("Texts", texts + f"; {verdict.redacted:,} redacted, as the log records" * bool(verdict.redacted)),
             ("Decisions", None if verdict.decisions is None else judged),
@@ -90,6 +111,16 @@ def _show_intact(verdict: VerifyResult) -> None:
     )
     if not verdict.signed_by:
         show(styled("Only --checkpoint can show that the end was not cut off, or the whole rewritten.", "dim"))
+    elif verdict.checked == "pack" and verdict.checkpoint is None:
+        show(styled("Only --checkpoint can show that the key's holder did not cut or rewrite the log.", "dim"))
+
+
+def _pack_fields(pack: PackResult) -> list[tuple[str, str]]:
+    start = short_time(pack.since) if pack.since else "the start of the log"
+    return [
+        ("Period", f"from {start} until {short_time(pack.until or '')} UTC"),
+        ("Changes", f"{pack.changes:,}, of which {pack.flagged:,} flagged; the tables and the report match the events"),
+    ]
 
 
 def checkpoint(*, as_json: AlwaysJson = False, home: Home) -> None:

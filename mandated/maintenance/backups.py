@@ -1,12 +1,10 @@
 """Making backups, and the home's record of maintenance commands."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Final
 
 import msgspec
@@ -15,12 +13,11 @@ import sqlalchemy as sa
 from eventlog.backup_file import open_backup, open_new_file, store_files
 from eventlog.database import connected
 from eventlog.store import Head, Log
-from eventlog.untrusted import BadInput
 from mandated.engine.state import Person
 from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady, known_revision
 from mandated.home.integrity import require_intact
-from mandated.home.restore_journal import sync
+from mandated.home.new_files import new_file
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
 from migrations.whole_log import copy_log
@@ -52,20 +49,9 @@ def back_up(home: Home, target: Path, progress: Progress = unseen) -> Head:
 
     The copy of a damaged log is kept, since it may be the only one, and NotReady is raised.
     """
-    if os.path.lexists(target):
-        raise BadInput(f"{target} exists, and a backup overwrites nothing; choose another name")
-    if not target.parent.is_dir():
-        raise BadInput(f"there is no folder {target.parent}")
-    with NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", suffix=".partial", delete=False) as file:
-        partial = Path(file.name)
-    try:
-        with connected(home.engine()) as source, open_new_file(partial) as copy:
-            copy_home(home, source, copy, progress)
-            head = Log(source).head()
-        sync(partial)
-        _link_without_overwriting(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with new_file(target, "a backup") as partial, connected(home.engine()) as source, open_new_file(partial) as copy:
+        copy_home(home, source, copy, progress)
+        head = Log(source).head()
     with open_backup(target) as backup:
         require_intact(Log(backup), f"the log was copied to {target}, but it")
         if Log(backup).head() != head:
@@ -88,18 +74,6 @@ def back_up_for(home: Home, person: Person, place: Path | None = None, progress:
     result = {"backup": str(file), "head": back_up(home, file, progress)._asdict(), "left_out": LEFT_OUT}
     note(home, "backup", person, result)
     return result
-
-
-def _link_without_overwriting(partial: Path, target: Path) -> None:
-    try:
-        os.link(partial, target)
-    except FileExistsError:
-        raise
-    except OSError:
-        # Not every file system has hard links. Creating the target first also fails if it exists.
-        target.touch(0o600, exist_ok=False)
-        partial.replace(target)
-    sync(target.parent)
 
 
 def note(home: Home, command: str, person: Person, result: Json) -> None:

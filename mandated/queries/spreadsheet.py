@@ -29,7 +29,7 @@ def _line(cells: Sequence[str]) -> bytes:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, int):
         return str(value).lower()
     text = printable(" ".join(map(str, value)) if isinstance(value, tuple) else str(value or ""))
     return f"'{text}" if _NOT_TEXT.match(text) else text

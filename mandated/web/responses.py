@@ -1,10 +1,10 @@
 """Values as HTTP responses."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, Final
+from typing import IO, Any, Final
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
@@ -21,10 +21,14 @@ def error_response(status: int, message: str) -> Response:
 
 
 def download(lines: Iterable[bytes], name: str, media_type: str, folder: Path) -> Response:
+    return download_written(lambda file: file.writelines(lines), name, media_type, folder)
+
+
+def download_written(write: Callable[[IO[bytes]], object], name: str, media_type: str, folder: Path) -> Response:
     """Uses a temporary file, so that a failure gives no truncated download and a slow client holds no snapshot."""
     with ExitStack() as stack:
         file = stack.enter_context(TemporaryFile(dir=folder))
-        file.writelines(lines)
+        write(file)
         headers = {"content-disposition": f'attachment; filename="{name}"', "content-length": str(file.tell())}
         file.seek(0)
         stack.pop_all()

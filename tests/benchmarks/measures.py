@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import baselines, workloads
+from tests.benchmarks import baselines, evidence, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -127,6 +127,9 @@ class Bench:
         ):
             few, many = min(map(seconds, [1_000] * 3)), min(map(seconds, [10_000] * 2))
             yield f"1,000 and 10,000 {name}", f"{few:.2f} s, then {many:.2f} s", f"{many / few:.1f} x"
+
+    def evidence(self):
+        return evidence.measure(self.home(), self.triggers)
 
     def turn_start(self):
         home = self.home(INBOX + '[executor]\nkind = "command"\ncommand = ["true"]\nsandbox = "none"\n')

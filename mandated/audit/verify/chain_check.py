@@ -8,6 +8,7 @@ import msgspec
 from eventlog import codec
 from eventlog.chain import GENESIS, link
 from eventlog.events import Event
+from eventlog.instants import Instant
 from eventlog.store import StoredEvent
 from eventlog.texts import SALT_BYTES, digest_of
 from mandated.audit.verify.signatures import Checkpoint
@@ -25,7 +26,7 @@ class VerifyResult(msgspec.Struct, kw_only=True):
     """What `verify` found. After a failure, the counts say how far it got."""
 
     ok: bool = True
-    checked: Literal["log", "export", "ticket"] = "log"
+    checked: Literal["log", "export", "ticket", "pack"] = "log"
     events: int = 0
     head: str = GENESIS
     """The hash of the last event that was found to be in the chain."""
@@ -42,6 +43,15 @@ class VerifyResult(msgspec.Struct, kw_only=True):
 
     def fail(self, failure: VerifyFailure) -> None:
         self.ok, self.position, self.problem = False, failure.position, str(failure)
+
+
+class PackResult(VerifyResult, kw_only=True):
+    changes: int | None = None
+    flagged: int | None = None
+    since: Instant | None = None
+    until: Instant | None = None
+    """The end of the period, or the time when the pack was made if that is earlier."""
+    made_at: Instant | None = None
 
 
 class ChainCheck:

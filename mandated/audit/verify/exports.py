@@ -24,7 +24,7 @@ from mandated.audit.verify.chain_check import (
     text_digest,
 )
 from mandated.audit.verify.decisions import DecisionCheck, check_decisions
-from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sign, signature_problem
+from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sign, signature_problem, unknown_signer
 from mandated.audit.why.story_events import ticket_story
 from mandated.queries.answers import Json
 from mandated.queries.events import event_view
@@ -101,6 +101,8 @@ def verify_export(
     try:
         if (first := next(lines, None)) is None:
             raise VerifyFailure(1, "the file holds no events")
+        if first[1].startswith(b"PK"):
+            raise VerifyFailure(None, "this is a zip file, which cannot be read from a pipe; give the file's name")
         try:
             header = msgspec.json.decode(first[1], type=TicketExportHeader)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -179,11 +181,7 @@ def _check_ticket(
     texts.end()
     result.events, result.head, result.signed_by = len(hashes), header.hash, header.public_key
     if trusted_key is None:
-        raise VerifyFailure(
-            None,
-            f"the signature is valid, but anyone could have made the key {header.public_key};"
-            " name the installation's key with --key, or give one of its checkpoints with --checkpoint",
-        )
+        raise VerifyFailure(None, unknown_signer(header))
 
 
 class _ExportedTexts:

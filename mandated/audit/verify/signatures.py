@@ -12,13 +12,14 @@ from eventlog.untrusted import BadInput
 
 Hex32 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 ShortAscii = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,40}\Z")]
+Time = Annotated[Instant, msgspec.Meta(pattern=r"^[0-9T:.Z-]{27}\Z")]
 
 
 class Signed(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     position: Annotated[int, msgspec.Meta(ge=0)]
     hash: Hex32
     """With `position`, the head of the log when this was signed."""
-    at: Annotated[Instant, msgspec.Meta(pattern=r"^[0-9T:.Z-]{27}\Z")]
+    at: Time
     public_key: Hex32 = ""
     signature: str = ""
 
@@ -66,6 +67,13 @@ def signature_problem(signed: Signed, trusted: str | None) -> str | None:
     if trusted and signed.public_key != trusted:
         return f"was signed with the key {signed.public_key}, and not with the trusted key {trusted}"
     return None
+
+
+def unknown_signer(signed: Signed) -> str:
+    return (
+        f"the signature is valid, but anyone could have made the key {signed.public_key};"
+        " name the installation's key with --key, or give one of its checkpoints with --checkpoint"
+    )
 
 
 def read_checkpoints(text: str, trusted: str | None) -> list[Checkpoint]:

@@ -1,22 +1,27 @@
 """The story of a subject, the log itself, and the report on the rules."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
+from eventlog.instants import day_of
 from mandated.audit.verify import signatures
 from mandated.audit.verify.chain_check import VerifyResult
 from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import Explanation, why
 from mandated.home import signing
+from mandated.home.clock import wall_clock
+from mandated.home.evidence import write_evidence
 from mandated.queries.events import EventFilter, EventView, event_view, list_events
+from mandated.queries.filters import Filter
 from mandated.queries.report import ReportFilter, RulesReport, WouldAcceptSeries, report, would_accept_series
 from mandated.web.api.lists import paged_response
 from mandated.web.arguments import Arguments, Paging
-from mandated.web.responses import download, json_response
+from mandated.web.responses import download, download_written, json_response
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
@@ -64,6 +69,12 @@ def export(call: HttpCall, given: Export) -> Response:
 def _json_lines(call: HttpCall, values: Iterable[object], name: str) -> Response:
     lines = (msgspec.json.encode(value) + b"\n" for value in values)
     return download(lines, f"{name}.jsonl", "application/jsonl", call.app.home.path)
+
+
+def evidence(call: HttpCall, period: Filter) -> Response:
+    """Download a signed pack of the period's merged changes, which `mandated verify` checks offline."""
+    home, days = call.app.home, "-to-".join(day_of(at) for at in (period.since, period.until or wall_clock()) if at)
+    return download_written(partial(write_evidence, home, period), f"evidence-{days}.zip", "application/zip", home.path)
 
 
 def checkpoint(call: HttpCall) -> Response:
