@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.executors.rig import Remote
+from tests.executors.rig import MODEL_KEY, Remote, installed
+from tests.fakes.agent_model import AgentModel
 from tests.fakes.feishu.server import FakeFeishu
 from tests.fakes.github.server import FakeGitHub
 from tests.fakes.router_model import RouterModel
@@ -74,6 +75,13 @@ def each_database(tmp_path, database):
 def model():
     with RouterModel() as server:
         yield server
+
+
+@pytest.fixture
+def agent_model():
+    installed("bwrap")
+    with AgentModel(MODEL_KEY) as model:
+        yield model
 
 
 @pytest.fixture

@@ -14,8 +14,12 @@ def tool(name, /, **arguments):
     return {"name": name, "arguments": arguments}
 
 
+def shell(command):
+    return tool("bash", command=command, description="Run a command")
+
+
 class AgentModel(FakeServer):
-    """Each request that offers tools gets the next step: a `tool`, a text, or an Event to wait for."""
+    """Each request that offers tools gets the next step: a `tool`, a text, an Event to wait for, or a function."""
 
     def __init__(self, key):
         super().__init__(_Handler)
@@ -54,6 +58,7 @@ class _Handler(FakeHandler):
         if request.get("tools"):
             self.server.requests.append(request)
             step = self.server.steps.popleft() if self.server.steps else step
+        step = step() if callable(step) else step
         if isinstance(step, threading.Event):
             step.wait(60)
             return

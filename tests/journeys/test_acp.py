@@ -5,10 +5,9 @@ import shutil
 import threading
 
 import httpx
-import pytest
 
 from tests.executors.rig import MODEL_KEY, PATH, as_toml, installed, opencode, processes_marked
-from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
+from tests.fakes.agent_model import shell, tool
 from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET, signed
 from tests.fakes.github.world import git
 from tests.support.home import INBOX, Mandated, eventually, message
@@ -16,23 +15,12 @@ from tests.support.home import INBOX, Mandated, eventually, message
 REQUEST = message("1", "12", "alice", "@agent add a timeout to login")
 
 
-@pytest.fixture
-def agent_model():
-    installed("bwrap")
-    with AgentModel(MODEL_KEY) as model:
-        yield model
-
-
 def home_with(folder, model, remote):
     config = f'{INBOX}repository = "{remote.url}"\n{as_toml(opencode(model))}'
     return Mandated(folder, config, env={"PATH": PATH, "AGENT_MODEL_KEY": MODEL_KEY})
 
 
-def shell(command):
-    return tool("bash", command=command, description="Run a command")
-
-
-def home_from_init(folder, model, github, repository="acme/shop", listed="alice", source_settings="poll_seconds = 0.5"):
+def home_from_init(folder, model, github, repository, listed, source_settings):
     installed("opencode")
     mandated = Mandated(folder, policy=None, env={"PATH": PATH, "GH_TOKEN": TOKEN, "AGENT_MODEL_KEY": MODEL_KEY})
     shutil.rmtree(mandated.path)
@@ -45,53 +33,6 @@ def home_from_init(folder, model, github, repository="acme/shop", listed="alice"
     )
     mandated("policy", "apply")
     return mandated
-
-
-def test_after_init_a_mention_becomes_a_pull_request_and_a_follow_up_continues_the_conversation(
-    tmp_path, agent_model, github
-):
-    shop = github.create_repository("acme/shop")
-    mandated = home_from_init(tmp_path / "my things", agent_model, github)
-    examined = mandated("doctor").out
-    assert "it finished a short test turn" in examined
-    assert "All is well" in examined
-    agent_model.answers = 0
-    agent_model.requests.clear()
-    agent_model.script(
-        tool("write", filePath="/mandated/work/login.py", content="timeout = 3\n"),
-        shell("git add . && git commit --message 'Add a timeout'"),
-        tool("mandated_report", status="ready", summary="Added 3 s.", pull_request={"title": "Login timeout"}),
-        "I chose three seconds.",
-    )
-    with mandated.serving():
-        eventually(lambda: any(request.path.endswith("/pulls/comments") for request in github.requests))
-
-        github.open_issue(shop, "alice", "Login hangs", "@agent add a timeout to login")
-
-        eventually(lambda: 2 in shop.issues, 90)
-        eventually(lambda: mandated.phase() == "awaiting_review")
-        ticket, branch = mandated.ticket(), shop.issues[2].branch
-        assert (ticket["pull_request"], ticket["commits"]) == ("gh:acme/shop#2", [shop.head(branch)])
-        assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 3"
-        agent_model.script(
-            shell("sed -i s/3/5/ login.py && git commit --all --message 'Wait longer'"),
-            tool("mandated_report", status="ready", summary="Now 5 s."),
-        )
-
-        github.comment(shop.issues[2], "alice", "make it five seconds")
-
-        eventually(lambda: not agent_model.steps, 90)
-        eventually(lambda: len(mandated.ticket()["commits"]) == 2)
-
-    first, second = agent_model.said_by("user")
-    assert "add a timeout to login" in first
-    assert "make it five seconds" in second
-    assert "I chose three seconds." in agent_model.said_by("assistant")
-    assert git(shop.folder, "show", f"{branch}:login.py") == "timeout = 5"
-    ticket = mandated.ticket()
-    assert ticket["commits"] == git(shop.folder, "rev-list", "--reverse", f"main..{branch}").split()
-    assert ticket["usage"] == {"turns": 2, "tokens": agent_model.answers * TOKENS_PER_ANSWER}
-    assert not any(MODEL_KEY.encode() in path.read_bytes() for path in mandated.path.rglob("*") if path.is_file())
 
 
 def test_githubs_own_example_payloads_lead_to_a_pull_request_that_why_explains(

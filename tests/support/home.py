@@ -27,12 +27,12 @@ def message(id, thread, sender, text, **more):
     return {"id": id, "thread": thread, "sender": sender, "text": text} | addressed | more
 
 
-def eventually(condition, seconds=40):
+def eventually(condition, seconds=40, pause=0.1):
     """Wait until it gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 

@@ -1,0 +1,53 @@
+"""A relay on loopback in front of a forge, which sees each exchange before the client gets the answer."""
+
+from contextlib import closing
+from http.client import HTTPConnection
+from time import perf_counter
+from typing import NamedTuple
+
+from tests.fakes.http import FakeHandler, FakeServer
+
+_SET_BY_THE_RELAY = ("content-length", "transfer-encoding", "connection")
+
+
+class Exchange(NamedTuple):
+    method: str
+    path: str
+    body: bytes
+    began: float
+    ended: float
+
+    @property
+    def is_write(self):
+        """Fetching commits, asking GraphQL and getting an App's token are POSTs too."""
+        if self.path.endswith("/graphql"):
+            return b"mutation" in self.body
+        return self.method != "GET" and not self.path.endswith(("/git-upload-pack", "/access_tokens"))
+
+
+class Relay(FakeServer):
+    """`watch(exchange)` is called once the forge has answered. The forge's links are changed to lead to the relay."""
+
+    def __init__(self, forge_url, watch):
+        super().__init__(_Handler, forge_url=forge_url, watch=watch)
+
+
+class _Handler(FakeHandler):
+    protocol_version = "HTTP/1.1"
+
+    def respond(self):
+        relay, began, body = self.server, perf_counter(), self.read_body()
+        with closing(HTTPConnection(relay.forge_url.removeprefix("http://"), timeout=60)) as forge:
+            forge.request(self.command, self.path, body or None, dict(self.headers))
+            answer = forge.getresponse()
+            content = answer.read()
+        relay.watch(Exchange(self.command, self.path, body, began, perf_counter()))
+        if "json" in answer.getheader("content-type", ""):
+            content = content.replace(relay.forge_url.encode(), relay.origin.encode())
+        self.send_response_only(answer.status)
+        for name, value in answer.getheaders():
+            if name.lower() not in _SET_BY_THE_RELAY:
+                self.send_header(name, value.replace(relay.forge_url, relay.origin))
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
