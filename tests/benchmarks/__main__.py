@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.benchmarks.measures import Bench
 from tests.support.postgres import PostgresServer
 
-MEASURES = ("baselines", "throughput", "growth", "webhooks", "counts", "turn_start", "evidence")
+MEASURES = ("baselines", "throughput", "growth", "webhooks", "counts", "turn_start", "evidence", "acknowledgement")
 
 
 def main():

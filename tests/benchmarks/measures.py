@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import baselines, evidence, workloads
+from tests.benchmarks import acknowledgement, baselines, evidence, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -107,6 +107,9 @@ class Bench:
             f"{rate:,.0f}/s, p99 {p99:.0f} ms",
             f"{rate / peer.single:.2f} x single",
         )
+
+    def acknowledgement(self):
+        return acknowledgement.measure(self.home)
 
     def counts(self):
         """In this process, so that start-up does not flatter the smaller count."""

@@ -83,7 +83,7 @@ class OpenCodeAgent:
     def prepare(self, mandated):
         examined, model = mandated("doctor").out, self._model
         assert "it finished a short test turn" in examined
-        assert "All is well" in examined
+        assert "All is well" in examined, [line for line in examined.splitlines() if not line.startswith("ok")]
         model.answers = 0
         model.requests.clear()
 
