@@ -83,7 +83,7 @@ class OpenCodeAgent:
     def prepare(self, mandated):
         examined, model = mandated("doctor").out, self._model
         assert "it finished a short test turn" in examined
-        assert "All is well" in examined, [line for line in examined.splitlines() if not line.startswith("ok")]
+        assert "All is well" in examined
         model.answers = 0
         model.requests.clear()
 
@@ -141,7 +141,7 @@ def home_from_init(folder, forge, url, agent, settings):
         config = re.sub(r"(?m)^token_env.*", "", config)
     # Without the commented table, the home gets one with a free port.
     mandated.configure(agent.configured(config).replace("[server]", ""))
-    mandated.apply(f'[sources.{forge.source}]\nallow = ["alice"]\nunlisted_followup = "ignore"')
+    mandated("policy", "apply")
     return mandated
 
 
