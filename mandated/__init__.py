@@ -1,1 +1,1 @@
-"""Runs a coding agent on requests from GitHub and Feishu, and can prove why it acted."""
+"""Runs a coding agent on requests from GitHub, Gitea, Forgejo and Feishu, and can prove why it acted."""
