@@ -21,7 +21,7 @@ pytestmark = pytest.mark.timeout(400)
 ISSUE, PULL = 1, 2
 NITS = ["Nit 1", "Nit 2"]
 WEBHOOKS = 'webhook_secret_env = "WEBHOOK_SECRET"'
-POLLING = "poll_seconds = 0.5"
+POLLING = "poll_seconds = 1"
 PULL_REQUEST = {"title": "Fix login", "body": "Adds a timeout."}
 
 
@@ -127,7 +127,7 @@ class Service:
                     self.served = self._stack.enter_context(self._mandated.serving())
             return condition()
 
-        eventually(holds, 240, pause=0.3)
+        eventually(holds, 240, pause=0.5)
 
 
 def home_from_init(folder, forge, url, agent, settings):
