@@ -1,45 +1,9 @@
-"""The tool calls and hosts in a turn's record, and finding a Ticket's records in the log."""
+"""Finding a Ticket's transcripts and diffs in the log."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Literal, TypeVar
-
-import msgspec
+from collections.abc import Iterable
 
 from eventlog import events
 from eventlog.store import LoggedEvent
-
-S = TypeVar("S", bound=msgspec.Struct)
-
-HostResult = Literal["reached", "refused", "unreachable"]
-
-
-class ToolCall(msgspec.Struct, frozen=True, kw_only=True):
-    """A call is written when it starts and when it changes. The last line with its number counts."""
-
-    number: int
-    kind: str
-    """One of ACP's kinds, or `mandated` for a call to the host."""
-    title: str | None = None
-    command: str | None = None
-    files: tuple[str, ...] = ()
-    result: Literal["unfinished", "completed", "failed", "refused"] = "unfinished"
-    output: str | None = None
-    """Its beginning. The transcript has more."""
-
-
-class HostContact(msgspec.Struct, frozen=True):
-    host: str
-    """With its port."""
-    result: HostResult
-
-
-def decoded_lines(lines: Iterable[str], kind: type[S]) -> Iterator[S]:
-    """Skips the lines that were redacted."""
-    decode = msgspec.json.Decoder(kind).decode
-    for line in lines:
-        with suppress(msgspec.DecodeError):
-            yield decode(line)
 
 
 def record_subjects(story: Iterable[LoggedEvent]) -> list[str]:

@@ -36,7 +36,6 @@ from executors.port import (
     SubmoduleAccess,
     Turn,
     TurnResult,
-    transcripts_of,
 )
 from executors.sandbox.checks import check_sandbox
 from executors.sandbox.launcher import Bubblewrap, Sandbox
@@ -64,13 +63,13 @@ class LocalExecutor:
 
     def __post_init__(self) -> None:
         self._store = self.home
-        """Holds the workspaces, mirrors and transcripts."""
+        """Holds the workspaces, the mirrors and the running turns' recordings."""
         self._mirrors: dict[str, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         secrets = self._all_secrets(turn.repository)
         try:
-            transcript = Transcript(self._transcript_path(turn), secrets)
+            transcript = Transcript(self._store, turn, secrets)
         except OSError as error:
             return TurnResult("not_started", f"could not create the transcript: {error}")
         with closing(transcript):
@@ -196,9 +195,6 @@ class LocalExecutor:
 
     async def _commits_in_clone(self, workspace: Workspace, repository: Repository) -> Commits:
         return await take_commits(self._sandbox(workspace, self._mirror(repository)), repository.branch)
-
-    def _transcript_path(self, turn: Turn) -> Path:
-        return transcripts_of(self._store, turn.briefing.ticket) / f"{turn.number:04}.log"
 
     def _workspace(self, ticket: str) -> Workspace:
         return Workspace(self._store / "workspaces" / ticket)

@@ -135,6 +135,8 @@ class Pushed(msgspec.Struct, frozen=True, kw_only=True):
     """What those after `Repository.published` change, as `git diff --numstat` writes it."""
     warning: str | None = None
     """What the requester should know before merging."""
+    diff: str | None = None
+    """The branch compared with its base."""
 
 
 class PlannedPush(Protocol):
@@ -167,7 +169,7 @@ class Executor(Protocol):
     """The service never makes two of these calls for the same Ticket at once."""
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
-        """Prepare the workspace and run one turn. Cancelling ends the whole process tree."""
+        """Prepare the workspace and run one turn, and write its `recording_path`. Cancelling ends all its processes."""
 
     async def publish(
         self,
@@ -187,17 +189,12 @@ class Executor(Protocol):
         """The Tickets that have a workspace on disk."""
 
     async def discard(self, ticket: str) -> None:
-        """Remove a Ticket's workspace and the agent's state. Transcripts stay."""
+        """Remove a Ticket's workspace and the agent's state."""
 
     async def check(self) -> list[Finding]: ...
 
     def secrets(self) -> Sequence[str]:
         """The secrets that this Executor holds on the host, such as the key of the agent's model."""
-
-
-def transcripts_of(home: Path, ticket: str) -> Path:
-    """The folder with one file for each of the Ticket's turns."""
-    return home / "transcripts" / ticket
 
 
 def images_of(workspace: Path) -> Path:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from eventlog.events import Agent
 from eventlog.findings import Finding
+from eventlog.recording_file import recording_path, split_recording
 from executors.local import LocalExecutor
 from executors.port import Briefing, Refusal, Turn, TurnResult
 
@@ -77,7 +78,7 @@ class TrialExecutor(LocalExecutor):
             return [Finding("ok", "agent", "it finished a short test turn")]
         if result.outcome == "finished" and not failures:
             return [Finding("warning", "agent", "it finished a test turn without asking the model in [executor.model]")]
-        # The last note repeats the cause, which may point to the transcript. That file is already deleted.
+        # The last note repeats the cause, which may point to the transcript. This turn leaves none.
         cause = (result.cause or "its model never answered").partition("; see ")[0]
         last_error = (failures or notes[:-1] or [""])[-1].removeprefix("proxy: ")
         advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, last_error)), _FALLBACK)
@@ -90,6 +91,6 @@ class TrialExecutor(LocalExecutor):
         turn.cancel()
 
     def _transcript_lines(self) -> list[str]:
-        path = self._transcript_path(_TURN)
-        lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
+        path = recording_path(self._store, _TURN.briefing.ticket, _TURN.number)
+        lines = split_recording(path.read_bytes()).lines.splitlines() if path.exists() else []
         return [line.removeprefix("[mandated] ") for line in lines if line.strip()]

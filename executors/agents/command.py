@@ -1,6 +1,7 @@
 """Drives an agent that reads one JSON object and prints its calls as lines of JSON."""
 
 import re
+from contextlib import suppress
 from typing import Final
 
 import anyio
@@ -26,12 +27,9 @@ async def drive(context: TurnContext) -> None:
                         report_error = call.cause
                     continue
                 report_error = None if call["tool"] == "report" else report_error
-                context.transcript.write(msgspec.json.encode(call).decode())
-                context.calls.count()
-                try:
+                with suppress(Refusal), context.transcript.host_call(call):
+                    context.calls.count()
                     await context.host.call(call)
-                except Refusal as refusal:
-                    context.transcript.note(f"refused: {refusal}")
         if status := await agent.wait():
             raise TurnFailed(f"the agent exited with status {status}")
     # The agent believes that its Report was delivered, and there is no next turn in which to correct it.

@@ -72,7 +72,7 @@ class CheckedPush:
                 text.extend(f"\n# Also pushed: commit {commit}, which has other versions of guarded files.\n".encode())
                 for group in groups:
                     await add("--text", "-m", "--root", commit, "--", *(f":(literal){path}" for path in group))
-            text.extend(_OTHERS)
+            text.extend(_OTHERS if paths else b"")
             await add(forks[0], self.tip, "--", *(f":(exclude,literal){path}" for path in paths[:_PATHS_AT_ONCE]))
         text = text.removesuffix(_OTHERS)
         return (text[:_DIFF_BYTES] + _CUT if len(text) > _DIFF_BYTES else text).decode(errors="backslashreplace")

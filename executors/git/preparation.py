@@ -122,4 +122,4 @@ class Preparation:
         except* OverLimit as reached:
             problem = str(reached.exceptions[0])
         if problem:
-            raise ExecutorError(f"{what} {problem}; see {self.transcript.path}")
+            raise ExecutorError(f"{what} {problem}; see {self.transcript.command}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,12 +64,15 @@ class Publisher:
                 raise Refusal(
                     "Your branch has no commits of its own. Commit your work, or report without a pull request."
                 )
+            push, diff = CheckedPush(self.settings, self.workspace, quarantine, heads, checkout.start, tip), None
+            # Before the push, so that no failure can come between the push and its record.
+            with suppress(Refusal):
+                diff = self.secrets.mask(await push.diff((), ())) if own else None
             if additions is None:
                 await _refuse_unless_wanted(wanted)
             else:
                 await self._require_usable_branch()
                 if review:
-                    push = CheckedPush(self.settings, self.workspace, quarantine, heads, checkout.start, tip)
                     wanted = partial(review.allows, push)
                 if uploads:
                     await _refuse_unless_wanted(wanted)
@@ -77,7 +80,7 @@ class Publisher:
                 branch.record_attempt(additions)
                 await self._push(tip, heads, wanted)
                 await branch.record_push(tip)
-        return Pushed(base=heads.base_name, commits=pushed, files=files, warning=warning)
+        return Pushed(base=heads.base_name, commits=pushed, files=files, warning=warning, diff=diff)
 
     async def _take_commits(self, quarantine: Quarantine, held: str | None) -> tuple[str, Sequence[bytes]]:
         commits = await (read_held(self.workspace, held) if held else self.commits())

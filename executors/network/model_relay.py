@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import h11
@@ -11,6 +12,7 @@ from eventlog.net import http
 from executors.network.exchange import HOP_HEADERS, Forbidden, HttpExchange, Unreachable
 from executors.network.usage import RecordTokens, TokenCounter
 from executors.sandbox.processes import DISCONNECTED
+from executors.sandbox.transcript import Transcript
 from executors.settings import AgentModelSettings
 
 _KEY_HEADERS: Final = {b"authorization": b"Bearer ", b"x-api-key": b"", b"api-key": b""}
@@ -22,7 +24,9 @@ _MAX_ANSWER_BYTES: Final = 128 * 1024**2
 
 
 class ModelRelay:
-    def __init__(self, settings: AgentModelSettings, key: str, record_tokens: RecordTokens) -> None:
+    def __init__(
+        self, settings: AgentModelSettings, key: str, record_tokens: RecordTokens, transcript: Transcript
+    ) -> None:
         self.turn_key = secrets.token_urlsafe(24)
         """The key that the agent gets. It works only on this relay, and only in this turn."""
         self._url = httpx.URL(settings.base_url)
@@ -30,6 +34,8 @@ class ModelRelay:
         self._paths = {f"{self.path}/{path.lstrip('/')}" for path in settings.paths}
         self._key = key.encode()
         self._record_tokens = record_tokens
+        port = self._url.port or (443 if self._url.scheme == "https" else 80)
+        self._record_host = partial(transcript.host, f"{self._url.host}:{port}")
         self.client = http.client(seconds=_ANSWER_SECONDS, max_bytes=_MAX_ANSWER_BYTES)
 
     async def __call__(self, request: h11.Request, exchange: HttpExchange) -> None:
@@ -45,8 +51,10 @@ class ModelRelay:
             url = self._url.copy_with(raw_path=request.target)
             body = counter.count_request(exchange.body())
             async with self.client.stream("POST", url, headers=headers, content=body) as response:
+                self._record_host("reached")
                 await self._send_response(response, exchange, counter)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
+            self._record_host("unreachable")
             raise Unreachable(f"no answer from the model at {self._url.host} ({http.describe(error)})") from None
         finally:
             await self._record_tokens(counter.total(), counter.output, counter.model)

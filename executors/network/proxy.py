@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -12,6 +13,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream, SocketStream
 
+from eventlog.agent_actions import HostResult
 from eventlog.net.proxies import proxy_for
 from executors.network.exchange import HOP_HEADERS, Forbidden, HttpExchange, Unreachable
 from executors.sandbox.launcher import Sandbox
@@ -42,6 +44,7 @@ class _Route(NamedTuple):
     port: int
     addresses: list[IPv4Address | IPv6Address]
     upstream: "UpstreamProxy | None"
+    record: Callable[[HostResult], None]
 
 
 class Proxy:
@@ -84,9 +87,11 @@ class Proxy:
     async def _check(self, wanted: re.Match[str], scheme: str) -> _Route:
         host = (wanted["name"] or wanted["ipv6"]).lower().removesuffix(".")
         port = int(wanted["port"] or (443 if scheme == "https" else 80))
+        record = partial(self._transcript.host, f"[{host}]:{port}" if wanted["ipv6"] else f"{host}:{port}")
         may_be_private = any(pattern.covers(host, port) for pattern in self._private)
         # Checked before the DNS lookup, because a lookup can itself leak data.
         if not may_be_private and not any(pattern.covers(host, port) for pattern in self._public):
+            record("refused")
             raise Forbidden(f"{host}:{port}, which is not in hosts under [executor]")
         addresses = []
         # Behind a proxy, this machine often cannot look up outside names.
@@ -94,16 +99,18 @@ class Proxy:
             found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             addresses = [ip_address(entry[4][0]) for entry in found]
         if not may_be_private and not all(map(is_public, addresses)):
+            record("refused")
             raise Forbidden(f"{host}:{port}, which has a private address and is not in private_hosts under [executor]")
         try:
             via = proxy_for(f"{scheme}://{wanted['authority']}", self._environ)
         except ValueError as error:
+            record("unreachable")
             raise Unreachable(str(error)) from None
         if not via:
-            return _Route(host, port, addresses, None)
+            return _Route(host, port, addresses, None, record)
         from executors.network.upstream import UpstreamProxy
 
-        return _Route(host, port, addresses, UpstreamProxy(via))
+        return _Route(host, port, addresses, UpstreamProxy(via), record)
 
     def _log(self, refusal: str) -> None:
         self._transcript.note(f"proxy refused {refusal}")
@@ -120,6 +127,16 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
     """Return the connection and any bytes already received. Without `tunnel`, connect to the upstream proxy."""
+    try:
+        connection = await _open(route, tunnel=tunnel)
+    except Unreachable:
+        route.record("unreachable")
+        raise
+    route.record("reached")
+    return connection
+
+
+async def _open(route: _Route, *, tunnel: bool) -> tuple[ByteStream, bytes]:
     if route.upstream:
         try:
             with anyio.fail_after(2 * _CONNECT_SECONDS):

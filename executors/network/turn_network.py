@@ -35,7 +35,7 @@ async def open_network(
         if settings.model:
             from executors.network.model_relay import ModelRelay
 
-            relay = ModelRelay(settings.model, key, record_tokens)
+            relay = ModelRelay(settings.model, key, record_tokens, transcript)
             await stack.enter_async_context(relay.client)
         if isolated:
             listener = await unix_listener(workspace.sockets / PROXY_SOCKET)

@@ -29,7 +29,7 @@ class RemoteExecutor(LocalExecutor):
             workspace.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self._take_over(workspace, turn)
             # The worker has already shortened it, so leave room for all that it sends.
-            transcript = Transcript(self._transcript_path(turn), secrets, head=2 * HEAD_BYTES)
+            transcript = Transcript(self._store, turn, secrets, head=2 * HEAD_BYTES)
         except (ExecutorError, NotStarted, OSError) as error:
             return TurnResult("not_started", str(error))
         from executors.remote.dispatch import Dispatch

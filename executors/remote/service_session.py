@@ -34,8 +34,6 @@ class Job(msgspec.Struct, frozen=True):
     """Its repository has neither an address nor a credential."""
     kind: str
     commit_settings: CommitSettings
-    transcript_path: str
-    """The service's copy of the transcript. A result's cause names this one, because the worker deletes its own."""
     restore: Commits | None
     """The Ticket's commits, if the service has newer ones than the worker."""
 
@@ -105,15 +103,14 @@ class ServiceSession:
             # The address goes too, because it can contain a credential.
             turn = replace(turn, repository=replace(turn.repository, url=self.mirror.folder.name, authorization=None))
         restore = saved.commits if saved.turn > last_turn else None
-        return Job(turn, self.settings.kind, self.settings.commits, str(self.transcript.path), restore)
+        return Job(turn, self.settings.kind, self.settings.commits, restore)
 
     async def call(self, call: bytes) -> None:
         """The call comes as JSON, which unlike MessagePack can hold any number that an agent writes."""
         await self.host.call(msgspec.json.decode(call, type=dict[str, Any]))
 
     async def append_transcript(self, lines: bytes) -> None:
-        if lines:
-            self.transcript.write(lines.decode(errors="replace"))
+        self.transcript.add_recording(lines)
 
     async def save_commits(self, commits: Commits) -> None:
         await self.commits.save(commits, self.turn.number)

@@ -18,8 +18,9 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 from temporalio import activity
 
+from eventlog.recording_file import transcripts_of
 from executors.local import LocalExecutor
-from executors.port import ExecutorError, TurnResult, transcripts_of
+from executors.port import ExecutorError, TurnResult
 from executors.remote.codec import shared_key
 from executors.remote.messages import LAST_TURN, RUN_TURN, WORKER_FULL, Offer
 from executors.remote.rpc import RpcClient

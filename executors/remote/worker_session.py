@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog.events import Agent
+from eventlog.recording_file import recording_path
 from executors.git.branch import Upstream
 from executors.git.commits import Commits, take_commits
 from executors.git.mirror import Heads, Mirror
@@ -96,7 +97,7 @@ class WorkerSession(LocalExecutor):
         self._rpc, self._job, self._replica_locks = rpc, job, locks
         self._ticket_workspace = self._workspace(job.turn.briefing.ticket)
         self._last_turn = last_turn_file(self._ticket_workspace)
-        self._transcript_file = self._transcript_path(job.turn)
+        self._transcript_file = recording_path(self._store, job.turn.briefing.ticket, job.turn.number)
         self._checked_out = False
         self._saved: Commits | None = None
         self._sent_bytes = 0
@@ -120,8 +121,7 @@ class WorkerSession(LocalExecutor):
                 self._transcript_file.parent.rmdir()
             if self._checked_out:
                 self._last_turn.write(LastTurn(self._job.turn.number, self._saved is None or bool(self._saved.tip)))
-        cause = result.cause and result.cause.replace(str(self._transcript_file), self._job.transcript_path)
-        return replace(result, cause=cause)
+        return result
 
     async def call(self, call: dict[str, Any]) -> None:
         # Commits go first, so that no Report in the log describes commits that only this machine has.

@@ -25,6 +25,7 @@ _COMMANDS: Final = {
     "Inspect": {
         "tickets": ("lists:tickets", "List Tickets."),
         "ticket": ("ticket:ticket", "Show one Ticket in full."),
+        "transcript": ("transcript:transcript", "Show what the agent did."),
         "diff": ("diff:diff", "Show the change that a Ticket holds for approval."),
         "decisions": ("lists:decisions", "List Decisions."),
         "triggers": ("lists:triggers", "List Triggers."),

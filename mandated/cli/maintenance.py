@@ -54,8 +54,11 @@ def _check(home: Home, as_json: bool) -> int:
 def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Upgrading") as advance:
         result = upgrading.upgrade(home, person(reason), advance)
+    moved = [f"Stored {counted(result['transcripts'], 'transcript')} in the log."] * bool(result["transcripts"])
+    if result["transcript_files"]:
+        moved.append(f"Moved the files in transcripts/ to {result['transcript_files']}")
     if result["backup"] is None:
-        print_result(result, as_json, "The database is up to date. Nothing was changed.")
+        print_result(result, as_json, *moved or ["The database is up to date. Nothing was changed."])
         return
     backups.note(home, "upgrade", person(reason), result)
     lines = [f"Backed up to {result['backup']}"]
@@ -63,7 +66,7 @@ def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> No
         lines.append(f"Upgraded the schema from revision {result['from']} to {result['to']}.")
     if result["rebuilt"]:
         lines.append("Rebuilt the projections.")
-    print_result(result, as_json, *lines)
+    print_result(result, as_json, *lines, *moved)
 
 
 def backup(file: BackupTarget = None, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:

@@ -3,7 +3,6 @@
 from typing import Final
 
 from eventlog.vocabulary import DEFAULT_EXECUTOR
-from executors.port import transcripts_of
 from mandated.cli.options import AsJson, At, Home, TicketId
 from mandated.cli.reading import snapshot
 from mandated.cli.terminal import Column, print_json, show, show_fields, show_table, status_word, styled
@@ -55,11 +54,10 @@ _SECTIONS: Final = {
 def ticket(id: TicketId, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
     with snapshot(home, at) as state:
         detail = ticket_detail(state, ticket_named(state, id))
-    transcripts = [str(path) for path in sorted(transcripts_of(home.path, detail.id).glob("*"))]
     if as_json:
-        print_json(as_dict(detail) | {"transcripts": transcripts})
+        print_json(as_dict(detail))
         return
-    _show_summary(detail, transcripts, has_executor=detail.executor in home.config.all_executors)
+    _show_summary(detail, has_executor=detail.executor in home.config.all_executors)
     for name, columns in _SECTIONS.items():
         if rows := getattr(detail, name):
             show("")
@@ -68,7 +66,7 @@ def ticket(id: TicketId, /, *, at: At = None, as_json: AsJson = False, home: Hom
                 show(styled(f"These are the latest {_ROWS} of {len(rows):,}. --json has all.", "dim"))
 
 
-def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor: bool) -> None:
+def _show_summary(detail: TicketDetail, *, has_executor: bool) -> None:
     mandate, usage, outcome = detail.mandate, detail.usage, detail.outcome
     phase = status_word(outcome or detail.phase, outcome and f"ended: {outcome}")
     rules = f", rules {', '.join(mandate.rules)}" if mandate.rules else ""
@@ -92,6 +90,7 @@ def _show_summary(detail: TicketDetail, transcripts: list[str], *, has_executor:
             ("Pull request", detail.pull_request_url or detail.pull_request),
             ("Commits", " ".join(map(short_hash, detail.commits))),
             ("Usage", ", ".join(used + [counted(usage.tokens, "token")] * bool(usage.tokens))),
-            ("Transcripts", "\n".join(transcripts[-3:])),
+            ("Transcript", f"mandated transcript {detail.id}" if detail.transcripts else None),
+            ("Last lines", "\n".join(detail.last_lines)),
         ]
     )

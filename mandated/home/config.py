@@ -47,6 +47,7 @@ class HealthSettings(_Table, frozen=True, kw_only=True):
 
 class Config(_Table, frozen=True, kw_only=True):
     database: str = "sqlite:///mandated.db"
+    keep_transcripts_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
     server: ServerSettings = ServerSettings()
     sources: dict[str, AnySourceSettings] = {}
     executor: ExecutorSettings | None = None

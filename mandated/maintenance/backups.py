@@ -22,7 +22,7 @@ from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
 from migrations.whole_log import copy_log
 
-LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "transcripts", "mirrors")
+LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "mirrors")
 
 _HISTORY: Final = "maintenance.jsonl"
 

@@ -20,6 +20,7 @@ from mandated.maintenance import backups
 from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
+from mandated.service.recording import clear_folder, left_recordings
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log
 from projections.rebuild import projection_status
@@ -41,7 +42,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
             stale = projection_status(connection) == "outdated"
         result = {"from": revision, "to": migrations.REVISIONS[-1], "rebuilt": stale, "backup": None}
         if revision == migrations.REVISIONS[-1] and not stale:
-            return result
+            return result | _import_transcripts(home, connection)
         backup = backups.new_backup_path(home, "before-upgrade")
         backups.back_up(home, backup, progress)
         with connection.begin():
@@ -56,7 +57,20 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
             by, latest = actor_for(state, person), migrations.REVISIONS[-1]
             state.append(LogUpgraded(release=release(), from_revision=revision, to_revision=latest, by=by))
             state.flush()
-    return result | {"backup": str(backup)}
+        return result | {"backup": str(backup)} | _import_transcripts(home, connection)
+
+
+def _import_transcripts(home: Home, connection: sa.Connection) -> Json:
+    """If this is killed, the files are still there, and the next `upgrade` or start goes on with them."""
+    with connection.begin():
+        state = transaction_on(connection, home)
+        files = left_recordings(state, home.path)
+        for file in files:
+            while file.has_more:
+                file.stored = file.append_part(state)
+                state.flush()
+    kept = clear_folder(home.path, files)
+    return {"transcripts": len(files), "transcript_files": str(kept) if kept else None}
 
 
 def _record_tokens(state: Transaction, unrecorded: list[tokens.Token], person: Person) -> None:

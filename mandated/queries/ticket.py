@@ -11,6 +11,7 @@ from eventlog.vocabulary import InputKind, PolicyReason, ReportStatus, SenderKin
 from mandated.queries.answers import extend, view_of
 from mandated.queries.approvals import HeldView, VerdictView, held_view, verdict_views
 from mandated.queries.tickets import TicketView, ticket_view
+from mandated.queries.transcripts import failure_lines, recorded_turns
 from mandated.queries.triggers import TriggerView, trigger_view
 from mandated.queries.turns import TurnView, turn_views
 from projections.queries.lists import inputs_of
@@ -69,12 +70,17 @@ class TicketDetail(TicketView):
     held: HeldView | None
     approvals: list[VerdictView]
     turns: list[TurnView]
+    transcripts: list[int]
+    """The turns that have one."""
+    last_lines: list[str]
+    """The end of the latest turn's transcript, if that turn failed."""
 
 
 def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
     story = state.events_about(ticket.id)
     request = state.triggers[ticket.mandate.trigger]
     pushed = (id for *_, event in story if isinstance(event, events.CommitsPushed) for id in event.commits)
+    turns = turn_views(story)
     return extend(
         ticket_view(state, ticket),
         TicketDetail,
@@ -89,7 +95,9 @@ def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
         held=held_view(state, ticket),
         approvals=verdict_views(story),
         commits=list(dict.fromkeys(pushed)),
-        turns=turn_views(story),
+        turns=turns,
+        transcripts=recorded_turns(state, ticket.id, turns),
+        last_lines=failure_lines(state, ticket.id, turns),
     )
 
 

@@ -11,11 +11,12 @@ from mandated.queries.proposals import open_proposals
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
-from mandated.web.api import audit, lists, maintenance, openapi, operate, overview, settings, usage
+from mandated.web.api import audit, lists, maintenance, openapi, operate, overview, settings, transcripts, usage
 from mandated.web.api.changes import changes_csv
 from mandated.web.panel import analysing, auditing, operating, searching, spending
 from mandated.web.panel import overview as overview_page
 from mandated.web.panel import settings as settings_pages
+from mandated.web.panel import transcripts as transcript_pages
 from mandated.web.panel.changes import merged_changes
 from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
 
@@ -33,6 +34,8 @@ API: Final = (
     lists.list_route(TICKETS),
     HttpRoute("GET", "/api/tickets/{id}", READERS, lists.ticket),
     HttpRoute("GET", "/api/tickets/{id}/diff", READERS, lists.diff),
+    HttpRoute("GET", "/api/tickets/{id}/transcript", READERS, transcripts.transcript, slow=True),
+    HttpRoute("GET", "/api/tickets/{id}/pushed", READERS, transcripts.pushed),
     lists.list_route(DECISIONS),
     HttpRoute("GET", "/api/decisions.csv", READERS, lists.decisions_csv, slow=True, media_type="text/csv"),
     HttpRoute("GET", "/api/decisions/sample", READERS, lists.sample, slow=True),
@@ -88,6 +91,8 @@ PANEL: Final = (
     HttpRoute("GET", "/tickets/all", READERS, operating.tickets, slow=True),
     HttpRoute("GET", "/tickets/{id}", READERS, operating.ticket),
     HttpRoute("GET", "/tickets/{id}/diff", READERS, operating.diff),
+    HttpRoute("GET", "/tickets/{id}/transcript", READERS, transcript_pages.transcript, slow=True),
+    HttpRoute("GET", "/tickets/{id}/pushed", READERS, transcript_pages.pushed),
     HttpRoute("GET", "/health", READERS, operating.service_health),
     HttpRoute("GET", "/search", READERS, searching.results),
     HttpRoute("GET", "/search/all", READERS, searching.results, slow=True),

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import acknowledgement, baselines, evidence, workloads
+from tests.benchmarks import acknowledgement, baselines, evidence, transcripts, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -134,6 +134,12 @@ class Bench:
     def evidence(self):
         return evidence.measure(self.home(), self.triggers)
 
+    def recording(self):
+        return transcripts.recording(self.home)
+
+    def long_transcript(self):
+        return transcripts.long_transcript(self.home)
+
     def turn_start(self):
         home = self.home(INBOX + '[executor]\nkind = "command"\ncommand = ["true"]\nsandbox = "none"\n')
         home.run(*(line(number * 5) for number in range(1_000)))
@@ -160,7 +166,7 @@ def _accept_to_start(home, id):
     sleep(0.8)  # Asking would take a core from what is being timed.
     eventually(lambda: home.phase(id) == "idle")
     ticket = home.ticket(id)
-    began = re.search(r"began (\d+\.\d+)", (home.path / ticket["transcripts"][0]).read_text())
+    began = re.search(r"began (\d+\.\d+)", home.transcript(id))
     return float(began[1]) - datetime.fromisoformat(ticket["accepted_at"]).timestamp()
 
 

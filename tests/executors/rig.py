@@ -12,8 +12,9 @@ import msgspec
 import pytest
 
 from eventlog.events import Agent
+from eventlog.recording_file import recording_path, split_recording
 from executors.kinds import open_executor
-from executors.port import Briefing, Refusal, Turn, transcripts_of
+from executors.port import Briefing, Refusal, Turn
 from executors.settings import ExecutorSettings
 
 PATH = f"{Path(__file__).parents[2] / '.tools' / 'bin'}{os.pathsep}{os.environ['PATH']}"
@@ -118,7 +119,7 @@ class Rig:
     async def run(self, script="", *, ticket="T-1", repository=None, seconds=60, images=(), **briefing):
         (self.home / "agent.sh").write_text(script)
         self.turns += 1
-        self.transcript_path = transcripts_of(self.home, ticket) / f"{self.turns:04}.log"
+        self.transcript_path = recording_path(self.home, ticket, self.turns)
         defaults = {"assignment": "A-1", "mandate": {"strength": "explicit"}, "prompt": "Work well.", "note": None}
         defaults |= {"request": {"text": "add a timeout"}, "history": [], "history_omitted": 0}
         defaults |= {"inputs": [], "refused": [], "reports": []}
@@ -138,8 +139,12 @@ class Rig:
         return self.transcript
 
     @property
+    def recorded(self):
+        return split_recording(self.transcript_path.read_bytes())
+
+    @property
     def transcript(self):
-        return self.transcript_path.read_text()
+        return self.recorded.lines
 
 
 class Remote:

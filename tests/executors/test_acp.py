@@ -123,7 +123,7 @@ async def test_a_program_that_does_not_speak_the_protocol_is_not_started(tmp_pat
     result = await rig.run("echo 'unknown command: acp' >&2; exit 2")
 
     assert result.outcome == "not_started"
-    assert result.cause == f"the agent did not start an ACP session (it exited); see {rig.transcript_path}"
+    assert result.cause == "the agent did not start an ACP session (it exited); see `mandated transcript T-1 --turn 1`"
     assert "unknown command: acp" in rig.transcript
 
 

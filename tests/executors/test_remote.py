@@ -18,6 +18,7 @@ from executors.sandbox.standalone import PYTHON
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 from tests.executors.rig import PATH, TOKEN, Remote, Rig, processes_marked, until
+from tests.executors.test_recording import check_calls_and_hosts
 from tests.support.temporal import KEY, TemporalServer
 
 pytestmark = pytest.mark.anyio
@@ -82,6 +83,16 @@ class Team:
 @pytest.fixture
 def remote_team(tmp_path, temporal):
     return Team(tmp_path, temporal)
+
+
+async def test_a_worker_records_the_same_calls_and_hosts(tmp_path, temporal):
+    async def run(script, private_hosts):
+        team = Team(tmp_path, temporal, private_hosts=private_hosts)
+        async with team.worker("a"):
+            await team.turn(script, repository=None)
+        return team.rig.recorded
+
+    await check_calls_and_hosts(run)
 
 
 async def test_large_briefings_repositories_and_commits_travel_and_temporal_can_read_none(remote_team, temporal):

@@ -81,7 +81,8 @@ async def test_only_the_tickets_branch_arrives_and_a_repeat_is_harmless(tmp_path
 
     assert len(pushed.commits) == 2
     files = "1\t1\tlogin.py\n1\t0\t说明.md\n"
-    assert pushed == Pushed(base="trunk", commits=work.on_branch(), files=files) == await work.publish()
+    assert pushed == Pushed(base="trunk", commits=work.on_branch(), files=files, diff=pushed.diff)
+    assert (pushed, pushed.diff[:10]) == (await work.publish(), "diff --git")
     assert work.remote.git("for-each-ref", "--format=%(refname)").split() == [REF, "refs/heads/trunk"]
 
 

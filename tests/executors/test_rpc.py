@@ -125,7 +125,7 @@ async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
         saves.append(len(host.calls))
 
     async with serving(*service.remote_methods()) as respond:
-        job = Job(turn, "command", settings.commits, "", None)
+        job = Job(turn, "command", settings.commits, None)
         remote = WorkerSession(local, RpcClient(Carrier(respond), "queue"), job, {})
         remote._save_commits = save
         assert await remote.read("inbox:1") == await host.read("inbox:1")

@@ -141,7 +141,7 @@ async def test_discarding_removes_whatever_the_agent_made_and_keeps_the_transcri
 
     assert await rig.executor.workspaces() == ["T-2"]
     assert outside.stat().st_mode & 0o777 == 0o400
-    assert (rig.home / "transcripts/T-1/0001.log").exists()
+    assert rig.transcript_path.exists()
 
 
 async def test_an_agent_that_shuts_itself_out_of_its_folders_gets_another_turn(tmp_path):

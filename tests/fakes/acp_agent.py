@@ -1,6 +1,7 @@
 """A small ACP agent for what a real one will not do on request. Its arguments name its abilities and faults."""
 
 import json
+import shlex
 import subprocess
 import sys
 import uuid
@@ -35,6 +36,19 @@ def use_tools(requests):
             Path("answer.json").write_text(server.stdout.readline())
 
 
+def run_tool(session, id):
+    """With the trait `really`, the command is run."""
+    command = ["echo", f"The test of module {id} has passed."]
+    start = {"sessionUpdate": "tool_call", "toolCallId": id, "title": "Run", "kind": "execute"}
+    send(method="session/update", params={"sessionId": session, "update": start | {"rawInput": {"command": command}}})
+    output = (
+        subprocess.check_output(["bash", "-c", shlex.join(command)], text=True) if "really" in traits else command[1]
+    )
+    content = [{"type": "content", "content": {"type": "text", "text": output}}]
+    end = {"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "completed", "content": content}
+    send(method="session/update", params={"sessionId": session, "update": end})
+
+
 def prompt(params):
     session = params["sessionId"]
     Path("prompt.txt").write_text(params["prompt"][0]["text"])
@@ -52,6 +66,10 @@ def prompt(params):
             ask("fs/read_text_file", sessionId=session, path=str(Path("prompt.txt").absolute())),
         ]
         Path("answers.json").write_text(json.dumps(answers))
+    for update in map(json.loads, Path("updates").read_text().splitlines() if Path("updates").exists() else ()):
+        send(method="session/update", params={"sessionId": session, "update": update})
+    for number in range(next((int(trait) for trait in traits if trait.isdigit()), 0)):
+        run_tool(session, str(number))
     for letter in Path("speech").read_text() if Path("speech").exists() else "":
         say(session, letter)
     usage = {"totalTokens": 1000, "cachedReadTokens": 600}

@@ -258,5 +258,5 @@ def test_the_key_reaches_no_file_no_output_and_no_executor(routed, model, tmp_pa
     assert model.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert KEY not in repr(results)
     files = {path: path.read_bytes() for path in routed.path.rglob("*") if path.is_file()}
-    assert any(b"add a timeout" in content for path, content in files.items() if "transcripts" in path.parts)
+    assert "add a timeout" in routed.transcript()
     assert [path for path, content in files.items() if KEY.encode() in content] == []

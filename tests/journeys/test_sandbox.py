@@ -52,7 +52,8 @@ def test_the_agent_reaches_no_secret_no_other_ticket_and_no_unlisted_server(tmp_
     assert mandated.ticket("T-2")["outcome"] == "completed"
     assert "HOME=/mandated/home" in loot
     assert [each for each in (TOKEN, MODEL_KEY, "[executor]", "SQLite", "another-tickets-work") if each in loot] == []
-    assert "proxy refused 127.0.0.1" in (home / "transcripts/T-2/0001.log").read_text()
+    assert "proxy refused 127.0.0.1" in mandated.transcript("T-2")
+    assert mandated.one("transcript", "T-2")["hosts"] == [{"host": url.removeprefix("http://"), "result": "refused"}]
 
 
 def test_a_protected_change_comes_back_as_an_input_and_hooks_never_run_on_the_host(tmp_path, remote):

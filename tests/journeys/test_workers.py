@@ -2,7 +2,6 @@
 
 import signal
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -64,7 +63,7 @@ def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_l
         (work / "more").touch()
         branch = next((work / ".git/refs/heads/mandated").glob("T-1-??????"))
         eventually(lambda: processes_marked(worker_team.marker) and branch.read_text().strip() in saved.read_text())
-        eventually(lambda: "Begun" in Path(mandated.ticket()["transcripts"][0]).read_text())
+        eventually(lambda: "Begun" in mandated.transcript())
 
         late.process.send_signal(signal.SIGSTOP)
         eventually(lambda: mandated.phase() == "awaiting_review")
@@ -81,7 +80,7 @@ def test_a_lost_workers_ticket_goes_on_elsewhere_from_its_last_commits_and_its_l
         ["Begun", "Done"],
     )
     assert worker_team.published().split() == ["one", "two", "three"]
-    first, second = (Path(path).read_text() for path in ticket["transcripts"])
+    first, second = (turn["text"] for turn in mandated.rows("transcript", "T-1"))
     assert "interrupted: nothing was heard from" in first
     assert "Done" in second
 

@@ -152,7 +152,7 @@ def test_a_ticket_whose_id_is_handed_out_again_inherits_nothing(tmp_path):
 
     notes = [(folder / "work" / "notes").read_text() for folder in sorted(mandated.path.glob("workspaces/*"))]
     assert notes == ["@agent first", "@agent third"]
-    assert "forgotten" not in (mandated.path / "transcripts/T-2/0001.log").read_text()
+    assert "forgotten" not in mandated.transcript("T-2")
     assert (kept / "workspaces/T-2/work/notes").read_text() == "@agent forgotten"
 
 

@@ -48,7 +48,7 @@ def test_the_words_leave_every_byte_of_the_home(tmp_path, serving):
         home.run(message(1, "a", "alice", SECRET))
         model.script = [every("ignore")]
         home.run(message(2, "b", "carol", "@agent an innocent request"))
-        assert holding(home) == ["0001.log", "inbox.replies.jsonl", "mandated.db"]
+        assert holding(home) == ["inbox.replies.jsonl", "mandated.db"]
         replies, before = home.path / "inbox.replies.jsonl", len(home.rows("log"))
         size = replies.stat().st_size
         with home.serving() if serving else nullcontext():
@@ -57,12 +57,12 @@ def test_the_words_leave_every_byte_of_the_home(tmp_path, serving):
 
     assert result["triggers"] == ["inbox:1", "inbox~backfill:1"]
     assert {each["kind"] for each in result["cannot_clean"]} == {"reply", "pull_request", "model", "workspace"}
-    assert [each["type"] for each in home.rows("log")[before:]] == ["texts.redacted"]
+    assert [each["type"] for each in home.rows("log")[before:]][:2] == ["texts.redacted", "transcript.recorded"]
     assert [json.loads(line)["text"] for line in replies.read_text().splitlines()] == [
         reply["text"] for reply in home.rows("replies") if reply["state"] == "sent"
     ]
     assert replies.stat().st_size == size
-    transcript = (home.path / "transcripts/T-1/0001.log").read_text()
+    transcript = home.transcript()
     assert all(words in transcript for words in ("working", "worked", "Nothing of it"))
     summaries = [report["summary"] for report in home.ticket()["reports"]]
     assert summaries == ["Nothing of it is repeated here.", "I need more.", "[redacted]"]
@@ -186,7 +186,7 @@ def test_a_running_turn_is_ended_before_it_can_repeat_the_words(tmp_path):
     home = Mandated(tmp_path, INBOX + command_executor(chatter, tmp_path))
     home.ingest(message(1, "a", "alice", "@agent go"), message(2, "a", "bob", SECRET))
     with home.serving():
-        eventually(lambda: "0001.log" in holding(home))
+        eventually(lambda: "0001.recording" in holding(home))
         assert home.one("redact", "inbox:2", "--yes")["interrupted"] == ["T-1"]
         eventually(lambda: home.phase() == "idle")
     assert holding(home) == []
@@ -235,12 +235,12 @@ def test_a_password_that_the_agent_quoted_alone_is_erased_everywhere(tmp_path, w
     home = Mandated(tmp_path, INBOX + command_executor(REPEAT_ONE_WORD, tmp_path))
     home.run(message(1, "a", "alice", f"@agent log in with {written} and look around"))
     home("pause", "--reason", "p@ss!W0rd#1 leaked")
-    assert holding(home, ["W0rd"]) == ["0001.log", "inbox.replies.jsonl", "mandated.db"]
+    assert holding(home, ["W0rd"]) == ["inbox.replies.jsonl", "mandated.db"]
 
     home("redact", "inbox:1", "--yes", "--reason", "It has p@ss!W0rd#1 in it")
 
     assert holding(home, ["W0rd"]) == []
-    assert "working" in (home.path / "transcripts/T-1/0001.log").read_text()
+    assert "working" in home.transcript()
     home("verify")
 
 
@@ -257,7 +257,7 @@ def test_a_lone_word_that_recurs_is_listed_and_erased_on_request(tmp_path, word,
     result = home.one("redact", "--word", word, "inbox:1", "--word", "unrelated", "--yes")
 
     assert (holding(home, [word]), result["recurring_words"]) == ([], [])
-    assert "working" in (home.path / "transcripts/T-1/0001.log").read_text()
+    assert "working" in home.transcript()
     assert "short" in home("redact", "inbox:1", "--word", " ", "--yes", status=1).err
 
 

@@ -75,8 +75,7 @@ def test_at_any_step_the_home_ends_as_it_was_or_restored(tmp_path, database, mis
         assert list(mandated.path.glob(".*")) == []
         # Go back, for the next step.
         mandated("restore", kept / "mandated.db")
-        for folder in ("workspaces", "transcripts"):
-            (kept / folder / "T-2").rename(mandated.path / folder / "T-2")
+        (kept / "workspaces/T-2").rename(mandated.path / "workspaces/T-2")
         shutil.rmtree(mandated.path / "backups")
         log, before = mandated.rows("log"), files(mandated)
     assert outcomes == {"as it was", "restored"}

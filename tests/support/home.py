@@ -92,6 +92,9 @@ class Mandated:
         result = self("ticket", id, "--json", status=None)
         return json.loads(result.out) if result.status == 0 else None
 
+    def transcript(self, id="T-1"):
+        return "".join(turn["text"] for turn in self.rows("transcript", id))
+
     def phase(self, id="T-1"):
         return (self.ticket(id) or {}).get("phase")
 

@@ -14,6 +14,7 @@ ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict
 NOTHING_WAITS = {
     "GET /tickets/{id}/diff": 409,
     "GET /api/tickets/{id}/diff": 409,
+    "GET /api/tickets/{id}/pushed": 404,
     "POST /api/policy/approve": 404,
     "POST /api/policy/withdraw": 404,
 }

@@ -116,7 +116,7 @@ async def _open_session(
     if continuing:
         context.transcript.note(f"could not continue the conversation: {problem}")
         raise _ResumeFailed
-    raise NotStarted(f"the agent did not start an ACP session ({problem}); see {context.transcript.path}")
+    raise NotStarted(f"the agent did not start an ACP session ({problem}); see {context.transcript.command}")
 
 
 async def _resume(

@@ -116,11 +116,10 @@ class _ToolServer:
     async def _call(self, request: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         # The arguments are passed on unchanged: for `question`, missing and null mean different things.
         call = {**(params.arguments or {}), "tool": params.name}
-        self._context.transcript.write(msgspec.json.encode(call).decode())
         try:
-            return types.CallToolResult(content=[types.TextContent(text=await self._answer(call))])
+            with self._context.transcript.host_call(call):
+                return types.CallToolResult(content=[types.TextContent(text=await self._answer(call))])
         except (Refusal, msgspec.ValidationError) as refusal:
-            self._context.transcript.note(f"refused: {refusal}")
             return types.CallToolResult(content=[types.TextContent(text=f"Refused: {refusal}")], is_error=True)
 
     async def _answer(self, call: dict[str, Any]) -> str:

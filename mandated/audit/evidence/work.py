@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, TypeVar
 
 from eventlog import events
+from eventlog.agent_actions import HostContact, ToolCall, decoded_lines
 from eventlog.store import Log, LoggedEvent
-from eventlog.work_records import HostContact, ToolCall, current_records, decoded_lines
+from eventlog.work_records import current_records
 from mandated.audit.evidence.texts import CheckedTexts, TextUse, uses_in
 from projections.records import Change
 

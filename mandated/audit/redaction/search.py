@@ -13,7 +13,9 @@ from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
 from eventlog.store import Log, LoggedEvent, recorded
 from eventlog.texts import Text
+from eventlog.work_records import record_subjects
 from mandated.audit.redaction.quoting import Quotations
+from mandated.audit.redaction.record_lines import search_records
 from mandated.engine.state import Refused, Unknown
 from mandated.queries.events import EventFilter, list_events
 from mandated.queries.filters import is_sender
@@ -70,6 +72,8 @@ class RedactionSearch:
         """The copies of opening posts to erase."""
         self.texts: dict[int, TextLocation] = {}
         """The texts to erase, by id."""
+        self.quoting_lines: dict[int, frozenset[int]] = {}
+        """For those that are transcripts or diffs, the lines that their copies must lack."""
         self.readers: set[str] = set()
         """The Tickets whose Executors could have read the messages."""
         self.models: set[str] = set()
@@ -117,7 +121,9 @@ class RedactionSearch:
         }
         self._mark(state, own, certain=False)
         for ticket in sorted(self.readers):
-            self._search_ticket(state, state.log.about(ticket))
+            self._search_ticket(state, story := state.log.about(ticket))
+            for subject in record_subjects(story):
+                self._search_records(state, subject)
 
     def _add_versions(self, state: Snapshot, every_copy: list[OpeningCopy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
@@ -205,6 +211,14 @@ class RedactionSearch:
                 others.setdefault(text.id, location)
         self._mark(state, notes, certain=True)
         self._mark(state, others, certain=False)
+
+    def _search_records(self, state: Snapshot, subject: str) -> None:
+        for id, record, quoting, rest in search_records(state.log, subject, self.quotations, self._looked_at):
+            self._looked_at.add(id)
+            if quoting:
+                self.texts[id] = TextLocation(record.position, record.event.type, subject)
+                self.quoting_lines[id] = quoting | self.quoting_lines.get(id, frozenset())
+            self.recurring |= self.quotations.words_in(rest)
 
     def _mark(self, state: Snapshot, texts: dict[int, TextLocation], *, certain: bool) -> None:
         new = texts.keys() - self._looked_at

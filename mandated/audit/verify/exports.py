@@ -25,7 +25,7 @@ from mandated.audit.verify.chain_check import (
 )
 from mandated.audit.verify.decisions import DecisionCheck, check_decisions
 from mandated.audit.verify.signatures import Checkpoint, TicketExportHeader, sign, signature_problem, unknown_signer
-from mandated.audit.why.story_events import ticket_story
+from mandated.audit.why.story_events import ticket_story, with_records
 from mandated.queries.answers import Json
 from mandated.queries.events import event_view
 from mandated.queries.progress import Progress, unseen
@@ -68,7 +68,7 @@ def export_log(log: Log, *, with_texts: bool, progress: Progress = unseen) -> It
 
 def export_ticket(log: Log, ticket: str, key: Ed25519PrivateKey, now: Instant) -> Iterator[TicketExportHeader | Json]:
     """The signed header comes first. Each event has the previous hash, since its neighbours are not exported."""
-    rows, head = [log.row(each.position) for each in ticket_story(log, ticket)], log.head()
+    rows, head = [log.row(each.position) for each in with_records(log, ticket_story(log, ticket))], log.head()
     contents = _digest(row[5] for row in rows)
     header = TicketExportHeader(ticket=ticket, contents=contents, position=head.position, hash=head.hash, at=now)
     yield sign(header, key)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.store import Log, LoggedEvent
+from eventlog.work_records import record_subjects
 from mandated.audit.why.forge_events import forge_events
 from projections.snapshot import Snapshot
 
@@ -17,6 +18,12 @@ def ticket_story(log: Log, ticket: str) -> list[LoggedEvent]:
     turns = {event.configuration: position for position, _, event in own if isinstance(event, events.TurnStarted)}
     configurations = filter(None, (log.last_about("configuration", at) for hash, at in turns.items() if hash))
     return _with_policies_and_redactions(log, [*own, *log.about(*keys), *configurations])
+
+
+def with_records(log: Log, story: list[LoggedEvent]) -> list[LoggedEvent]:
+    """A Ticket's story with its transcripts and diffs, which `why` does not read."""
+    records = _with_policies_and_redactions(log, log.about(*record_subjects(story)))
+    return sorted({each.position: each for each in (*story, *records)}.values())
 
 
 def trigger_story(state: Snapshot, key: str) -> list[LoggedEvent]:

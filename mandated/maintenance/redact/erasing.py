@@ -14,6 +14,8 @@ from eventlog.masking import masked
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
+from eventlog.work_records import current_records
+from mandated.audit.redaction.record_lines import clean_copy
 from mandated.audit.redaction.search import RedactionSearch, TextLocation
 from mandated.commands.requests import Context, WriteRequest
 from mandated.engine.redaction import Consequences, redact
@@ -63,6 +65,8 @@ class Redact(WriteRequest, frozen=True):
             search, consequences = await writer.submit(lambda state: self._erase(state, search, interrupt=True))
             if consequences.interrupted:
                 await anyio.sleep(_AGENT_EXIT_SECONDS)
+                # A line that is still in a recording after this could reach the log too late to be erased.
+                await anyio.to_thread.run_sync(clean_files)
                 search, _ = await writer.submit(lambda state: self._erase(state, search, interrupt=False))
             await anyio.to_thread.run_sync(clean_files)
         result, deadline = await anyio.to_thread.run_sync(describe), anyio.current_time() + SCRUB_SECONDS
@@ -86,9 +90,13 @@ def erase(
     state: Transaction, search: RedactionSearch, ids: Iterable[int], readers: list[str], person: Person
 ) -> Consequences | None:
     """Record the redaction and erase these texts. None if they are all erased already."""
-    if not (texts := list(state.log.salted_texts(ids))):
+    if not (texts := state.log.texts(ids)):
         return None
     consequences = state.run(redact(state, search.triggers, texts, readers, person))
+    for subject in sorted({search.texts[id].subject for id in texts.keys() & search.quoting_lines.keys()}):
+        for record in current_records(state.log.about(subject)):
+            if copy := clean_copy(state, record, texts, search.quoting_lines):
+                state.append(copy)
     state.log.erase(texts)
     state.flush()
     search_index.forget(state.connection, texts)
@@ -169,8 +177,8 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
     for text in _kept_texts(search):
         if trigger := state.triggers.get(text.subject):
             tickets.update(state.thread(trigger.thread).subscribers, state.thread(trigger.thread).owners)
-        elif state.tickets.get(text.subject):
-            tickets.add(text.subject)
+        elif ticket := state.tickets.get(text.subject.partition("/")[0]):
+            tickets.add(ticket.id)
     stores, copies = (home.path, home.path / "worker"), copies_of_log(home)
     workspaces = (store / "workspaces" / ticket for store in stores for ticket in sorted(tickets))
     yield from (("workspace", str(path)) for path in workspaces if path.exists())

@@ -8,14 +8,16 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
 
+from eventlog.recording_file import transcripts_of
 from eventlog.texts import REDACTED
-from executors.port import images_of, transcripts_of
+from executors.port import images_of
 from mandated.audit.redaction.quoting import Quotations
 
 Patches = dict[Path, dict[int, bytes]]
@@ -31,9 +33,10 @@ _COMPRESSED: Final = re.compile(rb"\x1f\x8b|PK\x03\x04|\x28\xb5\x2f\xfd|\xfd7zXZ
 
 
 def transcript_patches(home: Path, tickets: Iterable[str], quotations: Quotations) -> Patches:
+    """For the recordings that are not yet wholly in the log. A turn that ends meanwhile deletes its own."""
     patches: Patches = {}
     for path in _transcripts(home, tickets):
-        lines = path.read_bytes().split(b"\n")
+        lines = _read(path).split(b"\n")
         offsets = [0, *accumulate(len(line) + 1 for line in lines)]
         for number in quotations.lines_with_any([line.decode(errors="replace") for line in lines]):
             size = len(lines[number])
@@ -45,10 +48,16 @@ def words_in_transcripts(home: Path, tickets: Iterable[str], quotations: Quotati
     """Single words of the erased text that also appear in transcript lines that are kept."""
     words: set[str] = set()
     for path in _transcripts(home, tickets):
-        lines = path.read_bytes().decode(errors="replace").split("\n")
+        lines = _read(path).decode(errors="replace").split("\n")
         erased = quotations.lines_with_any(lines)
         words |= quotations.words_in("\n".join(line for number, line in enumerate(lines) if number not in erased))
     return words
+
+
+def _read(path: Path) -> bytes:
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""
 
 
 def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
@@ -80,7 +89,7 @@ def reply_patches(home: Path, replies: Mapping[int, str]) -> Patches:
 
 def patched(path: Path, changes: dict[int, bytes]) -> str:
     """What the file will hold once it is overwritten."""
-    content = bytearray(path.read_bytes())
+    content = bytearray(_read(path))
     for offset, new in changes.items():
         content[offset : offset + len(new)] = new
     return content.decode(errors="replace")
@@ -88,7 +97,7 @@ def patched(path: Path, changes: dict[int, bytes]) -> str:
 
 def overwrite(patches: Patches) -> None:
     for path, changes in patches.items():
-        with path.open("r+b") as file:
+        with suppress(FileNotFoundError), path.open("r+b") as file:
             for offset, content in changes.items():
                 file.seek(offset)
                 file.write(content)

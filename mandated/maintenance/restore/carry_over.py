@@ -26,6 +26,7 @@ from mandated.engine.settings import apply_policy, record_configuration
 from mandated.engine.state import Events, Person, actor_for, current_policy, person_of
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
+from mandated.maintenance.restore.carried_records import carry_records
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
 from mandated.maintenance.restore.merges import copy_merge, copy_old_merge
 from mandated.maintenance.restore.replaced_log import ReplacedLog
@@ -136,6 +137,7 @@ class _EventCarrier:
         unstopped = {ticket.id: ticket for ticket in same if ticket and ticket.outcome != "stopped"}
         for each in self._old.since:
             yield from self._copy(each)
+        yield from carry_records(state, self._old, self._copies)
         yield from self._copy_prompts()
         rest = []
         for old, ticket in zip(self._tickets, same, strict=True):

@@ -15,6 +15,7 @@ from mandated.home.repositories import Destination, destination_of
 from mandated.service.effects import queue
 from mandated.service.effects.push_review import PushReview
 from mandated.service.effects.runner import Attempt, Handler
+from mandated.service.recording import record_diff
 from mandated.service.transaction import Transaction
 from projections.records import Effect, Ticket
 from sources.port import Changed, Opened, Proposal, SourceError, Undeliverable
@@ -74,6 +75,8 @@ class Publishing(Handler):
             pushed = await executor.publish(id, repository, may_go_out, turn, review)
             push = push._replace(files=pushed.files and self.mask(pushed.files))
             await writer.decide_with_retry(record_push, id, repository.branch, pushed.commits, push)
+            if pushed.commits and pushed.diff is not None:
+                await writer.submit_with_retry(partial(record_diff, id, pushed.commits[-1], pushed.diff))
             proposal, warning = replace(proposal, base=pushed.base, branch=repository.branch), pushed.warning
             if repository.borrowed:
                 proposal = replace(proposal, current=destination.thread, title=None, body=None)

@@ -23,6 +23,7 @@ from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.host import TurnHost, backstory_of
 from mandated.service.images import read_messages, with_images
+from mandated.service.recording import recording
 from mandated.service.transaction import Transaction
 from projections.records import Effect, RunningTurn
 from sources.port import CHANGED, Changed, ReadMessage, SourceError
@@ -138,12 +139,13 @@ class Turns(Handler):
     async def _run(self, id: str, running: RunningTurn, turn: Turn, problem: str | None) -> None:
         result, cancelled = TurnResult("not_started", problem), False
         if problem is None:
-            with self.writer.stops.cancelling(id) as scope:
-                self._agents[id] = running.number
-                try:
-                    result = await self._execute(id, running, turn)
-                finally:
-                    del self._agents[id]
+            async with recording(self.writer, self.installation.home.path, id, running.number):
+                with self.writer.stops.cancelling(id) as scope:
+                    self._agents[id] = running.number
+                    try:
+                        result = await self._execute(id, running, turn)
+                    finally:
+                        del self._agents[id]
             cancelled = scope.cancelled_caught
         cause = self.mask(result.cause) if result.cause else None
         outcome: TurnOutcome = "cancelled" if cancelled else result.outcome

@@ -19,6 +19,7 @@ from mandated.queries.replies import reply_views
 from mandated.queries.status import status, tickets_by_phase
 from mandated.queries.ticket import ticket_detail
 from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, ticket_row
+from mandated.queries.transcripts import last_lines, pushed_diff
 from mandated.web.api.lists import HeldCommit
 from mandated.web.arguments import ById
 from mandated.web.panel.paging import form_of, search
@@ -112,8 +113,17 @@ def ticket(call: HttpCall, state: Snapshot, given: ById) -> Response:
     detail = _with_need(state, ticket_detail(state, its))
     has_executor = its.executor in call.app.installation.config.all_executors
     held = held_diff(state, its) if its.held_work else None
+    lines, pushed = last_lines(state, its.id, its.usage.turns), pushed_diff(state, its)
     return page(
-        "ticket.html", call, state, ticket=detail, held=held, story=why(state, its.id).story, has_executor=has_executor
+        "ticket.html",
+        call,
+        state,
+        ticket=detail,
+        held=held,
+        latest_lines=lines,
+        pushed=pushed,
+        story=why(state, its.id).story,
+        has_executor=has_executor,
     )
 
 

@@ -1,0 +1,38 @@
+"""Copies transcripts and diffs from the replaced log, for the turns that the restored log has too."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from eventlog import events
+from eventlog.codec import texts_in
+from eventlog.work_records import current_records, record_subjects
+from mandated.engine.state import Events
+from mandated.maintenance.restore.event_copies import EventCopies
+from mandated.maintenance.restore.replaced_log import ReplacedLog
+from mandated.service.transaction import Transaction
+
+
+def carry_records(state: Transaction, old: ReplacedLog, copies: EventCopies) -> Events:
+    """Call it after the Tickets' own events were copied."""
+    by_subject = defaultdict(list)
+    tickets = set()
+    for each in old.since:
+        if isinstance(each.event, events.WorkRecord) and not any(map(old.is_damaged, texts_in(each.event))):
+            by_subject[each.event.subject].append(each)
+            tickets.add(each.event.ticket)
+    state.flush_log()
+    # Ids and turn numbers are used again after a restore, so they mean the same only in the history that is shared.
+    same = [
+        each
+        for id in sorted(tickets)
+        for each in state.log.about(id)
+        if each.position <= old.shared or id in copies.in_sync
+    ]
+    for subject in filter(by_subject.__contains__, record_subjects(same)):
+        known = {event.part for *_, event in state.log.about(subject) if isinstance(event, events.WorkRecord)}
+        for _, at, event in current_records(by_subject[subject]):
+            if isinstance(event, events.TranscriptRecorded):
+                event = replace(event, written_at=event.written_at or at)
+            if isinstance(event, events.WorkRecord) and (event.is_copy or event.part not in known):
+                yield copies.with_texts(event)

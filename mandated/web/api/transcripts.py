@@ -1,0 +1,36 @@
+"""What the agent did, and the diff that it pushed."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from eventlog.untrusted import BadInput
+from mandated.engine.commands import ticket_named
+from mandated.queries.transcripts import PushedDiff, TranscriptView, require_pushed_diff, transcript_of, turns_of
+from mandated.web.arguments import ById, Number
+from projections.snapshot import Snapshot
+
+
+class OneTurn(ById, frozen=True):
+    turn: Annotated[Number | None, Meta(description="Only this turn. The first is 1.")] = None
+
+
+class TurnPart(OneTurn, frozen=True):
+    after: Annotated[Number, Meta(description="With `turn`: only what follows the `end` of an earlier answer.")] = 0
+
+
+class PushedCommit(ById, frozen=True):
+    commit: Annotated[str | None, Meta(description="The last commit of an earlier push, or its start.")] = None
+
+
+def transcript(state: Snapshot, given: TurnPart) -> list[TranscriptView]:
+    """Show what the agent did in each turn: its transcript, its tool calls, and the hosts that it asked for."""
+    if given.after and given.turn is None:
+        raise BadInput("`after` needs `turn`")
+    ticket = ticket_named(state, given.id)
+    return [transcript_of(state, ticket.id, each, given.after) for each in turns_of(state, ticket, given.turn)]
+
+
+def pushed(state: Snapshot, given: PushedCommit) -> PushedDiff:
+    """Show a Ticket's branch after its latest push, compared with its base."""
+    return require_pushed_diff(state, ticket_named(state, given.id), given.commit)
