@@ -3,6 +3,7 @@
 A lane is the waiting Triggers of one Thread. It is parked while its next one needs the model.
 """
 
+from collections.abc import Callable
 from itertools import chain
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -41,8 +42,8 @@ class _Judged(NamedTuple):
 class Evals:
     """Reads each Trigger from the queue once, however long it then waits for the model."""
 
-    def __init__(self, writer: StopsFirstWriter) -> None:
-        self._writer = writer
+    def __init__(self, writer: StopsFirstWriter, is_held: Callable[[Transaction], bool]) -> None:
+        self._writer, self.is_held = writer, is_held
         self.for_model: dict[str, NextEval] = {}
         """The parked lanes."""
         self._released: set[str] = set()
@@ -66,7 +67,7 @@ class Evals:
 
     def _judge(self, state: Transaction) -> _Judged:
         global_state, sweep = state.global_state, self._sweep
-        if global_state.paused:
+        if global_state.paused or self.is_held(state):
             return _Judged(sweep, {}, set(), set(), more=False)
         parked = self.for_model if global_state.policy_position == sweep.policy_position else {}
         if (global_state.policy_position, global_state.releases) != sweep[:2]:

@@ -93,7 +93,7 @@ class ModelCalls:
     def _plan(self, state: Transaction) -> tuple[list[ModelCall], list[str]]:
         """The calls to make, and the lanes that turned out to need none."""
         global_state, now = state.global_state, time.monotonic()
-        if global_state.paused or global_state.policy is None:
+        if global_state.paused or global_state.policy is None or self.evals.is_held(state):
             return [], []
         in_flight = list(self._in_flight.values())
         # Answers under an older policy are discarded, so those calls block no lane and do not count.

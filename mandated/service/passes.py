@@ -57,8 +57,8 @@ class Service:
         group.start_soon(self._watchdog.run)
         writer.on_append, writer.background = self._wake, group
         self._stops_first = stops_first = StopsFirstWriter(writer)
-        self._evals = Evals(stops_first)
         self._teams = TeamReader(writer, installation, jobs)
+        self._evals = Evals(stops_first, self._teams.holds_judging)
         self._resolutions = Resolutions(stops_first, installation, jobs)
         handlers: list[Handler] = [Replies(stops_first, installation, jobs, start), self._resolutions]
         config, router = installation.config, installation.router
@@ -129,11 +129,10 @@ class Service:
         await self._review_spending()
         self._effects.start(plan)
         self._teams.start()
-        if not self._teams.holds_judging:
-            if await self._evals.judge():
-                self._wake()
-            if self._model:
-                await self._model.start()
+        if await self._evals.judge():
+            self._wake()
+        if self._model:
+            await self._model.start()
         if self._cleaned_up_at is None or time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
             self._cleaned_up_at = time.monotonic()
             self._jobs.start("clean-up", self._clean_up)

@@ -16,6 +16,7 @@ from mandated.service.writer import Writer
 _READ_EVERY_SECONDS: Final = 240
 """With the time that a read may take, two reads are at most five minutes apart."""
 _RETRY_SECONDS: Final = 60
+_RECORD_AGAIN_SECONDS: Final = 10
 _LONGEST_HOLD_SECONDS: Final = 30
 
 
@@ -32,13 +33,16 @@ class TeamReader:
         self._applied: tuple[int, int] | None = None
         self._due: dict[Team, float] = {}
         self._unread: set[Team] = set()
-        """The teams that this process has not tried to read yet."""
+        """The teams that this process has recorded no read of yet."""
         self._hold_until = 0.0
         self._slots = {name: anyio.Semaphore(READS_AT_ONCE) for name in installation.config.sources}
 
-    @property
-    def holds_judging(self) -> bool:
+    def holds_judging(self, state: Transaction) -> bool:
         """A member's request must not be refused, nor a former member's accepted, because the read was slower."""
+        # A policy can be applied in the middle of a pass, after `plan` has looked.
+        unplanned = self._applied is None or self._applied[0] != state.global_state.policy_position
+        if unplanned and any(team not in self._due for team in teams_in(self._installation, current_policy(state))):
+            return True
         return bool(self._unread) and time.monotonic() < self._hold_until
 
     def plan(self, state: Transaction) -> None:
@@ -65,11 +69,11 @@ class TeamReader:
             if isinstance(found, str):
                 self._read_again_soon((source, team))
         except Exception:
-            self._read_again_soon((source, team))
+            # It was not recorded. Judging may still be waiting for it, and not for long.
+            self._read_again_soon((source, team), _RECORD_AGAIN_SECONDS if (source, team) in self._unread else None)
             raise
-        finally:
-            self._unread = self._unread - {(source, team)}
+        self._unread = self._unread - {(source, team)}
 
-    def _read_again_soon(self, team: Team) -> None:
+    def _read_again_soon(self, team: Team, seconds: float | None = None) -> None:
         if team in self._due:
-            self._due[team] = min(self._due[team], time.monotonic() + _RETRY_SECONDS)
+            self._due[team] = min(self._due[team], time.monotonic() + (seconds or _RETRY_SECONDS))

@@ -12,13 +12,13 @@ from projections.records import ForgeTeam, KnownPlace, SourceTeams, place_key
 from projections.working_set import WorkingSet
 
 
-def note_place(state: WorkingSet, place: str, place_id: str) -> None:
+def note_place(state: WorkingSet, place: str, place_id: str, written: Instant) -> None:
     """Remember the repository's latest name, so that the next one is seen to be a rename."""
     key, global_state = place_key(source_of(place), place_id), state.global_state
     known = state.places.get(key)
     if known and (known.name == place or global_state.newest_name(place) == known.name):
         return
-    state.places.put(key, KnownPlace(key=key, name=place))
+    state.places.put(key, KnownPlace(key=key, name=place, since=written))
     # A new repository has taken a name that another gave up.
     if known is None and fold_place(place) in global_state.new_names:
         del state.edit_global_state().new_names[fold_place(place)]

@@ -69,7 +69,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         thread.latest = position
         thread.place = thread.place or event.place
         if event.place_id and event.place and event.thread == thread.key:
-            note_place(state, event.place, event.place_id)
+            note_place(state, event.place, event.place_id, event.sent_at or at)
         thread.public |= event.public
         if event.sent_at:
             thread.last_dated = event.sent_at, at

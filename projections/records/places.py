@@ -10,6 +10,8 @@ class KnownPlace(Record, kw_only=True):
     key: str
     """The Source and the forge's id for the repository, which a rename does not change."""
     name: str
+    since: Instant
+    """When the first message that the log has under this name was written."""
 
 
 def place_key(source: str, place_id: str) -> str:

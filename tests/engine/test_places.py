@@ -1,6 +1,6 @@
 """Settings by place, work in another place, and renamed repositories."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -308,3 +308,19 @@ def test_advice_opens_only_the_messages_own_place_to_strangers():
     world.play(ask(1, "eve", WEB))
     opening = [each.toml for each in why(world.state, "D-1").would_admit if "unlisted_addressed" in each.toml]
     assert {toml.splitlines()[0] for toml in opening} == {'[sources.inbox.places."acme/web-*".admission.messages]'}
+
+
+@pytest.mark.parametrize("reported", [True, False], ids=["the forge's clock is ahead", "the new name came first"])
+def test_a_late_message_with_the_old_name_does_not_turn_a_rename_around(reported):
+    world, new = World(COMPANY), "inbox:other/safe"
+    written = datetime.fromisoformat(world.state.now) + timedelta(seconds=60)
+    if reported:
+        world.play(ask(1, "eve", VAULT, place_id="7", sent_at=written - timedelta(seconds=1)))
+        world.receive(rename_of(VAULT, new))
+    else:
+        world.play(ask(1, "eve", new, place_id="7", sent_at=written + timedelta(seconds=1)))
+
+    world.play(ask(2, "alice", VAULT, place_id="7", sent_at=written))
+
+    assert world.state.global_state.new_names == {VAULT: new}
+    assert world.decisions()[-1][2] == "not_admitted"

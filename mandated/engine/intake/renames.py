@@ -1,11 +1,16 @@
 """Notices that a repository has a new name, so that it cannot slip out from under its table in the policy."""
 
+from typing import Final
+
 from eventlog.arrivals import Arrival, source_of
 from eventlog.events import PlaceRenamed
-from eventlog.instants import instant
+from eventlog.instants import after, instant
 from mandated.engine.authority.places import same_place
 from mandated.engine.state import Events, State
 from projections.records import place_key
+
+_CLOCKS_DIFFER_SECONDS: Final = 600
+"""A message has its time from the forge, and a rename from the log."""
 
 
 def note_rename(state: State, arrival: Arrival) -> Events:
@@ -13,7 +18,15 @@ def note_rename(state: State, arrival: Arrival) -> Events:
     new = arrival.place or state.installation.place(arrival.thread)
     old = new and (arrival.former_place or _known_name(state, arrival, new))
     if new and old and not same_place(old := state.global_state.newest_name(old), new):
-        yield PlaceRenamed(place=old, to=new)
+        backwards = not arrival.former_place and _is_older_than_known_name(state, arrival, new)
+        yield PlaceRenamed(place=new, to=old) if backwards else PlaceRenamed(place=old, to=new)
+
+
+def _is_older_than_known_name(state: State, arrival: Arrival, name: str) -> bool:
+    """Then it was delivered late, and has the earlier name. A notice or an edit may have the time of an old text."""
+    if arrival.sent_at is None or arrival.notice or arrival.edited_at:
+        return False
+    return instant(arrival.sent_at) < state.places[place_key(source_of(name), arrival.place_id or "")].since
 
 
 def _known_name(state: State, arrival: Arrival, name: str) -> str | None:
@@ -22,6 +35,7 @@ def _known_name(state: State, arrival: Arrival, name: str) -> str | None:
         return None
     # A message that was delivered late still has the old name. A later one means that the name was changed back.
     was_renamed = not same_place(state.global_state.newest_name(name), name)
-    renamed_at = state.global_state.renamed_at
-    late = was_renamed and (arrival.sent_at is None or instant(arrival.sent_at) <= renamed_at)
-    return None if late else known.name
+    if not was_renamed:
+        return known.name
+    renamed_by = max(known.since, after(state.global_state.renamed_at, _CLOCKS_DIFFER_SECONDS))
+    return known.name if arrival.sent_at and instant(arrival.sent_at) > renamed_by else None
