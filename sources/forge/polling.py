@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Final
@@ -20,7 +21,7 @@ from sources.forge.refusals import collect_errors, ignore_refusal
 from sources.forge.scan import QuietIssues, RepositoryScan
 from sources.forge.threads import ThreadKey, find_thread
 from sources.forge.translation import Translator, moved
-from sources.port import Intake, Later, WatchedThread
+from sources.port import Intake, Later, SourceError, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
 """The repositories behind `owner/*` are listed once in this many rounds."""
@@ -29,6 +30,7 @@ _LIVE_SECONDS: Final = 10
 _REREAD_WITHOUT_CURSOR: Final = timedelta(hours=1)
 """The last Trigger may have come by webhook, or ahead of a backlog. The log refuses the duplicates."""
 _FAILURES_SHOWN: Final = 5
+_LOOKUP_SECONDS: Final = 2
 
 
 class Poller:
@@ -166,6 +168,18 @@ class Poller:
                 self._add_repository(repository, since)
         cursor.listed_at = now
         self._next_listing = time.monotonic() + wait
+
+    async def notice_rename(self, repository: Repository) -> None:
+        """For a webhook. It may come before the next round, and be the first message that its repository ever had."""
+        known = self._cursor.positions.get(repository.id)
+        if known is None or self._reported_names.get(known.name, known.name).lower() == repository.full_name.lower():
+            return
+        name = known.name
+        # The webhook may be late, and have an earlier name.
+        with suppress(SourceError, Later), anyio.move_on_after(_LOOKUP_SECONDS):
+            current = await self._client.endpoints(repository.full_name).repository()
+            repository = current if current.id == repository.id else repository
+        await self._report_rename(name, repository)
 
     async def _report_rename(self, name: str, repository: Repository) -> None:
         """The policy has to know before any message arrives under the new name."""
