@@ -12,6 +12,8 @@ class Thread:
     last_ticket: int = 0
     last_stop: int = 0
     moved_in: int = 0
+    place: str | None = None
+    """Only where its name does not say."""
 
 
 @dataclass(eq=False)
@@ -42,6 +44,8 @@ class Ticket:
     request: Trigger
     standing: Standing
     admission: Admission
+    places: tuple
+    """Those of the request and the work, when it was accepted."""
     rules: list | None = None
     """None until its Mandate is issued."""
     outcome: str | None = None

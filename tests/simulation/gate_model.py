@@ -1,4 +1,4 @@
-"""The rules of admission, written a second time. It imports nothing of the product, and reads policies as JSON."""
+"""The rules of admission, written a second time. It imports none of the product, and reads flat policies as JSON."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ class Standing(NamedTuple):
     newest_stopped: bool
     backfilled: bool
     public: bool
+    shut_out: bool
+    """Its work would be in a repository that is closed to its place."""
 
 
 class Admission(NamedTuple):
@@ -46,6 +48,8 @@ def mode(policy, standing):
 
 def admit(policy, standing):
     found = _table(policy, standing) if standing.source in policy.get("sources", {}) else Admission()
+    if standing.shut_out and not standing.stop:
+        return Admission()
     if found.strength == "ignore" or (found.strength == "inferred" and mode(policy, standing) == "off"):
         return Admission()
     return found

@@ -25,13 +25,14 @@ from mandated.service.passes import running
 from mandated.service.stopping import NotRecorded
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
-from tests.simulation.outside import Place, WilfulExecutor, WilfulModel
+from tests.simulation.outside import SimulatedSource, WilfulExecutor, WilfulModel
 from tests.simulation.people import OPERATOR, SOURCES
 from tests.simulation.promises import REBUILT, SOUND
 
 _READERS_OF_THE_CLOCK = (
     "home.clock",
     *(f"service.{name}" for name in ("passes", "model_calls", "writer", "jobs", "watchdog", "pending_stops")),
+    "service.teams",
     "service.effects.runner",
 )
 
@@ -139,7 +140,8 @@ class Machine:
         home.config = msgspec.convert(config, Config)
         home.database, home._readers = world.disk.log.url, world.disk.readers
         installation = Installation(home, {})
-        installation.sources = {name: Place(world, name) for name in SOURCES}
+        installation.sources = {name: SimulatedSource(world, name) for name in SOURCES}
+        installation._workplaces = world.witness.workplaces
         installation.executors = {"default": self.executor_class(world)}
         return installation
 

@@ -8,14 +8,15 @@ from executors.port import ExecutorError, Pushed, Refusal, TurnResult
 from mandated.assessment.cards import pack
 from mandated.assessment.routes import Assessment, Route, Routing, RuleVerdict
 from sources.port import Channel, Later, SourceError
+from tests.simulation.place_rules import written_in
 from tests.simulation.promises import ONE_TURN
 from tests.simulation.stop_rules import SECONDS_TO_STOP
 
 DONE = {"tool": "report", "summary": "Done.", "status": "ready"}
 
 
-class Place:
-    """A Source that is one place. The world hands its messages in, as a webhook would."""
+class SimulatedSource:
+    """A Source. The world hands its messages in, as a webhook would."""
 
     forge = None
 
@@ -23,7 +24,10 @@ class Place:
         self.world, self.name, self.channel = world, name, FlakyChannel(world)
 
     def place(self, thread):
-        return self.name
+        return written_in(thread)
+
+    async def team_members(self, team):
+        return await self.world.team_members(f"@{team}")
 
     def listens(self, thread):
         return True

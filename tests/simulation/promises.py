@@ -26,6 +26,12 @@ TIME = "event times never go backwards"
 
 APPROVED = "no commit to a guarded path is pushed without a valid approval"
 
+TEAMS = "a forge team admits those whom the forge last named, for a day at most"
+RENAMED = "a renamed repository is noticed"
+SPENDING = "a Ticket is held exactly while a spending limit of its own is used up"
+SECOND_PERSON = "only a revocation changes the policy without a second person"
+VERIFIED = "`verify --decisions` accepts the log"
+
 CASES = (
     "a message arrives after the stop that covers it",
     "such a message arrives while a newer Ticket is on its Thread",
@@ -63,6 +69,27 @@ APPROVAL_CASES = (
     "someone approves work that they asked for or directed",
     "a commit is rejected",
     "held work is withdrawn",
+)
+
+COMPANY_CASES = (
+    "a forge team admits a request",
+    "a team in the policy admits a request",
+    "a live Ticket's requester leaves a team",
+    "someone who left a team is refused",
+    "a rule does not apply in a place",
+    "someone may not join work in another place",
+    "an expired team's member is refused",
+    "a repository is closed to a request",
+    "`from` lets a request work in a repository",
+    "a renamed repository is judged under its old name",
+    "a renamed repository gets its new name's settings",
+    "a spending limit holds a Ticket",
+    "a repository's limit holds a chat's request",
+    "a new month ends a hold",
+    "a change ends a hold",
+    "a second person approves a policy",
+    "a revocation needs no second person",
+    "a change closes a proposal",
 )
 
 STRANGERS_ACTS = (

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
-from tests.simulation import gate_model
+from tests.simulation import gate_model, place_model
 from tests.simulation.approval_rules import ApprovalRules
 from tests.simulation.books import Thread, Ticket, Trigger
 from tests.simulation.gate_model import Standing
+from tests.simulation.place_rules import PlaceRules, written_in
 from tests.simulation.promises import GATE, IN_ORDER, MANDATE, NOT_LOST, ONCE, TIME
+from tests.simulation.spending_rules import SpendingRules
 from tests.simulation.stop_rules import StopRules
 from tests.simulation.stranger_rules import StrangerRules
 from tests.simulation.witness import OnceRules
@@ -34,7 +36,8 @@ class Referee:
         self._ids, self._first_queued = {}, defaultdict(list)
         self._addresses, self._queued_behind, self._withdrawn_in = {}, {}, {}
         self.stop_rules, self.stranger_rules, self.once_rules = StopRules(self), StrangerRules(self), OnceRules(self)
-        self.approval_rules = ApprovalRules(self)
+        self.approval_rules, self.place_rules = ApprovalRules(self), PlaceRules(self)
+        self.spending_rules, self.policy_at = SpendingRules(self), self.place_rules.policy_at
 
     def require(self, holds, promise, detail):
         if not (holds or (self.replaying and promise != TIME)):
@@ -49,8 +52,8 @@ class Referee:
         for event in events:
             self.events.append(event)
             self._follow(*event)
-        self.stop_rules.after_transaction()
-        self.stranger_rules.after_transaction()
+        for rules in (self.stop_rules, self.stranger_rules, self.place_rules, self.spending_rules):
+            rules.after_transaction()
         if events:
             self._check_books()
 
@@ -69,6 +72,7 @@ class Referee:
         self.once_rules.time_is(at)
         self.stop_rules.any_event(kind, data)
         rules = (self.stop_rules, self.stranger_rules, self.once_rules, self.approval_rules)
+        rules += (self.place_rules, self.spending_rules)
         for follow in filter(None, (*(getattr(each, name, None) for each in rules), getattr(self, f"_{name}", None))):
             follow(position, data)
 
@@ -89,6 +93,8 @@ class Referee:
             self.require(not trigger.waiting, NOT_LOST, f"{key} still waits")
         for id, state in self.replies.items():
             self.require(state != "waiting", ONCE, f"reply {id} still waits")
+        self.place_rules.at_rest()
+        self.spending_rules.at_rest()
 
     # What the outside sees.
 
@@ -126,12 +132,19 @@ class Referee:
 
     def _entry(self, said):
         source, names, name = said.key.partition(":")[0], LIST_OF.get(said.sender_kind), (said.sender or "").lower()
-        return (source, names, name) if name in self.policy.get("sources", {}).get(source, {}).get(names, ()) else None
+        return (source, names, name) if name in place_model.bound_names(self.policy, source, names) else None
 
-    def listed(self, trigger):
-        entry = self._entry(trigger.said)
+    def listed(self, trigger, flat_policy=None):
+        """Where it was written, or else under that policy."""
+        said, entry = trigger.said, self._entry(trigger.said)
+        source = place_model.source_at(flat_policy or self.policy_at(trigger), trigger.source) or {}
+        names = place_model.names_on(source, source.get(LIST_OF.get(said.sender_kind), ()))
+        if names & self.place_rules.teams_of(trigger.source, said.sender_id):
+            return True
+        if entry is None or entry[2] not in names:
+            return False
         if entry not in self.bindings:
-            return entry is not None
+            return True
         account, since = self.bindings[entry]
         return trigger.said.sender_id == account or (trigger.said.sender_id is None and trigger.position < since)
 
@@ -150,10 +163,11 @@ class Referee:
             newest_stopped=has_tickets and newest is not None and newest.outcome == "stopped",
             backfilled=trigger.backfilled,
             public=said.public,
+            shut_out=trigger.waiting and not self.place_rules.may_work(trigger, trigger),
         )
 
     def admission(self, trigger):
-        return gate_model.admit(self.policy, self._standing(trigger))
+        return gate_model.admit(self.policy_at(trigger), self._standing(trigger))
 
     def is_requester(self, ticket, trigger):
         asked, said = ticket.request.said, trigger.said
@@ -161,7 +175,11 @@ class Referee:
         return same and (trigger.source, said.sender_kind) == (ticket.request.source, asked.sender_kind)
 
     def basis_holds(self, ticket):
-        return gate_model.basis_holds(self.policy, ticket.standing, ticket.admission, self.listed(ticket.request))
+        request = ticket.request
+        admitted = gate_model.basis_holds(
+            self.policy_at(request), ticket.standing, ticket.admission, self.listed(request)
+        )
+        return admitted and self.place_rules.may_work(request, request)
 
     def request_of(self, id):
         return self.tickets[id].request.said.key
@@ -205,11 +223,10 @@ class Referee:
 
     def _policy_changed(self, position, data):
         self.policy, self.hash = data["policy"], data["hash"]
-        sources = self.policy.get("sources", {})
         self.bindings = {
             (source, names, name): bound
             for (source, names, name), bound in self.bindings.items()
-            if name in sources.get(source, {}).get(names, ())
+            if name in place_model.bound_names(self.policy, source, names)
         }
 
     def _service_paused(self, position, data):
@@ -243,16 +260,19 @@ class Referee:
         old, new = self.threads[data["thread"]], self.threads[data["to"]]
         new.owned_since, new.owners = min(old.owned_since, new.owned_since), old.owners | new.owners
         new.last_ticket, new.last_stop = max(old.last_ticket, new.last_ticket), max(old.last_stop, new.last_stop)
-        new.moved_in = self.transaction
+        new.moved_in, new.place = self.transaction, written_in(data["to"])
         self.threads[data["thread"]] = new
 
     def _decision_made(self, position, data):
         key, outcome, reason = data["trigger"], data["outcome"], data.get("reason")
         trigger = self.triggers[key]
-        standing = self._standing(trigger)
-        admission = gate_model.admit(self.policy, standing)
+        standing, policy = self._standing(trigger), self.policy_at(trigger)
+        admission = gate_model.admit(policy, standing)
         recorded = data["gate"].get("strength"), data["gate"].get("via")
         self.require(recorded == admission[:2], GATE, f"{key} got {recorded}, not {admission}: {standing}")
+        self.require(
+            set(data.get("rules", ())) <= policy.get("rules", {}).keys(), GATE, f"{key} met another place's rule"
+        )
         screened = bool(trigger.owners) and not trigger.waiting and "model" in data
         self.require(trigger.waiting or screened, IN_ORDER, f"{key} was not waiting")
         if not (screened or reason in ("withdrawn", "restored")):
@@ -265,11 +285,12 @@ class Referee:
             if not (in_turn or at_once or trigger.stop or trigger.backfilled):
                 self.stranger_rules.require_right_to_overtake(trigger, admission.strength)
         if outcome == "accept":
-            acting = set(data.get("rules", ())) & gate_model.acting_rules(self.policy, standing)
+            acting = set(data.get("rules", ())) & gate_model.acting_rules(policy, standing)
             allowed = admission.strength == "explicit" or (admission.strength == "inferred" and acting)
             barred = self.paused or trigger.backfilled or trigger.stop or key in self.recalled
             self.require(allowed and not barred, MANDATE, f"{key} was accepted: {standing}")
-            self.tickets[data["tickets"][0]] = Ticket(trigger, standing, admission)
+            places = self.place_rules.place_of(trigger), self.place_rules.workplace(trigger)
+            self.tickets[data["tickets"][0]] = Ticket(trigger, standing, admission, places)
         trigger.waiting, trigger.decided, trigger.settled = False, not screened, position
         trigger.reason = reason
         self.decisions[data["decision"]] = trigger, self.hash
@@ -278,7 +299,8 @@ class Referee:
         ticket, mandate = self.tickets[data["ticket"]], data["mandate"]
         ticket.rules = mandate.get("rules", [])
         fits = (mandate["policy"], mandate["strength"]) == (self.hash, ticket.admission.strength)
-        self.require(fits and set(ticket.rules) <= gate_model.acting_rules(self.policy, ticket.standing), MANDATE, data)
+        acting = gate_model.acting_rules(self.policy_at(ticket.request), ticket.standing)
+        self.require(fits and set(ticket.rules) <= acting, MANDATE, data)
 
     def _subscription_added(self, position, data):
         thread, trigger = self.threads[data["thread"]], self.triggers.get(data.get("trigger"))
@@ -286,10 +308,14 @@ class Referee:
             thread.owners.add(data["ticket"])
             thread.last_ticket = position
             thread.owned_since = min(thread.owned_since, trigger.position if trigger else position)
+        request = self.tickets[data["ticket"]].request
+        if data["role"] == "pull_request":
+            thread.place = self.place_rules.place_of(request)
         if data["role"] == "attached":
-            standing = self._standing(trigger)
-            strength = gate_model.admit(self.policy, standing).strength
-            acts = strength == "explicit" or (strength and gate_model.acting_rules(self.policy, standing))
+            standing, policy = self._standing(trigger), self.policy_at(trigger)
+            strength = gate_model.admit(policy, standing).strength
+            acts = strength == "explicit" or (strength and gate_model.acting_rules(policy, standing))
+            acts = acts and (not standing.listed or self.place_rules.could_have_started(trigger, request))
             self.require(acts and standing.kind == "person", MANDATE, f"{data['trigger']} was attached")
 
     def _subscription_removed(self, position, data):
@@ -304,7 +330,9 @@ class Referee:
     def _ticket_resumed(self, position, data):
         ticket, trigger = self.tickets[data["ticket"]], self.triggers[data["trigger"]]
         said, entitled = trigger.said, self.listed(trigger) or self.is_requester(ticket, trigger)
-        acts = gate_model.rules_still_act(self.policy, ticket.standing, ticket.admission, ticket.rules)
+        acts = gate_model.rules_still_act(
+            self.policy_at(ticket.request), ticket.standing, ticket.admission, ticket.rules
+        )
         valid = acts and self.basis_holds(ticket)
         newest = self._newest(self.threads[said.thread]) == data["ticket"]
         self.require(entitled and valid and newest and said.sender_kind == "person", MANDATE, f"resumed: {data}")

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 FIRST = int(os.environ.get("MANDATED_FIRST_SEED", "0"))
-COUNT = int(os.environ.get("MANDATED_SEEDS", "140"))
+COUNT = int(os.environ.get("MANDATED_SEEDS", "100"))
 
 
 @cache

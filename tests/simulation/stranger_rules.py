@@ -30,8 +30,8 @@ class StrangerRules:
         return trigger.said.sender_kind != "ci" and not self.referee.listed(trigger)
 
     def _may_reach(self, ticket, trigger):
-        referee, said = self.referee, trigger.said
-        if said.sender_kind == "ci" or gate_model.followups_open(referee.policy, trigger.source, said.public):
+        referee, said, policy = self.referee, trigger.said, self.referee.policy_at(trigger)
+        if said.sender_kind == "ci" or gate_model.followups_open(policy, trigger.source, said.public):
             return True
         if said.notice == "recalled" and not said.sender:
             deleted = referee.triggers.get(said.target)

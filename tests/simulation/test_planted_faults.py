@@ -5,8 +5,9 @@ from itertools import chain
 
 import pytest
 
-from tests.simulation import faults, promises
+from tests.simulation import company_faults, faults, promises
 from tests.simulation.clock import Stuck
+from tests.simulation.company import CompanyWorld
 from tests.simulation.faults import no_stop_check_in, skips_the_stop_check
 from tests.simulation.guarded import GuardedWorld
 from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
@@ -59,6 +60,21 @@ FAULTS = [
     (faults.an_approval_outlasts_its_senders_right, promises.APPROVED, 44),
     (faults.an_approval_covers_whatever_comes_later, promises.APPROVED, 0),
     (faults.people_approve_their_own_work, promises.APPROVED, 8),
+    (company_faults.the_shortest_prefix_wins, promises.GATE, 0),
+    (company_faults.a_place_cannot_choose_its_rules, promises.GATE, 2),
+    (company_faults.any_from_opens_a_repository_to_all, promises.GATE, 0),
+    (company_faults.being_listed_anywhere_is_enough_to_attach, promises.MANDATE, 35),
+    (company_faults.a_team_in_the_policy_has_no_members, promises.GATE, 0),
+    (company_faults.leaving_a_forge_team_changes_nothing, promises.GATE, 0),
+    (company_faults.an_unreadable_team_never_expires, promises.TEAMS, 5),
+    (company_faults.judging_does_not_wait_for_a_new_team, promises.TEAMS, 7),
+    (company_faults.a_renamed_repository_escapes_its_table, promises.GATE, 1),
+    (company_faults.a_rename_is_noticed_only_if_the_forge_says_so, promises.RENAMED, 7),
+    (company_faults.a_turn_starts_at_the_spending_limit, promises.SPENDING, 0),
+    (company_faults.a_limit_overlooks_the_place_of_the_work, promises.SPENDING, 7),
+    (company_faults.a_new_month_ends_no_hold, promises.SPENDING, 14),
+    (company_faults.another_guise_is_a_second_person, promises.SECOND_PERSON, 3),
+    (company_faults.leaving_a_limited_team_needs_no_approval, promises.SECOND_PERSON, 2),
 ]
 # Other checks hide these faults, except at one rare moment.
 WORLDS = {
@@ -79,6 +95,7 @@ def first_broken(disk, promise, seed, world):
 def test_a_planted_fault_is_found(disk, monkeypatch, plant, promise, seed):
     plant(monkeypatch)
     world = WORLDS.get(plant.__name__, GuardedWorld if promise == promises.APPROVED else World)
+    world = CompanyWorld if plant.__module__ == company_faults.__name__ else world
 
     # A change to the product can change what a seed does. Then another of its theme is looked for, which is slower.
     seeds = chain([seed], (other for other in range(800) if theme_of(other) == theme_of(seed)))

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.simulation.company import CompanyWorld
 from tests.simulation.guarded import GuardedWorld
-from tests.simulation.promises import APPROVAL_CASES, CASES, TWIN_CASES
+from tests.simulation.promises import APPROVAL_CASES, CASES, COMPANY_CASES, TWIN_CASES
 from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
 from tests.simulation.runs import COUNT, FIRST, cases_missed, require_promises_kept
 from tests.simulation.twins import compare_twins
@@ -36,6 +37,19 @@ def test_every_promise_is_kept_where_paths_are_guarded(disk, seed):
 
 def test_the_seeds_with_guarded_paths_reach_every_case(disk):
     assert not cases_missed(play_with_approvals, disk, APPROVAL_CASES, range(60))
+
+
+def play_in_a_company(disk, seed):
+    return CompanyWorld(disk, seed).run()
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, COUNT * 3 // 20)))
+def test_every_promise_is_kept_with_places_and_teams(disk, seed):
+    require_promises_kept(play_in_a_company, disk, seed)
+
+
+def test_the_seeds_with_places_and_teams_reach_every_case(disk):
+    assert not cases_missed(play_in_a_company, disk, COMPANY_CASES, range(80))
 
 
 @pytest.mark.parametrize("world", [StopBeforeReply, FullDiskAfterStop])

@@ -13,6 +13,10 @@ class Witness:
         """By key: every Arrival that was made, and for a stop message the Ticket that it names."""
         self.verdicts, self.commits = {}, {}
         """By key, the word and the digits of each `approve` or `reject`. By id, what each commit holds."""
+        self.workplaces, self.renames = {}, {}
+        """By Source, the repository that its requests work in. By old name, each repository's new one."""
+        self.forge_teams, self.team_answers = {}, {}
+        """By team: its accounts, and those that the forge last gave."""
         self.acknowledged = set()
         self.calls_for_others = 0
         """The model calls with no stranger's message among their candidates."""

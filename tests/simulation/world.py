@@ -229,4 +229,7 @@ class World:
             result = simulate(state, state.policy(referee.hash), has_model=bool(state.global_state.model_requests.day))
         differing = [row.id for row in (*result.flips, *result.needs_assessment, *result.redacted)]
         differing = [id for id in differing if referee.decisions[id][1] == referee.hash]
-        referee.require(not differing and not result.tickets, SIMULATED, differing)
+        # Applying even the same policy would give renamed repositories the settings of their new names.
+        differing = [id for id in differing if id not in referee.place_rules.under_old_names]
+        told = result.tickets and not referee.place_rules.old_names
+        referee.require(not differing and not told, SIMULATED, differing)
