@@ -35,6 +35,9 @@ class SimulatedSource:
     def secrets(self):
         return ()
 
+    async def images(self, message):
+        return ()
+
     async def listen(self, intake):
         pass
 
