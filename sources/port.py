@@ -13,6 +13,7 @@ from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
 from eventlog.vocabulary import ReplyPurpose
 from sources.files import split_records
+from sources.watch_port import Watch
 
 CHANGED: Final = "changed"
 """A request with this fact starts no turn: what its sender saw has changed, and cannot be recovered."""
@@ -180,11 +181,15 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     """The Thread of the Ticket's open pull request."""
     own_issue: tuple[str, ...] = ()
     """The ways to name the only issue that the title and body may close."""
+    checkpoint: str | None = None
+    """The log's head, signed, as one line. It goes into the body whenever that is written."""
 
 
 class Opened(msgspec.Struct, frozen=True):
     thread: str
     url: str | None = None
+    has_checkpoint: bool = False
+    """The body holds the Proposal's checkpoint."""
 
 
 class Forge(Protocol):
@@ -228,6 +233,7 @@ class Source(ABC):
     channel: Channel | None = None
     """Without one, replies wait in the queue."""
     forge: Forge | None = None
+    watch: Watch | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -319,6 +325,11 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
 
     public_may_read: bool = False
     """Tickets that answer in a public place may work in `repository` even if that is private."""
+
+    @property
+    def keeps_status(self) -> bool:
+        """Whether the Source keeps the commit status on its pull requests."""
+        return False
 
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         raise TypeError(f"{type(self).__name__} must override `open`")

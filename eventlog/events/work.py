@@ -110,6 +110,8 @@ class PullRequestPublished(TicketEvent, frozen=True, kw_only=True):
 
     thread: str
     url: str | None = None
+    checkpoint: int | None = None
+    """The position of the signed checkpoint that was written into its body."""
 
 
 class PullRequestClosed(TicketEvent, frozen=True, kw_only=True):

@@ -31,9 +31,12 @@ _TRIGGERS_AT_ONCE: Final = 500
 
 
 class SourceIntake:
-    def __init__(self, writer: Writer, installation: Installation, source: str, *, history: bool = False) -> None:
+    def __init__(
+        self, writer: Writer, installation: Installation, source: str, *, history: bool = False, row: str | None = None
+    ) -> None:
+        """`row` is where the cursor is kept, for a reader other than the Source's own."""
         self._writer, self._installation, self._source, self._history = writer, installation, source, history
-        self._row = f"{source}~backfill" if history else source
+        self._row = row or (f"{source}~backfill" if history else source)
 
     async def receive(
         self, arrivals: Sequence[Arrival], cursor: str | None = None, by: Person | None = None

@@ -17,8 +17,11 @@ from sources.forge.config import ForgeConfig
 from sources.forge.credentials import Credentials, owner_of
 from sources.forge.edits import Versions
 from sources.forge.payloads import (
+    Access,
     BranchHead,
     Comment,
+    Commit,
+    CommitStatus,
     Edit,
     Issue,
     IssueEvent,
@@ -33,6 +36,7 @@ from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator
 from sources.forge.transport import Transport
 from sources.port import SourceError
+from sources.watch_port import STATES, Status
 
 T = TypeVar("T")
 
@@ -101,6 +105,8 @@ class Endpoints(ABC):
     feeds: ClassVar[tuple[str, ...]]
     """The paths that list what changed: first the issues and pull requests, then each kind of comment."""
     page_size_parameter: ClassVar[str]
+    recently_changed_first: ClassVar[Mapping[str, str]]
+    """The parameters that sort the list of pull requests in that way."""
 
     client: Client
     name: str
@@ -132,6 +138,17 @@ class Endpoints(ABC):
 
     async def comments(self, number: int, **params: str) -> list[Comment]:
         return await self.all(f"/issues/{number}/comments", list[Comment], **params)
+
+    async def permission(self, user: User) -> str:
+        return (await self.get(f"/collaborators/{quote(user.login, safe='')}/permission", Access)).permission
+
+    async def own_status(self, commit: str) -> Status | None:
+        """None unless the bot posted the latest status named `mandated`."""
+        found = await self.latest_status(commit)
+        if not (found and found.creator and self.client.settings.is_bot(found.creator.login)):
+            return None
+        state = next((each for each in STATES if each == found.state), None)
+        return state and Status(state, found.description or "", found.target_url or None)
 
     async def current_name(self, thread: ThreadKey) -> ThreadKey:
         """Follow a transfer or a repository's rename: asked for by its old name, an issue gives its new one."""
@@ -223,6 +240,25 @@ class Endpoints(ABC):
     @abstractmethod
     async def verdicts(self, number: int) -> list[Review]:
         """The reviews alone."""
+
+    @abstractmethod
+    async def commits(self, pull: Issue) -> list[Commit]:
+        """Oldest first."""
+
+    async def merged_head(self, pull: Issue, commits: Sequence[str]) -> str | None:
+        return pull.head.sha if pull.head else None
+
+    @abstractmethod
+    async def can_write(self, user: User, review: Review) -> bool:
+        """False unless the forge confirms that the review's author has write access."""
+
+    @abstractmethod
+    async def latest_status(self, commit: str) -> CommitStatus | None:
+        """Of those named `mandated`, whoever posted it."""
+
+    @abstractmethod
+    async def pushed_by_bot(self, repository: Repository, merged: Sequence[Issue]) -> set[int]:
+        """The numbers of those among these merged pull requests that the bot pushed to."""
 
     @abstractmethod
     async def closed_by(self, issue: Issue) -> User | None: ...

@@ -34,6 +34,8 @@ class ForgeConfig(SourceSettings, frozen=True, kw_only=True):
     draft: bool = True
     on_pull_request: Literal["separate", "commit"] = "separate"
     """Where the commits go when a listed person asks on their own pull request."""
+    status_check: bool = False
+    """Keep the commit status `mandated` on every open pull request."""
     poll_seconds: float = 30
     """0 turns polling off."""
     settle_seconds: int = 5
@@ -74,6 +76,10 @@ class ForgeConfig(SourceSettings, frozen=True, kw_only=True):
     @property
     def credentials_env(self) -> str | None:
         return self.token_env
+
+    @property
+    def keeps_status(self) -> bool:
+        return self.status_check
 
     def is_bot(self, login: str) -> bool:
         return login.removesuffix("[bot]").lower() == self.login

@@ -13,6 +13,7 @@ from sources.forge.client import Endpoints
 from sources.forge.conversation import TimelineItem, handovers, messages, verify_senders
 from sources.forge.edits import Versions, is_lost, renames
 from sources.forge.forks import may_start_work, with_heads
+from sources.forge.merges import merge_notice
 from sources.forge.payloads import Comment, Edit, Issue, IssueEvent, Review
 from sources.forge.translation import Translator, without_sender
 from sources.port import CHANGED, Intake, WatchedThread
@@ -57,7 +58,9 @@ class IssueChanges:
         timeline = await messages(api, self.translator, issue, sorted(comments, key=lambda comment: comment.id))
         arrivals = await self._messages(timeline)
         if issue.state == "closed" and (ours or (issue.closed_at and issue.closed_at >= self.start)):
-            if self._is_new(f"closed-{issue.closed_at}") and (self.watched or (arrivals and self._admitted)):
+            # Only the Engine can tell whether a merge has a Ticket's work.
+            is_wanted = issue.is_merged or self.watched or (arrivals and self._admitted)
+            if self._is_new(f"{'merged' if issue.is_merged else 'closed'}-{issue.closed_at}") and is_wanted:
                 arrivals.append(await self._closing())
         elif ours and (head := (await api.pull(issue.number)).head):
             failures = await api.failures(self.translator, head.sha, issue.number)
@@ -174,11 +177,10 @@ class IssueChanges:
 
     async def _closing(self) -> Arrival:
         api, issue = self.api, self.issue
+        if issue.is_pull_request and (pull := await api.pull(issue.number)).is_merged:
+            return await merge_notice(api, self.translator, pull, issue.closed_by)
         # A list of issues need not say who closed them.
-        by = issue.closed_by or await api.closed_by(issue)
-        if not issue.is_pull_request:
-            return self.translator.closing(issue, by)
-        return self.translator.closing(await api.pull(issue.number), by, await api.verdicts(issue.number))
+        return self.translator.closing(issue, issue.closed_by or await api.closed_by(issue))
 
 
 def _marked(arrival: Arrival, item: TimelineItem) -> Arrival:

@@ -1,6 +1,6 @@
 """The parts of a forge's objects that are used here, under GitHub's names. Webhooks and the API share them."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Final, NamedTuple
 
 import msgspec
@@ -107,6 +107,8 @@ class Branch(Payload, frozen=True):
     ref: str
     sha: str
     repo: BranchRepository | None = None
+    deleted_name: str | None = None
+    """The name of a branch of this repository that is gone, if `ref` no longer has it."""
 
     def is_in(self, repository: Repository) -> bool:
         return self.repo is not None and self.repo.id == repository.id
@@ -126,6 +128,10 @@ class UserText(Payload, frozen=True):
     updated_at: Time | None = None
 
 
+class _AsPullRequest(Payload, frozen=True):
+    merged_at: Time | None = None
+
+
 class Issue(UserText, frozen=True, kw_only=True):
     """An issue, or a pull request in either of the forms that a forge has for one."""
 
@@ -138,7 +144,7 @@ class Issue(UserText, frozen=True, kw_only=True):
     closed_at: Time | None = None
     closed_by: User | None = None
     repository_url: str = ""
-    pull_request: Payload | None = None
+    pull_request: _AsPullRequest | None = None
     head: Branch | None = None
     base: Branch | None = None
     merged: bool | None = None
@@ -156,7 +162,13 @@ class Issue(UserText, frozen=True, kw_only=True):
 
     @property
     def is_merged(self) -> bool:
-        return bool(self.merged or self.merged_at)
+        return bool(self.merged or self.merged_at or (self.pull_request and self.pull_request.merged_at))
+
+    def branch_in(self, repository: Repository) -> str | None:
+        """A pull request's branch, unless that is in a fork."""
+        if self.head is None:
+            return None
+        return self.head.ref if self.head.is_in(repository) else self.head.deleted_name
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -193,6 +205,9 @@ class Review(UserText, frozen=True, kw_only=True):
     id: int
     state: str
     submitted_at: Time | None = None
+    commit_id: str | None = None
+    official: bool = False
+    """On Gitea: its author had the right to approve when they wrote it."""
 
 
 class Rename(Payload, frozen=True):
@@ -218,6 +233,7 @@ class CommitStatus(Payload, frozen=True, kw_only=True):
     description: str | None = None
     target_url: str | None = None
     updated_at: Time | None = None
+    creator: User | None = None
 
 
 class Push(Payload, frozen=True):
@@ -227,6 +243,34 @@ class Push(Payload, frozen=True):
 
 class CommitRef(Payload, frozen=True):
     sha: Sha
+
+
+class _Author(Payload, frozen=True):
+    date: str = ""
+
+
+class _CommitDetails(Payload, frozen=True):
+    author: _Author | None = None
+
+
+class Commit(CommitRef, frozen=True):
+    commit: _CommitDetails | None = None
+
+    @property
+    def written_at(self) -> datetime | None:
+        """Its author chooses the date, so one that cannot be read must not spoil the whole list."""
+        try:
+            return (
+                datetime.fromisoformat(self.commit.author.date).astimezone(UTC)
+                if self.commit and self.commit.author
+                else None
+            )
+        except (ValueError, OverflowError):
+            return None
+
+
+class Access(Payload, frozen=True):
+    permission: str
 
 
 class BranchHead(Payload, frozen=True):

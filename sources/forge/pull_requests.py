@@ -1,8 +1,11 @@
 """Finds the branch that a Ticket's work starts from, and opens its pull request."""
 
+from collections.abc import Callable
+
 import anyio.to_thread
 from msgspec.structs import replace
 
+from sources.forge.checkpoints import checkpoint_lines, checkpoints_in
 from sources.forge.client import Client, Endpoints
 from sources.forge.credentials import basic_auth
 from sources.forge.defusing import defuse, defuse_title
@@ -18,7 +21,8 @@ from sources.port import CHANGED, Changed, Opened, Proposal, Remote, Request, Un
 class PullRequests:
     """The `Forge` of a Source."""
 
-    def __init__(self, source: str, client: Client) -> None:
+    def __init__(self, source: str, client: Client, published: Callable[[Repository, int], None]) -> None:
+        self._published = published
         self._source = source
         self._client = client
 
@@ -70,23 +74,26 @@ class PullRequests:
         api = self._client.endpoints(repository.full_name)
         if not repository.has_pull_requests:
             raise Undeliverable(f"pull requests are turned off in {api.name}; turn them on in its settings")
-        texts = await anyio.to_thread.run_sync(_title_and_body, proposal)
         current = parse_thread(proposal.current).number if proposal.current else None
         pull = await api.pull(current) if current else await _existing(api, proposal.branch)
+        header = _header(proposal, pull)
+        texts = await anyio.to_thread.run_sync(_title_and_body, proposal, header)
         if pull is None:
-            fields = {"title": proposal.ticket, "body": _origin_line(proposal), **texts}
+            fields = {"title": proposal.ticket, "body": header, **texts}
             fields |= {"head": proposal.branch, "base": proposal.base}
             pull = await self._open(api, fields)
         elif pull.state == "open":
             if "title" in texts:
                 texts["title"] = api.new_title(pull, texts["title"])
             if any(getattr(pull, field) != text for field, text in texts.items()):
-                await api.write("PATCH", f"/pulls/{pull.number}", texts, Issue)
+                pull = await api.write("PATCH", f"/pulls/{pull.number}", texts, Issue)
         elif current:
             raise Undeliverable(
                 f"#{current} was merged or closed, and may lack the latest commits of {proposal.branch}."
             )
-        return Opened(proposal.current or str(ThreadKey(self._source, api.name, pull.number)), pull.html_url)
+        self._published(repository, pull.number)
+        thread = proposal.current or str(ThreadKey(self._source, api.name, pull.number))
+        return Opened(thread, pull.html_url, proposal.checkpoint in checkpoints_in(pull.body))
 
     async def _open(self, api: Endpoints, fields: dict[str, str]) -> Issue:
         try:
@@ -141,16 +148,17 @@ async def _existing(api: Endpoints, branch: str) -> Issue | None:
     return next((pull for pull in pulls if pull.head and pull.head.sha == head), None)
 
 
-def _title_and_body(proposal: Proposal) -> dict[str, str]:
+def _title_and_body(proposal: Proposal, header: str) -> dict[str, str]:
     texts = {}
     if proposal.title and proposal.title.strip():
         texts["title"] = defuse_title(proposal.title, proposal.own_issue)
     if proposal.body is not None:
-        # The host's line comes first, where the agent's text can neither hide it nor imitate it.
-        texts["body"] = f"{_origin_line(proposal)}\n\n---\n\n{defuse(proposal.body, proposal.own_issue)}".rstrip()
+        # The host's lines come first, where the agent's text can neither hide nor imitate them.
+        texts["body"] = f"{header}\n\n---\n\n{defuse(proposal.body, proposal.own_issue)}".rstrip()
     return texts
 
 
-def _origin_line(proposal: Proposal) -> str:
+def _header(proposal: Proposal, pull: Issue | None) -> str:
     request = defuse(" ".join(proposal.request.split())[:500])
-    return f"Ticket {proposal.ticket}, requested in {request} under policy `{proposal.policy}`."
+    origin = f"Ticket {proposal.ticket}, requested in {request} under policy `{proposal.policy}`."
+    return f"{origin}\n\n{checkpoint_lines(pull.body if pull else None, proposal.checkpoint)}".rstrip()

@@ -26,6 +26,7 @@ from sources.port import Attachment, Channel, Delivery, Forge, Intake, Later, Re
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
     from sources.forge.client import Client, Endpoints
+    from sources.forge.watch import ForgeWatch
 
 E = TypeVar("E", bound=WebhookEvent)
 
@@ -90,11 +91,19 @@ class ForgeSource(Source, Generic[E]):
 
     @cached_property
     def forge(self) -> Forge | None:  # type: ignore[override]
-        if self._client is None:
+        if self._client is None or self.watch is None:
             return None
         from sources.forge.pull_requests import PullRequests
 
-        return PullRequests(self.name, self._client)
+        return PullRequests(self.name, self._client, self.watch.published)
+
+    @cached_property
+    def watch(self) -> "ForgeWatch | None":  # type: ignore[override]
+        if self._client is None:
+            return None
+        from sources.forge.watch import ForgeWatch
+
+        return ForgeWatch(self.name, self._client)
 
     def read(self, record: bytes) -> Sequence[Arrival]:
         line = parse(record, _Line)
@@ -105,6 +114,8 @@ class ForgeSource(Source, Generic[E]):
         webhooks.verify(self._webhook_secret, headers, body)
         if (name := headers.get(self.event_header.lower())) is None:
             raise BadInput(f"the header {self.event_header} is missing")
+        if self._settings.status_check and self.watch:
+            self.watch.webhook(name, body)
         event = self._decode(name, body)
         return await self._deliver(event) if event else Delivery()
 
@@ -115,7 +126,7 @@ class ForgeSource(Source, Generic[E]):
         short = event.characters <= _SHORT_TEXT
         arrivals = self._arrivals(event, {}) if short else await anyio.to_thread.run_sync(self._arrivals, event, {})
         if any(arrival.notice == "merged" for arrival in arrivals):
-            arrivals = await self._with_approvals(event, arrivals)
+            arrivals = await self._with_merge_facts(event, arrivals)
         elif event.issue and event.issue.is_pull_request:
             arrivals = await self._with_heads(event, event.issue.number, arrivals)
         return Delivery(arrivals)
@@ -178,6 +189,11 @@ class ForgeSource(Source, Generic[E]):
         if client := vars(self).get("_client"):
             await client.transport.aclose()
 
+    @property
+    def _patience(self) -> float:
+        """Without polling there is no second chance, so the lookup goes on after the forge has stopped waiting."""
+        return self.lookup_seconds if self._settings.poll_seconds else 60
+
     def _translator(self, event: WebhookEvent) -> Translator:
         return Translator(self.name, self._settings, event.repository)
 
@@ -207,12 +223,14 @@ class ForgeSource(Source, Generic[E]):
                 return await with_heads(api, self._translator(event), number, arrivals)
         return arrivals
 
-    async def _with_approvals(self, event: WebhookEvent, merge: Sequence[Arrival]) -> Sequence[Arrival]:
-        """The payload of a merge does not say who approved it."""
+    async def _with_merge_facts(self, event: WebhookEvent, merge: Sequence[Arrival]) -> Sequence[Arrival]:
+        """The payload of a merge has neither its reviews nor its commits."""
         if self._client is None or (pull := event.pull_request) is None:
             return merge
-        with suppress(SourceError, Later, TimeoutError), anyio.fail_after(self.lookup_seconds):
-            reviews = await self._client.endpoints(event.repository.full_name).verdicts(pull.number)
-            return [self._translator(event).closing(pull, event.sender, reviews)]
-        # A stored Trigger cannot be amended, so leave it to polling, which gets the approvals too.
+        from sources.forge.merges import merge_notice
+
+        api = self._client.endpoints(event.repository.full_name)
+        with suppress(SourceError, Later, TimeoutError), anyio.fail_after(self._patience):
+            return [await merge_notice(api, self._translator(event), pull, event.sender)]
+        # A stored Trigger cannot be amended, so leave it to polling, which gets all the facts.
         return () if self._settings.poll_seconds else merge

@@ -1,6 +1,5 @@
 """Translates a forge's objects into Arrivals. Webhooks, polling and history all use it, so their keys agree."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final, Literal, NamedTuple
@@ -8,12 +7,14 @@ from typing import Final, Literal, NamedTuple
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
+from eventlog.events import Merge
 from eventlog.outside_text.markdown import as_title
 from sources.forge.config import ForgeConfig
 from sources.forge.mentions import mentions
 from sources.forge.payloads import Comment, CommitStatus, Issue, Repository, Review, User, UserText
 from sources.forge.review_comments import commented_code
 from sources.forge.threads import ThreadKey
+from sources.watch_port import STATUS_NAME
 
 Handover = Literal["assigned", "labeled"]
 """A request that is made by assigning an issue to the bot, or by adding the configured label."""
@@ -35,7 +36,8 @@ class FailedCheck(NamedTuple):
     def of(cls, status: CommitStatus) -> "FailedCheck | None":
         key = status.key or f"status-{status.id}"
         failed = cls(key, status.context, "status", status.state, status.target_url or None, status.updated_at)
-        return failed if status.state in _FAILED_STATES else None
+        # The agent can do nothing about our own status, whoever posted it.
+        return failed if status.state in _FAILED_STATES and status.context.lower() != STATUS_NAME else None
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,8 @@ class Translator:
         seen = self.fork_facts(pull)
         return replace(arrival, facts=seen | arrival.facts) if seen else arrival
 
-    def closing(self, issue: Issue, by: User | None, reviews: Sequence[Review] = ()) -> Arrival:
+    def closing(self, issue: Issue, by: User | None, merge: Merge | None = None) -> Arrival:
+        merge = (merge or merge_of(issue, self.repository)) if issue.is_merged else None
         noun = "pull request" if issue.is_pull_request else "issue"
         notice: Literal["merged", "closed"] = "merged" if issue.is_merged else "closed"
         # What is closed can be reopened and closed again.
@@ -156,8 +159,9 @@ class Translator:
             notice=notice,
             opening=False,
             only_if_watched=True,
-            sent_at=issue.closed_at,
-            facts=_merge_facts(issue, reviews) if issue.is_merged else {},
+            sent_at=issue.merged_at or issue.closed_at,
+            merge=merge,
+            facts=_merge_facts(merge) if merge else {},
         )
         return with_sender(replace(closing, key=closing.key + suffix), issue.merged_by or by)
 
@@ -262,17 +266,20 @@ def _paragraphs(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text.strip())
 
 
-def _merge_facts(pull: Issue, reviews: Sequence[Review]) -> dict[str, str]:
-    verdicts = {
-        review.user.login: review.state.lower()
-        for review in reviews
-        if review.user
-        and review.state.lower() in ("approved", "changes_requested", "dismissed")
-        and not (review.submitted_at and pull.merged_at and review.submitted_at > pull.merged_at)
-    }
-    facts = {
-        "merge_commit": pull.merge_commit_sha,
-        "merged_by": pull.merged_by and pull.merged_by.login,
-        "approved_by": ",".join(login for login, verdict in verdicts.items() if verdict == "approved"),
-    }
+def merge_of(pull: Issue, repository: Repository) -> Merge:
+    """What the pull request itself says about its merge."""
+    return Merge(
+        by=pull.merged_by.name if pull.merged_by else None,
+        commit=pull.merge_commit_sha,
+        head=pull.head.sha if pull.head else None,
+        branch=pull.branch_in(repository),
+        base=pull.base.ref if pull.base else None,
+    )
+
+
+def _merge_facts(merge: Merge) -> dict[str, str]:
+    """Readers of the log have these from release 0.1 on."""
+    latest = {review.by: review for review in merge.reviews or ()}
+    approvers = ",".join(by for by, review in latest.items() if not review.against)
+    facts = {"merge_commit": merge.commit, "merged_by": merge.by, "approved_by": approvers}
     return {name: value for name, value in facts.items() if value}

@@ -39,7 +39,8 @@ async def failures(
     api: Endpoints, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
 ) -> list[tuple[Arrival, CommitStatus]]:
     found = []
-    for status in await _statuses(api, translator, commit):
+    for each in (await _statuses(api, commit)).values():
+        status = each.on(translator.repository, commit)
         failure = failure_of(translator, status, commit, number)
         if failure and (of_fork or not await is_started_by_outsider(api, translator, status, number)):
             found.append((failure, status))
@@ -74,7 +75,21 @@ async def is_started_by_outsider(
     return True
 
 
-async def _statuses(api: Endpoints, translator: Translator, commit: str) -> list[CommitStatus]:
+async def latest_named(api: Endpoints, commit: str, name: str) -> CommitStatus | None:
+    status = (await _statuses(api, commit)).get(name)
+    if status is None:
+        return None
+    return CommitStatus(
+        id=0,
+        state=status.status,
+        context=name,
+        description=status.description,
+        target_url=status.target_url,
+        creator=status.creator,
+    )
+
+
+async def _statuses(api: Endpoints, commit: str) -> dict[str, Status]:
     """The latest one for each name."""
     found: dict[str, Status] = {}
     for page in count(1):
@@ -82,7 +97,7 @@ async def _statuses(api: Endpoints, translator: Translator, commit: str) -> list
         before, found = len(found), found | {status.context: status for status in statuses}
         if len(found) - before < PER_PAGE:
             break
-    return [status.on(translator.repository, commit) for status in found.values()]
+    return found
 
 
 async def _log(api: Endpoints, translator: Translator, commit: str, job: re.Match[str]) -> AsyncIterator[str]:

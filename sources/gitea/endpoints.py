@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, TypeVar
+from typing import Any, ClassVar, Final, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -13,6 +13,8 @@ from eventlog.arrivals import Arrival
 from sources.forge.client import PER_PAGE, Endpoints, ResponsePage
 from sources.forge.payloads import (
     Comment,
+    Commit,
+    CommitStatus,
     Edit,
     Identified,
     Issue,
@@ -29,12 +31,13 @@ from sources.forge.refusals import ForgeRefusal
 from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator
 from sources.forge.transport import AnswerTooLarge
-from sources.gitea import ci, timeline
+from sources.gitea import ci, merges, timeline
 from sources.gitea.edits import SeenBodies, edits_of
 from sources.gitea.originals import OriginalComments
 from sources.gitea.payloads import InlineComment
 from sources.gitea.transport import site_url
 from sources.port import SourceError, Undeliverable
+from sources.watch_port import STATUS_NAME
 
 T = TypeVar("T")
 
@@ -65,6 +68,7 @@ class GiteaEndpoints(Endpoints):
     # An inline comment moves the time of its pull request, so the first feed brings it.
     feeds = ("/issues", "/issues/comments")
     page_size_parameter = "limit"
+    recently_changed_first: ClassVar[Mapping[str, str]] = {"sort": "recentupdate"}
 
     async def page(self, url: httpx.URL, response_type: type[T]) -> ResponsePage[T]:
         try:
@@ -141,6 +145,23 @@ class GiteaEndpoints(Endpoints):
 
     async def verdicts(self, number: int) -> list[Review]:
         return [review for review, _ in await timeline.reviews(self, number)]
+
+    async def commits(self, pull: Issue) -> list[Commit]:
+        return (await self.all(f"/pulls/{pull.number}/commits", list[Commit], verification="false", files="false"))[
+            ::-1
+        ]
+
+    async def merged_head(self, pull: Issue, commits: Sequence[str]) -> str | None:
+        return await merges.merged_head(self, pull, commits)
+
+    async def can_write(self, user: User, review: Review) -> bool:
+        return await merges.can_write(self, user, review)
+
+    async def latest_status(self, commit: str) -> CommitStatus | None:
+        return await ci.latest_named(self, commit, STATUS_NAME)
+
+    async def pushed_by_bot(self, repository: Repository, merged: Sequence[Issue]) -> set[int]:
+        return await merges.pushed_by_bot(self, merged)
 
     async def closed_by(self, issue: Issue) -> User | None:
         return next((each.actor for each in reversed(await self.events(issue.number)) if each.event == "closed"), None)

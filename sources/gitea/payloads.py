@@ -44,6 +44,8 @@ class ReviewEntry(Payload, frozen=True):
     html_url: str | None = None
     dismissed: bool = False
     comments_count: int = 0
+    commit_id: str = ""
+    official: bool = False
 
     @property
     def verdict(self) -> str | None:
@@ -64,6 +66,7 @@ class Status(Payload, frozen=True):
     description: str = ""
     target_url: str = ""
     updated_at: Time | None = None
+    creator: User | None = None
 
     def on(self, repository: Repository, commit: str) -> CommitStatus:
         """A status has one id in a webhook and another in the API, so its key is made of what both have."""
@@ -119,6 +122,10 @@ def _rewritten(value: Any) -> Any:
     if "repo_id" in found and str(found.get("ref")).startswith("refs/pull/"):
         # It has no branch. Anyone who can read may open such a pull request with `git push`, so it counts as a fork's.
         found.pop("repo", None)
+    head, base = found.get("head"), found.get("base")
+    if found.get("merged") and isinstance(head, dict) and isinstance(base, dict):
+        # Once its branch is deleted, only the label has the name.
+        head["deleted_name"] = head.get("label") if head.get("repo_id") == base.get("repo_id") else None
     if "review" in found:
         found["verdict"] = found.pop("review")
     return found

@@ -75,11 +75,6 @@ class GiteaSource(ForgeSource[GiteaEvent]):
             return delivery
         return replace(delivery, rejected=[f"only the payload itself was read; send it again: {cause}"])
 
-    @property
-    def _patience(self) -> float:
-        """Without polling there is no second chance, so the lookup goes on after Gitea has stopped waiting."""
-        return self.lookup_seconds if self._settings.poll_seconds else 60
-
     async def _needs_lookup(self, event: GiteaEvent) -> bool:
         translator, issue = self._translator(event), event.issue or event.pull_request
         if not self.listens(f"{self.name}:{event.repository.full_name}#1"):

@@ -80,6 +80,8 @@ async def reviews(api: Endpoints, number: int) -> list[tuple[Review, bool]]:
             html_url=each.html_url,
             state=each.verdict or "",
             submitted_at=at,
+            commit_id=each.commit_id,
+            official=each.official,
         )
         keys.add(key)
         result.append((review, each.comments_count > 0))

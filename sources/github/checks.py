@@ -32,7 +32,8 @@ class GitHubChecks(Checks):
         findings = []
         if isinstance(client.credentials, App):
             granted = (await client.credentials.installation(client.transport, entry)).permissions
-            if missing := [name for name in _WRITES if granted.get(name) != "write"]:
+            needed = (*_WRITES, "statuses") if self.settings.status_check else _WRITES
+            if missing := [name for name in needed if granted.get(name) != "write"]:
                 findings.append(Finding("problem", subject, f"give the App write access to {', '.join(missing)}"))
             if missing := [name for name in _CI_READS if name not in granted]:
                 advice = f"to follow CI, give the App read access to {', '.join(missing)}"

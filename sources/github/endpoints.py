@@ -12,6 +12,8 @@ from sources.forge.client import Endpoints, timestamp
 from sources.forge.edits import Versions
 from sources.forge.payloads import (
     Comment,
+    Commit,
+    CommitStatus,
     Edit,
     Identified,
     Issue,
@@ -27,7 +29,7 @@ from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator
 from sources.forge.transport import Transport
-from sources.github import ci, edits, review_threads
+from sources.github import ci, edits, pulls, review_threads
 from sources.github.credentials import App
 from sources.port import SourceError
 
@@ -57,6 +59,7 @@ class GitHubTransport(Transport):
 class GitHubEndpoints(Endpoints):
     feeds = ("/issues", "/issues/comments", "/pulls/comments")
     page_size_parameter = "per_page"
+    recently_changed_first: ClassVar[Mapping[str, str]] = {"sort": "updated", "direction": "desc"}
 
     def _next_page(self, url: httpx.URL, response: httpx.Response, content: object) -> httpx.URL | None:
         link = response.links.get("next")
@@ -110,6 +113,18 @@ class GitHubEndpoints(Endpoints):
 
     async def verdicts(self, number: int) -> list[Review]:
         return await self.all(f"/pulls/{number}/reviews", list[Review])
+
+    async def commits(self, pull: Issue) -> list[Commit]:
+        return await pulls.commits(self, pull)
+
+    async def can_write(self, user: User, review: Review) -> bool:
+        return await pulls.can_write(self, user)
+
+    async def latest_status(self, commit: str) -> CommitStatus | None:
+        return await pulls.latest_status(self, commit)
+
+    async def pushed_by_bot(self, repository: Repository, merged: Sequence[Issue]) -> set[int]:
+        return await pulls.pushed_by_bot(self, repository, merged)
 
     async def closed_by(self, issue: Issue) -> User | None:
         return (await self.issue(issue.number)).closed_by

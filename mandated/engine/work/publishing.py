@@ -45,13 +45,19 @@ def record_push(state: State, id: str, branch: str, commits: Sequence[str], push
 
 
 def record_pull_request(
-    state: State, id: str, request: int, thread: str, url: str | None, warning: str | None = None
+    state: State,
+    id: str,
+    request: int,
+    thread: str,
+    url: str | None,
+    warning: str | None = None,
+    checkpoint: int | None = None,
 ) -> Events:
     ticket, asked = state.tickets[id], state.event(request)
     wanted = ticket.publishing == request
     # Record a new pull request even if a stop came meanwhile, but do not reopen one that was just merged.
     if wanted or thread != ticket.last_pull_request:
-        yield events.PullRequestPublished(ticket=id, thread=thread, url=url)
+        yield events.PullRequestPublished(ticket=id, thread=thread, url=url, checkpoint=checkpoint)
     if wanted and isinstance(asked, events.PublishingRequested):
         if ticket.threads.get(thread) not in ("accepted", "pull_request"):
             yield events.SubscriptionAdded(ticket=id, thread=thread, role="pull_request")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tests.fakes.github.shapes import stamp
+from tests.fakes.github.world import git
 
 ROUTES = []
 MAX_BODY = 65_536
@@ -192,9 +193,10 @@ def create_comment(call, number):
 def pulls(call):
     owner, head = call.repository.name.partition("/")[0], call.query.get("head")
     pulls = [pull for pull in call.in_state(call.issues()) if pull.branch]
-    return [
-        call.shapes.pull(pull) for pull in pulls if head in (None, f"{'fork' if pull.fork else owner}:{pull.branch}")
-    ]
+    pulls = [pull for pull in pulls if head in (None, f"{'fork' if pull.fork else owner}:{pull.branch}")]
+    # The list has only `merged_at` to show a merge.
+    left_out = ("merged", "merged_by")
+    return [{k: v for k, v in pull.items() if k not in left_out} for pull in call.feed(pulls, call.shapes.pull, "desc")]
 
 
 @route("POST", "~/pulls")
@@ -225,6 +227,54 @@ def update_pull(call, number):
     if "body" in call.body:
         call.github.edit(pull, call.caller, call.text())
     return call.shapes.pull(pull)
+
+
+def _commits(call, base, head):
+    lines = git(call.repository.folder, "log", "--reverse", "--format=%H %aI", f"{base}..{head}").splitlines()
+    return [{"sha": sha, "commit": {"author": {"date": date}}} for sha, date in map(str.split, lines)]
+
+
+@route("GET", r"~/pulls/(\d+)/commits")
+def pull_commits(call, number):
+    pull = call.pull(number)
+    return _commits(call, pull.merged_onto or pull.base, pull.sha)[:250]
+
+
+@route("GET", r"~/compare/(.+)\.\.\.(\w+)")
+def compare(call, base, head):
+    return Answer(200, {"commits": _commits(call, base, head)}, listing="commits")
+
+
+@route("GET", "~/collaborators/([^/]+)/permission")
+def permission(call, login):
+    level = "write" if login in call.repository.writers else "read"
+    return {"permission": level, "role_name": level, "user": None}
+
+
+@route("GET", "~/activity")
+def activity(call):
+    return [
+        {"ref": f"refs/heads/{branch}", "timestamp": stamp(at), "activity_type": "push", "actor": call.shapes.user(by)}
+        for at, by, branch in call.repository.activity[::-1]
+        if call.query.get("actor", by.login) == by.login
+    ]
+
+
+@route("GET", r"~/commits/(\w+)/statuses")
+def statuses(call, sha):
+    found = [status for status in call.repository.statuses[::-1] if status.sha == sha]
+    return [call.shapes.status(status) | {"creator": call.shapes.user(status.actor)} for status in found]
+
+
+@route("POST", r"~/statuses/(\w+)")
+def create_status(call, sha):
+    if call.caller.type == "Bot" and call.github.permissions["statuses"] != "write":
+        raise refusal(403, "Resource not accessible by integration")
+    texts = {"description": call.body.get("description"), "link": call.body.get("target_url")}
+    if len(texts["description"] or "") > 140:
+        raise invalid("description is too long (maximum is 140 characters)")
+    status = call.github.status(call.repository, sha, call.body["context"], call.body["state"], call.caller, **texts)
+    return Answer(201, call.shapes.status(status))
 
 
 @route("GET", r"~/pulls/(\d+)/reviews")

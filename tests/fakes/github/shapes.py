@@ -113,7 +113,8 @@ class Shapes:
         return f"{self.site}/{issue.repository.name}/{'pull' if issue.branch else 'issues'}/{issue.number}"
 
     def issue(self, issue):
-        pull = {"pull_request": self.links("diff html patch")} if issue.branch else {}
+        merged = {"merged_at": stamp(issue.merged_by and issue.closed)}
+        pull = {"pull_request": self.links("diff html patch") | merged} if issue.branch else {}
         return {
             **self.links("comments events labels"),
             **self._text(issue, self.page(issue)),
@@ -128,7 +129,8 @@ class Shapes:
 
     def pull(self, pull):
         repository = self.repository(pull.repository)
-        base = {"ref": pull.base, "label": pull.base, "sha": "0" * 40, "repo": repository, "user": repository["owner"]}
+        base = {"ref": pull.base, "label": pull.base, "repo": repository, "user": repository["owner"]}
+        base["sha"] = pull.merged_onto or "0" * 40
         head = {**base, "ref": pull.branch, "sha": pull.sha, "repo": {**repository, "id": repository["id"] + pull.fork}}
         if pull.fork:
             head["repo"] |= {"full_name": f"fork/{pull.id}", "pushed_at": stamp(pull.pushes[-1][0])}
@@ -167,7 +169,7 @@ class Shapes:
         text = self._text(review, f"{self.page(review.issue)}#pullrequestreview-{review.id}")
         return {
             **{key: value for key, value in text.items() if not key.endswith("_at")},
-            **{"state": review.state, "submitted_at": stamp(review.created), "commit_id": review.issue.sha},
+            **{"state": review.state, "submitted_at": stamp(review.created), "commit_id": review.commit},
             "pull_request_url": self._parent(review.issue, "pulls"),
             "_links": each("html pull_request", {"href": self.api}),
         }
@@ -221,7 +223,7 @@ class Shapes:
     def status(self, status):
         return {
             **{"id": status.id, "node_id": "S", "state": status.outcome, "context": status.name, "url": self.api},
-            **each("description target_url avatar_url", None),
+            **{"description": status.description, "target_url": status.link, "avatar_url": None},
             **each("created_at updated_at", stamp(status.at)),
         }
 

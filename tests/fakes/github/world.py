@@ -49,6 +49,9 @@ class Repository:
     checks: list = field(default_factory=list)
     statuses: list = field(default_factory=list)
     commit_comments: list = field(default_factory=list)
+    writers: set = field(default_factory=set)
+    activity: list = field(default_factory=list)
+    """Each push as its time, its account and its branch."""
 
     def head(self, ref):
         """Refs are never packed here, and reading one spares a process."""
@@ -89,6 +92,7 @@ class Issue(Text):
     draft: bool = False
     merged_by: Account | None = None
     merge_commit: str | None = None
+    merged_onto: str | None = None
     reviews: list = field(default_factory=list)
     inline: list = field(default_factory=list)
 
@@ -106,6 +110,7 @@ class Comment(Text):
 class Review(Text):
     issue: Issue
     state: str
+    commit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +128,8 @@ class Check:
     event: str = "push"
     actor: Account | None = None
     fork: bool = False
+    description: str | None = None
+    link: str | None = None
 
 
 def atomic(action):
@@ -196,6 +203,7 @@ class World:
             if pull.branch and not (pull.fork or pull.closed) and (sha := repository.head(pull.branch)) != pull.sha:
                 pull.sha, pull.updated = sha, self.now()
                 git(repository.folder, "update-ref", f"refs/pull/{pull.number}/head", sha)
+                self._tell(pull, "synchronize", None)
 
     @atomic
     def open_issue(self, repository, by, title, body=None, **pull):
@@ -230,6 +238,7 @@ class World:
     def reopen(self, issue, by):
         issue.closed = issue.closed_by = None
         self._event(issue, "reopened", by)
+        self._tell(issue, "reopened", by)
 
     @atomic
     def comment(self, issue, by, body):
@@ -246,7 +255,7 @@ class World:
     @atomic
     def review(self, pull, by, state, body="", inline=(), drafted=0, parent=None):
         """`drafted` is how many seconds ago the inline comments were written."""
-        review = self._text(Review, by, body, issue=pull, state=state)
+        review = self._text(Review, by, body, issue=pull, state=state, commit=pull.sha)
         comments = [self._text(Comment, by, text, issue=pull, review=review, parent=parent) for text in inline]
         for comment in comments:
             comment.created = comment.updated = comment.created - drafted
@@ -257,6 +266,11 @@ class World:
         for comment in comments:
             self._tell(comment, "created", by)
         return comments
+
+    @atomic
+    def dismiss(self, review, by):
+        review.state = "DISMISSED"
+        self._tell(review, "dismissed", by)
 
     def reply(self, first, by, body):
         return self.review(first.issue, by, "COMMENTED", inline=[body], parent=first)[0]
@@ -311,13 +325,15 @@ class World:
         self._tell(issue, "closed", by)
 
     @atomic
-    def merge(self, pull, by):
+    def merge(self, pull, by, squash=False):
         folder, base = pull.repository.folder, f"refs/heads/{pull.base}"
         tree = git(folder, "merge-tree", "--write-tree", base, pull.sha)
-        pull.merge_commit = git(folder, "commit-tree", tree, "-p", base, "-p", pull.sha, "-m", f"Merge #{pull.number}")
+        pull.merged_onto, parents = pull.repository.head(pull.base), ["-p", base, *(() if squash else ("-p", pull.sha))]
+        pull.merge_commit = git(folder, "commit-tree", tree, *parents, "-m", f"Merge #{pull.number}")
         git(folder, "update-ref", base, pull.merge_commit)
         pull.merged_by = self.account(by)
         self.close(pull, by)
+        self.pushed(pull.repository)
 
     @atomic
     def transfer(self, old, by, repository):
@@ -348,11 +364,12 @@ class World:
         return check
 
     @atomic
-    def status(self, repository, sha, context, state):
-        status = Check(next(self._ids), 0, context, sha, state, self.now())
+    def status(self, repository, sha, context, state, by="ci", **texts):
+        status = Check(next(self._ids), 0, context, sha, state, self.now(), actor=self.account(by), **texts)
         repository.statuses.append(status)
         branches = [{"name": "main", "commit": {"sha": repository.head("main")}}]
-        self._send("status", repository, "ci", **self.shapes.status(status), sha=sha, branches=branches)
+        self._send("status", repository, by, **self.shapes.status(status), sha=sha, branches=branches)
+        return status
 
     def _text(self, kind, by, body, **fields):
         now = self.now()

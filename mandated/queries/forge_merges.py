@@ -1,0 +1,36 @@
+"""What the log knows about a pull request that a forge has listed."""
+
+from collections.abc import Callable
+
+from eventlog.events import PullRequestPublished
+from mandated.engine.work.links import pull_request_links, work_in
+from projections.records import WorkLink
+from projections.snapshot import Snapshot
+from sources.watch_port import ListedPullRequest
+
+
+def work_of(state: Snapshot, pull: ListedPullRequest, listens: Callable[[str], bool]) -> list[WorkLink]:
+    return work_in(state, pull.thread, url=pull.url, branch=pull.branch, listens=listens)
+
+
+def has_merge(state: Snapshot, pull: ListedPullRequest) -> bool:
+    """Another forge can have a pull request of the same name, but not with the same merge commit."""
+    changes = (state.changes[link.merge] for link in pull_request_links(state, pull.thread) if link.merge)
+    return any(
+        change.merge_commit == pull.merge_commit
+        if change.merge_commit and pull.merge_commit
+        else change.pull_request == pull.thread or change.url == pull.url
+        for change in changes
+    )
+
+
+def checkpoint_written(state: Snapshot, work: list[WorkLink]) -> int | None:
+    """The position of the checkpoint that last went into the body of the pull request with this work."""
+    own = [link for link in work if link.kind == "pull_request" and not link.left_behind]
+    written = (
+        event.checkpoint
+        for link in own
+        for event in (logged.event for logged in state.log.about(link.ticket))
+        if isinstance(event, PullRequestPublished) and event.checkpoint and event.thread == link.where
+    )
+    return max(written, default=None)
