@@ -114,7 +114,8 @@ async def test_a_discarded_workspace_goes_on_from_its_published_branch(work):
 
     await work.turn("put second")
 
-    assert (await work.publish()).commits == (*first.commits, work.on_branch()[1])
+    second = await work.publish()
+    assert work.on_branch() == (*first.commits, *second.commits)
 
 
 async def test_unpublished_commits_survive_the_loss_of_the_hosts_notes(work):
