@@ -23,8 +23,9 @@ SINCE = "2020-02"
 HOSTILE = '=1+1</blockquote><script>alert(1)</script><img src="x">\u202e\n登录'
 HEAD, OLD_HEAD = "c3" * 20, "a1" * 20
 _AGENT = """
-read turn
+read -r turn
 echo "Reading the code" >&2
+echo "$turn" | grep -o 'use the password [^"]*' >&2
 echo '{"tool": "report", "status": "ready", "summary": "Done, with a test.", "pull_request": {"title": "A fix"}}'
 """
 EXECUTOR = f'[executor]\nkind = "command"\nsandbox = "none"\ncommand = {json.dumps(["sh", "-c", _AGENT])}\n'

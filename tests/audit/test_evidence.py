@@ -112,11 +112,12 @@ def test_an_earlier_period_has_only_its_own_merge_and_no_later_settings(home, au
 
 
 def test_it_carries_the_texts_behind_its_changes_and_no_others(files):
-    for words in ("add a timeout", "thirty seconds", "Done, with a test."):
+    for words in ("add a timeout", "thirty seconds", "Done, with a test.", "Reading the code"):
         assert words.encode() in files["texts.jsonl"]
     for words in ("last year's", "hunter2", "unannounced", "harbour"):
         assert words.encode() not in b"".join(files.values())
     assert b"[redacted]</blockquote>" in files["report.html"]
+    assert b"messages to the service</bdi>: 2" in files["report.html"]
 
 
 def test_work_that_a_ticket_did_after_its_merge_is_left_out(own_home, tmp_path):

@@ -165,7 +165,7 @@ def _check_files(pack: PackArchive, state: ScratchLog, manifest: Manifest, resul
         contents = PackContents(state, manifest)
         for name, pieces in contents.files():
             _compare(name, pack.lines(name), _lines(pieces))
-    except (*FOLD_ERRORS, BadInput) as error:
+    except (*FOLD_ERRORS, BadInput, RecursionError) as error:
         raise VerifyFailure(None, f"the tables cannot be computed from its events: {one_line(str(error))}") from None
     for name, signed in manifest.files.items():
         if pack.digests[name] != signed:
