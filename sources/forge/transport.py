@@ -1,8 +1,8 @@
-"""HTTP requests to a forge: one at a time, within its rate limits, and with the token sent only to the API's host."""
+"""HTTP requests to a forge: in a queue, within its rate limits, and with the token sent only to the API's host."""
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar, Final, TypeVar
@@ -52,6 +52,8 @@ class _ErrorBody(msgspec.Struct):
 class Transport:
     headers: ClassVar[Mapping[str, str]] = {}
     token_scheme: ClassVar[str] = "Bearer"
+    writes_wait_for_reads: ClassVar[bool] = True
+    """GitHub limits clients that send requests side by side."""
 
     def __init__(self, settings: ForgeConfig) -> None:
         self.name = settings.forge_name
@@ -155,7 +157,7 @@ class Transport:
 
     async def _send(self, method: str, url: httpx.URL, token: str, **options: Any) -> httpx.Response:
         options["headers"] = {**options.get("headers", {}), **self._authorization(url, token)}
-        async with self._requests:
+        async with self._requests if method == "GET" or self.writes_wait_for_reads else nullcontext():
             if (wait := self._limited_until - time.monotonic()) > 0:
                 raise Later(wait)
             with _translate_http_errors(url):

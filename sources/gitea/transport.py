@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 class GiteaTransport(Transport):
     token_scheme = "token"
+    writes_wait_for_reads = False
 
     def _parse(self, data: bytes, response_type: type[T]) -> T:
         return read(data, response_type)
