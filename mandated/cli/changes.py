@@ -1,5 +1,6 @@
 """`changes`."""
 
+import os
 import sys
 from typing import Annotated, Final
 
@@ -38,12 +39,22 @@ def changes(
     at: At = None,
     limit: Limit = None,
     everything: Everything = False,
+    reconcile: Annotated[
+        bool, Parameter(help="Also ask the forge for merges that the log lacks, and check its checkpoints.")
+    ] = False,
     as_csv: Annotated[bool, Parameter(name="--csv", help="Print CSV for a spreadsheet.")] = False,
     as_json: AsJson = False,
     home: Home,
-) -> None:
+) -> int:
     if as_csv and as_json:
         raise UsageError("choose --csv or --json, not both")
+    if reconcile and at:
+        raise UsageError("--reconcile compares the log as it is now, so it takes no --at")
+    result = None
+    if reconcile:
+        from mandated.commands import reconciling
+
+        result = reconciling.reconcile(home, os.environ, wanted)
     listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv)
     with snapshot(home, at) as state:
         rows = CHANGES.find(state, wanted, Window(listing.limit))
@@ -51,3 +62,9 @@ def changes(
             sys.stdout.buffer.writelines(csv_lines(CHANGE_FIELDS, rows))
         else:
             listing.print(rows, _COLUMNS, "No merged changes.", lambda: CHANGES.count(state, wanted))
+    if result is None:
+        return 0
+    from mandated.cli.reconcile import print_reconciliation
+
+    print_reconciliation(result, as_json=as_json, as_csv=as_csv)
+    return 0 if result.ok else 1

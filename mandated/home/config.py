@@ -3,6 +3,7 @@
 import re
 from itertools import combinations
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -12,7 +13,7 @@ from executors.kinds import ExecutorSettings
 from mandated.assessment.settings import ModelSettings
 from mandated.engine.state import Budgets
 from mandated.home.checkpoint_settings import CheckpointSettings
-from mandated.home.oidc_settings import OidcSettings
+from mandated.home.oidc_settings import OidcSettings, is_safe_url
 from sources.kinds import AnySourceSettings
 
 
@@ -24,12 +25,21 @@ class ServerSettings(_Table, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:8700"
     hosts: tuple[str, ...] = ()
     """Host names that the panel and the API answer to. IP addresses and localhost always work."""
+    panel_url: str | None = None
+    """Where people open the panel, if that is not the address that the service listens on."""
     oidc: OidcSettings | None = None
 
     def __post_init__(self) -> None:
+        if self.panel_url and (not is_safe_url(self.panel_url) or any(urlsplit(self.panel_url.rstrip("/"))[2:])):
+            raise ValueError("`panel_url` must be an https URL without a path, such as https://agents.example.org")
         host, _, port = self.listen.rpartition(":")
         if not host or not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
             raise ValueError("`listen` must be HOST:PORT, such as 127.0.0.1:8700")
+
+    @property
+    def public_url(self) -> str:
+        """For links to the panel."""
+        return (self.panel_url or f"http://{self.listen}").rstrip("/")
 
     @property
     def address(self) -> tuple[str, int]:

@@ -67,7 +67,7 @@ class Installation:
             return None
         from mandated.home.oidc import Provider
 
-        return Provider(self.config.server.oidc, self.environ)
+        return Provider(self.config.server.oidc, self.config.server.panel_url, self.environ)
 
     def source(self, name: str | None) -> Source:
         """The Source with this name. The name may be None if there is only one Source."""

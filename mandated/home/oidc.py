@@ -66,7 +66,8 @@ class _Tokens(msgspec.Struct):
 class Provider:
     """Nothing is cached: people sign in rarely, and new keys and addresses then work at once."""
 
-    def __init__(self, settings: OidcSettings, environ: Mapping[str, str]) -> None:
+    def __init__(self, settings: OidcSettings, panel_url: str | None, environ: Mapping[str, str]) -> None:
+        self.panel_url = panel_url
         self.settings = settings
         self.issuer = settings.issuer.rstrip("/")
         self.secret = environ.get(settings.client_secret_env, "").strip()
@@ -111,7 +112,7 @@ class Provider:
             await _keys(await self._metadata())
         except ProviderError as error:
             return [Finding("problem", "sign-in", f"{self.issuer}: {error}")]
-        panel = self.settings.panel_url
+        panel = self.panel_url
         redirect = f"{panel.rstrip('/')}{CALLBACK_PATH}" if panel else f"{CALLBACK_PATH} at the address in `listen`"
         return [Finding("ok", "sign-in", f"{self.issuer} answers; the client there needs the redirect URL {redirect}")]
 

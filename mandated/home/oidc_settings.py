@@ -34,8 +34,6 @@ class OidcSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     client_id: Word
     client_secret_env: str
     roles: RoleGroups
-    panel_url: str | None = None
-    """Where people open the panel, if that is not the address that the service listens on."""
     scopes: tuple[Word, ...] | None = None
     groups_claim: Word = "groups"
     name_claim: Word = "email"
@@ -44,17 +42,11 @@ class OidcSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     def __post_init__(self) -> None:
         if not is_safe_url(self.issuer) or "?" in self.issuer or "#" in self.issuer:
             raise ValueError("`issuer` must be an https URL, such as https://id.example.org; http is for loopback only")
-        if self.panel_url and (not is_safe_url(self.panel_url) or any(urlsplit(self.panel_url.rstrip("/"))[2:])):
-            raise ValueError("`panel_url` must be an https URL without a path, such as https://agents.example.org")
         # The message does not repeat the value, which may be the secret itself.
         if not (self.client_secret_env.isascii() and self.client_secret_env.isidentifier()):
             raise ValueError("`client_secret_env` takes the name of an environment variable, not the secret")
         if not self.roles.groups:
             raise ValueError('`roles` names no group, so nobody could sign in; add roles.operator = ["GROUP"]')
-
-    @property
-    def panel_host(self) -> str:
-        return urlsplit(self.panel_url or "").hostname or ""
 
 
 def is_safe_url(url: str) -> bool:

@@ -2,6 +2,7 @@
 
 import ipaddress
 from typing import Final
+from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +22,7 @@ def require_known_host(request: Request, server: ServerSettings) -> None:
     """Prevents DNS rebinding: the owner of a domain could point it at this machine to share the origin of the panel."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    known = ("localhost", server.address[0], *server.hosts, (server.oidc and server.oidc.panel_host) or "localhost")
+    known = ("localhost", server.address[0], *server.hosts, urlsplit(server.public_url).hostname or "localhost")
     if not _is_address(name) and not any(each.lower() in (name, host) for each in known):
         raise HTTPException(403, "this host name is not known here; add it to `hosts` under [server]")
 
@@ -63,7 +64,7 @@ def panel_origin(request: Request, panel_url: str | None) -> str:
     origin = origin.rstrip("/").lower()
     origin = origin.removesuffix(":443" if origin.startswith("https:") else ":80")
     if request.headers.get("origin", origin) != origin:
-        raise HTTPException(409, f"open the panel at {origin} to sign in, or change `panel_url` under [server.oidc]")
+        raise HTTPException(409, f"open the panel at {origin} to sign in, or change `panel_url` under [server]")
     return origin
 
 

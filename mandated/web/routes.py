@@ -12,12 +12,12 @@ from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
 from mandated.web.api import audit, lists, maintenance, openapi, operate, overview, settings, transcripts, usage
-from mandated.web.api.changes import changes_csv
+from mandated.web.api.changes import changes_csv, reconciliation
 from mandated.web.panel import analysing, auditing, operating, searching, spending
 from mandated.web.panel import overview as overview_page
 from mandated.web.panel import settings as settings_pages
 from mandated.web.panel import transcripts as transcript_pages
-from mandated.web.panel.changes import merged_changes
+from mandated.web.panel.changes import merged_changes, reconciled_changes
 from mandated.web.route import ANY_ROLE, LABELLERS, OPERATORS, READERS, HttpRoute
 
 
@@ -42,6 +42,7 @@ API: Final = (
     lists.list_route(TRIGGERS),
     lists.list_route(REPLIES),
     lists.list_route(CHANGES),
+    HttpRoute("GET", "/api/changes/reconcile", READERS, reconciliation, slow=True),
     HttpRoute("GET", "/api/changes.csv", READERS, changes_csv, slow=True, media_type="text/csv"),
     HttpRoute("GET", "/api/why", READERS, audit.story),
     HttpRoute("GET", "/api/log", READERS, audit.events),
@@ -98,6 +99,7 @@ PANEL: Final = (
     HttpRoute("GET", "/search/all", READERS, searching.results, slow=True),
     HttpRoute("GET", "/why", READERS, auditing.question),
     HttpRoute("GET", "/changes", READERS, merged_changes),
+    HttpRoute("GET", "/changes/reconcile", READERS, reconciled_changes, slow=True),
     HttpRoute("GET", "/log", READERS, auditing.log),
     HttpRoute("POST", "/log/verdict", READERS, auditing.verdict, slow=True),
     HttpRoute("GET", "/overview", READERS, overview_page.overview),

@@ -64,7 +64,7 @@ class SignIn:
         from mandated.home.oidc import Challenge
 
         async with self._provider() as provider:
-            redirect_url = access.panel_origin(request, provider.settings.panel_url) + CALLBACK_PATH
+            redirect_url = access.panel_origin(request, provider.panel_url) + CALLBACK_PATH
             challenge = Challenge(token_urlsafe(32), token_urlsafe(32), token_urlsafe(48), redirect_url)
             url = await provider.authorization_url(challenge)
         attempt = _Attempt(challenge=challenge, expires_at=after(wall_clock(), _ATTEMPT_SECONDS))

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
@@ -30,12 +30,20 @@ _LIVE_SECONDS: Final = 10
 _REREAD_WITHOUT_CURSOR: Final = timedelta(hours=1)
 """The last Trigger may have come by webhook, or ahead of a backlog. The log refuses the duplicates."""
 _FAILURES_SHOWN: Final = 5
+_ROUNDS_WAITED_FOR: Final = 5
+"""One repository that keeps failing must not hold up the search for missed merges in the others."""
 _LOOKUP_SECONDS: Final = 2
 
 
 class Poller:
-    def __init__(self, source: str, client: Client, intake: Intake, renamed: set[str]) -> None:
-        """`renamed` is filled with the new names, in lower case, of the repositories configured by an old one."""
+    def __init__(
+        self, source: str, client: Client, intake: Intake, renamed: set[str], polled: Callable[[datetime], None]
+    ) -> None:
+        """`renamed` is filled with the new names, in lower case, of the repositories configured by an old one.
+
+        `polled` is told up to which time the messages have been read.
+        """
+        self._polled = polled
         self._source = source
         self._client = client
         self._settings = client.settings
@@ -53,7 +61,9 @@ class Poller:
 
     async def run(self) -> None:
         await self._begin()
+        failed_rounds = 0
         while True:
+            began = self._client.transport.now
             self._failures, self._scans = [], {}
             pause = self._settings.poll_seconds
             try:
@@ -65,6 +75,9 @@ class Poller:
                 pause = later.seconds
             await self._commit()
             self._quiet |= {repository_id: scan.quiet for repository_id, scan in self._scans.items()}
+            failed_rounds = failed_rounds + 1 if self._failures else 0
+            if not 0 < failed_rounds < _ROUNDS_WAITED_FOR:
+                self._polled(began)
             if self._failures:
                 await self._intake.failed("; ".join(list(dict.fromkeys(self._failures))[:_FAILURES_SHOWN]))
             else:

@@ -143,10 +143,10 @@ class ForgeSource(Source, Generic[E]):
 
     async def listen(self, intake: Intake) -> None:
         self._intake = intake
-        if self._settings.poll_seconds and self._client:
+        if self._settings.poll_seconds and self._client and self.watch:
             from sources.forge.polling import Poller
 
-            await Poller(self.name, self._client, intake, self._renamed).run()
+            await Poller(self.name, self._client, intake, self._renamed, self.watch.polled).run()
         elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
             await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 

@@ -12,6 +12,7 @@ from tests.web.shop import POLICY, ROLES
 FOR_LABELLERS = {"GET /label", "POST /api/decisions/{id}/label"}
 ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict", "POST /policy/simulation"}
 NOTHING_WAITS = {
+    "GET /api/changes/reconcile": 409,
     "GET /tickets/{id}/diff": 409,
     "GET /api/tickets/{id}/diff": 409,
     "GET /api/tickets/{id}/pushed": 404,

@@ -66,12 +66,12 @@ class Provider:
         return f"""{INBOX}
 [server]
 listen = "127.0.0.1:0"
+{f'panel_url = "{panel}"' if panel else ""}
 [server.oidc]
 issuer = "{self.url}"
 client_id = "{(client or self.client)["client_id"]}"
 client_secret_env = "OIDC_SECRET"
 roles = {{operator = ["{self.organization}:{operator}"], auditor = ["{self.organization}:{auditor}"]}}
-{f'panel_url = "{panel}"' if panel else ""}
 {more}
 """
 

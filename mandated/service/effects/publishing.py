@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
+import anyio.to_thread
+import msgspec
 from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
@@ -83,9 +85,22 @@ class Publishing(Handler):
             elif proposal.current == destination.thread:
                 # The Ticket may no longer commit to the requester's pull request, so it opens its own.
                 proposal = replace(proposal, current=None)
+        position = None
+        if destination.forge:
+            position, signed = await anyio.to_thread.run_sync(self._checkpoint)
+            proposal = replace(proposal, checkpoint=signed)
         if await may_go_out():
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
-            await writer.decide_with_retry(record_pull_request, id, request, opened.thread, opened.url, warning)
+            written = position if opened.has_checkpoint else None
+            await writer.decide_with_retry(
+                record_pull_request, id, request, opened.thread, opened.url, warning, written
+            )
+
+    def _checkpoint(self) -> tuple[int, str]:
+        from mandated.home.signing import checkpoint
+
+        signed = checkpoint(self.installation.home)
+        return signed.position, msgspec.json.encode(signed).decode()
 
     async def _may_go_out(self, id: str, request: int, allowed: Callable[[Transaction], bool] = lambda _: True) -> bool:
         stops = self.writer.stops
