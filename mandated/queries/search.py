@@ -14,8 +14,6 @@ from projections.queries.search import Search, Searched
 from projections.snapshot import Snapshot
 
 _MOST_CHARACTERS: Final = 10_000
-_SHORTER_STRETCH: Final = 4
-"""For a common word, each row costs about this many times as much as with another filter."""
 
 
 class SearchFilter(MessageFilter, frozen=True, kw_only=True):
@@ -54,7 +52,6 @@ def searchable(searched: Searched, plain: ListQuery[F, R]) -> ListQuery[F, R]:
         found = plain.reach(state, wanted)
         if not (wanted.search and found.stretch):
             return found
-        is_rare = Search(state, wanted.search).is_rare
-        return found._replace(stretch=None if is_rare else max(1, found.stretch // _SHORTER_STRETCH))
+        return found._replace(stretch=Search(state, wanted.search).stretch(searched, found.numbers))
 
     return replace(plain, scan=scan, count_in=count_in, reach=reach)

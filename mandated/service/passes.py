@@ -22,6 +22,7 @@ from mandated.service.effects.publishing import Publishing
 from mandated.service.effects.runner import Handler, Plan, Runner
 from mandated.service.effects.turns import Turns
 from mandated.service.evals import Evals
+from mandated.service.indexing import Indexer, catch_up_index
 from mandated.service.jobs import Jobs
 from mandated.service.model_calls import ModelCalls
 from mandated.service.source_intake import SourceIntake
@@ -57,6 +58,7 @@ class Service:
         group.start_soon(self._watchdog.run)
         writer.on_append, writer.background = self._wake, group
         self._stops_first = stops_first = StopsFirstWriter(writer)
+        self._indexer = Indexer(writer, jobs)
         self._teams = TeamReader(writer, installation, jobs)
         self._evals = Evals(stops_first, self._teams.holds_judging)
         self._resolutions = Resolutions(stops_first, installation, jobs)
@@ -92,7 +94,7 @@ class Service:
             if self.writer.failure:
                 raise Unwritable(self.writer.failure)
             if not (self._woken.is_set() or self._jobs or next_turn_in is not None):
-                return
+                return await catch_up_index(self.writer)
             await self._sleep(next_turn_in)
 
     async def run_forever(self) -> None:
@@ -129,6 +131,7 @@ class Service:
         await self._review_spending()
         self._effects.start(plan)
         self._teams.start()
+        self._indexer.start_if_due()
         if await self._evals.judge():
             self._wake()
         if self._model:
@@ -142,6 +145,7 @@ class Service:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
         self._teams.plan(state)
+        self._indexer.plan(state)
         delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
         next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
         self._spending_basis = month_of(state.now), state.global_state.policy, state.global_state.teams_position

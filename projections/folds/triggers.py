@@ -11,10 +11,12 @@ from projections.folds.merges import note_left_behind, note_old_merge
 from projections.folds.places import note_place
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
+from projections.folds.weeks import count_request
 from projections.records import (
     ALL_STRANGERS,
     Binding,
     Decision,
+    SeenPlace,
     StrangerUsage,
     Thread,
     ThreadPrefix,
@@ -56,6 +58,8 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
     state.triggers.put(trigger.key, trigger)
+    if state.seen_places.get(place := trigger.folded_place) is None:
+        state.seen_places.put(place, SeenPlace(place=place))
     if "#" in event.thread:
         _note_prefix(state, event.thread.rpartition("#")[0])
     if event.backfilled:
@@ -202,7 +206,9 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
     if decision.would_accept:
         _tally(state, trigger, decision, +1)
     decision.previous = trigger.decision
-    count_decision(state, decision, trigger, judgments_of(state, trigger))
+    earlier = judgments_of(state, trigger)
+    count_request(state, decision, trigger, earlier)
+    count_decision(state, decision, trigger, earlier)
     trigger.decision = number
     set_waiting(state, trigger, False)
     is_stop = trigger.stop or event.reason == "nothing_to_stop"

@@ -22,6 +22,7 @@ from projections.snapshot import Snapshot
 Searched = Literal["triggers", "decisions", "tickets"]
 
 _MOST_IF_RARE: Final = 1_000
+_ROWS_SEARCHED: Final = 5_000
 _FIRST_PAGE: Final = 200
 _PAGE: Final = 4_000
 _TEXTS_AT_ONCE: Final = 200
@@ -35,9 +36,14 @@ class Search:
         self._indexed = indexed_through(state.connection)
         self._candidates = self._all_candidates() if self._words.terms else []
 
-    @property
-    def is_rare(self) -> bool:
-        return self._candidates is not None
+    def stretch(self, searched: Searched, numbers: range) -> int | None:
+        """How far back from the end of `numbers` one request may search. None if it may search them all."""
+        if self._candidates is not None:
+            return None
+        order = getattr(self._state.tables, searched).c[0]
+        latest = sa.select(order).where(order >= numbers.start, order < numbers.stop).order_by(order.desc())
+        first = self._state.connection.scalar(latest.offset(_ROWS_SEARCHED).limit(1))
+        return first and numbers.stop - first - 1
 
     def windows(self, searched: Searched, window: Window) -> Iterator[Window]:
         """Parts of the window that hold only matching rows. The newest come first if it has a limit."""

@@ -20,6 +20,10 @@ from tests.support.home import INBOX, Mandated, eventually, message
 PAGES = ("/", "/tickets", "/tickets/T-7", "/health", "/why?subject=T-7", "/log", "/decisions", "/label", "/rules")
 PAGES += ("/policy", "/policy/edit", "/prompts")
 PAGES += ("/decisions?sender=nobody", "/decisions?sent_until=2020-01", "/tickets?sender=nobody", "/label?queue=misses")
+PAGES += ("/overview", "/overview?weeks=52&place=inbox", "/decisions?place=nowhere")
+# One message has the first word, all have the second, and none the third.
+SEARCHES = (workloads.RARE_WORD, "basket", "nothing")
+PAGES += tuple(path + word for word in SEARCHES for path in ("/search?q=", "/tickets?search=", "/decisions?search="))
 
 
 class Bench:

@@ -38,7 +38,7 @@ async function fetchPage(signal) {
   const response = await ask($("main")?.dataset.refreshFrom ?? address, { signal });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!$("#page", page)) throw new Error(`the service answered with status ${response.status}`);
-  return { page, status: response.status };
+  return { page, status: response.status, movedTo: response.redirected && response.url };
 }
 
 // Telling the user
@@ -63,7 +63,8 @@ async function load() {
     $("#page").hidden = true;
     document.title = "mandated";
     const slow = setTimeout(markStale, SLOW_MS, "waiting for the service");
-    const { page } = await fetchPage().finally(() => clearTimeout(slow));
+    const { page, movedTo } = await fetchPage().finally(() => clearTimeout(slow));
+    if (movedTo) return location.replace(movedTo);
     document.title = page.title;
     $("#page").replaceWith($("#page", page));
     markStale(null);
