@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Final
 
 import anyio
@@ -25,6 +26,7 @@ from mandated.service.evals import Evals
 from mandated.service.indexing import Indexer, catch_up_index
 from mandated.service.jobs import Jobs
 from mandated.service.model_calls import ModelCalls
+from mandated.service.recording import erase_old_transcripts, store_left_recordings
 from mandated.service.source_intake import SourceIntake
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.teams import TeamReader
@@ -174,6 +176,9 @@ class Service:
     async def _clean_up(self) -> None:
         await self.writer.submit(effect_queue.delete_old_tries)
         await self.writer.submit(self._resolutions.withdraw_orphans)
+        if days := self.installation.config.keep_transcripts_days:
+            while await self._stops_first.submit(partial(erase_old_transcripts, days)):
+                pass
         # The executors share the folder of workspaces, so any of them can clean it.
         if not (executor := next(iter(self.installation.executors.values()), None)):
             return
@@ -195,6 +200,7 @@ class Service:
 @asynccontextmanager
 async def running(writer: Writer, installation: Installation, *, patient: bool) -> AsyncIterator[Service]:
     """With `patient`, a failed model call is retried after a back-off. On exit, running turns are interrupted."""
+    await store_left_recordings(writer, installation.home.path)
     await writer.submit(lambda state: state.run(recover(state)))
     settings = recorded_settings(installation.config)
     await writer.submit(lambda state: state.run(record_configuration(state, release(), settings)))
@@ -209,4 +215,5 @@ async def running(writer: Writer, installation: Installation, *, patient: bool) 
     finally:
         # The next start does this too, so a shutdown need not wait for a log that cannot be written.
         if not writer.trouble:
+            await store_left_recordings(writer, installation.home.path)
             await writer.submit(lambda state: state.run(recover(state)))
