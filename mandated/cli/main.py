@@ -78,7 +78,7 @@ def _version() -> str:
 def build_app() -> App:
     app = App(
         name="mandated",
-        help="Runs a coding agent on requests from GitHub and Feishu, and can prove why it acted.",
+        help="Runs a coding agent on requests from GitHub, Gitea, Forgejo and Feishu, and can prove why it acted.",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),
         result_action="return_value",
