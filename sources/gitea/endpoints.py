@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Final, TypeVar
 from urllib.parse import quote
 
@@ -192,6 +193,10 @@ class GiteaEndpoints(Endpoints):
         first = next((each for each in inline if str(each.id) == review_thread), None)
         if not isinstance(first, InlineComment):
             raise ForgeRefusal(404, "the inline comment was deleted")
+        # Gitea drafts a review and then submits it. A request that was cut off leaves a draft, which the next joins.
+        for draft in await timeline.own_drafts(self, number):
+            url = self.url(f"/pulls/{number}/reviews/{draft}")
+            await self.authorized(partial(self.client.transport.write, "DELETE", url, json=None))
         where = {"path": first.path, "new_position": first.position, "old_position": first.original_position}
         review = {"event": "COMMENT", "comments": [{**where, "body": body}]}
         await self.write("POST", f"/pulls/{number}/reviews", review, Identified)

@@ -88,6 +88,12 @@ async def reviews(api: Endpoints, number: int) -> list[tuple[Review, bool]]:
     return result
 
 
+async def own_drafts(api: Endpoints, number: int) -> list[int]:
+    """The ids of the bot's reviews that were never submitted."""
+    found, is_bot = await _whole(api, f"/pulls/{number}/reviews", list[ReviewEntry]), api.client.settings.is_bot
+    return [each.id for each in found if each.state == "PENDING" and each.user and is_bot(each.user.login)]
+
+
 async def inline_comments(api: Endpoints, number: int, review: Review) -> list[InlineComment]:
     found = []
     for comment in await api.get(f"/pulls/{number}/reviews/{review.id}/comments", list[InlineComment]):

@@ -34,6 +34,19 @@ async def test_an_answer_to_an_inline_comment_goes_to_its_line_once(rig):
         await channel.send([reply(f"forge:{rig.shop.full_name}@{commit}", "fixed")])
 
 
+async def test_an_answer_that_gitea_had_only_drafted_when_it_was_cut_off_appears_once(rig):
+    number, _ = rig.pull(rig.alice)
+    await rig.start()
+    rig.review(rig.bob, number, "COMMENT", inline=["@agent why?"])
+    (question,) = await rig.poll()
+    rig.review(rig.gitea.user("agent"), number, "PENDING", "half done", inline=["because"])
+
+    await rig.source.channel.send([reply(question.thread, "because", question.facts, maybe_sent=True)])
+
+    _, review = rig.bob.get(f"{rig.path}/pulls/{number}/reviews")
+    assert review["comments_count"] == 1
+
+
 async def test_a_reply_follows_a_rename_and_gitea_shows_it_as_mere_text(rig):
     number = rig.issue(rig.alice, "")
     rig.gitea.admin.patch(rig.path, name="store")
