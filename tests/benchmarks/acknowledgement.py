@@ -1,5 +1,6 @@
 """How long a request on a local Gitea waits for its acknowledgement, against the time that Gitea itself takes."""
 
+import json
 from queue import SimpleQueue
 from statistics import median
 from time import perf_counter, sleep
@@ -38,9 +39,9 @@ def measure(new_home):
             hooks.put(exchange)
 
     with GiteaServer() as gitea, Relay(gitea.url, note_write) as api:
-        shop, alice = gitea.create_repository(), gitea.user("alice")
+        shop, alice, agent = gitea.create_repository(), gitea.user("alice"), gitea.user("agent")
         config = _CONFIG.format(url=api.origin, repository=shop.full_name)
-        home = new_home(config, env={"TOKEN": gitea.user("agent").token, "SECRET": SECRET})
+        home = new_home(config, env={"TOKEN": agent.token, "SECRET": SECRET})
         home.apply('sources.forge.allow = ["alice"]')
         numbers = [alice.post(f"{shop.path}/issues", title="Typo")["number"] for _ in range(_REQUESTS)]
         with home.serving() as served, Relay(served.url, note_hook) as service:
@@ -50,13 +51,17 @@ def measure(new_home):
                 alice.post(f"{shop.path}/issues/{number}/comments", body="@agent fix this")
                 hook, write = hooks.get(timeout=30), writes.get(timeout=30)
                 assert write.path.endswith(f"/{number}/comments")
-                times.append((hook.began - asked, write.began - hook.began, write.ended - write.began))
                 sleep(0.5)  # Asking would take a core from the agent's start.
                 eventually(lambda number=number: home.phase(f"T-{number}") == "idle")
+                # The same write with nothing else going on, so that our own load does not count as Gitea's time.
+                agent.call("POST", api.origin + write.path, json=json.loads(write.body))
+                alone = writes.get(timeout=30)
+                times.append((hook.began - asked, write.ended - hook.began, alone.ended - alone.began))
+                sleep(0.3)
     delivery, ours, posting = (median(each) * 1000 for each in zip(*times, strict=True))
-    yield (
-        "a request on Gitea to its acknowledgement: the comment and its webhook, the service, the reply",
-        f"{delivery:.0f} + {ours:.0f} + {posting:.0f} ms",
-        f"{(delivery + ours + posting) / (delivery + posting):.2f} x Gitea's part",
-    )
-    yield "the same, from the webhook on", f"{ours + posting:.0f} ms", f"{(ours + posting) / posting:.2f} x the reply"
+    for start, before in (("request", delivery), ("webhook", 0)):
+        yield (
+            f"on Gitea, from the {start} to the posted acknowledgement",
+            f"{before + ours:.0f} ms, against {before + posting:.0f} ms for Gitea's calls alone",
+            f"{(before + ours) / (before + posting):.2f} x",
+        )
