@@ -32,6 +32,7 @@ from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.teams import TeamReader
 from mandated.service.transaction import Transaction
 from mandated.service.watchdog import ServiceWatchdog
+from mandated.service.watches import SourceWatch
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import effect_queue
 from projections.records import Ticket
@@ -50,6 +51,8 @@ class Service:
         self.last_error: str | None = None
         """Why the latest pass failed."""
         self._woken = anyio.Event()
+        self._wakings = 0
+        self._watches: list[SourceWatch] = []
         self._cleaned_up_at: float | None = None
         self._last_pass: Instant | None = None
         self._spending_basis: object = None
@@ -79,7 +82,7 @@ class Service:
 
     def conditions(self) -> list[Condition]:
         """What needs a person and cannot be read from the log."""
-        found = list(self._watchdog.conditions())
+        found = [*self._watchdog.conditions(), *(each for watch in self._watches for each in watch.conditions())]
         if (cause := self.last_error or self._jobs.repeated_failure) and not self._watchdog.trouble:
             advice = "It keeps trying. See the service's output, and `mandated doctor`."
             found.append(Condition("service_failing", "service", "The service's work keeps failing.", advice, cause))
@@ -96,13 +99,19 @@ class Service:
             if self.writer.failure:
                 raise Unwritable(self.writer.failure)
             if not (self._woken.is_set() or self._jobs or next_turn_in is not None):
-                return await catch_up_index(self.writer)
+                for watch in self._open_watches(status_only=True):
+                    await watch.run_once()
+                if not self._woken.is_set():
+                    return await catch_up_index(self.writer)
             await self._sleep(next_turn_in)
 
     async def run_forever(self) -> None:
         async with anyio.create_task_group() as listeners:
             for source in self.installation.sources.values():
                 listeners.start_soon(self._listen, source)
+            self._watches = self._open_watches(status_only=False)
+            for watch in self._watches:
+                listeners.start_soon(watch.run_forever)
             while True:
                 try:
                     next_turn_in, self.last_error = await self._pass(), None
@@ -115,7 +124,18 @@ class Service:
     def intake(self, source: str) -> SourceIntake:
         return SourceIntake(self.writer, self.installation, source)
 
+    def _open_watches(self, *, status_only: bool) -> list[SourceWatch]:
+        installation = self.installation
+        names = [name for name, each in installation.config.sources.items() if each.keeps_status or not status_only]
+        watches = {name: installation.sources[name].watch for name in names}
+        return [
+            SourceWatch(self.writer, installation, name, watch, lambda: self._wakings)
+            for name, watch in watches.items()
+            if watch
+        ]
+
     def _wake(self) -> None:
+        self._wakings += 1
         self._woken.set()
 
     async def _sleep(self, next_turn_in: float | None) -> None:
