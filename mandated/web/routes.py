@@ -47,6 +47,7 @@ API: Final = (
     HttpRoute("GET", "/api/why", READERS, audit.story),
     HttpRoute("GET", "/api/log", READERS, audit.events),
     HttpRoute("GET", "/api/export", READERS, audit.export, slow=True, media_type="application/jsonl"),
+    HttpRoute("GET", "/api/evidence", READERS, audit.evidence, slow=True, media_type="application/zip"),
     HttpRoute("GET", "/api/checkpoint", READERS, audit.checkpoint, media_type="application/jsonl"),
     HttpRoute("POST", "/api/verify", READERS, audit.verify, slow=True),
     HttpRoute("GET", "/api/report", READERS, audit.rules_report, slow=True),

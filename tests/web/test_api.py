@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+from html import unescape
 from pathlib import Path
 
 import httpx
@@ -142,6 +143,15 @@ def test_exports_and_checkpoints_verify_offline(shop):
     assert mandated.one("verify", one)["ticket"] == "T-1"
     verdict = client.post("/api/verify", json={"checkpoints": checkpoint.read_text(), "decisions": True}).json()
     assert (verdict["ok"], verdict["decisions"], verdict["checkpoint"]) == (True, 10, verdict["events"])
+
+
+def test_the_changes_page_offers_an_evidence_pack_of_its_period(shop):
+    page = shop["auditor"].get("/changes", params={"since": "2020-01", "until": "2020-03", "flagged": "true"}).text
+    response = shop["auditor"].get(unescape(re.search(r'href="(/api/evidence[^"]*)"', page)[1]))
+
+    assert "evidence-2020-01-01-to-2020-04-01.zip" in response.headers["content-disposition"]
+    assert shop.mandated.one("verify", shop.mandated.write("q1.zip", response.content))["changes"] == 0
+    assert shop["auditor"].get("/api/evidence?since=soon").status_code == 400
 
 
 def test_an_operator_commands_in_the_name_of_the_token(tmp_path, database):

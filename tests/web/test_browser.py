@@ -74,6 +74,7 @@ def test_an_auditor_finds_out_why_and_whether_the_record_holds(own_shop, sign_in
     page.get_by_role("link", name=re.compile("^event")).last.click()
     expect(page.locator("details[open]")).to_contain_text('"reason": "not_admitted"')
 
+    assert own_shop.mandated.one("verify", downloaded(page, "Evidence pack"))["checked"] == "pack"
     page.get_by_label("A checkpoint that you kept").fill(downloaded(page, "Checkpoint").read_text())
     press(page, "Verify the log")
     expect(page.locator("#verdict")).to_contain_text(re.compile("intact.*unchanged through the checkpoint", re.S))
