@@ -26,6 +26,7 @@ from sources.port import Attachment, Channel, Delivery, Forge, Intake, Later, Re
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
     from sources.forge.client import Client, Endpoints
+    from sources.forge.polling import Poller
     from sources.forge.watch import ForgeWatch
 
 E = TypeVar("E", bound=WebhookEvent)
@@ -51,6 +52,7 @@ class ForgeSource(Source, Generic[E]):
         self._webhook_secret = secret_in(environ, settings.webhook_secret_env)
         self._credentials = credentials
         self._intake: Intake | None = None
+        self._poller: Poller | None = None
         self._renamed: set[str] = set()
 
     @abstractmethod
@@ -117,6 +119,8 @@ class ForgeSource(Source, Generic[E]):
         if self._settings.status_check and self.watch:
             self.watch.webhook(name, body)
         event = self._decode(name, body)
+        if event and self._poller:
+            await self._poller.notice_rename(event.repository)
         return await self._deliver(event) if event else Delivery()
 
     async def _deliver(self, event: E) -> Delivery:
@@ -146,7 +150,8 @@ class ForgeSource(Source, Generic[E]):
         if self._settings.poll_seconds and self._client and self.watch:
             from sources.forge.polling import Poller
 
-            await Poller(self.name, self._client, intake, self._renamed, self.watch.polled).run()
+            self._poller = Poller(self.name, self._client, intake, self._renamed, self.watch.polled)
+            await self._poller.run()
         elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
             await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 
