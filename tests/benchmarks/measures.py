@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import acknowledgement, baselines, evidence, transcripts, workloads
+from tests.benchmarks import acknowledgement, baselines, evidence, places, transcripts, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -143,6 +143,9 @@ class Bench:
 
     def long_transcript(self):
         return transcripts.long_transcript(self.home)
+
+    def places(self):
+        return places.measure(self.home, self.triggers // 10)
 
     def turn_start(self):
         home = self.home(INBOX + '[executor]\nkind = "command"\ncommand = ["true"]\nsandbox = "none"\n')
