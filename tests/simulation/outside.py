@@ -18,7 +18,7 @@ DONE = {"tool": "report", "summary": "Done.", "status": "ready"}
 class SimulatedSource:
     """A Source. The world hands its messages in, as a webhook would."""
 
-    forge = None
+    forge = watch = None
 
     def __init__(self, world, name):
         self.world, self.name, self.channel = world, name, FlakyChannel(world)
