@@ -7,6 +7,7 @@ read in its own order, and the index is asked about one page at a time.
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Final, Literal
+from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
@@ -27,14 +28,20 @@ _FIRST_PAGE: Final = 200
 _PAGE: Final = 4_000
 _TEXTS_AT_ONCE: Final = 200
 
+_ASKED: Final = WeakKeyDictionary[Snapshot, dict[tuple[str, int], tuple[int, list[int] | None]]]()
+"""What the index said, by the words and the log's length. One page counts and lists the same search several times."""
+
 
 class Search:
     """The index only knows positions, which never change, so it also serves a view of the past."""
 
     def __init__(self, state: Snapshot, typed: str) -> None:
         self._state, self._words = state, SearchWords(typed)
-        self._indexed = indexed_through(state.connection)
-        self._candidates = self._all_candidates() if self._words.terms else []
+        asked, key = _ASKED.setdefault(state, {}), (typed, state.log.head().position)
+        if key not in asked:
+            through = indexed_through(state.connection)
+            asked[key] = through, self._all_candidates(through) if self._words.terms else []
+        self._indexed, self._candidates = asked[key]
 
     def stretch(self, searched: Searched, numbers: range) -> int | None:
         """How far back from the end of `numbers` one request may search. None if it may search them all."""
@@ -53,14 +60,14 @@ class Search:
             pages = iter([self._rows_of(searched, self._matching(self._candidates))])
         return (window._replace(among=numbers) for numbers in pages if numbers)
 
-    def _all_candidates(self) -> list[int] | None:
+    def _all_candidates(self, indexed: int) -> list[int] | None:
         """None if there are too many. It asks about ever longer stretches, so that a common word ends it early."""
         c, found = self._state.tables.triggers.c, list[int]()
-        end, length = min(self._indexed, self._state.through or self._indexed) + 1, BLOCK
+        end, length = min(indexed, self._state.through or indexed) + 1, BLOCK
         while end > 1 and len(found) <= _MOST_IF_RARE:
             found += self._ask_index(range(max(0, end - length), end), _MOST_IF_RARE + 1)
             end, length = end - length, length * 4
-        later = sa.select(c.position).where(c.position > self._indexed).limit(_MOST_IF_RARE * 2)
+        later = sa.select(c.position).where(c.position > indexed).limit(_MOST_IF_RARE * 2)
         unindexed = self._state.connection.scalars(later).all()
         return None if len(found) > _MOST_IF_RARE or len(unindexed) == _MOST_IF_RARE * 2 else [*found, *unindexed]
 
