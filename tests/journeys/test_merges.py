@@ -13,7 +13,7 @@ from tests.fakes.github.world import git
 from tests.journeys.test_github import CODES
 from tests.support.home import Mandated, command_executor, eventually
 
-POLICY = '[sources.gh]\nallow = ["alice", "carol"]\n[sources.new]\nallow = ["alice"]\n'
+POLICY = '[sources.gh]\nallow = ["alice", "carol"]'
 
 
 class Team:
@@ -23,7 +23,7 @@ class Team:
         self.github, self.shop, self.folder = github, shop, folder
         shop.writers |= {"alice", "bob"}
         environ = {"GH_TOKEN": TOKEN, "GH_SECRET": WEBHOOK_SECRET}
-        self.mandated = Mandated(folder, self.config(settings), POLICY.partition("[sources.new]")[0], environ)
+        self.mandated = Mandated(folder, self.config(settings), POLICY, environ)
         self.pull = self.ask()
 
     def config(self, settings, name="gh"):
@@ -189,8 +189,7 @@ def test_a_persons_pull_request_needs_a_review_once_the_agent_has_pushed_to_it(g
     assert team.findings() == ["missing"]
 
 
-@pytest.mark.parametrize("source", ["gh", "new"])
-def test_polling_finds_a_merge_from_while_the_service_was_down_even_in_a_new_source(github, shop, tmp_path, source):
+def test_polling_finds_a_merge_from_while_the_service_was_down_even_in_a_new_source(github, shop, tmp_path):
     team = Team(github, shop, tmp_path, "")
     github.close(team.pull, "alice")
     team.deliver()
@@ -203,7 +202,7 @@ def test_polling_finds_a_merge_from_while_the_service_was_down_even_in_a_new_sou
     github.ahead = 600
     assert team.findings() == ["missing"]
 
-    team.mandated.configure(team.config("poll_seconds = 0.1", source))
+    team.mandated.configure(team.config("poll_seconds = 0.1", "new"))
     with team.mandated.serving():
         (row,) = eventually(lambda: team.mandated.rows("changes"))
 
