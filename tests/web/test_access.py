@@ -27,6 +27,8 @@ GIVEN = {
     "GET /api/prompts/render": {"role": "router"},
     "GET /prompts/new": {"name": "identities"},
     "POST /api/decisions/{id}/label": {"label": "right"},
+    "POST /api/tickets/stop": {"ids": ["T-2"]},
+    "POST /api/tickets/retry": {"ids": ["T-3"]},
     "POST /api/policy/simulate": {"toml": POLICY},
     "POST /policy/simulation": {"toml": ""},
     "POST /api/prompts/{name:path}": {"text": "Be brief.", "base": 0},
