@@ -243,8 +243,11 @@ def test_by_polling_a_private_repository_with_a_kill_after_each_write(on_forge, 
     forge, agent, services, killed_at = on_forge(private=True), ScriptAgent(tmp_path), [], []
 
     def kill_before_the_answer(exchange):
-        if exchange.is_write:
-            killed_at.append(exchange.path.rpartition("/")[2])
+        name = exchange.path.rpartition("/")[2]
+        # Each attempt to publish puts a newer checkpoint into the body, so a kill at every repeat would never end.
+        is_repeat = exchange.method == "PATCH" and killed_at[-1:] == [name]
+        if exchange.is_write and not is_repeat:
+            killed_at.append(name)
             services[0].kill()
 
     def start(stack):
