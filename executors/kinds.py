@@ -22,6 +22,7 @@ def open_executor(
     secrets: Callable[[], Sequence[str]],
     min_free_bytes: int = 0,
     submodules: SubmoduleAccess | None = None,
+    keys: Sequence[Path] = (),
 ) -> Executor:
     """Build the Executor without touching the disk. `secrets` returns every secret that the service holds."""
     if settings.temporal:
@@ -30,7 +31,7 @@ def open_executor(
         return RemoteExecutor(settings, home.absolute(), environ, secrets, submodules=submodules)
     from executors.local import LocalExecutor
 
-    return LocalExecutor(settings, home.absolute(), environ, secrets, min_free_bytes, submodules)
+    return LocalExecutor(settings, home.absolute(), environ, secrets, min_free_bytes, submodules, keys)
 
 
 async def open_worker(

@@ -24,7 +24,7 @@ from executors.git.mirror import Heads, Mirror
 from executors.git.preparation import Preparation
 from executors.git.publishing import Publisher
 from executors.git.signing_key import check_signing_key, secret_lines
-from executors.git.supplies import Supplier, Supplies
+from executors.git.supplies import Supplier, Supplies, require_submodules_allowed
 from executors.network.turn_network import open_network
 from executors.port import (
     ExecutorError,
@@ -59,6 +59,8 @@ class LocalExecutor:
     service_secrets: Callable[[], Sequence[str]]
     min_free_bytes: int = 0
     submodules: SubmoduleAccess | None = None
+    keys: Sequence[Path] = ()
+    """The files of all the service's signing keys, those of other executors too."""
     _is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -141,6 +143,7 @@ class LocalExecutor:
         preparation = Preparation(sandbox, transcript)
         try:
             await preparation.leave_other_repository(repository, mirror)
+            await self._require_submodules_allowed(workspace, repository)
             upstream = await self._check_out(preparation, turn)
         except Refusal as blocked:
             return TurnResult("not_started", secrets.mask(str(blocked)), is_public=True)
@@ -176,6 +179,10 @@ class LocalExecutor:
         store.clear()
         return upstream
 
+    async def _require_submodules_allowed(self, workspace: Workspace, repository: Repository | None) -> None:
+        if repository and self.submodules:
+            await require_submodules_allowed(workspace, repository, self.submodules)
+
     async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
         return await read_upstream(workspace, self._mirror(repository), repository, self.settings.commits)
 
@@ -207,7 +214,7 @@ class LocalExecutor:
         limits = Limits(self.settings.limits, self.min_free_bytes)
         # Those paths of a remote executor are on its workers.
         settings = replace(self.settings, read_only=()) if self._is_remote else self.settings
-        return kind(settings, self.home, self.environ, workspace, mirror.folder if mirror else None, limits)
+        return kind(settings, self.home, self.environ, workspace, mirror.folder if mirror else None, limits, self.keys)
 
     def _all_secrets(self, repository: Repository | None) -> Secrets:
         credential = repository.authorization.split()[-1:] if repository and repository.authorization else []

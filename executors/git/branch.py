@@ -1,6 +1,6 @@
 """What people have done to a Ticket's branch and to its base, since the host last looked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from executors.git.mirror import Heads, Mirror, start_ref
 from executors.git.quarantine import Quarantine
+from executors.git.scratch import remote_has
 from executors.port import Blocked, ExecutorError, Refusal, Repository
 from executors.sandbox.processes import TooMuchOutput
-from executors.sandbox.workspace import Checkout, SignedCommits, Workspace
+from executors.sandbox.workspace import Checkout, SignedCommits, StartedPush, Workspace
 from executors.settings import CommitSettings
 
 
@@ -44,8 +45,12 @@ class Branch:
     checkout: Checkout
     _current: list[str] = field(default_factory=list, init=False)
 
-    async def observe(self, settings: CommitSettings) -> None:
-        """Add what the fetch brought to the record. Raises Blocked if the branch cannot be used."""
+    async def observe(self, settings: CommitSettings, environ: Mapping[str, str]) -> None:
+        """Add what the fetch brought to the record. Raises Blocked if the branch cannot be used, or ExecutorError."""
+        if started := self.checkout.started:
+            # Someone may have removed the commit since. The remote then still has it, though on no branch.
+            tip = started.tip
+            self.end_push(arrived=tip == self.heads.branch or await remote_has(self.repository, tip, environ))
         heads, checkout, name = self.heads, self.checkout, self.repository.branch
         if self.repository.borrowed and not heads.branch:
             raise Blocked(f"The branch {name} no longer exists. Restore it.")
@@ -133,15 +138,17 @@ class Branch:
             "rebased, because that would rewrite other people's commits. Rebase it before you merge."
         )
 
-    def record_attempt(self, additions: Sequence[str]) -> None:
+    async def begin_push(self, tip: str, additions: Sequence[str]) -> None:
         """Call it before a push, so that the host recognizes its own commits even after a crash."""
-        self._save(replace(self.checkout, pushed=_joined(self.checkout.pushed, additions)))
+        # What the agent itself replaces does not count as removed.
+        seen = _joined(sorted(self.removed), await self.quarantine.ids(tip, without=self._bases(self.checkout)))
+        pushed = _joined(self.checkout.pushed, additions)
+        self._save(replace(self.checkout, pushed=pushed, started=StartedPush(tip, seen)))
 
-    async def record_push(self, tip: str) -> None:
-        """Call it after a push. What the agent itself replaced does not count as removed."""
-        now = await self.quarantine.ids(tip, without=self._bases(self.checkout))
-        self._save(replace(self.checkout, seen=_joined(sorted(self.removed), now)))
-        self._current = now
+    def end_push(self, *, arrived: bool) -> None:
+        checkout = self.checkout
+        seen = checkout.started.seen if arrived and checkout.started else checkout.seen
+        self._save(replace(checkout, seen=seen, started=None))
 
     def _bases(self, checkout: Checkout) -> list[str]:
         return [self.heads.base, *checkout.old_bases]
@@ -166,7 +173,7 @@ async def read_upstream(
     with closing(Quarantine(workspace.quarantine, mirror.folder, mirror.environ)) as quarantine:
         branch = Branch(workspace, repository, quarantine, heads, checkout)
         try:
-            await branch.observe(settings)
+            await branch.observe(settings, mirror.environ)
             branch.record_turn()
             may_rebase = await branch.may_rebase()
         except Blocked:

@@ -215,14 +215,18 @@ async def with_retries(repository: Repository, transfer: Callable[[], Awaitable[
     """Retry a transfer, because a server drops a request now and then. A local folder is tried only once."""
     for pause in _PAUSES if ":" in repository.url else ():
         finished = await transfer()
-        # With --porcelain, git reports on standard output that the remote rejected a push.
-        if not finished.status or b"rejected]" in finished.output:
+        if not finished.status or was_rejected(finished):
             return finished
         # A stalled transfer has already taken minutes. Retrying here would hide that from `status`.
         if "Operation too slow" in finished.error_text:
             return finished
         await anyio.sleep(pause)
     return await transfer()
+
+
+def was_rejected(push: ProcessResult) -> bool:
+    """With --porcelain, git says so on standard output."""
+    return b"rejected]" in push.output
 
 
 def _is_reached_directly(url: str, environ: Mapping[str, str]) -> bool:

@@ -14,7 +14,7 @@ from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
 from executors.git.file_checks import FileChecks
 from executors.git.lfs import LfsServer
-from executors.git.mirror import Heads, Mirror, with_retries
+from executors.git.mirror import Mirror, was_rejected, with_retries
 from executors.git.planned_push import CheckedPush, read_held
 from executors.git.quarantine import Quarantine
 from executors.git.rejections import push_error
@@ -46,7 +46,7 @@ class Publisher:
         with closing(Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)) as quarantine:
             branch = Branch(self.workspace, self.repository, quarantine, heads, checkout)
             with within_limits(self.settings):
-                await branch.observe(self.settings)
+                await branch.observe(self.settings, self.environ)
                 held = review.commit if review else None
                 taken, lfs_contents = await self._take_commits(quarantine, held)
                 # A held commit was signed before it was shown to anyone, and must keep its id.
@@ -77,9 +77,7 @@ class Publisher:
                 if uploads:
                     await _refuse_unless_wanted(wanted)
                     await lfs.upload(uploads, self.workspace.supplies)
-                branch.record_attempt(additions)
-                await self._push(tip, heads, wanted)
-                await branch.record_push(tip)
+                await self._push(branch, tip, additions, wanted)
         return Pushed(base=heads.base_name, commits=pushed, files=files, warning=warning, diff=diff)
 
     async def _take_commits(self, quarantine: Quarantine, held: str | None) -> tuple[str, Sequence[bytes]]:
@@ -104,14 +102,19 @@ class Publisher:
             if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
                 raise Blocked(f"git cannot create the branch {name} while a branch {other} exists. Rename that one.")
 
-    async def _push(self, tip: str, heads: Heads, wanted: Callable[[], Awaitable[bool]]) -> None:
+    async def _push(
+        self, branch: Branch, tip: str, additions: Sequence[str], wanted: Callable[[], Awaitable[bool]]
+    ) -> None:
         async def attempt() -> ProcessResult:
             await _refuse_unless_wanted(wanted)
+            await branch.begin_push(tip, additions)
             return await self.mirror.push(
-                self.repository, tip, replacing=heads.branch, objects=self.workspace.quarantine
+                self.repository, tip, replacing=branch.heads.branch, objects=self.workspace.quarantine
             )
 
         push = await with_retries(self.repository, attempt)
+        if not push.status or was_rejected(push):
+            branch.end_push(arrived=not push.status)
         if push.status:
             raise push_error(push, self.repository)
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryDirectory
+from typing import Final, Self
 
 from executors.git.mirror import Mirror
 from executors.port import Repository
 from executors.sandbox.processes import ProcessResult
+
+_FETCH_ONE: Final = ("fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
 
 
 class ScratchRepository(Mirror):
@@ -24,9 +27,15 @@ class ScratchRepository(Mirror):
         if not await self.refs():
             # A killed fetch leaves it behind.
             (self.folder / "shallow.lock").unlink(missing_ok=True)
-            options = ("--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules")
-            refspec = f"{commit}:refs/wanted"
-            await self._run("fetch", "fetch", *options, "--", repository.url, refspec, remote=repository)
+            await self._run("fetch", *_FETCH_ONE, "--", repository.url, f"{commit}:refs/wanted", remote=repository)
 
     async def git(self, *arguments: str, remote: Repository | None = None, data: bytes = b"") -> ProcessResult:
         return await self._git(list(arguments), remote, data=data)
+
+
+async def remote_has(repository: Repository, commit: str, environ: Mapping[str, str]) -> bool:
+    """Whether the remote holds the commit, on a branch or not. False too if it will not say."""
+    with TemporaryDirectory(prefix="mandated-commit-") as folder:
+        scratch = await ScratchRepository.open(Path(folder), environ)
+        fetch = await scratch.git(*_FETCH_ONE, "--", repository.url, commit, remote=repository)
+    return not fetch.status

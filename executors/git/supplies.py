@@ -21,7 +21,7 @@ from executors.git.quarantine import Quarantine
 from executors.git.scratch import ScratchRepository
 from executors.git.submodules import submodule_urls
 from executors.git.trees import Entry, Tree, read_pointers
-from executors.port import ExecutorError, Refusal, Repository, SubmoduleAccess
+from executors.port import Blocked, ExecutorError, Refusal, Repository, SubmoduleAccess
 from executors.sandbox.processes import TooMuchOutput
 from executors.sandbox.standalone.file_names import name_files
 from executors.sandbox.standalone.lfs_filter import Pointer
@@ -39,6 +39,18 @@ class Supplies(msgspec.Struct, frozen=True):
     """What the agent must know, such as what is missing and why."""
     errors: list[str] = []
     """What git said, for the transcript."""
+
+
+async def require_submodules_allowed(workspace: Workspace, repository: Repository, access: SubmoduleAccess) -> None:
+    """Raises Blocked. Removing the submodule would not do: the agent may have copied it, or may remember it."""
+    for url, parent in (workspace.private_submodules.read() or {}).items():
+        try:
+            await access(parent or repository.url, url)
+        except Refusal:
+            raise Blocked(
+                "The agent has had a private submodule that it may no longer read for this repository, as when the "
+                "repository is made public. Stop this Ticket and ask again, so that the agent starts without it."
+            ) from None
 
 
 @dataclass
@@ -61,6 +73,7 @@ class Supplier:
 
     async def gather(self, repository: Repository, mirror: Mirror, heads: Heads) -> Supplies | None:
         """None for a repository that has neither attributes nor submodules."""
+        self._url = repository.url
         start = checkout.start if (checkout := self.workspace.checkout.read()) else None
         # The agent works on the first, and may merge the base.
         commits = list(dict.fromkeys(filter(None, [heads.branch or start, heads.base])))
@@ -144,6 +157,9 @@ class Supplier:
         # Otherwise a stranger's pull request, or the agent itself, could ask for any private repository.
         if not (submodule.is_public or accepted):
             raise Refusal("they are private, and the base branch does not name them")
+        if not submodule.is_public:
+            record = self.workspace.private_submodules
+            record.write({url: parent.url if parent.url != self._url else None} | (record.read() or {}))
         folder = self.workspace.root / "submodules" / hashlib.sha256(f"{commit} {repository.url}".encode()).hexdigest()
         copy, pack = await ScratchRepository.open(folder, self.environ), self._pack_of(commit)
         await copy.fetch_commit(repository, commit)

@@ -10,7 +10,7 @@ from eventlog.findings import Finding
 from executors.git.commit_store import CommitStore
 from executors.git.signing_key import check_signing_key
 from executors.local import LocalExecutor, first_error
-from executors.port import ExecutorError, Host, Turn, TurnResult, waiting_folder
+from executors.port import Blocked, ExecutorError, Host, Turn, TurnResult, waiting_folder
 from executors.remote.service_session import ServiceSession
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import HEAD_BYTES, Transcript
@@ -27,9 +27,12 @@ class RemoteExecutor(LocalExecutor):
         try:
             await load_sdk()
             workspace.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await self._require_submodules_allowed(workspace, turn.repository)
             await self._take_over(workspace, turn)
             # The worker has already shortened it, so leave room for all that it sends.
             transcript = Transcript(self._store, turn, secrets, head=2 * HEAD_BYTES)
+        except Blocked as blocked:
+            return TurnResult("not_started", str(blocked), is_public=True)
         except (ExecutorError, NotStarted, OSError) as error:
             return TurnResult("not_started", str(error))
         from executors.remote.dispatch import Dispatch

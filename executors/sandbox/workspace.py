@@ -15,6 +15,12 @@ from executors.port import ExecutorError, images_of
 T = TypeVar("T")
 
 
+class StartedPush(msgspec.Struct, frozen=True):
+    tip: str
+    seen: tuple[str, ...]
+    """What the Checkout's `seen` becomes if the push arrives."""
+
+
 class Checkout(msgspec.Struct, frozen=True, kw_only=True):
     """The Ticket's branch, and what the host has seen happen to it."""
 
@@ -30,6 +36,8 @@ class Checkout(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     old_bases: tuple[str, ...] = ()
     """Where the base was before it was force-pushed, or replaced by another branch."""
+    started: StartedPush | None = None
+    """A push whose outcome the host has not learned."""
 
 
 class SignedCommits(msgspec.Struct, frozen=True):
@@ -74,6 +82,8 @@ class Workspace:
         self.sockets = root / "sockets"
         self.supplies = root / "supplies"
         """Git LFS contents and submodules. The sandbox can only read them."""
+        self.private_submodules = JsonFile(root / "private-submodules.json", dict[str, str | None])
+        """The URL of each that the agent has had, with its parent's if it is nested."""
         self.images = images_of(root)
         self.signed = JsonFile(root / "signed.json", SignedCommits)
         self.quarantine = root / "quarantine"
@@ -115,6 +125,7 @@ class Workspace:
         for folder in (self.work, self.agent_home, self.supplies):
             folder.chmod(0o700)
             folder.rename(place / folder.name)
+        self.private_submodules.path.unlink(missing_ok=True)
         self.create()
         return place
 

@@ -42,9 +42,11 @@ class Installation:
     @cached_property
     def executors(self) -> dict[str, Executor]:
         min_free_bytes, access = self.config.health.min_free_megabytes * 1024**2, self.submodules.access
+        home, tables = self.home.path, self.config.all_executors
+        keys = [key for each in tables.values() if (key := each.commits.signing_key_in(home))]
         return {
-            name: open_executor(settings, self.home.path, self.environ, self.secrets, min_free_bytes, access)
-            for name, settings in self.config.all_executors.items()
+            name: open_executor(settings, home, self.environ, self.secrets, min_free_bytes, access, keys)
+            for name, settings in tables.items()
         }
 
     def publisher_of(self, ticket: Ticket) -> Executor:

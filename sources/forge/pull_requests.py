@@ -40,6 +40,10 @@ class PullRequests:
         if current and current.state != "open":
             return replace(remote, closed=True)
         if current and current.base and current_number != number:
+            if asked_on and remote.base and await _is_stranded(api, repository, current, asked_on):
+                with ignore_refusal(403, 404, 409, 422):
+                    await api.write("PATCH", f"/pulls/{current.number}", {"base": remote.base}, Issue)
+                    return replace(remote, branch=_writable_branch(current, repository))
             # People can give the pull request another base, and rename its branch.
             return replace(remote, base=current.base.ref, branch=_writable_branch(current, repository), borrowed=False)
         return remote
@@ -120,6 +124,14 @@ async def _pull_request(api: Endpoints, number: int) -> Issue | None:
         if (await api.issue(number)).is_pull_request:
             return await api.pull(number)
     return None
+
+
+async def _is_stranded(api: Endpoints, repository: Repository, current: Issue, asked_on: Issue) -> bool:
+    """Whether `current` still targets the branch of a merged pull request, from where its work would go nowhere."""
+    if not (asked_on.is_merged and current.base and current.base.ref == _writable_branch(asked_on, repository)):
+        return False
+    # A base that a person has chosen stays.
+    return all(each.event != "base_ref_changed" for each in await api.events(current.number))
 
 
 def _writable_branch(pull: Issue, repository: Repository) -> str | None:

@@ -57,6 +57,8 @@ class InlineComment(Comment, frozen=True, kw_only=True):
     position: int = 0
     original_position: int = 0
     """The line, for a comment on a line that was removed."""
+    extra_lines_count: int = 0
+    """Only on Forgejo: how many more lines the comment covers."""
     changed_only_as_draft: bool = False
 
 

@@ -98,12 +98,14 @@ async def inline_comments(api: Endpoints, number: int, review: Review) -> list[I
     found = []
     for comment in await api.get(f"/pulls/{number}/reviews/{review.id}/comments", list[InlineComment]):
         created, updated, submitted = comment.created_at, comment.updated_at, review.submitted_at
+        first = comment.position or comment.original_position
         found.append(
             replace(
                 comment,
                 # Its webhook, if it has one, looks like that of any other comment.
                 key=f"comment-{comment.id}",
-                line=comment.position or comment.original_position,
+                start_line=first if comment.extra_lines_count > 0 else None,
+                line=first + max(0, comment.extra_lines_count),
                 side="RIGHT" if comment.position else "LEFT",
                 changed_only_as_draft=bool(created and updated and submitted and created <= updated < submitted),
             )

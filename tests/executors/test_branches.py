@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from executors.git.mirror import Mirror
 from executors.git.rejections import push_error
 from executors.port import Blocked, ExecutorError, Refusal, Repository
 from executors.sandbox.processes import ProcessResult
@@ -200,20 +201,40 @@ async def test_a_name_that_is_taken_needs_a_person(work, name, reason):
     assert (await work.publish()).commits == work.on_branch()
 
 
-async def test_a_crash_right_after_the_push_changes_nothing(work, monkeypatch):
-    async def crash(*_):
+async def crash(work, monkeypatch, *, after_the_push):
+    push = Mirror.push
+
+    async def killed(*arguments, **options):
+        if after_the_push:
+            await push(*arguments, **options)
         raise OSError("killed")
 
+    with monkeypatch.context() as patch, pytest.raises(ExecutorError):  # noqa: PT012
+        patch.setattr(Mirror, "push", killed)
+        await work.publish()
+
+
+async def test_a_crash_right_after_the_push_changes_nothing(work, monkeypatch):
     await work.published("put a")
     await work.turn("git commit -q --amend -m Better")
-    with monkeypatch.context() as patch, pytest.raises(ExecutorError):  # noqa: PT012
-        patch.setattr("executors.git.branch.Branch.record_push", crash)
-        await work.publish()
+    await crash(work, monkeypatch, after_the_push=True)
     work.change(closed=True)
 
     assert (await work.publish()).commits == work.on_branch()
     assert await work.told("put b") == ""
     await work.refused("merged or closed", Blocked)
+
+
+async def test_after_a_crash_a_push_is_repeated_only_if_it_never_arrived(work, monkeypatch):
+    await work.turn("put a; put b")
+    await crash(work, monkeypatch, after_the_push=False)
+    await crash(work, monkeypatch, after_the_push=True)
+    work.remote.git("update-ref", REF, f"{REF}^")
+
+    await work.refused("must stay gone")
+    await work.published("put c")
+
+    assert work.files() == {"a", "c"}
 
 
 async def test_a_borrowed_branch_only_moves_forward(work):

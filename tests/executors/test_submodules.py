@@ -56,8 +56,24 @@ async def test_nested_submodules_are_there_read_only(tmp_path):
 
     await work.turn("sed -i s/None/5/ 'vendor/lib/in ner/login.py'")
     await work.refused("not committed: 'vendor/lib/in ner/login.py'")
-    await work.turn("cd vendor/lib; git -C 'in ner' checkout -q .; put changed; cd ../..; git commit -qam Move")
+    await work.turn("cd vendor/lib; git -C 'in ner' checkout -q .; put changed")
+    await work.refused(r"not committed: .*'vendor/lib/changed'")
+    await work.turn("cd vendor/lib; put changed; cd ../..; git commit -qam Move")
     await work.refused("read-only: 'vendor/lib'")
+
+
+async def test_an_agent_that_had_a_private_submodule_gets_no_turn_once_it_may_not_read_it(tmp_path):
+    library = remote_in(tmp_path / "library")
+    work = Work(tmp_path, sandbox="none", submodules=hosting(private=[library]))
+    link(work.remote, "lib", library.url, library.git("rev-parse", "trunk"))
+    await work.turn("cp lib/login.py ~")
+    work.rig.executor.submodules = hosting()
+
+    result = await work.rig.run(repository=work.repository)
+
+    assert (result.outcome, result.is_public) == ("not_started", True)
+    assert "private submodule" in result.cause
+    await work.turn("test ! -e lib/login.py", ticket="T-2")
 
 
 async def test_a_submodule_moves_with_the_branch_and_with_a_merge_of_the_base(tmp_path):
@@ -114,6 +130,8 @@ async def test_workers_get_submodules_lfs_contents_and_signed_commits_and_no_key
         assert (await team.turn("cat logo.bin lib/answer; put new.bin")).endswith("changed\n42\n")
         pushed = await team.publish()
         assert (await team.turn("git rev-parse HEAD")).endswith(f"{pushed.commits[-1]}\n")
+        team.rig.executor.submodules = hosting()
+        assert "private submodule" in (await team.rig.run(repository=team.repository)).cause
 
     assert "BEGIN SSH SIGNATURE" in team.remote.git("cat-file", "commit", pushed.commits[0])
     assert published_content(team.remote, BRANCH, "logo.bin") == b"changed\n"

@@ -6,6 +6,8 @@ import re
 import httpx
 import pytest
 
+from executors.sandbox.standalone.lfs_filter import Pointer
+from tests.executors.test_lfs import add_lfs_files, published_content
 from tests.executors.test_signing import make_key
 from tests.support.home import INBOX, Mandated, command_executor, message
 
@@ -74,6 +76,18 @@ def test_exactly_the_approved_commit_is_pushed_whatever_the_agent_has_done_since
     assert "+large" in shop("diff", "T-1", "--commit", commit[:7]).out
     shop("verify", "--decisions")
     shop("rebuild", "--check")
+
+
+def test_lfs_contents_wait_for_the_approval_too(shop):
+    add_lfs_files(shop.remote, {"logo.bin": b"old\n"})
+    shop.say("alice", "@agent $ put infra/map.bin approved")
+    commit = shop.held()
+    assert not Pointer.to(b"approved\n").find(shop.remote.path / "lfs")
+
+    shop.say("alice", "wip $ put infra/map.bin later; rm -r .git/lfs")
+    shop.say("dana", f"approve {commit}")
+
+    assert published_content(shop.remote, shop.pushed(), "infra/map.bin") == b"approved\n"
 
 
 def test_an_approval_outlasts_a_rebase_and_not_another_change(shop):

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from mandated.home.recorded_config import recorded_database
+from tests.executors.test_signing import make_key
 from tests.fakes.agent_model import AgentModel
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
@@ -45,6 +46,17 @@ def metered(tmp_path):
             return INBOX + command_executor(ASK_THE_MODEL + script, tmp_path, env + endpoint)
 
         yield tables
+
+
+def test_no_sandbox_may_read_the_signing_key_of_another_executor(tmp_path):
+    key = make_key(tmp_path / "tools" / "key")
+    config = f'[executor]\nkind = "command"\ncommand = ["true"]\nread_only = ["{key.parent}"]\n'
+    config += named("node", DONE, tmp_path, f'commits.signing_key_file = "{key}"')
+    mandated = Mandated(tmp_path, INBOX + config, ON_NODE)
+    mandated.run(asks(1))
+
+    assert mandated.phase() == "undelivered"
+    assert "could read the signing key" in mandated("ticket", "T-1").out
 
 
 def test_a_full_executor_holds_up_no_other(tmp_path):

@@ -5,9 +5,11 @@ import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import msgspec
 import pytest
 
+from eventlog.net import http
 from executors.port import Image, Turn, images_of
 from mandated.service.images import MAX_IMAGES, with_images
 from sources.feishu.settings import FeishuSettings
@@ -104,6 +106,34 @@ async def test_on_github_the_token_stays_on_its_host_and_what_is_missing_is_name
     expected = ["not an attachment", "404", "larger than 5 MB", "not a PNG", *["good"] * MAX_IMAGES, "at most 10"]
     assert all(words in each for words, each in zip(expected, found, strict=True)), found
     assert set(github.downloads) == {(github.url, f"Bearer {TOKEN}" if private else None), (github.storage_url, None)}
+
+
+@pytest.mark.anyio
+async def test_on_github_com_a_private_image_comes_from_its_signed_address(github, tmp_path, monkeypatch):
+    async def to_the_fake(transport, request):
+        url = request.url
+        if url.host == "api.github.com":
+            request.url = httpx.URL(github.api_url + url.raw_path.decode())
+        else:
+            assert (url.host, url.query) == ("private-user-images.githubusercontent.com", b"jwt=signed&v=4")
+            request.url = httpx.URL(f"{github.storage_url}/user-attachments/assets/{url.path[-40:-4]}")
+        return await send(transport, request)
+
+    send = http._LimitedTransport.handle_async_request
+    monkeypatch.setattr(http._LimitedTransport, "handle_async_request", to_the_fake)
+    first, second = (
+        f"![]({github.upload(PNG + each)})".replace(github.url, "https://github.com") for each in (b"1", b"2")
+    )
+    issue = github.open_issue(github.create_repository("acme/shop", visibility="private"), "alice", "Layout", first)
+    comment, rig = github.comment(issue, "alice", second), Rig(github, tmp_path)
+    source, page = rig.open(api_url="https://api.github.com"), "https://github.com/acme/shop/issues/1"
+
+    assert await fetched(source, "gh:acme/shop#1", first, url=page) == ["1"]
+    good, edited_out = await fetched(source, "gh:acme/shop#1", second + first, url=f"{page}#issuecomment-{comment.id}")
+    await rig.aclose()
+
+    assert (good, "gave no address" in edited_out) == ("2", True)
+    assert set(github.downloads) == {(github.storage_url, None)}
 
 
 @pytest.mark.anyio

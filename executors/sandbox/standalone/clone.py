@@ -49,7 +49,7 @@ def place_submodules() -> None:
             shutil.rmtree(path + b"/.git" if _git("--literal-pathspecs", "ls-files", "--", path) else path)
     _remember("submodules", submodules)
     for path, commit in submodules.items():
-        pack = _SUPPLIES / "submodules" / f"{commit}.pack"
+        pack = _pack_of(commit)
         if pack.exists() and os.path.realpath(path) == os.path.abspath(path) and not os.path.isfile(path):
             # With this, `git submodule update --init` finds nothing to do.
             _git("--literal-pathspecs", "submodule", "--quiet", "init", "--", path, check=False)
@@ -61,10 +61,14 @@ def place_submodules() -> None:
 def uncommitted() -> Iterator[bytes]:
     entries = _split(_git("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=all"))
     yield from sorted({entry[3:] for entry in entries} - _untouched(e[3:] for e in entries if e[:2] == b" M"))
-    for path in filter(_is_clone, _submodules()):
-        with chdir(path):
-            changed = list(uncommitted())
-        yield from (path + b"/" + name for name in changed)
+    for path, commit in _submodules().items():
+        if _is_clone(path):
+            with chdir(path):
+                changed = set(uncommitted())
+                # What the agent committed inside a submodule would be left behind without a word.
+                if _pack_of(commit).exists():
+                    changed.update(_split(_git("diff-index", "--cached", "--name-only", "-z", commit, check=False)))
+            yield from (path + b"/" + name for name in sorted(changed))
 
 
 def print_lfs_contents(commit: str) -> None:
@@ -181,6 +185,10 @@ def _lfs_files() -> list[bytes]:
 def _submodules() -> dict[bytes, str]:
     links = (entry.split(b"\t", 1) for entry in _split(_git("ls-files", "-z", "--stage")) if entry[:6] == b"160000")
     return {path: facts.split()[1].decode() for facts, path in links}
+
+
+def _pack_of(commit: str) -> Path:
+    return _SUPPLIES / "submodules" / f"{commit}.pack"
 
 
 def _is_clone(path: bytes) -> bool:

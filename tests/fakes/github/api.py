@@ -179,6 +179,14 @@ def events(call, number):
     return call.issue(number).events
 
 
+@route("GET", r"~/issues/comments/(\d+)")
+def comment(call, id):
+    found = next((each for issue in call.issues() for each in issue.comments if each.id == int(id)), None)
+    if found is None:
+        raise refusal(404, "Not Found")
+    return call.shapes.comment(found)
+
+
 @route("GET", r"~/issues/(\d+)/comments")
 def comments(call, number):
     return call.feed(call.issue(number).comments, call.shapes.comment)
@@ -226,6 +234,8 @@ def update_pull(call, number):
         call.github.retitle(pull, call.caller, call.body["title"])
     if "body" in call.body:
         call.github.edit(pull, call.caller, call.text())
+    if "base" in call.body:
+        call.github.change_base(pull, call.caller, call.body["base"])
     return call.shapes.pull(pull)
 
 

@@ -234,6 +234,8 @@ class FakeGitHub(World):
                 break
         else:
             raise refusal(404, "Not Found")
+        if headers.get("Accept") == "application/vnd.github.full+json":
+            result["body_html"] = _with_signed_images(result["body"])
         answer = result if isinstance(result, Answer) else Answer(200, result)
         status, extra, content = _encoded(self._paged(answer, call, local, path))
         described = local.replace("~", "/repos/owner/name", 1)
@@ -312,6 +314,12 @@ class FakeGitHub(World):
 @cache
 def _app_key():
     return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
+def _with_signed_images(body):
+    """On github.com, a rendered text shows each upload from an address that needs no token."""
+    signed = r'<img src="https://private-user-images.githubusercontent.com/1/2-\1.png?jwt=signed&amp;v=4">'
+    return re.sub(r"!\[\]\(https://github.com/user-attachments/assets/([\w-]+)\)", signed, body)
 
 
 def _encoded(answer):

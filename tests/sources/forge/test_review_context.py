@@ -1,5 +1,7 @@
 """What an agent is told about an inline comment, and about a red check."""
 
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
@@ -7,6 +9,7 @@ from eventlog.outside_text.visible import visible_text
 from sources.forge.ci_logs import TAIL_CHARACTERS, log_tail
 from sources.forge.payloads import Comment
 from sources.forge.review_comments import commented_code
+from sources.gitea.timeline import inline_comments
 
 HUNK = "@@ -39,4 +40,5 @@ def f():\n a\n-old\n+b\n+<!-- c -->\n d\n+~~~\n\\ No newline at end of file"
 RANGE = {"original_start_line": 41, "original_line": 44, "side": "RIGHT", "start_side": "RIGHT"}
@@ -35,6 +38,16 @@ CODE = "\n\n~~~~diff\n+b\n+<!-- c -->\n d\n+~~~\n~~~~"
 def test_an_inline_comment_has_its_range_its_side_and_its_code(fields, expected):
     comment = msgspec.convert({"id": 1, "path": "a.py", "diff_hunk": HUNK} | fields, Comment)
     assert visible_text(commented_code(comment)) == f"(On a.py, {expected}"
+
+
+@pytest.mark.anyio
+async def test_a_range_on_forgejo_is_its_first_line_and_a_count():
+    async def get(_, kind):
+        fields = {"id": 1, "path": "a.py", "diff_hunk": HUNK, "position": 41, "extra_lines_count": 3}
+        return msgspec.convert([fields], kind)
+
+    (comment,) = await inline_comments(SimpleNamespace(get=get), 1, SimpleNamespace(id=1, submitted_at=None))
+    assert visible_text(commented_code(comment)) == "(On a.py, lines 41 to 44 of the new version)" + CODE
 
 
 async def lines(*texts):

@@ -120,6 +120,22 @@ async def test_the_tickets_own_pull_request_gives_the_base_until_it_is_closed(gi
         await forge.propose(proposal(current=current))
 
 
+async def test_the_tickets_pull_request_leaves_a_merged_branch_unless_a_person_puts_it_back(github, shop, rig, pushed):
+    github.commit(shop, "maint", "a.txt", "a")
+    github.commit(shop, "topic", "b.txt", "b")
+    topic, forge = github.open_issue(shop, "alice", "Feature", branch="topic", base="maint"), rig.open().forge
+    request = asked(github, current=(await forge.propose(proposal(base="topic"))).thread)
+
+    async def bases():
+        return {(await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", request)).base, shop.issues[2].base}
+
+    assert await bases() == {"topic"}
+    github.merge(topic, "alice")
+    assert await bases() == {"maint"}
+    github.change_base(shop.issues[2], "alice", "topic")
+    assert await bases() == {"topic"}
+
+
 async def test_git_is_not_sent_to_another_host_with_the_token(github, rig):
     github.shapes.site = github.storage_url
 
