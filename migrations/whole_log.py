@@ -9,7 +9,7 @@ import migrations
 from eventlog import schema
 from eventlog.database import insert_rows
 from eventlog.store import Log
-from projections import search_index
+from projections import search_index, views
 from projections.tables import LIVE
 
 _ROWS_AT_ONCE: Final = 1_000
@@ -37,7 +37,6 @@ def copy_log(source: sa.Connection, target: sa.Connection, revision: str, progre
 
 def drop_log(connection: sa.Connection) -> None:
     """Drop the log's tables and its projections. Other tables in the database stay."""
-    for view in LIVE.views(connection):
-        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view}")
+    views.drop(connection)
     for table in ("alembic_version", *search_index.TABLES, *LIVE.metadata.tables, *schema.metadata.tables):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from eventlog.database import backend, connect, connected
 from eventlog.store import PAGE, Log
-from projections import search_index
+from projections import search_index, views
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
 from projections.working_set import MissingRecord, RowChanges, WorkingSet, write_changes
@@ -62,8 +62,7 @@ class Rebuild:
     def _swap(self) -> None:
         connection, live = self._connection, Tables()
         connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in live])
-        for name in live.views(connection):
-            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
+        views.drop(connection)
         with backend(connection).holding_no_text(connection):
             live.metadata.drop_all(connection)
         for name in live.metadata.tables:
@@ -71,9 +70,7 @@ class Rebuild:
         search_index.create_if_missing(connection)
         for index in live.indexes():
             index.create(connection)
-        for name, query in live.views(connection).items():
-            sql = query.compile(connection, compile_kwargs={"literal_binds": True})
-            connection.exec_driver_sql(f"CREATE VIEW {name} AS {sql}")
+        views.create(connection)
 
 
 def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:

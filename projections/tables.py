@@ -7,8 +7,7 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from eventlog.database import backend
-from eventlog.schema import Serial, texts
+from eventlog.schema import Serial
 from projections import records
 
 R = TypeVar("R", bound=records.Record)
@@ -103,6 +102,7 @@ class Tables:
             model=text,
             flagged=flag,
             flags=text,
+            request=text,
         )
         self.triggers = projection(
             "triggers",
@@ -157,6 +157,14 @@ class Tables:
             pull_request_url=bytewise,
             last_trouble=number,
             trigger=text,
+            thread=text,
+            policy=text,
+            works_in=text,
+            executor=text,
+            shown_pull_request=text,
+            first_pull_request_at=text,
+            turns=number,
+            tokens=number,
         )
         self.monthly_tokens = projection("monthly_tokens", records.MonthlyTokens, key=text, month=text)
         self.turn_tokens = projection(
@@ -236,33 +244,6 @@ class Tables:
             index("effects_in_order", effect.kind, effect.source, effect.executor, effect.urgent, effect.place),
             index("effects_settling", effect.not_before, where=effect.not_before.is_not(None)),
         ]
-
-    def views(self, connection: sa.Connection) -> dict[str, sa.Select[Any]]:
-        """What analysts may rely on. The tables beneath may change with any release."""
-        trigger, decision = self.triggers.c, self.decisions.c
-        judged = sa.select(
-            (sa.literal("D-") + sa.cast(decision.number, sa.Text)).label("decision"),
-            decision.at.label("decided_at"),
-            decision.trigger,
-            trigger.sent_at,
-            trigger.source,
-            trigger.thread,
-            trigger.url,
-            trigger.sender,
-            backend(connection).as_text(texts.c.body).label("text"),
-            decision.rules_json.label("rules"),
-            decision.policy,
-            decision.label,
-            trigger.backfilled,
-        ).select_from(
-            self.decisions.table.join(self.triggers.table, trigger.key == decision.trigger).outerjoin(
-                texts, texts.c.id == trigger.text
-            )
-        )
-        return {
-            "would_have_accepted": judged.where(decision.would_accept == sa.true()),
-            "judged_messages": judged.add_columns(decision.outcome, decision.reason, decision.would_accept),
-        }
 
 
 LIVE: Final = Tables()

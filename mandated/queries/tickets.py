@@ -86,8 +86,7 @@ class TicketRow(TicketView):
 
 
 def ticket_view(state: Snapshot, ticket: Ticket) -> TicketView:
-    ended_with_it = ticket.outcome in ("merged", "closed")
-    pull_request = ticket.last_pull_request if ended_with_it else ticket.pull_request
+    pull_request = ticket.shown_pull_request
     return view_of(
         ticket,
         TicketView,

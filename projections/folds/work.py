@@ -135,6 +135,7 @@ def _published(
     state: WorkingSet, ticket: Ticket, event: events.PullRequestPublished, position: int, at: Instant
 ) -> None:
     if ticket.last_pull_request is None:
+        ticket.first_pull_request_at = at
         count_first_pull_request(state, ticket, at)
     ticket.pull_request = ticket.last_pull_request = event.thread
     ticket.pull_request_url, ticket.refused_in_a_row = event.url, 0

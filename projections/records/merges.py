@@ -74,6 +74,10 @@ class Change(Record, kw_only=True):
         return self.recorded.contributions[0].ticket
 
     @property
+    def request(self) -> str:
+        return self.recorded.contributions[0].request
+
+    @property
     def requester(self) -> str | None:
         return self.recorded.contributions[0].requester
 

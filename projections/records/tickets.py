@@ -7,6 +7,7 @@ import msgspec
 
 from eventlog.events import Agent, Mandate, PushApproval, SpendingHeld
 from eventlog.instants import Instant
+from eventlog.policy import fold_place
 from eventlog.vocabulary import (
     DEFAULT_EXECUTOR,
     AssignmentCause,
@@ -142,6 +143,7 @@ class Ticket(Record, kw_only=True):
     """The Thread of its open pull request."""
     last_pull_request: str | None = None
     pull_request_url: str | None = None
+    first_pull_request_at: Instant | None = None
     closed_pull_requests: int = 0
     head: str | None = None
     unsent: tuple[int, ...] = ()
@@ -188,6 +190,27 @@ class Ticket(Record, kw_only=True):
     @property
     def trigger(self) -> str:
         return self.mandate.trigger
+
+    @property
+    def policy(self) -> str:
+        return self.mandate.policy
+
+    @property
+    def works_in(self) -> str | None:
+        return self.mandate.works_in and fold_place(self.mandate.works_in)
+
+    @property
+    def turns(self) -> int:
+        return self.usage.turns
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.tokens
+
+    @property
+    def shown_pull_request(self) -> str | None:
+        """Its open pull request, or the one that it ended with."""
+        return self.last_pull_request if self.outcome in ("merged", "closed") else self.pull_request
 
     @property
     def live(self) -> bool:
