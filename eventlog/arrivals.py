@@ -10,6 +10,8 @@ from eventlog.vocabulary import Addressed, Notice, SenderKind
 
 UNVERIFIED_AUTHOR: Final = "unverified_author"
 """A fact of a message without a sender: the listed name that it appears under. That person is asked to repeat it."""
+EXPORTED: Final = "exported"
+"""A fact of a message from a file that a forge's tools saved. It may lack the ids of its repository and its sender."""
 
 
 class Arrival(msgspec.Struct, frozen=True, kw_only=True):

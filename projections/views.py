@@ -8,6 +8,8 @@ from eventlog.database import backend
 from eventlog.schema import texts
 from projections.tables import LIVE
 
+_Query = sa.Select[*tuple[Any, ...]]
+
 
 def create(connection: sa.Connection) -> None:
     for name, query in _queries(connection).items():
@@ -20,7 +22,7 @@ def drop(connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
 
 
-def _queries(connection: sa.Connection) -> dict[str, sa.Select[Any]]:
+def _queries(connection: sa.Connection) -> dict[str, _Query]:
     # A text is read from where `redact` erases it, and never copied.
     text, decision = backend(connection).as_text(texts.c.body).label("text"), LIVE.decisions.c
     judged = _judged(text)
@@ -38,7 +40,7 @@ def _with_message(table: sa.Table) -> sa.Join:
     return table.join(LIVE.triggers.table, trigger.key == table.c.trigger).outerjoin(texts, texts.c.id == trigger.text)
 
 
-def _judged(text: sa.Label[str]) -> sa.Select[Any]:
+def _judged(text: sa.Label[str]) -> _Query:
     trigger, decision = LIVE.triggers.c, LIVE.decisions.c
     return sa.select(
         (sa.literal("D-") + sa.cast(decision.number, sa.Text)).label("decision"),
@@ -52,7 +54,7 @@ def _judged(text: sa.Label[str]) -> sa.Select[Any]:
     ).select_from(_with_message(LIVE.decisions.table))
 
 
-def _tickets(text: sa.Label[str]) -> sa.Select[Any]:
+def _tickets(text: sa.Label[str]) -> _Query:
     trigger, ticket = LIVE.triggers.c, LIVE.tickets.c
     return sa.select(
         ticket.id.label("ticket"),
@@ -72,7 +74,7 @@ def _tickets(text: sa.Label[str]) -> sa.Select[Any]:
     ).select_from(_with_message(LIVE.tickets.table))
 
 
-def _changes() -> sa.Select[Any]:
+def _changes() -> _Query:
     change = LIVE.changes.c
     return sa.select(
         *change["ticket", "request", "requester", "policy", "place", "pull_request", "url"],
@@ -80,7 +82,7 @@ def _changes() -> sa.Select[Any]:
     )
 
 
-def _tokens() -> sa.Select[Any]:
+def _tokens() -> _Query:
     used = LIVE.turn_tokens.c
     return sa.select(
         used.at.label("used_at"),

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, ClassVar, Final, Literal, NamedTuple, Protocol
 
@@ -11,8 +12,10 @@ import msgspec
 from eventlog.arrivals import Arrival, Receipt
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
+from eventlog.user_files.opening import as_utf8, is_table
+from eventlog.user_files.options import FileOptions
 from eventlog.vocabulary import ReplyPurpose
-from sources.files import split_records
+from sources.files import at_position, split_records
 from sources.watch_port import Watch
 
 CHANGED: Final = "changed"
@@ -259,13 +262,24 @@ class Source(ABC):
 
     def read_file(self, file: BinaryIO) -> Iterator[Sequence[Arrival] | BadInput]:
         """Yield each record's arrivals, or what is wrong with it and where. A bad record does not stop the rest."""
-        for position, record in split_records(file):
-            try:
-                yield [
-                    msgspec.structs.replace(each, line=position) if each.place else each for each in self.read(record)
-                ]
-            except BadInput as error:
-                yield BadInput(f"{position}: {error}")
+        return (at_position(position, self.read, record) for position, record in split_records(file))
+
+    def read_user_file(self, file: BinaryIO, options: FileOptions) -> Iterator[Sequence[Arrival] | BadInput]:
+        """Like `read_file`, for `ingest` and `backfill`, which take more formats than a webhook does."""
+        table, file = is_table(as_utf8(file, options.encoding), options.name)
+        if table:
+            return self.read_table(file, options)
+        if options.columns:
+            raise BadInput("--column is for CSV, and this is not")
+        read = partial(self.read_saved, options)
+        return (at_position(position, read, record) for position, record in split_records(file))
+
+    def read_table(self, file: BinaryIO, options: FileOptions) -> Iterator[Sequence[Arrival] | BadInput]:
+        raise BadInput(f"the Source {self.name} reads only JSON; for CSV, name an inbox with --source")
+
+    def read_saved(self, options: FileOptions, record: bytes) -> Sequence[Arrival]:
+        """Like `read`, and also for what the outside system's own tools save."""
+        return self.read(record)
 
     async def listen(self, intake: Intake) -> None:  # noqa: B027
         """Poll or stay connected until cancelled, despite failures. Returns at once if there is nothing to do."""

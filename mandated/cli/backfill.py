@@ -15,6 +15,7 @@ from cyclopts import Parameter
 from eventlog.arrivals import Receipt
 from eventlog.instants import Instant
 from mandated.cli.file_input import describe, store_file
+from mandated.cli.file_options import NO_FLAGS, FileFlags
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
 from mandated.cli.terminal import UsageError, complain, print_result, progress_bar, warn
 from mandated.commands import control
@@ -44,6 +45,7 @@ def backfill(
     since: Annotated[
         str | None, Parameter(help="Read the Source's history from this time: 2026-03-01, or 90d.")
     ] = None,
+    flags: FileFlags = NO_FLAGS,
     reason: Reason = None,
     as_json: AsJson = False,
     home: Home,
@@ -62,7 +64,7 @@ def backfill(
             raise Refused(f"the policy in force has no [sources.{reader.name}]; `mandated policy apply` one first")
     if file:
         with control.sender(home) as send:
-            receipt = store_file(file, reader, send, reason, history=True)
+            receipt = store_file(file, flags.options(file, history=True), reader, send, reason)
     else:
         receipt = _store_past(installation, reader, since or "", person(reason))
     judged = _judge_all(home)

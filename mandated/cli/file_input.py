@@ -4,13 +4,14 @@ import io
 import os
 import select
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
 from eventlog.arrivals import Arrival, Receipt
 from eventlog.untrusted import BadInput
+from eventlog.user_files.options import FileOptions
 from mandated.cli.options import person
 from mandated.cli.terminal import progress_bar, warn
 from mandated.commands.control import Send
@@ -38,9 +39,19 @@ class _Pipe(io.RawIOBase):
         return os.readv(self._descriptor, [buffer])
 
 
-def store_file(path: Path, source: Source, send: Send, reason: str | None, *, history: bool = False) -> Receipt:
+@contextmanager
+def opened(path: Path, name: str) -> Iterator[BinaryIO]:
+    """`-` is standard input. What is wrong with the file as a whole gets its name."""
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            yield file
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def store_file(path: Path, options: FileOptions, source: Source, send: Send, reason: str | None) -> Receipt:
     """Bad lines are named on standard error as they are found."""
-    receipt, by, name = Receipt(), person(reason), "standard input" if str(path) == "-" else str(path)
+    receipt, by, name, history = Receipt(), person(reason), options.name, options.history
     batch: list[Arrival] = []
     characters = 0
 
@@ -55,13 +66,12 @@ def store_file(path: Path, source: Source, send: Send, reason: str | None, *, hi
             if size:
                 advance(file.tell(), size)
 
-    with ExitStack() as stack, progress_bar("Storing") as advance:
-        file: BinaryIO = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+    with opened(path, name) as file, progress_bar("Storing") as advance:
         size = path.stat().st_size if str(path) != "-" and file.seekable() else 0
         if not file.seekable():
             file = io.BufferedReader(_Pipe(file.fileno(), store))
         try:
-            for record in source.read_file(file):
+            for record in source.read_user_file(file, options):
                 if isinstance(record, BadInput):
                     receipt.rejected += 1
                     warn(f"{name}: {record}")
@@ -72,7 +82,8 @@ def store_file(path: Path, source: Source, send: Send, reason: str | None, *, hi
                 if len(batch) >= _BATCH or characters > _BATCH_CHARACTERS:
                     store()
         except BadInput as error:
-            raise BadInput(f"{name}: {error}") from None
+            store()
+            raise BadInput(f"{error}. {describe(receipt)}" if receipt.stored else str(error)) from None
         store()
     return receipt
 

@@ -13,6 +13,7 @@ from cyclopts import Parameter
 
 from eventlog.arrivals import Receipt
 from mandated.cli.file_input import describe, store_file
+from mandated.cli.file_options import NO_FLAGS, FileFlags
 from mandated.cli.options import AsJson, Home, Reason, SourceName
 from mandated.cli.service import start_logging
 from mandated.cli.terminal import print_json, print_result, progress_bar, say
@@ -27,16 +28,26 @@ from mandated.queries.printable import counted, one_line
 from mandated.service.checkpoints import CheckpointSender
 from mandated.service.transaction import Transaction
 
-File = Annotated[Path, Parameter(help="JSON Lines or a JSON array; - is standard input.", allow_leading_hyphen=True)]
+File = Annotated[
+    Path,
+    Parameter(help="JSON, CSV or an export from GitHub, also gzipped; - is standard input.", allow_leading_hyphen=True),
+]
 
 
 def ingest(
-    file: File, /, *, source: SourceName = None, reason: Reason = None, as_json: AsJson = False, home: Home
+    file: File,
+    /,
+    *,
+    source: SourceName = None,
+    flags: FileFlags = NO_FLAGS,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
 ) -> int:
     reader = Installation(home, os.environ).source(source)
     home.require_log()
     # The lock is taken for each batch, so that a pipe that stays open does not block other commands.
-    receipt = store_file(file, reader, partial(control.send, home), reason)
+    receipt = store_file(file, flags.options(file), reader, partial(control.send, home), reason)
     print_result(receipt.counts(), as_json, describe(receipt))
     return 1 if receipt.rejected else 0
 
@@ -46,6 +57,7 @@ def run(
     /,
     *,
     source: SourceName = None,
+    flags: FileFlags = NO_FLAGS,
     reason: Reason = None,
     as_json: AsJson = False,
     home: Home,
@@ -55,7 +67,7 @@ def run(
         receipt = Receipt()
         reader = context.installation.source(source) if file or source else None
         if file and reader:
-            receipt = store_file(file, reader, partial(control.perform, context), reason)
+            receipt = store_file(file, flags.options(file), reader, partial(control.perform, context), reason)
         with progress_bar("Deciding") as advance:
             done = anyio.run(work_until_idle, context, lambda decided: advance(decided, receipt.stored or None))
     if as_json:

@@ -13,7 +13,7 @@ from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, s
 from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.printable import short_time
 from mandated.queries.replies import REPLIES
-from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
+from mandated.queries.spreadsheet import decision_lines
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
 from projections.queries.lists import Window
@@ -102,6 +102,6 @@ def decisions(
         found = DECISIONS.find(state, wanted, Window(listing.limit))
         rows = sampled(found, sample, seed) if sample else found
         if as_csv:
-            sys.stdout.buffer.writelines(csv_lines(DECISION_FIELDS, rows))
+            sys.stdout.buffer.writelines(decision_lines(state, rows))
         else:
             listing.print(rows, DECISION_COLUMNS, "No Decisions.", lambda: DECISIONS.count(state, wanted))

@@ -53,7 +53,7 @@ _COMMANDS: Final = {
     },
     "Analyse": {
         "backfill": ("backfill:backfill", "Judge history as in observe mode."),
-        "label": ("operate:label", "Rate a Decision as right or wrong."),
+        "label": ("label:label", "Rate a Decision as right or wrong, or take the labels from a spreadsheet."),
         "usage": ("usage:usage", "Show the tokens that agents used, their cost, and the spending limits."),
         "report": ("report:report", "Show how well each rule does."),
     },

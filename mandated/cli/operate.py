@@ -6,7 +6,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from eventlog.vocabulary import Label
 from mandated.cli.lists import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, TicketId, filter_options, person
 from mandated.cli.terminal import UsageError, complain, print_json_lines, print_result, say, show_table
@@ -16,8 +15,6 @@ from mandated.queries.decisions import DecisionRow
 from mandated.queries.printable import counted
 
 ReplyId = Annotated[int, Parameter(help="As `mandated replies` shows it.")]
-OneDecision = Annotated[str, Parameter(help="Such as D-1.")]
-Verdict = Annotated[Label, Parameter(help="Whether the Decision was right. A missed message is `wrong` too.")]
 DecisionIds = Annotated[str, Parameter(help="Such as D-1 D-2. Without any, the filters choose.")]
 MoreTickets = Annotated[str, Parameter(help="More Tickets.")]
 DryRun = Annotated[bool, Parameter(help="List the Decisions, and change nothing.")]
@@ -55,11 +52,6 @@ def retry(id: TicketId, /, *more: MoreTickets, reason: Reason = None, as_json: A
 
 def withdraw(id: ReplyId, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     _send(home, requests.Withdraw(reply=id, person=person(reason)), as_json, "Reply {id} will not be sent.")
-
-
-def label(id: OneDecision, verdict: Verdict, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    request = requests.SetLabel(decision=id, label=verdict, person=person(reason))
-    _send(home, request, as_json, "{id} is labelled {label}.")
 
 
 def pause(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from mandated.commands import policy_changes, tokens  # noqa: F401  (the socket takes the imported requests)
+from mandated.commands import label_files, policy_changes, tokens  # noqa: F401  (the socket takes their requests)
 from mandated.commands.requests import Context, Stop, WriteRequest
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, log_failure

@@ -8,7 +8,10 @@ from io import StringIO
 from typing import Final
 
 from mandated.queries.printable import printable
+from projections.snapshot import Snapshot
 
+EXPORTED_AT: Final = "log_position"
+"""With this column, `label --file` can tell which labels are newer than the file."""
 DECISION_FIELDS: Final = (
     *("id", "at", "outcome", "reason", "trigger", "sent_at", "thread", "url", "sender", "text", "strength", "via"),
     *("rules", "would_accept", "policy", "tickets", "dismissed", "label", "backfilled"),
@@ -17,10 +20,15 @@ DECISION_FIELDS: Final = (
 _NOT_TEXT: Final = re.compile(r"\s*[=+\-@＝＋－＠]|\t|[\d\s.,:/eE%-]+\Z")
 
 
-def csv_lines(fields: Sequence[str], rows: Iterable[object]) -> Iterator[bytes]:
+def csv_lines(fields: Sequence[str], rows: Iterable[object], **same_in_all: object) -> Iterator[bytes]:
     # Without the byte order mark, Excel takes UTF-8 for a local code page.
-    yield codecs.BOM_UTF8 + _line(fields)
-    yield from (_line([_cell(getattr(row, field)) for field in fields]) for row in rows)
+    yield codecs.BOM_UTF8 + _line([*fields, *same_in_all])
+    last = list(map(_cell, same_in_all.values()))
+    yield from (_line([_cell(getattr(row, field)) for field in fields] + last) for row in rows)
+
+
+def decision_lines(state: Snapshot, rows: Iterable[object]) -> Iterator[bytes]:
+    return csv_lines(DECISION_FIELDS, rows, **{EXPORTED_AT: state.through or state.log.head().position})
 
 
 def _line(cells: Sequence[str]) -> bytes:

@@ -18,6 +18,7 @@ from mandated.engine.intake.receiving import receive, receive_history
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
 from mandated.home.installation import Installation
+from mandated.service.exported import with_known_account, with_stored_keys
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
@@ -55,11 +56,12 @@ class SourceIntake:
             state.threads.expect(backfill_key(each.thread) if self._history else each.thread for each in arrivals)
 
         def store(state: Transaction) -> Receipt:
+            keyed = with_stored_keys(state, arrivals, history=self._history)
             if self._history:
-                receipt = state.run(receive_history(state, arrivals, by))
+                receipt = state.run(receive_history(state, (with_known_account(state, each) for each in keyed), by))
             else:
                 # One at a time, so that a copy earlier in the same batch is found too.
-                receipt = state.run(receive(state, (_under_stored_key(state, each) for each in arrivals), by))
+                receipt = state.run(receive(state, (_under_stored_key(state, each) for each in keyed), by))
             if cursor is not None:
                 progress.save_progress(state, self._row, cursor=cursor)
             return receipt

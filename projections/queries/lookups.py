@@ -1,10 +1,11 @@
 """Finding records by something other than their key: the start of a hash, a Thread, a URL or a label."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final
 
 import sqlalchemy as sa
 
+from eventlog.store import chunks
 from projections.records import Decision, PolicyVersion, Ticket, Trigger
 from projections.snapshot import Snapshot
 
@@ -25,6 +26,12 @@ def ticket_with_pull_request(state: Snapshot, url: str) -> Ticket | None:
 def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]:
     c = state.tables.triggers.c
     return _triggers(state, c.thread.in_(threads), c.position.desc())
+
+
+def triggers_on(state: Snapshot, threads: Iterable[str]) -> Iterator[Trigger]:
+    table = state.tables.triggers
+    for some in chunks(threads):
+        yield from state.triggers.find(table.select.where(table.c.thread.in_(some)))
 
 
 def latest_triggers_at(state: Snapshot, *urls: str) -> list[Trigger]:

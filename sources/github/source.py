@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from eventlog.untrusted import parse
+from eventlog.user_files.options import FileOptions
 from sources.forge.credentials import Credentials
+from sources.forge.exports import read_export, translate
 from sources.forge.source import ForgeSource
 from sources.forge.webhooks import decode
 from sources.github.check_runs import failed
@@ -24,6 +26,13 @@ if TYPE_CHECKING:
 class GitHubSource(ForgeSource[GitHubEvent]):
     event_header = "X-GitHub-Event"
     lookup_seconds = 5
+
+    def read_saved(self, options: FileOptions, record: bytes) -> Sequence[Arrival]:
+        if (messages := read_export(record, self._settings.covers)) is None:
+            return self.read(record)
+        arrivals = [each for each in translate(self.name, self._settings, messages) if self.listens(each.thread)]
+        # As when `backfill` reads the API, history does not depend on `listen`.
+        return [replace(each, only_if_watched=False) for each in arrivals] if options.history else arrivals
 
     def _connect(self, credentials: Credentials) -> "Client":
         from sources.forge.client import Client

@@ -1,5 +1,6 @@
 """Reads one line of an inbox into an Arrival."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, get_args
 
@@ -48,6 +49,7 @@ class _Line(msgspec.Struct):
     commits: Annotated[tuple[Name, ...], msgspec.Meta(max_length=1_000)] | None = None
 
 
+FIELDS: Final = _Line.__struct_fields__
 _MAX_URL_BYTES: Final = 2_000
 _CHOICES: Final = {"sender_kind": SenderKind, "addressed": Addressed, "closed": Closed}
 
@@ -56,8 +58,24 @@ def read_line(source: str, record: bytes) -> Arrival:
     try:
         line = parse(record, _Line)
     except BadInput as error:
-        choices = _CHOICES.get(str(error).rpartition("$.")[2].rstrip("`"))
-        raise BadInput(f"{error}; it may be {' or '.join(get_args(choices))}" if choices else str(error)) from None
+        raise _with_choices(error) from None
+    return _arrival(source, line)
+
+
+def read_fields(source: str, fields: Mapping[str, object]) -> Arrival:
+    try:
+        line = msgspec.convert(fields, _Line)
+    except msgspec.ValidationError as error:
+        raise _with_choices(error) from None
+    return _arrival(source, line)
+
+
+def _with_choices(error: Exception) -> BadInput:
+    choices = _CHOICES.get(str(error).rpartition("$.")[2].rstrip("`"))
+    return BadInput(f"{error}; it may be {' or '.join(get_args(choices))}" if choices else str(error))
+
+
+def _arrival(source: str, line: _Line) -> Arrival:
     if not line.closed and (not line.sender or line.text is None):
         raise BadInput(f"`{'text' if line.sender else 'sender'}` is required unless `closed` is given")
     if line.url and len(_name(line.url).encode()) > _MAX_URL_BYTES:

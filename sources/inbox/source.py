@@ -1,16 +1,17 @@
 """An inbox: lines from a file or a webhook."""
 
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 import anyio.to_thread
 
 from eventlog.arrivals import Arrival, source_of
 from eventlog.findings import Finding
 from eventlog.untrusted import BadInput
+from eventlog.user_files.options import FileOptions
 from sources.inbox.channel import ReplyFile
 from sources.inbox.lines import read_line
 from sources.port import Delivery, Source, Unauthorized
@@ -27,6 +28,21 @@ class Inbox(Source):
 
     def read(self, record: bytes) -> Sequence[Arrival]:
         return (read_line(self.name, record),)
+
+    def read_table(self, file: BinaryIO, options: FileOptions) -> Iterator[Sequence[Arrival] | BadInput]:
+        from sources.inbox.rows import read_rows
+
+        return read_rows(self.name, file, options)
+
+    def read_saved(self, options: FileOptions, record: bytes) -> Sequence[Arrival]:
+        try:
+            return self.read(record)
+        except BadInput:
+            from sources.inbox.exports import read_github
+
+            if (arrivals := read_github(self.name, record)) is None:
+                raise
+            return arrivals
 
     async def hook(self, headers: Mapping[str, str], body: bytes) -> Delivery:
         scheme, _, token = headers.get("authorization", "").partition(" ")

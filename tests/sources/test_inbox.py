@@ -18,6 +18,7 @@ CLEAN = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in LINES)
         CLEAN.rstrip("\n"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "\n  \n" + CLEAN.replace("\n", "\n\n\ufeff"),
+        CLEAN.encode("utf-16"),
         json.dumps(LINES),
         "\ufeff\r\n" + json.dumps(LINES, indent=2).replace("\n", "\r\n"),
         CLEAN.replace('{"id"', '{"mood": {"a": [1]}, "labels": null, "id"'),
@@ -59,7 +60,6 @@ def test_a_bad_line_is_named_and_the_good_ones_are_kept(mandated, bad, cause):
 
 
 def test_a_file_that_cannot_be_read_at_all_says_why(mandated):
-    assert "UTF-16" in mandated("ingest", "-", stdin=CLEAN.encode("utf-16"), status=1).err
     assert "not a valid JSON array" in mandated("ingest", "-", stdin=json.dumps(LINES)[:-1], status=1).err
     assert "No such file" in mandated("ingest", "missing.jsonl", status=1).err
 

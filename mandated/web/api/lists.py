@@ -12,7 +12,7 @@ from mandated.engine.commands import ticket_named
 from mandated.queries.approvals import DiffView, held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
 from mandated.queries.filters import Filter, ListQuery
-from mandated.queries.spreadsheet import DECISION_FIELDS, csv_lines
+from mandated.queries.spreadsheet import decision_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
 from mandated.web.arguments import Arguments, ById, Limit, Number, Paging, Past
 from mandated.web.responses import download, json_response
@@ -54,7 +54,7 @@ def diff(state: Snapshot, given: HeldCommit, past: Past) -> DiffView:
 
 def decisions_csv(call: HttpCall, state: Snapshot, wanted: DecisionFilter) -> Response:
     """Download every Decision that the filters choose, as CSV that a spreadsheet will not run or reformat."""
-    lines = csv_lines(DECISION_FIELDS, DECISIONS.find(state, wanted))
+    lines = decision_lines(state, DECISIONS.find(state, wanted))
     return download(lines, "decisions.csv", "text/csv", call.app.home.path)
 
 
