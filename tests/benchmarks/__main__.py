@@ -10,7 +10,7 @@ from tests.benchmarks.measures import Bench
 from tests.support.postgres import PostgresServer
 
 MEASURES = ("baselines", "throughput", "growth", "webhooks", "counts", "turn_start", "evidence", "acknowledgement")
-MEASURES += ("places", "recording", "long_transcript")
+MEASURES += ("places", "recording", "long_transcript", "imports")
 
 
 def main():

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import acknowledgement, baselines, evidence, places, transcripts, workloads
+from tests.benchmarks import acknowledgement, baselines, evidence, imports, places, transcripts, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -137,6 +137,9 @@ class Bench:
 
     def evidence(self):
         return evidence.measure(self.home(), self.triggers)
+
+    def imports(self):
+        return imports.measure(self.home, self.triggers)
 
     def recording(self):
         return transcripts.recording(self.home)
