@@ -24,5 +24,6 @@ if after == before:
 else:
     title = f"Set {wish[1]} to {wish[2]}"
     settings.write_text(after)
-    subprocess.run(["git", "commit", "--quiet", "--all", "--message", title], check=True)
+    subprocess.run(["git", "diff", "--unified=0"], check=True)
+    subprocess.run(["git", "commit", "--all", "--message", title], check=True)
     call("report", status="ready", summary=f"{wish[1]} is now {wish[2]}.", pull_request={"title": title})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.home import INBOX, POLICY, command_executor, message
+from tests.support.home import INBOX, POLICY, PROGRAM, command_executor, message
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,18 +19,28 @@ def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-def test_the_sample_plays_and_plays_again(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["unsandboxed"]], ids=["sandbox", "no sandbox"])
+def test_the_sample_plays_from_request_to_evidence_and_plays_again(tmp_path, flags):
     (tmp_path / ".demo" / "home").mkdir(parents=True)
     (tmp_path / ".demo" / "home" / "mandated.db").write_text("left by an earlier run")
+    env = os.environ | {"COLUMNS": "200"}
+    if flags:
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/bwrap").symlink_to(shutil.which("false"))
+        env["PATH"] = f"{tmp_path / 'bin'}:{env['PATH']}"
+    elif not shutil.which("bwrap"):
+        pytest.skip("needs bubblewrap")
 
-    shown = run(sys.executable, ROOT / "docs/sample/play.py", cwd=tmp_path, env=os.environ | {"COLUMNS": "200"})
+    shown = run(sys.executable, ROOT / "docs/sample/play.py", cwd=tmp_path, env=env)
 
-    assert all(
-        words in shown for words in ("accept T-1", "would accept", "not_admitted", "stop T-2", "merged", "panel")
-    )
-    repository = ["git", "-C", tmp_path / ".demo/shop.git"]
-    branch = run(*repository, "branch", "--list", "mandated/T-1*").strip()
-    assert "login_timeout = 3\n" in run(*repository, "show", f"{branch}:settings.toml")
+    for words in ("accept T-1", "would accept", "not_admitted", "stop T-3", "+login_timeout = 5", "2 changes"):
+        assert words in shown
+    rows = map(json.loads, run(PROGRAM, "--home", tmp_path / ".demo/home", "changes", "--json").splitlines())
+    reviewed, alone = rows
+    assert (reviewed["flags"], alone["flags"]) == (flags, ["unreviewed", *flags])
+    assert f"$ mandated why {reviewed['merge_commit'][:7]}" in shown
+    merged = run("git", "-C", tmp_path / ".demo/shop.git", "show", "HEAD:settings.toml")
+    assert merged == "login_timeout = 5\nretries = 4\n"
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
