@@ -106,6 +106,7 @@ class LocalExecutor:
             self.settings.commits, self.environ, secrets, workspace, commits, mirror, repository, self._store
         )
         try:
+            await self._require_submodules_allowed(workspace, repository)
             return await publisher.publish(wanted, review)
         except Refusal as refusal:
             raise type(refusal)(secrets.mask(str(refusal))) from None

@@ -162,6 +162,8 @@ class Mirror:
     ) -> bytes:
         git = partial(self._git, list(arguments), remote, data=b"".join(line + b"\n" for line in lines))
         finished = await (with_retries(remote, git) if remote else git())
+        if finished.status and "mismatched algorithms" in finished.error_text:
+            raise Blocked("The repository uses SHA-256 commit ids, and the service can only work with SHA-1.")
         if finished.status:
             raise ExecutorError(f"could not {action} the repository: {finished.error_text}")
         return finished.output

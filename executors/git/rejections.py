@@ -34,6 +34,11 @@ def push_error(push: ProcessResult, repository: Repository) -> Exception:
     said = f"{rejection[1] if rejection else ''}\n{push.error_text}"
     if _TEMPORARY.search(said) or not (rejection or _NO_ACCESS.search(said)):
         return ExecutorError(f"could not push {repository.branch}: {said.strip()}")
+    if not rejection and re.search(r"^fatal: repository .* not found", said, re.MULTILINE):
+        return Blocked(
+            f"The push to {repository.branch} failed, because git did not find the repository. Check that it exists, "
+            "that its code is not turned off in its settings, and that the bot has write access."
+        )
     reason = _reason(said, repository.url)
     kind = Refusal if _ABOUT_THE_COMMITS.search(reason) and not _NEEDS_A_PERSON.search(reason) else Blocked
     return kind(f"The repository rejected the push to {repository.branch}: {reason}")

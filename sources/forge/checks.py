@@ -13,6 +13,7 @@ from sources.forge.refusals import ignore_refusal
 from sources.port import Later, SourceError
 
 _SHORTEST_SECRET: Final = 16
+_MOST_NAMES: Final = 5
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Checks(ABC):
         findings = await self._grants(subject, client, entry)
         if entry.endswith("/*"):
             if repositories := await repositories_of(client, entry):
+                if names := sorted(each.full_name for each in repositories if not self._may_push(client, each)):
+                    more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
+                    message = f"the bot cannot push branches to {', '.join(names[:_MOST_NAMES])}{more}"
+                    findings.append(Finding("warning", subject, f"{message}; give its account write access"))
                 return findings or [Finding("ok", subject, f"accessible repositories: {len(repositories)}")]
             message = "the credentials have access to no repository of this owner"
             return [*findings, Finding("problem", subject, message)]

@@ -101,15 +101,21 @@ def decode(name: str, body: bytes, actions: Actions, read: Callable[[bytes], E])
         event = read(body)
     except BadInput:
         # An event that we ignore may have any format.
-        if parse(body, _Action).action in actions.get(name, ()):
+        if _is_read(name, parse(body, _Action).action, actions):
             raise
         return None
-    if event.action not in actions.get(name, ()):
+    if not _is_read(name, event.action, actions):
         return None
     # The event's name is not signed. Replayed under another name, a comment's edit could pass as its issue's.
     if event.name != name:
         raise BadInput(f"the payload is not that of the event {name!r}")
     return event
+
+
+def _is_read(name: str, action: str | None, actions: Actions) -> bool:
+    if action is None and name in actions and None not in actions[name]:
+        raise BadInput(f"the payload of the event {name!r} has no `action`")
+    return action in actions.get(name, ())
 
 
 def conversation_arrivals(event: WebhookEvent, issue: Issue, translator: Translator) -> list[Arrival]:

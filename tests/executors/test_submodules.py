@@ -2,7 +2,7 @@
 
 import pytest
 
-from executors.port import Refusal, Repository, Submodule
+from executors.port import Blocked, Refusal, Repository, Submodule
 from tests.executors.rig import Remote, _git
 from tests.executors.test_lfs import add_lfs_files, published_content
 from tests.executors.test_remote import Team
@@ -73,6 +73,7 @@ async def test_an_agent_that_had_a_private_submodule_gets_no_turn_once_it_may_no
 
     assert (result.outcome, result.is_public) == ("not_started", True)
     assert "private submodule" in result.cause
+    await work.refused("private submodule", Blocked)
     await work.turn("test ! -e lib/login.py", ticket="T-2")
 
 

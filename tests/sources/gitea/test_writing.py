@@ -126,3 +126,4 @@ async def test_doctor_names_what_is_missing(rig):
     assert "add a webhook" in await complaints(webhook_secret_env=None)
     rig.shop.allow(rig.gitea.user("agent"), "read")
     assert "give its account write access" in await complaints()
+    assert f"cannot push branches to {rig.shop.full_name};" in await complaints(repositories=(f"{rig.shop.owner}/*",))

@@ -90,6 +90,7 @@ async def test_an_unknown_event_or_action_is_dropped(rig, event, action):
     [
         (b"payload=%7B%7D", "set its content type to application/json"),
         (b'{"action": "created"', "truncated"),
+        (b"{}", "no `action`"),
         (b"[]", "Expected `object`"),
         (b'{"action": "created"}', "repository"),
         (b'{"action": "created", "repository": {"id": 1, "full_name": "acme/.."}}', "full_name"),
