@@ -17,6 +17,7 @@ from mandated.engine.authority.senders import is_listed, is_requester, strength_
 from mandated.engine.intake.receiving import receive, receive_history
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
+from mandated.home.failures import logger
 from mandated.home.installation import Installation
 from mandated.service.exported import with_known_account, with_stored_keys
 from mandated.service.stopping import act_on_stop_messages
@@ -38,6 +39,7 @@ class SourceIntake:
         """`row` is where the cursor is kept, for a reader other than the Source's own."""
         self._writer, self._installation, self._source, self._history = writer, installation, source, history
         self._row = row or (f"{source}~backfill" if history else source)
+        self._logged: str | None = None
 
     async def receive(
         self, arrivals: Sequence[Arrival], cursor: str | None = None, by: Person | None = None
@@ -101,6 +103,9 @@ class SourceIntake:
         return await self._writer.read(read)
 
     async def caught_up(self) -> None:
+        if self._logged:
+            self._logged = None
+            logger.info("%s can be read again", self._source)
         await self._writer.try_submit(
             lambda state: progress.save_progress(state, self._row, caught_up_at=state.now, error=None)
         )
@@ -113,6 +118,9 @@ class SourceIntake:
 
     async def failed(self, cause: str) -> None:
         cause = masked(cause, self._installation.secrets())
+        if cause != self._logged:
+            self._logged = cause
+            logger.warning("reading %s failed: %s", self._source, cause)
         await self._writer.try_submit(lambda state: progress.save_progress(state, self._row, error=cause))
 
     async def _time_of_own_trigger(self, *, newest: bool) -> datetime | None:

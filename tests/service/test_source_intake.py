@@ -32,6 +32,17 @@ def arrival(key, **more):
     return Arrival(key=f"inbox:{key}", thread="inbox:1", scope="messages", **{"sent_at": LONG_AGO} | more)
 
 
+def test_the_services_output_says_once_why_a_source_cannot_be_read(tmp_path, caplog):
+    home = Home(Mandated(tmp_path, INBOX + 'token_env = "SECRET"\n').path)
+    with control.own_writer(home) as context:
+        intake = SourceIntake(context.writer, Installation(home, {"SECRET": "a-long-secret"}), "inbox")
+        for _ in range(2):
+            anyio.run(intake.failed, "a-long-secret is wrong")
+
+    (line,) = caplog.messages
+    assert (line.endswith("is wrong"), "a-long-secret" in line) == (True, False)
+
+
 def test_lines_from_files_say_nothing_of_how_far_a_source_has_read(hooked, monkeypatch):
     monkeypatch.setattr(source_intake, "_TRIGGERS_AT_ONCE", 2)
     hooked.ingest(*(message(f"a{n}", 1, "bob", "hm", at="2001-01-01T00:00:00Z") for n in range(3)))
