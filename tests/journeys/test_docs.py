@@ -26,8 +26,8 @@ def test_the_tutorial_goes_as_it_says(tmp_path):
 
     tickets = map(json.loads, (tmp_path / "tickets").read_text().splitlines())
     summary = [(ticket["mandate"]["sender"], ticket["outcome"], ticket["assignments"]) for ticket in tickets]
-    assert summary == [("alice", "completed", 2), ("bob", "completed", 1)]
-    assert b"7 words." in shown
+    assert summary == [("alice", "completed", 2), ("bob", "completed", 1), ("alice", "merged", 1)]
+    assert all(words in shown for words in (b"7 words.", b"unreviewed", b"The pack is intact"))
 
 
 def test_the_analysts_role_reads_the_views_before_and_after_a_rebuild_and_nothing_secret(tmp_path, postgres):
