@@ -27,7 +27,7 @@ _UNREADABLE: Final = {
     b"\xfd7zXZ": "compressed with xz; unpack it first",
 }
 _JSON: Final = re.compile(rb'\s*(\{|\[\s*([\[\]{"\d]|$))')
-_CELLS: Final = re.compile(rb"[^{]*?[,;\t|]")
+_DELIMITER: Final = re.compile(rb"[,;\t|]")
 
 
 class _Stream(io.RawIOBase):
@@ -71,8 +71,9 @@ def is_table(file: BinaryIO, name: str) -> tuple[bool, BinaryIO]:
         if not line or _JSON.match(line):
             found = found and not line.lstrip().startswith((b'{"', b"[{"))
             break
-        if _CELLS.match(line.strip(b" \r\n")) and line.strip():
-            found = suffix not in ("json", "jsonl", "ndjson") or line.count(b":") == 0
+        line = line.strip().partition(b"\r")[0]
+        if _DELIMITER.search(line) and b'":' not in line and suffix not in ("json", "jsonl", "ndjson"):
+            found = True
             break
     return found, _file_of(chain(head, _chunks(file)))
 

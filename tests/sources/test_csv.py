@@ -115,8 +115,9 @@ def test_a_file_that_cannot_be_read_says_why(data, cause):
         read(data)
 
 
-def test_json_lines_may_still_begin_with_a_bad_line():
-    problem, good = read("oops\n" + json.dumps(LINES[1]))
+@pytest.mark.parametrize("bad", ["oops", 'd": 1, "thread": 1}'])
+def test_json_lines_may_begin_with_a_bad_line(bad):
+    problem, good = read(f"{bad}\n" + json.dumps(LINES[1]))
     assert (problem[:7], good.text) == ("line 1:", "café")
 
 
