@@ -37,7 +37,7 @@ def copy_of_home(original, tmp_path):
 def test_an_untouched_log_verifies(copy_of_home):
     log, verdict = copy_of_home.rows("log"), copy_of_home.one("verify", "--decisions")
     assert (verdict["ok"], verdict["events"], verdict["head"]) == (True, len(log), log[-1]["hash"])
-    assert (verdict["decisions"], verdict["texts"]) == (5, 8)
+    assert (verdict["decisions"], verdict["texts"]) == (5, 12)
     assert f"intact: {len(log)} events" in copy_of_home("verify").out
 
 
