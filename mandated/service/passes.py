@@ -171,7 +171,11 @@ class Service:
         delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
         next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
         self._spending_basis = month_of(state.now), state.global_state.policy, state.global_state.teams_position
-        return self._effects.plan(state), next_turn_in, state.now
+        plan = self._effects.plan(state)
+        if self._teams.holds_judging(state):
+            # An approver or a requester may have left their team while the service was down.
+            plan = plan._replace(due=[each for each in plan.due if each[1].kind not in ("turn", "publish")])
+        return plan, next_turn_in, state.now
 
     async def _review_spending(self) -> None:
         if (basis := self._spending_basis) != self._spending_reviewed:

@@ -1,0 +1,94 @@
+"""What a service does with waiting work when a forge's team or the month changes."""
+
+import anyio
+import pytest
+
+from eventlog.instants import after
+from eventlog.policy import Policy
+from mandated.commands import control
+from mandated.commands.policy_changes import ApplyPolicy
+from mandated.engine.state import Person
+from mandated.home.clock import wall_clock
+from mandated.home.folder import Home
+from mandated.home.toml_files import parse_toml
+from mandated.service import teams
+from mandated.service.passes import running
+from sources.inbox.source import Inbox
+from tests.executors.rig import Remote
+from tests.service.test_executors import DONE, metered  # noqa: F401
+from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
+
+CHANGE_INFRA = """
+import subprocess
+subprocess.run("echo big > db.tf && git add . && git commit -qm Grow", shell=True, check=True)
+call(tool="report", status="ready", summary="Grown.", pull_request={"title": "Grow"})
+"""
+
+
+@pytest.fixture
+def members(monkeypatch):
+    """The inbox stands in for a forge, whose only team has these members."""
+    members = {"7": "carol"}
+
+    async def team_members(self, team):
+        return dict(members)
+
+    monkeypatch.setattr(Inbox, "team_members", team_members)
+    return members
+
+
+def with_team(folder, config, line, env=None):
+    """It goes past the check that refuses a forge's team for an inbox."""
+    mandated = Mandated(folder, config, None, env)
+    home, policy = Home(mandated.path), parse_toml(POLICY + line, Policy, "test")
+    control.send(home, ApplyPolicy(policy=policy, origin="file", person=Person("mei")))
+    home.close()
+    return mandated
+
+
+@pytest.mark.parametrize("change", ["month", "team"])
+def test_a_running_service_ends_a_spending_hold(tmp_path, monkeypatch, members, metered, change):  # noqa: F811
+    monkeypatch.setenv("K", "the-model-key")
+    script = "if turn['inputs']: " + DONE + "else:\n    ask(); import time; time.sleep(60)"
+    mandated = with_team(tmp_path, metered(script), 'spending.all = { who = ["@acme/web"], tokens_per_month = 100 }')
+    mandated.ingest(message(1, 1, "carol", "@agent fix it", sender_id=7))
+
+    async def work(context):
+        async with running(context.writer, context.installation, patient=False) as service:
+            await service.run_until_idle()
+            assert await context.writer.submit(lambda state: state.tickets["T-1"].phase) == "over_budget"
+            if change == "month":
+                context.writer.clock.raise_to(after(wall_clock(), 31 * 86_400))
+            else:
+                members.clear()
+                context.writer.applies += 1
+            await service.run_until_idle()
+
+    with control.own_writer(Home(mandated.path)) as context:
+        anyio.run(work, context)
+    assert mandated.ticket()["outcome"] == "completed"
+
+
+def test_an_approver_who_left_the_team_while_the_service_was_down_releases_nothing(tmp_path, monkeypatch, members):
+    remote = Remote(tmp_path)
+    config = f'{INBOX}repository = "{remote.url}"\n{command_executor(CHANGE_INFRA, tmp_path)}'
+    mandated = with_team(tmp_path, config, 'approvals.infra = { paths = ["*.tf"], by = ["@acme/web"] }')
+    mandated.run(message(1, 1, "alice", "@agent grow it"))
+    members.clear()
+    mandated.ingest(message(2, 1, "carol", mandated.ticket()["held"]["line"], sender_id=7))
+    record = teams.record_reading
+
+    async def work(context):
+        async def slow_forge(*arguments):
+            # It answers only after all that the service has started meanwhile.
+            while await context.writer.submit(lambda _: "T-1" in service._jobs):
+                await anyio.sleep(0.02)
+            await record(*arguments)
+
+        monkeypatch.setattr(teams, "record_reading", slow_forge)
+        async with running(context.writer, context.installation, patient=False) as service:
+            await service.run_until_idle()
+
+    with control.own_writer(Home(mandated.path)) as context:
+        anyio.run(work, context)
+    assert (mandated.phase(), remote.branches()) == ("awaiting_approval", ["trunk"])
