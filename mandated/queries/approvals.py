@@ -9,7 +9,7 @@ from eventlog.instants import Instant
 from eventlog.store import LoggedEvent
 from mandated.engine.authority.approvers import rules_at, valid_grants
 from mandated.engine.state import Refused, Unknown
-from mandated.engine.work.approvals import shown_id
+from mandated.engine.work.approvals import no_thread, shown_id, thread_for
 from mandated.queries.answers import view_of
 from projections.records import Ticket
 from projections.snapshot import Snapshot
@@ -29,13 +29,17 @@ class HeldView(Struct):
     rejected: bool
     line: str
     """What an approver writes."""
+    obstacle: str | None = None
+    """Why no approver can write it, and what to do instead."""
 
     @property
     def summary(self) -> str:
         commit = f"Commit {self.commit[:12]}{', which was rejected,' * self.rejected}"
         lacking = [f"{' or '.join(each.by) or 'nobody'} ({each.rule})" for each in self.rules if not each.approved_by]
+        if self.obstacle:
+            return f"{commit} touches guarded paths. {self.obstacle}"
         if lacking:
-            return f"{commit} needs `{self.line}` from {', and from '.join(lacking)}."
+            return f"{commit} needs `{self.line}` from {', and from '.join(lacking)}, on the Ticket's Thread."
         return f"{commit} {'waits for the next `ready`' if self.rejected else 'needs no more approvals'}."
 
 
@@ -63,14 +67,16 @@ class DiffView(Struct):
 def held_view(state: Snapshot, ticket: Ticket) -> HeldView | None:
     if (held := ticket.held_work) is None:
         return None
-    policy, touched = state.policy_in_force, []
+    policy, touched, obstacle = state.policy_in_force, [], None
     rules = rules_at(policy, held.places)
     for need in held.needs:
         if rule := rules.get(need.rule):
             grants = valid_grants(state, policy, ticket, rule, need)
             senders = [state.triggers[grant.trigger].sender or "" for grant in grants]
             touched.append(TouchedRule(need.rule, rule.rule.by, senders))
-    return HeldView(held.commit, touched, bool(held.rejected), f"approve {shown_id(ticket, held.commit)}")
+            if not (grants or thread_for(ticket, rule)):
+                obstacle = no_thread(ticket.id, rule.source)
+    return HeldView(held.commit, touched, bool(held.rejected), f"approve {shown_id(ticket, held.commit)}", obstacle)
 
 
 def verdict_views(story: Sequence[LoggedEvent]) -> list[VerdictView]:

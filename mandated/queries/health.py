@@ -47,7 +47,7 @@ Kind = Literal[
 _SHOWN: Final = 20
 _TICKET_WORDS: Final[dict[TicketKind, tuple[str, str]]] = {
     "undelivered": ("could not be started", "Fix the cause, then `mandated retry {id}`."),
-    "awaiting_approval": ("waits for approval", "See `mandated diff {id}`. An approver answers on its Thread."),
+    "awaiting_approval": ("waits for approval", "`mandated diff {id}` shows the change."),
     "awaiting_answer": ("has asked a question", "Answer on its Thread, or `mandated stop {id}`."),
     "blocked": ("is blocked", "Reply on its Thread, or `mandated retry {id}`, or stop it."),
     "failed": ("has failed", "See `mandated ticket {id}`, then retry or stop it."),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from eventlog import events
+from eventlog.arrivals import Arrival
 from eventlog.file_changes import FileChanges, FileVersion
 from mandated.audit.verify.approvals import verdict_problem
 from mandated.engine import commands, teams
@@ -13,9 +14,10 @@ from mandated.engine.authority.guarded_paths import path_matcher
 from mandated.engine.intake import receiving
 from mandated.engine.intake.verdict_message import read_verdict
 from mandated.engine.work import publishing
+from mandated.queries.approvals import held_view
 from mandated.queries.changes import CHANGES, ApprovalView, ChangeFilter
 from tests.support.approvals import changes, try_to_push, versions
-from tests.support.world import OPERATOR, kinds, notice, said, working
+from tests.support.world import OPERATOR, World, kinds, notice, said, working
 
 POLICY = """
 [sources.inbox]
@@ -371,3 +373,37 @@ def test_a_merge_names_the_approvals_of_its_pushes_even_after_a_reopening():
 
     (row,) = CHANGES.find(world.state, ChangeFilter())
     assert row.approvals == (ApprovalView("dana", ONE, ["sources.inbox.approvals.infra"]),)
+
+
+def asked_in_a_chat():
+    rule = '[sources.gh]\napprovals.infra = { paths = ["/infra"], by = ["pat"] }\n'
+    world = World('[sources.inbox]\nallow = ["alice"]\n' + rule, workplaces={"inbox": "gh:acme/api"})
+    world.play(said(1, "alice", "@agent give the database more memory"))
+    world.start()
+    return world
+
+
+def test_a_chat_is_told_at_once_that_nobody_can_approve_and_what_to_do_instead():
+    world = holding(world=asked_in_a_chat())
+
+    text = "\n".join(world.events()[-1].parts)
+    assert "To approve it" not in text
+    for told in (text, held_view(world.state, world.ticket()).summary):
+        assert "accounts of gh, where T-1 has no Thread" in told
+        assert "ask again on an issue in the repository" in told
+    assert outcome(world.receive(said(2, "pat", f"approve {ONE}")))[0] == "not_an_approver"
+
+
+def test_once_a_chats_work_has_a_pull_request_the_approvers_are_asked_there():
+    world, pull = asked_in_a_chat(), "gh:acme/api#5"
+    assert ready(world, changes(ONE, {"README.md": "1"}))
+    world.do(publishing.record_push, "T-1", "mandated/T-1", [ONE])
+    world.do(publishing.record_pull_request, "T-1", world.ticket().publishing, pull, None)
+    assert not ready(world, changes(TWO, INFRA))
+
+    in_chat, on_pull = world.events()[-2:]
+    assert f"They answer on {pull}." in "".join(in_chat.parts)
+    assert (on_pull.thread, f"`approve {TWO[:12]}`" in on_pull.parts[-1]) == (pull, True)
+    assert not any(word in "".join(on_pull.parts) for word in ("inbox", "alice", "memory"))
+    world.receive(Arrival(key="gh:1", thread=pull, scope="pulls", sender="pat", text=f"approve {TWO}"))
+    assert try_to_push(world, changes(TWO, INFRA))

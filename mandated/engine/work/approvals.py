@@ -1,6 +1,6 @@
 """Holds commits that touch guarded paths, and releases them once every touched rule has its approval."""
 
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from eventlog.arrivals import source_of
 from eventlog.file_changes import FileChanges
 from eventlog.places import Scoped
 from eventlog.policy import Approval, Policy
+from eventlog.texts import Text
 from mandated.engine.authority.approvers import missing, rules_at
 from mandated.engine.authority.guarded_paths import Touched, touched
 from mandated.engine.authority.places import places_of
@@ -81,17 +82,33 @@ def hold(state: State, id: str, request: int, push: Inspection, diff: str) -> Ge
         diff=state.keep(diff),
     )
     if earlier is None or earlier.needs != push.needs or earlier.rejected or approved:
-        short = shown_id(ticket, push.commit)
-        yield tell_requester(
-            ticket,
-            "attention",
-            f"{id} waits for approval, and nothing was pushed. Commit {push.commit} changes these guarded files:",
-            files,
-            who_can_approve(ticket, lacking),
-            f"To approve it, write `approve {short}`. To send it back, write `reject {short}` and a reason. "
-            f"Nobody who asked for this work or directed it can approve it. `mandated diff {id}` shows the change.",
-        )
+        yield from _announce(ticket, push.commit, files, lacking)
     return True
+
+
+def _announce(ticket: Ticket, commit: str, files: Text, lacking: Sequence[Scoped[Approval]]) -> Events:
+    """Tell the requester, and the approvers too if they write in another Source."""
+    id, short = ticket.id, shown_id(ticket, commit)
+    held = f"{id} waits for approval, and nothing was pushed. Commit {commit} changes these guarded files:"
+    if not all(thread_for(ticket, rule) for rule in lacking):
+        yield tell_requester(ticket, "attention", held, files, who_can_approve(ticket, lacking))
+        return
+    how = (
+        f"To approve it, write `approve {short}`. To send it back, write `reject {short}` and a reason. "
+        f"Nobody who asked for this work or directed it can approve it. `mandated diff {id}` shows the change."
+    )
+    yield tell_requester(ticket, "attention", held, files, who_can_approve(ticket, lacking), how)
+    for thread in dict.fromkeys(thread_for(ticket, rule) for rule in lacking):
+        if thread and source_of(thread) != source_of(ticket.thread):
+            # It names nothing of the request's Source, which may be a private chat.
+            theirs = "\n".join(_approvers(rule) for rule in lacking if rule.source == source_of(thread))
+            yield events.ReplyQueued(ticket=id, thread=thread, purpose="attention", parts=(held, files, theirs, how))
+
+
+def thread_for(ticket: Ticket, rule: Scoped[Approval]) -> str | None:
+    """One of the Ticket's own Threads on which the rule's approvers can write. None if it has none in their Source."""
+    threads = (ticket.thread, *filter(None, [ticket.pull_request]), *ticket.threads)
+    return next((each for each in threads if source_of(each) == rule.source and ticket.owns_thread(each)), None)
 
 
 def shown_id(ticket: Ticket, commit: str) -> str:
@@ -100,17 +117,31 @@ def shown_id(ticket: Ticket, commit: str) -> str:
     return commit if any(other != commit and other.startswith(short) for other in ticket.ever_held) else short
 
 
-def who_can_approve(ticket: Ticket, rules: Iterable[Scoped[Approval]]) -> str:
-    sources = {source_of(thread) for thread in ticket.threads if ticket.owns_thread(thread)}
-    return "\n".join(_approvers(rule, sources) for rule in rules)
+def who_can_approve(ticket: Ticket, rules: Sequence[Scoped[Approval]]) -> str:
+    lines = []
+    for rule in rules:
+        thread = thread_for(ticket, rule)
+        elsewhere = thread and source_of(thread) != source_of(ticket.thread)
+        lines.append(_approvers(rule) + (f" They answer on {thread}." if elsewhere else ""))
+    if out_of_reach := next((rule for rule in rules if not thread_for(ticket, rule)), None):
+        lines.append(f"\n{no_thread(ticket.id, out_of_reach.source)}")
+    return "\n".join(lines)
 
 
-def _approvers(rule: Scoped[Approval], sources: Collection[str]) -> str:
+def no_thread(id: str, source: str) -> str:
+    """The service opens no Thread for this: there it could not tell an approver from the person who asked."""
+    return (
+        f"Nobody can approve this commit, because its approvers are accounts of {source}, where {id} has no Thread. "
+        f"To make this change, stop {id} and ask again on an issue in the repository. "
+        "To go on without it, tell the agent to take those files out of its commits."
+    )
+
+
+def _approvers(rule: Scoped[Approval]) -> str:
     if not rule.rule.by:
         return f"The policy lets nobody approve `{rule.name}`."
     names = " or ".join(f"`{name}`" for name in rule.rule.by)
-    elsewhere = f" They must write in {rule.source}, where this Ticket has no Thread." * (rule.source not in sources)
-    return f"`{rule.name}` needs the approval of {names}.{elsewhere}"
+    return f"`{rule.name}` needs the approval of {names}."
 
 
 def release(state: State, ticket: Ticket, held: HeldWork) -> Events:
