@@ -22,6 +22,8 @@ class PolicyChanged(Event, frozen=True, kw_only=True):
     approved_by: Actor | None = None
     only_revokes: bool = False
     """It skipped the second person for that reason, so renamed repositories keep their old names' settings."""
+    made_from: str | None = None
+    """Only if a restore copied it: the version that it followed in the original log, or "" for none."""
 
 
 class ProposalEvent(Event, frozen=True, kw_only=True):

@@ -13,10 +13,9 @@ from mandated.cli.reading import Listing, snapshot
 from mandated.cli.terminal import Column, print_json, say, warn
 from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
-from mandated.home.drafts import draft_warnings, parse_draft, read_draft
+from mandated.home.drafts import parse_draft, read_draft
 from mandated.home.toml_files import read_text
 from mandated.queries import policies, policy_files
-from mandated.queries.bindings import binding_warnings
 from mandated.queries.printable import counted, short_hash, short_time
 from mandated.queries.proposals import version_or_proposal
 from projections.snapshot import Snapshot
@@ -54,11 +53,10 @@ def apply(
     draft = parse_draft(text, config, str(file))
     with home.snapshot() as state:
         changes = policies.differences(state.policy_in_force, draft) if state.global_state.policy else []
-        warnings = [*draft_warnings(draft, config), *binding_warnings(state, draft)]
     result = control.send(home, ApplyPolicy(policy=draft, origin="file", person=person(reason), text=text, force=force))
     if not draft.sources:
         warn("warning: the policy names no Source, so nothing is admitted")
-    for warning in warnings:
+    for warning in result["warnings"]:
         warn(f"warning: {warning}")
     if as_json:
         print_json(result)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.policy_changes import show_changes, show_effects
 from mandated.cli.reading import snapshot
-from mandated.cli.terminal import print_json, print_result, say
+from mandated.cli.terminal import print_json, print_result, say, warn
 from mandated.commands import control
 from mandated.commands.policy_changes import ApprovePolicy, WithdrawProposal
 from mandated.queries.printable import one_line, short_hash, short_time
@@ -40,6 +40,8 @@ def approve(hash: Hash, /, *, reason: Reason = None, as_json: AsJson = False, ho
     with home.snapshot() as state:
         changes = {each.policy: each.changes for each in open_proposals(state)}
     result = control.send(home, ApprovePolicy(hash=hash, person=person(reason)))
+    for warning in result["warnings"]:
+        warn(f"warning: {warning}")
     print_result(result, as_json, f"Policy {short_hash(result['policy'])} is in force.")
     if not as_json:
         show_effects(changes.get(result["policy"], []), result)

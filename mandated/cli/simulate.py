@@ -51,7 +51,7 @@ def simulate(
     shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
     with home.snapshot() as state, progress_bar("Replaying") as advance:
         result = replay.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
-        warnings = [*draft_warnings(draft, home.config), *binding_warnings(state, draft)]
+        warnings = [*draft_warnings(draft, home.config), *binding_warnings(state, state.events_about("name"), draft)]
         warnings += unread_team_warnings(state, draft)
     for warning in warnings:
         warn(f"warning: {warning}")

@@ -5,17 +5,18 @@ from collections.abc import Callable, Generator
 from functools import partial
 
 from eventlog.events import Event, PolicyProposed, ProposalWithdrawn
-from eventlog.policy import Policy, policy_hash
+from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.commands.requests import Context, WriteRequest
 from mandated.engine import proposals, settings
 from mandated.engine.notices import Affected
 from mandated.engine.state import Person, Refused, Unknown, current_policy
 from mandated.home.config import Config
-from mandated.home.drafts import parse_draft
+from mandated.home.drafts import draft_warnings, parse_draft
 from mandated.home.recorded_config import recorded_settings, release
 from mandated.queries import policy_files
 from mandated.queries.answers import Json
+from mandated.queries.bindings import binding_warnings
 from mandated.queries.policies import as_toml, differences
 from mandated.queries.printable import short_hash
 from mandated.service.transaction import Transaction
@@ -33,7 +34,11 @@ class ApplyPolicy(WriteRequest, frozen=True):
     """Apply a file even though it overwrites changes from the panel or the API."""
 
     async def perform(self, context: Context) -> Json:
-        return await _submit(context, self.transact)
+        return await _submit(context, partial(self._apply, context.installation.config))
+
+    def _apply(self, config: Config, state: Transaction) -> Json:
+        warnings = _warnings(state, canonical(self.policy), config)
+        return self.transact(state) | {"warnings": warnings}
 
     def transact(self, state: Transaction) -> Json:
         if self.base is not None and self.base != (state.global_state.policy or ""):
@@ -72,7 +77,8 @@ class ApprovePolicy(WriteRequest, frozen=True):
         proposal = _proposal_named(state, self.hash)
         # The configuration may have changed since.
         parse_draft(as_toml(proposal.policy), config, "the proposal")
-        return _change(state, proposals.approve(state, proposal, self.person))
+        warnings = _warnings(state, proposal.policy, config)
+        return _change(state, proposals.approve(state, proposal, self.person)) | {"warnings": warnings}
 
 
 class WithdrawProposal(WriteRequest, frozen=True):
@@ -83,6 +89,12 @@ class WithdrawProposal(WriteRequest, frozen=True):
         hash = _proposal_named(state, self.hash).hash
         state.run(proposals.withdraw(state, hash, self.person))
         return {"policy": hash, "withdrawn": True}
+
+
+def _warnings(state: Transaction, draft: Policy, config: Config) -> list[str]:
+    """Ask before the change, which ends the bindings that it warns of."""
+    state.flush_log()
+    return [*draft_warnings(draft, config), *binding_warnings(state, state.log.about("name"), draft)]
 
 
 def _removes_names(old: Policy, new: Policy) -> bool:

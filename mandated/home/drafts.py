@@ -13,6 +13,7 @@ from eventlog.places import PlaceSettings, bound_names, index_of
 from eventlog.policy import Policy, SourcePolicy, canonical, fold_case, table_key
 from eventlog.untrusted import BadInput
 from mandated.engine.authority.gate import gate
+from mandated.home.approval_checks import check_approvals
 from mandated.home.config import Config
 from mandated.home.hosted_places import hosted_place
 from mandated.home.policy_names import mistakes
@@ -37,7 +38,8 @@ def parse_draft(text: str, config: Config, origin: str) -> Policy:
 
 def draft_warnings(policy: Policy, config: Config) -> list[str]:
     """What `doctor` would find once the policy is applied. None of it keeps it from being applied."""
-    return [each.message for each in check_policy(policy, config, "policy") if each.level != "ok"]
+    findings = (*check_policy(policy, config, "policy"), *check_approvals(policy, config, "policy"))
+    return [each.message for each in findings if each.level != "ok"]
 
 
 def check_policy(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
@@ -83,7 +85,14 @@ def _check_source(name: str, settings: AnySourceSettings, policy: Policy, subjec
 
 def _check_places(name: str, config: Config, source: SourcePolicy, subject: str) -> Iterator[Finding]:
     """A misspelled table leaves its place with the Source's settings, which may be laxer."""
+    for place, settings in source.tables():
+        for limit in (limit for limit, each in settings.spending.items() if each.who == ()):
+            key = table_key(name, place, "spending", limit)
+            yield Finding("warning", subject, f"{key} limits nobody, since `who` is empty; leave it out for everyone")
     if (listened := config.sources[name].listened_places()) is None:
+        for table in (table for table in source.places if table.startswith(f"{fold_case(name)}:")):
+            hint = f"a table's name leaves out the Source; did you mean `{table.partition(':')[2]}`?"
+            yield Finding("warning", subject, f"[{table_key(name, table)}] is for the place {name}:{table}: {hint}")
         return
     worked_in = (hosted_place(config, each.repository) for each in config.sources.values() if each.repository)
     known = [*listened, *(place.partition(":")[2] for place in worked_in if place and source_of(place) == name)]

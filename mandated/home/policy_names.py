@@ -58,6 +58,11 @@ def _in_table(
         for pattern in approval.paths:
             if cause := _in_path_pattern(pattern):
                 yield ("approvals", name, "paths"), f"the pattern `{pattern}` {cause}"
+        if all(pattern.startswith("!") for pattern in approval.paths):
+            yield (
+                ("approvals", name, "paths"),
+                "`!` only makes exceptions, so nothing is guarded; put `*` first",
+            )
     for origin in (table.from_ or ()) if isinstance(table, PlaceTable) else ():
         if cause := _in_place_pattern(origin) or _in_origin(
             origin, [*dict.fromkeys([*policy.sources, *config.sources])]

@@ -9,7 +9,7 @@ from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.state import Person
 from mandated.home.config import Config
-from mandated.home.drafts import check_policy, parse_draft
+from mandated.home.drafts import check_policy, draft_warnings, parse_draft
 from mandated.home.folder import Home
 from mandated.home.toml_files import parse_toml
 from sources.inbox.source import Inbox
@@ -43,6 +43,7 @@ places."web-*" = { allow = ["team:contractors"], rules = ["typos"] }
         ('approvals.a = { paths = ["./infra"], by = [] }', "did you mean `/infra`?"),
         ('approvals.a = { paths = ["[a-z"], by = [] }', "approvals.a.paths: the pattern `[a-z` has a `[`"),
         ('approvals.a = { paths = ["[z-a]"], by = [] }', "`[z-a]` is not a valid"),
+        ('approvals.a = { paths = ["!docs"], by = [] }', "only makes exceptions, so nothing is guarded"),
         ('[sources.inbox.places."a*b"]', 'sources.inbox.places."a*b": the pattern'),
         ("[sources.inbox.places.API]", "`api` and `API` are the same name"),
     ],
@@ -59,6 +60,21 @@ def test_doctor_names_the_tables_that_match_no_place_that_is_listened_to():
     found = [each.message for each in check_policy(policy, CONFIG, "policy") if "matches no place" in each.message]
     assert [message.split('"')[1] for message in found] == ["acme/wbe", "other/*"]
     assert "did you mean `acme/web`?" in found[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ('places."inbox:vault".allow = []', "a table's name leaves out the Source; did you mean `vault`?"),
+        ("spending.all = { who = [], tokens_per_month = 1 }", "spending.all limits nobody"),
+        (
+            'approvals.docs = { paths = ["/docs"], by = [] }',
+            "approvals.docs: its `by` has no person",
+        ),
+    ],
+)
+def test_a_draft_gets_a_warning_for_a_restriction_that_cannot_work(line, warning):
+    assert warning in "".join(draft_warnings(parse_draft(POLICY + line, CONFIG, "policy.toml"), CONFIG))
 
 
 def test_an_administrator_ingests_explains_tests_and_reports_by_place(tmp_path, database):

@@ -190,6 +190,34 @@ def test_verify_finds_a_change_that_lacked_its_second_person(mei, proposer, appr
     assert problem in mei.one("verify", "--decisions", status=1)["problem"]
 
 
+@pytest.mark.parametrize(("approver", "problem"), [(None, "nobody approved it"), (MEI, "who proposed it approved it")])
+def test_a_restore_does_not_hide_such_a_change_from_verify(mei, approver, problem):
+    backup = mei.one("backup")["backup"]
+    do(mei, lambda state: settings.apply_policy(state, parsed(WITH_DANA), "file", MEI, approver))
+    mei("restore", backup)
+
+    assert problem in mei.one("verify", "--decisions", status=1)["problem"]
+
+
+def test_verify_finds_a_change_that_only_claims_to_be_a_copy(mei):
+    policy, by = parsed(WITH_DANA), events.Actor(actor="mei")
+    change = events.PolicyChanged(
+        hash=policy_hash(policy), previous=in_force(mei), policy=policy, origin="file", by=by, made_from=""
+    )
+    do(mei, lambda _: (each for each in [change]))
+
+    assert "no restore made it" in mei.one("verify", "--decisions", status=1)["problem"]
+
+
+def test_whoever_applies_or_approves_is_warned_of_a_lost_binding(mei, bo):
+    mei.ingest(message(1, 1, "carol", "Hello.", sender_id=7))
+
+    assert "ends its binding to the account 7" in "".join(apply(mei, WITHOUT_CAROL)["warnings"])
+    proposal = apply(mei, GUARDED)
+    for answer in (proposal, bo.one("policy", "approve", proposal["policy"])):
+        assert "The first account that writes under that name gets it" in "".join(answer["warnings"])
+
+
 def test_every_token_in_a_chain_counts_as_the_one_who_began_it(mei):
     hash, home, creator = apply(mei, WITH_DANA)["policy"], Home(mei.path), Person("mei", kind="user")
     for name in ("first", "second"):

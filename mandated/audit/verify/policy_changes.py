@@ -17,14 +17,15 @@ EVENTS: Final = {
 
 
 class SecondPersonCheck:
-    """A failure waits for the end of the log, since a restore may turn out to have copied the change.
-
-    A restore can replay changes on top of another policy than the one that they were approved for.
-    """
+    """A change that a restore copied is compared with the policy that it followed in the original log."""
 
     def __init__(self) -> None:
         self._open: dict[str, events.Actor] = {}
-        self._failure: VerifyFailure | None = None
+        self._versions = {"": Policy()}
+        self._copy: int | None = None
+        """The first copied change whose restore has not been seen yet."""
+        self._lost_base: int | None = None
+        """The first of those that followed a policy which this log lacks."""
 
     def check(self, event: events.Event, position: int, in_force: Policy, hash: str | None) -> None:
         if isinstance(event, events.PolicyProposed):
@@ -34,25 +35,49 @@ class SecondPersonCheck:
         elif isinstance(event, events.ProposalWithdrawn):
             self._open.pop(event.hash, None)
         elif isinstance(event, events.PolicyChanged | events.RenamesAccepted):
-            if in_force.changes.second_person and not self._failure and (problem := self._lack(event, in_force, hash)):
-                self._failure = VerifyFailure(position, f"this change of the policy needed a second person, {problem}")
+            if isinstance(event, events.PolicyChanged) and event.made_from is not None:
+                problem = self._lack_in_copy(event, event.made_from, position)
+            else:
+                problem = self._lack(event, in_force, hash) if in_force.changes.second_person else None
+            if problem:
+                raise VerifyFailure(position, f"this change of the policy needed a second person, {problem}")
+            if isinstance(event, events.PolicyChanged):
+                self._versions[event.hash] = event.policy
             self._open.clear()
-        elif isinstance(event, events.ServicePaused) and event.restore and self._failure:
-            copied = (self._failure.position or 0) > event.restore.position
-            self._failure = None if copied else self._failure
+        elif isinstance(event, events.ServicePaused) and event.restore:
+            # Only a restore that lost a part of the log can lack a version.
+            if self._lost_base and not event.restore.gap:
+                raise VerifyFailure(self._lost_base, "this change of the policy follows a version that the log lacks")
+            if (self._copy or 0) > event.restore.position:
+                self._copy = self._lost_base = None
 
     def end(self) -> None:
-        if self._failure:
-            raise self._failure
+        if self._copy:
+            raise VerifyFailure(self._copy, "this change of the policy is marked as a copy, but no restore made it")
 
     def _lack(self, event: events.PolicyChanged | events.RenamesAccepted, old: Policy, hash: str | None) -> str | None:
         if isinstance(event, events.PolicyChanged):
             if event.only_revokes:
                 return None if only_revokes(old, event.policy) else "because it does more than revoke"
             hash = event.hash
-        if event.approved_by is None:
-            return "and nobody approved it"
-        if (proposer := self._open.get(hash or "")) is None:
+        proposer = self._open.get(hash or "")
+        if event.approved_by and proposer is None:
             return "and no open proposal matches it"
-        same = any(same_actor(each.behind, event.approved_by.behind) for each in (proposer, event.by))
-        return "and the one who proposed it approved it" if same else None
+        return _lack_of_approver(event.approved_by, event.by, proposer or event.by)
+
+    def _lack_in_copy(self, event: events.PolicyChanged, made_from: str, position: int) -> str | None:
+        """Its proposal may be missing, since a restore copies only those for the policy that is then in force."""
+        self._copy = self._copy or position
+        if (base := self._versions.get(made_from)) is None:
+            self._lost_base = self._lost_base or position
+            return _lack_of_approver(event.approved_by, event.by) if event.approved_by else None
+        if not base.changes.second_person or only_revokes(base, event.policy):
+            return None
+        return _lack_of_approver(event.approved_by, event.by)
+
+
+def _lack_of_approver(approver: events.Actor | None, *proposers: events.Actor) -> str | None:
+    if approver is None:
+        return "and nobody approved it"
+    same = any(same_actor(each.behind, approver.behind) for each in proposers)
+    return "and the one who proposed it approved it" if same else None

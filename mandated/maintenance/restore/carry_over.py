@@ -170,11 +170,7 @@ class _EventCarrier:
         elif isinstance(event, events.MergeRecorded):
             yield from copy_merge(state, event)
         elif isinstance(event, events.PolicyChanged):
-            approver = self._person_of(event.approved_by) if event.approved_by else None
-            changes = apply_policy(state, event.policy, event.origin, self._person_of(event.by), approver)
-            # What it caused for Tickets is copied from the replaced log.
-            copied = events.TicketEvent | events.ReplyEvent
-            yield from (change for change in changes if not isinstance(change, copied))
+            yield from self._copy_policy(event)
         elif isinstance(event, events.PolicyProposed) and event.base == state.global_state.policy:
             yield from proposals.propose(state, event.policy, event.origin, self._person_of(event.by))
         elif isinstance(event, events.ProposalWithdrawn):
@@ -191,10 +187,27 @@ class _EventCarrier:
             yield replace(event, since=event.since or each.at)
         elif isinstance(event, events.TriggerRecalled | events.TeamEvent | events.PlaceRenamed):
             yield event
-        elif isinstance(event, events.RenamesAccepted):
+        elif isinstance(event, events.RenamesAccepted) and self._may_accept_renames(event):
             yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
             yield from self._copy_trigger_event(trigger, event, last=self._last_routing.get(trigger.key) is each)
+
+    def _copy_policy(self, event: events.PolicyChanged) -> Events:
+        if event.hash == self._state.global_state.policy:
+            return
+        approver = self._person_of(event.approved_by) if event.approved_by else None
+        made_from = event.previous or "" if event.made_from is None else event.made_from
+        for change in apply_policy(self._state, event.policy, event.origin, self._person_of(event.by), approver):
+            if isinstance(change, events.PolicyChanged):
+                yield replace(change, made_from=made_from)
+            # What it caused for Tickets is copied from the replaced log.
+            elif not isinstance(change, events.TicketEvent | events.ReplyEvent):
+                yield change
+
+    def _may_accept_renames(self, event: events.RenamesAccepted) -> bool:
+        """If its proposal was not copied, the old names hold and `status` asks for a person again."""
+        proposed = self._state.global_state.policy in self._state.global_state.proposals
+        return not current_policy(self._state).changes.second_person or bool(proposed and event.approved_by)
 
     def _person_of(self, actor: events.Actor) -> Person:
         return person_of(actor, self._old.texts.get(actor.reason.id) if actor.reason else None)

@@ -94,6 +94,7 @@ class PolicyResult(Struct):
     reasons: dict[str, list[str]]
     proposed: bool
     stale: list[str]
+    warnings: list[str]
     message: str | None = None
 
 
@@ -137,7 +138,7 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
         changes=changes,
         warnings=[
             *draft_warnings(draft, installation.config),
-            *binding_warnings(state, draft),
+            *binding_warnings(state, state.events_about("name"), draft),
             *unread_team_warnings(state, draft),
         ],
         needs_approval=must_propose(state, draft),
