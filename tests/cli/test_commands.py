@@ -62,7 +62,7 @@ def test_a_bad_policy_names_the_place_and_the_cause_and_changes_nothing(mandated
     ("config", "words"),
     [
         ('[source.inbox]\nkind = "inbox"', ["did you mean `sources`"]),
-        ('[sources.gh]\nkind = "gitlab"', ["sources.gh:", "inbox, github, feishu"]),
+        ('[sources.gh]\nkind = "gitlab"', ["sources.gh:", "inbox, github, gitea, feishu"]),
         ('[sources.gh]\nknid = "inbox"', ["did you mean `kind`"]),
         ('[sources."a:b"]\nkind = "inbox"', ["`a:b`"]),
         ('[executor]\nkind = "command"\ncommand = ["x"]\nslot = 2', ["executor:", "did you mean `slots`"]),

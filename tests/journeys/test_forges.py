@@ -127,7 +127,7 @@ class Service:
                     self.served = self._stack.enter_context(self._mandated.serving())
             return condition()
 
-        eventually(holds, 240, pause=0.5)
+        eventually(holds, 240)
 
 
 def home_from_init(folder, forge, url, agent, settings):

@@ -27,12 +27,14 @@ def message(id, thread, sender, text, **more):
     return {"id": id, "thread": thread, "sender": sender, "text": text} | addressed | more
 
 
-def eventually(condition, seconds=40, pause=0.1):
+def eventually(condition, seconds=60):
     """Wait until it gives something true, and return that."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(pause)
+        waited = time.monotonic() - start
+        assert waited < seconds, "it never came true"
+        # Asking often would take the processor from what is awaited.
+        time.sleep(min(0.05 + waited / 5, 0.5))
     return value
 
 

@@ -82,7 +82,7 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
         ("POST /api/decisions/dismiss?dry_run=true", None, 400, "in the body"),
         ("POST /api/decisions/dismiss", b'{"dryrun": true}', 400, "did you mean `dry_run`"),
         ("POST /api/decisions/D-1/dismiss", None, 409, "cannot be dismissed"),
-        ("POST /api/decisions/D-1/label", b'{"label": "fine"}', 400, "'fine'"),
+        ("POST /api/decisions/D-1/label", b'{"label": "fine"}', 400, "cannot be `fine`"),
         ("POST /api/policy/simulate", b'{"toml": "mod = 1"}', 400, "did you mean `mode`"),
         ("POST /api/policy/apply", b'{"toml": ""}', 400, "base"),
         ("POST /api/policy/apply", b'{"toml": "", "base": "0"}', 409, "has changed since"),

@@ -11,7 +11,7 @@ from mandated.queries.tickets import TicketFilter
 from mandated.web.routes import API
 from tests.web.shop import POLICY
 
-COMMANDS = {"/api/decisions.csv": "decisions", "/api/decisions/sample": "decisions"}
+COMMANDS = {"/api/changes.csv": "changes", "/api/decisions.csv": "decisions", "/api/decisions/sample": "decisions"}
 FILTERED = [(route, kind) for route in API for kind in route.arguments if issubclass(kind, Filter)]
 TEXTS = {
     **{"sent_since": "4d", "sent_until": "yesterday"},
