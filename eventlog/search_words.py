@@ -7,6 +7,7 @@ from operator import add
 from typing import Final
 
 from eventlog.policy import fold_case
+from eventlog.word_forms import forms_of
 
 VERSION: Final = f"1 {unicodedata.unidata_version}"
 """An index is only valid for the version that wrote it."""
@@ -78,19 +79,22 @@ def terms_of(text: str) -> list[str]:
 
 
 class SearchWords:
-    """What someone typed. A text matches if it has all of the words, in any order."""
+    """What someone typed. A text matches if it has all of the words, in any order and in any of their forms."""
 
     def __init__(self, typed: str) -> None:
         words = dict.fromkeys(_spaced(typed).split())
         runs = [word for word in words if _UNSPACED.match(word)]
-        whole = [word for word in words if not _UNSPACED.match(word)]
-        terms = dict.fromkeys([*map(_term, whole), *(term for run in runs for term in _pairs(run) or [run])])
-        self._parts = [*runs, *(f" {word} " for word in whole)]
-        self.terms = sorted(terms, key=len, reverse=True)[:_MOST_TERMS]
-        """What to ask the index for. None of them has a space, a quote or an operator."""
+        whole = [forms_of(word) for word in words if not _UNSPACED.match(word)]
+        pieces = dict.fromkeys(piece for run in runs for piece in _pairs(run) or [run])
+        terms = [*(list(map(_term, forms)) for forms in whole), *([piece] for piece in pieces)]
+        self._runs, self._whole = runs, whole
+        self.terms = sorted(terms, key=lambda forms: len(forms[0]), reverse=True)[:_MOST_TERMS]
+        """What to ask the index for, each as its forms. None of them has a space, a quote or an operator."""
         self.terms_suffice = len(terms) <= _MOST_TERMS and all(len(run) <= 2 for run in runs)
         """Otherwise a text may have all the terms and still not match."""
 
     def found_in(self, text: str) -> bool:
-        spaced = f" {_spaced(text)} "
-        return bool(self._parts) and all(part in spaced for part in self._parts)
+        spaced = _spaced(text)
+        words = set(spaced.split())
+        has_the_words = all(not words.isdisjoint(forms) for forms in self._whole)
+        return bool(self.terms) and has_the_words and all(run in spaced for run in self._runs)

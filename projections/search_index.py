@@ -4,8 +4,9 @@ No fold writes it, because folds read no texts and intake must stay quick. It is
 search reads the texts that it does not have yet.
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
@@ -45,7 +46,7 @@ def create_if_missing(connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
     backend(connection).full_text.create(connection)
     _progress.create(connection)
-    _start_again(connection)
+    start_again(connection)
 
 
 def indexed_through(connection: sa.Connection) -> int:
@@ -56,18 +57,44 @@ def indexed_through(connection: sa.Connection) -> int:
 def index_batch(connection: sa.Connection) -> bool:
     """Returns whether more Triggers may be waiting."""
     if (through := connection.scalar(_THROUGH)) is None:
-        _start_again(connection)
-    waiting, batch, size = connection.execute(_NEXT, {"after": through or 0}).all(), {}, 0
+        start_again(connection)
+    batch = _batch_after(connection, through or 0)
+    if batch.documents:
+        backend(connection).full_text.add(connection, batch.documents)
+    if batch.through:
+        connection.execute(_progress.update().values(through=batch.through))
+    return batch.more
+
+
+class _Batch(NamedTuple):
+    documents: list[full_text.Document]
+    through: int
+    """0 if no Trigger was left."""
+    more: bool
+
+
+def _batch_after(connection: sa.Connection, after: int) -> _Batch:
+    waiting, batch, size = connection.execute(_NEXT, {"after": after}).all(), {}, 0
     for position, text, length in waiting:
         batch[position] = text
         if (size := size + (length or 0)) > _BATCH_BYTES:
             break
     bodies = Log(connection).texts(batch.values())
-    if documents := [(position, search_words.terms_of(bodies[id])) for position, id in batch.items() if id in bodies]:
-        backend(connection).full_text.add(connection, documents)
-    if batch:
-        connection.execute(_progress.update().values(through=max(batch)))
-    return len(batch) < len(waiting) or len(waiting) == _BATCH_ROWS
+    documents = [(position, search_words.terms_of(bodies[id])) for position, id in batch.items() if id in bodies]
+    return _Batch(documents, max(batch, default=0), len(batch) < len(waiting) or len(waiting) == _BATCH_ROWS)
+
+
+def wrong_positions(connection: sa.Connection) -> list[int]:
+    """Where the index has other terms than the text. Sums of hashes are compared, so that no word stays in memory."""
+    through, after, sums = indexed_through(connection), 0, Counter[int]()
+    if not through:
+        return []
+    for position, term in backend(connection).full_text.entries(connection):
+        sums[position] += hash(term)
+    while after < through and (batch := _batch_after(connection, after)).through:
+        sums.subtract({at: sum(map(hash, set(terms))) for at, terms in batch.documents if at <= through})
+        after = batch.through
+    return sorted(position for position, rest in sums.items() if rest)
 
 
 def index_all(connection: sa.Connection) -> None:
@@ -80,10 +107,10 @@ def forget(connection: sa.Connection, text_ids: Iterable[int]) -> None:
     queries = (sa.select(_trigger.position).where(_trigger.text.in_(chunk)) for chunk in chunks(text_ids))
     positions = [position for query in queries for position in connection.scalars(query)]
     if positions and not backend(connection).full_text.try_remove(connection, positions):
-        _start_again(connection)
+        start_again(connection)
 
 
-def _start_again(connection: sa.Connection) -> None:
+def start_again(connection: sa.Connection) -> None:
     backend(connection).full_text.clear(connection)
     connection.execute(_progress.delete())
     connection.execute(_progress.insert().values(version=search_words.VERSION, through=0))

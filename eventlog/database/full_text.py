@@ -1,6 +1,6 @@
 """Each database's full-text index. It maps terms to positions in the log, and never cuts a text into words itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, Protocol
 
 import sqlalchemy as sa
@@ -12,14 +12,20 @@ BLOCK: Final = 32_768
 Document = tuple[int, list[str]]
 """A position and its terms."""
 
+Forms = Sequence[str]
+"""The spellings of a term. Any one of them is enough."""
+
 
 class FullText(Protocol):
     def create(self, connection: sa.Connection) -> None: ...
 
     def add(self, connection: sa.Connection, documents: Sequence[Document]) -> None: ...
 
-    def find(self, connection: sa.Connection, terms: Sequence[str], within: range, limit: int) -> list[int]:
+    def find(self, connection: sa.Connection, terms: Sequence[Forms], within: range, limit: int) -> list[int]:
         """Positions that have all the terms, in no order."""
+
+    def entries(self, connection: sa.Connection) -> Iterator[tuple[int, str]]:
+        """Each position with each of its terms, once."""
 
     def try_remove(self, connection: sa.Connection, positions: list[int]) -> bool:
         """False if only `clear` would leave nothing of their terms."""
@@ -38,10 +44,18 @@ class Fts5(FullText):
         rows = [(position, " ".join(terms)) for position, terms in documents]
         connection.exec_driver_sql(f"INSERT INTO {TABLE} (rowid, terms) VALUES (?, ?)", rows)
 
-    def find(self, connection: sa.Connection, terms: Sequence[str], within: range, limit: int) -> list[int]:
+    def find(self, connection: sa.Connection, terms: Sequence[Forms], within: range, limit: int) -> list[int]:
         sql = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH ? AND rowid >= ? AND rowid < ? LIMIT ?"
-        query = " ".join(f'"{term}"' for term in terms)
+        query = " AND ".join('("' + '" OR "'.join(forms) + '")' for forms in terms)
         return list(connection.exec_driver_sql(sql, (query, within.start, within.stop, limit)).scalars().all())
+
+    def entries(self, connection: sa.Connection) -> Iterator[tuple[int, str]]:
+        view = f"temp.{TABLE}_entries"
+        connection.exec_driver_sql(
+            f"CREATE VIRTUAL TABLE IF NOT EXISTS {view} USING fts5vocab(main, {TABLE}, instance)"
+        )
+        for position, term in connection.exec_driver_sql(f"SELECT doc, term FROM {view}"):
+            yield position, term
 
     def try_remove(self, connection: sa.Connection, positions: list[int]) -> bool:
         """FTS5 deletes a row by writing its terms once more, as markers. They can be turned off only from 3.42 on."""
@@ -81,9 +95,9 @@ class TsVector(FullText):
         # Every search would read through the entries that wait to be merged into the index.
         connection.exec_driver_sql(f"SELECT gin_clean_pending_list('{TABLE}_by_term')")
 
-    def find(self, connection: sa.Connection, terms: Sequence[str], within: range, limit: int) -> list[int]:
+    def find(self, connection: sa.Connection, terms: Sequence[Forms], within: range, limit: int) -> list[int]:
         blocks = range(within.start // BLOCK, (within.stop - 1) // BLOCK + 1)
-        each = [" | ".join(f"'{block}:{term}'" for block in blocks) for term in terms]
+        each = [" | ".join(f"'{block}:{form}'" for block in blocks for form in forms) for forms in terms]
         query = " & ".join(f"({one})" for one in each)
         if len(terms) > 1:
             query += f" | '+' & ({' | '.join(each)})"
@@ -95,6 +109,11 @@ class TsVector(FullText):
             (query, within.start, within.stop, *each, limit),
         )
         return list(found.scalars().all())
+
+    def entries(self, connection: sa.Connection) -> Iterator[tuple[int, str]]:
+        sql = sa.text(f"SELECT position, tsvector_to_array(terms) FROM {TABLE}").execution_options(yield_per=1_000)
+        for position, lexemes in connection.execute(sql):
+            yield from ((position, each.removeprefix(f"{position // BLOCK}:")) for each in lexemes if each != "+")
 
     def try_remove(self, connection: sa.Connection, positions: list[int]) -> bool:
         connection.exec_driver_sql(f"DELETE FROM {TABLE} WHERE position = ANY(%s)", (positions,))

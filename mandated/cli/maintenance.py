@@ -7,6 +7,7 @@ from typing import Annotated, Final
 import msgspec
 from cyclopts import Parameter
 
+from eventlog.database import full_text
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import print_result, progress_bar
@@ -20,6 +21,7 @@ from mandated.queries.printable import counted, one_line, short_hash, short_time
 
 Reason = Annotated[str | None, Parameter(help="Why you are doing this. It is recorded.")]
 Check = Annotated[bool, Parameter(help="Change nothing, and name the rows that a rebuild would change.")]
+SearchIndex = Annotated[bool, Parameter(help="Also make the search index anew.")]
 BackupTarget = Annotated[str | None, Parameter(help="A new file, or a folder. Default: the home's backups/.")]
 BackupFile = Annotated[Path, Parameter(help="What `mandated backup` wrote.")]
 DatabaseUrl = Annotated[str, Parameter(help="An empty database: postgresql://user@host/name, or sqlite:///FILE.")]
@@ -27,13 +29,21 @@ DatabaseUrl = Annotated[str, Parameter(help="An empty database: postgresql://use
 _NAMED: Final = 50
 
 
-def rebuild(*, check: Check = False, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:
+def rebuild(
+    *,
+    check: Check = False,
+    search_index: SearchIndex = False,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    home: Home,
+) -> int:
     if check:
         return _check(home, as_json)
     with home.log() as log:
         upgrading.require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
-        result = control.send(home, rebuilding.RebuildProjections(person=person(reason)), advance)
+        request = rebuilding.RebuildProjections(person=person(reason), search_index=search_index)
+        result = control.send(home, request, advance)
     print_result(result, as_json, f"Rebuilt the projections from {counted(result['events'], 'event')}.")
     return 0
 
@@ -46,7 +56,8 @@ def _check(home: Home, as_json: bool) -> int:
     lines += [f"These are the first {_NAMED}; --json has all."] * (len(found) > _NAMED)
     verdict = f"The projections match the log's {counted(events, 'event')}."
     if found:
-        verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `mandated rebuild` fixes that."
+        command = "mandated rebuild" + " --search-index" * any(each["table"] == full_text.TABLE for each in found)
+        verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `{command}` fixes that."
     print_result(result, as_json, *lines, verdict)
     return 1 if found else 0
 

@@ -12,6 +12,7 @@ import msgspec
 import sqlalchemy as sa
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from eventlog.database import full_text
 from eventlog.store import Log
 from mandated.commands import tokens
 from mandated.commands.requests import Context, WriteRequest
@@ -19,7 +20,9 @@ from mandated.engine.state import Person, Refused
 from mandated.maintenance import backups
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
+from mandated.service.indexing import catch_up_index
 from mandated.service.writer import Writer
+from projections import search_index
 from projections.rebuild import Difference, FoldedPage, Rebuild, differences
 
 _WORTH_A_PROCESS: Final = 50_000
@@ -30,6 +33,7 @@ Advance = Callable[[], Awaitable[None]]
 
 class RebuildProjections(WriteRequest, frozen=True):
     person: Person
+    search_index: bool = False
 
     async def perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
@@ -48,6 +52,9 @@ class RebuildProjections(WriteRequest, frozen=True):
             while not await writer.alone(lambda _: shadow.step()):
                 await advance()
             await writer.alone(tokens.delete_stray)
+            if self.search_index:
+                await writer.alone(search_index.start_again)
+                await catch_up_index(writer)
         finally:
             writer.rebuilding = False
         result = {"events": shadow.position}
@@ -60,6 +67,7 @@ def check(connection: sa.Connection, progress: Progress = unseen) -> Json:
     events = Log(connection).head().position
     found = differences(connection, lambda position: progress(position, events))
     found += [Difference("tokens", name) for name in tokens.stray(connection)]
+    found += [Difference(full_text.TABLE, position) for position in search_index.wrong_positions(connection)]
     return {"events": events, "differences": [each._asdict() for each in found]}
 
 

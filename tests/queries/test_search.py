@@ -3,8 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from eventlog.database import full_text
+from eventlog.database import backend, full_text
 from mandated.home.folder import Home
+from mandated.home.lock import locked
 from mandated.queries.tickets import TICKETS, TicketFilter
 from mandated.queries.triggers import TRIGGERS, TriggerFilter
 from mandated.web.panel.paging import paged
@@ -24,12 +25,18 @@ TEXTS = (
     "x" * 5_000 + " e" + "\u0301" * 5_000,
     f"first {MANY_WORDS} last",
     "ログイン 로그인이 ПРИВЕТ \uff21\uff22\uff23 ship🚀",
+    "Two timeouts while logging: retry the noted thing",
 )
 FOUND = {
     "login": [1, 3],
     "CALL   Login": [1],
     "time-out": [1],
-    "log": [],
+    "log": [9],
+    "logins": [1, 3],
+    "timeout retries note": [9],
+    "timeout calls": [],
+    "the thing": [9],
+    "things needed": [],
     "login missing": [],
     "creme BRULEE strasse lodz": [2],
     "cre\u0300me": [2],
@@ -87,6 +94,7 @@ def test_the_same_messages_are_found_with_the_index_and_without_it(each_database
             }
 
     assert answers() == FOUND
+    assert each_database.one("rebuild", "--check")["differences"] == []
     monkeypatch.setattr(search, "_MOST_IF_RARE", 0)
     assert answers() == FOUND
     monkeypatch.setattr(search, "indexed_through", lambda _: 0)
@@ -189,6 +197,23 @@ def test_an_index_that_is_missing_or_of_another_version_is_made_again(mandated):
         mandated("rebuild")
         assert is_all_indexed(mandated)
         assert found(mandated, "triggers", "龘靐齉") == ["inbox:12"]
+
+
+def test_a_check_names_lost_and_added_words_and_a_rebuild_mends_them(each_database):
+    each_database.ingest(message(1, 1, "dana", "one two"), message(2, 2, "dana", "three"), message(3, 3, "dana", "ok"))
+    with closing(Home(each_database.path)) as home, locked(home) as connection, connection.begin():
+        first, second, third = connection.exec_driver_sql("SELECT position FROM triggers ORDER BY 1").scalars().all()
+        index = backend(connection).full_text
+        index.clear(connection)
+        index.add(connection, [(first, ["one"]), (second, ["three", "four"]), (third, ["ok"])])
+
+    said = each_database("rebuild", "--check", status=1).out
+    assert said.splitlines()[:-1] == [f"search_index: {first}", f"search_index: {second}"]
+    assert "`mandated rebuild --search-index` fixes" in said
+    each_database("rebuild", "--search-index")
+    assert is_all_indexed(each_database)
+    each_database("rebuild", "--check")
+    assert found(each_database, "triggers", "two") == ["inbox:1"]
 
 
 def test_a_running_service_fills_the_index_and_a_search_does_not_wait_for_that(mandated):

@@ -41,9 +41,13 @@ def doctor(call: HttpCall) -> list[Finding]:
     return anyio.run(findings)
 
 
-def rebuild(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, Json]:
+class Rebuilding(WithReason, frozen=True):
+    search_index: Annotated[bool, Meta(description="Also make the search index anew.")] = False
+
+
+def rebuild(call: HttpCall, given: Rebuilding) -> Annotated[requests.WriteRequest, Json]:
     """Rebuild the projections from the log. It answers when that is done."""
-    return rebuilding.RebuildProjections(person=call.person(given.reason))
+    return rebuilding.RebuildProjections(person=call.person(given.reason), search_index=given.search_index)
 
 
 def backup(call: HttpCall, given: WithReason) -> Json:
