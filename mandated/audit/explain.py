@@ -221,7 +221,9 @@ def _person(state: Snapshot, written: str, inputs: GateInputs, places: list[str]
     if assessed and rules:
         acts = settings.policy.mode == "auto" and not all(rule.trial for rule in rules.values())
         effect = "can start work" if acts else "is only recorded"
-        summary.append(f"Other messages in {listed(assessed)} are checked against the rules, and a match {effect}.")
+        summary.append(
+            f"Other messages (scope {listed(assessed)}) are checked against the rules, and a match {effect}."
+        )
     summary += [f"{name} may approve other people's changes under {key}." for key in approves]
     summary += [f"The tokens of {name}'s Tickets count against {key}." for key in limits]
     return PersonThere(name, message.sender_id, through is not None, through, bool(asks), approves, limits, summary)

@@ -54,7 +54,7 @@ class UsageRow(Struct, kw_only=True):
 
 
 def money(cost: float) -> str:
-    return f"{cost:,.2f}" if cost >= 1 or not cost else f"{cost:.4f}"
+    return f"{cost:,.2f}" if cost >= 1 or not cost else f"{cost:.4f}".removesuffix("00")
 
 
 class LimitUsage(Struct):

@@ -18,6 +18,7 @@ if "ask" in turn["request"]["text"]:
 else:
     call(tool="report", status="ready", summary="Done.", pull_request={"title": "A fix", "body": "As asked."})
 """
+PRICES = '[executor.model]\nbase_url = "http://127.0.0.1:9"\nprice_per_million = { input = 100, output = 600 }\n'
 COMMIT = "abc1234" + "0" * 33
 
 
@@ -29,7 +30,8 @@ def ago(**span):
 def team(tmp_path_factory):
     """T-1 and T-2 work in `web`, and T-1 was merged three weeks ago. T-3 names no place and has no pull request."""
     folder = tmp_path_factory.mktemp("team")
-    mandated = Mandated(folder, INBOX + command_executor(AGENT, folder))
+    config = INBOX + command_executor(AGENT, folder)
+    mandated = Mandated(folder, config)
     mandated.run(
         message(1, 1, "alice", "@agent fix the cart", place="Web", at=ago(hours=1), url="https://example.org/1"),
         message(2, 2, "carol", "@agent fix the <b>menu</b>", place="web", at=ago(hours=3)),
@@ -47,6 +49,7 @@ def team(tmp_path_factory):
     mandated("backfill", mandated.lines(message(7, 7, "alice", "@agent an old request")))
     merged = {"closed": "merged", "merge_commit": COMMIT, "at": ago(weeks=3)}
     mandated.run(message(8, "T-1/pr", "carol", "", **merged))
+    mandated.configure(config + PRICES)
     with open_shop((mandated, {"auditor": mandated("token", "create", "a", "--role", "auditor").out.strip()})) as shop:
         yield shop["auditor"]
 
@@ -57,7 +60,9 @@ def test_the_overview_sums_by_week_and_by_place(team):
     total, counted = found["total"], ("requests", "tickets", "merges", "pull_requests", "tokens")
     assert [total[name] for name in counted] == [4, 3, 1, 2, 4_500]
     assert total["seconds_to_pull_request"] == pytest.approx(2 * 3_600, rel=0.05)
-    assert (total["cost"], total["unpriced_tokens"]) == (None, 4_500)
+    assert (total["cost"], total["unpriced_tokens"]) == (pytest.approx(0.9), 0)
+    assert [each["cost"] for each in found["places"]] == pytest.approx([0.6, 0.3])
+    assert sum(week["cost"] or 0 for week in found["weeks"]) == pytest.approx(0.9)
     assert [(each["place"], *(each[name] for name in counted)) for each in found["places"]] == [
         ("inbox:web", 3, 2, 1, 2, 3_000),
         ("inbox", 1, 1, 0, 0, 1_500),
@@ -73,11 +78,12 @@ def test_each_figure_of_the_overview_leads_to_its_rows(team):
     )
 
     assert len(links) > 15
-    for address, figure in dict(links).items():
+    assert {"0.90", "0.60", "0.30"} < {figure for _, figure in links}
+    for address, figure in set(links):
         rows = team.get(html.unescape(address)).raise_for_status().text
         if address.startswith("/usage"):
-            by_requester = re.findall(r'</td>\s*<td class="number">\d+</td><td class="number">([\d,]+)<', rows)
-            assert sum(int(each.replace(",", "")) for each in by_requester) == float(figure[:-1]) * 1_000
+            total = f"{float(figure[:-1]) * 1_000:,.0f} tokens" if figure.endswith("k") else figure
+            assert f"<b>{total}</b>" in rows, address
         else:
             assert f"<b>{2 if 'with_pull_request' in address else figure} " in rows, address
 
@@ -96,3 +102,37 @@ def test_the_search_box_opens_what_is_named_and_otherwise_finds_words(team):
     for typed in ("T-99", "https://example.org/2", "x" * 10_001):
         assert 'class="notice warn sentence"' in search(typed).text
     assert [row["id"] for row in team.get("/api/tickets", params={"search": "cart the"}).json()] == ["T-1", "T-3"]
+
+
+def test_the_usage_page_includes_the_day_and_the_month_under_until(team):
+    for until in (ago()[:10], ago()[:7]):
+        assert "<b>4,500 tokens</b>" in team.get("/usage", params={"until": until}).text
+    assert "<b>0 tokens</b>" in team.get("/usage", params={"until": ago(days=2)[:10]}).text
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *(f"/{page}?since=soon&place=kept" for page in ("usage", "changes", "tickets", "decisions")),
+        "/usage?by=soon&place=kept",
+        "/policy/explain?place=soon:x&name=kept",
+    ],
+)
+def test_a_mistake_in_a_form_is_shown_beside_what_was_typed(team, address):
+    page = team.get(address).raise_for_status().text
+
+    assert 'value="kept"' in page
+    assert re.search(r'role="alert">.*soon', page)
+
+
+def test_a_list_of_the_api_says_how_many_rows_match(team):
+    first = team.get("/api/tickets", params={"limit": 2})
+    rest = team.get(first.links["next"]["url"])
+    found = team.get("/api/triggers", params={"search": "carts", "limit": 1})
+
+    assert [(len(each.json()), each.headers["x-total-count"]) for each in (first, rest, found)] == [
+        (2, "3"),
+        (1, "3"),
+        (1, "3"),
+    ]
+    assert team.get("/api/changes").headers["x-total-count"] == "1"

@@ -7,6 +7,7 @@ from html import unescape
 
 import pytest
 
+from mandated.web.panel import rendering
 from tests.fakes.router_model import Response, RouterModel
 from tests.support.home import INBOX, Mandated, command_executor, message
 from tests.web.shop import POLICY, days_ago, open_shop
@@ -157,3 +158,10 @@ def test_a_failing_model_is_a_condition_until_it_answers(tmp_path):
         mandated.configure(INBOX + model.table())
         mandated.run()
     mandated("status")
+
+
+def test_a_diff_marks_only_the_lines_that_changed():
+    file = ["diff --git a/q.sql b/q.sql", "--- a/q.sql", "+++ b/q.sql", "@@ -1 +1 @@", "--- old", "+++ new"]
+    shown = rendering._templates.get_template("held_diff.html").render(held={"commit": "a" * 40}, lines=file * 2)
+
+    assert re.findall(r"<(ins|del)>(.*)</", shown) == [("del", "-- old"), ("ins", "++ new")] * 2

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from mandated.engine.commands import ticket_named
 from mandated.queries.approvals import DiffView, held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
-from mandated.queries.filters import Filter, ListQuery
+from mandated.queries.filters import Filter, ListQuery, RowCount
 from mandated.queries.spreadsheet import decision_lines
 from mandated.queries.ticket import TicketDetail, ticket_detail
 from mandated.web.arguments import Arguments, ById, Limit, Number, Paging, Past
@@ -34,8 +34,12 @@ class HeldCommit(ById, frozen=True):
 
 def list_route(query: ListQuery[Any, Any]) -> HttpRoute:
     def handler(call: HttpCall, state: Snapshot, wanted: Filter, past: Past, paging: Paging) -> Response:
-        rows = query.find(state, wanted, Window(paging.limit, paging.before))
-        return paged_response(call, rows, paging.limit, lambda row: query.place(state, row))
+        rows = list(query.find(state, wanted, Window(paging.limit, paging.before)))
+        is_all = paging.before is None and len(rows) < paging.limit
+        count = RowCount(len(rows), exact=True) if is_all else query.count(state, wanted)
+        response = paged_response(call, rows, paging.limit, lambda row: query.place(state, row))
+        response.headers["x-total-count" if count.exact else "x-least-count"] = str(max(count.rows, len(rows)))
+        return response
 
     handler.__name__, handler.__doc__ = query.noun.lower(), f"List {query.noun}."
     handler.__annotations__ |= {"wanted": query.filter, "return": GenericAlias(list, query.row)}

@@ -22,7 +22,7 @@ from projections.snapshot import Snapshot
 _SKIPS_KEPT: Final = 100
 
 
-class DecisionsForm(form_of(DECISIONS)):  # type: ignore[misc]
+class DecisionsForm(form_of(DECISIONS.filter)):  # type: ignore[misc]
     pass
 
 

@@ -12,7 +12,7 @@ from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
 
-class ChangesForm(form_of(CHANGES)):  # type: ignore[misc]
+class ChangesForm(form_of(CHANGES.filter)):  # type: ignore[misc]
     pass
 
 

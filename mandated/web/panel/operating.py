@@ -97,7 +97,7 @@ def _with_need(state: Snapshot, ticket: TicketView) -> Json:
     return as_dict(ticket) | {"need": need}
 
 
-class TicketsForm(form_of(TICKETS)):  # type: ignore[misc]
+class TicketsForm(form_of(TICKETS.filter)):  # type: ignore[misc]
     pass
 
 

@@ -71,8 +71,8 @@ def _chart(measure: Measure, found: Overview, place: str | None) -> Json:
 
     def figure(of: Activity, first: date, last: date, where: str | None, *, among: float = 0) -> Json:
         value = getattr(of, measure.field)
-        # In a list's form, the day under "until" is included. The Usage page takes it as the API does.
-        until = last + timedelta(days=7 if measure.path == "/usage" else 6)
+        # In a list's form, the day under "until" is included.
+        until = last + timedelta(days=6)
         rows = address(measure.path, measure.filters, place=where, since=first, until=until)
         words = "none" if value is None else measure.words(value)
         return {"value": value, "words": words, "rows": rows, "share": (value or 0) / (among or 1)}

@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from eventlog.untrusted import BadInput
-from mandated.queries.filters import TIME_FIELDS, F, ListQuery, RowCount, fields_of, parse_end
+from mandated.queries.filters import TIME_FIELDS, F, Filter, ListQuery, RowCount, fields_of, parse_end
 from mandated.web.arguments import PageEnd
 from projections.snapshot import Snapshot
 
@@ -43,13 +43,13 @@ def paged(
     return Page(rows, None if finished else (window.after or 0) + 1, not finished, count)
 
 
-def form_of(query: ListQuery[Any, Any]) -> Any:
+def form_of(kind: type[Filter]) -> Any:
     """Arguments that take any text for each filter, so that the page can show a mistake beside what was typed."""
     fields = [
         (field.name, tuple[str, ...], ()) if field.default == () else (field.name, str | None, None)
-        for field in fields_of(query.filter)
+        for field in fields_of(kind)
     ]
-    return msgspec.defstruct(f"{query.noun}Form", fields, bases=(PageEnd,), frozen=True)
+    return msgspec.defstruct(f"{kind.__name__}Form", fields, bases=(PageEnd,), frozen=True)
 
 
 def filter_values(form: PageEnd) -> dict[str, Any]:
@@ -60,12 +60,18 @@ def filter_values(form: PageEnd) -> dict[str, Any]:
     return values | {name: parse_end(values[name]) for name in TIME_FIELDS if "until" in name and name in values}
 
 
+def read_form(kind: type[F], form: PageEnd) -> F:
+    try:
+        return msgspec.convert(filter_values(form), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(str(error).replace("`$.", "`")) from None
+
+
 def search(state: Snapshot, query: ListQuery[Any, Any], form: PageEnd, *, whole: bool) -> dict[str, Any]:
     """What the template of a list needs."""
     values: dict[str, Any] = {"fields": list(fields_of(query.filter)), "whole": whole, "problem": None}
     try:
-        given = filter_values(form)
-        wanted = msgspec.convert(given, query.filter, strict=False)
-    except (BadInput, msgspec.ValidationError) as error:
-        return values | {"found": None, "problem": str(error).replace("`$.", "`")}
-    return values | {"found": paged(state, query, wanted, form.before, whole=whole), "filters": given}
+        wanted = read_form(query.filter, form)
+    except BadInput as error:
+        return values | {"found": None, "problem": str(error)}
+    return values | {"found": paged(state, query, wanted, form.before, whole=whole), "filters": filter_values(form)}

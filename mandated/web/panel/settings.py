@@ -6,7 +6,9 @@ from typing import Final
 from starlette.responses import Response
 
 from eventlog.texts import REDACTED
+from eventlog.untrusted import BadInput
 from mandated.assessment.prompts import SKILLS
+from mandated.engine.state import Refused
 from mandated.queries import policies
 from mandated.queries.answers import as_dict
 from mandated.queries.prompts import PromptRevision, in_force, removed_skills, text_named
@@ -43,7 +45,11 @@ def policy(call: HttpCall, state: Snapshot) -> Response:
 
 
 def explanation(call: HttpCall, state: Snapshot, given: settings.OnePlace) -> Response:
-    return page("explanation.html", call, state, found=settings.explain_policy(call, state, given))
+    try:
+        found = settings.explain_policy(call, state, given)
+    except (Refused, BadInput) as error:
+        return page("explanation.html", call, state, found=None, problem=str(error))
+    return page("explanation.html", call, state, found=found)
 
 
 def editor(call: HttpCall, state: Snapshot, given: StartingVersion) -> Response:

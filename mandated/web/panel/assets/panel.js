@@ -34,8 +34,8 @@ async function succeed(url, body) {
   throw new Error(answer.error ?? `the service answered with status ${response.status}`);
 }
 
-async function fetchPage(signal) {
-  const response = await ask($("main")?.dataset.refreshFrom ?? address, { signal });
+async function fetchPage(url, signal) {
+  const response = await ask(url, { signal });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!$("#page", page)) throw new Error(`the service answered with status ${response.status}`);
   return { page, status: response.status, movedTo: response.redirected && response.url };
@@ -63,7 +63,7 @@ async function load() {
     $("#page").hidden = true;
     document.title = "mandated";
     const slow = setTimeout(markStale, SLOW_MS, "waiting for the service");
-    const { page, movedTo } = await fetchPage().finally(() => clearTimeout(slow));
+    const { page, movedTo } = await fetchPage(address).finally(() => clearTimeout(slow));
     if (movedTo) return location.replace(movedTo);
     document.title = page.title;
     $("#page").replaceWith($("#page", page));
@@ -88,7 +88,9 @@ async function refresh() {
   const mine = ++refreshes, superseded = () => mine !== refreshes;
   const slow = setTimeout(() => superseded() || markStale("the service does not answer"), SLOW_MS);
   try {
-    const { page, status } = await fetchPage(AbortSignal.timeout(GIVE_UP_MS));
+    // A page with nothing live may be slow to make, or even ask a forge. It takes the banners from a quick one.
+    const url = $("#content [data-live]") ? address : "/why";
+    const { page, status } = await fetchPage(url, AbortSignal.timeout(GIVE_UP_MS));
     // A button that is replaced while it is held down gets no click.
     while (pressing && getSelection().isCollapsed) await new Promise((resolve) => setTimeout(resolve, 50));
     if (superseded()) return;
