@@ -37,7 +37,8 @@ class Fts5(FullText):
     """SQLite's."""
 
     def create(self, connection: sa.Connection) -> None:
-        options = "content='', detail=none, columnsize=0, tokenize=ascii"
+        # With columnsize=0 it would be smaller, but tools that read every table would fail on it.
+        options = "content='', detail=none, tokenize=ascii"
         connection.exec_driver_sql(f"CREATE VIRTUAL TABLE {TABLE} USING fts5(terms, {options})")
 
     def add(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
@@ -54,8 +55,7 @@ class Fts5(FullText):
         connection.exec_driver_sql(
             f"CREATE VIRTUAL TABLE IF NOT EXISTS {view} USING fts5vocab(main, {TABLE}, instance)"
         )
-        for position, term in connection.exec_driver_sql(f"SELECT doc, term FROM {view}"):
-            yield position, term
+        return ((row.doc, row.term) for row in connection.exec_driver_sql(f"SELECT doc, term FROM {view}"))
 
     def try_remove(self, connection: sa.Connection, positions: list[int]) -> bool:
         """FTS5 deletes a row by writing its terms once more, as markers. They can be turned off only from 3.42 on."""
