@@ -128,6 +128,13 @@ def summary(noun: str, verb: str, done: list[Json], refused: list[str], skipped:
     return "\n".join([first, *lines[:_REASONS_SHOWN], *more])
 
 
+def with_remarks(summary: str, done: list[Json]) -> str:
+    """Puts first what was said of those that did change, such as that a retried Ticket stays on hold."""
+    remarks = [each["message"] for each in done if each["changed"] and each.get("message")]
+    more = [f"… and {len(remarks) - _REASONS_SHOWN:,} more"] * (len(remarks) > _REASONS_SHOWN)
+    return "\n".join([*remarks[:_REASONS_SHOWN], *more, summary])
+
+
 DISMISS: Final = DecisionCommand("dismissed", lambda _, each: commands.dismissal_obstacle(each), requests.Dismiss)
 REEVALUATE_ONE: Final = DecisionCommand("judged again", commands.reevaluation_obstacle, requests.Reevaluate)
 REEVALUATE_MANY: Final = DecisionCommand(

@@ -21,6 +21,9 @@ def _arrival(source: str, message: ExportedMessage) -> Arrival:
     repository, issue, written, _ = message
     id = thread = f"{repository}#{issue.number}" if repository else str(issue.number)
     title, at = as_title(issue.title), written.created_at
+    if not repository and at:
+        # The number alone would make it a duplicate of another repository's issue.
+        id = f"{id}@{at.timestamp():.0f}"
     if isinstance(written, Comment):
         id, title = f"{'review-' * bool(written.path)}comment-{written.id}", ""
     elif isinstance(written, Review):

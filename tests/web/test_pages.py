@@ -165,3 +165,17 @@ def test_a_diff_marks_only_the_lines_that_changed():
     shown = rendering._templates.get_template("held_diff.html").render(held={"commit": "a" * 40}, lines=file * 2)
 
     assert re.findall(r"<(ins|del)>(.*)</", shown) == [("del", "-- old"), ("ins", "++ new")] * 2
+
+
+def test_retrying_a_selection_names_the_tickets_that_stay_on_hold(tmp_path):
+    policy = POLICY + '[sources.inbox.spending.none]\nwho = ["alice"]\ntokens_per_month = 0\n'
+    mandated = Mandated(tmp_path, INBOX + command_executor(FAILS, tmp_path), policy)
+    mandated.run(message(1, 1, "alice", "@agent one"), message(2, 2, "carol", "@agent two"))
+
+    with open_shop(
+        (mandated, {"operator": mandated("token", "create", "o", "--role", "operator").out.strip()})
+    ) as shop:
+        result = shop["operator"].post("/api/tickets/retry", json={"ids": ["T-1", "T-2"]}).json()
+
+    assert re.fullmatch("T-1 has a new Assignment, but stays on hold: .*\n2 Tickets retried.", result["message"])
+    assert not result["complete"]

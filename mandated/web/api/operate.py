@@ -124,7 +124,9 @@ def _on_tickets(
 ) -> TicketsResult:
     each = [kind(ticket=id, person=call.person(given.reason)) for id in bulk.unique_ids(given.ids)]
     done, refused = bulk.send_each(each, _sender(call))
-    return TicketsResult(done, refused, bulk.summary("Ticket", verb, done, refused), _all_changed(done) and not refused)
+    summary = bulk.summary("Ticket", verb, done, refused)
+    message = bulk.with_remarks(summary, done)
+    return TicketsResult(done, refused, message, _all_changed(done) and not refused and message == summary)
 
 
 def _sender(call: HttpCall) -> Send:

@@ -79,3 +79,12 @@ def test_other_repositories_are_dropped_and_missing_fields_are_named(home):
     few = home("backfill", home.lines({"number": 5, "title": "Slow"}), "--source", "gh", status=1)
     assert "--json number,url" in few.err
     assert "name an inbox" in home("ingest", "-", "--source", "gh", stdin="id,thread\n", status=1).err
+
+
+def test_issues_without_an_address_are_not_taken_for_those_of_another_repository(home):
+    ours = {"number": 1, "title": "Slow", "author": {"login": "dana"}, "createdAt": "2026-03-01T09:00:00Z"}
+    theirs = ours | {"title": "Broken", "createdAt": "2026-04-01T09:00:00Z"}
+
+    result = home.one("backfill", home.lines(ours, theirs, ours), "--source", "inbox")
+
+    assert (result["stored"], result["duplicates"]) == (2, 1)
