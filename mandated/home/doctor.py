@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from eventlog.findings import Finding
 from eventlog.masking import masked
-from eventlog.policy import Policy, canonical, policy_hash
+from eventlog.policy import canonical, policy_hash
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from executors.kinds import check_agent_settings, run_test_turn
 from mandated.home import exposure
@@ -176,16 +176,7 @@ def _check_policy_in_force(home: Home) -> Iterator[Finding]:
     else:
         yield Finding("ok", "policy", f"{hash[:12]} is in force, in mode {policy.mode}")
         yield from check_policy(policy, home.config, "policy")
-        yield from _check_spending(policy, home)
         yield from approvals
-
-
-def _check_spending(policy: Policy, home: Home) -> Iterator[Finding]:
-    if any(table.spending for source in policy.sources.values() for _, table in source.tables()):
-        for name, settings in home.config.all_executors.items():
-            if not (settings.model or settings.temporal):
-                message = "without [executor.model], the spending limits see only the tokens that an ACP agent reports"
-                yield _about_executor(name, Finding("warning", "executor", message))
 
 
 def _check_policy_file(home: Home) -> Iterator[Finding]:

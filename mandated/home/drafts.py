@@ -12,6 +12,7 @@ from eventlog.findings import Finding
 from eventlog.places import PlaceSettings, bound_names, index_of
 from eventlog.policy import Policy, SourcePolicy, canonical, fold_case, table_key
 from eventlog.untrusted import BadInput
+from eventlog.vocabulary import DEFAULT_EXECUTOR
 from mandated.engine.authority.gate import gate
 from mandated.home.approval_checks import check_approvals
 from mandated.home.config import Config
@@ -58,6 +59,16 @@ def check_policy(policy: Policy, config: Config, subject: str) -> Iterator[Findi
         else:
             yield Finding("warning", subject, f"there is no [sources.{name}], so nothing from {name} is admitted")
     yield from _check_rules(policy, config, subject)
+    yield from _check_counting(policy, config, subject)
+
+
+def _check_counting(policy: Policy, config: Config, subject: str) -> Iterator[Finding]:
+    if any(table.spending for source in policy.sources.values() for _, table in source.tables()):
+        for name, executor in config.all_executors.items():
+            if not (executor.model or executor.temporal):
+                table = "executor" if name == DEFAULT_EXECUTOR else f"executors.{name}"
+                message = f"without [{table}.model], the spending limits see only the tokens that an ACP agent reports"
+                yield Finding("warning", subject, message)
 
 
 def _each_table(policy: Policy, source: str) -> Iterator[tuple[str, PlaceSettings]]:

@@ -184,6 +184,7 @@ class Service:
 
     async def _listen(self, source: Source) -> None:
         intake = self.intake(source.name)
+        await self._teams.wait_for_first_reads(source.name)
         while True:
             try:
                 await intake.forget_health("error")

@@ -36,6 +36,12 @@ class TeamReader:
         """The teams that this process has recorded no read of yet."""
         self._hold_until = 0.0
         self._slots = {name: anyio.Semaphore(READS_AT_ONCE) for name in installation.config.sources}
+        self._ready = {name: anyio.Event() for name in installation.config.sources}
+
+    async def wait_for_first_reads(self, source: str) -> None:
+        """Messages are routed as they arrive. Those from while the service was down must meet today's teams."""
+        with anyio.move_on_after(_LONGEST_HOLD_SECONDS):
+            await self._ready[source].wait()
 
     def holds_judging(self, state: Transaction) -> bool:
         """A member's request must not be refused, nor a former member's accepted, because the read was slower."""
@@ -56,6 +62,8 @@ class TeamReader:
 
     def start(self) -> None:
         now = time.monotonic()
+        for source in sorted(self._ready.keys() - {source for source, _ in self._unread}):
+            self._ready[source].set()
         for team in [team for team, due in self._due.items() if due <= now]:
             if (job := "reading the team {1} of {0}".format(*team)) not in self._jobs:
                 self._due[team] = now + _READ_EVERY_SECONDS

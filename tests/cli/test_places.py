@@ -67,6 +67,7 @@ def test_doctor_names_the_tables_that_match_no_place_that_is_listened_to():
     [
         ('places."inbox:vault".allow = []', "a table's name leaves out the Source; did you mean `vault`?"),
         ("spending.all = { who = [], tokens_per_month = 1 }", "spending.all limits nobody"),
+        ("spending.all.tokens_per_month = 1", "without [executors.node.model], the spending limits"),
         (
             'approvals.docs = { paths = ["/docs"], by = [] }',
             "approvals.docs: its `by` has no person",
@@ -74,7 +75,8 @@ def test_doctor_names_the_tables_that_match_no_place_that_is_listened_to():
     ],
 )
 def test_a_draft_gets_a_warning_for_a_restriction_that_cannot_work(line, warning):
-    assert warning in "".join(draft_warnings(parse_draft(POLICY + line, CONFIG, "policy.toml"), CONFIG))
+    config = parse_toml(INBOX + '[executors.node]\nkind = "command"\ncommand = ["agent"]', Config, "test")
+    assert warning in "".join(draft_warnings(parse_draft(POLICY + line, config, "policy.toml"), config))
 
 
 def test_an_administrator_ingests_explains_tests_and_reports_by_place(tmp_path, database):

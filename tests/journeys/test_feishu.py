@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.executors.rig import Remote
 from tests.fakes.feishu.chats import ALICE, BOB, BOT, VERIFICATION_TOKEN, now, text
 from tests.fakes.feishu.server import APP_SECRET, ENCRYPT_KEY, ENVIRON
 from tests.fakes.feishu.wire import seal
@@ -248,3 +249,23 @@ def test_an_operator_finds_an_open_id_sees_trouble_and_backfills(tmp_path, feish
         "@Code_Agent add a timeout",
     ]
     assert len(mandated.rows("tickets")) == len(feishu.sent()) == 1
+
+
+def test_a_second_person_approves_in_the_requests_topic(tmp_path, feishu):
+    remote = Remote(tmp_path)
+    mandated = home(tmp_path, feishu, command_executor(AGENT, tmp_path), repository=remote.url)
+    rule = f'approvals.all = {{ paths = ["*.txt"], by = ["{ALICE.open_id}", "{BOB.open_id}"] }}'
+    mandated.apply(f'[sources.chat]\nallow = ["{ALICE.open_id}"]\n{rule}')
+    with mandated.serving():
+        eventually(lambda: feishu.link.connected)
+        request = feishu.say(BOT, " add a timeout to login")
+        commit = re.search(r"approve (\w{12})", said(feishu, "waits for approval", topic_of=request)[0].text)[1]
+
+        feishu.say(BOT, f" approve {commit}", topic_of=request)
+        said(feishu, "its sender asked for this work", topic_of=request)
+        assert remote.branches() == ["trunk"]
+        feishu.say(BOT, f" 批准 {commit}", sender=BOB, topic_of=request)
+        said(feishu, "Login waits 3 s.", topic_of=request)
+
+    assert remote.git("rev-parse", remote.branches()[0]).startswith(commit)
+    mandated("verify", "--decisions")

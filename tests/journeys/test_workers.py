@@ -118,3 +118,20 @@ def test_a_turn_ends_on_its_worker_when_the_service_dies_and_when_a_person_stops
 )
 def test_a_worker_that_could_run_no_turn_says_why_and_does_not_start(tmp_path, config, cause):
     assert cause in Mandated(tmp_path, config)("worker", status=1).err
+
+
+def test_a_worker_serves_the_executor_that_it_is_told_to(tmp_path, monkeypatch):
+    served = []
+
+    async def work(settings, *_):
+        served.append(settings.temporal.task_queue)
+
+    monkeypatch.setattr("mandated.cli.service._work", work)
+    table = '[executors.NAME]\nkind = "command"\ncommand = ["sh"]\n'
+    table += 'temporal = {address = "127.0.0.1:1", key_env = "K", task_queue = "NAME"}\n'
+    mandated = Mandated(tmp_path, INBOX + table.replace("NAME", "go") + table.replace("NAME", "node"), None)
+
+    assert "with --executor" in mandated("worker", status=1).err
+    assert "did you mean `node`?" in mandated("worker", "--executor", "nod", status=1).err
+    mandated("worker", "--executor", "node")
+    assert served == ["node"]

@@ -7,6 +7,7 @@ from eventlog.instants import after
 from eventlog.policy import Policy
 from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
+from mandated.engine.authority.names import forge_team
 from mandated.engine.state import Person
 from mandated.home.clock import wall_clock
 from mandated.home.folder import Home
@@ -92,3 +93,21 @@ def test_an_approver_who_left_the_team_while_the_service_was_down_releases_nothi
     with control.own_writer(Home(mandated.path)) as context:
         anyio.run(work, context)
     assert (mandated.phase(), remote.branches()) == ("awaiting_approval", ["trunk"])
+
+
+def test_a_source_is_not_polled_before_its_teams_are_read(tmp_path, monkeypatch, members):
+    mandated, seen = with_team(tmp_path, INBOX, 'places.web.allow = ["@acme/web"]'), []
+
+    async def work(context):
+        async def listen(self, intake):
+            seen.append(await context.writer.submit(lambda state: forge_team(state, "inbox", "@acme/web")))
+            until_polled.cancel()
+
+        monkeypatch.setattr(Inbox, "listen", listen)
+        async with running(context.writer, context.installation, patient=False) as service:
+            with anyio.CancelScope() as until_polled:
+                await service.run_forever()
+
+    with control.own_writer(Home(mandated.path)) as context:
+        anyio.run(work, context)
+    assert seen[0].members == members
