@@ -108,7 +108,9 @@ def _count(state: State, policy: Policy, ticket: Ticket, held: HeldWork, message
         )
     elif lacking := missing(state, policy, ticket, held.places, held.needs):
         words = f"Your approval of {short} counts. {ticket.id} waits for more:"
-        yield respond(state, ticket, message, "acknowledgement", words, who_can_approve(ticket, lacking))
+        yield respond(
+            state, ticket, message, "acknowledgement", words, who_can_approve(ticket, lacking, message.source)
+        )
     else:
         yield from release(state, ticket, held)
 
@@ -126,5 +128,5 @@ def _ignore(state: State, policy: Policy, ticket: Ticket | None, message: Trigge
                 f"For the commit that {ticket.id} holds, write `{line}`{' and a reason' * (word == 'reject')}."
             )
         elif ticket and held and (lacking := missing(state, policy, ticket, held.places, held.needs)):
-            parts.append(who_can_approve(ticket, lacking))
+            parts.append(who_can_approve(ticket, lacking, message.source))
         yield respond(state, ticket if ticket and ticket.live else None, message, "attention", *parts)

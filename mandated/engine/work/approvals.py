@@ -90,18 +90,18 @@ def _announce(ticket: Ticket, commit: str, files: Text, lacking: Sequence[Scoped
     """Tell the requester, and the approvers too if they write in another Source."""
     id, short = ticket.id, shown_id(ticket, commit)
     held = f"{id} waits for approval, and nothing was pushed. Commit {commit} changes these guarded files:"
+    approvers = who_can_approve(ticket, lacking, source_of(ticket.thread))
     if not all(thread_for(ticket, rule) for rule in lacking):
-        yield tell_requester(ticket, "attention", held, files, who_can_approve(ticket, lacking))
+        yield tell_requester(ticket, "attention", held, files, approvers)
         return
     how = (
         f"To approve it, write `approve {short}`. To send it back, write `reject {short}` and a reason. "
         f"Nobody who asked for this work or directed it can approve it. `mandated diff {id}` shows the change."
     )
-    yield tell_requester(ticket, "attention", held, files, who_can_approve(ticket, lacking), how)
+    yield tell_requester(ticket, "attention", held, files, approvers, how)
     for thread in dict.fromkeys(thread_for(ticket, rule) for rule in lacking):
         if thread and source_of(thread) != source_of(ticket.thread):
-            # It names nothing of the request's Source, which may be a private chat.
-            theirs = "\n".join(_approvers(rule) for rule in lacking if rule.source == source_of(thread))
+            theirs = who_can_approve(ticket, lacking, source_of(thread))
             yield events.ReplyQueued(ticket=id, thread=thread, purpose="attention", parts=(held, files, theirs, how))
 
 
@@ -117,12 +117,17 @@ def shown_id(ticket: Ticket, commit: str) -> str:
     return commit if any(other != commit and other.startswith(short) for other in ticket.ever_held) else short
 
 
-def who_can_approve(ticket: Ticket, rules: Sequence[Scoped[Approval]]) -> str:
+def who_can_approve(ticket: Ticket, rules: Sequence[Scoped[Approval]], here: str) -> str:
+    """For a reply in the Source `here`. Others learn nothing of the request's, which may be a private chat."""
     lines = []
     for rule in rules:
-        thread = thread_for(ticket, rule)
-        elsewhere = thread and source_of(thread) != source_of(ticket.thread)
-        lines.append(_approvers(rule) + (f" They answer on {thread}." if elsewhere else ""))
+        if rule.source == here:
+            lines.append(_approvers(rule))
+        elif rule.source == source_of(ticket.thread):
+            lines.append("It needs an approval where it was asked for, too.")
+        else:
+            thread = thread_for(ticket, rule)
+            lines.append(_approvers(rule) + (f" They answer on {thread}." if thread else ""))
     if out_of_reach := next((rule for rule in rules if not thread_for(ticket, rule)), None):
         lines.append(f"\n{no_thread(ticket.id, out_of_reach.source)}")
     return "\n".join(lines)
