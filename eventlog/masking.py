@@ -27,6 +27,9 @@ class Secrets:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._pieces = pieces_of(secrets)
 
+    def including(self, more: Iterable[str]) -> "Secrets":
+        return Secrets([*self._pieces, *more])
+
     def occur_in(self, data: bytes) -> bool:
         return any(piece.encode(errors="surrogateescape") in data for piece in self._pieces)
 

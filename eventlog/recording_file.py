@@ -12,6 +12,7 @@ from typing import Final, NamedTuple
 TOOL_CALL_MARK: Final = b"\x01"
 HOST_MARK: Final = b"\x02"
 SUFFIX: Final = ".recording"
+TAIL_BYTES: Final = 256 * 1024
 
 _MARKED: Final = re.compile(r"([\x01\x02])([^\n\x01\x02]*)\n?")
 
@@ -29,6 +30,23 @@ def transcripts_of(home: Path, ticket: str) -> Path:
 
 def recording_path(home: Path, ticket: str, turn: int) -> Path:
     return transcripts_of(home, ticket) / f"{turn:04}{SUFFIX}"
+
+
+def tail_path(recording: Path) -> Path:
+    """Holds the latest output of a turn that has written more than the recording takes."""
+    return recording.with_suffix(".tail")
+
+
+def add_left_tail(recording: Path) -> None:
+    """After a crash, give the recording the end that the turn would have added."""
+    if (tail := tail_path(recording)).exists():
+        end = (
+            b"[mandated] the service was interrupted; earlier lines may be left out\n" + tail.read_bytes()[-TAIL_BYTES:]
+        )
+        if not recording.read_bytes().endswith(end):
+            with recording.open("ab") as file:
+                file.write(end)
+        tail.unlink()
 
 
 def split_recording(data: bytes) -> Recorded:

@@ -14,6 +14,8 @@ def record_subjects(story: Iterable[LoggedEvent]) -> list[str]:
             subjects.append(events.turn_subject(event.ticket, event.turn))
         elif isinstance(event, events.CommitsPushed) and event.commits:
             subjects.append(events.diff_subject(event.ticket, event.commits[-1]))
+        elif isinstance(event, events.TicketLeftBehind) and event.work:
+            subjects += [events.turn_subject(event.trigger, each.turn) for each in event.work.turns]
     return list(dict.fromkeys(subjects))
 
 

@@ -42,7 +42,7 @@ from executors.sandbox.launcher import Bubblewrap, Sandbox
 from executors.sandbox.limits import Limits, OverLimit
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import Transcript, TurnFailed
-from executors.sandbox.variables import configured_variables, model_key
+from executors.sandbox.variables import agents_secrets, configured_variables, model_key
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 
@@ -136,6 +136,7 @@ class LocalExecutor:
         sandbox = self._sandbox(workspace, mirror)
         agent = sandbox.resolve(settings.command)
         variables = configured_variables(settings, self.environ, secrets)
+        transcript.hide(agents_secrets(settings, self.environ))
         key = model_key(settings, self.environ)
         # The protocol libraries take seconds to import. In a thread, that does not block the service.
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_import_acp_driver)

@@ -160,6 +160,9 @@ class Review(Protocol):
     async def allows(self, push: PlannedPush) -> bool:
         """Takes the place of `wanted` just before each attempt to push."""
 
+    async def starting(self, commits: Sequence[str], files: str | None) -> None:
+        """The push follows at once. The arguments are those of the `Pushed` that it will give."""
+
 
 class ExecutorError(Exception):
     """Something on the host failed, and may work later. The message holds no secret."""

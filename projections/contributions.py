@@ -1,10 +1,12 @@
 """What the records say about a Ticket's part in a merge. None of it needs the policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from eventlog.arrivals import source_of
-from eventlog.events import Contribution
+from eventlog.events import Agent, Contribution, LeftWork, Mandate
 from eventlog.vocabulary import Flag
 from projections.records import Ticket, Trigger
 
@@ -14,14 +16,26 @@ class _Triggers(Protocol):
 
 
 def contribution_of(ticket: Ticket, triggers: _Triggers) -> Contribution:
-    agents = ticket.agents_used
+    directors = [triggers[key] for key in ticket.directors.values()]
+    return _contribution(ticket.id, ticket.mandate, directors, ticket.executors_used, ticket.agents_used)
+
+
+def left_contribution(ticket: str, work: LeftWork, triggers: _Triggers) -> Contribution:
+    directors = [triggers[key] for key in work.directed_by]
+    executors = tuple(dict.fromkeys(turn.executor for turn in work.turns if turn.executor))
+    return replace(_contribution(ticket, work.mandate, directors, executors, _agents(work)), left_behind=True)
+
+
+def _contribution(
+    ticket: str, mandate: Mandate, directors: Sequence[Trigger], executors: tuple[str, ...], agents: Sequence[Agent]
+) -> Contribution:
     return Contribution(
-        ticket=ticket.id,
-        request=ticket.mandate.trigger,
-        requester=ticket.mandate.sender,
-        policy=ticket.mandate.policy,
-        directed_by=tuple(triggers[key].sender or account for account, key in ticket.directors.items()),
-        executors=ticket.executors_used,
+        ticket=ticket,
+        request=mandate.trigger,
+        requester=mandate.sender,
+        policy=mandate.policy,
+        directed_by=tuple(message.sender or message.account for message in directors),
+        executors=executors,
         agents=tuple(dict.fromkeys(agent.name for agent in agents if agent.name)),
         models=tuple(dict.fromkeys(model for agent in agents for model in agent.models)),
     )
@@ -32,10 +46,22 @@ def flags_of(ticket: Ticket, notice: Trigger) -> Iterator[Flag]:
         yield "after_stop"
     if ticket.mandate.source != notice.source:
         yield "requester_unmatched"
-    if ticket.read_unlisted:
+    yield from _turn_flags(ticket.read_unlisted, ticket.agents_used)
+
+
+def left_flags(work: LeftWork) -> Iterator[Flag]:
+    return _turn_flags(work.read_unlisted, _agents(work))
+
+
+def _turn_flags(read_unlisted: bool, agents: Sequence[Agent]) -> Iterator[Flag]:
+    if read_unlisted:
         yield "unlisted_input"
-    if any(agent.unsandboxed or agent.open_network for agent in ticket.agents_used):
+    if any(agent.unsandboxed or agent.open_network for agent in agents):
         yield "unsandboxed"
+
+
+def _agents(work: LeftWork) -> list[Agent]:
+    return [turn.agent for turn in work.turns if turn.agent]
 
 
 def _stopped_after(ticket: Ticket, notice: Trigger) -> bool:

@@ -12,6 +12,7 @@ from eventlog.database import backend, connect, connected
 from eventlog.store import PAGE, Log
 from projections import search_index, views
 from projections.folds import fold_page
+from projections.snapshot import Snapshot
 from projections.tables import LIVE, VERSION, Tables
 from projections.working_set import MissingRecord, RowChanges, WorkingSet, write_changes
 
@@ -97,7 +98,7 @@ def scratch_tables(connection: sa.Connection) -> Iterator[Tables]:
 
 
 @contextmanager
-def scratch_state(log: Log | None) -> Iterator[WorkingSet]:
+def scratch_state(log: Log | None) -> Iterator[Snapshot]:
     """An empty state to fold into. It is kept in the log's database or, without a log, in a temporary one."""
     with ExitStack() as stack:
         if log:
@@ -105,7 +106,14 @@ def scratch_state(log: Log | None) -> Iterator[WorkingSet]:
         else:
             url = sa.URL.create("sqlite", database=f"{stack.enter_context(TemporaryDirectory())}/scratch.db")
             connection = stack.enter_context(connected(connect(url)))
-        yield WorkingSet(connection, stack.enter_context(scratch_tables(connection)))
+        tables = stack.enter_context(scratch_tables(connection))
+        index_links(connection, tables)
+        yield Snapshot(connection, tables)
+
+
+def index_links(connection: sa.Connection, tables: Tables) -> None:
+    """The one index that a replay needs, to judge each merge again."""
+    connection.exec_driver_sql(f"CREATE INDEX replay_links ON {tables.links.table.name} (name)")
 
 
 @contextmanager

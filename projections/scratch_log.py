@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from eventlog import schema
 from eventlog.database import connect, connected, insert_rows, upsert_rows
 from eventlog.store import StoredEvent
+from projections.rebuild import index_links
 from projections.snapshot import Snapshot
 from projections.tables import Tables
 
@@ -37,4 +38,5 @@ def scratch_log() -> Iterator[ScratchLog]:
     ):
         schema.metadata.create_all(connection)
         tables.metadata.create_all(connection)
+        index_links(connection, tables)
         yield ScratchLog(connection, tables)

@@ -43,6 +43,10 @@ class Snapshot(WorkingSet):
             self._policies[hash] = changed.policy
         return self._policies[hash]
 
+    def remember_policy(self, changed: PolicyChanged) -> None:
+        """For a replay, whose events may not be in the database."""
+        self._policies[changed.hash] = changed.policy
+
     @property
     def policy_in_force(self) -> Policy:
         return self.policy(self.global_state.policy)

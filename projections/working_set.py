@@ -1,6 +1,6 @@
 """A transaction's cache of records. They are loaded when needed and written back in bulk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -150,6 +150,13 @@ class WorkingSet:
         thread = self.thread(name)
         self.threads.put(thread.key, thread)
         return thread
+
+    def policy_history(self) -> Iterator[tuple[str, records.PolicyApplied]]:
+        """Each policy's hash and when it came into force, the latest first."""
+        hash, before = self.global_state.policy, self.global_state.policy_position + 1
+        while hash and (earlier := [each for each in self.policies[hash].applied if each.position < before]):
+            yield hash, earlier[-1]
+            hash, before = earlier[-1].previous, earlier[-1].position
 
     def take_all_changes(self) -> dict[str, RowChanges]:
         """For another connection to write. The previous call's changes must be committed before the next read."""

@@ -85,8 +85,8 @@ class Watch(Protocol):
     async def run_once(self, host: WatchHost) -> None:
         """Bring the status of every open pull request up to date, if the Source keeps one."""
 
-    async def list_all(self, more_places: Sequence[str]) -> Sequence[Listing]:
+    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[Listing]:
         """The merged pull requests and all of the bot's, in the Source's repositories and in these.
 
-        Raises SourceError or Later unless the answer is whole.
+        Raises SourceError or Later unless the answer is whole. Only a former place may be out of reach.
         """

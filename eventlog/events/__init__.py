@@ -4,6 +4,7 @@
 from eventlog.events.agents import *
 from eventlog.events.approvals import *
 from eventlog.events.base import *
+from eventlog.events.left_behind import *
 from eventlog.events.merges import *
 from eventlog.events.operations import *
 from eventlog.events.places import *

@@ -2,7 +2,10 @@
 
 from typing import Any, ClassVar
 
+import msgspec
+
 from eventlog.events.base import Actor, Event
+from eventlog.instants import Instant
 
 
 class ConfigurationChanged(Event, frozen=True, kw_only=True):
@@ -25,6 +28,8 @@ class LogRestored(Event, frozen=True, kw_only=True):
     """Where the log ended that it replaced. None if there was none to read."""
     complete: bool = False
     """The replaced log had every event since the backup."""
+    first_recorded: dict[int, Instant] = msgspec.field(default_factory=dict)
+    """By position, when each change of policy, configuration or access that the restore copied had been made."""
     by: Actor
 
 

@@ -44,10 +44,12 @@ class TranscriptRecorded(WorkRecord, frozen=True, kw_only=True):
     """It comes from a file that release 0.1 wrote, which anyone with access to the home could have changed."""
     written_at: Instant | None = None
     """Set if the event was appended later, by an import, a restore or a redaction."""
+    request: str | None = None
+    """Set if a restore left the Ticket behind. It takes the place of the id, which another Ticket may get."""
 
     @property
     def subject(self) -> str:
-        return turn_subject(self.ticket, self.turn)
+        return turn_subject(self.request or self.ticket, self.turn)
 
     @property
     def part(self) -> int:

@@ -16,7 +16,6 @@ from eventlog.vocabulary import (
     Notice,
     SenderKind,
     Strength,
-    TicketOutcome,
     Via,
 )
 
@@ -236,22 +235,6 @@ class DecisionMade(TriggerEvent, frozen=True, kw_only=True):
     would_accept: bool = False
     tickets: tuple[str, ...] = ()
     model: ModelRecord | None = None
-
-
-class TicketLeftBehind(TriggerEvent, frozen=True, kw_only=True):
-    """This request had a Ticket in the log that a restore replaced. The Ticket's events were not copied."""
-
-    type: ClassVar = "ticket.left_behind"
-
-    was: str
-    """Its id there, which this log may give to another Ticket."""
-    outcome: TicketOutcome | None = None
-    turns: int = 0
-    pull_request: str | None = None
-    url: str | None = None
-    owned: tuple[str, ...] = ()
-    served: tuple[str, ...] = ()
-    """The messages that were in a turn which finished."""
 
 
 class DecisionDismissed(TriggerEvent, frozen=True, kw_only=True):

@@ -88,6 +88,18 @@ class PublishingWithdrawn(TicketEvent, frozen=True, kw_only=True):
     type: ClassVar = "publishing.withdrawn"
 
 
+class PushStarted(TicketEvent, frozen=True, kw_only=True):
+    """It comes before the push, so that the commits are known as the host's even after a crash."""
+
+    type: ClassVar = "push.started"
+
+    branch: str
+    commits: tuple[str, ...]
+    place: str | None = None
+    turn: int
+    files: Text | None = None
+
+
 class CommitsPushed(TicketEvent, frozen=True, kw_only=True):
     """Separate from the pull request: pushed commits must be traceable even if none is ever opened."""
 

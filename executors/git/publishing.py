@@ -77,7 +77,8 @@ class Publisher:
                 if uploads:
                     await _refuse_unless_wanted(wanted)
                     await lfs.upload(uploads, self.workspace.supplies)
-                await self._push(branch, tip, additions, wanted)
+                starting = partial(review.starting, pushed, files) if review else None
+                await self._push(branch, tip, additions, wanted, starting)
         return Pushed(base=heads.base_name, commits=pushed, files=files, warning=warning, diff=diff)
 
     async def _take_commits(self, quarantine: Quarantine, held: str | None) -> tuple[str, Sequence[bytes]]:
@@ -103,10 +104,17 @@ class Publisher:
                 raise Blocked(f"git cannot create the branch {name} while a branch {other} exists. Rename that one.")
 
     async def _push(
-        self, branch: Branch, tip: str, additions: Sequence[str], wanted: Callable[[], Awaitable[bool]]
+        self,
+        branch: Branch,
+        tip: str,
+        additions: Sequence[str],
+        wanted: Callable[[], Awaitable[bool]],
+        starting: Callable[[], Awaitable[None]] | None,
     ) -> None:
         async def attempt() -> ProcessResult:
             await _refuse_unless_wanted(wanted)
+            if starting:
+                await starting()
             await branch.begin_push(tip, additions)
             return await self.mirror.push(
                 self.repository, tip, replacing=branch.heads.branch, objects=self.workspace.quarantine

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -14,12 +14,11 @@ from msgspec.structs import replace
 
 from eventlog.agent_actions import HostContact, HostResult, ToolCall, decoded_lines
 from eventlog.masking import Secrets
-from eventlog.recording_file import HOST_MARK, TOOL_CALL_MARK, recording_path, split_recording
+from eventlog.recording_file import HOST_MARK, TAIL_BYTES, TOOL_CALL_MARK, recording_path, split_recording, tail_path
 from eventlog.untrusted import BadInput, parse
 from executors.port import Refusal, Turn
 
 HEAD_BYTES: Final = 4 * 1024**2
-TAIL_BYTES: Final = 256 * 1024
 MAX_LINE_BYTES: Final = 1024**2
 MAX_MESSAGE_BYTES: Final = 16 * 1024**2
 MAX_OUTPUT_BYTES: Final = 64 * 1024**2
@@ -56,6 +55,7 @@ class Transcript:
         self._secrets = secrets
         self._head_left = head
         self._tail = bytearray()
+        self._tail_path = tail_path(path)
         self._past_head = 0
         self._output = 0
         self.next_call_number = count(1).__next__
@@ -74,6 +74,12 @@ class Transcript:
         self._tail += rest
         del self._tail[:-TAIL_BYTES]
         self._append(head)
+        if rest:
+            self._save_tail(rest)
+
+    def hide(self, values: Iterable[str]) -> None:
+        """Mask these too from here on."""
+        self._secrets = self._secrets.including(values)
 
     def note(self, text: str) -> None:
         """Add a line from the host."""
@@ -176,6 +182,16 @@ class Transcript:
         for what, number in self._left_out.items():
             self._append(f"[mandated] left out {number} {what}\n".encode())
         self._file.close()
+        with suppress(OSError):
+            self._tail_path.unlink(missing_ok=True)
+
+    def _save_tail(self, added: bytes) -> None:
+        """So that a crash does not lose the end. The file is cut back only now and then."""
+        with suppress(OSError), self._tail_path.open("ab") as file:
+            if file.tell() + len(added) > 4 * TAIL_BYTES:
+                file.truncate(0)
+                added = bytes(self._tail)
+            file.write(added)
 
     def _field(self, text: str, characters: int = _FIELD_CHARACTERS) -> str:
         text = self._secrets.mask(text)

@@ -1,10 +1,15 @@
 """Which of the service's environment variables an agent gets."""
 
+import re
 from collections.abc import Mapping
+from typing import Final
 
 from eventlog.masking import Secrets
 from executors.sandbox.processes import NotStarted
 from executors.settings import ExecutorSettings
+
+_SECRET_NAME: Final = re.compile(r"(KEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|CREDENTIALS?|AUTH)\Z", re.IGNORECASE)
+_LOCALE_NAME: Final = re.compile(r"TZ|LANG|LANGUAGE|LC_\w+")
 
 
 def configured_variables(settings: ExecutorSettings, environ: Mapping[str, str], secrets: Secrets) -> dict[str, str]:
@@ -17,6 +22,13 @@ def configured_variables(settings: ExecutorSettings, environ: Mapping[str, str],
                 "a model's key under [executor.model]"
             )
     return variables
+
+
+def agents_secrets(settings: ExecutorSettings, environ: Mapping[str, str]) -> list[str]:
+    """The values that the agent may have, and the log may not. `pass_env` is how secrets are meant to be given."""
+    passed = {name: environ.get(name, "") for name in settings.pass_env if not _LOCALE_NAME.fullmatch(name)}
+    named = [value for name, value in (passed | settings.env).items() if _SECRET_NAME.search(name)]
+    return named + [value for value in passed.values() if not value.startswith("/")]
 
 
 def model_key(settings: ExecutorSettings, environ: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from mandated.cli.lists import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, TicketId, filter_options, person
+from mandated.cli.stale_status import warn_of_stale_status
 from mandated.cli.terminal import UsageError, complain, print_json_lines, print_result, say, show_table
 from mandated.commands import bulk, control, requests
 from mandated.home.lock import is_serving
@@ -41,7 +42,9 @@ def _on_tickets(home: Home, each: list[requests.WriteRequest], as_json: bool, do
 def stop(id: TicketId, /, *more: MoreTickets, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:
     ids, by = bulk.unique_ids([id, *more]), person(reason)
     done = "Stopped {id} and withdrew its Mandate."
-    return _on_tickets(home, [requests.Stop(ticket=id, person=by) for id in ids], as_json, done)
+    status = _on_tickets(home, [requests.Stop(ticket=id, person=by) for id in ids], as_json, done)
+    warn_of_stale_status(home)
+    return status
 
 
 def retry(id: TicketId, /, *more: MoreTickets, reason: Reason = None, as_json: AsJson = False, home: Home) -> int:

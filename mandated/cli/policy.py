@@ -10,6 +10,7 @@ from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.policy_changes import show_changes, show_effects
 from mandated.cli.reading import Listing, snapshot
+from mandated.cli.stale_status import warn_of_stale_status
 from mandated.cli.terminal import Column, print_json, say, warn
 from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
@@ -58,6 +59,8 @@ def apply(
         warn("warning: the policy names no Source, so nothing is admitted")
     for warning in result["warnings"]:
         warn(f"warning: {warning}")
+    if result["changed"]:
+        warn_of_stale_status(home)
     if as_json:
         print_json(result)
     elif result["proposed"]:

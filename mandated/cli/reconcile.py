@@ -13,8 +13,9 @@ def print_reconciliation(result: Reconciliation, *, as_json: bool, as_csv: bool)
         print_json_lines({"finding": "missing"} | as_dict(each) for each in result.missing)
         print_json_lines({"finding": "checkpoint"} | as_dict(each) for each in result.checkpoints)
         print_json_lines([{"finding": "damage", "message": result.damage}] if result.damage else [])
+        print_json_lines({"finding": "not_asked", "place": place} for place in result.not_asked)
     elif as_csv:
-        for line in _findings(result):
+        for line in (*_findings(result), *([result.summary] if result.not_asked else [])):
             warn(line)
     else:
         for line in ("", *_findings(result), result.summary):

@@ -13,7 +13,7 @@ from mandated.cli.options import AsJson, Home, TicketId
 from mandated.cli.terminal import print_json, say
 from mandated.engine.commands import ticket_named
 from mandated.queries.printable import one_line, short_time
-from mandated.queries.transcripts import TranscriptView, transcript_of, turns_of
+from mandated.queries.transcripts import TranscriptView, transcript_of, transcripts, turns_of
 
 _POLL_SECONDS: Final = 0.5
 _POLLS_FOR_LAST_LINES: Final = 60
@@ -45,8 +45,7 @@ def transcript(
 
 def _read(home: Home, id: str, turn: int | None) -> Iterator[TranscriptView]:
     with home.snapshot() as state:
-        ticket = ticket_named(state, id)
-        yield from (transcript_of(state, ticket.id, each) for each in turns_of(state, ticket, turn))
+        yield from transcripts(state, id, turn)
 
 
 def _follow(home: Home, id: str, only: int | None) -> Iterator[TranscriptView]:

@@ -15,7 +15,8 @@ from mandated.home.installation import Installation
 from mandated.home.signing import public_key
 from mandated.queries.changes import ChangeFilter
 from mandated.queries.filters import is_in_place
-from mandated.queries.forge_merges import checkpoint_written, has_merge, work_of
+from mandated.queries.forge_merges import checkpoint_written, has_merge, repositories_worked_in, work_of
+from projections.records import pull_request_name
 from projections.snapshot import Snapshot
 from sources.port import Later, SourceError
 from sources.watch_port import ListedPullRequest, Listing
@@ -42,6 +43,8 @@ class Reconciliation(Struct):
     """No merge is missing, the log is intact, and a recorded restore explains each checkpoint that differs."""
     places: list[str] = []
     """The repositories that were asked."""
+    not_asked: list[str] = []
+    """Those in which the log has pull requests, and which no Source can reach any more."""
     merges: int = 0
     """How many merged pull requests of the bot they have."""
     missing: list[MissingMerge] = []
@@ -55,19 +58,26 @@ class Reconciliation(Struct):
     def summary(self) -> str:
         checkpoints = self.matching_checkpoints + len(self.checkpoints)
         return (
-            f"{'The list is complete. ' * self.ok}"
+            f"{'The list is complete. ' * (self.ok and not self.not_asked)}"
             f"The log has {self.merges - len(self.missing):,} of the forge's {self.merges:,} merges, "
             f"and matches {self.matching_checkpoints:,} of its {checkpoints:,} checkpoints."
+        ) + (
+            f" Merges may be missing in what could not be asked: {', '.join(self.not_asked)}." if self.not_asked else ""
         )
 
 
 def reconcile(home: Home, environ: Mapping[str, str], wanted: ChangeFilter) -> Reconciliation:
     """It only reads. The filter narrows the merges, while every checkpoint is checked."""
     installation = Installation(home, environ)
+    with home.snapshot() as state:
+        worked_in = repositories_worked_in(state)
     # The forges come first, so that the log has every event that their checkpoints cover.
-    listings = anyio.run(_ask_forges, installation)
+    listings = anyio.run(_ask_forges, installation, worked_in)
     result = Reconciliation(places=[each.place for each in listings])
     with home.snapshot() as state:
+        asked = set(map(pull_request_name, result.places))
+        unasked = (place for place in worked_in if pull_request_name(place) not in asked)
+        result.not_asked = [place for place in unasked if is_in_place(state, wanted.place, place)]
         if wanted.place and not any(is_in_place(state, wanted.place, place) for place in result.places):
             raise Refused(f"no forge has a repository `{wanted.place}` that the configuration names")
         # A checkpoint vouches for the events before it only if the chain is whole.
@@ -112,7 +122,7 @@ def _is_wanted(state: Snapshot, wanted: ChangeFilter, thread: str, at: Instant) 
     return in_place and (since is None or at >= since) and (until is None or at < until)
 
 
-async def _ask_forges(installation: Installation) -> Sequence[Listing]:
+async def _ask_forges(installation: Installation, worked_in: Sequence[str]) -> Sequence[Listing]:
     sources = installation.config.sources
     if not (forges := [name for name, settings in sources.items() if settings.hosts_repositories]):
         raise Refused("there is no forge to ask: mandated.toml has no Source that hosts repositories")
@@ -123,7 +133,10 @@ async def _ask_forges(installation: Installation) -> Sequence[Listing]:
             try:
                 if (watch := installation.sources[name].watch) is None:
                     raise SourceError("it has no credentials; `mandated doctor` says more")
-                listings += await watch.list_all([place for place in workplaces if source_of(place) == name])
+                more, former = (
+                    [place for place in some if source_of(place) == name] for some in (workplaces, worked_in)
+                )
+                listings += await watch.list_all(more, former)
             except (SourceError, Later) as error:
                 cause = f"its rate limit is reached; {error}" if isinstance(error, Later) else str(error)
                 raise NotReady(f"{name} could not be asked, so merges may be missing: {cause}") from None

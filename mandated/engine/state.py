@@ -4,7 +4,7 @@ A decision is a generator. Its caller appends and folds each event before asking
 decision, and every later command in the transaction, sees the state after that event.
 """
 
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from typing import Annotated, Protocol, TypeVar
 
 import msgspec
@@ -23,6 +23,7 @@ from projections.records import (
     Input,
     KnownPlace,
     MonthlyTokens,
+    PolicyApplied,
     Prompt,
     Reply,
     Senders,
@@ -125,6 +126,8 @@ class Readable(Projected, Protocol):
 
     def policy(self, hash: str | None) -> Policy:
         """That version, from the log. For None, a policy that admits nothing."""
+
+    def policy_history(self) -> Iterator[tuple[str, PolicyApplied]]: ...
 
     def mandate(self, ticket: Ticket) -> Mandate:
         """The Mandate as the log has it, not the projection's copy."""

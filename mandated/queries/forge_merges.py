@@ -13,6 +13,14 @@ def work_of(state: Snapshot, pull: ListedPullRequest, listens: Callable[[str], b
     return work_in(state, pull.thread, url=pull.url, branch=pull.branch, listens=listens)
 
 
+def repositories_worked_in(state: Snapshot) -> list[str]:
+    """Each forge repository in which the log has a pull request, by its latest name."""
+    table = state.tables.links
+    stored = state.connection.scalars(table.select.where(table.c.name.like("%/%#%")))
+    links = (link for link in map(table.decode, stored) if link.kind == "pull_request" and link.url)
+    return sorted({state.global_state.newest_name(link.where.rpartition("#")[0]) for link in links})
+
+
 def has_merge(state: Snapshot, pull: ListedPullRequest) -> bool:
     """Another forge can have a pull request of the same name, but not with the same merge commit."""
     changes = (state.changes[link.merge] for link in pull_request_links(state, pull.thread) if link.merge)

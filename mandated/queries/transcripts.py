@@ -12,6 +12,7 @@ from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from eventlog.vocabulary import TurnOutcome
 from eventlog.work_records import transcript_parts
+from mandated.engine.commands import ticket_named
 from mandated.engine.state import Refused, Unknown
 from mandated.queries.printable import counted
 from mandated.queries.turns import TurnView, turn_views
@@ -54,6 +55,35 @@ def turns_of(state: Snapshot, ticket: Ticket, turn: int | None = None) -> list[T
     if turn is not None and not 0 < turn <= ticket.usage.turns:
         raise Unknown(f"{ticket.id} has no turn {turn}; it has had {counted(ticket.usage.turns, 'turn')}")
     return [each for each in turns if turn in (None, each.turn)]
+
+
+def left_turns(state: Snapshot, request: str) -> list[TurnView]:
+    """Those of a Ticket that a restore left behind. It goes by its request, since its id is used again."""
+    summary = trigger.left_behind if ":" in request and (trigger := state.triggers.get(request)) else None
+    turns = []
+    for each in summary.work.turns if summary and summary.work else ():
+        view = TurnView(
+            turn=each.turn,
+            assignment="",
+            started_at=each.at,
+            outcome=each.outcome,
+            configuration=None,
+            executor=each.executor,
+        )
+        if each.agent:
+            view.describe(each.agent)
+        turns.append(view)
+    return turns
+
+
+def transcripts(state: Snapshot, id: str, turn: int | None, after: int = 0) -> Iterator[TranscriptView]:
+    if turns := left_turns(state, id):
+        if turn is not None and not (turns := [each for each in turns if each.turn == turn]):
+            raise Unknown(f"{id} has no turn {turn}")
+    else:
+        ticket = ticket_named(state, id)
+        id, turns = ticket.id, turns_of(state, ticket, turn)
+    return (transcript_of(state, id, each, after) for each in turns)
 
 
 def transcript_of(state: Snapshot, ticket: str, turn: TurnView, after: int = 0) -> TranscriptView:

@@ -15,7 +15,7 @@ import anyio
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.instants import Instant, after
-from eventlog.recording_file import SUFFIX, Recorded, recording_path, split_recording
+from eventlog.recording_file import SUFFIX, Recorded, add_left_tail, recording_path, split_recording
 from eventlog.work_records import transcript_parts
 from mandated.engine.state import Refused
 from mandated.engine.work.turns import is_running
@@ -125,6 +125,8 @@ def _recordings_in(state: Transaction, folder: Path) -> Iterator[Recording]:
     for turn, path in files.items():
         if turn in times and path.is_file():
             file = Recording(path, folder.name, turn, written_at=times[turn])
+            with suppress(OSError):
+                add_left_tail(path)
             parts = transcript_parts(state.log.about(events.turn_subject(folder.name, turn)))
             if all(part.imported == file.is_from_0_1 for part in parts):
                 file.stored = parts[-1].end if parts else 0
@@ -173,7 +175,8 @@ def erase_old_transcripts(days: float, state: Transaction) -> bool:
     table = state.tables.kept_transcripts
     old = table.select.where(table.c.at <= after(state.now, -days * 86_400)).order_by(table.c.at)
     found = state.kept_transcripts.find(old.limit(_EXPIRED_AT_ONCE))
-    if not (subjects := tuple(each.key for each in found if not is_running(state.tickets[each.ticket], each.turn))):
+    running = {each.key for each in found if (its := state.tickets.get(each.ticket)) and is_running(its, each.turn)}
+    if not (subjects := tuple(each.key for each in found if each.key not in running)):
         return False
     state.flush_log()
     ids = tuple(sorted({text.id for *_, event in state.log.about(*subjects) for text in texts_in(event)}))

@@ -21,6 +21,15 @@ from projections.records import (
 from projections.working_set import WorkingSet
 
 
+@folds(events.PushStarted)
+def _push_started(state: WorkingSet, event: events.PushStarted, position: int, at: Instant) -> None:
+    state.commits.prefetch(event.commits)
+    for id in event.commits:
+        commit = state.commits.get(id) or Commit(id=id, ticket=event.ticket)
+        commit.started = position
+        state.commits.put(id, commit)
+
+
 def note_push(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, position: int) -> None:
     mandate = ticket.mandate
     place = event.place or mandate.works_in or state.thread(ticket.thread).place or mandate.source
@@ -45,14 +54,20 @@ def note_pull_request(state: WorkingSet, ticket: Ticket, event: events.PullReque
     link.url, link.branch = event.url, ticket.branch
 
 
-def note_left_behind(state: WorkingSet, event: events.TicketLeftBehind) -> None:
-    """Its pull request may still be merged."""
-    if not (thread := event.pull_request):
+def note_left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int) -> None:
+    """Its work may still be merged."""
+    request, merge = state.triggers.edit(event.trigger), None
+    if request.decision and state.decisions[request.decision].outcome == "accept":
         return
-    request = state.triggers[event.trigger]
-    if not (request.decision and state.decisions[request.decision].outcome == "accept"):
+    request.left_behind = event
+    if thread := event.pull_request:
         link = _link(state, "pull_request", event.was, request.key, thread, pull_request_name(thread), 0)
         link.url, link.left_behind, link.stopped = event.url, True, event.outcome == "stopped"
+        merge = link.merge
+    for id in event.work.commits if event.work else ():
+        commit = state.commits.get(id) or Commit(id=id, ticket=event.was, left_behind=request.key, merge=merge)
+        commit.pushed = commit.pushed or position
+        state.commits.put(id, commit)
 
 
 def _link(

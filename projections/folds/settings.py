@@ -5,11 +5,11 @@ from eventlog.instants import Instant
 from projections.folds.places import follow_policy
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import end_screening
-from projections.records import PolicyVersion, Prompt, binding_key, rules_group, trial_rules
+from projections.records import PolicyApplied, PolicyVersion, Prompt, binding_key, rules_group, trial_rules
 from projections.working_set import WorkingSet
 
 changes_nothing(events.TokenCreated, events.TokenRevoked)
-changes_nothing(events.LogRestored, events.LogUpgraded, events.LogMoved)
+changes_nothing(events.LogUpgraded, events.LogMoved)
 
 
 @folds(events.ConfigurationChanged)
@@ -22,11 +22,22 @@ def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: in
     global_state = state.edit_global_state()
     global_state.policy, global_state.policy_position = event.hash, position
     group, trial = rules_group(event.policy), trial_rules(event.policy)
-    state.policies.put(event.hash, PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial))
+    known = state.policies.get(event.hash)
+    applied = (*(known.applied if known else ()), PolicyApplied(position=position, at=at, previous=event.previous))
+    version = PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial, applied=applied)
+    state.policies.put(event.hash, version)
     global_state.proposals = {}
     if not event.only_revokes:
         global_state.old_names = {}
     follow_policy(state, event.policy)
+
+
+@folds(events.LogRestored)
+def _restored(state: WorkingSet, event: events.LogRestored, position: int, at: Instant) -> None:
+    for hash, applied in list(state.policy_history()):
+        if first := event.first_recorded.get(applied.position):
+            state.policies.edit(hash)
+            applied.at = first
 
 
 @folds(events.PolicyProposed)

@@ -15,4 +15,6 @@ def _recorded(state: WorkingSet, event: events.TranscriptRecorded, position: int
     if event.written_at:
         kept = state.kept_transcripts.get(key)
         at = max(event.written_at, kept.at if kept else "")
-    state.kept_transcripts.put(key, KeptTranscript(key=key, at=at, ticket=event.ticket, turn=event.turn))
+    state.kept_transcripts.put(
+        key, KeptTranscript(key=key, at=at, ticket=event.request or event.ticket, turn=event.turn)
+    )

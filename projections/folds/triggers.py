@@ -238,7 +238,7 @@ def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -
 @folds(events.TicketLeftBehind)
 def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int, at: Instant) -> None:
     """The Thread remembers it, so that `reevaluate` does not start what it did or what was stopped."""
-    note_left_behind(state, event)
+    note_left_behind(state, event, position)
     request = state.triggers[event.trigger]
     for trigger in (request, *(state.triggers[key] for key in event.owned)):
         thread = state.edit_thread(trigger.thread)

@@ -40,8 +40,7 @@ def _turn_started(state: WorkingSet, ticket: Ticket, event: events.TurnStarted, 
         message = state.triggers[key]
         if input.owned:
             ticket.directors[message.account] = key
-        is_followup = message.sender_kind == "person" and not (message.notice or message.verdict)
-        ticket.read_unlisted |= is_followup and not input.listed
+        ticket.read_unlisted |= message.is_followup and not input.listed
 
 
 @folds_ticket(events.AgentIdentified)

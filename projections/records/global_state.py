@@ -97,6 +97,14 @@ class PolicyVersion(Record, kw_only=True):
     rules_group: str
     """The same for all versions whose rules match the same messages."""
     trial: tuple[str, ...]
+    applied: tuple["PolicyApplied", ...] = ()
+    """Each time that it came into force, oldest first."""
+
+
+class PolicyApplied(Record, kw_only=True):
+    position: int
+    at: Instant
+    previous: str | None
 
 
 class Binding(Record, kw_only=True):

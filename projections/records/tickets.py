@@ -279,3 +279,5 @@ class Commit(Record, kw_only=True):
     """The position of the first merge that had it."""
     left_behind: str | None = None
     """The Ticket's request, if a restore did not copy the Ticket."""
+    started: int | None = None
+    """The position at which the latest push that had it began."""

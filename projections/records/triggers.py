@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from eventlog.arrivals import source_of
-from eventlog.events import DecisionMade, Merge, OpeningPost, TriggerReceived, Verdict
+from eventlog.events import DecisionMade, Merge, OpeningPost, TicketLeftBehind, TriggerReceived, Verdict
 from eventlog.instants import Instant
 from eventlog.policy import as_listed, fold_place
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
@@ -68,6 +68,8 @@ class Trigger(Record, kw_only=True):
     requeued: bool = False
     verdict: Verdict | None = None
     merge: Merge | None = None
+    left_behind: TicketLeftBehind | None = None
+    """Its Ticket, if a restore did not copy that."""
 
     @classmethod
     def received(cls, event: TriggerReceived, position: int, at: Instant) -> "Trigger":
@@ -107,6 +109,10 @@ class Trigger(Record, kw_only=True):
     @property
     def source(self) -> str:
         return source_of(self.thread)
+
+    @property
+    def is_followup(self) -> bool:
+        return self.sender_kind == "person" and not (self.notice or self.verdict)
 
     @property
     def folded_place(self) -> str:

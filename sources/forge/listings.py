@@ -1,5 +1,6 @@
 """Lists a repository's pull requests, for comparing them with the log."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ from sources.forge.checkpoints import checkpoints_in
 from sources.forge.client import Client, Endpoints
 from sources.forge.discovery import is_under
 from sources.forge.payloads import Issue, Repository
+from sources.forge.refusals import ignore_refusal
 from sources.forge.threads import ThreadKey, repository_at
 from sources.forge.translation import Translator
 from sources.port import SourceError
@@ -43,7 +45,9 @@ async def closed_since(api: Endpoints, since: datetime) -> list[Issue]:
     return found
 
 
-async def list_all(source: str, client: Client, more_places: list[str]) -> list[Listing]:
+async def list_all(
+    source: str, client: Client, more_places: Sequence[str], former_places: Sequence[str]
+) -> list[Listing]:
     repositories: dict[int, Repository] = {}
     for entry in (*client.settings.repositories, *map(repository_at, more_places)):
         api = client.endpoints(entry)
@@ -53,7 +57,16 @@ async def list_all(source: str, client: Client, more_places: list[str]) -> list[
         elif not (found := [each for each in await api.accessible() if is_under(entry, each.full_name)]):
             raise SourceError(f"the credentials have access to no repository of {entry}")
         repositories |= {each.id: each for each in found}
-    return [await _listing(client, Translator(source, client.settings, each)) for each in repositories.values()]
+    listings = {
+        id: await _listing(client, Translator(source, client.settings, each)) for id, each in repositories.items()
+    }
+    known = {each.full_name.lower() for each in repositories.values()}
+    for name in (name for name in map(repository_at, former_places) if name.lower() not in known):
+        with ignore_refusal(403, 404, 410):
+            former = await client.endpoints(name).repository()
+            if former.id not in listings and former.has_pull_requests:
+                listings[former.id] = await _listing(client, Translator(source, client.settings, former))
+    return list(listings.values())
 
 
 async def _listing(client: Client, translator: Translator) -> Listing:

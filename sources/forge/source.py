@@ -237,5 +237,7 @@ class ForgeSource(Source, Generic[E]):
         api = self._client.endpoints(event.repository.full_name)
         with suppress(SourceError, Later, TimeoutError), anyio.fail_after(self._patience):
             return [await merge_notice(api, self._translator(event), pull, event.sender)]
-        # A stored Trigger cannot be amended, so leave it to polling, which gets all the facts.
-        return () if self._settings.poll_seconds else merge
+        # A stored Trigger cannot be amended, so leave it to polling or the Watch, which get all the facts.
+        if self._settings.poll_seconds or (self.watch and await self.watch.read_later(event.repository, pull.number)):
+            return ()
+        return merge

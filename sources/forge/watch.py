@@ -17,7 +17,7 @@ from sources.forge.cursor import OVERLAP
 from sources.forge.discovery import repositories_of
 from sources.forge.merges import merge_notice
 from sources.forge.payloads import Payload, Repository, User
-from sources.forge.refusals import collect_errors
+from sources.forge.refusals import collect_errors, ignore_refusal
 from sources.forge.statuses import RepositoryStatuses
 from sources.forge.translation import Translator
 from sources.forge.watch_memory import WatchMemory
@@ -56,6 +56,8 @@ class ForgeWatch:
         """By repository id, the numbers and commits to read again."""
         self._woken: anyio.Event | None = None
         self._polled_to: datetime | None = None
+        self._host: WatchHost | None = None
+        self._merge_unread: anyio.Event | None = None
 
     def polled(self, until: datetime) -> None:
         """Polling has read every message from before this time."""
@@ -77,13 +79,26 @@ class ForgeWatch:
         if self._settings.status_check:
             self._ask(repository.id, number)
 
-    async def list_all(self, more_places: Sequence[str]) -> Sequence[Listing]:
-        return await listings.list_all(self._source, self._client, list(more_places))
+    async def read_later(self, repository: Repository, number: int) -> bool:
+        """Take over a merge whose facts cannot be read now. False if the Watch is not running."""
+        if self._host is None:
+            return False
+        self._memory.unread_merges.add((repository.full_name, number))
+        await self._memory.save(self._host)
+        if self._merge_unread:
+            self._merge_unread.set()
+        return True
+
+    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[Listing]:
+        return await listings.list_all(self._source, self._client, more_places, former_places)
 
     async def run(self, host: WatchHost) -> None:
         self._memory, self._statuses = await WatchMemory.load(host), {}
+        self._host = host
         async with anyio.create_task_group() as group:
             group.start_soon(self._find_merges, host)
+            if self._memory.unread_merges or not self._settings.poll_seconds:
+                group.start_soon(self._read_merges, host)
             if self._settings.status_check:
                 group.start_soon(self._follow_forge, host)
                 group.start_soon(self._follow_log, host)
@@ -145,6 +160,23 @@ class ForgeWatch:
                         self._ask(id, *commits)
             with anyio.move_on_after(_RETRY_SECONDS if failures else math.inf):
                 await host.changed()
+
+    async def _read_merges(self, host: WatchHost) -> None:
+        retry = _FIRST_RETRY_SECONDS
+        while True:
+            self._merge_unread = anyio.Event()
+            with _reporting(host, "unread merges") as failures:
+                for name, number in sorted(self._memory.unread_merges):
+                    with collect_errors(failures):
+                        api = self._client.endpoints(name)
+                        with ignore_refusal(404, 410):
+                            translator = Translator(self._source, self._settings, await api.repository())
+                            await host.receive([await merge_notice(api, translator, await api.pull(number), None)])
+                        self._memory.unread_merges.discard((name, number))
+                        await self._memory.save(host)
+            with anyio.move_on_after(retry if failures else math.inf):
+                await self._merge_unread.wait()
+            retry = min(retry * 2, _RETRY_SECONDS) if failures else _FIRST_RETRY_SECONDS
 
     async def _find_merges(self, host: WatchHost) -> None:
         """Polling begins when a repository is added to a Source, and a webhook that was lost never comes again."""

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, rename_of
 from eventlog.events import Agent, Merge, Review
+from eventlog.instants import after
+from mandated.audit.verify.database import verify_log
 from mandated.audit.why.answer import why
-from mandated.engine.work import turns
+from mandated.engine.work import merges, turns
 from mandated.engine.work.links import work_on_branch
-from mandated.engine.work.publishing import Push, record_pull_request, record_push
+from mandated.engine.work.publishing import Push, record_pull_request, record_push, start_push
 from mandated.queries.changes import CHANGES, ChangeFilter
 from projections.queries.lists import Window
 from tests.support.world import World, kinds
@@ -284,3 +286,42 @@ def test_rows_go_by_the_time_of_the_merge(shop):
     assert shop.rows(until="2026-04") == shop.rows(flagged=True) == [second]
     assert list(CHANGES.find(shop.state, ChangeFilter(), Window(1))) == [first]
     assert list(CHANGES.find(shop.state, ChangeFilter(), Window(1, before=first.position))) == [second]
+
+
+@pytest.mark.parametrize("has_pull_request", [True, False])
+def test_a_merge_shows_that_a_push_went_out_which_a_crash_kept_from_the_log(has_pull_request):
+    shop = asked()
+    if has_pull_request:
+        shop.publish(A)
+    key = shop.say("bob", "and a test", "gh:acme/shop#1")
+    shop.do(start_push, "T-1", BRANCH, [A, B], Push(shop.finish_turn(), files="1\t0\tb.py\n"))
+    shop.merge(replace(CAROL, commit=B), head=B, commits=(A, B))
+
+    assert (shop.row.flags, shop.row.foreign_commits) == ((), ())
+    assert key in shop.answer(B)
+
+
+@pytest.mark.parametrize(("merged_first", "flags"), [(True, ("unreviewed",)), (False, ("requester_removed",))])
+def test_a_merge_that_is_reported_late_is_judged_by_the_policy_of_its_time(shop, merged_first, flags):
+    start = shop.state.now
+    shop.state.now = after(start, 60)
+    shop.apply(POLICY.replace('"alice", "bob"', '"erin", "bob"'))
+    shop.state.now = after(start, 120)
+    shop.apply(POLICY.replace('"alice", "bob"', '"alice", "erin"') if merged_first else POLICY)
+    shop.merge(Review(by="erin", commit=A), at=after(start, 30 if merged_first else 90))
+
+    assert shop.row.flags == flags
+
+
+@pytest.mark.parametrize("forged", ["flags", "left out"])
+def test_verify_judges_each_merge_again(shop, monkeypatch, forged):
+    honest = merges.judge_merge
+    if forged == "flags":
+        monkeypatch.setattr(merges, "judge_merge", lambda *given: replace(honest(*given), flags=()))
+    else:
+        monkeypatch.setattr(merges, "was_reported", lambda *_: True)
+    shop.merge()
+    shop.state.flush_log()
+
+    problem = verify_log(shop.state.log, decisions=True).problem
+    assert ('flags is [] and should be ["unreviewed"]' if forged == "flags" else "was not recorded") in problem

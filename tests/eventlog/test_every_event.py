@@ -46,7 +46,7 @@ IDENTIFIERS = {
     *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
     *("configuration", "executor", "release", "version", "models", "worker", "settings", "month", "spent_at", "limit"),
-    *("transcripts", "written_at"),
+    *("transcripts", "written_at", "first_recorded"),
     *("from_revision", "to_revision", "from_database", "to_database"),
     *("commit", "places", "rule", "before", "after", "detours"),
     *("place", "place_id", "works_in", "former_place", "former_works_in", "table", "team", "joined", "left"),

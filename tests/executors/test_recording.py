@@ -11,7 +11,7 @@ import pytest
 
 from eventlog.agent_actions import ToolCall
 from eventlog.masking import Secrets
-from eventlog.recording_file import recording_path, split_recording
+from eventlog.recording_file import add_left_tail, recording_path, split_recording
 from executors.agents.acp.updates import UpdateWriter
 from executors.sandbox import transcript
 from tests.executors.rig import TOKEN, Rig, installed
@@ -117,3 +117,14 @@ def test_what_is_past_a_limit_is_counted_and_refused_hosts_hide_no_other(tmp_pat
         "[mandated] left out 3 records of tool calls",
         "[mandated] left out 1 records of refused hosts",
     ]
+
+
+def test_the_end_of_a_long_transcript_outlives_a_crash(tmp_path):
+    path = recording_path(tmp_path, "T-1", 1)
+    with closing(transcript.Transcript(tmp_path, TURN, Secrets([]), head=8)) as record:
+        for number in range(3_000):
+            record.write(f"{'x' * 1_000} {number}")
+        add_left_tail(path)
+
+        assert path.read_text().endswith(" 2999\n")
+        assert path.stat().st_size < 2 * transcript.TAIL_BYTES

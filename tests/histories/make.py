@@ -68,6 +68,7 @@ def a_request_is_merged(world):
     world.start()
     world.report("ready", pull_request={"title": "Login timeout"})
     world.end()
+    world.do(publishing.start_push, "T-1", "mandated/T-1", ["a" * 40], publishing.Push())
     world.do(publishing.record_push, "T-1", "mandated/T-1", ["a" * 40])
     world.do(publishing.record_pull_request, "T-1", world.ticket().publishing, "inbox:T-1/pr", "https://example.org/13")
     world.play(said(4, "carol", "Name the constant.", "T-1/pr"))

@@ -109,6 +109,7 @@ def test_only_a_standing_independent_approval_of_the_head_turns_it_green(team, g
     assert team.after_run() == "success"
     github.close(team.pull, "alice")
     assert team.after_run() == "pending"
+    assert "stays green" in team.mandated("stop", "T-1").err
 
 
 def test_the_service_takes_a_green_back_even_while_it_is_paused(team, github, shop):
@@ -272,3 +273,29 @@ def test_checkpoints_show_a_cut_or_rewritten_log_and_a_restore_explains_them(tea
             database.execute(f"DROP TRIGGER {name}")
         database.execute("UPDATE events SET at = '2020-01-01T00:00:00.000000Z' WHERE position = 3")
     assert "damage" in team.findings()
+
+
+def test_a_merge_waits_for_its_reviews_while_the_api_fails(github, shop, tmp_path):
+    team = Team(github, shop, tmp_path, "poll_seconds = 0")
+    team.approve("bob")
+    with team.mandated.serving() as served:
+        github.hook_url = f"{served.url}/hooks/gh"
+        github.fail("GET", "/reviews$", 403)
+        github.merge(team.pull, "alice")
+        (row,) = eventually(lambda: team.mandated.rows("changes"))
+
+    assert row["flags"] == ["unsandboxed"]
+
+
+def test_reconciling_also_asks_or_names_a_repository_that_left_the_configuration(team, github):
+    github.merge(team.pull, "alice")
+    github.create_repository("acme/other")
+    config = team.config("").replace("acme/shop", "acme/other")
+
+    team.mandated.configure(config)
+    assert team.findings() == ["missing"]
+
+    team.mandated.configure(config.replace("sources.gh", "sources.new"))
+    said = team.mandated("changes", "--reconcile").out
+    assert "could not be asked: gh:acme/shop" in " ".join(said.split())
+    assert "complete" not in said

@@ -35,6 +35,7 @@ _EVENTS_OF_TABLE: Final[dict[str, tuple[type[events.Event], ...]]] = {
     ),
 }
 _TABLE_OF: Final = {kind.type: table for table, kinds in _EVENTS_OF_TABLE.items() for kind in kinds}
+SETTINGS_EVENTS: Final = frozenset(_TABLE_OF)
 SETTINGS_TABLES: Final = tuple(_EVENTS_OF_TABLE)
 _LIST_OF_NAMES: Final = re.compile(r"sources\..*\.(allow|bots|teams\..+)")
 _REASON_CHARACTERS: Final = 2_000
@@ -67,8 +68,12 @@ class SettingsHistory(NamedTuple):
 def settings_history(log: Log, period: Filter, texts: CheckedTexts) -> SettingsHistory:
     history = SettingsHistory({table: [] for table in SETTINGS_TABLES}, [], [], None)
     latest: dict[str, bytes] = {}
+    first_recorded: dict[int, Instant] = {}
+    for row in list_events(log, EventFilter(types=(events.LogRestored.type,))):
+        if isinstance(restored := recorded(row).event, events.LogRestored):
+            first_recorded |= restored.first_recorded
     for row in list_events(log, EventFilter(types=tuple(_TABLE_OF))):
-        _, at, event = logged = recorded(row)
+        _, at, event = logged = recorded(row)._replace(at=first_recorded.get(row[0], row[3]))
         if period.covers(at):
             history.texts.extend(uses_in(logged))
             _add(history.tables, logged, [*_rows(event), *_differences(event, latest.get(event.type), row[4])], texts)

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, TypeVar
 from eventlog import events
 from eventlog.agent_actions import HostContact, ToolCall, decoded_lines
 from eventlog.store import Log, LoggedEvent
-from eventlog.work_records import current_records
+from eventlog.work_records import current_records, record_subjects
 from mandated.audit.evidence.texts import CheckedTexts, TextUse, uses_in
 from projections.records import Change
 
@@ -88,10 +88,17 @@ def work_behind(log: Log, changes: Sequence[Change]) -> list[list[TicketWork]]:
     read = [dict.fromkeys([part.request, *_read(story)]) for (_, part), story in zip(parts, stories, strict=True)]
     found = log.about(*{key for keys in read for key in keys})
     received = {each.event.trigger: each for each in found if isinstance(each.event, events.TriggerReceived)}
-    turns = _by_subject(log, (turn for story in stories for turn in _turns(story)))
+    left = {
+        each.event.trigger: record_subjects([each]) for each in found if isinstance(each.event, events.TicketLeftBehind)
+    }
+    subjects = [
+        left.get(part.request, []) if part.left_behind else _turns(story)
+        for (_, part), story in zip(parts, stories, strict=True)
+    ]
+    turns = _by_subject(log, (turn for own in subjects for turn in own))
     work: dict[int, list[TicketWork]] = {change.position: [] for change in changes}
-    for (change, part), story, keys in zip(parts, stories, read, strict=True):
-        transcripts = [each for turn in _turns(story) for each in current_records(turns[turn])]
+    for (change, part), story, keys, own in zip(parts, stories, read, subjects, strict=True):
+        transcripts = [each for turn in own for each in current_records(turns[turn])]
         work[change.position].append(TicketWork(part.ticket, [received[key] for key in keys], story, transcripts))
     return list(work.values())
 

@@ -25,7 +25,12 @@ from projections.snapshot import Snapshot
 
 _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
 _TEXTS_AT_ONCE: Final = 200
-_PASSES_TEXT_ON: Final = (events.ModelCalled.type, events.SubscriptionAdded.type, events.InputAdded.type)
+_PASSES_TEXT_ON: Final = (
+    events.ModelCalled.type,
+    events.SubscriptionAdded.type,
+    events.InputAdded.type,
+    events.TicketLeftBehind.type,
+)
 
 
 class TextLocation(msgspec.Struct, frozen=True):
@@ -83,6 +88,7 @@ class RedactionSearch:
         """Texts that repeat the words, but are erased only on request. `search_whole_log` finds them."""
         self._words = words
         self._requests: set[str] = set()
+        self._left_behind: list[LoggedEvent] = []
         self._cards: set[int] = set()
         self._shown_beside: set[str] = set()
         self._looked_at: set[int] = set()
@@ -124,6 +130,8 @@ class RedactionSearch:
             self._search_ticket(state, story := state.log.about(ticket))
             for subject in record_subjects(story):
                 self._search_records(state, subject)
+        for subject in record_subjects(self._left_behind):
+            self._search_records(state, subject)
 
     def _add_versions(self, state: Snapshot, every_copy: list[OpeningCopy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
@@ -186,6 +194,10 @@ class RedactionSearch:
                 self._add_reader(state, event.ticket)
         elif isinstance(event, events.InputAdded) and event.trigger in self.triggers:
             self._add_reader(state, event.ticket)
+        elif isinstance(event, events.TicketLeftBehind):
+            threads = {state.triggers[event.trigger].thread, event.pull_request}
+            if threads & self._threads or not self._keys.isdisjoint((*event.owned, *event.served)):
+                self._left_behind.append(each)
 
     def _add_reader(self, state: Snapshot, ticket: str) -> None:
         self.readers.add(ticket)

@@ -4,7 +4,7 @@ from eventlog import events
 from eventlog.policy import Policy
 from mandated.engine.authority.approvers import fault_of, rules_for_sender
 from mandated.engine.intake.verdicts import FAULTS
-from mandated.engine.state import Projected
+from mandated.engine.state import Projected, Readable
 
 
 def verdict_problem(
@@ -27,8 +27,9 @@ def verdict_problem(
     return None
 
 
-def push_problem(state: Projected, event: events.CommitsPushed) -> str | None:
-    ticket = state.tickets[event.ticket]
-    if ticket.held_work and not ticket.publishing:
+def push_problem(state: Readable, event: events.PushStarted | events.CommitsPushed) -> str | None:
+    ticket, tip = state.tickets[event.ticket], state.commits.get(event.commits[-1]) if event.commits else None
+    # A push whose end was logged late was checked when it began.
+    if ticket.held_work and not ticket.publishing and not (tip and tip.started):
         return f"commits of {ticket.id} were pushed while it waited for approval"
     return None

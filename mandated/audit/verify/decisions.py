@@ -12,10 +12,11 @@ from eventlog.store import Log, StoredEvent
 from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
+from mandated.audit.verify.merges import MergeCheck
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from projections.folds import fold, read_ahead
 from projections.rebuild import FOLD_ERRORS, scratch_state
-from projections.working_set import WorkingSet
+from projections.snapshot import Snapshot
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
 
@@ -29,7 +30,7 @@ def check_decisions(log: Log | None, result: VerifyResult) -> Iterator["Decision
 class DecisionCheck:
     """Needs no configuration and reads no text. It trusts what the log says a router answered."""
 
-    def __init__(self, state: WorkingSet, result: VerifyResult) -> None:
+    def __init__(self, state: Snapshot, result: VerifyResult) -> None:
         self._state = state
         self._result = result
         self._policy = Policy()
@@ -37,6 +38,7 @@ class DecisionCheck:
         self._previous: events.Event | None = None
         self._position = 0
         self._second_person = policy_changes.SecondPersonCheck()
+        self._merges = MergeCheck(state)
         result.decisions = 0
 
     def check(self, page: Sequence[StoredEvent]) -> None:
@@ -46,6 +48,7 @@ class DecisionCheck:
                 self._position = row[0]
                 if type(event) in policy_changes.EVENTS:
                     self._second_person.check(event, row[0], self._policy, state.global_state.policy)
+                self._merges.check(event, row[0], row[3])
                 if problem := self._change_rules(event, row[2]) or self._problem(event):
                     raise VerifyFailure(row[0], problem)
                 fold(state, event, row[0], row[3])
@@ -60,6 +63,7 @@ class DecisionCheck:
 
     def end(self) -> None:
         self._second_person.end()
+        self._merges.end()
         if accept := self._accept_without_mandate():
             raise VerifyFailure(self._position + 1, f"{accept.decision} accepted a request, and no Mandate follows")
 
@@ -102,7 +106,7 @@ class DecisionCheck:
             return self._resumption(event)
         if type(event) is events.ApprovalGiven or type(event) is events.ApprovalRejected:
             return verdict_problem(self._state, self._policy, event)
-        if type(event) is events.CommitsPushed:
+        if type(event) is events.PushStarted or type(event) is events.CommitsPushed:
             return push_problem(self._state, event)
         if type(event) is events.AssignmentMade and not self._state.tickets[event.ticket].live:
             return f"{event.ticket} got an Assignment after it had ended"
@@ -114,6 +118,7 @@ class DecisionCheck:
         if event.previous != self._state.global_state.policy:
             return "the policy that it names as the previous one was not in force"
         self._policy = event.policy
+        self._state.remember_policy(event)
         return None
 
     def _gate(self, decision: events.DecisionMade) -> str | None:

@@ -333,6 +333,8 @@ def _of_work(event: events.Event) -> Sentence | None:
             return Sentence("Refusal", "The host refused to publish the work.", event.cause)
         case events.PublishingWithdrawn():
             return Sentence("Publishing", "Work that was not published yet was withdrawn.")
+        case events.PushStarted():
+            return Sentence("Publishing", f"The host began a push to {name(event.branch)}.")
         case events.CommitsPushed():
             commits = listed(name(commit[:12]) for commit in event.commits)
             return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.", event.files)

@@ -52,8 +52,8 @@ def pushes_in(story: Sequence[LoggedEvent]) -> list[PushView]:
 
 def about_commit(commit: str, ticket: str | None, push: PushView | None) -> Iterator[str]:
     if push is None:
-        whose = ticket or "a Ticket that a restore left behind"
-        yield f"The commit {name(commit[:12])} is the merge of the work of {whose}."
+        what = f"the merge of the work of {ticket}" if ticket else "the work of a Ticket that a restore left behind"
+        yield f"The commit {name(commit[:12])} is {what}."
         return
     yield f"The commit {commit[:12]} is the work of {ticket}."
     if push.messages is None:

@@ -81,7 +81,12 @@ def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
     if len(found) > 1:
         raise Refused(f"more than one commit starts with {text}; give more of its id")
     if found and found[0].left_behind:
-        return StorySubject(state.changes[found[0].merge or 0].recorded.trigger, commit=found[0].id)
+        merge = found[0].merge
+        return StorySubject(
+            state.changes[merge].recorded.trigger if merge else found[0].left_behind, commit=found[0].id
+        )
+    if found and not (found[0].pushed or found[0].merge):
+        return _of_ticket(state, found[0].ticket)
     return _of_ticket(state, found[0].ticket)._replace(commit=found[0].id) if found else None
 
 

@@ -6,30 +6,33 @@ from collections.abc import Sequence
 from typing import Final
 
 from eventlog.arrivals import source_of
-from eventlog.events import CheckedReview, Review
+from eventlog.events import CheckedReview, LeftWork, Review
 from eventlog.places import bound_names
-from eventlog.policy import as_listed
+from eventlog.policy import Policy, as_listed
 from eventlog.vocabulary import ReviewFault
 from mandated.engine.authority.senders import is_listed
-from mandated.engine.state import Readable, current_policy
+from mandated.engine.state import Readable
 from projections.records import Trigger, WorkLink, binding_key
 
 _ABBREVIATED: Final = re.compile("[0-9a-f]{7,}")
 
 
 def check_reviews(
-    state: Readable, thread: str, work: Sequence[WorkLink], head: str | None, reviews: Sequence[Review]
+    state: Readable, policy: Policy, thread: str, work: Sequence[WorkLink], head: str | None, reviews: Sequence[Review]
 ) -> tuple[CheckedReview, ...]:
     """The approvals that stand. One without a `fault` is an independent review of `head`.
 
     `work` is what `work_in` found for the pull request, and `reviews` are oldest first.
     """
-    policy, source = current_policy(state), source_of(thread)
+    source = source_of(thread)
     # A repository that moved to another Source still has the same accounts.
     sources = {source, *(source_of(link.where) for link in work if link.kind == "pull_request")}
     requests = [request for link in work if (request := state.triggers.get(link.request))]
     tickets = [state.tickets[link.ticket] for link in work if not link.left_behind]
     directors = [state.triggers[key] for ticket in tickets for key in ticket.directors.values()]
+    directors += [
+        state.triggers[key] for link in work if (left := left_work_of(state, link)) for key in left.directed_by
+    ]
 
     def check(review: Review, reviewer: Trigger) -> CheckedReview:
         def wrote(messages: list[Trigger]) -> bool:
@@ -59,6 +62,11 @@ def check_reviews(
             standing.setdefault(reviewer.account, []).append((order, review, reviewer))
     approvals = sorted(each for own in standing.values() for each in own)
     return tuple(dict.fromkeys(check(review, reviewer) for _, review, reviewer in approvals))
+
+
+def left_work_of(state: Readable, link: WorkLink) -> LeftWork | None:
+    request = state.triggers.get(link.request) if link.left_behind else None
+    return request.left_behind.work if request and request.left_behind else None
 
 
 def same_commit(one: str, other: str) -> bool:

@@ -22,6 +22,7 @@ from mandated.engine.intake.unverified import ask_to_repeat
 from mandated.engine.intake.verdicts import is_approver, take_verdict, verdict_in
 from mandated.engine.state import Events, Person, State, actor_for, current_policy
 from mandated.engine.work.merges import closed_tickets, merged_work, take_closing
+from mandated.engine.work.publishing import confirm_pushes
 from mandated.engine.work.routing import offer, route
 from mandated.engine.work.visibility import as_trigger
 from projections.records import Thread, Trigger
@@ -217,6 +218,8 @@ def _take_notice(state: State, notice: Trigger) -> Events:
     elif notice.notice == "recalled" and notice.target:
         yield from _recall(state, notice, notice.target)
     elif notice.notice == "merged" or notice.notice == "closed":
+        if notice.merge:
+            yield from confirm_pushes(state, notice.merge)
         work = merged_work(state, notice) if notice.notice == "merged" else []
         if work or closed_tickets(state, notice):
             # "Stop" and then closing the pull request must not leave a Mandate that a later message resumes.

@@ -1,11 +1,15 @@
 """Finds the Tickets whose work is in a pull request or on a branch."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Final
 
 from eventlog.arrivals import source_of
 from eventlog.policy import fold_case
+from mandated.engine.authority.reviews import same_commit
 from mandated.engine.state import Readable
-from projections.records import WorkLink, branch_name, number_of, pull_request_name
+from projections.records import Commit, WorkLink, branch_name, number_of, pull_request_name
+
+_WHOLE_ID: Final = 40
 
 
 def work_in(
@@ -29,12 +33,34 @@ def work_in(
     if branch and branch.startswith("mandated/"):
         found += [link for link in state.links_named([branch_name(branch)]) if link.kind == "push"]
     # A commit that was merged before is not news when its base branch is merged further.
-    unmerged = (commit for commit in map(state.commits.get, commits) if commit and commit.merge is None)
-    new = (commit for commit in unmerged if (commit.pushed or 0) > state.tickets[commit.ticket].merged_through)
-    for id in dict.fromkeys(commit.ticket for commit in new):
-        request = state.tickets[id].mandate.trigger
-        found.append(WorkLink(name="", kind="push", ticket=id, request=request, where=thread, position=0))
+    for commit in (commit for id in commits for commit in commits_named(state, id) if commit.merge is None):
+        merged_through = 0 if commit.left_behind else state.tickets[commit.ticket].merged_through
+        if (commit.pushed or commit.started or 0) > merged_through:
+            found.append(link_of_commit(state, commit, thread))
     return _one_for_each_ticket(found)
+
+
+def commits_named(state: Readable, id: str) -> list[Commit]:
+    """An inbox line may shorten an id."""
+    if len(id) >= _WHOLE_ID:
+        return list(filter(None, [state.commits.get(id.lower())]))
+    return [commit for commit in state.commits_starting_with(id.lower()) if same_commit(commit.id, id)]
+
+
+def link_of_commit(state: Readable, commit: Commit, thread: str) -> WorkLink:
+    """For a pull request that has the commit."""
+    request = commit.left_behind or state.tickets[commit.ticket].mandate.trigger
+    summary = state.triggers[request].left_behind if commit.left_behind else None
+    return WorkLink(
+        name="",
+        kind="push",
+        ticket=commit.ticket,
+        request=request,
+        where=thread,
+        position=0,
+        left_behind=commit.left_behind is not None,
+        stopped=summary is not None and summary.outcome == "stopped",
+    )
 
 
 def work_on_branch(state: Readable, place: str, branch: str) -> list[WorkLink]:

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from msgspec.structs import asdict
+
 from eventlog import events
 from mandated.engine.state import Events, State
+from mandated.engine.work.links import commits_named
 from mandated.engine.work.merges import catch_up_on_merge
 from mandated.engine.work.replies import tell_requester
 from mandated.engine.work.tickets import blocked_by_host
@@ -26,22 +29,45 @@ class Push(NamedTuple):
     files: str | None = None
 
 
+def start_push(state: State, id: str, branch: str, commits: Sequence[str], push: Push) -> Events:
+    known = state.commits.get(commits[-1]) if commits else None
+    if commits and not (known and known.ticket == id and known.started):
+        yield _started(state, id, branch, commits, push)
+
+
 def record_push(state: State, id: str, branch: str, commits: Sequence[str], push: Push | None = None) -> Events:
     ticket, push = state.tickets[id], push or Push(state.position)
     if not commits or commits[-1] == ticket.head:
         return
-    turn = push.turn or ticket.usage.turns
-    yield events.CommitsPushed(
+    yield _pushed(state, _started(state, id, branch, commits, push))
+    for thread in dict.fromkeys(filter(None, (ticket.last_pull_request, ticket.thread))):
+        yield from catch_up_on_merge(state, ticket, thread, push.request)
+
+
+def confirm_pushes(state: State, merge: events.Merge) -> Events:
+    """A merge that has the commits of a push proves that it went out, though a crash kept that from the log."""
+    for id in filter(None, (merge.head, *reversed(merge.commits or ()))):
+        for commit in commits_named(state, id):
+            started = state.event(commit.started) if commit.started and not commit.pushed else None
+            if isinstance(started, events.PushStarted):
+                yield _pushed(state, started)
+
+
+def _started(state: State, id: str, branch: str, commits: Sequence[str], push: Push) -> events.PushStarted:
+    return events.PushStarted(
         ticket=id,
         branch=branch,
         commits=tuple(commits),
         place=push.place,
-        turn=turn,
-        inputs=tuple(input.id for input in state.inputs_of(ticket) if ticket.pushed_turn < input.first_turn <= turn),
+        turn=push.turn or state.tickets[id].usage.turns,
         files=None if push.files is None else state.keep(push.files),
     )
-    for thread in dict.fromkeys(filter(None, (ticket.last_pull_request, ticket.thread))):
-        yield from catch_up_on_merge(state, ticket, thread, push.request)
+
+
+def _pushed(state: State, started: events.PushStarted) -> events.CommitsPushed:
+    ticket = state.tickets[started.ticket]
+    read = (input.id for input in state.inputs_of(ticket) if ticket.pushed_turn < input.first_turn <= started.turn)
+    return events.CommitsPushed(**asdict(started), inputs=tuple(read))
 
 
 def record_pull_request(

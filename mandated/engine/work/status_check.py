@@ -8,7 +8,7 @@ from eventlog.instants import Instant
 from mandated.engine.authority.reviews import check_reviews
 from mandated.engine.authority.senders import basis_holds
 from mandated.engine.state import Readable, current_policy
-from mandated.engine.work.links import pull_request_links, work_in, work_on_branch
+from mandated.engine.work.links import link_of_commit, pull_request_links, work_in, work_on_branch
 from projections.records import WorkLink, number_of
 
 Clearance = Literal["left_behind", "stopped", "requester_removed", "unreviewed", "reviewed"]
@@ -48,22 +48,14 @@ def clearance(
             return "stopped", link
         if not basis_holds(state, current_policy(state), ticket.mandate):
             return "requester_removed", link
-    checked = check_reviews(state, pull.thread, work, pull.head, reviews)
+    checked = check_reviews(state, current_policy(state), pull.thread, work, pull.head, reviews)
     return "reviewed" if any(review.fault is None for review in checked) else "unreviewed", work[-1]
 
 
 def _work_in_commits(state: Readable, pull: ProposedChange) -> Iterator[WorkLink]:
     """They give the work away under any branch name, and in a fork."""
     for commit in filter(None, map(state.commits.get, (*pull.commits, pull.head))):
-        yield WorkLink(
-            name="",
-            kind="push",
-            ticket=commit.ticket,
-            request=commit.left_behind or state.tickets[commit.ticket].mandate.trigger,
-            where=pull.thread,
-            position=0,
-            left_behind=commit.left_behind is not None,
-        )
+        yield link_of_commit(state, commit, pull.thread)
 
 
 def _was_merged_before(state: Readable, link: WorkLink, time: Instant) -> bool:

@@ -1,6 +1,7 @@
-"""Copies transcripts and diffs from the replaced log, for the turns that the restored log has too."""
+"""Copies transcripts and diffs from the replaced log, for the turns that the restored log has or sums up."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -13,11 +14,16 @@ from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
 
 
-def carry_records(state: Transaction, old: ReplacedLog, copies: EventCopies) -> Events:
-    """Call it after the Tickets' own events were copied."""
+def carry_records(state: Transaction, old: ReplacedLog, copies: EventCopies, left: Mapping[str, str]) -> Events:
+    """Call it after the Tickets' own events were copied. `left` has the request of each Ticket that is left behind."""
     by_subject = defaultdict(list)
-    tickets = set()
+    tickets, left_subjects = set(), []
     for each in old.since:
+        if isinstance(part := each.event, events.TranscriptRecorded) and state.triggers.get(
+            request := part.request or left.get(part.ticket, "")
+        ):
+            each = each._replace(event=replace(part, request=request))
+            left_subjects.append(each.event.subject)
         if isinstance(each.event, events.WorkRecord) and not any(map(old.is_damaged, texts_in(each.event))):
             by_subject[each.event.subject].append(each)
             tickets.add(each.event.ticket)
@@ -29,7 +35,7 @@ def carry_records(state: Transaction, old: ReplacedLog, copies: EventCopies) -> 
         for each in state.log.about(id)
         if each.position <= old.shared or id in copies.in_sync
     ]
-    for subject in filter(by_subject.__contains__, record_subjects(same)):
+    for subject in filter(by_subject.__contains__, dict.fromkeys((*record_subjects(same), *left_subjects))):
         known = {event.part for *_, event in state.log.about(subject) if isinstance(event, events.WorkRecord)}
         for _, at, event in current_records(by_subject[subject]):
             if isinstance(event, events.TranscriptRecorded):

@@ -28,6 +28,7 @@ from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.carried_records import carry_records
 from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
+from mandated.maintenance.restore.first_times import first_times
 from mandated.maintenance.restore.merges import copy_merge, copy_old_merge
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.maintenance.restore.replaced_tickets import (
@@ -77,7 +78,12 @@ def carry_over(state: Transaction, old: ReplacedLog, person: Person) -> Carried:
     state.flush()
     carried.redacted_again = _redact_again(state, old, person)
     by = actor_for(state, person)
-    state.append(events.LogRestored(position=head, replaced_head=old.head or None, complete=old.complete, by=by))
+    times = first_times(state, old, head)
+    state.append(
+        events.LogRestored(
+            position=head, replaced_head=old.head or None, complete=old.complete, first_recorded=times, by=by
+        )
+    )
     reason = " ".join(filter(None, (f"Restored from a backup that ends at position {head}.", person.reason)))
     state.append(events.ServicePaused(by=actor_for(state, person.because(reason)), restore=restore))
     state.flush()
@@ -137,7 +143,10 @@ class _EventCarrier:
         unstopped = {ticket.id: ticket for ticket in same if ticket and ticket.outcome != "stopped"}
         for each in self._old.since:
             yield from self._copy(each)
-        yield from carry_records(state, self._old, self._copies)
+        left = [old for old, ticket in zip(self._tickets, same, strict=True) if not (ticket or old.is_summary)]
+        # Without a summary of its turns, a redaction would not find the transcripts.
+        requests = {old.id: old.request for old in left if old.request and old.story}
+        yield from carry_records(state, self._old, self._copies, requests)
         yield from self._copy_prompts()
         rest = []
         for old, ticket in zip(self._tickets, same, strict=True):

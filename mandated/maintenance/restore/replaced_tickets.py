@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from eventlog import events
+from eventlog.store import LoggedEvent
 from eventlog.vocabulary import TicketOutcome
 from mandated.engine.state import Events, Person, actor_for
 from mandated.engine.work.tickets import blocked_by_host, cancel_turn, end_ticket, stop_ticket
 from mandated.maintenance.restore.event_copies import ticket_of
+from mandated.maintenance.restore.left_work import left_work
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
 from projections.records import Ticket
@@ -35,6 +37,10 @@ class OldTicket:
     """The messages that were given to a turn which then finished."""
     is_summary: bool = False
     """An earlier restore left it behind, so a `ticket.left_behind` event is all that is known of it."""
+    work: events.LeftWork | None = None
+    """Only for a summary."""
+    story: list[LoggedEvent] = field(default_factory=list)
+    """Its events after the backup, unless the replaced log is damaged."""
     _inputs: dict[int, str] = field(default_factory=dict)
     _in_turn: list[str] | None = None
 
@@ -81,9 +87,12 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
                     found[id].apply(position, event)
         return found[id]
 
-    for position, _, event in old.since:
+    for each in old.since:
+        position, _, event = each
         if id := ticket_of(event):
             ticket_for(id).apply(position, event)
+            if old.damaged_at is None:
+                found[id].story.append(each)
         elif isinstance(event, events.DecisionMade):
             # A Decision names the request too, in case the Ticket's own events are damaged.
             for ticket in map(ticket_for, event.tickets):
@@ -91,7 +100,7 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
                     ticket.request = event.trigger
         elif isinstance(event, events.TicketLeftBehind):
             summary = (event.outcome, event.turns, event.pull_request, event.url, set(event.owned), set(event.served))
-            earlier.append(OldTicket(event.was, event.trigger, *summary, is_summary=True))
+            earlier.append(OldTicket(event.was, event.trigger, *summary, is_summary=True, work=event.work))
     for id in old.pending_stops & found.keys():
         found[id].outcome = found[id].outcome or "stopped"
     return [*earlier, *found.values()]
@@ -117,6 +126,7 @@ def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind |
         url=old.url,
         owned=tuple(sorted(filter(state.triggers.get, old.owned))),
         served=tuple(sorted(old.served)),
+        work=old.work or left_work(state, old.story),
     )
 
 

@@ -48,7 +48,16 @@ class Publishing(Handler):
         proposal = self._proposal(state, ticket, request, destination)
         commit = ticket.held_work.commit if ticket.held_work else None
         push = Push(request, ticket.ready_turn if commit else turn, destination.place)
-        review = PushReview(self.writer, id, request, commit, partial(self._may_go_out, id, request), self.mask)
+        review = PushReview(
+            self.writer,
+            id,
+            request,
+            commit,
+            partial(self._may_go_out, id, request),
+            self.mask,
+            destination.branch,
+            push,
+        )
 
         async def publish() -> None:
             with self.writer.stops.cancelling(id):

@@ -1,6 +1,6 @@
 """The last check before a push: commits that touch guarded paths go out only with their approvals."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import anyio
@@ -9,7 +9,7 @@ from executors.port import PlannedPush
 from mandated.engine.authority.places import places_of
 from mandated.engine.state import current_policy
 from mandated.engine.work.approvals import Guards, Inspection, guards_at, hold, may_push, touches_of
-from mandated.engine.work.publishing import still_wanted
+from mandated.engine.work.publishing import Push, start_push, still_wanted
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 
@@ -23,6 +23,8 @@ class PushReview:
     may_go_out: Callable[[Callable[[Transaction], bool]], Awaitable[bool]]
     """Asks whether the work is still wanted and whether a condition holds, in one transaction."""
     mask: Callable[[str], str]
+    branch: str
+    push: Push
 
     async def allows(self, push: PlannedPush) -> bool:
         """Git works outside the transaction. If the policy changes meanwhile, the push is inspected again."""
@@ -39,6 +41,10 @@ class PushReview:
                 if await self.writer.decide(hold, id, self.request, found, diff):
                     break
         return False
+
+    async def starting(self, commits: Sequence[str], files: str | None) -> None:
+        push = self.push._replace(files=files and self.mask(files))
+        await self.writer.decide(start_push, self.ticket, self.branch, commits, push)
 
     def _guarded(self, state: Transaction) -> tuple[tuple[str, ...], Guards] | None:
         if not still_wanted(state, self.ticket, self.request) or self.ticket in self.writer.stops:

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from eventlog.untrusted import BadInput
 from mandated.engine.commands import ticket_named
-from mandated.queries.transcripts import PushedDiff, TranscriptView, require_pushed_diff, transcript_of, turns_of
+from mandated.queries.transcripts import PushedDiff, TranscriptView, require_pushed_diff, transcripts
 from mandated.web.arguments import ById, Number
 from projections.snapshot import Snapshot
 
@@ -27,8 +27,7 @@ def transcript(state: Snapshot, given: TurnPart) -> list[TranscriptView]:
     """Show what the agent did in each turn: its transcript, its tool calls, and the hosts that it asked for."""
     if given.after and given.turn is None:
         raise BadInput("`after` needs `turn`")
-    ticket = ticket_named(state, given.id)
-    return [transcript_of(state, ticket.id, each, given.after) for each in turns_of(state, ticket, given.turn)]
+    return list(transcripts(state, given.id, given.turn, given.after))
 
 
 def pushed(state: Snapshot, given: PushedCommit) -> PushedDiff:
