@@ -2,9 +2,10 @@
 
 import gc
 import sys
+from argparse import ArgumentError, ArgumentParser
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -75,34 +76,37 @@ def _version() -> str:
     return version("mandated")
 
 
-def build_app() -> App:
+def _build_app(first: str | None) -> App:
     app = App(
         name="mandated",
         help="Runs a coding agent on requests from GitHub, Gitea, Forgejo and Feishu, and can prove why it acted.",
+        help_epilogue="`--home PATH` names the installation's folder. Default: MANDATED_HOME.",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),
-        result_action="return_value",
         exit_on_error=False,
         print_error=False,
     )
-    app["--help"].group = app["--version"].group = app.meta.group_parameters = Group("Options", sort_key=99)
+    app["--help"].group = app["--version"].group = Group("Options", sort_key=99)
+    # cyclopts goes through all of its commands several times for each call, so it gets only the one that is named.
+    is_command = any(first in commands for commands in _COMMANDS.values())
     for order, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=order)
         for place, (name, (target, summary)) in enumerate(commands.items()):
-            app.command(f"mandated.cli.{target}", name=name, help=summary, group=group, sort_key=place)
-
-    @app.meta.default
-    def dispatch(
-        *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
-        home: Annotated[Path | None, Parameter(help="The installation's folder. Default: MANDATED_HOME.")] = None,
-    ) -> object:
-        command, bound, injected = app.parse_args(tokens)
-        if "home" not in injected:
-            return command(*bound.args, **bound.kwargs)
-        with closing(Home(home or default_home())) as folder:
-            return command(*bound.args, **bound.kwargs, home=folder)
-
+            if name == first or not is_command:
+                app.command(f"mandated.cli.{target}", name=name, help=summary, group=group, sort_key=place)
     return app
+
+
+def _run(arguments: list[str]) -> object:
+    # A meta app of cyclopts could take `--home` too, but it doubles the time that parsing takes.
+    common = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    common.add_argument("--home", type=Path)
+    given, tokens = common.parse_known_args(arguments)
+    command, bound, injected = _build_app(next(iter(tokens), None)).parse_args(tokens)
+    if "home" not in injected:
+        return command(*bound.args, **bound.kwargs)
+    with closing(Home(given.home or default_home())) as home:
+        return command(*bound.args, **bound.kwargs, home=home)
 
 
 def main() -> int:
@@ -112,9 +116,9 @@ def main() -> int:
     status = None
     try:
         with ignore_broken_pipe(sys.stdout):
-            status = build_app().meta(sys.argv[1:])
+            status = _run(sys.argv[1:])
             sys.stdout.flush()
-    except (CycloptsError, UsageError) as error:
+    except (ArgumentError, CycloptsError, UsageError) as error:
         complain(f"{error}\nSee `mandated --help`, or `mandated COMMAND --help`.")
         return 2
     except KeyboardInterrupt:

@@ -5,13 +5,16 @@ import json
 import logging
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 from mandated.cli.main import main
@@ -56,13 +59,25 @@ class Served:
         self.process.wait()
 
 
+@cache
+def _new_home():
+    """What `init` adds to a configuration that leaves the database at its default. A copy is much quicker to make."""
+    folder = TemporaryDirectory()
+    home = Mandated(Path(folder.name), 'database = "sqlite:///mandated.db"', policy=None).path
+    (home / "mandated.toml").unlink()
+    return folder, home
+
+
 class Mandated:
     def __init__(self, folder, config=INBOX, policy=POLICY, env=None):
         """`config` gets a [server] table on a free port unless it has one. No `policy` is applied if it is None."""
         self.folder, self.path, self.env = folder, folder / "home", dict(env or {})
         self.path.mkdir(mode=0o700, parents=True)
         self.configure(config)
-        self("init")
+        if "database" in config:
+            self("init")
+        else:
+            shutil.copytree(_new_home()[1], self.path, dirs_exist_ok=True)
         if policy is not None:
             self.apply(policy)
 
