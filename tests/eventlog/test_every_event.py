@@ -43,7 +43,7 @@ IDENTIFIERS = {
     *("ticket", "tickets", "stop_tickets", "was", "decision", "assignment", "trigger", "triggers", "key", "notice"),
     *("quotes", "owned", "served", "target", "thread", "to", "also", "pull_request", "url", "facts", "labels"),
     *("source", "scope", "row", "rules", "sender", "sender_id", "account", "strangers", "actor", "name", "role"),
-    *("hash", "previous", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
+    *("hash", "previous", "made_from", "policy", "issued_under", "checked_against", "default", "fingerprint", "origin"),
     *("model", "prompts", "branch", "commits", "merge_commit", "sudo_user"),
     *("configuration", "executor", "release", "version", "models", "worker", "settings", "month", "spent_at", "limit"),
     *("transcripts", "written_at", "first_recorded"),
