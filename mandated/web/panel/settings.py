@@ -44,7 +44,13 @@ def policy(call: HttpCall, state: Snapshot) -> Response:
     )
 
 
-def explanation(call: HttpCall, state: Snapshot, given: settings.OnePlace) -> Response:
+class PlaceIfAny(settings.OnePlace, frozen=True):
+    place: str = ""
+
+
+def explanation(call: HttpCall, state: Snapshot, given: PlaceIfAny) -> Response:
+    if not given.place:
+        return page("explanation.html", call, state, found=None, problem=None)
     try:
         found = settings.explain_policy(call, state, given)
     except (Refused, BadInput) as error:
