@@ -345,3 +345,14 @@ def test_a_key_pressed_before_a_message_could_be_read_labels_nothing(shop, sign_
 
     expect(page.get_by_text("too soon")).to_be_visible()
     assert shop.mandated.rows("decisions", "--labelled") == []
+
+
+def test_a_refresh_does_not_ask_the_forge_again(shop, sign_in):
+    page, asked = sign_in(shop, "auditor"), []
+    page.goto("/changes/reconcile")
+    expect(page.get_by_role("heading", name="The log and the forge")).to_be_visible()
+    page.on("request", lambda request: asked.append(request.url))
+
+    refresh(page)
+
+    assert set(asked) == {f"{shop.url}/why"}
