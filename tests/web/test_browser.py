@@ -322,7 +322,7 @@ def test_two_people_at_once_are_told_of_each_other(own_shop, sign_in):
     expect(dialog.get_by_label("Reason")).to_have_value("Too late")
 
     page.goto("/why?subject=D-5")
-    page.get_by_role("link", name="change").click()
+    page.get_by_role("link", name="change", exact=True).click()
     expect(page.locator("blockquote")).to_contain_text("size guide")
     other.post("/api/decisions/D-5/label", json={"label": "right"})
     label_with(page, "w")
