@@ -16,7 +16,7 @@ ASK = message(1, "a", "alice", "@agent log in with p@ss!W0rd#1 and then look at 
 TALK = """
 print("turn", len(turn["reports"]) + 1); print(turn["request"]["text"].split()[4])
 print("and then look"); print("at every page"); print("kept")
-call(tool="p@ss!W0rd#1"); call(tool="report", status="progress", summary="So far.")
+call(tool=turn["request"]["text"].split()[4]); call(tool="report", status="progress", summary="So far.")
 """
 WAIT = """
 import pathlib, time
@@ -95,6 +95,7 @@ def test_a_restore_keeps_later_turns_and_redactions_and_repeats_nothing(tmp_path
         assert [each["text"] for each in home.rows("transcript", "T-1")] == [each["text"] for each in before]
     assert "W0rd" not in home("export", "--texts").out
     assert home.rows("log", "--subject", "T-2/turn:1") == []
+    assert home.transcript("inbox:3").count("kept") == 1
     home("verify")
 
 
