@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from eventlog import events
 from eventlog.store import LoggedEvent
-from mandated.audit.why.wording import listed, name
+from mandated.audit.why.wording import first_few, listed, name
 from mandated.queries.changes import FAULT_MEANINGS, FLAG_MEANINGS, ChangeRow, ReviewView, change_row
 from projections.records import Change, Trigger
 from projections.snapshot import Snapshot
@@ -55,8 +55,8 @@ def merge_recorded(event: events.MergeRecorded) -> str:
     return f"The merge was recorded with {reviewed}. Flags: {', '.join(event.flags) or 'none'}."
 
 
-def some_commits(ids: Sequence[str], most: int = 5) -> str:
-    return listed([*map(_short, ids[:most]), *([f"{len(ids) - most:,} more"] if len(ids) > most else [])])
+def some_commits(ids: Sequence[str]) -> str:
+    return first_few([_short(id) for id in ids])
 
 
 def _short(commit: str) -> str:

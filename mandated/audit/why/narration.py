@@ -18,6 +18,7 @@ from mandated.audit.why.story_events import text_ids
 from mandated.audit.why.wording import (
     MANDATE_CHANGES,
     REASONS,
+    first_few,
     gate_grounds,
     listed,
     name,
@@ -29,7 +30,6 @@ from mandated.audit.why.wording import (
 from mandated.queries.actors import actor_words
 from projections.snapshot import Snapshot
 
-_MEMBERS_NAMED: Final = 5
 _ASSIGNED: Final = {
     "accepted": "its first Assignment",
     "resumed": "a new Assignment, because it resumed",
@@ -227,11 +227,8 @@ def _of_forge(event: events.Event) -> Sentence | None:
                 for verb, members in (("was in it", event.joined), ("had left it", event.left))
                 for account, login in members.items()
             ]
-            shown = [
-                *changes[:_MEMBERS_NAMED],
-                *([f"{more:,} more"] if (more := len(changes[_MEMBERS_NAMED:])) else []),
-            ]
-            return Sentence("Team", f"The team {name(event.team)} was read{f': {listed(shown)}' if shown else ''}.")
+            shown = f": {first_few(changes)}" if changes else ""
+            return Sentence("Team", f"The team {name(event.team)} was read{shown}.")
         case events.TeamUnreadable():
             return Sentence("Team", f"The team {name(event.team)} could not be read.", event.cause)
         case events.TeamExpired():

@@ -1,16 +1,13 @@
 """Which messages led to a push, and what followed from a message."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final
 
 import msgspec
 
 from eventlog import events
 from eventlog.store import LoggedEvent
 from mandated.audit.why.merges import some_commits
-from mandated.audit.why.wording import listed, name, sender_of
-
-_MESSAGES_NAMED: Final = 5
+from mandated.audit.why.wording import first_few, name, sender_of
 
 
 class MessageRead(msgspec.Struct):
@@ -63,9 +60,8 @@ def about_commit(commit: str, ticket: str | None, push: PushView | None) -> Iter
     else:
         # Messages that the Ticket owned come first, since the others were only context.
         messages = sorted(push.messages, key=lambda each: not each.owned)
-        named = [_message(each) for each in messages[:_MESSAGES_NAMED]]
-        named += [f"{len(messages) - len(named):,} more"] * (len(messages) > len(named))
-        yield f"It was pushed after turn {push.turn}. What led to that push: {listed(named)}."
+        named = first_few([_message(each) for each in messages])
+        yield f"It was pushed after turn {push.turn}. What led to that push: {named}."
 
 
 def _message(read: MessageRead) -> str:

@@ -1,7 +1,7 @@
 """Plain English for the names and reasons in the log."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 import msgspec
@@ -47,6 +47,7 @@ MANDATE_CHANGES: Final[dict[PolicyReason | RevalidationReason, str]] = {
     "source_gone": "its Source is gone, or no longer listens there",
 }
 
+_MOST_NAMED: Final = 5
 _ROWS: Final = {
     "no_source": "the Source {source} has no entry in the policy",
     "closed_repository": "its work would be in {repository}, whose `from` does not name {place}",
@@ -74,6 +75,12 @@ def name(text: str) -> str:
 def listed(words: Iterable[str]) -> str:
     *rest, last = [*words] or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def first_few(words: Sequence[str]) -> str:
+    """Like `listed`, but the end of a long list is only counted."""
+    named, rest = words[:_MOST_NAMED], words[_MOST_NAMED:]
+    return listed([*named, f"{len(rest):,} more"] if rest else named)
 
 
 def rules_named(rules: tuple[str, ...]) -> str:
