@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from eventlog import events
 from eventlog.store import LoggedEvent
-from mandated.audit.why.wording import listed, name, version
+from mandated.audit.why.wording import listed, name, short_id, version
 from mandated.engine.intake.verdicts import FAULTS
 
 ApprovalEvent = events.ApprovalRequested | events.ApprovalGiven | events.ApprovalRejected | events.ApprovalIgnored
@@ -13,7 +13,7 @@ ApprovalEvent = events.ApprovalRequested | events.ApprovalGiven | events.Approva
 def approval_sentence(event: ApprovalEvent) -> str:
     if isinstance(event, events.ApprovalIgnored):
         return f"{name(event.trigger)} did not count as an approval or a rejection: {FAULTS[event.reason]}."
-    commit, policy = name(event.commit[:12]), version(event.policy)
+    commit, policy = short_id(event.commit), version(event.policy)
     if isinstance(event, events.ApprovalRequested):
         rules = listed(name(need.rule) for need in event.needs)
         return f"The host held {commit} for approval, because it touches the paths of {rules} ({policy})."
@@ -41,4 +41,4 @@ def about_ticket(story: Sequence[LoggedEvent]) -> Iterator[str]:
         elif isinstance(event, events.PublishingRequested | events.PublishingWithdrawn):
             held = None
     if held:
-        yield f"Its commit {name(held[:12])} waits for approval."
+        yield f"Its commit {short_id(held)} waits for approval."

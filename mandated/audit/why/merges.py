@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from eventlog import events
 from eventlog.store import LoggedEvent
-from mandated.audit.why.wording import first_few, listed, name
+from mandated.audit.why.wording import first_few, listed, name, short_id
 from mandated.queries.changes import FAULT_MEANINGS, FLAG_MEANINGS, ChangeRow, ReviewView, change_row
 from projections.records import Change, Trigger
 from projections.snapshot import Snapshot
@@ -24,8 +24,8 @@ def merges_in(state: Snapshot, story: Sequence[LoggedEvent]) -> list[ChangeRow]:
 
 def about_merge(row: ChangeRow) -> Iterator[str]:
     by = f" by {name(row.merged_by)}" if row.merged_by else ""
-    head = f", at the head {_short(row.head)}" if row.head else ""
-    commit = f", as {_short(row.merge_commit)}" if row.merge_commit else ""
+    head = f", at the head {short_id(row.head)}" if row.head else ""
+    commit = f", as {short_id(row.merge_commit)}" if row.merge_commit else ""
     yield f"{name(row.pull_request)}, with the work of {listed(row.tickets)}, was merged{by}{head}{commit}."
     yield from map(_about_review, row.reviews or ())
     if not row.reviews:
@@ -41,7 +41,7 @@ def about_merge(row: ChangeRow) -> Iterator[str]:
 
 
 def _about_review(review: ReviewView) -> str:
-    approved = f"{name(review.by)} had approved {_short(review.commit) if review.commit else 'it'}"
+    approved = f"{name(review.by)} had approved {short_id(review.commit) if review.commit else 'it'}"
     if review.independent is None:
         return f"{approved}, but the log does not say at which commit."
     if review.fault:
@@ -56,8 +56,4 @@ def merge_recorded(event: events.MergeRecorded) -> str:
 
 
 def some_commits(ids: Sequence[str]) -> str:
-    return first_few([_short(id) for id in ids])
-
-
-def _short(commit: str) -> str:
-    return name(commit[:12])
+    return first_few([short_id(id) for id in ids])

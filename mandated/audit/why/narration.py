@@ -25,6 +25,7 @@ from mandated.audit.why.wording import (
     observed_because,
     rules_named,
     sender_of,
+    short_id,
     version,
 )
 from mandated.queries.actors import actor_words
@@ -323,7 +324,7 @@ def _of_work(event: events.Event) -> Sentence | None:
         case events.ApprovalGiven() | events.ApprovalRejected() | events.ApprovalIgnored():
             return Sentence("Approval", approval_sentence(event))
         case events.PublishingRequested(commit=str(commit)):
-            return Sentence("Publishing", f"{name(commit[:12])} was queued to be checked again and published.")
+            return Sentence("Publishing", f"{short_id(commit)} was queued to be checked again and published.")
         case events.PublishingRequested():
             return Sentence("Publishing", "The Executor asked for its work to be published.", event.title)
         case events.PublishingRefused():
@@ -333,14 +334,14 @@ def _of_work(event: events.Event) -> Sentence | None:
         case events.PushStarted():
             return Sentence("Publishing", f"The host began a push to {name(event.branch)}.")
         case events.CommitsPushed():
-            commits = listed(name(commit[:12]) for commit in event.commits)
+            commits = listed(short_id(commit) for commit in event.commits)
             return Sentence("Publishing", f"The host pushed {commits} to {name(event.branch)}.", event.files)
         case events.MergeRecorded():
             return Sentence("Merge", merge_recorded(event))
         case events.PullRequestPublished():
             return Sentence("Publishing", f"The pull request {name(event.url or event.thread)} was published.")
         case events.PullRequestClosed():
-            commit = f" as {name(event.merge_commit[:12])}" if event.merge_commit else ""
+            commit = f" as {short_id(event.merge_commit)}" if event.merge_commit else ""
             outcome = f"merged{commit}" if event.merged else "closed"
             return Sentence("Publishing", f"{name(event.thread)} was {outcome}.")
         case events.ReplyWithdrawn(by=events.Actor() as actor):

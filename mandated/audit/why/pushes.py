@@ -7,7 +7,7 @@ import msgspec
 from eventlog import events
 from eventlog.store import LoggedEvent
 from mandated.audit.why.merges import some_commits
-from mandated.audit.why.wording import first_few, name, sender_of
+from mandated.audit.why.wording import first_few, name, sender_of, short_id
 
 
 class MessageRead(msgspec.Struct):
@@ -50,7 +50,7 @@ def pushes_in(story: Sequence[LoggedEvent]) -> list[PushView]:
 def about_commit(commit: str, ticket: str | None, push: PushView | None) -> Iterator[str]:
     if push is None:
         what = f"the merge of the work of {ticket}" if ticket else "the work of a Ticket that a restore left behind"
-        yield f"The commit {name(commit[:12])} is {what}."
+        yield f"The commit {short_id(commit)} is {what}."
         return
     yield f"The commit {commit[:12]} is the work of {ticket}."
     if push.messages is None:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from eventlog import events
 from eventlog.store import LoggedEvent
-from mandated.audit.why.wording import listed, name
+from mandated.audit.why.wording import listed, name, short_id
 from mandated.queries.usage import HOW_A_HOLD_ENDS, limit_reached
 
 
 def turn_started(event: events.TurnStarted) -> str:
     executor = f", on the executor {name(event.executor)}" if event.executor else ""
-    configuration = f", with configuration {name(event.configuration[:12])}" if event.configuration else ""
+    configuration = f", with configuration {short_id(event.configuration)}" if event.configuration else ""
     started = f"Turn {event.turn} started, under {event.assignment}{executor}{configuration}."
     return f"{started} {agent_ran('It', event.agent)}" if event.agent and event.agent.name else started
 
@@ -28,7 +28,7 @@ def agent_ran(subject: str, agent: events.Agent) -> str:
 
 
 def configuration_changed(event: events.ConfigurationChanged) -> str:
-    return f"Configuration {name(event.hash[:12])} came into use, with release {name(event.release)}."
+    return f"Configuration {short_id(event.hash)} came into use, with release {name(event.release)}."
 
 
 def spending_hold(story: Sequence[LoggedEvent]) -> Iterator[str]:

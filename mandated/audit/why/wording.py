@@ -72,6 +72,11 @@ def name(text: str) -> str:
     return text if re.fullmatch(r"[\w@#/:~+=?&%.\[\]-]+", text) else msgspec.json.encode(text).decode()
 
 
+def short_id(id: str) -> str:
+    """The start of a commit's id or of a hash."""
+    return name(id[:12])
+
+
 def listed(words: Iterable[str]) -> str:
     *rest, last = [*words] or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
