@@ -15,7 +15,7 @@ STATES: Final[tuple[StatusState, ...]] = get_args(StatusState)
 """The worst first."""
 
 
-class PullRequest(msgspec.Struct, frozen=True, kw_only=True):
+class ForgePullRequest(msgspec.Struct, frozen=True, kw_only=True):
     thread: str
     url: str | None
     branch: str | None
@@ -23,7 +23,7 @@ class PullRequest(msgspec.Struct, frozen=True, kw_only=True):
     by_bot: bool
 
 
-class OpenPullRequest(PullRequest, frozen=True, kw_only=True):
+class OpenPullRequest(ForgePullRequest, frozen=True, kw_only=True):
     head: str
     commits: tuple[str, ...]
     begun_at: datetime
@@ -32,7 +32,7 @@ class OpenPullRequest(PullRequest, frozen=True, kw_only=True):
     """They are read only once it is known to hold a Ticket's work."""
 
 
-class ListedPullRequest(PullRequest, frozen=True, kw_only=True):
+class ListedPullRequest(ForgePullRequest, frozen=True, kw_only=True):
     merged_at: datetime | None = None
     merge_commit: str | None = None
     pushed_by_bot: bool = False
@@ -40,7 +40,7 @@ class ListedPullRequest(PullRequest, frozen=True, kw_only=True):
     """Those in its body, unchecked."""
 
 
-class Listing(msgspec.Struct, frozen=True):
+class PullRequestList(msgspec.Struct, frozen=True):
     place: str
     pull_requests: Sequence[ListedPullRequest]
 
@@ -85,7 +85,7 @@ class Watch(Protocol):
     async def run_once(self, host: WatchHost) -> None:
         """Bring the status of every open pull request up to date, if the Source keeps one."""
 
-    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[Listing]:
+    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[PullRequestList]:
         """The merged pull requests and all of the bot's, in the Source's repositories and in these.
 
         Raises SourceError or Later unless the answer is whole. Only a former place may be out of reach.

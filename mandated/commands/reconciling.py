@@ -19,7 +19,7 @@ from mandated.queries.forge_merges import checkpoint_written, has_merge, reposit
 from projections.records import pull_request_name
 from projections.snapshot import Snapshot
 from sources.port import Later, SourceError
-from sources.watch_port import ListedPullRequest, Listing
+from sources.watch_port import ListedPullRequest, PullRequestList
 
 
 class MissingMerge(Struct):
@@ -122,12 +122,12 @@ def _is_wanted(state: Snapshot, wanted: ChangeFilter, thread: str, at: Instant) 
     return in_place and (since is None or at >= since) and (until is None or at < until)
 
 
-async def _ask_forges(installation: Installation, worked_in: Sequence[str]) -> Sequence[Listing]:
+async def _ask_forges(installation: Installation, worked_in: Sequence[str]) -> Sequence[PullRequestList]:
     sources = installation.config.sources
     if not (forges := [name for name, settings in sources.items() if settings.hosts_repositories]):
         raise Refused("there is no forge to ask: mandated.toml has no Source that hosts repositories")
     workplaces = [place for place in map(installation.workplace, sources) if place]
-    listings: list[Listing] = []
+    listings: list[PullRequestList] = []
     try:
         for name in forges:
             try:

@@ -14,11 +14,11 @@ from sources.forge.refusals import ignore_refusal
 from sources.forge.threads import ThreadKey, repository_at
 from sources.forge.translation import Translator
 from sources.port import SourceError
-from sources.watch_port import ListedPullRequest, Listing
+from sources.watch_port import ListedPullRequest, PullRequestList
 
 
 def common_fields(translator: Translator, pull: Issue) -> dict[str, Any]:
-    """Those of a `PullRequest`."""
+    """Those of a `ForgePullRequest`."""
     return {
         "thread": str(ThreadKey(translator.source, translator.repository.full_name, pull.number)),
         "url": pull.html_url,
@@ -47,7 +47,7 @@ async def closed_since(api: Endpoints, since: datetime) -> list[Issue]:
 
 async def list_all(
     source: str, client: Client, more_places: Sequence[str], former_places: Sequence[str]
-) -> list[Listing]:
+) -> list[PullRequestList]:
     repositories: dict[int, Repository] = {}
     for entry in (*client.settings.repositories, *map(repository_at, more_places)):
         api = client.endpoints(entry)
@@ -69,7 +69,7 @@ async def list_all(
     return list(listings.values())
 
 
-async def _listing(client: Client, translator: Translator) -> Listing:
+async def _listing(client: Client, translator: Translator) -> PullRequestList:
     name = translator.repository.full_name
     api = client.endpoints(name)
     if not translator.repository.has_pull_requests:
@@ -79,4 +79,4 @@ async def _listing(client: Client, translator: Translator) -> Listing:
     of_others = [pull for pull in pulls if pull.is_merged and not translator.is_our_bot(pull.user)]
     pushed = await api.pushed_by_bot(translator.repository, of_others) if of_others else set()
     found = (replace(listed(translator, pull), pushed_by_bot=pull.number in pushed) for pull in pulls)
-    return Listing(f"{translator.source}:{name}", [each for each in found if each.by_bot or each.merged_at])
+    return PullRequestList(f"{translator.source}:{name}", [each for each in found if each.by_bot or each.merged_at])

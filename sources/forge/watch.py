@@ -22,7 +22,7 @@ from sources.forge.statuses import RepositoryStatuses
 from sources.forge.translation import Translator
 from sources.forge.watch_memory import WatchMemory
 from sources.port import Later
-from sources.watch_port import STATUS_NAME, Listing, WatchHost
+from sources.watch_port import STATUS_NAME, PullRequestList, WatchHost
 
 _STATUS_SECONDS: Final = 30
 """Between two full rounds, if polling is off. Gitea sends no webhook when a review is dismissed."""
@@ -89,7 +89,7 @@ class ForgeWatch:
             self._merge_unread.set()
         return True
 
-    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[Listing]:
+    async def list_all(self, more_places: Sequence[str], former_places: Sequence[str]) -> Sequence[PullRequestList]:
         return await listings.list_all(self._source, self._client, more_places, former_places)
 
     async def run(self, host: WatchHost) -> None:
