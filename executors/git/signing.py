@@ -74,9 +74,8 @@ def _copy(
 ) -> bytes | None:
     """None if the commit can stay as it is."""
     head, _, written = commit.partition(b"\n\n")
-    message = without_closing_words(written.decode(errors="surrogateescape"), own_issue).encode(
-        errors="surrogateescape"
-    )
+    text = written.decode(errors="surrogateescape")
+    message = without_closing_words(text, own_issue).encode(errors="surrogateescape")
     has_changed = message != written
     headers: list[bytes] = []
     # A line that starts with a space continues the header before it.

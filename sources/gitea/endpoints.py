@@ -148,9 +148,9 @@ class GiteaEndpoints(Endpoints):
         return [review for review, _ in await timeline.reviews(self, number)]
 
     async def commits(self, pull: Issue) -> list[Commit]:
-        return (await self.all(f"/pulls/{pull.number}/commits", list[Commit], verification="false", files="false"))[
-            ::-1
-        ]
+        path = f"/pulls/{pull.number}/commits"
+        newest_first = await self.all(path, list[Commit], verification="false", files="false")
+        return newest_first[::-1]
 
     async def merged_head(self, pull: Issue, commits: Sequence[str]) -> str | None:
         return await merges.merged_head(self, pull, commits)
