@@ -60,7 +60,7 @@ class LocalExecutor:
     min_free_bytes: int = 0
     submodules: SubmoduleAccess | None = None
     keys: Sequence[Path] = ()
-    """The files of all the service's signing keys, those of other executors too."""
+    """Every secret file that the configuration names. No sandbox may be able to read one."""
     _is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -138,6 +138,11 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     def price(self) -> Price | None:
         return self.model.price_per_million if self.model else None
 
+    def key_files(self, home: Path) -> list[Path]:
+        """The secret files that these settings name."""
+        names = (self.commits.signing_key_file, self.temporal.private_key_file if self.temporal else None)
+        return [home / os.path.expanduser(name) for name in names if name]  # noqa: PTH111
+
     def agent(self) -> Agent:
         """What these settings say about a turn that runs with them. Without the sandbox, the network is open too."""
         program, *arguments = self.command

@@ -348,6 +348,10 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         raise TypeError(f"{type(self).__name__} must override `open`")
 
+    def key_files(self, home: Path) -> list[Path]:
+        """The secret files that these settings name. No turn starts if its sandbox could read one."""
+        return []
+
     @classmethod
     def read_link(cls, link: Link) -> Link:
         """Undo the other spellings that the outside system has for one address. Return any other link as it is."""

@@ -48,7 +48,7 @@ class Sandbox:
     mirror: Path | None
     limits: Limits
     keys: Sequence[Path] = ()
-    """The signing keys of other executors."""
+    """The secret files of the Sources and of other executors."""
     has_own_network: bool = field(default=False, init=False)
 
     @property
@@ -139,9 +139,9 @@ class Bubblewrap(Sandbox):
         named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
         python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
         self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
-        for key in filter(None, (settings.commits.signing_key_in(self.home), *self.keys)):
+        for key in (*settings.key_files(self.home), *self.keys):
             if self._mounts.exposes(key):
-                raise NotStarted(f"the agent could read the signing key {key}; move it into {self.home}")
+                raise NotStarted(f"the agent could read the secret key {key}; move it into {self.home}")
 
     def inside(self, folder: Path) -> Path:
         return _INSIDE / self._inner_names[folder]

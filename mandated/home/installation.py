@@ -43,7 +43,7 @@ class Installation:
     def executors(self) -> dict[str, Executor]:
         min_free_bytes, access = self.config.health.min_free_megabytes * 1024**2, self.submodules.access
         home, tables = self.home.path, self.config.all_executors
-        keys = [key for each in tables.values() if (key := each.commits.signing_key_in(home))]
+        keys = [key for each in (*tables.values(), *self.config.sources.values()) for key in each.key_files(home)]
         return {
             name: open_executor(settings, home, self.environ, self.secrets, min_free_bytes, access, keys)
             for name, settings in tables.items()

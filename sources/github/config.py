@@ -1,5 +1,7 @@
 """The `kind = "github"` table of `mandated.toml`."""
 
+import os
+from pathlib import Path
 from typing import ClassVar, Final
 
 from sources.configuration import require_variable_names
@@ -29,6 +31,9 @@ class GitHubConfig(ForgeConfig, frozen=True, kw_only=True):
             raise ValueError("give `token_env` or `app_id`, not both")
         elif len(keys) != 1:
             raise ValueError("`app_id` needs either `private_key_env` or `private_key_file`")
+
+    def key_files(self, home: Path) -> list[Path]:
+        return [] if self.private_key_file is None else [home / os.path.expanduser(self.private_key_file)]  # noqa: PTH111
 
     @property
     def credentials_env(self) -> str | None:

@@ -95,7 +95,7 @@ class App:
 def find_credentials(settings: GitHubConfig, home: Path, environ: Mapping[str, str]) -> Credentials | None:
     if settings.app_id is None:
         return account_token(settings, environ)
-    if settings.private_key_file is not None:
-        return App(settings.app_id, home / Path(settings.private_key_file).expanduser())
+    if files := settings.key_files(home):
+        return App(settings.app_id, files[0])
     key = secret_in(environ, settings.private_key_env)
     return App(settings.app_id, key) if key else None

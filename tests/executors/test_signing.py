@@ -83,7 +83,7 @@ async def test_the_key_never_enters_the_sandbox(tmp_path):
     shown = Work(tmp_path / "other", read_only=[str(tmp_path / "link")], commits={"signing_key_file": str(key)})
     result = await shown.rig.run(repository=shown.repository)
     assert result.outcome == "not_started"
-    assert "could read the signing key" in result.cause
+    assert "could read the secret key" in result.cause
 
 
 @pytest.mark.parametrize(

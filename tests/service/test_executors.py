@@ -1,10 +1,14 @@
 """Named executors, what each turn records, and spending, with real processes and a model behind the proxy."""
 
 import json
+import os
 
+import anyio
 import httpx
 import pytest
 
+from mandated.home.folder import Home
+from mandated.home.installation import Installation
 from mandated.home.recorded_config import recorded_database
 from tests.executors.test_signing import make_key
 from tests.fakes.agent_model import AgentModel
@@ -48,15 +52,25 @@ def metered(tmp_path):
         yield tables
 
 
-def test_no_sandbox_may_read_the_signing_key_of_another_executor(tmp_path):
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'commits.signing_key_file = "KEY"',
+        'temporal = { address = "127.0.0.1:1", key_env = "K", certificate_file = "c", private_key_file = "KEY" }',
+        '[sources.gh]\nkind = "github"\nbot = "agent"\nrepositories = ["acme/web"]\napi_url = "http://127.0.0.1:1"\n'
+        'app_id = 1\nprivate_key_file = "KEY"',
+    ],
+    ids=["commits", "temporal", "github"],
+)
+def test_no_sandbox_may_read_a_secret_file_of_the_configuration(tmp_path, setting):
     key = make_key(tmp_path / "tools" / "key")
     config = f'[executor]\nkind = "command"\ncommand = ["true"]\nread_only = ["{key.parent}"]\n'
-    config += named("node", DONE, tmp_path, f'commits.signing_key_file = "{key}"')
-    mandated = Mandated(tmp_path, INBOX + config, ON_NODE)
-    mandated.run(asks(1))
+    config += named("node", DONE, tmp_path, setting.replace("KEY", str(key)))
+    installation = Installation(Home(Mandated(tmp_path, INBOX + config, ON_NODE).path), {"PATH": os.environ["PATH"]})
 
-    assert mandated.phase() == "undelivered"
-    assert "could read the signing key" in mandated("ticket", "T-1").out
+    findings = anyio.run(installation.executors["default"].check)
+
+    assert any(each.level == "problem" and f"could read the secret key {key}" in each.message for each in findings)
 
 
 def test_a_full_executor_holds_up_no_other(tmp_path):
