@@ -21,6 +21,8 @@ _ASCII: Final = bytes(ord(chr(code).lower() if chr(code).isalnum() else " ") for
 _UNSPACED: Final = re.compile(
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+)"
 )
+# The `1` of `1.2.3`, or the `v1` of `v1.2.3`.
+_VERSION_START: Final = re.compile(r"(?<![\w.])([vV]?(\d+))\.\d", re.ASCII)
 # Accents, the vowel points of Hebrew and Arabic, and variation selectors.
 _OPTIONAL_MARK: Final = re.compile(
     "[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe00-\ufe2f\U000e0100-\U000e01ef]"
@@ -83,8 +85,9 @@ class SearchWords:
 
     def __init__(self, typed: str) -> None:
         words = dict.fromkeys(_spaced(typed).split())
+        versions = {whole.lower(): [number, f"v{number}"] for whole, number in _VERSION_START.findall(typed)}
         runs = [word for word in words if _UNSPACED.match(word)]
-        whole = [forms_of(word) for word in words if not _UNSPACED.match(word)]
+        whole = [versions.get(word) or forms_of(word) for word in words if not _UNSPACED.match(word)]
         pieces = dict.fromkeys(piece for run in runs for piece in _pairs(run) or [run])
         terms = [*(list(map(_term, forms)) for forms in whole), *([piece] for piece in pieces)]
         self._runs, self._whole = runs, whole

@@ -25,7 +25,7 @@ TEXTS = (
     "x" * 5_000 + " e" + "\u0301" * 5_000,
     f"first {MANY_WORDS} last",
     "ログイン 로그인이 ПРИВЕТ \uff21\uff22\uff23 ship🚀",
-    "Two timeouts while logging: retry the noted thing",
+    "Two timeouts while logging: retry the noted thing in v1.2.3 and 4.5",
 )
 FOUND = {
     "login": [1, 3],
@@ -36,6 +36,11 @@ FOUND = {
     "timeout retries note": [9],
     "timeout calls": [],
     "the thing": [9],
+    "1.2.3": [9],
+    "v1.2.3": [9],
+    "V4.5": [9],
+    "1.2.6": [],
+    "1": [],
     "things needed": [],
     "login missing": [],
     "creme BRULEE strasse lodz": [2],
