@@ -34,7 +34,9 @@ class Table:
         self._number, self._row_size, self._is_undecoded = 0, 0, False
         self._lines = self._read_lines(io.TextIOWrapper(file, "utf-8-sig", "surrogateescape"))
         headers = {name: list(map(folded, options.columns.get(name, [name]))) for name in fields}
-        self._header, delimiter = self._find_header({name: headers[name] for name in (*required, *options.columns)})
+        self._header, delimiter = self._find_header(
+            {name: headers[name] for name in (*required, *options.columns)}, options
+        )
         is_spaced = all(cell.startswith(" ") for cell in self._header[1:])
         self._reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
         names = list(map(folded, self._header))
@@ -82,7 +84,7 @@ class Table:
                 self._is_undecoded = True
             yield line
 
-    def _find_header(self, needed: dict[str, list[str]]) -> tuple[list[str], str]:
+    def _find_header(self, needed: dict[str, list[str]], options: FileOptions) -> tuple[list[str], str]:
         def lacking(cells: list[str]) -> list[str]:
             names = set(map(folded, cells))
             return [name for name, headers in needed.items() if not names.issuperset(headers)]
@@ -104,6 +106,10 @@ class Table:
             raise BadInput(f"the file is not UTF-8; {ENCODING_ADVICE}")
         likeliest = min(rows, key=lambda cells: (len(lacking(cells)), -sum(map(bool, cells))))
         missing, seen = lacking(likeliest), [cell.strip()[:40] for cell in likeliest if cell.strip()][:30]
+        for name in missing:
+            for typed in options.columns.get(name, ()):
+                if folded(typed) not in map(folded, likeliest):
+                    raise BadInput(f"--column {name}={typed}: there is no column `{typed}` among {seen}")
         raise BadInput(
             f"no column for {', '.join(f'`{name}`' for name in missing)} among {seen}; "
             f"add a header, or name the column with --column {missing[0]}=HEADER"

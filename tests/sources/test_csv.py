@@ -133,3 +133,8 @@ def test_the_options_name_columns_dates_zone_and_encoding(mandated):
     (row,) = mandated.rows("decisions")
     assert (row["thread"], row["text"], row["sent_at"][:16]) == ("inbox:A-1", "Slow\n\ntrès lent", "2026-04-03T13:00")
     assert mandated("ingest", "-", stdin=dated("2026-03-04 09:30", "2026-03-25")).err.count("read as UTC") == 1
+
+
+def test_a_mistyped_header_is_repeated_in_the_error():
+    with pytest.raises(BadInput, match=r"no column `Sumary` among .*'Summary'"):
+        read("id,thread,sender,Title,Summary\n1,1,a,x,y\n", columns={"text": ["Title", "Sumary"]})
