@@ -16,7 +16,7 @@ from mandated.home.installation import Installation
 from mandated.queries.policies import toml_value
 from mandated.queries.printable import short_hash
 
-Place = Annotated[str, Parameter(help="SOURCE:PLACE, such as gh:acme/web. A Source alone shows its own settings.")]
+Place = Annotated[str, Parameter(help="[SOURCE:]PLACE, such as gh:acme/web. A Source alone shows its own settings.")]
 Name = Annotated[str | None, Parameter(help="A login, to see what that person may do there.")]
 
 _KEY_WIDTH: Final = len("unlisted_followup")

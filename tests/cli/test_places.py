@@ -142,3 +142,13 @@ def test_the_routers_prompt_for_a_place_has_only_its_rules(tmp_path):
     assert ("A typo." in prompt, "Slow." in prompt) == (True, False)
     assert "Slow." in mandated("prompt", "render", "router").out
     assert "did you mean `inbox`?" in mandated("prompt", "render", "router", "--place", "inbx:a", status=1).err
+
+
+def test_explain_takes_a_place_without_its_source_if_only_one_is_meant(tmp_path):
+    config = '[sources.inbox]\nkind = "inbox"\n[sources.desk]\nkind = "inbox"\n'
+    config += '[sources.gh]\nkind = "github"\nbot = "agent"\nrepositories = ["acme/*"]\n'
+    mandated = Mandated(tmp_path, config, '[sources.desk.places.shop]\nallow = ["alice"]\n')
+
+    assert mandated.one("policy", "explain", "acme/web")["place"] == "gh:acme/web"
+    assert mandated.one("policy", "explain", "shop")["place"] == "desk:shop"
+    assert "`inbox:blog` or `desk:blog`" in mandated("policy", "explain", "blog", status=1).err
