@@ -10,6 +10,7 @@ from mandated.cli.reading import snapshot
 from mandated.cli.terminal import print_json, print_result, say, warn
 from mandated.commands import control
 from mandated.commands.policy_changes import ApprovePolicy, WithdrawProposal
+from mandated.commands.policy_warnings import proposals_with_warnings
 from mandated.queries.printable import one_line, short_hash, short_time
 from mandated.queries.proposals import open_proposals
 
@@ -19,7 +20,7 @@ Hash = Annotated[str, Parameter(help="The proposal's hash, or at least its first
 def proposals(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
     """Show the changes that wait for a second person."""
     with snapshot(home, at) as state:
-        found = open_proposals(state)
+        found = proposals_with_warnings(state, home.config)
     for each in found:
         if as_json:
             print_json(each)
@@ -30,6 +31,8 @@ def proposals(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
         show_changes(each.changes)
         for new, old in each.renames.items():
             say(one_line(f"{new} stops using the settings of its old name, {old}."))
+        for warning in each.warnings:
+            say(one_line(f"Warning: {warning}"))
         say("")
     if not (found or as_json):
         say("No proposal waits for a second person.")

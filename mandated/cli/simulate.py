@@ -21,9 +21,8 @@ from mandated.cli.terminal import (
     styled,
     warn,
 )
-from mandated.home.drafts import draft_warnings, read_draft
-from mandated.queries.bindings import binding_warnings
-from mandated.queries.forge_health import unread_team_warnings
+from mandated.commands.policy_warnings import warnings_about
+from mandated.home.drafts import read_draft
 from mandated.queries.printable import counted, short_hash
 
 DraftFile = Annotated[Path, Parameter(help="The draft, written like policy.toml.")]
@@ -51,8 +50,7 @@ def simulate(
     shown, has_model = None if as_json or everything else _TABLE_ROWS, home.config.model is not None
     with home.snapshot() as state, progress_bar("Replaying") as advance:
         result = replay.simulate(state, draft, limit=limit, progress=advance, has_model=has_model, shown=shown)
-        warnings = [*draft_warnings(draft, home.config), *binding_warnings(state, state.events_about("name"), draft)]
-        warnings += unread_team_warnings(state, draft)
+        warnings = warnings_about(state, draft, home.config)
     for warning in warnings:
         warn(f"warning: {warning}")
     if as_json:

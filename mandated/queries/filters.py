@@ -29,9 +29,7 @@ R = TypeVar("R")
 SourceName = Annotated[str | None, Meta(description="A Source's name.")]
 Sender = Annotated[str | None, Meta(description="A sender's name or account id.")]
 ThreadKey = Annotated[str | None, Meta(description="A Thread, such as inbox:12.")]
-Place = Annotated[
-    str | None, Meta(description="In this repository, chat or inbox.", examples=["acme/shop", "gh:acme/*"])
-]
+Place = Annotated[str | None, Meta(description="In this repository, chat or inbox.", examples=["acme/shop"])]
 PolicyHash = Annotated[
     str | None, Meta(description="A policy version's hash, or its first digits.", examples=["first digits"])
 ]

@@ -7,7 +7,6 @@ from mandated.queries.changes import CHANGES
 from mandated.queries.decisions import DECISIONS
 from mandated.queries.metrics import CONTENT_TYPE
 from mandated.queries.policies import policy_history
-from mandated.queries.proposals import open_proposals
 from mandated.queries.replies import REPLIES
 from mandated.queries.tickets import TICKETS
 from mandated.queries.triggers import TRIGGERS
@@ -57,7 +56,7 @@ API: Final = (
     HttpRoute("GET", "/api/usage/limits", READERS, usage.spending_limits),
     HttpRoute("GET", "/api/policy", READERS, settings.policy),
     HttpRoute("GET", "/api/policy/history", READERS, policy_history),
-    HttpRoute("GET", "/api/policy/proposals", READERS, open_proposals),
+    HttpRoute("GET", "/api/policy/proposals", READERS, settings.open_proposals),
     HttpRoute("GET", "/api/policy/explain", READERS, settings.explain_policy),
     HttpRoute("GET", "/api/policy/diff", READERS, settings.policy_diff),
     HttpRoute("POST", "/api/policy/simulate", READERS, settings.simulate_policy, slow=True),

@@ -66,6 +66,14 @@ def do(mandated, decision):
         anyio.run(context.writer.submit, lambda state: state.run(decision(state)))
 
 
+def test_the_second_person_sees_the_warnings_before_approving(mei, bo):
+    mei.apply(GUARDED + '[sources.inbx]\nallow = ["dana"]\n')
+    (proposal,) = bo.rows("policy", "proposals")
+
+    assert "the configuration lacks" in proposal["warnings"][0]
+    assert "Warning: the policy names the Source `inbx`" in bo("policy", "proposals").out
+
+
 def test_a_change_is_in_force_once_someone_else_approves_it(mei, bo):
     assert "not in force" in mei.apply(WITH_DANA, "--reason", "Dana joined.").out
     result = apply(bo, WITH_DANA)
@@ -234,7 +242,7 @@ def test_the_api_and_the_panel_propose_and_approve_too(mei, bo):
         {"authorization": f"Bearer {creator('token', 'create', name, '--role', 'operator').out.strip()}"}
         for creator, name in made
     )
-    draft = {"toml": WITH_DANA, "base": in_force(mei)}
+    draft = {"toml": WITH_DANA + '[sources.inbx]\nallow = ["dana"]\n', "base": in_force(mei)}
 
     async def use_the_api(context):
         app_state = AppState(context.installation)
@@ -246,7 +254,9 @@ def test_the_api_and_the_panel_propose_and_approve_too(mei, bo):
             assert result["proposed"]
             (row,) = (await client.get("/api/policy/proposals", headers=other)).json()
             assert (row["actor"], row["actor_kind"], row["policy"]) == ("mei", "token", result["policy"])
-            assert "waits for a second person" in (await client.get("/policy", headers=other)).text
+            page = (await client.get("/policy", headers=other)).text
+            assert "waits for a second person" in page
+            assert "the configuration lacks" in page
             for headers, status in ((own, 409), (borrowed_name, 409), (other, 200)):
                 response = await client.post("/api/policy/approve", json={"hash": row["policy"]}, headers=headers)
                 assert response.status_code == status
@@ -254,7 +264,7 @@ def test_the_api_and_the_panel_propose_and_approve_too(mei, bo):
 
     with control.own_writer(Home(mei.path)) as context:
         anyio.run(use_the_api, context)
-    assert in_force(mei) == policy_hash(parsed(WITH_DANA))
+    assert in_force(mei) == policy_hash(parsed(draft["toml"]))
 
 
 def test_the_actors_of_release_0_1_are_of_an_unknown_kind(tmp_path):

@@ -100,7 +100,7 @@ def test_the_search_box_opens_what_is_named_and_otherwise_finds_words(team):
     assert "<b>menu" not in search("<b>menu").text
     assert "Lunch? 午饭</a>" in search("饭").text
     for typed in ("T-99", "https://example.org/2", "x" * 10_001):
-        assert 'class="notice warn sentence"' in search(typed).text
+        assert 'class="notice warn sentence' in search(typed).text
     assert [row["id"] for row in team.get("/api/tickets", params={"search": "cart the"}).json()] == ["T-1", "T-3"]
 
 
@@ -123,6 +123,11 @@ def test_a_mistake_in_a_form_is_shown_beside_what_was_typed(team, address):
 
     assert 'value="kept"' in page
     assert re.search(r'role="alert">.*soon', page)
+
+
+def test_only_an_error_that_begins_with_our_own_word_gets_a_capital(team):
+    assert 'sentence" role="alert">write the place' in team.get("/policy/explain?place=soon:x").text
+    assert 'sentence as-typed" role="alert">' in team.get("/tickets?since=soon").text
 
 
 def test_a_list_of_the_api_says_how_many_rows_match(team):

@@ -10,14 +10,13 @@ from mandated.audit.explain import PlaceExplanation
 from mandated.audit.simulate.replay import Simulation, simulate
 from mandated.commands import policy_changes, requests
 from mandated.commands.explaining import explain_place
+from mandated.commands.policy_warnings import ProposalWithWarnings, proposals_with_warnings, warnings_about
 from mandated.commands.system_prompts import system_prompt
 from mandated.engine.proposals import must_propose
-from mandated.home.drafts import draft_warnings, parse_draft
+from mandated.home.drafts import parse_draft
 from mandated.queries import policies, policy_files
 from mandated.queries.answers import Json, extend
-from mandated.queries.bindings import binding_warnings
 from mandated.queries.filters import Latest, PolicyHash
-from mandated.queries.forge_health import unread_team_warnings
 from mandated.queries.prompts import PromptRevision, PromptText, history, in_force, text_named
 from mandated.web.arguments import Arguments, At, Reason
 from mandated.web.route import HttpCall
@@ -136,13 +135,14 @@ def simulate_policy(call: HttpCall, state: Snapshot, given: Draft) -> DraftSimul
         result,
         DraftSimulation,
         changes=changes,
-        warnings=[
-            *draft_warnings(draft, installation.config),
-            *binding_warnings(state, state.events_about("name"), draft),
-            *unread_team_warnings(state, draft),
-        ],
+        warnings=warnings_about(state, draft, installation.config),
         needs_approval=must_propose(state, draft),
     )
+
+
+def open_proposals(call: HttpCall, state: Snapshot) -> list[ProposalWithWarnings]:
+    """List the changes of the policy that wait for a second person."""
+    return proposals_with_warnings(state, call.app.installation.config)
 
 
 def explain_policy(call: HttpCall, state: Snapshot, given: OnePlace) -> PlaceExplanation:

@@ -81,6 +81,9 @@ def address(path: str, given: dict[str, Any] | None = None, /, **more: Any) -> s
     return f"{path}?{query}" if query else path
 
 
+# An error that begins otherwise may begin with a name or a value that someone typed, so it keeps its case.
+_OWN_OPENING: Final = "(the|there|this|that|these|it|a|an|no|not|nothing|more|only|you|your|give|write|choose) "
+
 _templates: Final = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -94,6 +97,7 @@ _templates.globals |= {
     "style": Markup(_STYLE),
     "script": Markup(_SCRIPT),
     "address": address,
+    "own_opening": _OWN_OPENING,
     "changed_entries": changed_entries,
 }
 _templates.tests["web_address"] = lambda url: bool(url and re.match(r"https?://", url, re.IGNORECASE))
@@ -102,6 +106,7 @@ _templates.filters |= {
     # Jinja's own cuts at the last space, which loses all of a sentence that is written without spaces.
     "truncate": lambda text, length: text if len(text) <= length else text[: length - 1] + "…",
     "prose": _prose,
+    "case_class": lambda message: "" if re.match(_OWN_OPENING, message) else " as-typed",
     "page": _page_of,
     "toml": toml_value,
     "tone": lambda word: _TONES.get(word, "quiet"),

@@ -13,7 +13,6 @@ from mandated.queries import policies
 from mandated.queries.answers import as_dict
 from mandated.queries.prompts import PromptRevision, in_force, removed_skills, text_named
 from mandated.queries.prompts import history as prompt_history
-from mandated.queries.proposals import open_proposals
 from mandated.web.api import settings
 from mandated.web.arguments import Arguments
 from mandated.web.panel.rendering import fragment, page
@@ -40,7 +39,7 @@ def policy(call: HttpCall, state: Snapshot) -> Response:
         hash=hash,
         policy=state.policy(hash),
         history=history[::-1],
-        proposals=open_proposals(state),
+        proposals=settings.open_proposals(call, state),
     )
 
 

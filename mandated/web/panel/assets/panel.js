@@ -43,8 +43,14 @@ async function fetchPage(url, signal) {
 
 // Telling the user
 
+function tell(element, message) {
+  element.textContent = message;
+  element.classList.toggle("as-typed", !new RegExp(`^${document.body.dataset.ownOpening}`).test(message));
+}
+
 function notify(message, kind = "") {
-  const toast = Object.assign(document.createElement("p"), { textContent: message, className: kind });
+  const toast = Object.assign(document.createElement("p"), { className: kind });
+  tell(toast, message);
   $("#toasts").replaceChildren(toast);
   setTimeout(() => toast.remove(), kind ? 12000 : 4000);
 }
@@ -187,7 +193,7 @@ function replaceAnswer(place, html) {
 function finishCommand(dialog, said, fellShort) {
   for (const each of $$(`[name="${$("form", dialog).dataset.selection}"]`)) each.checked = false;
   if (fellShort && dialog.open) {
-    $(".problem", dialog).textContent = said;
+    tell($(".problem", dialog), said);
     $("[type=submit]", dialog).remove();
     $("form", dialog).removeAttribute("action");
     $("[data-close]", dialog).textContent = "Close";
@@ -213,7 +219,7 @@ async function whileBusy(element, work) {
     problem?.replaceChildren();
     await work();
   } catch (error) {
-    if (problem?.isConnected) problem.textContent = error.message;
+    if (problem?.isConnected) tell(problem, error.message);
     else notify(error.message, "problem");
     refresh();
   } finally {
