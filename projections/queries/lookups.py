@@ -5,6 +5,8 @@ from typing import Final
 
 import sqlalchemy as sa
 
+from eventlog.events import ApprovalIgnored
+from eventlog.schema import events
 from eventlog.store import chunks
 from projections.records import Decision, PolicyVersion, Ticket, Trigger
 from projections.snapshot import Snapshot
@@ -80,3 +82,11 @@ def triggers_before(state: Snapshot, trigger: Trigger, limit: int) -> list[Trigg
     table, names = state.tables.triggers, state.thread(trigger.thread).names
     earlier = table.select.where(table.c.thread.in_(names), table.c.position < trigger.position, ~table.c.backfilled)
     return state.triggers.find(earlier.order_by(table.c.position.desc()).limit(limit))[::-1]
+
+
+def ignored_verdicts(state: Snapshot, threads: Iterable[str]) -> list[str]:
+    """The keys of the `approve` and `reject` messages on these Threads that did not count."""
+    c = state.tables.triggers.c
+    ignored = sa.select(c.key).where(events.c.subject == c.key, events.c.type == ApprovalIgnored.type)
+    queries = (ignored.where(c.thread.in_(chunk)) for chunk in chunks(threads))
+    return [key for query in queries for key in state.connection.scalars(query)]

@@ -9,6 +9,7 @@ from eventlog import events
 from eventlog.arrivals import Arrival
 from eventlog.file_changes import FileChanges, FileVersion
 from mandated.audit.verify.approvals import verdict_problem
+from mandated.audit.why.answer import why
 from mandated.engine import commands, teams
 from mandated.engine.authority.guarded_paths import path_matcher
 from mandated.engine.intake import receiving
@@ -90,6 +91,16 @@ def test_guarded_commits_are_held_and_the_reply_says_what_to_do():
 def test_a_verdict_is_read_like_a_stop_message(text, read):
     verdict = read_verdict(text, expected=True)
     assert (verdict and (verdict.word, verdict.complete, verdict.commit)) == (read and (*read, "abc1234"))
+
+
+def test_why_on_the_ticket_shows_an_attempt_that_got_no_answer():
+    world = holding()
+
+    assert outcome(world.play(said(2, "mallory", "approve abc1234"))) == ("not_an_approver", False)
+
+    told = str(why(world.state, "T-1"))
+    assert "mallory" in told
+    assert "inbox:2 did not count as an approval" in told
 
 
 def test_an_approver_who_is_not_listed_releases_the_commit_without_a_turn_or_an_eval():

@@ -100,7 +100,10 @@ def test_a_reviewed_merge_has_every_fact_and_no_flag(shop):
     )
     assert (row.flags, row.directed_by, row.approvals, row.foreign_commits) == ((), (), (), ())
     assert shop.ticket().outcome == "merged"
-    assert f"merged by dave, at the head {A[:12]}, as {M[:12]}. carol had approved {A[:12]}" in shop.answer("T-1")
+    told = shop.answer("T-1")
+    assert "dave merged " in told
+    assert f" as {M[:12]}. It held the work of T-1, and its last commit was {A[:12]}." in told
+    assert f"carol had approved {A[:12]}" in told
     assert "is the merge of the work of T-1" in shop.answer(M)
     assert [link.ticket for link in work_on_branch(shop.state, "gh:Acme/Shop", "main")] == ["T-1"]
 

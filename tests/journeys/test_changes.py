@@ -71,7 +71,7 @@ def test_a_restore_keeps_the_merges_even_of_tickets_that_it_leaves_behind(each_d
 
     rows = mandated.rows("changes")
     assert [(row["tickets"], row["request"]) for row in rows[2:]] == [(["T-3"], "inbox:3"), (["T-2"], "inbox:7")]
-    assert "merged by dave" in mandated.one("why", "5" * 40)["answer"]
+    assert "dave merged" in mandated.one("why", "5" * 40)["answer"]
     mandated("rebuild", "--check")
 
 

@@ -12,7 +12,7 @@ from eventlog.policy import Policy
 from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
 from mandated.audit.why.advice import Advice, gets_further, place_hints, would_admit
-from mandated.audit.why.approvals import about_ticket, about_verdict
+from mandated.audit.why.approvals import about_ticket, about_verdict, with_ignored_verdicts
 from mandated.audit.why.merges import about_merge, merges_in
 from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.pushes import PushView, about_commit, about_followup, pushes_in
@@ -106,6 +106,8 @@ class _Explainer:
         self.decision = decision = self.made[2] if self.made else None
         self.ticket = decision.tickets[0] if decision and decision.outcome == "accept" else None
         self.story = ticket_story(state.log, self.ticket) if self.ticket else trigger_story(state, subject.trigger)
+        if self.ticket:
+            self.story = with_ignored_verdicts(state, self.ticket, self.story)
         self.narrator = Narrator(state, self.story)
         self.changes = merges_in(state, self.story)
         pushes = pushes_in(self.story) if subject.commit else []

@@ -6,6 +6,8 @@ from eventlog import events
 from eventlog.store import LoggedEvent
 from mandated.audit.why.wording import listed, name, short_id, version
 from mandated.engine.intake.verdicts import FAULTS
+from projections.queries.lookups import ignored_verdicts
+from projections.snapshot import Snapshot
 
 ApprovalEvent = events.ApprovalRequested | events.ApprovalGiven | events.ApprovalRejected | events.ApprovalIgnored
 
@@ -20,6 +22,17 @@ def approval_sentence(event: ApprovalEvent) -> str:
     verb = "approved" if isinstance(event, events.ApprovalGiven) else "rejected"
     rules = listed(map(name, event.rules))
     return f"{name(event.sender)} {verb} {commit} of {event.ticket} under {rules} ({name(event.trigger)}, {policy})."
+
+
+def with_ignored_verdicts(state: Snapshot, id: str, story: list[LoggedEvent]) -> list[LoggedEvent]:
+    """An attempt that did not count is filed under its message, and no event of the Ticket names it unless answered."""
+    ticket = state.tickets[id]
+    named = (getattr(event, "thread", None) for *_, event in story)
+    threads = set(filter(None, (ticket.thread, ticket.pull_request, *ticket.threads, *named)))
+    attempts = state.log.about(*ignored_verdicts(state, threads))
+    its = {event.trigger for *_, event in attempts if isinstance(event, events.ApprovalIgnored) and id in event.tickets}
+    added = [each for each in attempts if each.event.subject in its]
+    return sorted({each.position: each for each in (*story, *added)}.values())
 
 
 def about_verdict(about_it: Sequence[LoggedEvent], key: str) -> list[str]:

@@ -23,10 +23,12 @@ def merges_in(state: Snapshot, story: Sequence[LoggedEvent]) -> list[ChangeRow]:
 
 
 def about_merge(row: ChangeRow) -> Iterator[str]:
-    by = f" by {name(row.merged_by)}" if row.merged_by else ""
-    head = f", at the head {short_id(row.head)}" if row.head else ""
-    commit = f", as {short_id(row.merge_commit)}" if row.merge_commit else ""
-    yield f"{name(row.pull_request)}, with the work of {listed(row.tickets)}, was merged{by}{head}{commit}."
+    pull_request = name(row.pull_request)
+    merged = f"{name(row.merged_by)} merged {pull_request}" if row.merged_by else f"{pull_request} was merged"
+    commit = f" as {short_id(row.merge_commit)}" if row.merge_commit else ""
+    head = f", and its last commit was {short_id(row.head)}" if row.head else ""
+    yield f"{merged}{commit}."
+    yield f"It held the work of {listed(row.tickets)}{head}."
     yield from map(_about_review, row.reviews or ())
     if not row.reviews:
         yield "Its reviews were not recorded." if row.reviews is None else "Nobody had approved it."
