@@ -1,8 +1,8 @@
 """Keeps the service's secrets, and control characters, out of what people read."""
 
 import re
-from collections.abc import Iterable
-from typing import Final
+from collections.abc import Iterable, Sequence
+from typing import Any, Final
 
 # Anything shorter is a word or a number that ordinary text contains too.
 MIN_SECRET_CHARACTERS: Final = 8
@@ -21,6 +21,14 @@ def masked(text: str, pieces: Iterable[str]) -> str:
     for piece in pieces:
         text = text.replace(piece, "[secret]")
     return text
+
+
+def masked_json(value: Any, pieces: Sequence[str]) -> Any:
+    if isinstance(value, dict):
+        return {masked(key, pieces): masked_json(item, pieces) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked_json(item, pieces) for item in value]
+    return masked(value, pieces) if isinstance(value, str) else value
 
 
 class Secrets:

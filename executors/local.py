@@ -42,7 +42,7 @@ from executors.sandbox.launcher import Bubblewrap, Sandbox
 from executors.sandbox.limits import Limits, OverLimit
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.transcript import Transcript, TurnFailed
-from executors.sandbox.variables import agents_secrets, configured_variables, model_key
+from executors.sandbox.variables import agents_secrets, configured_variables, model_key, passed_secrets
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 
@@ -99,7 +99,7 @@ class LocalExecutor:
         turn: int,
         review: Review | None = None,
     ) -> Pushed:
-        secrets = self._all_secrets(repository)
+        secrets = self._all_secrets(repository).including(passed_secrets(self.settings, self.environ))
         workspace, mirror = self._workspace(ticket), self._mirror(repository)
         commits = partial(self._commits, workspace, repository, turn)
         publisher = Publisher(
@@ -162,7 +162,8 @@ class LocalExecutor:
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             start_agent = partial(sandbox.start, agent, env, configured=True)
             with image_files(turn, sandbox) as turn, anyio.move_on_after(turn.seconds):
-                await drive(TurnContext(turn, host, transcript, workspace, sandbox, start_agent))
+                passed = passed_secrets(settings, self.environ)
+                await drive(TurnContext(turn, host, transcript, workspace, sandbox, start_agent, passed))
                 workspace.notice.path.unlink(missing_ok=True)
                 return TurnResult("finished")
         return TurnResult("timed_out", f"the turn took more than {turn.seconds:g} seconds")

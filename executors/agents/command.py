@@ -29,7 +29,7 @@ async def drive(context: TurnContext) -> None:
                 report_error = None if call["tool"] == "report" else report_error
                 with suppress(Refusal), context.transcript.host_call(call):
                     context.calls.count()
-                    await context.host.call(call)
+                    await context.call_host(call)
         if status := await agent.wait():
             raise TurnFailed(f"the agent exited with status {status}")
     # The agent believes that its Report was delivered, and there is no next turn in which to correct it.

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 import anyio
 
 from eventlog.events import Agent
+from eventlog.masking import masked_json, pieces_of
 from executors.port import Host, Refusal, Turn
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import Child
@@ -39,8 +40,13 @@ class TurnContext:
     workspace: Workspace
     sandbox: Sandbox
     start_agent: Callable[[], AbstractAsyncContextManager[Child]]
+    secrets: list[str]
+    """Those that the agent was given."""
     calls: Quota = field(default_factory=lambda: Quota("calls", MAX_CALLS_PER_TURN))
     """Limited because every call, even a refused one, adds to the event log for good."""
+
+    async def call_host(self, call: dict[str, Any]) -> None:
+        await self.host.call(masked_json(call, pieces_of(self.secrets)))
 
 
 Driver = Callable[[TurnContext], Awaitable[None]]

@@ -24,11 +24,16 @@ def configured_variables(settings: ExecutorSettings, environ: Mapping[str, str],
     return variables
 
 
+def passed_secrets(settings: ExecutorSettings, environ: Mapping[str, str]) -> list[str]:
+    """The values of `pass_env` whose names say that they are secret. The agent may not report or commit them."""
+    return [environ.get(name, "") for name in settings.pass_env if _SECRET_NAME.search(name)]
+
+
 def agents_secrets(settings: ExecutorSettings, environ: Mapping[str, str]) -> list[str]:
-    """The values that the agent may have, and the log may not. `pass_env` is how secrets are meant to be given."""
-    passed = {name: environ.get(name, "") for name in settings.pass_env if not _LOCALE_NAME.fullmatch(name)}
-    named = [value for name, value in (passed | settings.env).items() if _SECRET_NAME.search(name)]
-    return named + [value for value in passed.values() if not value.startswith("/")]
+    """The values that a transcript may not hold. `pass_env` is how secrets are meant to be given."""
+    passed = [environ.get(name, "") for name in settings.pass_env if not _LOCALE_NAME.fullmatch(name)]
+    named = [value for name, value in settings.env.items() if _SECRET_NAME.search(name)]
+    return passed_secrets(settings, environ) + named + [value for value in passed if not value.startswith("/")]
 
 
 def model_key(settings: ExecutorSettings, environ: Mapping[str, str]) -> str:

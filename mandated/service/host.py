@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival, source_of
 from eventlog.events import Agent
-from eventlog.masking import masked
+from eventlog.masking import masked, masked_json
 from executors.port import Refusal
 from mandated.assessment.prompts import Prompts
 from mandated.engine.state import Refused
@@ -30,7 +30,7 @@ class TurnHost:
         self._writer, self._installation, self._ticket, self._turn = writer, installation, ticket, turn
 
     async def call(self, call: dict[str, Any]) -> None:
-        call = _without_secrets(call, self._installation.secrets())
+        call = masked_json(call, self._installation.secrets())
         if cause := await self._writer.decide_with_retry(take_call, self._ticket, self._turn, call):
             raise Refusal(cause)
 
@@ -59,7 +59,7 @@ class TurnHost:
         await self._writer.decide_with_retry(spend, self._ticket, self._turn.number, tokens, output)
 
     async def identify(self, agent: Agent) -> None:
-        agent = msgspec.convert(_without_secrets(msgspec.to_builtins(agent), self._installation.secrets()), Agent)
+        agent = msgspec.convert(masked_json(msgspec.to_builtins(agent), self._installation.secrets()), Agent)
         await self._writer.decide_with_retry(identify, self._ticket, self._turn.number, agent)
 
 
@@ -73,11 +73,3 @@ async def backstory_of(installation: Installation, thread: str) -> Sequence[Arri
         found = [Arrival(key=f"{thread}/unread", thread=thread, scope="", sender_kind="ci", text=text)]
     secrets = installation.secrets()
     return [replace(arrival, text=masked(arrival.text, secrets)) for arrival in found]
-
-
-def _without_secrets(value: Any, secrets: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {masked(key, secrets): _without_secrets(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_secrets(item, secrets) for item in value]
-    return masked(value, secrets) if isinstance(value, str) else value

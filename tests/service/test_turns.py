@@ -70,6 +70,25 @@ def test_a_secret_that_an_agent_repeats_reaches_neither_the_log_nor_a_reply(tmp_
     assert not any(secret.encode() in path.read_bytes() for path in mandated.path.rglob("*") if path.is_file())
 
 
+def test_a_secret_that_is_passed_to_an_agent_is_neither_reported_nor_pushed(tmp_path, remote):
+    script = """
+import os, subprocess
+if turn["inputs"]:
+    call(tool="report", status="blocked", summary=f"{os.environ['NPM_TOKEN']} in {os.environ['STAGE']}")
+else:
+    subprocess.run("echo $NPM_TOKEN > .npmrc && git add . && git commit -qm Login", shell=True, check=True)
+    call(tool="report", status="ready", summary="Done.", pull_request={"title": "Login"})
+"""
+    agent = command_executor(script, tmp_path, 'pass_env = ["NPM_TOKEN", "STAGE"]')
+    env = {"NPM_TOKEN": "token-of-the-registry", "STAGE": "production"}
+    mandated = Mandated(tmp_path, f'{INBOX}repository = "{remote.url}"\n{agent}', env=env)
+    mandated.run(*asks(1))
+
+    assert mandated.ticket()["commits"] == []
+    assert "[secret] in production" in mandated.rows("replies")[-1]["text"]
+    assert env["NPM_TOKEN"] not in mandated("export", "--texts").out
+
+
 def test_a_workspace_goes_once_its_ticket_has_been_over_for_long_enough(tmp_path):
     script = "open('note.txt', 'w').close()\nif turn['ticket'] == 'T-1': " + DONE
     mandated = Mandated(tmp_path, INBOX + command_executor(script, tmp_path))

@@ -130,5 +130,5 @@ class _ToolServer:
             case "skill":
                 return await host.skill(msgspec.convert(call, Skill).name)
             case _:
-                await host.call(call)
+                await self._context.call_host(call)
                 return "Recorded."

@@ -66,7 +66,8 @@ def about_commit(commit: str, ticket: str | None, push: PushView | None) -> Iter
 
 def _message(read: MessageRead) -> str:
     notes = ", ".join(["not listed"] * (not read.listed) + ["as context only"] * (not read.owned))
-    return f"{name(read.trigger)} from {name(read.sender or 'an unknown sender')}" + f" ({notes})" * bool(notes)
+    sender = name(read.sender) if read.sender else "an unknown sender"
+    return f"{name(read.trigger)} from {sender}" + f" ({notes})" * bool(notes)
 
 
 def about_followup(message: events.TriggerReceived, ticket: str, history: Sequence[LoggedEvent]) -> Iterator[str]:
