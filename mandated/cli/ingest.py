@@ -30,9 +30,7 @@ from mandated.service.transaction import Transaction
 
 File = Annotated[
     Path,
-    Parameter(
-        help="JSON, CSV or a forge's export, also gzipped; - is standard input.", allow_leading_hyphen=True
-    ),
+    Parameter(help="JSON, CSV or a forge's export, also gzipped; - is standard input.", allow_leading_hyphen=True),
 ]
 
 
