@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.executors.rig import PATH, installed
 from tests.support.home import INBOX, POLICY, PROGRAM, command_executor, message
 
 ROOT = Path(__file__).parents[2]
@@ -23,13 +24,13 @@ def run(*command, **options):
 def test_the_sample_plays_from_request_to_evidence_and_plays_again(tmp_path, flags):
     (tmp_path / ".demo" / "home").mkdir(parents=True)
     (tmp_path / ".demo" / "home" / "mandated.db").write_text("left by an earlier run")
-    env = os.environ | {"COLUMNS": "200"}
+    env = os.environ | {"COLUMNS": "200", "PATH": PATH}
     if flags:
         (tmp_path / "bin").mkdir()
         (tmp_path / "bin/bwrap").symlink_to(shutil.which("false"))
         env["PATH"] = f"{tmp_path / 'bin'}:{env['PATH']}"
-    elif not shutil.which("bwrap"):
-        pytest.skip("needs bubblewrap")
+    else:
+        installed("bwrap")
 
     shown = run(sys.executable, ROOT / "docs/sample/play.py", cwd=tmp_path, env=env)
 

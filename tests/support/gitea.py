@@ -20,6 +20,7 @@ import httpx
 
 from tests.executors.rig import PATH
 from tests.support.home import eventually
+from tests.support.network import free_port
 
 PASSWORD = "only-for-tests"
 
@@ -192,8 +193,7 @@ class GiteaServer:
         return (self._folder / "log.txt").read_text()
 
     def _start(self):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.api_url = f"{self.url}/api/v1"
         settings, program = self._folder / "app.ini", self._folder / "gitea"
@@ -209,13 +209,15 @@ class GiteaServer:
         gitea = [program, "--config", settings]
         env = {"PATH": os.environ["PATH"], "HOME": str(self._folder), "USER": self._account or "git"}
         how = {"user": self._account, "cwd": self._folder, "env": env, "stdin": subprocess.DEVNULL}
+        # The account is made first, since a server that is starting would compete for the database.
+        subprocess.run([*gitea, "migrate"], check=True, **how)
+        account = ["--admin", "--username=owner", "--email=owner@example.org", f"--password={PASSWORD}"]
+        create = [*gitea, "admin", "user", "create", *account, "--access-token", "--access-token-scopes=all"]
+        said = subprocess.check_output([*create, "--must-change-password=false"], text=True, **how)
         with (self._folder / "log.txt").open("wb") as log:
             self._process = subprocess.Popen([*gitea, "web"], stdout=log, stderr=log, start_new_session=True, **how)
         eventually(lambda: self._process.poll() is not None or _listens(port), 120)
         assert self._process.poll() is None, self.log()
-        account = ["--admin", "--username=owner", "--email=owner@example.org", f"--password={PASSWORD}"]
-        create = [*gitea, "admin", "user", "create", *account, "--access-token", "--access-token-scopes=all"]
-        said = subprocess.check_output([*create, "--must-change-password=false"], text=True, **how)
         token = next(line.split()[-1] for line in said.splitlines() if line.startswith("Access token"))
         self.admin = self._users["owner"] = GiteaUser(self, "owner", token)
 

@@ -1,5 +1,6 @@
 """Servers on loopback for testing outside calls: a proxy, and a web server that answers as slowly as it is told to."""
 
+import random
 import select
 import socket
 import socketserver
@@ -15,6 +16,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 HOST = "service.test"
 """A name that only `forward_proxy` knows."""
+
+
+def free_port():
+    """For a server that starts later. It is below the ports that the system gives to other sockets meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_768)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 @contextmanager

@@ -5,12 +5,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from uuid import uuid4
+
+from tests.support.network import free_port
 
 
 def find_programs():
@@ -30,8 +31,7 @@ class PostgresServer:
         self._folder = Path(tempfile.mkdtemp(prefix="mandated-postgres-"))
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self._run("initdb", "--no-sync", "--auth=trust", "--username=owner", "--encoding=UTF8", "--locale=C")
         self.start()
         return self

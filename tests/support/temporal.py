@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import pytest
 
 from tests.executors.rig import PATH
 from tests.support.home import PROGRAM, eventually
+from tests.support.network import free_port
 
 KEY = "planted-worker-key-" + "3c9d" * 8
 
@@ -20,8 +20,7 @@ KEY = "planted-worker-key-" + "3c9d" * 8
 class TemporalServer:
     def __init__(self):
         self._program = shutil.which("temporal", path=PATH) or pytest.skip("source .ci/install-conda")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
 
     def __enter__(self):

@@ -26,6 +26,7 @@ from mandated.web.route import AppState
 from mandated.web.routes import ROUTES
 from tests.support.gitea import PASSWORD
 from tests.support.home import INBOX, POLICY, Mandated
+from tests.support.network import free_port
 
 PANEL = "https://agents.example.org"
 DISCOVERY = "/.well-known/openid-configuration"
@@ -324,8 +325,7 @@ def test_doctor_checks_the_provider(home, provider, edits, monkeypatch):
 
 def test_a_person_signs_in_with_a_browser_and_approves_a_proposal(home, provider, browser, monkeypatch):
     # The client is registered with the panel's address, so that has to be known before the service starts.
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     client = provider.register(f"http://{address}")
     home.configure(provider.config(panel=None, client=client).replace("127.0.0.1:0", address))
     monkeypatch.setattr(home, "env", {"OIDC_SECRET": client["client_secret"]})
