@@ -6,7 +6,14 @@ import pytest
 
 from executors.settings import AgentModelSettings, CommitSettings, ExecutorSettings, TemporalSettings
 
-PAGES = ("executors.md", "reference/executors.md", "sandbox.md", "reference/sandbox.md", "workers.md")
+PAGES = (
+    "executors.md",
+    "reference/executors.md",
+    "sandbox.md",
+    "reference/sandbox.md",
+    "workers.md",
+    "reference/workers.md",
+)
 TABLES = (ExecutorSettings, AgentModelSettings, CommitSettings, TemporalSettings)
 LEAST = {"kind": "command", "command": ["agent"]}
 
@@ -29,7 +36,8 @@ def test_bad_settings_are_refused_with_their_place(table, complaint):
 
 def test_the_manual_names_every_key_and_its_examples_load(pytestconfig):
     manual = "".join((pytestconfig.rootpath / "docs" / page).read_text() for page in PAGES)
-    examples = [tomllib.loads(block)["executor"] for block in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
+    files = [tomllib.loads(block) for block in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
+    examples = [each for file in files for each in file.get("executors", {"default": file.get("executor")}).values()]
     keys = [key for table in TABLES for key in table.__struct_fields__]
 
     assert {msgspec.convert(LEAST | each, ExecutorSettings).kind for each in examples} == {"command", "acp"}

@@ -210,7 +210,7 @@ class GiteaServer:
         env = {"PATH": os.environ["PATH"], "HOME": str(self._folder), "USER": self._account or "git"}
         how = {"user": self._account, "cwd": self._folder, "env": env, "stdin": subprocess.DEVNULL}
         # The account is made first, since a server that is starting would compete for the database.
-        subprocess.run([*gitea, "migrate"], check=True, **how)
+        subprocess.run([*gitea, "migrate"], check=True, stdout=subprocess.DEVNULL, **how)
         account = ["--admin", "--username=owner", "--email=owner@example.org", f"--password={PASSWORD}"]
         create = [*gitea, "admin", "user", "create", *account, "--access-token", "--access-token-scopes=all"]
         said = subprocess.check_output([*create, "--must-change-password=false"], text=True, **how)

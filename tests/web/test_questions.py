@@ -11,10 +11,14 @@ from mandated.queries.tickets import TicketFilter
 from mandated.web.routes import API
 from tests.web.shop import POLICY
 
-COMMANDS = {"/api/changes.csv": "changes", "/api/decisions.csv": "decisions", "/api/decisions/sample": "decisions"}
+# These answer with a file, a sample or the forge's own list, so their rows are not compared.
+COMMANDS = {
+    **{"/api/changes.csv": "changes", "/api/changes/reconcile": "changes", "/api/evidence": "evidence"},
+    **{"/api/decisions.csv": "decisions", "/api/decisions/sample": "decisions"},
+}
 FILTERED = [(route, kind) for route in API for kind in route.arguments if issubclass(kind, Filter)]
 TEXTS = {
-    **{"sent_since": "4d", "sent_until": "yesterday"},
+    **{"sent_since": "4d", "sent_until": "yesterday", "search": "login", "place": "inbox"},
     **{"since": "4d", "until": "1d", "thread": "inbox:47", "source": "inbox", "sender": "alice", "rule": "slow-pages"},
     **{"policy": "0", "ticket": "T-2", "subject": "T-1", "type": "mandate", "from": "5", "to": "9", "limit": "3"},
 }
@@ -77,8 +81,7 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
             schema["additionalProperties"] = False
     reply = client.get("/api/replies").json()[0]["id"]
     given = {
-        "GET /api/tickets/{id}": {"id": "T-2"},
-        "GET /api/tickets/{id}/diff": {"id": "T-2"},
+        "GET /api/policy/explain": {"place": "inbox", "name": "alice"},
         "GET /api/why": {"subject": "T-1"},
         "GET /api/policy/diff": {"old": policy},
         "GET /api/prompts/render": {"role": "router"},
@@ -99,7 +102,7 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
     refused = []
     for route in (route for route in API if route.media_type == "application/json"):
         path = route.path.replace(":path", "")
-        fields = given.get(f"{route.method} {path}", {})
+        fields = given.get(f"{route.method} {path}", {"id": "T-2"} if "{id}" in path else {})
         rest = {name: value for name, value in fields.items() if f"{{{name}}}" not in path}
         response = client.request(
             route.method, path.format(**fields), **{"params" if route.method == "GET" else "json": rest}
@@ -110,5 +113,8 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
         described = document["paths"][path][route.method.lower()]["responses"]["200"]["content"]["application/json"]
         Draft202012Validator(described["schema"] | {"components": document["components"]}).validate(response.json())
 
-    # No commit is held. The inbox has sent every reply, so none is left to withdraw.
-    assert refused == ["/api/tickets/{id}/diff", "/api/replies/{id}/withdraw"]
+    # No commit is held or pushed, there is no forge, and no reply or proposal waits.
+    assert set(refused) == {
+        *("/api/tickets/{id}/diff", "/api/tickets/{id}/pushed", "/api/changes/reconcile"),
+        *("/api/replies/{id}/withdraw", "/api/policy/approve", "/api/policy/withdraw"),
+    }
