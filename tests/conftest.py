@@ -15,6 +15,11 @@ from tests.support.postgres import PostgresServer, find_programs
 NO_REFERENCE = "MANDATED_REFERENCE is not set"
 
 
+def pytest_collection_modifyitems(items):
+    """The journeys go first, so that the run does not end with one worker in a long test and the others idle."""
+    items.sort(key=lambda item: item.path.parent.name != "journeys")
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
