@@ -9,8 +9,9 @@ from pathlib import Path
 from tests.benchmarks.measures import Bench
 from tests.support.postgres import PostgresServer
 
-MEASURES = ("baselines", "throughput", "growth", "webhooks", "counts", "turn_start", "evidence", "acknowledgement")
-MEASURES += ("places", "recording", "long_transcript", "imports")
+# Those that report memory go first: a child's peak is never below that of this process, which the others make large.
+MEASURES = ("baselines", "throughput", "evidence", "imports", "growth", "webhooks", "counts", "turn_start")
+MEASURES += ("acknowledgement", "places", "recording", "long_transcript")
 
 
 def main():
@@ -27,7 +28,7 @@ def main():
         bench = Bench(folder, lambda: f'database = "{server.create_database()}"\n' if server else "", options.events)
         stack.enter_context(redirect_stderr(stack.enter_context((folder / "services.log").open("w"))))
         print("| Measure | Figure | Ratio |\n|---|---|---|")
-        for name in options.only:
+        for name in sorted(options.only, key=MEASURES.index):
             for row in getattr(bench, name)():
                 print(f"| {' | '.join(row)} |", flush=True)
 
