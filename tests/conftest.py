@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.executors.rig import MODEL_KEY, Remote, installed
+from tests.executors.rig import MODEL_KEY, PATH, Remote, installed
 from tests.fakes.agent_model import AgentModel
 from tests.fakes.feishu.server import FakeFeishu
 from tests.fakes.github.server import FakeGitHub
@@ -13,6 +13,9 @@ from tests.support.home import INBOX, Mandated
 from tests.support.postgres import PostgresServer, find_programs
 
 NO_REFERENCE = "MANDATED_REFERENCE is not set"
+
+# The service finds git-lfs and the other programs that `.ci/run` installed as it would on a user's machine.
+os.environ["PATH"] = PATH
 
 
 def pytest_collection_modifyitems(items):
