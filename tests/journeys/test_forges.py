@@ -65,7 +65,10 @@ call(tool="report", status="ready", summary="Fixed.", pull_request=PULL_REQUEST)
         assert [len(turn["inputs"]) for turn in (red, reviewed)] == [1, 1 + len(NITS)]
 
     def _each_turn(self):
-        turns = map(json.loads, self._turns.read_text().splitlines())
+        """A turn that runs again after a kill counts once."""
+        turns = list(map(json.loads, self._turns.read_text().splitlines()))
+        for turn in turns:
+            turn["inputs"] = [input for input in turn["inputs"] if input["kind"] != "recovery"]
         return list({str([input["trigger"] for input in turn["inputs"]]): turn for turn in turns}.values())
 
 
