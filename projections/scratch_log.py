@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from eventlog import schema
 from eventlog.database import connect, connected, insert_rows, upsert_rows
 from eventlog.store import StoredEvent
-from projections.rebuild import index_links
+from projections.replay import index_links
 from projections.snapshot import Snapshot
 from projections.tables import Tables
 

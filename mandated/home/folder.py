@@ -17,7 +17,8 @@ from eventlog.untrusted import BadInput
 from mandated.home.config import Config
 from mandated.home.restore_journal import recover
 from mandated.home.toml_files import parse_toml, read_text
-from projections.rebuild import past, projection_status
+from projections.rebuild import projection_status
+from projections.replay import past
 from projections.snapshot import Snapshot
 
 

@@ -23,7 +23,8 @@ from mandated.queries.progress import Progress, unseen
 from mandated.service.indexing import catch_up_index
 from mandated.service.writer import Writer
 from projections import search_index
-from projections.rebuild import Difference, FoldedPage, Rebuild, differences
+from projections.rebuild import FoldedPage, Rebuild
+from projections.replay import Difference, differences
 
 _WORTH_A_PROCESS: Final = 50_000
 """With fewer events, starting a second process takes longer than folding them here."""

@@ -17,7 +17,8 @@ from mandated.engine.work import calls, turns
 from mandated.home.toml_files import parse_toml
 from mandated.service.stops_first import stops_first
 from mandated.service.transaction import Transaction
-from projections.rebuild import Rebuild, differences
+from projections.rebuild import Rebuild
+from projections.replay import differences
 from projections.tables import LIVE
 from tests.support.home import POLICY
 

@@ -21,7 +21,7 @@ from mandated.audit.verify.signatures import Checkpoint, signature_problem, unkn
 from mandated.queries.events import EventView
 from mandated.queries.printable import one_line
 from mandated.queries.progress import Progress
-from projections.rebuild import FOLD_ERRORS
+from projections.replay import FOLD_ERRORS
 from projections.scratch_log import ScratchLog, scratch_log
 
 _MAX_MANIFEST_BYTES: Final = 64 * 1024

@@ -15,7 +15,7 @@ from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
 from mandated.audit.verify.merges import MergeCheck
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from projections.folds import fold, read_ahead
-from projections.rebuild import FOLD_ERRORS, scratch_state
+from projections.replay import FOLD_ERRORS, scratch_state
 from projections.snapshot import Snapshot
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
