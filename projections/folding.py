@@ -1,7 +1,8 @@
 """A process that folds the log for a rebuild, while the one that started it writes the rows.
 
-Folding and writing cost about the same, and in one interpreter they would take turns. It reads the database's URL from
-standard input, and then one byte each time that a page has been committed.
+Folding and writing cost about the same, and in one interpreter they would take turns. Its arguments are the prefix of
+the tables and the position that they have reached. It reads the database's URL from standard input, and then one byte
+each time that a page has been committed.
 """
 
 import gc
@@ -15,18 +16,21 @@ import sqlalchemy as sa
 from eventlog.database import connect
 from eventlog.store import PAGE, Log
 from projections.folds import fold_events
-from projections.rebuild import FoldedPage, shadow_tables
+from projections.rebuild import FoldedPage
+from projections.tables import Tables
 from projections.working_set import WorkingSet
 
 
-def fold_whole_pages(connection: sa.Connection, committed: BinaryIO, pages: BinaryIO) -> None:
+def fold_whole_pages(
+    connection: sa.Connection, tables: Tables, start: int, committed: BinaryIO, pages: BinaryIO
+) -> None:
     """Writes each page's length, then the page. It leaves the last, short page to the writer's catching up."""
-    log, state, position = Log(connection), WorkingSet(connection, shadow_tables()), 0
+    log, state, position = Log(connection), WorkingSet(connection, tables), start
     while len(page := log.page(position)) == PAGE:
         fold_events(state, page)
         folded = msgspec.msgpack.encode(FoldedPage(page[-1][0], state.take_all_changes()))
         # The previous page's changes may have left the cache, so wait until the next snapshot has them.
-        if position and not committed.read(1):
+        if position > start and not committed.read(1):
             return
         pages.write(len(folded).to_bytes(4) + folded)
         pages.flush()
@@ -38,4 +42,4 @@ if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 10)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with connect(sa.make_url(sys.stdin.buffer.readline().decode().rstrip("\n"))).connect() as reader:
-        fold_whole_pages(reader, sys.stdin.buffer, sys.stdout.buffer)
+        fold_whole_pages(reader, Tables(sys.argv[1]), int(sys.argv[2]), sys.stdin.buffer, sys.stdout.buffer)

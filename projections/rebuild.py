@@ -1,7 +1,7 @@
-"""Folding the log again, into shadow tables that replace the live ones."""
+"""Folding the log again, into shadow tables that then replace the live ones."""
 
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,58 +13,68 @@ from projections.tables import LIVE, VERSION, Tables
 from projections.working_set import RowChanges, WorkingSet, write_changes
 
 
-def shadow_tables() -> Tables:
-    return Tables("shadow_")
-
-
 class FoldedPage(NamedTuple):
     through: int
     changes: dict[str, RowChanges]
 
 
 class Rebuild:
-    """Runs in steps, one to a transaction, so that commands get in between. Until the swap it changes nothing live."""
+    """Runs in steps, one to a transaction, so that commands get in between. Until the swap it changes nothing live.
 
-    def __init__(self, connection: sa.Connection) -> None:
+    After each step the tables hold exactly the events up to `position`, so another Rebuild can go on from there.
+    """
+
+    prefix: ClassVar = "shadow_"
+
+    def __init__(self, connection: sa.Connection, position: int = 0) -> None:
         self._connection = connection
-        self._shadow = shadow_tables()
-        self._shadow.metadata.drop_all(connection)
-        self._shadow.metadata.create_all(connection)
-        self.position = 0
+        self._shadow = Tables(self.prefix)
+        self.position = position
+        if not position:
+            self._create_tables()
 
     @cached_property
     def _state(self) -> WorkingSet:
         return WorkingSet(self._connection, self._shadow)
 
     def write(self, page: FoldedPage) -> None:
-        """Take the next page from whoever folded it. All such pages come before the first step."""
+        """Take the next page from whoever folded it. All such pages come before the first `fold`."""
         for projection in self._shadow:
             write_changes(self._connection, projection, page.changes[projection.name])
         self.position = page.through
 
-    def step(self) -> bool:
-        """Fold one page. On catching up with the log, swap and return True."""
+    def fold(self) -> bool:
+        """Fold one page. Returns whether that was the end of the log."""
         page = Log(self._connection).page(self.position)
         if page:
             fold_page(self._state, page)
             self.position = page[-1][0]
-        if len(page) == PAGE or not backend(self._connection).try_swap_projections(self._connection):
+        return len(page) < PAGE
+
+    def step(self) -> bool:
+        """Fold one page. On catching up with the log, swap and return True."""
+        connection = self._connection
+        if not (self.fold() and backend(connection).try_swap_projections(connection)):
             return False
-        self._swap()
+        connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in LIVE])
+        views.drop(connection)
+        self._replace_live_tables()
+        search_index.create_if_missing(connection)
+        views.create(connection)
         return True
 
-    def _swap(self) -> None:
+    def _create_tables(self) -> None:
+        self._shadow.metadata.drop_all(self._connection)
+        self._shadow.metadata.create_all(self._connection)
+
+    def _replace_live_tables(self) -> None:
         connection, live = self._connection, Tables()
-        connection.execute(self._shadow.version.insert(), [{"name": each.name, "version": VERSION} for each in live])
-        views.drop(connection)
         with backend(connection).holding_no_text(connection):
             live.metadata.drop_all(connection)
         for name in live.metadata.tables:
-            connection.exec_driver_sql(f"ALTER TABLE {self._shadow.prefix}{name} RENAME TO {name}")
-        search_index.create_if_missing(connection)
+            connection.exec_driver_sql(f"ALTER TABLE {self.prefix}{name} RENAME TO {name}")
         for index in live.indexes():
             index.create(connection)
-        views.create(connection)
 
 
 def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:

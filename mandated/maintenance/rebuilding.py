@@ -5,7 +5,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 import anyio
 import msgspec
@@ -21,7 +21,6 @@ from mandated.maintenance import backups
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
 from mandated.service.indexing import catch_up_index
-from mandated.service.writer import Writer
 from projections import search_index
 from projections.rebuild import FoldedPage, Rebuild
 from projections.replay import Difference, differences
@@ -30,6 +29,8 @@ _WORTH_A_PROCESS: Final = 50_000
 """With fewer events, starting a second process takes longer than folding them here."""
 
 Advance = Callable[[], Awaitable[None]]
+Transact = Callable[[Callable[[sa.Connection], Any]], Awaitable[Any]]
+"""Runs its argument in a transaction of its own, and commits."""
 
 
 class RebuildProjections(WriteRequest, frozen=True):
@@ -38,20 +39,14 @@ class RebuildProjections(WriteRequest, frozen=True):
 
     async def perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
-
-        async def advance() -> None:
-            await context.progress(shadow.position, max(total, shadow.position))
-
         if writer.rebuilding:
             raise Refused("a rebuild is already running")
         writer.rebuilding = True
         try:
-            total = await writer.alone(lambda connection: Log(connection).head().position)
             shadow = await writer.alone(Rebuild)
-            if total >= _WORTH_A_PROCESS:
-                await _fold_on_another_core(writer, shadow, home.database, advance)
+            await catch_up(shadow, writer.alone, home.database, context.progress)
             while not await writer.alone(lambda _: shadow.step()):
-                await advance()
+                await context.progress(shadow.position, shadow.position)
             await writer.alone(tokens.delete_stray)
             if self.search_index:
                 await writer.alone(search_index.start_again)
@@ -72,9 +67,25 @@ def check(connection: sa.Connection, progress: Progress = unseen) -> Json:
     return {"events": events, "differences": [each._asdict() for each in found]}
 
 
-async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:
+async def catch_up(
+    shadow: Rebuild, transact: Transact, database: sa.URL, progress: Callable[[int, int], Awaitable[None]]
+) -> None:
+    """Fold the log into the shadow tables until they reach its end. It swaps nothing."""
+    total = await transact(lambda connection: Log(connection).head().position)
+
+    async def advance() -> None:
+        await progress(shadow.position, max(total, shadow.position))
+
+    if total - shadow.position >= _WORTH_A_PROCESS:
+        await _fold_on_another_core(transact, shadow, database, advance)
+    while not await transact(lambda _: shadow.fold()):
+        await advance()
+
+
+async def _fold_on_another_core(transact: Transact, shadow: Rebuild, database: sa.URL, advance: Advance) -> None:
     """If the process ends early, the caller continues from there and raises the error itself."""
-    command, decode = [sys.executable, "-P", "-m", "projections.folding"], msgspec.msgpack.Decoder(FoldedPage).decode
+    command = [sys.executable, "-P", "-m", "projections.folding", shadow.prefix, str(shadow.position)]
+    decode = msgspec.msgpack.Decoder(FoldedPage).decode
 
     def write(folded: bytes, _: sa.Connection) -> None:
         shadow.write(decode(folded))
@@ -86,6 +97,6 @@ async def _fold_on_another_core(writer: Writer, shadow: Rebuild, database: sa.UR
         with suppress(anyio.IncompleteRead, anyio.BrokenResourceError):
             await process.stdin.send(database.render_as_string(hide_password=False).encode() + b"\n")
             while size := int.from_bytes(await pages.receive_exactly(4)):
-                await writer.alone(partial(write, await pages.receive_exactly(size)))
+                await transact(partial(write, await pages.receive_exactly(size)))
                 await process.stdin.send(b".")
                 await advance()

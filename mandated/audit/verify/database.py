@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from eventlog import codec
 from eventlog.events import Event
 from eventlog.inspection import driver_errors, first_and_last_position, redacted_text_ids, stream_texts
-from eventlog.store import PAGE, Log, StoredEvent
+from eventlog.store import PAGE, Head, Log, StoredEvent
 from mandated.audit.verify.chain_check import (
     ChainCheck,
     VerifyFailure,
@@ -21,14 +21,24 @@ from mandated.queries.progress import Progress, unseen
 
 
 def verify_log(
-    log: Log, *, decisions: bool = False, checkpoints: Sequence[Checkpoint] = (), progress: Progress = unseen
+    log: Log,
+    *,
+    decisions: bool = False,
+    checkpoints: Sequence[Checkpoint] = (),
+    progress: Progress = unseen,
+    after: Head | None = None,
 ) -> VerifyResult:
-    """Reads no projection, and expects any cell to be damaged. The caller checks the checkpoints' signatures."""
+    """Reads no projection, and expects any cell to be damaged. The caller checks the checkpoints' signatures.
+
+    With `after`, only the events that follow it are checked, and the chain must continue from its hash.
+    """
     result = VerifyResult(texts=0)
+    if after:
+        result.events, result.head = after
     chain, stored = ChainCheck(result, checkpoints), _StoredTexts(log, result)
     with check_decisions(log, result) if decisions else nullcontext() as decision_check:
         try:
-            for page, total in _pages(log):
+            for page, total in _pages(log, result.events):
                 good: list[Event] = []
                 found: list[VerifyFailure] = []
                 # Each check sees only what the one before let through, so the last finding is the earliest.
@@ -54,11 +64,11 @@ def verify_log(
     return result
 
 
-def _pages(log: Log) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
+def _pages(log: Log, after: int) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
     first, total = first_and_last_position(log)
     if first is not None and first < 1:
         raise VerifyFailure(first, "an event was inserted before position 1")
-    after, size = 0, PAGE
+    size = PAGE
     while True:
         try:
             page = log.page(after, size)
