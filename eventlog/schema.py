@@ -20,14 +20,16 @@ events: Final = sa.Table(
     sa.Column("hash", sa.Text, nullable=False),
     sa.Column("subject", sa.Text, nullable=False),
     sa.Index("events_by_subject", "subject", "position"),
-    sa.Index(
-        "one_trigger_for_a_key",
-        "subject",
-        unique=True,
-        sqlite_where=sa.text("type = 'trigger.received'"),
-        postgresql_where=sa.text("type = 'trigger.received'"),
-    ),
 )
+
+
+@sa.event.listens_for(events, "after_create")
+def _create_partial_index(table: sa.Table, connection: sa.Connection, **_: object) -> None:
+    """As a `sa.Index`, it would make every command import the dialects of both databases."""
+    connection.exec_driver_sql(
+        "CREATE UNIQUE INDEX one_trigger_for_a_key ON events (subject) WHERE type = 'trigger.received'"
+    )
+
 
 # Bodies are UTF-8 bytes because text may hold NUL. Redaction empties a row and keeps its id.
 texts: Final = sa.Table(

@@ -1,131 +1,22 @@
-"""The entry point. A command's module is imported only when that command runs."""
+"""The entry point. It sets up the garbage collector, which would otherwise take a fifth of a short command's time."""
 
 import gc
 import sys
-from argparse import ArgumentError, ArgumentParser
-from contextlib import closing
-from pathlib import Path
-from typing import Final
-
-from cyclopts import App, CycloptsError, Group, Parameter
-
-from mandated.cli.terminal import UsageError, complain, ignore_broken_pipe
-from mandated.home.failures import explain
-from mandated.home.folder import Home, default_home
-
-_COMMANDS: Final = {
-    "Set up and run": {
-        "init": ("init:init", "Create a home, with a configuration, a policy file and an empty log."),
-        "doctor": ("doctor:doctor", "Check the configuration, credentials, sandbox, model and log."),
-        "serve": ("service:serve", "Run the service, with its HTTP API and panel."),
-        "worker": ("service:worker", "Run turns for a service on another machine."),
-        "status": ("status:status", "Show what needs a person now."),
-        "ingest": ("ingest:ingest", "Store Triggers from a file."),
-        "run": ("ingest:run", "Store Triggers from a file, then work until nothing is left to do."),
-    },
-    "Inspect": {
-        "tickets": ("lists:tickets", "List Tickets."),
-        "ticket": ("ticket:ticket", "Show one Ticket in full."),
-        "transcript": ("transcript:transcript", "Show what the agent did."),
-        "diff": ("diff:diff", "Show the change that a Ticket holds for approval."),
-        "decisions": ("lists:decisions", "List Decisions."),
-        "triggers": ("lists:triggers", "List Triggers."),
-        "replies": ("lists:replies", "List replies."),
-    },
-    "Control": {
-        "stop": ("operate:stop", "End a Ticket for good, and withdraw its Mandate."),
-        "retry": ("operate:retry", "Give a live Ticket a new Assignment."),
-        "reevaluate": ("operate:reevaluate", "Judge a Decision's Trigger again, under today's policy."),
-        "dismiss": ("operate:dismiss", "Mark an unavailable Decision as handled."),
-        "withdraw": ("operate:withdraw", "Cancel a reply that cannot be sent."),
-        "pause": ("operate:pause", "Pause Evals, turns and replies. Stops still work."),
-        "resume": ("operate:resume", "Continue after a pause."),
-        "policy": ("policy:app", "Apply, inspect and try out the policy."),
-        "prompt": ("prompt:app", "Inspect and change the texts that models read."),
-    },
-    "Audit": {
-        "why": ("why:why", "Tell the story of a Ticket, Decision, Trigger, URL or commit."),
-        "changes": ("changes:changes", "List the agent's merged changes, with their reviews and flags."),
-        "log": ("log:log", "List events."),
-        "export": ("log:export", "Write the log to standard output as JSON Lines."),
-        "evidence": ("evidence:evidence", "Write a signed pack of a period's changes, for an auditor."),
-        "verify": ("verify:verify", "Check that the log, an export or an evidence pack is intact."),
-        "checkpoint": ("verify:checkpoint", "Print the log's head, signed, to be kept elsewhere."),
-    },
-    "Analyse": {
-        "backfill": ("backfill:backfill", "Judge history as in observe mode."),
-        "label": ("label:label", "Rate a Decision as right or wrong, or take the labels from a spreadsheet."),
-        "usage": ("usage:usage", "Show the tokens that agents used, their cost, and the spending limits."),
-        "report": ("report:report", "Show how well each rule does."),
-    },
-    "Maintain": {
-        "rebuild": ("maintenance:rebuild", "Rebuild the projections from the log."),
-        "upgrade": ("maintenance:upgrade", "Upgrade the database for this release."),
-        "backup": ("maintenance:backup", "Copy the log while the service runs."),
-        "restore": ("maintenance:restore", "Restore a backup, and leave the service paused."),
-        "move": ("maintenance:move", "Copy the log to another, empty database."),
-        "redact": ("redact:redact", "Erase what someone wrote, and keep the chain intact."),
-        "token": ("token:app", "Create, list and revoke tokens for the API and the panel."),
-    },
-}
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("mandated")
-
-
-def _build_app(first: str | None) -> App:
-    app = App(
-        name="mandated",
-        help="Runs a coding agent on requests from GitHub, Gitea, Forgejo and Feishu, and can prove why it acted.",
-        help_epilogue="`--home PATH` names the installation's folder. Default: MANDATED_HOME.",
-        version=_version,
-        default_parameter=Parameter(negative=(), show_default=False),
-        exit_on_error=False,
-        print_error=False,
-    )
-    app["--help"].group = app["--version"].group = Group("Options", sort_key=99)
-    # cyclopts goes through all of its commands several times for each call, so it gets only the one that is named.
-    is_command = any(first in commands for commands in _COMMANDS.values())
-    for order, (title, commands) in enumerate(_COMMANDS.items()):
-        group = Group(title, sort_key=order)
-        for place, (name, (target, summary)) in enumerate(commands.items()):
-            if name == first or not is_command:
-                app.command(f"mandated.cli.{target}", name=name, help=summary, group=group, sort_key=place)
-    return app
-
-
-def _run(arguments: list[str]) -> object:
-    # A meta app of cyclopts could take `--home` too, but it doubles the time that parsing takes.
-    common = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    common.add_argument("--home", type=Path)
-    given, tokens = common.parse_known_args(arguments)
-    command, bound, injected = _build_app(next(iter(tokens), None)).parse_args(tokens)
-    if "home" not in injected:
-        return command(*bound.args, **bound.kwargs)
-    with closing(Home(given.home or default_home())) as home:
-        return command(*bound.args, **bound.kwargs, home=home)
 
 
 def main() -> int:
-    """Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
-    # A batch allocates tens of thousands of rows. By default the garbage collector would run every few hundred.
+    # Imports make many objects and hardly any garbage.
+    gc.disable()
+    from mandated.cli.dispatch import dispatch
+
+    status = dispatch(sys.argv[1:], when_imported=_start_collecting)
+    # Python would search all that is left for garbage as it exits.
+    gc.freeze()
+    return status
+
+
+def _start_collecting() -> None:
+    gc.freeze()
+    # A batch allocates tens of thousands of rows. By default the collector would run every few hundred.
     gc.set_threshold(50_000, 10, 10)
-    status = None
-    try:
-        with ignore_broken_pipe(sys.stdout):
-            status = _run(sys.argv[1:])
-            sys.stdout.flush()
-    except (ArgumentError, CycloptsError, UsageError) as error:
-        complain(f"{error}\nSee `mandated --help`, or `mandated COMMAND --help`.")
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        if (cause := explain(error)) is None:
-            raise
-        complain(cause)
-        return 1
-    return status if isinstance(status, int) else 0
+    gc.enable()

@@ -16,40 +16,21 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mandated.commands import label_files, policy_changes, tokens  # noqa: F401  (the socket takes their requests)
 from mandated.commands.requests import Context, Stop, WriteRequest
+from mandated.commands.responses import ASK_FOR_REPORT, Response
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
-from mandated.home.lock import connect_to_service, lock_or_socket, locked, socket_address
+from mandated.home.lock import lock_or_socket, locked, socket_address
 from mandated.queries.progress import Progress, unseen
 from mandated.service.indexing import catch_up_index
 from mandated.service.stopping import NotRecorded, stop_later
 from mandated.service.writer import Writer
 
 _STOP_SECONDS: Final = 30
-_REPORT_SECONDS: Final = 5
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
-_ASK_FOR_REPORT: Final = b"report"
 
 Send = Callable[[WriteRequest], Any]
-
-
-class _Response(msgspec.Struct, omit_defaults=True):
-    progress: tuple[int, int] | None = None
-    error: str | None = None
-    result: Any = None
-
-
-def report_of_service(home: Home) -> list[Any] | None:
-    """The conditions that only the running service knows, or None if none runs here. Raises TimeoutError."""
-    if (service := connect_to_service(home)) is None:
-        return None
-    with service, service.makefile("rb") as answers, suppress(ConnectionError):
-        service.settimeout(_REPORT_SECONDS)
-        service.sendall(_ASK_FOR_REPORT + b"\n")
-        if (line := answers.readline()).endswith(b"\n"):
-            return msgspec.json.decode(line, type=_Response).result or []
-    return None
 
 
 def context_on(connection: sa.Connection, installation: Installation) -> Context:
@@ -115,7 +96,7 @@ def _send_to_service(service: socket.socket, answers: BinaryIO, progress: Progre
     with suppress(ConnectionError):
         service.sendall(msgspec.json.encode(request) + b"\n")
         while (line := answers.readline()).endswith(b"\n"):
-            response = msgspec.json.decode(line, type=_Response)
+            response = msgspec.json.decode(line, type=Response)
             if response.error is not None:
                 raise Refused(response.error)
             if response.progress is None:
@@ -158,11 +139,11 @@ async def _answer(
     decoder: "msgspec.json.Decoder[WriteRequest]",
     stream: SocketStream,
 ) -> None:
-    async def reply(response: _Response) -> None:
+    async def reply(response: Response) -> None:
         await stream.send(msgspec.json.encode(response) + b"\n")
 
     async def report(done: int, total: int) -> None:
-        await reply(_Response(progress=(done, total)))
+        await reply(Response(progress=(done, total)))
 
     context = context._replace(progress=report)
     lines = BufferedByteReceiveStream(stream)
@@ -170,12 +151,12 @@ async def _answer(
         with suppress(anyio.IncompleteRead, anyio.BrokenResourceError, anyio.DelimiterNotFound):
             while line := await lines.receive_until(b"\n", _MAX_REQUEST_BYTES):
                 try:
-                    result = conditions() if line == _ASK_FOR_REPORT else await decoder.decode(line).perform(context)
-                    response = _Response(result=result)
+                    result = conditions() if line == ASK_FOR_REPORT else await decoder.decode(line).perform(context)
+                    response = Response(result=result)
                 except msgspec.DecodeError:
-                    response = _Response(error="the running service is of another release; restart it")
+                    response = Response(error="the running service is of another release; restart it")
                 except anyio.BrokenResourceError:
                     return
                 except Exception as error:
-                    response = _Response(error=explain(error) or log_failure("a command", error))
+                    response = Response(error=explain(error) or log_failure("a command", error))
                 await reply(response)

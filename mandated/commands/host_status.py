@@ -4,26 +4,24 @@ import msgspec
 
 from eventlog.database import backend
 from executors.port import waiting_turns
-from mandated.commands import control
+from mandated.commands.responses import report_of_service
 from mandated.home.clock import log_time
 from mandated.home.installation import Installation
+from mandated.home.last_checkpoint import last_checkpoint
 from mandated.queries.health import NO_ANSWER, Condition, HostStatus
-from mandated.service import pending_stops
-from mandated.service.checkpoints import last_checkpoint
-from mandated.service.effects.queue import SHOWS_IN_HEALTH
+from mandated.service import saved_stops
 from projections.snapshot import Snapshot
 
 
 def host_status(state: Snapshot, installation: Installation) -> HostStatus:
     home, config = installation.home, installation.config
     return HostStatus(
-        unrecorded_stops=list(dict.fromkeys(stop.ticket or "" for stop in pending_stops.saved(home.path))),
+        unrecorded_stops=list(saved_stops.saved(home.path)),
         service_conditions=_ask_service(state, installation),
         now=log_time(state.connection),
         max_lag_seconds=config.health.max_lag_minutes * 60,
         free_bytes=home.free_bytes(),
         min_free_megabytes=config.health.min_free_megabytes,
-        stuck_after_failures=SHOWS_IN_HEALTH,
         sources=list(config.sources),
         can_reply=lambda source: installation.sources[source].channel is not None,
         has_executor=installation.has_executor,
@@ -37,7 +35,7 @@ def host_status(state: Snapshot, installation: Installation) -> HostStatus:
 
 def _ask_service(state: Snapshot, installation: Installation) -> list[Condition] | None:
     try:
-        report = control.report_of_service(installation.home)
+        report = report_of_service(installation.home)
     except TimeoutError:
         return [NO_ANSWER]
     if report is None:

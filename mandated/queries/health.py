@@ -17,6 +17,10 @@ from projections.queries.effect_queue import Tries, tried_effects
 from projections.records import Effect, Ticket
 from projections.snapshot import Snapshot
 
+SHOWS_IN_HEALTH: Final = 3
+"""After this many failures an effect needs a person."""
+
+
 TicketKind = Literal["undelivered", "awaiting_approval", "awaiting_answer", "blocked", "failed", "over_budget"]
 Kind = Literal[
     "paused",
@@ -92,7 +96,6 @@ class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
     max_lag_seconds: float
     free_bytes: int
     min_free_megabytes: int
-    stuck_after_failures: int
     sources: list[str]
     can_reply: Callable[[str], bool]
     """Whether a configured Source has credentials to send replies. Asking loads the Sources' code."""
@@ -217,7 +220,7 @@ def _forge_conditions(state: Snapshot) -> Iterator[Condition]:
 def _stuck_effects(state: Snapshot, host: HostStatus) -> Iterator[Condition]:
     """All the failing replies of one Source make one condition, because they share a cause."""
     groups: dict[tuple[str, str], list[tuple[Effect, Tries]]] = {}
-    for effect, tries in tried_effects(state, min_failures=host.stuck_after_failures):
+    for effect, tries in tried_effects(state, min_failures=SHOWS_IN_HEALTH):
         groups.setdefault((effect.kind, effect.source or effect.ticket or ""), []).append((effect, tries))
     for (kind, subject), group in groups.items():
         worst = max((tries for _, tries in group), key=lambda tries: tries.failures)

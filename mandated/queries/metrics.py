@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from eventlog.arrivals import Receipt
 from eventlog.instants import day_of
 from mandated.queries import health
-from mandated.queries.status import tickets_by_phase
+from mandated.queries.tickets import tickets_by_phase
 from projections.queries.health import count_effects, count_waiting_triggers
 from projections.records import EffectKind
 from projections.snapshot import Snapshot

@@ -1,15 +1,12 @@
 """`status`: whether anything needs a person, and the main counts."""
 
-from typing import Final, get_args
-
 import msgspec
 
 from eventlog.vocabulary import Mode, Phase
 from mandated.queries.health import Condition, HostStatus, SourceHealth, conditions, source_health
-from projections.queries.health import count_tickets, count_waiting_triggers
+from mandated.queries.tickets import tickets_by_phase
+from projections.queries.health import count_waiting_triggers
 from projections.snapshot import Snapshot
-
-_LIVE_PHASES: Final[tuple[Phase, ...]] = tuple(phase for phase in get_args(Phase) if phase != "ended")
 
 
 class LogHead(msgspec.Struct):
@@ -44,10 +41,3 @@ def status(state: Snapshot, host: HostStatus) -> Status:
         tickets=tickets_by_phase(state),
         sources=source_health(state, host),
     )
-
-
-def tickets_by_phase(state: Snapshot) -> dict[Phase, int]:
-    """`queued` and `ended` can grow without bound, so they are worked out from the totals instead of counted."""
-    totals = state.global_state
-    live = dict.fromkeys(_LIVE_PHASES, 0) | count_tickets(state, [each for each in _LIVE_PHASES if each != "queued"])
-    return live | {"queued": totals.live_tickets - sum(live.values()), "ended": totals.tickets - totals.live_tickets}

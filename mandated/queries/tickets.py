@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -22,10 +22,12 @@ from mandated.queries.filters import (
     stretch_of,
 )
 from mandated.queries.search import SearchFilter, searchable
-from mandated.queries.status import tickets_by_phase
 from projections.queries import lists
+from projections.queries.health import count_tickets
 from projections.records import Dated, Ticket, number_of
 from projections.snapshot import Snapshot
+
+_LIVE_PHASES: Final[tuple[Phase, ...]] = tuple(phase for phase in get_args(Phase) if phase != "ended")
 
 _SUMMARY_CHARACTERS: Final = 200
 
@@ -162,3 +164,10 @@ def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:
 TICKETS: Final = searchable(
     "tickets", ListQuery("Tickets", TicketFilter, TicketRow, _scan, lambda _, row: number_of(row.id), _reach, _count)
 )
+
+
+def tickets_by_phase(state: Snapshot) -> dict[Phase, int]:
+    """`queued` and `ended` can grow without bound, so they are worked out from the totals instead of counted."""
+    totals = state.global_state
+    live = dict.fromkeys(_LIVE_PHASES, 0) | count_tickets(state, [each for each in _LIVE_PHASES if each != "queued"])
+    return live | {"queued": totals.live_tickets - sum(live.values()), "ended": totals.tickets - totals.live_tickets}

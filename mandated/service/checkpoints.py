@@ -3,46 +3,23 @@
 import os
 import stat
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import Final
 
 import anyio
 import anyio.to_thread
 import msgspec
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from mandated.home.checkpoint_settings import CheckpointSettings
 from mandated.home.clock import wall_clock
 from mandated.home.failures import log_failure
 from mandated.home.folder import Home, NotReady
+from mandated.home.last_checkpoint import LastCheckpoint, last_checkpoint, save_last_checkpoint
 from mandated.service.writer import Writer
-from projections.queries.source_progress import cursor_of, replace_cursor
 
 _LOOK_SECONDS: Final = 60
 _TIMEOUT_SECONDS: Final = 10
-_ROW: Final = "~checkpoint"
-"""The cursor that holds the `LastCheckpoint`. An event would make the log grow every hour. No Source has this name."""
-
-
-class LastCheckpoint(msgspec.Struct, frozen=True):
-    destination: str
-    """A digest, since the URL may hold a secret."""
-    hour: str = ""
-    hash: str = ""
-    failure: str | None = None
-    """Why the next one could not be sent."""
-
-
-def last_checkpoint(connection: sa.Connection, settings: CheckpointSettings) -> LastCheckpoint:
-    """What was sent to another destination does not count."""
-    nothing = LastCheckpoint(sha256(settings.to.encode()).hexdigest())
-    with suppress(msgspec.DecodeError):
-        saved = msgspec.json.decode(cursor_of(connection, _ROW) or "", type=LastCheckpoint)
-        if saved.destination == nothing.destination:
-            return saved
-    return nothing
 
 
 class CheckpointSender:
@@ -71,8 +48,7 @@ class CheckpointSender:
         # Also kept in memory, or a log that cannot be written would cause a checkpoint every minute.
         self._last = last
         if last != saved:
-            cursor = msgspec.json.encode(last).decode()
-            await self._writer.submit(lambda state: replace_cursor(state.connection, _ROW, cursor))
+            await self._writer.submit(lambda state: save_last_checkpoint(state.connection, last))
 
     def _look(self) -> tuple[LastCheckpoint, str]:
         with self._writer.home.log() as log:

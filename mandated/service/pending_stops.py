@@ -1,39 +1,29 @@
-"""Stops that are not in the log yet. They cancel running work at once, and join each transaction until one commits.
+"""Stops that are not in the log yet. They cancel running work at once, and join each transaction until one commits."""
 
-One that cannot be written soon is also saved as a file in the home, so that it survives a restart.
-"""
-
-import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Final
-from urllib.parse import quote, unquote
 
 import anyio
-import msgspec
 
 from eventlog.arrivals import Arrival
 from eventlog.events import TicketEnded
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused, Unknown
-from mandated.home.restore_journal import sync
 from mandated.queries.answers import Json, as_dict
 from mandated.queries.earlier_commands import already, latest
 from mandated.queries.tickets import ticket_view
+from mandated.service.saved_stops import TICKET_ID
 from mandated.service.transaction import Transaction
 
-_TICKET: Final = "T-[0-9]{1,18}"
-_FILE: Final = re.compile(rf"pending-stop\.({_TICKET})\.(.*)")
-_ACTOR_CHARACTERS: Final = 200
 _DELAYED_SECONDS: Final = 1
 
 
 def ticket_id(given: str) -> str:
-    if not re.fullmatch(_TICKET, id := given.strip().upper()):
+    if not re.fullmatch(TICKET_ID, id := given.strip().upper()):
         raise Unknown(f"there is no Ticket {given}")
     return id
 
@@ -90,10 +80,10 @@ class PendingStops:
             scope.cancel()
         return True
 
-    def add_saved(self, saved: Sequence[PendingStop]) -> None:
-        for stop in saved:
-            if stop.ticket and stop.ticket not in self:
-                self.add(stop)
+    def add_saved(self, saved: Mapping[str, Person]) -> None:
+        for ticket, person in saved.items():
+            if ticket not in self:
+                self.add(PendingStop(ticket, person))
 
     @contextmanager
     def cancelling(self, ticket: str) -> Iterator[anyio.CancelScope]:
@@ -121,37 +111,3 @@ class PendingStops:
         """The batches that are taking long to store. Each is returned only once."""
         late = [key for key, (since, *_) in self._being_stored.items() if time.monotonic() - since > _DELAYED_SECONDS]
         return [self._being_stored.pop(key)[1:] for key in late]
-
-
-def save(home: Path, ticket: str, person: Person) -> bool:
-    """The name says who stopped what, because a full disk usually still takes an empty file. The rest is inside."""
-    path = home / f"pending-stop.{ticket}.{quote(person.actor, safe=':@')[:_ACTOR_CHARACTERS]}"
-    with suppress(OSError):
-        with suppress(OSError), path.open("xb", buffering=0) as file:
-            file.write(msgspec.json.encode(person))
-            os.fsync(file.fileno())
-        sync(home)
-    return path.exists()
-
-
-def saved(home: Path) -> list[PendingStop]:
-    found = []
-    for path, ticket, actor in _files(home):
-        person = Person(actor)
-        with suppress(OSError, ValueError):
-            person = msgspec.json.decode(path.read_bytes(), type=Person)
-        found.append(PendingStop(ticket, person))
-    return found
-
-
-def remove_saved(home: Path, recorded: Sequence[PendingStop]) -> None:
-    tickets = {stop.ticket for stop in recorded}
-    for path, ticket, _ in _files(home):
-        if ticket in tickets:
-            with suppress(OSError):
-                path.unlink()
-
-
-def _files(home: Path) -> list[tuple[Path, str, str]]:
-    names = (_FILE.fullmatch(path.name) for path in sorted(home.glob("pending-stop.*")))
-    return [(home / name[0], name[1], unquote(name[2])) for name in names if name]

@@ -18,7 +18,8 @@ from mandated.engine.work.visibility import trigger_after
 from mandated.home.failures import log_failure, logger
 from mandated.home.folder import NotReady
 from mandated.queries.answers import Json
-from mandated.service.pending_stops import PendingStop, save, ticket_id
+from mandated.service.pending_stops import PendingStop, ticket_id
+from mandated.service.saved_stops import save
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
 from projections.snapshot import Snapshot

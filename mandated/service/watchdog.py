@@ -13,7 +13,7 @@ from mandated.home.failures import log_failure
 from mandated.home.folder import LockLost
 from mandated.home.installation import Installation
 from mandated.queries.health import Condition, delayed
-from mandated.service import pending_stops
+from mandated.service import saved_stops
 from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
@@ -72,7 +72,7 @@ class ServiceWatchdog:
         return oldest_waiting(state, installation.config.sources, has_executor=installation.has_executor, serving=True)
 
     async def _take_saved_stops(self) -> None:
-        self._writer.stops.add_saved(await anyio.to_thread.run_sync(pending_stops.saved, self._writer.home.path))
+        self._writer.stops.add_saved(await anyio.to_thread.run_sync(saved_stops.saved, self._writer.home.path))
 
     async def _take_delayed_stops(self) -> None:
         for arrivals, by in self._writer.stops.delayed_messages():

@@ -21,7 +21,7 @@ from mandated.home.clock import LogClock, wall_clock
 from mandated.home.failures import explain, log_failure
 from mandated.home.folder import LockLost, NotReady, require_projections
 from mandated.home.installation import Installation
-from mandated.service import pending_stops
+from mandated.service import saved_stops
 from mandated.service.pending_stops import PendingStop, PendingStops
 from mandated.service.transaction import Transaction
 from projections.snapshot import Snapshot
@@ -55,7 +55,7 @@ class Writer:
         self.home = installation.home
         self.clock = LogClock(clock)
         self.stops = PendingStops()
-        self.stops.add_saved(pending_stops.saved(self.home.path))
+        self.stops.add_saved(saved_stops.saved(self.home.path))
         self.on_append: Callable[[], None] = lambda: None
         self.background: TaskGroup | None = None
         """A running service's tasks. `try_submit` runs there, so that it can return while the database hangs."""
@@ -224,7 +224,7 @@ class Writer:
         if appended:
             self.clock.raise_to(state.now)
         if stops:
-            pending_stops.remove_saved(self.home.path, stops)
+            saved_stops.remove_saved(self.home.path, {stop.ticket for stop in stops})
         return appended
 
     def _state(self) -> Transaction:

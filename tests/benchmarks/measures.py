@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import acknowledgement, baselines, evidence, imports, places, transcripts, workloads
+from tests.benchmarks import acknowledgement, baselines, evidence, imports, places, start_up, transcripts, workloads
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -140,6 +140,9 @@ class Bench:
 
     def imports(self):
         return imports.measure(self.home, self.triggers)
+
+    def start_up(self):
+        return start_up.measure(self.home())
 
     def recording(self):
         return transcripts.recording(self.home)

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from mandated.cli.main import _COMMANDS
+from mandated.cli.dispatch import COMMANDS
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r\x00\x7f\u202e[bold]"
 
 
 def test_every_command_has_help_and_wrong_usage_is_status_2(mandated):
-    for name in (name for group in _COMMANDS.values() for name in group):
+    for name in (name for group in COMMANDS.values() for name in group):
         assert f"mandated {name}" in mandated(name, "--help").out
     assert "tickets" in mandated("tikets", status=2).err
     for arguments in (

@@ -14,7 +14,7 @@ from eventlog.store import Log
 from mandated.engine.state import Person
 from mandated.home.folder import Home
 from mandated.maintenance.restore.replaced_log import read_replaced
-from mandated.service import pending_stops
+from mandated.service import saved_stops
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 # It notes what each turn is for, and does what the last of those messages says.
@@ -380,7 +380,7 @@ def test_a_stop_that_the_old_log_could_not_record_still_counts(team):
     backup = team.back_up()
     team.accept_only(message(1, 1, "alice", "@agent first"))
     team.ingest(message(2, 1, "alice", "@agent also drop the table"))
-    pending_stops.save(team.path, "T-1", Person("operator"))
+    saved_stops.save(team.path, "T-1", Person("operator"))
 
     assert team.restore(backup)["held"] == []
 

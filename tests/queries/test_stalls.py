@@ -9,6 +9,7 @@ import pytest
 
 from eventlog import events
 from mandated.commands import control, requests
+from mandated.commands.responses import report_of_service
 from mandated.home.folder import Home
 from mandated.home.lock import try_lock
 from mandated.service.passes import running
@@ -67,7 +68,7 @@ def test_a_service_that_keeps_failing_or_does_not_answer_shows(tmp_path, monkeyp
     with mandated.serving() as served:
         sql(mandated, "ALTER TABLE attempts RENAME COLUMN next_try TO gone")
         eventually(lambda: "a pass failed" in served.log.read_text())
-        assert "next_try" in control.report_of_service(Home(mandated.path))[0]["detail"]
+        assert "next_try" in report_of_service(Home(mandated.path))[0]["detail"]
         sql(mandated, "ALTER TABLE attempts RENAME COLUMN gone TO next_try")
         eventually(lambda: not conditions(mandated))
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
-from mandated.cli.main import main
+from mandated.cli.dispatch import dispatch
 
 PROGRAM = str(Path(sys.executable).with_name("mandated"))
 INBOX = '[sources.inbox]\nkind = "inbox"\n'
@@ -86,14 +86,13 @@ class Mandated:
         out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
         given = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin), "utf-8")
         with (
-            mock.patch.object(sys, "argv", ["mandated", "--home", str(self.path), *map(str, arguments)]),
             mock.patch.object(sys, "stdin", given),
             mock.patch.object(logging.root, "handlers", []),
             mock.patch.dict(os.environ, self.env),
             redirect_stdout(out),
             redirect_stderr(err),
         ):
-            code = main()
+            code = dispatch(["--home", str(self.path), *map(str, arguments)])
         result = Result(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
         assert status in (None, code), result
         return result

@@ -30,7 +30,7 @@ from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.maintenance.restore.carry_over import Carried, carry_over
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
-from mandated.service import pending_stops
+from mandated.service import saved_stops
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log, drop_log
 from projections.search_index import index_all
@@ -69,7 +69,7 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             files = _write_missing_files(home, backup, journal)
             held = locks.enter_context(_locked(home))
             old = _read_replaced(home, log)
-            old.pending_stops = {stop.ticket for stop in pending_stops.saved(home.path) if stop.ticket}
+            old.pending_stops = set(saved_stops.saved(home.path))
             same_ticket_ids = not old.head and backups.made_here(home, log.head())
             target = _replace_file(held, journal) if isinstance(held, Path) else _replace_on_server(home, held, journal)
             with target as connection:

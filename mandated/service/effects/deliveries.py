@@ -9,6 +9,7 @@ from eventlog.masking import masked
 from mandated.engine.work.publishing import record_resolved
 from mandated.engine.work.replies import record_sent, withdraw_replies
 from mandated.home.installation import Installation
+from mandated.queries.health import SHOWS_IN_HEALTH
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.transaction import Transaction
@@ -97,7 +98,7 @@ class Resolutions(Handler):
     def is_hopeless(self, state: Transaction, effect: Effect, error: Exception, failures: int) -> bool:
         # Once its Ticket has ended, no command could withdraw a resolution that is stuck.
         ended = not state.tickets[effect.ticket or ""].live
-        return isinstance(error, Undeliverable) or (ended and failures >= queue.SHOWS_IN_HEALTH)
+        return isinstance(error, Undeliverable) or (ended and failures >= SHOWS_IN_HEALTH)
 
     def withdraw_orphans(self, state: Transaction) -> None:
         """Give up the resolutions of Sources that are no longer configured."""

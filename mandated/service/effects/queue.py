@@ -8,9 +8,6 @@ from mandated.service.transaction import Transaction
 from projections.queries import effect_queue
 from projections.records import Effect, EffectKind
 
-SHOWS_IN_HEALTH: Final = 3
-"""After this many failures an effect needs a person."""
-
 
 class BackOff(NamedTuple):
     first: float

@@ -18,6 +18,7 @@ from mandated.home.exposure import exposure
 from mandated.home.failures import log_failure
 from mandated.home.installation import missing_executor
 from mandated.home.repositories import destination_of
+from mandated.queries.health import SHOWS_IN_HEALTH
 from mandated.service.briefing import brief, executor_prompt
 from mandated.service.effects import queue
 from mandated.service.effects.runner import Attempt, Handler
@@ -113,7 +114,7 @@ class Turns(Handler):
         )
 
     def is_hopeless(self, state: Transaction, effect: Effect, error: Exception, failures: int) -> bool:
-        return failures >= queue.SHOWS_IN_HEALTH or not isinstance(error, SourceError)
+        return failures >= SHOWS_IN_HEALTH or not isinstance(error, SourceError)
 
     def _begin(self, state: Transaction, effect: Effect, prepared: _Prepared) -> tuple[RunningTurn, Turn] | None:
         ticket = state.tickets[effect.ticket or ""]

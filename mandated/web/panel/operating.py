@@ -16,9 +16,9 @@ from mandated.queries.approvals import held_diff
 from mandated.queries.decisions import DECISIONS, DecisionFilter
 from mandated.queries.printable import counted
 from mandated.queries.replies import reply_views
-from mandated.queries.status import status, tickets_by_phase
+from mandated.queries.status import status
 from mandated.queries.ticket import ticket_detail
-from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, ticket_row
+from mandated.queries.tickets import TICKETS, TicketFilter, TicketView, ticket_row, tickets_by_phase
 from mandated.queries.transcripts import last_lines, pushed_diff
 from mandated.web.api.lists import HeldCommit
 from mandated.web.arguments import ById
