@@ -45,16 +45,19 @@ def redacted_text_ids(log: Log) -> set[int]:
     return erased
 
 
-def stream_texts(log: Log, ids: set[int], mostly_after: int) -> Iterator[tuple[int, bytes | None, bytes]]:
+def stream_texts(log: Log, ids: set[int]) -> Iterator[tuple[int, bytes | None, bytes]]:
     """Id, salt and body of these texts and perhaps some others, a few at a time, since a text may have megabytes.
 
     Ids count up, so one range query finds most of a page's texts.
     """
-    last = min(max(ids, default=0), mostly_after + 2 * len(ids))
-    others = [id for id in ids if not mostly_after < id <= last and 0 < id < 2**63]
-    queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in chunks(others)]
-    if last > mostly_after:
-        queries.append((_TEXT_RANGE, {"first": mostly_after + 1, "last": last}))
+    possible = [id for id in ids if 0 < id < 2**63]
+    if not possible:
+        return
+    last = max(possible)
+    first = min(id for id in possible if id > last - 2 * len(possible))
+    older = chunks(id for id in possible if id < first)
+    queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in older]
+    queries.append((_TEXT_RANGE, {"first": first, "last": last}))
     for query, parameters in queries:
         with log.connection.execute(query, parameters) as result:
             while some := result.cursor.fetchmany(_TEXTS_AT_ONCE):

@@ -1,21 +1,13 @@
 """Checking a log in its database: the chain, the texts and, if asked, every Decision."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
 
-from eventlog import codec
-from eventlog.events import Event
-from eventlog.inspection import driver_errors, first_and_last_position, redacted_text_ids, stream_texts
+from eventlog.inspection import driver_errors, first_and_last_position, redacted_text_ids
 from eventlog.store import PAGE, Head, Log, StoredEvent
-from mandated.audit.verify.chain_check import (
-    ChainCheck,
-    VerifyFailure,
-    VerifyResult,
-    altered_text,
-    missing_text,
-    text_digest,
-)
-from mandated.audit.verify.decisions import check_decisions
+from mandated.audit.verify.chain_check import ChainCheck, VerifyFailure, VerifyResult
+from mandated.audit.verify.helpers import check_elsewhere, helpers_for
+from mandated.audit.verify.pages import IntactPage, PageTexts, check_page
 from mandated.audit.verify.signatures import Checkpoint
 from mandated.queries.progress import Progress, unseen
 
@@ -35,27 +27,34 @@ def verify_log(
     result = VerifyResult(texts=0)
     if after:
         result.events, result.head = after
-    chain, stored = ChainCheck(result, checkpoints), _StoredTexts(log, result)
-    with check_decisions(log, result) if decisions else nullcontext() as decision_check:
+    first, last = first_and_last_position(log)
+    # Read ahead, because a redaction comes later in the log than the text that it erased.
+    erased, total = redacted_text_ids(log), last or 0
+    whole_pages, helpers = range(result.events, total - PAGE + 1, PAGE), helpers_for(total - result.events)
+    with ExitStack() as stack:
+        decision_check = None
+        if decisions:
+            # Judging is the slower job, so one helper stays ahead of it.
+            intact = stack.enter_context(check_elsewhere(log, whole_pages, min(helpers, 1), erased, checkpoints))
+            from mandated.audit.verify.decisions import check_decisions
+
+            decision_check = stack.enter_context(check_decisions(log, result))
+        else:
+            # The helpers work back from the end, until this process meets them.
+            intact = stack.enter_context(check_elsewhere(log, whole_pages[::-1], helpers, erased, checkpoints))
+        chain = ChainCheck(result, checkpoints)
+        walk = _Walk(log, result, chain, erased, intact)
         try:
-            for page, total in _pages(log, result.events):
-                good: list[Event] = []
-                found: list[VerifyFailure] = []
-                # Each check sees only what the one before let through, so the last finding is the earliest.
-                try:
-                    chain.follow(page, good, subjects=True)
-                except VerifyFailure as failure:
-                    found.append(failure)
-                try:
-                    stored.check(page, good)
-                except VerifyFailure as failure:
-                    found.append(failure)
-                    del good[(failure.position or 0) - page[0][0] :]
+            if first is not None and first < 1:
+                raise VerifyFailure(first, "an event was inserted before position 1")
+            while (start := result.events) < total:
+                finding = walk.next_page()
                 if decision_check:
-                    decision_check.check(page[: len(good)])
-                if found:
-                    raise found[-1]
-                progress(result.events, total)
+                    good = (finding.position or 0) - 1 if finding else result.events
+                    decision_check.check(log.page(start, good - start))
+                if finding:
+                    raise finding
+                progress(min(total, result.events + (0 if decisions else len(intact) * PAGE)), total)
             chain.end()
             if decision_check:
                 decision_check.end()
@@ -64,52 +63,43 @@ def verify_log(
     return result
 
 
-def _pages(log: Log, after: int) -> Iterator[tuple[Sequence[StoredEvent], int | None]]:
-    first, total = first_and_last_position(log)
-    if first is not None and first < 1:
-        raise VerifyFailure(first, "an event was inserted before position 1")
-    size = PAGE
-    while True:
+class _Walk:
+    """Goes through the log in order, and keeps the result's counts."""
+
+    def __init__(
+        self, log: Log, result: VerifyResult, chain: ChainCheck, erased: set[int], intact: dict[Head, IntactPage]
+    ) -> None:
+        self._log, self._result, self._chain, self._erased, self._intact = log, result, chain, erased, intact
+        self._page_size = PAGE
+        self._newest_text = 0
+
+    def next_page(self) -> VerifyFailure | None:
+        """Check it, unless a helper has. Returns its earliest finding."""
+        result = self._result
+        if page := self._intact.pop(Head(result.events, result.head), None):
+            result.events, result.head = page.through
+            self._count(page.texts)
+            return None
+        texts, finding = check_page(self._log, self._read(result.events), self._chain, self._erased)
+        if texts:
+            self._count(texts)
+        return finding
+
+    def _read(self, after: int) -> Sequence[StoredEvent]:
         try:
-            page = log.page(after, size)
-        except driver_errors(log) as error:
-            if size == 1:
+            if page := self._log.page(after, self._page_size):
+                return page
+            raise VerifyFailure(after + 1, "the event is missing")
+        except driver_errors(self._log) as error:
+            if self._page_size == 1:
                 raise VerifyFailure(after + 1, f"the event cannot be read: {getattr(error, 'orig', error)}") from None
-            # One bad cell makes the driver refuse the whole page. Read row by row to find it.
-            size = 1
-            continue
-        if not page:
-            return
-        yield page, total
-        after = page[-1][0]
+        # One bad cell makes the driver refuse the whole page. Read row by row to find it.
+        self._page_size = 1
+        return self._read(after)
 
-
-class _StoredTexts:
-    def __init__(self, log: Log, result: VerifyResult) -> None:
-        self._log = log
-        self._result = result
-        self._newest = 0
-        # Read ahead, because a redaction comes later in the log than the text that it erased.
-        self._erased = redacted_text_ids(log)
-
-    def check(self, rows: Sequence[StoredEvent], decoded: list[Event]) -> None:
-        # Most events have no text. Searching their bytes is much faster than walking their fields.
-        wanted = [
-            (row[0], text)
-            for row, event in zip(rows, decoded, strict=False)
-            if row[4].find(b'"digest"') > 0
-            for text in codec.texts_in(event)
-        ]
-        ids = {text.id for _, text in wanted}
-        stored = {id: text_digest(salt, body) for id, salt, body in stream_texts(self._log, ids, self._newest)}
-        for position, text in wanted:
-            if stored.get(text.id) != text.digest:
-                if text.id in stored:
-                    raise altered_text(position, text.id)
-                if text.id not in self._erased:
-                    raise missing_text(position, text.id)
-        new = {id for id in ids if id > self._newest}
-        erased = len(new - stored.keys())
-        self._result.texts = (self._result.texts or 0) + len(new) - erased
-        self._result.redacted += erased
-        self._newest = max(new, default=self._newest)
+    def _count(self, texts: PageTexts) -> None:
+        """Ids count up, so a lower one was counted with an earlier page."""
+        stored, erased = ([id for id in ids if id > self._newest_text] for ids in (texts.stored, texts.erased))
+        self._result.texts = (self._result.texts or 0) + len(stored)
+        self._result.redacted += len(erased)
+        self._newest_text = max(stored + erased, default=self._newest_text)
