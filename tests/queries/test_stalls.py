@@ -63,7 +63,7 @@ def test_a_service_in_another_home_counts_as_running(tmp_path, postgres):
 
 
 def test_a_service_that_keeps_failing_or_does_not_answer_shows(tmp_path, monkeypatch):
-    monkeypatch.setattr(control, "_REPORT_SECONDS", 2)
+    monkeypatch.setattr("mandated.commands.responses._REPORT_SECONDS", 2)
     mandated = Mandated(tmp_path)
     with mandated.serving() as served:
         sql(mandated, "ALTER TABLE attempts RENAME COLUMN next_try TO gone")
