@@ -102,7 +102,7 @@ class IssueChanges:
                 post_versions = post_versions or await api.versions(issue, events) or Versions.unknown(issue, events)
                 if isinstance(earlier := post_versions.before(at), Issue):
                     post = self.translator.opening_post(earlier)
-                    request = self._handover_of(earlier, item, events) if rewritten else arrival
+                    request = self._handover_of(earlier, item, events) if rewritten else request
             arrivals.append(replace(request, sent_at=at, opening_post=post))
         if issue.is_pull_request and any(map(may_start_work, verified, standings)):
             return await with_heads(api, self.translator, issue.number, arrivals)

@@ -7,11 +7,16 @@ from sources.forge.checks import Checks
 from sources.forge.client import Client, Endpoints
 from sources.forge.payloads import Repository
 from sources.forge.refusals import ForgeRefusal
+from sources.gitea.config import GiteaConfig
+from sources.gitea.website import Website
+from sources.port import SourceError
 
 _SCOPES: Final = {"issues": "write:issue", "pulls": "write:repository"}
 
 
 class GiteaChecks(Checks):
+    settings: GiteaConfig
+
     async def _token(self, subject: str, client: Client) -> list[Finding]:
         """Gitea does not list a token's scopes, but checks them before it finds that there is no number 0."""
         missing = []
@@ -29,7 +34,16 @@ class GiteaChecks(Checks):
         return repository.has_pull_requests
 
     async def _features(self, subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
-        if repository.is_public or self.webhook_secret:
+        if repository.is_public or self.settings.password_env or not self.settings.poll_seconds:
             return []
-        message = "it is private and only polled, so a request in a new issue has to be repeated if the issue changes "
-        return [Finding("warning", subject, message + "before it is read; add a webhook, or ask in a comment")]
+        message = "it is private, so polling cannot see an edit that is made in the same second as the text"
+        return [Finding("warning", subject, f"{message}; set `password_env`")]
+
+
+async def check_password(name: str, website: Website) -> Finding:
+    subject = f"{name}: password"
+    try:
+        await website.sign_in()
+    except SourceError as error:
+        return Finding("problem", subject, f"{error}, so polling accepts only short comments in private repositories")
+    return Finding("ok", subject, "signed in to the website, which shows every edit")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Final, NamedTuple, TypeVar
 
@@ -11,10 +12,9 @@ import msgspec
 from sources.forge.client import Endpoints
 from sources.forge.payloads import Comment, Edit, Issue, Payload, Repository, Review, Time, UserText, same_person
 from sources.gitea import timeline
-from sources.gitea.originals import OriginalComments, gained_mention, is_whole, still_begins_with
+from sources.gitea.originals import OriginalComments, is_whole, may_have_gained_mention, still_begins_with
 from sources.gitea.payloads import OPENING_POST, InlineComment
-from sources.gitea.transport import site_url
-from sources.port import SourceError
+from sources.gitea.website import Website
 
 T = TypeVar("T")
 
@@ -61,66 +61,67 @@ class _Revisions(Payload, frozen=True):
     results: list[_Revision]
 
 
-async def edits_of(
-    api: Endpoints,
-    seen: SeenBodies,
-    originals: OriginalComments,
-    repository: Repository,
-    issue: Issue,
-    texts: Sequence[UserText],
-) -> dict[str, list[Edit]]:
-    overview = await _history(api, issue, "overview", _Overview) if repository.is_public and texts else None
-    found: dict[str, list[Edit]] = {}
-    for text in {text.node_id: text for text in texts}.values():
-        changed = text.updated_at or api.client.transport.now
-        if (
-            isinstance(text, Review)
-            or (isinstance(text, InlineComment) and text.changed_only_as_draft)
-            or (overview and text.node_id not in overview.edited)
-        ):
-            found[text.node_id] = []
-        elif isinstance(text, Issue) and overview:
-            found[text.node_id] = [Edit(await _last_edit(api, issue) or changed, None)]
-        elif isinstance(text, Issue):
-            edits = await _possible_edits(api, text, seen.note(text, changed), texts)
-            if not edits and await gained_mention(api, issue, text.body or "", posted := text.created_at or changed):
-                edits = [Edit(posted, None)]
-            found[text.node_id] = edits
-        elif overview or not isinstance(text, Comment) or await _may_differ(api, originals, issue, text):
-            found[text.node_id] = [Edit(changed, None)]
-        else:
-            found[text.node_id] = []
-    return found
+@dataclass(frozen=True)
+class EditFinder:
+    api: Endpoints
+    website: Website
+    seen: SeenBodies
+    originals: OriginalComments
+    repository: Repository
+    issue: Issue
 
+    async def edits_of(self, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+        """By node id. The website's history is exact. Without it, the edits are those that cannot be ruled out."""
+        overview = await self._history("overview", _Overview) if texts else None
+        found: dict[str, list[Edit]] = {}
+        for text in {text.node_id: text for text in texts}.values():
+            changed = text.updated_at or self.api.client.transport.now
+            if (
+                isinstance(text, Review)
+                or (isinstance(text, InlineComment) and text.changed_only_as_draft)
+                or (overview and text.node_id not in overview.edited)
+            ):
+                found[text.node_id] = []
+            elif isinstance(text, Issue) and overview:
+                found[text.node_id] = [Edit(await self._last_edit() or changed, None)]
+            elif isinstance(text, Issue):
+                edits = await _possible_edits(self.api, text, self.seen.note(text, changed), texts)
+                if not edits and await self._may_be_edited_at_once(text, posted := text.created_at or changed):
+                    edits = [Edit(posted, None)]
+                found[text.node_id] = edits
+            elif overview or not isinstance(text, Comment) or await self._may_differ(text):
+                found[text.node_id] = [Edit(changed, None)]
+            else:
+                found[text.node_id] = []
+        return found
 
-async def _may_differ(api: Endpoints, originals: OriginalComments, issue: Issue, comment: Comment) -> bool:
-    """Times are whole seconds, so one that has not moved does not rule out an edit."""
-    if (posted := comment.created_at) is None:
-        return True
-    if (beginning := await originals.beginning_of(api, comment, posted)) is not None:
-        if not still_begins_with(comment, beginning):
+    async def _may_differ(self, comment: Comment) -> bool:
+        if (posted := comment.created_at) is None:
             return True
-        if is_whole(comment, beginning):
-            return False
-    return comment.updated_at != posted or await gained_mention(api, issue, comment.body or "", posted)
+        if (beginning := await self.originals.beginning_of(self.api, comment, posted)) is not None:
+            if not still_begins_with(comment, beginning):
+                return True
+            if is_whole(comment, beginning):
+                return False
+        return comment.updated_at != posted or await self._may_be_edited_at_once(comment, posted, beginning or "")
 
+    async def _may_be_edited_at_once(self, text: UserText, posted: datetime, beginning: str = "") -> bool:
+        """Times are whole seconds, so one that has not moved does not rule out an edit of what follows `beginning`."""
+        # Whoever gives a password relies on the history, and must not get a weaker check when it cannot be read.
+        return self.website.signs_in or await may_have_gained_mention(self.api, self.issue, text, posted, beginning)
 
-async def _history(api: Endpoints, issue: Issue, page: str, response_type: type[T], **params: str) -> T | None:
-    """What the website shows behind "edited". It takes no token, so it has this only for a public repository."""
-    transport = api.client.transport
-    url = site_url(transport, f"/{api.name}/issues/{issue.number}/content-history/{page}").copy_merge_params(params)
-    with suppress(SourceError):
-        return transport.content(await transport.repeatable("GET", url, ""), response_type)
-    return None
+    async def _history(self, page: str, response_type: type[T], **params: str) -> T | None:
+        """What the website shows behind "edited"."""
+        path = f"/{self.api.name}/issues/{self.issue.number}/content-history/{page}"
+        return await self.website.read(path, response_type, public=self.repository.is_public, **params)
 
-
-async def _last_edit(api: Endpoints, issue: Issue) -> datetime | None:
-    revisions = await _history(api, issue, "list", _Revisions, comment_id=OPENING_POST)
-    times = re.findall(r'datetime="([^"]+)"', revisions.results[0].name) if revisions and revisions.results else []
-    with suppress(msgspec.ValidationError, IndexError):
-        last: datetime = msgspec.convert(times[-1], Time)
-        return last
-    return None
+    async def _last_edit(self) -> datetime | None:
+        revisions = await self._history("list", _Revisions, comment_id=OPENING_POST)
+        newest = revisions.results[0].name if revisions and revisions.results else ""
+        with suppress(msgspec.ValidationError, IndexError):
+            last: datetime = msgspec.convert(re.findall(r'datetime="([^"]+)"', newest)[-1], Time)
+            return last
+        return None
 
 
 async def _possible_edits(api: Endpoints, issue: Issue, body: _Body, texts: Sequence[UserText]) -> list[Edit]:

@@ -33,10 +33,11 @@ from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator
 from sources.forge.transport import AnswerTooLarge
 from sources.gitea import ci, merges, timeline
-from sources.gitea.edits import SeenBodies, edits_of
+from sources.gitea.edits import EditFinder, SeenBodies
 from sources.gitea.originals import OriginalComments
 from sources.gitea.payloads import InlineComment
 from sources.gitea.transport import site_url
+from sources.gitea.website import Website
 from sources.port import SourceError, Undeliverable
 from sources.watch_port import STATUS_NAME
 
@@ -65,6 +66,7 @@ class _Team(Payload, frozen=True):
 class GiteaEndpoints(Endpoints):
     seen: SeenBodies
     originals: OriginalComments
+    website: Website
 
     # An inline comment moves the time of its pull request, so the first feed brings it.
     feeds = ("/issues", "/issues/comments")
@@ -168,7 +170,8 @@ class GiteaEndpoints(Endpoints):
         return next((each.actor for each in reversed(await self.events(issue.number)) if each.event == "closed"), None)
 
     async def edits(self, translator: Translator, issue: Issue, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
-        return await edits_of(self, self.seen, self.originals, translator.repository, issue, texts)
+        finder = EditFinder(self, self.website, self.seen, self.originals, translator.repository, issue)
+        return await finder.edits_of(texts)
 
     async def pushes(self, pull: Issue) -> Sequence[Push]:
         return await timeline.pushes(self, pull)

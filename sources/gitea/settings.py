@@ -3,24 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
 
 from msgspec.structs import replace
 
-from sources.forge.config import ForgeConfig
+from sources.gitea.config import GiteaConfig
 from sources.port import Link, Source
 
 
-class GiteaSettings(ForgeConfig, frozen=True, kw_only=True, tag="gitea"):
-    forge_name: ClassVar[str] = "Gitea"
-    api_url_example: ClassVar[str] = "https://git.example.org/api/v1"
-    marks_bots: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.api_url.rstrip("/").endswith("/api/v1"):
-            raise ValueError(f"`api_url` must end in /api/v1, as in {self.api_url_example}")
-
+class GiteaSettings(GiteaConfig, frozen=True, kw_only=True, tag="gitea"):
     def open(self, name: str, home: Path, environ: Mapping[str, str]) -> Source:
         from sources.forge.credentials import account_token
         from sources.gitea.source import GiteaSource

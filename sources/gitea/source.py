@@ -1,7 +1,7 @@
 """The Gitea Source. Modules that need the network are imported on first use, so reading a file starts fast."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -9,17 +9,22 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
+from eventlog.findings import Finding
+from sources.configuration import secret_in
 from sources.forge.credentials import Credentials
 from sources.forge.payloads import Comment, Issue
 from sources.forge.source import ForgeSource
 from sources.forge.translation import FailedCheck
 from sources.forge.webhooks import decode
+from sources.gitea.config import GiteaConfig
 from sources.gitea.webhooks import ACTIONS, GiteaEvent, arrivals_of, read_event, without_empty_times
 from sources.port import Attachment, Delivery, Later, ReadMessage, SourceError
 
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
     from sources.forge.client import Client, Endpoints
+    from sources.gitea.transport import GiteaTransport
+    from sources.gitea.website import Website
 
 
 class GiteaSource(ForgeSource[GiteaEvent]):
@@ -27,15 +32,43 @@ class GiteaSource(ForgeSource[GiteaEvent]):
     event_header = "X-Gitea-Event"
     lookup_seconds = 4
 
+    _settings: GiteaConfig
+
+    def __init__(
+        self, name: str, settings: GiteaConfig, environ: Mapping[str, str], credentials: Credentials | None
+    ) -> None:
+        super().__init__(name, settings, environ, credentials)
+        self._password = secret_in(environ, settings.password_env)
+
+    async def check(self) -> list[Finding]:
+        from sources.gitea.checks import check_password
+
+        signs_in = self._client and self._website.signs_in
+        return [*await super().check(), *([await check_password(self.name, self._website)] if signs_in else ())]
+
+    def secrets(self) -> Sequence[str]:
+        return [*super().secrets(), *filter(None, [self._password])]
+
+    @cached_property
+    def _transport(self) -> "GiteaTransport":
+        from sources.gitea.transport import GiteaTransport
+
+        return GiteaTransport(self._settings)
+
+    @cached_property
+    def _website(self) -> "Website":
+        from sources.gitea.website import Website
+
+        return Website(self._settings, self._transport, self._password)
+
     def _connect(self, credentials: Credentials) -> "Client":
         from sources.forge.client import Client
         from sources.gitea.edits import SeenBodies
         from sources.gitea.endpoints import GiteaEndpoints
         from sources.gitea.originals import OriginalComments
-        from sources.gitea.transport import GiteaTransport
 
-        endpoints = partial(GiteaEndpoints, seen=SeenBodies(), originals=OriginalComments())
-        return Client(self._settings, credentials, GiteaTransport(self._settings), endpoints)
+        endpoints = partial(GiteaEndpoints, seen=SeenBodies(), originals=OriginalComments(), website=self._website)
+        return Client(self._settings, credentials, self._transport, endpoints)
 
     async def _attachments(
         self, api: "Endpoints", number: int, message: ReadMessage, addresses: list[str]

@@ -16,6 +16,7 @@ def ask_to_repeat(state: State, arrival: Arrival, trigger: Trigger) -> Events:
         what = "opening post" if trigger.opening else "comment"
         words = (
             f"The {what} by `{author}` may have been edited before it was read, and the forge does not say by whom. "
-            "So it starts and stops nothing. Check that it says what you meant, and ask again in a new comment."
+            "So it starts and stops nothing. Check that it says what you meant, and ask again in a new, short "
+            "comment."
         )
         yield respond(state, None, trigger, "attention", words)

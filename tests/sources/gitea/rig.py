@@ -11,6 +11,7 @@ from sources.gitea.settings import GiteaSettings
 from sources.port import Outgoing
 from tests.fakes.intake import until
 from tests.sources.github.rig import Rig
+from tests.support.gitea import PASSWORD
 
 SECRET = "the secret of the webhook"
 EVENTS = ["issues", "pull_request", "status"]
@@ -47,7 +48,7 @@ class GiteaRig(Rig):
         super().__init__(None, home, time.time)
         self.shop, self.path, self.gitea = shop, shop.path, shop.server
         self.alice, self.bob, self.mallory = map(self.gitea.user, ("alice", "bob", "mallory"))
-        self.environ = {"TOKEN": self.gitea.user("agent").token, "SECRET": SECRET}
+        self.environ = {"TOKEN": self.gitea.user("agent").token, "SECRET": SECRET, "PASSWORD": PASSWORD}
         self.delivered = []
         self._receiver = None
 

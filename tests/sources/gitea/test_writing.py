@@ -113,7 +113,7 @@ async def test_work_on_a_fork_starts_from_the_commit_that_the_requester_saw(rig)
 @pytest.mark.parametrize("rig", ["private"], indirect=True)
 async def test_doctor_names_what_is_missing(rig):
     async def complaints(token=rig.environ["TOKEN"], **changes):
-        findings = await rig.open(rig.environ | {"TOKEN": token}, **changes).check()
+        findings = await rig.open(rig.environ | {"TOKEN": token}, **{"password_env": "PASSWORD"} | changes).check()
         return " | ".join(finding.message for finding in findings if finding.level != "ok")
 
     assert await complaints() == ""
@@ -123,7 +123,7 @@ async def test_doctor_names_what_is_missing(rig):
     reading = rig.gitea.create_token("agent", ["read:user", "read:issue", "read:repository"])
     assert await complaints(reading) == "the token lacks write:issue and write:repository"
     assert "not found" in await complaints(repositories=(f"{rig.shop.owner}/other",))
-    assert "add a webhook" in await complaints(webhook_secret_env=None)
+    assert "set `password_env`" in await complaints(password_env=None)
     rig.shop.allow(rig.gitea.user("agent"), "read")
     assert "give its account write access" in await complaints()
     assert f"cannot push branches to {rig.shop.full_name};" in await complaints(repositories=(f"{rig.shop.owner}/*",))

@@ -1,0 +1,76 @@
+"""Reads what Gitea has only on its website, which takes a password and no token."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Final, TypeVar
+
+import httpx
+
+from eventlog.net import http
+from sources.forge.transport import Transport
+from sources.gitea.config import GiteaConfig
+from sources.gitea.transport import site_url
+from sources.port import SourceError
+
+T = TypeVar("T")
+
+_log: Final = logging.getLogger(__name__)
+
+_SIGN_IN_SECONDS: Final = 20
+_PAUSE_AFTER_REFUSAL_SECONDS: Final = 300
+"""Many wrong passwords could get the account or the address banned."""
+
+
+class _SignInRefused(SourceError):
+    pass
+
+
+class Website:
+    def __init__(self, settings: GiteaConfig, transport: Transport, password: str) -> None:
+        self._settings, self._transport, self._password = settings, transport, password
+        self._session: dict[str, str] = {}
+        self._refused_until = 0.0
+
+    @property
+    def signs_in(self) -> bool:
+        return self._settings.password_env is not None
+
+    async def read(self, path: str, response_type: type[T], *, public: bool, **params: str) -> T | None:
+        """None if the bot cannot see that page."""
+        url = site_url(self._transport, path).copy_merge_params(params)
+        if public or self._session:
+            with suppress(SourceError):
+                return await self._get(url, response_type)
+        # A session ends without notice, and then a private page is just not found.
+        if self.signs_in and time.monotonic() >= self._refused_until:
+            try:
+                await self.sign_in()
+                return await self._get(url, response_type)
+            except SourceError as error:
+                _log.warning("Gitea's history of edits cannot be read: %s", error)
+                if isinstance(error, _SignInRefused):
+                    self._refused_until = time.monotonic() + _PAUSE_AFTER_REFUSAL_SECONDS
+        return None
+
+    async def sign_in(self) -> None:
+        bot, variable = self._settings.login, self._settings.password_env
+        if not (self._password and self._password.isprintable()):
+            raise _SignInRefused(f"${variable} holds no password")
+        form = {"user_name": bot, "password": self._password}
+        try:
+            async with http.client(seconds=_SIGN_IN_SECONDS) as browser:
+                answer = await browser.post(site_url(self._transport, "/user/login"), data=form)
+        except httpx.HTTPError as error:
+            raise SourceError(f"no answer from the sign-in page: {http.describe(error)}") from None
+        if answer.is_server_error:
+            raise SourceError(f"the sign-in page answered {answer.status_code}")
+        if not answer.has_redirect_location:
+            raise _SignInRefused(f"{bot} cannot sign in; the password in ${variable} is wrong, or a CAPTCHA is needed")
+        if "/user/" in answer.headers["location"]:
+            raise _SignInRefused(f"{bot} cannot sign in without a second factor or a new password")
+        self._session = {"Cookie": "; ".join(f"{each.name}={each.value}" for each in answer.cookies.jar)}
+
+    async def _get(self, url: httpx.URL, response_type: type[T]) -> T:
+        answer = await self._transport.repeatable("GET", url, "", headers=self._session)
+        return self._transport.content(answer, response_type)
