@@ -92,6 +92,9 @@ class Log:
     def read(self, position: int) -> LoggedEvent:
         return recorded(self.row(position))
 
+    def rows_at(self, positions: Iterable[int]) -> list[StoredEvent]:
+        return [row for chunk in chunks(positions) for row in rows_by_key(self.connection, _ROWS, _c.position, chunk)]
+
     def rows_about(self, subjects: Collection[str]) -> list[StoredEvent]:
         found = (self.connection.execute(_ABOUT, {"subjects": chunk}) for chunk in chunks(subjects))
         return sorted(row for rows in found for row in rows)

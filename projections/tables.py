@@ -184,6 +184,7 @@ class Tables:
             cost=sa.Double,
         )
         self.kept_transcripts = projection("kept_transcripts", records.KeptTranscript, key=text, at=text)
+        self.shared_events = projection("shared_events", records.SharedEvent, position=Serial, type=text)
         self.inputs = projection("inputs", records.Input, id=Serial, ticket=text, due=flag, owned=flag)
         self.replies = projection("replies", records.Reply, id=Serial, ticket=text, thread=text, state=text)
         self.effects = projection(

@@ -103,6 +103,9 @@ class Records(Generic[K, R]):
 class WorkingSet:
     """Valid only for the head of the log at which it was filled."""
 
+    counting = True
+    """A replay that answers no report or list can turn this off, to skip most of the counts that those need."""
+
     def __init__(self, connection: sa.Connection, tables: Tables) -> None:
         self.tables = tables
         self.policies: Records[str, records.PolicyVersion] = Records(connection, tables.policies)
@@ -131,6 +134,7 @@ class WorkingSet:
         self.decisions: Records[int, records.Decision] = Records(connection, tables.decisions)
         self.inputs: Records[int, records.Input] = Records(connection, tables.inputs)
         self.replies: Records[int, records.Reply] = Records(connection, tables.replies)
+        self.shared_events: Records[int, records.SharedEvent] = Records(connection, tables.shared_events)
         self._global_state: Records[int, GlobalState] = Records(connection, tables.global_state)
         self._all = [value for value in vars(self).values() if isinstance(value, Records)]
         self.global_state = self._global_state.get(1) or GlobalState()

@@ -19,7 +19,7 @@ _STYLES: Final = {"+": "green", "-": "red", "@": "cyan", "#": "bold", "d": "bold
 
 
 def diff(id: TicketId, /, *, commit: Commit = None, at: At = None, as_json: AsJson = False, home: Home) -> None:
-    with snapshot(home, at) as state:
+    with snapshot(home, at, ticket=id) as state:
         found = held_diff(state, ticket_named(state, id), commit)
     if as_json:
         print_json(as_dict(found))

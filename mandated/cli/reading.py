@@ -13,13 +13,13 @@ _TABLE_ROWS: Final = 50
 
 
 @contextmanager
-def snapshot(home: Home, at: str | None = None) -> Iterator[Snapshot]:
+def snapshot(home: Home, at: str | None = None, *, ticket: str | None = None) -> Iterator[Snapshot]:
     with ExitStack() as stack:
         if at is None:
             yield stack.enter_context(home.snapshot())
             return
         with progress_bar("Replaying") as advance:
-            state = stack.enter_context(home.snapshot(parse_moment(at), lambda position: advance(position, None)))
+            state = stack.enter_context(home.snapshot(parse_moment(at), lambda done: advance(done, None), ticket))
         yield state
 
 

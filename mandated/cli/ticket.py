@@ -52,7 +52,7 @@ _SECTIONS: Final = {
 
 
 def ticket(id: TicketId, /, *, at: At = None, as_json: AsJson = False, home: Home) -> None:
-    with snapshot(home, at) as state:
+    with snapshot(home, at, ticket=id) as state:
         detail = ticket_detail(state, ticket_named(state, id))
     if as_json:
         print_json(as_dict(detail))

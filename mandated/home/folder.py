@@ -20,6 +20,7 @@ from mandated.home.toml_files import parse_toml, read_text
 from projections.rebuild import projection_status
 from projections.replay import past
 from projections.snapshot import Snapshot
+from projections.ticket_past import ticket_past
 
 
 class NotReady(Exception):
@@ -102,18 +103,30 @@ class Home:
 
     @contextmanager
     def snapshot(
-        self, at: int | Instant | None = None, progress: Callable[[int], None] = lambda _: None
+        self,
+        at: int | Instant | None = None,
+        progress: Callable[[int], None] = lambda _: None,
+        ticket: str | None = None,
     ) -> Iterator[Snapshot]:
-        """One consistent view of the present, or of an earlier position or time. It never blocks the writer."""
+        """One consistent view of the present, or of an earlier position or time. It never blocks the writer.
+
+        With `ticket`, a view of the past is much faster to make, and is good only for showing that Ticket.
+        """
         with self.log() as log:
-            if at is None:
+            if at is None or ticket:
                 backend(log.connection).hold_projections(log.connection)
+            if at is None:
                 require_projections(log.connection)
                 yield Snapshot(log.connection)
                 return
             position, head = at if isinstance(at, int) else log.position_at(at), log.head().position
             if position > head:
                 raise BadInput(f"the log ends at position {head}")
+            if ticket and projection_status(log.connection) == "current":
+                with ticket_past(log.connection, ticket, position) as state:
+                    if state:
+                        yield state
+                        return
             with past(log.connection, position, progress) as tables:
                 yield Snapshot(log.connection, tables, through=position)
 

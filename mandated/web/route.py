@@ -72,6 +72,8 @@ class HttpRoute:
     """It may read the whole log, so it runs in a separate, smaller pool of threads."""
     urgent: bool = False
     """It only builds a command, and waits neither for other requests nor for the database."""
+    one_ticket: bool = False
+    """It shows only the Ticket that the path names, so the past of that Ticket is enough."""
     media_type: str = "application/json"
 
     @cached_property
@@ -92,7 +94,8 @@ class HttpRoute:
         if "state" not in self._parameters:
             return self.handler(*first, *arguments)
         at = past_moment(arguments)
-        with call.app.home.snapshot(None if at is None else parse_moment(at)) as state:
+        ticket = call.http.path_params["id"] if self.one_ticket else None
+        with call.app.home.snapshot(None if at is None else parse_moment(at), ticket=ticket) as state:
             return self.handler(*first, state, *arguments)
 
 

@@ -58,10 +58,11 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
     state.triggers.put(trigger.key, trigger)
-    if state.seen_places.get(place := trigger.folded_place) is None:
-        state.seen_places.put(place, SeenPlace(place=place))
-    if "#" in event.thread:
-        _note_prefix(state, event.thread.rpartition("#")[0])
+    if state.counting:
+        if state.seen_places.get(place := trigger.folded_place) is None:
+            state.seen_places.put(place, SeenPlace(place=place))
+        if "#" in event.thread:
+            _note_prefix(state, event.thread.rpartition("#")[0])
     if event.backfilled:
         state.edit_global_state().has_history = True
         # History touches no live Thread, but its later lines need the place of its first one too.
@@ -201,14 +202,9 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
     number = state.edit_global_state().decisions = decision.number
     state.decisions.put(number, decision)
     trigger = state.triggers.edit(event.trigger)
-    if trigger.decision:
-        _tally(state, trigger, state.decisions[trigger.decision], -1)
-    if decision.would_accept:
-        _tally(state, trigger, decision, +1)
     decision.previous = trigger.decision
-    earlier = judgments_of(state, trigger)
-    count_request(state, decision, trigger, earlier)
-    count_decision(state, decision, trigger, earlier)
+    if state.counting:
+        _count(state, decision, trigger)
     trigger.decision = number
     set_waiting(state, trigger, False)
     is_stop = trigger.stop or event.reason == "nothing_to_stop"
@@ -218,6 +214,16 @@ def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: I
         # One that names Tickets has an effect only if it stops them, or a message before it could have resumed one.
         if not trigger.recalled and (not trigger.stop_tickets or _resumable(state, thread) in trigger.stop_tickets):
             note_stop(thread, trigger)
+
+
+def _count(state: WorkingSet, decision: Decision, trigger: Trigger) -> None:
+    if trigger.decision:
+        _tally(state, trigger, state.decisions[trigger.decision], -1)
+    if decision.would_accept:
+        _tally(state, trigger, decision, +1)
+    earlier = judgments_of(state, trigger)
+    count_request(state, decision, trigger, earlier)
+    count_decision(state, decision, trigger, earlier)
 
 
 def _resumable(state: WorkingSet, thread: Thread) -> str | None:
@@ -254,7 +260,8 @@ def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int
 
 @folds(events.DecisionLabelled)
 def _labelled(state: WorkingSet, event: events.DecisionLabelled, position: int, at: Instant) -> None:
-    judgments = judgments_of(state, state.triggers[event.trigger])
+    trigger = state.triggers[event.trigger]
+    judgments = judgments_of(state, trigger) if state.counting else []
     count_message(state, judgments, -1)
     state.decisions.edit(number_of(event.decision)).label = event.label
     count_message(state, judgments, +1)

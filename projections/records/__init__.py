@@ -8,6 +8,7 @@ from projections.records.effects import *
 from projections.records.global_state import *
 from projections.records.merges import *
 from projections.records.places import *
+from projections.records.shared_events import *
 from projections.records.spending import *
 from projections.records.tickets import *
 from projections.records.transcripts import *

@@ -1,10 +1,12 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from mandated.cli.dispatch import COMMANDS
+from tests.audit.tampering import tamper
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r\x00\x7f\u202e[bold]"
@@ -105,6 +107,19 @@ def test_the_past_is_shown_as_it_stood(tmp_path, database):
     assert mandated.rows("decisions", "--at", "2001-01-01") == []
     assert "ends at position" in mandated("tickets", "--at", "999", status=1).err
     assert "not a time" in mandated("tickets", "--at", "whenever", status=1).err
+
+
+def test_the_past_of_a_ticket_replays_the_whole_log_only_without_projections(mandated):
+    mandated.run(message(1, 1, "alice", "@agent a"))
+    then, position = mandated.one("ticket", "T-1"), mandated.rows("log")[-1]["position"]
+    mandated("stop", "T-1")
+
+    with mock.patch("mandated.home.folder.past", side_effect=AssertionError):
+        assert mandated.one("ticket", " t-1", "--at", position) == then
+        assert "no Ticket T-1" in mandated("ticket", "T-1", "--at", 1, status=1).err
+        assert "no Ticket policy" in mandated("diff", "policy", "--at", position, status=1).err
+    tamper(mandated, "DROP TABLE shared_events")
+    assert mandated.one("ticket", "T-1", "--at", position) == then
 
 
 def test_after_an_outage_decisions_are_handled_by_filter(tmp_path):

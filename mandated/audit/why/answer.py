@@ -16,7 +16,7 @@ from mandated.audit.why.approvals import about_ticket, about_verdict, with_ignor
 from mandated.audit.why.merges import about_merge, merges_in
 from mandated.audit.why.narration import Narrator, StoryEntry
 from mandated.audit.why.pushes import PushView, about_commit, about_followup, pushes_in
-from mandated.audit.why.story_events import ticket_story, trigger_named, trigger_story
+from mandated.audit.why.story_events import ticket_story, trigger_story
 from mandated.audit.why.subjects import StorySubject, resolve
 from mandated.audit.why.turns import spending_hold
 from mandated.audit.why.wording import (
@@ -42,6 +42,7 @@ from mandated.queries.tickets import MandateView
 from mandated.queries.triggers import TriggerView, trigger_view
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
+from projections.ticket_past import trigger_named
 from projections.working_set import MissingRecord
 
 E = TypeVar("E", bound=events.Event)

@@ -9,6 +9,7 @@ from eventlog.store import Log, LoggedEvent
 from eventlog.work_records import record_subjects
 from mandated.audit.why.forge_events import forge_events
 from projections.snapshot import Snapshot
+from projections.ticket_past import trigger_named
 
 
 def ticket_story(log: Log, ticket: str) -> list[LoggedEvent]:
@@ -45,10 +46,6 @@ def trigger_story(state: Snapshot, key: str) -> list[LoggedEvent]:
         if isinstance(event, events.ReplySent | events.ReplyWithdrawn) and event.reply in about_it
     }
     return _with_policies_and_redactions(state.log, own + [each for each in theirs if each.position in about_it])
-
-
-def trigger_named(event: events.Event) -> str | None:
-    return event.mandate.trigger if isinstance(event, events.MandateIssued) else getattr(event, "trigger", None)
 
 
 def text_ids(story: Iterable[LoggedEvent]) -> set[int]:

@@ -9,12 +9,12 @@ from eventlog import events
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.audit.verify.approvals import verdict_problem
-from mandated.audit.why.story_events import trigger_named
 from mandated.engine.authority.revalidation import revalidate, revalidation_failure
 from mandated.engine.authority.senders import may_resume, written_before_stop
 from mandated.engine.state import Events, current_policy
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
+from projections.ticket_past import trigger_named
 
 V = TypeVar("V")
 
