@@ -27,10 +27,7 @@ def open_backup(path: Path) -> Iterator[sa.Connection]:
     with path.open("rb") as file:
         if file.read(16) != b"SQLite format 3\0":
             raise BadInput(f"{path} is not a backup; give a file that `mandated backup` wrote, unpacked")
-    url = sa.URL.create(
-        "sqlite", database=f"file:{quote(os.fsencode(path.absolute()))}", query={"mode": "ro", "uri": "1"}
-    )
-    with connected(sa.create_engine(url, hide_parameters=True)) as connection:
+    with connected(sa.create_engine(_url(path, "ro"), hide_parameters=True)) as connection:
         connection.exec_driver_sql("BEGIN")
         if not Log(connection).exists():
             raise BadInput(f"{path} is not a backup: it holds no log")
@@ -48,6 +45,16 @@ def open_new_file(path: Path) -> Iterator[sa.Connection]:
 
 
 @contextmanager
+def open_to_extend(path: Path) -> Iterator[sa.Connection]:
+    """One durable transaction on an existing backup. If it is killed, the next one rolls it back from its journal."""
+    with connected(sa.create_engine(_url(path, "rw"), hide_parameters=True)) as connection:
+        for statement in ("PRAGMA synchronous = EXTRA", "PRAGMA secure_delete = ON", "BEGIN IMMEDIATE"):
+            connection.exec_driver_sql(statement)
+        yield connection
+        connection.commit()
+
+
+@contextmanager
 def open_damaged_file(url: sa.URL) -> Iterator[sa.Connection]:
     with connected(sa.create_engine(url)) as connection:
         # Otherwise SQLite refuses to read anything from a truncated file.
@@ -56,7 +63,8 @@ def open_damaged_file(url: sa.URL) -> Iterator[sa.Connection]:
 
 
 def store_files(backup: sa.Connection, *paths: Path) -> None:
-    _files.create(backup)
+    _files.create(backup, checkfirst=True)
+    backup.execute(_files.delete())
     for path in filter(Path.exists, paths):
         backup.execute(_files.insert().values(name=path.name, content=path.read_bytes()))
 
@@ -66,3 +74,8 @@ def stored_file(backup: sa.Connection, name: str) -> bytes | None:
         return None
     content: bytes | None = backup.scalar(sa.select(_files.c.content).where(_files.c.name == name))
     return content
+
+
+def _url(path: Path, mode: str) -> sa.URL:
+    name = f"file:{quote(os.fsencode(path.absolute()))}"
+    return sa.URL.create("sqlite", database=name, query={"mode": mode, "uri": "1"})

@@ -34,11 +34,11 @@ def first_and_last_position(log: Log) -> tuple[int | None, int | None]:
     return first, last
 
 
-def redacted_text_ids(log: Log) -> set[int]:
+def redacted_text_ids(log: Log, after: int = 0) -> set[int]:
     """Skips a redaction that cannot be read. The check of the chain reports that one."""
     erased: set[int] = set()
     with suppress(*driver_errors(log)):
-        for position, version, data in log.connection.execute(_REDACTIONS):
+        for position, version, data in log.connection.execute(_REDACTIONS.where(events.c.position > after)):
             with suppress(codec.UnreadableEvent, TypeError):
                 if isinstance(event := codec.decode(position, TextsRedacted.type, version, data), TextsRedacted):
                     erased.update(event.texts)

@@ -13,6 +13,8 @@ TOOL_CALL_MARK: Final = b"\x01"
 HOST_MARK: Final = b"\x02"
 SUFFIX: Final = ".recording"
 TAIL_BYTES: Final = 256 * 1024
+OLD_TRANSCRIPTS: Final = "transcripts-0.1"
+"""The folder of the home in which a prepared upgrade leaves release 0.1's transcripts, for the service to store."""
 
 _MARKED: Final = re.compile(r"([\x01\x02])([^\n\x01\x02]*)\n?")
 

@@ -67,6 +67,10 @@ class Log:
     def head(self) -> Head:
         return Head(*(self.connection.execute(_HEAD).first() or (0, GENESIS)))
 
+    def has(self, event: Head) -> bool:
+        """Whether the log has this event, and so all that came before it."""
+        return not event.position or [row[5] for row in self.page(event.position - 1, 1)] == [event.hash]
+
     def last_time(self) -> Instant | None:
         at: Instant | None = self.connection.scalar(_LAST_TIME)
         return at

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from eventlog import schema
 from eventlog.database import backend
 from eventlog.store import PAGE, Log
 from projections import search_index, views
@@ -68,13 +69,24 @@ class Rebuild:
         self._shadow.metadata.create_all(self._connection)
 
     def _replace_live_tables(self) -> None:
-        connection, live = self._connection, Tables()
+        connection = self._connection
         with backend(connection).holding_no_text(connection):
-            live.metadata.drop_all(connection)
-        for name in live.metadata.tables:
-            connection.exec_driver_sql(f"ALTER TABLE {self.prefix}{name} RENAME TO {name}")
-        for index in live.indexes():
+            for name in self._live_tables():
+                connection.exec_driver_sql(f"DROP TABLE {name}")
+        self._rename_to_live()
+        for index in Tables().indexes():
             index.create(connection)
+
+    def _live_tables(self) -> list[str]:
+        """Also those that only the release which built them had."""
+        existing, names = set(sa.inspect(self._connection).get_table_names()), set(LIVE.metadata.tables)
+        if LIVE.version.name in existing:
+            names.update(self._connection.scalars(sa.select(LIVE.version.c.name)))
+        return sorted(existing & names - schema.metadata.tables.keys())
+
+    def _rename_to_live(self) -> None:
+        for name in LIVE.metadata.tables:
+            self._connection.exec_driver_sql(f"ALTER TABLE {self.prefix}{name} RENAME TO {name}")
 
 
 def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:

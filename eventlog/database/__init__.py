@@ -5,13 +5,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib import import_module
 from itertools import chain
-from typing import Any, Final, Protocol, cast
+from typing import Any, Final, Literal, Protocol, cast
 
 import sqlalchemy as sa
 
 from eventlog.database.full_text import FullText
 
 _ROWS_IN_A_STATEMENT: Final = 50
+
+Role = Literal["writer", "upgrade"]
 
 
 class Backend(Protocol):
@@ -22,8 +24,8 @@ class Backend(Protocol):
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         """A reader's transaction sees one snapshot."""
 
-    def try_lock(self, connection: sa.Connection) -> bool:
-        """Become the log's one writer, until this connection is lost or its engine is disposed of."""
+    def try_lock(self, connection: sa.Connection, role: Role = "writer") -> bool:
+        """Become the only one in this role, until this connection is lost or its engine is disposed of."""
 
     def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
         """If the service hangs for this long, the database releases its lock so that a standby takes over."""
@@ -61,6 +63,10 @@ class Backend(Protocol):
     def holding_no_text(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """Tables dropped in this block hold no text, so their pages need not be overwritten."""
         return nullcontext()
+
+    def drop_gradually(self, connection: sa.Connection, table: str) -> None:
+        """Drop the table or, if that would keep other writers waiting, delete some of its rows."""
+        connection.exec_driver_sql(f"DROP TABLE {table}")
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
         """Outside a transaction: remove the old copies of erased rows. False if a reader still needs them."""

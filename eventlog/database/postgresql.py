@@ -5,11 +5,12 @@ from typing import Any, Final
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from eventlog.database import Backend
+from eventlog.database import Backend, Role
 from eventlog.database.full_text import TABLE, TsVector
 from eventlog.untrusted import BadInput
 
 _LOCK: Final = int.from_bytes(b"mandated")
+_LOCKS: Final = {"writer": _LOCK, "upgrade": _LOCK + 1}
 _GUARD: Final = "alembic_version"
 """A table that a rebuild never replaces, so its lock can stand for all of them."""
 
@@ -60,9 +61,9 @@ class PostgreSQL(Backend):
 
         return engine
 
-    def try_lock(self, connection: sa.Connection) -> bool:
+    def try_lock(self, connection: sa.Connection, role: Role = "writer") -> bool:
         with connection.begin():
-            return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_LOCK))))
+            return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_LOCKS[role]))))
 
     def give_up_lock_if_silent(self, connection: sa.Connection, seconds: int) -> None:
         for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):

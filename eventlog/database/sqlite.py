@@ -11,7 +11,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from eventlog.database import Backend
+from eventlog.database import Backend, Role
 from eventlog.database.full_text import Fts5
 
 _PRAGMAS: Final = (
@@ -24,12 +24,15 @@ _PRAGMAS: Final = (
     "journal_size_limit = 67108864",
     # Otherwise a redacted text would live on in free pages, or in a copy left by an earlier page split.
     "secure_delete = ON",
+    # Otherwise a user's own view would follow a table that is renamed to be replaced.
+    "legacy_alter_table = ON",
 )
+_ROWS_DELETED_AT_ONCE: Final = 5_000
 _CANNOT_WRITE: Final = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
-def lock_file(database: object) -> str:
-    return f"{database}.lock"
+def lock_file(database: object, role: Role = "writer") -> str:
+    return f"{database}.lock" if role == "writer" else f"{database}.{role}.lock"
 
 
 class SQLite(Backend):
@@ -50,10 +53,10 @@ class SQLite(Backend):
 
         return engine
 
-    def try_lock(self, connection: sa.Connection) -> bool:
+    def try_lock(self, connection: sa.Connection, role: Role = "writer") -> bool:
         from filelock import FileLock, Timeout
 
-        lock = FileLock(lock_file(connection.engine.url.database), thread_local=False)
+        lock = FileLock(lock_file(connection.engine.url.database, role), thread_local=False)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -95,6 +98,15 @@ class SQLite(Backend):
             yield
         finally:
             connection.exec_driver_sql("PRAGMA secure_delete = ON")
+
+    def drop_gradually(self, connection: sa.Connection, table: str) -> None:
+        """DROP reads every page of the table."""
+        columns = sa.inspect(connection).get_pk_constraint(table)["constrained_columns"]
+        key = ", ".join(f'"{column}"' for column in columns) or "rowid"
+        some = f"SELECT {key} FROM {table} LIMIT {_ROWS_DELETED_AT_ONCE}"
+        deleted = connection.exec_driver_sql(f"DELETE FROM {table} WHERE ({key}) IN ({some})")
+        if deleted.rowcount < _ROWS_DELETED_AT_ONCE:
+            connection.exec_driver_sql(f"DROP TABLE {table}")
 
     def scrub(self, connection: sa.Connection, table: sa.Table) -> bool:
         driver = connection.connection.cursor()

@@ -58,7 +58,7 @@ COMMANDS: Final = {
     },
     "Maintain": {
         "rebuild": ("maintenance:rebuild", "Rebuild the projections from the log."),
-        "upgrade": ("maintenance:upgrade", "Upgrade the database for this release."),
+        "upgrade": ("upgrade:upgrade", "Upgrade the database for this release."),
         "backup": ("maintenance:backup", "Copy the log while the service runs."),
         "restore": ("maintenance:restore", "Restore a backup, and leave the service paused."),
         "move": ("maintenance:move", "Copy the log to another, empty database."),

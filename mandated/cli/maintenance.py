@@ -12,8 +12,9 @@ from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, Home, person
 from mandated.cli.terminal import print_result, progress_bar
 from mandated.commands import control
+from mandated.home.folder import require_not_newer
 from mandated.maintenance import backups, rebuilding
-from mandated.maintenance import upgrade as upgrading
+from mandated.maintenance import move as moving
 from mandated.maintenance.restore import restoring
 from mandated.maintenance.restore.carry_over import Carried
 from mandated.queries.policies import as_toml, policy_json
@@ -40,7 +41,7 @@ def rebuild(
     if check:
         return _check(home, as_json)
     with home.log() as log:
-        upgrading.require_not_newer(log.connection)
+        require_not_newer(log.connection)
     with progress_bar("Rebuilding") as advance:
         request = rebuilding.RebuildProjections(person=person(reason), search_index=search_index)
         result = control.send(home, request, advance)
@@ -60,24 +61,6 @@ def _check(home: Home, as_json: bool) -> int:
         verdict = f"{counted(len(found), 'row differs', 'rows differ')} from the log. `{command}` fixes that."
     print_result(result, as_json, *lines, verdict)
     return 1 if found else 0
-
-
-def upgrade(*, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
-    with progress_bar("Upgrading") as advance:
-        result = upgrading.upgrade(home, person(reason), advance)
-    moved = [f"Stored {counted(result['transcripts'], 'transcript')} in the log."] * bool(result["transcripts"])
-    if result["transcript_files"]:
-        moved.append(f"Moved the files in transcripts/ to {result['transcript_files']}")
-    if result["backup"] is None:
-        print_result(result, as_json, *moved or ["The database is up to date. Nothing was changed."])
-        return
-    backups.note(home, "upgrade", person(reason), result)
-    lines = [f"Backed up to {result['backup']}"]
-    if result["from"] != result["to"]:
-        lines.append(f"Upgraded the schema from revision {result['from']} to {result['to']}.")
-    if result["rebuilt"]:
-        lines.append("Rebuilt the projections.")
-    print_result(result, as_json, *lines, *moved)
 
 
 def backup(file: BackupTarget = None, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
@@ -158,7 +141,7 @@ def _describe_carried(carried: Carried) -> Iterator[str]:
 
 def move(url: DatabaseUrl, /, *, reason: Reason = None, as_json: AsJson = False, home: Home) -> None:
     with progress_bar("Copying") as advance:
-        result = upgrading.move(home, home.database_at(url, "the target"), person(reason), advance)
+        result = moving.move(home, home.database_at(url, "the target"), person(reason), advance)
     backups.note(home, "move", person(reason), result)
     head = result["head"]
     print_result(

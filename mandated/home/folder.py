@@ -76,8 +76,7 @@ class Home:
     def has_event(self, event: Head) -> bool:
         # Unlike a reader's snapshot, a writer's connection waits for a commit that is under way, and then sees it.
         with connected(connect(self.database, writer=True)) as connection:
-            rows = Log(connection).page(event.position - 1, 1) if migrations.current_revision(connection) else []
-            return [row[5] for row in rows] == [event.hash]
+            return bool(migrations.current_revision(connection)) and Log(connection).has(event)
 
     def require_log(self) -> None:
         recover(self.path, self.has_event)
@@ -151,6 +150,12 @@ def known_revision(connection: sa.Connection) -> str:
 def require_schema(connection: sa.Connection) -> None:
     if known_revision(connection) != migrations.REVISIONS[-1]:
         raise NotReady("the database is from an older release; run `mandated upgrade`")
+
+
+def require_not_newer(connection: sa.Connection) -> None:
+    """Refuse to replace projections that a newer release built."""
+    if projection_status(connection) == "newer":
+        require_projections(connection)
 
 
 def require_projections(connection: sa.Connection) -> None:

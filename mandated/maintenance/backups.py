@@ -10,9 +10,11 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
-from eventlog.backup_file import open_backup, open_new_file, store_files
+import migrations
+from eventlog.backup_file import open_backup, open_new_file, open_to_extend, store_files
 from eventlog.database import connected
 from eventlog.store import Head, Log
+from mandated.audit.verify.database import verify_log
 from mandated.engine.state import Person
 from mandated.home.clock import wall_clock
 from mandated.home.folder import Home, NotReady, known_revision
@@ -20,11 +22,15 @@ from mandated.home.integrity import require_intact
 from mandated.home.new_files import new_file
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress, unseen
-from migrations.whole_log import copy_log
+from migrations.whole_log import copy_changes, copy_log
 
 LEFT_OUT: Final = ("signing.key", "secrets and key files", "workspaces", "mirrors")
 
 _HISTORY: Final = "maintenance.jsonl"
+
+
+class CannotExtend(Exception):
+    """Only a new backup would be complete."""
 
 
 class _HistoryLine(msgspec.Struct):
@@ -57,6 +63,21 @@ def back_up(home: Home, target: Path, progress: Progress = unseen) -> Head:
         if Log(backup).head() != head:
             raise NotReady(f"{target} does not end where the log did; do not rely on it")
     return head
+
+
+def extend(home: Home, backup: Path) -> None:
+    """Add what the log has gained since, and verify that part. The backup gets all of it or stays as it was."""
+    try:
+        with connected(home.engine()) as source, open_to_extend(backup) as copy:
+            log, head = Log(source), Log(copy).head()
+            if migrations.current_revision(copy) != known_revision(source) or not log.has(head):
+                raise CannotExtend("the log has been replaced since")
+            copy_changes(source, copy)
+            store_files(copy, home.config_file, home.policy_file)
+            if not verify_log(Log(copy), after=head).ok or Log(copy).head() != log.head():
+                raise CannotExtend("the newer events do not pass `verify`")
+    except sa.exc.DBAPIError as error:
+        raise CannotExtend(f"it cannot be extended ({error.orig})") from None
 
 
 def copy_home(home: Home, source: sa.Connection, copy: sa.Connection, progress: Progress = unseen) -> None:

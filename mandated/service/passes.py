@@ -17,6 +17,7 @@ from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
 from mandated.home.recorded_config import recorded_settings, release
 from mandated.queries.health import Condition
+from mandated.service.after_upgrade import finish_upgrade
 from mandated.service.effects import queue
 from mandated.service.effects.deliveries import Replies, Resolutions
 from mandated.service.effects.publishing import Publishing
@@ -201,6 +202,7 @@ class Service:
     async def _clean_up(self) -> None:
         await self.writer.submit(effect_queue.delete_old_tries)
         await self.writer.submit(self._resolutions.withdraw_orphans)
+        await finish_upgrade(self.writer)
         if days := self.installation.config.keep_transcripts_days:
             while await self._stops_first.submit(partial(erase_old_transcripts, days)):
                 pass

@@ -112,13 +112,14 @@ async def recording(writer: StopsFirstWriter, home: Path, ticket: str, turn: int
     await store(is_closed=True)
 
 
-def left_recordings(state: Transaction, home: Path) -> list[Recording]:
+def left_recordings(state: Transaction, folder: Path) -> list[Recording]:
     """The files that a crash or release 0.1 left, for the turns that the log knows. No turn may be running."""
+    return [each for of_ticket in sorted(folder.glob("*/")) for each in recordings_in(state, of_ticket)]
+
+
+def recordings_in(state: Transaction, folder: Path) -> Iterator[Recording]:
+    """`folder` is that of one Ticket."""
     state.flush_log()
-    return [each for folder in sorted(home.glob("transcripts/*/")) for each in _recordings_in(state, folder)]
-
-
-def _recordings_in(state: Transaction, folder: Path) -> Iterator[Recording]:
     story = state.log.about(folder.name) if state.tickets.get(folder.name) else []
     times = {event.turn: at for _, at, event in story if isinstance(event, events.TurnStarted | events.TurnEnded)}
     files = {int(name[1]): path for path in sorted(folder.iterdir()) if (name := _FILE_NAME.fullmatch(path.name))}
@@ -133,9 +134,9 @@ def _recordings_in(state: Transaction, folder: Path) -> Iterator[Recording]:
                 yield file
 
 
-def clear_folder(home: Path, stored: list[Recording]) -> Path | None:
+def clear_folder(folder: Path, stored: list[Recording]) -> Path | None:
     """Call it once `stored` is committed. What is not a stored recording moves to a new folder among the backups."""
-    folder = home / "transcripts"
+    backups = folder.with_name("backups")
     for each in stored:
         if not each.is_from_0_1:
             each.path.unlink(missing_ok=True)
@@ -143,8 +144,8 @@ def clear_folder(home: Path, stored: list[Recording]) -> Path | None:
         _remove_if_empty(each_ticket)
     if not (rest := list(folder.glob("*"))):
         return None
-    (home / "backups").mkdir(mode=0o700, exist_ok=True)
-    kept = Path(mkdtemp(prefix="transcripts-", dir=home / "backups"))
+    backups.mkdir(mode=0o700, exist_ok=True)
+    kept = Path(mkdtemp(prefix="transcripts-", dir=backups))
     for path in rest:
         shutil.move(path, kept)
     return kept
@@ -155,11 +156,11 @@ async def store_left_recordings(writer: Writer, home: Path) -> None:
     if not any(home.glob("transcripts/*")):
         return
     try:
-        files = await writer.submit(lambda state: left_recordings(state, home))
+        files = await writer.submit(lambda state: left_recordings(state, home / "transcripts"))
         for file in files:
             while file.has_more:
                 file.stored = await writer.submit(file.append_part)
-        clear_folder(home, files)
+        clear_folder(home / "transcripts", files)
     except (Refused, Unwritable, OSError) as error:
         log_failure("storing the files in transcripts/", error)
 

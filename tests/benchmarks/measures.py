@@ -13,7 +13,17 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.benchmarks import acknowledgement, baselines, evidence, imports, places, start_up, transcripts, workloads
+from tests.benchmarks import (
+    acknowledgement,
+    baselines,
+    evidence,
+    imports,
+    places,
+    start_up,
+    transcripts,
+    upgrade,
+    workloads,
+)
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -137,6 +147,9 @@ class Bench:
 
     def evidence(self):
         return evidence.measure(self.home(), self.triggers)
+
+    def upgrade(self):
+        return upgrade.measure(self._path(), self._new_database(), self.triggers)
 
     def imports(self):
         return imports.measure(self.home, self.triggers)

@@ -15,7 +15,7 @@ from typing import Any, Final
 
 import msgspec
 
-from eventlog.recording_file import transcripts_of
+from eventlog.recording_file import OLD_TRANSCRIPTS, transcripts_of
 from eventlog.texts import REDACTED
 from executors.port import images_of
 from mandated.audit.redaction.quoting import Quotations
@@ -61,7 +61,8 @@ def _read(path: Path) -> bytes:
 
 
 def _transcripts(home: Path, tickets: Iterable[str]) -> list[Path]:
-    return [path for ticket in tickets for path in sorted(transcripts_of(home, ticket).glob("*")) if path.is_file()]
+    folders = (each for ticket in tickets for each in (transcripts_of(home, ticket), home / OLD_TRANSCRIPTS / ticket))
+    return [path for folder in folders for path in sorted(folder.glob("*")) if path.is_file()]
 
 
 def remove_images(home: Path, tickets: Iterable[str]) -> None:

@@ -17,6 +17,7 @@ from eventlog.database.sqlite import lock_file
 from eventlog.events import Gap, PolicyChanged
 from eventlog.instants import Instant
 from eventlog.policy import Policy
+from eventlog.recording_file import OLD_TRANSCRIPTS
 from eventlog.store import Log
 from mandated.engine.state import Person
 from mandated.home.config import Config
@@ -199,7 +200,8 @@ def _read_replaced(home: Home, backup: Log) -> ReplacedLog:
 
 def _set_aside_folders(home: Home, state: Transaction, shared: int, journal: Journal) -> None:
     """The restored log reuses Ticket ids, and a new Ticket must not inherit another's work or conversation."""
-    for folder in [*home.path.glob("workspaces/*"), *home.path.glob("transcripts/*")]:
+    parents = ("workspaces", "transcripts", OLD_TRANSCRIPTS)
+    for folder in [each for parent in parents for each in home.path.glob(f"{parent}/*")]:
         ticket = state.tickets.get(folder.name)
         if ticket is None or ticket.mandate_position > shared:
             journal.set_aside(folder, folder.relative_to(home.path))
