@@ -16,6 +16,7 @@ from eventlog.database import backend, connected
 from eventlog.store import PAGE
 from mandated.home.folder import Home
 from projections.tables import LIVE
+from tests.benchmarks.workloads import EVENTS_PER_TRIGGER, line
 from tests.histories.make import HERE, home_with
 from tests.maintenance.test_upgrade import sql
 from tests.support import old_release
@@ -111,7 +112,8 @@ def assert_sound(home):
 def test_killed_at_each_stage_it_loses_no_webhook_and_leaves_0_1_working(site, tmp_path, database):
     old = OldRelease(site, tmp_path, database)
     new = old.new
-    old.run(*(message(n, n, "eve" if n else "alice", "@agent fix it") for n in range(PAGE)), source="inbox")
+    # A little over two pages of events.
+    old.run(*map(line, range(1, int(2.1 * PAGE / EVENTS_PER_TRIGGER))), source="inbox")
     with Forge(old.port, pause=0.1) as forge:
         with old.serving():
             forge.wait_for_more()

@@ -65,6 +65,25 @@ def test_upgrade_backs_up_the_old_schema_then_migrates_and_rebuilds(old_home, mo
     assert sql(old_home, "SELECT added FROM cursors") == []
 
 
+def test_an_upgrade_that_only_migrates_prepares_its_backup_beside_the_older_release(old_home, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        install_next_release(patch, tmp_path / "first")
+        backup = old_home.one("upgrade", "--prepare")["backup"]
+    old_home.run(message(3, 3, "alice", "@agent one more"))
+    old_home("token", "create", "ada", "--role", "auditor")
+    old_home("redact", "inbox:2", "--yes")
+    before = answers(old_home)
+    install_next_release(monkeypatch, tmp_path)
+
+    result = old_home.one("upgrade")
+
+    assert (result["prepared"], result["rebuilt"], result["backup"]) == (True, False, backup)
+    assert b"a NUL" not in Path(backup).read_bytes()
+    with open_backup(Path(backup)) as copy:
+        assert copy.exec_driver_sql("SELECT count(*) FROM events").scalar() == len(before[0])
+        assert copy.exec_driver_sql("SELECT name FROM tokens").all() == [("ada",)]
+
+
 def test_an_upgrade_that_fails_leaves_the_older_release_its_database(old_home, monkeypatch, tmp_path):
     before = answers(old_home)
     install_next_release(monkeypatch, tmp_path, then="SELECT * FROM nothing_there")

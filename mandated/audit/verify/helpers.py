@@ -98,6 +98,6 @@ if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 10)
     given = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
     url = sa.make_url(given.database)
-    # A backup is opened read-only, and the usual settings would write to it.
-    with (sa.create_engine(url) if url.query.get("mode") == "ro" else connect(url)).connect() as connection:
+    # Only a backup is opened with a mode, and the usual settings would change that file.
+    with (sa.create_engine(url) if "mode" in url.query else connect(url)).connect() as connection:
         _work(given, Log(connection), sys.stdout.buffer)
