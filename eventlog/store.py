@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from eventlog import codec
 from eventlog.chain import GENESIS, link
-from eventlog.database import as_bytes, backend, insert_rows, rows_by_key
+from eventlog.database import as_bytes, backend, driver_rows, insert_rows, rows_by_key
 from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.schema import events, texts
@@ -80,10 +80,7 @@ class Log:
         self.connection.execute(events.insert().from_select(events.c.keys(), events.select().where(sa.false())))
 
     def page(self, after: int, limit: int = PAGE) -> Sequence[StoredEvent]:
-        with self.connection.execute(_AFTER, {"after": after, "limit": limit}) as result:
-            # The driver's own tuples: wrapping each in a Row is a tenth of the cost of a replay.
-            rows: Sequence[StoredEvent] = result.cursor.fetchall()
-            return rows
+        return driver_rows(self.connection, _AFTER, {"after": after, "limit": limit})
 
     def pages(self, after: int = 0, through: int | None = None) -> Iterator[Sequence[StoredEvent]]:
         while page := self.page(after, PAGE if through is None else max(0, min(PAGE, through - after))):

@@ -16,7 +16,6 @@ import sqlalchemy as sa
 from eventlog.database import connect
 from eventlog.store import PAGE, Log
 from projections.folds import fold_events
-from projections.rebuild import FoldedPage
 from projections.tables import Tables
 from projections.working_set import WorkingSet
 
@@ -24,11 +23,11 @@ from projections.working_set import WorkingSet
 def fold_whole_pages(
     connection: sa.Connection, tables: Tables, start: int, committed: BinaryIO, pages: BinaryIO
 ) -> None:
-    """Writes each page's length, then the page. It leaves the last, short page to the writer's catching up."""
+    """Writes each page's length, then the `FoldedPage`. It leaves the last, short page to the writer."""
     log, state, position = Log(connection), WorkingSet(connection, tables), start
     while len(page := log.page(position)) == PAGE:
         fold_events(state, page)
-        folded = msgspec.msgpack.encode(FoldedPage(page[-1][0], state.take_all_changes()))
+        folded = msgspec.msgpack.encode((page[-1][0], state.take_all_changes()))
         # The previous page's changes may have left the cache, so wait until the next snapshot has them.
         if position > start and not committed.read(1):
             return

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
 from eventlog import schema
@@ -11,12 +12,13 @@ from eventlog.store import PAGE, Log
 from projections import search_index, views
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
-from projections.working_set import RowChanges, WorkingSet, write_changes
+from projections.working_set import WorkingSet
 
 
 class FoldedPage(NamedTuple):
     through: int
-    changes: dict[str, RowChanges]
+    changes: dict[str, msgspec.Raw]
+    """By projection, its `RecordChanges` as MessagePack."""
 
 
 class Rebuild:
@@ -41,7 +43,7 @@ class Rebuild:
     def write(self, page: FoldedPage) -> None:
         """Take the next page from whoever folded it. All such pages come before the first `fold`."""
         for projection in self._shadow:
-            write_changes(self._connection, projection, page.changes[projection.name])
+            projection.write(self._connection, projection.unpack_changes(page.changes[projection.name]))
         self.position = page.through
 
     def fold(self) -> bool:

@@ -1,55 +1,19 @@
-"""Where each kind of record is stored: whole in `record`, with what queries need repeated in columns."""
+"""The table and the indexes for each kind of record."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from operator import attrgetter
-from typing import Any, Final, Generic, TypeVar
+from collections.abc import Iterator
+from typing import Any, Final, TypeVar
 
-import msgspec
 import sqlalchemy as sa
 
 from eventlog.schema import Serial
 from projections import records
+from projections.projection import Projection
 
 R = TypeVar("R", bound=records.Record)
 
 # Raise it whenever a record, a table or a fold changes: `upgrade` then rebuilds. The folds read each other's
 # records, so one projection cannot be rebuilt without the rest.
-VERSION: Final = 2
-
-_encode: Final = msgspec.json.Encoder().encode
-
-
-class Projection(Generic[R]):
-    """A table of records. Its first column is the primary key, and `key` is what folds look a record up by."""
-
-    def __init__(
-        self, name: str, record: type[R], tables: "Tables", key: str | None, columns: Mapping[str, Any]
-    ) -> None:
-        first = next(iter(columns))
-        self.name = name
-        self.key = key or first
-        self.table = sa.Table(
-            tables.prefix + name,
-            tables.metadata,
-            *(
-                sa.Column(column, kind, primary_key=column == first, unique=column == key, autoincrement=False)
-                for column, kind in columns.items()
-            ),
-            sa.Column("record", sa.LargeBinary, nullable=False),
-            prefixes=tables.keywords,
-            sqlite_with_rowid=columns[first] is Serial,
-        )
-        self.c = self.table.c
-        self.decode: Callable[[bytes], R] = msgspec.json.Decoder(record).decode
-        self.key_of: Callable[[R], Any] = attrgetter(self.key)
-        self._values, self._single = attrgetter(*columns), len(columns) == 1
-        self.select = sa.select(self.c.record)
-
-    def rows(self, records: Iterable[R]) -> list[tuple[Any, ...]]:
-        values = self._values
-        if self._single:
-            return [(values(record), _encode(record)) for record in records]
-        return [values(record) + (_encode(record),) for record in records]  # noqa: RUF005  (unpacking goes by a list)
+VERSION: Final = 3
 
 
 class Tables:
@@ -58,13 +22,18 @@ class Tables:
     def __init__(self, prefix: str = "", *, temporary: bool = False) -> None:
         self.prefix = prefix
         self.metadata = sa.MetaData()
-        self.keywords = ["TEMPORARY"] if temporary else []
         text, number, flag = sa.Text, sa.BigInteger, sa.Boolean
         # A search by prefix needs the order of bytes, not of a language.
         bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
-        def projection(table: str, record: type[R], by: str | None = None, /, **columns: Any) -> Projection[R]:
-            return Projection(table, record, self, by, columns)
+        def new_table(name: str, *columns: sa.Column[Any], **options: Any) -> sa.Table:
+            keywords = ["TEMPORARY"] if temporary else []
+            return sa.Table(prefix + name, self.metadata, *columns, prefixes=keywords, **options)
+
+        def projection(
+            table: str, record: type[R], by: str | None = None, /, only_changes: tuple[str, ...] = (), **columns: Any
+        ) -> Projection[R]:
+            return Projection(table, record, new_table, columns, by, only_changes)
 
         self.global_state = projection("ledger", records.GlobalState, id=Serial)
         self.policies = projection("policies", records.PolicyVersion, hash=text)
@@ -108,6 +77,7 @@ class Tables:
             "triggers",
             records.Trigger,
             "key",
+            only_changes=("queue", "unjudged_history", "listed_as"),
             position=Serial,
             key=text,
             source=text,
@@ -121,7 +91,7 @@ class Tables:
             unjudged_history=flag,
             public=flag,
             listed_as=text,
-            account=text,
+            sender_id=text,
             has_opening=flag,
             folded_place=text,
         )
@@ -200,12 +170,10 @@ class Tables:
             urgent=flag,
             not_before=text,
         )
-        self.version = sa.Table(
-            prefix + "projections",
-            self.metadata,
+        self.version = new_table(
+            "projections",
             sa.Column("name", sa.Text, primary_key=True),
             sa.Column("version", sa.Integer, nullable=False),
-            prefixes=self.keywords,
         )
 
     def __iter__(self) -> Iterator[Projection[Any]]:

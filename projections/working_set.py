@@ -1,15 +1,16 @@
 """A transaction's cache of records. They are loaded when needed and written back in bulk."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from eventlog.database import rows_by_key, upsert_rows
+from eventlog.database import rows_by_key
 from eventlog.store import chunks
 from projections import records
+from projections.projection import Projection, RecordChanges, Row
 from projections.records import GlobalState, Record, Thread
-from projections.tables import Projection, Tables
+from projections.tables import Tables
 
 K = TypeVar("K", str, int)
 R = TypeVar("R", bound=Record)
@@ -21,17 +22,6 @@ class MissingRecord(Exception):
     """The log names something that the projections lack."""
 
 
-class RowChanges(NamedTuple):
-    rows: list[tuple[Any, ...]]
-    removed: list[Any]
-
-
-def write_changes(connection: sa.Connection, projection: Projection[Any], changes: RowChanges) -> None:
-    upsert_rows(connection, projection.table, changes.rows)
-    for chunk in chunks(changes.removed):
-        connection.execute(projection.table.delete().where(projection.c[projection.key].in_(chunk)))
-
-
 class Records(Generic[K, R]):
     """One projection. There is one object for each key, so a change is seen by everyone who holds it."""
 
@@ -39,13 +29,16 @@ class Records(Generic[K, R]):
         self._connection = connection
         self.projection = projection
         self._known: dict[K, R | None] = {}
-        self._changed: dict[K, R | None] = {}
+        self._put: dict[K, R | None] = {}
+        self._edited: dict[K, R] = {}
         self._expected: list[K] = []
 
     def get(self, key: K) -> R | None:
-        if key not in self._known:
+        try:
+            return self._known[key]
+        except KeyError:
             self.prefetch((key,))
-        return self._known[key]
+            return self._known[key]
 
     def __getitem__(self, key: K) -> R:
         if (record := self._known.get(key) or self.get(key)) is None:
@@ -53,12 +46,18 @@ class Records(Generic[K, R]):
         return record
 
     def edit(self, key: K) -> R:
-        record = self._changed[key] = self[key]
+        record = self._edited[key] = self._known.get(key) or self[key]
+        return record
+
+    def edit_or_add(self, key: K) -> R:
+        """For records that need only their key to begin with."""
+        if (record := self._put.get(key)) is None:
+            self.put(key, record := self.get(key) or self.projection.record(key))
         return record
 
     def put(self, key: K, record: R | None) -> None:
         """None removes."""
-        self._known[key] = self._changed[key] = record
+        self._known[key] = self._put[key] = record
 
     def expect(self, keys: Iterable[K]) -> None:
         """Load these along with whatever is loaded next."""
@@ -66,38 +65,41 @@ class Records(Generic[K, R]):
 
     def prefetch(self, keys: Iterable[K]) -> None:
         projection, known = self.projection, self._known
-        wanted, self._expected = [*keys, *self._expected], []
-        for chunk in chunks(set(wanted).difference(known)):
-            found = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
+        wanted, self._expected = {*keys, *self._expected}.difference(known), []
+        for chunk in chunks(wanted):
+            rows = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
+            found = list(map(projection.decode, rows))
             known.update(dict.fromkeys(chunk))
-            for (stored,) in found:
-                record = projection.decode(stored)
-                known[projection.key_of(record)] = record
+            known.update(zip(map(projection.key_of, found), found, strict=True))
 
-    def find(self, query: sa.Select[Any], parameters: dict[str, Any] | None = None) -> list[R]:
-        """Run a query for `record`, which sees the changes made so far."""
+    def find(self, query: sa.Select[*Row], parameters: dict[str, Any] | None = None) -> list[R]:
+        """Run a query that is built on the projection's `select`. It sees the changes made so far."""
         self.flush()
         projection, known, found = self.projection, self._known, []
-        for record in map(projection.decode, self._connection.scalars(query, parameters).all()):
+        for record in projection.read(self._connection, query, parameters):
             key = projection.key_of(record)
             known[key] = current = known.get(key) or record
             found.append(current)
         return found
 
     def flush(self) -> None:
-        if self._changed:
-            write_changes(self._connection, self.projection, self.take_changes())
+        if self._put or self._edited:
+            self.projection.write(self._connection, self.take_changes())
 
-    def take_changes(self) -> RowChanges:
-        changed, self._changed = self._changed, {}
-        removed = [key for key, record in changed.items() if record is None]
-        return RowChanges(self.projection.rows(filter(None, changed.values())), removed)
+    def take_changes(self) -> RecordChanges[R]:
+        put, edited = self._put, self._edited
+        self._put, self._edited = {}, {}
+        return RecordChanges(
+            put=[record for record in put.values() if record],
+            edited=[record for key, record in edited.items() if key not in put],
+            removed=[key for key, record in put.items() if record is None],
+        )
 
     def trim(self) -> None:
         """If the cache is too large, keep only what has not been written yet."""
         self._expected = []
         if len(self._known) > _MAX_CACHED:
-            self._known = dict(self._changed)
+            self._known = {**self._edited, **self._put}
 
 
 class WorkingSet:
@@ -162,7 +164,7 @@ class WorkingSet:
             yield hash, earlier[-1]
             hash, before = earlier[-1].previous, earlier[-1].position
 
-    def take_all_changes(self) -> dict[str, RowChanges]:
+    def take_all_changes(self) -> dict[str, RecordChanges[Any]]:
         """For another connection to write. The previous call's changes must be committed before the next read."""
         for each in self._all:
             each.trim()

@@ -1,6 +1,6 @@
 """The one place that knows which database is in use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib import import_module
@@ -103,22 +103,34 @@ def as_bytes(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Rows have the table's columns in order, and go to the driver as they are."""
-    _write(connection, table, rows, replace=False)
+    _write(connection, table, rows, None)
 
 
-def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """No two rows may have the same key."""
-    _write(connection, table, rows, replace=True)
+def upsert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], columns: tuple[str, ...] = ()
+) -> None:
+    """Rows have the named columns, or else all, in the table's order. No two may have the same key."""
+    _write(connection, table, rows, columns or tuple(table.c.keys()))
 
 
-def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], *, replace: bool) -> None:
+def _write(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], replace: tuple[str, ...] | None
+) -> None:
     bulk = len(rows) - len(rows) % _ROWS_IN_A_STATEMENT
     if bulk:
         values = chain.from_iterable(rows[:bulk])
-        many = list(zip(*[values] * (_ROWS_IN_A_STATEMENT * len(table.c)), strict=True))
+        many = list(zip(*[values] * (_ROWS_IN_A_STATEMENT * len(rows[0])), strict=True))
         connection.exec_driver_sql(_statement(connection.dialect, table, _ROWS_IN_A_STATEMENT, replace), many)
     if rest := rows[bulk:]:
         connection.exec_driver_sql(_statement(connection.dialect, table, 1, replace), rest)
+
+
+def driver_rows(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], parameters: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """The driver's own tuples. Wrapping each in a Row would be a tenth of the cost of a replay."""
+    with connection.execute(query, parameters) as result:
+        return list(result.cursor.fetchall())
 
 
 def rows_by_key(
@@ -137,9 +149,10 @@ def _selection(dialect: sa.Dialect, query: sa.Select[*tuple[Any, ...]], key: sa.
 
 
 @lru_cache(maxsize=256)
-def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: bool) -> str:
-    statement = _backend(dialect.name).insert(table).values([dict.fromkeys(table.c.keys())] * rows)
+def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: tuple[str, ...] | None) -> str:
+    """`replace` names the columns of an upsert."""
+    statement = _backend(dialect.name).insert(table).values([dict.fromkeys(replace or table.c.keys())] * rows)
     if replace:
-        changes = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+        changes = {name: statement.excluded[name] for name in replace if not table.c[name].primary_key}
         statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
     return str(statement.compile(dialect=dialect))

@@ -30,6 +30,12 @@ _PRAGMAS: Final = (
 _ROWS_DELETED_AT_ONCE: Final = 5_000
 _CANNOT_WRITE: Final = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
+# The driver binds only numbers and strings at once. For other types it searches for an adapter, and failing to find
+# one is slow. An empty dictionary's `get` is the quickest function that gives None.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+
 
 def lock_file(database: object, role: Role = "writer") -> str:
     return f"{database}.lock" if role == "writer" else f"{database}.{role}.lock"

@@ -100,7 +100,8 @@ class Tally:
         self._periods[source][period] = min(first, sent), max(last, sent)
 
     def add(self, decision: Decision, trigger: Trigger, policy: Policy, *, in_rate: bool) -> None:
-        self._add_messages(message := MessageClass.of(decision, trial_rules(policy)), 1)
+        message = MessageClass.of(decision.kind, decision.label, decision.outcome, decision.rules, trial_rules(policy))
+        self._add_messages(message, 1)
         if message.kind == "explicit" and decision.would_accept:
             # Live, the request's Ticket would have owned what followed. History is judged without Tickets.
             _keep_first(self._requested, trigger)

@@ -16,8 +16,8 @@ def work_of(state: Snapshot, pull: ListedPullRequest, listens: Callable[[str], b
 def repositories_worked_in(state: Snapshot) -> list[str]:
     """Each forge repository in which the log has a pull request, by its latest name."""
     table = state.tables.links
-    stored = state.connection.scalars(table.select.where(table.c.name.like("%/%#%")))
-    links = (link for link in map(table.decode, stored) if link.kind == "pull_request" and link.url)
+    stored = table.read(state.connection, table.select.where(table.c.name.like("%/%#%")))
+    links = (link for link in stored if link.kind == "pull_request" and link.url)
     return sorted({state.global_state.newest_name(link.where.rpartition("#")[0]) for link in links})
 
 

@@ -1,8 +1,7 @@
 """Keeps the running counts. A message that is judged again or labelled is taken out of them, and then put back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Final
 
 import msgspec
 
@@ -12,20 +11,16 @@ from projections.records import (
     ANY_RULE,
     HISTORY_PERIOD,
     Dated,
-    DayRange,
     Decision,
     JudgedTrigger,
     MessageClass,
+    PolicyVersion,
     RuleCounts,
-    ThreadMatches,
     Trigger,
     counted_judgment,
     day_key,
-    version_group,
 )
 from projections.working_set import WorkingSet
-
-_as_key: Final[Callable[[MessageClass], str]] = lru_cache(1_024)(lambda each: msgspec.json.encode(each).decode())
 
 
 def expect_judging(state: WorkingSet, triggers: Sequence[Trigger]) -> None:
@@ -36,10 +31,8 @@ def expect_judging(state: WorkingSet, triggers: Sequence[Trigger]) -> None:
 
 
 def note_day(state: WorkingSet, dated: Dated, at: Instant, number: int) -> None:
-    key = day_key(dated, at)
-    day = state.day_ranges.get(key) or DayRange(key=key, first=number, last=number)
-    day.last = number
-    state.day_ranges.put(key, day)
+    day = state.day_ranges.edit_or_add(day_key(dated, at))
+    day.first, day.last = day.first or number, number
 
 
 def judgments_of(state: WorkingSet, trigger: Trigger) -> list[JudgedTrigger]:
@@ -60,64 +53,85 @@ def count_decision(state: WorkingSet, decision: Decision, trigger: Trigger, earl
     note_day(state, "decision_made", decision.at, decision.number)
     note_day(state, "decision_sent", trigger.sent_at, decision.number)
     outcomes = state.global_state.outcomes
-    for name in (decision.outcome, "would_accept") if decision.would_accept else (decision.outcome,):
-        outcomes[name] = outcomes.get(name, 0) + 1
-    # An old message that was judged again says nothing of how much traffic the later version saw.
-    if decision.policy and decision.previous is None:
-        periods = _counts(state, version_group(decision.policy)).periods.setdefault(trigger.source, {})
-        period, sent = HISTORY_PERIOD if trigger.backfilled else state.global_state.policy_position, trigger.sent_at
-        first, last = periods.get(period, (sent, sent))
-        periods[period] = min(first, sent), max(last, sent)
+    outcomes[decision.outcome] = outcomes.get(decision.outcome, 0) + 1
+    if decision.would_accept:
+        outcomes["would_accept"] = outcomes.get("would_accept", 0) + 1
     if earlier:
         count_message(state, earlier, -1)
-    count_message(state, [*earlier, JudgedTrigger(decision, trigger)], +1)
+        count_message(state, [*earlier, JudgedTrigger(decision, trigger)], +1)
+    elif decision.policy:
+        version = state.policies[decision.policy]
+        _count(state, version.groups, version, decision, trigger, +1)
+        _offer_for_labelling(version, decision)
+    # An old message that was judged again says nothing of how much traffic the later version saw.
+    if decision.policy and decision.previous is None:
+        _extend_period(state, state.policies[decision.policy], trigger)
+
+
+def _extend_period(state: WorkingSet, version: PolicyVersion, trigger: Trigger) -> None:
+    periods = state.rule_counts.edit_or_add(version.groups[0]).periods.setdefault(trigger.source, {})
+    period, sent = HISTORY_PERIOD if trigger.backfilled else state.global_state.policy_position, trigger.sent_at
+    first, last = periods.get(period) or (sent, sent)
+    periods[period] = (sent, last) if sent < first else (first, sent) if sent > last else (first, last)
 
 
 def count_message(state: WorkingSet, judgments: list[JudgedTrigger], sign: int) -> None:
+    """In each group, one Decision stands for all that were made on the message under that group."""
     if sign < 0:
         for each in judgments:
             state.decisions.edit(each.decision.number).label_queue = None
-    parts = _by_group(state, judgments)
-    for groups, its in parts:
-        decision, trigger = counted_judgment(its)
-        message = MessageClass.of(decision, state.policies[decision.policy or ""].trial)
-        key = _as_key(message)
-        for group in groups:
-            counts = _counts(state, group)
-            counts.messages[key] = counts.messages.get(key, 0) + sign
-            if message.kind == "matched":
-                if any(each.decision.previous is None for each in its):
-                    _count_thread(state, counts, trigger, (ANY_RULE, *decision.rules), sign)
-            elif decision.would_accept:
-                _count_thread(state, counts, trigger, (), sign)
-    if parts and sign > 0:
-        _offer_for_labelling(state, group, its, decision, message.kind)
+    groups = _by_group(state, judgments)
+    for group, its in groups.items():
+        counted, trigger = counted_judgment(its)
+        version, first_time = state.policies[counted.policy or ""], any(not each.decision.previous for each in its)
+        _count(state, (group,), version, counted, trigger, sign, first_time=first_time)
+    if groups and sign > 0:
+        for one, _ in its if len(its) > 1 else ():
+            state.decisions.edit(one.number).counted_as = counted.number if one.trigger != counted.trigger else None
+        # A label on another of its Decisions might not count.
+        if counted.label is None:
+            _offer_for_labelling(version, state.decisions.edit(counted.number))
 
 
-def _by_group(state: WorkingSet, judgments: list[JudgedTrigger]) -> list[tuple[tuple[str, ...], list[JudgedTrigger]]]:
+def _by_group(state: WorkingSet, judgments: list[JudgedTrigger]) -> dict[str, list[JudgedTrigger]]:
     """The groups, with the judgments made under them. The rules of the latest judgment come last."""
-    if len(judgments) == 1:
-        hash = judgments[0].decision.policy
-        return [((version_group(hash), state.policies[hash].rules_group), judgments)] if hash else []
     groups: dict[str, list[JudgedTrigger]] = {}
     for each in judgments:
-        if hash := each.decision.policy:
-            for group in (version_group(hash), state.policies[hash].rules_group):
-                groups[group] = [*groups.pop(group, ()), each]
-    return [((group,), its) for group, its in groups.items()]
+        for group in state.policies[each.decision.policy].groups if each.decision.policy else ():
+            groups[group] = [*groups.pop(group, ()), each]
+    return groups
 
 
-def _counts(state: WorkingSet, group: str) -> RuleCounts:
-    counts = state.rule_counts.get(group) or RuleCounts(group=group)
-    state.rule_counts.put(group, counts)
-    return counts
+def _count(
+    state: WorkingSet,
+    groups: Sequence[str],
+    version: PolicyVersion,
+    decision: Decision,
+    trigger: Trigger,
+    sign: int,
+    first_time: bool = True,
+) -> None:
+    kind = decision.kind
+    key = _class_key(kind, decision.label, decision.outcome, decision.rules, version.trial)
+    for group in groups:
+        counts = state.rule_counts.edit_or_add(group)
+        counts.messages[key] = counts.messages.get(key, 0) + sign
+        if kind == "matched":
+            if first_time:
+                _count_thread(state, counts, trigger, (ANY_RULE, *decision.rules), sign)
+        elif decision.would_accept:
+            _count_thread(state, counts, trigger, (), sign)
+
+
+@lru_cache(1_024)
+def _class_key(kind: str, label: str | None, outcome: str, rules: tuple[str, ...], trial: tuple[str, ...]) -> str:
+    return msgspec.json.encode(MessageClass.of(kind, label, outcome, rules, trial)).decode()
 
 
 def _count_thread(state: WorkingSet, counts: RuleCounts, trigger: Trigger, rules: Sequence[str], sign: int) -> None:
     """Without rules, the message is a backfilled request."""
     group, sent, source = counts.group, trigger.sent_at, trigger.source
-    thread = state.thread_matches.get(trigger.thread) or ThreadMatches(thread=trigger.thread)
-    state.thread_matches.put(thread.thread, thread)
+    thread = state.thread_matches.edit_or_add(trigger.thread)
     for rule in thread.starting_work(group) if thread.matches else ():
         counts.threads[rule][source] -= 1
     for rule in rules:
@@ -132,13 +146,8 @@ def _count_thread(state: WorkingSet, counts: RuleCounts, trigger: Trigger, rules
         by_source[source] = by_source.get(source, 0) + 1
 
 
-def _offer_for_labelling(
-    state: WorkingSet, group: str, judgments: list[JudgedTrigger], counted: Decision, kind: str
-) -> None:
-    """Only the Decision that stands for the message is offered, since a label on another might not count."""
-    if len(judgments) > 1:
-        for each, _ in judgments:
-            state.decisions.edit(each.number).counted_as = counted.number if each.trigger != counted.trigger else None
-    if counted.label is None and kind in ("matched", "unmatched"):
-        rules = counted.rules_json if kind == "matched" else "[]"
-        state.decisions.edit(counted.number).label_queue = f"{group} {rules}"
+def _offer_for_labelling(version: PolicyVersion, decision: Decision) -> None:
+    if decision.kind == "matched":
+        decision.label_queue = f"{version.groups[1]} {decision.rules_json}"
+    elif decision.kind == "unmatched":
+        decision.label_queue = f"{version.groups[1]} []"

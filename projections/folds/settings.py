@@ -5,7 +5,15 @@ from eventlog.instants import Instant
 from projections.folds.places import follow_policy
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import end_screening
-from projections.records import PolicyApplied, PolicyVersion, Prompt, binding_key, rules_group, trial_rules
+from projections.records import (
+    PolicyApplied,
+    PolicyVersion,
+    Prompt,
+    binding_key,
+    rules_group,
+    trial_rules,
+    version_group,
+)
 from projections.working_set import WorkingSet
 
 changes_nothing(events.TokenCreated, events.TokenRevoked)
@@ -21,10 +29,10 @@ def _configuration_changed(state: WorkingSet, event: events.ConfigurationChanged
 def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: int, at: Instant) -> None:
     global_state = state.edit_global_state()
     global_state.policy, global_state.policy_position = event.hash, position
-    group, trial = rules_group(event.policy), trial_rules(event.policy)
+    groups, trial = (version_group(event.hash), rules_group(event.policy)), trial_rules(event.policy)
     known = state.policies.get(event.hash)
     applied = (*(known.applied if known else ()), PolicyApplied(position=position, at=at, previous=event.previous))
-    version = PolicyVersion(hash=event.hash, position=position, rules_group=group, trial=trial, applied=applied)
+    version = PolicyVersion(hash=event.hash, position=position, groups=groups, trial=trial, applied=applied)
     state.policies.put(event.hash, version)
     global_state.proposals = {}
     if not event.only_revokes:

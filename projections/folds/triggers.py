@@ -21,7 +21,6 @@ from projections.records import (
     Thread,
     ThreadPrefix,
     Trigger,
-    WouldAccepts,
     binding_key,
     number_of,
 )
@@ -48,9 +47,7 @@ def note_stop(thread: Thread, message: Trigger) -> None:
 def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
     """The records of these strangers, and the one with the totals, ready to be changed."""
     for account in (*accounts, ALL_STRANGERS):
-        usage = state.strangers.get(account) or StrangerUsage(account=account)
-        state.strangers.put(account, usage)
-        yield usage
+        yield state.strangers.edit_or_add(account)
 
 
 @folds(events.TriggerReceived)
@@ -233,12 +230,10 @@ def _resumable(state: WorkingSet, thread: Thread) -> str | None:
 
 def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -> None:
     if decision.would_accept and decision.rules:
-        day = day_of(trigger.sent_at)
-        tally = state.would_accepts.get(day) or WouldAccepts(day=day)
+        tally = state.would_accepts.edit_or_add(day_of(trigger.sent_at))
         counts = (tally.backfilled if trigger.backfilled else tally.live).setdefault(trigger.source, {})
         for rule in decision.rules:
             counts[rule] = counts.get(rule, 0) + sign
-        state.would_accepts.put(day, tally)
 
 
 @folds(events.TicketLeftBehind)

@@ -156,7 +156,7 @@ def _closed(state: WorkingSet, ticket: Ticket, event: events.PullRequestClosed, 
 @folds_ticket(events.ResolveRequested)
 def _resolve(state: WorkingSet, ticket: Ticket, event: events.ResolveRequested, position: int, at: Instant) -> None:
     ticket.unresolved = (*without(ticket.unresolved, event.trigger), event.trigger)
-    key = effect_key("resolve", ticket.id, event.trigger)
+    key = effect_key("resolve", f"{ticket.id} {event.trigger}")
     waiting = state.effects.get(key)
     effect = Effect(
         key=key,
@@ -174,4 +174,4 @@ def _resolve(state: WorkingSet, ticket: Ticket, event: events.ResolveRequested, 
 @folds_ticket(events.ResolveEnded)
 def _resolved(state: WorkingSet, ticket: Ticket, event: events.ResolveEnded, position: int, at: Instant) -> None:
     ticket.unresolved = without(ticket.unresolved, event.trigger)
-    state.effects.put(effect_key("resolve", ticket.id, event.trigger), None)
+    state.effects.put(effect_key("resolve", f"{ticket.id} {event.trigger}"), None)

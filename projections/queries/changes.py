@@ -25,7 +25,7 @@ def changes(state: Snapshot, window: Window, span: Span, *, flagged: bool) -> It
     if window.before and (end := state.changes.get(window.before)):
         query = query.where(sa.tuple_(*order) < (end.merged_at, end.position))
     rest = query
-    while page := [table.decode(row) for row in state.connection.scalars(rest)]:
+    while page := table.read(state.connection, rest):
         yield from page
         key, last = sa.tuple_(*order), (page[-1].merged_at, page[-1].position)
         rest = query.where(key < last if backwards else key > last)

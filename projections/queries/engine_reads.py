@@ -31,7 +31,7 @@ _LATEST: Final = _NEWEST_FIRST.where(_readable).limit(sa.bindparam("limit"))
 _COUNTS: Final = (
     sa.select(sa.func.min(_trigger.key), sa.func.count())
     .where(_on_thread, _readable)
-    .group_by(_trigger.account, _trigger.listed_as, _trigger.public)
+    .group_by(*_trigger["source", "sender_id", "sender"], _trigger.listed_as, _trigger.public)
 )
 _OPENING: Final = _NEWEST_FIRST.where(_trigger.has_opening == sa.true()).limit(1)
 _INPUTS: Final = LIVE.inputs.select.where(_input.ticket == sa.bindparam("ticket")).order_by(_input.id)

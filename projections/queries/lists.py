@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from eventlog.instants import Instant
 from eventlog.policy import fold_case
+from projections.projection import Projection
 from projections.records import Dated, Decision, Input, JudgedTrigger, Record, Reply, Ticket, Trigger, day_key
 from projections.snapshot import Snapshot
-from projections.tables import Projection
 
 R = TypeVar("R", bound=Record)
 
@@ -90,7 +90,7 @@ def trigger_conditions(
     if sender is not None:
         patterns = ("".join(map(_as_pattern, name)) for name in sender_names(sender))
         named = (sa.func.lower(table.c.sender).like(pattern, escape="/") for pattern in patterns)
-        where.append(sa.or_(table.c.account == table.c.source + f":{sender}", *named))
+        where.append(sa.or_(table.c.sender_id == sender, *named))
     if waiting:
         where.append(sa.or_(table.c.queue != "screen", table.c.unjudged_history == sa.true()))
     return where
@@ -179,16 +179,17 @@ def decisions_by_message(
     after_source = sa.func.length(c.source) + sa.case((c.backfilled, backfill_mark), else_=1)
     message = (c.source + ":" + sa.func.substr(c.key, after_source + 1, type_=sa.Text)).label("message")
     query = (
-        sa.select(message, decisions.c.record, c.record)
+        sa.select(message, *decisions.select.selected_columns, *triggers.select.selected_columns)
         .join_from(decisions.table, triggers.table, c.key == decisions.c.trigger)
         .where(*_equal(triggers, source=source, backfilled=backfilled))
         .order_by(message, decisions.c.number)
     )
     if latest:
         query = query.where(decisions.c.number > state.global_state.decisions - latest)
+    middle = 1 + len(decisions.select.selected_columns)
     with state.connection.execute(query.execution_options(yield_per=1_000)) as rows:
         for _, copies in groupby(rows, key=lambda row: row[0]):
-            yield [JudgedTrigger(decisions.decode(row[1]), triggers.decode(row[2])) for row in copies]
+            yield [JudgedTrigger(decisions.decode(row[1:middle]), triggers.decode(row[middle:])) for row in copies]
 
 
 def seen_places(state: Snapshot) -> list[str]:
@@ -228,8 +229,7 @@ def _pages(state: Snapshot, table: Projection[R], where: Where, window: Window) 
     query = table.select.where(*where, *in_window(table, window))
     rest, size = query, _FIRST_PAGE
     while True:
-        blobs = state.connection.scalars(rest.order_by(order.desc() if backwards else order).limit(size)).all()
-        page = [table.decode(blob) for blob in blobs]
+        page = table.read(state.connection, rest.order_by(order.desc() if backwards else order).limit(size))
         yield page
         if len(page) < size:
             return

@@ -91,7 +91,7 @@ class Search:
             return list(positions)
         state, table = self._state, self._state.tables.triggers
         stored = rows_by_key(state.connection, table.select, table.c.position, list(positions))
-        numbers = [number for (each,) in stored if (number := table.decode(each).decision)]
+        numbers = [number for row in stored if (number := table.decode(row).decision)]
         decisions: list[Decision] = []
         while numbers:
             state.decisions.prefetch(numbers)

@@ -7,7 +7,7 @@ from eventlog.instants import Instant
 from projections.records.base import Record
 
 
-class HeldWork(Record, kw_only=True):
+class HeldWork(Record):
     """It stays after the last approval, until it is published."""
 
     commit: str
@@ -22,7 +22,7 @@ class HeldWork(Record, kw_only=True):
     """By account, when the latest rejection was written. An approval from that account removes it."""
 
 
-class Grant(Record, kw_only=True):
+class Grant(Record):
     """One person's approval under one rule."""
 
     need: Need

@@ -3,9 +3,8 @@
 import msgspec
 
 
-# Stored as arrays without trailing defaults. In records that have many rows, put the fields that are usually set first.
-class Record(msgspec.Struct, kw_only=True, array_like=True, omit_defaults=True, gc=False):
-    pass
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """A row of a projection, or a part of one."""
 
 
 def number_of(id: str) -> int:

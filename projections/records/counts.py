@@ -24,7 +24,7 @@ class JudgedTrigger(NamedTuple):
     trigger: Trigger
 
 
-class RuleCounts(Record, kw_only=True):
+class RuleCounts(Record):
     """The messages judged under one group: a version of the policy, or all versions that have the same rules."""
 
     group: str
@@ -46,12 +46,13 @@ class MessageClass(NamedTuple):
     on_trial: tuple[str, ...]
 
     @classmethod
-    def of(cls, decision: Decision, trial_rules: Sequence[str]) -> "MessageClass":
-        on_trial = tuple(name for name in decision.rules if name in trial_rules) if trial_rules else ()
-        return cls(decision.kind, decision.label, decision.outcome == "accept", decision.rules, on_trial)
+    def of(
+        cls, kind: str, label: str | None, outcome: str, rules: tuple[str, ...], trial_rules: Sequence[str]
+    ) -> "MessageClass":
+        return cls(kind, label, outcome == "accept", rules, tuple(name for name in rules if name in trial_rules))
 
 
-class ThreadMatches(Record, kw_only=True):
+class ThreadMatches(Record):
     """By group and rule, how many of a Thread's messages matched, and when the first was sent."""
 
     thread: str
@@ -64,12 +65,12 @@ class ThreadMatches(Record, kw_only=True):
         return [rule for rule, (count, sent) in matches if count and sent <= self.requested.get(group, sent)]
 
 
-class DayRange(Record, kw_only=True):
+class DayRange(Record):
     """The lowest and the highest number among the Decisions or Tickets of one day."""
 
     key: str
-    first: int
-    last: int
+    first: int = 0
+    last: int = 0
 
 
 def day_key(dated: Dated, at: Instant) -> str:

@@ -10,7 +10,7 @@ from projections.records.base import Record
 EffectKind = Literal["turn", "publish", "reply", "resolve"]
 
 
-class Reply(Record, kw_only=True):
+class Reply(Record):
     id: int
     at: Instant
     thread: str
@@ -22,7 +22,7 @@ class Reply(Record, kw_only=True):
     first_queued: FirstQueued | None = None
 
 
-class Effect(Record, kw_only=True):
+class Effect(Record):
     """Something that the log asks for, and that has not been done yet."""
 
     key: str
@@ -45,5 +45,5 @@ class Effect(Record, kw_only=True):
     """For a turn, the executor in whose queue it waits."""
 
 
-def effect_key(kind: EffectKind, *names: str | int) -> str:
-    return " ".join((kind, *map(str, names)))
+def effect_key(kind: EffectKind, name: str | int) -> str:
+    return f"{kind} {name}"

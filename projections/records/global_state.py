@@ -27,7 +27,7 @@ class DailyCount(Record):
         return DailyCount(day, self.on(day) + count)
 
 
-class GlobalState(Record, kw_only=True):
+class GlobalState(Record):
     """Counters, the policy in force and the pause flag."""
 
     id: int = 1
@@ -83,7 +83,7 @@ class GlobalState(Record, kw_only=True):
 ALL_STRANGERS: Final = "*"
 
 
-class StrangerUsage(Record, kw_only=True):
+class StrangerUsage(Record):
     """What one unlisted account has used of the daily limits. The account ALL_STRANGERS has the totals."""
 
     account: str
@@ -91,23 +91,23 @@ class StrangerUsage(Record, kw_only=True):
     text_bytes: DailyCount = msgspec.field(default_factory=DailyCount)
 
 
-class PolicyVersion(Record, kw_only=True):
+class PolicyVersion(Record):
     hash: str
     position: int
-    rules_group: str
-    """The same for all versions whose rules match the same messages."""
+    groups: tuple[str, str]
+    """Where its messages are counted: by themselves, and with those of all versions that have the same rules."""
     trial: tuple[str, ...]
     applied: tuple["PolicyApplied", ...] = ()
     """Each time that it came into force, oldest first."""
 
 
-class PolicyApplied(Record, kw_only=True):
+class PolicyApplied(Record):
     position: int
     at: Instant
     previous: str | None
 
 
-class Binding(Record, kw_only=True):
+class Binding(Record):
     key: str
     account: str
     since: int
@@ -123,7 +123,7 @@ def binding_keys(messages: Iterable[Arrival | Trigger]) -> set[str]:
     return {binding_key(source, "allow", as_listed(name, "allow")) for source, name in people if name}
 
 
-class Prompt(Record, kw_only=True):
+class Prompt(Record):
     name: str
     revision: int
     text: int | None

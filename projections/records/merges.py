@@ -11,7 +11,7 @@ from projections.records.triggers import Trigger
 LinkKind = Literal["pull_request", "push", "merge"]
 
 
-class WorkLink(Record, kw_only=True):
+class WorkLink(Record):
     """A Ticket has published a pull request, has pushed to a branch, or had its work merged into a branch."""
 
     name: str
@@ -49,7 +49,7 @@ def branch_name(branch: str) -> str:
     return f"refs/heads/{branch}"
 
 
-class Change(Record, kw_only=True):
+class Change(Record):
     """One merge of a pull request."""
 
     position: int

@@ -6,7 +6,7 @@ from eventlog.instants import Instant
 from projections.records.base import Record
 
 
-class KnownPlace(Record, kw_only=True):
+class KnownPlace(Record):
     key: str
     """The Source and the forge's id for the repository, which a rename does not change."""
     name: str
@@ -18,7 +18,7 @@ def place_key(source: str, place_id: str) -> str:
     return f"{source}:{place_id}"
 
 
-class ForgeTeam(Record, kw_only=True):
+class ForgeTeam(Record):
     members: dict[str, str] = msgspec.field(default_factory=dict)
     """By account id, the login."""
     unreadable_since: Instant | None = None
@@ -26,7 +26,7 @@ class ForgeTeam(Record, kw_only=True):
     expired: bool = False
 
 
-class SourceTeams(Record, kw_only=True):
+class SourceTeams(Record):
     """The forge teams that the policy names for one Source, as far as the service has tried to read them."""
 
     source: str

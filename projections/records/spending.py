@@ -4,7 +4,7 @@ from eventlog.instants import Instant
 from projections.records.base import Record
 
 
-class MonthlyTokens(Record, kw_only=True):
+class MonthlyTokens(Record):
     """What one requester used in one place in a month. Limits are summed from these, so a new one counts the past."""
 
     key: str
@@ -16,7 +16,7 @@ class MonthlyTokens(Record, kw_only=True):
     tokens: int = 0
 
 
-class TurnTokens(Record, kw_only=True):
+class TurnTokens(Record):
     """What one turn used within one hour of the clock, so no row spans two days or months."""
 
     key: str

@@ -24,7 +24,7 @@ from projections.records.approvals import Grant, HeldWork
 from projections.records.base import Record, number_of
 
 
-class Input(Record, kw_only=True):
+class Input(Record):
     id: int
     ticket: str
     kind: InputKind
@@ -50,29 +50,29 @@ class Input(Record, kw_only=True):
         return self.lifts_hold and not (self.carried or self.released)
 
 
-class RunningTurn(Record, kw_only=True):
+class RunningTurn(Record):
     number: int
     assignment: str
     inputs: tuple[int, ...]
     position: int
 
 
-class OpenQuestion(Record, kw_only=True):
+class OpenQuestion(Record):
     text: int
     reply: int
 
 
-class LatestReport(Record, kw_only=True):
+class LatestReport(Record):
     status: ReportStatus
     summary: int
 
 
-class TicketUsage(Record, kw_only=True):
+class TicketUsage(Record):
     turns: int = 0
     tokens: int = 0
 
 
-class Ticket(Record, kw_only=True):
+class Ticket(Record):
     id: str
     mandate: Mandate
     mandate_position: int
@@ -270,7 +270,7 @@ PHASE_RULES: Final[tuple[tuple[Phase, Callable[[Ticket], object]], ...]] = (
 )
 
 
-class Commit(Record, kw_only=True):
+class Commit(Record):
     id: str
     ticket: str
     pushed: int | None = None

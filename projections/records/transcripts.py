@@ -4,7 +4,7 @@ from eventlog.instants import Instant
 from projections.records.base import Record
 
 
-class KeptTranscript(Record, kw_only=True):
+class KeptTranscript(Record):
     key: str
     """The subject of its events."""
     at: Instant

@@ -1,7 +1,8 @@
 """Triggers, their Threads, and the Decisions on them."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Final, Literal, NamedTuple
 
 import msgspec
 
@@ -25,23 +26,21 @@ class Senders(NamedTuple):
     anyone_in_public: bool
 
 
-class Trigger(Record, kw_only=True):
+class Trigger(Record):
     position: int
     key: str
+    text: int
+    sent_at: Instant
+
+    # From here to `dated`, the fields are those of the event.
     thread: str
     scope: str
     sender_kind: SenderKind
-    text: int
-    sent_at: Instant
-    waiting: bool = False
-    decision: int | None = None
     sender: str | None = None
+    sender_id: str | None = None
     opening: bool = False
     addressed: Addressed | None = None
-    dated: bool = False
-    """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
     public: bool = False
-    sender_id: str | None = None
     place: str | None = None
     url: str | None = None
     stop: bool = False
@@ -56,7 +55,15 @@ class Trigger(Record, kw_only=True):
     plain: bool = False
     opening_post: OpeningPost | None = None
     text_dropped: bool = False
+    verdict: Verdict | None = None
+    merge: Merge | None = None
 
+    dated: bool = False
+    """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
+    source: str = ""
+    """It follows from the Thread."""
+    waiting: bool = False
+    decision: int | None = None
     unscreened: bool = False
     recalled: bool = False
     failures: int = 0
@@ -66,49 +73,18 @@ class Trigger(Record, kw_only=True):
     owners: tuple[str, ...] = ()
     handed_back_by: tuple[str, ...] = ()
     requeued: bool = False
-    verdict: Verdict | None = None
-    merge: Merge | None = None
     left_behind: TicketLeftBehind | None = None
     """Its Ticket, if a restore did not copy that."""
 
     @classmethod
     def received(cls, event: TriggerReceived, position: int, at: Instant) -> "Trigger":
-        return cls(
-            position=position,
-            key=event.trigger,
-            thread=event.thread,
-            scope=event.scope,
-            sender_kind=event.sender_kind,
-            text=event.text.id,
-            sent_at=event.sent_at or at,
-            sender=event.sender,
-            sender_id=event.sender_id,
-            place=event.place,
-            addressed=event.addressed,
-            stop=event.stop,
-            stop_tickets=event.stop_tickets,
-            opening=event.opening,
-            url=event.url,
-            also=event.also,
-            labels=event.labels,
-            settle=event.settle,
-            notice=event.notice,
-            target=event.target,
-            facts=event.facts,
-            backfilled=event.backfilled,
-            dated=event.sent_at is not None,
-            public=event.public,
-            plain=event.plain,
-            opening_post=event.opening_post,
-            text_dropped=event.text_dropped,
-            verdict=event.verdict,
-            merge=event.merge,
-            waiting=event.notice is None and event.verdict is None,
-        )
+        trigger = cls(position, event.trigger, event.text.id, event.sent_at or at, *_copied_from(event))
+        trigger.dated = event.sent_at is not None
+        trigger.waiting = event.notice is None and event.verdict is None
+        return trigger
 
-    @property
-    def source(self) -> str:
-        return source_of(self.thread)
+    def __post_init__(self) -> None:
+        self.source = self.source or source_of(self.thread)
 
     @property
     def is_followup(self) -> bool:
@@ -116,7 +92,7 @@ class Trigger(Record, kw_only=True):
 
     @property
     def folded_place(self) -> str:
-        return fold_place(self.place) if self.place else source_of(self.thread)
+        return fold_place(self.place) if self.place else self.source
 
     @property
     def account(self) -> str:
@@ -154,7 +130,11 @@ class Trigger(Record, kw_only=True):
         return self.waiting and self.backfilled
 
 
-class Thread(Record, kw_only=True):
+_FIELDS: Final = Trigger.__struct_fields__
+_copied_from: Final = attrgetter(*_FIELDS[_FIELDS.index("thread") : _FIELDS.index("dated")])
+
+
+class Thread(Record):
     key: str
     since: Instant | None = None
     opening: str | None = None
@@ -193,12 +173,14 @@ class Thread(Record, kw_only=True):
         return (self.key, *self.former_names)
 
 
-class Decision(Record, kw_only=True):
+class Decision(Record):
     number: int
     position: int
     at: Instant
     trigger: str
     outcome: DecisionOutcome
+    kind: str
+    """`not_admitted`, `explicit`, `matched`, `unmatched` or `unassessed`."""
     reason: DecisionReason | None = None
     policy: str | None = None
     strength: Strength | None = None
@@ -229,6 +211,7 @@ class Decision(Record, kw_only=True):
             at=at,
             trigger=event.trigger,
             outcome=event.outcome,
+            kind=_kind_of(event),
             reason=event.reason,
             policy=event.policy,
             strength=event.gate.strength,
@@ -249,15 +232,6 @@ class Decision(Record, kw_only=True):
         return self.would_accept or self.outcome == "accept"
 
     @property
-    def kind(self) -> str:
-        """`not_admitted`, `explicit`, `matched`, `unmatched` or `unassessed`."""
-        if self.strength != "inferred":
-            return self.strength or "not_admitted"
-        if self.passed:
-            return "matched"
-        return "unassessed" if self.outcome == "unavailable" or self.reason in _NEVER_CHECKED else "unmatched"
-
-    @property
     def unhandled(self) -> bool:
         return self.outcome == "unavailable" and not (self.dismissed or self.superseded)
 
@@ -266,7 +240,15 @@ class Decision(Record, kw_only=True):
         return msgspec.json.encode(self.rules).decode() if self.rules else "[]"
 
 
-class WouldAccepts(Record, kw_only=True):
+def _kind_of(decision: DecisionMade) -> str:
+    if decision.gate.strength != "inferred":
+        return decision.gate.strength or "not_admitted"
+    if decision.would_accept or decision.outcome == "accept":
+        return "matched"
+    return "unassessed" if decision.outcome == "unavailable" or decision.reason in _NEVER_CHECKED else "unmatched"
+
+
+class WouldAccepts(Record):
     """Of the messages sent on one day, how many each rule would have accepted, by Source and rule."""
 
     day: str
@@ -274,7 +256,7 @@ class WouldAccepts(Record, kw_only=True):
     backfilled: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
 
 
-class ThreadPrefix(Record, kw_only=True):
+class ThreadPrefix(Record):
     """For Threads such as `gh:Acme/Shop#1`, the spellings of what comes before the `#`."""
 
     name: str

@@ -8,7 +8,7 @@ import msgspec
 from projections.records.base import Record
 
 
-class WeekTotals(Record, kw_only=True):
+class WeekTotals(Record):
     week: str
     """Its Monday, in UTC."""
     place: str
@@ -28,7 +28,7 @@ class WeekTotals(Record, kw_only=True):
         return f"{self.week} {self.place}"
 
 
-class SeenPlace(Record, kw_only=True):
+class SeenPlace(Record):
     """A place that a message came from, in the form in which places compare."""
 
     place: str
