@@ -8,7 +8,7 @@ from eventlog.outside_text.visible import visible_text
 _READ_CHARACTERS: Final = 4_000
 """How much is read after any quotation, so that no message is expensive to check."""
 
-_ANY_STOP_WORD: Final = re.compile(r"stop|cancel|停", re.IGNORECASE)
+_STOP_WORDS: Final = ("stop", "cancel", "停")
 # Mail programs put a line such as "On Monday, Bob wrote:" above what they quote.
 _QUOTATION: Final = re.compile(r"[\s\ufeff]*+(?:(?:[^\r\n]{0,200}wrote:\s*+)?>[^\r\n]*+\s*+)*+")
 _EMPHASIS: Final = re.compile(
@@ -47,13 +47,18 @@ class StopMessage(NamedTuple):
     tickets: tuple[str, ...] = ()
 
 
+def contains_any(text: str, words: tuple[str, ...]) -> bool:
+    """Rules most texts out, several times faster than a pattern that ignores case."""
+    return any(map(text.casefold().__contains__, words))
+
+
 def own_words(text: str, *, plain: bool) -> str:
     """What a reader sees after any quotation, without emphasis."""
     return _EMPHASIS.sub("", visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain))
 
 
 def read_stop(text: str, *, plain: bool = False) -> StopMessage | None:
-    if not _ANY_STOP_WORD.search(text):
+    if not contains_any(text, _STOP_WORDS):
         return None
     found = _STOP.match(_ONLY_QUOTED.sub(r"\1", own_words(text, plain=plain)))
     if found is None:

@@ -11,8 +11,9 @@ from mandated.engine.authority.approvers import MIN_DIGITS, fault_of, is_in_by, 
 from mandated.engine.authority.places import place_of, policy_name
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.restore_gap import in_gap
+from mandated.engine.intake.stop_message import contains_any
 from mandated.engine.intake.stops import decide_stops
-from mandated.engine.intake.verdict_message import ANY_VERDICT_WORD, read_verdict
+from mandated.engine.intake.verdict_message import VERDICT_WORDS, read_verdict
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.approvals import release, shown_id, who_can_approve
 from mandated.engine.work.replies import respond
@@ -41,7 +42,12 @@ _REJECTED: Final = "An approver rejected commit {}, so it is not pushed. Act on 
 
 def verdict_in(state: State, arrival: Arrival, thread: Thread | None) -> events.Verdict | None:
     """Where there is no such thing as an approval, these words are an ordinary message."""
-    if arrival.sender_kind == "ci" or arrival.opening or arrival.notice or not ANY_VERDICT_WORD.search(arrival.text):
+    if (
+        arrival.sender_kind == "ci"
+        or arrival.opening
+        or arrival.notice
+        or not contains_any(arrival.text, VERDICT_WORDS)
+    ):
         return None
     tickets = _live_owners(state, thread) if thread else []
     if not (current_policy(state).has_approvals or any(ticket.ever_held for ticket in tickets)):
