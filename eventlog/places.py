@@ -68,7 +68,6 @@ class SourceIndex:
         self._prefix_lengths = sorted({len(key) - 1 for key in self.source.places if key.endswith("*")}, reverse=True)
         self._by_table: dict[str | None, PlaceSettings] = {}
         self._teams_by_name: dict[ListName, dict[str, list[str]]] = {}
-        self._by_place: dict[str, PlaceSettings] = {}
 
     def tables_matching(self, place: str) -> list[str]:
         """The exact name first, and then the prefixes from the longest to the shortest."""
@@ -77,13 +76,6 @@ class SourceIndex:
         exact = [] if name.endswith("*") else [name]
         prefixes = [f"{name[:length]}*" for length in self._prefix_lengths if length <= len(name)]
         return [key for key in (*exact, *prefixes) if key in self.source.places]
-
-    def at(self, place: str) -> PlaceSettings:
-        if (settings := self._by_place.get(place)) is None:
-            if len(self._by_place) >= _MAX_REMEMBERED_PLACES:
-                self._by_place = {}
-            settings = self._by_place[place] = self.under(next(iter(self.tables_matching(place)), None))
-        return settings
 
     def under(self, table: str | None) -> PlaceSettings:
         if table not in self._by_table:
@@ -179,8 +171,16 @@ def forge_teams(policy: Policy, source: str) -> frozenset[str]:
 
 
 def settings_at(policy: Policy, place: str) -> PlaceSettings:
-    index = index_of(policy, source_of(place))
-    return index.at(place) if index else PlaceSettings(replace(policy, sources={}))
+    settings: PlaceSettings | None = policy.by_place.get(place)
+    if settings is None:
+        if len(policy.by_place) >= _MAX_REMEMBERED_PLACES:
+            policy.by_place.clear()
+        if index := index_of(policy, source_of(place)):
+            settings = index.under(next(iter(index.tables_matching(place)), None))
+        else:
+            settings = PlaceSettings(replace(policy, sources={}))
+        policy.by_place[place] = settings
+    return settings
 
 
 def matches(pattern: str, place: str) -> bool:

@@ -116,10 +116,15 @@ class Policy(_PolicyTable, frozen=True, dict=True):
         return {}
 
     @cached_property
+    def by_place(self) -> dict[str, Any]:
+        """Likewise, the settings of the places that were looked up."""
+        return {}
+
+    @cached_property
     def has_approvals(self) -> bool:
         return any(table.approvals for source in self.sources.values() for _, table in source.tables())
 
-    @property
+    @cached_property
     def enabled_rules(self) -> dict[str, Rule]:
         return {name: rule for name, rule in self.rules.items() if rule.enabled}
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from eventlog import codec
 from eventlog.chain import GENESIS, link
-from eventlog.database import as_bytes, backend, driver_rows, insert_rows, rows_by_key
+from eventlog.database import as_bytes, backend
+from eventlog.database.bulk import driver_rows, insert_rows, rows_by_key
 from eventlog.events import Event
 from eventlog.instants import Instant
 from eventlog.schema import events, texts

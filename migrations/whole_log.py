@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 import migrations
 from eventlog import schema
-from eventlog.database import insert_rows
+from eventlog.database.bulk import insert_rows
 from eventlog.inspection import redacted_text_ids
 from eventlog.store import Log
 from projections import prepared, search_index, views

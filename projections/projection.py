@@ -9,21 +9,20 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from eventlog.database import driver_rows, upsert_rows
+from eventlog.database import Row
+from eventlog.database.bulk import driver_rows, insert_rows, upsert_rows
 from eventlog.schema import Serial
 from eventlog.store import chunks
 from projections.records import Record
 
 R = TypeVar("R", bound=Record)
-Row = tuple[Any, ...]
 
 _pack: Final = msgspec.msgpack.Encoder().encode
 
 
 class RecordChanges(msgspec.Struct, Generic[R]):
-    put: list[R]
-    edited: list[R]
-    """These have a row already."""
+    added: list[R]
+    changed: list[R]
     removed: list[str | int]
 
 
@@ -66,11 +65,10 @@ class Projection(Generic[R]):
         """The columns that `decode` takes."""
 
     def write(self, connection: sa.Connection, changes: RecordChanges[R]) -> None:
-        for records, columns in ((changes.put, self._all), (changes.edited, self._changing)):
-            if records:
-                values = (map(attrgetter(column), records) for column in columns)
-                rests = map(_pack, map(self._packed_of, map(astuple, records)))
-                upsert_rows(connection, self.table, list(zip(*values, rests, strict=True)), (*columns, "rest"))
+        if changes.added:
+            insert_rows(connection, self.table, self._rows(changes.added, self._all))
+        if changes.changed:
+            upsert_rows(connection, self.table, self._rows(changes.changed, self._changing), [*self._changing, "rest"])
         for chunk in chunks(changes.removed):
             connection.execute(self.table.delete().where(self.c[self.key].in_(chunk)))
 
@@ -91,6 +89,10 @@ class Projection(Generic[R]):
     def unpack_changes(self) -> Callable[[msgspec.Raw], RecordChanges[R]]:
         """For changes that another process sent as MessagePack."""
         return msgspec.msgpack.Decoder(RecordChanges[self.record]).decode  # type: ignore[name-defined]
+
+    def _rows(self, records: list[R], columns: list[str]) -> list[Row]:
+        rests = map(_pack, map(self._packed_of, map(astuple, records)))
+        return list(zip(*(map(attrgetter(column), records) for column in columns), rests, strict=True))
 
     @cached_property
     def _packed_of(self) -> Callable[[Row], Row]:

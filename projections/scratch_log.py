@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 import sqlalchemy as sa
 
 from eventlog import schema
-from eventlog.database import connect, connected, insert_rows, upsert_rows
+from eventlog.database import connect, connected
+from eventlog.database.bulk import insert_rows, upsert_rows
 from eventlog.store import StoredEvent
 from projections.replay import index_links
 from projections.snapshot import Snapshot

@@ -5,10 +5,11 @@ from typing import Any, Final, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from eventlog.database import rows_by_key
+from eventlog.database import Row
+from eventlog.database.bulk import rows_by_key
 from eventlog.store import chunks
 from projections import records
-from projections.projection import Projection, RecordChanges, Row
+from projections.projection import Projection, RecordChanges
 from projections.records import GlobalState, Record, Thread
 from projections.tables import Tables
 
@@ -29,8 +30,9 @@ class Records(Generic[K, R]):
         self._connection = connection
         self.projection = projection
         self._known: dict[K, R | None] = {}
-        self._put: dict[K, R | None] = {}
-        self._edited: dict[K, R] = {}
+        self._changed: dict[K, R | None] = {}
+        self._added: set[K] = set()
+        """Those of the changed ones that have no row yet."""
         self._expected: list[K] = []
 
     def get(self, key: K) -> R | None:
@@ -46,18 +48,25 @@ class Records(Generic[K, R]):
         return record
 
     def edit(self, key: K) -> R:
-        record = self._edited[key] = self._known.get(key) or self[key]
+        record = self._changed[key] = self._known.get(key) or self[key]
         return record
 
     def edit_or_add(self, key: K) -> R:
         """For records that need only their key to begin with."""
-        if (record := self._put.get(key)) is None:
+        if (record := self._changed.get(key)) is None:
             self.put(key, record := self.get(key) or self.projection.record(key))
         return record
 
+    def add(self, key: K, record: R) -> None:
+        """For a key that has never been used."""
+        self._known[key] = self._changed[key] = record
+        self._added.add(key)
+
     def put(self, key: K, record: R | None) -> None:
         """None removes."""
-        self._known[key] = self._put[key] = record
+        if key not in self._changed and self._known.get(key, True) is None:
+            self._added.add(key)
+        self._known[key] = self._changed[key] = record
 
     def expect(self, keys: Iterable[K]) -> None:
         """Load these along with whatever is loaded next."""
@@ -83,23 +92,23 @@ class Records(Generic[K, R]):
         return found
 
     def flush(self) -> None:
-        if self._put or self._edited:
+        if self._changed:
             self.projection.write(self._connection, self.take_changes())
 
     def take_changes(self) -> RecordChanges[R]:
-        put, edited = self._put, self._edited
-        self._put, self._edited = {}, {}
+        changed, added = self._changed, self._added
+        self._changed, self._added = {}, set()
         return RecordChanges(
-            put=[record for record in put.values() if record],
-            edited=[record for key, record in edited.items() if key not in put],
-            removed=[key for key, record in put.items() if record is None],
+            added=[record for key, record in changed.items() if key in added and record],
+            changed=[record for key, record in changed.items() if key not in added and record],
+            removed=[key for key, record in changed.items() if record is None and key not in added],
         )
 
     def trim(self) -> None:
         """If the cache is too large, keep only what has not been written yet."""
         self._expected = []
         if len(self._known) > _MAX_CACHED:
-            self._known = {**self._edited, **self._put}
+            self._known = dict(self._changed)
 
 
 class WorkingSet:

@@ -1,17 +1,16 @@
 """The one place that knows which database is in use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from importlib import import_module
-from itertools import chain
-from typing import Any, Final, Literal, Protocol, cast
+from typing import Any, Literal, Protocol, cast
 
 import sqlalchemy as sa
 
 from eventlog.database.full_text import FullText
 
-_ROWS_IN_A_STATEMENT: Final = 50
+Row = tuple[Any, ...]
 
 Role = Literal["writer", "upgrade"]
 
@@ -50,7 +49,9 @@ class Backend(Protocol):
     def one_of(self, keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
         """The SQL to put after a column, and its parameters."""
 
-    def insert(self, table: sa.Table) -> Any: ...
+    def try_copy(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> bool:
+        """Insert many rows by a quicker way than INSERT, if the database has one."""
+        return False
 
     def hold_projections(self, connection: sa.Connection) -> None:
         """Call it first in a reader's transaction, so that no rebuild swaps the tables during it."""
@@ -99,60 +100,3 @@ def connected(engine: sa.Engine) -> Iterator[sa.Connection]:
 def as_bytes(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:
     """SQLite lets a tampered cell be of any type, and `verify` has to be able to read it."""
     return sa.cast(column, sa.LargeBinary)
-
-
-def insert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Rows have the table's columns in order, and go to the driver as they are."""
-    _write(connection, table, rows, None)
-
-
-def upsert_rows(
-    connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], columns: tuple[str, ...] = ()
-) -> None:
-    """Rows have the named columns, or else all, in the table's order. No two may have the same key."""
-    _write(connection, table, rows, columns or tuple(table.c.keys()))
-
-
-def _write(
-    connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]], replace: tuple[str, ...] | None
-) -> None:
-    bulk = len(rows) - len(rows) % _ROWS_IN_A_STATEMENT
-    if bulk:
-        values = chain.from_iterable(rows[:bulk])
-        many = list(zip(*[values] * (_ROWS_IN_A_STATEMENT * len(rows[0])), strict=True))
-        connection.exec_driver_sql(_statement(connection.dialect, table, _ROWS_IN_A_STATEMENT, replace), many)
-    if rest := rows[bulk:]:
-        connection.exec_driver_sql(_statement(connection.dialect, table, 1, replace), rest)
-
-
-def driver_rows(
-    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], parameters: Mapping[str, Any] | None = None
-) -> list[Any]:
-    """The driver's own tuples. Wrapping each in a Row would be a tenth of the cost of a replay."""
-    with connection.execute(query, parameters) as result:
-        return list(result.cursor.fetchall())
-
-
-def rows_by_key(
-    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.Column[Any], keys: list[Any]
-) -> list[Any]:
-    """The driver's own tuples, for a query without parameters. Expanding an IN costs more than running it."""
-    condition, parameters = backend(connection).one_of(keys)
-    sql = f"{_selection(connection.dialect, query, key)} {condition}"
-    with connection.exec_driver_sql(sql, parameters) as result:
-        return list(result.cursor.fetchall())
-
-
-@lru_cache(maxsize=256)
-def _selection(dialect: sa.Dialect, query: sa.Select[*tuple[Any, ...]], key: sa.Column[Any]) -> str:
-    return f"{query.compile(dialect=dialect)} WHERE {key.compile(dialect=dialect)}"
-
-
-@lru_cache(maxsize=256)
-def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: tuple[str, ...] | None) -> str:
-    """`replace` names the columns of an upsert."""
-    statement = _backend(dialect.name).insert(table).values([dict.fromkeys(replace or table.c.keys())] * rows)
-    if replace:
-        changes = {name: statement.excluded[name] for name in replace if not table.c[name].primary_key}
-        statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
-    return str(statement.compile(dialect=dialect))

@@ -1,11 +1,11 @@
 """PostgreSQL: one active writer under an advisory lock, and any number of readers."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
 
-from eventlog.database import Backend, Role
+from eventlog.database import Backend, Role, Row
 from eventlog.database.full_text import TABLE, TsVector
 from eventlog.untrusted import BadInput
 
@@ -28,6 +28,14 @@ _WRITER_SETTINGS: Final = (
     "enable_seqscan = off",
     "jit = off",
 )
+_TYPE_NAMES: Final[dict[type, str]] = {
+    sa.BigInteger: "int8",
+    sa.Integer: "int4",
+    sa.Double: "float8",
+    sa.Boolean: "bool",
+    sa.Text: "text",
+    sa.LargeBinary: "bytea",
+}
 
 
 class PostgreSQL(Backend):
@@ -58,6 +66,18 @@ class PostgreSQL(Backend):
                 " WHERE current_setting('synchronous_commit') = 'off'"
             )
             connection.commit()
+
+        # Run from here, its errors are handled like those of any other statement.
+        @sa.event.listens_for(engine, "do_executemany")
+        def copy(
+            cursor: Any, sql: str, rows: Sequence[Row], context: sa.engine.default.DefaultExecutionContext
+        ) -> bool:
+            if types := context.execution_options.get("copy_types"):
+                with cursor.copy(sql) as stream:
+                    stream.set_types(types)
+                    for row in rows:
+                        stream.write_row(row)
+            return bool(types)
 
         return engine
 
@@ -134,8 +154,13 @@ class PostgreSQL(Backend):
             connection.execution_options(isolation_level="READ COMMITTED")
         return True
 
-    def insert(self, table: sa.Table) -> Any:
-        return postgresql.insert(table)
+    def try_copy(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> bool:
+        """In the binary format, since an error in the text format would quote the row."""
+        quote = connection.dialect.identifier_preparer.quote
+        sql = f"COPY {quote(table.name)} ({', '.join(map(quote, table.c.keys()))}) FROM STDIN (FORMAT BINARY)"
+        types = [_TYPE_NAMES[type(column.type)] for column in table.c]
+        connection.exec_driver_sql(sql, rows, execution_options={"copy_types": types})
+        return True
 
 
 BACKEND: Final = PostgreSQL()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Final
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
 from eventlog.database import Backend, Role
 from eventlog.database.full_text import Fts5
@@ -122,9 +121,6 @@ class SQLite(Backend):
             return not driver.fetchall()[0][0]
         finally:
             driver.execute(f"PRAGMA {_PRAGMAS[0]}")
-
-    def insert(self, table: sa.Table) -> Any:
-        return sqlite.insert(table)
 
 
 BACKEND: Final = SQLite()

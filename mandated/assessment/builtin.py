@@ -14,20 +14,16 @@ _LETTER: Final = rf"[^\W{UNSPACED}]"
 
 def matching_rules(policy: Policy, text: str, labels: Iterable[str]) -> tuple[str, ...]:
     text, carried = fold_case(text), set(map(fold_case, labels))
-    return tuple(
-        name
-        for name, rule in policy.rules.items()
-        if rule.enabled and (carried.intersection(rule.labels) or any(_found(word, text) for word in rule.keywords))
-    )
+    rules = policy.enabled_rules.items()
+    return tuple([name for name, rule in rules if not carried.isdisjoint(rule.labels) or _has_any(text, rule.keywords)])
 
 
 def needs_model(policy: Policy) -> bool:
     return any(rule.enabled and not (rule.keywords or rule.labels) for rule in policy.rules.values())
 
 
-def _found(keyword: str, text: str) -> bool:
-    first, pattern = _pattern(keyword)
-    return first in text and pattern.search(text) is not None
+def _has_any(text: str, keywords: Iterable[str]) -> bool:
+    return any(first in text and pattern.search(text) for first, pattern in map(_pattern, keywords))
 
 
 @lru_cache(maxsize=4096)

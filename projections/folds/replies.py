@@ -27,10 +27,10 @@ def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Ins
         trigger=event.trigger,
         first_queued=event.first_queued,
     )
-    state.replies.put(position, reply)
+    state.replies.add(position, reply)
     key, lane = effect_key("reply", position), _lane(state, event)
     effect = Effect(key=key, kind="reply", place=position, revision=position, source=source_of(event.thread), lane=lane)
-    state.effects.put(key, effect)
+    state.effects.add(key, effect)
     if event.ticket:
         ticket = state.tickets.edit(event.ticket)
         ticket.unsent += (position,)

@@ -74,7 +74,7 @@ changes_nothing(events.MandateRevalidated)
 @folds(events.MandateIssued)
 def _mandate_issued(state: WorkingSet, event: events.MandateIssued, position: int, at: Instant) -> None:
     ticket = Ticket(id=event.ticket, mandate=event.mandate, mandate_position=position, accepted_at=at)
-    state.tickets.put(ticket.id, ticket)
+    state.tickets.add(ticket.id, ticket)
 
 
 @folds_ticket(events.MandateWithdrawn)
@@ -200,7 +200,7 @@ def _input_added(state: WorkingSet, ticket: Ticket, event: events.InputAdded, po
         listed=event.listed,
         lifts_hold=event.lifts_hold,
     )
-    state.inputs.put(position, input)
+    state.inputs.add(position, input)
     _count(ticket, input, +1)
     if event.reason == "requester_removed":
         ticket.removed_under = state.global_state.policy

@@ -54,7 +54,7 @@ def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUs
 def _received(state: WorkingSet, event: events.TriggerReceived, position: int, at: Instant) -> None:
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
-    state.triggers.put(trigger.key, trigger)
+    state.triggers.add(trigger.key, trigger)
     if state.counting:
         if state.seen_places.get(place := trigger.folded_place) is None:
             state.seen_places.put(place, SeenPlace(place=place))
@@ -197,7 +197,7 @@ def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at:
 def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
     decision = Decision.made(event, position, at)
     number = state.edit_global_state().decisions = decision.number
-    state.decisions.put(number, decision)
+    state.decisions.add(number, decision)
     trigger = state.triggers.edit(event.trigger)
     decision.previous = trigger.decision
     if state.counting:

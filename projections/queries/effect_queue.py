@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.database import upsert_rows
+from eventlog.database.bulk import upsert_rows
 from eventlog.instants import Instant
 from eventlog.schema import attempts
 from projections.records import Effect, EffectKind

@@ -6,7 +6,8 @@ from typing import Final
 import sqlalchemy as sa
 
 from eventlog import codec
-from eventlog.database import as_bytes, driver_rows
+from eventlog.database import as_bytes
+from eventlog.database.bulk import driver_rows
 from eventlog.events import DecisionMade
 from eventlog.schema import events, texts
 from projections.records import Trigger

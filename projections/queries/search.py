@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
-from eventlog.database import backend, rows_by_key
+from eventlog.database import backend
+from eventlog.database.bulk import rows_by_key
 from eventlog.database.full_text import BLOCK
 from eventlog.search_words import SearchWords
 from eventlog.store import chunks

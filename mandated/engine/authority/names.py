@@ -91,4 +91,4 @@ def entry_by_name(policy: Policy, entries: Container[str], sender: Sender, list:
     # Someone who calls themselves `team:red` is not that team.
     if name in entries and not index.is_team(name):
         return name
-    return next((team for team in index.teams_of(name, list) if team in entries), None)
+    return next(filter(entries.__contains__, index.teams_of(name, list)), None)

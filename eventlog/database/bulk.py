@@ -1,0 +1,67 @@
+"""Many rows at once. They go to the driver, and come from it, as plain tuples."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any, Final
+
+import sqlalchemy as sa
+
+from eventlog.database import Row, backend
+
+_STATEMENT_SIZES: Final = (64, 16, 4, 1)
+"""Rows to a statement. One for each row would cost twice as much, and every size has to be prepared."""
+
+
+def insert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+    """Rows have the table's columns in order."""
+    if not (len(rows) >= _STATEMENT_SIZES[0] and backend(connection).try_copy(connection, table, rows)):
+        _write(connection, table, rows, None)
+
+
+def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], columns: Sequence[str] = ()) -> None:
+    """Rows have the named columns, or else all of the table's. No two may have the same key."""
+    _write(connection, table, rows, tuple(columns or table.c.keys()))
+
+
+def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], replace: tuple[str, ...] | None) -> None:
+    for size in _STATEMENT_SIZES:
+        if end := len(rows) // size * size:
+            groups = [tuple(chain.from_iterable(rows[start : start + size])) for start in range(0, end, size)]
+            connection.exec_driver_sql(_statement(connection.dialect, table, size, replace), groups)
+            rows = rows[end:]
+
+
+@lru_cache(maxsize=512)
+def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: tuple[str, ...] | None) -> str:
+    """`replace` names the columns of an upsert. SQLAlchemy would take 10 ms to compile a statement of many rows."""
+    quote, mark = dialect.identifier_preparer.quote, "?" if dialect.paramstyle == "qmark" else "%s"
+    columns = [quote(name) for name in replace or table.c.keys()]
+    values = ", ".join([f"({', '.join([mark] * len(columns))})"] * rows)
+    sql = f"INSERT INTO {quote(table.name)} ({', '.join(columns)}) VALUES {values}"
+    if replace:
+        (key,) = (quote(column.name) for column in table.primary_key)
+        changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name != key)
+        sql += f" ON CONFLICT ({key}) DO UPDATE SET {changes}"
+    return sql
+
+
+def driver_rows(
+    connection: sa.Connection, query: sa.Select[*Row], parameters: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """Wrapping each row as SQLAlchemy does would be a tenth of the cost of a replay."""
+    with connection.execute(query, parameters) as result:
+        return list(result.cursor.fetchall())
+
+
+def rows_by_key(connection: sa.Connection, query: sa.Select[*Row], key: sa.Column[Any], keys: list[Any]) -> list[Any]:
+    """For a query without parameters. Expanding an IN costs more than running it."""
+    condition, parameters = backend(connection).one_of(keys)
+    sql = f"{_selection(connection.dialect, query, key)} {condition}"
+    with connection.exec_driver_sql(sql, parameters) as result:
+        return list(result.cursor.fetchall())
+
+
+@lru_cache(maxsize=256)
+def _selection(dialect: sa.Dialect, query: sa.Select[*Row], key: sa.Column[Any]) -> str:
+    return f"{query.compile(dialect=dialect)} WHERE {key.compile(dialect=dialect)}"
