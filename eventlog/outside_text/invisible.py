@@ -22,7 +22,7 @@ _JOINED: Final = (
 _FLAGS: Final = "|".join("".join(chr(0xE0000 + ord(c)) for c in f"gb{name}\x7f") for name in ("eng", "sct", "wls"))
 
 _RUN: Final = re.compile(f"[{_INVISIBLE}]+")
-_ASCII_CONTROLS: Final = {code: None if _RUN.match(chr(code)) else code for code in range(128)}
+_VISIBLE_ASCII: Final = bytes(code for code in range(128) if not _RUN.match(chr(code)))
 _NEEDED: Final = re.compile(
     f"(?<=\U0001f3f4)(?:{_FLAGS})"
     f"|(?<=[{_EMOJI}])(?:\ufe0f?\u200d(?=[{_EMOJI}])|[\ufe0e\ufe0f])"
@@ -37,8 +37,10 @@ _NEEDED: Final = re.compile(
 
 
 def without_invisible(text: str) -> str:
-    # ASCII needs none of its control characters, and a table is five times quicker than the pattern.
-    return text.translate(_ASCII_CONTROLS) if text.isascii() else _RUN.sub(_needed_part, text)
+    # This rules out most texts, several times faster than the pattern.
+    if text.isascii() and not text.encode().translate(None, _VISIBLE_ASCII):
+        return text
+    return _RUN.sub(_needed_part, text)
 
 
 def _needed_part(run: re.Match[str]) -> str:
