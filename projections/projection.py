@@ -1,6 +1,6 @@
 """How one kind of record is kept in a table: what queries need in columns, and the other fields packed in `rest`."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter, itemgetter
 from typing import Any, Final, Generic, TypeVar
@@ -91,12 +91,39 @@ class Projection(Generic[R]):
         return msgspec.msgpack.Decoder(RecordChanges[self.record]).decode  # type: ignore[name-defined]
 
     def _rows(self, records: list[R], columns: list[str]) -> list[Row]:
-        rests = map(_pack, map(self._packed_of, map(astuple, records)))
+        rests = self._rests(records)
         return list(zip(*(map(attrgetter(column), records) for column in columns), rests, strict=True))
+
+    def _rests(self, records: list[R]) -> Iterable[bytes]:
+        return map(_pack, map(self._packed_of, map(astuple, records)))
 
     @cached_property
     def _packed_of(self) -> Callable[[Row], Row]:
         return _picker(self._packed, self.record.__struct_fields__)
+
+
+class KeyedProjection(Projection[R]):
+    """For records that are only looked up by key. Of the columns it keeps just the keys, and `rest` has every field."""
+
+    def __init__(
+        self,
+        name: str,
+        record: type[R],
+        new_table: Callable[..., sa.Table],
+        columns: Mapping[str, Any],
+        key: str | None,
+    ) -> None:
+        first = next(iter(columns))
+        super().__init__(name, record, new_table, {each: columns[each] for each in (first, key or first)}, key, [first])
+        self.select = sa.select(self.c.rest)
+
+    @cached_property
+    def decode(self) -> Callable[[Row], R]:
+        unpack = msgspec.msgpack.Decoder(self.record).decode
+        return lambda row: unpack(row[0])
+
+    def _rests(self, records: list[R]) -> Iterable[bytes]:
+        return map(_pack, records)
 
 
 def _picker(wanted: Sequence[str], given: Sequence[str]) -> Callable[[Row], Row]:

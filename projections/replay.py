@@ -1,16 +1,13 @@
-"""Folding the log into temporary tables: to see the past, to judge it again, or to compare with the live tables."""
+"""Folding the log into temporary tables: to see the past, or to compare with the live tables."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from tempfile import TemporaryDirectory
+from contextlib import contextmanager
 from typing import Any, Final, NamedTuple
 
 import sqlalchemy as sa
 
-from eventlog.database import connect, connected
 from eventlog.store import Log
 from projections.folds import fold_page
-from projections.snapshot import Snapshot
 from projections.tables import LIVE, Tables
 from projections.working_set import MissingRecord, WorkingSet
 
@@ -28,25 +25,6 @@ def scratch_tables(connection: sa.Connection) -> Iterator[Tables]:
     finally:
         # Undoes the creation, and unlike DROP it works with a half-read result still open.
         connection.rollback()
-
-
-@contextmanager
-def scratch_state(log: Log | None) -> Iterator[Snapshot]:
-    """An empty state to fold into. It is kept in the log's database or, without a log, in a temporary one."""
-    with ExitStack() as stack:
-        if log:
-            connection = log.connection
-        else:
-            url = sa.URL.create("sqlite", database=f"{stack.enter_context(TemporaryDirectory())}/scratch.db")
-            connection = stack.enter_context(connected(connect(url)))
-        tables = stack.enter_context(scratch_tables(connection))
-        index_links(connection, tables)
-        yield Snapshot(connection, tables)
-
-
-def index_links(connection: sa.Connection, tables: Tables) -> None:
-    """The one index that a replay needs, to judge each merge again."""
-    connection.exec_driver_sql(f"CREATE INDEX replay_links ON {tables.links.table.name} (name)")
 
 
 @contextmanager

@@ -1,18 +1,21 @@
-"""A temporary database for a log that comes from a file, so that the usual queries work on it."""
+"""A temporary database in which a log is judged again. For an evidence pack it also takes the events and texts."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from tempfile import TemporaryDirectory
+from typing import Final
 
 import sqlalchemy as sa
 
 from eventlog import schema
-from eventlog.database import connect, connected
+from eventlog.database import connected
 from eventlog.database.bulk import insert_rows, upsert_rows
 from eventlog.store import StoredEvent
-from projections.replay import index_links
 from projections.snapshot import Snapshot
 from projections.tables import Tables
+
+_QUERIED: Final = ("work_links", "changes")
+"""A merge is judged by the links of a name, and an evidence pack lists the merges. The rest is read by key."""
 
 
 class ScratchLog(Snapshot):
@@ -25,19 +28,24 @@ class ScratchLog(Snapshot):
         """Salt and body by id."""
         upsert_rows(self.connection, schema.texts, [(id, *text) for id, text in texts.items()])
 
-    def create_indexes(self) -> None:
-        for index in self.tables.indexes():
-            index.create(self.connection)
-
 
 @contextmanager
 def scratch_log() -> Iterator[ScratchLog]:
-    tables = Tables()
-    with (
-        TemporaryDirectory() as folder,
-        connected(connect(sa.URL.create("sqlite", database=f"{folder}/log.db"))) as connection,
-    ):
-        schema.metadata.create_all(connection)
-        tables.metadata.create_all(connection)
-        index_links(connection, tables)
-        yield ScratchLog(connection, tables)
+    """Empty. Its projections keep no counts, and have only the columns that judging and an evidence pack need."""
+    engine = sa.create_engine("sqlite://", creator=_temporary_database, poolclass=sa.NullPool, hide_parameters=True)
+    with connected(engine) as connection:
+        tables = Tables(queried=_QUERIED)
+        for metadata in (schema.metadata, tables.metadata):
+            metadata.create_all(connection, checkfirst=False)
+        sa.Index("links_by_name", tables.links.c.name).create(connection)
+        sa.Index("changes_by_time", tables.changes.c.merged_at, tables.changes.c.position).create(connection)
+        state = ScratchLog(connection, tables)
+        state.counting = False
+        yield state
+
+
+def _temporary_database() -> sqlite3.Connection:
+    """Without a name, SQLite uses a file that no other process can find, and that is gone even after a kill."""
+    connection = sqlite3.connect("")
+    connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000")
+    return connection

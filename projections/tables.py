@@ -1,13 +1,13 @@
 """The table and the indexes for each kind of record."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, Final, TypeVar
 
 import sqlalchemy as sa
 
 from eventlog.schema import Serial
 from projections import records
-from projections.projection import Projection
+from projections.projection import KeyedProjection, Projection
 
 R = TypeVar("R", bound=records.Record)
 
@@ -19,7 +19,8 @@ VERSION: Final = 3
 class Tables:
     """One whole set of projections: the live one, or under a prefix a rebuild's shadow or a view of the past."""
 
-    def __init__(self, prefix: str = "", *, temporary: bool = False) -> None:
+    def __init__(self, prefix: str = "", *, temporary: bool = False, queried: Container[str] | None = None) -> None:
+        """With `queried`, the tables that it does not name have only their keys in columns."""
         self.prefix = prefix
         self.metadata = sa.MetaData()
         text, number, flag = sa.Text, sa.BigInteger, sa.Boolean
@@ -33,6 +34,8 @@ class Tables:
         def projection(
             table: str, record: type[R], by: str | None = None, /, only_changes: tuple[str, ...] = (), **columns: Any
         ) -> Projection[R]:
+            if queried is not None and table not in queried:
+                return KeyedProjection(table, record, new_table, columns, by)
             return Projection(table, record, new_table, columns, by, only_changes)
 
         self.global_state = projection("ledger", records.GlobalState, id=Serial)

@@ -68,6 +68,10 @@ class Records(Generic[K, R]):
             self._added.add(key)
         self._known[key] = self._changed[key] = record
 
+    def loaded(self, keys: Iterable[K]) -> Iterator[R]:
+        """Those of the records that are in the cache."""
+        return filter(None, map(self._known.get, keys))
+
     def expect(self, keys: Iterable[K]) -> None:
         """Load these along with whatever is loaded next."""
         self._expected += keys
@@ -115,7 +119,8 @@ class WorkingSet:
     """Valid only for the head of the log at which it was filled."""
 
     counting = True
-    """A replay that answers no report or list can turn this off, to skip most of the counts that those need."""
+    """A replay that answers no report or list turns this off. It skips most counts, and keeps only the Decisions
+    that accepted."""
 
     def __init__(self, connection: sa.Connection, tables: Tables) -> None:
         self.tables = tables

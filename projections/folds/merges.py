@@ -57,7 +57,7 @@ def note_pull_request(state: WorkingSet, ticket: Ticket, event: events.PullReque
 def note_left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int) -> None:
     """Its work may still be merged."""
     request, merge = state.triggers.edit(event.trigger), None
-    if request.decision and state.decisions[request.decision].outcome == "accept":
+    if request.decision and (decision := state.decisions.get(request.decision)) and decision.outcome == "accept":
         return
     request.left_behind = event
     if thread := event.pull_request:

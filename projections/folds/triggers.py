@@ -106,7 +106,7 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
     end_screening(state, trigger, position)
     state.edit_global_state().releases += 1
     set_waiting(state, trigger, True)
-    if trigger.decision:
+    if trigger.decision and state.counting:
         decision = state.decisions.edit(trigger.decision)
         decision.superseded, decision.label_queue = True, None
 
@@ -195,13 +195,14 @@ def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at:
 
 @folds(events.DecisionMade)
 def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
-    decision = Decision.made(event, position, at)
-    number = state.edit_global_state().decisions = decision.number
-    state.decisions.add(number, decision)
+    number = state.edit_global_state().decisions = number_of(event.decision)
     trigger = state.triggers.edit(event.trigger)
-    decision.previous = trigger.decision
-    if state.counting:
-        _count(state, decision, trigger)
+    if state.counting or event.outcome == "accept":
+        decision = Decision.made(event, position, at)
+        decision.previous = trigger.decision
+        state.decisions.add(number, decision)
+        if state.counting:
+            _count(state, decision, trigger)
     trigger.decision = number
     set_waiting(state, trigger, False)
     is_stop = trigger.stop or event.reason == "nothing_to_stop"
@@ -250,13 +251,15 @@ def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: in
 
 @folds(events.DecisionDismissed)
 def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int, at: Instant) -> None:
-    state.decisions.edit(number_of(event.decision)).dismissed = True
+    if state.counting:
+        state.decisions.edit(number_of(event.decision)).dismissed = True
 
 
 @folds(events.DecisionLabelled)
 def _labelled(state: WorkingSet, event: events.DecisionLabelled, position: int, at: Instant) -> None:
     trigger = state.triggers[event.trigger]
-    judgments = judgments_of(state, trigger) if state.counting else []
-    count_message(state, judgments, -1)
-    state.decisions.edit(number_of(event.decision)).label = event.label
-    count_message(state, judgments, +1)
+    if state.counting:
+        judgments = judgments_of(state, trigger)
+        count_message(state, judgments, -1)
+        state.decisions.edit(number_of(event.decision)).label = event.label
+        count_message(state, judgments, +1)

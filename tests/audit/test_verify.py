@@ -109,6 +109,13 @@ def change(type, number, *path, **fields):
     return edit
 
 
+def dismiss(decision):
+    data = {"trigger": "inbox:2", "decision": decision, "by": {"actor": "olga"}}
+    return lambda events: events.append(
+        events[-1] | {"type": "decision.dismissed", "version": 1, "data": data, "subject": "inbox:2"}
+    )
+
+
 def drop(type, number=0):
     return lambda events: events.remove(nth(events, type, number))
 
@@ -138,6 +145,7 @@ def drop(type, number=0):
         (drop("mandate.revalidated"), "without a revalidation"),
         (drop("ticket.resumed"), "after it had ended"),
         (change("input.added", 0, trigger="inbox:404"), "refers to nothing"),
+        (dismiss("D-6"), "D-6 had not been made"),
     ],
 )
 def test_a_flawless_chain_of_unwarranted_events_fails_only_when_judged_again(copy_of_home, edit, problem):

@@ -49,7 +49,7 @@ def ask(id, sender, place, text="@agent do it", **more):
 
 
 def assert_verifies(world):
-    with check_decisions(None, VerifyResult()) as check:
+    with check_decisions(VerifyResult()) as check:
         for page in world.state.log.pages():
             check.check(page)
     assert not world.rebuild_differences()

@@ -17,7 +17,8 @@ from mandated.home.folder import Home
 from mandated.queries.approvals import held_diff, held_view
 from mandated.queries.ticket import ticket_detail
 from projections.folds import fold_page, reach
-from projections.replay import scratch_state
+from projections.replay import scratch_tables
+from projections.snapshot import Snapshot
 from projections.ticket_past import ticket_past
 from tests.engine.test_approvals import holding
 from tests.simulation.company import CompanyWorld
@@ -44,7 +45,8 @@ def replayed(log, dice, samples):
     """What a full replay shows: at random positions, and wherever an event changed a Ticket that is not its subject."""
     rows, before, at_random, by_others = [row for page in log.pages() for row in page], {}, [], []
     drawn = {len(rows), *dice.choices(range(1, len(rows)), k=samples)}
-    with scratch_state(log) as state:
+    with scratch_tables(log.connection) as tables:
+        state = Snapshot(log.connection, tables)
         for row in rows:
             position, kind, subject = row[0], EVENT_TYPES[row[1]], row[6]
             fold_page(state, [row])

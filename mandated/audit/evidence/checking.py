@@ -1,7 +1,7 @@
 """Checks a pack without a home: loads its events into a temporary database, and computes its files again."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, pairwise, zip_longest
+from itertools import chain, count, pairwise, tee, zip_longest
 from pathlib import Path
 from typing import Final
 
@@ -29,6 +29,7 @@ _SLACK_BYTES: Final = 1024**2
 """A file that is only a little larger than was signed is read, so that the message can name the line."""
 _PAGE_BYTES: Final = 16 * 1024**2
 _UNREADABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_decode_event: Final = msgspec.json.Decoder(EventView).decode
 
 
 class _Versioned(msgspec.Struct):
@@ -96,12 +97,11 @@ def _load_events(
 ) -> None:
     decisions = DecisionCheck(state, result)
     for page in _pages(pack.lines(EVENTS)):
-        rows: list[StoredEvent] = []
-        for line in page:
-            decoded: list[Event] = []
-            row = _event_row(line, result.events + 1)
-            chain_check.follow((row,), decoded, subjects=False)
-            rows.append((*row[:6], decoded[0].subject))
+        # The chain takes each line as it is read, so that the earliest finding is the one reported.
+        read, kept = tee(map(_event_row, page, count(result.events + 1)))
+        decoded: list[Event] = []
+        chain_check.follow(read, decoded, subjects=False)
+        rows = [(*row[:6], event.subject) for row, event in zip(kept, decoded, strict=True)]
         decisions.check(rows)
         try:
             state.add_events(rows)
@@ -125,7 +125,7 @@ def _pages(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 def _event_row(line: bytes, number: int) -> StoredEvent:
     try:
-        event = msgspec.json.decode(line, type=EventView)
+        event = _decode_event(line)
     except _UNREADABLE as error:
         raise VerifyFailure(number, f"{EVENTS}, line {number}: not an event: {one_line(str(error))}") from None
     if codec.encode(event) + b"\n" != line:
@@ -161,7 +161,6 @@ def _load_texts(pack: PackArchive, state: ScratchLog) -> None:
 def _check_files(pack: PackArchive, state: ScratchLog, manifest: Manifest, result: PackResult) -> None:
     _load_texts(pack, state)
     try:
-        state.create_indexes()
         contents = PackContents(state, manifest)
         for name, pieces in contents.files():
             _compare(name, pack.lines(name), _lines(pieces))

@@ -38,7 +38,7 @@ def verify_log(
             intact = stack.enter_context(check_elsewhere(log, whole_pages, min(helpers, 1), erased, checkpoints))
             from mandated.audit.verify.decisions import check_decisions
 
-            decision_check = stack.enter_context(check_decisions(log, result))
+            decision_check = stack.enter_context(check_decisions(result))
         else:
             # The helpers work back from the end, until this process meets them.
             intact = stack.enter_context(check_elsewhere(log, whole_pages[::-1], helpers, erased, checkpoints))

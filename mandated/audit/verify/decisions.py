@@ -1,29 +1,38 @@
 """`verify --decisions`: replays the log, and checks each event that grants or removes authority against the rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any, Final
 
 import msgspec
 
 from eventlog import events
 from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
-from eventlog.store import Log, StoredEvent
+from eventlog.store import StoredEvent
 from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
-from mandated.audit.verify.merges import MergeCheck
+from mandated.audit.verify.merges import MERGE_EVENTS, MergeCheck
 from mandated.engine.authority.versions import AUTHORITY_RULES
-from projections.folds import fold, read_ahead
-from projections.replay import FOLD_ERRORS, scratch_state
+from mandated.queries.printable import one_line
+from projections.folds import read_ahead
+from projections.folds.registry import FOLDS
+from projections.records import number_of
+from projections.replay import FOLD_ERRORS
+from projections.scratch_log import scratch_log
 from projections.snapshot import Snapshot
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
+_NAME_THEIR_RULES: Final = {events.DecisionMade, events.MandateRevalidated, events.TriggerReceived}
+_GATE_RESULTS_KEPT: Final = 10_000
+"""The Gate is a pure function, and most messages in a place have the same inputs."""
 
 
 @contextmanager
-def check_decisions(log: Log | None, result: VerifyResult) -> Iterator["DecisionCheck"]:
-    with scratch_state(log) as state:
+def check_decisions(result: VerifyResult) -> Iterator["DecisionCheck"]:
+    with scratch_log() as state:
         yield DecisionCheck(state, result)
 
 
@@ -39,19 +48,43 @@ class DecisionCheck:
         self._position = 0
         self._second_person = policy_changes.SecondPersonCheck()
         self._merges = MergeCheck(state)
+        self._accept: events.DecisionMade | None = None
+        """The previous event, if it is an accept. Its Mandate must come next."""
+        self._gate_result = lru_cache(_GATE_RESULTS_KEPT)(lambda inputs: self._rules.gate(inputs, self._policy))
+        self._checks: dict[type[events.Event], Callable[[Any], str | None]] = {
+            events.DecisionMade: self._decision,
+            events.DecisionDismissed: self._named_decision,
+            events.DecisionLabelled: self._named_decision,
+            events.MandateIssued: self._mandate,
+            events.PolicyChanged: self._policy_change,
+            events.MandateRevalidated: self._revalidation,
+            events.TicketResumed: self._resumption,
+            events.AssignmentMade: self._assignment,
+            events.ApprovalGiven: self._verdict,
+            events.ApprovalRejected: self._verdict,
+            events.PushStarted: partial(push_problem, state),
+            events.CommitsPushed: partial(push_problem, state),
+        }
         result.decisions = 0
 
     def check(self, page: Sequence[StoredEvent]) -> None:
-        state, start = self._state, self._position
+        state, start, checks, merges = self._state, self._position, self._checks, self._merges
         try:
-            for row, event in read_ahead(state, page):
-                self._position = row[0]
-                if type(event) in policy_changes.EVENTS:
-                    self._second_person.check(event, row[0], self._policy, state.global_state.policy)
-                self._merges.check(event, row[0], row[3])
-                if problem := self._change_rules(event, row[2]) or self._problem(event):
-                    raise VerifyFailure(row[0], problem)
-                fold(state, event, row[0], row[3])
+            decoded = list(read_ahead(state, page))
+            self._read_threads_ahead(event for _, event in decoded)
+            for (position, _, version, at, _, _, _), event in decoded:
+                self._position, kind = position, type(event)
+                if kind in policy_changes.EVENTS:
+                    self._second_person.check(event, position, self._policy, state.global_state.policy)
+                if at != merges.at or kind in MERGE_EVENTS:
+                    merges.check(event, position, at)
+                if kind in _NAME_THEIR_RULES and (problem := self._change_rules(event, version)):
+                    raise VerifyFailure(position, problem)
+                if self._accept and kind is not events.MandateIssued:
+                    raise VerifyFailure(position, _without_mandate(self._accept))
+                if kind in checks and (problem := checks[kind](event)):
+                    raise VerifyFailure(position, problem)
+                FOLDS[kind](state, event, position, at)
                 self._previous = event
             state.flush()
         except FOLD_ERRORS as error:
@@ -64,12 +97,13 @@ class DecisionCheck:
     def end(self) -> None:
         self._second_person.end()
         self._merges.end()
-        if accept := self._accept_without_mandate():
-            raise VerifyFailure(self._position + 1, f"{accept.decision} accepted a request, and no Mandate follows")
+        if self._accept:
+            raise VerifyFailure(self._position + 1, _without_mandate(self._accept))
 
-    def _accept_without_mandate(self) -> events.DecisionMade | None:
-        previous = self._previous
-        return previous if type(previous) is events.DecisionMade and previous.outcome == "accept" else None
+    def _read_threads_ahead(self, page: Iterable[events.Event]) -> None:
+        """The Gate looks at the Thread of each message that is decided."""
+        keys = [event.trigger for event in page if type(event) is events.DecisionMade]
+        self._state.threads.prefetch([trigger.thread for trigger in self._state.triggers.loaded(keys)])
 
     def _change_rules(self, event: events.Event, stored_version: int) -> str | None:
         """Switch to the version that the event names. It may never go down, or a forger could pick laxer rules."""
@@ -85,32 +119,27 @@ class DecisionCheck:
             return f"it uses version {version} of the rules of authority, which this release does not know"
         if version < self._rules.version:
             return f"it uses version {version} of the rules of authority, after version {self._rules.version} began"
-        self._rules = AUTHORITY_RULES[version]
+        if version > self._rules.version:
+            self._rules = AUTHORITY_RULES[version]
+            self._gate_result.cache_clear()
         return None
 
-    def _problem(self, event: events.Event) -> str | None:
-        accept = self._accept_without_mandate()
-        if type(event) is events.MandateIssued:
-            return self._mandate(event, accept) if accept else f"the Mandate of {event.ticket} follows no accept"
-        if accept:
-            return f"{accept.decision} accepted a request, and no Mandate follows"
-        if type(event) is events.DecisionMade:
-            self._result.decisions = (self._result.decisions or 0) + 1
-            problem = self._gate(event) or self._outcome(event)
-            return problem and f"{event.decision} {problem}"
-        if type(event) is events.PolicyChanged:
-            return self._policy_change(event)
-        if type(event) is events.MandateRevalidated:
-            return self._revalidation(event)
-        if type(event) is events.TicketResumed:
-            return self._resumption(event)
-        if type(event) is events.ApprovalGiven or type(event) is events.ApprovalRejected:
-            return verdict_problem(self._state, self._policy, event)
-        if type(event) is events.PushStarted or type(event) is events.CommitsPushed:
-            return push_problem(self._state, event)
-        if type(event) is events.AssignmentMade and not self._state.tickets[event.ticket].live:
-            return f"{event.ticket} got an Assignment after it had ended"
-        return None
+    def _decision(self, event: events.DecisionMade) -> str | None:
+        self._result.decisions = (self._result.decisions or 0) + 1
+        self._accept = event if event.outcome == "accept" else None
+        problem = self._gate(event) or self._outcome(event)
+        return problem and f"{event.decision} {problem}"
+
+    def _named_decision(self, event: events.DecisionDismissed | events.DecisionLabelled) -> str | None:
+        made = 0 < number_of(event.decision) <= self._state.global_state.decisions
+        return None if made else f"it refers to nothing in the log: {one_line(event.decision)} had not been made"
+
+    def _assignment(self, event: events.AssignmentMade) -> str | None:
+        live = self._state.tickets[event.ticket].live
+        return None if live else f"{event.ticket} got an Assignment after it had ended"
+
+    def _verdict(self, event: events.ApprovalGiven | events.ApprovalRejected) -> str | None:
+        return verdict_problem(self._state, self._policy, event)
 
     def _policy_change(self, event: events.PolicyChanged) -> str | None:
         if event.policy != canonical(event.policy) or policy_hash(event.policy) != event.hash:
@@ -118,6 +147,7 @@ class DecisionCheck:
         if event.previous != self._state.global_state.policy:
             return "the policy that it names as the previous one was not in force"
         self._policy = event.policy
+        self._gate_result.cache_clear()
         self._state.remember_policy(event)
         return None
 
@@ -134,7 +164,7 @@ class DecisionCheck:
             return (
                 f"records inputs to the Gate that do not follow from the log: {_differences(decision.inputs, inputs)}"
             )
-        expected = self._rules.gate(inputs, self._policy)
+        expected = self._gate_result(inputs)
         if expected != decision.gate:
             return f"records a result that the Gate does not give: {_differences(decision.gate, expected)}"
         return None
@@ -178,7 +208,10 @@ class DecisionCheck:
             return "stopped something other than the live Tickets of its own Thread"
         return None
 
-    def _mandate(self, issued: events.MandateIssued, accept: events.DecisionMade) -> str | None:
+    def _mandate(self, issued: events.MandateIssued) -> str | None:
+        accept, self._accept = self._accept, None
+        if accept is None:
+            return f"the Mandate of {issued.ticket} follows no accept"
         if (issued.ticket,) != accept.tickets or issued.ticket != f"T-{self._state.global_state.tickets + 1}":
             return f"{issued.ticket} is not the new Ticket that {accept.decision} made"
         trigger, inputs, gate = self._state.triggers[accept.trigger], accept.inputs, accept.gate
@@ -226,6 +259,10 @@ class DecisionCheck:
             return f"{ticket.id} resumed for a message that was written before a stop"
         entitled = self._rules.may_resume(self._state, self._policy, ticket, trigger)
         return None if entitled else f"{ticket.id} resumed for a sender who may not resume it"
+
+
+def _without_mandate(accept: events.DecisionMade) -> str:
+    return f"{accept.decision} accepted a request, and no Mandate follows"
 
 
 def _differences(recorded: msgspec.Struct, expected: msgspec.Struct) -> str:

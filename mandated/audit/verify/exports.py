@@ -106,7 +106,7 @@ def verify_export(
         try:
             header = msgspec.json.decode(first[1], type=TicketExportHeader)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            with check_decisions(None, result) if decisions else nullcontext() as decision_check:
+            with check_decisions(result) if decisions else nullcontext() as decision_check:
                 _check_whole(chain([first], lines), ChainCheck(result, checkpoints), decision_check, result, progress)
         else:
             _check_ticket(header, lines, trusted_key, result)

@@ -1,5 +1,7 @@
 """Judges each merge again, and checks that none which a Source reported was left out."""
 
+from typing import Final
+
 import msgspec
 
 from eventlog import events
@@ -10,6 +12,8 @@ from mandated.engine.work.merge_rules import judge_merge, was_reported, with_lat
 from mandated.queries.printable import one_line
 from projections.records import Trigger, number_of
 
+MERGE_EVENTS: Final = {events.TriggerReceived, events.MergeRecorded, events.LogRestored}
+
 
 class MergeCheck:
     """A failure waits for the end of its transaction, whose events share one time.
@@ -19,15 +23,15 @@ class MergeCheck:
 
     def __init__(self, state: Readable) -> None:
         self._state = state
-        self._at: Instant | None = None
+        self.at: Instant | None = None
         self._unrecorded: dict[str, int] = {}
         self._failure: VerifyFailure | None = None
 
     def check(self, event: events.Event, position: int, at: Instant) -> None:
-        """Call it before the event is folded."""
-        if at != self._at:
+        """Call it before the event is folded, if it is one of `MERGE_EVENTS` or its time is not `at`."""
+        if at != self.at:
             self.end()
-            self._at = at
+            self.at = at
         if type(event) is events.TriggerReceived and event.merge and not event.backfilled:
             notice = Trigger.received(event, position, at)
             work = work_in_merge(self._state, notice, listens=lambda _: True)
