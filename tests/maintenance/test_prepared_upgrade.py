@@ -42,7 +42,7 @@ main()
 """
 # A function, and after which of its calls the process dies. Each run goes on from what the one before it left.
 STAGES_OF_PREPARE = {
-    "copying the log": "migrations.whole_log insert_rows 2",
+    "writing the backup": "migrations.whole_log insert_rows 2",
     "before the backup is recorded": "mandated.maintenance.backups require_intact 1",
     "creating the tables": "projections.prepared:PreparedRebuild _create_tables 1",
     "in the second page": "projections.prepared:PreparedRebuild write 2",
@@ -73,6 +73,11 @@ def prepared(tmp_path):
     home = home_with(HERE / "0.1.db", tmp_path)
     home.backup = Path(home.one("upgrade", "--prepare")["backup"])
     return home
+
+
+def stages(named, database):
+    """A backup is the same kind of file for each database, so its stages are tried on the default one."""
+    return [stage for name, stage in named.items() if not (database and "backup" in name)]
 
 
 def killed(home, stage, *command):
@@ -118,7 +123,7 @@ def test_killed_at_each_stage_it_loses_no_webhook_and_leaves_0_1_working(site, t
         with old.serving():
             forge.wait_for_more()
             failures = forge.failures
-            for stage in STAGES_OF_PREPARE.values():
+            for stage in stages(STAGES_OF_PREPARE, database):
                 killed(new, stage, "upgrade", "--prepare")
                 forge.wait_for_more()
             backup = new.one("upgrade", "--prepare")["backup"]
@@ -126,7 +131,7 @@ def test_killed_at_each_stage_it_loses_no_webhook_and_leaves_0_1_working(site, t
             forge.wait_for_more()
             assert forge.failures == failures
         before = live_log(new)
-        for stage in STAGES_OF_UPGRADE.values():
+        for stage in stages(STAGES_OF_UPGRADE, database):
             killed(new, stage, "upgrade")
             assert live_log(new) == before
         with old.serving():
