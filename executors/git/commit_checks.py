@@ -74,9 +74,8 @@ class CommitChecks:
         for accepted in (self.heads.branch, self.start):
             if changes and accepted and not await self.quarantine.commits(accepted, without=["--branches"]):
                 changes -= await self.quarantine.net_changes(self.heads.base, accepted, pathspecs)
-        touched = await self.quarantine.touched(new, pathspecs) | await self._undone(tip, pathspecs)
-        paths = sorted(touched | {path for path, _, _ in changes})
-        return name_files(paths)
+        changes |= {file for _, file in await self.quarantine.written((commit.id for commit in new), pathspecs)}
+        return name_files(sorted({file.path for file in changes} | await self._undone(tip, pathspecs)))
 
     async def _undone(self, tip: str, pathspecs: Sequence[str]) -> set[str]:
         """The paths that a person changed on the branch, and that a merge has put back as they were."""

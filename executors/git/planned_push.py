@@ -1,7 +1,6 @@
 """Commits that have passed the host's checks, as the service sees them before it lets them go out."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -15,8 +14,6 @@ from executors.port import Refusal
 from executors.sandbox.workspace import JsonFile, Workspace
 from executors.settings import CommitSettings
 
-_LINK_MODES: Final = {"120000", "160000"}
-_RAW: Final = ("diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
 _PATCH: Final = ("-c", "core.quotePath=false", "diff-tree", "-r", "-p", "--no-renames", "--ignore-submodules=none")
 _DIFF_BYTES: Final = 2_000_000
 _PATHS_AT_ONCE: Final = 200
@@ -35,24 +32,18 @@ class CheckedPush:
     tip: str
 
     async def changes(self) -> FileChanges:
-        git, previous = self.quarantine.git, self.heads.branch or self.start
+        objects, base, previous = self.quarantine, self.heads.base, self.heads.branch or self.start
         with within_limits(self.settings):
-            new = await git("rev-list", "--topo-order", "--reverse", self.tip, "--not", "--branches")
             by_commit: dict[str, set[FileVersion]] = {}
-            for commit, version in _parse(await git(*_RAW, "--stdin", "-c", "--root", data=new)):
+            for commit, version in await objects.written(await objects.ids(self.tip, without=["--branches"])):
                 by_commit.setdefault(commit, set()).add(version)
             written = {commit: frozenset(versions) for commit, versions in by_commit.items()}
-            after = await self._net_changes(self.tip)
+            after = await objects.net_changes(base, self.tip)
             # A start from a fork is not in the repository yet, so all of it is new.
-            if previous is None or await self.quarantine.ids(previous, without=["--branches"]):
+            if previous is None or await objects.ids(previous, without=["--branches"]):
                 return FileChanges(self.tip, written, after)
-            moved = frozenset(version.path for _, version in _parse(await git(*_RAW, previous, self.tip)))
-            return FileChanges(self.tip, written, after, await self._net_changes(previous), moved)
-
-    async def _net_changes(self, tip: str) -> frozenset[FileVersion]:
-        forks = await self.quarantine.merge_bases(self.heads.base, tip)
-        listings = [await self.quarantine.git(*_RAW, fork, tip) for fork in forks]
-        return frozenset(version for listing in listings for _, version in _parse(listing))
+            moved = frozenset(await objects.differences(previous, self.tip))
+            return FileChanges(self.tip, written, after, await objects.net_changes(base, previous), moved)
 
     async def diff(self, paths: Sequence[str], commits: Sequence[str]) -> str:
         text = bytearray()
@@ -97,15 +88,3 @@ async def read_held(workspace: Workspace, tip: str) -> Commits:
 
 def _held_file(workspace: Workspace) -> JsonFile[Commits]:
     return JsonFile(workspace.root / "held.json", Commits)
-
-
-def _parse(listing: bytes) -> Iterator[tuple[str, FileVersion]]:
-    """Reads `git diff-tree --raw -z`. An entry has a colon, a mode and an id for each parent, and then its own."""
-    fields, commit = iter(listing.split(b"\0")), ""
-    for field in map(os.fsdecode, fields):
-        if not field.startswith(":"):
-            commit = field
-            continue
-        words = field.lstrip(":").split()
-        modes = words[: len(words) // 2]
-        yield commit, FileVersion(os.fsdecode(next(fields)), modes[-1], words[-2], not _LINK_MODES.isdisjoint(modes))

@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from eventlog.file_changes import FileVersion
 from executors.git.mirror import removed_objects
 from executors.port import Refusal
 from executors.sandbox.processes import start_process
@@ -14,6 +15,8 @@ from executors.sandbox.processes import start_process
 _MAX_LISTING_BYTES: Final = 32 * 1024**2
 # A few kilobytes of pack can describe gigabytes of files.
 _LIMITED_GIT: Final = ("/bin/sh", "-c", 'ulimit -d 2097152 2>/dev/null; exec git "$@"', "git")
+_RAW_DIFF: Final = ("diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+_LINK_MODES: Final = {"120000", "160000"}
 _LOG_FORMAT: Final = "%H%n%P%n%an%n%ae%n%cn%n%ce%n%(trailers:key=Signed-off-by,valueonly,unfold)"
 
 
@@ -91,27 +94,23 @@ class Quarantine:
         listing = await self.git("cat-file", "--batch-check=%(objectname) %(objectsize)", data=_lines(ids))
         return {id: int(size) for id, size in map(str.split, listing.decode().splitlines()) if size.isdigit()}
 
-    async def touched(self, commits: Sequence[CommitInfo], pathspecs: Sequence[str]) -> set[str]:
-        """The paths that any of the commits changes. A merge changes what differs from all of its parents."""
-        options = ("--stdin", "-r", "-c", "--root", "--no-commit-id", "--name-only", "-z")
-        ids = _lines(commit.id for commit in commits)
-        return set(_fields(await self.git("diff-tree", *options, "--", *pathspecs, data=ids)))
+    async def written(self, commits: Iterable[str], pathspecs: Sequence[str] = ()) -> list[tuple[str, FileVersion]]:
+        """What each of the commits changes. A merge changes what differs from all of its parents."""
+        return await self._diff_tree("--stdin", "-c", "--root", "--", *pathspecs, data=_lines(commits))
 
-    async def differences(self, one: str, other: str, pathspecs: Sequence[str]) -> set[str]:
-        return set(_fields(await self.git("diff-tree", "-r", "-z", "--name-only", one, other, "--", *pathspecs)))
+    async def differences(self, one: str, other: str, pathspecs: Sequence[str] = ()) -> set[str]:
+        return {file.path for _, file in await self._diff_tree(one, other, "--", *pathspecs)}
 
     async def merge_bases(self, one: str, other: str) -> list[str]:
         return (await self.git("merge-base", "--all", one, other, allowed_status=1)).decode().split()
 
-    async def net_changes(self, base: str, tip: str, pathspecs: Sequence[str]) -> set[tuple[str, str, str]]:
-        """The path, mode and content that merging `tip` would bring into `base`."""
-        changes = set()
-        for fork in await self.merge_bases(base, tip):
-            fields = _fields(await self.git("diff-tree", "-r", "-z", fork, tip, "--", *pathspecs))
-            for change, path in zip(fields[::2], fields[1::2], strict=True):
-                _, mode, _, content, _ = change.split()
-                changes.add((path, mode, content))
-        return changes
+    async def net_changes(self, base: str, tip: str, pathspecs: Sequence[str] = ()) -> frozenset[FileVersion]:
+        """What merging `tip` would bring into `base`."""
+        diffs = [await self._diff_tree(fork, tip, "--", *pathspecs) for fork in await self.merge_bases(base, tip)]
+        return frozenset(file for diff in diffs for _, file in diff)
+
+    async def _diff_tree(self, *arguments: str, data: bytes = b"") -> list[tuple[str, FileVersion]]:
+        return list(_parse_diff(await self.git(*_RAW_DIFF, *arguments, data=data)))
 
     async def first_bytes(self, *arguments: str, count: int) -> bytes:
         """The start of an output that may be of any size."""
@@ -143,5 +142,16 @@ def _lines(ids: Iterable[str]) -> bytes:
     return "".join(f"{id}\n" for id in ids).encode()
 
 
-def _fields(output: bytes) -> list[str]:
-    return [field for field in output.decode(errors="replace").split("\0") if field]
+def _parse_diff(listing: bytes) -> Iterator[tuple[str, FileVersion]]:
+    """Yields each file's new version, after its commit's id if the listing has those.
+
+    An entry has a colon, a mode and an id for each parent, and then its own.
+    """
+    fields, commit = map(os.fsdecode, listing.split(b"\0")), ""
+    for field in fields:
+        if not field.startswith(":"):
+            commit = field
+            continue
+        words = field.lstrip(":").split()
+        modes = words[: len(words) // 2]
+        yield commit, FileVersion(next(fields), modes[-1], words[-2], not _LINK_MODES.isdisjoint(modes))

@@ -9,6 +9,7 @@ from executors.git.quarantine import Quarantine
 from executors.sandbox.standalone.lfs_filter import MAX_POINTER_BYTES, Pointer
 
 _MAX_LISTING_BYTES: Final = 256 * 1024**2
+_DELETED: Final = "000000"
 
 
 class Entry(NamedTuple):
@@ -41,14 +42,9 @@ class Tree:
 
     async def changes(self, base: str) -> set[Entry]:
         """What merging the commit into `base` would add or replace."""
-        found: set[tuple[str, str, str]] = set()
-        for fork in await self.objects.merge_bases(base, self.commit):
-            options = ("-r", "-z", "--diff-filter=d", "--ignore-submodules=none")
-            fields = os.fsdecode(await self.objects.git("diff-tree", *options, fork, self.commit)).split("\0")
-            pairs = zip(map(str.split, fields[::2]), fields[1::2], strict=False)
-            found.update((path, mode, id) for (_, mode, _, id, _), path in pairs)
-        sizes = await self.objects.sizes(id for _, _, id in found)
-        return {Entry(path, mode, id, sizes.get(id, 0)) for path, mode, id in found}
+        found = [file for file in await self.objects.net_changes(base, self.commit) if file.mode != _DELETED]
+        sizes = await self.objects.sizes(file.content for file in found)
+        return {Entry(file.path, file.mode, file.content, sizes.get(file.content, 0)) for file in found}
 
     async def filters(self, paths: Iterable[str]) -> dict[str, str]:
         """The filter that .gitattributes gives each path, if it gives one."""
