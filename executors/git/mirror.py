@@ -73,6 +73,8 @@ class Mirror:
                 # The answer that names the default branch also shows whether there is anything to fetch.
                 base, refs = await self._list_remote(repository)
                 current = refs == _mirrored(await self.refs())
+                if _tips_of(self.folder) == set():
+                    await self._fill_from_folder(self._home / repository.url, set(refs.values()))
             if not current:
                 await self._fetch(repository, *(f"+{prefix}*:{prefix}*" for prefix in map(bytes.decode, _MIRRORED)))
                 refs = await self.refs()
@@ -101,7 +103,8 @@ class Mirror:
         ref = f"refs/heads/{repository.branch}"
         options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
         options.append(f"--force-with-lease={ref}:{replacing or ''}")
-        return await self._git(["push", *options, "--", repository.url, f"{commit}:{ref}"], repository, objects)
+        arguments = ["push", *options, "--", repository.url, f"{commit}:{ref}"]
+        return await self._git(arguments, repository, {"GIT_OBJECT_DIRECTORY": str(objects)})
 
     async def refs(self) -> dict[bytes, bytes]:
         """The object that each ref names."""
@@ -146,6 +149,9 @@ class Mirror:
             # The slow step is needed only for objects that lie in a pack.
             if before is None or await self._present(removed):
                 await self._run("clean the mirror of", "repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+        self._write_tips(tips)
+
+    def _write_tips(self, tips: Iterable[bytes]) -> None:
         draft = self.folder / f"{_TIPS}.new"
         draft.write_bytes(b"\n".join(tips))
         draft.replace(self.folder / _TIPS)
@@ -156,6 +162,19 @@ class Mirror:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
             (self.folder / _TIPS).touch()
+
+    async def _fill_from_folder(self, remote: Path, tips: set[bytes]) -> None:
+        """If the remote is on this machine, take its objects directly. A first fetch would unpack and hash them all.
+
+        A failure does no harm, because the fetch that follows brings what is missing.
+        """
+        if objects := next(filter(os.path.isdir, (remote / ".git" / "objects", remote / "objects")), None):
+            # First, so that these objects are hidden again if the remote drops them before that fetch.
+            self._write_tips(tips)
+            options = ["--quiet", "--revs", "--non-empty", "--window=0", "--delta-base-offset"]
+            arguments = ["pack-objects", *options, str(self.folder / "objects" / "pack" / "pack")]
+            variables = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(objects)}
+            await self._git(arguments, variables=variables, data=b"".join(tip + b"\n" for tip in tips))
 
     async def _run(
         self, action: str, *arguments: str, lines: Iterable[bytes] = (), remote: Repository | None = None
@@ -180,7 +199,11 @@ class Mirror:
         return os.fsdecode(default[1]) if default else None, _mirrored(refs)
 
     async def _git(
-        self, arguments: list[str], remote: Repository | None = None, objects: Path | None = None, data: bytes = b""
+        self,
+        arguments: list[str],
+        remote: Repository | None = None,
+        variables: Mapping[str, str] = {},
+        data: bytes = b"",
     ) -> ProcessResult:
         """Run git with the operator's environment and git configuration, which it may need to reach the remote."""
         settings = dict(_SETTINGS)
@@ -191,7 +214,7 @@ class Mirror:
             settings[f"http.{remote.url}.proxy"] = ""
         env = {name: value for name, value in self.environ.items() if name not in _NOT_INHERITED}
         env = with_settings(env, settings) | {"GIT_DIR": str(self.folder)}
-        env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | ({"GIT_OBJECT_DIRECTORY": str(objects)} if objects else {})
+        env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | dict(variables)
         try:
             with anyio.fail_after(_TRANSFER_SECONDS):
                 async with start_process(["git", *arguments], cwd=self._home, env=env) as git:

@@ -4,6 +4,7 @@ They go into the Ticket's `supplies` folder, which the sandbox can read.
 """
 
 import hashlib
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping
@@ -80,9 +81,13 @@ class Supplier:
         notes: list[str] = []
         try:
             with closing(Quarantine(self.workspace.quarantine, mirror.folder, self.environ)) as objects:
-                if not await objects.git("grep", "-l", "-e", "", *commits, "--", *_SPECIAL_FILES, allowed_status=1):
+                special = await objects.git("grep", "-ah", "-e", "", *commits, "--", *_SPECIAL_FILES, allowed_status=1)
+                if not special:
                     return None
                 self._forget_other_repository(mirror)
+                # Listing every file is slow, and most attributes only set line endings.
+                if not re.search(rb"filter|submodule", special, re.IGNORECASE):
+                    return Supplies()
                 accepted = await submodule_urls(Tree(objects, heads.base), repository.url)
                 for commit in commits:
                     await self._supply(repository, Tree(objects, commit), "", set(accepted.values()))

@@ -6,6 +6,18 @@ origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
 [ ! -d .git ] || find .git/*.lock .git/refs -name '*.lock' -delete 2>/dev/null || true
+if [ ! -e .git ]; then
+    git init --quiet
+    # Copying takes a fraction of the time that fetching does. Nothing is shared, so the mirror can drop objects.
+    # If the mirror changes meanwhile, the fetch below brings what is missing.
+    mkdir .git/copy
+    if find "$origin/objects" -mindepth 1 -maxdepth 1 ! -name info -exec sh -c 'cp -R "$@" .git/copy' cp {} +; then
+        rm -rf .git/objects .git/copy/pack/tmp_* .git/copy/pack/*.keep
+        mkdir -p .git/copy/info .git/copy/pack
+        mv .git/copy .git/objects
+    fi 2>/dev/null
+    rm -rf .git/copy
+fi
 git init --quiet
 git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"

@@ -14,6 +14,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -29,14 +30,22 @@ else:
     from lfs_filter import MAX_POINTER_BYTES, Pointer, clone_store
 
 _SUPPLIES: Final = Path(os.environ.get("SUPPLIES", ""))
+_OVERRIDES: Final = Path(".git/info/attributes")
 _NO_CONVERSION: Final = b"-text -eol -ident !working-tree-encoding"
+
+Attributes = defaultdict[bytes, dict[bytes, bytes]]
+"""For each attribute, the files that have it, with its value."""
 
 
 def complete() -> None:
     # The host does the fetching. git would try it in each submodule, and fail.
     _git("config", "fetch.recurseSubmodules", "false")
-    _keep_as_committed()
-    _fill_lfs_files()
+    # Emptied first, so that only the repository's own attributes count.
+    _OVERRIDES.parent.mkdir(exist_ok=True)
+    _OVERRIDES.write_bytes(b"")
+    attributes = _attributes()
+    _keep_as_committed(attributes)
+    _fill_lfs_files(path for path, name in attributes[b"filter"].items() if name == b"lfs")
     place_submodules()
     if _recall("submodules"):
         _install_hook()
@@ -91,42 +100,62 @@ def _install_hook() -> None:
     hook.chmod(0o755)
 
 
-def _keep_as_committed() -> None:
+def _attributes() -> Attributes:
+    fields = iter(_git("check-attr", "-z", "--stdin", "--all", data=_git("ls-files", "-z")).split(b"\0"))
+    attributes: Attributes = defaultdict(dict)
+    for path, name, value in zip(fields, fields, fields, strict=False):
+        attributes[name][path] = value
+    return attributes
+
+
+def _keep_as_committed(attributes: Attributes) -> None:
     """Turn conversion off for files that were committed in a form that .gitattributes would convert.
 
     git would see them as changed for ever. It would refuse to merge, and `git commit -a` would rewrite them.
     """
-    attributes = Path(".git/info/attributes")
-    attributes.parent.mkdir(exist_ok=True)
-    attributes.write_bytes(b"")
-    with TemporaryDirectory(dir=".git") as folder:
-        # A new index, because git does not look into a file whose timestamp it knows.
-        index = os.path.abspath(f"{folder}/index")
-        _git("read-tree", "HEAD", index=index)
-        _git("update-index", "--force-remove", "-z", "--stdin", paths=_lfs_files(), index=index)
-        _git("update-index", "-q", "--ignore-submodules", "--refresh", index=index, check=False)
-        differing = _modified(index)
-    differing |= _in_unknown_encodings()
+    differing = _differing_from_head(_convertible(attributes))
+    differing |= _in_unknown_encodings(attributes[b"working-tree-encoding"])
     known = differing & _recall("as-committed")
-    staged = _split(_git("diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
+    staged = _split(_git("diff-index", "--cached", "--name-only", "-z", "HEAD", "--")) if differing else []
     found = _untouched(differing.difference(known, staged))
     _remember("as-committed", known | found)
-    attributes.write_bytes(b"".join(b"%b %b\n" % (_pattern(path), _NO_CONVERSION) for path in sorted(known | found)))
+    _OVERRIDES.write_bytes(b"".join(b"%b %b\n" % (_pattern(path), _NO_CONVERSION) for path in sorted(known | found)))
     _check_out_again(found)
 
 
-def _in_unknown_encodings() -> set[bytes]:
+def _convertible(attributes: Attributes) -> set[bytes]:
+    """The files that git may store differently from how they were committed. With `text=auto` it never does."""
+    text = attributes[b"text"]
+    paths = {
+        path for path in (*text, *attributes[b"eol"], *attributes[b"crlf"]) if text.get(path) not in (b"auto", b"unset")
+    }
+    paths.update(attributes[b"ident"], attributes[b"working-tree-encoding"])
+    return {path for path in paths if attributes[b"filter"].get(path) != b"lfs"}
+
+
+def _differing_from_head(paths: set[bytes]) -> set[bytes]:
+    """Reads each of the files, which is slow."""
+    if not paths:
+        return set()
+    entries = (entry for entry in _split(_git("ls-tree", "-r", "-z", "HEAD")) if entry.partition(b"\t")[2] in paths)
+    with TemporaryDirectory(dir=".git") as folder:
+        # A new index, because git does not look into a file whose timestamp it knows.
+        index = os.path.abspath(f"{folder}/index")
+        _git("update-index", "-z", "--index-info", paths=entries, index=index)
+        _git("update-index", "-q", "--ignore-submodules", "--refresh", index=index, check=False)
+        return _modified(index)
+
+
+def _in_unknown_encodings(encodings: dict[bytes, bytes]) -> set[bytes]:
     """git checks these out unconverted, but `git add` fails on them."""
-    fields = _git("check-attr", "-z", "--stdin", "working-tree-encoding", data=_git("ls-files", "-z")).split(b"\0")
-    encodings = dict(zip(fields[::3], fields[2::3], strict=False))
-    samples = {name: path for path, name in encodings.items() if name != b"unspecified" and os.path.isfile(path)}
+    samples = {name: path for path, name in encodings.items() if os.path.isfile(path)}
     unknown = {name for name, path in samples.items() if not _git("hash-object", "-w", "--", path, check=False)}
     return {path for path, name in encodings.items() if name in unknown}
 
 
-def _fill_lfs_files() -> None:
+def _fill_lfs_files(paths: Iterable[bytes]) -> None:
     stores = (clone_store(), _SUPPLIES)
-    small = [path for path in _lfs_files() if os.path.isfile(path) and os.path.getsize(path) <= MAX_POINTER_BYTES]
+    small = [path for path in paths if os.path.isfile(path) and os.path.getsize(path) <= MAX_POINTER_BYTES]
     pointers = {path: Pointer.parse(Path(os.fsdecode(path)).read_bytes()) for path in small}
     if waiting := {path for path, pointer in pointers.items() if pointer and pointer.find(*stores)}:
         _git("update-index", "-q", "--unmerged", "--refresh", check=False)
@@ -169,6 +198,8 @@ def _is_same_file(one: bytes, other: bytes) -> bool:
 
 
 def _check_out_again(paths: set[bytes]) -> None:
+    if not paths:
+        return
     for path in paths:
         os.unlink(path)
     _git("checkout-index", "--index", "-z", "--stdin", paths=paths)
@@ -176,10 +207,6 @@ def _check_out_again(paths: set[bytes]) -> None:
 
 def _modified(index: str | None = None) -> set[bytes]:
     return set(_split(_git("diff-files", "--name-only", "-z", "--ignore-submodules", index=index)))
-
-
-def _lfs_files() -> list[bytes]:
-    return _split(_git("ls-files", "-z", "--", ":(attr:filter=lfs)"))
 
 
 def _submodules() -> dict[bytes, str]:
