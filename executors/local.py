@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Final
@@ -45,6 +45,9 @@ from executors.sandbox.transcript import Transcript, TurnFailed
 from executors.sandbox.variables import agents_secrets, configured_variables, model_key, passed_secrets
 from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
+from executors.setup.key import result_key, starts_from_default_branch
+from executors.setup.reuse import RunningSetups, SharedSetup
+from executors.setup.store import Label, SetupStore
 
 _COMMITS_MISSING: Final = (
     "Your latest commits did not reach the machine that publishes. Check that you still have them, and report again."
@@ -61,11 +64,12 @@ class LocalExecutor:
     submodules: SubmoduleAccess | None = None
     keys: Sequence[Path] = ()
     """Every secret file that the configuration names. No sandbox may be able to read one."""
+    running_setups: RunningSetups = field(default_factory=dict)
     _is_remote: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._store = self.home
-        """Holds the workspaces, the mirrors and the running turns' recordings."""
+        """Holds the workspaces, the mirrors, the saved set-ups and the running turns' recordings."""
         self._mirrors: dict[str, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
@@ -140,9 +144,9 @@ class LocalExecutor:
         key = model_key(settings, self.environ)
         # The protocol libraries take seconds to import. In a thread, that does not block the service.
         drive = command.drive if settings.kind == "command" else await anyio.to_thread.run_sync(_import_acp_driver)
-        workspace.create()
-        workspace.hand_to(turn.executor)
         preparation = Preparation(sandbox, transcript)
+        preparation.create_folders()
+        workspace.hand_to(turn.executor)
         try:
             await preparation.leave_other_repository(repository, mirror)
             await self._require_submodules_allowed(workspace, repository)
@@ -154,10 +158,11 @@ class LocalExecutor:
                 await adopt_signed(sandbox, transcript, repository.branch, upstream.signed)
             supplies = await self._gather(workspace, repository, upstream.heads)
             await follow(sandbox, transcript, repository.branch, upstream, turn.number)
-            if supplies:
-                await add_supplies(sandbox, transcript, supplies)
-        async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as env:
-            await preparation.set_up(repository, env)
+            if supplies and not await add_supplies(sandbox, transcript, supplies):
+                preparation.is_untouched = False
+        shared = await self._shared_setup(preparation, turn, upstream.heads, variables) if upstream else None
+        async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as (env, own_values):
+            await (shared.run(env, own_values) if shared else preparation.set_up(repository, env))
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             start_agent = partial(sandbox.start, agent, env, configured=True)
@@ -181,6 +186,22 @@ class LocalExecutor:
             await preparation.restore(repository.branch, saved.commits, turn.number, upstream)
         store.clear()
         return upstream
+
+    async def _shared_setup(
+        self, preparation: Preparation, turn: Turn, heads: Heads, variables: Mapping[str, str]
+    ) -> SharedSetup | None:
+        """None if this Ticket may neither use another's set-up nor pass on its own."""
+        settings, repository = self.settings, turn.repository
+        store = SetupStore(self._store / "setups", turn.executor, settings, self.min_free_bytes)
+        await store.tidy()
+        # Without the sandbox, each Ticket's directory has another path, and an agent could change the saved files.
+        if not (settings.setup and settings.reuse_setup_hours and settings.sandbox != "none" and repository):
+            return None
+        if not (starts_from_default_branch(repository, heads) and await preparation.is_untouched_at(heads.base)):
+            return None
+        key = await anyio.to_thread.run_sync(result_key, preparation.sandbox, heads, variables)
+        label = Label(ticket=turn.briefing.ticket, turn=turn.number)
+        return SharedSetup(preparation, repository, store, self.running_setups, key, label)
 
     async def _require_submodules_allowed(self, workspace: Workspace, repository: Repository | None) -> None:
         if repository and self.submodules:

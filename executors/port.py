@@ -56,6 +56,8 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
     """The value of the HTTP header for git on the host. It is never written to disk or to a command line."""
     base: str | None = None
     """The branch that a pull request targets. None: the default branch."""
+    default_branch: str | None = None
+    """If the Source knows it."""
     start: str | None = None
     """The ref that a new branch starts from. None: the head of `base`."""
     branch: str

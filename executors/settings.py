@@ -112,6 +112,10 @@ class ExecutorSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     """How long a workspace stays after its Ticket ended."""
     setup: tuple[NulFree, ...] = ()
     setup_minutes: Annotated[float, msgspec.Meta(gt=0)] = 15
+    reuse_setup_hours: Annotated[float, msgspec.Meta(ge=0)] = 24
+    """For how long other Tickets get a copy of what `setup` made. With 0, each runs it."""
+    reuse_setup_megabytes: Annotated[float, msgspec.Meta(gt=0)] = 10_240
+    """The disk space for those results."""
     lfs_megabytes: Annotated[float, msgspec.Meta(ge=0)] = 1024
     """How much Git LFS content the host fetches for a turn."""
     env: dict[VariableName, NulFree] = {}

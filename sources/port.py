@@ -142,6 +142,7 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     """The value of the HTTP header. It stays on the host."""
     base: str | None = None
     """The branch that a pull request targets. None: the default branch."""
+    default_branch: str | None = None
     start: str | None = None
     """The commit or ref that work starts from, such as `refs/pull/7/head`. None: the head of `base`."""
     branch: str | None = None

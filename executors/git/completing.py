@@ -19,14 +19,15 @@ async def adopt_signed(sandbox: Sandbox, transcript: Transcript, branch: str, si
     await _try(sandbox, transcript, sandbox.script("adopt.sh", branch, signed.unsigned_tip, signed.tip), signed.pack)
 
 
-async def add_supplies(sandbox: Sandbox, transcript: Transcript, supplies: Supplies) -> None:
-    """Also tells the agent what is missing."""
+async def add_supplies(sandbox: Sandbox, transcript: Transcript, supplies: Supplies) -> bool:
+    """Also tells the agent what is missing. Returns whether the clone has all that the host fetched."""
     is_complete = await _try(sandbox, transcript, sandbox.script("clone.py", "complete"))
     notes = supplies.notes if is_complete else [*supplies.notes, _INCOMPLETE]
     for line in (*supplies.errors, *notes):
         transcript.note(line)
     for note in notes:
         sandbox.workspace.add_notice(note)
+    return is_complete
 
 
 async def _try(sandbox: Sandbox, transcript: Transcript, script: list[str], data: bytes = b"") -> bool:

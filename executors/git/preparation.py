@@ -1,7 +1,8 @@
 """Gets a Ticket's directory ready for a turn: the clone, its branch, and the set-up command."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Final
 
 import anyio
@@ -13,6 +14,7 @@ from executors.git.mirror import Mirror
 from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
+from executors.sandbox.processes import TooMuchOutput
 from executors.sandbox.standalone.lfs_filter import Pointer
 from executors.sandbox.transcript import Transcript, TurnFailed
 
@@ -22,12 +24,21 @@ _BORROWED: Final = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Preparation:
     """Each step may raise NotStarted or ExecutorError, and is safe to repeat."""
 
     sandbox: Sandbox
     transcript: Transcript
+    is_untouched: bool = field(default=False, init=False)
+    """The folders were made in this turn, and hold nothing that an agent or an earlier set-up wrote."""
+
+    def create_folders(self) -> None:
+        workspace = self.sandbox.workspace
+        self.is_untouched = workspace.create()
+        if workspace.unpacking.path.exists():
+            self.transcript.note(f"copying a set-up did not finish; those files are in {workspace.archive()}")
+            self.is_untouched = True
 
     async def leave_other_repository(self, repository: Repository | None, mirror: Mirror | None) -> None:
         """A Ticket that moves from a private repository to a public one must not bring the files along."""
@@ -61,7 +72,7 @@ class Preparation:
             origin = str(self.sandbox.inside(mirror.folder))
             sign_off = "sign-off" if self.sandbox.settings.commits.sign_off else ""
             arguments = (origin, upstream.heads.base_name, repository.branch, upstream.start, sign_off)
-            await self._run("the clone", self.sandbox.script("checkout.sh", *arguments), {})
+            await self.run("the clone", self.sandbox.script("checkout.sh", *arguments), {})
         except ExecutorError as error:
             if earlier != repository.branch:
                 raise
@@ -80,11 +91,11 @@ class Preparation:
 
     async def restore(self, branch: str, commits: Commits, turn: int, upstream: Upstream | None) -> None:
         """Check out commits that were made on another machine. What the clone held before `turn` is kept."""
-        store = self.sandbox.workspace.supplies
+        self.is_untouched, store = False, self.sandbox.workspace.supplies
         await anyio.to_thread.run_sync(lambda: keep_contents({Pointer.to(each): each for each in commits.lfs}, store))
         script = self.sandbox.script("restore.sh", branch, commits.tip or "", f"before-turn-{turn}")
         try:
-            await self._run("restoring the last commits", [*script, "pack" * bool(commits.pack)], {}, data=commits.pack)
+            await self.run("restoring the last commits", [*script, "pack" * bool(commits.pack)], {}, data=commits.pack)
         except ExecutorError:
             if not (upstream and (upstream.removed or upstream.old_bases)):
                 raise
@@ -97,16 +108,40 @@ class Preparation:
 
     async def set_up(self, repository: Repository | None, env: Mapping[str, str]) -> None:
         """Run the set-up command, once for each branch and again when the command changes."""
-        command, last_run = self.sandbox.settings.setup, self.sandbox.workspace.set_up
-        done = repr((command, repository and repository.branch))
-        if command and last_run.read() != done:
+        command = self.sandbox.settings.setup
+        if command and self.sandbox.workspace.set_up.read() != self._set_up_record(repository):
             self.transcript.note("set-up")
-            await self._run("the set-up command", self.sandbox.resolve(command), env, configured=True)
-            last_run.write(done)
+            await self.run("the set-up command", self.sandbox.resolve(command), env, configured=True)
+            self.record_set_up(repository)
 
-    async def _run(
-        self, what: str, command: list[str], env: Mapping[str, str], *, configured: bool = False, data: bytes = b""
+    def record_set_up(self, repository: Repository | None) -> None:
+        self.sandbox.workspace.set_up.write(self._set_up_record(repository))
+
+    def _set_up_record(self, repository: Repository | None) -> str:
+        return repr((self.sandbox.settings.setup, repository and repository.branch))
+
+    async def is_untouched_at(self, commit: str) -> bool:
+        """The mirror can move on between the fetch for this turn and the checkout."""
+        return self.is_untouched and await self.output_of(["git", "rev-parse", "HEAD"]) == f"{commit}\n".encode()
+
+    async def output_of(self, command: list[str], limit: int = 1_000) -> bytes | None:
+        """None if the command fails, or prints more than `limit` bytes."""
+        with anyio.move_on_after(self.sandbox.settings.setup_minutes * 60), suppress(TooMuchOutput):
+            async with self.sandbox.start(command, {}) as child:
+                finished = await child.finish(limit=limit)
+            return None if finished.status else finished.output
+        return None
+
+    async def run(
+        self,
+        what: str,
+        command: list[str],
+        env: Mapping[str, str],
+        *,
+        configured: bool = False,
+        data: bytes | AsyncIterable[bytes] = b"",
     ) -> None:
+        """Its output goes to the transcript."""
         problem = f"took more than setup_minutes ({self.sandbox.settings.setup_minutes:g})"
         try:
             with anyio.move_on_after(self.sandbox.settings.setup_minutes * 60):

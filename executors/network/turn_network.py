@@ -3,6 +3,7 @@
 import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import SocketAttribute, SocketListener
@@ -16,6 +17,13 @@ from executors.sandbox.loopback import Loopback
 from executors.sandbox.transcript import Transcript
 
 
+class TurnNetwork(NamedTuple):
+    env: dict[str, str]
+    """The proxy's variables, and the configured ones with their placeholders filled in."""
+    own_values: tuple[str, ...] = ()
+    """What was filled in that is different in every turn."""
+
+
 @asynccontextmanager
 async def open_network(
     sandbox: Sandbox,
@@ -23,12 +31,11 @@ async def open_network(
     configured: Mapping[str, str],
     key: str,
     record_tokens: RecordTokens,
-) -> AsyncIterator[dict[str, str]]:
-    """Yield the programs' environment: the proxy's variables, and `configured` with its placeholders filled in."""
+) -> AsyncIterator[TurnNetwork]:
     settings, workspace, isolated = sandbox.settings, sandbox.workspace, sandbox.has_own_network
     variables = await _trust(sandbox) if settings.hosts or settings.private_hosts or settings.network == "open" else {}
     if not isolated and not settings.model:
-        yield variables | dict(configured)
+        yield TurnNetwork(variables | dict(configured))
         return
     async with AsyncExitStack() as stack:
         relay = None
@@ -49,10 +56,11 @@ async def open_network(
         proxy = Proxy(sandbox, transcript, relay)
         await stack.enter_async_context(serving(listener, proxy.handle, connections=MAX_CONNECTIONS))
         model_url, turn_key = (url + relay.path, relay.turn_key) if relay else ("", "")
-        yield variables | {
+        variables |= {
             name: value.replace("{model_url}", model_url).replace("{model_key}", turn_key)
             for name, value in configured.items()
         }
+        yield TurnNetwork(variables, tuple(filter(None, [turn_key, "" if isolated else model_url])))
 
 
 async def _trust(sandbox: Sandbox) -> dict[str, str]:

@@ -93,6 +93,7 @@ class WorkerSession(LocalExecutor):
     def __init__(self, local: LocalExecutor, rpc: RpcClient, job: Job, locks: Mapping[str, anyio.Lock]) -> None:
         settings = replace(local.settings, commits=job.commit_settings)
         super().__init__(settings, local.home, local.environ, local.service_secrets, local.min_free_bytes)
+        self.running_setups = local.running_setups
         self._store = worker_folder(local.home)
         self._rpc, self._job, self._replica_locks = rpc, job, locks
         self._ticket_workspace = self._workspace(job.turn.briefing.ticket)

@@ -93,6 +93,10 @@ class Sandbox:
             )
         raise NotStarted(f"{program} is not on PATH; install it, or correct the command under [executor]")
 
+    def files_named_by(self, words: Sequence[str]) -> list[Path]:
+        """The files on this machine that words from the configuration name."""
+        return list(filter(None, map(self._named_file, words)))
+
     def _path(self, configured: str) -> Path:
         operator_home = self.environ.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
         expanded = operator_home + configured[1:] if configured.partition("/")[0] == "~" else configured
@@ -136,7 +140,7 @@ class Bubblewrap(Sandbox):
                 raise NotStarted(f"{path} does not exist; correct read_only under [executor]")
             if path == path.parent:
                 raise NotStarted("/ would cover the sandbox's own /proc; name the folders in it under read_only")
-        named_files = filter(None, map(self._named_file, (*settings.command, *settings.setup)))
+        named_files = self.files_named_by((*settings.command, *settings.setup))
         python = (standalone.PYTHON, Path(sys.base_prefix, sys.platlibdir).resolve())
         self._mounts = Mounts([*read_only, *python, *named_files], hidden=[self.home, self._path("~")], public=python)
         for key in (*settings.key_files(self.home), *self.keys):

@@ -1,7 +1,7 @@
 """Child processes that cannot outlive the block that started them, or the service."""
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,10 +40,14 @@ class Child:
     wait: Callable[[], Awaitable[int]]
     """Returns the exit status, once the whole tree is gone."""
 
-    async def feed(self, data: bytes) -> None:
+    async def feed(self, data: bytes | AsyncIterable[bytes]) -> None:
         """Write all of standard input. The program is free not to read it."""
         with suppress(*DISCONNECTED):
-            await self.stdin.send(data)
+            if isinstance(data, bytes):
+                await self.stdin.send(data)
+            else:
+                async for block in data:
+                    await self.stdin.send(block)
             await self.stdin.aclose()
 
     async def finish(self, data: bytes = b"", *, limit: float) -> ProcessResult:

@@ -92,6 +92,8 @@ class Workspace:
         """The branch that the host last checked out in the clone."""
         self.conversation = JsonFile(root / "conversation.json", SavedSession)
         self.set_up = JsonFile(root / "set-up.json", str)
+        self.unpacking = JsonFile(root / "unpacking.json", bool)
+        """It exists while another Ticket's set-up is copied in."""
         self.origin = JsonFile(root / "origin.json", str)
         """The name of the mirror that the clone was made from."""
         self.notice = JsonFile(root / "notice.json", str)
@@ -109,10 +111,13 @@ class Workspace:
             self.set_up.path.unlink(missing_ok=True)
             self._executor.write(executor)
 
-    def create(self) -> None:
+    def create(self) -> bool:
+        """Returns whether the agent's folders are new, so that nothing can have run in them."""
+        is_new = not (self.work.exists() or self.agent_home.exists())
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.work, self.agent_home, self.sockets, self.supplies):
             folder.mkdir(exist_ok=True)
+        return is_new
 
     def add_notice(self, text: str) -> None:
         """Earlier notices stay, until a turn has finished with them."""
@@ -126,6 +131,7 @@ class Workspace:
             folder.chmod(0o700)
             folder.rename(place / folder.name)
         self.private_submodules.path.unlink(missing_ok=True)
+        self.unpacking.path.unlink(missing_ok=True)
         self.create()
         return place
 

@@ -37,6 +37,7 @@ class Destination(NamedTuple):
             url=remote.url,
             authorization=remote.authorization,
             base=remote.base,
+            default_branch=remote.default_branch,
             start=remote.start,
             branch=remote.branch or self.branch,
             borrowed=remote.borrowed,

@@ -31,7 +31,7 @@ class PullRequests:
         repository = await api.repository()
         authorization = f"Basic {basic_auth(await self._client.token(api.name))}"
         remote = Remote(url=api.clone_url(repository), authorization=authorization, base=repository.default_branch)
-        remote = replace(remote, is_internal=repository.is_internal)
+        remote = replace(remote, default_branch=repository.default_branch, is_internal=repository.is_internal)
         number, current_number = (parse_thread(each).number if each else None for each in (thread, request.current))
         asked_on = await _pull_request(api, number) if number else None
         current = await api.pull(current_number) if current_number else None

@@ -11,7 +11,7 @@ from tests.support.postgres import PostgresServer
 
 # Those that report memory go first: a child's peak is never below that of this process, which the others make large.
 MEASURES = ("baselines", "throughput", "evidence", "imports", "growth", "webhooks", "counts", "turn_start")
-MEASURES += ("acknowledgement", "places", "recording", "long_transcript", "start_up", "upgrade")
+MEASURES += ("acknowledgement", "places", "recording", "long_transcript", "start_up", "upgrade", "large_repository")
 
 
 def main():

@@ -18,6 +18,7 @@ from tests.benchmarks import (
     baselines,
     evidence,
     imports,
+    large_repository,
     places,
     start_up,
     transcripts,
@@ -165,6 +166,11 @@ class Bench:
 
     def places(self):
         return places.measure(self.home, self.triggers // 10)
+
+    def large_repository(self):
+        for attributes in ("", "* text=auto\n*.sh text eol=lf\n"):
+            yield from large_repository.start(self.home, self._path(), attributes)
+        yield from large_repository.setup(self.home, self._path())
 
     def turn_start(self):
         home = self.home(INBOX + '[executor]\nkind = "command"\ncommand = ["true"]\nsandbox = "none"\n')

@@ -158,3 +158,26 @@ def test_killing_the_service_leaves_no_orphan_and_the_ticket_goes_on_in_its_dire
     ticket = mandated.ticket()
     assert (ticket["assignments"], [each["kind"] for each in ticket["inputs"]]) == (2, ["recovery"])
     assert remote.git("show", f"{remote.branches()[0]}:draft") == "before the kill"
+
+
+def test_a_set_up_that_was_killed_with_the_service_is_never_reused(tmp_path, remote):
+    marker = f"set-up-in-{tmp_path}"
+    setup = (
+        "echo half > installed; if git branch | grep -q T-1 && mkdir ~/once; then sleep 600; fi; echo all >> installed"
+    )
+    mandated = home_with(tmp_path, remote, "cat installed; report ready", setup=["sh", "-c", setup, marker])
+    with mandated.serving() as served:
+        mandated.ingest(REQUEST)
+        eventually((mandated.path / "workspaces/T-1/home/once").exists)
+        served.kill()
+    eventually(lambda: not processes_marked(marker))
+
+    mandated.run()
+    assert mandated.ticket()["outcome"] == "completed"
+    assert list(mandated.path.glob("setups/*")) == []
+
+    for number in (2, 3):
+        mandated.run(message(number, number, "alice", "@agent add a retry"))
+    assert "saved the set-up for other Tickets" in mandated.transcript("T-2")
+    assert "reused the files that it made for T-2" in mandated.transcript("T-3")
+    assert "\nhalf\nall\n" in mandated.transcript("T-3")

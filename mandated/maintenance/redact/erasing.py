@@ -185,7 +185,9 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
     if any(isinstance(event, events.CommitsPushed) for *_, event in state.log.about(*tickets)):
         yield from (("mirror", str(path)) for store in stores for path in sorted(store.glob("mirrors/*")))
     yield from (("backup", place) for place in copies)
-    skipped = [*to_clean, *map(Path, copies), *(store / name for store in stores for name in ("workspaces", "mirrors"))]
+    skipped = [*to_clean, *map(Path, copies)]
+    # `setup` is given no message, so its saved results need no search either.
+    skipped += [store / name for store in stores for name in ("workspaces", "mirrors", "setups")]
     if live := home.database_file:
         skipped += [Path(f"{file}{suffix}") for file in (live, live.resolve()) for suffix in ("", "-wal", "-shm")]
     else:

@@ -55,6 +55,7 @@ async def test_a_request_on_a_pull_request_starts_from_its_head_and_never_aims_a
     remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))
     start = pull.sha if fork else None
     assert (remote.url, remote.base, remote.start) == (f"{github.url}/acme/Shop.git", base, start)
+    assert remote.default_branch == "main"
 
     github.merge(pull, "alice")
     remote = await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", asked(github))

@@ -1,0 +1,1 @@
+"""Runs the `setup` command, and lets Tickets that start from the same commit reuse what it made."""
