@@ -64,7 +64,7 @@ async def test_later_tickets_get_what_setup_made_and_nothing_that_an_agent_did_t
     (private := tmp_path / "private").write_text("only for the host")
     setup = f"""
         {PYTHON} -m venv --without-pip .venv
-        mkdir -p lib/empty lib/locked ~/.cache; echo fresh | tee lib/a lib/locked/b ~/.cache/c './-odd
+        mkdir -p lib/empty lib/locked ~/.cache; echo fresh | tee lib/a lib/locked/b ~/.cache/c './-odd\\t
 name' >/dev/null
         chmod 400 lib/locked/b; chmod 555 lib/locked; ln lib/a lib/same; mkfifo lib/pipe; truncate -s 20M lib/holes
         ln -s {private} lib/outside; ln -s /mandated/home/.cache lib/cache
