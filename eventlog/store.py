@@ -66,7 +66,7 @@ class Log:
         return sa.inspect(self.connection).has_table(events.name)
 
     def head(self) -> Head:
-        return Head(*(self.connection.execute(_HEAD).first() or (0, GENESIS)))
+        return Head(*next(iter(driver_rows(self.connection, _HEAD, {})), (0, GENESIS)))
 
     def has(self, event: Head) -> bool:
         """Whether the log has this event, and so all that came before it."""

@@ -49,6 +49,14 @@ class Backend(Protocol):
     def one_of(self, keys: list[Any]) -> tuple[str, tuple[Any, ...]]:
         """The SQL to put after a column, and its parameters."""
 
+    def fetch(self, connection: sa.Connection, sql: str, parameters: Row) -> list[Any]:
+        """The driver's own tuples."""
+        with connection.exec_driver_sql(sql, parameters) as result:
+            return list(result.cursor.fetchall())
+
+    def execute_many(self, connection: sa.Connection, sql: str, parameters: list[Row]) -> None:
+        connection.exec_driver_sql(sql, parameters)
+
     def try_copy(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> bool:
         """Insert many rows by a quicker way than INSERT, if the database has one."""
         return False

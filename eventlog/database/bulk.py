@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, Final
 
 import sqlalchemy as sa
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from eventlog.database import Row, backend
 
@@ -28,7 +29,7 @@ def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], repl
     for size in _STATEMENT_SIZES:
         if end := len(rows) // size * size:
             groups = [tuple(chain.from_iterable(rows[start : start + size])) for start in range(0, end, size)]
-            connection.exec_driver_sql(_statement(connection.dialect, table, size, replace), groups)
+            backend(connection).execute_many(connection, _statement(connection.dialect, table, size, replace), groups)
             rows = rows[end:]
 
 
@@ -49,17 +50,28 @@ def _statement(dialect: sa.Dialect, table: sa.Table, rows: int, replace: tuple[s
 def driver_rows(
     connection: sa.Connection, query: sa.Select[*Row], parameters: Mapping[str, Any] | None = None
 ) -> list[Any]:
-    """Wrapping each row as SQLAlchemy does would be a tenth of the cost of a replay."""
-    with connection.execute(query, parameters) as result:
-        return list(result.cursor.fetchall())
+    """Give `parameters`, even if there are none, for a query that is built once and run often."""
+    if parameters is None:
+        with connection.execute(query) as result:
+            return list(result.cursor.fetchall())
+    compiled = _compiled(connection.dialect, query)
+    if compiled.post_compile_params:
+        expanded = compiled.construct_expanded_state(parameters)
+        return backend(connection).fetch(connection, expanded.statement, expanded.positional_parameters)
+    values = compiled.construct_params(parameters)
+    return backend(connection).fetch(connection, compiled.string, tuple(map(values.get, compiled.positiontup or ())))
 
 
 def rows_by_key(connection: sa.Connection, query: sa.Select[*Row], key: sa.Column[Any], keys: list[Any]) -> list[Any]:
     """For a query without parameters. Expanding an IN costs more than running it."""
-    condition, parameters = backend(connection).one_of(keys)
-    sql = f"{_selection(connection.dialect, query, key)} {condition}"
-    with connection.exec_driver_sql(sql, parameters) as result:
-        return list(result.cursor.fetchall())
+    database = backend(connection)
+    condition, parameters = database.one_of(keys)
+    return database.fetch(connection, f"{_selection(connection.dialect, query, key)} {condition}", parameters)
+
+
+@lru_cache(maxsize=256)
+def _compiled(dialect: sa.Dialect, query: sa.Select[*Row]) -> SQLCompiler:
+    return query.compile(dialect=dialect)
 
 
 @lru_cache(maxsize=256)

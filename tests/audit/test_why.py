@@ -3,7 +3,6 @@ import tomllib
 
 import anyio
 import pytest
-import sqlalchemy as sa
 
 from mandated.audit.why.answer import why
 from mandated.commands import control
@@ -259,12 +258,10 @@ def test_no_query_scans_a_table(tmp_path):
     home.run(message(1, "a", "alice", "@agent go", url=ISSUE), message(2, "b", "bob", "no", url=f"{ISSUE}0#x"))
     place = Home(home.path)
     with place.snapshot() as state:
-        sa.event.listen(state.connection, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
+        state.connection.connection.set_trace_callback(asked.append)
         for subject in ("T-1", "D-2", "inbox:b", ISSUE, f"{ISSUE}0"):
             why(state, subject)
-        plans = [
-            state.connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).all() for sql, values in asked[:]
-        ]
+        plans = [state.connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}").all() for sql in asked[:]]
     place.close()
     assert {step[-1].split()[0] for plan in plans for step in plan} <= {"SEARCH", "USE"}
 
