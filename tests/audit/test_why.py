@@ -247,8 +247,8 @@ def test_the_story_comes_from_the_log_and_not_from_the_projections(tmp_path):
     home = Mandated(tmp_path)
     home.run(message(1, 1, "alice", "@agent go"))
     before = home.one("why", "T-1")
-    lie = "SET record = CAST(replace(CAST(record AS TEXT), 'alice', 'carol') AS BLOB)"
-    tamper(home, f"UPDATE tickets {lie}; UPDATE triggers {lie}")
+    lie = "SET rest = CAST(replace(CAST(rest AS TEXT), 'alice', 'carol') AS BLOB)"
+    tamper(home, f"UPDATE tickets {lie}; UPDATE triggers SET sender = 'carol'")
     assert home.ticket()["mandate"]["sender"] == "carol"
     assert home.one("why", "T-1") == before
 
