@@ -25,6 +25,7 @@ from tests.benchmarks import (
     upgrade,
     workloads,
 )
+from tests.benchmarks.everything import timing
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
 
@@ -38,7 +39,8 @@ PAGES += tuple(path + word for word in SEARCHES for path in ("/search?q=", "/tic
 
 
 class Bench:
-    def __init__(self, folder, new_database, events):
+    def __init__(self, folder, new_database, events, cases=""):
+        self._events, self._cases = events, cases
         self._folder, self._new_database, self._numbers = folder, new_database, count()
         self.triggers = int(events / workloads.EVENTS_PER_TRIGGER)
         self.large = None
@@ -154,6 +156,12 @@ class Bench:
 
     def imports(self):
         return imports.measure(self.home, self.triggers)
+
+    def everything(self):
+        def new_home(config):
+            return Mandated(self._path(), self._new_database() + config, policy=None)
+
+        return timing.measure(new_home, self._events // 5, self._cases)
 
     def start_up(self):
         return start_up.measure(self.home())
