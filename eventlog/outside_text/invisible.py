@@ -23,7 +23,8 @@ _FLAGS: Final = "|".join("".join(chr(0xE0000 + ord(c)) for c in f"gb{name}\x7f")
 
 _RUN: Final = re.compile(f"[{_INVISIBLE}]+")
 _VISIBLE_ASCII: Final = bytes(code for code in range(128) if not _RUN.match(chr(code)))
-_NEEDED: Final = re.compile(
+# It is slow to compile and seldom used, so `re` compiles it on first use.
+_NEEDED: Final = (
     f"(?<=\U0001f3f4)(?:{_FLAGS})"
     f"|(?<=[{_EMOJI}])(?:\ufe0f?\u200d(?=[{_EMOJI}])|[\ufe0e\ufe0f])"
     "|(?<=[0-9#*])\ufe0f(?=\u20e3)"
@@ -44,5 +45,5 @@ def without_invisible(text: str) -> str:
 
 
 def _needed_part(run: re.Match[str]) -> str:
-    needed = _NEEDED.match(run.string, run.start())
+    needed = re.compile(_NEEDED).match(run.string, run.start())
     return needed[0] if needed else ""

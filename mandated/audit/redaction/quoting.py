@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import Final
 from unicodedata import category
 from urllib.parse import unquote
@@ -15,6 +16,8 @@ _WORDS_IN_A_ROW: Final = 5
 _SHORTEST_BYTES: Final = 6
 _SHORTEST_RUN: Final = 8
 _LONGEST_PLAIN_WORD: Final = 12
+_MOST_REMEMBERED: Final = 100_000
+_LONGEST_REMEMBERED: Final = 60
 
 _UNICODE_ESCAPE: Final = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))?")
 _SPACE_ESCAPE: Final = re.compile(r"\\[nrtbf]?")
@@ -24,6 +27,7 @@ _ENTITY: Final = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,3
 _SCHEME: Final = re.compile(r"https?://(?:www\.)?")
 # To `\w`, the accents and vowel signs of Indian scripts are no letters.
 _WORD: Final = re.compile(rf"(?:[^\W{UNSPACED}]++|[\u0900-\u0963\u0966-\u0dff]++)++|[^\x00-\x7f\s]")
+_ASCII_WORDS: Final = bytes(code if _WORD.match(chr(code)) else ord(" ") for code in range(128)).ljust(256)
 _RUN: Final = re.compile(rf"\S{{{_SHORTEST_RUN},}}")
 _POSSIBLE_SECRET: Final = re.compile(rf"[^\W_{UNSPACED}]{{4,}}")
 # What a sentence puts around a word.
@@ -55,10 +59,13 @@ class Quotations:
             self._own_words |= _possible_secrets(text)
         # Each piece of a run counts, since a quotation may take the password out of `password=...`, or cut it short.
         self._pieces = {piece for run in runs if not _is_plain_word(run) for piece in _pieces(run)}
-        self._given = re.compile("|".join(map(_as_pattern, words)) or "(?!)")
+        self._given = re.compile(pattern) if (pattern := "|".join(map(_as_pattern, words))) else None
+        self._harmless: set[str] = set()
+        """Runs that share nothing. A redaction reads every text in the log, and those repeat the same words."""
 
     def found_in(self, text: str) -> bool:
-        return bool(self.lines_with_any([text]))
+        spellings = _spellings(text)
+        return any(map(self._has_word_or_run, spellings)) or bool(self._lengths_of_phrases_in(_words(spellings)))
 
     def lines_with_any(self, lines: Sequence[str]) -> set[int]:
         """The indexes of the lines that hold a quotation, or a part of one that goes on in the next."""
@@ -69,18 +76,30 @@ class Quotations:
             spellings = _spellings(line)
             words += _words(spellings)
             line_of += [number] * (len(words) - len(line_of))
-            if any(self._given.search(each) or any(map(self._shares_run, _RUN.findall(each))) for each in spellings):
+            if any(map(self._has_word_or_run, spellings)):
                 found.add(number)
-        for length, known in self._phrases.items():
-            if not known.isdisjoint(_phrases(words, length)):
-                for start, phrase in enumerate(_phrases(words, length)):
-                    if phrase in known:
-                        found.update(line_of[start : start + length])
+        for length in self._lengths_of_phrases_in(words):
+            for start, phrase in enumerate(_phrases(words, length)):
+                if phrase in self._phrases[length]:
+                    found.update(line_of[start : start + length])
         return found
 
     def words_in(self, text: str) -> set[str]:
         """Single words that this text shares with the quoted ones. Only a person can tell if one is a secret."""
         return self._own_words & _possible_secrets(text)
+
+    def _lengths_of_phrases_in(self, words: list[str]) -> list[int]:
+        return [length for length, known in self._phrases.items() if not known.isdisjoint(_phrases(words, length))]
+
+    def _has_word_or_run(self, spelling: str) -> bool:
+        if self._given and self._given.search(spelling):
+            return True
+        for run in filterfalse(self._harmless.__contains__, spelling.split() if self._pieces else ()):
+            if self._shares_run(run):
+                return True
+            if len(run) <= _LONGEST_REMEMBERED and len(self._harmless) < _MOST_REMEMBERED:
+                self._harmless.add(run)
+        return False
 
     def _shares_run(self, run: str) -> bool:
         if self._pieces.isdisjoint(_pieces(run)):
@@ -92,6 +111,8 @@ class Quotations:
 
 def _spellings(text: str) -> list[str]:
     """The text as it is, and with its escapes undone. A password may itself look like an escape."""
+    if "\\" not in text and "&" not in text and "%" not in text:
+        return [fold_case(spelling) for spelling in dict.fromkeys((text, without_invisible(text)))]
     decoded = text
     if "\\" in text:
         decoded = _UNICODE_ESCAPE.sub(_unescaped, text)
@@ -107,7 +128,9 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _words(spellings: list[str]) -> list[str]:
-    return _WORD.findall(_SPACE_ESCAPE.sub(" ", spellings[-1]))
+    text = _SPACE_ESCAPE.sub(" ", spellings[-1])
+    # The table gives the same words as the pattern, many times faster.
+    return text.encode().translate(_ASCII_WORDS).decode().split() if text.isascii() else _WORD.findall(text)
 
 
 def _possible_secrets(text: str) -> set[str]:
