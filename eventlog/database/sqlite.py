@@ -18,7 +18,6 @@ _PRAGMAS: Final = (
     "page_size = 8192",
     "journal_mode = WAL",
     "synchronous = FULL",
-    "cache_size = -32000",
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 67108864",
     # Otherwise a redacted text would live on in free pages, or in a copy left by an earlier page split.
@@ -27,6 +26,9 @@ _PRAGMAS: Final = (
     "legacy_alter_table = ON",
 )
 _ROWS_DELETED_AT_ONCE: Final = 5_000
+_WRITER_CACHE_KB: Final = 32_000
+_READER_CACHE_KB: Final = 4_000
+"""A service has up to ten readers, and each loses its cache with every commit of the writer."""
 _CANNOT_WRITE: Final = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 # The driver binds only numbers and strings at once. For other types it searches for an adapter, and failing to find
@@ -51,6 +53,7 @@ class SQLite(Backend):
             connection.isolation_level = None
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
+            connection.execute(f"PRAGMA cache_size = -{_WRITER_CACHE_KB if writer else _READER_CACHE_KB}")
 
         @sa.event.listens_for(engine, "begin")
         def begin(connection: sa.Connection) -> None:

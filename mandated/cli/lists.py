@@ -1,7 +1,7 @@
 """`tickets`, `decisions`, `triggers` and `replies`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Final
 
 from cyclopts import Parameter, validators
@@ -99,8 +99,10 @@ def decisions(
         raise UsageError("choose --csv or --json, not both")
     listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
     with snapshot(home, at) as state:
-        found = DECISIONS.find(state, wanted, Window(listing.limit))
-        rows = sampled(found, sample, seed) if sample else found
+        if sample:
+            rows: Iterable[DecisionRow] = sampled(state, wanted, sample, seed, limit)
+        else:
+            rows = DECISIONS.find(state, wanted, Window(listing.limit))
         if as_csv:
             sys.stdout.buffer.writelines(decision_lines(state, rows))
         else:

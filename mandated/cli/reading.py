@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import Final
 
 from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
@@ -10,6 +11,8 @@ from mandated.queries.filters import RowCount, parse_moment
 from projections.snapshot import Snapshot
 
 _TABLE_ROWS: Final = 50
+_MOST_IN_A_TABLE: Final = 5_000
+"""A longer list is several tables, so that it need not fit into memory."""
 
 
 @contextmanager
@@ -42,15 +45,16 @@ class Listing:
         if self._as_json:
             print_json_lines(rows)
             return
-        found = list(rows)
+        found, shown, rest = 0, 0, iter(rows)
+        while part := list(islice(rest, _MOST_IN_A_TABLE)):
+            show_table(columns, latest := part[-_TABLE_ROWS:] if self._capped else part)
+            found, shown = found + len(part), shown + len(latest)
         if not found:
             say(nothing)
             return
-        shown = found[-_TABLE_ROWS:] if self._capped else found
-        show_table(columns, shown)
-        total = count() if count and len(found) == self.limit else RowCount(len(found), len(found) != self.limit)
-        if total.exact and total.rows == len(shown):
-            show(styled(f"{len(shown):,} in all.", "dim"))
+        total = count() if count and found == self.limit else RowCount(found, found != self.limit)
+        if total.exact and total.rows == shown:
+            show(styled(f"{shown:,} in all.", "dim"))
         else:
-            of = f"{'' if total.exact else 'at least '}{max(total.rows, len(found)):,}"
-            show(styled(f"These are the latest {len(shown):,} of {of}. --limit N or --all shows more.", "dim"))
+            of = f"{'' if total.exact else 'at least '}{max(total.rows, found):,}"
+            show(styled(f"These are the latest {shown:,} of {of}. --limit N or --all shows more.", "dim"))

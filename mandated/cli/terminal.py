@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
 
 import msgspec
@@ -111,22 +112,44 @@ class Column(NamedTuple):
 
 
 def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
-    from rich.table import Table
-
     cells = [[column.cell(row) or "" for column in columns] for row in rows]
     texts = [[styled(one_line(cell)) if isinstance(cell, str) else cell for cell in row] for row in cells]
-    table, room = Table(box=None, pad_edge=False, header_style="bold"), console().width
-    widths = [max([len(column.title), *(row[n].cell_len for row in texts)]) for n, column in enumerate(columns)]
-    left = room - sum(width + 2 for width, column in zip(widths, columns, strict=True) if not column.elastic)
+    screen, titles = console(), [styled(column.title, "not dim bold") for column in columns]
+    widths = [max(row[n].cell_len for row in (titles, *texts)) for n in range(len(columns))]
+    left = screen.width - sum(width + 2 for width, column in zip(widths, columns, strict=True) if not column.elastic)
     # A truncated id is useless, so on a narrow terminal the free text is dropped and the other columns wrap.
     kept = [n for n, column in enumerate(columns) if not column.elastic or left >= 12]
-    for n in kept:
-        title, _, style, elastic = columns[n]
+    widths = [min(widths[n], left) if columns[n].elastic else widths[n] for n in kept]
+    columns, texts = [columns[n] for n in kept], [[row[n] for n in kept] for row in (titles, *texts)]
+    fits = sum(widths) + 2 * (len(widths) - 1) <= screen.width
+    screen.print(_aligned(screen, columns, widths, texts) if fits else _wrapped(columns, left, texts[1:]))
+
+
+def _aligned(
+    screen: "Console", columns: Sequence[Column], widths: Sequence[int], rows: list[list["Text"]]
+) -> "RenderableType":
+    """One line for each row. A rich Table would take ten times as long for the same."""
+    from rich.segment import Segment, Segments
+
+    style = cache(lambda *names: screen.get_style(" ".join(map(str, names)).strip() or "none"))
+    gaps, segments = [*[Segment("  ")] * (len(columns) - 1), Segment.line()], list[Segment]()
+    for row in rows:
+        for text, column, width, gap in zip(row, columns, widths, gaps, strict=True):
+            text.truncate(width, overflow="ellipsis", pad=True)
+            segments += Segment(text.plain, style(column.style, text.style)), gap
+    return Segments(segments)
+
+
+def _wrapped(columns: Sequence[Column], left: int, rows: list[list["Text"]]) -> "RenderableType":
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title, _, style, elastic in columns:
         overflow: Any = "ellipsis" if elastic else "fold"
         table.add_column(title, style=style, no_wrap=elastic, overflow=overflow, max_width=left if elastic else None)
-    for row in texts:
-        table.add_row(*(row[n] for n in kept))
-    console().print(table)
+    for row in rows:
+        table.add_row(*row)
+    return table
 
 
 def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:

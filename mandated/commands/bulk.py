@@ -72,6 +72,8 @@ class DecisionCommand:
             named = {decision.number: decision for decision in (commands.decision_named(state, id) for id in ids)}
             rows = [decision_row(state, named[number]) for number in sorted(named)]
         selected, skipped = [], []
+        state.decisions.prefetch(number_of(row.id) for row in rows)
+        state.triggers.prefetch(row.trigger for row in rows)
         for row in rows:
             if why := self.obstacle(state, state.decisions[number_of(row.id)]):
                 skipped.append(Skipped(row.id, why))

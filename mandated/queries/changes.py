@@ -1,6 +1,7 @@
 """`changes`: one row for each merge of the agent's work."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
@@ -130,7 +131,8 @@ def _approvals(change: Change) -> tuple[ApprovalView, ...] | None:
 
 def _matching(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[Change]:
     found = stored.changes(state, window, wanted.span, flagged=wanted.flagged)
-    return (change for change in found if is_in_place(state, wanted.place, change.place))
+    is_there = cache(partial(is_in_place, state, wanted.place))
+    return (change for change in found if is_there(change.place))
 
 
 def _scan(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[ChangeRow]:
@@ -138,7 +140,8 @@ def _scan(state: Snapshot, wanted: ChangeFilter, window: Window) -> Iterator[Cha
 
 
 def _count(state: Snapshot, wanted: ChangeFilter, window: Window) -> int:
-    return sum(1 for _ in _matching(state, wanted, window))
+    by_place = stored.count_by_place(state, wanted.span, flagged=wanted.flagged)
+    return sum(count for place, count in by_place if is_in_place(state, wanted.place, place))
 
 
 def _reach(state: Snapshot, wanted: ChangeFilter) -> Reach:

@@ -1,13 +1,13 @@
 """`decisions`: what was decided about each Trigger."""
 
-import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
 from eventlog.instants import Instant
+from eventlog.store import chunks
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
 from mandated.queries.filters import (
@@ -22,10 +22,12 @@ from mandated.queries.filters import (
     places_named,
     stretch_of,
 )
-from mandated.queries.search import SearchFilter, searchable
+from mandated.queries.search import SearchFilter, matching_parts, searchable
 from projections.queries import lists
 from projections.records import Dated, Decision, Trigger, number_of
 from projections.snapshot import Snapshot
+
+_DRAWN_AT_ONCE: Final = 200
 
 Outcome = Annotated[DecisionOutcome | None, Meta(description="Decisions with this outcome.")]
 Because = Annotated[DecisionReason | None, Meta(description="Decisions with this reason.")]
@@ -102,13 +104,18 @@ def _conditions(state: Snapshot, wanted: DecisionFilter) -> lists.Where:
         thread=wanted.thread,
         sender=wanted.sender,
         places=places_named(state, wanted.place),
-        waiting=False,
     )
     return lists.decision_conditions(state, view_of(wanted, lists.DecisionColumns), of_trigger)
 
 
+def _narrowed(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> lists.Window:
+    if wanted.thread and window.among is None:
+        return window._replace(among=lists.decisions_on_short_thread(state, wanted.thread))
+    return window
+
+
 def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iterator[DecisionRow]:
-    for page in lists.decisions(state, window, _conditions(state, wanted)):
+    for page in lists.decisions(state, _narrowed(state, wanted, window), _conditions(state, wanted)):
         state.triggers.prefetch(decision.trigger for decision in page)
         pairs = [(decision, state.triggers[decision.trigger]) for decision in page]
         pairs = [(decision, its) for decision, its in pairs if is_sender(wanted.sender, its.sender, its.sender_id)]
@@ -118,6 +125,7 @@ def _scan(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> Iter
 
 def _count(state: Snapshot, wanted: DecisionFilter, window: lists.Window) -> int:
     if lists.is_exact_for(wanted.sender):
+        window = _narrowed(state, wanted, window)
         return lists.count_rows(state, state.tables.decisions, window, _conditions(state, wanted))
     return sum(1 for _ in _scan(state, wanted, window))
 
@@ -133,17 +141,34 @@ def _reach(state: Snapshot, wanted: DecisionFilter) -> Reach:
         return Reach(numbers, None, totals.outcomes.get("would_accept", 0))
     if wanted.outcome and wanted == DecisionFilter(outcome=wanted.outcome):
         return Reach(numbers, stretch, totals.outcomes.get(wanted.outcome, 0))
-    return Reach(numbers, None if wanted.unhandled or wanted.labelled else stretch)
+    indexed = wanted.unhandled or wanted.labelled or _narrowed(state, wanted, lists.Window()).among is not None
+    return Reach(numbers, None if indexed else stretch)
 
 
-def sampled(rows: Iterable[DecisionRow], count: int, seed: int) -> list[DecisionRow]:
+def sampled(
+    state: Snapshot, wanted: DecisionFilter, count: int, seed: int, latest: int | None = None
+) -> list[DecisionRow]:
     """A uniform sample. Each Decision keeps its rank as the log grows, so a larger sample contains a smaller one.
 
     A backfilled message that also came live is drawn only as the live one.
     """
-    rows = (row for row in rows if not row.counted_as)
-    drawn = heapq.nsmallest(count, rows, key=lambda row: sha256(f"{seed} {row.id}".encode()).digest())
-    return sorted(drawn, key=lambda row: row.position)
+
+    def rank(number: int) -> bytes:
+        return sha256(f"{seed} D-{number}".encode()).digest()
+
+    if latest:
+        numbers = [number_of(row.id) for row in DECISIONS.find(state, wanted, lists.Window(latest))]
+    else:
+        where, parts = _conditions(state, wanted), matching_parts(state, "decisions", wanted, lists.Window())
+        numbers = [each for part in parts for each in lists.numbers_of(state, state.tables.decisions, part, where)]
+    drawn: list[DecisionRow] = []
+    # Only the rows that rank first are read.
+    for some in chunks(sorted(numbers, key=rank), _DRAWN_AT_ONCE):
+        rows = (row for row in _scan(state, wanted, lists.Window(among=some)) if not row.counted_as)
+        drawn += sorted(rows, key=lambda row: rank(number_of(row.id)))
+        if len(drawn) >= count:
+            break
+    return sorted(drawn[:count], key=lambda row: row.position)
 
 
 DECISIONS: Final = searchable(

@@ -6,6 +6,7 @@ false (`extra={"opposite": ...}`).
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -141,6 +142,8 @@ class ListQuery(Generic[F, R]):
 
     def find(self, state: Snapshot, wanted: F, window: Window = _WHOLE_LIST) -> Iterator[R]:
         """Oldest first."""
+        if any(getattr(wanted, name, None) for name in TIME_FIELDS):
+            window = window.within(self.reach(state, wanted).numbers)
         rows = self.scan(state, wanted, window)
         return rows if window.limit is None else reversed(list(islice(rows, window.limit)))
 
@@ -148,6 +151,18 @@ class ListQuery(Generic[F, R]):
 def by_position(state: Snapshot, wanted: Filter) -> Reach:
     """For rows that are numbered by their position in the log."""
     return Reach(range(1, (state.through or state.log.head().position) + 1), _EVENTS_SEARCHED)
+
+
+def by_time_of_event(state: Snapshot, wanted: Filter) -> Reach:
+    """For such rows if their time is their event's, since times in the log never go backwards."""
+
+    def time_of(position: int) -> Instant:
+        return state.log.row(position)[3]
+
+    reach, (since, until) = by_position(state, wanted), wanted.span
+    earlier = bisect_left(reach.numbers, since, key=time_of) if since else 0
+    end = bisect_left(reach.numbers, until, key=time_of) if until else None
+    return reach._replace(numbers=reach.numbers[earlier:end])
 
 
 def stretch_of(state: Snapshot, total: int) -> int:

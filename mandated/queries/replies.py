@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from eventlog.instants import Instant
 from eventlog.vocabulary import ReplyPurpose, ReplyState
 from mandated.queries.answers import view_of
-from mandated.queries.filters import Filter, ListQuery, ThreadKey, by_position
+from mandated.queries.filters import Filter, ListQuery, ThreadKey, by_time_of_event
 from projections.queries import lists
 from projections.records import Reply
 from projections.snapshot import Snapshot
@@ -51,4 +51,4 @@ def _count(state: Snapshot, wanted: ReplyFilter, window: lists.Window) -> int:
     return sum(map(len, _matching(state, wanted, window)))
 
 
-REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, _scan, lambda _, row: row.id, by_position, _count)
+REPLIES: Final = ListQuery("replies", ReplyFilter, ReplyView, _scan, lambda _, row: row.id, by_time_of_event, _count)

@@ -16,7 +16,7 @@ from eventlog.vocabulary import Mode
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Tally
 from mandated.queries.filters import Backfilled, Latest, MessageFilter, PolicyHash, Sender, SourceName, is_sender
-from projections.queries.lists import decisions_by_message
+from projections.queries import lists
 from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, rules_group, version_group
 from projections.snapshot import Snapshot
 
@@ -57,15 +57,16 @@ class WouldAcceptSeries(Struct):
 def report(state: Snapshot, wanted: ReportFilter) -> RulesReport:
     """The figures for each version of the policy, and for all those together that have the rules now in force.
 
-    Filters on messages take a reading of every Decision. Without them, the running counts have the answer.
+    Filters on messages take a reading of their Decisions. Without them, the running counts have the answer.
     """
     changes = {
         each.position: each.event for each in state.events_about("policy") if isinstance(each.event, PolicyChanged)
     }
     prefix, in_force = (wanted.policy or "").lower(), state.policy_in_force
     policies = {event.hash: event.policy for event in changes.values() if event.hash.startswith(prefix)}
-    alike = [hash for hash, policy in policies.items() if rules_group(policy) == rules_group(in_force)]
-    if wanted == ReportFilter(rule=wanted.rule):
+    group = rules_group(in_force)
+    alike = [hash for hash, policy in policies.items() if rules_group(policy) == group]
+    if wanted == ReportFilter(rule=wanted.rule, policy=wanted.policy if len(policies) == 1 else None):
         versions, together = _from_running_counts(state, policies, alike)
     else:
         versions, together = _from_decisions(state, wanted, policies, alike, list(changes))
@@ -128,14 +129,18 @@ def _from_decisions(
 
 
 def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTrigger]]:
-    source, mark = wanted.source or None, len(backfill_key(":"))
-    for judgments in decisions_by_message(
-        state, source=source, backfilled=wanted.backfilled, latest=wanted.limit, backfill_mark=mark
+    total, spans = state.global_state.decisions, (wanted.span, wanted.sent_span)
+    ranges = [lists.numbers_within(state, total, {"decision_sent": span}) for span in spans]
+    first = max(total - (wanted.limit or total) + 1, *(each.start for each in ranges))
+    numbers = range(first, min(each.stop for each in ranges))
+    places = [each for each in lists.seen_places(state) if matches(fold_place(wanted.place or ""), each)]
+    of_trigger = lists.trigger_conditions(
+        state, spans=spans, source=wanted.source or None, sender=wanted.sender, places=places if wanted.place else None
+    )
+    for judgments in lists.decisions_by_message(
+        state, numbers, of_trigger, backfilled=wanted.backfilled, backfill_mark=len(backfill_key(":"))
     ):
-        trigger = judgments[0].trigger
-        in_time = wanted.covers(trigger.sent_at) and wanted.covers_sent(trigger.sent_at)
-        in_place = not wanted.place or matches(fold_place(wanted.place), trigger.place or trigger.source)
-        if in_time and in_place and is_sender(wanted.sender, trigger.sender, trigger.sender_id):
+        if is_sender(wanted.sender, judgments[0].trigger.sender, judgments[0].trigger.sender_id):
             yield judgments
 
 

@@ -33,20 +33,21 @@ F = TypeVar("F", bound=SearchFilter)
 R = TypeVar("R")
 
 
+def matching_parts(state: Snapshot, searched: Searched, wanted: SearchFilter, window: Window) -> Iterator[Window]:
+    return Search(state, wanted.search).windows(searched, window) if wanted.search else iter([window])
+
+
 def searchable(searched: Searched, plain: ListQuery[F, R]) -> ListQuery[F, R]:
     """Runs the plain list, with its other filters, on the rows that the search finds."""
 
-    def windows(state: Snapshot, wanted: F, window: Window) -> Iterator[Window]:
-        return Search(state, wanted.search).windows(searched, window) if wanted.search else iter([window])
-
     def scan(state: Snapshot, wanted: F, window: Window) -> Iterator[R]:
-        for part in windows(state, wanted, window):
+        for part in matching_parts(state, searched, wanted, window):
             yield from plain.scan(state, wanted, part)
             if wanted.search:
                 state.flush()
 
     def count_in(state: Snapshot, wanted: F, window: Window) -> int:
-        return sum(plain.count_in(state, wanted, part) for part in windows(state, wanted, window))
+        return sum(plain.count_in(state, wanted, part) for part in matching_parts(state, searched, wanted, window))
 
     def reach(state: Snapshot, wanted: F) -> Reach:
         found = plain.reach(state, wanted)

@@ -102,6 +102,7 @@ def ticket_detail(state: Snapshot, ticket: Ticket) -> TicketDetail:
 
 
 def report_views(state: Snapshot, story: list[LoggedEvent]) -> list[ReportView]:
+    state.prefetch_texts(event.summary.id for *_, event in story if isinstance(event, events.ReportFiled))
     return [
         view_of(event, ReportView, at=at, summary=state.text(event.summary.id))
         for _, at, event in story

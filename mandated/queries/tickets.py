@@ -1,7 +1,7 @@
 """`tickets`: the work that was accepted."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Annotated, Final, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -108,30 +108,30 @@ def ticket_row(state: Snapshot, ticket: Ticket) -> TicketRow:
     return extend(ticket_view(state, ticket), TicketRow, summary=request[:_SUMMARY_CHARACTERS])
 
 
+def _conditions(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> lists.Where:
+    of_request = lists.trigger_conditions(state, spans=[wanted.sent_span], source=wanted.source, sender=wanted.sender)
+    where = lists.ticket_conditions(state, view_of(wanted, lists.TicketColumns), of_request)
+    if wanted.place:
+        where.append(lists.asked_or_works_in(state, window, partial(is_in_place, state, wanted.place)))
+    return where
+
+
 def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[list[Ticket]]:
     thread = state.thread(wanted.thread).key if wanted.thread else None
-    is_there = cache(partial(is_in_place, state, wanted.place))
-
-    def asked_or_works_there(ticket: Ticket) -> bool:
-        return any(map(is_there, filter(None, (ticket.mandate.works_in, state.triggers[ticket.trigger].folded_place))))
 
     def matches(ticket: Ticket) -> bool:
         mandate = ticket.mandate
         return (
-            wanted.covers(ticket.accepted_at)
-            and (not any(wanted.sent_span) or wanted.covers_sent(state.triggers[mandate.trigger].sent_at))
-            and (thread is None or thread in ticket.threads)
-            and (not wanted.place or asked_or_works_there(ticket))
+            (thread is None or thread in ticket.threads)
             and not (wanted.with_pull_request and ticket.last_pull_request is None)
-            and wanted.source in (None, mandate.source)
             and is_sender(wanted.sender, mandate.sender, mandate.sender_id)
-            and mandate.policy.startswith(wanted.policy or "")
             and not (wanted.requester_removed and basis_holds(state, state.policy_in_force, mandate))
         )
 
-    for page in lists.tickets(state, window, outcome=wanted.outcome, phases=wanted.phase, live=wanted.live):
-        if wanted.requester_removed or wanted.place or any(wanted.sent_span):
-            state.triggers.prefetch(ticket.mandate.trigger for ticket in page)
+    for page in lists.tickets(state, window, _conditions(state, wanted, window)):
+        if wanted.requester_removed:
+            state.triggers.prefetch(ticket.trigger for ticket in page)
+            state.threads.prefetch(state.triggers[ticket.trigger].thread for ticket in page)
         yield list(filter(matches, page))
 
 
@@ -143,7 +143,9 @@ def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterat
 
 
 def _count(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> int:
-    return sum(map(len, _matching(state, wanted, window)))
+    if wanted.thread or wanted.with_pull_request or wanted.requester_removed or not lists.is_exact_for(wanted.sender):
+        return sum(map(len, _matching(state, wanted, window)))
+    return lists.count_rows(state, state.tables.tickets, window, _conditions(state, wanted, window))
 
 
 def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:

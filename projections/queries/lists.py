@@ -3,7 +3,7 @@
 Each function applies the filters that have a column, and ignores those that are None.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, Final, NamedTuple, TypeVar
 from unicodedata import category, is_normalized
@@ -26,6 +26,7 @@ Where = list[sa.ColumnElement[bool]]
 
 _FIRST_PAGE: Final = 100
 _PAGE: Final = 2_000
+_LONG_THREAD: Final = 500
 
 
 class Window(NamedTuple):
@@ -36,6 +37,20 @@ class Window(NamedTuple):
     after: int | None = None
     among: Sequence[int] | None = None
     """Only the rows with these numbers or positions."""
+
+    def within(self, numbers: range) -> "Window":
+        before = numbers.stop if self.before is None else min(self.before, numbers.stop)
+        return self._replace(before=before, after=max(self.after or 0, numbers.start - 1))
+
+
+class TicketColumns(Struct):
+    """The part of a filter on Tickets that needs only their own columns."""
+
+    span: Span
+    outcome: str | None
+    phase: Sequence[str]
+    live: bool
+    policy: str | None
 
 
 class DecisionColumns(Struct):
@@ -55,16 +70,28 @@ class DecisionColumns(Struct):
     backfilled: bool | None
 
 
-def tickets(
-    state: Snapshot, window: Window, *, outcome: str | None, phases: Sequence[str], live: bool
-) -> Iterator[list[Ticket]]:
+def tickets(state: Snapshot, window: Window, where: Where) -> Iterator[list[Ticket]]:
+    return _pages(state, state.tables.tickets, where, window)
+
+
+def ticket_conditions(state: Snapshot, wanted: TicketColumns, of_request: Where) -> Where:
     table = state.tables.tickets
-    where = _equal(table, outcome=outcome)
-    if phases:
-        where.append(table.c.phase.in_(phases))
-    if live:
+    where = _equal(table, outcome=wanted.outcome) + within(table.c.accepted_at, wanted.span)
+    if wanted.phase:
+        where.append(table.c.phase.in_(wanted.phase))
+    if wanted.live:
         where.append(table.c.ended_at.is_(None))
-    return _pages(state, table, where, window)
+    if wanted.policy:
+        where.append(table.c.policy.startswith(wanted.policy, autoescape=True))
+    return where + _on_its_trigger(state, table, of_request)
+
+
+def asked_or_works_in(state: Snapshot, window: Window, is_wanted: Callable[[str], bool]) -> sa.ColumnElement[bool]:
+    """For the Tickets in the window. They can work in a place from which no message came."""
+    table, triggers = state.tables.tickets, state.tables.triggers
+    workplaces = sa.select(table.c.works_in).where(table.c.works_in.is_not(None), *in_window(table, window)).distinct()
+    places = list(filter(is_wanted, {*seen_places(state), *state.connection.scalars(workplaces)}))
+    return sa.or_(table.c.works_in.in_(places), *_on_its_trigger(state, table, [triggers.c.folded_place.in_(places)]))
 
 
 def triggers(state: Snapshot, window: Window, where: Where) -> Iterator[list[Trigger]]:
@@ -76,15 +103,15 @@ def trigger_conditions(
     *,
     spans: Sequence[Span],
     source: str | None,
-    thread: str | None,
     sender: str | None,
-    places: Sequence[str] | None,
-    waiting: bool,
+    thread: str | None = None,
+    places: Sequence[str] | None = None,
+    waiting: bool = False,
 ) -> Where:
     """See `is_exact_for` about the sender."""
     table = state.tables.triggers
     where = _equal(table, source=source) + _on_thread(state, table, thread)
-    where += [each for span in spans for each in _within(table.c.sent_at, span)]
+    where += [each for span in spans for each in within(table.c.sent_at, span)]
     if places is not None:
         where.append(table.c.folded_place.in_(places))
     if sender is not None:
@@ -132,7 +159,7 @@ def decisions(state: Snapshot, window: Window, where: Where) -> Iterator[list[De
 def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Where) -> Where:
     table, triggers = state.tables.decisions, state.tables.triggers
     c = table.c
-    where = _equal(table, outcome=wanted.outcome, reason=wanted.reason, label=wanted.label) + _within(c.at, wanted.span)
+    where = _equal(table, outcome=wanted.outcome, reason=wanted.reason, label=wanted.label) + within(c.at, wanted.span)
     flags = (c.would_accept, wanted.would_accept), (c.unhandled, wanted.unhandled), (c.request, wanted.request)
     where += [flag == sa.true() for flag, on in flags if on]
     if wanted.unmatched:
@@ -144,11 +171,35 @@ def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Wh
     if wanted.rule is not None:
         # Unlike SQLite's LIKE, `replace` minds the case.
         where.append(sa.func.replace(c.rules_json, msgspec.json.encode(wanted.rule).decode(), "") != c.rules_json)
-    if of_trigger := of_trigger + _equal(triggers, backfilled=wanted.backfilled):
-        # With EXISTS, PostgreSQL may read all Triggers instead of looking up each Decision's.
-        found = sa.select(triggers.c.position).where(triggers.c.key == c.trigger, *of_trigger).limit(1)
-        where.append(found.scalar_subquery().is_not(None))
-    return where
+    return where + _on_its_trigger(state, table, of_trigger + _equal(triggers, backfilled=wanted.backfilled))
+
+
+def _on_its_trigger(state: Snapshot, table: Projection[Any], conditions: Where) -> Where:
+    # With EXISTS, PostgreSQL may read all Triggers instead of looking up each row's.
+    c = state.tables.triggers.c
+    found = sa.select(c.position).where(c.key == table.c.trigger, *conditions).limit(1)
+    return [found.scalar_subquery().is_not(None)] if conditions else []
+
+
+def decisions_on(state: Snapshot, triggers: Iterable[Trigger]) -> list[Decision]:
+    """Each Trigger names its latest Decision, and each Decision the one before."""
+    numbers, decisions = [each.decision for each in triggers if each.decision], list[Decision]()
+    while numbers:
+        state.decisions.prefetch(numbers)
+        decisions += (found := [state.decisions[number] for number in numbers])
+        numbers = [each.previous for each in found if each.previous]
+    return decisions
+
+
+def decisions_on_short_thread(state: Snapshot, thread: str) -> list[int] | None:
+    """Their numbers, by the index of Triggers. None for a long Thread, whose Decisions are soon found in the list."""
+    table = state.tables.triggers
+    found = table.read(state.connection, table.select.where(*_on_thread(state, table, thread)).limit(_LONG_THREAD))
+    return [each.number for each in decisions_on(state, found)] if len(found) < _LONG_THREAD else None
+
+
+def numbers_of(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> Sequence[int]:
+    return state.connection.scalars(sa.select(table.c[0]).where(*where, *in_window(table, window))).all()
 
 
 def count_rows(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> int:
@@ -168,7 +219,7 @@ def numbers_within(state: Snapshot, total: int, spans: dict[Dated, Span]) -> ran
 
 
 def decisions_by_message(
-    state: Snapshot, *, source: str | None, backfilled: bool | None, latest: int | None, backfill_mark: int
+    state: Snapshot, numbers: range, of_trigger: Where, *, backfilled: bool | None, backfill_mark: int
 ) -> Iterator[list[JudgedTrigger]]:
     """Each message's Decisions, oldest first: those on the live Trigger, and those on its backfilled copy.
 
@@ -181,11 +232,10 @@ def decisions_by_message(
     query = (
         sa.select(message, *decisions.select.selected_columns, *triggers.select.selected_columns)
         .join_from(decisions.table, triggers.table, c.key == decisions.c.trigger)
-        .where(*_equal(triggers, source=source, backfilled=backfilled))
+        .where(decisions.c.number.between(numbers.start, numbers.stop - 1))
+        .where(*of_trigger, *_equal(triggers, backfilled=backfilled))
         .order_by(message, decisions.c.number)
     )
-    if latest:
-        query = query.where(decisions.c.number > state.global_state.decisions - latest)
     middle = 1 + len(decisions.select.selected_columns)
     with state.connection.execute(query.execution_options(yield_per=1_000)) as rows:
         for _, copies in groupby(rows, key=lambda row: row[0]):
@@ -205,7 +255,7 @@ def _equal(table: Projection[Any], **values: object) -> Where:
     return [table.c[column] == value for column, value in values.items() if value is not None]
 
 
-def _within(column: sa.Column[Any], span: Span) -> Where:
+def within(column: sa.Column[Any], span: Span) -> Where:
     since, until = span
     return [*([column >= since] if since else []), *([column < until] if until else [])]
 

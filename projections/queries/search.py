@@ -16,8 +16,8 @@ from eventlog.database.bulk import rows_by_key
 from eventlog.database.full_text import BLOCK
 from eventlog.search_words import SearchWords
 from eventlog.store import chunks
-from projections.queries.lists import Window, in_window
-from projections.records import Decision, number_of
+from projections.queries.lists import Window, decisions_on, in_window
+from projections.records import number_of
 from projections.search_index import indexed_through
 from projections.snapshot import Snapshot
 
@@ -92,12 +92,7 @@ class Search:
             return list(positions)
         state, table = self._state, self._state.tables.triggers
         stored = rows_by_key(state.connection, table.select, table.c.position, list(positions))
-        numbers = [number for row in stored if (number := table.decode(row).decision)]
-        decisions: list[Decision] = []
-        while numbers:
-            state.decisions.prefetch(numbers)
-            decisions += (found := [state.decisions[number] for number in numbers])
-            numbers = [each.previous for each in found if each.previous]
+        decisions = decisions_on(state, map(table.decode, stored))
         if searched == "decisions":
             return [each.number for each in decisions]
         requests = {id: each.trigger for each in decisions if each.outcome == "accept" for id in each.tickets}

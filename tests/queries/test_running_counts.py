@@ -38,6 +38,8 @@ def test_the_report_is_the_same_from_the_counts_as_from_the_decisions(tmp_path):
         mandated("reevaluate", "--outcome", "ignore", "--sender", "bob", status=None)
 
     assert mandated.one("report") == mandated.one("report", "--since", "2000-01-01")
+    of_one = "report", "--policy", mandated.one("policy", "show")["hash"]
+    assert mandated.one(*of_one) == mandated.one(*of_one, "--since", "2000-01-01")
     mandated("rebuild", "--check")
 
 

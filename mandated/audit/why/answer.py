@@ -222,6 +222,7 @@ class _Explainer:
         yield from dict.fromkeys(sentences)
 
     def _hidden_text(self) -> Iterator[str]:
+        self.state.triggers.prefetch(self.narrator.triggers)
         for key, event in self.narrator.triggers.items():
             texts = {name(key): event.text}
             if event.opening_post:

@@ -53,8 +53,7 @@ def text_ids(story: Iterable[LoggedEvent]) -> set[int]:
 
 
 def _with_policies_and_redactions(log: Log, story: list[LoggedEvent]) -> list[LoggedEvent]:
-    policies = (log.last_about("policy", position) for position, _, event in story if _depends_on_policy(event))
-    story = [*story, *filter(None, policies)]
+    story = [*story, *_policies_at(log, (position for position, _, event in story if _depends_on_policy(event)))]
     story += forge_events(log, story)
     ids = text_ids(story)
     if erased := ids - log.salted_texts(ids).keys():
@@ -64,6 +63,15 @@ def _with_policies_and_redactions(log: Log, story: list[LoggedEvent]) -> list[Lo
             if isinstance(each.event, events.TextsRedacted) and not erased.isdisjoint(each.event.texts)
         ]
     return sorted({each.position: each for each in story}.values())
+
+
+def _policies_at(log: Log, positions: Iterable[int]) -> list[LoggedEvent]:
+    """Each is read once, however many of the positions it was in force for."""
+    found: list[LoggedEvent] = []
+    for position in sorted(positions, reverse=True):
+        if (not found or position <= found[-1].position) and (policy := log.last_about("policy", position)):
+            found.append(policy)
+    return found
 
 
 def _depends_on_policy(event: events.Event) -> bool:
