@@ -13,6 +13,7 @@ MAX_TEXT_CHARACTERS: Final = 1_000_000
 MAX_NAME_CHARACTERS: Final = 500
 MAX_NESTING: Final = 100
 
+_ESCAPE: Final = re.compile(rb'\\[\\"]')
 _STRING: Final = re.compile(rb'"[^"]*+"?')
 _NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b'[]{}"'))
 _STEP: Final = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
@@ -51,6 +52,6 @@ def _too_deep(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
         return False
     # Whole-string operations leave the regular expression only the few strings that hold a bracket.
-    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    structure = _ESCAPE.sub(b"", data).translate(None, _NOT_STRUCTURE)
     brackets = _STRING.sub(b"", structure.replace(b'""', b"").replace(b'"{}"', b""))
     return MAX_NESTING + 1 in accumulate(map(_STEP.__getitem__, brackets))

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 import sqlalchemy as sa
 from anyio.abc import TaskGroup
@@ -31,6 +32,8 @@ T = TypeVar("T")
 _STALLED_SECONDS: Final = 4
 _MAINTENANCE_SECONDS: Final = 20
 """How long `try_submit` waits behind a step of a rebuild or redaction."""
+_LARGE_GROUP: Final = 64
+"""One of this size waits for no more commands."""
 
 
 class Unwritable(NotReady):
@@ -44,6 +47,11 @@ class _Submitted:
     done: bool = False
     result: Any = None
     error: Exception | None = None
+
+
+class _Group(NamedTuple):
+    commands: list[_Submitted]
+    ended: anyio.Event
 
 
 class Writer:
@@ -69,8 +77,8 @@ class Writer:
         self._connection = connection
         self.installation = installation
         self._transaction: Transaction | None = None
-        self._waiting: list[_Submitted] = []
-        self._lock = anyio.Lock()
+        self._next_group: _Group | None = None
+        self._lock = anyio.Lock(fast_acquire=True)
         self._one_thread = anyio.CapacityLimiter(1)
         self._connection_in_use = threading.Lock()
         self._began_at: float | None = None
@@ -90,12 +98,12 @@ class Writer:
         `read_ahead` names the records that it will need, so that the whole group's are loaded in one query.
         """
         mine = _Submitted(command, read_ahead)
-        self._waiting.append(mine)
         with anyio.CancelScope(shield=True):
-            async with self._lock:
-                if not mine.done and mine in self._waiting:
-                    group, self._waiting = self._waiting, []
-                    await self._commit(group)
+            if group := self._next_group:
+                group.commands.append(mine)
+                await group.ended.wait()
+            else:
+                await self._lead(_Group([mine], anyio.Event()))
         if mine.error or not mine.done:
             raise mine.error or NotReady("the service is ending; check whether the command took effect")
         result: T = mine.result
@@ -167,6 +175,19 @@ class Writer:
             # Ctrl-C cancels even a shielded task, and the connection must not be closed in mid-transaction.
             with self._connection_in_use:
                 self.lost = self.lost or self._connection.invalidated
+
+    async def _lead(self, group: _Group) -> None:
+        """The first command of a group waits for its turn, and commits for all that have joined by then."""
+        self._next_group = group
+        try:
+            async with self._lock:
+                await _let_others_join(group)
+                self._next_group = None
+                await self._commit(group.commands)
+        finally:
+            if self._next_group is group:
+                self._next_group = None
+            group.ended.set()
 
     async def _commit(self, group: list[_Submitted]) -> None:
         stops, self._began_at = list(self.stops.waiting), time.monotonic()
@@ -244,3 +265,13 @@ class Writer:
             if state.extent != extent:
                 raise
             waiting.error = refusal
+
+
+async def _let_others_join(group: _Group) -> None:
+    """Let the event loop handle what has already arrived. Beside a transaction, both would fight for the GIL."""
+    size = 0
+    while size < len(group.commands) < _LARGE_GROUP:
+        size = len(group.commands)
+        # One round of the loop reads a request, and the next runs it.
+        await anyio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
