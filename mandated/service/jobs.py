@@ -43,7 +43,9 @@ class Jobs:
         self.error = error
         self.wake()
 
-    def start(self, name: str, job: Callable[..., Awaitable[None]], *arguments: object) -> None:
+    def start(self, name: str, job: Callable[..., Awaitable[None]], *arguments: object) -> anyio.Event:
+        """Returns an event that is set when the job has ended."""
+
         async def run() -> None:
             try:
                 await job(*arguments)
@@ -56,8 +58,11 @@ class Jobs:
                 await anyio.sleep(2)
             finally:
                 self._running.discard(name)
+                ended.set()
                 self.wake()
 
         kind = name.rstrip(" 0123456789") if " " in name else name
+        ended = anyio.Event()
         self._running.add(name)
         self._group.start_soon(run, name=name)
+        return ended

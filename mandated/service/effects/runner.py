@@ -4,7 +4,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
+
+import anyio
 
 from eventlog.masking import masked
 from mandated.home.failures import log_failure
@@ -19,6 +21,8 @@ from projections.records import Effect
 from sources.port import Later
 
 R = TypeVar("R")
+
+_REPLIES_FIRST_SECONDS: Final = 0.25
 
 
 @dataclass(kw_only=True)
@@ -96,12 +100,25 @@ class Runner:
             self._writer.stops.cancel(ticket, seconds)
 
     def start(self, plan: Plan) -> None:
+        sending: list[anyio.Event] = []
         for handler, effect in plan.due:
             job = effect.ticket if effect.ticket and not effect.source else f"channel {effect.source}"
             quiet = self._quiet_until.get(effect.source, 0) > time.monotonic()
             if job not in self._jobs and not quiet and handler.has_room(effect):
                 handler.running.append(effect)
-                self._jobs.start(job, self._run, handler, effect)
+                if effect.kind == "reply":
+                    sending.append(self._jobs.start(job, self._run, handler, effect))
+                elif effect.kind == "turn":
+                    self._jobs.start(job, self._run_after, sending, handler, effect)
+                else:
+                    self._jobs.start(job, self._run, handler, effect)
+
+    async def _run_after(self, replies: Sequence[anyio.Event], handler: Handler, effect: Effect) -> None:
+        """A person is waiting for the acknowledgement, and a turn's requests to the forge would slow it down."""
+        with anyio.move_on_after(_REPLIES_FIRST_SECONDS):
+            for sent in replies:
+                await sent.wait()
+        await self._run(handler, effect)
 
     async def _run(self, handler: Handler, effect: Effect) -> None:
         try:
