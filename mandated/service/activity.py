@@ -13,6 +13,8 @@ from mandated.home.installation import Installation
 from mandated.queries.actors import actor_words
 
 _POLL_SECONDS: Final = 1
+_BUSY_POLL_SECONDS: Final = 0.1
+"""While the log grows. A whole second's lines at once would hold up the answers to webhooks."""
 _logger: Final = logging.getLogger("mandated.activity")
 
 
@@ -85,4 +87,4 @@ async def narrate(installation: Installation) -> None:
         except Exception as error:
             log_failure("following the log", error)
         if position - before < PAGE:
-            await anyio.sleep(_POLL_SECONDS)
+            await anyio.sleep(_BUSY_POLL_SECONDS if position > before else _POLL_SECONDS)

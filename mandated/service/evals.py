@@ -53,6 +53,11 @@ class Evals:
         self.for_model.pop(lane, None)
         self._released.add(lane)
 
+    def has_work(self, state: Transaction) -> bool:
+        """False only if `judge` would do nothing."""
+        is_stale = (state.global_state.policy_position, state.global_state.releases) != self._sweep[:2]
+        return bool(is_stale or self._released or backlog.waiting_after(state, self._sweep.position, 1))
+
     async def judge(self) -> bool:
         """One batch. Returns whether there is more."""
         batch = await self._writer.submit(self._judge)

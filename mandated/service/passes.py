@@ -9,7 +9,7 @@ from typing import Final
 import anyio
 from anyio.abc import TaskGroup
 
-from eventlog.instants import Instant, after, month_of, seconds_between
+from eventlog.instants import Instant, after, month_of
 from mandated.engine.settings import record_configuration
 from mandated.engine.work.spending import review_spending
 from mandated.engine.work.turns import recover
@@ -146,7 +146,8 @@ class Service:
     async def _pass(self) -> float | None:
         """Returns the seconds until the next turn that waits for a burst of messages to end."""
         self._woken = anyio.Event()
-        plan, next_turn_in, self._last_pass = await self._stops_first.submit(self._plan)
+        # Planning seldom writes. New messages had better share the sync that judging needs anyway.
+        plan, must_judge, self._last_pass = await self._stops_first.submit(self._plan, at_once=True)
         self._effects.cancel(plan)
         if self.writer.failure:
             # Whatever was started now could not be recorded, and would be done again.
@@ -155,28 +156,27 @@ class Service:
         self._effects.start(plan)
         self._teams.start()
         self._indexer.start_if_due()
-        if await self._evals.judge():
+        # Messages may have been stored in the same transaction as the plan, and after it.
+        if (must_judge or self._woken.is_set()) and await self._evals.judge():
             self._wake()
         if self._model:
             await self._model.start()
         if self._cleaned_up_at is None or time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
             self._cleaned_up_at = time.monotonic()
             self._jobs.start("clean-up", self._clean_up)
-        return next_turn_in
+        return plan.next_turn_in
 
-    def _plan(self, state: Transaction) -> tuple[Plan, float | None, Instant]:
+    def _plan(self, state: Transaction) -> tuple[Plan, bool, Instant]:
         if self._last_pass is None or state.now < self._last_pass:
             queue.shorten_waits(state)
         self._teams.plan(state)
         self._indexer.plan(state)
-        delayed = effect_queue.next_delayed(state, state.now) if self.installation.has_executor else None
-        next_turn_in = max(0, seconds_between(state.now, delayed)) if delayed else None
         self._spending_basis = month_of(state.now), state.global_state.policy, state.global_state.teams_position
         plan = self._effects.plan(state)
         if self._teams.holds_judging(state):
             # An approver or a requester may have left their team while the service was down.
             plan = plan._replace(due=[each for each in plan.due if each[1].kind not in ("turn", "publish")])
-        return plan, next_turn_in, state.now
+        return plan, self._evals.has_work(state), state.now
 
     async def _review_spending(self) -> None:
         if (basis := self._spending_basis) != self._spending_reviewed:

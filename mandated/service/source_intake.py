@@ -50,6 +50,7 @@ class SourceIntake:
         if secrets := self._installation.secrets():
             arrivals = [_without_secrets(arrival, secrets) for arrival in arrivals]
         keys = [key for arrival in arrivals for key in (arrival.key, *arrival.same_as)]
+        keys += [arrival.opening_post.key for arrival in arrivals if arrival.opening_post]
         keys += [backfill_key(key) for key in keys if self._history]
 
         def read_ahead(state: Transaction) -> None:

@@ -38,8 +38,8 @@ class StopsFirstWriter:
         self._writer = writer
         self.stops, self.clock = writer.stops, writer.clock
 
-    async def submit(self, command: Callable[[Transaction], T]) -> T:
-        return await self._writer.submit(stops_first(command))
+    async def submit(self, command: Callable[[Transaction], T], *, at_once: bool = False) -> T:
+        return await self._writer.submit(stops_first(command), at_once=at_once)
 
     async def decide(self, decision: _Decision[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run one of the Engine's decisions."""

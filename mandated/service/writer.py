@@ -89,13 +89,18 @@ class Writer:
         return self.failure or self._stall()
 
     async def submit(
-        self, command: Callable[[Transaction], T], read_ahead: Callable[[Transaction], None] | None = None
+        self,
+        command: Callable[[Transaction], T],
+        read_ahead: Callable[[Transaction], None] | None = None,
+        *,
+        at_once: bool = False,
     ) -> T:
         """Returns once everything that the command wrote or read is durable.
 
         The command runs in the writer's thread, and runs again if another command of its group fails. So it must change
         nothing outside the transaction, and must copy any collection that the event loop changes before iterating.
         `read_ahead` names the records that it will need, so that the whole group's are loaded in one query.
+        With `at_once`, it does not wait for other commands to share its transaction.
         """
         mine = _Submitted(command, read_ahead)
         with anyio.CancelScope(shield=True):
@@ -103,7 +108,7 @@ class Writer:
                 group.commands.append(mine)
                 await group.ended.wait()
             else:
-                await self._lead(_Group([mine], anyio.Event()))
+                await self._lead(_Group([mine], anyio.Event()), at_once=at_once)
         if mine.error or not mine.done:
             raise mine.error or NotReady("the service is ending; check whether the command took effect")
         result: T = mine.result
@@ -176,12 +181,13 @@ class Writer:
             with self._connection_in_use:
                 self.lost = self.lost or self._connection.invalidated
 
-    async def _lead(self, group: _Group) -> None:
+    async def _lead(self, group: _Group, *, at_once: bool) -> None:
         """The first command of a group waits for its turn, and commits for all that have joined by then."""
         self._next_group = group
         try:
             async with self._lock:
-                await _let_others_join(group)
+                if not at_once:
+                    await _let_others_join(group)
                 self._next_group = None
                 await self._commit(group.commands)
         finally:

@@ -1,5 +1,6 @@
 """`POST /hooks/<source>`. It answers 2xx only once the messages are stored durably."""
 
+import asyncio
 from contextlib import AsyncExitStack
 from typing import Final
 
@@ -7,7 +8,7 @@ import anyio
 import anyio.lowlevel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from eventlog.arrivals import Receipt
 from eventlog.store import chunks
@@ -15,7 +16,7 @@ from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.home.failures import log_failure
 from mandated.service.passes import Service
 from mandated.web.connections import MAX_UNTRUSTED, trust
-from mandated.web.responses import error_response
+from mandated.web.responses import error_response, json_response
 from sources.port import Delivery, Unauthorized
 
 _READ_SECONDS: Final = 30
@@ -65,14 +66,14 @@ class Hooks:
             return error_response(503, "it could not be stored; send it again")
         counts = receipt.counts()
         if receipt.rejected:
-            return JSONResponse(counts | {"errors": receipt.problems[:_REJECTIONS_NAMED]}, 400)
-        return JSONResponse(delivery.answer or counts)
+            return json_response(counts | {"errors": receipt.problems[:_REJECTIONS_NAMED]}, 400)
+        return json_response(delivery.answer or counts)
 
     async def _body(self, request: Request, stack: AsyncExitStack) -> bytes:
         if int(request.headers.get("content-length", 0)) > MAX_RECORD_BYTES:
             raise HTTPException(413, _TOO_LARGE)
         body = bytearray()
-        with anyio.fail_after(_READ_SECONDS):
+        async with asyncio.timeout(_READ_SECONDS):
             async for chunk in request.stream():
                 if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
                     if self._large.statistics().tasks_waiting >= _LARGE_WAITING:

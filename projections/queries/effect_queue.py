@@ -1,7 +1,7 @@
 """The effects that wait, and the table `attempts`, which counts their failures."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, get_args
 
 import sqlalchemy as sa
 
@@ -42,8 +42,16 @@ _DUE: Final = (
     .order_by(_effect.place)
     .limit(sa.bindparam("limit"))
 )
+_KINDS: Final[tuple[EffectKind, ...]] = get_args(EffectKind)
+_ANY_OF_EACH_KIND: Final = sa.select(*(sa.exists().where(_effect.kind == kind) for kind in _KINDS))
 _NEXT_DELAYED: Final = sa.select(sa.func.min(_effect.not_before)).where(_effect.not_before > _now)
 _TRIES: Final = attempts.select().where(attempts.c.effect == sa.bindparam("key"))
+
+
+def waiting_kinds(state: Snapshot) -> set[EffectKind]:
+    state.effects.flush()
+    found = state.connection.execute(_ANY_OF_EACH_KIND).one()
+    return {kind for kind, is_waiting in zip(_KINDS, found, strict=True) if is_waiting}
 
 
 def due(

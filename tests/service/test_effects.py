@@ -20,6 +20,7 @@ SECRET = "s3cr3t-of-the-inbox"
 class Failing(Handler):
     """Takes the turn that is queued, and fails in the given way."""
 
+    kind = "turn"
     refusals = (Undeliverable,)
     error = None
     given_up = None

@@ -20,6 +20,7 @@ from sources.port import Outgoing, Undeliverable
 
 @dataclass
 class Replies(Handler):
+    kind = "reply"
     refusals = (Undeliverable,)
     started_at: int
     """The log's position when the service started. An earlier service may have sent the replies before it."""
@@ -78,6 +79,8 @@ class Replies(Handler):
 
 
 class Resolutions(Handler):
+    kind = "resolve"
+
     def due(self, state: Transaction) -> list[Effect]:
         return _next_for_each_channel(state, self.installation, "resolve")
 

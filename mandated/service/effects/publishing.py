@@ -27,6 +27,7 @@ _AT_ONCE: Final = 4
 
 @dataclass
 class Publishing(Handler):
+    kind = "publish"
     refusals = (Refusal,)
 
     def due(self, state: Transaction) -> list[Effect]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 
 import anyio
 
+from eventlog.instants import seconds_between
 from eventlog.masking import masked
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
@@ -17,7 +18,7 @@ from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable
 from projections.queries import effect_queue
-from projections.records import Effect
+from projections.records import Effect, EffectKind
 from sources.port import Later
 
 R = TypeVar("R")
@@ -44,6 +45,7 @@ class Attempt(Generic[R]):
 class Handler(ABC):
     """One kind of effect."""
 
+    kind: ClassVar[EffectKind]
     refusals: ClassVar[tuple[type[Exception], ...]] = ()
     """Errors that mean "never". The runner gives up at once, and their message is the cause."""
     writer: StopsFirstWriter
@@ -78,6 +80,8 @@ class Handler(ABC):
 class Plan(NamedTuple):
     called_off: list[tuple[str, float]]
     due: list[tuple[Handler, Effect]]
+    next_turn_in: float | None
+    """The seconds until the next turn that waits for a burst of messages to end."""
 
 
 class Runner:
@@ -90,9 +94,14 @@ class Runner:
         """By Source: its Channel has asked for a pause until then."""
 
     def plan(self, state: Transaction) -> Plan:
+        # Most passes find every queue empty, and then need only this one query.
+        kinds = effect_queue.waiting_kinds(state)
+        busy = [handler for handler in self._handlers if handler.kind in kinds]
+        delayed = effect_queue.next_delayed(state, state.now) if any(each.kind == "turn" for each in busy) else None
         return Plan(
             [each for handler in self._handlers for each in handler.called_off(state)],
-            [(handler, effect) for handler in self._handlers for effect in handler.due(state)],
+            [(handler, effect) for handler in busy for effect in handler.due(state)],
+            max(0, seconds_between(state.now, delayed)) if delayed else None,
         )
 
     def cancel(self, plan: Plan) -> None:

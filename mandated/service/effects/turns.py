@@ -43,6 +43,7 @@ class _Prepared(NamedTuple):
 class Turns(Handler):
     """The part of a turn that is retried is asking the Sources for what it needs. The agent runs only after that."""
 
+    kind = "turn"
     _agents: dict[str, int] = field(default_factory=dict, init=False)
     """By Ticket, the number of the turn whose agent is running."""
 
