@@ -91,6 +91,26 @@ def test_preparing_a_turn_is_tried_three_times_if_the_source_fails(tmp_path, mon
     assert "could not be started" in mandated.rows("replies")[-1]["text"]
 
 
+@pytest.mark.parametrize(("patience", "order"), [(60, ["reply", "turn"]), (0.01, ["turn", "reply"])])
+def test_a_turn_lets_the_acknowledgement_go_first_but_not_for_long(tmp_path, monkeypatch, patience, order):
+    ended, real = [], Runner._try
+
+    async def noted(self, handler, attempt):
+        if handler.kind == "turn":
+            ended.append("turn")
+        while "turn" not in ended and order[0] == "turn":
+            await anyio.sleep(0.01)
+        await real(self, handler, attempt)
+        if handler.kind == "reply":
+            ended.append("reply")
+
+    monkeypatch.setattr(Runner, "_try", noted)
+    monkeypatch.setattr("mandated.service.effects.runner._REPLIES_FIRST_SECONDS", patience)
+    Mandated(tmp_path, INBOX + command_executor("pass", tmp_path)).run(message(1, 1, "alice", "@agent fix it"))
+
+    assert ended[:2] == order
+
+
 def test_the_services_writer_decides_a_waiting_stop_before_any_command_and_the_plain_one_does_not(tmp_path):
     mandated = Mandated(tmp_path, INBOX)
     mandated.run(message(1, 1, "alice", "@agent fix it"))

@@ -1,4 +1,5 @@
 import anyio
+import anyio.lowlevel
 import pytest
 import sqlalchemy as sa
 
@@ -15,11 +16,13 @@ from tests.support.home import message
 from tests.support.world import OPERATOR, said
 
 
-def together(mandated, *commands):
+def together(mandated, *commands, rounds_apart=0):
     """What each command gave or raised, and the number of commits."""
     outcomes, commits = {}, []
 
     async def submit(number, command):
+        for _ in range(number * rounds_apart):
+            await anyio.lowlevel.checkpoint()
         try:
             outcomes[number] = await context.writer.submit(command)
         except Exception as error:
@@ -47,6 +50,14 @@ def test_commands_that_wait_together_share_a_commit_and_see_each_other(each_data
     (first, refusal, second, repeat), commits = together(each_database, store(1), refused, store(2), store(1))
 
     assert (first, type(refusal), second, repeat, commits) == (1, Unknown, 1, 0, 1)
+
+
+def test_a_commit_waits_for_commands_that_keep_arriving_but_not_for_ever(each_database):
+    few = together(each_database, *map(store, range(10)), rounds_apart=1)
+    outcomes, commits = together(each_database, *map(store, range(10, 110)), rounds_apart=1)
+
+    assert few == ([1] * 10, 1)
+    assert (outcomes, commits > 1) == ([1] * 100, True)
 
 
 @pytest.mark.parametrize("error", [RuntimeError("a fault"), Refused("too late")])
