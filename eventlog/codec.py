@@ -45,7 +45,8 @@ def texts_in(value: Value) -> list[Text]:
     """Every text that an event refers to, at any depth."""
     found = []
     for name in _text_fields(type(value)):
-        held = getattr(value, name)
+        if (held := getattr(value, name)) is None:
+            continue
         for item in held if type(held) is tuple else (held,):
             if type(item) is Text:
                 found.append(item)

@@ -40,12 +40,12 @@ def scratch_log() -> Iterator[ScratchLog]:
         sa.Index("links_by_name", tables.links.c.name).create(connection)
         sa.Index("changes_by_time", tables.changes.c.merged_at, tables.changes.c.position).create(connection)
         state = ScratchLog(connection, tables)
-        state.counting = False
+        state.keeps_all = False
         yield state
 
 
 def _temporary_database() -> sqlite3.Connection:
     """Without a name, SQLite uses a file that no other process can find, and that is gone even after a kill."""
-    connection = sqlite3.connect("")
+    connection = sqlite3.connect("", cached_statements=32)
     connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000")
     return connection

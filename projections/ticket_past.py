@@ -25,7 +25,7 @@ def ticket_past(connection: sa.Connection, id: str, position: int) -> Iterator[S
     rows = _rows_for(Log(connection), id, position) if re.fullmatch("T-[0-9]+", id) else []
     with scratch_tables(connection) as tables:
         state = Snapshot(connection, tables, through=position)
-        state.counting = False
+        state.keeps_all = False
         for page in chunks(rows):
             fold_page(state, page)
         yield None if _depends_on_others(state, id) else state

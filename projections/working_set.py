@@ -118,9 +118,9 @@ class Records(Generic[K, R]):
 class WorkingSet:
     """Valid only for the head of the log at which it was filled."""
 
-    counting = True
-    """A replay that answers no report or list turns this off. It skips most counts, and keeps only the Decisions
-    that accepted."""
+    keeps_all = True
+    """A replay that only judges, or shows one Ticket, turns this off. It then leaves out most counts and effects, and
+    the Decisions that did not accept."""
 
     def __init__(self, connection: sa.Connection, tables: Tables) -> None:
         self.tables = tables

@@ -56,7 +56,7 @@ def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple
     state.threads.prefetch([event.thread for event in received + opened])
     state.threads.prefetch([backfill_key(event.thread) for event in received if event.backfilled and event.place])
     state.replies.prefetch([event.reply for event in sent])
-    if state.counting:
+    if state.keeps_all:
         _read_ahead_for_counts(state, by_type[DecisionMade], {event.trigger: event.thread for event in received})
     return zip(page, events, strict=True)
 

@@ -28,9 +28,11 @@ def _queued(state: WorkingSet, event: events.ReplyQueued, position: int, at: Ins
         first_queued=event.first_queued,
     )
     state.replies.add(position, reply)
-    key, lane = effect_key("reply", position), _lane(state, event)
-    effect = Effect(key=key, kind="reply", place=position, revision=position, source=source_of(event.thread), lane=lane)
-    state.effects.add(key, effect)
+    if state.keeps_all:
+        key, lane, source = effect_key("reply", position), _lane(state, event), source_of(event.thread)
+        state.effects.add(
+            key, Effect(key=key, kind="reply", place=position, revision=position, source=source, lane=lane)
+        )
     if event.ticket:
         ticket = state.tickets.edit(event.ticket)
         ticket.unsent += (position,)
@@ -63,7 +65,8 @@ def _withdrawn(state: WorkingSet, event: events.ReplyWithdrawn, position: int, a
 def _finish(state: WorkingSet, id: int, outcome: ReplyState) -> None:
     reply = state.replies.edit(id)
     reply.state = outcome
-    state.effects.put(effect_key("reply", id), None)
+    if state.keeps_all:
+        state.effects.put(effect_key("reply", id), None)
     if reply.ticket:
         ticket = state.tickets.edit(reply.ticket)
         ticket.unsent = without(ticket.unsent, id)

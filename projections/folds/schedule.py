@@ -9,7 +9,7 @@ _BACK_OF_THE_QUEUE: Final = 2**60
 
 
 def schedule_turn(state: WorkingSet, ticket: Ticket, position: int) -> None:
-    if not (ticket.turn_due or ticket.due_since):
+    if not (state.keeps_all and (ticket.turn_due or ticket.due_since)):
         return
     key, effect = effect_key("turn", ticket.id), None
     ticket.due_since = (ticket.due_since or position) if ticket.turn_due else None

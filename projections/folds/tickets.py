@@ -88,7 +88,7 @@ def _opened(state: WorkingSet, ticket: Ticket, event: events.TicketOpened, posit
     ticket.note = event.note.id if event.note else None
     global_state, mandate = state.edit_global_state(), ticket.mandate
     global_state.tickets = ticket.number
-    if state.counting:
+    if state.keeps_all:
         note_day(state, "ticket_accepted", ticket.accepted_at, ticket.number)
         note_day(state, "ticket_sent", state.triggers[mandate.trigger].sent_at, ticket.number)
         week_of_ticket(state, ticket).tickets += 1

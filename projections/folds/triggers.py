@@ -55,7 +55,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
     state.triggers.add(trigger.key, trigger)
-    if state.counting:
+    if state.keeps_all:
         if state.seen_places.get(place := trigger.folded_place) is None:
             state.seen_places.put(place, SeenPlace(place=place))
         if "#" in event.thread:
@@ -106,7 +106,7 @@ def _requeued(state: WorkingSet, event: events.TriggerRequeued, position: int, a
     end_screening(state, trigger, position)
     state.edit_global_state().releases += 1
     set_waiting(state, trigger, True)
-    if trigger.decision and state.counting:
+    if trigger.decision and state.keeps_all:
         decision = state.decisions.edit(trigger.decision)
         decision.superseded, decision.label_queue = True, None
 
@@ -197,11 +197,11 @@ def _eval_failed(state: WorkingSet, event: events.EvalFailed, position: int, at:
 def _decided(state: WorkingSet, event: events.DecisionMade, position: int, at: Instant) -> None:
     number = state.edit_global_state().decisions = number_of(event.decision)
     trigger = state.triggers.edit(event.trigger)
-    if state.counting or event.outcome == "accept":
+    if state.keeps_all or event.outcome == "accept":
         decision = Decision.made(event, position, at)
         decision.previous = trigger.decision
         state.decisions.add(number, decision)
-        if state.counting:
+        if state.keeps_all:
             _count(state, decision, trigger)
     trigger.decision = number
     set_waiting(state, trigger, False)
@@ -251,14 +251,14 @@ def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: in
 
 @folds(events.DecisionDismissed)
 def _dismissed(state: WorkingSet, event: events.DecisionDismissed, position: int, at: Instant) -> None:
-    if state.counting:
+    if state.keeps_all:
         state.decisions.edit(number_of(event.decision)).dismissed = True
 
 
 @folds(events.DecisionLabelled)
 def _labelled(state: WorkingSet, event: events.DecisionLabelled, position: int, at: Instant) -> None:
     trigger = state.triggers[event.trigger]
-    if state.counting:
+    if state.keeps_all:
         judgments = judgments_of(state, trigger)
         count_message(state, judgments, -1)
         state.decisions.edit(number_of(event.decision)).label = event.label

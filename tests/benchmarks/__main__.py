@@ -10,14 +10,14 @@ from tests.benchmarks.measures import Bench
 from tests.support.postgres import PostgresServer
 
 # Those that report memory go first: a child's peak is never below that of this process, which the others make large.
-MEASURES = ("baselines", "throughput", "evidence", "imports", "growth", "webhooks", "counts", "turn_start")
+MEASURES = ("baselines", "throughput", "audits", "evidence", "imports", "growth", "webhooks", "counts", "turn_start")
 MEASURES += ("acknowledgement", "places", "recording", "long_transcript", "start_up", "upgrade", "large_repository")
 MEASURES += ("everything",)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES, help="growth needs throughput")
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES, help="audits, growth need throughput")
     parser.add_argument("--events", type=int, default=1_000_000, help="the size of the large log")
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server and measure on that")
     parser.add_argument("--cases", default="", help="for `everything`: a pattern, such as ^GET")

@@ -15,6 +15,7 @@ import httpx
 
 from tests.benchmarks import (
     acknowledgement,
+    audits,
     baselines,
     evidence,
     imports,
@@ -147,6 +148,9 @@ class Bench:
         ):
             few, many = min(map(seconds, [1_000] * 3)), min(map(seconds, [10_000] * 2))
             yield f"1,000 and 10,000 {name}", f"{few:.2f} s, then {many:.2f} s", f"{many / few:.1f} x"
+
+    def audits(self):
+        return audits.measure(self.large)
 
     def evidence(self):
         return evidence.measure(self.home(), self.triggers)

@@ -30,8 +30,8 @@ from tests.support.world import OPERATOR, notice, said, working
 
 
 def comparable(ticket):
-    """Without the fields that come from other Tickets or the policy, and that nothing shows."""
-    return replace(ticket, stopped_before={}, merged_through=0, removed_under=None)
+    """Without the fields that come from other Tickets or the policy, or order the effects. Nothing shows them."""
+    return replace(ticket, stopped_before={}, merged_through=0, removed_under=None, due_since=None)
 
 
 def shown(state, id):

@@ -171,7 +171,6 @@ class DecisionCheck:
 
     def _outcome(self, decision: events.DecisionMade) -> str | None:
         strength, policy = decision.gate.strength, self._policy
-        rules = settings_at(policy, decision.inputs.policy_place).policy.rules
         if decision.would_accept != (decision.reason == "observed"):
             return "has a would-have-accepted mark that contradicts its reason"
         if strength is None:
@@ -185,6 +184,7 @@ class DecisionCheck:
             return self._stop(decision)
         if decision.outcome != "accept" and not decision.would_accept:
             return None
+        rules = settings_at(policy, decision.inputs.policy_place).policy.rules
         if not all(name in rules and rules[name].enabled for name in decision.rules):
             return "used a rule that was not enabled"
         if strength == "inferred" and not decision.rules:
