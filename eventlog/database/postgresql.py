@@ -158,7 +158,8 @@ class PostgreSQL(Backend):
         """In the binary format, since an error in the text format would quote the row."""
         quote = connection.dialect.identifier_preparer.quote
         sql = f"COPY {quote(table.name)} ({', '.join(map(quote, table.c.keys()))}) FROM STDIN (FORMAT BINARY)"
-        types = [_TYPE_NAMES[type(column.type)] for column in table.c]
+        # A reflected table has subclasses of these types.
+        types = [next(filter(None, map(_TYPE_NAMES.get, type(column.type).__mro__))) for column in table.c]
         connection.exec_driver_sql(sql, rows, execution_options={"copy_types": types})
         return True
 
