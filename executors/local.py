@@ -1,7 +1,7 @@
 """The Executor that runs turns on this machine."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -162,7 +162,8 @@ class LocalExecutor:
                 preparation.is_untouched = False
         shared = await self._shared_setup(preparation, turn, upstream.heads, variables) if upstream else None
         async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as (env, own_values):
-            await (shared.run(env, own_values) if shared else preparation.set_up(repository, env))
+            async with self._alone_in_clone():
+                await (shared.run(env, own_values) if shared else preparation.set_up(repository, env))
             if notice := workspace.notice.read():
                 turn = replace(turn, briefing=replace(turn.briefing, prompt=f"{turn.briefing.prompt}\n\n{notice}"))
             start_agent = partial(sandbox.start, agent, env, configured=True)
@@ -186,6 +187,10 @@ class LocalExecutor:
             await preparation.restore(repository.branch, saved.commits, turn.number, upstream)
         store.clear()
         return upstream
+
+    def _alone_in_clone(self) -> AbstractAsyncContextManager[object]:
+        """Keeps the host's own git commands out of the clone. Their temporary files would pass for the set-up's."""
+        return nullcontext()
 
     async def _shared_setup(
         self, preparation: Preparation, turn: Turn, heads: Heads, variables: Mapping[str, str]

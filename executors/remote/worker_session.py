@@ -189,6 +189,9 @@ class WorkerSession(LocalExecutor):
         self._checked_out = True
         return upstream
 
+    def _alone_in_clone(self) -> anyio.Lock:
+        return self._saving
+
     async def _fetch(self, workspace: Workspace, repository: Repository) -> Upstream:
         return await self._mirror(repository).copy()
 

@@ -108,7 +108,7 @@ def setup(new_home, folder):
     home = _home(new_home, repository, f"setup = {json.dumps([sys._base_executable, '-c', _INSTALL])}\n")
     with home.serving():
         made, *reused = (_turn_seconds(home, f"T-{number}", 1)[0] for number in range(1, _ROUNDS + 2))
-    assert "reused" in home.transcript(f"T-{_ROUNDS + 1}")
+    assert "set-up did not run" in home.transcript(f"T-{_ROUNDS + 1}")
     yield _row("a start that reuses a `setup` of 30,000 files", median(reused), made, "the one that ran and saved it")
     shutil.rmtree(home.path / "workspaces")
     shutil.rmtree(folder)

@@ -10,6 +10,7 @@ setup_files.py unpack <CHANGES   makes the same changes
 import hashlib
 import marshal
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -53,6 +54,8 @@ def staged_files() -> bytes:
 
 
 def pack(before: Files, staged: bytes) -> None:
+    if not shutil.which("tar"):
+        _refuse("tar is not installed")
     try:
         after = list_files()
     except OSError as error:
