@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from eventlog.database.bulk import upsert_rows
+from eventlog.database.bulk import driver_rows, upsert_rows
 from eventlog.instants import Instant
 from eventlog.schema import attempts
 from projections.records import Effect, EffectKind
@@ -50,7 +50,7 @@ _TRIES: Final = attempts.select().where(attempts.c.effect == sa.bindparam("key")
 
 def waiting_kinds(state: Snapshot) -> set[EffectKind]:
     state.effects.flush()
-    found = state.connection.execute(_ANY_OF_EACH_KIND).one()
+    (found,) = driver_rows(state.connection, _ANY_OF_EACH_KIND, {})
     return {kind for kind, is_waiting in zip(_KINDS, found, strict=True) if is_waiting}
 
 
