@@ -119,6 +119,18 @@ def test_a_stop_by_command_covers_late_messages_unless_the_clocks_disagree(host_
     assert len(live(world)) == 1
 
 
+def test_a_request_from_before_the_stop_does_not_go_ahead_of_strangers_and_leave_no_card():
+    world = World('sources.inbox = { allow = ["alice"], admission.messages.unlisted_addressed = "explicit" }')
+    world.play(written(5, "alice", "stop"))
+    world.setting.has_model, world.setting.candidates_per_call = True, 2
+    world.receive(*(written(minute, "mallory", "@agent look") for minute in (6, 7, 8)))
+    world.receive(written(4, "alice", "@agent add a timeout"))
+
+    card = card_for(world.state, "inbox:12", 2)
+
+    assert [each.message.trigger for each in card.candidates] == ["inbox:6", "inbox:7"]
+
+
 def screening():
     """T-1 has asked to publish, and owns a message that only a model can read as a stop."""
     world = working()

@@ -9,7 +9,7 @@ SECONDS_TO_DECIDE = 3
 SECONDS_TO_STOP = 8
 # What was already on its way may still be recorded.
 AFTER_A_STOP = {
-    *("mandate.withdrawn", "input.released", "call.refused", "reply.sent"),
+    *("mandate.withdrawn", "input.released", "call.refused", "reply.sent", "tokens.spent"),
     *("commits.pushed", "pull_request.published", "pull_request.closed"),
 }
 

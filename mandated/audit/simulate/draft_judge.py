@@ -15,8 +15,8 @@ from eventlog.vocabulary import DecisionOutcome, DecisionReason, ListName, Stren
 from mandated.engine.authority.gate import acting_rules, gate, only_observed
 from mandated.engine.authority.names import entry_by_name, forge_teams_of, owns_name
 from mandated.engine.authority.senders import LIST_OF, list_entry
-from mandated.engine.intake.decisions import Candidate
-from mandated.engine.intake.evals import built_in_route, settled_by_host
+from mandated.engine.intake.decisions import Candidate, settled_by_host
+from mandated.engine.intake.evals import built_in_route
 from mandated.engine.work.visibility import as_seen
 from projections.queries.lists import triggers_from
 from projections.records import Binding, Trigger, binding_key, judged_by

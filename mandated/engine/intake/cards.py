@@ -9,8 +9,7 @@ from eventlog.policy import Policy
 from mandated.assessment import routes
 from mandated.engine.authority.places import place_of_thread
 from mandated.engine.authority.senders import is_listed, is_listed_for, may_reach
-from mandated.engine.intake.decisions import Candidate, through_gate
-from mandated.engine.intake.evals import settled_by_host
+from mandated.engine.intake.decisions import Candidate, is_for_the_model, through_gate
 from mandated.engine.intake.lanes import LOOK_AHEAD, next_eval, queued_in
 from mandated.engine.state import State, current_policy
 from mandated.engine.work.visibility import history, text_of
@@ -63,7 +62,7 @@ def _candidates(state: State, lane: str, most: int, start: int) -> list[Candidat
 
     def among(queued: Sequence[Trigger]) -> list[Candidate]:
         gated = (through_gate(state, trigger) for trigger in queued)
-        return list(islice((each for each in gated if not (each.trigger.waiting and settled_by_host(each))), most))
+        return list(islice(filter(is_for_the_model, gated), most))
 
     found = among(queued := queued_in(state, lane, after=start - 1, limit=most))
     return found if len(found) == len(queued) else among(queued_in(state, lane, after=start - 1, limit=LOOK_AHEAD))

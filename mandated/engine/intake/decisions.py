@@ -49,6 +49,25 @@ def through_gate(state: State, trigger: Trigger) -> Candidate:
     return Candidate(trigger, policy, inputs, gate(inputs, policy), before_stop=written_before_stop(state, trigger))
 
 
+def settled_by_host(candidate: Candidate) -> DecisionReason | None:
+    """The reason to ignore it without asking a router, if there is one."""
+    if candidate.trigger.recalled:
+        return "withdrawn"
+    if candidate.gate.strength is None:
+        return "not_admitted"
+    if candidate.before_stop:
+        return "withdrawn"
+    if candidate.trigger.text_dropped:
+        return "text_dropped"
+    if candidate.gate.strength == "inferred" and not candidate.enabled_rules:
+        return "no_rule_matched"
+    return None
+
+
+def is_for_the_model(candidate: Candidate) -> bool:
+    return not (candidate.trigger.waiting and settled_by_host(candidate))
+
+
 def decide(
     state: State,
     candidate: Candidate,

@@ -6,7 +6,7 @@ from eventlog.events import Event, TriggerScreened
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
 from mandated.assessment.builtin import matching_rules, needs_model
 from mandated.engine.authority.senders import bind_name
-from mandated.engine.intake.decisions import Candidate, decide, decide_pass, through_gate
+from mandated.engine.intake.decisions import Candidate, decide, decide_pass, settled_by_host, through_gate
 from mandated.engine.intake.lanes import NextEval, lane_of, next_eval
 from mandated.engine.intake.stops import decide_stop_message
 from mandated.engine.state import Events, State, current_policy
@@ -67,21 +67,6 @@ def _sender_needs_a_reply(state: State, candidate: Candidate) -> bool:
     trigger = candidate.trigger
     is_request = candidate.gate.strength == "explicit" and trigger.addressed is not None and not trigger.recalled
     return is_request and state.thread(trigger.thread).stopped_by_command
-
-
-def settled_by_host(candidate: Candidate) -> DecisionReason | None:
-    """The reason to ignore it without asking a router, if there is one."""
-    if candidate.trigger.recalled:
-        return "withdrawn"
-    if candidate.gate.strength is None:
-        return "not_admitted"
-    if candidate.before_stop:
-        return "withdrawn"
-    if candidate.trigger.text_dropped:
-        return "text_dropped"
-    if candidate.gate.strength == "inferred" and not candidate.enabled_rules:
-        return "no_rule_matched"
-    return None
 
 
 def _route_built_in(state: State, candidate: Candidate) -> Events:

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from eventlog.places import settings_at
 from eventlog.vocabulary import Strength
 from mandated.engine.authority.names import names_in
-from mandated.engine.intake.decisions import Candidate, through_gate
+from mandated.engine.intake.decisions import Candidate, is_for_the_model, through_gate
 from mandated.engine.state import State
 from projections.records import Trigger
 
@@ -50,7 +50,7 @@ def next_eval(state: State, first: Candidate) -> NextEval:
     # The query goes by name, so with a low limit it could return only strangers who use a listed person's name.
     named = state.queued_from(thread, allow, LOOK_AHEAD if first.from_stranger else per_call)
     waiting = (through_gate(state, each) for each in named if not each.stop)
-    listed = [each for each in waiting if each.inputs.listed and each.gate.strength]
+    listed = [each for each in waiting if each.inputs.listed and each.gate.strength and is_for_the_model(each)]
     request = next((each.trigger for each in listed if each.gate.strength == "explicit"), None)
     if request and _flood_ahead(state, request, per_call):
         return NextEval("explicit", ahead_from=request.position)
