@@ -11,7 +11,6 @@ from cyclopts import Parameter
 from eventlog.untrusted import BadInput
 from mandated.audit.verify.chain_check import PackResult, VerifyResult
 from mandated.audit.verify.database import verify_log
-from mandated.audit.verify.exports import verify_export
 from mandated.audit.verify.signatures import Checkpoint, read_checkpoints
 from mandated.cli.options import AlwaysJson, AsJson, Home
 from mandated.cli.terminal import UsageError, complain, print_json, progress_bar, show, show_fields, styled
@@ -52,6 +51,8 @@ def verify(
 
             verdict = verify_pack(file, checkpoints=pinned, trusted_key=trusted, progress=advance)
         else:
+            from mandated.audit.verify.exports import verify_export
+
             with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as lines:
                 verdict = verify_export(
                     lines, decisions=decisions, checkpoints=pinned, trusted_key=trusted, progress=advance
