@@ -146,6 +146,7 @@ def drop(type, number=0):
         (drop("ticket.resumed"), "after it had ended"),
         (change("input.added", 0, trigger="inbox:404"), "refers to nothing"),
         (dismiss("D-6"), "D-6 had not been made"),
+        (lambda events: events[-1].update(at="noon"), "its time is not a time: noon"),
     ],
 )
 def test_a_flawless_chain_of_unwarranted_events_fails_only_when_judged_again(copy_of_home, edit, problem):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, Final
 
@@ -76,6 +77,8 @@ class DecisionCheck:
                 self._position, kind = position, type(event)
                 if kind in policy_changes.EVENTS:
                     self._second_person.check(event, position, self._policy, state.global_state.policy)
+                if at != merges.at:
+                    _require_a_time(at, position)
                 if at != merges.at or kind in MERGE_EVENTS:
                     merges.check(event, position, at)
                 if kind in _NAME_THEIR_RULES and (problem := self._change_rules(event, version)):
@@ -259,6 +262,13 @@ class DecisionCheck:
             return f"{ticket.id} resumed for a message that was written before a stop"
         entitled = self._rules.may_resume(self._state, self._policy, ticket, trigger)
         return None if entitled else f"{ticket.id} resumed for a sender who may not resume it"
+
+
+def _require_a_time(at: str, position: int) -> None:
+    try:
+        datetime.fromisoformat(at)
+    except ValueError:
+        raise VerifyFailure(position, f"its time is not a time: {one_line(at)}") from None
 
 
 def _without_mandate(accept: events.DecisionMade) -> str:
