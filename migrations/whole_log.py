@@ -11,6 +11,7 @@ from eventlog.database.bulk import insert_rows
 from eventlog.inspection import redacted_text_ids
 from eventlog.store import Log
 from projections import prepared, search_index, views
+from projections.rebuild import RETIRED
 from projections.tables import LIVE
 
 _ROWS_AT_ONCE: Final = 1_000
@@ -60,6 +61,6 @@ def drop_log(connection: sa.Connection) -> None:
     """Drop the log's tables and its projections. Other tables in the database stay."""
     views.drop(connection)
     prepared.drop_preparation(connection)
-    prepared.drop_all(connection, prepared.RETIRED)
+    prepared.drop_all(connection, RETIRED)
     for table in ("alembic_version", *search_index.TABLES, *LIVE.metadata.tables, *schema.metadata.tables):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {table}")

@@ -12,12 +12,11 @@ import sqlalchemy as sa
 
 from eventlog.database import backend
 from eventlog.store import Head, Log
-from projections.rebuild import Rebuild
+from projections.rebuild import RETIRED, Rebuild, tables_with_prefix
 from projections.tables import LIVE, VERSION, Tables
 
-# Tables are dropped by these prefixes, since another release may have made them. No other program's table has them.
+# Tables are dropped by their prefix, since another release may have made them. No other program's table has it.
 PREPARED: Final = "mandated_next_"
-RETIRED: Final = "mandated_old_"
 
 _record: Final = sa.Table("mandated_preparation", sa.MetaData(), sa.Column("record", sa.LargeBinary, nullable=False))
 
@@ -69,8 +68,7 @@ def why_unusable(connection: sa.Connection, found: Preparation, release: str) ->
 
 def drop_some(connection: sa.Connection, prefix: str) -> bool:
     """One short step of dropping the tables with this prefix. False if none was left."""
-    names = [name for name in sa.inspect(connection).get_table_names() if name.startswith(prefix)]
-    if names:
+    if names := tables_with_prefix(connection, prefix):
         with backend(connection).holding_no_text(connection):
             backend(connection).drop_gradually(connection, names[0])
     return bool(names)
@@ -79,9 +77,8 @@ def drop_some(connection: sa.Connection, prefix: str) -> bool:
 def drop_all(connection: sa.Connection, prefix: str) -> None:
     """In the caller's transaction, so not beside a running service."""
     with backend(connection).holding_no_text(connection):
-        for name in sa.inspect(connection).get_table_names():
-            if name.startswith(prefix):
-                connection.exec_driver_sql(f"DROP TABLE {name}")
+        for name in tables_with_prefix(connection, prefix):
+            connection.exec_driver_sql(f"DROP TABLE {name}")
 
 
 def drop_preparation(connection: sa.Connection) -> None:
@@ -90,7 +87,7 @@ def drop_preparation(connection: sa.Connection) -> None:
 
 
 class PreparedRebuild(Rebuild):
-    """Its indexes grow with its tables, and its swap only renames. The old tables are left for `drop_some`."""
+    """Its indexes grow with its tables, and its swap is quick. That may leave the old tables for `drop_some`."""
 
     prefix: ClassVar = PREPARED
 
@@ -102,6 +99,9 @@ class PreparedRebuild(Rebuild):
         tables.metadata.create_all(self._connection, checkfirst=False)
 
     def _replace_live_tables(self) -> None:
-        for name in self._live_tables():
-            self._connection.exec_driver_sql(f"ALTER TABLE {name} RENAME TO {RETIRED}{name}")
+        connection, live = self._connection, self._live_tables()
+        # A rebuild or an upgrade that was killed has left these.
+        unfinished = {Rebuild.prefix + name for name in (*live, *LIVE.metadata.tables)}
+        for name in (*live, *unfinished.intersection(tables_with_prefix(connection, Rebuild.prefix))):
+            backend(connection).drop_or_rename(connection, name, RETIRED + name)
         self._rename_to_live()

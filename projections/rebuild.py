@@ -1,7 +1,7 @@
 """Folding the log again, into shadow tables that then replace the live ones."""
 
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Final, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -13,6 +13,9 @@ from projections import search_index, views
 from projections.folds import fold_page
 from projections.tables import LIVE, VERSION, Tables
 from projections.working_set import WorkingSet
+
+RETIRED: Final = "mandated_old_"
+"""The prefix of the tables that a prepared upgrade has replaced, until the service has dropped them."""
 
 
 class FoldedPage(NamedTuple):
@@ -73,7 +76,8 @@ class Rebuild:
     def _replace_live_tables(self) -> None:
         connection = self._connection
         with backend(connection).holding_no_text(connection):
-            for name in self._live_tables():
+            # Retired tables still have the names of their indexes.
+            for name in (*self._live_tables(), *tables_with_prefix(connection, RETIRED)):
                 connection.exec_driver_sql(f"DROP TABLE {name}")
         self._rename_to_live()
         for index in Tables().indexes():
@@ -89,6 +93,10 @@ class Rebuild:
     def _rename_to_live(self) -> None:
         for name in LIVE.metadata.tables:
             self._connection.exec_driver_sql(f"ALTER TABLE {self.prefix}{name} RENAME TO {name}")
+
+
+def tables_with_prefix(connection: sa.Connection, prefix: str) -> list[str]:
+    return [name for name in sa.inspect(connection).get_table_names() if name.startswith(prefix)]
 
 
 def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:

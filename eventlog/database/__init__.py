@@ -73,6 +73,10 @@ class Backend(Protocol):
         """Tables dropped in this block hold no text, so their pages need not be overwritten."""
         return nullcontext()
 
+    def drop_or_rename(self, connection: sa.Connection, table: str, new_name: str) -> None:
+        """Drop the table or, if that takes longer for a larger one, rename it to be dropped later."""
+        connection.exec_driver_sql(f"DROP TABLE {table}")
+
     def drop_gradually(self, connection: sa.Connection, table: str) -> None:
         """Drop the table or, if that would keep other writers waiting, delete some of its rows."""
         connection.exec_driver_sql(f"DROP TABLE {table}")

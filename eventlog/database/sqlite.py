@@ -117,6 +117,9 @@ class SQLite(Backend):
         finally:
             connection.exec_driver_sql("PRAGMA secure_delete = ON")
 
+    def drop_or_rename(self, connection: sa.Connection, table: str, new_name: str) -> None:
+        connection.exec_driver_sql(f"ALTER TABLE {table} RENAME TO {new_name}")
+
     def drop_gradually(self, connection: sa.Connection, table: str) -> None:
         """DROP reads every page of the table."""
         columns = sa.inspect(connection).get_pk_constraint(table)["constrained_columns"]

@@ -8,7 +8,7 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from eventlog.agent_actions import ToolCall
-from eventlog.recording_file import recording_path
+from eventlog.recording_file import OLD_TRANSCRIPTS, recording_path
 from mandated.cli.options import AsJson, Home, TicketId
 from mandated.cli.terminal import print_json, say
 from mandated.engine.commands import ticket_named
@@ -36,7 +36,7 @@ def transcript(
         if as_json:
             print_json(view)
         else:
-            _show(view, with_heading=view.turn != shown)
+            _show(home, view, with_heading=view.turn != shown)
         shown = view.turn
         sys.stdout.flush()
     if shown is None and not as_json:
@@ -76,11 +76,13 @@ def _follow(home: Home, id: str, only: int | None) -> Iterator[TranscriptView]:
         time.sleep(_POLL_SECONDS)
 
 
-def _show(view: TranscriptView, *, with_heading: bool) -> None:
+def _show(home: Home, view: TranscriptView, *, with_heading: bool) -> None:
     if with_heading:
         say(f"{view.ticket}, turn {view.turn}, started {short_time(view.started_at)} UTC")
         if view.imported:
             say("Release 0.1 wrote this to a file, so the log proves it only from the upgrade on.")
+        elif view.tool_calls is None and (home.path / OLD_TRANSCRIPTS / view.ticket).exists():
+            say(f"The service has yet to store this Ticket's files from {OLD_TRANSCRIPTS}/ in the log.")
         elif view.tool_calls is None:
             say("Nothing was recorded.")
     if view.text:

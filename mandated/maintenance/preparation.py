@@ -25,8 +25,8 @@ from mandated.maintenance.offline import fold_log
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
 from projections import prepared
-from projections.prepared import PREPARED, RETIRED, Preparation, PreparedRebuild
-from projections.rebuild import projection_status
+from projections.prepared import PREPARED, Preparation, PreparedRebuild
+from projections.rebuild import RETIRED, projection_status
 
 T = TypeVar("T")
 

@@ -1,5 +1,6 @@
 """`upgrade` migrates the log to this release. It uses what `upgrade --prepare` has done, and does the rest itself."""
 
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,8 +24,8 @@ from mandated.queries.progress import Progress
 from mandated.service.recording import Recording, clear_folder, left_recordings
 from mandated.service.transaction import Transaction
 from projections import prepared
-from projections.prepared import RETIRED
-from projections.rebuild import Rebuild
+from projections.prepared import PREPARED
+from projections.rebuild import RETIRED, Rebuild
 from projections.search_index import index_all
 
 _FEW_EVENTS: Final = 5_000
@@ -43,6 +44,8 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
         preparer, tables = Preparer(home, steps, progress), None
         is_prepared = bool(preparer.record.position if needs.rebuild else preparer.record.backup)
         result |= {"prepared": is_prepared, "backup": str(preparer.back_up())}
+        # If this is interrupted, the next run extends that backup, and erases from it what was redacted meanwhile.
+        preparer.save()
         if needs.rebuild:
             tables = preparer.fill_tables() if is_prepared else _fill_new_tables(home, steps, progress)
         steps.run(partial(_switch, home, needs.revision, tables, person))
@@ -50,7 +53,7 @@ def upgrade(home: Home, person: Person, progress: Progress) -> Json:
 
 
 def _fill_new_tables(home: Home, steps: Steps, progress: Progress) -> Rebuild:
-    steps.run(prepared.drop_preparation)
+    steps.run(partial(prepared.drop_all, prefix=PREPARED))
     tables = steps.run(Rebuild)
     fold_log(tables, steps.run, home.database, progress)
     return tables
@@ -82,9 +85,10 @@ def _finish(home: Home, steps: Steps, *, quickly: bool) -> Json:
         steps.run(partial(prepared.drop_all, prefix=RETIRED))
         steps.run(index_all)
     folder, aside = home.path / "transcripts", home.path / OLD_TRANSCRIPTS
-    if quickly and _holds_much(folder) and not aside.exists():
-        # The service would store them before it answers, if they stayed there.
-        folder.rename(aside)
+    if quickly and _holds_much(folder) and not (aside.exists() or folder.is_symlink()):
+        # The service would store them before it answers, if they stayed there. A mount point cannot be renamed.
+        with suppress(OSError):
+            folder.rename(aside)
     files = steps.run(partial(_store_transcripts, home, folder))
     kept = clear_folder(folder, files)
     return {"transcripts": len(files), "transcript_files": kept and str(kept), "transcripts_waiting": aside.exists()}

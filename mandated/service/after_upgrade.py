@@ -11,23 +11,29 @@ from mandated.service.recording import Recording, clear_folder, recordings_in
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Writer
 from projections import prepared
+from projections.rebuild import RETIRED
 
 
 async def finish_upgrade(writer: Writer) -> None:
     """A failure is only logged, and the next call goes on from there."""
-    try:
-        if (folder := writer.home.path / OLD_TRANSCRIPTS).exists():
-            await _store_transcripts(writer, folder)
-        while await writer.submit(lambda state: prepared.drop_some(state.connection, prepared.RETIRED)):
-            pass
-    except Exception as error:
-        log_failure("finishing the upgrade", error)
+    for job in (_store_transcripts, _drop_old_tables):
+        try:
+            await job(writer)
+        except Exception as error:
+            log_failure("finishing the upgrade", error)
 
 
-async def _store_transcripts(writer: Writer, folder: Path) -> None:
+async def _drop_old_tables(writer: Writer) -> None:
+    while await writer.submit(lambda state: prepared.drop_some(state.connection, RETIRED)):
+        pass
+
+
+async def _store_transcripts(writer: Writer) -> None:
     def find(of_ticket: Path, state: Transaction) -> list[Recording]:
         return list(recordings_in(state, of_ticket))
 
+    if not (folder := writer.home.path / OLD_TRANSCRIPTS).exists():
+        return
     stored = []
     for of_ticket in sorted(folder.glob("*/")):
         for file in await writer.submit(partial(find, of_ticket)):

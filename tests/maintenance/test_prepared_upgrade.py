@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,26 +18,13 @@ from tests.benchmarks.workloads import EVENTS_PER_TRIGGER, line
 from tests.histories.make import HERE, home_with
 from tests.maintenance.test_upgrade import sql
 from tests.support import old_release
-from tests.support.home import eventually, message
+from tests.support.forking import run_forked
+from tests.support.home import INBOX, Mandated, eventually, message
 from tests.support.old_release import Forge, OldRelease
 
-DIES_AFTER = """
-import os, pkgutil, signal, sys
-from mandated.cli.main import main
-from mandated.maintenance import rebuilding
+# On a busy machine, the longest test takes several minutes.
+pytestmark = pytest.mark.timeout(600)
 
-def call_and_die(*arguments, **options):
-    calls.append(function(*arguments, **options))
-    if len(calls) == int(count):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return calls[-1]
-
-rebuilding._WORTH_A_PROCESS = 0
-(owner, name, count), calls = sys.argv.pop().split(), []
-function = getattr(pkgutil.resolve_name(owner), name)
-setattr(pkgutil.resolve_name(owner), name, call_and_die)
-main()
-"""
 # A function, and after which of its calls the process dies. Each run goes on from what the one before it left.
 STAGES_OF_PREPARE = {
     "writing the backup": "migrations.whole_log insert_rows 2",
@@ -63,7 +48,7 @@ SECRET = "quixotic"
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
     if not old_release.is_in_history():
-        pytest.skip("this clone lacks the history back to release 0.1")
+        pytest.skip(old_release.NOT_IN_HISTORY)
     return old_release.install(tmp_path_factory.mktemp("release"))
 
 
@@ -81,8 +66,9 @@ def stages(named, database):
 
 
 def killed(home, stage, *command):
-    arguments = [sys.executable, "-c", DIES_AFTER, "--home", home.path, *command, stage]
-    assert subprocess.run(arguments, env=os.environ | home.env).returncode == -signal.SIGKILL, stage
+    patches = {"mandated.maintenance.rebuilding _WORTH_A_PROCESS": PAGE}
+    status, _, errors = run_forked(["--home", home.path, *command], home.env, patches=patches, dies_after=stage)
+    assert status == -signal.SIGKILL, (stage, errors)
 
 
 def tables(home):
@@ -118,8 +104,8 @@ def test_killed_at_each_stage_it_loses_no_webhook_and_leaves_0_1_working(site, t
     old = OldRelease(site, tmp_path, database)
     new = old.new
     # A little over two pages of events.
-    old.run(*map(line, range(1, int(2.1 * PAGE / EVENTS_PER_TRIGGER))), source="inbox")
-    with Forge(old.port, pause=0.1) as forge:
+    old.run(*map(line, range(1, int(2.02 * PAGE / EVENTS_PER_TRIGGER))), source="inbox")
+    with Forge(old.port, pause=0.25) as forge:
         with old.serving():
             forge.wait_for_more()
             failures = forge.failures
@@ -141,7 +127,7 @@ def test_killed_at_each_stage_it_loses_no_webhook_and_leaves_0_1_working(site, t
         killed(new, AFTER_THE_COMMIT, "upgrade")
         assert log_in(backup) == before
         assert new.one("upgrade")["backup"] is None
-        assert extra_tables(new)
+        assert bool(extra_tables(new)) == (not database)
         with new.serving():
             forge.wait_for_more()
             eventually(lambda: not extra_tables(new))
@@ -207,6 +193,43 @@ def test_a_prepared_upgrade_ends_with_the_tables_and_indexes_of_a_plain_one(prep
     prepared("upgrade", "--prepare")
     assert prepared.one("upgrade")["prepared"]
     assert_sound(prepared)
+
+
+@pytest.mark.parametrize("command", ["rebuild", "upgrade"])
+def test_the_tables_can_be_replaced_again_before_the_old_ones_are_dropped(prepared, monkeypatch, command):
+    monkeypatch.setattr("mandated.maintenance.upgrade._FEW_EVENTS", 0)
+    prepared("upgrade")
+    assert extra_tables(prepared)
+    if command == "upgrade":
+        sql(prepared, "UPDATE projections SET version = 0")
+
+    prepared(command)
+
+    assert not extra_tables(prepared)
+    assert_sound(prepared)
+
+
+def test_a_killed_plain_upgrade_leaves_no_tables_and_no_second_backup_to_a_prepared_one(tmp_path):
+    home = home_with(HERE / "0.1.db", tmp_path)
+    killed(home, "projections.rebuild:Rebuild fold 1", "upgrade")
+    assert "shadow_triggers" in tables(home)
+
+    home("upgrade", "--prepare")
+    backup = Path(home.one("upgrade")["backup"])
+
+    assert (extra_tables(home), list(home.path.glob("backups/*"))) == (set(), [backup])
+
+
+def test_on_postgresql_a_users_view_is_not_left_on_an_old_table(tmp_path, postgres):
+    home = Mandated(tmp_path, f'database = "{postgres}"\n{INBOX}')
+    with connected(Home(home.path).engine(writer=True)) as connection, connection.begin():
+        connection.exec_driver_sql("CREATE VIEW mine AS SELECT count(*) FROM tickets")
+        connection.exec_driver_sql("UPDATE projections SET version = 0")
+    home("upgrade", "--prepare")
+
+    assert "other objects depend on it" in home("upgrade", status=1).err
+
+    assert not [name for name in tables(home) if name.startswith("mandated_old_")]
 
 
 @pytest.mark.parametrize("again", [False, True])
@@ -289,6 +312,7 @@ def test_the_service_stores_large_transcripts_of_0_1_without_what_was_redacted_m
     result = prepared.one("upgrade")
 
     assert (result["transcripts"], result["transcripts_waiting"]) == (0, True)
+    assert "has yet to store" in prepared("transcript", "T-1", "--turn", 1).out
     story = prepared.one("why", "T-1")["trigger"]
     prepared("redact", story["key"], "--yes")
     with prepared.serving():
@@ -297,3 +321,15 @@ def test_the_service_stores_large_transcripts_of_0_1_without_what_was_redacted_m
     assert (text.count("working."), text.endswith("the end\n"), story["text"] in text) == (1_100, True, False)
     assert len(list(prepared.path.glob("backups/transcripts-*/T-1/0001.log"))) == 1
     assert_sound(prepared)
+
+
+def test_transcripts_behind_a_link_are_stored_at_once_and_the_link_stays(prepared, tmp_path, monkeypatch):
+    monkeypatch.setattr("mandated.maintenance.upgrade._FEW_FILES", 0)
+    (tmp_path / "elsewhere/T-1").mkdir(parents=True)
+    (tmp_path / "elsewhere/T-1/0001.log").write_text("working\n")
+    (prepared.path / "transcripts").symlink_to(tmp_path / "elsewhere")
+
+    result = prepared.one("upgrade")
+
+    assert (result["transcripts"], result["transcripts_waiting"]) == (1, False)
+    assert (prepared.path / "transcripts").is_symlink()

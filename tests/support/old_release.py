@@ -12,10 +12,14 @@ from pathlib import Path
 from time import perf_counter
 
 from tests.benchmarks.workloads import GITHUB, POLICY, SECRET, webhook
+from tests.support.forking import run_forked
 from tests.support.home import INBOX, Mandated, Result, eventually
 from tests.support.network import free_port
 
-COMMIT = "309c4df"
+COMMIT = "309c4df0ab1a6c7b80338af51f99c5bcbde4da82"
+NOT_IN_HISTORY = (
+    f"release 0.1 is built from commit {COMMIT}; use a git clone, and `git fetch --unshallow` if it is shallow"
+)
 _ROOT = Path(__file__).parents[2]
 
 
@@ -25,6 +29,7 @@ def is_in_history():
 
 def install(folder):
     """Returns the folder with its packages. It uses this environment's libraries."""
+    assert is_in_history(), NOT_IN_HISTORY
     archive, site = folder / "mandated-0.1.tar", folder / "site"
     subprocess.run(["git", "archive", "--prefix=mandated/", "--output", archive, COMMIT], cwd=_ROOT, check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", "install", "--no-compile"]
@@ -50,10 +55,9 @@ class OldRelease(Mandated):
         return new
 
     def __call__(self, *arguments, status=0):
-        process = self.spawn(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-        out, err = process.communicate()
-        assert status in (None, process.returncode), err
-        return Result(process.returncode, out, err)
+        result = Result(*run_forked(["--home", self.path, *arguments], self.env, site=self.site))
+        assert status in (None, result.status), result
+        return result
 
     def spawn(self, *arguments, **options):
         command = [sys.executable, self.site / "bin/mandated", "--home", self.path, *map(str, arguments)]
