@@ -20,6 +20,10 @@ R = TypeVar("R", bound=Record)
 _pack: Final = msgspec.msgpack.Encoder().encode
 
 
+class DamagedRecord(Exception):
+    """A row was changed from outside, and holds no record."""
+
+
 class RecordChanges(msgspec.Struct, Generic[R]):
     added: list[R]
     changed: list[R]
@@ -77,7 +81,14 @@ class Projection(Generic[R]):
         types = {field.name: field.type for field in msgspec.structs.fields(self.record)}
         unpack = msgspec.msgpack.Decoder(tuple.__class_getitem__(tuple(map(types.get, self._packed)))).decode
         record, in_order = self.record, _picker(list(types), [*self._in_columns, "rest", *self._packed])
-        return lambda row: record(*in_order(row + unpack(row[-1])))
+
+        def decode(row: Row) -> R:
+            try:
+                return record(*in_order(row + unpack(row[-1])))
+            except (msgspec.DecodeError, TypeError, AttributeError):
+                raise DamagedRecord(f"a row of the {self.name} cannot be read; run `mandated rebuild`") from None
+
+        return decode
 
     def read(
         self, connection: sa.Connection, query: sa.Select[*Row], parameters: Mapping[str, Any] | None = None

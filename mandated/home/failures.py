@@ -10,12 +10,23 @@ from eventlog.untrusted import BadInput
 from executors.port import ExecutorError
 from mandated.engine.state import Refused
 from mandated.home.folder import NotReady
+from projections.projection import DamagedRecord
 from projections.working_set import MissingRecord
 from sources.port import Later, SourceError
 
 logger: Final = logging.getLogger("mandated")
 
-_EXPECTED: Final = (Refused, BadInput, NotReady, UnreadableEvent, MissingRecord, SourceError, Later, ExecutorError)
+_EXPECTED: Final = (
+    Refused,
+    BadInput,
+    NotReady,
+    UnreadableEvent,
+    MissingRecord,
+    DamagedRecord,
+    SourceError,
+    Later,
+    ExecutorError,
+)
 
 
 def explain(error: BaseException) -> str | None:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
+import pytest
 
 from eventlog.store import PAGE
 from projections.rebuild import Rebuild
@@ -32,6 +33,18 @@ def long_log(tmp_path, database=""):
 def sql(mandated, statement):
     with closing(sqlite3.connect(mandated.path / "mandated.db")) as database, database:
         return database.execute(statement).fetchall()
+
+
+@pytest.mark.parametrize(("table", "rest"), [("ledger", "x'00'"), ("tickets", "x''"), ("triggers", "7")])
+def test_a_row_that_cannot_be_read_gives_an_error_that_names_the_cure(mandated, table, rest):
+    mandated.run(message(1, 1, "alice", "@agent fix it"))
+    before = mandated.ticket()
+    sql(mandated, f"UPDATE {table} SET rest = {rest}")
+
+    assert f"{table} cannot be read; run `mandated rebuild`" in mandated("ticket", "T-1", status=1).err
+
+    mandated("rebuild")
+    assert mandated.ticket() == before
 
 
 def test_check_names_the_rows_that_differ_and_rebuild_mends_them(tmp_path):
