@@ -38,7 +38,7 @@ def open_backup(path: Path) -> Iterator[sa.Connection]:
 def open_new_file(path: Path) -> Iterator[sa.Connection]:
     """Open an empty file to copy a log into. Nobody else knows the file yet, so it needs no journal on disk."""
     with connected(sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True)) as connection:
-        for pragma in ("journal_mode = MEMORY", "synchronous = OFF", "cache_size = -64000", "secure_delete = ON"):
+        for pragma in ("journal_mode = MEMORY", "synchronous = OFF", "cache_size = -16000", "secure_delete = ON"):
             connection.exec_driver_sql(f"PRAGMA {pragma}")
         yield connection
         connection.commit()

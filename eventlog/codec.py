@@ -25,9 +25,17 @@ def _concrete(base: type[Event]) -> Iterator[type[Event]]:
 
 EVENT_TYPES: Final = {kind.type: kind for kind in _concrete(Event)}
 
-READERS: Final[dict[tuple[str, int], Callable[[bytes], Event]]] = UPCASTS | {
-    (kind.type, kind.version): msgspec.json.Decoder(kind).decode for kind in EVENT_TYPES.values()
-}
+
+class _Readers(dict[tuple[str, int], Callable[[bytes], Event]]):
+    """By type and version. Each is made on first use, since a short command reads few types."""
+
+    def __missing__(self, key: tuple[str, int]) -> Callable[[bytes], Event]:
+        if (kind := EVENT_TYPES[key[0]]).version != key[1]:
+            raise KeyError(key)
+        return self.setdefault(key, msgspec.json.Decoder(kind).decode)
+
+
+READERS: Final = _Readers(UPCASTS)
 
 encode: Final = msgspec.json.Encoder().encode
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 from hashlib import sha256
 from operator import add
 from typing import Final
@@ -17,10 +18,6 @@ _MOST_TERMS: Final = 12
 _MOST_REMEMBERED: Final = 50_000
 
 _ASCII: Final = bytes(ord(chr(code).lower() if chr(code).isalnum() else " ") for code in range(128)) + b" " * 128
-# Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, in which spaces do not show where a word ends.
-_UNSPACED: Final = re.compile(
-    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+)"
-)
 # The `1` of `1.2.3`, or the `v1` of `v1.2.3`.
 _VERSION_START: Final = re.compile(r"(?<![\w.])([vV]?(\d+))\.\d", re.ASCII)
 # Accents, the vowel points of Hebrew and Arabic, and variation selectors.
@@ -29,6 +26,17 @@ _OPTIONAL_MARK: Final = re.compile(
 )
 # Unicode does not take these apart: o, l, d and h with a stroke, the dotless i, and two ligatures.
 _PLAIN_LETTERS: Final = {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
+
+
+@cache
+def _unspaced() -> re.Pattern[str]:
+    """Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, in which spaces do not show where a word ends.
+
+    It is slow to compile, and most commands search nothing.
+    """
+    return re.compile(
+        "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+)"
+    )
 
 
 class _Simplified(dict[int, str]):
@@ -60,7 +68,7 @@ def _spaced(text: str) -> str:
     """In lower case and without accents. Only spaces separate its words and its runs of an unspaced script."""
     if text.isascii():
         return text.encode().translate(_ASCII).decode()
-    return " ".join(_UNSPACED.split(fold_case(text.translate(_SIMPLIFIED))))
+    return " ".join(_unspaced().split(fold_case(text.translate(_SIMPLIFIED))))
 
 
 def _term(word: str) -> str:
@@ -76,7 +84,7 @@ def terms_of(text: str) -> list[str]:
     """What the index keeps: each word and, of an unspaced script, each character and each pair of neighbours."""
     words = _spaced(text).split()
     if not text.isascii():
-        words = [term for word in words for term in ((*word, *_pairs(word)) if _UNSPACED.match(word) else (word,))]
+        words = [term for word in words for term in ((*word, *_pairs(word)) if _unspaced().match(word) else (word,))]
     return words if max(map(len, words), default=0) <= _LONGEST_WORD else list(map(_term, words))
 
 
@@ -86,8 +94,8 @@ class SearchWords:
     def __init__(self, typed: str) -> None:
         words = dict.fromkeys(_spaced(typed).split())
         versions = {whole.lower(): [number, f"v{number}"] for whole, number in _VERSION_START.findall(typed)}
-        runs = [word for word in words if _UNSPACED.match(word)]
-        whole = [versions.get(word) or forms_of(word) for word in words if not _UNSPACED.match(word)]
+        runs = [word for word in words if _unspaced().match(word)]
+        whole = [versions.get(word) or forms_of(word) for word in words if not _unspaced().match(word)]
         pieces = dict.fromkeys(piece for run in runs for piece in _pairs(run) or [run])
         terms = [*(list(map(_term, forms)) for forms in whole), *([piece] for piece in pieces)]
         self._runs, self._whole = runs, whole

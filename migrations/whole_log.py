@@ -15,6 +15,8 @@ from projections.rebuild import RETIRED
 from projections.tables import LIVE
 
 _ROWS_AT_ONCE: Final = 1_000
+_TEXTS_AT_ONCE: Final = 100
+"""A part of a transcript can have 256 kB."""
 
 
 def copy_log(source: sa.Connection, target: sa.Connection, revision: str, progress: Callable[[int, int], None]) -> None:
@@ -51,7 +53,8 @@ def _copy_rows(
             target.execute(table.delete())
         elif (last := target.scalar(sa.select(sa.func.max(key[0])))) is not None:
             query = query.where(key[0] > last)
-        for rows in source.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).partitions():
+        size = _TEXTS_AT_ONCE if table.name == schema.texts.name else _ROWS_AT_ONCE
+        for rows in source.execute(query.execution_options(yield_per=size)).partitions():
             insert_rows(target, table, [tuple(row) for row in rows])
             if table.name == "events":
                 progress(rows[-1].position, total)

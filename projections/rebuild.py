@@ -1,7 +1,7 @@
 """Folding the log again, into shadow tables that then replace the live ones."""
 
 from functools import cached_property
-from typing import ClassVar, Final, Literal, NamedTuple
+from typing import ClassVar, Final, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -97,14 +97,3 @@ class Rebuild:
 
 def tables_with_prefix(connection: sa.Connection, prefix: str) -> list[str]:
     return [name for name in sa.inspect(connection).get_table_names() if name.startswith(prefix)]
-
-
-def projection_status(connection: sa.Connection) -> Literal["current", "outdated", "newer"]:
-    """How the stored projections compare with this release's. A missing one counts as outdated."""
-    tables = set(sa.inspect(connection).get_table_names())
-    rows = connection.execute(LIVE.version.select()).all() if LIVE.version.name in tables else []
-    stored = {row.name: row.version for row in rows}
-    versions = {stored.get(each.name, 0) if each.name in tables else 0 for each in LIVE}
-    if not tables.issuperset(search_index.TABLES):
-        versions.add(0)
-    return "newer" if max(versions) > VERSION else "current" if versions == {VERSION} else "outdated"

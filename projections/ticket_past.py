@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from eventlog.codec import EVENT_TYPES
-from eventlog.events import ApprovalRequested, Event, MandateIssued, NameBound, TriggerReceived
+from eventlog.events import ApprovalRequested, Event, NameBound, TriggerReceived
+from eventlog.references import trigger_named
 from eventlog.store import Log, StoredEvent, chunks, recorded
 from projections.folds import fold_page, reach
 from projections.replay import scratch_tables
@@ -29,10 +30,6 @@ def ticket_past(connection: sa.Connection, id: str, position: int) -> Iterator[S
         for page in chunks(rows):
             fold_page(state, page)
         yield None if _depends_on_others(state, id) else state
-
-
-def trigger_named(event: Event) -> str | None:
-    return event.mandate.trigger if isinstance(event, MandateIssued) else getattr(event, "trigger", None)
 
 
 def _rows_for(log: Log, ticket: str, through: int) -> list[StoredEvent]:

@@ -122,21 +122,22 @@ def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
     widths = [min(widths[n], left) if columns[n].elastic else widths[n] for n in kept]
     columns, texts = [columns[n] for n in kept], [[row[n] for n in kept] for row in (titles, *texts)]
     fits = sum(widths) + 2 * (len(widths) - 1) <= screen.width
-    screen.print(_aligned(screen, columns, widths, texts) if fits else _wrapped(columns, left, texts[1:]))
+    styles = [column.style for column in columns]
+    screen.print(_aligned(screen, styles, widths, texts) if fits else _wrapped(columns, left, texts[1:]))
 
 
 def _aligned(
-    screen: "Console", columns: Sequence[Column], widths: Sequence[int], rows: list[list["Text"]]
+    screen: "Console", styles: Sequence[str], widths: Sequence[int], rows: list[list["Text"]]
 ) -> "RenderableType":
     """One line for each row. A rich Table would take ten times as long for the same."""
     from rich.segment import Segment, Segments
 
     style = cache(lambda *names: screen.get_style(" ".join(map(str, names)).strip() or "none"))
-    gaps, segments = [*[Segment("  ")] * (len(columns) - 1), Segment.line()], list[Segment]()
+    gaps, segments = [*[Segment("  ")] * (len(styles) - 1), Segment.line()], list[Segment]()
     for row in rows:
-        for text, column, width, gap in zip(row, columns, widths, gaps, strict=True):
+        for text, base, width, gap in zip(row, styles, widths, gaps, strict=True):
             text.truncate(width, overflow="ellipsis", pad=True)
-            segments += Segment(text.plain, style(column.style, text.style)), gap
+            segments += Segment(text.plain, style(base, text.style)), gap
     return Segments(segments)
 
 
@@ -154,15 +155,20 @@ def _wrapped(columns: Sequence[Column], left: int, rows: list[list["Text"]]) -> 
 
 def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
     """Names and values in two columns. Empty values are left out."""
+    screen, given = console(), [(name, value) for name, value in fields if value]
+    rows = [[styled(name, "dim"), styled(value) if isinstance(value, str) else value] for name, value in given]
+    widths = [max(text.cell_len for text in column) for column in zip(*rows, strict=True)]
+    if sum(widths) + 2 <= screen.width and all(value.plain.isprintable() for _, value in rows):
+        screen.print(_aligned(screen, ("", ""), widths, rows))
+        return
     from rich.table import Table
 
     grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for name, value in fields:
-        if value:
-            grid.add_row(styled(name), styled(value) if isinstance(value, str) else value)
-    console().print(grid)
+    for row in rows:
+        grid.add_row(*row)
+    screen.print(grid)
 
 
 @contextmanager

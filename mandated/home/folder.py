@@ -17,10 +17,8 @@ from eventlog.untrusted import BadInput
 from mandated.home.config import Config
 from mandated.home.restore_journal import recover
 from mandated.home.toml_files import parse_toml, read_text
-from projections.rebuild import projection_status
-from projections.replay import past
 from projections.snapshot import Snapshot
-from projections.ticket_past import ticket_past
+from projections.status import projection_status
 
 
 class NotReady(Exception):
@@ -118,6 +116,10 @@ class Home:
                 require_projections(log.connection)
                 yield Snapshot(log.connection)
                 return
+            # Only the past needs the folds.
+            from projections.replay import past
+            from projections.ticket_past import ticket_past
+
             position, head = at if isinstance(at, int) else log.position_at(at), log.head().position
             if position > head:
                 raise BadInput(f"the log ends at position {head}")

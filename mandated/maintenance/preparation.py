@@ -26,7 +26,8 @@ from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
 from projections import prepared
 from projections.prepared import PREPARED, Preparation, PreparedRebuild
-from projections.rebuild import RETIRED, projection_status
+from projections.rebuild import RETIRED
+from projections.status import projection_status
 
 T = TypeVar("T")
 

@@ -114,7 +114,7 @@ def test_the_past_of_a_ticket_replays_the_whole_log_only_without_projections(man
     then, position = mandated.one("ticket", "T-1"), mandated.rows("log")[-1]["position"]
     mandated("stop", "T-1")
 
-    with mock.patch("mandated.home.folder.past", side_effect=AssertionError):
+    with mock.patch("projections.replay.past", side_effect=AssertionError):
         assert mandated.one("ticket", " t-1", "--at", position) == then
         assert "no Ticket T-1" in mandated("ticket", "T-1", "--at", 1, status=1).err
         assert "no Ticket policy" in mandated("diff", "policy", "--at", position, status=1).err

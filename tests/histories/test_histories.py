@@ -5,7 +5,8 @@ import json
 import pytest
 
 from eventlog.backup_file import open_backup
-from eventlog.codec import READERS
+from eventlog.codec import EVENT_TYPES
+from eventlog.upcasts import UPCASTS
 from tests.histories.make import HERE, home_with
 from tests.support.home import INBOX, Mandated, command_executor, message
 
@@ -34,7 +35,8 @@ def test_every_type_and_version_of_event_is_in_some_history():
     for history in HISTORIES:
         with open_backup(history) as database:
             found.update(map(tuple, database.exec_driver_sql("SELECT type, version FROM events")))
-    assert set(READERS) - found == set(), "see tests/histories/make.py"
+    readable = {*UPCASTS, *((kind.type, kind.version) for kind in EVENT_TYPES.values())}
+    assert readable - found == set(), "see tests/histories/make.py"
 
 
 @each_history

@@ -3,7 +3,7 @@
 from eventlog import events
 from eventlog.policy import Policy
 from mandated.engine.authority.approvers import fault_of, rules_for_sender
-from mandated.engine.intake.verdicts import FAULTS
+from mandated.engine.intake.verdict_faults import FAULTS
 from mandated.engine.state import Projected, Readable
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from eventlog import events
 from eventlog.arrivals import UNVERIFIED_AUTHOR
 from eventlog.policy import Policy
+from eventlog.references import trigger_named
 from eventlog.store import LoggedEvent
 from mandated.assessment.routes import Route
 from mandated.audit.why.advice import Advice, gets_further, place_hints, would_admit
@@ -42,7 +43,6 @@ from mandated.queries.tickets import MandateView
 from mandated.queries.triggers import TriggerView, trigger_view
 from projections.records import Decision, Trigger, number_of
 from projections.snapshot import Snapshot
-from projections.ticket_past import trigger_named
 from projections.working_set import MissingRecord
 
 E = TypeVar("E", bound=events.Event)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from eventlog import events
 from eventlog.store import LoggedEvent
 from mandated.audit.why.wording import listed, name, short_id, version
-from mandated.engine.intake.verdicts import FAULTS
+from mandated.engine.intake.verdict_faults import FAULTS
 from projections.queries.lookups import ignored_verdicts
 from projections.snapshot import Snapshot
 

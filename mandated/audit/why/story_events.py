@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from eventlog import events
 from eventlog.codec import texts_in
+from eventlog.references import trigger_named
 from eventlog.store import Log, LoggedEvent
 from eventlog.work_records import record_subjects
 from mandated.audit.why.forge_events import forge_events
 from projections.snapshot import Snapshot
-from projections.ticket_past import trigger_named
 
 
 def ticket_story(log: Log, ticket: str) -> list[LoggedEvent]:

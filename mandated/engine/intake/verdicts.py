@@ -7,35 +7,19 @@ from eventlog import events
 from eventlog.arrivals import Arrival
 from eventlog.policy import Policy
 from eventlog.vocabulary import VerdictFault
-from mandated.engine.authority.approvers import MIN_DIGITS, fault_of, is_in_by, missing, rules_at, rules_for_sender
+from mandated.engine.authority.approvers import fault_of, is_in_by, missing, rules_at, rules_for_sender
 from mandated.engine.authority.places import place_of, policy_name
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.restore_gap import in_gap
 from mandated.engine.intake.stop_message import contains_any
 from mandated.engine.intake.stops import decide_stops
+from mandated.engine.intake.verdict_faults import FAULTS
 from mandated.engine.intake.verdict_message import VERDICT_WORDS, read_verdict
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.approvals import release, shown_id, who_can_approve
 from mandated.engine.work.replies import respond
 from projections.records import HeldWork, Thread, Ticket, Trigger
 
-FAULTS: Final[dict[VerdictFault, str]] = {
-    "backfilled": "it is backfilled history",
-    "recalled": "the message was deleted",
-    "restored": "it was written in a time whose record was lost in a restore",
-    "not_a_person": "it is not known to be from a person",
-    "other_thread": "it was not written on one of a Ticket's own Threads",
-    "nothing_held": "no commit was waiting for approval",
-    "too_short": f"it does not name a commit by {MIN_DIGITS} or more digits",
-    "other_commit": "it does not name the commit that is held",
-    "ambiguous": "its digits fit more than one commit that has been held",
-    "not_an_approver": "the policy does not let its sender approve these files",
-    "requester": "its sender asked for this work",
-    "directed": "the agent has read a message from its sender",
-    "rejected_since": "its sender has rejected the commit since",
-    "unclear": "it goes on after the commit, so it may be a condition or a question",
-    "no_reason": "it gives no reason for the agent to act on",
-}
 _WORTH_ANOTHER_TRY: Final = ("restored", "too_short", "other_commit", "ambiguous", "unclear", "no_reason")
 _REJECTED: Final = "An approver rejected commit {}, so it is not pushed. Act on the reason, then report `ready` again."
 

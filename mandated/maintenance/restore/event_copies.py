@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from eventlog import events
+from eventlog.references import trigger_named
 from eventlog.store import LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.audit.verify.approvals import verdict_problem
@@ -14,7 +15,6 @@ from mandated.engine.authority.senders import may_resume, written_before_stop
 from mandated.engine.state import Events, current_policy
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
-from projections.ticket_past import trigger_named
 
 V = TypeVar("V")
 
