@@ -33,7 +33,7 @@ class Timing(NamedTuple):
 
     @property
     def growth(self):
-        return self.large.seconds / max(self.small.seconds, _NOISE_SECONDS)
+        return max(self.large.seconds, _NOISE_SECONDS) / max(self.small.seconds, _NOISE_SECONDS)
 
     def row(self, title):
         figure = f"{self.small.seconds * 1000:,.0f} ms, then {self.large.seconds * 1000:,.0f} ms"
