@@ -131,6 +131,21 @@ def test_a_request_from_before_the_stop_does_not_go_ahead_of_strangers_and_leave
     assert [each.message.trigger for each in card.candidates] == ["inbox:6", "inbox:7"]
 
 
+def test_a_message_that_a_stop_puts_back_is_decided_before_the_rest_of_the_card():
+    world = World('sources.inbox = { allow = ["alice"], admission.messages.unlisted_addressed = "explicit" }')
+    world.play(written(1, "alice", "@agent add a timeout", public=True))
+    for minute, text, is_screened in ((2, "never mind", True), (3, "@agent add a retry instead", False)):
+        world.setting.has_model = is_screened
+        world.receive(written(minute, "alice", text, public=True))
+    world.setting.has_model = True
+    world.receive(written(4, "dave", "@agent add a cache", public=True))
+
+    model_says(world, Route("inbox:2", "stop"), Route("inbox:4", "accept"))
+
+    assert world.decisions()[-1][:2] == ("2", "stop")
+    assert [each.message.trigger for each in card_for(world.state, "inbox:12", 20).candidates] == ["inbox:3", "inbox:4"]
+
+
 def screening():
     """T-1 has asked to publish, and owns a message that only a model can read as a stop."""
     world = working()

@@ -24,6 +24,7 @@ class StrangerRules:
         """The Inputs that a listed person wrote and no turn has carried."""
         self._strangers_refused = False
         self._refused = []
+        self._without_text = set()
         self._calls = Counter()
 
     def is_stranger(self, trigger):
@@ -88,10 +89,14 @@ class StrangerRules:
             strength = referee.admission(trigger).strength
             if self.is_stranger(trigger):
                 strangers += bool(strength)
-            elif strength == "explicit":
+            elif strength == "explicit" and not self._is_ignored_anyway(trigger):
                 crowded = strangers > referee.limits.candidates_per_call
                 self.require(not crowded, FLOOD, f"{trigger.said.key} waits behind {strangers} strangers")
                 return
+
+    def _is_ignored_anyway(self, trigger):
+        referee, key = self.referee, trigger.said.key
+        return key in referee.recalled or key in self._without_text or referee.stop_rules.covering(trigger)
 
     def require_right_to_overtake(self, trigger, strength):
         """It is decided while earlier messages on its Thread wait. One that is not admitted may go with a request."""
@@ -111,6 +116,8 @@ class StrangerRules:
     def trigger_received(self, position, data):
         referee = self.referee
         trigger = referee.new_trigger(position, data["trigger"])
+        if data.get("text_dropped"):
+            self._without_text.add(data["trigger"])
         if trigger.said.public and self.is_stranger(trigger) and not trigger.said.notice:
             live = referee.live_owners(referee.threads[data["thread"]])
             self.reached("a stranger writes on a live Ticket's public Thread", live)

@@ -117,8 +117,10 @@ class OnceRules:
     def turn_started(self, position, data):
         request = self.referee.request_of(data["ticket"])
         self.require_not_stopped(data["ticket"])
-        self._never(SERVED_ONCE, f"given turn {data['turn']}", request, request)
         self._carried[data["ticket"]] = inputs = [id for id in data.get("inputs", ()) if id in self._messages]
+        # After a restore, a new message can cause a turn with the number of one that was left behind.
+        if not inputs:
+            self._never(SERVED_ONCE, f"given turn {data['turn']}", request, request)
         for id in inputs:
             self._never(SERVED_ONCE, "served", request, self._messages[id])
 

@@ -1,6 +1,6 @@
 """Checks and applies a model's answer. The model only proposes routes; the Engine decides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 import msgspec
@@ -81,6 +81,16 @@ def _queued_through(state: State, card: Card) -> Sequence[Trigger]:
     return queued_in(state, card.thread, after=card.ahead_from - 1, before=last.position + 1)
 
 
+def _in_order(state: State, card: Card) -> Iterator[Trigger]:
+    """Like `_queued_through`, but it starts again when a stop has put earlier messages back in the queue."""
+    releases = state.global_state.releases
+    for trigger in _queued_through(state, card):
+        yield trigger
+        if state.global_state.releases != releases:
+            yield from _in_order(state, card)
+            return
+
+
 def _triggers_on(state: State, card: Card) -> list[Trigger]:
     return [state.triggers[candidate.message.trigger] for candidate in card.candidates]
 
@@ -114,20 +124,22 @@ def _store_card(state: State, card: Card, routing: Routing) -> events.CardShown:
 
 
 def _apply_card(state: State, card: Card, routing: Routing, record: events.ModelRecord) -> Events:
-    asked = _triggers_on(state, card)
+    asked = {candidate.message.trigger for candidate in card.candidates}
     # Routes count only for what waited when it was shown: a message handed back meanwhile needs a fresh look.
     routed = {candidate.message.trigger for candidate in card.candidates if not candidate.owned_by}
-    for trigger in _queued_through(state, card):
+    for trigger in _in_order(state, card):
         if trigger.waiting:
             candidate = yield from next_candidate(state, trigger)
             if candidate is None:
                 continue
             if trigger.key not in routed or candidate.gate.strength != card.strength:
                 break
+            routed.remove(trigger.key)
             yield from _apply_to_candidate(state, candidate._replace(model=record), card, routing)
             if trigger.waiting:
                 break
-        elif trigger.unscreened and trigger in asked and card.strength == "explicit":
+        elif trigger.unscreened and trigger.key in asked and card.strength == "explicit":
+            asked.remove(trigger.key)
             yield from _check_for_stop(state, through_gate(state, trigger)._replace(model=record), routing)
 
 
