@@ -202,9 +202,13 @@ class LocalExecutor:
         # Without the sandbox, each Ticket's directory has another path, and an agent could change the saved files.
         if not (settings.setup and settings.reuse_setup_hours and settings.sandbox != "none" and repository):
             return None
-        if not (starts_from_default_branch(repository, heads) and await preparation.is_untouched_at(heads.base)):
+        if not (starts_from_default_branch(repository, heads) and preparation.is_untouched):
             return None
-        key = await anyio.to_thread.run_sync(result_key, preparation.sandbox, heads, variables)
+        refs = await preparation.output_of(["git", "show-ref", "--head", "--tags"])
+        # The mirror can move on between the fetch for this turn and the checkout.
+        if not (refs and refs.startswith(f"{heads.base} HEAD\n".encode())):
+            return None
+        key = await anyio.to_thread.run_sync(result_key, preparation.sandbox, heads.base_name, refs, variables)
         label = Label(ticket=turn.briefing.ticket, turn=turn.number)
         return SharedSetup(preparation, repository, store, self.running_setups, key, label)
 

@@ -18,6 +18,7 @@ from executors.sandbox.processes import TooMuchOutput
 from executors.sandbox.standalone.lfs_filter import Pointer
 from executors.sandbox.transcript import Transcript, TurnFailed
 
+_MAX_OUTPUT_BYTES: Final = 128 * 1024**2
 _BORROWED: Final = (
     "Your branch is that of the requester's own pull request. Report `ready` with a `pull_request` as usual: the host "
     "adds your commits to it, and leaves its title and body alone. Never rewrite a commit that origin has."
@@ -120,15 +121,11 @@ class Preparation:
     def _set_up_record(self, repository: Repository | None) -> str:
         return repr((self.sandbox.settings.setup, repository and repository.branch))
 
-    async def is_untouched_at(self, commit: str) -> bool:
-        """The mirror can move on between the fetch for this turn and the checkout."""
-        return self.is_untouched and await self.output_of(["git", "rev-parse", "HEAD"]) == f"{commit}\n".encode()
-
-    async def output_of(self, command: list[str], limit: int = 1_000) -> bytes | None:
-        """None if the command fails, or prints more than `limit` bytes."""
+    async def output_of(self, command: list[str]) -> bytes | None:
+        """None if the command fails, or prints too much."""
         with anyio.move_on_after(self.sandbox.settings.setup_minutes * 60), suppress(TooMuchOutput):
             async with self.sandbox.start(command, {}) as child:
-                finished = await child.finish(limit=limit)
+                finished = await child.finish(limit=_MAX_OUTPUT_BYTES)
             return None if finished.status else finished.output
         return None
 

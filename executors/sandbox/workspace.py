@@ -113,11 +113,14 @@ class Workspace:
 
     def create(self) -> bool:
         """Returns whether the agent's folders are new, so that nothing can have run in them."""
-        is_new = not (self.work.exists() or self.agent_home.exists())
+        kept = [self.work.exists(), self.agent_home.exists()]
+        if not all(kept):
+            # Someone deleted a folder, and with it what the set-up command made.
+            self.set_up.path.unlink(missing_ok=True)
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.work, self.agent_home, self.sockets, self.supplies):
             folder.mkdir(exist_ok=True)
-        return is_new
+        return not any(kept)
 
     def add_notice(self, text: str) -> None:
         """Earlier notices stay, until a turn has finished with them."""

@@ -20,14 +20,17 @@ def starts_from_default_branch(repository: Repository, heads: Heads) -> bool:
     return is_default and not (repository.start or repository.borrowed or repository.published or heads.branch)
 
 
-def result_key(sandbox: Sandbox, heads: Heads, variables: Mapping[str, str]) -> str:
-    """A hash of all that the host gives the command. `variables` still have their placeholders."""
+def result_key(sandbox: Sandbox, base: str, refs: bytes, variables: Mapping[str, str]) -> str:
+    """A hash of all that the host gives the command.
+
+    `refs` lists the clone's HEAD and its tags, from which tools take a version. `variables` have their placeholders.
+    """
     settings, supplies = sandbox.settings, sandbox.workspace.supplies
     command = sandbox.resolve(settings.setup)
     files = [(path, path.stat()) for path in sandbox.files_named_by((*command, *settings.read_only))]
     facts = (
         (_FORMAT, standalone.PYTHON),
-        (sandbox.mirror, heads.base_name, heads.base),
+        (sandbox.mirror, base, refs),
         # A Ticket may lack Git LFS contents or a private submodule that another one got. Names are content hashes.
         sorted(path.relative_to(supplies) for path in supplies.rglob("*")),
         (settings, command, sorted(variables.items()), sandbox.environ.get("PATH", os.defpath)),

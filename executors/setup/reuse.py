@@ -18,8 +18,8 @@ from executors.sandbox.limits import OverLimit
 from executors.sandbox.processes import Child
 from executors.sandbox.standalone.setup_files import NOT_REUSABLE_STATUS
 from executors.setup.store import Label, NotReusable, Saved, SetupStore
+from executors.setup.traces import TraceSearch
 
-_MAX_LISTING_BYTES: Final = 128 * 1024**2
 _BLOCK_BYTES: Final = 1024**2
 _REASON_CHARACTERS: Final = 300
 
@@ -82,7 +82,7 @@ class SharedSetup:
     async def _run_and_save(self, env: Mapping[str, str], own_values: Sequence[str]) -> None:
         """A result that cannot be saved does not fail the turn."""
         preparation, transcript = self.preparation, self.preparation.transcript
-        before = await preparation.output_of(self._script("list"), limit=_MAX_LISTING_BYTES)
+        before = await preparation.output_of(self._script("list"))
         await preparation.set_up(self.repository, env)
         try:
             await self._save(before, own_values)
@@ -97,11 +97,11 @@ class SharedSetup:
     async def _save(self, before: bytes | None, own_values: Sequence[str]) -> None:
         if before is None:
             raise ExecutorError("the clone's files could not be listed")
-        sandbox, forbidden = self.preparation.sandbox, [self.repository.branch, *own_values]
+        sandbox, traces = self.preparation.sandbox, TraceSearch(self.label.ticket, self.repository.branch, own_values)
         with anyio.fail_after(sandbox.settings.setup_minutes * 60):
             async with sandbox.start(self._script("pack"), {}) as child:
                 await child.feed(before)
-                async with aclosing(_packed(child, [each.encode() for each in forbidden])) as blocks:
+                async with aclosing(_packed(child, traces)) as blocks:
                     await self.store.save(self.key, self.label, blocks)
 
     async def _rule_out(self, label: Label, problem: str) -> None:
@@ -112,13 +112,10 @@ class SharedSetup:
         return self.preparation.sandbox.script("setup_files.py", action)
 
 
-async def _packed(child: Child, forbidden: Sequence[bytes]) -> AsyncGenerator[bytes, None]:
-    """The program's output. It ends with an error, unless all of it came and it holds none of `forbidden`."""
-    overlap, tail = max(map(len, forbidden)), b""
+async def _packed(child: Child, traces: TraceSearch) -> AsyncGenerator[bytes, None]:
+    """The program's output. It ends with an error, unless all of it came and it holds no trace of the Ticket."""
     while block := await _read_block(child):
-        tail = tail[-overlap:] + block
-        if any(each in tail for each in forbidden):
-            raise NotReusable("its files hold the name of the Ticket's branch, or the turn's access to the model")
+        traces.check(block)
         yield block
     finished = await child.finish(limit=0)
     if finished.status:

@@ -89,12 +89,10 @@ class SetupStore:
     async def save(self, key: str, label: Label, blocks: AsyncIterable[bytes] | None = None) -> None:
         """The result appears whole or not at all. Raises NotReusable, and whatever `blocks` raises."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        # The Tickets need the disk more.
-        room = (shutil.disk_usage(self.folder).free - self.min_free_bytes) // 2
         with NamedTemporaryFile(dir=self.folder, suffix=_DRAFT, delete=False) as draft:
             try:
                 if blocks:
-                    label = await self._write(blocks, anyio.wrap_file(draft.file), label, room)
+                    label = await self._write(blocks, anyio.wrap_file(draft.file), label)
                 draft.write(b"\n" + msgspec.json.encode(label))
                 draft.flush()
                 Path(draft.name).replace(self._path(key))
@@ -121,15 +119,14 @@ class SetupStore:
                 if total > self._max_bytes or not self._is_recent(facts):
                     path.unlink(missing_ok=True)
 
-    async def _write(
-        self, blocks: AsyncIterable[bytes], file: anyio.AsyncFile[bytes], label: Label, room: int
-    ) -> Label:
+    async def _write(self, blocks: AsyncIterable[bytes], file: anyio.AsyncFile[bytes], label: Label) -> Label:
         size = checksum = 0
         async for block in blocks:
             size, checksum = size + len(block), zlib.crc32(block, checksum)
             if size + _LABEL_BYTES > self._max_bytes:
                 raise NotReusable(f"it is larger than reuse_setup_megabytes ({self.settings.reuse_setup_megabytes:g})")
-            if size > room:
+            # The Tickets need the disk more, and they and other results are being written meanwhile.
+            if size > shutil.disk_usage(self.folder).free - self.min_free_bytes:
                 raise OSError("the disk has too little free space")
             await file.write(block)
         return replace(label, size=size, checksum=checksum)

@@ -156,6 +156,20 @@ async def test_setup_and_an_acp_agent_are_limited_too(tmp_path):
     assert agent.cause.startswith("the agent ran more than 32 processes")
 
 
+async def test_what_an_agent_leaves_for_the_hosts_scripts_to_run_is_limited_too(tmp_path):
+    remote, rig = Remote(tmp_path), Rig(tmp_path, limits={"files": 500})
+    repository = Repository(url=remote.url, branch="mandated/T-1")
+    # Links take no inode, so the disk's free space does not give them away.
+    links = f"""{PYTHON} -IS -c 'import os; [os.link("login.py", str(n)) for n in range(600)]'"""
+    hook = ".git/hooks/reference-transaction"
+    await rig.output(f"cat > {hook} <<'END'\n#!/bin/sh\n{links} || true\nEND\nchmod +x {hook}", repository=repository)
+    remote.commit({"news": ""})
+
+    await rig.run(repository=repository)
+
+    assert "the clone made more than 500 files" in rig.transcript
+
+
 async def test_the_kernel_would_end_the_agent_before_the_service(tmp_path):
     assert await Rig(tmp_path).output("cat /proc/self/oom_score_adj") == "1000\n"
 

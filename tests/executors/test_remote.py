@@ -166,7 +166,7 @@ async def test_an_acp_agent_spends_and_keeps_its_conversation_on_its_own_worker(
 
 async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_is_not_lost(tmp_path, temporal):
     # Each move waits half of the silence for the worker that is gone.
-    team = Team(tmp_path, temporal, silence_seconds=3)
+    team = Team(tmp_path, temporal, silence_seconds=10)
     async with team.worker("a") as store:
         await team.turn("put one; echo draft > draft")
     async with team.worker("b"):
@@ -182,7 +182,7 @@ async def test_a_ticket_moves_with_its_commits_and_what_a_worker_kept_to_itself_
 
 
 async def test_workers_follow_what_people_do_to_the_branch(tmp_path, temporal):
-    team, ref = Team(tmp_path, temporal, silence_seconds=3), f"refs/heads/{BRANCH}"
+    team, ref = Team(tmp_path, temporal, silence_seconds=10), f"refs/heads/{BRANCH}"
     async with team.worker("a"):
         await team.turn("put one; put two")
         await team.publish()

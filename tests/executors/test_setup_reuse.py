@@ -1,18 +1,21 @@
 """Tickets that start from the same commit share what `setup` made, and nothing that an agent made."""
 
 import os
+import shutil
 import time
+from contextlib import nullcontext
 
 import anyio
 import pytest
 from msgspec.structs import replace
 
 from executors.git.mirror import Heads
-from executors.port import Repository
+from executors.port import ExecutorError, Repository
 from executors.sandbox.standalone import PYTHON
 from executors.settings import ExecutorSettings
 from executors.setup.key import result_key, starts_from_default_branch
 from executors.setup.store import Label, NotReusable, SetupStore
+from executors.setup.traces import TraceSearch
 from tests.executors.rig import Remote, Rig, until
 from tests.executors.test_lfs import add_lfs_files
 from tests.executors.test_remote import Team
@@ -21,11 +24,11 @@ from tests.executors.test_submodules import hosting, link, remote_in
 pytestmark = pytest.mark.anyio
 
 RAN, REUSED = "the command ran", "set-up did not run: reused the files that it made for"
-HEADS = Heads("trunk", "a" * 40, None)
-# Every name, kind, mode, link target and content, apart from git's own files.
+# Every name, kind, mode, link target, time and content, apart from git's own files.
 DESCRIBE = """
-    { find . ~ -name .git -prune -o -printf '%p %y %m %l\\n'
-      find . ~ -name .git -prune -o -type f -exec cksum {} +; git status --porcelain; } | sort | sed 's/^/has /'
+    { find . ~ -name .git -prune -o -path . -o -path ~ -o -printf '%p %y %m %l %T@\\n'
+      find . ~ -name .git -prune -o -type f -exec cksum {} +
+      git diff-index --name-only HEAD; git status --porcelain; } | sort | sed 's/^/has /'
 """
 
 
@@ -86,7 +89,7 @@ name' >/dev/null
     assert "`mandated transcript T-1 --turn 1`" in third
     assert "\nmandated/T-3\n" in third
     assert described(first) == described(second) == described(third)
-    assert "has ./lib/pipe p 644 " in described(third)
+    assert "has ./lib/pipe p 644 " in third
     assert shop.work("T-3").joinpath("lib/a").stat().st_nlink == 2
     (saved,) = shop.saved
     assert saved.stat().st_size < 1024**2
@@ -104,6 +107,35 @@ async def test_a_workspace_in_which_anything_has_run_supplies_no_result(tmp_path
     assert RAN in await shop.turn("T-1")
 
     assert shop.saved == []
+
+
+async def test_setup_runs_again_after_a_new_tag_and_in_folders_that_someone_deleted(tmp_path):
+    shop = Shop(tmp_path, "git describe --tags --always > version")
+    await shop.turn("T-1")
+    shop.remote.git("tag", "v2", "trunk")
+    for folder in (shop.work("T-1"), shop.work("T-1").with_name("home")):
+        shutil.rmtree(folder)
+
+    assert RAN in await shop.turn("T-1", "grep -q v2 version")
+    assert REUSED in await shop.turn("T-2", "grep -q v2 version")
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (b"image: mandated-t-1-5f1c2a", NotReusable),
+        (b"CREATE DATABASE shop_T_1_5F1C2A;", NotReusable),
+        (b"key=a_turns-own-key", NotReusable),
+        (b"TICKET=T-1\n", ExecutorError),
+        (b"work/logs/T-1\0", ExecutorError),
+        (b"for(i=T-1;i;)'GMT-1' mandated/T-12-5f1c2a T-12\n", None),
+    ],
+)
+def test_a_trace_of_the_ticket_is_found_however_it_is_spelled_and_wherever_a_block_ends(text, found):
+    for cut in range(len(text)):
+        search = TraceSearch("T-1", "mandated/T-1-5f1c2a", ["a_turns-own-key"])
+        with pytest.raises(found) if found else nullcontext():
+            list(map(search.check, (text[:cut], text[cut:])))
 
 
 async def test_a_ticket_on_somebodys_branch_supplies_no_result(tmp_path):
@@ -136,12 +168,12 @@ def test_whatever_the_command_is_given_changes_the_key(tmp_path):
     executor, workspace = shop.rig.executor, shop.rig.executor._workspace("T-1")
     settings = executor.settings
 
-    def key(url="shop", heads=HEADS, variables=(), **changes):
+    def key(url="shop", refs=b"a HEAD", variables=(), **changes):
         executor.settings = replace(settings, **changes)
         mirror = executor._mirror(Repository(url=url, branch=""))
-        return result_key(executor._sandbox(workspace, mirror), heads, dict(variables))
+        return result_key(executor._sandbox(workspace, mirror), "trunk", refs, dict(variables))
 
-    keys = [key(), key(url="other"), key(heads=Heads("trunk", "b" * 40, None)), key(variables={"NPM_TOKEN": "new"})]
+    keys = [key(), key(url="other"), key(refs=b"b HEAD"), key(variables={"NPM_TOKEN": "new"})]
     keys += [key(setup=("true",)), key(network="open"), key(hosts=("example.org",)), key(read_only=("/usr",))]
     assert key() == keys[0]
     (shop.rig.home / "setup.sh").write_text("another script")
@@ -243,7 +275,7 @@ async def test_a_worker_reuses_a_setup_that_read_lfs_files_and_submodules(tmp_pa
     async with team.worker("a") as store:
         await team.turn("echo poison > built", ticket="T-2", repository=replace(team.repository, branch="mandated/T-2"))
         team.rig.turns = 0
-        said = await team.turn("cat built; test -e lib/built.o; put mine")
+        said = await team.turn("cat built; test -e lib/built.o; git -C lib diff-index --quiet HEAD; put mine")
     await team.publish()
 
     assert f"{REUSED} T-2" in said

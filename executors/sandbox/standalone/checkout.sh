@@ -16,8 +16,9 @@ if [ ! -e .git ]; then
         mkdir -p .git/copy/info .git/copy/pack
         mv .git/copy .git/objects
     fi 2>/dev/null
-    rm -rf .git/copy
 fi
+# What a copy left that failed or was killed.
+rm -rf .git/copy
 git init --quiet
 git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"

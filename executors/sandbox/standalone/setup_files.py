@@ -1,7 +1,7 @@
 """Carries what the set-up command did to one new clone and HOME over to another. Runs in the sandbox.
 
 setup_files.py list              prints the state of both folders
-setup_files.py pack <STATE       prints what has changed since: removed paths and folders, then a tar archive of files
+setup_files.py pack <STATE       prints what has changed since: removed paths, folders and times, then a tar archive
 setup_files.py unpack <CHANGES   makes the same changes
 
 `pack` exits with status 3, and the reason on standard error, if the changes would be wrong in another clone.
@@ -66,8 +66,11 @@ def pack(before: Files, staged: bytes) -> None:
     if any(path.startswith(_HISTORY) for path in (*removed, *files)) or staged_files() != staged:
         _refuse("it changed the clone's commits, refs or index")
     # Folders are not left to tar, which cannot fill a read-only one if it runs as root without root's capabilities.
-    folders = [(path, after[path][0], os.lstat(path).st_mtime_ns) for path in changed if stat.S_ISDIR(after[path][0])]
-    header = marshal.dumps((removed, folders))
+    folders = [(path, after[path][0]) for path in changed if stat.S_ISDIR(after[path][0])]
+    # Those of the checkout too. If it were newer than what was built from it, `make` would build everything again.
+    timed = {*changed, *(path for path in after if b"/.git/" not in path)}
+    clones = [os.path.dirname(path) for path in before if path.endswith(b"/.git") and path in after]
+    header = marshal.dumps((removed, folders, {path: os.lstat(path).st_mtime_ns for path in timed}, clones))
     sys.stdout.buffer.write(len(header).to_bytes(_LENGTH_BYTES) + header)
     sys.stdout.buffer.flush()
     names = b"".join(path + b"\0" for path in files)
@@ -77,21 +80,26 @@ def pack(before: Files, staged: bytes) -> None:
 
 
 def unpack() -> None:
-    removed, folders = marshal.loads(_read(int.from_bytes(_read(_LENGTH_BYTES))))
+    removed, folders, times, clones = marshal.loads(_read(int.from_bytes(_read(_LENGTH_BYTES))))
     for path in filter(os.path.lexists, reversed(removed)):
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
-    for path, _, _ in folders:
+    for path, _ in folders:
         os.makedirs(path, exist_ok=True)
-    options = ("--extract", "--file=-", "--same-permissions", "--no-same-owner", "--warning=no-timestamp")
+    options = ("--extract", "--file=-", "--same-permissions", "--no-same-owner", "--touch")
     subprocess.run(["tar", *options], check=True)
-    for path, mode, modified in reversed(folders):
-        os.utime(path, ns=(modified, modified))
+    for path, modified in times.items():
+        os.utime(path, ns=(modified, modified), follow_symlinks=False)
+    for path, mode in reversed(folders):
         os.chmod(path, stat.S_IMODE(mode))
+    # Until git has learned the new times, `git diff-index` lists every file as changed.
+    refresh = ["git", "-c", f"core.hooksPath={os.devnull}", "update-index", "-q", "--refresh"]
+    for clone in clones:
+        subprocess.run(refresh, cwd=clone, capture_output=True, check=False)
 
 
-def _read(size: int) -> bytes:
+def _read(size: int) -> bytearray:
     """Without a buffer, because tar reads the rest."""
-    data = b""
+    data = bytearray()
     while len(data) < size and (chunk := os.read(0, size - len(data))):
         data += chunk
     return data

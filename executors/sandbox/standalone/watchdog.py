@@ -55,8 +55,6 @@ class Watchdog:
         self._device = os.fstat(self._disk).st_dev
         self._free_at_start = self._free()
         self._check_below = keep_free
-        self._counted: tuple[tuple[int, int], list[int]] | None = None
-        """What was free at the latest count of the folders, and how much they could still grow."""
         self._tree = descendants.Descendants()
         self._child = 0
         self._ending = _thread.allocate_lock()
@@ -99,9 +97,6 @@ class Watchdog:
     def finish(self, *, measure: bool) -> str:
         """Call when all processes are gone. Returns the limit reached and the bytes and files deleted, or nothing."""
         self._ending.acquire()
-        # The host's own scripts run several times before an agent starts, and most write next to nothing.
-        least_room = [cap // 100 for cap in self._allowed]
-        measure = measure and (self._may_delete or self._lost_more(*self._counted or (self._free_at_start, least_room)))
         reached = self.reached or self._cgroup_verdict() or (self._over_quota(self._usage()) if measure else "")
         if self._cgroup:
             try:
@@ -183,21 +178,16 @@ class Watchdog:
 
     def _watch_folders(self) -> None:
         """Counting is slow, so count only now and then, or when the disk lost more than the folders may still use."""
-        due = time.monotonic() + 0.5
+        due, free, room = time.monotonic() + 0.5, self._free_at_start, list(self._allowed)
         while not self.reached:
             time.sleep(0.05)
-            free, began = self._free(), time.monotonic()
-            if began >= due or self._lost_more(*self._counted or (self._free_at_start, list(self._allowed))):
+            now, began = self._free(), time.monotonic()
+            if began >= due or any(free[each] - now[each] > room[each] for each in (0, 1)):
                 usage = self._usage()
                 if limit := self._over_quota(usage):
                     self._end(limit)
-                due = time.monotonic() + max(1, 20 * (time.monotonic() - began))
+                due, free = time.monotonic() + max(1, 20 * (time.monotonic() - began)), now
                 room = [max(cap - used, cap // 100) for cap, used in zip(self._allowed, usage.total, strict=True)]
-                self._counted = free, room
-
-    def _lost_more(self, free: tuple[int, int], room: list[int]) -> bool:
-        """Whether the disk has lost more than `room` since it had `free`."""
-        return any(then - now > most for then, now, most in zip(free, self._free(), room, strict=True))
 
     def _over_quota(self, usage: DiskUsage) -> str:
         for name, cap, total, new in zip(("disk", "files"), self._allowed, usage.total, usage.new, strict=True):
