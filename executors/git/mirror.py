@@ -168,7 +168,9 @@ class Mirror:
 
         A failure does no harm, because the fetch that follows brings what is missing.
         """
-        if objects := next(filter(os.path.isdir, (remote / ".git" / "objects", remote / "objects")), None):
+        objects = next(filter(os.path.isdir, (remote / ".git" / "objects", remote / "objects")), None)
+        # Only a fetch makes the checks that the operator may have asked git for.
+        if objects and not (await self._git(["config", "--get-regexp", r"^(fetch|transfer)\.fsckobjects$"])).output:
             # First, so that these objects are hidden again if the remote drops them before that fetch.
             self._write_tips(tips)
             options = ["--quiet", "--revs", "--non-empty", "--window=0", "--delta-base-offset"]

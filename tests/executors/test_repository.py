@@ -435,3 +435,14 @@ async def test_a_push_lists_only_the_agents_new_changes_and_only_commits_that_th
 
     assert set(pushed.commits) == set(work.on_branch()) - {theirs}
     assert pushed.files == "2\t1\tb\n"
+
+
+async def test_the_first_fetch_from_a_folder_checks_objects_if_the_operator_asked_git_to(tmp_path):
+    remote, rig = Remote(tmp_path), Rig(tmp_path)
+    (rig.operator_home / ".gitconfig").write_text("[transfer]\nfsckObjects\n")
+    (commit := tmp_path / "commit").write_text(remote.git("cat-file", "commit", "trunk").replace("alice <", "alice<"))
+    remote.git("branch", "odd", remote.git("hash-object", "-w", "-t", "commit", "--literally", str(commit)))
+
+    result = await rig.run(repository=Repository(url=remote.url, branch="mandated/T-1"))
+
+    assert "missingSpaceBeforeEmail" in result.cause
