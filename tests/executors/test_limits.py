@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from executors.port import Repository
+from executors.sandbox.limits import OverLimit
 from executors.sandbox.standalone import PYTHON
 from tests.executors.rig import PATH, Remote, Rig, as_toml, installed, until
 from tests.support.home import INBOX, Mandated, message
@@ -156,18 +157,16 @@ async def test_setup_and_an_acp_agent_are_limited_too(tmp_path):
     assert agent.cause.startswith("the agent ran more than 32 processes")
 
 
-async def test_what_an_agent_leaves_for_the_hosts_scripts_to_run_is_limited_too(tmp_path):
-    remote, rig = Remote(tmp_path), Rig(tmp_path, limits={"files": 500})
-    repository = Repository(url=remote.url, branch="mandated/T-1")
+async def test_the_hosts_own_scripts_are_limited_too_since_they_run_the_agents_hooks(tmp_path):
+    executor = Rig(tmp_path, sandbox="none", limits={"files": 500}).executor
+    (workspace := executor._workspace("T-1")).create()
+    (workspace.work / "file").touch()
     # Links take no inode, so the disk's free space does not give them away.
-    links = f"""{PYTHON} -IS -c 'import os; [os.link("login.py", str(n)) for n in range(600)]'"""
-    hook = ".git/hooks/reference-transaction"
-    await rig.output(f"cat > {hook} <<'END'\n#!/bin/sh\n{links} || true\nEND\nchmod +x {hook}", repository=repository)
-    remote.commit({"news": ""})
+    links = [str(PYTHON), "-ISc", "import os; [os.link('file', str(number)) for number in range(600)]"]
 
-    await rig.run(repository=repository)
-
-    assert "the clone made more than 500 files" in rig.transcript
+    with pytest.raises(OverLimit, match="more than 500 files"):
+        async with executor._sandbox(workspace).start(links, {}) as script:
+            await script.wait()
 
 
 async def test_the_kernel_would_end_the_agent_before_the_service(tmp_path):
