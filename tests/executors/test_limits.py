@@ -132,7 +132,7 @@ async def test_commits_outlive_the_clean_up_and_can_be_published(tmp_path):
 
     # If the junk is caught while it is still small, the checked-out file goes too.
     assert any(f"the host deleted {count} of the files that it wrote" in result.cause for count in (1, 2))
-    await rig.output("git fsck --no-dangling", repository=repository)
+    await rig.output("git fsck --no-dangling && git checkout -- data", repository=repository)
 
     async def wanted():
         return True
