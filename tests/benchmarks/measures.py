@@ -29,6 +29,7 @@ from tests.benchmarks import (
 from tests.benchmarks.everything import timing
 from tests.benchmarks.workloads import POLICY, line, timed, write_lines
 from tests.support.home import INBOX, Mandated, eventually, message
+from tests.support.postgres import PostgresServer
 
 PAGES = ("/", "/tickets", "/tickets/T-7", "/health", "/why?subject=T-7", "/log", "/decisions", "/label", "/rules")
 PAGES += ("/policy", "/policy/edit", "/prompts")
@@ -74,6 +75,8 @@ class Bench:
         run, peer = self.beside_peer(lambda: timed(home, "run", file))
         events, rate, self.large = home.one("log", "--limit", 1)["position"], self.triggers / run.seconds, home
         yield "`run FILE`", f"{rate:,.0f} Triggers/s, {run.megabytes:.0f} MB", f"{rate / peer.grouped:.2f} x grouped"
+        if (database := home.path / "mandated.db").exists():
+            yield "disk for a Trigger", f"{database.stat().st_size / self.triggers / 1000:.2f} kB", ""
         for command in ("rebuild", "verify"):
             cost, peer = self.beside_peer(lambda command=command: timed(home, command))
             speed = events / cost.seconds
@@ -85,6 +88,24 @@ class Bench:
         draft = home.write("draft.toml", 'mode = "auto"\n' + POLICY.replace('"timeout"', '"basket"'))
         simulated = self.triggers / timed(home, "policy", "simulate", draft).seconds
         yield "`policy simulate`", f"{simulated:,.0f} Triggers/s", f"{simulated / rate:.2f} x `run`"
+
+    def both_databases(self):
+        """A fifth of the log on PostgreSQL, against the same on SQLite."""
+        lines = [line(number) for number in range(1, self.triggers // 5 + 1)]
+        requests = [workloads.webhook(number) for number in range(1, 5_001)]
+
+        def seconds(database):
+            home = Mandated(self._path(), database() + INBOX, POLICY)
+            commands = ("run", write_lines(home.folder / "in.jsonl", lines)), ("rebuild",), ("verify",)
+            found = {f"`{command[0]}`": timed(home, *command).seconds for command in commands}
+            with _for_webhooks(Mandated(self._path(), database() + workloads.GITHUB, POLICY)).serving() as served:
+                return found | {"webhooks": asyncio.run(_post(served.url, requests))[0]}
+
+        with PostgresServer(durable=True) as server:
+            sqlite, postgres = seconds(str), seconds(lambda: f'database = "{server.create_database()}"\n')
+        for name, taken in postgres.items():
+            figure = f"{taken:.1f} s, against {sqlite[name]:.1f} s"
+            yield f"{name} on PostgreSQL", figure, f"{sqlite[name] / taken:.2f} x SQLite's rate"
 
     def growth(self):
         """A tenth of the log against all of it, in turns."""
@@ -113,8 +134,7 @@ class Bench:
         yield max(pages, key=lambda row: float(row[2].split()[0]))
 
     def webhooks(self):
-        home = self.home(workloads.GITHUB, env={"SECRET": workloads.SECRET})
-        home.apply(POLICY + 'sources.gh.allow = ["alice"]')
+        home = _for_webhooks(self.home(workloads.GITHUB))
         requests = [workloads.webhook(number) for number in range(1, 10_001)]
         with home.serving() as served:
             (seconds, waits), peer = self.beside_peer(lambda: asyncio.run(_post(served.url, requests)))
@@ -197,6 +217,12 @@ class Bench:
             with home.serving():
                 waits = [_accept_to_start(home, f"T-{next(numbers)}") for _ in range(15)]
             yield f"from `accept` to the sandboxed process, with {name}", f"{median(waits):.3f} s", ""
+
+
+def _for_webhooks(home):
+    home.env |= {"SECRET": workloads.SECRET}
+    home.apply(POLICY + 'sources.gh.allow = ["alice"]')
+    return home
 
 
 def _seconds(work):

@@ -24,7 +24,7 @@ class StrangerRules:
         """The Inputs that a listed person wrote and no turn has carried."""
         self._strangers_refused = False
         self._refused = []
-        self._without_text = set()
+        self._without_text, self._unscreened = set(), set()
         self._calls = Counter()
 
     def is_stranger(self, trigger):
@@ -103,7 +103,8 @@ class StrangerRules:
         referee = self.referee
         here = referee.threads[trigger.said.thread]
         strangers = sum(
-            self.is_stranger(other) and (other.waiting or other.settled > trigger.position)
+            self.is_stranger(other)
+            and (other.waiting or other.settled > trigger.position or other.said.key in self._unscreened)
             for other in referee.triggers.values()
             if referee.threads[other.said.thread] is here and other.position < trigger.position
         )
@@ -126,6 +127,8 @@ class StrangerRules:
         referee, id = self.referee, data["ticket"]
         if not (trigger := referee.triggers.get(data.get("trigger"))):
             return
+        if data.get("screen"):
+            self._unscreened.add(data["trigger"])
         ticket = referee.tickets[id]
         rejection = (id, data["trigger"]) in referee.approval_rules.rejections
         self.require(rejection or self._may_reach(ticket, trigger), STRANGERS, data)
@@ -135,6 +138,9 @@ class StrangerRules:
             self.reached("an unlisted person writes to a Ticket that is over budget", id in self._over_budget)
             outsider = trigger.said.public and not referee.is_requester(ticket, trigger)
             self.reached("a stranger's public follow-up is let in by the policy", outsider)
+
+    def trigger_screened(self, position, data):
+        self._unscreened.discard(data["trigger"])
 
     def budget_reached(self, position, data):
         self._over_budget.add(data["ticket"])
