@@ -131,15 +131,18 @@ def _from_decisions(
 def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTrigger]]:
     total, spans = state.global_state.decisions, (wanted.span, wanted.sent_span)
     ranges = [lists.numbers_within(state, total, {"decision_sent": span}) for span in spans]
-    first = max(total - (wanted.limit or total) + 1, *(each.start for each in ranges))
-    numbers = range(first, min(each.stop for each in ranges))
+    earliest = total - (wanted.limit or total) + 1
+    numbers = range(max(earliest, *(each.start for each in ranges)), min(each.stop for each in ranges))
     places = [each for each in lists.seen_places(state) if matches(fold_place(wanted.place or ""), each)]
     of_trigger = lists.trigger_conditions(
         state, spans=spans, source=wanted.source or None, sender=wanted.sender, places=places if wanted.place else None
     )
-    for judgments in lists.decisions_by_message(
+    messages = lists.decisions_by_message(
         state, numbers, of_trigger, backfilled=wanted.backfilled, backfill_mark=len(backfill_key(":"))
-    ):
+    )
+    if of_trigger and wanted.backfilled is None and state.global_state.has_history:
+        messages = lists.with_both_copies(state, messages, earliest)
+    for judgments in messages:
         if is_sender(wanted.sender, judgments[0].trigger.sender, judgments[0].trigger.sender_id):
             yield judgments
 

@@ -4,7 +4,7 @@ Each function applies the filters that have a column, and ignores those that are
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import Any, Final, NamedTuple, TypeVar
 from unicodedata import category, is_normalized
 
@@ -12,6 +12,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
+from eventlog.arrivals import twin_key
 from eventlog.instants import Instant
 from eventlog.policy import fold_case
 from projections.projection import Projection
@@ -82,7 +83,7 @@ def ticket_conditions(state: Snapshot, wanted: TicketColumns, of_request: Where)
     if wanted.live:
         where.append(table.c.ended_at.is_(None))
     if wanted.policy:
-        where.append(table.c.policy.startswith(wanted.policy, autoescape=True))
+        where.append(table.c.policy.startswith(wanted.policy.lower(), autoescape=True))
     return where + _on_its_trigger(state, table, of_request)
 
 
@@ -165,7 +166,7 @@ def decision_conditions(state: Snapshot, wanted: DecisionColumns, of_trigger: Wh
     if wanted.unmatched:
         where.append(c.kind == "unmatched")
     if wanted.policy:
-        where.append(c.policy.startswith(wanted.policy, autoescape=True))
+        where.append(c.policy.startswith(wanted.policy.lower(), autoescape=True))
     if wanted.labelled is not None:
         where.append(c.label.is_not(None) if wanted.labelled else c.label.is_(None))
     if wanted.rule is not None:
@@ -240,6 +241,27 @@ def decisions_by_message(
     with state.connection.execute(query.execution_options(yield_per=1_000)) as rows:
         for _, copies in groupby(rows, key=lambda row: row[0]):
             yield [JudgedTrigger(decisions.decode(row[1:middle]), triggers.decode(row[middle:])) for row in copies]
+
+
+def with_both_copies(
+    state: Snapshot, messages: Iterator[list[JudgedTrigger]], earliest: int
+) -> Iterator[list[JudgedTrigger]]:
+    """Adds the Decisions, from that number on, of each copy that the conditions left out.
+
+    The copies of a message can differ, as after a rename. The one that was judged first decides for both.
+    """
+    while some := list(islice(messages, _PAGE)):
+        state.triggers.prefetch(twin_key(judgments[0].trigger.key) for judgments in some)
+        for judgments in some:
+            first, twin = judgments[0], state.triggers.get(twin_key(judgments[0].trigger.key))
+            if twin and all(each.trigger.key != twin.key for each in judgments):
+                judgments += (
+                    JudgedTrigger(each, twin) for each in decisions_on(state, [twin]) if each.number >= earliest
+                )
+                judgments.sort(key=lambda each: each.decision.number)
+            if judgments[0] is first:
+                yield judgments
+        state.flush()
 
 
 def seen_places(state: Snapshot) -> list[str]:

@@ -57,3 +57,17 @@ def test_each_rule_has_a_random_queue_that_offers_a_message_once(each_database):
     mandated("label", "D-2", "wrong")
     assert drawn(mandated, 5).keys() == {"D-1"}
     assert drawn(mandated, 1, skipped=[1]).keys() == {None}
+
+
+def test_a_message_whose_copies_differ_counts_once_with_its_label(each_database):
+    mandated = each_database
+    mandated.apply(POLICIES[0])
+    mandated("backfill", mandated.lines(on_day(1, 1, "slow", "bob")))
+    mandated("label", "D-1", "right")
+    mandated.run(on_day(9, 1, "slow", "robert"))
+    whole, between = mandated.one("report"), on_day(5, 0, "")["at"]
+
+    assert mandated.one("report", "--sender", "bob") == mandated.one("report", "--until", between) == whole
+    assert mandated.one("report", "--sender", "robert")["policies"] == []
+    assert mandated.one("report", "--since", between)["policies"] == []
+    assert mandated.one("report", "--sender", "robert", "--limit", 1) == mandated.one("report", "--live")
