@@ -17,5 +17,8 @@ class GiteaConfig(ForgeConfig, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_variable_names(self, "password_env")
+        # Many a password would pass for a name, and names are shown in messages and recorded in the log.
+        if self.password_env and not self.password_env.isupper():
+            raise ValueError("`password_env` takes the name of an environment variable in capitals, not the password")
         if not self.api_url.rstrip("/").endswith("/api/v1"):
             raise ValueError(f"`api_url` must end in /api/v1, as in {self.api_url_example}")

@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import suppress
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import httpx
 
@@ -58,18 +58,30 @@ class Website:
         if not (self._password and self._password.isprintable()):
             raise _SignInRefused(f"${variable} holds no password")
         form = {"user_name": bot, "password": self._password}
+        answer = await self._visit("POST", "/user/login", data=form)
+        if answer.is_success:
+            raise _SignInRefused(f"{bot} cannot sign in; the password in ${variable} is wrong, or a CAPTCHA is needed")
+        if answer.is_error:
+            raise _SignInRefused(
+                f"{bot} cannot sign in with a password; the sign-in page answered {answer.status_code}"
+            )
+        # A redirect proves nothing: it may lead to a second step, or come from a proxy that has its own sign-in.
+        session = {"Cookie": "; ".join(f"{each.name}={each.value}" for each in answer.cookies.jar)}
+        if not (await self._visit("GET", "/user/settings", headers=session)).is_success:
+            needed = "a second factor, a new password or another site's sign-in"
+            raise _SignInRefused(f"{bot} cannot sign in; the website asks for more, such as {needed}")
+        self._session = session
+
+    async def _visit(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Follows no redirect, which could take the password or the session elsewhere."""
         try:
             async with http.client(seconds=_SIGN_IN_SECONDS) as browser:
-                answer = await browser.post(site_url(self._transport, "/user/login"), data=form)
+                answer = await browser.request(method, site_url(self._transport, path), **options)
         except httpx.HTTPError as error:
-            raise SourceError(f"no answer from the sign-in page: {http.describe(error)}") from None
+            raise SourceError(f"no answer from {path}: {http.describe(error)}") from None
         if answer.is_server_error:
-            raise SourceError(f"the sign-in page answered {answer.status_code}")
-        if not answer.has_redirect_location:
-            raise _SignInRefused(f"{bot} cannot sign in; the password in ${variable} is wrong, or a CAPTCHA is needed")
-        if "/user/" in answer.headers["location"]:
-            raise _SignInRefused(f"{bot} cannot sign in without a second factor or a new password")
-        self._session = {"Cookie": "; ".join(f"{each.name}={each.value}" for each in answer.cookies.jar)}
+            raise SourceError(f"{path} answered {answer.status_code}")
+        return answer
 
     async def _get(self, url: httpx.URL, response_type: type[T]) -> T:
         answer = await self._transport.repeatable("GET", url, "", headers=self._session)

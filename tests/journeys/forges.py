@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tests.fakes.github.server import TOKEN, WEBHOOK_SECRET
 from tests.fakes.github.world import git
 from tests.sources.gitea.rig import EVENTS, next_second
+from tests.support.gitea import PASSWORD
 from tests.support.home import eventually
 
 FILE = "fix.txt"
@@ -88,7 +89,8 @@ class OnGitea:
         self._shop = gitea.create_repository(writers=("agent", "alice", "bob", "carol"), private=private)
         self._shop.allow(gitea.user("mallory"), "read")
         self._user, self._owner, self._path = gitea.user, gitea.admin, self._shop.path
-        self.url, self.name, self.env = gitea.url, self._shop.full_name, {"GITEA_TOKEN": gitea.user("agent").token}
+        self.url, self.name = gitea.url, self._shop.full_name
+        self.env = {"GITEA_TOKEN": gitea.user("agent").token, "GITEA_PASSWORD": PASSWORD}
 
     def init_options(self, url):
         return ["--gitea", f"{url}/{self.name}"]

@@ -252,7 +252,7 @@ def test_by_polling_a_private_repository_with_a_kill_after_each_write(on_forge, 
         name = exchange.path.rpartition("/")[2]
         # Each attempt to publish puts a newer checkpoint into the body, so a kill at every repeat would never end.
         is_repeat = exchange.method == "PATCH" and killed_at[-1:] == [name]
-        if exchange.is_write and not is_repeat:
+        if exchange.is_write and not is_repeat and name != "login":
             killed_at.append(name)
             services[0].kill()
 

@@ -1,7 +1,12 @@
 """With the bot's password, polling reads the history of edits in a private repository too."""
 
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 
+from sources.port import SourceError
 from tests.sources.gitea.rig import next_second
 from tests.sources.gitea.test_unverified import LONG, private, senders
 from tests.support.gitea import PASSWORD
@@ -56,3 +61,50 @@ async def test_without_the_history_only_what_the_feed_has_in_full_counts(rig, ca
     assert caplog.text.count(cause) == 1
     (problem,) = (each for each in await rig.source.check() if each.level == "problem")
     assert cause in problem.message
+
+
+async def test_an_account_that_must_change_its_password_is_not_signed_in(rig):
+    user = rig.gitea.user("newcomer")
+    rig.gitea.admin.patch(f"/admin/users/{user.name}", login_name=user.name, must_change_password=True)
+    website = rig.open(bot=user.name, password_env="PASSWORD")._website
+
+    with pytest.raises(SourceError, match="a new password"):
+        await website.sign_in()
+
+
+@contextmanager
+def redirecting(to):
+    """A server that sends every request there. Yields its URL and the requests."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.command, self.rfile.read(int(self.headers.get("content-length", 0)))))
+            self.send_response(307)
+            self.send_header("Location", to)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+async def test_a_redirect_is_no_sign_in_and_takes_neither_password_nor_session_along(rig, caplog):
+    with redirecting("/") as (elsewhere, went_elsewhere), redirecting(elsewhere) as (proxy, came):
+        website = rig.open(api_url=f"{proxy}/api/v1", password_env="PASSWORD")._website
+        website._session = {"Cookie": "i_like_gitea=0123456789abcdef"}
+
+        assert [await website.read("/page", dict, public=False) for _ in range(2)] == [None, None]
+
+    assert went_elsewhere == []
+    assert [method for method, _ in came].count("POST") == 1
+    assert "another site's sign-in" in caplog.text
+    assert PASSWORD not in caplog.text
+    assert "0123456789abcdef" not in caplog.text

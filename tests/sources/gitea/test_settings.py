@@ -21,7 +21,7 @@ def test_init_takes_the_url_of_a_repository(url, api_url, repository):
 
     settings = msgspec.convert(tomllib.loads(starter.config)["sources"]["forge"], AnySourceSettings)
     assert (type(settings), settings.api_url, settings.repositories) == (GiteaSettings, api_url, (repository,))
-    assert (settings.bot, settings.token_env) == ("the.agent", "GITEA_TOKEN")
+    assert (settings.bot, settings.token_env, settings.password_env) == ("the.agent", "GITEA_TOKEN", "GITEA_PASSWORD")
     assert tomllib.loads(starter.policy)["sources"]["forge"]["allow"] == ["alice"]
 
 
@@ -29,6 +29,12 @@ def test_init_takes_the_url_of_a_repository(url, api_url, repository):
 def test_init_refuses_any_other_address(url):
     with pytest.raises(BadInput, match="the URL of a repository"):
         SourceOptions(gitea=url).starter()
+
+
+def test_a_password_is_not_taken_for_the_name_of_its_variable():
+    with pytest.raises(ValueError, match="not the password") as refusal:
+        GiteaSettings(bot="agent", repositories=("a/b",), api_url="https://example.org/api/v1", password_env="xK39fjq2")
+    assert "xK39fjq2" not in str(refusal.value)
 
 
 def test_the_api_url_is_that_of_the_api():
