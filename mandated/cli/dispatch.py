@@ -81,6 +81,8 @@ def _command_in(tokens: list[str]) -> str | None:
         return None
     if tokens[0] in names:
         return tokens[0]
+    if tokens[0].startswith("-"):
+        raise UsageError(f"`{tokens[0]}` is not a command; only --home may come before the command")
     from difflib import get_close_matches
 
     hint = "".join(f"; did you mean `{name}`?" for name in get_close_matches(tokens[0].lower(), names, n=1))

@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import print_json, show, show_fields, styled
+from mandated.cli.terminal import print_json, say, show_fields
 from mandated.commands.host_status import host_status
 from mandated.home.installation import Installation
 from mandated.home.lock import is_serving
@@ -50,9 +50,9 @@ def _describe(source: health.SourceHealth) -> str:
 
 def _show_conditions(conditions: list[health.Condition]) -> None:
     if not conditions:
-        show("", styled("Nothing needs a person.", "green"))
+        say("\nNothing needs a person.", "green")
     for condition in conditions:
-        show("", styled(condition.message, "bold yellow"))
+        say(f"\n{condition.message}", "bold yellow")
         if condition.detail:
-            show(f"  {one_line(condition.detail, 400)}")
-        show(styled(f"  {condition.advice}", "dim"))
+            say(f"  {one_line(condition.detail, 400)}", "none")
+        say(f"  {condition.advice}", "dim")

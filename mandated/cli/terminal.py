@@ -49,7 +49,11 @@ def print_json_lines(values: Iterable[Any]) -> None:
         write(line + b"\n")
 
 
-def say(text: str = "") -> None:
+def say(text: str = "", style: str = "") -> None:
+    """Only a terminal gets the style, and its lines broken between words. That takes rich, which is slow to import."""
+    if style and sys.stdout.isatty():
+        show(styled(text, style))
+        return
     with ignore_broken_pipe(sys.stdout):
         print(printable(text))
 
@@ -155,20 +159,21 @@ def _wrapped(columns: Sequence[Column], left: int, rows: list[list["Text"]]) -> 
 
 def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
     """Names and values in two columns. Empty values are left out."""
-    screen, given = console(), [(name, value) for name, value in fields if value]
-    rows = [[styled(name, "dim"), styled(value) if isinstance(value, str) else value] for name, value in given]
-    widths = [max(text.cell_len for text in column) for column in zip(*rows, strict=True)]
-    if sum(widths) + 2 <= screen.width and all(value.plain.isprintable() for _, value in rows):
-        screen.print(_aligned(screen, ("", ""), widths, rows))
+    given = [(name, value) for name, value in fields if value]
+    width = max((len(name) for name, _ in given), default=0)
+    lines = [f"{name:{width}}  {value}" for name, value in given]
+    if not sys.stdout.isatty() and all(line.isprintable() and len(line) <= _PIPE_WIDTH for line in lines):
+        for line in lines:
+            say(line)
         return
     from rich.table import Table
 
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    screen.print(grid)
+    for name, value in given:
+        grid.add_row(styled(name, "dim"), styled(value) if isinstance(value, str) else value)
+    show(grid)
 
 
 @contextmanager
