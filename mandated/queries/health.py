@@ -8,7 +8,6 @@ import msgspec
 from eventlog.instants import Instant, day_of, seconds_between
 from mandated.engine.work.budgets import describe
 from mandated.queries import usage
-from mandated.queries.approvals import held_view
 from mandated.queries.earlier_commands import current_pause
 from mandated.queries.forge_health import renames_that_matter, unreadable_teams
 from projections.queries import health as sql
@@ -312,6 +311,9 @@ def _needing_attention(state: Snapshot, shown: int) -> Iterator[Condition]:
 
 def need_of(state: Snapshot, ticket: Ticket) -> str | None:
     """Why the Ticket waits for a person."""
+    # It imports much of the Engine, which a `status` with nothing to show does not need.
+    from mandated.queries.approvals import held_view
+
     if ticket.start_failure:
         return state.text(ticket.start_failure)
     if ticket.spending_hold:

@@ -8,7 +8,6 @@ from msgspec import Meta, Struct
 from eventlog.events import Price, SpendingHeld
 from eventlog.instants import Instant, month_of
 from eventlog.policy import table_key
-from mandated.engine.work.spending import used_in_month
 from mandated.queries.filters import Filter, Place, is_in_place
 from projections.queries.usage import places_that_spent, usage_by
 from projections.snapshot import Snapshot
@@ -92,8 +91,13 @@ def limits(state: Snapshot, now: Instant) -> list[LimitUsage]:
         for place, table in source.tables()
         for key, rule in table.spending.items()
     }
+    if not rules:
+        return []
+    # It imports much of the Engine, which `status` does not need otherwise.
+    from mandated.engine.work.spending import used_in_month
+
     month = month_of(now)
-    used = used_in_month(state, month) if rules else {}
+    used = used_in_month(state, month)
     found = [LimitUsage(key, rule.who, month, rule.tokens_per_month, used.get(key, 0)) for key, rule in rules.items()]
     return sorted(found, key=lambda each: -each.percent)
 

@@ -18,7 +18,7 @@ NOT_FOR_HELP = NOT_FOR_READING | {"sqlalchemy", "eventlog"}
         ("tikets", "did you mean `tickets`?", NOT_FOR_HELP),
         ("tickets --help", "--phase", NOT_FOR_READING - {"markdown_it"}),
         ("decisions", "No Decisions.", NOT_FOR_READING),
-        ("status", "Nothing needs a person.", NOT_FOR_READING | {"rich"}),
+        ("status", "Nothing needs a person.", NOT_FOR_READING | {"rich", "mandated.engine.work.tickets"}),
         ("why T-1", "T-1", NOT_FOR_READING | {"rich"}),
         ("log", "policy.changed", NOT_FOR_READING),
     ],
