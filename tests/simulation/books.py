@@ -31,6 +31,7 @@ class Trigger:
     settled: int = 0
     """The position at which it last left the queue."""
     decided: bool = False
+    stopped_work: bool = False
     reason: str | None = None
     owners: set = field(default_factory=set)
 

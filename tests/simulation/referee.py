@@ -79,7 +79,8 @@ class Referee:
     def _check_books(self):
         for key, trigger in self.triggers.items():
             held = self._needs_no_eval(trigger.said) or trigger.waiting or trigger.decided or trigger.owners
-            self.require(held or key in self.recalled, NOT_LOST, f"{key} is neither waiting, decided nor owned")
+            used = trigger.stopped_work or key in self.recalled
+            self.require(held or used, NOT_LOST, f"{key} is neither waiting, decided nor owned")
         for id, ticket in self.tickets.items():
             self.require(ticket.rules is not None, MANDATE, f"{id} was accepted without one")
             if ticket.outcome not in (None, "stopped"):
@@ -292,6 +293,7 @@ class Referee:
             places = self.place_rules.place_of(trigger), self.place_rules.workplace(trigger)
             self.tickets[data["tickets"][0]] = Ticket(trigger, standing, admission, places)
         trigger.waiting, trigger.decided, trigger.settled = False, not screened, position
+        trigger.stopped_work = outcome == "stop"
         trigger.reason = reason
         self.decisions[data["decision"]] = trigger, self.hash
 
