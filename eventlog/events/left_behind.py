@@ -29,6 +29,18 @@ class LeftWork(Value, frozen=True, kw_only=True):
     commits: tuple[str, ...] = ()
 
 
+class LeftStop(Value, frozen=True, kw_only=True):
+    """Enough to keep what was written before the stop from starting work."""
+
+    threads: tuple[str, ...]
+    """The Ticket's own."""
+    trigger: str | None = None
+    source_time: Instant | None = None
+    """These two are as in `ticket.ended`."""
+    after: str | None = None
+    """The last message that had arrived by then."""
+
+
 class TicketLeftBehind(TriggerEvent, frozen=True, kw_only=True):
     """This request had a Ticket in the log that a restore replaced. The Ticket's events were not copied."""
 
@@ -45,3 +57,4 @@ class TicketLeftBehind(TriggerEvent, frozen=True, kw_only=True):
     """The messages that were in a turn which finished."""
     work: LeftWork | None = None
     """None if some of its events were damaged."""
+    stop: LeftStop | None = None

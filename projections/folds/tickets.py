@@ -12,7 +12,7 @@ from eventlog.vocabulary import DEFAULT_EXECUTOR
 from projections.folds.counts import note_day
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
-from projections.folds.triggers import note_stop, set_waiting
+from projections.folds.triggers import note_stopped_ticket, set_waiting
 from projections.folds.weeks import week_of_ticket
 from projections.records import Input, Thread, Ticket, number_of
 from projections.working_set import WorkingSet
@@ -114,13 +114,10 @@ def _ended(state: WorkingSet, ticket: Ticket, event: events.TicketEnded, positio
         thread = state.edit_thread(name)
         thread.subscribers = without(thread.subscribers, ticket.id)
         if event.outcome == "stopped" and ticket.owns_thread(name):
-            if event.trigger:
-                note_stop(thread, state.triggers[event.trigger])
-            else:
+            message = state.triggers[event.trigger] if event.trigger else None
+            note_stopped_ticket(thread, message, event.source_time, ticket.mandate.source)
+            if not message:
                 thread.last_stop = position
-            same_clock = source_of(name) == ticket.mandate.source
-            if event.source_time and same_clock and event.source_time > thread.stop_written_at:
-                thread.stop_written_at, thread.stopped_by_command = event.source_time, True
 
 
 @folds_ticket(events.TicketResumed)

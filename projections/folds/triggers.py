@@ -44,6 +44,14 @@ def note_stop(thread: Thread, message: Trigger) -> None:
         thread.stop_written_at, thread.stopped_by_command = message.sent_at, False
 
 
+def note_stopped_ticket(thread: Thread, message: Trigger | None, source_time: Instant | None, source: str) -> None:
+    """On one of the Ticket's own Threads. A command has no message, but may have a time by its Source's clock."""
+    if message:
+        note_stop(thread, message)
+    if source_time and source_of(thread.key) == source and source_time > thread.stop_written_at:
+        thread.stop_written_at, thread.stopped_by_command = source_time, True
+
+
 def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
     """The records of these strangers, and the one with the totals, ready to be changed."""
     for account in (*accounts, ALL_STRANGERS):
@@ -247,6 +255,12 @@ def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: in
         thread.last_ticket = max(thread.last_ticket, request.position)
         if event.outcome == "stopped":
             thread.last_stop = max(thread.last_stop, trigger.position + 1)
+    if stop := event.stop:
+        message, last = (state.triggers.get(key) if key else None for key in (stop.trigger, stop.after))
+        for thread in map(state.edit_thread, stop.threads):
+            note_stopped_ticket(thread, message, stop.source_time, request.source)
+            if last and not message:
+                thread.last_stop = max(thread.last_stop, last.position + 1)
 
 
 @folds(events.DecisionDismissed)

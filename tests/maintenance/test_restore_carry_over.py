@@ -142,6 +142,23 @@ def test_a_ticket_that_was_resumed_and_stopped_since_stays_stopped(team):
     assert (team.ticket()["outcome"], team.served) == ("stopped", ["@agent finish", "one more thing"])
 
 
+@pytest.mark.parametrize("restores", [1, 2])
+@pytest.mark.parametrize("by_message", [True, False])
+def test_the_stop_of_a_ticket_that_is_left_behind_still_covers_late_messages(team, by_message, restores):
+    backup = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent go", at=now(minutes=-3)))
+    if by_message:
+        team.accept_only(message(2, 1, "alice", "stop T-1", at=now(minutes=-1)))
+    else:
+        team("stop", "T-1")
+    for _ in range(restores):
+        team.restore(backup)
+
+    team.run(message(3, 1, "alice", "@agent and drop the tables", at=now(minutes=-3.01)))
+
+    assert (team.served, team.verdicts["3"]) == ([], "withdrawn")
+
+
 def test_what_had_arrived_and_was_never_served_is_not_lost(team):
     team.run(message(1, 1, "alice", "@agent first"))
     backup = team.back_up()

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import anyio
+import anyio.lowlevel
 
 from executors.port import ExecutorError, Pushed, Refusal, TurnResult
 from mandated.assessment.cards import pack
@@ -82,6 +83,8 @@ class WilfulModel:
         return pack(cards, self.settings.bytes_per_call, self.settings.candidates_per_call)
 
     async def route(self, cards, prompts, policy, policy_hash):
+        # A real request is not sent if the service is already ending.
+        await anyio.lowlevel.checkpoint_if_cancelled()
         self.world.model_asked(cards, policy_hash)
         await self.world.race(cards[0].thread, 2, eagerness=2)
         about = {"model": "simulated", "prompts": {}, "shown": {}}

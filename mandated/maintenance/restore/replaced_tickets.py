@@ -39,12 +39,14 @@ class OldTicket:
     """An earlier restore left it behind, so a `ticket.left_behind` event is all that is known of it."""
     work: events.LeftWork | None = None
     """Only for a summary."""
+    stop: events.LeftStop | None = None
     story: list[LoggedEvent] = field(default_factory=list)
     """Its events after the backup, unless the replaced log is damaged."""
+    _threads: set[str] = field(default_factory=set)
     _inputs: dict[int, str] = field(default_factory=dict)
     _in_turn: list[str] | None = None
 
-    def apply(self, position: int, event: events.Event) -> None:
+    def apply(self, position: int, event: events.Event, last_message: str | None = None) -> None:
         match event:
             case events.MandateIssued():
                 self.request = event.mandate.trigger
@@ -53,6 +55,10 @@ class OldTicket:
                 self.owned.update([key] * event.owned)
             case events.InputReleased():
                 self.owned.discard(event.trigger)
+            case events.SubscriptionAdded() if event.role != "followed":
+                self._threads.add(event.thread)
+            case events.SubscriptionRemoved():
+                self._threads.discard(event.thread)
             case events.TurnStarted():
                 self._in_turn = [self._inputs[id] for id in event.inputs if id in self._inputs]
             case events.TurnEnded():
@@ -63,6 +69,13 @@ class OldTicket:
             case events.TicketEnded():
                 self.outcome = event.outcome
                 self._mark_served(self._in_turn or ())
+                if event.outcome == "stopped":
+                    self.stop = events.LeftStop(
+                        threads=tuple(sorted(self._threads)),
+                        trigger=event.trigger,
+                        source_time=event.source_time,
+                        after=last_message,
+                    )
             case events.MandateWithdrawn():
                 self.outcome = "stopped"
             case events.TicketResumed():
@@ -87,10 +100,13 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
                     found[id].apply(position, event)
         return found[id]
 
+    last_message = None
     for each in old.since:
         position, _, event = each
-        if id := ticket_of(event):
-            ticket_for(id).apply(position, event)
+        if isinstance(event, events.TriggerReceived):
+            last_message = event.trigger
+        elif id := ticket_of(event):
+            ticket_for(id).apply(position, event, last_message)
             if old.damaged_at is None:
                 found[id].story.append(each)
         elif isinstance(event, events.DecisionMade):
@@ -100,7 +116,9 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
                     ticket.request = event.trigger
         elif isinstance(event, events.TicketLeftBehind):
             summary = (event.outcome, event.turns, event.pull_request, event.url, set(event.owned), set(event.served))
-            earlier.append(OldTicket(event.was, event.trigger, *summary, is_summary=True, work=event.work))
+            earlier.append(
+                OldTicket(event.was, event.trigger, *summary, is_summary=True, work=event.work, stop=event.stop)
+            )
     for id in old.pending_stops & found.keys():
         found[id].outcome = found[id].outcome or "stopped"
     return [*earlier, *found.values()]
@@ -127,6 +145,7 @@ def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind |
         owned=tuple(sorted(filter(state.triggers.get, old.owned))),
         served=tuple(sorted(old.served)),
         work=old.work or left_work(state, old.story),
+        stop=old.stop,
     )
 
 
