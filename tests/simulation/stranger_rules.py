@@ -80,7 +80,8 @@ class StrangerRules:
         here = referee.threads[first.said.thread]
         strangers = 0
         for trigger in referee.triggers.values():
-            queued = trigger.waiting and not (trigger.stop or trigger.backfilled)
+            may_be_a_stop = trigger.said.key in self._unscreened and not self.is_stranger(trigger)
+            queued = (trigger.waiting or may_be_a_stop) and not (trigger.stop or trigger.backfilled)
             # The cards were made in the latest transaction, perhaps before it changed this Thread.
             if referee.threads[trigger.said.thread] is not here or not queued:
                 continue
@@ -90,7 +91,7 @@ class StrangerRules:
             if self.is_stranger(trigger):
                 strangers += bool(strength)
             elif strength == "explicit" and not self._is_ignored_anyway(trigger):
-                crowded = strangers > referee.limits.candidates_per_call
+                crowded = trigger.waiting and strangers > referee.limits.candidates_per_call
                 self.require(not crowded, FLOOD, f"{trigger.said.key} waits behind {strangers} strangers")
                 return
 
@@ -99,7 +100,7 @@ class StrangerRules:
         return key in referee.recalled or key in self._without_text or referee.stop_rules.covering(trigger)
 
     def require_right_to_overtake(self, trigger, strength):
-        """It is decided while earlier messages on its Thread wait. One that is not admitted may go with a request."""
+        """It is decided while earlier messages on its Thread wait. One that needs no model may go with a request."""
         referee = self.referee
         here = referee.threads[trigger.said.thread]
         strangers = sum(
@@ -108,7 +109,9 @@ class StrangerRules:
             for other in referee.triggers.values()
             if referee.threads[other.said.thread] is here and other.position < trigger.position
         )
-        allowed = strength != "inferred" and strangers > referee.limits.candidates_per_call
+        allowed = (
+            strength != "inferred" or trigger.said.key in self._without_text
+        ) and strangers > referee.limits.candidates_per_call
         self.require(allowed, IN_ORDER, f"{trigger.said.key} went ahead")
         self.reached("a request overtakes strangers")
 
@@ -138,6 +141,9 @@ class StrangerRules:
             self.reached("an unlisted person writes to a Ticket that is over budget", id in self._over_budget)
             outsider = trigger.said.public and not referee.is_requester(ticket, trigger)
             self.reached("a stranger's public follow-up is let in by the policy", outsider)
+
+    def input_released(self, position, data):
+        self._unscreened.discard(data["trigger"])
 
     def trigger_screened(self, position, data):
         self._unscreened.discard(data["trigger"])
