@@ -159,6 +159,19 @@ def test_the_stop_of_a_ticket_that_is_left_behind_still_covers_late_messages(tea
     assert (team.served, team.verdicts["3"]) == ([], "withdrawn")
 
 
+def test_a_served_message_keeps_a_decision_when_a_later_backup_is_restored_after_an_earlier_one(team):
+    earlier = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent go"), message(2, 1, "alice", "with tests"))
+    later = team.back_up()
+    team.run()
+    served = team.served
+    team.restore(earlier)
+
+    team.restore(later)
+
+    assert (team.served, team.verdicts["2"]) == (served, "already_handled")
+
+
 def test_what_had_arrived_and_was_never_served_is_not_lost(team):
     team.run(message(1, 1, "alice", "@agent first"))
     backup = team.back_up()

@@ -142,9 +142,6 @@ class StrangerRules:
             outsider = trigger.said.public and not referee.is_requester(ticket, trigger)
             self.reached("a stranger's public follow-up is let in by the policy", outsider)
 
-    def input_released(self, position, data):
-        self._unscreened.discard(data["trigger"])
-
     def trigger_screened(self, position, data):
         self._unscreened.discard(data["trigger"])
 

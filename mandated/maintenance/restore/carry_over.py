@@ -291,7 +291,9 @@ class _EventCarrier:
         for old in tickets:
             for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
                 last = self._last_routing.get(trigger.key)
-                if last and not _gives_to_ticket(last.event):
+                # A Decision is not copied while a Ticket owns its message, and that Ticket may have let go since.
+                has_a_place = trigger.decision or trigger.waiting or trigger.owners
+                if last and not _gives_to_ticket(last.event) and has_a_place:
                     continue
                 if old.outcome == "stopped":
                     yield from self._decide_again(trigger, "ignore", "withdrawn")
