@@ -66,10 +66,10 @@ def test_a_service_that_keeps_failing_or_does_not_answer_shows(tmp_path, monkeyp
     monkeypatch.setattr("mandated.commands.responses._REPORT_SECONDS", 2)
     mandated = Mandated(tmp_path)
     with mandated.serving() as served:
-        sql(mandated, "ALTER TABLE attempts RENAME COLUMN next_try TO gone")
+        sql(mandated, "ALTER TABLE triggers RENAME COLUMN rest TO gone")
         eventually(lambda: "a pass failed" in served.log.read_text())
-        assert "next_try" in report_of_service(Home(mandated.path))[0]["detail"]
-        sql(mandated, "ALTER TABLE attempts RENAME COLUMN gone TO next_try")
+        assert "triggers.rest" in report_of_service(Home(mandated.path))[0]["detail"]
+        sql(mandated, "ALTER TABLE triggers RENAME COLUMN gone TO rest")
         eventually(lambda: not conditions(mandated))
 
         served.process.send_signal(signal.SIGSTOP)
