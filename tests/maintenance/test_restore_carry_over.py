@@ -172,6 +172,17 @@ def test_a_served_message_keeps_a_decision_when_a_later_backup_is_restored_after
     assert (team.served, team.verdicts["2"]) == (served, "already_handled")
 
 
+def test_a_request_that_one_restore_left_to_a_person_does_not_run_after_the_next(team):
+    earlier = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent go"))
+    later = team.back_up()
+    assert team.restore(earlier)["held"] == ["inbox:1"]
+
+    team.restore(later)
+
+    assert (team.served, team.phase()) == ([], "blocked")
+
+
 def test_what_had_arrived_and_was_never_served_is_not_lost(team):
     team.run(message(1, 1, "alice", "@agent first"))
     backup = team.back_up()

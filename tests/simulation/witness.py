@@ -33,7 +33,7 @@ class Witness:
     def log_is_lost(self, facts_at_backup, messages_in_backup):
         """What was waiting or due in the backup may be done again, and what an operator stopped since may go on."""
         self.logs_lost += 1
-        self.lost |= self.said.keys() - messages_in_backup
+        self.lost = (self.lost | self.said.keys()) - messages_in_backup
         self.facts = facts_at_backup | {fact for fact in self.facts if fact[0] != "stopped" and fact[2] in self.lost}
 
 

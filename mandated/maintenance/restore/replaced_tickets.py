@@ -161,7 +161,10 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     if old.pull_request and old.pull_request != ticket.last_pull_request:
         yield events.PullRequestPublished(ticket=ticket.id, thread=old.pull_request, url=old.url)
         yield events.SubscriptionAdded(ticket=ticket.id, thread=old.pull_request, role="pull_request")
-    if not (old.outcome or old.turns > ticket.usage.turns - ticket.running):
+    continued = old.turns > ticket.usage.turns - ticket.running
+    # An earlier restore left its request to a person, perhaps because a lost log had already served it.
+    in_doubt = old.is_summary and (ticket.turn_due or ticket.running)
+    if not (old.outcome or continued or in_doubt):
         return
     yield from cancel_turn(ticket, redeliver=True)
     for input in state.due_inputs(ticket):
@@ -170,7 +173,7 @@ def catch_up(state: Transaction, ticket: Ticket, old: OldTicket, person: Person)
     if old.outcome:
         yield from end_ticket(state, ticket, old.outcome)
     else:
-        yield blocked_by_host(state, ticket, _WORK_CONTINUED)
+        yield blocked_by_host(state, ticket, _WORK_CONTINUED if continued else _MAY_BE_DONE)
 
 
 def hold_unfinished_work(state: Transaction) -> Events:
