@@ -48,7 +48,7 @@ IDENTIFIERS = {
     *("configuration", "executor", "release", "version", "models", "worker", "settings", "month", "spent_at", "limit"),
     *("transcripts", "written_at", "first_recorded"),
     *("from_revision", "to_revision", "from_database", "to_database"),
-    *("commit", "places", "rule", "before", "after", "detours"),
+    *("commit", "places", "rule", "before", "after", "detours", "threads"),
     *("place", "place_id", "works_in", "former_place", "former_works_in", "table", "team", "joined", "left"),
     *("at", "sent_at", "not_before", "since", "until", "source_time", "expires_at", "merged_at", "base"),
 }
