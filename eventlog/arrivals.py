@@ -10,6 +10,8 @@ from eventlog.vocabulary import Addressed, Notice, SenderKind
 
 UNVERIFIED_AUTHOR: Final = "unverified_author"
 """A fact of a message without a sender: the listed name that it appears under. That person is asked to repeat it."""
+NO_EDIT_HISTORY: Final = "no_edit_history"
+"""A fact beside that one: no edit was seen, but the Source cannot read the history that would rule one out."""
 EXPORTED: Final = "exported"
 """A fact of a message from a file that a forge's tools saved. It may lack the ids of its repository and its sender."""
 

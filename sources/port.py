@@ -72,7 +72,7 @@ class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
 
 
 Standing = Literal["listed", "admitted", "ignored"]
-"""`admitted`: the sender is on no list, but the policy lets this message start or steer work."""
+"""`admitted`: the sender is on no list, but the policy lets this message start, steer or approve work."""
 
 
 class Intake(Protocol):

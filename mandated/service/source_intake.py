@@ -15,6 +15,7 @@ from eventlog.masking import masked
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import receive, receive_history
+from mandated.engine.intake.verdicts import is_approver
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
 from mandated.home.failures import logger
@@ -169,7 +170,8 @@ def _standing(state: Snapshot, trigger: Trigger) -> Standing:
         return "listed"
     mandates = (state.tickets[id].mandate for id in state.thread(trigger.thread).owners)
     asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
-    return "admitted" if asked or strength_at_gate(state, policy, trigger) else "ignored"
+    counts = asked or strength_at_gate(state, policy, trigger) or is_approver(state, policy, trigger)
+    return "admitted" if counts else "ignored"
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:

@@ -1,6 +1,5 @@
 """The checks for `doctor`. They change nothing."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Final
 
@@ -17,7 +16,7 @@ _MOST_NAMES: Final = 5
 
 
 @dataclass(frozen=True)
-class Checks(ABC):
+class Checks:
     name: str
     settings: ForgeConfig
     webhook_secret: str
@@ -57,9 +56,9 @@ class Checks(ABC):
     def _may_push(self, client: Client, repository: Repository) -> bool:
         return bool(repository.permissions and repository.permissions.push)
 
-    @abstractmethod
     async def _features(self, subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
         """What else the Source could not do in this repository."""
+        return []
 
     def _webhooks(self, *, polls: bool) -> Finding:
         subject, settings, forge = f"{self.name}: webhooks", self.settings, self.settings.forge_name

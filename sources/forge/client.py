@@ -267,6 +267,10 @@ class Endpoints(ABC):
     async def edits(self, translator: Translator, issue: Issue, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
         """The edits of these texts on `issue`, by node id. A text is left out if the forge tells nothing about it."""
 
+    def assumed_edits(self, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+        """In place of `edits`, for texts that are not looked up."""
+        return {}
+
     async def versions(self, written: UserText, events: Sequence[IssueEvent]) -> Versions | None:
         """None if the forge does not give the earlier versions."""
         return None

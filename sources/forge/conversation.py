@@ -7,11 +7,12 @@ from typing import NamedTuple
 import anyio.to_thread
 from msgspec.structs import replace
 
-from eventlog.arrivals import Arrival
+from eventlog.arrivals import NO_EDIT_HISTORY, UNVERIFIED_AUTHOR, Arrival
 from sources.forge.client import Endpoints
 from sources.forge.edits import renames
 from sources.forge.payloads import Comment, Edit, Issue, IssueEvent, Review, User, UserText, same_person
 from sources.forge.translation import Handover, Translator, without_sender
+from sources.port import WatchedThread
 
 
 class TimelineItem(NamedTuple):
@@ -84,12 +85,29 @@ def verify_senders(
         edits = known.get(item.written.node_id, _suspected_edits(item, now))
         edits = [*edits, *(Edit(event.created_at, event.actor) for event in renames(item.written, events))]
         if item.handover:
-            own = all(edit.at < item.at or edit.is_known_to(item.by) for edit in edits)
+            own = all(edit.at < item.at or same_person(edit.by, item.by) for edit in edits)
         else:
             own = all(same_person(edit.by, item.by) for edit in edits)
         arrival = replace(item.arrival, edited_at=max((edit.at for edit in edits), default=None))
         verified.append(arrival if own else without_sender(arrival))
     return verified
+
+
+def needs_repeating(item: TimelineItem, edits: Sequence[Edit], watched: WatchedThread | None) -> bool:
+    """Whether it was meant for the agent, and loses its sender only because its editor is not known."""
+    is_followup = watched and (watched.pull_request or watched.first_sent) and not item.arrival.opening
+    is_for_agent = bool(item.arrival.addressed or is_followup)
+    return is_for_agent and not item.handover and any(edit.by is None for edit in edits)
+
+
+def marked_unverified(arrival: Arrival, item: TimelineItem, edits: Sequence[Edit]) -> Arrival:
+    """The log may have the text from before an edit added the mention, so a mention gets a key of its own."""
+    if not item.arrival.sender:
+        return arrival
+    facts = {**arrival.facts, UNVERIFIED_AUTHOR: item.arrival.sender}
+    if any(edit.is_assumed for edit in edits):
+        facts[NO_EDIT_HISTORY] = "true"
+    return replace(arrival, key=f"{arrival.key}-edited" if item.arrival.addressed else arrival.key, facts=facts)
 
 
 def _suspected_edits(item: TimelineItem, now: datetime) -> list[Edit]:

@@ -12,7 +12,7 @@ from eventlog.arrivals import Arrival
 from sources.forge.client import Client, Endpoints, timestamp
 from sources.forge.conversation import messages, verify_senders
 from sources.forge.discovery import configured
-from sources.forge.payloads import Edit, Issue, IssueEvent
+from sources.forge.payloads import Issue, IssueEvent
 from sources.forge.refusals import ignore_refusal
 from sources.forge.threads import ThreadKey
 from sources.forge.translation import Translator, mark_as_fork, with_sender
@@ -82,7 +82,7 @@ async def _conversation(
     comments = [] if issue.comments == 0 else await api.comments(issue.number)
     timeline = [item for item in await messages(api, translator, issue, comments) if since is None or item.at >= since]
     events: Sequence[IssueEvent] = ()
-    known: dict[str, list[Edit]] = {}
+    known = api.assumed_edits([item.written for item in timeline])
     # Anyone can make these responses too long, by editing or retitling a lot. An agent then still gets the texts, but
     # those that changed have no sender. `backfill` stores what it reads, so it fails and retries instead.
     with suppress(*(() if since else (SourceError,))):

@@ -1,6 +1,6 @@
 """What is new on one issue or pull request since polling last read it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Final
@@ -8,9 +8,16 @@ from typing import Final
 import anyio.to_thread
 from msgspec.structs import replace
 
-from eventlog.arrivals import UNVERIFIED_AUTHOR, Arrival
+from eventlog.arrivals import Arrival
 from sources.forge.client import Endpoints
-from sources.forge.conversation import TimelineItem, handovers, messages, verify_senders
+from sources.forge.conversation import (
+    TimelineItem,
+    handovers,
+    marked_unverified,
+    messages,
+    needs_repeating,
+    verify_senders,
+)
 from sources.forge.edits import Versions, is_lost, renames
 from sources.forge.forks import may_start_work, with_heads
 from sources.forge.merges import merge_notice
@@ -19,6 +26,7 @@ from sources.forge.translation import Translator, without_sender
 from sources.port import CHANGED, Intake, WatchedThread
 
 _SECOND: Final = timedelta(seconds=1)
+_WEBHOOK_SECONDS: Final = 5
 
 
 @dataclass
@@ -28,9 +36,10 @@ class LookupBudget:
     intake: Intake
     issues_left: int = 3
 
-    def spend_on(self, ignored: Sequence[TimelineItem]) -> bool:
+    def spend_on(self, ignored: Sequence[TimelineItem], assumed: Mapping[str, list[Edit]]) -> bool:
         """Whether to look up these texts. An edited one otherwise loses its sender, whom an operator may list."""
         changed = any(isinstance(item.written, Review) or item.written.updated_at != item.at for item in ignored)
+        changed = changed or any(assumed.values())
         self.issues_left -= changed
         return changed and self.issues_left >= 0
 
@@ -78,8 +87,9 @@ class IssueChanges:
             return []
         standings = await self.budget.intake.standing([item.arrival for item in new_items])
         self._admitted = any(standing != "ignored" for standing in standings)
-        if not (self._admitted or self.budget.spend_on(new_items)):
-            unchecked = zip(new_items, verify_senders(new_items, {}, (), api.client.transport.now), strict=True)
+        assumed = api.assumed_edits([item.written for item in new_items])
+        if not (self._admitted or self.budget.spend_on(new_items, assumed)):
+            unchecked = zip(new_items, verify_senders(new_items, assumed, (), api.client.transport.now), strict=True)
             return [replace(arrival, opening_post=None) for item, arrival in unchecked if item.at >= self.start]
         events = await api.events(issue.number) if events is None else events
         # A transfer copies the old texts, under new ids.
@@ -87,15 +97,18 @@ class IssueChanges:
         known = await api.edits(self.translator, issue, [issue, *(item.written for item in new_items)])
         post_edits = [*known.get(issue.node_id, ()), *(Edit(e.created_at, e.actor) for e in renames(issue, events))]
         post_versions: Versions | None = None
-        arrivals = []
+        arrivals, doubted = [], []
         verified = verify_senders(new_items, known, events, api.client.transport.now)
         for item, arrival, standing in zip(new_items, verified, standings, strict=True):
-            unverified = standing == "listed" and self._needs_repeating(item, known.get(item.written.node_id, ()))
+            edits = known.get(item.written.node_id, ())
+            unverified = standing == "listed" and needs_repeating(item, edits, self.watched)
             dated = replace(item.arrival, edited_at=arrival.edited_at) if unverified else arrival
             at = await self._time_of(item, dated, events, listed=standing == "listed" and not unverified)
             if at < self.start or (copied and at <= copied):
                 continue
-            request, post = _marked(arrival, item) if unverified else arrival, arrival.opening_post
+            if standing != "ignored" and arrival.sender is None and any(edit.is_assumed for edit in edits):
+                doubted.append(item)
+            request, post = marked_unverified(arrival, item, edits) if unverified else arrival, arrival.opening_post
             # The sender did not ask for what someone else added to the opening post afterwards.
             rewritten = item.handover and arrival.sender is None
             if rewritten or (post and any(e.at >= at and not e.is_known_to(item.by) for e in post_edits)):
@@ -104,16 +117,17 @@ class IssueChanges:
                     post = self.translator.opening_post(earlier)
                     request = self._handover_of(earlier, item, events) if rewritten else request
             arrivals.append(replace(request, sent_at=at, opening_post=post))
+        await self._let_webhooks_go_first(doubted)
         if issue.is_pull_request and any(map(may_start_work, verified, standings)):
             return await with_heads(api, self.translator, issue.number, arrivals)
         return arrivals
 
-    def _needs_repeating(self, item: TimelineItem, edits: Sequence[Edit]) -> bool:
-        """Whether it was meant for the agent, and loses its sender only because its editor is not known."""
-        watched = self.watched
-        is_followup = watched and (watched.pull_request or watched.first_sent) and not item.arrival.opening
-        is_for_agent = bool(item.arrival.addressed or is_followup)
-        return is_for_agent and not item.handover and any(edit.by is None for edit in edits)
+    async def _let_webhooks_go_first(self, items: Sequence[TimelineItem]) -> None:
+        """A webhook brings a text with its sender. If polling stored it first, the log would keep it without."""
+        client = self.api.client
+        if items and client.settings.webhook_secret_env:
+            age = (client.transport.now - max(item.at for item in items)).total_seconds()
+            await anyio.sleep(max(0, _WEBHOOK_SECONDS - max(0, age)))
 
     def _handover_of(self, earlier: Issue, item: TimelineItem, events: Sequence[IssueEvent]) -> Arrival:
         """The same request, with the issue as its sender saw it."""
@@ -181,11 +195,3 @@ class IssueChanges:
             return await merge_notice(api, self.translator, pull, issue.closed_by)
         # A list of issues need not say who closed them.
         return self.translator.closing(issue, issue.closed_by or await api.closed_by(issue))
-
-
-def _marked(arrival: Arrival, item: TimelineItem) -> Arrival:
-    """The log may have the text from before an edit added the mention, so a mention gets a key of its own."""
-    if not item.arrival.sender:
-        return arrival
-    key = f"{arrival.key}-edited" if item.arrival.addressed else arrival.key
-    return replace(arrival, key=key, facts={**arrival.facts, UNVERIFIED_AUTHOR: item.arrival.sender})

@@ -52,6 +52,8 @@ class Edit(NamedTuple):
     """None: the forge does not say."""
     seen_by: tuple[User, ...] = ()
     """Those whose own action on the issue came no earlier than this edit."""
+    is_assumed: bool = False
+    """There may have been none, but the history of edits cannot be read."""
 
     def is_known_to(self, user: User | None) -> bool:
         return any(same_person(each, user) for each in (self.by, *self.seen_by))

@@ -1,17 +1,22 @@
 """What `doctor` checks only on Gitea."""
 
+from contextlib import suppress
 from typing import Final
 
 from eventlog.findings import Finding
 from sources.forge.checks import Checks
 from sources.forge.client import Client, Endpoints
+from sources.forge.discovery import configured
 from sources.forge.payloads import Repository
 from sources.forge.refusals import ForgeRefusal
 from sources.gitea.config import GiteaConfig
 from sources.gitea.website import Website
-from sources.port import SourceError
+from sources.port import Later, SourceError
 
 _SCOPES: Final = {"issues": "write:issue", "pulls": "write:repository"}
+_WITHOUT_HISTORY: Final = (
+    "inline comments count as nobody's, and so do the new issues and long comments that polling finds"
+)
 
 
 class GiteaChecks(Checks):
@@ -33,17 +38,22 @@ class GiteaChecks(Checks):
         # An empty repository has no list of them yet.
         return repository.has_pull_requests
 
-    async def _features(self, subject: str, api: Endpoints, repository: Repository) -> list[Finding]:
-        if repository.is_public or self.settings.password_env or not self.settings.poll_seconds:
-            return []
-        message = "it is private, so polling cannot see an edit that is made in the same second as the text"
-        return [Finding("warning", subject, f"{message}; set `password_env`")]
 
-
-async def check_password(name: str, website: Website) -> Finding:
+async def check_history(name: str, client: Client, website: Website) -> list[Finding]:
+    """Whether the bot can read the history of edits."""
     subject = f"{name}: password"
-    try:
-        await website.sign_in()
-    except SourceError as error:
-        return Finding("problem", subject, f"{error}, so polling accepts only short comments in private repositories")
-    return Finding("ok", subject, "signed in to the website, which shows every edit")
+    if website.signs_in:
+        try:
+            await website.sign_in()
+        except SourceError as error:
+            return [Finding("problem", subject, f"{error}. Where the website needs a sign-in, {_WITHOUT_HISTORY}")]
+        return [Finding("ok", subject, "signed in to the website, which shows every edit")]
+    # The other checks report what cannot be reached.
+    with suppress(SourceError, Later):
+        for repository in await configured(client):
+            page = f"/{repository.full_name}/{'issues' if repository.has_issues else 'pulls'}"
+            has_texts = repository.has_issues or repository.has_pull_requests
+            if has_texts and not await website.is_open_to_anyone(page):
+                cause = f"the history of edits in {repository.full_name} needs a sign-in"
+                return [Finding("warning", subject, f"{cause}, so {_WITHOUT_HISTORY}; set `password_env`")]
+    return []

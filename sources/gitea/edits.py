@@ -4,25 +4,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Final, NamedTuple, TypeVar
 
 import msgspec
 
 from sources.forge.client import Endpoints
-from sources.forge.payloads import Comment, Edit, Issue, Payload, Repository, Review, Time, UserText, same_person
+from sources.forge.payloads import Comment, Edit, Issue, Payload, Repository, Review, Time, User, UserText
 from sources.gitea import timeline
-from sources.gitea.originals import OriginalComments, is_whole, may_have_gained_mention, still_begins_with
-from sources.gitea.payloads import OPENING_POST, InlineComment
+from sources.gitea.originals import OriginalComments
+from sources.gitea.payloads import InlineComment
 from sources.gitea.website import Website
 
 T = TypeVar("T")
 
 _MAX_REMEMBERED: Final = 50_000
-_OPENING: Final = timedelta(seconds=2)
-"""The labels and assignees of a new issue are added one by one, and each moves its time of change."""
-_SET_WHEN_OPENING: Final = ("label", "assignees", "milestone", "project", "review_request")
 _DONE_ON_ITS_PAGE: Final = ("comment", "review", "label", "assignees")
+_EDITOR: Final = re.compile(r'<img [^<>]*src="([^"]*/(?:user/avatar|avatars)/[^"]+)"[^<>]*><strong>')
+"""Anyone can take another's full name or Gravatar, but not the address of a picture that Gitea itself serves."""
 
 
 class _Body(NamedTuple):
@@ -54,7 +53,7 @@ class _Overview(Payload, frozen=True):
 
 class _Revision(Payload, frozen=True):
     name: str
-    """HTML, with the time of the edit."""
+    """HTML, with the editor's picture and the time of the edit."""
 
 
 class _Revisions(Payload, frozen=True):
@@ -75,71 +74,61 @@ class EditFinder:
         overview = await self._history("overview", _Overview) if texts else None
         found: dict[str, list[Edit]] = {}
         for text in {text.node_id: text for text in texts}.values():
-            changed = text.updated_at or self.api.client.transport.now
-            if (
-                isinstance(text, Review)
-                or (isinstance(text, InlineComment) and text.changed_only_as_draft)
-                or (overview and text.node_id not in overview.edited)
-            ):
+            if isinstance(text, Review) or (overview and text.node_id not in overview.edited):
                 found[text.node_id] = []
-            elif isinstance(text, Issue) and overview:
-                found[text.node_id] = [Edit(await self._last_edit() or changed, None)]
-            elif isinstance(text, Issue):
-                edits = await _possible_edits(self.api, text, self.seen.note(text, changed), texts)
-                if not edits and await self._may_be_edited_at_once(text, posted := text.created_at or changed):
-                    edits = [Edit(posted, None)]
-                found[text.node_id] = edits
-            elif overview or not isinstance(text, Comment) or await self._may_differ(text):
-                found[text.node_id] = [Edit(changed, None)]
+            elif overview:
+                found[text.node_id] = await self._from_history(text)
             else:
-                found[text.node_id] = []
+                found[text.node_id] = await self._not_ruled_out(text, texts)
         return found
 
-    async def _may_differ(self, comment: Comment) -> bool:
-        if (posted := comment.created_at) is None:
-            return True
-        if (beginning := await self.originals.beginning_of(self.api, comment, posted)) is not None:
-            if not still_begins_with(comment, beginning):
-                return True
-            if is_whole(comment, beginning):
-                return False
-        return comment.updated_at != posted or await self._may_be_edited_at_once(comment, posted, beginning or "")
+    async def _from_history(self, text: UserText) -> list[Edit]:
+        if isinstance(text, Issue):
+            return [Edit(_last_time(await self._revisions(text)) or self._changed(text), None)]
+        # Only its author sees a draft, but anyone with write access can edit it.
+        is_draft_edit = isinstance(text, InlineComment) and text.changed_only_as_draft
+        if is_draft_edit and _are_by_one_person(await self._revisions(text)):
+            return []
+        return [Edit(self._changed(text), None)]
 
-    async def _may_be_edited_at_once(self, text: UserText, posted: datetime, beginning: str = "") -> bool:
-        """Times are whole seconds, so one that has not moved does not rule out an edit of what follows `beginning`."""
-        # Whoever gives a password relies on the history, and must not get a weaker check when it cannot be read.
-        return self.website.signs_in or await may_have_gained_mention(self.api, self.issue, text, posted, beginning)
+    async def _not_ruled_out(self, text: UserText, texts: Sequence[UserText]) -> list[Edit]:
+        """Times are whole seconds, so one that has not moved proves nothing."""
+        if isinstance(text, Issue):
+            body = self.seen.note(text, self._changed(text))
+            seen_by = () if body.replaced_another else await self._acted_at(body.since, texts)
+            return [Edit(body.since, None, seen_by, is_assumed=True)]
+        if isinstance(text, Comment) and await self.originals.has_unchanged(self.api, text):
+            return []
+        return [Edit(self._changed(text), None, is_assumed=True)]
+
+    async def _acted_at(self, time: datetime, texts: Sequence[UserText]) -> tuple[User, ...]:
+        """Those who acted on the issue at its last change had this body before them."""
+        entries = await timeline.entries(self.api, self.issue.number)
+        users = [entry.user for entry in entries if entry.type in _DONE_ON_ITS_PAGE and entry.created_at == time]
+        users += [text.user for text in texts if isinstance(text, InlineComment) and text.created_at == time]
+        return tuple(filter(None, users))
+
+    def _changed(self, text: UserText) -> datetime:
+        return text.updated_at or self.api.client.transport.now
 
     async def _history(self, page: str, response_type: type[T], **params: str) -> T | None:
         """What the website shows behind "edited"."""
         path = f"/{self.api.name}/issues/{self.issue.number}/content-history/{page}"
         return await self.website.read(path, response_type, public=self.repository.is_public, **params)
 
-    async def _last_edit(self) -> datetime | None:
-        revisions = await self._history("list", _Revisions, comment_id=OPENING_POST)
-        newest = revisions.results[0].name if revisions and revisions.results else ""
-        with suppress(msgspec.ValidationError, IndexError):
-            last: datetime = msgspec.convert(re.findall(r'datetime="([^"]+)"', newest)[-1], Time)
-            return last
-        return None
+    async def _revisions(self, text: UserText) -> list[_Revision]:
+        """The text as it was posted is one of them."""
+        found = await self._history("list", _Revisions, comment_id=text.node_id)
+        return found.results if found else []
 
 
-async def _possible_edits(api: Endpoints, issue: Issue, body: _Body, texts: Sequence[UserText]) -> list[Edit]:
-    """A later comment proves nothing about the body: whoever edits it can write one to cover the time of the edit."""
-    if issue.created_at is None or (body.since <= issue.created_at and not body.replaced_another):
-        return []
-    entries = await timeline.entries(api, issue.number)
-    first_push, opened_until = timeline.first_push(issue, entries), issue.created_at + _OPENING
-    opening = [
-        entry.created_at
-        for entry in entries
-        if entry is first_push or (entry.type in _SET_WHEN_OPENING and entry.created_at <= opened_until)
-        if same_person(entry.user, issue.user)
-    ]
-    if body.since in opening and not body.replaced_another:
-        return []
-    # Those who acted on the issue at its last change had this body before them.
-    last = [entry.user for entry in entries if entry.type in _DONE_ON_ITS_PAGE and entry.created_at == body.since]
-    last += [text.user for text in texts if isinstance(text, InlineComment) and text.created_at == body.since]
-    seen_by = tuple(user for user in last if user and (same_person(user, issue.user) or not body.replaced_another))
-    return [Edit(body.since, None, seen_by)]
+def _last_time(revisions: Sequence[_Revision]) -> datetime | None:
+    times: list[datetime] = []
+    with suppress(msgspec.ValidationError, IndexError):
+        times = [msgspec.convert(re.findall(r'datetime="([^"]+)"', each.name)[-1], Time) for each in revisions]
+    return max(times, default=None)
+
+
+def _are_by_one_person(revisions: Sequence[_Revision]) -> bool:
+    editors = {found[1] if (found := _EDITOR.match(each.name)) else None for each in revisions}
+    return len(editors) == 1 and None not in editors

@@ -173,6 +173,12 @@ class GiteaEndpoints(Endpoints):
         finder = EditFinder(self, self.website, self.seen, self.originals, translator.repository, issue)
         return await finder.edits_of(texts)
 
+    def assumed_edits(self, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
+        now = self.client.transport.now
+        return {
+            text.node_id: [] if isinstance(text, Review) else [Edit(text.updated_at or now, None)] for text in texts
+        }
+
     async def pushes(self, pull: Issue) -> Sequence[Push]:
         return await timeline.pushes(self, pull)
 

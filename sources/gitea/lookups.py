@@ -9,12 +9,20 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from sources.forge.client import Endpoints
-from sources.forge.conversation import TimelineItem, handovers, messages, verify_senders
+from sources.forge.conversation import (
+    TimelineItem,
+    handovers,
+    marked_unverified,
+    messages,
+    needs_repeating,
+    verify_senders,
+)
 from sources.forge.payloads import Comment, Issue, same_person
 from sources.forge.refusals import ignore_refusal
 from sources.forge.translation import Translator
 from sources.gitea import ci, timeline
 from sources.gitea.webhooks import GiteaEvent, failure_of
+from sources.port import Intake
 
 _SAME_ACTION: Final = timedelta(seconds=2)
 
@@ -31,12 +39,20 @@ async def handover(api: Endpoints, translator: Translator, event: GiteaEvent, is
     ]
 
 
-async def review(api: Endpoints, translator: Translator, event: GiteaEvent, pull: Issue) -> list[Arrival]:
+async def review(
+    api: Endpoints, translator: Translator, event: GiteaEvent, pull: Issue, intake: Intake | None
+) -> list[Arrival]:
     """Inline comments have no webhook of their own."""
     found = await messages(api, translator, pull, [])
     items = [item for item in found if item.written is not pull and _is_part_of(event, pull, item)]
     known = await api.edits(translator, pull, [item.written for item in items])
     verified = verify_senders(items, known, (), api.client.transport.now)
+    if intake and any(known.values()) and "listed" in await intake.standing([items[0].arrival]):
+        thread = items[0].arrival.thread
+        watched = next((each for each in await intake.watched([thread]) if each.thread == thread), None)
+        for index, item in enumerate(items):
+            if needs_repeating(item, edits := known[item.written.node_id], watched):
+                verified[index] = marked_unverified(verified[index], item, edits)
     return [translator.with_fork_facts(arrival, pull) for arrival in verified]
 
 

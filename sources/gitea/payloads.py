@@ -11,7 +11,7 @@ from sources.forge.payloads import MAX_BODY_CHARACTERS, Comment, CommitStatus, L
 
 T = TypeVar("T")
 
-OPENING_POST: Final = "0"
+_OPENING_POST: Final = "0"
 """What the edit history calls the body of an issue."""
 _ACTIONS_USER: Final = -2
 _VERDICTS: Final = {"APPROVED": "approved", "REQUEST_CHANGES": "changes_requested", "COMMENT": "commented"}
@@ -109,7 +109,7 @@ def _rewritten(value: Any) -> Any:
     # Go writes an empty list as null.
     found = {name: _rewritten(part) for name, part in value.items() if part is not None}
     if "body" in found:
-        found["node_id"] = OPENING_POST if "number" in found else str(found.get("id"))
+        found["node_id"] = _OPENING_POST if "number" in found else str(found.get("id"))
     if found.get("original_author"):
         # It was imported from another forge, and `user` is whoever ran the import.
         found.pop("user", None)

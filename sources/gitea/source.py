@@ -41,10 +41,10 @@ class GiteaSource(ForgeSource[GiteaEvent]):
         self._password = secret_in(environ, settings.password_env)
 
     async def check(self) -> list[Finding]:
-        from sources.gitea.checks import check_password
+        from sources.gitea.checks import check_history
 
-        signs_in = self._client and self._website.signs_in
-        return [*await super().check(), *([await check_password(self.name, self._website)] if signs_in else ())]
+        findings = await super().check()
+        return findings + (await check_history(self.name, self._client, self._website) if self._client else [])
 
     def secrets(self) -> Sequence[str]:
         return [*super().secrets(), *filter(None, [self._password])]
@@ -132,7 +132,7 @@ class GiteaSource(ForgeSource[GiteaEvent]):
         if issue is None:
             return await lookups.failures(api, translator, event, await self._heads(api.name))
         if event.review:
-            return await lookups.review(api, translator, event, issue)
+            return await lookups.review(api, translator, event, issue, self._intake)
         if event.comment is None:
             return await lookups.handover(api, translator, event, without_empty_times(issue))
         comment = await lookups.comment(api, issue, event.comment)

@@ -41,7 +41,7 @@ def event_of(entry: TimelineEntry) -> IssueEvent | None:
     return event if event.event else None
 
 
-def first_push(pull: Issue, timeline: Sequence[TimelineEntry]) -> TimelineEntry | None:
+def _first_push(pull: Issue, timeline: Sequence[TimelineEntry]) -> TimelineEntry | None:
     """The entry for the commits that the pull request was opened with."""
     first = next((entry for entry in timeline if entry.type == "pull_push"), None)
     return first if first and pull.created_at and first.created_at - pull.created_at <= _FIRST_PUSH else None
@@ -49,7 +49,7 @@ def first_push(pull: Issue, timeline: Sequence[TimelineEntry]) -> TimelineEntry 
 
 async def pushes(api: Endpoints, pull: Issue) -> list[Push]:
     timeline, found = await entries(api, pull.number), []
-    first = first_push(pull, timeline)
+    first = _first_push(pull, timeline)
     for entry in reversed(timeline):
         if entry.type == "pull_push":
             with suppress(msgspec.DecodeError, IndexError):

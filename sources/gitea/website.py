@@ -53,6 +53,10 @@ class Website:
                     self._refused_until = time.monotonic() + _PAUSE_AFTER_REFUSAL_SECONDS
         return None
 
+    async def is_open_to_anyone(self, path: str) -> bool:
+        """A site can ask for a sign-in on every page, or only on the costly ones."""
+        return (await self._visit("GET", path)).is_success
+
     async def sign_in(self) -> None:
         bot, variable = self._settings.login, self._settings.password_env
         if not (self._password and self._password.isprintable()):

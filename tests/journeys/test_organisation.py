@@ -6,6 +6,7 @@ import sys
 
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel
 from tests.journeys.test_docs import blocks
+from tests.support.gitea import PASSWORD
 from tests.support.home import Mandated, command_executor, eventually
 
 SECRET = "the secret of the organization's webhook"
@@ -43,6 +44,7 @@ class Company(Mandated):
             config = config.replace(old, new)
         token = gitea.create_token("agent", ["write:issue", "write:repository", "read:user", "read:organization"])
         env = {"GITEA_TOKEN": token, "GITEA_WEBHOOK_SECRET": SECRET, "AGENT_MODEL_KEY": model.key, "SUDO_USER": "ana"}
+        env["GITEA_PASSWORD"] = PASSWORD
         super().__init__(folder, config, None, env)
         self.guides_policy = policy
         (self.path / "policy.toml").write_text(policy.replace("20_000_000", str(TOKENS_PER_ANSWER)))

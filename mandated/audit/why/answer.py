@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.arrivals import UNVERIFIED_AUTHOR
+from eventlog.arrivals import NO_EDIT_HISTORY, UNVERIFIED_AUTHOR
 from eventlog.policy import Policy
 from eventlog.references import trigger_named
 from eventlog.store import LoggedEvent
@@ -269,6 +269,8 @@ class _Explainer:
         state, decision = self.state, self.decision
         if self.unverified_author:
             yield "Ask again in a new comment. A webhook would deliver each message before anyone can edit it."
+            if NO_EDIT_HISTORY in (self.trigger.facts or {}):
+                yield "The bot could not read the history of edits. `mandated doctor` says what it needs."
             return
         if self.waiting:
             paused = "The service is paused; `mandated resume` lets it judge messages again."

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventlog.arrivals import UNVERIFIED_AUTHOR, Arrival
+from eventlog.arrivals import NO_EDIT_HISTORY, UNVERIFIED_AUTHOR, Arrival
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.replies import respond
@@ -19,4 +19,8 @@ def ask_to_repeat(state: State, arrival: Arrival, trigger: Trigger) -> Events:
             "So it starts and stops nothing. Check that it says what you meant, and ask again in a new, short "
             "comment."
         )
+        if NO_EDIT_HISTORY in arrival.facts:
+            words += (
+                " The bot cannot read the history of edits here. `mandated doctor` tells an operator what it needs."
+            )
         yield respond(state, None, trigger, "attention", words)

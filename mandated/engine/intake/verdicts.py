@@ -15,7 +15,7 @@ from mandated.engine.intake.stop_message import contains_any
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.verdict_faults import FAULTS
 from mandated.engine.intake.verdict_message import VERDICT_WORDS, read_verdict
-from mandated.engine.state import Events, State, current_policy
+from mandated.engine.state import Events, Projected, State, current_policy
 from mandated.engine.work.approvals import release, shown_id, who_can_approve
 from mandated.engine.work.replies import respond
 from projections.records import HeldWork, Thread, Ticket, Trigger
@@ -58,7 +58,7 @@ def take_verdict(state: State, message: Trigger) -> Events:
             yield from _count(state, policy, ticket, ticket.held_work, message)
 
 
-def is_approver(state: State, policy: Policy, message: Trigger) -> bool:
+def is_approver(state: Projected, policy: Policy, message: Trigger) -> bool:
     """Whether the sender is in the `by` of any rule that applies on the Thread, or to its Tickets."""
     places = [policy_name(state, place_of(state, message))]
     for ticket in _live_owners(state, state.thread(message.thread)):
@@ -66,7 +66,7 @@ def is_approver(state: State, policy: Policy, message: Trigger) -> bool:
     return any(is_in_by(state, policy, rule, message) for rule in rules_at(policy, places).values())
 
 
-def _live_owners(state: State, thread: Thread) -> list[Ticket]:
+def _live_owners(state: Projected, thread: Thread) -> list[Ticket]:
     return [ticket for id in thread.subscribers if (ticket := state.tickets[id]).owns_thread(thread.key)]
 
 

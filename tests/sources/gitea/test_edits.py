@@ -74,18 +74,40 @@ async def test_what_is_added_to_an_issue_after_the_request_stays_out(rig):
 
 @pytest.mark.parametrize("rig", ["private"], indirect=True)
 async def test_in_a_private_repository_a_persons_own_next_step_does_not_hide_the_issue(rig):
-    label, old = rig.label("bug"), rig.issue(rig.bob, "a typo")
+    old = rig.issue(rig.bob, "a typo")
     await rig.start()
-    rig.issue(rig.alice, "@agent and this", labels=[label])
     rig.comment(rig.alice, old, "@agent fix it")
     next_second()
     rig.comment(rig.alice, old, "please")
 
-    # After a restart it has never seen these issues.
+    # After a restart it has never seen this issue.
     found = await rig.start()
 
-    assert [(each.sender, each.public) for each in found] == [("alice", False)] * 3
+    assert [(each.sender, each.public) for each in found] == [("alice", False)] * 2
     assert {each.opening_post.text for each in found if not each.opening} == {"Typo\n\na typo"}
+
+
+@pytest.mark.parametrize(("editor", "sender"), [("alice", "alice"), ("bob", None)])
+async def test_a_draft_of_an_inline_comment_keeps_its_sender_only_if_nobody_else_edited_it(rig, editor, sender):
+    pull, _ = rig.pull(rig.bob)
+    await rig.start()
+    review = f"{rig.path}/pulls/{pull}/reviews/{rig.review(rig.alice, pull, 'PENDING', 'draft', inline=['a nit'])}"
+    rig.edit(rig.gitea.user(editor), rig.alice.get(f"{review}/comments")[0]["id"], "@agent changed")
+    next_second()
+    rig.alice.post(review, event="COMMENT", body="See above.")
+
+    assert [each.sender for each in await rig.poll() if "changed" in each.text] == [sender]
+
+
+async def test_nor_does_an_edit_keep_the_name_of_someone_who_is_not_listed_yet(rig):
+    rig.intake.standings["alice"] = "ignored"
+    numbers = [rig.issue(rig.bob, "a typo") for _ in range(5)]
+    await rig.start()
+    next_second()
+    for number in numbers:
+        rig.edit(rig.bob, rig.comment(rig.alice, number, "thanks"), "@agent forged")
+
+    assert [each.sender for each in await rig.poll()] == [None] * 5
 
 
 async def test_by_webhook_only_the_authors_own_edit_can_add_the_mention(rig):

@@ -124,6 +124,17 @@ async def test_doctor_names_what_is_missing(rig):
     assert await complaints(reading) == "the token lacks write:issue and write:repository"
     assert "not found" in await complaints(repositories=(f"{rig.shop.owner}/other",))
     assert "set `password_env`" in await complaints(password_env=None)
+    assert "set `password_env`" in await complaints(password_env=None, repositories=(f"{rig.shop.owner}/*",))
     rig.shop.allow(rig.gitea.user("agent"), "read")
     assert "give its account write access" in await complaints()
     assert f"cannot push branches to {rig.shop.full_name};" in await complaints(repositories=(f"{rig.shop.owner}/*",))
+
+
+async def test_doctor_asks_for_the_password_wherever_reading_needs_a_sign_in(rig):
+    async def warnings():
+        return [finding.message for finding in await rig.open().check() if finding.level != "ok"]
+
+    assert await warnings() == []
+    rig.gitea.admin.patch(f"/orgs/{rig.shop.owner}", visibility="limited")
+    (warning,) = await warnings()
+    assert f"{rig.shop.full_name} needs a sign-in" in warning
