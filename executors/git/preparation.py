@@ -122,9 +122,9 @@ class Preparation:
         return repr((self.sandbox.settings.setup, repository and repository.branch))
 
     async def output_of(self, command: list[str]) -> bytes | None:
-        """None if the command fails, or prints too much."""
+        """Runs a command that only reads. None if it fails, or prints too much."""
         with anyio.move_on_after(self.sandbox.settings.setup_minutes * 60), suppress(TooMuchOutput):
-            async with self.sandbox.start(command, {}) as child:
+            async with self.sandbox.start(command, {}, read_only=True) as child:
                 finished = await child.finish(limit=_MAX_OUTPUT_BYTES)
             return None if finished.status else finished.output
         return None

@@ -60,12 +60,15 @@ class Sandbox:
         return folder
 
     def start(
-        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False, read_only: bool = False
     ) -> AbstractAsyncContextManager[Child]:
         """`env` is added to the few variables that every program gets. Raises NotStarted or OverLimit.
 
         `configured` is true for the agent and `setup`, and false for the host's scripts. Configured programs get the
         proxy, and if they fill the disk, what they wrote is deleted.
+
+        With `read_only`, a real sandbox keeps the program from writing to the Ticket's folders, and so need not count
+        their files afterwards.
         """
         watch = self.limits.for_watchdog(self.workspace, sandboxed=False, may_delete=configured)
         return start_process(command, cwd=self.workspace.work, env=self._variables(env), watch=watch)
@@ -152,7 +155,7 @@ class Bubblewrap(Sandbox):
 
     @asynccontextmanager
     async def start(
-        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False
+        self, command: Sequence[str], env: Mapping[str, str], *, configured: bool = False, read_only: bool = False
     ) -> AsyncIterator[Child]:
         bwrap = shutil.which("bwrap", path=self._service_path)
         if bwrap is None:
@@ -165,7 +168,7 @@ class Bubblewrap(Sandbox):
         if os.geteuid() == 0:
             await anyio.to_thread.run_sync(self._mounts.hide_private)
         network = ["--unshare-net"] if self.has_own_network else []
-        prefix = [bwrap, *_ISOLATION, *self._mount_arguments(), *network, "--"]
+        prefix = [bwrap, *_ISOLATION, *self._mount_arguments(read_only), *network, "--"]
         ports = Loopback(self.settings.private_hosts).ports if configured and self.has_own_network else ""
         proxy = str(self.inside(self.workspace.sockets) / PROXY_SOCKET)
 
@@ -174,7 +177,7 @@ class Bubblewrap(Sandbox):
             processes = str(self.settings.limits.processes)
             return [*prefix, *standalone.command("forwarder", str(lifeline), processes, ports, proxy, folder=folder)]
 
-        watch = self.limits.for_watchdog(self.workspace, sandboxed=True, may_delete=configured)
+        watch = self.limits.for_watchdog(self.workspace, sandboxed=True, may_delete=configured, read_only=read_only)
         async with AsyncExitStack() as stack:
             try:
                 # Start outside the Ticket's directory: before the sandbox exists, nothing may depend on its files.
@@ -188,11 +191,11 @@ class Bubblewrap(Sandbox):
                 raise NotStarted(f"bubblewrap does not work here ({error}); {advice}") from None
             yield child
 
-    def _mount_arguments(self) -> list[str]:
+    def _mount_arguments(self, read_only: bool) -> list[str]:
         tmpfs = ["--size", str(self.limits.tmp_bytes), "--tmpfs"]
         arguments = [*tmpfs, "/tmp", *tmpfs, "/dev/shm", *self._mounts.arguments()]
         for folder in self._inner_names:
-            writable = folder in (self.workspace.work, self.workspace.agent_home)
+            writable = not read_only and folder in (self.workspace.work, self.workspace.agent_home)
             arguments += ["--bind" if writable else "--ro-bind", str(folder), str(self.inside(folder))]
         # Each of these is a tmpfs without a size limit, so it must not be writable.
         for path in ("/", "/dev", *map(str, self._mounts.covers())):

@@ -43,7 +43,9 @@ class Limits:
             f"{self.memory_megabytes:,} MB of memory and {settings.processes:,} processes, enforced by {method}"
         )
 
-    def for_watchdog(self, workspace: Workspace, *, sandboxed: bool, may_delete: bool) -> WatchdogSetup:
+    def for_watchdog(
+        self, workspace: Workspace, *, sandboxed: bool, may_delete: bool, read_only: bool = False
+    ) -> WatchdogSetup:
         """The arguments are marshalled, because the keeper can read that format without importing anything."""
         parent = cgroups.delegated()
         arguments = {
@@ -55,6 +57,7 @@ class Limits:
             "tmp": self.tmp_bytes if sandboxed else 0,
             "folders": [str(workspace.work), str(workspace.agent_home)],
             "may_delete": may_delete,
+            "read_only": read_only,
             "cgroup": str(parent / f"{workspace.root.name}-{uuid4().hex[:8]}") if parent else "",
         }
         return WatchdogSetup(marshal.dumps(arguments).hex(), self._explain)

@@ -99,7 +99,7 @@ class SharedSetup:
             raise ExecutorError("the clone's files could not be listed")
         sandbox, traces = self.preparation.sandbox, TraceSearch(self.label.ticket, self.repository.branch, own_values)
         with anyio.fail_after(sandbox.settings.setup_minutes * 60):
-            async with sandbox.start(self._script("pack"), {}) as child:
+            async with sandbox.start(self._script("pack"), {}, read_only=True) as child:
                 await child.feed(before)
                 async with aclosing(_packed(child, traces)) as blocks:
                     await self.store.save(self.key, self.label, blocks)

@@ -169,6 +169,24 @@ async def test_the_hosts_own_scripts_are_limited_too_since_they_run_the_agents_h
             await script.wait()
 
 
+@both_sandboxes
+async def test_a_script_that_should_only_read_cannot_write_or_is_counted(tmp_path, sandbox):
+    executor = Rig(tmp_path, sandbox=sandbox, limits={"files": 500}).executor
+    (workspace := executor._workspace("T-1")).create()
+    writer = ["sh", "-c", "seq 600 | xargs touch; cd; seq 600 | xargs touch"]
+
+    async def run():
+        async with executor._sandbox(workspace).start(writer, {}, read_only=True) as script:
+            return await script.finish(limit=0)
+
+    if sandbox == "none":
+        with pytest.raises(OverLimit, match="more than 500 files"):
+            await run()
+    else:
+        assert "Read-only file system" in (await run()).error_text
+        assert [*workspace.work.iterdir(), *workspace.agent_home.iterdir()] == []
+
+
 async def test_the_kernel_would_end_the_agent_before_the_service(tmp_path):
     assert await Rig(tmp_path).output("cat /proc/self/oom_score_adj") == "1000\n"
 

@@ -44,7 +44,8 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
         *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
     esac
     stash_changes "before $branch"
-    if ! git checkout --quiet --force --no-track -b "$branch" "$start"; then
+    # A fixed number of workers, because one for each core could pass the limit on processes.
+    if ! git -c checkout.workers=4 checkout --quiet --force --no-track -b "$branch" "$start"; then
         # Windows and macOS allow names of more than 255 bytes. Such files stay in the commits, but not on the disk.
         long=":(glob)**/$(printf '%0256d' 0 | tr 0 '?')*"
         git read-tree "$start"

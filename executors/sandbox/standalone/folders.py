@@ -2,6 +2,7 @@
 
 import os
 import stat
+from _thread import LockType
 
 LARGE_BYTES = 1024**2
 
@@ -9,13 +10,16 @@ LARGE_BYTES = 1024**2
 class DiskUsage:
     """`total` and `new` are [bytes, files]. `new` counts what was written after `since`, a time in nanoseconds."""
 
-    def __init__(self, roots: list[str], since: int, *, to_free: bool = False) -> None:
-        """`to_free` unlocks locked folders and lists what can be deleted. Use it only when no program is running."""
+    def __init__(self, roots: list[str], since: int, *, to_free: bool = False, unless: LockType | None = None) -> None:
+        """`to_free` unlocks locked folders and lists what can be deleted. Use it only when no program is running.
+
+        The count ends early if somebody takes the lock `unless`.
+        """
         self.total, self.new = [0, 0], [0, 0]
         self._written: list[tuple[int, int, str, bool]] = []
         linked: set[int] = set()
         pending = list(roots)
-        while pending:
+        while pending and not (unless and unless.locked()):
             for path, file in _entries(pending.pop(), unlock=to_free):
                 is_folder, size = stat.S_ISDIR(file.st_mode), file.st_blocks * 512
                 if is_folder:

@@ -42,13 +42,18 @@ class Watchdog:
         tmp: int,
         folders: list[str],
         may_delete: bool,
+        read_only: bool,
         cgroup: str,
     ) -> None:
-        """Sizes are in bytes. `tmp` is 0 outside a sandbox, and `cgroup`, the one to create, may be empty."""
+        """Sizes are in bytes. `tmp` is 0 outside a sandbox, and `cgroup`, the one to create, may be empty.
+
+        `read_only` says that the sandbox lets the program write to none of the `folders`.
+        """
         self.reached = ""
         """The name of the limit that ended the program."""
         self._memory, self._processes, self._allowed, self._tmp = memory, processes, (disk, files), tmp
         self._keep_free, self._folders, self._may_delete, self._cgroup = keep_free, folders, may_delete, cgroup
+        self._read_only = read_only
         # File times come from a clock that lags by up to one tick.
         self._since = time.time_ns() - 10_000_000
         self._disk = os.open(folders[0], os.O_RDONLY)
@@ -97,6 +102,7 @@ class Watchdog:
     def finish(self, *, measure: bool) -> str:
         """Call when all processes are gone. Returns the limit reached and the bytes and files deleted, or nothing."""
         self._ending.acquire()
+        measure = measure and not self._read_only
         reached = self.reached or self._cgroup_verdict() or (self._over_quota(self._usage()) if measure else "")
         if self._cgroup:
             try:
@@ -183,7 +189,8 @@ class Watchdog:
             time.sleep(0.05)
             now, began = self._free(), time.monotonic()
             if began >= due or any(free[each] - now[each] > room[each] for each in (0, 1)):
-                usage = self._usage()
+                # `finish` counts again, and two threads that count at once slow each other down severalfold.
+                usage = self._usage(unless=self._ending)
                 if limit := self._over_quota(usage):
                     self._end(limit)
                 due, free = time.monotonic() + max(1, 20 * (time.monotonic() - began)), now
@@ -196,8 +203,8 @@ class Watchdog:
                 return name
         return ""
 
-    def _usage(self) -> DiskUsage:
-        usage, pids = DiskUsage(self._folders, self._since), self._tree.find()
+    def _usage(self, unless: _thread.LockType | None = None) -> DiskUsage:
+        usage, pids = DiskUsage(self._folders, self._since, unless=unless), self._tree.find()
         usage.add(descendants.unlinked_files(pids, self._device)[0], self._temporary(pids)[1], new=True)
         return usage
 
