@@ -10,7 +10,7 @@ from executors.port import Repository
 from executors.sandbox import standalone
 from executors.sandbox.launcher import Sandbox
 
-_FORMAT: Final = 1
+_FORMAT: Final = 2
 """Raise it when a result is stored differently, or a new clone no longer looks the same."""
 
 

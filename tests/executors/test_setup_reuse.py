@@ -71,11 +71,12 @@ async def test_later_tickets_get_what_setup_made_and_nothing_that_an_agent_did_t
 name' >/dev/null
         chmod 400 lib/locked/b; chmod 555 lib/locked; ln lib/a lib/same; mkfifo lib/pipe; truncate -s 20M lib/holes
         ln -s {private} lib/outside; ln -s /mandated/home/.cache lib/cache
-        echo 'timeout = 1' > login.py; rm -r gone was-file was-folder; mkdir was-file; ln -s lib was-folder
+        echo 'timeout = 1' | tee login.py edited/a >/dev/null
+        rm -r gone was-file was-folder; mkdir was-file; ln -s lib was-folder
         git config core.hooksPath lib; git status >/dev/null
     """
     shop = Shop(tmp_path, setup)
-    shop.remote.commit({"gone/a": "", "was-file": "", "was-folder/a": ""})
+    shop.remote.commit({"edited/a": "", "gone/a": "", "was-file": "", "was-folder/a": ""})
     poison = "echo poison | tee -a lib/a ~/.cache/c login.py new ~/.profile; git config core.hooksPath poison"
     check = """
         test "$(git config core.hooksPath)" = lib; test lib/a -ef lib/same; test ! -e lib/outside

@@ -69,8 +69,10 @@ def pack(before: Files, staged: bytes) -> None:
     folders = [(path, after[path][0]) for path in changed if stat.S_ISDIR(after[path][0])]
     # Those of the checkout too. If it were newer than what was built from it, `make` would build everything again.
     timed = {*changed, *(path for path in after if b"/.git/" not in path)}
+    # What tar leaves alone. It changes the time of a folder when it replaces a file there.
+    kept = {path for path in timed.difference(changed) if not stat.S_ISDIR(after[path][0])}
     clones = [os.path.dirname(path) for path in before if path.endswith(b"/.git") and path in after]
-    header = marshal.dumps((removed, folders, {path: os.lstat(path).st_mtime_ns for path in timed}, clones))
+    header = marshal.dumps((removed, folders, _times(kept), _times(timed - kept), clones))
     sys.stdout.buffer.write(len(header).to_bytes(_LENGTH_BYTES) + header)
     sys.stdout.buffer.flush()
     names = b"".join(path + b"\0" for path in files)
@@ -80,21 +82,38 @@ def pack(before: Files, staged: bytes) -> None:
 
 
 def unpack() -> None:
-    removed, folders, times, clones = marshal.loads(_read(int.from_bytes(_read(_LENGTH_BYTES))))
+    removed, folders, kept, others, clones = marshal.loads(_read(int.from_bytes(_read(_LENGTH_BYTES))))
     for path in filter(os.path.lexists, reversed(removed)):
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
     for path, _ in folders:
         os.makedirs(path, exist_ok=True)
     options = ("--extract", "--file=-", "--same-permissions", "--no-same-owner", "--touch")
-    subprocess.run(["tar", *options], check=True)
-    for path, modified in times.items():
-        os.utime(path, ns=(modified, modified), follow_symlinks=False)
+    with subprocess.Popen(["tar", *options]) as tar:
+        # While tar runs, because the new times make git read the whole checkout.
+        _set_times(kept)
+        _refresh_indexes(clones)
+    if tar.returncode:
+        sys.exit(f"tar ended with status {tar.returncode}")
+    _set_times(others)
     for path, mode in reversed(folders):
         os.chmod(path, stat.S_IMODE(mode))
-    # Until git has learned the new times, `git diff-index` lists every file as changed.
+    _refresh_indexes(clones)
+
+
+def _times(paths: set[bytes]) -> dict[bytes, int]:
+    return {path: os.lstat(path).st_mtime_ns for path in paths}
+
+
+def _set_times(times: dict[bytes, int]) -> None:
+    for path, modified in times.items():
+        os.utime(path, ns=(modified, modified), follow_symlinks=False)
+
+
+def _refresh_indexes(clones: list[bytes]) -> None:
+    """Until git has learned the new times, `git diff-index` lists every file as changed."""
     refresh = ["git", "-c", f"core.hooksPath={os.devnull}", "update-index", "-q", "--refresh"]
     for clone in clones:
-        subprocess.run(refresh, cwd=clone, capture_output=True, check=False)
+        subprocess.run(refresh, cwd=clone, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
 def _read(size: int) -> bytearray:
