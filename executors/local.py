@@ -158,7 +158,7 @@ class LocalExecutor:
                 await adopt_signed(sandbox, transcript, repository.branch, upstream.signed)
             supplies = await self._gather(workspace, repository, upstream.heads)
             await follow(sandbox, transcript, repository.branch, upstream, turn.number)
-            if supplies and not await add_supplies(sandbox, transcript, supplies):
+            if supplies and not await add_supplies(preparation, supplies):
                 preparation.is_untouched = False
         shared = await self._shared_setup(preparation, turn, upstream.heads, variables) if upstream else None
         async with open_network(sandbox, transcript, variables, key, UsageRecorder(host).record) as (env, own_values):

@@ -5,6 +5,7 @@ from typing import Final
 
 import anyio
 
+from executors.git.preparation import Preparation
 from executors.git.supplies import Supplies
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.processes import TooMuchOutput
@@ -19,9 +20,12 @@ async def adopt_signed(sandbox: Sandbox, transcript: Transcript, branch: str, si
     await _try(sandbox, transcript, sandbox.script("adopt.sh", branch, signed.unsigned_tip, signed.tip), signed.pack)
 
 
-async def add_supplies(sandbox: Sandbox, transcript: Transcript, supplies: Supplies) -> bool:
+async def add_supplies(preparation: Preparation, supplies: Supplies) -> bool:
     """Also tells the agent what is missing. Returns whether the clone has all that the host fetched."""
-    is_complete = await _try(sandbox, transcript, sandbox.script("clone.py", "complete"))
+    sandbox, transcript = preparation.sandbox, preparation.transcript
+    # Most clones need nothing, and a program that only reads is spared the count of their files.
+    is_complete = await preparation.output_of(sandbox.script("clone.py", "check")) is not None
+    is_complete = is_complete or await _try(sandbox, transcript, sandbox.script("clone.py", "complete"))
     notes = supplies.notes if is_complete else [*supplies.notes, _INCOMPLETE]
     for line in (*supplies.errors, *notes):
         transcript.note(line)

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.anyio
 
 WORKFLOW = ".github/workflows/ci.yml"
 ODD = ['a "b" [c]*.txt', "line\nbreak.txt", "-dash.txt", "back\\slash.txt", "说明.txt", os.fsdecode(b"latin\xe9.txt")]
+COUNT_CHANGES = "git add --all && echo $(git status --porcelain | wc -l) changed"
 ATTRIBUTES = """
 *.txt text
 *.yml text eol=lf
@@ -23,11 +24,11 @@ ATTRIBUTES = """
 """
 
 
-def commit_before_attributes(remote, files):
+def commit_before_attributes(remote, files, attributes=ATTRIBUTES):
     """As when a team adds .gitattributes and does not convert the files that it has."""
     remote.commit(files)
     (remote.clone / ".git" / "info" / "attributes").write_text("* -text -ident -filter !working-tree-encoding\n")
-    remote.commit({".gitattributes": ATTRIBUTES})
+    remote.commit({".gitattributes": attributes})
 
 
 def changed(work):
@@ -77,8 +78,37 @@ async def test_modes_links_and_ignored_files_are_published_as_committed(tmp_path
     }
 
 
-async def test_a_name_that_is_too_long_for_this_machine_stays_in_the_commits(tmp_path):
+@pytest.mark.parametrize(
+    ("attributes", "content"),
+    [
+        ("text", "one\r\n"),
+        ("eol=lf", "one\r\n"),
+        ("crlf", "one\r\n"),
+        ("text -diff", "\0one\r\n"),
+        ("text=auto ident", "$Id: 1234 $\n"),
+        ("-text working-tree-encoding=no-such-encoding", "one\n"),
+    ],
+)
+async def test_each_attribute_that_converts_is_noticed_when_it_is_the_only_one(tmp_path, attributes, content):
     work = Work(tmp_path)
+    commit_before_attributes(work.remote, {"deep/file": content}, f"file {attributes}\n")
+
+    assert "0 changed" in await work.turn(f"touch deep/file; {COUNT_CHANGES}")
+
+
+async def test_conversion_stays_off_for_a_file_whose_staged_version_needs_none(tmp_path):
+    work = Work(tmp_path)
+    commit_before_attributes(work.remote, {"dos.txt": "one\r\n"})
+    await work.turn("echo two > dos.txt; git add dos.txt")
+
+    assert "0 changed" in await work.turn(f"git reset -q --hard; touch dos.txt; {COUNT_CHANGES}")
+
+
+# git checks out 100 files or more in parallel.
+@pytest.mark.parametrize("others", [0, 100])
+async def test_a_name_that_is_too_long_for_this_machine_stays_in_the_commits(tmp_path, others):
+    work = Work(tmp_path)
+    work.remote.commit({f"file-{number}": "" for number in range(others + 1)})
     content, clone = work.remote.git("rev-parse", "trunk:login.py"), work.remote.clone
     for name in ("长" * 100, f"docs/{'长' * 100}/page"):
         _git(clone, "update-index", "--add", "--cacheinfo", f"100644,{content},{name}")

@@ -1,6 +1,7 @@
 """Works on the files of a Ticket's clone. Runs in the sandbox, with SUPPLIES and LFS_FILTER in the environment.
 
 clone.py complete         adds the submodules and the contents of LFS files, and clears changes that nobody made
+clone.py check            fails if `complete` may have something to do
 clone.py submodules       brings only the submodules up to date
 clone.py uncommitted      prints the tracked files that have changes
 clone.py largest COMMIT   prints the largest new files; `largest-lfs` does so for LFS files
@@ -14,7 +15,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -32,9 +32,19 @@ else:
 _SUPPLIES: Final = Path(os.environ.get("SUPPLIES", ""))
 _OVERRIDES: Final = Path(".git/info/attributes")
 _NO_CONVERSION: Final = b"-text -eol -ident !working-tree-encoding"
+# Pathspecs that choose files by their attributes. `!` means that an attribute is not specified.
+_IN_LFS: Final = ":(attr:filter=lfs)"
+_NOT_IN_LFS: Final = ":(exclude,attr:filter=lfs)"
+_ENCODED: Final = ":(exclude,attr:!working-tree-encoding)"
+_ENCODED_OR_WITH_IDENT: Final = ":(exclude,attr:!working-tree-encoding !ident)"
+# With `text=auto`, git leaves the line endings of a committed file alone.
+_FORCED_TEXT: Final = (":(exclude,attr:text=auto)", ":(exclude,attr:-text)", ":(exclude,attr:!text !eol !crlf)")
 
-Attributes = defaultdict[bytes, dict[bytes, bytes]]
-"""For each attribute, the files that have it, with its value."""
+
+def has_nothing_to_complete() -> bool:
+    """Writes nothing."""
+    has_overrides = _OVERRIDES.exists() and _OVERRIDES.stat().st_size
+    return not (has_overrides or _recall("submodules") or _files(_IN_LFS) or _submodules() or _convertible())
 
 
 def complete() -> None:
@@ -43,9 +53,8 @@ def complete() -> None:
     # Emptied first, so that only the repository's own attributes count.
     _OVERRIDES.parent.mkdir(exist_ok=True)
     _OVERRIDES.write_bytes(b"")
-    attributes = _attributes()
-    _keep_as_committed(attributes)
-    _fill_lfs_files(path for path, name in attributes[b"filter"].items() if name == b"lfs")
+    _keep_as_committed()
+    _fill_lfs_files(_files(_IN_LFS))
     place_submodules()
     if _recall("submodules"):
         _install_hook()
@@ -100,21 +109,12 @@ def _install_hook() -> None:
     hook.chmod(0o755)
 
 
-def _attributes() -> Attributes:
-    fields = iter(_git("check-attr", "-z", "--stdin", "--all", data=_git("ls-files", "-z")).split(b"\0"))
-    attributes: Attributes = defaultdict(dict)
-    for path, name, value in zip(fields, fields, fields, strict=False):
-        attributes[name][path] = value
-    return attributes
-
-
-def _keep_as_committed(attributes: Attributes) -> None:
+def _keep_as_committed() -> None:
     """Turn conversion off for files that were committed in a form that .gitattributes would convert.
 
     git would see them as changed for ever. It would refuse to merge, and `git commit -a` would rewrite them.
     """
-    differing = _differing_from_head(_convertible(attributes))
-    differing |= _in_unknown_encodings(attributes[b"working-tree-encoding"])
+    differing = _differing_from_head(_convertible()) | _in_unknown_encodings()
     known = differing & _recall("as-committed")
     staged = _split(_git("diff-index", "--cached", "--name-only", "-z", "HEAD", "--")) if differing else []
     found = _untouched(differing.difference(known, staged))
@@ -123,14 +123,15 @@ def _keep_as_committed(attributes: Attributes) -> None:
     _check_out_again(found)
 
 
-def _convertible(attributes: Attributes) -> set[bytes]:
-    """The files that git may store differently from how they were committed. With `text=auto` it never does."""
-    text = attributes[b"text"]
-    paths = {
-        path for path in (*text, *attributes[b"eol"], *attributes[b"crlf"]) if text.get(path) not in (b"auto", b"unset")
-    }
-    paths.update(attributes[b"ident"], attributes[b"working-tree-encoding"])
-    return {path for path in paths if attributes[b"filter"].get(path) != b"lfs"}
+def _convertible() -> set[bytes]:
+    """The files that git may store differently from how they were committed."""
+    # Converting line endings changes only a file that was committed with a carriage return.
+    search = ("grep", "--cached", "--no-recurse-submodules", "--no-color", "--threads=4", "--text", "-lzF", "-e", "\r")
+    paths = set(_split(_git(*search, "--", *_FORCED_TEXT, _NOT_IN_LFS, check=False)))
+    # The search misses those whose staged version has none.
+    if known := _recall("as-committed"):
+        paths |= known & _files(*_FORCED_TEXT, _NOT_IN_LFS)
+    return paths | _files(_ENCODED_OR_WITH_IDENT, _NOT_IN_LFS)
 
 
 def _differing_from_head(paths: set[bytes]) -> set[bytes]:
@@ -146,8 +147,10 @@ def _differing_from_head(paths: set[bytes]) -> set[bytes]:
         return _modified(index)
 
 
-def _in_unknown_encodings(encodings: dict[bytes, bytes]) -> set[bytes]:
+def _in_unknown_encodings() -> set[bytes]:
     """git checks these out unconverted, but `git add` fails on them."""
+    fields = _git("check-attr", "-z", "--stdin", "working-tree-encoding", paths=_files(_ENCODED)).split(b"\0")
+    encodings = dict(zip(fields[::3], fields[2::3], strict=False))
     samples = {name: path for path, name in encodings.items() if os.path.isfile(path)}
     unknown = {name for name, path in samples.items() if not _git("hash-object", "-w", "--", path, check=False)}
     return {path for path, name in encodings.items() if name in unknown}
@@ -177,7 +180,7 @@ def _check_out_submodule(commit: str, pack: Path) -> None:
             subprocess.run(["git", "index-pack", "--stdin"], stdin=objects, stdout=subprocess.DEVNULL, check=True)
         _git("checkout", "--quiet", "--force", "--detach", commit)
     complete()
-    for path in _split(_git("ls-files", "-z")):
+    for path in _files():
         if os.path.isfile(path) and not os.path.islink(path) and (mode := os.stat(path).st_mode) & 0o222:
             os.chmod(path, mode & ~0o222)
 
@@ -203,6 +206,10 @@ def _check_out_again(paths: set[bytes]) -> None:
     for path in paths:
         os.unlink(path)
     _git("checkout-index", "--index", "-z", "--stdin", paths=paths)
+
+
+def _files(*pathspecs: str) -> set[bytes]:
+    return set(_split(_git("ls-files", "-z", "--", *pathspecs)))
 
 
 def _modified(index: str | None = None) -> set[bytes]:
@@ -277,6 +284,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["complete"]:
             complete()
+        case ["check"]:
+            sys.exit(0 if has_nothing_to_complete() else 1)
         case ["submodules"]:
             place_submodules()
         case ["uncommitted"]:
