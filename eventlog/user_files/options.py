@@ -1,18 +1,18 @@
 """What a person can say about a file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Literal
+
+import msgspec
 
 DateOrder = Literal["day-first", "month-first"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileOptions:
+class FileOptions(msgspec.Struct, frozen=True, kw_only=True):
     name: str = ""
     encoding: str | None = None
-    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]] = {}
     """For a field, the headers that the file has for it."""
     dates: DateOrder | None = None
     zone: tzinfo | None = None

@@ -8,7 +8,8 @@ from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, UsageError
+from mandated.cli.table import Column
+from mandated.cli.terminal import UsageError
 from mandated.queries.changes import CHANGE_FIELDS, CHANGES, ChangeFilter, ChangeRow
 from mandated.queries.printable import short_time
 from mandated.queries.spreadsheet import csv_lines

@@ -9,6 +9,7 @@ from typing import Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from mandated.cli.deferred_asyncio import import_sqlalchemy
 from mandated.cli.terminal import UsageError, complain, ignore_broken_pipe
 
 COMMANDS: Final = {
@@ -94,8 +95,8 @@ def _build_app(named: str | None) -> App:
         name="mandated",
         help="Runs a coding agent on requests from GitHub, Gitea, Forgejo and Feishu, and can prove why it acted.",
         help_epilogue="--home PATH names the installation's folder. Default: MANDATED_HOME.",
-        # Only the commands' own help needs Markdown, which is slow to import.
-        help_format="markdown" if named else "plaintext",
+        # Markdown is slow to import.
+        help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),
         exit_on_error=False,
@@ -116,7 +117,9 @@ def _run(arguments: list[str], when_imported: Callable[[], None]) -> object:
     common = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     common.add_argument("--home", type=Path)
     given, tokens = common.parse_known_args(arguments)
-    command, bound, injected = _build_app(_command_in(tokens)).parse_args(tokens)
+    if named := _command_in(tokens):
+        import_sqlalchemy()
+    command, bound, injected = _build_app(named).parse_args(tokens)
     when_imported()
     if "home" not in injected:
         return command(*bound.args, **bound.kwargs)

@@ -7,7 +7,7 @@ import anyio
 
 from eventlog.findings import Finding
 from mandated.cli.options import AsJson, Home
-from mandated.cli.terminal import print_json, say, show, status_word, styled
+from mandated.cli.terminal import joined, print_json, say, show, status_word, styled
 from mandated.home.doctor import examine
 from mandated.queries.printable import counted, one_line
 
@@ -34,4 +34,4 @@ def doctor(*, as_json: AsJson = False, home: Home) -> int:
 
 def _show(finding: Finding) -> None:
     level, subject = status_word(finding.level, f"{finding.level:<9}"), styled(f"{finding.subject}: ", "bold")
-    show(styled("") + level + subject + styled(one_line(finding.message, 2_000)))
+    show(joined(level, subject, styled(one_line(finding.message, 2_000))))

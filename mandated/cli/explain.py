@@ -10,7 +10,7 @@ from eventlog.policy import table_key
 from mandated.audit.explain import PlaceExplanation
 from mandated.cli.options import AsJson, At, Home
 from mandated.cli.reading import snapshot
-from mandated.cli.terminal import print_json, say, show, styled
+from mandated.cli.terminal import joined, print_json, say, show, styled
 from mandated.commands.explaining import explain_place
 from mandated.home.installation import Installation
 from mandated.queries.policies import toml_value
@@ -34,7 +34,7 @@ def explain(place: Place, name: Name = None, /, *, at: At = None, as_json: AsJso
 
 def _show(found: PlaceExplanation) -> None:
     def line(key: str, value: str, origin: str | None) -> None:
-        show(styled(f"  {key:<{_KEY_WIDTH}}  {value}") + styled(f"  ({origin})" if origin else "", "dim"))
+        show(joined(styled(f"  {key:<{_KEY_WIDTH}}  {value}"), styled(f"  ({origin})" if origin else "", "dim")))
 
     table = f"[{table_key(source_of(found.place), found.table)}]" if found.table else "no place table"
     say(f"In {found.place}, {table} applies (policy {short_hash(found.policy)}).")

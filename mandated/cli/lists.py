@@ -8,7 +8,8 @@ from cyclopts import Parameter, validators
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, UsageError, status_word
+from mandated.cli.table import Column
+from mandated.cli.terminal import UsageError, status_word
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
 from mandated.queries.filters import Filter, ListQuery
 from mandated.queries.printable import short_time

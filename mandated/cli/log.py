@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from eventlog.store import StoredEvent
 from mandated.cli.options import AlwaysJson, AsJson, Everything, Home, Limit, filter_options
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, print_json_lines, progress_bar
+from mandated.cli.table import Column
+from mandated.cli.terminal import print_json_lines, progress_bar
 from mandated.queries.answers import Json
 from mandated.queries.events import EventFilter, event_view, list_events
 from mandated.queries.printable import short_hash, short_time

@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from mandated.cli.lists import DECISION_COLUMNS
 from mandated.cli.options import AsJson, Home, Reason, TicketId, filter_options, person
 from mandated.cli.stale_status import warn_of_stale_status
-from mandated.cli.terminal import UsageError, complain, print_json_lines, print_result, say, show_table
+from mandated.cli.table import show_table
+from mandated.cli.terminal import UsageError, complain, print_json_lines, print_result, say
 from mandated.commands import bulk, control, requests
 from mandated.home.lock import is_serving
 from mandated.queries.decisions import DecisionRow

@@ -11,7 +11,8 @@ from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.policy_changes import show_changes, show_effects
 from mandated.cli.reading import Listing, snapshot
 from mandated.cli.stale_status import warn_of_stale_status
-from mandated.cli.terminal import Column, print_json, say, warn
+from mandated.cli.table import Column
+from mandated.cli.terminal import print_json, say, warn
 from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
 from mandated.home.drafts import parse_draft, read_draft
@@ -104,8 +105,11 @@ def history(*, as_json: AsJson = False, home: Home) -> None:
 def diff(first: VersionOrFile = None, second: VersionOrFile = None, /, *, as_json: AsJson = False, home: Home) -> None:
     """Compare two versions or files.
 
-    With one file or proposal, it shows the changes from the policy in force to that. With one version, it shows those
-    from that version to the policy in force. With no argument, the file is the home's policy.toml.
+    With one file or proposal, it shows the changes from the policy in force to that.
+
+    With one version, it shows those from that version to the policy in force.
+
+    With no argument, the file is the home's policy.toml.
     """
     with home.snapshot() as state:
         in_force = state.global_state.policy, state.policy_in_force

@@ -12,7 +12,8 @@ from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.reading import Listing, snapshot
-from mandated.cli.terminal import Column, UsageError, print_json, print_result, say, show, styled
+from mandated.cli.table import Column
+from mandated.cli.terminal import UsageError, print_json, print_result, say, show, styled
 from mandated.commands import control
 from mandated.commands.requests import SavePrompt
 from mandated.commands.system_prompts import system_prompt

@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Final
 
-from mandated.cli.terminal import Column, print_json_lines, progress_bar, say, show, show_table, styled
+from mandated.cli.table import Column, show_table
+from mandated.cli.terminal import print_json_lines, progress_bar, say
 from mandated.home.folder import Home
 from mandated.queries.filters import RowCount, parse_moment
 from projections.snapshot import Snapshot
@@ -54,7 +55,7 @@ class Listing:
             return
         total = count() if count and found == self.limit else RowCount(found, found != self.limit)
         if total.exact and total.rows == shown:
-            show(styled(f"{shown:,} in all.", "dim"))
+            say(f"{shown:,} in all.", "dim")
         else:
             of = f"{'' if total.exact else 'at least '}{max(total.rows, found):,}"
-            show(styled(f"These are the latest {shown:,} of {of}. --limit N or --all shows more.", "dim"))
+            say(f"These are the latest {shown:,} of {of}. --limit N or --all shows more.", "dim")

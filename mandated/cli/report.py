@@ -3,7 +3,8 @@
 from typing import Final
 
 from mandated.cli.options import AsJson, Home, filter_options
-from mandated.cli.terminal import Column, print_json, say, show, show_table, styled
+from mandated.cli.table import Column, show_table
+from mandated.cli.terminal import print_json, say, show, styled
 from mandated.queries import report as reports
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Interval, RuleFigures

@@ -4,23 +4,12 @@ from pathlib import Path
 from typing import Annotated, Final
 
 from cyclopts import Parameter, validators
-from rich.text import Text
 
 from mandated.audit.simulate import replay
 from mandated.audit.simulate.draft_judge import Judgement
 from mandated.cli.options import AsJson, Everything, Home
-from mandated.cli.terminal import (
-    Column,
-    print_json,
-    progress_bar,
-    say,
-    show,
-    show_fields,
-    show_table,
-    status_word,
-    styled,
-    warn,
-)
+from mandated.cli.table import Column, show_table
+from mandated.cli.terminal import Styled, print_json, progress_bar, say, show, show_fields, status_word, styled, warn
 from mandated.commands.policy_warnings import warnings_about
 from mandated.home.drafts import read_draft
 from mandated.queries.printable import counted, short_hash
@@ -95,7 +84,7 @@ def _show(result: replay.Simulation) -> None:
     say("\nLater messages keep their recorded Ticket, even if a flip would have added or removed that Ticket.")
 
 
-def _verdict(verdict: Judgement) -> Text:
+def _verdict(verdict: Judgement) -> Styled:
     rules = [f"[{rule}]" for rule in verdict.rules]
     if verdict.would_accept:
         return status_word("observed", " ".join(["would accept", *rules]))

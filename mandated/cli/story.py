@@ -10,7 +10,7 @@ from rich.text import Text
 
 from mandated.audit.why.answer import Explanation
 from mandated.audit.why.narration import StoryEntry
-from mandated.cli.terminal import console, styled
+from mandated.cli.terminal import console, joined, styled
 
 _WIDEST: Final = 120
 _QUOTED_LINES: Final = 8
@@ -83,7 +83,7 @@ class _Quote:
         self._left_out = len(whole) - len(self._shown)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for line in styled(self._shown, "italic").wrap(console, max(options.max_width - 2, 2), overflow="fold"):
+        for line in joined(styled(self._shown, "italic")).wrap(console, max(options.max_width - 2, 2), overflow="fold"):
             yield Text.assemble(("│ ", "dim"), line)
         if self._left_out:
             yield styled(f"[{self._left_out:,} more characters; --full shows them]", "dim")

@@ -3,14 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Final, TextIO
 
 import msgspec
 
-from mandated.queries.printable import one_line, printable
+from mandated.queries.printable import printable
 from mandated.queries.progress import Progress, unseen
 
 if TYPE_CHECKING:
@@ -91,13 +90,36 @@ def console() -> "Console":
     return Console(width=width, markup=False, highlight=False, emoji=False)
 
 
-def styled(text: str, style: str = "") -> "Text":
+def screen_width() -> int:
+    return console().width if sys.stdout.isatty() else _PIPE_WIDTH
+
+
+class Styled(msgspec.Struct, frozen=True):
+    """Printable text with a style. Rich can render it, but making one does not import rich."""
+
+    text: str
+    style: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __rich__(self) -> "Text":
+        from rich.text import Text
+
+        return Text(self.text, style=self.style)
+
+
+def styled(text: str, style: str = "") -> Styled:
+    return Styled(printable(text), style)
+
+
+def joined(*parts: Styled) -> "Text":
     from rich.text import Text
 
-    return Text(printable(text), style=style)
+    return Text.assemble(*((part.text, part.style) for part in parts))
 
 
-def status_word(word: str, shown: str | None = None) -> "Text":
+def status_word(word: str, shown: str | None = None) -> Styled:
     """A phase, outcome or state, in its colour."""
     return styled(shown or word, _STYLES.get(word, ""))
 
@@ -107,57 +129,7 @@ def show(*parts: "RenderableType") -> None:
         console().print(styled(part) if isinstance(part, str) else part)
 
 
-class Column(NamedTuple):
-    title: str
-    cell: Callable[[Any], "str | Text | None"]
-    style: str = ""
-    elastic: bool = False
-    """It takes the remaining width, and its text is truncated to fit."""
-
-
-def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> None:
-    cells = [[column.cell(row) or "" for column in columns] for row in rows]
-    texts = [[styled(one_line(cell)) if isinstance(cell, str) else cell for cell in row] for row in cells]
-    screen, titles = console(), [styled(column.title, "not dim bold") for column in columns]
-    widths = [max(row[n].cell_len for row in (titles, *texts)) for n in range(len(columns))]
-    left = screen.width - sum(width + 2 for width, column in zip(widths, columns, strict=True) if not column.elastic)
-    # A truncated id is useless, so on a narrow terminal the free text is dropped and the other columns wrap.
-    kept = [n for n, column in enumerate(columns) if not column.elastic or left >= 12]
-    widths = [min(widths[n], left) if columns[n].elastic else widths[n] for n in kept]
-    columns, texts = [columns[n] for n in kept], [[row[n] for n in kept] for row in (titles, *texts)]
-    fits = sum(widths) + 2 * (len(widths) - 1) <= screen.width
-    styles = [column.style for column in columns]
-    screen.print(_aligned(screen, styles, widths, texts) if fits else _wrapped(columns, left, texts[1:]))
-
-
-def _aligned(
-    screen: "Console", styles: Sequence[str], widths: Sequence[int], rows: list[list["Text"]]
-) -> "RenderableType":
-    """One line for each row. A rich Table would take ten times as long for the same."""
-    from rich.segment import Segment, Segments
-
-    style = cache(lambda *names: screen.get_style(" ".join(map(str, names)).strip() or "none"))
-    gaps, segments = [*[Segment("  ")] * (len(styles) - 1), Segment.line()], list[Segment]()
-    for row in rows:
-        for text, base, width, gap in zip(row, styles, widths, gaps, strict=True):
-            text.truncate(width, overflow="ellipsis", pad=True)
-            segments += Segment(text.plain, style(base, text.style)), gap
-    return Segments(segments)
-
-
-def _wrapped(columns: Sequence[Column], left: int, rows: list[list["Text"]]) -> "RenderableType":
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title, _, style, elastic in columns:
-        overflow: Any = "ellipsis" if elastic else "fold"
-        table.add_column(title, style=style, no_wrap=elastic, overflow=overflow, max_width=left if elastic else None)
-    for row in rows:
-        table.add_row(*row)
-    return table
-
-
-def show_fields(fields: Iterable[tuple[str, "str | Text | None"]]) -> None:
+def show_fields(fields: Iterable[tuple[str, str | Styled | None]]) -> None:
     """Names and values in two columns. Empty values are left out."""
     given = [(name, value) for name, value in fields if value]
     width = max((len(name) for name, _ in given), default=0)

@@ -5,7 +5,8 @@ from typing import Final
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from mandated.cli.options import AsJson, At, Home, TicketId
 from mandated.cli.reading import snapshot
-from mandated.cli.terminal import Column, print_json, show, show_fields, show_table, status_word, styled
+from mandated.cli.table import Column, show_table
+from mandated.cli.terminal import joined, print_json, show, show_fields, status_word, styled
 from mandated.engine.commands import ticket_named
 from mandated.home.config import executor_table
 from mandated.queries.answers import as_dict
@@ -73,7 +74,7 @@ def _show_summary(detail: TicketDetail, *, has_executor: bool) -> None:
     basis = f"{mandate.strength} via {mandate.via}{rules}, policy {short_hash(mandate.policy)}"
     used = [counted(detail.assignments, "Assignment"), counted(usage.turns, "turn")]
     lacking = f"an {executor_table(detail.executor)} in the configuration"
-    show(styled(f"{detail.id}  ", "bold") + phase)
+    show(joined(styled(f"{detail.id}  ", "bold"), phase))
     show_fields(
         [
             ("Cause", detail.cause),

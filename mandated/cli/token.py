@@ -7,7 +7,8 @@ from cyclopts import App, Parameter
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, Home, Reason, person
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, print_result
+from mandated.cli.table import Column
+from mandated.cli.terminal import print_result
 from mandated.commands import control, tokens
 from mandated.home.clock import wall_clock
 from mandated.queries.filters import parse_time

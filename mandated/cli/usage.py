@@ -5,7 +5,8 @@ from typing import Final
 
 from mandated.cli.options import AsJson, Home, filter_options
 from mandated.cli.reading import Listing
-from mandated.cli.terminal import Column, say, show, show_table
+from mandated.cli.table import Column, show_table
+from mandated.cli.terminal import say, show
 from mandated.home.clock import log_time
 from mandated.queries import usage as query
 

@@ -1,9 +1,10 @@
 """Which submodules a Ticket may read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import IntEnum, auto
+
+import msgspec
 
 from eventlog.arrivals import source_of
 from executors.port import ExecutorError, Refusal, Repository, Submodule
@@ -21,8 +22,7 @@ class _Privacy(IntEnum):
     PRIVATE = auto()
 
 
-@dataclass(frozen=True)
-class Submodules:
+class Submodules(msgspec.Struct, frozen=True):
     config: Config
     sources: Callable[[], Mapping[str, Source]]
 

@@ -9,7 +9,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
@@ -118,8 +117,7 @@ class RowCount(NamedTuple):
     """Otherwise the older rows were not searched, and there may be more."""
 
 
-@dataclass(frozen=True)
-class ListQuery(Generic[F, R]):
+class ListQuery(msgspec.Struct, Generic[F, R], frozen=True):
     """All that is needed to make a list's command and its API route."""
 
     noun: str

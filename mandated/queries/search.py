@@ -1,11 +1,11 @@
 """`--search`, for any list whose rows each have a message."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Final, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from eventlog.untrusted import BadInput
 from mandated.queries.filters import ListQuery, MessageFilter, Place, Reach

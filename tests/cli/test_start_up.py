@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 SERVICE = {"anyio", "httpx", "starlette", "jinja2", "cryptography", "alembic", "pyromark", "mandated.service.writer"}
-NOT_FOR_READING = SERVICE | {"sqlalchemy.dialects.postgresql", "markdown_it", "projections.folds"}
+NOT_FOR_READING = SERVICE | {"asyncio", "sqlalchemy.dialects.postgresql", "markdown_it", "projections.folds"}
 NOT_FOR_HELP = NOT_FOR_READING | {"sqlalchemy", "eventlog"}
 
 
@@ -16,11 +16,11 @@ NOT_FOR_HELP = NOT_FOR_READING | {"sqlalchemy", "eventlog"}
         ("--help", "List Tickets.", NOT_FOR_HELP),
         ("--version", "0.", NOT_FOR_HELP),
         ("tikets", "did you mean `tickets`?", NOT_FOR_HELP),
-        ("tickets --help", "--phase", NOT_FOR_READING - {"markdown_it"}),
+        ("tickets --help", "--phase", NOT_FOR_READING),
         ("decisions", "No Decisions.", NOT_FOR_READING),
         ("status", "Nothing needs a person.", NOT_FOR_READING | {"rich", "mandated.engine.work.tickets"}),
         ("why T-1", "T-1", NOT_FOR_READING | {"rich"}),
-        ("log", "policy.changed", NOT_FOR_READING),
+        ("log", "policy.changed", NOT_FOR_READING | {"rich"}),
     ],
 )
 def test_the_heavy_modules_stay_out(mandated, arguments, said, unwanted):
