@@ -67,6 +67,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """The forge's id for the repository. When it turns up with a new name, the repository was renamed."""
     former_place: str | None = None
     """See `rename_of`."""
+    is_sighting: bool = False
+    """See `sighting_of`."""
     line: str | None = None
     """Where it is in its file, such as `line 3`, in case the Engine rejects it."""
 
@@ -74,6 +76,11 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
 def rename_of(old: str, new: str) -> Arrival:
     """The news that a repository, such as `gh:acme/web`, was renamed or transferred. It may be repeated."""
     return Arrival(key=new, thread=new, scope="", place=new, former_place=old)
+
+
+def sighting_of(place: str, place_id: str, at: datetime) -> Arrival:
+    """The news that the repository with this id had this name at that time of the forge. It may be repeated."""
+    return Arrival(key=place, thread=place, scope="", place=place, place_id=place_id, sent_at=at, is_sighting=True)
 
 
 class Receipt(msgspec.Struct):

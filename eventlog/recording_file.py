@@ -16,6 +16,7 @@ TAIL_BYTES: Final = 256 * 1024
 OLD_TRANSCRIPTS: Final = "transcripts-0.1"
 """The folder of the home in which a prepared upgrade leaves release 0.1's transcripts, for the service to store."""
 
+_FILE_NAME: Final = re.compile(rf"([0-9]{{1,9}})(?:\.log|{re.escape(SUFFIX)})")
 _MARKED: Final = re.compile(r"([\x01\x02])([^\n\x01\x02]*)\n?")
 
 
@@ -32,6 +33,11 @@ def transcripts_of(home: Path, ticket: str) -> Path:
 
 def recording_path(home: Path, ticket: str, turn: int) -> Path:
     return transcripts_of(home, ticket) / f"{turn:04}{SUFFIX}"
+
+
+def turn_of(file: Path) -> int | None:
+    """None unless it is named like a recording, or like a transcript of release 0.1."""
+    return int(name[1]) if (name := _FILE_NAME.fullmatch(file.name)) else None
 
 
 def tail_path(recording: Path) -> Path:

@@ -6,6 +6,7 @@ from typing import Final
 import sqlalchemy as sa
 
 from eventlog.events import Event, Mandate, MandateIssued, PolicyChanged
+from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED
@@ -62,9 +63,18 @@ class Snapshot(WorkingSet):
         live = table.select.where(table.c.ended_at.is_(None))
         return self.tickets.find(live.order_by(table.c.number.desc()).limit(latest))[::-1]
 
-    def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]:
+    def tokens_from_month(self, month: str) -> Sequence[MonthlyTokens]:
         table = self.tables.monthly_tokens
-        return self.monthly_tokens.find(table.select.where(table.c.month == month))
+        found = self.monthly_tokens.find(table.select.where(table.c.month >= month).order_by(table.c.key))
+        return [row for row in found if row.tokens]
+
+    def has_tokens(self) -> bool:
+        return bool(self.monthly_tokens.find(self.tables.monthly_tokens.select.limit(1)))
+
+    def last_event_through(self, month: str) -> Instant | None:
+        # Times compare as text, and this follows every day of the month.
+        position = self.log.position_at(f"{month}-32")
+        return self.log.row(position)[3] if position else None
 
     def links_named(self, names: Collection[str]) -> Sequence[WorkLink]:
         table = self.tables.links

@@ -8,6 +8,16 @@ from eventlog.events.base import Actor, Event
 from eventlog.instants import Instant
 
 
+class PlaceSeen(Event, frozen=True, kw_only=True):
+    """A forge listed a repository under this name, so a message under another one will show a rename."""
+
+    type: ClassVar = "place.seen"
+
+    place: str
+    place_id: str
+    source_time: Instant
+
+
 class PlaceRenamed(Event, frozen=True, kw_only=True):
     """A repository was renamed or transferred. It keeps its old name's settings until a policy is applied."""
 

@@ -31,7 +31,7 @@ class TokensSpent(TicketEvent, frozen=True, kw_only=True):
     charge: Charge | None = None
     """None in release 0.1."""
     spent_at: Instant | None = None
-    """Only in a copy that a restore made: the time of the original."""
+    """In a restore's copy, the time of the original. If the log has run into a later month, the host's time."""
 
 
 class TokensCarried(Event, frozen=True, kw_only=True):
@@ -43,6 +43,20 @@ class TokensCarried(Event, frozen=True, kw_only=True):
     output: int | None = None
     charge: Charge
     spent_at: Instant
+
+
+class TokensMoved(Event, frozen=True, kw_only=True):
+    """One requester's tokens were used while the host's clock was in a later month. They count in `to` instead."""
+
+    type: ClassVar = "tokens.moved"
+
+    source: str
+    sender: str | None = None
+    sender_id: str | None = None
+    places: tuple[str, ...]
+    tokens: int
+    month: str
+    to: str
 
 
 class SpendingHeld(TicketEvent, frozen=True, kw_only=True):

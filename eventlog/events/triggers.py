@@ -102,6 +102,8 @@ class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):
     type: ClassVar = "trigger.requeued"
 
     by: Actor | None = None
+    team: str | None = None
+    """If set, it is instead a refused stop whose sender has since been found in this team."""
 
 
 class TriggerRecalled(TriggerEvent, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from mandated.cli.options import AsJson, Home, filter_options
 from mandated.cli.reading import Listing
 from mandated.cli.table import Column, show_table
 from mandated.cli.terminal import say, show
-from mandated.home.clock import log_time
+from mandated.home.clock import log_time, wall_clock
 from mandated.queries import usage as query
 
 _COUNTS: Final = (
@@ -28,7 +28,7 @@ _LIMITS: Final = (
 def usage(*, wanted: query.UsageFilter, as_json: AsJson = False, home: Home) -> None:
     with home.snapshot() as state:
         rows = query.usage(state, wanted, home.config.prices)
-        limits = [] if as_json else query.limits(state, log_time(state.connection))
+        limits = [] if as_json else query.limits(state, log_time(state.connection), wall_clock())
     groups = [Column(name.capitalize(), attrgetter(name), "bold") for name in wanted.groups]
     Listing(as_json=as_json).print(rows, [*groups, *_COUNTS], "No tokens were used.")
     if not as_json and (unpriced := sum(row.unpriced_tokens for row in rows)):

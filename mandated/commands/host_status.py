@@ -5,7 +5,7 @@ import msgspec
 from eventlog.database import backend
 from executors.port import waiting_turns
 from mandated.commands.responses import report_of_service
-from mandated.home.clock import log_time
+from mandated.home.clock import log_time, wall_clock
 from mandated.home.installation import Installation
 from mandated.home.last_checkpoint import last_checkpoint
 from mandated.queries.health import NO_ANSWER, Condition, HostStatus
@@ -19,6 +19,7 @@ def host_status(state: Snapshot, installation: Installation) -> HostStatus:
         unrecorded_stops=list(saved_stops.saved(home.path)),
         service_conditions=_ask_service(state, installation),
         now=log_time(state.connection),
+        clock=wall_clock(),
         max_lag_seconds=config.health.max_lag_minutes * 60,
         free_bytes=home.free_bytes(),
         min_free_megabytes=config.health.min_free_megabytes,

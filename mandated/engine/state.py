@@ -143,7 +143,13 @@ class Readable(Projected, Protocol):
     def links_named(self, names: Collection[str]) -> Sequence[WorkLink]:
         """The most recently published first."""
 
-    def tokens_in_month(self, month: str) -> Sequence[MonthlyTokens]: ...
+    def tokens_from_month(self, month: str) -> Sequence[MonthlyTokens]:
+        """Of that month and all later ones."""
+
+    def has_tokens(self) -> bool: ...
+
+    def last_event_through(self, month: str) -> Instant | None:
+        """The time of the latest event in that month or before it."""
 
     def live_tickets(self, latest: int | None = None) -> Sequence[Ticket]: ...
 
@@ -152,6 +158,8 @@ class State(Readable, Protocol):
     """The open transaction. Lists are oldest first."""
 
     now: Instant
+    ahead: float
+    """The seconds by which `now` is ahead of the host's clock, because the log's time never goes back."""
     installation: Configuration
 
     @property
@@ -175,6 +183,9 @@ class State(Readable, Protocol):
         """Like `queued`, for these senders. It goes by name only, so the result can include other senders."""
 
     def waiting_stops(self) -> Sequence[Trigger]: ...
+
+    def refused_stops(self, source: str, accounts: Sequence[str], since: Instant) -> Sequence[Trigger]:
+        """The live stop messages of these accounts that arrived after `since`, and were too weak to count."""
 
     def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]: ...
 

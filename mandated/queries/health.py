@@ -92,6 +92,8 @@ class HostStatus(msgspec.Struct, frozen=True, kw_only=True):
     """The facts that the conditions depend on and that the projections do not hold."""
 
     now: Instant
+    """The log's time, which may be ahead of `clock`."""
+    clock: Instant
     max_lag_seconds: float
     free_bytes: int
     min_free_megabytes: int
@@ -259,7 +261,7 @@ def _proposals(state: Snapshot, shown: int) -> Iterator[Condition]:
 
 
 def _spending(state: Snapshot, host: HostStatus, shown: int) -> Iterator[Condition]:
-    for each in [each for each in usage.limits(state, host.now) if each.needs_warning][:shown]:
+    for each in [each for each in usage.limits(state, host.now, host.clock) if each.needs_warning][:shown]:
         used = f"{each.used:,} of {each.tokens_per_month:,} tokens"
         message = f"The spending limit {each.limit} is at {each.percent}% for {each.month}: {used}."
         advice = "At 100% its Tickets wait for the next month. See `mandated usage`, or raise `tokens_per_month`."

@@ -83,8 +83,8 @@ def usage(state: Snapshot, wanted: UsageFilter, prices: Mapping[str, Price]) -> 
     return sorted(rows, key=lambda row: (row.month or "", -row.tokens, [getattr(row, n) or "" for n in wanted.groups]))
 
 
-def limits(state: Snapshot, now: Instant) -> list[LimitUsage]:
-    """Every limit of the policy in force, the fullest first."""
+def limits(state: Snapshot, now: Instant, host: Instant) -> list[LimitUsage]:
+    """Every limit of the policy in force, the fullest first. `now` is the log's time, and `host` the host's."""
     rules = {
         table_key(name, place, "spending", key): rule
         for name, source in state.policy_in_force.sources.items()
@@ -95,8 +95,9 @@ def limits(state: Snapshot, now: Instant) -> list[LimitUsage]:
         return []
     # It imports much of the Engine, which `status` does not need otherwise.
     from mandated.engine.work.spending import used_in_month
+    from mandated.engine.work.spending_month import spending_time
 
-    month = month_of(now)
+    month = month_of(spending_time(state, now, host))
     used = used_in_month(state, month)
     found = [LimitUsage(key, rule.who, month, rule.tokens_per_month, used.get(key, 0)) for key, rule in rules.items()]
     return sorted(found, key=lambda each: -each.percent)

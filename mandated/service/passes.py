@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from eventlog.instants import Instant, after, month_of
 from mandated.engine.settings import record_configuration
 from mandated.engine.work.spending import review_spending
+from mandated.engine.work.spending_month import host_time
 from mandated.engine.work.turns import recover
 from mandated.home.failures import log_failure
 from mandated.home.installation import Installation
@@ -171,7 +172,8 @@ class Service:
             queue.shorten_waits(state)
         self._teams.plan(state)
         self._indexer.plan(state)
-        self._spending_basis = month_of(state.now), state.global_state.policy, state.global_state.teams_position
+        months = month_of(state.now), month_of(host_time(state))
+        self._spending_basis = months, state.global_state.policy, state.global_state.teams_position
         plan = self._effects.plan(state)
         if self._teams.holds_judging(state):
             # An approver or a requester may have left their team while the service was down.

@@ -1,6 +1,5 @@
 """Stores transcripts and pushed diffs in the log, and erases transcripts that are too old."""
 
-import re
 import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -15,7 +14,7 @@ import anyio
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.instants import Instant, after
-from eventlog.recording_file import SUFFIX, Recorded, add_left_tail, recording_path, split_recording
+from eventlog.recording_file import SUFFIX, Recorded, add_left_tail, recording_path, split_recording, turn_of
 from eventlog.work_records import transcript_parts
 from mandated.engine.state import Refused
 from mandated.engine.work.turns import is_running
@@ -29,7 +28,6 @@ _PART_BYTES: Final = 256 * 1024
 _EXPIRED_AT_ONCE: Final = 5
 _FIRST_PAUSE_SECONDS: Final = 1
 _LONGEST_PAUSE_SECONDS: Final = 5
-_FILE_NAME: Final = re.compile(rf"([0-9]{{1,9}})(?:\.log|{re.escape(SUFFIX)})")
 
 
 @dataclass
@@ -122,7 +120,7 @@ def recordings_in(state: Transaction, folder: Path) -> Iterator[Recording]:
     state.flush_log()
     story = state.log.about(folder.name) if state.tickets.get(folder.name) else []
     times = {event.turn: at for _, at, event in story if isinstance(event, events.TurnStarted | events.TurnEnded)}
-    files = {int(name[1]): path for path in sorted(folder.iterdir()) if (name := _FILE_NAME.fullmatch(path.name))}
+    files = {turn: path for path in sorted(folder.iterdir()) if (turn := turn_of(path))}
     for turn, path in files.items():
         if turn in times and path.is_file():
             file = Recording(path, folder.name, turn, written_at=times[turn])

@@ -5,6 +5,7 @@ from typing import Final
 
 import anyio
 
+from eventlog.instants import Instant
 from mandated.engine.state import current_policy
 from mandated.engine.teams import expire_teams, record_members, record_unreadable
 from mandated.home.installation import Installation
@@ -20,11 +21,13 @@ _RECORD_AGAIN_SECONDS: Final = 10
 _LONGEST_HOLD_SECONDS: Final = 30
 
 
-async def record_reading(writer: Writer, source: str, team: str, found: Reading) -> None:
+async def record_reading(
+    writer: Writer, source: str, team: str, found: Reading, last_read: Instant | None = None
+) -> None:
     if isinstance(found, str):
         await writer.submit(lambda state: state.run(record_unreadable(state, source, team, found)))
     else:
-        await writer.submit(lambda state: state.run(record_members(state, source, team, found)))
+        await writer.submit(lambda state: state.run(record_members(state, source, team, found, last_read)))
 
 
 class TeamReader:
@@ -34,6 +37,7 @@ class TeamReader:
         self._due: dict[Team, float] = {}
         self._unread: set[Team] = set()
         """The teams that this process has recorded no read of yet."""
+        self._last_read: dict[Team, Instant] = {}
         self._hold_until = 0.0
         self._slots = {name: anyio.Semaphore(READS_AT_ONCE) for name in installation.config.sources}
         self._ready = {name: anyio.Event() for name in installation.config.sources}
@@ -72,10 +76,13 @@ class TeamReader:
     async def _read(self, source: str, team: str) -> None:
         try:
             async with self._slots[source]:
+                began = self._writer.clock.now()
                 found = await read_team(self._installation, source, team)
-            await record_reading(self._writer, source, team, found)
+            await record_reading(self._writer, source, team, found, self._last_read.get((source, team)))
             if isinstance(found, str):
                 self._read_again_soon((source, team))
+            else:
+                self._last_read[source, team] = began
         except Exception:
             # It was not recorded. Judging may still be waiting for it, and not for long.
             self._read_again_soon((source, team), _RECORD_AGAIN_SECONDS if (source, team) in self._unread else None)

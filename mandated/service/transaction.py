@@ -23,6 +23,7 @@ class Transaction(EngineReads):
         super().__init__(connection)
         self.installation = installation
         self.now: Instant = ""
+        self.ahead = 0.0
         self._appender = Appender(connection)
 
     @property

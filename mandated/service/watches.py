@@ -60,7 +60,7 @@ class SourceWatch:
 
     def conditions(self) -> Iterator[Condition]:
         for cause in list(self._failures.values())[:1]:
-            message = f"The merges or commit statuses of {self._source} may be out of date."
+            message = f"The merges, renames or commit statuses of {self._source} may be out of date."
             advice = "It is retried automatically. `mandated doctor` checks the credentials."
             yield Condition("source_failing", f"{self._source} pull requests", message, advice, cause)
 

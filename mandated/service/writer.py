@@ -259,7 +259,7 @@ class Writer:
             require_projections(self._connection)
             self._transaction = Transaction(self._connection, self.installation)
             self.clock.load(self._connection)
-        self._transaction.now = self.clock.now()
+        self._transaction.now, self._transaction.ahead = self.clock.now(), self.clock.ahead
         return self._transaction
 
     @staticmethod

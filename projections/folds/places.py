@@ -24,6 +24,11 @@ def note_place(state: WorkingSet, place: str, place_id: str, written: Instant) -
         del state.edit_global_state().new_names[fold_place(place)]
 
 
+@folds(events.PlaceSeen)
+def _seen(state: WorkingSet, event: events.PlaceSeen, position: int, at: Instant) -> None:
+    note_place(state, event.place, event.place_id, event.source_time)
+
+
 @folds(events.PlaceRenamed)
 def _renamed(state: WorkingSet, event: events.PlaceRenamed, position: int, at: Instant) -> None:
     global_state, old, new = state.edit_global_state(), fold_place(event.place), fold_place(event.to)

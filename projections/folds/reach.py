@@ -34,7 +34,7 @@ OF_APPROVERS: Final[Kinds] = frozenset(
 NOT_SHOWN: Final[Kinds] = frozenset(
     {
         *(events.DecisionDismissed, events.DecisionLabelled, events.ApprovalIgnored, events.ModelCalled),
-        *(events.MergeRecorded, events.TicketLeftBehind, events.TokensCarried),
+        *(events.MergeRecorded, events.TicketLeftBehind, events.TokensCarried, events.TokensMoved, events.PlaceSeen),
         *(events.TranscriptRecorded, events.DiffRecorded),
         *(events.PlaceRenamed, events.RenamesAccepted, events.PolicyProposed, events.ProposalWithdrawn),
         *(events.PromptSaved, events.ConfigurationChanged, events.TokenCreated, events.TokenRevoked),

@@ -60,13 +60,28 @@ def _add(state: WorkingSet, row: TurnTokens, charge: events.Charge, tokens: int,
     state.turn_tokens.put(row.key, row)
     count_tokens(state, row, +1)
 
-    month, places = month_of(row.at), (charge.place, *charge.also)
-    key = sha256(msgspec.json.encode((month, charge.source, charge.sender, charge.sender_id, places))).hexdigest()
+    _monthly_total(state, month_of(row.at), charge, (charge.place, *charge.also)).tokens += tokens
+
+
+@folds(events.TokensMoved)
+def _moved(state: WorkingSet, event: events.TokensMoved, position: int, at: Instant) -> None:
+    misdated = _monthly_total(state, event.month, event, event.places)
+    # After a restore, some may have been moved already.
+    tokens = min(event.tokens, misdated.tokens)
+    misdated.tokens -= tokens
+    _monthly_total(state, event.to, event, event.places).tokens += tokens
+
+
+def _monthly_total(
+    state: WorkingSet, month: str, whose: events.Charge | events.TokensMoved, places: tuple[str, ...]
+) -> MonthlyTokens:
+    """For editing."""
+    key = sha256(msgspec.json.encode((month, whose.source, whose.sender, whose.sender_id, places))).hexdigest()
     total = state.monthly_tokens.get(key) or MonthlyTokens(
-        key=key, month=month, source=charge.source, sender=charge.sender, sender_id=charge.sender_id, places=places
+        key=key, month=month, source=whose.source, sender=whose.sender, sender_id=whose.sender_id, places=places
     )
-    total.tokens += tokens
     state.monthly_tokens.put(key, total)
+    return total
 
 
 @folds_ticket(events.SpendingHeld)

@@ -5,6 +5,8 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
+from eventlog.instants import Instant
+from eventlog.store import chunks
 from projections.records import Input, Senders, Thread, Ticket, Trigger
 from projections.snapshot import Snapshot
 from projections.tables import LIVE
@@ -18,6 +20,14 @@ _on_thread = sa.and_(
 )
 
 _STOPS: Final = LIVE.triggers.select.where(_trigger.queue == sa.literal_column("'stop'")).order_by(_trigger.position)
+_TOO_WEAK: Final = ("not_admitted", "stop_not_explicit")
+_JUDGED: Final = LIVE.triggers.select.where(
+    _trigger.position > sa.bindparam("after"),
+    _trigger.source == sa.bindparam("source"),
+    _trigger.sender_id.in_(sa.bindparam("accounts", expanding=True)),
+    _trigger.backfilled == sa.false(),
+    _trigger.queue.is_(None),
+)
 _QUEUED: Final = (
     LIVE.triggers.select.where(_on_thread, _trigger.queue.is_not(None), _trigger.position > sa.bindparam("after"))
     .order_by(_trigger.position)
@@ -59,6 +69,16 @@ class EngineReads(Snapshot):
 
     def waiting_stops(self) -> Sequence[Trigger]:
         return self.triggers.find(_STOPS) if self.global_state.waiting_stops else ()
+
+    def refused_stops(self, source: str, accounts: Sequence[str], since: Instant) -> Sequence[Trigger]:
+        if not accounts:
+            return ()
+        bounds = {"source": source, "after": self.log.position_at(since)}
+        found = (each for some in chunks(accounts) for each in self.triggers.find(_JUDGED, bounds | {"accounts": some}))
+        stops = (
+            each for each in found if each.stop and each.decision and self.decisions[each.decision].reason in _TOO_WEAK
+        )
+        return sorted(stops, key=lambda stop: stop.position)
 
     def latest_triggers(self, thread: Thread, senders: Senders, limit: int, before: int) -> Sequence[Trigger]:
         return self.triggers.find(_LATEST, _written_by(thread, senders, before) | {"limit": limit})[::-1]

@@ -11,7 +11,7 @@ class KnownPlace(Record):
     """The Source and the forge's id for the repository, which a rename does not change."""
     name: str
     since: Instant
-    """When the first message that the log has under this name was written."""
+    """When the log first knows it under this name, by the forge's clock."""
 
 
 def place_key(source: str, place_id: str) -> str:

@@ -7,11 +7,13 @@ from sources.forge.payloads import Repository
 
 
 async def configured(client: Client) -> list[Repository]:
-    found = []
-    for entry in client.settings.repositories:
-        many = entry.endswith("/*")
-        found += await repositories_of(client, entry) if many else [await client.endpoints(entry).repository()]
-    return found
+    return [repository for entry in client.settings.repositories for repository in await of_entry(client, entry)]
+
+
+async def of_entry(client: Client, entry: str) -> list[Repository]:
+    return (
+        await repositories_of(client, entry) if entry.endswith("/*") else [await client.endpoints(entry).repository()]
+    )
 
 
 async def repositories_of(client: Client, entry: str) -> list[Repository]:

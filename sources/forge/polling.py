@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Final
@@ -11,17 +10,17 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
-from eventlog.arrivals import rename_of
 from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP, Cursor, Position
 from sources.forge.discovery import is_under, notified, repositories_of
 from sources.forge.issue_changes import LookupBudget
+from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Repository
 from sources.forge.refusals import collect_errors, ignore_refusal
 from sources.forge.scan import QuietIssues, RepositoryScan
 from sources.forge.threads import ThreadKey, find_thread
 from sources.forge.translation import Translator, moved
-from sources.port import Intake, Later, SourceError, WatchedThread
+from sources.port import Intake, Later, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
 """The repositories behind `owner/*` are listed once in this many rounds."""
@@ -32,29 +31,24 @@ _REREAD_WITHOUT_CURSOR: Final = timedelta(hours=1)
 _FAILURES_SHOWN: Final = 5
 _ROUNDS_WAITED_FOR: Final = 5
 """One repository that keeps failing must not hold up the search for missed merges in the others."""
-_LOOKUP_SECONDS: Final = 2
 
 
 class Poller:
     def __init__(
-        self, source: str, client: Client, intake: Intake, renamed: set[str], polled: Callable[[datetime], None]
+        self, source: str, client: Client, intake: Intake, names: RepositoryNames, polled: Callable[[datetime], None]
     ) -> None:
-        """`renamed` is filled with the new names, in lower case, of the repositories configured by an old one.
-
-        `polled` is told up to which time the messages have been read.
-        """
+        """`polled` is told up to which time the messages have been read."""
         self._polled = polled
         self._source = source
         self._client = client
         self._settings = client.settings
         self._intake = intake
-        self._renamed = renamed
+        self._names = names
         self._cursor = Cursor()
         self._started = datetime.now(UTC), time.monotonic()
         self._scans: dict[int, RepositoryScan] = {}
         self._quiet: dict[int, QuietIssues] = {}
         self._gone: set[ThreadKey] = set()
-        self._reported_names: dict[str, str] = {}
         self._next_listing = 0.0
         self._next_live = 0.0
         self._failures: list[str] = []
@@ -105,14 +99,16 @@ class Poller:
         await self._sync_clock()
         if self._failures:
             return
-        named = await self._named_repositories()
+        began, named = self._client.transport.now, await self._named_repositories()
         await self._read_live()
         # Follow moves first, so that a Thread has its new name before any message arrives under that name.
         for watched in await self._intake.watched():
             if not (watched.live or watched.pull_request):
                 await self._follow_move(watched, background=True)
                 await self._return_to_live()
-        for repository in await self._all_repositories(named):
+        repositories = await self._all_repositories(named)
+        await self._names.report(self._intake.receive, repositories, began)
+        for repository in repositories:
             with collect_errors(self._failures):
                 await self._read_changes(self._scan(repository))
             await self._commit(repository.id)
@@ -133,10 +129,10 @@ class Poller:
             if not entry.endswith("/*"):
                 with collect_errors(self._failures):
                     repository = await self._client.endpoints(entry).repository()
-                    await self._report_rename(entry, repository)
+                    await self._names.report_rename(self._intake.receive, entry, repository)
                     found[repository.id] = repository
                     self._add_repository(repository, since)
-                    self._renamed.add(repository.full_name.lower())
+                    self._names.follow(repository)
         return found
 
     async def _all_repositories(self, named: dict[int, Repository]) -> list[Repository]:
@@ -158,7 +154,7 @@ class Poller:
             with ignore_refusal(404):
                 repository = await self._client.endpoints(position.name, background=True).repository()
                 if repository.id == repository_id:
-                    await self._report_rename(position.name, repository)
+                    await self._names.report_rename(self._intake.receive, position.name, repository)
                 if repository.id == repository_id and any(is_under(owner, repository.full_name) for owner in owners):
                     return repository
         elif self._failures:
@@ -182,25 +178,6 @@ class Poller:
         cursor.listed_at = now
         self._next_listing = time.monotonic() + wait
 
-    async def notice_rename(self, repository: Repository) -> None:
-        """For a webhook. It may come before the next round, and be the first message that its repository ever had."""
-        known = self._cursor.positions.get(repository.id)
-        if known is None or self._reported_names.get(known.name, known.name).lower() == repository.full_name.lower():
-            return
-        name = known.name
-        # The webhook may be late, and have an earlier name.
-        with suppress(SourceError, Later), anyio.move_on_after(_LOOKUP_SECONDS):
-            current = await self._client.endpoints(repository.full_name).repository()
-            repository = current if current.id == repository.id else repository
-        await self._report_rename(name, repository)
-
-    async def _report_rename(self, name: str, repository: Repository) -> None:
-        """The policy has to know before any message arrives under the new name."""
-        new = repository.full_name
-        if self._reported_names.get(name, name).lower() != new.lower():
-            await self._intake.receive([rename_of(f"{self._source}:{name}", f"{self._source}:{new}")])
-            self._reported_names[name] = new
-
     def _add_repository(self, repository: Repository, since: datetime) -> None:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))
 
@@ -208,7 +185,7 @@ class Poller:
         for watched in await self._live():
             await self._follow_move(watched, background=False)
         for name, threads in _by_repository(await self._live()).items():
-            if self._settings.covers(name) or name.lower() in self._renamed:
+            if self._settings.covers(name) or self._names.is_followed(name):
                 with collect_errors(self._failures), ignore_refusal(404):
                     repository = await self._client.endpoints(name).repository()
                     if repository.id in self._cursor.positions and repository.full_name == name:

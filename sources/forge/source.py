@@ -18,6 +18,7 @@ from sources.configuration import secret_in
 from sources.forge import webhooks
 from sources.forge.config import ForgeConfig
 from sources.forge.credentials import Credentials
+from sources.forge.names import RepositoryNames
 from sources.forge.threads import find_thread, parse_thread
 from sources.forge.translation import Translator
 from sources.forge.webhooks import WebhookEvent
@@ -26,7 +27,6 @@ from sources.port import Attachment, Channel, Delivery, Forge, Intake, Later, Re
 if TYPE_CHECKING:
     from sources.forge.checks import Checks
     from sources.forge.client import Client, Endpoints
-    from sources.forge.polling import Poller
     from sources.forge.watch import ForgeWatch
 
 E = TypeVar("E", bound=WebhookEvent)
@@ -52,8 +52,7 @@ class ForgeSource(Source, Generic[E]):
         self._webhook_secret = secret_in(environ, settings.webhook_secret_env)
         self._credentials = credentials
         self._intake: Intake | None = None
-        self._poller: Poller | None = None
-        self._renamed: set[str] = set()
+        self._names = RepositoryNames(name)
 
     @abstractmethod
     def _connect(self, credentials: Credentials) -> "Client": ...
@@ -105,7 +104,7 @@ class ForgeSource(Source, Generic[E]):
             return None
         from sources.forge.watch import ForgeWatch
 
-        return ForgeWatch(self.name, self._client)
+        return ForgeWatch(self.name, self._client, self._names)
 
     def read(self, record: bytes) -> Sequence[Arrival]:
         line = parse(record, _Line)
@@ -116,11 +115,11 @@ class ForgeSource(Source, Generic[E]):
         webhooks.verify(self._webhook_secret, headers, body)
         if (name := headers.get(self.event_header.lower())) is None:
             raise BadInput(f"the header {self.event_header} is missing")
-        if self._settings.status_check and self.watch:
+        if self.watch:
             self.watch.webhook(name, body)
         event = self._decode(name, body)
-        if event and self._poller:
-            await self._poller.notice_rename(event.repository)
+        if event:
+            self._names.notice(event.repository)
         return await self._deliver(event) if event else Delivery()
 
     async def _deliver(self, event: E) -> Delivery:
@@ -143,15 +142,14 @@ class ForgeSource(Source, Generic[E]):
         found = find_thread(thread)
         if found is None or found.source != self.name:
             return False
-        return self._settings.covers(found.repository) or found.repository.lower() in self._renamed
+        return self._settings.covers(found.repository) or self._names.is_followed(found.repository)
 
     async def listen(self, intake: Intake) -> None:
         self._intake = intake
         if self._settings.poll_seconds and self._client and self.watch:
             from sources.forge.polling import Poller
 
-            self._poller = Poller(self.name, self._client, intake, self._renamed, self.watch.polled)
-            await self._poller.run()
+            await Poller(self.name, self._client, intake, self._names, self.watch.polled).run()
         elif self._settings.poll_seconds and self._settings.credentials_env and not self._webhook_secret:
             await intake.failed(f"${self._settings.credentials_env} is not set, so nothing is read")
 

@@ -1,4 +1,4 @@
-"""The `Watch` of a Source: finds the merges that webhooks and polling have missed, and keeps the commit status."""
+"""The `Watch` of a Source: finds the merges and renames that nothing else brings, and keeps the commit status."""
 
 import math
 import time
@@ -14,8 +14,9 @@ from eventlog.untrusted import BadInput, parse
 from sources.forge import listings
 from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP
-from sources.forge.discovery import repositories_of
+from sources.forge.discovery import of_entry
 from sources.forge.merges import merge_notice
+from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Payload, Repository, User
 from sources.forge.refusals import collect_errors, ignore_refusal
 from sources.forge.statuses import RepositoryStatuses
@@ -27,6 +28,7 @@ from sources.watch_port import STATUS_NAME, PullRequestList, WatchHost
 _STATUS_SECONDS: Final = 30
 """Between two full rounds, if polling is off. Gitea sends no webhook when a review is dismissed."""
 _MERGES_SECONDS: Final = 600
+_NAMES_SECONDS: Final = 60
 _RETRY_SECONDS: Final = 30
 _FIRST_RETRY_SECONDS: Final = 0.5
 _LISTING_SECONDS: Final = 120
@@ -46,8 +48,10 @@ class _Hint(Payload, frozen=True):
 
 
 class ForgeWatch:
-    def __init__(self, source: str, client: Client) -> None:
+    def __init__(self, source: str, client: Client, names: RepositoryNames) -> None:
         self._source, self._client, self._settings = source, client, client.settings
+        self._names = names
+        self._repositories_changed: anyio.Event | None = None
         self._memory = WatchMemory()
         self._repositories: dict[str, list[Repository]] = {}
         self._listed_at = -math.inf
@@ -65,7 +69,9 @@ class ForgeWatch:
 
     def webhook(self, event: str, body: bytes) -> None:
         """A webhook only says where to look. The status is always worked out from the API's answers."""
-        if event != "status" and not event.startswith("pull_request"):
+        if event == "repository" and self._repositories_changed:
+            self._repositories_changed.set()
+        if not self._settings.status_check or (event != "status" and not event.startswith("pull_request")):
             return
         with suppress(BadInput):
             hint = parse(body, _Hint)
@@ -99,6 +105,8 @@ class ForgeWatch:
             group.start_soon(self._find_merges, host)
             if self._memory.unread_merges or not self._settings.poll_seconds:
                 group.start_soon(self._read_merges, host)
+            if not self._settings.poll_seconds:
+                group.start_soon(self._follow_names, host)
             if self._settings.status_check:
                 group.start_soon(self._follow_forge, host)
                 group.start_soon(self._follow_log, host)
@@ -161,6 +169,25 @@ class ForgeWatch:
             with anyio.move_on_after(_RETRY_SECONDS if failures else math.inf):
                 await host.changed()
 
+    async def _follow_names(self, host: WatchHost) -> None:
+        """Gitea sends no webhook for a rename, and GitHub's can be lost."""
+        while True:
+            self._repositories_changed = anyio.Event()
+            with _reporting(host, "names") as failures:
+                for entry in self._settings.repositories:
+                    with collect_errors(failures):
+                        await self._report_names(host, entry)
+            with anyio.move_on_after(_RETRY_SECONDS if failures else _NAMES_SECONDS):
+                await self._repositories_changed.wait()
+
+    async def _report_names(self, host: WatchHost, entry: str) -> None:
+        await self._client.identify()
+        began, found = self._client.transport.now, await of_entry(self._client, entry)
+        if not entry.endswith("/*"):
+            await self._names.report_rename(host.receive, entry, found[0])
+            self._names.follow(found[0])
+        await self._names.report(host.receive, found, began)
+
     async def _read_merges(self, host: WatchHost) -> None:
         retry = _FIRST_RETRY_SECONDS
         while True:
@@ -222,11 +249,7 @@ class ForgeWatch:
         for entry in self._settings.repositories:
             if is_due or entry not in self._repositories:
                 with collect_errors(failures):
-                    self._repositories[entry] = (
-                        await repositories_of(self._client, entry)
-                        if entry.endswith("/*")
-                        else [await self._client.endpoints(entry).repository()]
-                    )
+                    self._repositories[entry] = await of_entry(self._client, entry)
         found = {each.id: each for listed in self._repositories.values() for each in listed}
         usable = (each for each in found.values() if each.has_pull_requests and not each.archived)
         return [Translator(self._source, self._settings, each) for each in usable]

@@ -3,6 +3,7 @@
 import pytest
 
 from eventlog.events import Agent
+from eventlog.instants import seconds_between
 from mandated.engine import commands
 from mandated.engine.work import agents, spending, turns
 from mandated.maintenance.restore.replaced_tickets import hold_unfinished_work
@@ -160,3 +161,43 @@ def test_a_restore_without_the_old_log_asks_a_person_about_work_that_waited_for_
     world.apply(SOURCE)
 
     assert phases(world) == ["blocked"]
+
+
+def set_clock(world, host):
+    """As the writer does: the log's time never goes back."""
+    world.state.now = max(world.state.now, host := f"{host}T13:00:00.000000Z")
+    world.state.ahead = seconds_between(host, world.state.now)
+    world.do(spending.review_spending)
+
+
+@pytest.mark.parametrize("wrong", ["2026-04-10", "2027-03-02"])
+def test_a_clock_that_jumped_ahead_and_was_put_right_renews_nothing(wrong):
+    world = at_work(SOURCE + limit(1000), "carl")
+    spend(world, "T-1", 600)
+    set_clock(world, wrong)
+    spend(world, "T-1", 300)
+
+    set_clock(world, "2026-03-02")
+    spend(world, "T-1", 100)
+    assert (world.ticket().spending_hold.month, world.ticket().spending_hold.used) == ("2026-03", 1000)
+
+    for month in ("2026-04", "2026-05", "2027-03"):
+        set_clock(world, f"{month}-01")
+        world.start()
+        spend(world, "T-1", 999)
+        assert phases(world) == ["working"]
+        spend(world, "T-1", 1)
+        assert (world.ticket().spending_hold.month, world.ticket().spending_hold.used) == (month, 1000)
+    assert not world.rebuild_differences()
+
+
+@pytest.mark.parametrize("wrong", ["1970-01-01", "2026-02-10", "2026-03-10"])
+def test_a_clock_that_was_set_back_renews_nothing(wrong):
+    world = at_work(SOURCE + limit(1000), "carl")
+    for day, tokens in (("2026-03-20", 5), ("2026-04-10", 1000)):
+        set_clock(world, day)
+        spend(world, "T-1", tokens)
+
+    for day in (wrong, "2026-04-11"):
+        set_clock(world, day)
+        assert phases(world) == ["over_budget"]

@@ -6,7 +6,7 @@ from mandated.audit.why.answer import why
 from mandated.engine import teams
 from mandated.engine.authority.names import counts_against
 from tests.engine.test_places import ask, assert_verifies, policy_of, reasons
-from tests.support.world import World, kinds
+from tests.support.world import World, kinds, said
 
 TEAM = "@acme/backend"
 POLICY = f'sources.inbox.allow = ["alice", "{TEAM}"]'
@@ -86,3 +86,31 @@ def test_when_a_team_replaces_names_only_those_who_are_not_in_it_are_told():
     world.play(ask(1, "bob", None, sender_id="7"), ask(2, "dana", None, sender_id="8"))
     assert reasons(world.apply(POLICY)) == []
     assert reasons(read(world, {"7": "bob"})) == [("T-2", "requester_removed")]
+
+
+def test_a_stop_is_judged_again_when_its_sender_turns_out_to_be_a_member():
+    world = World(POLICY)
+    fail(world)
+    world.play(said(1, "alice", "@agent fix it"), said(2, "bob", "stop", sender_id="7"))
+    world.state.now = after(world.state.now, 3 * teams.EXPIRES_AFTER_SECONDS)
+    assert world.ticket().live
+
+    read(world, {"7": "bob"})
+    world.play()
+
+    assert world.ticket().outcome == "stopped"
+    assert_verifies(world)
+
+
+def test_joining_revives_no_stop_from_before_the_last_read_or_from_before_the_request():
+    world = with_bobs_ticket()
+    world.play(said(2, "eve", "stop", sender_id="9"))
+    last_read = world.state.now = after(world.state.now, 60)
+    world.state.now = after(last_read, 60)
+    world.play(said(3, "eve", "stop", "2", sender_id="9"))
+    world.state.now = after(last_read, 120)
+    world.play(said(4, "alice", "@agent fix that", "2"))
+
+    found = world.do(teams.record_members, "inbox", TEAM, {"7": "bob", "8": "dana", "9": "eve"}, last_read)
+
+    assert kinds(found) == ["team.changed"]

@@ -29,6 +29,8 @@ NOT_TOLD = {
     events.RenamesAccepted: "the next Decision shows that the new name's settings applied",
     **dict.fromkeys((events.TranscriptRecorded, events.DiffRecorded), "too large; `transcript` and the panel show it"),
     events.TokensCarried: "about no Ticket of this log",
+    events.TokensMoved: "about a month's sum, so in no story",
+    events.PlaceSeen: "told as the rename that it shows",
     events.TokensSpent: "too frequent; `ticket` shows the sum",
     **dict.fromkeys(
         (events.NameReleased, events.PromptSaved, events.ServicePaused, events.ServiceResumed),

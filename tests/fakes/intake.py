@@ -45,6 +45,8 @@ class MemoryIntake:
         for arrival in arrivals:
             if arrival.former_place:
                 self.renames.append((arrival.former_place, arrival.place))
+            elif arrival.is_sighting:
+                receipt.dropped += 1
             elif arrival.key in self.triggers or self._has_copy(arrival):
                 receipt.duplicates += 1
             elif arrival.only_if_watched and arrival.thread not in self.watching:

@@ -17,7 +17,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from eventlog import events
-from eventlog.arrivals import rename_of
+from eventlog.arrivals import rename_of, sighting_of
 from eventlog.instants import after
 from eventlog.policy import Policy, SpendingLimit, policy_hash
 from mandated.assessment.prompts import default_digest
@@ -154,6 +154,7 @@ def a_forge_has_a_team_and_renames_a_repository(world):
     world.do(teams.record_unreadable, "gh", "@acme/frontend", "The forge answered 502.")
     world.state.now = after(world.state.now, teams.EXPIRES_AFTER_SECONDS)
     world.do(teams.expire_teams)
+    world.receive(sighting_of("gh:acme/web", "7", datetime.fromisoformat(world.state.now)))
     world.receive(rename_of("gh:acme/web", "gh:acme/site"))
     world.apply(policy)
 
@@ -172,6 +173,8 @@ def an_operator_is_at_work(world):
         yield events.LogMoved(from_database="mandated.db", to_database="postgresql://db/mandated", by=by)
         charge = events.Charge(source="inbox", sender="alice", place="inbox", executor="default")
         yield events.TokensCarried(tokens=70, charge=charge, spent_at=state.now)
+        whose = {"source": "inbox", "sender": "alice", "places": ("inbox",)}
+        yield events.TokensMoved(**whose, tokens=70, month=state.now[:7], to="2026-02")
         yield events.LogRestored(position=state.position, by=by)
 
     def record_what_an_agent_did(state):

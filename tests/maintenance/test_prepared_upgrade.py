@@ -313,6 +313,8 @@ def test_the_service_stores_large_transcripts_of_0_1_without_what_was_redacted_m
 
     assert (result["transcripts"], result["transcripts_waiting"]) == (0, True)
     assert "has yet to store" in prepared("transcript", "T-1", "--turn", 1).out
+    pack = prepared.path / "pack.zip"
+    assert ("transcripts-0.1/T-1/0001.log" in prepared("evidence", pack, status=1).err, pack.exists()) == (True, False)
     story = prepared.one("why", "T-1")["trigger"]
     prepared("redact", story["key"], "--yes")
     with prepared.serving():
@@ -320,6 +322,7 @@ def test_the_service_stores_large_transcripts_of_0_1_without_what_was_redacted_m
     text = prepared.one("transcript", "T-1", "--turn", 1)["text"]
     assert (text.count("working."), text.endswith("the end\n"), story["text"] in text) == (1_100, True, False)
     assert len(list(prepared.path.glob("backups/transcripts-*/T-1/0001.log"))) == 1
+    prepared("evidence", pack)
     assert_sound(prepared)
 
 

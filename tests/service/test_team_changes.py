@@ -3,19 +3,18 @@
 import anyio
 import pytest
 
-from eventlog.instants import after
 from eventlog.policy import Policy
 from mandated.commands import control
 from mandated.commands.policy_changes import ApplyPolicy
 from mandated.engine.authority.names import forge_team
 from mandated.engine.state import Person
-from mandated.home.clock import wall_clock
 from mandated.home.folder import Home
 from mandated.home.toml_files import parse_toml
 from mandated.service import teams
 from mandated.service.passes import running
 from sources.inbox.source import Inbox
 from tests.executors.rig import Remote
+from tests.service.test_clock import DAY, host  # noqa: F401
 from tests.service.test_executors import DONE, metered  # noqa: F401
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, message
 
@@ -48,7 +47,7 @@ def with_team(folder, config, line, env=None):
 
 
 @pytest.mark.parametrize("change", ["month", "team"])
-def test_a_running_service_ends_a_spending_hold(tmp_path, monkeypatch, members, metered, change):  # noqa: F811
+def test_a_running_service_ends_a_spending_hold(tmp_path, monkeypatch, members, metered, host, change):  # noqa: F811
     monkeypatch.setenv("K", "the-model-key")
     script = "if turn['inputs']: " + DONE + "else:\n    ask(); import time; time.sleep(60)"
     mandated = with_team(tmp_path, metered(script), 'spending.all = { who = ["@acme/web"], tokens_per_month = 100 }')
@@ -59,7 +58,7 @@ def test_a_running_service_ends_a_spending_hold(tmp_path, monkeypatch, members, 
             await service.run_until_idle()
             assert await context.writer.submit(lambda state: state.tickets["T-1"].phase) == "over_budget"
             if change == "month":
-                context.writer.clock.raise_to(after(wall_clock(), 31 * 86_400))
+                host.off = 31 * DAY
             else:
                 members.clear()
                 context.writer.applies += 1
@@ -111,3 +110,36 @@ def test_a_source_is_not_polled_before_its_teams_are_read(tmp_path, monkeypatch,
     with control.own_writer(Home(mandated.path)) as context:
         anyio.run(work, context)
     assert seen[0].members == members
+
+
+def test_a_limit_holds_again_once_a_clock_that_jumped_is_put_right(tmp_path, monkeypatch, metered, host):  # noqa: F811
+    monkeypatch.setenv("K", "the-model-key")
+    policy = POLICY + "spending.all = { tokens_per_month = 100 }"
+    mandated = Mandated(tmp_path, metered("ask(); import time; time.sleep(60)"), policy)
+    mandated.run(message(1, 1, "alice", "@agent fix it"))
+    month = mandated.one("usage")["month"]
+    host.off = 400 * DAY
+    mandated("stop", "T-1")
+    host.off = 0
+
+    mandated.run(message(2, 2, "alice", "@agent fix that"))
+
+    assert mandated.ticket("T-2")["phase"] == "over_budget"
+    assert "turn.started" not in [each["type"] for each in mandated.rows("log") if each["data"].get("ticket") == "T-2"]
+    assert month in mandated("status", status=None).out
+
+
+@pytest.mark.parametrize("known_before", [False, True])
+def test_a_members_stop_from_before_the_team_was_read_counts(tmp_path, members, known_before):
+    mandated = with_team(tmp_path, INBOX, 'places.web.allow = ["alice", "@acme/web"]')
+    if known_before:
+        members.clear()
+        mandated.run()
+        members["7"] = "carol"
+    said = [("alice", "@agent fix it", 1), ("mallory", "stop", 9), ("carol", "stop", 7)]
+
+    mandated.run(*(message(n, 1, who, text, sender_id=id, place="web") for n, (who, text, id) in enumerate(said, 1)))
+
+    latest = {each["trigger"]: each["reason"] for each in mandated.rows("decisions")}
+    assert latest == {"inbox:1": "withdrawn", "inbox:2": "not_admitted", "inbox:3": "nothing_to_stop"}
+    mandated("verify", "--decisions")

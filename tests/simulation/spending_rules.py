@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from eventlog.instants import after
 from tests.simulation import place_model
 from tests.simulation.promises import SPENDING
 
@@ -38,9 +39,19 @@ class SpendingRules:
             or (key[0] == spender.source and known_as & place_model.names_on(policy["sources"][key[0]], limit["who"]))
         }
 
+    def _month(self, now):
+        """The host's, if the log is ahead only because that clock had jumped."""
+        witness, host = self.referee.once_rules, self.referee.clock.now()
+        logs, hosts = max(witness.time, now)[:7], host[:7]
+        if hosts >= logs or not self._spent:
+            return logs
+        earlier = [at for month, at in witness.last_in_month.items() if month <= hosts]
+        jumped = earlier and max(earlier) <= after(host, 60)
+        return hosts if jumped or all(at[:7] <= hosts for at, _, _ in self._spent) else logs
+
     def _used_up(self, id, now=""):
-        month = max(self.referee.once_rules.time, now)[:7]
-        spent = [(tokens, self._limits(who)) for at, who, tokens in self._spent if at.startswith(month)]
+        month = self._month(now)
+        spent = [(tokens, self._limits(who)) for at, who, tokens in self._spent if at[:7] >= month]
         limits = self._limits(self._spender(id))
         return [key for key in limits if sum(tokens for tokens, under in spent if key in under) >= limits[key]]
 
@@ -55,6 +66,10 @@ class SpendingRules:
         places = frozenset(each.lower() for each in (charge["place"], *charge.get("also", ())))
         spender = Spender(charge["source"], charge.get("sender", "").lower(), charge.get("sender_id"), places)
         self._spent.append((data["spent_at"], spender, data["tokens"]))
+
+    def tokens_moved(self, position, data):
+        self.reached("tokens are moved back from a month that the clock had jumped to")
+        self._spent = [(data["to"] if at[:7] == data["month"] else at, *rest) for at, *rest in self._spent]
 
     def turn_started(self, position, data):
         self.require(not self._used_up(data["ticket"]), SPENDING, f"{data['ticket']} starts a turn")

@@ -45,11 +45,12 @@ class OnceRules:
         self.require, self.reached = referee.require, referee.reached
         self._messages, self._carried = {}, {}
         self.time, self._just_restored = "", False
+        self.last_in_month = {}
 
     def time_is(self, at):
         self.require(at >= self.time, TIME, f"{at} follows {self.time}")
         self.reached("an event is appended after the clock jumped ahead", self.referee.clock.error > 0)
-        self.time = at
+        self.time = self.last_in_month[at[:7]] = at
 
     def reply_lands(self, reply):
         self.require(reply.key not in self.witness.landed, ONCE, f"reply {reply.key} landed twice")

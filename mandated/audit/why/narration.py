@@ -194,6 +194,9 @@ def _of_trigger(event: events.Event) -> Sentence | None:
             return Sentence("Trigger", bound)
         case events.TriggerRequeued(by=events.Actor() as actor):
             return _by("Trigger", actor, f"asked for {name(event.trigger)} to be judged again")
+        case events.TriggerRequeued(team=str(team)):
+            found = f"The sender of {name(event.trigger)} was found in the team {name(team)}"
+            return Sentence("Trigger", f"{found}, so the stop waited to be judged again.")
         case events.TriggerRequeued():
             key = name(event.trigger)
             return Sentence("Trigger", f"No Ticket owned {key} any more, so it waited to be judged again.")

@@ -10,10 +10,11 @@ from eventlog.arrivals import UNVERIFIED_AUTHOR, Arrival, Receipt, backfill_key
 from eventlog.instants import instant
 from eventlog.texts import REDACTED
 from mandated.engine.authority.bots import with_sender_kind
+from mandated.engine.authority.names import unknown_teams
 from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
-from mandated.engine.intake.renames import note_rename
+from mandated.engine.intake.renames import note_rename, note_sighting
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
@@ -35,9 +36,9 @@ def receive(
     receipt, policy, actor = Receipt(), current_policy(state), _lazy_actor(state, by)
     for arrival in arrivals:
         arrival = with_sender_kind(policy, arrival)
-        if arrival.former_place:
+        if arrival.former_place or arrival.is_sighting:
             receipt.dropped += 1
-            yield from note_rename(state, arrival)
+            yield from (note_sighting if arrival.is_sighting else note_rename)(state, arrival)
             continue
         if state.triggers.get(arrival.key):
             receipt.duplicates += 1
@@ -92,7 +93,10 @@ def _wanted(state: State, arrival: Arrival) -> bool:
     if arrival.notice == "merged":
         return bool(merged_work(state, arrival))
     # The request that a stop is about may still be on its way.
-    return stop_in(arrival) is not None and is_listed(state, current_policy(state), as_trigger(state, arrival))
+    if stop_in(arrival) is None:
+        return False
+    policy, stop = current_policy(state), as_trigger(state, arrival)
+    return is_listed(state, policy, stop) or bool(unknown_teams(state, policy, stop.source))
 
 
 def _watched(state: State, name: str) -> bool:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.events import PlaceRenamed
+from eventlog.events import PlaceRenamed, PlaceSeen
 from eventlog.instants import after, instant
 from mandated.engine.authority.places import same_place
 from mandated.engine.state import Events, State
@@ -20,6 +20,15 @@ def note_rename(state: State, arrival: Arrival) -> Events:
     if new and old and not same_place(old := state.global_state.newest_name(old), new):
         backwards = not arrival.former_place and _is_older_than_known_name(state, arrival, new)
         yield PlaceRenamed(place=new, to=old) if backwards else PlaceRenamed(place=old, to=new)
+
+
+def note_sighting(state: State, arrival: Arrival) -> Events:
+    """Otherwise the log would not know the first name of a repository that never had a message."""
+    yield from note_rename(state, arrival)
+    name, id = arrival.thread, arrival.place_id or ""
+    known = state.places.get(place_key(source_of(name), id))
+    if known is None or (known.name != name and same_place(state.global_state.newest_name(known.name), name)):
+        yield PlaceSeen(place=name, place_id=id, source_time=instant(arrival.sent_at) if arrival.sent_at else state.now)
 
 
 def _is_older_than_known_name(state: State, arrival: Arrival, name: str) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from eventlog.arrivals import source_of
+from eventlog.events import TriggerRequeued
+from eventlog.instants import Instant
+from eventlog.places import forge_teams
 from mandated.engine.authority.places import own_places, place_of_thread
 from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, through_gate
@@ -66,6 +69,21 @@ def decide_stop(state: State, candidate: Candidate, named: Sequence[str], *, wit
         owned = state.owned_inputs(ticket)
         later = [each for each in owned if each.trigger and state.triggers[each.trigger].position > message.position]
         yield from release(state, ticket, later)
+
+
+def requeue_refused_stops(state: State, source: str, team: str, accounts: Sequence[str], since: Instant) -> Events:
+    """These accounts joined the team at some time after `since`, so their stops may have been refused wrongly."""
+    for stop in state.refused_stops(source, accounts, since):
+        decision, thread = state.decisions[stop.decision or 0], state.thread(stop.thread)
+        if stop.recalled or team not in forge_teams(state.policy(decision.policy), source):
+            continue
+        # It must not end work that was asked for after it.
+        requests = (
+            state.triggers[state.tickets[id].mandate.trigger] for id in thread.subscribers if id in thread.owners
+        )
+        is_outdated = any(each.position > stop.position and each.sent_at > stop.sent_at for each in requests)
+        if not is_outdated and through_gate(state, stop).gate.strength == "explicit":
+            yield TriggerRequeued(trigger=stop.key, team=team)
 
 
 def _probably_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:

@@ -12,10 +12,19 @@ from mandated.engine.authority.names import Sender, counts_against
 from mandated.engine.authority.places import places_of, workplace
 from mandated.engine.state import Events, Readable, State, current_policy
 from mandated.engine.work.replies import tell_requester
+from mandated.engine.work.spending_month import host_time, move_misdated_tokens, spending_time
 from mandated.engine.work.tickets import cancel_turn
 from projections.records import Ticket
 
 Limit = Scoped[SpendingLimit]
+
+
+def tokens_spent(state: State, ticket: Ticket, tokens: int, output: int | None) -> events.TokensSpent:
+    at = spending_time(state, state.now, host_time(state))
+    spent_at = None if at == state.now else at
+    return events.TokensSpent(
+        ticket=ticket.id, tokens=tokens, output=output, charge=charge_for(state, ticket), spent_at=spent_at
+    )
 
 
 def charge_for(state: State, ticket: Ticket) -> events.Charge:
@@ -32,11 +41,14 @@ def charge_for(state: State, ticket: Ticket) -> events.Charge:
 
 
 def used_in_month(state: Readable, month: str) -> Counter[str]:
-    """By the key of each limit, the tokens that count toward it under today's policy and teams."""
+    """By the key of each limit, the tokens that count toward it under today's policy and teams.
+
+    Tokens of a later month count too, since they were used while the clock was ahead.
+    """
     policy, used = current_policy(state), Counter[str]()
     # A repository that was renamed keeps what it used under its old name.
     limits_at = cache(lambda places: spending_at(policy, *places, *map(state.global_state.newest_name, places)))
-    for row in state.tokens_in_month(month):
+    for row in state.tokens_from_month(month):
         for limit in _covering(state, policy, limits_at(row.places), row):
             used[limit.key] += row.tokens
     return used
@@ -60,7 +72,8 @@ def review_spending(state: State) -> Events:
 
 def apply_limits(state: State, tickets: Sequence[Ticket]) -> Events:
     """Hold those of the Tickets that have reached a limit, and release the others."""
-    policy, month = current_policy(state), month_of(state.now)
+    policy, month = current_policy(state), month_of(spending_time(state, state.now, host_time(state)))
+    yield from move_misdated_tokens(state, month)
     limits = [_covering(state, policy, spending_at(policy, *places_of(state, each)), each.mandate) for each in tickets]
     used = used_in_month(state, month) if any(limits) else Counter()
     for ticket, its_limits in zip(tickets, limits, strict=True):

@@ -8,7 +8,7 @@ from mandated.engine.state import Events, State
 from mandated.engine.work.budgets import describe, put_on_hold, used_up
 from mandated.engine.work.replies import HOLD_MESSAGES, tell_requester
 from mandated.engine.work.routing import assign, release
-from mandated.engine.work.spending import apply_limits, charge_for
+from mandated.engine.work.spending import apply_limits, tokens_spent
 from mandated.engine.work.tickets import cancel_turn
 from mandated.engine.work.visibility import no_longer_admitted
 from projections.records import RunningTurn, Ticket
@@ -102,7 +102,7 @@ def spend(state: State, id: str, turn: int, tokens: int, output: int | None = No
     if tokens <= 0 or turn != ticket.usage.turns:
         return
     output = output and min(max(output, 0), tokens)
-    yield events.TokensSpent(ticket=id, tokens=tokens, output=output, charge=charge_for(state, ticket))
+    yield tokens_spent(state, ticket, tokens, output)
     yield from apply_limits(state, list(state.running_tickets()))
     if is_running(ticket, turn) and ticket.usage.tokens - ticket.usage_at_renewal.tokens >= limit:
         # An agent can go on spending after the Report that ended its Ticket.

@@ -22,6 +22,7 @@ def carry_tokens(state: Transaction, old: ReplacedLog) -> Events:
         known[at, event.tokens] -= 1
         if known[at, event.tokens] < 0 and event.charge:
             yield events.TokensCarried(tokens=event.tokens, output=event.output, charge=event.charge, spent_at=at)
+    yield from (event for *_, event in old.since if isinstance(event, events.TokensMoved))
 
 
 def _spendings(logged: Iterable[LoggedEvent]) -> Iterator[tuple[Instant, _Spending]]:

@@ -1,6 +1,6 @@
 """Tokens, their cost, and the spending limits."""
 
-from mandated.home.clock import log_time
+from mandated.home.clock import log_time, wall_clock
 from mandated.queries.usage import LimitUsage, UsageFilter, UsageRow, limits, usage
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
@@ -13,4 +13,4 @@ def token_usage(call: HttpCall, state: Snapshot, wanted: UsageFilter) -> list[Us
 
 def spending_limits(state: Snapshot) -> list[LimitUsage]:
     """Show how much of each spending limit is used this month."""
-    return limits(state, log_time(state.connection))
+    return limits(state, log_time(state.connection), wall_clock())

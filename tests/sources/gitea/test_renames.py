@@ -1,0 +1,50 @@
+"""Gitea sends no webhook for a rename."""
+
+import pytest
+
+from tests.sources.gitea.rig import EVENTS, SECRET
+from tests.support.home import Mandated, eventually
+
+
+@pytest.mark.parametrize(
+    ("entry", "change", "poll_seconds"),
+    [("*", "rename", 0), ("vault", "transfer", 0), ("*", "rename while down", 0), ("*", "rename while down", 600)],
+)
+def test_a_repository_that_never_had_a_message_keeps_its_table(gitea, tmp_path, entry, change, poll_seconds):
+    vault = gitea.create_repository("vault")
+    config = f"""
+        [sources.forge]
+        kind = "gitea"
+        api_url = "{gitea.api_url}"
+        bot = "agent"
+        repositories = ["{vault.owner}/{entry}"]
+        token_env = "TOKEN"
+        webhook_secret_env = "SECRET"
+        poll_seconds = {poll_seconds}
+    """
+    policy = f'sources.forge = {{ allow = ["alice"], places."{vault.full_name}".allow = [] }}'
+    mandated = Mandated(tmp_path, config, policy, {"TOKEN": gitea.user("agent").token, "SECRET": SECRET})
+
+    def rename():
+        if change == "transfer":
+            return gitea.admin.post(f"{vault.path}/transfer", new_owner=gitea.create_organization())["full_name"]
+        return gitea.admin.patch(vault.path, name="tools")["full_name"]
+
+    def ask(served, new):
+        vault.path = f"/repos/{new}"
+        vault.add_webhook(f"{served.url}/hooks/forge", SECRET, EVENTS)
+        gitea.user("alice").post(f"{vault.path}/issues", title="A wish", body="@agent do it")
+        (decision,) = eventually(lambda: mandated.rows("decisions"))
+        assert (decision["place"], decision["table"]) == (f"forge:{new}", vault.full_name)
+        assert decision["reason"] == "not_admitted"
+        assert new in mandated("status", status=1).out
+
+    with mandated.serving() as served:
+        eventually(lambda: "place.seen" in [each["type"] for each in mandated.rows("log")])
+        if change != "rename while down":
+            ask(served, rename())
+    if change == "rename while down":
+        new = rename()
+        with mandated.serving() as served:
+            ask(served, new)
+    assert [each["type"] for each in mandated.rows("log")].count("place.renamed") == 1
