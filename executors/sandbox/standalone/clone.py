@@ -120,7 +120,8 @@ def _keep_as_committed() -> None:
     found = _untouched(differing.difference(known, staged))
     _remember("as-committed", known | found)
     _OVERRIDES.write_bytes(b"".join(b"%b %b\n" % (_pattern(path), _NO_CONVERSION) for path in sorted(known | found)))
-    _check_out_again(found)
+    # Most were not converted anyway. Writing the index is slow just after a checkout: git reads the newest files again.
+    _check_out_again(found - _untouched(found))
 
 
 def _convertible() -> set[bytes]:
