@@ -121,6 +121,16 @@ class Policy(_PolicyTable, frozen=True, dict=True):
         return {}
 
     @cached_property
+    def gate_results(self) -> dict[Any, Any]:
+        """Likewise, what the Gate gave for the inputs that it has seen."""
+        return {}
+
+    @cached_property
+    def needs_model(self) -> bool:
+        """An enabled rule has neither keywords nor labels."""
+        return not all(rule.keywords or rule.labels for rule in self.enabled_rules.values())
+
+    @cached_property
     def has_approvals(self) -> bool:
         return any(table.approvals for source in self.sources.values() for _, table in source.tables())
 

@@ -18,6 +18,8 @@ _MOST_TERMS: Final = 12
 _MOST_REMEMBERED: Final = 50_000
 
 _ASCII: Final = bytes(ord(chr(code).lower() if chr(code).isalnum() else " ") for code in range(128)) + b" " * 128
+_WORD_SHAPES: Final = re.sub(rb"\S", b"x", _ASCII)
+_TOO_LONG: Final = b"x" * (_LONGEST_WORD + 1)
 # The `1` of `1.2.3`, or the `v1` of `v1.2.3`.
 _VERSION_START: Final = re.compile(r"(?<![\w.])([vV]?(\d+))\.\d", re.ASCII)
 # Accents, the vowel points of Hebrew and Arabic, and variation selectors.
@@ -80,12 +82,13 @@ def _pairs(run: str) -> list[str]:
     return list(map(add, run, run[1:]))
 
 
-def terms_of(text: str) -> list[str]:
-    """What the index keeps: each word and, of an unspaced script, each character and each pair of neighbours."""
+def terms_of(text: str) -> str:
+    """What the index keeps, between spaces: each word and, of an unspaced script, each character and each pair."""
+    if text.isascii() and _TOO_LONG not in text.encode().translate(_WORD_SHAPES):
+        return _spaced(text)
     words = _spaced(text).split()
-    if not text.isascii():
-        words = [term for word in words for term in ((*word, *_pairs(word)) if _unspaced().match(word) else (word,))]
-    return words if max(map(len, words), default=0) <= _LONGEST_WORD else list(map(_term, words))
+    terms = (term for word in words for term in ((*word, *_pairs(word)) if _unspaced().match(word) else (word,)))
+    return " ".join(map(_term, terms))
 
 
 class SearchWords:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from eventlog import search_words
 from eventlog.database import backend, full_text
+from eventlog.database.bulk import driver_rows
 from eventlog.schema import texts
 from eventlog.store import Log, chunks
 from projections.tables import LIVE
@@ -74,7 +75,7 @@ class _Batch(NamedTuple):
 
 
 def _batch_after(connection: sa.Connection, after: int) -> _Batch:
-    waiting, batch, size = connection.execute(_NEXT, {"after": after}).all(), {}, 0
+    waiting, batch, size = driver_rows(connection, _NEXT, {"after": after}), {}, 0
     for position, text, length in waiting:
         batch[position] = text
         if (size := size + (length or 0)) > _BATCH_BYTES:
@@ -92,7 +93,7 @@ def wrong_positions(connection: sa.Connection) -> list[int]:
     for position, term in backend(connection).full_text.entries(connection):
         sums[position] += hash(term)
     while after < through and (batch := _batch_after(connection, after)).through:
-        sums.subtract({at: sum(map(hash, set(terms))) for at, terms in batch.documents if at <= through})
+        sums.subtract({at: sum(map(hash, set(terms.split()))) for at, terms in batch.documents if at <= through})
         after = batch.through
     return sorted(position for position, rest in sums.items() if rest)
 

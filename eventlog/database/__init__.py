@@ -54,8 +54,8 @@ class Backend(Protocol):
         with connection.exec_driver_sql(sql, parameters) as result:
             return list(result.cursor.fetchall())
 
-    def execute_many(self, connection: sa.Connection, sql: str, parameters: list[Row]) -> None:
-        connection.exec_driver_sql(sql, parameters)
+    def execute_many(self, connection: sa.Connection, sql: str, parameters: Sequence[Sequence[Any]]) -> None:
+        connection.exec_driver_sql(sql, list(map(tuple, parameters)))
 
     def try_copy(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> bool:
         """Insert many rows by a quicker way than INSERT, if the database has one."""

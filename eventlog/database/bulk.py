@@ -1,8 +1,8 @@
 """Many rows at once. They go to the driver, and come from it, as plain tuples."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, reduce
+from operator import iadd
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -10,13 +10,14 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from eventlog.database import Row, backend
 
-_STATEMENT_SIZES: Final = (64, 16, 4, 1)
-"""Rows to a statement. One for each row would cost twice as much, and every size has to be prepared."""
+_STATEMENT_SIZES: Final = (512, 64, 16, 4, 1)
+"""Rows to a statement. SQLite copies the pages that each statement changes, and every size has to be prepared."""
+_WORTH_A_COPY: Final = 64
 
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
     """Rows have the table's columns in order."""
-    if not (len(rows) >= _STATEMENT_SIZES[0] and backend(connection).try_copy(connection, table, rows)):
+    if not (len(rows) >= _WORTH_A_COPY and backend(connection).try_copy(connection, table, rows)):
         _write(connection, table, rows, None)
 
 
@@ -28,7 +29,7 @@ def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row],
 def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], replace: tuple[str, ...] | None) -> None:
     for size in _STATEMENT_SIZES:
         if end := len(rows) // size * size:
-            groups = [tuple(chain.from_iterable(rows[start : start + size])) for start in range(0, end, size)]
+            groups = [reduce(iadd, rows[start : start + size], []) for start in range(0, end, size)]
             backend(connection).execute_many(connection, _statement(connection.dialect, table, size, replace), groups)
             rows = rows[end:]
 
@@ -76,4 +77,4 @@ def _compiled(dialect: sa.Dialect, query: sa.Select[*Row]) -> SQLCompiler:
 
 @lru_cache(maxsize=256)
 def _selection(dialect: sa.Dialect, query: sa.Select[*Row], key: sa.Column[Any]) -> str:
-    return f"{query.compile(dialect=dialect)} WHERE {key.compile(dialect=dialect)}"
+    return f"{_compiled(dialect, query)} WHERE {key.compile(dialect=dialect)}"

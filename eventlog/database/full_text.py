@@ -9,8 +9,8 @@ TABLE: Final = "search_index"
 BLOCK: Final = 32_768
 """A query for fewer positions than this costs about as much as one for the whole block."""
 
-Document = tuple[int, list[str]]
-"""A position and its terms."""
+Document = tuple[int, str]
+"""A position, and its terms with spaces between them."""
 
 Forms = Sequence[str]
 """The spellings of a term. Any one of them is enough."""
@@ -19,7 +19,7 @@ Forms = Sequence[str]
 class FullText(Protocol):
     def create(self, connection: sa.Connection) -> None: ...
 
-    def add(self, connection: sa.Connection, documents: Sequence[Document]) -> None: ...
+    def add(self, connection: sa.Connection, documents: list[Document]) -> None: ...
 
     def find(self, connection: sa.Connection, terms: Sequence[Forms], within: range, limit: int) -> list[int]:
         """Positions that have all the terms, in no order."""
@@ -41,9 +41,8 @@ class Fts5(FullText):
         options = "content='', detail=none, tokenize=ascii"
         connection.exec_driver_sql(f"CREATE VIRTUAL TABLE {TABLE} USING fts5(terms, {options})")
 
-    def add(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
-        rows = [(position, " ".join(terms)) for position, terms in documents]
-        connection.exec_driver_sql(f"INSERT INTO {TABLE} (rowid, terms) VALUES (?, ?)", rows)
+    def add(self, connection: sa.Connection, documents: list[Document]) -> None:
+        connection.exec_driver_sql(f"INSERT INTO {TABLE} (rowid, terms) VALUES (?, ?)", documents)
 
     def find(self, connection: sa.Connection, terms: Sequence[Forms], within: range, limit: int) -> list[int]:
         sql = f"SELECT rowid FROM {TABLE} WHERE {TABLE} MATCH ? AND rowid >= ? AND rowid < ? LIMIT ?"
@@ -80,10 +79,10 @@ class TsVector(FullText):
         ):
             connection.exec_driver_sql(statement)
 
-    def add(self, connection: sa.Connection, documents: Sequence[Document]) -> None:
+    def add(self, connection: sa.Connection, documents: list[Document]) -> None:
         positions, rows, size = [], [], self._TERMS_IN_A_ROW
         for position, repeated in documents:
-            terms, prefix = list(set(repeated)), f" {position // BLOCK}:"
+            terms, prefix = list(set(repeated.split())), f" {position // BLOCK}:"
             for start in range(0, len(terms), size):
                 positions.append(str(position))
                 rows.append(prefix.join(["+" if len(terms) > size else "", *terms[start : start + size]]).lstrip())

@@ -3,7 +3,7 @@
 import errno
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -101,7 +101,7 @@ class SQLite(Backend):
             connection.begin()
         return _call_driver(connection, sqlite3.Connection.execute, sql, parameters)
 
-    def execute_many(self, connection: sa.Connection, sql: str, parameters: list[Row]) -> None:
+    def execute_many(self, connection: sa.Connection, sql: str, parameters: Sequence[Sequence[Any]]) -> None:
         if not connection.in_transaction():
             connection.begin()
         _call_driver(connection, sqlite3.Connection.executemany, sql, parameters)

@@ -18,12 +18,8 @@ def matching_rules(policy: Policy, text: str, labels: Iterable[str]) -> tuple[st
     return tuple([name for name, rule in rules if not carried.isdisjoint(rule.labels) or _has_any(text, rule.keywords)])
 
 
-def needs_model(policy: Policy) -> bool:
-    return any(rule.enabled and not (rule.keywords or rule.labels) for rule in policy.rules.values())
-
-
 def _has_any(text: str, keywords: Iterable[str]) -> bool:
-    return any(first in text and pattern.search(text) for first, pattern in map(_pattern, keywords))
+    return any(pattern.search(text) for first, pattern in map(_pattern, keywords) if first in text)
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Final
 
 import msgspec
@@ -27,8 +27,6 @@ from projections.snapshot import Snapshot
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
 _NAME_THEIR_RULES: Final = {events.DecisionMade, events.MandateRevalidated, events.TriggerReceived}
-_GATE_RESULTS_KEPT: Final = 10_000
-"""The Gate is a pure function, and most messages in a place have the same inputs."""
 
 
 @contextmanager
@@ -51,7 +49,6 @@ class DecisionCheck:
         self._merges = MergeCheck(state)
         self._accept: events.DecisionMade | None = None
         """The previous event, if it is an accept. Its Mandate must come next."""
-        self._gate_result = lru_cache(_GATE_RESULTS_KEPT)(lambda inputs: self._rules.gate(inputs, self._policy))
         self._checks: dict[type[events.Event], Callable[[Any], str | None]] = {
             events.DecisionMade: self._decision,
             events.DecisionDismissed: self._named_decision,
@@ -122,9 +119,7 @@ class DecisionCheck:
             return f"it uses version {version} of the rules of authority, which this release does not know"
         if version < self._rules.version:
             return f"it uses version {version} of the rules of authority, after version {self._rules.version} began"
-        if version > self._rules.version:
-            self._rules = AUTHORITY_RULES[version]
-            self._gate_result.cache_clear()
+        self._rules = AUTHORITY_RULES[version]
         return None
 
     def _decision(self, event: events.DecisionMade) -> str | None:
@@ -150,7 +145,6 @@ class DecisionCheck:
         if event.previous != self._state.global_state.policy:
             return "the policy that it names as the previous one was not in force"
         self._policy = event.policy
-        self._gate_result.cache_clear()
         self._state.remember_policy(event)
         return None
 
@@ -167,7 +161,7 @@ class DecisionCheck:
             return (
                 f"records inputs to the Gate that do not follow from the log: {_differences(decision.inputs, inputs)}"
             )
-        expected = self._gate_result(inputs)
+        expected = self._rules.gate(inputs, self._policy)
         if expected != decision.gate:
             return f"records a result that the Gate does not give: {_differences(decision.gate, expected)}"
         return None

@@ -12,6 +12,7 @@ AdmissionKey = Literal["listed_unaddressed", "unlisted_addressed", "unlisted_una
 
 VERSION: Final = 2
 """The version of all the rules of authority. `versions` says when to raise it."""
+_MAX_REMEMBERED: Final = 10_000
 
 
 class GateRow(NamedTuple):
@@ -61,6 +62,16 @@ ROW_BY_NAME: Final = {row.name: row for rows in ((NO_SOURCE, CLOSED_REPOSITORY),
 
 
 def gate(inputs: GateInputs, policy: Policy) -> GateResult:
+    """Most messages in a place have the same inputs, so each policy remembers its results."""
+    result: GateResult | None = policy.gate_results.get(inputs)
+    if result is None:
+        if len(policy.gate_results) >= _MAX_REMEMBERED:
+            policy.gate_results.clear()
+        result = policy.gate_results[inputs] = _apply_rows(inputs, policy)
+    return result
+
+
+def _apply_rows(inputs: GateInputs, policy: Policy) -> GateResult:
     settings = settings_at(policy, inputs.policy_place)
     source, table = settings.source, settings.table
     if source is None:

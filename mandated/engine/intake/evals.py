@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable
 
 from eventlog.events import Event, TriggerScreened
 from eventlog.vocabulary import DecisionOutcome, DecisionReason
-from mandated.assessment.builtin import matching_rules, needs_model
+from mandated.assessment.builtin import matching_rules
 from mandated.engine.authority.senders import bind_name
 from mandated.engine.intake.decisions import Candidate, decide, decide_pass, settled_by_host, through_gate
 from mandated.engine.intake.lanes import NextEval, lane_of, next_eval
@@ -91,7 +91,7 @@ def built_in_route(
         return ("ignore", "no_request"), ()
     if matched := matching_rules(policy := candidate.flat_policy, text(), trigger.labels):
         return None, matched
-    return ("unavailable", "no_model") if needs_model(policy) else ("ignore", "no_rule_matched"), ()
+    return ("unavailable", "no_model") if policy.needs_model else ("ignore", "no_rule_matched"), ()
 
 
 def _on_live_ticket(state: State, trigger: Trigger) -> bool:

@@ -7,7 +7,7 @@ from eventlog.events import Verdict
 from mandated.engine.authority.approvers import MIN_DIGITS
 from mandated.engine.intake.stop_message import CLAUSE_END, LEAD_IN, MENTION, SPACE, contains_any, own_words
 
-VERDICT_WORDS: Final = ("approve", "reject", "批准", "拒绝")
+_VERDICT_WORDS: Final = ("approve", "reject", "批准", "拒绝")
 # People copy the line from the reply, with its backticks or in a code block.
 _MARKS: Final = re.compile(r"""[`"'“”‘’「」]""")
 _VERDICT: Final = re.compile(
@@ -21,7 +21,7 @@ _CLAUSE_END: Final = re.compile(CLAUSE_END)
 
 def read_verdict(text: str, *, plain: bool = False, expected: bool = False) -> Verdict | None:
     """`expected`: a commit is held on the Thread, so a near miss is an attempt, which gets an answer."""
-    if not contains_any(text, VERDICT_WORDS):
+    if not contains_any(text, _VERDICT_WORDS):
         return None
     words = _MARKS.sub("", own_words(text, plain=plain))
     if (found := _VERDICT.match(words)) is None:

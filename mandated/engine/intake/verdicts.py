@@ -11,10 +11,9 @@ from mandated.engine.authority.approvers import fault_of, is_in_by, missing, rul
 from mandated.engine.authority.places import place_of, policy_name
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.restore_gap import in_gap
-from mandated.engine.intake.stop_message import contains_any
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.intake.verdict_faults import FAULTS
-from mandated.engine.intake.verdict_message import VERDICT_WORDS, read_verdict
+from mandated.engine.intake.verdict_message import read_verdict
 from mandated.engine.state import Events, Projected, State, current_policy
 from mandated.engine.work.approvals import release, shown_id, who_can_approve
 from mandated.engine.work.replies import respond
@@ -26,15 +25,10 @@ _REJECTED: Final = "An approver rejected commit {}, so it is not pushed. Act on 
 
 def verdict_in(state: State, arrival: Arrival, thread: Thread | None) -> events.Verdict | None:
     """Where there is no such thing as an approval, these words are an ordinary message."""
-    if (
-        arrival.sender_kind == "ci"
-        or arrival.opening
-        or arrival.notice
-        or not contains_any(arrival.text, VERDICT_WORDS)
-    ):
+    if arrival.sender_kind == "ci" or arrival.opening or arrival.notice:
         return None
-    tickets = _live_owners(state, thread) if thread else []
-    if not (current_policy(state).has_approvals or any(ticket.ever_held for ticket in tickets)):
+    tickets = _live_owners(state, thread) if thread and thread.subscribers else ()
+    if not (current_policy(state).has_approvals or (tickets and any(ticket.ever_held for ticket in tickets))):
         return None
     return read_verdict(arrival.text, plain=arrival.plain, expected=any(ticket.held_work for ticket in tickets))
 
