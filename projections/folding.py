@@ -25,7 +25,7 @@ def fold_whole_pages(
 ) -> None:
     """Writes each page's length, then the `FoldedPage`. It leaves the last, short page to the writer."""
     log, state, position = Log(connection), WorkingSet(connection, tables), start
-    while len(page := log.page(position)) == PAGE:
+    while len(page := log.bodies(position)) == PAGE:
         fold_events(state, page)
         folded = msgspec.msgpack.encode((page[-1][0], state.take_all_changes()))
         # The previous page's changes may have left the cache, so wait until the next snapshot has them.

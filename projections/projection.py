@@ -65,8 +65,11 @@ class Projection(Generic[R]):
         fields = record.__struct_fields__
         self._in_columns = [field for field in fields if field in columns and columns[field] is not sa.Boolean]
         self._packed = [field for field in fields if field not in self._in_columns]
-        self.select = sa.select(*(self.c[column] for column in (*self._in_columns, "rest")))
+
+    @cached_property
+    def select(self) -> sa.Select[*Row]:
         """The columns that `decode` takes."""
+        return sa.select(*(self.c[column] for column in (*self._in_columns, "rest")))
 
     def write(self, connection: sa.Connection, changes: RecordChanges[R]) -> None:
         if changes.added:
@@ -114,19 +117,11 @@ class Projection(Generic[R]):
 
 
 class KeyedProjection(Projection[R]):
-    """For records that are only looked up by key. Of the columns it keeps just the keys, and `rest` has every field."""
+    """For records that are only looked up by key. That is its one column, and `rest` has every field."""
 
-    def __init__(
-        self,
-        name: str,
-        record: type[R],
-        new_table: Callable[..., sa.Table],
-        columns: Mapping[str, Any],
-        key: str | None,
-    ) -> None:
-        first = next(iter(columns))
-        super().__init__(name, record, new_table, {each: columns[each] for each in (first, key or first)}, key, [first])
-        self.select = sa.select(self.c.rest)
+    @cached_property
+    def select(self) -> sa.Select[*Row]:
+        return sa.select(self.c.rest)
 
     @cached_property
     def decode(self) -> Callable[[Row], R]:

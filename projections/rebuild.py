@@ -51,7 +51,7 @@ class Rebuild:
 
     def fold(self) -> bool:
         """Fold one page. Returns whether that was the end of the log."""
-        page = Log(self._connection).page(self.position)
+        page = Log(self._connection).bodies(self.position)
         if page:
             fold_page(self._state, page)
             self.position = page[-1][0]

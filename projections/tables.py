@@ -35,7 +35,8 @@ class Tables:
             table: str, record: type[R], by: str | None = None, /, only_changes: tuple[str, ...] = (), **columns: Any
         ) -> Projection[R]:
             if queried is not None and table not in queried:
-                return KeyedProjection(table, record, new_table, columns, by)
+                key = by or next(iter(columns))
+                return KeyedProjection(table, record, new_table, {key: columns[key]})
             return Projection(table, record, new_table, columns, by, only_changes)
 
         self.global_state = projection("ledger", records.GlobalState, id=Serial)

@@ -79,7 +79,7 @@ class Records(Generic[K, R]):
     def prefetch(self, keys: Iterable[K]) -> None:
         projection, known = self.projection, self._known
         wanted, self._expected = {*keys, *self._expected}.difference(known), []
-        for chunk in chunks(wanted):
+        for chunk in chunks(sorted(wanted)):
             rows = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
             found = list(map(projection.decode, rows))
             known.update(dict.fromkeys(chunk))

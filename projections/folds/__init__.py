@@ -4,14 +4,14 @@ A fold never judges: it records what an event says. It finds records by key only
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from eventlog import codec
 from eventlog.arrivals import backfill_key, twin_key
 from eventlog.events import DecisionMade, Event, ReplySent, TicketEvent, TicketOpened, TriggerReceived
 from eventlog.instants import Instant
-from eventlog.store import StoredEvent
+from eventlog.store import EventBody, StoredEvent
 from projections.folds import (  # noqa: F401
     approvals,
     merges,
@@ -27,22 +27,24 @@ from projections.folds import (  # noqa: F401
 from projections.folds.registry import FOLDS
 from projections.working_set import WorkingSet
 
+Page = Sequence[EventBody | StoredEvent]
+
 
 def fold(state: WorkingSet, event: Event, position: int, at: Instant) -> None:
     FOLDS[type(event)](state, event, position, at)
 
 
-def fold_events(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
-    for row, event in read_ahead(state, page):
+def fold_events(state: WorkingSet, page: Page) -> None:
+    for row, event in zip(page, read_ahead(state, page), strict=True):
         FOLDS[type(event)](state, event, row[0], row[3])
 
 
-def fold_page(state: WorkingSet, page: Sequence[StoredEvent]) -> None:
+def fold_page(state: WorkingSet, page: Page) -> None:
     fold_events(state, page)
     state.flush()
 
 
-def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple[StoredEvent, Event]]:
+def read_ahead(state: WorkingSet, page: Page) -> list[Event]:
     """Decode a page, and load in a few queries most of what its folds will look up."""
     events = [codec.decode(row[0], row[1], row[2], row[4]) for row in page]
     by_type: defaultdict[type[Event], list[Any]] = defaultdict(list)
@@ -58,7 +60,7 @@ def read_ahead(state: WorkingSet, page: Sequence[StoredEvent]) -> Iterator[tuple
     state.replies.prefetch([event.reply for event in sent])
     if state.keeps_all:
         _read_ahead_for_counts(state, by_type[DecisionMade], {event.trigger: event.thread for event in received})
-    return zip(page, events, strict=True)
+    return events
 
 
 def _read_ahead_for_counts(state: WorkingSet, decided: list[DecisionMade], new_threads: dict[str, str]) -> None:

@@ -51,7 +51,7 @@ def verify_log(
                 finding = walk.next_page()
                 if decision_check:
                     good = (finding.position or 0) - 1 if finding else result.events
-                    decision_check.check(log.page(start, good - start))
+                    decision_check.check(log.bodies(start, good - start))
                 if finding:
                     raise finding
                 progress(min(total, result.events + (0 if decisions else len(intact) * PAGE)), total)

@@ -1,6 +1,6 @@
 """`verify --decisions`: replays the log, and checks each event that grants or removes authority against the rules."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -11,14 +11,13 @@ import msgspec
 from eventlog import events
 from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
-from eventlog.store import StoredEvent
 from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
 from mandated.audit.verify.merges import MERGE_EVENTS, MergeCheck
 from mandated.engine.authority.versions import AUTHORITY_RULES
 from mandated.queries.printable import one_line
-from projections.folds import read_ahead
+from projections.folds import Page, read_ahead
 from projections.folds.registry import FOLDS
 from projections.records import number_of
 from projections.replay import FOLD_ERRORS
@@ -65,13 +64,14 @@ class DecisionCheck:
         }
         result.decisions = 0
 
-    def check(self, page: Sequence[StoredEvent]) -> None:
+    def check(self, page: Page) -> None:
         state, start, checks, merges = self._state, self._position, self._checks, self._merges
         try:
-            decoded = list(read_ahead(state, page))
-            self._read_threads_ahead(event for _, event in decoded)
-            for (position, _, version, at, _, _, _), event in decoded:
-                self._position, kind = position, type(event)
+            decoded = read_ahead(state, page)
+            self._read_threads_ahead(decoded)
+            for row, event in zip(page, decoded, strict=True):
+                position, version, at, kind = row[0], row[2], row[3], type(event)
+                self._position = position
                 if kind in policy_changes.EVENTS:
                     self._second_person.check(event, position, self._policy, state.global_state.policy)
                 if at != merges.at:
