@@ -1,7 +1,7 @@
 """A transaction's cache of records. They are loaded when needed and written back in bulk."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
@@ -15,8 +15,6 @@ from projections.tables import Tables
 
 K = TypeVar("K", str, int)
 R = TypeVar("R", bound=Record)
-
-_MAX_CACHED: Final = 20_000
 
 
 class MissingRecord(Exception):
@@ -108,16 +106,18 @@ class Records(Generic[K, R]):
             removed=[key for key, record in changed.items() if record is None and key not in added],
         )
 
-    def trim(self) -> None:
+    def trim(self, limit: int) -> None:
         """If the cache is too large, keep only what has not been written yet."""
         self._expected = []
-        if len(self._known) > _MAX_CACHED:
+        if len(self._known) > limit:
             self._known = dict(self._changed)
 
 
 class WorkingSet:
     """Valid only for the head of the log at which it was filled."""
 
+    max_cached = 1_000
+    """Records of each kind. With more, a replay gets slower, as they no longer fit into the processor's cache."""
     keeps_all = True
     """A replay that only judges, or shows one Ticket, turns this off. It then leaves out most counts and effects, and
     the Decisions that did not accept."""
@@ -181,11 +181,11 @@ class WorkingSet:
     def take_all_changes(self) -> dict[str, RecordChanges[Any]]:
         """For another connection to write. The previous call's changes must be committed before the next read."""
         for each in self._all:
-            each.trim()
+            each.trim(self.max_cached)
         return {each.projection.name: each.take_changes() for each in self._all}
 
     def flush(self) -> None:
         """Write every change. Cached records may be dropped, so call it only between commands."""
         for each in self._all:
             each.flush()
-            each.trim()
+            each.trim(self.max_cached)

@@ -29,7 +29,7 @@ def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row],
 def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], replace: tuple[str, ...] | None) -> None:
     for size in _STATEMENT_SIZES:
         if end := len(rows) // size * size:
-            groups = [reduce(iadd, rows[start : start + size], []) for start in range(0, end, size)]
+            groups: list[list[Any]] = [reduce(iadd, rows[start : start + size], []) for start in range(0, end, size)]
             backend(connection).execute_many(connection, _statement(connection.dialect, table, size, replace), groups)
             rows = rows[end:]
 

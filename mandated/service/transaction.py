@@ -19,6 +19,8 @@ T = TypeVar("T")
 class Transaction(EngineReads):
     """Folds each event as it appends it. The writer reuses it, with its cache, until someone else writes."""
 
+    max_cached = 20_000
+
     def __init__(self, connection: sa.Connection, installation: Configuration) -> None:
         super().__init__(connection)
         self.installation = installation

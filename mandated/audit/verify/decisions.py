@@ -11,6 +11,7 @@ import msgspec
 from eventlog import events
 from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
+from eventlog.store import chunks
 from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
@@ -26,6 +27,8 @@ from projections.snapshot import Snapshot
 
 _WITHOUT_ADMISSION = ("not_admitted", "withdrawn", "already_handled")
 _NAME_THEIR_RULES: Final = {events.DecisionMade, events.MandateRevalidated, events.TriggerReceived}
+_AT_ONCE: Final = 500
+"""So many events and their records fit into the processor's cache."""
 
 
 @contextmanager
@@ -65,6 +68,10 @@ class DecisionCheck:
         result.decisions = 0
 
     def check(self, page: Page) -> None:
+        for part in chunks(page, _AT_ONCE):
+            self._check(part)
+
+    def _check(self, page: Page) -> None:
         state, start, checks, merges = self._state, self._position, self._checks, self._merges
         try:
             decoded = read_ahead(state, page)
