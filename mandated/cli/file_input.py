@@ -14,8 +14,7 @@ from eventlog.untrusted import BadInput
 from eventlog.user_files.options import FileOptions
 from mandated.cli.options import person
 from mandated.cli.terminal import progress_bar, warn
-from mandated.commands.control import Send
-from mandated.commands.requests import Receive
+from mandated.commands.requests import Receive, Send
 from mandated.queries.printable import counted
 from sources.port import Source
 

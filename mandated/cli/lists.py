@@ -1,7 +1,7 @@
 """`tickets`, `decisions`, `triggers` and `replies`."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Final
 
 from cyclopts import Parameter, validators
@@ -101,7 +101,7 @@ def decisions(
     listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
     with snapshot(home, at) as state:
         if sample:
-            rows: Iterable[DecisionRow] = sampled(state, wanted, sample, seed, limit)
+            rows = sampled(state, wanted, sample, seed, limit)
         else:
             rows = DECISIONS.find(state, wanted, Window(listing.limit))
         if as_csv:

@@ -1,6 +1,6 @@
 """A person's commands on Tickets, Decisions and the service."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Annotated
 
@@ -83,10 +83,11 @@ def _decision_command(
             raise UsageError("give either a Decision's id or filters, such as --unavailable")
         command = one if len(ids) == 1 else many
         with home.snapshot() as state:
-            if len(ids) == 1:
-                rows, skipped = [command.select_one(state, ids[0])], list[bulk.Skipped]()
-            else:
-                rows, skipped = command.select(state, wanted, ids or None)
+            rows, skipped = (
+                ([command.select_one(state, ids[0])], ())
+                if len(ids) == 1
+                else command.select(state, wanted, ids or None)
+            )
         for each in skipped:
             complain(f"{each.id} is skipped: {each.reason}")
         if dry_run:
@@ -121,7 +122,7 @@ Decision whose Thread has had a Ticket since.
 """
 
 
-def _preview(rows: list[DecisionRow], as_json: bool) -> None:
+def _preview(rows: Collection[DecisionRow], as_json: bool) -> None:
     if as_json:
         print_json_lines(rows)
     else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from typing import Final
 
 from mandated.cli.table import Column, show_table
@@ -12,8 +11,6 @@ from mandated.queries.filters import RowCount, parse_moment
 from projections.snapshot import Snapshot
 
 _TABLE_ROWS: Final = 50
-_MOST_IN_A_TABLE: Final = 5_000
-"""A longer list is several tables, so that it need not fit into memory."""
 
 
 @contextmanager
@@ -46,10 +43,11 @@ class Listing:
         if self._as_json:
             print_json_lines(rows)
             return
-        found, shown, rest = 0, 0, iter(rows)
-        while part := list(islice(rest, _MOST_IN_A_TABLE)):
-            show_table(columns, latest := part[-_TABLE_ROWS:] if self._capped else part)
-            found, shown = found + len(part), shown + len(latest)
+        if self._capped:
+            latest = list(rows)
+            found, shown = len(latest), show_table(columns, latest[-_TABLE_ROWS:])
+        else:
+            found = shown = show_table(columns, rows)
         if not found:
             say(nothing)
             return

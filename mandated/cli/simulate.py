@@ -9,9 +9,20 @@ from mandated.audit.simulate import replay
 from mandated.audit.simulate.draft_judge import Judgement
 from mandated.cli.options import AsJson, Everything, Home
 from mandated.cli.table import Column, show_table
-from mandated.cli.terminal import Styled, print_json, progress_bar, say, show, show_fields, status_word, styled, warn
+from mandated.cli.terminal import (
+    Styled,
+    print_json_pieces,
+    progress_bar,
+    say,
+    show,
+    show_fields,
+    status_word,
+    styled,
+    warn,
+)
 from mandated.commands.policy_warnings import warnings_about
 from mandated.home.drafts import read_draft
+from mandated.queries.long_answers import collected, json_pieces
 from mandated.queries.printable import counted, short_hash
 
 DraftFile = Annotated[Path, Parameter(help="The draft, written like policy.toml.")]
@@ -43,14 +54,14 @@ def simulate(
     for warning in warnings:
         warn(f"warning: {warning}")
     if as_json:
-        print_json(result)
+        print_json_pieces(json_pieces(result))
     else:
         _show(result)
 
 
 def _show(result: replay.Simulation) -> None:
     counts = result.counts
-    own, earlier = result.draft_flips, [row for row in result.flips if not row.by_draft]
+    own, earlier = result.draft_flips, collected(row for row in result.flips if not row.by_draft)
     for title, rows, total, columns in (
         ("Would flip", own.decisions, own.count, _FLIP_COLUMNS),
         ("Would differ today even without this draft", earlier, result.earlier_flips, _FLIP_COLUMNS),

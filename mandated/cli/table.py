@@ -1,12 +1,14 @@
 """Tables with one line for each row. In a pipe they need no rich, which is slow to import and slow for long lists."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
 from mandated.cli.terminal import Styled, console, screen_width
+from mandated.queries.batches import batches
 from mandated.queries.printable import one_line
 
+_MOST_ROWS: Final = 5_000
 _GAP: Final = "  "
 _NARROWEST_TEXT: Final = 12
 _TITLE_STYLE: Final = "not dim bold"
@@ -28,7 +30,16 @@ class _Filled(NamedTuple):
     width: int
 
 
-def show_table(columns: Sequence[Column], rows: Sequence[Any]) -> None:
+def show_table(columns: Sequence[Column], rows: Iterable[Any]) -> int:
+    """Returns the number of rows. A long list is several tables, so that it need not fit into memory."""
+    shown = 0
+    for part in batches(rows, _MOST_ROWS):
+        _show_part(columns, part)
+        shown += len(part)
+    return shown
+
+
+def _show_part(columns: Sequence[Column], rows: Sequence[Any]) -> None:
     filled, screen = [_fill(column, rows) for column in columns], screen_width()
     left = screen - sum(each.width + len(_GAP) for each in filled if not each.column.elastic)
     # A truncated id is useless, so on a narrow terminal the free text is dropped and the other columns wrap.

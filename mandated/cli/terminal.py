@@ -42,10 +42,21 @@ def print_json_lines(values: Iterable[Any]) -> None:
     sys.stdout.flush()
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     for value in values:
-        line = encode(value)
-        if not line.isascii() or b"\x7f" in line:
-            line = _UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
-        write(line + b"\n")
+        write(_escaped(encode(value)) + b"\n")
+
+
+def print_json_pieces(pieces: Iterable[bytes]) -> None:
+    """One value, which is too long to be encoded at once."""
+    with ignore_broken_pipe(sys.stdout):
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(map(_escaped, pieces))
+        sys.stdout.buffer.write(b"\n")
+
+
+def _escaped(json: bytes) -> bytes:
+    if json.isascii() and b"\x7f" not in json:
+        return json
+    return _UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), json)
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -1,6 +1,6 @@
 """Commands on several Tickets or Decisions at once, which are named or chosen by a filter."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Final
@@ -10,19 +10,31 @@ from msgspec.structs import replace
 
 from eventlog.events import DecisionDismissed, TriggerRequeued
 from mandated.commands import requests
-from mandated.commands.control import Send
+from mandated.commands.requests import Send
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
-from mandated.queries.decisions import DECISIONS, Because, DecisionFilter, DecisionRow, Outcome, RuleName, decision_row
+from mandated.queries.batches import batches
+from mandated.queries.decisions import (
+    DECISIONS,
+    Because,
+    DecisionFilter,
+    DecisionRow,
+    Outcome,
+    RuleName,
+    decision_row,
+    decision_rows,
+)
 from mandated.queries.earlier_commands import latest
 from mandated.queries.filters import TIME_FIELDS, MessageFilter, Sender, SourceName
+from mandated.queries.long_answers import LongList
 from mandated.queries.printable import counted
 from mandated.service.stopping import NotRecorded
 from projections.records import Decision, number_of
 from projections.snapshot import Snapshot
 
 _REASONS_SHOWN: Final = 20
+_CHECKED_AT_ONCE: Final = 1_000
 
 Unavailable = Annotated[bool, Meta(description="Every unavailable Decision that nobody has handled.")]
 
@@ -64,21 +76,22 @@ class DecisionCommand:
 
     def select(
         self, state: Snapshot, wanted: DismissFilter, ids: Sequence[str] | None = None
-    ) -> tuple[list[DecisionRow], list[Skipped]]:
+    ) -> tuple[Collection[DecisionRow], Collection[Skipped]]:
         """The Decisions with these ids, or else the matching ones: those that it can act on, and why not the others."""
         if ids is None:
-            rows = list(DECISIONS.find(state, wanted.of_decisions()))
+            rows = DECISIONS.find(state, wanted.of_decisions())
         else:
-            named = {decision.number: decision for decision in (commands.decision_named(state, id) for id in ids)}
-            rows = [decision_row(state, named[number]) for number in sorted(named)]
-        selected, skipped = [], []
-        state.decisions.prefetch(number_of(row.id) for row in rows)
-        state.triggers.prefetch(row.trigger for row in rows)
-        for row in rows:
-            if why := self.obstacle(state, state.decisions[number_of(row.id)]):
-                skipped.append(Skipped(row.id, why))
-            else:
-                selected.append(row)
+            rows = decision_rows(state, sorted({commands.decision_named(state, id).number for id in ids}))
+        selected, skipped = LongList[DecisionRow](), LongList[Skipped]()
+        for some in batches(rows, _CHECKED_AT_ONCE):
+            state.decisions.prefetch(number_of(row.id) for row in some)
+            state.triggers.prefetch(row.trigger for row in some)
+            state.threads.prefetch(row.thread for row in some)
+            for row in some:
+                if why := self.obstacle(state, state.decisions[number_of(row.id)]):
+                    skipped.append(Skipped(row.id, why))
+                else:
+                    selected.append(row)
         return selected, skipped
 
     def select_one(self, state: Snapshot, id: str) -> DecisionRow:
@@ -87,13 +100,13 @@ class DecisionCommand:
             raise Refused(f"{decision.id} cannot be {self.verb}: {why}")
         return decision_row(state, decision)
 
-    def send_each(self, rows: list[DecisionRow], person: Person, send: Send) -> tuple[list[Json], list[str]]:
+    def send_each(self, rows: Iterable[DecisionRow], person: Person, send: Send) -> tuple[Collection[Json], list[str]]:
         return send_each((self.request(decision=row.id, person=person) for row in rows), send)
 
 
-def send_each(each: Iterable[requests.WriteRequest], send: Send) -> tuple[list[Json], list[str]]:
+def send_each(each: Iterable[requests.WriteRequest], send: Send) -> tuple[Collection[Json], list[str]]:
     """The results, and the messages of the refusals. One refusal does not stop the rest."""
-    done, refused = [], []
+    done, refused = LongList[Json](), []
     for request in each:
         try:
             done.append(send(request))
@@ -116,7 +129,7 @@ def unique_ids(ids: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(id.strip().upper() for id in ids))
 
 
-def summary(noun: str, verb: str, done: list[Json], refused: list[str], skipped: Sequence[Skipped] = ()) -> str:
+def summary(noun: str, verb: str, done: Collection[Json], refused: list[str], skipped: Collection[Skipped] = ()) -> str:
     """How many were changed, and a line for each reason why others were not."""
     by_reason: dict[str, list[str]] = {}
     for each in skipped:
@@ -130,7 +143,7 @@ def summary(noun: str, verb: str, done: list[Json], refused: list[str], skipped:
     return "\n".join([first, *lines[:_REASONS_SHOWN], *more])
 
 
-def with_remarks(summary: str, done: list[Json]) -> str:
+def with_remarks(summary: str, done: Iterable[Json]) -> str:
     """Puts first what was said of those that did change, such as that a retried Ticket stays on hold."""
     remarks = [each["message"] for each in done if each["changed"] and each.get("message")]
     more = [f"… and {len(remarks) - _REASONS_SHOWN:,} more"] * (len(remarks) > _REASONS_SHOWN)

@@ -15,7 +15,7 @@ from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mandated.commands import label_files, policy_changes, tokens  # noqa: F401  (the socket takes their requests)
-from mandated.commands.requests import Context, Stop, WriteRequest
+from mandated.commands.requests import Context, Send, Stop, WriteRequest
 from mandated.commands.responses import ASK_FOR_REPORT, Response
 from mandated.engine.state import Refused
 from mandated.home.failures import explain, log_failure
@@ -29,8 +29,6 @@ from mandated.service.writer import Writer
 
 _STOP_SECONDS: Final = 30
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
-
-Send = Callable[[WriteRequest], Any]
 
 
 def context_on(connection: sa.Connection, installation: Installation) -> Context:

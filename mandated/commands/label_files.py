@@ -1,6 +1,7 @@
 """Takes back Decisions that were exported as CSV and labelled in a spreadsheet."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import BinaryIO, Final
 
 import msgspec
@@ -12,15 +13,18 @@ from eventlog.user_files.opening import as_utf8
 from eventlog.user_files.options import FileOptions
 from eventlog.user_files.tables import Row, Table
 from eventlog.vocabulary import Label
-from mandated.commands.requests import WriteRequest
+from mandated.commands.requests import Send, WriteRequest
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
+from mandated.queries.batches import batches
 from mandated.queries.earlier_commands import latest
+from mandated.queries.long_answers import LongList
 from mandated.queries.printable import printable
 from mandated.queries.spreadsheet import EXPORTED_AT
 from mandated.service.transaction import Transaction
 
+_BATCH: Final = 500
 _FIELDS: Final = ("id", "label", "trigger", EXPORTED_AT)
 _LABELS: Final[dict[str, Label | None]] = {"right": "right", "wrong": "wrong", "": None}
 
@@ -34,7 +38,44 @@ class LabelledRow(msgspec.Struct, frozen=True):
     """The person saw no label that was set after this position in the log."""
 
 
-def read_labels(file: BinaryIO, options: FileOptions) -> Iterator[LabelledRow | BadInput | None]:
+class LabelCounts(msgspec.Struct):
+    labelled: int = 0
+    unchanged: int = 0
+    empty: int = 0
+    rejected: int = 0
+
+
+def label_from_file(
+    file: BinaryIO,
+    options: FileOptions,
+    person: Person,
+    sender: AbstractContextManager[Send],
+) -> LabelCounts:
+    """A bad row gets a note, and the others still count. If the file cannot be read to its end, none does."""
+    counts, rows = LabelCounts(), LongList[LabelledRow]()
+
+    def reject(problem: object) -> None:
+        counts.rejected += 1
+        options.note(str(problem))
+
+    for row in _read_labels(file, options):
+        if isinstance(row, BadInput):
+            reject(row)
+        elif row:
+            rows.append(row)
+        else:
+            counts.empty += 1
+    with sender as send:
+        for some in batches(rows, _BATCH):
+            result = send(SetLabels(rows=some, person=person))
+            counts.labelled += result["labelled"]
+            counts.unchanged += result["unchanged"]
+            for problem in result["problems"]:
+                reject(problem)
+    return counts
+
+
+def _read_labels(file: BinaryIO, options: FileOptions) -> Iterator[LabelledRow | BadInput | None]:
     """None for a row without a label."""
     for number, row in Table(as_utf8(file, options.encoding), _FIELDS, ("id", "label"), options):
         try:

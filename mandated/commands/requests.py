@@ -44,6 +44,9 @@ class WriteRequest(msgspec.Struct, frozen=True, kw_only=True, tag_field="request
         raise TypeError(f"{type(self).__name__} must override `perform` or `transact`")
 
 
+Send = Callable[[WriteRequest], Any]
+
+
 class Receive(WriteRequest, frozen=True, kw_only=True):
     source: str
     arrivals: list[Arrival]

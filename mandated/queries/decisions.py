@@ -1,15 +1,17 @@
 """`decisions`: what was decided about each Trigger."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
+from heapq import nsmallest
+from itertools import islice
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
 from eventlog.instants import Instant
-from eventlog.store import chunks
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
+from mandated.queries.batches import batches
 from mandated.queries.filters import (
     Backfilled,
     ListQuery,
@@ -27,7 +29,7 @@ from projections.queries import lists
 from projections.records import Dated, Decision, Trigger, number_of
 from projections.snapshot import Snapshot
 
-_DRAWN_AT_ONCE: Final = 200
+_READ_AT_ONCE: Final = 200
 
 Outcome = Annotated[DecisionOutcome | None, Meta(description="Decisions with this outcome.")]
 Because = Annotated[DecisionReason | None, Meta(description="Decisions with this reason.")]
@@ -145,30 +147,46 @@ def _reach(state: Snapshot, wanted: DecisionFilter) -> Reach:
     return Reach(numbers, None if indexed else stretch)
 
 
+def decision_rows(state: Snapshot, numbers: Iterable[int]) -> Iterator[DecisionRow]:
+    """`numbers` are in ascending order."""
+    for some in batches(numbers, _READ_AT_ONCE):
+        yield from _scan(state, DecisionFilter(), lists.Window(among=some))
+
+
 def sampled(
     state: Snapshot, wanted: DecisionFilter, count: int, seed: int, latest: int | None = None
-) -> list[DecisionRow]:
+) -> Iterator[DecisionRow]:
     """A uniform sample. Each Decision keeps its rank as the log grows, so a larger sample contains a smaller one.
 
     A backfilled message that also came live is drawn only as the live one.
     """
 
-    def rank(number: int) -> bytes:
-        return sha256(f"{seed} D-{number}".encode()).digest()
-
-    if latest:
-        numbers = [number_of(row.id) for row in DECISIONS.find(state, wanted, lists.Window(latest))]
-    else:
+    def candidates() -> Iterator[int]:
+        if latest:
+            return (number_of(row.id) for row in DECISIONS.find(state, wanted, lists.Window(latest)))
         where, parts = _conditions(state, wanted), matching_parts(state, "decisions", wanted, lists.Window())
-        numbers = [each for part in parts for each in lists.numbers_of(state, state.tables.decisions, part, where)]
-    drawn: list[DecisionRow] = []
-    # Only the rows that rank first are read.
-    for some in chunks(sorted(numbers, key=rank), _DRAWN_AT_ONCE):
-        rows = (row for row in _scan(state, wanted, lists.Window(among=some)) if not row.counted_as)
-        drawn += sorted(rows, key=lambda row: rank(number_of(row.id)))
-        if len(drawn) >= count:
-            break
-    return sorted(drawn[:count], key=lambda row: row.position)
+        return (each for part in parts for each in lists.numbers_of(state, state.tables.decisions, part, where))
+
+    def drawn() -> Iterator[int]:
+        for some in batches(_by_rank(candidates, seed, 2 * count + _READ_AT_ONCE), _READ_AT_ONCE):
+            fitting = {
+                number_of(row.id) for row in _scan(state, wanted, lists.Window(among=some)) if not row.counted_as
+            }
+            yield from filter(fitting.__contains__, some)
+
+    return decision_rows(state, sorted(islice(drawn(), count)))
+
+
+def _by_rank(numbers: Callable[[], Iterator[int]], seed: int, at_once: int) -> Iterator[int]:
+    """It holds only the next few in memory, and goes through the numbers again if more are asked for."""
+    reached = b""
+    while True:
+        ranked = ((sha256(f"{seed} D-{number}".encode()).digest(), number) for number in numbers())
+        following = nsmallest(at_once, (each for each in ranked if each[0] > reached))
+        yield from (number for _, number in following)
+        if len(following) < at_once:
+            return
+        reached, at_once = following[-1][0], at_once * 4
 
 
 DECISIONS: Final = searchable(

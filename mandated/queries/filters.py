@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
@@ -20,6 +20,7 @@ from eventlog.instants import Instant, instant
 from eventlog.places import matches
 from eventlog.policy import fold_case, fold_place
 from eventlog.untrusted import BadInput
+from mandated.queries.batches import batches
 from projections.queries.lists import Span, Window, seen_places, sender_names
 from projections.snapshot import Snapshot
 
@@ -41,6 +42,7 @@ Latest = Annotated[Annotated[int, Meta(gt=0, le=2**62)] | None, Meta(description
 TIME_FIELDS: Final = ("since", "until", "sent_since", "sent_until")
 
 _WHOLE_LIST: Final = Window()
+_ROWS_IN_MEMORY: Final = 5_000
 _EVENTS_SEARCHED: Final = 125_000
 _DAYS_BACK: Final = {"today": 0, "yesterday": 1}
 _DAY_FORMATS: Final = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y")
@@ -143,7 +145,15 @@ class ListQuery(msgspec.Struct, Generic[F, R], frozen=True):
         if any(getattr(wanted, name, None) for name in TIME_FIELDS):
             window = window.within(self.reach(state, wanted).numbers)
         rows = self.scan(state, wanted, window)
-        return rows if window.limit is None else reversed(list(islice(rows, window.limit)))
+        if window.limit is None:
+            return rows
+        # These come newest first. Only the oldest page is kept, and the others are read again when their turn comes.
+        pages, before, later = batches(islice(rows, window.limit), _ROWS_IN_MEMORY), window.before, []
+        page = next(pages, [])
+        for earlier in pages:
+            later.append(window._replace(limit=len(page), before=before))
+            before, page = self.place(state, page[-1]), earlier
+        return chain(reversed(page), chain.from_iterable(self.find(state, wanted, each) for each in reversed(later)))
 
 
 def by_position(state: Snapshot, wanted: Filter) -> Reach:

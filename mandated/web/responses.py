@@ -9,11 +9,18 @@ from typing import IO, Any, Final
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
+from mandated.queries.long_answers import json_pieces
+
 _CHUNK_BYTES: Final = 256 * 1024
 
 
 def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def long_json_response(answer: object, folder: Path) -> Response:
+    """For an answer that is, or has, an iterator or a LongList."""
+    return _through_file(lambda file: file.writelines(json_pieces(answer)), {}, "application/json", folder)
 
 
 def error_response(status: int, message: str) -> Response:
@@ -25,11 +32,17 @@ def download(lines: Iterable[bytes], name: str, media_type: str, folder: Path) -
 
 
 def download_written(write: Callable[[IO[bytes]], object], name: str, media_type: str, folder: Path) -> Response:
+    return _through_file(write, {"content-disposition": f'attachment; filename="{name}"'}, media_type, folder)
+
+
+def _through_file(
+    write: Callable[[IO[bytes]], object], headers: dict[str, str], media_type: str, folder: Path
+) -> Response:
     """Uses a temporary file, so that a failure gives no truncated download and a slow client holds no snapshot."""
     with ExitStack() as stack:
         file = stack.enter_context(TemporaryFile(dir=folder))
         write(file)
-        headers = {"content-disposition": f'attachment; filename="{name}"', "content-length": str(file.tell())}
+        headers = headers | {"content-length": str(file.tell())}
         file.seek(0)
         stack.pop_all()
 

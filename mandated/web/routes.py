@@ -65,6 +65,7 @@ API: Final = (
     HttpRoute("GET", "/api/prompts/{name:path}", READERS, settings.prompt),
     HttpRoute("GET", "/api/rebuild/check", READERS, maintenance.check_projections, slow=True),
     HttpRoute("POST", "/api/decisions/{id}/label", LABELLERS, operate.label),
+    HttpRoute("POST", "/api/decisions/label", LABELLERS, operate.label_many),
     HttpRoute("POST", "/api/tickets/{id}/stop", OPERATORS, operate.stop, urgent=True),
     HttpRoute("POST", "/api/tickets/{id}/retry", OPERATORS, operate.retry),
     HttpRoute("POST", "/api/tickets/stop", OPERATORS, operate.stop_selected),

@@ -199,8 +199,10 @@ def decisions_on_short_thread(state: Snapshot, thread: str) -> list[int] | None:
     return [each.number for each in decisions_on(state, found)] if len(found) < _LONG_THREAD else None
 
 
-def numbers_of(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> Sequence[int]:
-    return state.connection.scalars(sa.select(table.c[0]).where(*where, *in_window(table, window))).all()
+def numbers_of(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> Iterator[int]:
+    query = sa.select(table.c[0]).where(*where, *in_window(table, window))
+    with state.connection.execute(query.execution_options(yield_per=_PAGE)) as rows:
+        yield from rows.scalars()
 
 
 def count_rows(state: Snapshot, table: Projection[Any], window: Window, where: Where) -> int:

@@ -9,7 +9,7 @@ from mandated.web.routes import ROUTES
 from tests.web.shop import POLICY, ROLES
 
 # Spelled out apart from the table of routes, so that a slip there cannot pass.
-FOR_LABELLERS = {"GET /label", "POST /api/decisions/{id}/label"}
+FOR_LABELLERS = {"GET /label", "POST /api/decisions/{id}/label", "POST /api/decisions/label"}
 ONLY_READ = {"POST /api/verify", "POST /api/policy/simulate", "POST /log/verdict", "POST /policy/simulation"}
 NOTHING_WAITS = {
     "GET /api/changes/reconcile": 409,
@@ -27,6 +27,7 @@ GIVEN = {
     "GET /api/prompts/render": {"role": "router"},
     "GET /prompts/new": {"name": "identities"},
     "POST /api/decisions/{id}/label": {"label": "right"},
+    "POST /api/decisions/label": {"csv": "id,label\nD-4,right"},
     "POST /api/tickets/stop": {"ids": ["T-2"]},
     "POST /api/tickets/retry": {"ids": ["T-3"]},
     "POST /api/policy/simulate": {"toml": POLICY},

@@ -111,6 +111,23 @@ def test_a_decision_that_never_met_the_rules_is_not_said_to_have_matched_none(sh
     assert [id for id, page in pages.items() if "It matched none" in page] == ["D-8"]
 
 
+def test_labels_are_taken_from_a_download_that_was_filled_in(own_shop):
+    analyst = own_shop["analyst"]
+    rows = list(csv.DictReader(io.StringIO(analyst.get("/api/decisions.csv?would_accept=true").text.lstrip("\ufeff"))))
+    writer = csv.DictWriter(filled := io.StringIO(), [*rows[0], "Verdict"])
+    writer.writeheader()
+    writer.writerows(row | {"Verdict": word} for row, word in zip(rows, ("Right", "fine", ""), strict=True))
+    body = {"csv": "\ufeff" + filled.getvalue(), "columns": {"label": "Verdict"}}
+
+    first, again = (analyst.post("/api/decisions/label", json=body).json() for _ in range(2))
+
+    counts, problem = {"empty": 1, "rejected": 1}, "line 3: `label` must be right, wrong or empty, not 'fine'"
+    assert first == {"labelled": 1, "unchanged": 0, **counts, "messages": [problem]}
+    assert again == {"labelled": 0, "unchanged": 1, **counts, "messages": [problem]}
+    assert [row["id"] for row in own_shop.mandated.rows("decisions", "--label", "right")] == ["D-4"]
+    assert analyst.post("/api/decisions/label", json={"csv": "id\nD-5"}).status_code == 400
+
+
 def test_the_openapi_document_describes_every_route(shop):
     paths = shop["auditor"].get("/api/openapi.json").json()["paths"]
     operations = [(path, operation) for path, methods in paths.items() for operation in methods.values()]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Final
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +14,7 @@ from mandated.audit.evidence.manifest import TEXTS, Manifest
 from mandated.audit.evidence.settings import SETTING_FIELDS, SETTINGS_TABLES, settings_history
 from mandated.audit.evidence.texts import CheckedTexts, TextUse
 from mandated.audit.evidence.work import TicketWork, tool_use, work_behind
+from mandated.queries.batches import batches
 from mandated.queries.changes import ChangeRow, change_row
 from mandated.queries.printable import counted, printable, short_time
 from mandated.queries.spreadsheet import csv_lines
@@ -70,8 +71,7 @@ class PackContents:
         return map(change_row, self._changes())
 
     def _batches(self) -> Iterator[tuple[list[Change], list[list[TicketWork]]]]:
-        remaining = self._changes()
-        while some := list(islice(remaining, _CHANGES_AT_ONCE)):
+        for some in batches(self._changes(), _CHANGES_AT_ONCE):
             yield some, work_behind(self._state.log, some)
 
     def _text_lines(self) -> Iterator[bytes]:
@@ -110,5 +110,5 @@ class PackContents:
             tool_use=partial(tool_use, texts=self._texts),
             by_event=lambda rows: [list(some) for _, some in groupby(rows, lambda row: row.event)],
         )
-        while some := list(islice(pieces, 1_000)):
+        for some in batches(pieces, 1_000):
             yield "".join(some).encode()

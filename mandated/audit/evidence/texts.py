@@ -1,7 +1,6 @@
 """The texts of a pack. Each is compared with its event's digest before it is used."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Annotated, Final, NamedTuple
 
 import msgspec
@@ -11,6 +10,7 @@ from eventlog.inspection import redacted_text_ids
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.audit.verify.chain_check import altered_text, missing_text, text_digest
+from mandated.queries.batches import batches
 
 _AT_ONCE: Final = 25
 """A text may have megabytes."""
@@ -40,8 +40,7 @@ class CheckedTexts:
         self._erased = redacted_text_ids(log)
 
     def read(self, uses: Iterable[TextUse]) -> Iterator[TextLine]:
-        remaining = iter(uses)
-        while some := list(islice(remaining, _AT_ONCE)):
+        for some in batches(uses, _AT_ONCE):
             stored = self._log.salted_texts({text.id for _, text in some})
             for position, text in some:
                 if text.id in self._erased:

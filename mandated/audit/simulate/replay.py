@@ -1,7 +1,8 @@
 """`policy simulate`: judges the recorded Decisions again under a draft of the policy. It writes nothing."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Final, Literal
 
 import msgspec
@@ -13,6 +14,8 @@ from eventlog.vocabulary import PolicyReason
 from mandated.audit.simulate.draft_judge import DraftJudge, Judgement, judgement_of
 from mandated.engine.notices import affected_tickets
 from mandated.queries.answers import view_of
+from mandated.queries.batches import batches
+from mandated.queries.long_answers import LongList, collected
 from mandated.queries.progress import Progress, unseen
 from projections.queries.replay import decision_pages
 from projections.records import Trigger, number_of
@@ -68,7 +71,7 @@ class DraftFlips(msgspec.Struct):
 
     count: int
     transitions: list[Transition]
-    decisions: list[SimulatedDecision]
+    decisions: Collection[SimulatedDecision]
 
 
 class Simulation(msgspec.Struct):
@@ -82,10 +85,10 @@ class Simulation(msgspec.Struct):
     draft_flips: DraftFlips
     earlier_flips: int
     """How many of the flips the policy in force already brings."""
-    flips: list[SimulatedDecision]
+    flips: Collection[SimulatedDecision]
     """From the recorded result. Those that the draft causes come first."""
-    needs_assessment: list[SimulatedDecision]
-    redacted: list[SimulatedDecision]
+    needs_assessment: Collection[SimulatedDecision]
+    redacted: Collection[SimulatedDecision]
     tickets: list[AffectedTicket]
 
 
@@ -111,8 +114,9 @@ def simulate(
     counts: Counter[str] = Counter()
     by_draft: Counter[tuple[str, str]] = Counter()
     transitions: Counter[tuple[str, str]] = Counter()
-    lists = {
-        name: deque[_Found](maxlen=shown) for name in ("draft", "flips", "earlier", "needs_assessment", "redacted")
+    lists: dict[str, deque[_Found] | LongList[_Found]] = {
+        name: LongList() if shown is None else deque(maxlen=shown)
+        for name in ("draft", "flips", "earlier", "needs_assessment", "redacted")
     }
     for page in decision_pages(state, first):
         for position, made, trigger, body in page:
@@ -146,11 +150,11 @@ def simulate(
         ownership="as_recorded",
         counts=SimulationCounts(decisions=total, left_out=first - 1, **counts),
         transitions=_transitions(transitions),
-        draft_flips=DraftFlips(by_draft.total(), _transitions(by_draft), _rows(state, lists["draft"])),
+        draft_flips=DraftFlips(by_draft.total(), _transitions(by_draft), collected(_rows(state, lists["draft"]))),
         earlier_flips=earlier_flips,
-        flips=_rows(state, lists["flips"]) + _rows(state, lists["earlier"], by_draft=False),
-        needs_assessment=_rows(state, lists["needs_assessment"]),
-        redacted=_rows(state, lists["redacted"]),
+        flips=collected(chain(_rows(state, lists["flips"]), _rows(state, lists["earlier"], by_draft=False))),
+        needs_assessment=collected(_rows(state, lists["needs_assessment"])),
+        redacted=collected(_rows(state, lists["redacted"])),
         tickets=[AffectedTicket(id, reasons) for id, reasons in affected_tickets(state, draft).items()],
     )
 
@@ -163,18 +167,17 @@ def _outcome(judgement: Judgement) -> str:
     return "would_accept" if judgement.would_accept else judgement.outcome
 
 
-def _rows(state: Snapshot, found: Sequence[_Found], *, by_draft: bool = True) -> list[SimulatedDecision]:
-    texts = state.log.texts(trigger.text for _, trigger, *_ in found)
-    return [
-        view_of(
-            trigger,
-            SimulatedDecision,
-            id=made.decision,
-            trigger=trigger.key,
-            text=texts.get(trigger.text, REDACTED)[:_SUMMARY_CHARACTERS],
-            before=before,
-            after=after,
-            by_draft=by_draft,
-        )
-        for made, trigger, before, after in found
-    ]
+def _rows(state: Snapshot, found: Iterable[_Found], *, by_draft: bool = True) -> Iterator[SimulatedDecision]:
+    for some in batches(found, SHOWN):
+        texts = state.log.texts(trigger.text for _, trigger, *_ in some)
+        for made, trigger, before, after in some:
+            yield view_of(
+                trigger,
+                SimulatedDecision,
+                id=made.decision,
+                trigger=trigger.key,
+                text=texts.get(trigger.text, REDACTED)[:_SUMMARY_CHARACTERS],
+                before=before,
+                after=after,
+                by_draft=by_draft,
+            )

@@ -64,7 +64,7 @@ def decisions_csv(call: HttpCall, state: Snapshot, wanted: DecisionFilter) -> Re
 
 def sample(state: Snapshot, wanted: DecisionFilter, given: Sample) -> list[DecisionRow]:
     """Draw a uniform sample of the Decisions that the filters choose."""
-    return sampled(state, wanted, given.size, given.seed)
+    return list(sampled(state, wanted, given.size, given.seed))
 
 
 def paged_response(call: HttpCall, rows: Iterable[R], limit: int, place: Callable[[R], int]) -> Response:

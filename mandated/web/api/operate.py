@@ -1,5 +1,8 @@
 """A person's commands on Tickets, Decisions and the service, and how the service is doing."""
 
+from collections.abc import Collection
+from contextlib import nullcontext
+from io import BytesIO
 from typing import Annotated, Literal
 
 import anyio.from_thread
@@ -8,19 +11,23 @@ from starlette.responses import Response
 
 from eventlog.instants import Instant
 from eventlog.untrusted import BadInput
+from eventlog.user_files.options import FileOptions
 from eventlog.vocabulary import ActorKind, Label
 from mandated.commands import bulk, requests
-from mandated.commands.control import Send
 from mandated.commands.host_status import host_status
+from mandated.commands.label_files import LabelCounts, label_from_file
+from mandated.commands.requests import Send
 from mandated.commands.tokens import Role
 from mandated.queries import metrics
-from mandated.queries.answers import Json, as_dict, view_of
+from mandated.queries.answers import Json, as_dict, extend, view_of
 from mandated.queries.decisions import DecisionView
+from mandated.queries.long_answers import collected
 from mandated.queries.replies import ReplyView
 from mandated.queries.status import Status
 from mandated.queries.status import status as status_of
 from mandated.queries.tickets import TicketView
 from mandated.web.arguments import ById, WithReason
+from mandated.web.responses import long_json_response
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
 
@@ -36,6 +43,11 @@ class Labelling(WithReason, frozen=True, kw_only=True):
     base: Annotated[
         Label | Literal["none"] | None, Meta(description="The label that you saw. Refused if it has another by now.")
     ] = None
+
+
+class LabelFile(WithReason, frozen=True, kw_only=True):
+    csv: Annotated[str, Meta(description="CSV from /api/decisions.csv, with its `label` column filled in.")]
+    columns: Annotated[dict[str, str] | None, Meta(description="For a field, the CSV's header for it.")] = None
 
 
 class OnTickets(WithReason, frozen=True, kw_only=True):
@@ -77,9 +89,9 @@ class PauseResult(Struct):
 class BulkResult(Struct):
     """`decisions` has rows as in the list after a dry run, and otherwise the result for each Decision."""
 
-    decisions: list[Json]
+    decisions: Collection[Json]
     refused: list[str]
-    skipped: list[bulk.Skipped]
+    skipped: Collection[bulk.Skipped]
     message: str
     complete: bool
     """Something was chosen, and none of it was skipped."""
@@ -90,6 +102,11 @@ class TicketsResult(Struct):
     refused: list[str]
     message: str
     complete: bool
+
+
+class LabelsResult(LabelCounts, kw_only=True):
+    messages: list[str]
+    """Why each row was rejected, and what was assumed about the CSV."""
 
 
 class Caller(Struct):
@@ -126,7 +143,7 @@ def _on_tickets(
     done, refused = bulk.send_each(each, _sender(call))
     summary = bulk.summary("Ticket", verb, done, refused)
     message = bulk.with_remarks(summary, done)
-    return TicketsResult(done, refused, message, _all_changed(done) and not refused and message == summary)
+    return TicketsResult(list(done), refused, message, _all_changed(done) and not refused and message == summary)
 
 
 def _sender(call: HttpCall) -> Send:
@@ -134,7 +151,7 @@ def _sender(call: HttpCall) -> Send:
     return lambda request: anyio.from_thread.run(request.perform, context)
 
 
-def _all_changed(results: list[Json]) -> bool:
+def _all_changed(results: Collection[Json]) -> bool:
     return bool(results) and all(each["changed"] for each in results)
 
 
@@ -158,6 +175,16 @@ def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests
     return requests.SetLabel(decision=subject.id, label=given.label, base=given.base, person=call.person(given.reason))
 
 
+def label_many(call: HttpCall, given: LabelFile) -> LabelsResult:
+    """Take the labels from a spreadsheet. If a row is rejected, the others are still labelled."""
+    messages: list[str] = []
+    columns = {field: [header] for field, header in (given.columns or {}).items()}
+    options = FileOptions(columns=columns, note=messages.append)
+    file, person = BytesIO(given.csv.encode(errors="replace")), call.person(given.reason)
+    counts = label_from_file(file, options, person, nullcontext(_sender(call)))
+    return extend(counts, LabelsResult, messages=messages)
+
+
 def pause(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest, PauseResult]:
     """Pause deciding, agents and replies. Stops still work."""
     return requests.SetPaused(paused=True, person=call.person(given.reason))
@@ -168,17 +195,19 @@ def resume(call: HttpCall, given: WithReason) -> Annotated[requests.WriteRequest
     return requests.SetPaused(paused=False, person=call.person(given.reason))
 
 
-def reevaluate_unavailable(call: HttpCall, wanted: ReevaluateUnavailable, given: OnMany) -> BulkResult:
+def reevaluate_unavailable(
+    call: HttpCall, wanted: ReevaluateUnavailable, given: OnMany
+) -> Annotated[Response, BulkResult]:
     """Judge again every unavailable Decision that nobody has handled, or those that the filters choose.
 
     With `unavailable` set to false, `outcome`, `because` and `rule` choose among all Decisions.
     """
-    return _on_many(call, bulk.REEVALUATE_MANY, wanted, given)
+    return long_json_response(_on_many(call, bulk.REEVALUATE_MANY, wanted, given), call.app.home.path)
 
 
-def dismiss_unavailable(call: HttpCall, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
+def dismiss_unavailable(call: HttpCall, wanted: bulk.DismissFilter, given: OnMany) -> Annotated[Response, BulkResult]:
     """Dismiss every unavailable Decision that nobody has handled, or those that the filters choose."""
-    return _on_many(call, bulk.DISMISS, wanted, given)
+    return long_json_response(_on_many(call, bulk.DISMISS, wanted, given), call.app.home.path)
 
 
 def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.DismissFilter, given: OnMany) -> BulkResult:
@@ -188,7 +217,7 @@ def _on_many(call: HttpCall, command: bulk.DecisionCommand, wanted: bulk.Dismiss
         rows, skipped = command.select(state, wanted, given.ids)
         none_left = "" if rows or skipped else bulk.why_none_is_left(state, wanted)
     if given.dry_run:
-        return BulkResult(list(map(as_dict, rows)), [], skipped, "Nothing was changed.", complete=not skipped)
+        return BulkResult(collected(map(as_dict, rows)), [], skipped, "Nothing was changed.", complete=not skipped)
     done, refused = command.send_each(rows, call.person(given.reason), _sender(call))
     verb = "dismissed" if command is bulk.DISMISS else "queued to be judged again"
     message = none_left or bulk.summary("Decision", verb, done, refused, skipped)

@@ -52,6 +52,7 @@ FLAGS |= {"labelled", "backfilled", "waiting", "flagged"}
 _SUBJECTS = ("T-1", "T-2", "D-200", "inbox:200", "https://example.org/200", "{commit}")
 
 READING_COMMANDS = {
+    "triggers": ("", "--limit 1000000"),
     "tickets": ("", "--all", "--json", "--outcome stopped"),
     "log": ("", "--all"),
     "decisions": ("", "--all", "--json", "--csv", "--sample 20", "--outcome stop", "--reason too_long"),
@@ -64,7 +65,7 @@ READING_COMMANDS = {
     "evidence": ("{new_file}.zip",),
     "verify": ("", "--decisions"),
     "usage": ("", "--by month", "--by requester"),
-    "policy simulate": ("{draft_file}",),
+    "policy simulate": ("{draft_file}", "{draft_file} --all"),
     "policy explain": ("inbox:web-0 dev-1",),
     "policy test": ("--from-labels",),
     "policy diff": ("{first_policy}",),
@@ -81,7 +82,12 @@ WRITING_COMMANDS = {
     "run": ("{message_file}",),
     "backfill": ("{message_file}",),
     "label": ("{would_accept} right",),
-    "reevaluate": ("{unavailable}", "--unavailable --dry-run", "--rule links --outcome ignore --dry-run"),
+    "reevaluate": (
+        "{unavailable}",
+        "--unavailable --dry-run",
+        "--rule links --outcome ignore --dry-run",
+        "--outcome ignore --dry-run",
+    ),
     "dismiss": ("{unavailable}", "--sender nobody"),
     "withdraw": ("{waiting_reply}",),
     "pause": ("",),
@@ -125,6 +131,7 @@ ROUTE_FIELDS = {
     "POST /api/policy/simulate": _DRAFT,
     "POST /policy/simulation": _DRAFT,
     "POST /api/decisions/{id}/label": ({"id": "{would_accept}", "label": "right"},),
+    "POST /api/decisions/label": ({"csv": "id,label\n{would_accept},right"},),
     "POST /api/tickets/{id}/stop": ({"id": "{live_ticket}"},),
     "POST /api/tickets/{id}/retry": ({"id": "T-1"},),
     "POST /api/tickets/stop": ({"ids": ["{live_ticket}"]},),
