@@ -61,6 +61,23 @@ def test_from_a_backup_at_any_point_of_a_history_its_tickets_end_up_where_they_w
             assert not any(trigger.queue for trigger in state.triggers.find(LIVE.triggers.select))
 
 
+@pytest.mark.parametrize("history", sorted(HERE.glob("?.?.db")), ids=lambda path: path.stem)
+def test_the_same_is_carried_over_if_no_record_stays_in_the_cache(history, monkeypatch):
+    def stories():
+        with open_backup(history) as connection:
+            log = Log(connection)
+            rows = log.page(0, backup_of(log, log.head().position).state.triggers["inbox:14"].position)
+            between_commands = [one[0] for one, next in pairwise(rows) if one[3] != next[3]]
+            logs = (restored(log, position).state.log for position in between_commands[::8])
+            return [[(row[1], row[6]) for row in each.page(0)] for each in logs]
+
+    with_cache = stories()
+    monkeypatch.setattr("mandated.maintenance.restore.on_disk._BETWEEN_FLUSHES", 1)
+    monkeypatch.setattr("mandated.service.transaction.Transaction.max_cached", 0)
+
+    assert stories() == with_cache != []
+
+
 def test_recalls_carry_over_even_if_they_overtook_their_message():
     world = World()
     world.receive(said(1, "alice", "@agent never mind"))

@@ -228,7 +228,10 @@ def a_restore_forgets_stops(patch):
 
     def without_stops(state, old, person):
         stopped = {each.event.ticket for each in old.since if isinstance(each.event, MandateWithdrawn)}
-        old.since = [each for each in old.since if getattr(each.event, "ticket", None) not in stopped]
+        kept = [each for each in old.since if getattr(each.event, "ticket", None) not in stopped]
+        old.since.clear()
+        for each in kept:
+            old.since.add(each)
         return real(state, old, person)
 
     patch.setattr("tests.simulation.machine.carry_over", without_stops)

@@ -4,7 +4,7 @@ No request may be worked on twice, and nothing that was stopped, revoked or reda
 """
 
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -27,9 +27,10 @@ from mandated.engine.state import Events, Person, actor_for, current_policy, per
 from mandated.home.clock import wall_clock
 from mandated.maintenance.redact.erasing import erase
 from mandated.maintenance.restore.carried_records import carry_records
-from mandated.maintenance.restore.event_copies import EventCopies, ticket_of
+from mandated.maintenance.restore.event_copies import EventCopies
 from mandated.maintenance.restore.first_times import first_times
 from mandated.maintenance.restore.merges import copy_merge, copy_old_merge
+from mandated.maintenance.restore.on_disk import DictOnDisk, flushing, ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.maintenance.restore.replaced_tickets import (
     OldTicket,
@@ -127,44 +128,56 @@ def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
     return events.Restore(position=state.position, gap=gap)
 
 
+class _Routing(NamedTuple):
+    position: int
+    to_a_ticket: bool
+
+
 class _EventCarrier:
     """Goes through the replaced log in order, so that each event is copied under the policy that was then in force."""
 
     def __init__(self, state: Transaction, old: ReplacedLog, person: Person, carried: Carried) -> None:
         self._state, self._old, self._person, self._carried = state, old, person, carried
         self._copies, self._tickets = EventCopies(state, old), old_tickets(state, old)
-        self._last_routing = {key: each for each in old.since if (key := _routed_trigger(each.event))}
+        self._last_routing = DictOnDisk[str, _Routing]()
+        for position, _, event in old.since:
+            if key := _routed_trigger(event):
+                self._last_routing[key] = _Routing(position, _gives_to_ticket(event))
         policies = old.events_of(events.PolicyChanged)
         self._policy_notices = affected_tickets(state, policies[-1].policy) if policies else {}
 
     def run(self) -> Events:
         state, carried = self._state, self._carried
-        same = [same_ticket(state, old) for old in self._tickets]
-        unstopped = {ticket.id: ticket for ticket in same if ticket and ticket.outcome != "stopped"}
-        for each in self._old.since:
+        same: list[str | None] = []
+        unstopped: dict[str, None] = {}
+        for old in flushing(state, self._tickets):
+            same.append(ticket.id if (ticket := same_ticket(state, old)) else None)
+            if ticket and ticket.outcome != "stopped":
+                unstopped[ticket.id] = None
+        for each in flushing(state, self._old.since):
             yield from self._copy(each)
-        left = [old for old, ticket in zip(self._tickets, same, strict=True) if not (ticket or old.is_summary)]
+        left = [old for old, id in zip(self._tickets, same, strict=True) if not (id or old.is_summary)]
         # Without a summary of its turns, a redaction would not find the transcripts.
-        requests = {old.id: old.request for old in left if old.request and old.story}
+        requests = {old.id: old.request for old in left if old.request and old.has_story}
         yield from carry_records(state, self._old, self._copies, requests)
         yield from self._copy_prompts()
         rest = []
-        for old, ticket in zip(self._tickets, same, strict=True):
-            copied = ticket is not None and ticket.id in self._copies.in_sync
+        for old, id in flushing(state, zip(self._tickets, same, strict=True)):
+            copied = id in self._copies.in_sync
             # Always copy a summary, since a later restore may go back to before the Ticket existed.
-            if (old.is_summary or not copied) and (event := left_behind(state, old)):
-                if ticket is None and not old.is_summary:
+            if (old.is_summary or not copied) and (event := left_behind(state, self._old, old)):
+                if id is None and not old.is_summary:
                     carried.tickets_left_behind.append(event)
                 yield event
             if not copied:
                 rest.append(old)
-                if ticket:
-                    yield from catch_up(state, ticket, old, self._person)
+                if id:
+                    yield from catch_up(state, state.tickets[id], old, self._person)
         yield from self._decide_messages_of(rest)
         for id, reasons in self._policy_notices.items():
             if state.tickets[id].live:
                 yield from (events.InputAdded(ticket=id, kind="policy", reason=reason) for reason in reasons)
-        carried.stopped_since = [id for id, ticket in unstopped.items() if ticket.outcome == "stopped"]
+        carried.stopped_since = [id for id in flushing(state, unstopped) if state.tickets[id].outcome == "stopped"]
 
     def _copy(self, each: LoggedEvent) -> Events:
         state, event = self._state, each.event
@@ -199,7 +212,8 @@ class _EventCarrier:
         elif isinstance(event, events.RenamesAccepted) and self._may_accept_renames(event):
             yield self._copies.with_texts(event)
         elif isinstance(event, events.TriggerEvent) and (trigger := state.triggers.get(event.trigger)):
-            yield from self._copy_trigger_event(trigger, event, last=self._last_routing.get(trigger.key) is each)
+            last = self._last_routing.get(trigger.key)
+            yield from self._copy_trigger_event(trigger, event, last=bool(last and last.position == each.position))
 
     def _copy_policy(self, event: events.PolicyChanged) -> Events:
         if event.hash == self._state.global_state.policy:
@@ -288,12 +302,12 @@ class _EventCarrier:
         state = self._state
         served = {key for old in self._tickets for key in old.served}
         unserved = []
-        for old in tickets:
+        for old in flushing(state, tickets):
             for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
                 last = self._last_routing.get(trigger.key)
                 # A Decision is not copied while a Ticket owns its message, and that Ticket may have let go since.
                 has_a_place = trigger.decision or trigger.waiting or trigger.owners
-                if last and not _gives_to_ticket(last.event) and has_a_place:
+                if last and not last.to_a_ticket and has_a_place:
                     continue
                 if old.outcome == "stopped":
                     yield from self._decide_again(trigger, "ignore", "withdrawn")
@@ -314,7 +328,7 @@ class _EventCarrier:
             revision, text = (saved.revision, saved.text and state.text(saved.text)) if saved else (0, None)
             if event.text and event.text.id not in old.texts:
                 continue
-            if (event.text and old.texts[event.text.id]) != text:
+            if (event.text and old.texts.get(event.text.id)) != text:
                 yield self._copies.with_texts(replace(event, revision=revision + 1, previous=revision))
 
 

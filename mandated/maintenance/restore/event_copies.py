@@ -1,6 +1,5 @@
 """Copies events of a replaced log into the restored one, where texts, positions and Assignments have other ids."""
 
-from collections import defaultdict
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -13,14 +12,11 @@ from mandated.audit.verify.approvals import verdict_problem
 from mandated.engine.authority.revalidation import revalidate, revalidation_failure
 from mandated.engine.authority.senders import may_resume, written_before_stop
 from mandated.engine.state import Events, current_policy
+from mandated.maintenance.restore.on_disk import DictOnDisk, flushing
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
 
 V = TypeVar("V")
-
-
-def ticket_of(event: events.Event) -> str | None:
-    return event.ticket if isinstance(event, events.TicketEvent | events.ReplyEvent) else None
 
 
 class EventCopies:
@@ -28,17 +24,14 @@ class EventCopies:
 
     def __init__(self, state: Transaction, old: ReplacedLog) -> None:
         self._state, self._old = state, old
-        self._texts: dict[int, Text] = {}
+        self._texts = DictOnDisk[int, Text]()
         self._positions: dict[int, int] = {}
         self._assignments: dict[str, str] = {}
         self.in_sync: set[str] = set()
         """The Tickets whose events have all been copied so far."""
-        histories = defaultdict(list)
-        for each in old.since:
-            histories[ticket_of(each.event)].append(each)
-        for id, history in histories.items():
-            if id and (ticket := state.tickets.get(id)) and ticket.mandate_position <= old.shared:
-                self._pair_existing(id, history)
+        for id in flushing(state, old.since.tickets()):
+            if (ticket := state.tickets.get(id)) and ticket.mandate_position <= old.shared:
+                self._pair_existing(id, old.since.of_ticket(id))
 
     def _pair_existing(self, ticket: str, history: list[LoggedEvent]) -> None:
         """Pair up events that the backup already has. That happens when an older backup was restored before it."""
@@ -62,9 +55,9 @@ class EventCopies:
         """The same value, with its texts stored in the restored log."""
         copy: Any = value
         if isinstance(value, Text):
-            if value.id not in self._texts:
-                self._texts[value.id] = self._state.keep(self._old.texts.get(value.id, REDACTED))
-            copy = self._texts[value.id]
+            if (copy := self._texts.get(value.id)) is None:
+                text = self._old.texts.get(value.id)
+                copy = self._texts[value.id] = self._state.keep(REDACTED if text is None else text)
         elif isinstance(value, events.Value):
             copy = replace(value, **{name: self.with_texts(getattr(value, name)) for name in value.__struct_fields__})
         elif isinstance(value, tuple):

@@ -11,10 +11,12 @@ from eventlog.chain import GENESIS, link
 from eventlog.codec import UnreadableEvent, texts_in
 from eventlog.inspection import driver_errors
 from eventlog.policy import policy_hash
-from eventlog.store import PAGE, Log, LoggedEvent, StoredEvent, chunks, recorded
+from eventlog.store import PAGE, Log, StoredEvent, recorded
 from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
 from mandated.commands.tokens import Token, working
+from mandated.maintenance.restore.on_disk import DictOnDisk, EventsOnDisk
+from mandated.queries.batches import batches
 from projections.queries.source_progress import all_cursors
 
 E = TypeVar("E", bound=events.Event)
@@ -44,9 +46,9 @@ class ReplacedLog:
     """It has every event that was written after the backup."""
     damaged_at: int | None = None
     """The first position after `shared` whose event or texts cannot be read."""
-    since: list[LoggedEvent] = field(default_factory=list)
+    since: EventsOnDisk = field(default_factory=EventsOnDisk)
     """The events after `shared`."""
-    texts: dict[int, str] = field(default_factory=dict)
+    texts: DictOnDisk[int, str] = field(default_factory=DictOnDisk)
     """The texts of those events, unless they are redacted or damaged."""
     redacted: set[int] = field(default_factory=set)
     redacted_in_backup: set[int] = field(default_factory=set)
@@ -57,7 +59,11 @@ class ReplacedLog:
     """The Tickets that were stopped while this log could not be written."""
 
     def events_of(self, kind: type[E]) -> list[E]:
-        return [event for *_, event in self.since if isinstance(event, kind)]
+        return [event for *_, event in self.since.of_kind(kind) if isinstance(event, kind)]
+
+    def mark_shared(self, position: int) -> None:
+        self.shared, self.damaged_at = position, None
+        self.since.clear()
 
     def mark_damaged(self, position: int) -> None:
         self.damaged_at = min(position, self.damaged_at or position)
@@ -75,7 +81,8 @@ def read_replaced(old: Log, backup: Log) -> ReplacedLog:
         return replaced
     _read_events(replaced, old, backup)
     _read_texts(replaced, old)
-    history = [each for each in backup.about("token") if each.position <= replaced.shared] + replaced.since
+    history = [each for each in backup.about("token") if each.position <= replaced.shared]
+    history += replaced.since.of_kind(events.TokenCreated, events.TokenRevoked)
     if replaced.redacted:
         replaced.redacted_in_backup = replaced.redacted.intersection(_text_ids(backup, replaced.shared))
     try:
@@ -96,7 +103,11 @@ def _text_ids(log: Log, through: int) -> Iterator[int]:
 
 
 def _read_events(replaced: ReplacedLog, old: Log, backup: Log) -> None:
-    previous = GENESIS
+    previous, end = GENESIS, backup.head()
+    # Usually the replaced log goes on from the backup's end, and nothing before that has to be compared.
+    if [(row[0], row[5]) for row in _page(old, end.position - 1, 1) or ()] == [end]:
+        replaced.head = replaced.shared = end.position
+        previous = end.hash
     for page in _readable_pages(old, replaced):
         first = page[0][0]
         in_backup = {row[0]: row[5] for row in backup.page(first - 2, page[-1][0] - first + 2)}
@@ -104,9 +115,9 @@ def _read_events(replaced: ReplacedLog, old: Log, backup: Log) -> None:
             position, follows = row[0], row[0] == replaced.head + 1
             # Equal hashes mean equal history up to here. Earlier damage does not matter: the backup has that part.
             if in_backup.get(position) == row[5]:
-                replaced.shared, replaced.since, replaced.damaged_at = position, [], None
+                replaced.mark_shared(position)
             elif position - 1 in in_backup and _is_chained(row, in_backup[position - 1]):
-                replaced.shared, replaced.since, replaced.damaged_at = position - 1, [], None
+                replaced.mark_shared(position - 1)
                 _add_event(replaced, row, chained=True)
             else:
                 _add_event(replaced, row, chained=follows and _is_chained(row, previous))
@@ -124,7 +135,7 @@ def _add_event(replaced: ReplacedLog, row: StoredEvent, *, chained: bool) -> Non
     if not (each and chained):
         replaced.mark_damaged(replaced.head + 1)
     if each and (chained or _is_safe_without_chain(each.event)):
-        replaced.since.append(each)
+        replaced.since.add(each)
 
 
 def _is_safe_without_chain(event: events.Event) -> bool:
@@ -135,7 +146,7 @@ def _is_safe_without_chain(event: events.Event) -> bool:
 
 def _readable_pages(log: Log, replaced: ReplacedLog) -> Iterator[Sequence[StoredEvent]]:
     """Skips rows that the database cannot read, and gives up after a full page of such rows."""
-    after, size, failures = 0, PAGE, 0
+    after, size, failures = replaced.head, PAGE, 0
     while failures < PAGE:
         if (page := _page(log, after, size)) is None:
             if size == 1:
@@ -160,21 +171,20 @@ def _page(log: Log, after: int, size: int) -> Sequence[StoredEvent] | None:
 
 
 def _read_texts(replaced: ReplacedLog, old: Log) -> None:
-    used = [
+    replaced.redacted = {id for event in replaced.events_of(events.TextsRedacted) for id in event.texts}
+    used = (
         (position, text)
         for position, _, event in replaced.since
         if not isinstance(event, events.ModelCalled | events.DecisionMade)
         for text in texts_in(event)
-    ]
-    digests = {text.id: text.digest for _, text in used}
-    for ids in chunks(digests, 100):
-        for id, (salt, body) in _readable_texts(old, ids).items():
-            if text_digest(salt, body) == digests[id]:
-                replaced.texts[id] = body.decode(errors="replace")
-    replaced.redacted = {id for event in replaced.events_of(events.TextsRedacted) for id in event.texts}
-    for position, text in used:
-        if replaced.is_damaged(text):
-            replaced.mark_damaged(position)
+    )
+    for some in batches(used, 100):
+        stored = _readable_texts(old, list({text.id for _, text in some}))
+        for position, text in some:
+            if text.id in stored and text_digest(*stored[text.id]) == text.digest:
+                replaced.texts[text.id] = stored[text.id][1].decode(errors="replace")
+            elif text.id not in replaced.redacted:
+                replaced.mark_damaged(position)
 
 
 def _readable_texts(old: Log, ids: list[int]) -> dict[int, tuple[bytes, bytes]]:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from eventlog import events
-from eventlog.store import LoggedEvent
 from eventlog.vocabulary import TicketOutcome
 from mandated.engine.state import Events, Person, actor_for
 from mandated.engine.work.tickets import blocked_by_host, cancel_turn, end_ticket, stop_ticket
-from mandated.maintenance.restore.event_copies import ticket_of
 from mandated.maintenance.restore.left_work import left_work
+from mandated.maintenance.restore.on_disk import ticket_of
 from mandated.maintenance.restore.replaced_log import ReplacedLog
 from mandated.service.transaction import Transaction
 from projections.records import Ticket
@@ -40,8 +39,8 @@ class OldTicket:
     work: events.LeftWork | None = None
     """Only for a summary."""
     stop: events.LeftStop | None = None
-    story: list[LoggedEvent] = field(default_factory=list)
-    """Its events after the backup, unless the replaced log is damaged."""
+    has_story: bool = False
+    """The replaced log has events of it after the backup, and is not damaged."""
     _threads: set[str] = field(default_factory=set)
     _inputs: dict[int, str] = field(default_factory=dict)
     _in_turn: list[str] | None = None
@@ -101,14 +100,12 @@ def old_tickets(state: Transaction, old: ReplacedLog) -> list[OldTicket]:
         return found[id]
 
     last_message = None
-    for each in old.since:
-        position, _, event = each
+    for position, _, event in old.since:
         if isinstance(event, events.TriggerReceived):
             last_message = event.trigger
         elif id := ticket_of(event):
             ticket_for(id).apply(position, event, last_message)
-            if old.damaged_at is None:
-                found[id].story.append(each)
+            found[id].has_story = old.damaged_at is None
         elif isinstance(event, events.DecisionMade):
             # A Decision names the request too, in case the Ticket's own events are damaged.
             for ticket in map(ticket_for, event.tickets):
@@ -131,7 +128,7 @@ def same_ticket(state: Transaction, old: OldTicket) -> Ticket | None:
     return state.tickets[decision.tickets[0]] if decision and decision.outcome == "accept" else None
 
 
-def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind | None:
+def left_behind(state: Transaction, replaced: ReplacedLog, old: OldTicket) -> events.TicketLeftBehind | None:
     """The event that sums up the Ticket, or None if even its request is lost."""
     if not (old.request and state.triggers.get(old.request)):
         return None
@@ -144,7 +141,7 @@ def left_behind(state: Transaction, old: OldTicket) -> events.TicketLeftBehind |
         url=old.url,
         owned=tuple(sorted(filter(state.triggers.get, old.owned))),
         served=tuple(sorted(old.served)),
-        work=old.work or left_work(state, old.story),
+        work=old.work or left_work(state, replaced.since.of_ticket(old.id) if old.has_story else []),
         stop=old.stop,
     )
 
