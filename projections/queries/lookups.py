@@ -1,6 +1,7 @@
 """Finding records by something other than their key: the start of a hash, a Thread, a URL or a label."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from operator import methodcaller
 from typing import Final
 
 import sqlalchemy as sa
@@ -42,6 +43,14 @@ def latest_triggers_at(state: Snapshot, *urls: str) -> list[Trigger]:
     where = _in_lower_case(c.url, lambda column: column.in_([_lower(url) for url in urls]))
     found = _triggers(state, where, c.position.desc())
     return [trigger for trigger in found if trigger.url in urls] or found
+
+
+def triggers_at(state: Snapshot, urls: Collection[str]) -> Iterator[Trigger]:
+    """All that have exactly one of these URLs."""
+    table = state.tables.triggers
+    for some in chunks(set(map(_lower, urls))):
+        where = _in_lower_case(table.c.url, methodcaller("in_", some))
+        yield from (each for each in state.triggers.find(table.select.where(where)) if each.url in urls)
 
 
 def triggers_with_url_prefix(state: Snapshot, prefix: str) -> list[Trigger]:

@@ -120,6 +120,18 @@ def test_an_edit_goes_too_but_anothers_repetition_and_backups_are_only_listed(tm
     assert places == [("original", url), ("message", "inbox:2"), ("backup", backup)]
 
 
+def test_an_edit_is_found_whatever_letters_its_address_has(each_database):
+    url = "https://git.test/Äpfel/Übersicht#C1"
+    each_database.run(
+        message(1, 1, "bob", SECRET, url=url),
+        message("1-edited", 1, "bob", f"Well: {SECRET}", url=url),
+        message(2, 1, "dan", SECRET, url=url.replace("C1", "c1")),
+        message(3, 2, "dan", SECRET, url=url),
+    )
+
+    assert each_database.one("redact", "inbox:1", "--yes")["triggers"] == ["inbox:1", "inbox:1-edited"]
+
+
 def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
     home = Mandated(tmp_path)
     home.run(message(1, 1, "bob", SECRET))

@@ -2,6 +2,7 @@
 
 import html
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse
 from typing import Final
@@ -50,13 +51,15 @@ class Quotations:
         runs: set[str] = set()
         for text in texts:
             spellings = _spellings(text)
-            found = _words(spellings)
+            found = list(map(sys.intern, _words(spellings)))
             if len("".join(found).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
                 length = min(len(found), _WORDS_IN_A_ROW)
                 self._phrases.setdefault(length, set()).update(_phrases(found, length))
             # Every link begins alike.
             runs.update(run for spelling in spellings for run in _RUN.findall(_SCHEME.sub(" ", spelling)))
             self._own_words |= _possible_secrets(text)
+        self._longest_words = {n: {max(each, key=len) for each in phrases} for n, phrases in self._phrases.items()}
+        """Of each phrase, by their length. A text that has none of them needs no closer look."""
         # Each piece of a run counts, since a quotation may take the password out of `password=...`, or cut it short.
         self._pieces = {piece for run in runs if not _is_plain_word(run) for piece in _pieces(run)}
         self._given = re.compile(pattern) if (pattern := "|".join(map(_as_pattern, words))) else None
@@ -89,7 +92,8 @@ class Quotations:
         return self._own_words & _possible_secrets(text)
 
     def _lengths_of_phrases_in(self, words: list[str]) -> list[int]:
-        return [length for length, known in self._phrases.items() if not known.isdisjoint(_phrases(words, length))]
+        possible = (length for length, longest in self._longest_words.items() if not longest.isdisjoint(words))
+        return [length for length in possible if not self._phrases[length].isdisjoint(_phrases(words, length))]
 
     def _has_word_or_run(self, spelling: str) -> bool:
         if self._given and self._given.search(spelling):

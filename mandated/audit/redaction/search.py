@@ -11,7 +11,7 @@ from eventlog import events
 from eventlog.arrivals import backfill_key, source_of
 from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
-from eventlog.store import Log, LoggedEvent, recorded
+from eventlog.store import Log, LoggedEvent, chunks, recorded
 from eventlog.texts import Text
 from eventlog.work_records import record_subjects
 from mandated.audit.redaction.quoting import Quotations
@@ -20,11 +20,13 @@ from mandated.engine.state import Refused, Unknown
 from mandated.queries.events import EventFilter, list_events
 from mandated.queries.filters import is_sender
 from mandated.queries.triggers import TRIGGERS, TriggerFilter
+from projections.queries.lookups import triggers_at
 from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
 _TEXTS_AT_ONCE: Final = 200
+_SUBJECTS_AT_ONCE: Final = 100
 _PASSES_TEXT_ON: Final = (
     events.ModelCalled.type,
     events.SubscriptionAdded.type,
@@ -62,6 +64,11 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
     return list(found)
 
 
+def stories(log: Log, subjects: Iterable[str]) -> Iterator[LoggedEvent]:
+    """The events of these subjects, a few subjects at a time, and so not in the order of the log."""
+    return (recorded(row) for some in chunks(subjects, _SUBJECTS_AT_ONCE) for row in log.rows_about(some))
+
+
 class RedactionSearch:
     """The long search runs on a snapshot. `caught_up` then searches only the events that came since."""
 
@@ -69,11 +76,13 @@ class RedactionSearch:
         keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
         every_copy = list(_opening_copies(state.log))
         copied = {each.post.key for each in every_copy}
+        state.triggers.prefetch(name for key in keys for name in _both_keys(key))
         for key in keys:
             if key not in copied and not _live_and_backfilled(state, [key]):
                 raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
         self.triggers = {trigger.key: trigger for trigger in _live_and_backfilled(state, keys)}
-        self.copies = [each for each in every_copy if each.post.key in keys]
+        asked = copied.intersection(keys)
+        self.copies = [each for each in every_copy if each.post.key in asked]
         """The copies of opening posts to erase."""
         self.texts: dict[int, TextLocation] = {}
         """The texts to erase, by id."""
@@ -121,7 +130,7 @@ class RedactionSearch:
         # Any later event about a message may quote it, such as the reason for a label. Cards are handled above.
         own = {
             text.id: TextLocation(position, event.type, event.subject)
-            for position, _, event in state.log.about(*self.triggers)
+            for position, _, event in stories(state.log, self.triggers)
             if not isinstance(event, events.TriggerReceived | events.DecisionMade)
             for text in texts_in(event)
         }
@@ -136,22 +145,23 @@ class RedactionSearch:
     def _add_versions(self, state: Snapshot, every_copy: list[OpeningCopy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
         self._add_copies(every_copy)
-        self.quotations = self._quotations(state)
-        threads = {state.thread(each.thread).key for each in self.triggers.values()}
-        threads |= {state.thread(each.thread).key for each in self.copies}
+        self.quotations, originals = self._quotations(state), self._originals()
+        threads = {each.thread for each in self.triggers.values()} | {each.thread for each in self.copies}
+        state.threads.prefetch(threads)
         self._threads = {name for thread in threads for name in state.thread(thread).names}
         # Redacting a comment erases its copy of the opening post, but not the opening post itself.
-        urls = {each.url for each in self.triggers.values()}
-        urls |= {each.post.url for each in self.copies if each.comment not in self.triggers}
+        urls = {each.url for each in self.triggers.values() if each.url}
+        urls |= {each.post.url for each in self.copies if each.post.url and each.comment not in self.triggers}
+        others = [each for each in triggers_at(state, urls) if each.key not in self.triggers]
         versions = [
-            row.key
-            for thread in sorted(threads)
-            for row in TRIGGERS.find(state, TriggerFilter(thread=thread))
-            if row.url and row.url in urls and self.quotations.found_in(row.text)
+            each.key
+            for each in sorted(others, key=lambda each: each.position)
+            if each.thread in self._threads and self.quotations.found_in(state.text(each.text))
         ]
         self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}
-        self._add_copies(every_copy, urls - {None})
-        self.quotations = self._quotations(state)
+        self._add_copies(every_copy, urls)
+        if self._originals() != originals:
+            self.quotations = self._quotations(state)
 
     def _add_copies(self, every_copy: list[OpeningCopy], urls: Container[str | None] = ()) -> None:
         known = set(self.copies)
@@ -235,21 +245,23 @@ class RedactionSearch:
     def _mark(self, state: Snapshot, texts: dict[int, TextLocation], *, certain: bool) -> None:
         new = texts.keys() - self._looked_at
         self._looked_at |= new
-        for id, text in state.log.texts(new).items():
-            if certain or self.quotations.found_in(text):
-                self.texts[id] = texts[id]
-            else:
-                self.recurring |= self.quotations.words_in(text)
+        for some in chunks(new, _TEXTS_AT_ONCE):
+            for id, text in state.log.texts(some).items():
+                if certain or self.quotations.found_in(text):
+                    self.texts[id] = texts[id]
+                else:
+                    self.recurring |= self.quotations.words_in(text)
 
 
 def _live_and_backfilled(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
+    return [trigger for key in keys for name in _both_keys(key) if (trigger := state.triggers.get(name))]
+
+
+def _both_keys(key: str) -> tuple[str, str]:
     """A message can be in the log both live and as backfilled history."""
-    found = []
-    for key in keys:
-        source, _, rest = key.partition(":")
-        live = f"{source.removesuffix('~backfill')}:{rest}"
-        found += [trigger for name in (live, backfill_key(live)) if (trigger := state.triggers.get(name))]
-    return found
+    source, _, rest = key.partition(":")
+    live = f"{source.removesuffix('~backfill')}:{rest}"
+    return live, backfill_key(live)
 
 
 def _model_that_accepted(state: Snapshot, ticket: str) -> events.ModelRecord | None:

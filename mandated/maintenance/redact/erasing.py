@@ -11,12 +11,12 @@ import anyio.to_thread
 
 from eventlog import events
 from eventlog.masking import masked
-from eventlog.store import LoggedEvent
+from eventlog.store import chunks
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from eventlog.work_records import current_records
 from mandated.audit.redaction.record_lines import clean_copy
-from mandated.audit.redaction.search import RedactionSearch, TextLocation
+from mandated.audit.redaction.search import RedactionSearch, TextLocation, stories
 from mandated.commands.requests import Context, WriteRequest
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
@@ -125,19 +125,20 @@ def _patches(home: Home, state: Snapshot, search: RedactionSearch, secrets: list
             part if isinstance(part, str) else REDACTED if part.id in search.texts else state.text(part.id)
             for part in reply.parts
         )
-        for position, reply in _affected_replies(state.log.about(*search.readers), search)
+        for position, reply in _affected_replies(state, search)
     }
     replies = {id: masked(text, secrets) for id, text in replies.items()}
     in_transcripts = redacted_files.transcript_patches(home.path, sorted(search.readers), search.quotations)
     return in_transcripts | redacted_files.reply_patches(home.path, replies)
 
 
-def _affected_replies(history: list[LoggedEvent], search: RedactionSearch) -> Iterator[tuple[int, events.ReplyQueued]]:
-    for position, _, event in history:
-        if isinstance(event, events.ReplyQueued) and any(
-            not isinstance(part, str) and part.id in search.texts for part in event.parts
-        ):
-            yield position, event
+def _affected_replies(state: Snapshot, search: RedactionSearch) -> list[tuple[int, events.ReplyQueued]]:
+    return sorted(
+        (position, event)
+        for position, _, event in stories(state.log, search.readers)
+        if isinstance(event, events.ReplyQueued)
+        and any(not isinstance(part, str) and part.id in search.texts for part in event.parts)
+    )
 
 
 def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
@@ -154,7 +155,6 @@ def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterab
 
 
 def _left_outside(state: Snapshot, search: RedactionSearch) -> Iterator[tuple[str, str]]:
-    history = state.log.about(*search.readers)
     urls = [*(each.url for each in search.triggers.values()), *(each.post.url for each in search.copies)]
     yield from (("original", url) for url in urls if url)
     for text in _kept_texts(search):
@@ -162,27 +162,25 @@ def _left_outside(state: Snapshot, search: RedactionSearch) -> Iterator[tuple[st
             yield "message", text.subject
         else:
             yield "event", f"{text.type} of {text.subject} (event {text.position})"
-    for position, reply in _affected_replies(history, search):
+    for position, reply in _affected_replies(state, search):
         if state.replies[position].state == "sent":
             yield "reply", f"{reply.ticket}'s {reply.purpose} on {reply.thread} (event {position})"
-    for *_, event in history:
-        if isinstance(event, events.PullRequestPublished):
-            yield "pull_request", event.url or event.thread
+    published = sorted(
+        (position, event.url or event.thread)
+        for position, _, event in stories(state.log, search.readers)
+        if isinstance(event, events.PullRequestPublished)
+    )
+    yield from (("pull_request", where) for _, where in published)
     yield from (("model", name) for name in sorted(search.models))
 
 
 def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
     """Workspaces and mirrors are too large to search. They are listed by what their Tickets could read."""
-    tickets = set(search.readers)
-    for text in _kept_texts(search):
-        if trigger := state.triggers.get(text.subject):
-            tickets.update(state.thread(trigger.thread).subscribers, state.thread(trigger.thread).owners)
-        elif ticket := state.tickets.get(text.subject.partition("/")[0]):
-            tickets.add(ticket.id)
+    tickets = search.readers.union(_tickets_that_saw(state, {text.subject for text in _kept_texts(search)}))
     stores, copies = (home.path, home.path / "worker"), copies_of_log(home)
     workspaces = (store / "workspaces" / ticket for store in stores for ticket in sorted(tickets))
     yield from (("workspace", str(path)) for path in workspaces if path.exists())
-    if any(isinstance(event, events.CommitsPushed) for *_, event in state.log.about(*tickets)):
+    if any(isinstance(event, events.CommitsPushed) for *_, event in stories(state.log, tickets)):
         yield from (("mirror", str(path)) for store in stores for path in sorted(store.glob("mirrors/*")))
     yield from (("backup", place) for place in copies)
     skipped = [*to_clean, *map(Path, copies)]
@@ -196,6 +194,19 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
     cleaned = ((path, redacted_files.patched(path, changes)) for path, changes in to_clean.items())
     found += [("file", path) for path, text in cleaned if search.quotations.found_in(text)]
     yield from ((kind, str(path)) for kind, path in sorted(found))
+
+
+def _tickets_that_saw(state: Snapshot, subjects: Iterable[str]) -> Iterator[str]:
+    for some in chunks(subjects):
+        state.triggers.prefetch(some)
+        state.threads.prefetch(trigger.thread for trigger in state.triggers.loaded(some))
+        for subject in some:
+            if trigger := state.triggers.get(subject):
+                thread = state.thread(trigger.thread)
+                yield from (*thread.subscribers, *thread.owners)
+            elif ticket := state.tickets.get(subject.partition("/")[0]):
+                yield ticket.id
+        state.flush()
 
 
 def _kept_texts(search: RedactionSearch) -> list[TextLocation]:
