@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import migrations
 from eventlog.arrivals import Arrival, source_of
+from eventlog.events import PolicyChanged
 from eventlog.places import forge_teams, settings_at
 from eventlog.policy import Policy, as_listed, fold_case, policy_hash
 from eventlog.untrusted import BadInput
@@ -69,7 +70,7 @@ class _TestInstallation:
 
 
 class CaseRunner:
-    """Each case starts from an empty log and has its own model calls, so that none can affect another."""
+    """Each case starts from a log with only the policy and has its own model calls, so that none can affect another."""
 
     def __init__(
         self, policy: Policy, prompts: Prompts, router: "ModelRouter | None", home: HomeFacts | None = None
@@ -82,6 +83,11 @@ class CaseRunner:
         with self._engine.begin() as connection:
             migrations.upgrade(connection)
             Rebuild(connection).step()
+            state = Transaction(connection, _TestInstallation(self._home.workplaces))
+            state.now = self._now
+            state.run(apply_policy(state, policy, "policy test", Person("policy test")))
+            state.flush()
+            self._applied = next(each for *_, each in state.log.about("policy") if isinstance(each, PolicyChanged))
 
     async def outcomes(self, cases: Mapping[str, Case], progress: Callable[[int], None]) -> dict[str, CaseOutcome]:
         """Raises BadInput, before any call, for a case that cannot be set up, and Refused if the model is down."""
@@ -125,7 +131,7 @@ class CaseRunner:
         with closing(self._engine.connect()) as never_committed:
             state = Transaction(never_committed, installation)
             state.now = self._now
-            state.run(apply_policy(state, self._policy, "policy test", Person("policy test")))
+            state.remember_policy(self._applied)
             state.run(_fill_teams(state, case, self._home))
             for number, earlier in enumerate(case.earlier, 1):
                 trigger = _receive(state, case, number, earlier, earlier.thread or _THREAD)

@@ -14,12 +14,14 @@ from mandated.assessment.cases import Case, CaseFile, CaseMessage, EarlierMessag
 from mandated.engine.authority.names import owns_name
 from mandated.engine.authority.senders import LIST_OF
 from mandated.home.toml_files import nearest, parse_toml
+from mandated.queries.batches import batches
 from projections.queries.lookups import labelled_decisions, triggers_before
 from projections.records import Decision, Trigger
 from projections.snapshot import Snapshot
 
 _DEFAULT_SCOPE: Final = "messages"
 _EARLIER: Final = 50
+_READ_AT_ONCE: Final = 500
 _NOT_REPRODUCIBLE: Final = ("withdrawn", "attach_refused", "already_handled")
 _STARTER_FILES: Final = ("cases.toml", "policy.toml")
 
@@ -70,7 +72,12 @@ def parse_cases(text: str, policy: Policy, origin: str) -> dict[str, Case]:
 def labelled_cases(state: Snapshot) -> tuple[dict[str, Case], int]:
     """A case for each labelled message, named by its latest labelled Decision, and the number left out."""
     latest = {decision.trigger: decision for decision in labelled_decisions(state)}
-    cases = {decision.id: case for decision in latest.values() if (case := _case_of(state, decision))}
+    cases: dict[str, Case] = {}
+    for some in batches(latest.values(), _READ_AT_ONCE):
+        state.triggers.prefetch(decision.trigger for decision in some)
+        state.threads.prefetch(state.triggers[decision.trigger].thread for decision in some)
+        cases |= {decision.id: case for decision in some if (case := _case_of(state, decision))}
+        state.flush()
     return cases, len(latest) - len(cases)
 
 
@@ -83,11 +90,13 @@ def _case_of(state: Snapshot, decision: Decision) -> Case | None:
         return None
     if not state.log.texts([trigger.text]):
         return None
+    earlier = _before(state, trigger)
+    state.prefetch_texts(each.text for each in (*earlier, trigger))
     passed = decision.outcome == "accept" or decision.would_accept
     return Case(
         **_message_fields(state, trigger),
         expect="accept" if passed == (decision.label == "right") else "ignore",
-        earlier=tuple(EarlierMessage(**_message_fields(state, each)) for each in _before(state, trigger)),
+        earlier=tuple(EarlierMessage(**_message_fields(state, each)) for each in earlier),
         source=trigger.source,
         scope=trigger.scope,
         place=(made.inputs.place or trigger.place or "").partition(":")[2] or None,
