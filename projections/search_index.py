@@ -4,8 +4,11 @@ No fold writes it, because folds read no texts and intake must stay quick. It is
 search reads the texts that it does not have yet.
 """
 
-from collections import Counter
+from array import array
 from collections.abc import Iterable
+from functools import reduce
+from itertools import compress, count
+from operator import xor
 from typing import Final, NamedTuple
 
 import sqlalchemy as sa
@@ -86,16 +89,21 @@ def _batch_after(connection: sa.Connection, after: int) -> _Batch:
 
 
 def wrong_positions(connection: sa.Connection) -> list[int]:
-    """Where the index has other terms than the text. Sums of hashes are compared, so that no word stays in memory."""
-    through, after, sums = indexed_through(connection), 0, Counter[int]()
-    if not through:
+    """Where the index has other terms than the text. Checksums are compared, so that no word stays in memory."""
+    if not (through := indexed_through(connection)):
         return []
+    after, sums, beyond = 0, array("q", [0]) * (min(through, Log(connection).head().position) + 1), set()
     for position, term in backend(connection).full_text.entries(connection):
-        sums[position] += hash(term)
+        if 0 <= position < len(sums):
+            sums[position] ^= hash(term)
+        else:
+            beyond.add(position)
     while after < through and (batch := _batch_after(connection, after)).through:
-        sums.subtract({at: sum(map(hash, set(terms.split()))) for at, terms in batch.documents if at <= through})
+        for position, terms in batch.documents:
+            if position < len(sums):
+                sums[position] = reduce(xor, map(hash, set(terms.split())), sums[position])
         after = batch.through
-    return sorted(position for position, rest in sums.items() if rest)
+    return sorted(beyond.union(compress(count(), sums)))
 
 
 def index_all(connection: sa.Connection) -> None:

@@ -54,7 +54,10 @@ class Fts5(FullText):
         connection.exec_driver_sql(
             f"CREATE VIRTUAL TABLE IF NOT EXISTS {view} USING fts5vocab(main, {TABLE}, instance)"
         )
-        return ((row.doc, row.term) for row in connection.exec_driver_sql(f"SELECT doc, term FROM {view}"))
+        # There are millions, so they come straight from the driver.
+        with connection.exec_driver_sql(f"SELECT doc, term FROM {view}") as result:
+            while some := result.cursor.fetchmany(10_000):
+                yield from some
 
     def try_remove(self, connection: sa.Connection, positions: list[int]) -> bool:
         """FTS5 deletes a row by writing its terms once more, as markers. They can be turned off only from 3.42 on."""

@@ -210,7 +210,7 @@ def test_a_check_names_lost_and_added_words_and_a_rebuild_mends_them(each_databa
         first, second, third = connection.exec_driver_sql("SELECT position FROM triggers ORDER BY 1").scalars().all()
         index = backend(connection).full_text
         index.clear(connection)
-        index.add(connection, [(first, ["one"]), (second, ["three", "four"]), (third, ["ok"])])
+        index.add(connection, [(first, "one"), (second, "three four"), (third, "ok")])
 
     said = each_database("rebuild", "--check", status=1).out
     assert said.splitlines()[:-1] == [f"search_index: {first}", f"search_index: {second}"]
