@@ -163,6 +163,7 @@ async def read_upstream(
 ) -> Upstream:
     """Fetch before a turn. Raises Blocked or ExecutorError."""
     heads, checkout = await mirror.refresh(repository), workspace.checkout.read()
+    require_same_format(checkout, heads)
     fork, signed = start_ref(workspace.root.name), workspace.signed.read()
     earlier = _left_behind(checkout, signed) if checkout and checkout.branch != repository.branch else ()
     if checkout is None or checkout.branch != repository.branch:
@@ -191,6 +192,15 @@ async def read_upstream(
         signed=signed,
         earlier=earlier,
     )
+
+
+def require_same_format(checkout: Checkout | None, heads: Heads) -> None:
+    """Raises Blocked. git cannot move commits between a repository with SHA-1 ids and one with SHA-256 ids."""
+    if checkout and checkout.base and len(checkout.base) != len(heads.base):
+        raise Blocked(
+            "The repository was replaced by one with another kind of commit ids (SHA-1 or SHA-256), which cannot take "
+            "this Ticket's commits. Put the old one back, or stop this Ticket and ask again."
+        )
 
 
 def _left_behind(checkout: Checkout, signed: SignedCommits | None) -> tuple[str, ...]:

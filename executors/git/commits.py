@@ -17,7 +17,7 @@ from executors.sandbox.processes import ProcessResult, TooMuchOutput
 from executors.settings import CommitSettings
 
 _STEP_SECONDS: Final = 300
-_COMMIT_ID: Final = r"\A[0-9a-f]{40}\Z"
+_COMMIT_ID: Final = r"\A(?:[0-9a-f]{40}|[0-9a-f]{64})\Z"
 _NOT_READY_STATUS: Final = 3
 _MAX_NAMES_BYTES: Final = 100_000
 

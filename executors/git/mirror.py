@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
+import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Final
 
 import anyio
@@ -45,6 +47,11 @@ class Heads:
     branch: str | None
 
 
+def object_format(id: str | bytes) -> str:
+    """The name, in git and in `hashlib`, of the hash that gives such ids."""
+    return "sha256" if len(id) == 64 else "sha1"
+
+
 def start_ref(ticket: str) -> str:
     """The ref for the commit that the Ticket's branch starts from, if that is someone else's work."""
     return f"refs/starts/{ticket}"
@@ -67,15 +74,14 @@ class Mirror:
     async def refresh(self, repository: Repository) -> Heads:
         """Raises Blocked or ExecutorError."""
         async with self._fetching:
-            await self._create()
-            base, current = repository.base, False
-            if not base:
-                # The answer that names the default branch also shows whether there is anything to fetch.
-                base, refs = await self._list_remote(repository)
-                current = refs == _mirrored(await self.refs())
-                if _tips_of(self.folder) == set():
-                    await self._fill_from_folder(self._home / repository.url, set(refs.values()))
-            if not current:
+            await self._create(self._format)
+            # One answer shows the default branch, the kind of ids, and whether there is anything to fetch.
+            default, refs = await self._list_remote(repository)
+            if refs:
+                await self._match_format(next(iter(refs.values())))
+            if _tips_of(self.folder) == set():
+                await self._fill_from_folder(self._home / repository.url, set(refs.values()))
+            if refs != _mirrored(await self.refs()):
                 await self._fetch(repository, *(f"+{prefix}*:{prefix}*" for prefix in map(bytes.decode, _MIRRORED)))
                 refs = await self.refs()
             await self._hide_removed()
@@ -86,7 +92,7 @@ class Mirror:
         }
         if not heads:
             raise Blocked("The repository has no commits; push a first one.")
-        if not base:
+        if not (base := repository.base or default):
             raise Blocked("The repository has no default branch; point its HEAD at one.")
         if base not in heads:
             raise Blocked(f"The repository has no branch {base}, which the work is based on. Restore it.")
@@ -156,12 +162,33 @@ class Mirror:
         draft.write_bytes(b"\n".join(tips))
         draft.replace(self.folder / _TIPS)
 
-    async def _create(self) -> None:
+    async def _create(self, format: str) -> None:
         # git makes this folder last.
         if not (self.folder / "objects" / "info").is_dir():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await self._run("create a mirror of", "init", "--quiet", "--bare", "--template=")
+            await self._run(
+                "create a mirror of", "init", "--quiet", "--bare", "--template=", f"--object-format={format}"
+            )
             (self.folder / _TIPS).touch()
+
+    @property
+    def _format(self) -> str:
+        config = self.folder / "config"
+        return "sha256" if config.exists() and b"objectformat = sha256" in config.read_bytes() else "sha1"
+
+    async def _match_format(self, id: str | bytes) -> bool:
+        """Start an empty mirror if this one cannot hold the remote's object `id`. Returns whether it did."""
+        if object_format(id) == self._format:
+            return False
+        is_unused = _tips_of(self.folder) == set() and not removed_objects(self.folder).exists()
+        # It is kept, because held commits and those that workers sent are stored without what the mirror has.
+        earlier = Path(mkdtemp(prefix="earlier-", dir=self.folder.parent))
+        for folder in filter(Path.exists, (removed_objects(self.folder), self.folder)):
+            folder.rename(earlier / folder.name)
+        if is_unused:
+            shutil.rmtree(earlier)
+        await self._create(object_format(id))
+        return True
 
     async def _fill_from_folder(self, remote: Path, tips: set[bytes]) -> None:
         """If the remote is on this machine, take its objects directly. A first fetch would unpack and hash them all.
@@ -183,8 +210,6 @@ class Mirror:
     ) -> bytes:
         git = partial(self._git, list(arguments), remote, data=b"".join(line + b"\n" for line in lines))
         finished = await (with_retries(remote, git) if remote else git())
-        if finished.status and "mismatched algorithms" in finished.error_text:
-            raise Blocked("The repository uses SHA-256 commit ids, and the service can only work with SHA-1.")
         if finished.status:
             raise ExecutorError(f"could not {action} the repository: {finished.error_text}")
         return finished.output

@@ -10,7 +10,7 @@ import anyio
 from executors.git.branch import Upstream
 from executors.git.commits import Commits
 from executors.git.lfs import keep_contents
-from executors.git.mirror import Mirror
+from executors.git.mirror import Mirror, object_format
 from executors.port import ExecutorError, Repository
 from executors.sandbox.launcher import Sandbox
 from executors.sandbox.limits import OverLimit
@@ -72,7 +72,15 @@ class Preparation:
             upstream = await fetch()
             origin = str(self.sandbox.inside(mirror.folder))
             sign_off = "sign-off" if self.sandbox.settings.commits.sign_off else ""
-            arguments = (origin, upstream.heads.base_name, repository.branch, upstream.start, sign_off)
+            heads = upstream.heads
+            arguments = (
+                origin,
+                heads.base_name,
+                repository.branch,
+                upstream.start,
+                sign_off,
+                object_format(heads.base),
+            )
             await self.run("the clone", self.sandbox.script("checkout.sh", *arguments), {})
         except ExecutorError as error:
             if earlier != repository.branch:

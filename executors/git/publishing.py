@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from eventlog.masking import Secrets
-from executors.git.branch import Branch
+from executors.git.branch import Branch, require_same_format
 from executors.git.changed_files import changed_files
 from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
@@ -42,6 +42,7 @@ class Publisher:
             self._require_open_pull_request()
             raise Refusal(f"The work now belongs on {self.repository.branch}. Bring it there, then report again.")
         heads = await self.mirror.refresh(self.repository)
+        require_same_format(checkout, heads)
         lfs = LfsServer(self.home, self.repository, self.environ)
         with closing(Quarantine(self.workspace.quarantine, self.mirror.folder, self.environ)) as quarantine:
             branch = Branch(self.workspace, self.repository, quarantine, heads, checkout)

@@ -80,7 +80,7 @@ class Quarantine:
     async def new_objects(self, tip: str) -> dict[str, str]:
         """Every commit, folder and version of a file that no branch of the repository has, each with a path or ""."""
         listing = await self.git("rev-list", "--objects", tip, "--not", "--branches")
-        return {line[:40]: line[41:] for line in os.fsdecode(listing).split("\n") if line}
+        return dict(line.partition(" ")[::2] for line in os.fsdecode(listing).split("\n") if line)
 
     async def contents(self, ids: Iterable[str], *, limit: float) -> dict[str, bytes]:
         if not (names := _lines(ids)):

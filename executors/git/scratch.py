@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final, Self
 
-from executors.git.mirror import Mirror
+from executors.git.mirror import Mirror, object_format
 from executors.port import Repository
 from executors.sandbox.processes import ProcessResult
 
@@ -16,10 +16,11 @@ class ScratchRepository(Mirror):
     """It reaches a remote in the same way as a mirror. Raises ExecutorError."""
 
     @classmethod
-    async def open(cls, folder: Path, environ: Mapping[str, str]) -> Self:
+    async def open(cls, folder: Path, environ: Mapping[str, str], commit: str = "") -> Self:
+        """It can hold commits with ids like that of `commit`."""
         scratch = cls(folder, "", environ)
         scratch.folder = folder
-        await scratch._create()
+        await scratch._create(object_format(commit))
         return scratch
 
     async def fetch_commit(self, repository: Repository, commit: str) -> None:
@@ -36,6 +37,6 @@ class ScratchRepository(Mirror):
 async def remote_has(repository: Repository, commit: str, environ: Mapping[str, str]) -> bool:
     """Whether the remote holds the commit, on a branch or not. False too if it will not say."""
     with TemporaryDirectory(prefix="mandated-commit-") as folder:
-        scratch = await ScratchRepository.open(Path(folder), environ)
+        scratch = await ScratchRepository.open(Path(folder), environ, commit)
         fetch = await scratch.git(*_FETCH_ONE, "--", repository.url, commit, remote=repository)
     return not fetch.status

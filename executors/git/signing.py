@@ -15,6 +15,7 @@ import anyio
 from eventlog.outside_text.closing_words import without_closing_words
 from executors.git.branch import Branch
 from executors.git.commit_checks import MAX_COMMITS, is_ours
+from executors.git.mirror import object_format
 from executors.git.signing_key import BadSigningKey, SigningKey
 from executors.port import Blocked, Refusal
 from executors.sandbox.workspace import SignedCommits
@@ -61,16 +62,17 @@ def _copy_all(
     """Takes the commits oldest first. Returns the new id of each that changes, and a pack."""
     ids: dict[str, str] = {}
     signed: dict[str, bytes] = {}
+    format = object_format(next(iter(bodies)))
     for id, body in bodies.items():
-        if (commit := _copy(body, ids, key, own_issue)) is None:
+        if (commit := _copy(body, ids, key, own_issue, format)) is None:
             continue
-        ids[id] = hashlib.sha1(b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False).hexdigest()
+        ids[id] = hashlib.new(format, b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False).hexdigest()
         signed[ids[id]] = commit
-    return ids, _pack(signed.values())
+    return ids, _pack(signed.values(), format)
 
 
 def _copy(
-    commit: bytes, new_ids: Mapping[str, str], key: SigningKey | None, own_issue: Collection[str]
+    commit: bytes, new_ids: Mapping[str, str], key: SigningKey | None, own_issue: Collection[str], format: str
 ) -> bytes | None:
     """None if the commit can stay as it is."""
     head, _, written = commit.partition(b"\n\n")
@@ -91,10 +93,10 @@ def _copy(
     if key is None:
         return b"%b\n\n%b" % (head, message) if has_changed else None
     signature = key.sign(b"%b\n\n%b" % (head, message)).replace(b"\n", b"\n ")
-    return b"%b\ngpgsig %b\n\n%b" % (head, signature, message)
+    return b"%b\n%b %b\n\n%b" % (head, b"gpgsig-sha256" if format == "sha256" else b"gpgsig", signature, message)
 
 
-def _pack(commits: Collection[bytes]) -> bytes:
+def _pack(commits: Collection[bytes], format: str) -> bytes:
     """See gitformat-pack(5). git could write it too, but would take one process for each commit."""
     pack = bytearray(b"PACK" + (2).to_bytes(4) + len(commits).to_bytes(4))
     for commit in commits:
@@ -103,4 +105,4 @@ def _pack(commits: Collection[bytes]) -> bytes:
             pack.append(byte | 0x80)
             byte, size = size & 0x7F, size >> 7
         pack += bytes([byte]) + zlib.compress(commit)
-    return bytes(pack + hashlib.sha1(pack, usedforsecurity=False).digest())
+    return bytes(pack + hashlib.new(format, pack, usedforsecurity=False).digest())

@@ -166,7 +166,7 @@ class Supplier:
             record = self.workspace.private_submodules
             record.write({url: parent.url if parent.url != self._url else None} | (record.read() or {}))
         folder = self.workspace.root / "submodules" / hashlib.sha256(f"{commit} {repository.url}".encode()).hexdigest()
-        copy, pack = await ScratchRepository.open(folder, self.environ), self._pack_of(commit)
+        copy, pack = await ScratchRepository.open(folder, self.environ, commit), self._pack_of(commit)
         await copy.fetch_commit(repository, commit)
         if not pack.exists() and (packed := await copy.pack([commit.encode()], [], folder)):
             pack.parent.mkdir(parents=True, exist_ok=True)

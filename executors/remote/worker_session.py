@@ -60,9 +60,11 @@ class Replica(Mirror):
 
     async def copy(self) -> Upstream:
         async with self._fetching:
-            await self._create()
+            await self._create(self._format)
             refs = await self.refs()
             fetched = await self._rpc.call(ServiceSession.fetch, list(set(refs.values())))
+            if await self._match_format(fetched.upstream.heads.base):
+                refs = {}
             if fetched.pack_bytes:
                 await self._download(fetched.pack_bytes)
             # Delete first, because a branch `a` and a branch `a/b` cannot exist at once.

@@ -247,6 +247,15 @@ def test_the_agents_commits_are_followed_into_another_pull_request_but_only_once
     assert (shop.row.pull_request, shop.ticket().pull_request) == ("gh:acme/shop#7", PULL)
 
 
+@pytest.mark.parametrize("digits", [12, 48, 64])
+def test_a_sha_256_id_is_followed_into_another_pull_request_whole_or_shortened(digits):
+    shop, commit = asked(), "e" * 64
+    shop.publish(commit)
+    shop.merge(thread="gh:acme/shop#7", head=commit[:digits], commits=(commit[:digits],))
+
+    assert shop.row.pull_request == "gh:acme/shop#7"
+
+
 @pytest.mark.parametrize("again", [{}, {"thread": "new:acme/shop#2"}, {"commit": None}])
 def test_a_merge_that_is_reported_twice_is_one_row(shop, again):
     shop.merge(CAROL)

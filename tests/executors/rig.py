@@ -150,12 +150,14 @@ class Rig:
 class Remote:
     """A bare repository with a workflow on its default branch, and a person's clone of it."""
 
+    object_format = "sha1"
+
     def __init__(self, folder):
         self.path = folder / "remote.git"
         self.clone = folder / "person"
         self.url = str(self.path)
-        _git(folder, "init", "--bare", "--initial-branch=trunk", self.url)
-        _git(folder, "init", "--initial-branch=trunk", str(self.clone))
+        _git(folder, "init", "--bare", "--initial-branch=trunk", f"--object-format={self.object_format}", self.url)
+        _git(folder, "init", "--initial-branch=trunk", f"--object-format={self.object_format}", str(self.clone))
         self.commit({"login.py": "timeout = None\n", ".github/workflows/ci.yml": "on: push\n"}, onto=None)
 
     def git(self, *arguments):

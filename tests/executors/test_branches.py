@@ -8,7 +8,6 @@ from executors.git.mirror import Mirror
 from executors.git.rejections import push_error
 from executors.port import Blocked, ExecutorError, Refusal, Repository
 from executors.sandbox.processes import ProcessResult
-from tests.executors.rig import _git
 from tests.executors.test_repository import BRANCH, REF, WORKFLOW, Work
 
 pytestmark = pytest.mark.anyio
@@ -303,13 +302,3 @@ def test_a_repository_that_git_does_not_find_needs_a_person():
     error = push_error(ProcessResult(128, b"", said), Repository(url="https://git.test/a.git", branch="b"))
 
     assert (type(error), "write access" in str(error), "git.test" in str(error)) == (Blocked, True, False)
-
-
-async def test_the_requester_is_told_that_sha_256_ids_do_not_work(work, tmp_path):
-    _git(tmp_path, "init", "--object-format=sha256", "other")
-    _git(tmp_path / "other", "commit", "--allow-empty", "-m", "First")
-    work.change(url=str(tmp_path / "other"))
-
-    result = await work.rig.run(repository=work.repository)
-
-    assert (result.outcome, result.is_public, "SHA-256" in result.cause) == ("not_started", True, True)

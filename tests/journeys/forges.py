@@ -85,8 +85,8 @@ class OnGitHub:
 class OnGitea:
     source, resolves_threads = "forge", False
 
-    def __init__(self, gitea, *, private):
-        self._shop = gitea.create_repository(writers=("agent", "alice", "bob", "carol"), private=private)
+    def __init__(self, gitea, **options):
+        self._shop = gitea.create_repository(writers=("agent", "alice", "bob", "carol"), **options)
         self._shop.allow(gitea.user("mallory"), "read")
         self._user, self._owner, self._path = gitea.user, gitea.admin, self._shop.path
         self.url, self.name = gitea.url, self._shop.full_name

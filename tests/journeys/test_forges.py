@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 
 from tests.executors.rig import MODEL_KEY, PATH, installed
+from tests.executors.test_signing import EMAIL, add_verified_key, make_key
 from tests.fakes.agent_model import TOKENS_PER_ANSWER, shell, tool
 from tests.fakes.github.server import WEBHOOK_SECRET
 from tests.journeys.forges import FILE, OnGitea, OnGitHub
@@ -243,6 +244,24 @@ def test_by_webhook_on_gitea_with_opencode_in_the_sandbox(gitea, tmp_path, agent
     mandated = home_from_init(tmp_path, forge, forge.url, agent, f"{WEBHOOKS}\npoll_seconds = 600")
 
     journey(forge, mandated, agent, partial(by_webhook, forge, mandated))
+
+
+def test_by_webhook_on_gitea_with_sha_256_ids_where_commits_must_be_signed(gitea, tmp_path):
+    if not gitea.can_use_sha256():
+        pytest.skip("Gitea finds no git 2.42 or newer")
+    forge, agent = OnGitea(gitea, private=False, object_format_name="sha256"), ScriptAgent(tmp_path)
+    mandated = home_from_init(tmp_path, forge, forge.url, agent, f"{WEBHOOKS}\npoll_seconds = 600")
+    add_verified_key(gitea, gitea.user("agent"), make_key(mandated.path / "commit-key"))
+    with (mandated.path / "mandated.toml").open("a") as config:
+        config.write(f'\n[executor.commits]\nsigning_key_file = "commit-key"\nauthor_email = "{EMAIL}"\n')
+    rule = {"rule_name": "mandated/*", "enable_push": True, "require_signed_commits": True}
+    gitea.admin.post(f"/repos/{forge.name}/branch_protections", **rule)
+
+    journey(forge, mandated, agent, partial(by_webhook, forge, mandated))
+
+    commits = mandated.ticket()["commits"]
+    assert {len(id) for id in commits} == {64}
+    assert all("T-1" in mandated.one("why", id)["answer"] for id in (commits[0], commits[1][:40]))
 
 
 def test_by_polling_a_private_repository_with_a_kill_after_each_write(on_forge, tmp_path):

@@ -189,6 +189,10 @@ class GiteaServer:
             repository.allow(self.user(writer))
         return repository
 
+    def can_use_sha256(self):
+        body = {"name": "probe", "object_format_name": "sha256"}
+        return self.admin.http.post(f"/orgs/{self.create_organization()}/repos", json=body).is_success
+
     def log(self):
         return (self._folder / "log.txt").read_text()
 
@@ -207,7 +211,9 @@ class GiteaServer:
             shutil.chown(self._folder, self._account)
             shutil.chown(settings, self._account)
         gitea = [program, "--config", settings]
-        env = {"PATH": os.environ["PATH"], "HOME": str(self._folder), "USER": self._account or "git"}
+        # For SHA-256 ids it needs git 2.42 or newer, and conda-forge puts one beside it.
+        path = f"{Path(find_program()).resolve().parent}{os.pathsep}{os.environ['PATH']}"
+        env = {"PATH": path, "HOME": str(self._folder), "USER": self._account or "git"}
         how = {"user": self._account, "cwd": self._folder, "env": env, "stdin": subprocess.DEVNULL}
         # The account is made first, since a server that is starting would compete for the database.
         subprocess.run([*gitea, "migrate"], check=True, stdout=subprocess.DEVNULL, **how)

@@ -1,13 +1,13 @@
 # Brings a Ticket's clone up to date and, given START, creates a new branch there. Runs in the sandbox.
-# Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|""
+# Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|"" sha1|sha256
 set -eu
-origin=$1 base=$2 branch=$3 start=$4 sign_off=$5
+origin=$1 base=$2 branch=$3 start=$4 sign_off=$5 format=$6
 . "${0%/*}/stash.sh"
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
 [ ! -d .git ] || find .git/*.lock .git/refs -name '*.lock' -delete 2>/dev/null || true
 if [ ! -e .git ]; then
-    git init --quiet
+    git init --quiet --object-format="$format"
     # Copying takes a fraction of the time that fetching does. Nothing is shared, so the mirror can drop objects.
     # If the mirror changes meanwhile, the fetch below brings what is missing.
     mkdir .git/copy
@@ -19,7 +19,7 @@ if [ ! -e .git ]; then
 fi
 # What a copy left that failed or was killed.
 rm -rf .git/copy
-git init --quiet
+git init --quiet --object-format="$format"
 git config remote.origin.url "$origin"
 git config remote.origin.pushurl "/the host publishes your commits when you report ready"
 git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'

@@ -170,7 +170,7 @@ def _check_out_submodule(commit: str, pack: Path) -> None:
     # `git rm` and `git submodule deinit` move the folder away, and may leave a file in its place.
     if os.path.isfile(".git"):
         os.unlink(".git")
-    _git("init", "--quiet", "--template=")
+    _git("init", "--quiet", "--template=", f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}")
     _git("config", "filter.lfs.process", os.environ["LFS_FILTER"])
     # Only this program works here, so a lock is what a killed turn left behind.
     for lock in Path(".git").glob("*.lock"):

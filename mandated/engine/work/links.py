@@ -9,7 +9,8 @@ from mandated.engine.authority.reviews import same_commit
 from mandated.engine.state import Readable
 from projections.records import Commit, WorkLink, branch_name, number_of, pull_request_name
 
-_WHOLE_ID: Final = 40
+_WHOLE_IDS: Final = (40, 64)
+"""The lengths with SHA-1 and SHA-256."""
 
 
 def work_in(
@@ -42,7 +43,7 @@ def work_in(
 
 def commits_named(state: Readable, id: str) -> list[Commit]:
     """An inbox line may shorten an id."""
-    if len(id) >= _WHOLE_ID:
+    if len(id) in _WHOLE_IDS:
         return list(filter(None, [state.commits.get(id.lower())]))
     return [commit for commit in state.commits_starting_with(id.lower()) if same_commit(commit.id, id)]
 
