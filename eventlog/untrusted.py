@@ -49,7 +49,9 @@ def fix_lone_surrogates(data: bytes) -> bytes:
 
 
 def _too_deep(data: bytes) -> bool:
-    if data.count(b"[") + data.count(b"{") <= MAX_NESTING:
+    # An empty pair, like the `{/id}` in a link of GitHub's, adds at most the last level.
+    outline = data.translate(None, _NOT_STRUCTURE)
+    if outline.count(b"[") + outline.count(b"{") - outline.count(b"{}") < MAX_NESTING:
         return False
     # Whole-string operations leave the regular expression only the few strings that hold a bracket.
     structure = _ESCAPE.sub(b"", data).translate(None, _NOT_STRUCTURE)

@@ -34,6 +34,8 @@ class Installation:
         self.candidates_per_call = self.config.model.candidates_per_call if self.config.model else 1
         self.has_executor = bool(self.config.all_executors)
         self.submodules = Submodules(self.config, lambda: self.sources)
+        self._secrets: tuple[list[str], list[str]] = [], []
+        """The secrets as they were last held, and their pieces."""
 
     @cached_property
     def sources(self) -> dict[str, Source]:
@@ -101,12 +103,15 @@ class Installation:
         """Every secret that the service holds, split into the pieces that `masked` looks for."""
         parts = (*self.sources.values(), *self.executors.values(), self.router)
         held = [secret for part in parts if part for secret in part.secrets()]
-        held.append(self.environ.get(self.config.health.notify_url_env or "", ""))
+        if variable := self.config.health.notify_url_env:
+            held.append(self.environ.get(variable, ""))
         if (checkpoints := self.config.checkpoints) and checkpoints.is_url:
             held.append(checkpoints.to)
         if oidc := self.config.server.oidc:
             held.append(self.environ.get(oidc.client_secret_env, ""))
-        return pieces_of(held)
+        if held != self._secrets[0]:
+            self._secrets = held, pieces_of(held)
+        return self._secrets[1]
 
     async def aclose(self) -> None:
         built = vars(self)

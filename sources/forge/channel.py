@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 import anyio
-import anyio.to_thread
 
 from sources.forge.client import Client, Endpoints
 from sources.forge.defusing import defuse, marker
+from sources.forge.long_texts import in_thread_if_long
 from sources.forge.payloads import Comment, Identified
 from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.threads import ThreadKey, parse_thread
@@ -45,7 +45,7 @@ class ForgeChannel(Channel):
         api = self._client.endpoints(thread.repository)
         if reply.maybe_sent and await self._was_posted(api, thread, reply):
             return
-        body = f"{marker(reply.key)}\n\n{await anyio.to_thread.run_sync(defuse, reply.text)}"
+        body = f"{marker(reply.key)}\n\n{await in_thread_if_long(len(reply.text), defuse, reply.text)}"
         if thread.number and (review_thread := reply.in_reply_to.get("review_thread")):
             # If the review thread was deleted, the conversation gets the reply.
             with ignore_refusal(404, 422):

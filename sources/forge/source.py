@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Final, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import anyio.to_thread
 import msgspec
@@ -18,6 +18,7 @@ from sources.configuration import secret_in
 from sources.forge import webhooks
 from sources.forge.config import ForgeConfig
 from sources.forge.credentials import Credentials
+from sources.forge.long_texts import in_thread_if_long
 from sources.forge.names import RepositoryNames
 from sources.forge.threads import find_thread, parse_thread
 from sources.forge.translation import Translator
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from sources.forge.watch import ForgeWatch
 
 E = TypeVar("E", bound=WebhookEvent)
-
-_SHORT_TEXT: Final = 1_000
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -125,9 +124,7 @@ class ForgeSource(Source, Generic[E]):
     async def _deliver(self, event: E) -> Delivery:
         if not (event.issue or event.pull_request):
             return Delivery(await self._failures(event))
-        # Long hostile Markdown can take the parser a second or two. For a short text the thread would cost more.
-        short = event.characters <= _SHORT_TEXT
-        arrivals = self._arrivals(event, {}) if short else await anyio.to_thread.run_sync(self._arrivals, event, {})
+        arrivals = await in_thread_if_long(event.characters, lambda: self._arrivals(event, {}))
         if any(arrival.notice == "merged" for arrival in arrivals):
             arrivals = await self._with_merge_facts(event, arrivals)
         elif event.issue and event.issue.is_pull_request:

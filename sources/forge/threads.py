@@ -1,6 +1,7 @@
 """The names of Threads: `gh:owner/name#12` for an issue or pull request, `gh:owner/name@<sha>` for a commit."""
 
 import re
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from sources.port import SourceError
@@ -27,6 +28,8 @@ class ThreadKey(NamedTuple):
         return f"{self.source}:{self.repository}"
 
 
+# Storing and judging one message asks for its Thread's place several times.
+@lru_cache(maxsize=256)
 def find_thread(key: str) -> ThreadKey | None:
     if match := _THREAD.fullmatch(key):
         return ThreadKey(match[1], match[2], int(match[3]) if match[3] else None, match[4])

@@ -105,9 +105,9 @@ def test_half_a_surrogate_pair_becomes_the_replacement_character(inside):
 
 
 @fuzz
-@given(st.integers(MAX_NESTING - 2, MAX_NESTING + 2), words)
-def test_only_real_nesting_counts_against_the_limit(depth, text):
-    data = f"[{json.dumps(text)}," * depth + "0" + "]" * depth
+@given(st.integers(MAX_NESTING - 2, MAX_NESTING + 2), words, st.sampled_from(["{}", "[]", "[0]", '["{}"]']))
+def test_only_real_nesting_counts_against_the_limit(depth, text, innermost):
+    data = f"[{json.dumps(text)}," * (depth - 1) + innermost + "]" * (depth - 1)
 
     if depth > MAX_NESTING:
         with pytest.raises(BadInput, match="nested deeper"):
