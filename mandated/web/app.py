@@ -6,11 +6,11 @@ from typing import Final
 
 import anyio
 import anyio.to_thread
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route, compile_path
+from starlette.routing import Route, Router, compile_path
+from starlette.types import Receive, Scope, Send
 
 from eventlog.untrusted import BadInput
 from mandated.commands import requests
@@ -41,11 +41,12 @@ _HEADERS: Final = {
 _METHODS: Final = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def build_app(app_state: AppState) -> Starlette:
+def build_app(app_state: AppState) -> Router:
+    """Every endpoint answers its own errors, so Starlette's middleware would only cost time."""
     guard, sign_in = RequestGuard(app_state), SignIn(app_state)
-    return Starlette(
+    return Router(
         routes=[
-            Route("/hooks/{source}", guard.hook, methods=["POST"]),
+            Route("/hooks/{source}", _HookEndpoint(app_state), methods=["POST"]),
             Route("/healthz", guard.healthz),
             Route("/sign-in", guard.guarded(sign_in.with_token), methods=["POST"]),
             Route("/sign-in/provider", guard.guarded(sign_in.go_to_provider), methods=["POST"]),
@@ -58,16 +59,25 @@ def build_app(app_state: AppState) -> Starlette:
     )
 
 
+class _HookEndpoint:
+    """Plain ASGI, without the wrappers that Starlette puts around a function."""
+
+    def __init__(self, app_state: AppState) -> None:
+        self._state = app_state
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if hooks := self._state.hooks:
+            response = await hooks.take(Request(scope, receive))
+        else:
+            response = error_response(503, "this service only reads at the moment; send it again")
+        await response(scope, receive, send)
+
+
 class RequestGuard:
     def __init__(self, app_state: AppState) -> None:
         self._state = app_state
         # The service's own work uses the default pool, and must never wait for readers.
         self._quick_pool, self._slow_pool = map(anyio.CapacityLimiter, (8, 2))
-
-    async def hook(self, request: Request) -> Response:
-        if self._state.hooks is None:
-            return error_response(503, "this service only reads at the moment; send it again")
-        return await self._state.hooks.take(request)
 
     async def healthz(self, _: Request) -> Response:
         """Open to anyone, so it says only whether the service can do its work."""

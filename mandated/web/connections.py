@@ -11,11 +11,17 @@ MAX_UNTRUSTED: Final = 400
 _MAX_HEAD_BYTES: Final = 64 * 1024
 _MAX_HEADERS: Final = 200
 _MAX_PIPELINED: Final = 16
+_SMALL_BODY_BYTES: Final = 64 * 1024
 
 
 def trust(request: Request) -> None:
     """Marks the sender as known, so that the connection stays open until the request is answered."""
-    request.state.trusted = True
+    request.scope.setdefault("state", {})["trusted"] = True
+
+
+def has_arrived(request: Request) -> bool:
+    """Whether the body is small, and all of it is in memory already."""
+    return "arrived" in request.scope.get("state", ())
 
 
 class LimitedConnection(HttpToolsProtocol):
@@ -66,6 +72,11 @@ class LimitedConnection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._bytes_without_progress = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self.cycle and len(self.cycle.body) <= _SMALL_BODY_BYTES:
+            self.scope["state"]["arrived"] = True
+        super().on_message_complete()
 
     def _is_trusted(self) -> bool:
         return bool(self.cycle and not self.cycle.response_complete and self.cycle.scope["state"].get("trusted"))

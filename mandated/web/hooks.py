@@ -15,9 +15,9 @@ from eventlog.store import chunks
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.home.failures import log_failure
 from mandated.service.passes import Service
-from mandated.web.connections import MAX_UNTRUSTED, trust
+from mandated.web.connections import MAX_UNTRUSTED, has_arrived, trust
 from mandated.web.responses import error_response, json_response
-from sources.port import Delivery, Unauthorized
+from sources.port import Delivery, Source, Unauthorized
 
 _READ_SECONDS: Final = 30
 _SMALL_BYTES: Final = 16 * 1024
@@ -45,13 +45,10 @@ class Hooks:
         if source is None:
             return error_response(404, "there is no such Source")
         try:
+            if has_arrived(request):
+                return await self._answer(source, request, await request.body())
             async with AsyncExitStack() as stack:
-                body = await self._body(request, stack)
-                if len(body) > _SMALL_BYTES:
-                    await self._yield_to_others(source.name)
-                delivery = await source.hook(request.headers, body)
-                trust(request)
-                receipt = await self._store(source.name, delivery)
+                return await self._answer(source, request, await self._wait_for_body(request, stack))
         except HTTPException as error:
             return error_response(error.status_code, error.detail)
         except (TimeoutError, ClientDisconnect):
@@ -64,12 +61,19 @@ class Hooks:
         except Exception as error:
             log_failure(f"a webhook of {source.name}", error)
             return error_response(503, "it could not be stored; send it again")
+
+    async def _answer(self, source: Source, request: Request, body: bytes) -> Response:
+        if len(body) > _SMALL_BYTES:
+            await self._yield_to_others(source.name)
+        delivery = await source.hook(request.headers, body)
+        trust(request)
+        receipt = await self._store(source.name, delivery)
         counts = receipt.counts()
         if receipt.rejected:
             return json_response(counts | {"errors": receipt.problems[:_REJECTIONS_NAMED]}, 400)
         return json_response(delivery.answer or counts)
 
-    async def _body(self, request: Request, stack: AsyncExitStack) -> bytes:
+    async def _wait_for_body(self, request: Request, stack: AsyncExitStack) -> bytes:
         if int(request.headers.get("content-length", 0)) > MAX_RECORD_BYTES:
             raise HTTPException(413, _TOO_LARGE)
         body = bytearray()

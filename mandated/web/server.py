@@ -101,6 +101,7 @@ async def _answer_http(app_state: AppState, listener: socket.socket, signals: As
         ws="none",
         log_config=None,
         access_log=False,
+        proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
