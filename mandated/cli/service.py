@@ -65,13 +65,34 @@ class _Json(logging.Formatter):
         return msgspec.json.encode(fields).decode()
 
 
+class _Output(logging.Handler):
+    """Holds back a line whose record says that `more` follow at once. Each write makes the threads swap the GIL."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream, self._lines = sys.stderr, list[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._lines.append(self.format(record) + "\n")
+            if not getattr(record, "more", False):
+                lines, self._lines = self._lines, []
+                self._stream.write("".join(lines))
+                self._stream.flush()
+        except Exception:
+            self.handleError(record)
+
+
 def _time(record: logging.LogRecord) -> str:
     return instant(datetime.fromtimestamp(record.created, UTC))
 
 
 def start_logging(*, verbose: bool = False, as_json: bool = False) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _Output()
     handler.setFormatter(_Json() if as_json else _Plain())
+    # No line shows these, and finding them out takes as long as all the rest.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     # Libraries stay at warnings: below that, httpx logs whole URLs, and some of those hold secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("mandated").setLevel(logging.INFO if verbose else logging.WARNING)

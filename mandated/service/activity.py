@@ -64,11 +64,13 @@ def _activity(event: events.Event) -> _Activity | None:
 def _log_events_after(installation: Installation, after: int) -> int:
     with installation.home.log() as log:
         page = log.page(after)
-    for position, _, event in map(recorded, page):
-        if line := _activity(event):
-            fields: dict[str, Any] = {"event": event.type, "position": position}
-            fields |= {name: getattr(event, name) for name in line.fields}
-            _logger.log(line.level, "%s", line.message, extra={"fields": fields})
+    found = [(position, event, line) for position, _, event in map(recorded, page) if (line := _activity(event))]
+    # The output holds lines back until the last one, so that one must not be filtered out.
+    found = [each for each in found if _logger.isEnabledFor(each[2].level)]
+    for position, event, line in found:
+        fields: dict[str, Any] = {"event": event.type, "position": position}
+        fields |= {name: getattr(event, name) for name in line.fields}
+        _logger.log(line.level, line.message, extra={"fields": fields, "more": position < found[-1][0]})
     return page[-1][0] if page else after
 
 
