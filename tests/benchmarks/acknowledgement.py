@@ -56,7 +56,8 @@ def measure(new_home):
                 # The same write with nothing else going on, so that our own load does not count as Gitea's time.
                 agent.call("POST", api.origin + write.path, json=json.loads(write.body))
                 alone = writes.get(timeout=30)
-                times.append((hook.began - asked, write.ended - hook.began, alone.ended - alone.began))
+                # Each side then has one relay in it, the one in front of Gitea.
+                times.append((hook.sent_on - asked, write.ended - hook.sent_on, alone.ended - alone.began))
                 sleep(0.3)
     delivery, ours, posting = (median(each) * 1000 for each in zip(*times, strict=True))
     for start, before in (("request", delivery), ("webhook", 0)):

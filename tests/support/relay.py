@@ -15,6 +15,8 @@ class Exchange(NamedTuple):
     path: str
     body: bytes
     began: float
+    sent_on: float
+    """When the relay had read the request and connected, and began to send it on."""
     ended: float
 
     @property
@@ -38,10 +40,12 @@ class _Handler(FakeHandler):
     def respond(self):
         relay, began, body = self.server, perf_counter(), self.read_body()
         with closing(HTTPConnection(relay.forge_url.removeprefix("http://"), timeout=60)) as forge:
+            forge.connect()
+            sent_on = perf_counter()
             forge.request(self.command, self.path, body or None, dict(self.headers))
             answer = forge.getresponse()
             content = answer.read()
-        relay.watch(Exchange(self.command, self.path, body, began, perf_counter()))
+        relay.watch(Exchange(self.command, self.path, body, began, sent_on, perf_counter()))
         if "json" in answer.getheader("content-type", ""):
             content = content.replace(relay.forge_url.encode(), relay.origin.encode())
         self.send_response_only(answer.status)
