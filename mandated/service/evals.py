@@ -11,7 +11,6 @@ from typing import Final, NamedTuple
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.intake.evals import judge
 from mandated.engine.intake.lanes import NextEval, queued_in
-from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.folds.counts import expect_judging
 from projections.queries import backlog
@@ -29,7 +28,7 @@ class _Sweep(NamedTuple):
     position: int = 0
 
 
-class _Judged(NamedTuple):
+class Judged(NamedTuple):
     sweep: _Sweep
     for_model: dict[str, NextEval]
     joined: set[str]
@@ -37,13 +36,14 @@ class _Judged(NamedTuple):
     revisited: set[str]
     """Released lanes that have been judged to their end, or parked again."""
     more: bool
+    size: int = 0
 
 
 class Evals:
     """Reads each Trigger from the queue once, however long it then waits for the model."""
 
-    def __init__(self, writer: StopsFirstWriter, is_held: Callable[[Transaction], bool]) -> None:
-        self._writer, self.is_held = writer, is_held
+    def __init__(self, is_held: Callable[[Transaction], bool]) -> None:
+        self.is_held = is_held
         self.for_model: dict[str, NextEval] = {}
         """The parked lanes."""
         self._released: set[str] = set()
@@ -53,14 +53,8 @@ class Evals:
         self.for_model.pop(lane, None)
         self._released.add(lane)
 
-    def has_work(self, state: Transaction) -> bool:
-        """False only if `judge` would do nothing."""
-        is_stale = (state.global_state.policy_position, state.global_state.releases) != self._sweep[:2]
-        return bool(is_stale or self._released or backlog.waiting_after(state, self._sweep.position, 1))
-
-    async def judge(self) -> bool:
-        """One batch. Returns whether there is more."""
-        batch = await self._writer.submit(self._judge)
+    def committed(self, batch: Judged) -> bool:
+        """Take note of a batch once it is in the log. Returns whether there is more."""
         if batch.sweep.policy_position != self._sweep.policy_position:
             self.for_model.clear()
         self._sweep = batch.sweep
@@ -70,14 +64,16 @@ class Evals:
             self.release(lane)
         return batch.more or bool(batch.joined)
 
-    def _judge(self, state: Transaction) -> _Judged:
+    def judge(self, state: Transaction) -> Judged:
+        """One batch. Stops must have been decided in the same command."""
         global_state, sweep = state.global_state, self._sweep
         if global_state.paused or self.is_held(state):
-            return _Judged(sweep, {}, set(), set(), more=False)
+            return Judged(sweep, {}, set(), set(), more=False)
         parked = self.for_model if global_state.policy_position == sweep.policy_position else {}
         if (global_state.policy_position, global_state.releases) != sweep[:2]:
             sweep = _Sweep(global_state.policy_position, global_state.releases)
-        lanes = {lane: queued_in(state, lane, before=sweep.position + 1, limit=_LANE_BATCH) for lane in self._released}
+        released = self._released.copy()
+        lanes = {lane: queued_in(state, lane, before=sweep.position + 1, limit=_LANE_BATCH) for lane in released}
         long = {lane for lane, queued in lanes.items() if len(queued) == _LANE_BATCH}
         # New Triggers must not overtake the rest of a long lane.
         new = [] if long else backlog.waiting_after(state, sweep.position, _BATCH)
@@ -95,7 +91,8 @@ class Evals:
         parked_now = parked.keys() | found.keys() if long else set()
         unfinished = {lane for lane in long if parked_now.isdisjoint(state.thread(lane).names)}
         sweep = sweep._replace(position=new[-1].position) if new else sweep
-        return _Judged(sweep, found, joined, lanes.keys() - unfinished, more=bool(long) or len(new) == _BATCH)
+        more = bool(long) or len(new) == _BATCH or state.global_state.releases != sweep.releases
+        return Judged(sweep, found, joined, lanes.keys() - unfinished, more, len(new))
 
 
 def _lanes(state: Transaction, trigger: Trigger, parked: dict[str, NextEval]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The service's main loop. Each pass decides stops, starts the effects that are due, and judges new Triggers."""
+"""The service's main loop. Each pass decides stops, judges new Triggers, and starts the effects that are due."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,7 +24,7 @@ from mandated.service.effects.deliveries import Replies, Resolutions
 from mandated.service.effects.publishing import Publishing
 from mandated.service.effects.runner import Handler, Plan, Runner
 from mandated.service.effects.turns import Turns
-from mandated.service.evals import Evals
+from mandated.service.evals import Evals, Judged
 from mandated.service.indexing import Indexer, catch_up_index
 from mandated.service.jobs import Jobs
 from mandated.service.model_calls import ModelCalls
@@ -41,6 +41,9 @@ from projections.records import Ticket
 from sources.port import Source
 
 _PASS_SECONDS: Final = 2
+_FLOOD: Final = 8
+"""After a pass that judged this many Triggers, the loop pauses. A larger batch costs less for each."""
+_LONGEST_PAUSE_SECONDS: Final = 0.03
 _CLEAN_UP_SECONDS: Final = 3600
 _LISTEN_RETRY_SECONDS: Final = 30
 
@@ -52,8 +55,11 @@ class Service:
         self.writer, self.installation = writer, installation
         self.last_error: str | None = None
         """Why the latest pass failed."""
-        self._woken = anyio.Event()
+        self._woken, self._hurried = anyio.Event(), anyio.Event()
         self._wakings = 0
+        self._planned_through = 0
+        """The latest pass has seen the events up to this position, so they need no other."""
+        self._pause_seconds = 0.0
         self._watches: list[SourceWatch] = []
         self._cleaned_up_at: float | None = None
         self._last_pass: Instant | None = None
@@ -63,11 +69,12 @@ class Service:
         self._jobs = jobs = Jobs(group, self._wake)
         self._watchdog = ServiceWatchdog(writer, installation)
         group.start_soon(self._watchdog.run)
-        writer.on_append, writer.background = self._wake, group
+        writer.on_append, writer.background = self._on_append, group
+        writer.ask_for_pass, writer.end_pause = self._wake, lambda: self._hurried.set()
         self._stops_first = stops_first = StopsFirstWriter(writer)
         self._indexer = Indexer(writer, jobs)
         self._teams = TeamReader(writer, installation, jobs)
-        self._evals = Evals(stops_first, self._teams.holds_judging)
+        self._evals = Evals(self._teams.holds_judging)
         self._resolutions = Resolutions(stops_first, installation, jobs)
         handlers: list[Handler] = [Replies(stops_first, installation, jobs, start), self._resolutions]
         config, router = installation.config, installation.router
@@ -119,8 +126,10 @@ class Service:
                     next_turn_in, self.last_error = await self._pass(), None
                 except Exception as error:
                     self.last_error = log_failure("a pass", error)
-                    await anyio.sleep(_PASS_SECONDS)
+                    await self._pause(_PASS_SECONDS)
                 else:
+                    if self._pause_seconds:
+                        await self._pause(self._pause_seconds)
                     await self._sleep(next_turn_in)
 
     def intake(self, source: str) -> SourceIntake:
@@ -140,15 +149,60 @@ class Service:
         self._wakings += 1
         self._woken.set()
 
+    def _on_append(self, position: int) -> None:
+        self._wakings += 1
+        if position > self._planned_through:
+            self._woken.set()
+
+    async def _pause(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            await self._hurried.wait()
+
     async def _sleep(self, next_turn_in: float | None) -> None:
         with anyio.move_on_after(_PASS_SECONDS if next_turn_in is None else min(next_turn_in, _PASS_SECONDS)):
             await self._woken.wait()
 
     async def _pass(self) -> float | None:
         """Returns the seconds until the next turn that waits for a burst of messages to end."""
-        self._woken = anyio.Event()
-        # Planning seldom writes. New messages had better share the sync that judging needs anyway.
-        plan, must_judge, self._last_pass = await self._stops_first.submit(self._plan, at_once=True)
+        self._woken, self._hurried = anyio.Event(), anyio.Event()
+        try:
+            plan = await self._plan(may_judge=not self.writer.failure)
+        except Exception:
+            # A Trigger that cannot be judged must hold up neither stops nor effects.
+            await self._act(await self._plan(may_judge=False))
+            raise
+        return await self._act(plan)
+
+    async def _plan(self, *, may_judge: bool) -> Plan:
+        """Judges and plans in one command, so that a reply is on its way after one sync."""
+
+        def command(state: Transaction) -> tuple[Judged | None, Plan, Instant]:
+            if self._last_pass is None or state.now < self._last_pass:
+                queue.shorten_waits(state)
+            self._teams.plan(state)
+            # Neither recording a stop nor ending its agent may wait for a batch to be judged.
+            is_stopping = self.writer.stops.waiting or self._effects.must_cancel(state)
+            judged = self._evals.judge(state) if may_judge and not is_stopping else None
+            self._indexer.plan(state)
+            months = month_of(state.now), month_of(host_time(state))
+            self._spending_basis = months, state.global_state.policy, state.global_state.teams_position
+            plan = self._effects.plan(state)
+            if self._teams.holds_judging(state):
+                # An approver or a requester may have left their team while the service was down.
+                plan = plan._replace(due=[each for each in plan.due if each[1].kind not in ("turn", "publish")])
+            self._planned_through = state.position
+            return judged, plan, state.now
+
+        began = time.monotonic()
+        judged, plan, self._last_pass = await self._stops_first.submit(command)
+        more = self._evals.committed(judged) if judged else not self.writer.failure
+        if more:
+            self._wake()
+        flooded = judged and judged.size >= _FLOOD and not more
+        self._pause_seconds = min(3 * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS) if flooded else 0
+        return plan
+
+    async def _act(self, plan: Plan) -> float | None:
         self._effects.cancel(plan)
         if self.writer.failure:
             # Whatever was started now could not be recorded, and would be done again.
@@ -157,28 +211,12 @@ class Service:
         self._effects.start(plan)
         self._teams.start()
         self._indexer.start_if_due()
-        # Messages may have been stored in the same transaction as the plan, and after it.
-        if (must_judge or self._woken.is_set()) and await self._evals.judge():
-            self._wake()
         if self._model:
             await self._model.start()
         if self._cleaned_up_at is None or time.monotonic() - self._cleaned_up_at > _CLEAN_UP_SECONDS:
             self._cleaned_up_at = time.monotonic()
             self._jobs.start("clean-up", self._clean_up)
         return plan.next_turn_in
-
-    def _plan(self, state: Transaction) -> tuple[Plan, bool, Instant]:
-        if self._last_pass is None or state.now < self._last_pass:
-            queue.shorten_waits(state)
-        self._teams.plan(state)
-        self._indexer.plan(state)
-        months = month_of(state.now), month_of(host_time(state))
-        self._spending_basis = months, state.global_state.policy, state.global_state.teams_position
-        plan = self._effects.plan(state)
-        if self._teams.holds_judging(state):
-            # An approver or a requester may have left their team while the service was down.
-            plan = plan._replace(due=[each for each in plan.due if each[1].kind not in ("turn", "publish")])
-        return plan, self._evals.has_work(state), state.now
 
     async def _review_spending(self) -> None:
         if (basis := self._spending_basis) != self._spending_reviewed:

@@ -15,6 +15,7 @@ from eventlog.masking import masked
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import receive, receive_history
+from mandated.engine.intake.stop_message import may_be_stop
 from mandated.engine.intake.verdicts import is_approver
 from mandated.engine.state import Person, current_policy
 from mandated.engine.work.visibility import trigger_after
@@ -76,6 +77,10 @@ class SourceIntake:
             # Only the cursor moved. Do not wait for a stalled log, or polling would miss a stop message.
             await self._writer.try_submit(store)
             return Receipt()
+        # The pass then joins this transaction, and judges the messages under the same sync.
+        self._writer.ask_for_pass()
+        if any(may_be_stop(arrival.text) for arrival in arrivals):
+            self._writer.end_pause()
         try:
             with self._writer.stops.storing(arrivals, by):
                 return await self._writer.submit(store, read_ahead)

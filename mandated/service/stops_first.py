@@ -29,7 +29,7 @@ def stops_first(command: Callable[[Transaction], T]) -> Callable[[Transaction], 
 
 
 class StopsFirstWriter:
-    """The only writer that Evals, model calls, effects and agents get, so none of them can overtake a stop.
+    """The only writer that passes, model calls, effects and agents get, so none of them can overtake a stop.
 
     Storing messages and carrying out a person's command use the plain `Writer`: `ingest` alone decides nothing.
     """
@@ -38,8 +38,8 @@ class StopsFirstWriter:
         self._writer = writer
         self.stops, self.clock = writer.stops, writer.clock
 
-    async def submit(self, command: Callable[[Transaction], T], *, at_once: bool = False) -> T:
-        return await self._writer.submit(stops_first(command), at_once=at_once)
+    async def submit(self, command: Callable[[Transaction], T]) -> T:
+        return await self._writer.submit(stops_first(command))
 
     async def decide(self, decision: _Decision[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run one of the Engine's decisions."""

@@ -64,7 +64,10 @@ class Writer:
         self.clock = LogClock(clock)
         self.stops = PendingStops()
         self.stops.add_saved(saved_stops.saved(self.home.path))
-        self.on_append: Callable[[], None] = lambda: None
+        self.on_append: Callable[[int], None] = lambda position: None
+        self.ask_for_pass: Callable[[], None] = lambda: None
+        self.end_pause: Callable[[], None] = lambda: None
+        """The main loop pauses under load and after a failure. A stop message does not wait for that."""
         self.background: TaskGroup | None = None
         """A running service's tasks. `try_submit` runs there, so that it can return while the database hangs."""
         self.applies = 0
@@ -89,18 +92,13 @@ class Writer:
         return self.failure or self._stall()
 
     async def submit(
-        self,
-        command: Callable[[Transaction], T],
-        read_ahead: Callable[[Transaction], None] | None = None,
-        *,
-        at_once: bool = False,
+        self, command: Callable[[Transaction], T], read_ahead: Callable[[Transaction], None] | None = None
     ) -> T:
         """Returns once everything that the command wrote or read is durable.
 
         The command runs in the writer's thread, and runs again if another command of its group fails. So it must change
         nothing outside the transaction, and must copy any collection that the event loop changes before iterating.
         `read_ahead` names the records that it will need, so that the whole group's are loaded in one query.
-        With `at_once`, it does not wait for other commands to share its transaction.
         """
         mine = _Submitted(command, read_ahead)
         with anyio.CancelScope(shield=True):
@@ -108,7 +106,7 @@ class Writer:
                 group.commands.append(mine)
                 await group.ended.wait()
             else:
-                await self._lead(_Group([mine], anyio.Event()), at_once=at_once)
+                await self._lead(_Group([mine], anyio.Event()))
         if mine.error or not mine.done:
             raise mine.error or NotReady("the service is ending; check whether the command took effect")
         result: T = mine.result
@@ -181,13 +179,12 @@ class Writer:
             with self._connection_in_use:
                 self.lost = self.lost or self._connection.invalidated
 
-    async def _lead(self, group: _Group, *, at_once: bool) -> None:
+    async def _lead(self, group: _Group) -> None:
         """The first command of a group waits for its turn, and commits for all that have joined by then."""
         self._next_group = group
         try:
             async with self._lock:
-                if not at_once:
-                    await _let_others_join(group)
+                await _let_others_join(group)
                 self._next_group = None
                 await self._commit(group.commands)
         finally:
@@ -198,7 +195,7 @@ class Writer:
     async def _commit(self, group: list[_Submitted]) -> None:
         stops, self._began_at = list(self.stops.waiting), time.monotonic()
         try:
-            appended = await self._in_thread(partial(self._transact, group, stops))
+            grown_to = await self._in_thread(partial(self._transact, group, stops))
         except Exception as error:
             self._transaction = None
             if isinstance(error, OSError) or backend(self._connection).cannot_write(error):
@@ -213,16 +210,16 @@ class Writer:
                     await self._commit([each])
         else:
             del self.stops.waiting[: len(stops)]
-            if appended:
+            if grown_to:
                 self.failure = None
-                self.on_append()
+                self.on_append(grown_to)
         finally:
             self._began_at = None
         for each in group:
             each.done = True
 
-    def _transact(self, group: list[_Submitted], stops: list[PendingStop]) -> bool:
-        """Returns whether it appended anything."""
+    def _transact(self, group: list[_Submitted], stops: list[PendingStop]) -> int | None:
+        """Returns the position of the last event that it appended."""
         backend(self._connection).require_in_place(self._connection)
         try:
             self._connection.begin()
@@ -252,7 +249,7 @@ class Writer:
             self.clock.raise_to(state.now)
         if stops:
             saved_stops.remove_saved(self.home.path, {stop.ticket for stop in stops})
-        return appended
+        return state.position if appended else None
 
     def _state(self) -> Transaction:
         if self._transaction is None or not self._transaction.is_current():

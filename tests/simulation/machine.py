@@ -71,7 +71,7 @@ class Machine:
 
     def wake(self):
         if self._context:
-            self._context.writer.on_append()
+            self._context.writer.ask_for_pass()
 
     def end_life(self, *, crash):
         if self._context:

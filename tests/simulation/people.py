@@ -69,7 +69,7 @@ def write(world, thread, **fields):
     }
     arrival = Arrival(thread=thread, **usual | fields)
     said[arrival.key] = arrival
-    if arrival.sender_kind == "person" and arrival.text in STOPS:
+    if arrival.sender_kind == "person" and not arrival.notice and arrival.text in STOPS:
         world.witness.stops[arrival.key] = STOPS[arrival.text]
     return arrival
 

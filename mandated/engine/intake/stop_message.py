@@ -57,8 +57,12 @@ def own_words(text: str, *, plain: bool) -> str:
     return _EMPHASIS.sub("", visible_text(_QUOTATION.sub("", text, count=1)[:_READ_CHARACTERS], plain=plain))
 
 
+def may_be_stop(text: str) -> bool:
+    return contains_any(text, _STOP_WORDS)
+
+
 def read_stop(text: str, *, plain: bool = False) -> StopMessage | None:
-    if not contains_any(text, _STOP_WORDS):
+    if not may_be_stop(text):
         return None
     found = _STOP.match(_ONLY_QUOTED.sub(r"\1", own_words(text, plain=plain)))
     if found is None:

@@ -92,6 +92,7 @@ class Runner:
         self._writer, self._jobs, self._handlers = writer, jobs, handlers
         self._quiet_until: dict[str, float] = {}
         """By Source: its Channel has asked for a pause until then."""
+        self._cancelled = frozenset[tuple[str, float]]()
 
     def plan(self, state: Transaction) -> Plan:
         # Most passes find every queue empty, and then need only this one query.
@@ -99,12 +100,20 @@ class Runner:
         busy = [handler for handler in self._handlers if handler.kind in kinds]
         delayed = effect_queue.next_delayed(state, state.now) if any(each.kind == "turn" for each in busy) else None
         return Plan(
-            [each for handler in self._handlers for each in handler.called_off(state)],
+            self._called_off(state),
             [(handler, effect) for handler in busy for effect in handler.due(state)],
             max(0, seconds_between(state.now, delayed)) if delayed else None,
         )
 
+    def must_cancel(self, state: Transaction) -> bool:
+        """Whether running work has been called off since the last plan."""
+        return not self._cancelled.issuperset(self._called_off(state))
+
+    def _called_off(self, state: Transaction) -> list[tuple[str, float]]:
+        return [each for handler in self._handlers for each in handler.called_off(state)]
+
     def cancel(self, plan: Plan) -> None:
+        self._cancelled = frozenset(plan.called_off)
         for ticket, seconds in plan.called_off:
             self._writer.stops.cancel(ticket, seconds)
 
