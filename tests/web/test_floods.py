@@ -1,6 +1,7 @@
 """What a client without a token can make the service hold."""
 
 import json
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -67,10 +68,12 @@ def test_connections_that_say_nothing_give_way_to_a_stop(served):
 def test_large_bodies_that_never_end_neither_pile_up_nor_keep_a_stop_message_out(served):
     head = b"POST /hooks/inbox HTTP/1.1\r\nhost: x\r\ncontent-length: 20000000\r\n\r\n"
     with ExitStack() as stack, client(served) as http:
-        for _ in range(50):
-            raw = stack.enter_context(connect(served))
+        senders = [stack.enter_context(connect(served)) for _ in range(50)]
+        for raw in senders:
             raw.sendall(head + b" " * 600_000)
-        assert raw.recv(20).startswith(b"HTTP/1.1 503")
+        # The service reads them side by side, so any of them may be the ones that it refuses.
+        refused, _, _ = select.select(senders, [], [], 20)
+        assert refused[0].recv(20).startswith(b"HTTP/1.1 503")
         assert http.post("/hooks/inbox", json=message(3, 2, "alice", "stop")).json()["stored"] == 1
         eventually(lambda: served.mandated.ticket("T-2")["outcome"] == "stopped")
 
