@@ -104,7 +104,7 @@ class PullRequests:
             return await api.open_pull(fields, draft=self._client.settings.draft)
         except ForgeRefusal as refusal:
             # Another attempt finds a pull request that has just been opened, or a base for one that was just deleted.
-            is_final = refusal.status in (403, 404, 422, 423) and "already exists" not in str(refusal)
+            is_final = refusal.status in (403, 404, 413, 422, 423) and "already exists" not in str(refusal)
             if is_final and await _first_that_exists(api, [fields["base"]], None):
                 raise Undeliverable(f"{fields['head']} was pushed, but got no pull request: {refusal}") from None
             raise

@@ -10,6 +10,7 @@ from sources.forge.discovery import configured
 from sources.forge.payloads import Repository
 from sources.forge.refusals import ForgeRefusal
 from sources.gitea.config import GiteaConfig
+from sources.gitea.transport import is_forgejo
 from sources.gitea.website import Website
 from sources.port import Later, SourceError
 
@@ -21,6 +22,15 @@ _WITHOUT_HISTORY: Final = (
 
 class GiteaChecks(Checks):
     settings: GiteaConfig
+
+    async def run(self, client: Client | None) -> list[Finding]:
+        findings = await super().run(client)
+        # The other checks report what cannot be reached.
+        with suppress(SourceError, Later):
+            if client and not self.settings.poll_seconds and await is_forgejo(client):
+                message = "Forgejo sends no webhook for a commit status, so failed checks go unseen; set `poll_seconds`"
+                findings.append(Finding("warning", f"{self.name}: CI", message))
+        return findings
 
     async def _token(self, subject: str, client: Client) -> list[Finding]:
         """Gitea does not list a token's scopes, but checks them before it finds that there is no number 0."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Final
 
@@ -12,11 +13,12 @@ from sources.forge.payloads import CommitStatus, Payload
 from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.translation import Translator
 from sources.gitea.payloads import Status
-from sources.gitea.transport import site_url
+from sources.gitea.transport import is_forgejo, site_url
 from sources.gitea.webhooks import failure_of
 from sources.port import SourceError
 
-_JOB: Final = re.compile(r"/actions/runs/([0-9]{1,18})/jobs/[0-9]{1,18}$")
+_JOB: Final = re.compile(r"/actions/runs/([0-9]{1,18})/jobs/([0-9]{1,18})$")
+_ATTEMPT: Final = re.compile(r"/attempt/[0-9]{1,18}$")
 _TASK_PAGES: Final = 10
 
 
@@ -24,7 +26,7 @@ class _Run(Payload, frozen=True):
     """A run, or one of its jobs."""
 
     id: int
-    run_number: int = 0
+    url: str = ""
     head_branch: str = ""
     html_url: str = ""
 
@@ -68,7 +70,7 @@ async def is_started_by_outsider(
     with ignore_refusal(403, 404):
         for page in range(1, _TASK_PAGES + 1) if number else ():
             tasks = (await _page(api, "/actions/tasks", page)).workflow_runs
-            if task := next((task for task in tasks if task.run_number == int(job[1])), None):
+            if task := next((task for task in tasks if task.url.endswith(f"/runs/{job[1]}")), None):
                 return task.head_branch != f"#{number}"
             if not tasks:
                 break
@@ -106,19 +108,40 @@ async def _log(api: Endpoints, translator: Translator, commit: str, job: re.Matc
         url, token = api.url(f"/actions/jobs/{await _job_id(api, commit, job)}/logs"), await api.client.token(api.name)
     except ForgeRefusal as refusal:
         if not translator.repository.is_public:
-            cause = "only an owner of the repository may list its runs" if refusal.status == 403 else refusal
-            raise SourceError(str(cause)) from None
-        url, token = site_url(transport, f"/{api.name}{job[0]}/logs"), ""
+            raise SourceError(await _why_no_log(api, refusal)) from None
+        url, token = site_url(transport, f"{await _job_page(api, job)}/logs"), ""
     async with transport.download(url, token) as lines:
         async for line in lines:
             yield line
+
+
+async def _why_no_log(api: Endpoints, refusal: ForgeRefusal) -> str:
+    if await is_forgejo(api.client):
+        return f"{refusal}; a private repository's logs need Forgejo 16 or newer"
+    return "only an owner of the repository may list its runs" if refusal.status == 403 else str(refusal)
+
+
+async def _job_page(api: Endpoints, job: re.Match[str]) -> str:
+    """Newer releases of Forgejo have a page for each attempt, and redirect to the latest."""
+    path, transport = f"/{api.name}{job[0]}", api.client.transport
+    if await is_forgejo(api.client):
+        with suppress(SourceError):
+            if attempt := _ATTEMPT.search((await transport.location(site_url(transport, path), "")).path):
+                return path + attempt[0]
+    return path
 
 
 async def _job_id(api: Endpoints, commit: str, job: re.Match[str]) -> int:
     """A status links to its job by other numbers than those that the API takes."""
     for run in (await _page(api, "/actions/runs", 1, head_sha=commit)).workflow_runs:
         if run.html_url.endswith(f"/runs/{job[1]}"):
-            for each in (await _page(api, f"/actions/runs/{run.id}/jobs", 1)).jobs:
+            path = f"/actions/runs/{run.id}/jobs"
+            if await is_forgejo(api.client):
+                # Its jobs have no address, and the link counts them from 0.
+                if found := (await api.get(path, list[_Run]))[int(job[2]) :]:
+                    return found[0].id
+                break
+            for each in (await _page(api, path, 1)).jobs:
                 if each.html_url.endswith(job[0]):
                     return each.id
     raise ForgeRefusal(404, "its job was not found")

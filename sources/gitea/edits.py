@@ -14,6 +14,7 @@ from sources.forge.payloads import Comment, Edit, Issue, Payload, Repository, Re
 from sources.gitea import timeline
 from sources.gitea.originals import OriginalComments
 from sources.gitea.payloads import InlineComment
+from sources.gitea.transport import is_forgejo
 from sources.gitea.website import Website
 
 T = TypeVar("T")
@@ -74,13 +75,20 @@ class EditFinder:
         overview = await self._history("overview", _Overview) if texts else None
         found: dict[str, list[Edit]] = {}
         for text in {text.node_id: text for text in texts}.values():
-            if isinstance(text, Review) or (overview and text.node_id not in overview.edited):
+            if isinstance(text, Review):
                 found[text.node_id] = []
-            elif overview:
+            elif overview is None:
+                found[text.node_id] = await self._not_ruled_out(text, texts)
+            elif text.node_id in overview.edited:
                 found[text.node_id] = await self._from_history(text)
             else:
-                found[text.node_id] = await self._not_ruled_out(text, texts)
+                found[text.node_id] = await self._missing_from_history(text)
         return found
+
+    async def _missing_from_history(self, text: UserText) -> list[Edit]:
+        """Forgejo keeps no history of a draft, though anyone with write access can edit it."""
+        has_changed = isinstance(text, InlineComment) and text.updated_at != text.created_at
+        return [Edit(self._changed(text), None)] if has_changed and await is_forgejo(self.api.client) else []
 
     async def _from_history(self, text: UserText) -> list[Edit]:
         if isinstance(text, Issue):

@@ -36,7 +36,7 @@ from sources.gitea import ci, merges, timeline
 from sources.gitea.edits import EditFinder, SeenBodies
 from sources.gitea.originals import OriginalComments
 from sources.gitea.payloads import InlineComment
-from sources.gitea.transport import site_url
+from sources.gitea.transport import is_forgejo, site_url
 from sources.gitea.website import Website
 from sources.port import SourceError, Undeliverable
 from sources.watch_port import STATUS_NAME
@@ -197,18 +197,22 @@ class GiteaEndpoints(Endpoints):
         return f"/issues/{thread.number}/comments"
 
     async def reply_in_review(self, number: int, review_thread: str, body: str) -> None:
-        """Gitea shows all comments on one line as a thread."""
+        """Gitea shows all comments on one line as a thread, and Forgejo only those of one review."""
         _, inline = await self.reviews(number)
         first = next((each for each in inline if str(each.id) == review_thread), None)
         if not isinstance(first, InlineComment):
             raise ForgeRefusal(404, "the inline comment was deleted")
+        answer = {"path": first.path, "new_position": first.position, "old_position": first.original_position}
+        answer["body"] = body
+        if await is_forgejo(self.client):
+            path = f"/pulls/{number}/reviews/{first.pull_request_review_id}/comments"
+            await self.write("POST", path, answer, Identified)
+            return
         # Gitea drafts a review and then submits it. A request that was cut off leaves a draft, which the next joins.
         for draft in await timeline.own_drafts(self, number):
             url = self.url(f"/pulls/{number}/reviews/{draft}")
             await self.authorized(partial(self.client.transport.write, "DELETE", url, json=None))
-        where = {"path": first.path, "new_position": first.position, "old_position": first.original_position}
-        review = {"event": "COMMENT", "comments": [{**where, "body": body}]}
-        await self.write("POST", f"/pulls/{number}/reviews", review, Identified)
+        await self.write("POST", f"/pulls/{number}/reviews", {"event": "COMMENT", "comments": [answer]}, Identified)
 
     async def resolve(self, number: int, review_thread: str) -> None:
         raise Undeliverable("Gitea's API cannot resolve a review thread")

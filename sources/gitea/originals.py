@@ -1,11 +1,15 @@
 """What Gitea noted when a comment was posted. No edit changes the note, so it shows even one in the same second."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Final
+
+import msgspec
 
 from sources.forge.client import Endpoints
 from sources.forge.payloads import Comment, Payload, Time
 from sources.forge.refusals import ignore_refusal
+from sources.gitea.transport import is_forgejo
 
 _MAX_REMEMBERED: Final = 20_000
 _CUT_MARK: Final = "…"
@@ -20,6 +24,16 @@ class _Activity(Payload, frozen=True):
     comment_id: int = 0
     content: str = ""
 
+    @property
+    def beginning(self) -> str | None:
+        """Of the comment, if it is about one. Gitea writes `7|text`, and newer releases of Forgejo `["7","text"]`."""
+        if self.op_type not in ("comment_issue", "comment_pull"):
+            return None
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(self.content, type=tuple[str, str])[1]
+        number, bar, text = self.content.partition("|")
+        return text if bar and number.isdecimal() else None
+
 
 class OriginalComments:
     """The repository's activity feed has the beginning of each comment."""
@@ -32,6 +46,9 @@ class OriginalComments:
         # Of an inline comment it has one line, from when the review was submitted. Others can edit the draft.
         if comment.path or comment.created_at is None or _looks_cut(comment.body or ""):
             return False
+        # Forgejo may keep only the first line, and that would hide an edit that removed the others.
+        if comment.updated_at != comment.created_at and await is_forgejo(api.client):
+            return False
         if comment.id not in self._beginnings:
             with ignore_refusal(403, 404):
                 await self._read_day(api, comment, comment.created_at)
@@ -42,8 +59,7 @@ class OriginalComments:
         url = api.url("/activities/feeds", date=posted.date().isoformat())
         async for page in api.each_page(url, list[_Activity]):
             for each in page.content:
-                number, bar, beginning = each.content.partition("|")
-                if each.op_type in ("comment_issue", "comment_pull") and bar and number.isdecimal():
+                if (beginning := each.beginning) is not None:
                     self._beginnings[each.comment_id] = beginning
             while len(self._beginnings) > _MAX_REMEMBERED:
                 del self._beginnings[next(iter(self._beginnings))]

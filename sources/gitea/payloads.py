@@ -103,7 +103,8 @@ def _rewritten(value: Any) -> Any:
         # Gitea takes a text of any length. Refusing one would let its author block the whole list that it is in.
         return value[:MAX_BODY_CHARACTERS]
     if isinstance(value, list):
-        return list(map(_rewritten, value))
+        # A pull request that the server cannot read is null in its list.
+        return [_rewritten(each) for each in value if each is not None]
     if not isinstance(value, dict):
         return value
     # Go writes an empty list as null.

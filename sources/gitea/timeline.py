@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from sources.forge.client import PER_PAGE, Endpoints
 from sources.forge.payloads import Issue, IssueEvent, Payload, Push, Rename, Review, Sha
+from sources.forge.refusals import ignore_refusal
 from sources.gitea.payloads import InlineComment, ReviewEntry, TimelineEntry, review_key
+from sources.gitea.transport import is_forgejo
 
 T = TypeVar("T", TimelineEntry, ReviewEntry)
 
@@ -26,7 +28,12 @@ class _Pushed(Payload, frozen=True):
 
 
 async def entries(api: Endpoints, number: int) -> list[TimelineEntry]:
-    return await _whole(api, f"/issues/{number}/timeline", list[TimelineEntry])
+    hidden = 0
+    if await is_forgejo(api.client):
+        # Inline comments are not shown, but take up room, and can fill whole pages.
+        with ignore_refusal(404):
+            hidden = sum(each.comments_count for each in await _all_reviews(api, number))
+    return await _whole(api, f"/issues/{number}/timeline", list[TimelineEntry], hidden)
 
 
 def event_of(entry: TimelineEntry) -> IssueEvent | None:
@@ -62,7 +69,7 @@ async def pushes(api: Endpoints, pull: Issue) -> list[Push]:
 
 async def reviews(api: Endpoints, number: int) -> list[tuple[Review, bool]]:
     """Oldest first, each with whether it has inline comments."""
-    found = [each for each in await _whole(api, f"/pulls/{number}/reviews", list[ReviewEntry]) if each.verdict]
+    found = [each for each in await _all_reviews(api, number) if each.verdict]
     # A review's own `submitted_at` is when its draft was begun.
     timeline = await entries(api, number) if found else []
     submitted = {entry.review_id: entry for entry in timeline if entry.type == "review"}
@@ -90,7 +97,7 @@ async def reviews(api: Endpoints, number: int) -> list[tuple[Review, bool]]:
 
 async def own_drafts(api: Endpoints, number: int) -> list[int]:
     """The ids of the bot's reviews that were never submitted."""
-    found, is_bot = await _whole(api, f"/pulls/{number}/reviews", list[ReviewEntry]), api.client.settings.is_bot
+    found, is_bot = await _all_reviews(api, number), api.client.settings.is_bot
     return [each.id for each in found if each.state == "PENDING" and each.user and is_bot(each.user.login)]
 
 
@@ -113,16 +120,22 @@ async def inline_comments(api: Endpoints, number: int, review: Review) -> list[I
     return sorted(found, key=lambda comment: comment.id)
 
 
-async def _whole(api: Endpoints, path: str, page_type: type[list[T]]) -> list[T]:
+async def _all_reviews(api: Endpoints, number: int) -> list[ReviewEntry]:
+    return await _whole(api, f"/pulls/{number}/reviews", list[ReviewEntry])
+
+
+async def _whole(api: Endpoints, path: str, page_type: type[list[T]], hidden: int = 0) -> list[T]:
     """Without a page number Gitea gives the whole list, and Forgejo its first page.
 
-    Gitea hides entries after it has cut the pages, so neither a short page nor its count shows where the list ends.
+    Both hide entries after they have cut the pages, so neither a short page nor its count shows where the list ends.
+    An empty page does, unless the `hidden` entries could reach that far.
     """
     first = (await api.page(api.url(path, limit=PER_PAGE), page_type)).content
     found = {each.id: each for each in first}
-    for number in count(2) if 0 < len(first) <= PER_PAGE else ():
+    for number in count(2) if (first or hidden) and len(first) <= PER_PAGE else ():
         page = (await api.page(api.url(path, limit=PER_PAGE, page=number), page_type)).content
-        if not (new := {each.id: each for each in page if each.id not in found}):
+        new = {each.id: each for each in page if each.id not in found}
+        if not new and number * PER_PAGE > len(found) + hidden:
             break
         found |= new
     return list(found.values())

@@ -33,6 +33,12 @@ class Relay(FakeServer):
     def __init__(self, forge_url, watch):
         super().__init__(_Handler, forge_url=forge_url, watch=watch)
 
+    def answer(self, forge, method, path, body, headers):
+        """The forge's status, headers and content."""
+        forge.request(method, path, body or None, headers)
+        answer = forge.getresponse()
+        return answer.status, answer.getheaders(), answer.read()
+
 
 class _Handler(FakeHandler):
     protocol_version = "HTTP/1.1"
@@ -42,14 +48,12 @@ class _Handler(FakeHandler):
         with closing(HTTPConnection(relay.forge_url.removeprefix("http://"), timeout=60)) as forge:
             forge.connect()
             sent_on = perf_counter()
-            forge.request(self.command, self.path, body or None, dict(self.headers))
-            answer = forge.getresponse()
-            content = answer.read()
+            status, headers, content = relay.answer(forge, self.command, self.path, body, dict(self.headers))
         relay.watch(Exchange(self.command, self.path, body, began, sent_on, perf_counter()))
-        if "json" in answer.getheader("content-type", ""):
+        if any(name.lower() == "content-type" and "json" in value for name, value in headers):
             content = content.replace(relay.forge_url.encode(), relay.origin.encode())
-        self.send_response_only(answer.status)
-        for name, value in answer.getheaders():
+        self.send_response_only(status)
+        for name, value in headers:
             if name.lower() not in _SET_BY_THE_RELAY:
                 self.send_header(name, value.replace(relay.forge_url, relay.origin))
         self.send_header("Content-Length", str(len(content)))
