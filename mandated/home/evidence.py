@@ -29,7 +29,8 @@ def write_evidence(home: Home, period: Filter, file: IO[bytes], progress: Progre
         if waiting := next((file for file, size in files.items() if _is_waiting(state, file, size)), None):
             raise NotReady(
                 f"the pack would lack transcripts that are not in the log yet, such as {waiting}. "
-                "The service stores them after its start, and so does `mandated run`. Try again then"
+                "Start the service, or run `mandated run`, and try again. If the service is running and this lasts, "
+                "restart it"
             )
         try:
             return write_pack(file, state, period, key=signing_key(home), at=now, release=release(), progress=progress)

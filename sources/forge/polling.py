@@ -99,7 +99,7 @@ class Poller:
         await self._sync_clock()
         if self._failures:
             return
-        began, named = self._client.transport.now, await self._named_repositories()
+        began, named = self._client.transport.time_now(), await self._named_repositories()
         await self._read_live()
         # Follow moves first, so that a Thread has its new name before any message arrives under that name.
         for watched in await self._intake.watched():

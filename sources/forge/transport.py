@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar, Final, TypeVar
 
@@ -70,6 +70,10 @@ class Transport:
         self._next_write = 0.0
         self._limited_until = 0.0
         self._limits_in_a_row = 0
+
+    def time_now(self) -> datetime:
+        """The forge's clock, with the time since its last answer. Whole seconds, like the times of its messages."""
+        return self.now + timedelta(seconds=int(time.monotonic() - self.answered_at) if self.answered_at else 0)
 
     def url(self, path: str, **params: str | int) -> httpx.URL:
         return httpx.URL(str(self.root).rstrip("/") + path, params=params or None)

@@ -182,7 +182,7 @@ class ForgeWatch:
 
     async def _report_names(self, host: WatchHost, entry: str) -> None:
         await self._client.identify()
-        began, found = self._client.transport.now, await of_entry(self._client, entry)
+        began, found = self._client.transport.time_now(), await of_entry(self._client, entry)
         if not entry.endswith("/*"):
             await self._names.report_rename(host.receive, entry, found[0])
             self._names.follow(found[0])

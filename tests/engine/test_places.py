@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from eventlog import codec, events
-from eventlog.arrivals import rename_of
+from eventlog.arrivals import rename_of, sighting_of
 from eventlog.places import approvals_at, settings_at, spending_at
 from eventlog.policy import Policy, canonical
 from eventlog.texts import Text
@@ -17,6 +17,7 @@ from mandated.audit.why.answer import why
 from mandated.engine.authority.places import executor_of, places_of
 from mandated.engine.intake import model_routes, receiving
 from mandated.engine.intake.cards import card_for
+from mandated.engine.intake.receiving import receive_history
 from mandated.engine.work import publishing
 from mandated.home.toml_files import parse_toml
 from mandated.queries.forge_health import renames_that_matter
@@ -324,3 +325,9 @@ def test_a_late_message_with_the_old_name_does_not_turn_a_rename_around(reported
 
     assert world.state.global_state.new_names == {VAULT: new}
     assert world.decisions()[-1][2] == "not_admitted"
+
+
+def test_a_backfill_does_not_store_a_sighting_as_a_message():
+    world = World(COMPANY)
+
+    assert world.do(receive_history, [sighting_of(VAULT, "7", datetime(2026, 1, 1, tzinfo=UTC))]) == []

@@ -1,5 +1,7 @@
 """A forge's teams in the log."""
 
+import pytest
+
 from eventlog.instants import after
 from mandated.audit.simulate.replay import simulate
 from mandated.audit.why.answer import why
@@ -114,3 +116,20 @@ def test_joining_revives_no_stop_from_before_the_last_read_or_from_before_the_re
     found = world.do(teams.record_members, "inbox", TEAM, {"7": "bob", "8": "dana", "9": "eve"}, last_read)
 
     assert kinds(found) == ["team.changed"]
+
+
+@pytest.mark.parametrize(("ends_first", "outcome"), [(True, None), (False, "stopped")])
+def test_a_revived_stop_spares_a_ticket_that_was_resumed_after_it_but_not_one_that_merely_went_on(ends_first, outcome):
+    world = with_bobs_ticket()
+    world.start()
+    world.play(said(2, "eve", "stop", "1", sender_id="9"))
+    if ends_first:
+        world.report("dropped")
+        world.end()
+    world.state.now = after(world.state.now, 60)
+    world.play(said(3, "bob", "go on", "1", sender_id="7"))
+
+    read(world, {"7": "bob", "8": "dana", "9": "eve"})
+    world.play()
+
+    assert world.ticket().outcome == outcome

@@ -112,8 +112,9 @@ def receive_history(
     for arrival in arrivals:
         arrival = with_sender_kind(current_policy(state), arrival)
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
+        is_message = not (arrival.notice or arrival.former_place or arrival.is_sighting)
         # What was recalled or redacted must not come back as history.
-        if arrival.notice or arrival.former_place or arrival.only_if_watched or (live and live.recalled):
+        if not is_message or arrival.only_if_watched or (live and live.recalled):
             receipt.dropped += 1
         elif state.triggers.get(key):
             receipt.duplicates += 1

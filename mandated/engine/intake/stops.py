@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from eventlog.arrivals import source_of
-from eventlog.events import TriggerRequeued
+from eventlog.events import TicketResumed, TriggerRequeued
 from eventlog.instants import Instant
 from eventlog.places import forge_teams
 from mandated.engine.authority.places import own_places, place_of_thread
@@ -14,7 +14,7 @@ from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.replies import respond
 from mandated.engine.work.routing import release
 from mandated.engine.work.tickets import stop_ticket
-from projections.records import Trigger
+from projections.records import Thread, Trigger
 
 _TICKETS_SEARCHED: Final = 200
 _TICKETS_NAMED: Final = 5
@@ -78,12 +78,18 @@ def requeue_refused_stops(state: State, source: str, team: str, accounts: Sequen
         if stop.recalled or team not in forge_teams(state.policy(decision.policy), source):
             continue
         # It must not end work that was asked for after it.
-        requests = (
-            state.triggers[state.tickets[id].mandate.trigger] for id in thread.subscribers if id in thread.owners
-        )
+        requests = _requests_on(state, thread)
         is_outdated = any(each.position > stop.position and each.sent_at > stop.sent_at for each in requests)
         if not is_outdated and through_gate(state, stop).gate.strength == "explicit":
             yield TriggerRequeued(trigger=stop.key, team=team)
+
+
+def _requests_on(state: State, thread: Thread) -> list[Trigger]:
+    """The messages that started the Thread's live Tickets, and the one that last resumed a Ticket there."""
+    keys = [state.tickets[id].mandate.trigger for id in thread.subscribers if id in thread.owners]
+    if keys and thread.last_ticket and isinstance(last := state.event(thread.last_ticket), TicketResumed):
+        keys.append(last.trigger)
+    return [state.triggers[key] for key in keys]
 
 
 def _probably_meant(state: State, message: Trigger, named: Sequence[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Which month the spending limits are in.
 
 The log's time never goes back, so it stays ahead after the host's clock has jumped forward and been put right. The
-limits then go back to the host's month. They do not follow a clock that was merely set back, which would renew them.
+limits then go back to the host's month. They do not follow a clock that the log shows to have been set back, since
+that would renew them.
 """
 
 from typing import Final

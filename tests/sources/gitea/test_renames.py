@@ -1,8 +1,9 @@
 """Gitea sends no webhook for a rename."""
 
+import httpx
 import pytest
 
-from tests.sources.gitea.rig import EVENTS, SECRET
+from tests.sources.gitea.rig import EVENTS, SECRET, next_second, signed
 from tests.support.home import Mandated, eventually
 
 
@@ -48,3 +49,40 @@ def test_a_repository_that_never_had_a_message_keeps_its_table(gitea, tmp_path, 
         with mandated.serving() as served:
             ask(served, new)
     assert [each["type"] for each in mandated.rows("log")].count("place.renamed") == 1
+
+
+def test_a_rename_just_after_a_new_repositorys_first_message_is_not_turned_around(gitea, tmp_path):
+    owner = gitea.create_repository().owner
+    config = f"""
+        [sources.forge]
+        kind = "gitea"
+        api_url = "{gitea.api_url}"
+        bot = "agent"
+        repositories = ["{owner}/*"]
+        token_env = "TOKEN"
+        webhook_secret_env = "SECRET"
+        poll_seconds = 0
+    """
+    env = {"TOKEN": gitea.user("agent").token, "SECRET": SECRET}
+    mandated = Mandated(tmp_path, config, 'sources.forge.allow = ["bob"]', env)
+
+    def logged(kind):
+        return [each for each in mandated.rows("log") if each["type"] == kind]
+
+    with mandated.serving() as served:
+        eventually(lambda: logged("place.seen"))
+        next_second()
+        next_second()
+        vault, hook = gitea.create_repository("vault", owner=owner), f"{served.url}/hooks/forge"
+        vault.add_webhook(hook, SECRET, EVENTS)
+        gitea.user("alice").post(f"{vault.path}/issues", title="A wish", body="@agent do it")
+        eventually(lambda: mandated.rows("decisions"))
+        gitea.admin.patch(vault.path, name="tools")
+        next_second()
+        next_second()
+        # Such a webhook makes the service list the repositories.
+        headers, body = signed("repository", b'{"action": "created"}')
+        httpx.post(hook, headers=headers, content=body, trust_env=False).raise_for_status()
+        (renamed,) = eventually(lambda: logged("place.renamed"))
+
+    assert renamed["data"]["to"] == f"forge:{owner}/tools"
