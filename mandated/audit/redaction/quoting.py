@@ -2,8 +2,10 @@
 
 import html
 import re
-import sys
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import filterfalse
 from typing import Final
 from unicodedata import category
@@ -19,6 +21,7 @@ _SHORTEST_RUN: Final = 8
 _LONGEST_PLAIN_WORD: Final = 12
 _MOST_REMEMBERED: Final = 100_000
 _LONGEST_REMEMBERED: Final = 60
+_BUCKETS: Final = 2**17
 
 _UNICODE_ESCAPE: Final = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))?")
 _SPACE_ESCAPE: Final = re.compile(r"\\[nrtbf]?")
@@ -37,6 +40,34 @@ _CLOSING: Final = ")]}>\"'`*_”’»）」"
 _STOP: Final = re.compile(r"(?:\.\.\.|[.,;:!?…。，；：！？、])\Z")
 
 
+class _Phrases:
+    """Phrases of one length. One sender can have written millions, so only a hash of eight bytes is kept of each.
+
+    If two phrases have the same hash, a text too many counts as a quotation, but never one too few.
+    """
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self._buckets: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
+        self._longest_words: set[str] = set()
+        """Of each phrase. A text that has none of them needs no closer look."""
+
+    def add(self, words: list[str]) -> None:
+        for phrase in self._all_in(words):
+            self._longest_words.add(max(phrase, key=len))
+            if (hashed := hash(phrase)) not in (bucket := self._buckets[hashed % _BUCKETS]):
+                bucket.append(hashed)
+
+    def starts_in(self, words: list[str]) -> list[int]:
+        if self._longest_words.isdisjoint(words):
+            return []
+        bucket, hashes = self._buckets.get, map(hash, self._all_in(words))
+        return [start for start, hashed in enumerate(hashes) if hashed in bucket(hashed % _BUCKETS, ())]
+
+    def _all_in(self, words: list[str]) -> Iterator[tuple[str, ...]]:
+        return zip(*(words[skip:] for skip in range(self.length)), strict=False)
+
+
 class Quotations:
     """What counts as quoting some texts:
 
@@ -46,20 +77,18 @@ class Quotations:
     """
 
     def __init__(self, texts: Iterable[str], words: Iterable[str] = ()) -> None:
-        self._phrases: dict[int, set[tuple[str, ...]]] = {}
+        self._phrases: dict[int, _Phrases] = {}
         self._own_words: set[str] = set()
         runs: set[str] = set()
         for text in texts:
             spellings = _spellings(text)
-            found = list(map(sys.intern, _words(spellings)))
+            found = _words(spellings)
             if len("".join(found).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
                 length = min(len(found), _WORDS_IN_A_ROW)
-                self._phrases.setdefault(length, set()).update(_phrases(found, length))
+                self._phrases.setdefault(length, _Phrases(length)).add(found)
             # Every link begins alike.
             runs.update(run for spelling in spellings for run in _RUN.findall(_SCHEME.sub(" ", spelling)))
             self._own_words |= _possible_secrets(text)
-        self._longest_words = {n: {max(each, key=len) for each in phrases} for n, phrases in self._phrases.items()}
-        """Of each phrase, by their length. A text that has none of them needs no closer look."""
         # Each piece of a run counts, since a quotation may take the password out of `password=...`, or cut it short.
         self._pieces = {piece for run in runs if not _is_plain_word(run) for piece in _pieces(run)}
         self._given = re.compile(pattern) if (pattern := "|".join(map(_as_pattern, words))) else None
@@ -68,7 +97,10 @@ class Quotations:
 
     def found_in(self, text: str) -> bool:
         spellings = _spellings(text)
-        return any(map(self._has_word_or_run, spellings)) or bool(self._lengths_of_phrases_in(_words(spellings)))
+        if any(map(self._has_word_or_run, spellings)):
+            return True
+        words = _words(spellings)
+        return any(phrases.starts_in(words) for phrases in self._phrases.values())
 
     def lines_with_any(self, lines: Sequence[str]) -> set[int]:
         """The indexes of the lines that hold a quotation, or a part of one that goes on in the next."""
@@ -81,19 +113,14 @@ class Quotations:
             line_of += [number] * (len(words) - len(line_of))
             if any(map(self._has_word_or_run, spellings)):
                 found.add(number)
-        for length in self._lengths_of_phrases_in(words):
-            for start, phrase in enumerate(_phrases(words, length)):
-                if phrase in self._phrases[length]:
-                    found.update(line_of[start : start + length])
+        for phrases in self._phrases.values():
+            for start in phrases.starts_in(words):
+                found.update(line_of[start : start + phrases.length])
         return found
 
     def words_in(self, text: str) -> set[str]:
         """Single words that this text shares with the quoted ones. Only a person can tell if one is a secret."""
         return self._own_words & _possible_secrets(text)
-
-    def _lengths_of_phrases_in(self, words: list[str]) -> list[int]:
-        possible = (length for length, longest in self._longest_words.items() if not longest.isdisjoint(words))
-        return [length for length in possible if not self._phrases[length].isdisjoint(_phrases(words, length))]
 
     def _has_word_or_run(self, spelling: str) -> bool:
         if self._given and self._given.search(spelling):
@@ -149,10 +176,6 @@ def _as_pattern(word: str) -> str:
     if len(word) >= _SHORTEST_RUN or not re.fullmatch(f"{letter}+", word):
         return pattern
     return rf"(?:(?<!{letter})|(?<=\\[nrt])){pattern}(?!{letter})"
-
-
-def _phrases(words: list[str], length: int) -> Iterator[tuple[str, ...]]:
-    return zip(*(words[skip:] for skip in range(length)), strict=False)
 
 
 def _pieces(run: str) -> list[str]:

@@ -145,7 +145,7 @@ class RedactionSearch:
     def _add_versions(self, state: Snapshot, every_copy: list[OpeningCopy]) -> None:
         """An edit of a message, or its assignment to the agent, is another Trigger with the same address."""
         self._add_copies(every_copy)
-        self.quotations, originals = self._quotations(state), self._originals()
+        self.quotations, originals = Quotations(self._quotable_texts(state), self._words), self._originals()
         threads = {each.thread for each in self.triggers.values()} | {each.thread for each in self.copies}
         state.threads.prefetch(threads)
         self._threads = {name for thread in threads for name in state.thread(thread).names}
@@ -161,7 +161,7 @@ class RedactionSearch:
         self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}
         self._add_copies(every_copy, urls)
         if self._originals() != originals:
-            self.quotations = self._quotations(state)
+            self.quotations = Quotations(self._quotable_texts(state), self._words)
 
     def _add_copies(self, every_copy: list[OpeningCopy], urls: Container[str | None] = ()) -> None:
         known = set(self.copies)
@@ -176,13 +176,14 @@ class RedactionSearch:
         own = {each.text: TextLocation(each.position, received, each.key) for each in self.triggers.values()}
         return own | {each.post.text.id: TextLocation(each.position, received, each.comment) for each in self.copies}
 
-    def _quotations(self, state: Snapshot) -> Quotations:
-        texts = state.log.texts(self._originals())
-        # Every request begins with the agent's name, so the name alone is not a quotation.
-        for id in texts.keys() & {each.text for each in self.triggers.values() if each.addressed == "mention"}:
-            texts[id] = _LEADING_MENTION.sub("", texts[id], count=1)
-        # The agent may have been given the text without its hidden parts.
-        return Quotations({*texts.values(), *map(visible_text, texts.values())}, self._words)
+    def _quotable_texts(self, state: Snapshot) -> Iterator[str]:
+        mentions = {each.text for each in self.triggers.values() if each.addressed == "mention"}
+        for some in chunks(self._originals(), _TEXTS_AT_ONCE):
+            for id, whole in state.log.texts(some).items():
+                # Every request begins with the agent's name, so the name alone is not a quotation.
+                text = _LEADING_MENTION.sub("", whole, count=1) if id in mentions else whole
+                # The agent may have been given the text without its hidden parts.
+                yield from {text, visible_text(text)}
 
     def _follow(self, state: Snapshot, each: LoggedEvent) -> None:
         event = each.event

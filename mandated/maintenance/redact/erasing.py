@@ -10,6 +10,7 @@ import anyio
 import anyio.to_thread
 
 from eventlog import events
+from eventlog.codec import texts_in
 from eventlog.masking import masked
 from eventlog.store import chunks
 from eventlog.texts import REDACTED
@@ -33,6 +34,8 @@ _AGENT_EXIT_SECONDS: Final = 4
 """An interrupted agent gets two seconds to end, and the service may take two more to notice."""
 SCRUB_SECONDS = 20
 _SHORTEST_WORD_BYTES: Final = 3
+_TEXTS_AT_ONCE: Final = 200
+_SUBJECTS_AT_ONCE: Final = 50
 
 
 class Redact(WriteRequest, frozen=True):
@@ -90,13 +93,17 @@ def erase(
     state: Transaction, search: RedactionSearch, ids: Iterable[int], readers: list[str], person: Person
 ) -> Consequences | None:
     """Record the redaction and erase these texts. None if they are all erased already."""
-    if not (texts := state.log.texts(ids)):
+    if not (texts := {id for some in chunks(ids, _TEXTS_AT_ONCE) for id in state.log.salted_texts(some)}):
         return None
     consequences = state.run(redact(state, search.triggers, texts, readers, person))
-    for subject in sorted({search.texts[id].subject for id in texts.keys() & search.quoting_lines.keys()}):
-        for record in current_records(state.log.about(subject)):
-            if copy := clean_copy(state, record, texts, search.quoting_lines):
+    for subjects in chunks(
+        sorted({search.texts[id].subject for id in texts & search.quoting_lines.keys()}), _SUBJECTS_AT_ONCE
+    ):
+        for record in (each for subject in subjects for each in current_records(state.log.about(subject))):
+            erased = state.log.texts(text.id for text in texts_in(record.event) if text.id in texts)
+            if copy := clean_copy(state, record, erased, search.quoting_lines):
                 state.append(copy)
+        state.flush()
     state.log.erase(texts)
     state.flush()
     search_index.forget(state.connection, texts)
