@@ -15,6 +15,7 @@ from projections.tables import LIVE, Tables
 from projections.working_set import MissingRecord, WorkingSet
 
 _NO_POLICY: Final = Policy()
+_MAX_POLICIES: Final = 50
 
 
 class Snapshot(WorkingSet):
@@ -25,6 +26,7 @@ class Snapshot(WorkingSet):
         self.through = through
         """For a view of the past, its last position."""
         self._policies: dict[str, Policy] = {}
+        self._remembered: dict[str, Policy] = {}
         self._texts: dict[int, str] = {}
 
     def event(self, position: int) -> Event:
@@ -37,7 +39,11 @@ class Snapshot(WorkingSet):
     def policy(self, hash: str | None) -> Policy:
         if hash is None:
             return _NO_POLICY
+        if hash in self._remembered:
+            return self._remembered[hash]
         if hash not in self._policies:
+            if len(self._policies) == _MAX_POLICIES:
+                del self._policies[next(iter(self._policies))]
             changed = self.event(self.policies[hash].position)
             if not isinstance(changed, PolicyChanged) or changed.hash != hash:
                 raise MissingRecord(f"the policy {hash} is not where the projections say; run `mandated rebuild`")
@@ -46,7 +52,7 @@ class Snapshot(WorkingSet):
 
     def remember_policy(self, changed: PolicyChanged) -> None:
         """For a replay, whose events may not be in the database."""
-        self._policies[changed.hash] = changed.policy
+        self._remembered[changed.hash] = changed.policy
 
     @property
     def policy_in_force(self) -> Policy:

@@ -74,6 +74,7 @@ def test_the_same_is_carried_over_if_no_record_stays_in_the_cache(history, monke
     with_cache = stories()
     monkeypatch.setattr("mandated.maintenance.restore.on_disk._BETWEEN_FLUSHES", 1)
     monkeypatch.setattr("mandated.service.transaction.Transaction.max_cached", 0)
+    monkeypatch.setattr("projections.snapshot._MAX_POLICIES", 1)
 
     assert stories() == with_cache != []
 

@@ -143,8 +143,8 @@ class _EventCarrier:
         for position, _, event in old.since:
             if key := _routed_trigger(event):
                 self._last_routing[key] = _Routing(position, _gives_to_ticket(event))
-        policies = old.events_of(events.PolicyChanged)
-        self._policy_notices = affected_tickets(state, policies[-1].policy) if policies else {}
+        changed = old.last_policy()
+        self._policy_notices = affected_tickets(state, changed.policy) if changed else {}
 
     def run(self) -> Events:
         state, carried = self._state, self._carried

@@ -20,9 +20,10 @@ def first_times(state: Transaction, old: ReplacedLog, backup_head: int) -> dict[
         if event.type in SETTINGS_EVENTS:
             times[_identity(event)].append(earlier.get(position, at))
     state.flush_log()
-    copies = [recorded(row) for page in state.log.pages(backup_head) for row in page if row[1] in SETTINGS_EVENTS]
+    rows = (row for page in state.log.pages(backup_head) for row in page if row[1] in SETTINGS_EVENTS)
+    copies = [(position, _identity(event)) for position, _, event in map(recorded, rows)]
     # From the end, because of some things only the latest change is copied.
-    found = {position: own.pop() for position, _, event in reversed(copies) if (own := times[_identity(event)])}
+    found = {position: own.pop() for position, identity in reversed(copies) if (own := times[identity])}
     return dict(sorted(found.items()))
 
 

@@ -1,5 +1,6 @@
 """Reads the events that the replaced log has and the backup lacks. The replaced log may be damaged anywhere."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -60,6 +61,10 @@ class ReplacedLog:
 
     def events_of(self, kind: type[E]) -> list[E]:
         return [event for *_, event in self.since.of_kind(kind) if isinstance(event, kind)]
+
+    def last_policy(self) -> events.PolicyChanged | None:
+        last = deque(self.since.of_kind(events.PolicyChanged), maxlen=1)
+        return next((event for *_, event in last if isinstance(event, events.PolicyChanged)), None)
 
     def mark_shared(self, position: int) -> None:
         self.shared, self.damaged_at = position, None

@@ -14,7 +14,7 @@ import migrations
 from eventlog.backup_file import open_backup, open_damaged_file, open_new_file, stored_file
 from eventlog.database import connected
 from eventlog.database.sqlite import lock_file
-from eventlog.events import Gap, PolicyChanged
+from eventlog.events import Gap
 from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.recording_file import OLD_TRANSCRIPTS
@@ -35,6 +35,7 @@ from mandated.service import saved_stops
 from mandated.service.transaction import Transaction
 from migrations.whole_log import copy_log, drop_log
 from projections.search_index import index_all
+from projections.snapshot import Snapshot
 
 _LOCK_SECONDS: Final = 10
 
@@ -78,13 +79,14 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
                 migrations.upgrade(connection)
                 rebuild(connection, progress)
                 state = transaction_on(connection, home)
+                state.max_cached = Snapshot.max_cached
                 carried = carry_over(state, old, person)
                 # Only now, so that what was redacted again never gets into the index.
                 state.flush()
                 index_all(connection)
                 _set_aside_folders(home, state, head if same_ticket_ids else old.shared, journal)
                 global_state, policy = state.global_state, state.policy(state.global_state.policy)
-        policies = old.events_of(PolicyChanged)
+        changed = old.last_policy()
         return Restored(
             events=head,
             until=log.read(head).at if head else None,
@@ -94,7 +96,7 @@ def restore(home: Home, file: Path, person: Person, progress: Progress) -> Resto
             kept=str(kept) if kept.exists() else None,
             left_behind=old.head - old.shared if old.head else None,
             damaged_at=old.damaged_at,
-            replaced_policy=policies[-1].hash if policies else global_state.policy if old.complete else None,
+            replaced_policy=changed.hash if changed else global_state.policy if old.complete else None,
             gap=None if old.complete else global_state.gap,
             carried=carried,
         )
