@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from http import HTTPStatus
 from importlib.resources import files
+from io import BytesIO
 from typing import Any, Final
 from urllib.parse import urlencode
 
@@ -121,9 +122,11 @@ _templates.filters |= {
 def fragment(template: str, call: HttpCall, status: int = 200, /, **values: Any) -> Response:
     role = call.holder.role
     about = {"holder": call.holder, "may_command": role in OPERATORS, "may_label": role in LABELLERS}
-    return HTMLResponse(
-        _templates.get_template(template).render(about, query=dict(call.http.query_params), **values), status
-    )
+    pieces = _templates.get_template(template).generate(about, query=dict(call.http.query_params), **values)
+    # As one string, a long page would take up to four bytes for each letter.
+    html = BytesIO()
+    html.writelines(map(str.encode, pieces))
+    return HTMLResponse(html.getvalue(), status)
 
 
 def page(template: str, call: HttpCall, state: Snapshot, /, **values: Any) -> Response:
