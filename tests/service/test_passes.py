@@ -9,6 +9,7 @@ from mandated.commands import control
 from mandated.home.folder import Home
 from mandated.service import evals, passes
 from mandated.service.passes import running
+from mandated.service.stopping import act_on_stop_messages
 from tests.support.home import INBOX, Mandated, command_executor, message
 from tests.support.world import said
 
@@ -113,3 +114,15 @@ async def test_a_stopped_agent_is_cancelled_before_the_messages_around_the_stop_
         await until(lambda: "inbox:2" in order)
 
     assert order[:2] == ["T-1", "inbox:2"]
+
+
+async def test_a_stop_message_that_is_not_stored_yet_withdraws_a_waiting_request(tmp_path):
+    mandated = await anyio.to_thread.run_sync(Mandated, tmp_path)
+    with control.own_writer(Home(mandated.path)) as context:
+        async with running(context.writer, context.installation, patient=False) as service:
+            await service.intake("inbox").receive([said(1, "alice", "@agent fix it", "1")])
+            await act_on_stop_messages(context.writer, [said(2, "alice", "stop", "1")], None)
+            await service.run_until_idle()
+
+    decisions = await anyio.to_thread.run_sync(mandated.rows, "decisions")
+    assert {each["reason"] for each in decisions} == {"withdrawn", "nothing_to_stop"}
