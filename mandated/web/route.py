@@ -13,6 +13,7 @@ from mandated.commands.tokens import Holder, Role
 from mandated.engine.state import Person
 from mandated.home.folder import NotReady
 from mandated.home.installation import Installation
+from mandated.home.memory import giving_memory_back
 from mandated.queries.filters import parse_moment
 from mandated.service.passes import Service
 from mandated.web.holders import Holders
@@ -89,6 +90,7 @@ class HttpRoute:
         returned = get_type_hints(self.handler, include_extras=True)["return"]
         return get_args(returned)[1] if get_origin(returned) is Annotated else returned
 
+    @giving_memory_back()
     def run(self, call: HttpCall, arguments: list[Any]) -> Any:
         first = [call] if "call" in self._parameters else []
         if "state" not in self._parameters:
