@@ -3,6 +3,7 @@
 import sys
 from typing import Annotated, Final
 
+import msgspec
 from cyclopts import Parameter
 
 from mandated.audit.redaction.search import triggers_of
@@ -10,7 +11,7 @@ from mandated.cli.options import AsJson, Home, Reason, SourceName, person
 from mandated.cli.terminal import UsageError, complain, print_json, say, show, show_fields, styled
 from mandated.commands import control
 from mandated.engine.state import Refused
-from mandated.maintenance.redact.erasing import Redact, preview
+from mandated.maintenance.redact.erasing import NotErased, Redact, preview
 from mandated.queries.answers import Json
 from mandated.queries.printable import counted
 
@@ -102,7 +103,8 @@ def _show_erased(result: Json, verb: str) -> None:
 
 def _show_not_erased(result: Json) -> None:
     show("", styled("Not erased, and may still contain the words", "bold"))
-    places = {kind: [each["where"] for each in result["cannot_clean"] if each["kind"] == kind] for kind in _NOT_ERASED}
+    left = msgspec.convert(result["cannot_clean"], list[NotErased])
+    places = {kind: [each.where for each in left if each.kind == kind] for kind in _NOT_ERASED}
     show_fields(
         [
             *((title, _some(places[kind], "\n", whole=kind in _IN_THE_HOME)) for kind, title in _NOT_ERASED.items()),

@@ -132,6 +132,16 @@ def test_an_edit_is_found_whatever_letters_its_address_has(each_database):
     assert each_database.one("redact", "inbox:1", "--yes")["triggers"] == ["inbox:1", "inbox:1-edited"]
 
 
+def test_a_list_of_repetitions_that_waits_in_a_file_is_complete(tmp_path, monkeypatch):
+    home = Mandated(tmp_path)
+    home.run(*(message(number, number, "dan" if number else "bob", SECRET) for number in range(6)))
+    monkeypatch.setattr("mandated.queries.long_answers._BATCH", 2)
+
+    places = home.one("redact", "inbox:0", "--yes")["cannot_clean"]
+
+    assert places == [{"kind": "message", "where": f"inbox:{number}"} for number in range(1, 6)]
+
+
 def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
     home = Mandated(tmp_path)
     home.run(message(1, 1, "bob", SECRET))

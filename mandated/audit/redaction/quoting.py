@@ -58,11 +58,11 @@ class _Phrases:
             if (hashed := hash(phrase)) not in (bucket := self._buckets[hashed % _BUCKETS]):
                 bucket.append(hashed)
 
-    def starts_in(self, words: list[str]) -> list[int]:
+    def starts_in(self, words: list[str]) -> Iterator[int]:
         if self._longest_words.isdisjoint(words):
-            return []
+            return iter(())
         bucket, hashes = self._buckets.get, map(hash, self._all_in(words))
-        return [start for start, hashed in enumerate(hashes) if hashed in bucket(hashed % _BUCKETS, ())]
+        return (start for start, hashed in enumerate(hashes) if hashed in bucket(hashed % _BUCKETS, ()))
 
     def _all_in(self, words: list[str]) -> Iterator[tuple[str, ...]]:
         return zip(*(words[skip:] for skip in range(self.length)), strict=False)
@@ -100,7 +100,7 @@ class Quotations:
         if any(map(self._has_word_or_run, spellings)):
             return True
         words = _words(spellings)
-        return any(phrases.starts_in(words) for phrases in self._phrases.values())
+        return any(True for phrases in self._phrases.values() for _ in phrases.starts_in(words))
 
     def lines_with_any(self, lines: Sequence[str]) -> set[int]:
         """The indexes of the lines that hold a quotation, or a part of one that goes on in the next."""

@@ -19,6 +19,7 @@ from mandated.audit.redaction.record_lines import search_records
 from mandated.engine.state import Refused, Unknown
 from mandated.queries.events import EventFilter, list_events
 from mandated.queries.filters import is_sender
+from mandated.queries.long_answers import LongList
 from mandated.queries.triggers import TRIGGERS, TriggerFilter
 from projections.queries.lookups import triggers_at
 from projections.records import Trigger
@@ -35,7 +36,7 @@ _PASSES_TEXT_ON: Final = (
 )
 
 
-class TextLocation(msgspec.Struct, frozen=True):
+class TextLocation(msgspec.Struct, frozen=True, gc=False):
     position: int
     type: str
     subject: str
@@ -93,7 +94,7 @@ class RedactionSearch:
         self.models: set[str] = set()
         self.recurring: set[str] = set()
         """Single words of the messages that also occur in texts which are kept."""
-        self.staying: dict[int, TextLocation] = {}
+        self.staying = LongList[tuple[int, TextLocation]]()
         """Texts that repeat the words, but are erased only on request. `search_whole_log` finds them."""
         self._words = words
         self._requests: set[str] = set()
@@ -103,6 +104,7 @@ class RedactionSearch:
         self._looked_at: set[int] = set()
         self._through = 0
         self._add_versions(state, every_copy)
+        state.flush()
         self._keys = {*self.triggers, *(each.post.key for each in self.copies)}
         self._mark(state, self._originals(), certain=True)
         self._advance(state)
@@ -113,19 +115,23 @@ class RedactionSearch:
         for id, (position, _, event) in _quoting_texts(state.log, self.quotations, self.texts):
             actors = (getattr(event, field, None) for field in ("by", "approved_by"))
             is_reason = any(isinstance(by, events.Actor) and by.reason and by.reason.id == id for by in actors)
-            found = self.texts if is_reason and position >= first else self.staying
-            found[id] = TextLocation(position, event.type, event.subject)
+            location = TextLocation(position, event.type, event.subject)
+            if is_reason and position >= first:
+                self.texts[id] = location
+            else:
+                self.staying.append((id, location))
 
     def caught_up(self, state: Snapshot) -> "RedactionSearch":
         """Returns a copy, because the open transaction may still be rolled back."""
         later = copy(self)
-        vars(later).update({name: copy(value) for name, value in vars(self).items()})
+        vars(later).update({name: copy(value) for name, value in vars(self).items() if name != "staying"})
         later._advance(state)
         return later
 
     def _advance(self, state: Snapshot) -> None:
         for row in list_events(state.log, EventFilter(types=_PASSES_TEXT_ON, first=self._through + 1)):
             self._follow(state, recorded(row))
+        state.flush()
         self._through = state.log.head().position
         # Any later event about a message may quote it, such as the reason for a label. Cards are handled above.
         own = {

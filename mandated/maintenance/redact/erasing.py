@@ -1,18 +1,20 @@
 """Erasing messages, and what quotes them, from the log's texts and the home's files."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Final
 
 import anyio
 import anyio.to_thread
+import msgspec
 
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.masking import masked
-from eventlog.store import chunks
+from eventlog.store import PAGE, chunks
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from eventlog.work_records import current_records
@@ -22,10 +24,12 @@ from mandated.commands.requests import Context, WriteRequest
 from mandated.engine.redaction import Consequences, redact
 from mandated.engine.state import Person
 from mandated.home.folder import Home
+from mandated.home.memory import giving_memory_back
 from mandated.maintenance.backups import copies_of_log
 from mandated.maintenance.redact import redacted_files
 from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
+from mandated.queries.batches import batches
 from mandated.service.transaction import Transaction
 from projections import search_index
 from projections.snapshot import Snapshot
@@ -38,6 +42,13 @@ _TEXTS_AT_ONCE: Final = 200
 _SUBJECTS_AT_ONCE: Final = 50
 
 
+class NotErased(msgspec.Struct, frozen=True, gc=False):
+    """A place that may still have the words."""
+
+    kind: str
+    where: str
+
+
 class Redact(WriteRequest, frozen=True):
     keys: tuple[str, ...]
     person: Person
@@ -46,6 +57,7 @@ class Redact(WriteRequest, frozen=True):
     async def perform(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
+        @giving_memory_back()
         def search_log() -> RedactionSearch:
             with home.snapshot() as state:
                 return _search(state, self.keys, self.words)
@@ -150,15 +162,23 @@ def _affected_replies(state: Snapshot, search: RedactionSearch) -> list[tuple[in
 
 def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterable[Path], to_clean: Patches) -> Json:
     words = search.recurring | redacted_files.words_in_transcripts(home.path, sorted(search.readers), search.quotations)
-    places = dict.fromkeys([*_left_outside(state, search), *_left_in_home(home, state, search, to_clean)])
+    places = chain(_left_outside(state, search), _left_in_home(home, state, search, to_clean))
     return {
         "triggers": list(dict.fromkeys([*search.triggers, *(each.post.key for each in search.copies)])),
         "texts": len(search.texts),
         "texts_by_event": dict(Counter(text.type for text in search.texts.values())),
         "files": sorted(map(str, files)),
         "recurring_words": sorted(words, key=lambda word: (-len(word), word)),
-        "cannot_clean": [{"kind": kind, "where": where} for kind, where in places],
+        "cannot_clean": list(_each_once(places)),
     }
+
+
+def _each_once(places: Iterable[tuple[str, str]]) -> Iterator[NotErased]:
+    seen = defaultdict[str, set[str]](set)
+    for kind, where in places:
+        if where not in seen[kind]:
+            seen[kind].add(where)
+            yield NotErased(kind, where)
 
 
 def _left_outside(state: Snapshot, search: RedactionSearch) -> Iterator[tuple[str, str]]:
@@ -183,7 +203,7 @@ def _left_outside(state: Snapshot, search: RedactionSearch) -> Iterator[tuple[st
 
 def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean: Patches) -> Iterator[tuple[str, str]]:
     """Workspaces and mirrors are too large to search. They are listed by what their Tickets could read."""
-    tickets = search.readers.union(_tickets_that_saw(state, {text.subject for text in _kept_texts(search)}))
+    tickets = search.readers.union(_tickets_that_saw(state, (text.subject for text in _kept_texts(search))))
     stores, copies = (home.path, home.path / "worker"), copies_of_log(home)
     workspaces = (store / "workspaces" / ticket for store in stores for ticket in sorted(tickets))
     yield from (("workspace", str(path)) for path in workspaces if path.exists())
@@ -204,7 +224,7 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
 
 
 def _tickets_that_saw(state: Snapshot, subjects: Iterable[str]) -> Iterator[str]:
-    for some in chunks(subjects):
+    for some in batches(subjects, PAGE):
         state.triggers.prefetch(some)
         state.threads.prefetch(trigger.thread for trigger in state.triggers.loaded(some))
         for subject in some:
@@ -216,5 +236,5 @@ def _tickets_that_saw(state: Snapshot, subjects: Iterable[str]) -> Iterator[str]
         state.flush()
 
 
-def _kept_texts(search: RedactionSearch) -> list[TextLocation]:
-    return [text for id, text in search.staying.items() if id not in search.texts]
+def _kept_texts(search: RedactionSearch) -> Iterator[TextLocation]:
+    return (text for id, text in search.staying if id not in search.texts)
