@@ -47,7 +47,7 @@ from executors.sandbox.workspace import Workspace
 from executors.settings import ExecutorSettings
 from executors.setup.key import result_key, starts_from_default_branch
 from executors.setup.reuse import RunningSetups, SharedSetup
-from executors.setup.store import Label, SetupStore
+from executors.setup.store import SetupLabel, SetupStore
 
 _COMMITS_MISSING: Final = (
     "Your latest commits did not reach the machine that publishes. Check that you still have them, and report again."
@@ -209,7 +209,7 @@ class LocalExecutor:
         if not (refs and refs.startswith(f"{heads.base} HEAD\n".encode())):
             return None
         key = await anyio.to_thread.run_sync(result_key, preparation.sandbox, heads.base_name, refs, variables)
-        label = Label(ticket=turn.briefing.ticket, turn=turn.number)
+        label = SetupLabel(ticket=turn.briefing.ticket, turn=turn.number)
         return SharedSetup(preparation, repository, store, self.running_setups, key, label)
 
     async def _require_submodules_allowed(self, workspace: Workspace, repository: Repository | None) -> None:

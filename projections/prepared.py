@@ -21,7 +21,7 @@ PREPARED: Final = "mandated_next_"
 _record: Final = sa.Table("mandated_preparation", sa.MetaData(), sa.Column("record", sa.LargeBinary, nullable=False))
 
 
-class Preparation(msgspec.Struct, kw_only=True):
+class PreparedUpgrade(msgspec.Struct, kw_only=True):
     """How far it has got. Other releases read this too, so give a new field a default."""
 
     release: str
@@ -35,18 +35,18 @@ class Preparation(msgspec.Struct, kw_only=True):
     """The name of a verified file in the home's backups."""
 
 
-def blank(connection: sa.Connection, release: str) -> Preparation:
-    return Preparation(release=release, version=VERSION, head=Log(connection).head())
+def blank(connection: sa.Connection, release: str) -> PreparedUpgrade:
+    return PreparedUpgrade(release=release, version=VERSION, head=Log(connection).head())
 
 
-def load(connection: sa.Connection) -> Preparation | None:
+def load(connection: sa.Connection) -> PreparedUpgrade | None:
     if sa.inspect(connection).has_table(_record.name):
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(connection.scalar(_record.select()) or b"", type=Preparation)
+            return msgspec.json.decode(connection.scalar(_record.select()) or b"", type=PreparedUpgrade)
     return None
 
 
-def save(connection: sa.Connection, preparation: Preparation) -> None:
+def save(connection: sa.Connection, preparation: PreparedUpgrade) -> None:
     _record.create(connection, checkfirst=True)
     connection.execute(_record.delete())
     connection.execute(_record.insert().values(record=msgspec.json.encode(preparation)))
@@ -56,7 +56,7 @@ def forget(connection: sa.Connection) -> None:
     _record.drop(connection, checkfirst=True)
 
 
-def why_unusable(connection: sa.Connection, found: Preparation, release: str) -> str | None:
+def why_unusable(connection: sa.Connection, found: PreparedUpgrade, release: str) -> str | None:
     """Why this release cannot go on with the prepared tables."""
     if (found.release, found.version) != (release, VERSION):
         return f"another release ({found.release}) prepared them"

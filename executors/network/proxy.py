@@ -37,7 +37,7 @@ _NAT64: Final = IPv6Network("64:ff9b::/96")
 ModelRoute = Callable[[h11.Request, HttpExchange], Awaitable[None]]
 
 
-class _Route(NamedTuple):
+class _AllowedDestination(NamedTuple):
     """A destination that is allowed, and how to get there."""
 
     host: str
@@ -84,7 +84,7 @@ class Proxy:
         else:
             raise Forbidden("a request that is not a valid proxy request: it names no host")
 
-    async def _check(self, wanted: re.Match[str], scheme: str) -> _Route:
+    async def _check(self, wanted: re.Match[str], scheme: str) -> _AllowedDestination:
         host = (wanted["name"] or wanted["ipv6"]).lower().removesuffix(".")
         port = int(wanted["port"] or (443 if scheme == "https" else 80))
         record = partial(self._transcript.host, f"[{host}]:{port}" if wanted["ipv6"] else f"{host}:{port}")
@@ -107,10 +107,10 @@ class Proxy:
             record("unreachable")
             raise Unreachable(str(error)) from None
         if not via:
-            return _Route(host, port, addresses, None, record)
+            return _AllowedDestination(host, port, addresses, None, record)
         from executors.network.upstream import UpstreamProxy
 
-        return _Route(host, port, addresses, UpstreamProxy(via), record)
+        return _AllowedDestination(host, port, addresses, UpstreamProxy(via), record)
 
     def _log(self, refusal: str) -> None:
         self._transcript.note(f"proxy refused {refusal}")
@@ -125,7 +125,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
-async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
+async def _connect(route: _AllowedDestination, *, tunnel: bool = True) -> tuple[ByteStream, bytes]:
     """Return the connection and any bytes already received. Without `tunnel`, connect to the upstream proxy."""
     try:
         connection = await _open(route, tunnel=tunnel)
@@ -136,7 +136,7 @@ async def _connect(route: _Route, *, tunnel: bool = True) -> tuple[ByteStream, b
     return connection
 
 
-async def _open(route: _Route, *, tunnel: bool) -> tuple[ByteStream, bytes]:
+async def _open(route: _AllowedDestination, *, tunnel: bool) -> tuple[ByteStream, bytes]:
     if route.upstream:
         try:
             with anyio.fail_after(2 * _CONNECT_SECONDS):
@@ -153,7 +153,9 @@ async def _open(route: _Route, *, tunnel: bool) -> tuple[ByteStream, bytes]:
     raise Unreachable(f"could not connect to {route.host}:{route.port}")
 
 
-async def _forward(request: h11.Request, exchange: HttpExchange, wanted: re.Match[str], route: _Route) -> None:
+async def _forward(
+    request: h11.Request, exchange: HttpExchange, wanted: re.Match[str], route: _AllowedDestination
+) -> None:
     # With both, two servers can disagree about where the request ends.
     if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
         raise Forbidden("a request with both Content-Length and Transfer-Encoding")

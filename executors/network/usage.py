@@ -34,7 +34,7 @@ class _Usage(msgspec.Struct):
     cached_tokens: int | None = None
 
 
-class _Request(msgspec.Struct):
+class _ModelRequest(msgspec.Struct):
     model: str
 
 
@@ -60,7 +60,7 @@ class TokenCounter:
             yield chunk
         self.billed = True
         with suppress(ValueError, RecursionError):
-            self.model = msgspec.json.decode(kept, type=_Request).model
+            self.model = msgspec.json.decode(kept, type=_ModelRequest).model
 
     def feed(self, chunk: bytes) -> None:
         """Read the next part of the response, which is server-sent events or one JSON document."""

@@ -5,7 +5,7 @@ from typing import Annotated, Final
 import msgspec
 
 from executors.port import TurnResult
-from executors.remote.temporal import Activity
+from executors.remote.temporal import ActivityKind
 
 # A worker uses it as the name of a folder.
 TicketId = Annotated[str, msgspec.Meta(pattern=r"\AT-[0-9]{1,18}\Z")]
@@ -17,8 +17,8 @@ class Offer(msgspec.Struct, frozen=True):
     """The task queue on which the service answers the worker's calls during this turn."""
 
 
-RUN_TURN: Final = Activity("run-turn", Offer, TurnResult)
-LAST_TURN: Final = Activity("last-turn", TicketId, int)
+RUN_TURN: Final = ActivityKind("run-turn", Offer, TurnResult)
+LAST_TURN: Final = ActivityKind("last-turn", TicketId, int)
 """The Ticket's last turn on one worker, or 0."""
 
 WORKER_FULL: Final = "WorkerFull"

@@ -21,7 +21,7 @@ from temporalio.common import RetryPolicy
 
 from eventlog.masking import Secrets
 from executors.port import ExecutorError, Refusal
-from executors.remote.temporal import Activity, ActivityFailed, Temporal, TemporalUnavailable
+from executors.remote.temporal import ActivityFailed, ActivityKind, Temporal, TemporalUnavailable
 
 # Temporal warns about a payload above 512 KiB, and refuses one above 2 MiB.
 CHUNK_BYTES: Final = 500_000
@@ -57,7 +57,7 @@ class _Result(msgspec.Struct, frozen=True):
     is_refusal: bool = False
 
 
-REQUEST: Final = Activity("request", RpcRequest, RpcResponse)
+REQUEST: Final = ActivityKind("request", RpcRequest, RpcResponse)
 
 
 class RpcClient:
@@ -105,7 +105,7 @@ class RpcClient:
 
 
 @dataclass
-class _Call:
+class _OpenRequest:
     number: int
     arguments: bytearray = field(default_factory=bytearray)
     result: bytes | None = None
@@ -120,7 +120,7 @@ class RpcServer:
         self.lease = anyio.CancelScope()
         self._methods = {method.__name__: method for method in methods}
         self._client: str | None = None
-        self._latest: dict[str, _Call] = {}
+        self._latest: dict[str, _OpenRequest] = {}
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     @asynccontextmanager
@@ -147,7 +147,7 @@ class RpcServer:
         if self._tasks.cancel_scope.cancel_called or (call and call.number > request.number):
             raise ActivityFailed("TooLate")
         if call is None or call.number < request.number:
-            call = self._latest[request.method] = _Call(request.number)
+            call = self._latest[request.method] = _OpenRequest(request.number)
         self._client, self.lease.deadline = request.client, anyio.current_time() + self._silence
         if request.chunk and request.offset == len(call.arguments):
             call.arguments += request.chunk
@@ -161,7 +161,7 @@ class RpcServer:
             return RpcResponse(None, b"")
         return RpcResponse(len(call.result), call.result[request.result_offset : request.result_offset + CHUNK_BYTES])
 
-    async def _run(self, name: str, call: _Call) -> None:
+    async def _run(self, name: str, call: _OpenRequest) -> None:
         method = self._methods[name]
         *parameters, _ = get_type_hints(method).values()
         arguments = msgpack.decode(call.arguments, type=tuple[*parameters])  # type: ignore[valid-type]

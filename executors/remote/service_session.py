@@ -29,7 +29,7 @@ _PACK_READ_BYTES: Final = 4_000_000
 logger: Final = logging.getLogger("mandated.workers")
 
 
-class Job(msgspec.Struct, frozen=True):
+class ClaimedTurn(msgspec.Struct, frozen=True):
     turn: Turn
     """Its repository has neither an address nor a credential."""
     kind: str
@@ -89,7 +89,7 @@ class ServiceSession:
         if self._pack:
             self._pack.close()
 
-    async def claim(self, worker: str, last_turn: int, agent: Agent) -> Job:
+    async def claim(self, worker: str, last_turn: int, agent: Agent) -> ClaimedTurn:
         """`last_turn` is the Ticket's last turn on that worker, or 0. `agent` is what the worker's settings say."""
         self.worker = worker
         self.waiting_note.unlink(missing_ok=True)
@@ -103,7 +103,7 @@ class ServiceSession:
             # The address goes too, because it can contain a credential.
             turn = replace(turn, repository=replace(turn.repository, url=self.mirror.folder.name, authorization=None))
         restore = saved.commits if saved.turn > last_turn else None
-        return Job(turn, self.settings.kind, self.settings.commits, restore)
+        return ClaimedTurn(turn, self.settings.kind, self.settings.commits, restore)
 
     async def call(self, call: bytes) -> None:
         """The call comes as JSON, which unlike MessagePack can hold any number that an agent writes."""

@@ -55,7 +55,7 @@ class ActivityFailed(ApplicationError):
 
 
 @dataclass(frozen=True)
-class Activity(Generic[A, R]):
+class ActivityKind(Generic[A, R]):
     """An activity's name and types. Its argument and its result travel as MessagePack."""
 
     name: str
@@ -133,14 +133,14 @@ class Temporal:
             described = await self._client.workflow_service.describe_task_queue(request, timeout=self.silence)
         return sorted({poller.identity for poller in described.pollers})
 
-    async def start(self, kind: Activity[A, R], argument: A, queue: str, **options: Any) -> ActivityHandle[bytes]:
+    async def start(self, kind: ActivityKind[A, R], argument: A, queue: str, **options: Any) -> ActivityHandle[bytes]:
         """`options` are the timeouts and the retry policy, as the SDK names them."""
         with self._translating_errors():
             return await self._client.start_activity(
                 kind.name, msgpack.encode(argument), id=uuid4().hex, task_queue=queue, **options
             )
 
-    async def result(self, kind: Activity[A, R], handle: ActivityHandle[bytes]) -> R:
+    async def result(self, kind: ActivityKind[A, R], handle: ActivityHandle[bytes]) -> R:
         """Raises ActivityFailed."""
         with self._translating_errors():
             data = await handle.result()

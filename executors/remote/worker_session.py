@@ -21,7 +21,7 @@ from executors.git.supplies import Supplies
 from executors.local import LocalExecutor
 from executors.port import ExecutorError, Host, Repository, Turn, TurnResult
 from executors.remote.rpc import RpcClient
-from executors.remote.service_session import Job, ServiceSession
+from executors.remote.service_session import ClaimedTurn, ServiceSession
 from executors.remote.supply_transfer import download_supplies
 from executors.sandbox.processes import NotStarted
 from executors.sandbox.workspace import JsonFile, Workspace
@@ -92,7 +92,7 @@ class Replica(Mirror):
 class WorkerSession(LocalExecutor):
     """It is also the turn's Host, and passes the agent's calls on to the service."""
 
-    def __init__(self, local: LocalExecutor, rpc: RpcClient, job: Job, locks: Mapping[str, anyio.Lock]) -> None:
+    def __init__(self, local: LocalExecutor, rpc: RpcClient, job: ClaimedTurn, locks: Mapping[str, anyio.Lock]) -> None:
         settings = replace(local.settings, commits=job.commit_settings)
         super().__init__(settings, local.home, local.environ, local.service_secrets, local.min_free_bytes)
         self.running_setups = local.running_setups

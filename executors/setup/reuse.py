@@ -17,7 +17,7 @@ from executors.port import ExecutorError, Repository
 from executors.sandbox.limits import OverLimit
 from executors.sandbox.processes import Child
 from executors.sandbox.standalone.setup_files import NOT_REUSABLE_STATUS
-from executors.setup.store import Label, NotReusable, Saved, SetupStore
+from executors.setup.store import NotReusable, Saved, SetupLabel, SetupStore
 from executors.setup.traces import TraceSearch
 
 _BLOCK_BYTES: Final = 1024**2
@@ -36,7 +36,7 @@ class SharedSetup:
     store: SetupStore
     running: RunningSetups
     key: str
-    label: Label
+    label: SetupLabel
     """Names this Ticket and turn."""
 
     async def run(self, env: Mapping[str, str], own_values: Sequence[str]) -> None:
@@ -104,9 +104,9 @@ class SharedSetup:
                 async with aclosing(_packed(child, traces)) as blocks:
                     await self.store.save(self.key, self.label, blocks)
 
-    async def _rule_out(self, label: Label, problem: str) -> None:
+    async def _rule_out(self, label: SetupLabel, problem: str) -> None:
         with suppress(OSError):
-            await self.store.save(self.key, Label(ticket=label.ticket, turn=label.turn, problem=problem))
+            await self.store.save(self.key, SetupLabel(ticket=label.ticket, turn=label.turn, problem=problem))
 
     def _script(self, action: str) -> list[str]:
         return self.preparation.sandbox.script("setup_files.py", action)

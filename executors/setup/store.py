@@ -27,7 +27,7 @@ class NotReusable(Exception):
     """The result would be wrong for other Tickets, or is too large. The message says why."""
 
 
-class Label(msgspec.Struct, frozen=True, kw_only=True):
+class SetupLabel(msgspec.Struct, frozen=True, kw_only=True):
     """The last line of a result's file."""
 
     ticket: str
@@ -43,7 +43,7 @@ class Saved:
     """It stays readable even if its file is deleted meanwhile."""
 
     file: BinaryIO
-    label: Label
+    label: SetupLabel
     made_at: float
 
     async def blocks(self) -> AsyncIterator[bytes]:
@@ -82,11 +82,13 @@ class SetupStore:
             facts = os.fstat(file.fileno())
             file.seek(max(facts.st_size - _LABEL_BYTES, 0))
             if self._is_recent(facts):
-                return Saved(file, msgspec.json.decode(file.read().rpartition(b"\n")[2], type=Label), facts.st_mtime)
+                return Saved(
+                    file, msgspec.json.decode(file.read().rpartition(b"\n")[2], type=SetupLabel), facts.st_mtime
+                )
         file.close()
         return None
 
-    async def save(self, key: str, label: Label, blocks: AsyncIterable[bytes] | None = None) -> None:
+    async def save(self, key: str, label: SetupLabel, blocks: AsyncIterable[bytes] | None = None) -> None:
         """The result appears whole or not at all. Raises NotReusable, and whatever `blocks` raises."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         with NamedTemporaryFile(dir=self.folder, suffix=_DRAFT, delete=False) as draft:
@@ -119,7 +121,7 @@ class SetupStore:
                 if total > self._max_bytes or not self._is_recent(facts):
                     path.unlink(missing_ok=True)
 
-    async def _write(self, blocks: AsyncIterable[bytes], file: anyio.AsyncFile[bytes], label: Label) -> Label:
+    async def _write(self, blocks: AsyncIterable[bytes], file: anyio.AsyncFile[bytes], label: SetupLabel) -> SetupLabel:
         size = checksum = 0
         async for block in blocks:
             size, checksum = size + len(block), zlib.crc32(block, checksum)

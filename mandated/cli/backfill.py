@@ -28,7 +28,7 @@ from mandated.service.backfill import BackfillStep
 from sources.port import Later, Source
 
 
-class _Bookmark(msgspec.Struct):
+class _SavedBackfill(msgspec.Struct):
     asked: str
     """`--since` as it was typed: `90d` means a different time on each run, but is still the same job."""
     since: Instant
@@ -83,9 +83,9 @@ def backfill(
 
 
 def _store_past(installation: Installation, source: Source, asked: str, by: Person) -> Receipt:
-    home, receipt, bookmark = installation.home, Receipt(), _Bookmark(asked, parse_time(asked))
+    home, receipt, bookmark = installation.home, Receipt(), _SavedBackfill(asked, parse_time(asked))
     if saved := control.send(home, HistoryCursor(source=source.name)):
-        earlier = msgspec.json.decode(saved, type=_Bookmark)
+        earlier = msgspec.json.decode(saved, type=_SavedBackfill)
         if earlier.asked == asked or earlier.since == bookmark.since:
             bookmark = earlier
 

@@ -7,7 +7,7 @@ from typing import Annotated, Final
 from cyclopts import Parameter
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
-from mandated.cli.reading import Listing, snapshot
+from mandated.cli.reading import ListPrinter, snapshot
 from mandated.cli.table import Column
 from mandated.cli.terminal import UsageError
 from mandated.queries.changes import CHANGE_FIELDS, CHANGES, ChangeFilter, ChangeRow
@@ -56,7 +56,7 @@ def changes(
         from mandated.commands import reconciling
 
         result = reconciling.reconcile(home, os.environ, wanted)
-    listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv)
+    listing = ListPrinter(as_json=as_json, limit=limit, everything=everything or as_csv)
     with snapshot(home, at) as state:
         rows = CHANGES.find(state, wanted, Window(listing.limit))
         if as_csv:

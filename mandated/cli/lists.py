@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 from cyclopts import Parameter, validators
 
 from mandated.cli.options import AsJson, At, Everything, Home, Limit, filter_options
-from mandated.cli.reading import Listing, snapshot
+from mandated.cli.reading import ListPrinter, snapshot
 from mandated.cli.table import Column
 from mandated.cli.terminal import UsageError, status_word
 from mandated.queries.decisions import DECISIONS, DecisionFilter, DecisionRow, sampled
@@ -70,7 +70,7 @@ def _list_command(query: ListQuery[Any, Any], columns: Sequence[Column]) -> Call
         as_json: AsJson = False,
         home: Home,
     ) -> None:
-        listing = Listing(as_json=as_json, limit=limit, everything=everything)
+        listing = ListPrinter(as_json=as_json, limit=limit, everything=everything)
         with snapshot(home, at) as state:
             rows = query.find(state, wanted, Window(listing.limit))
             listing.print(rows, columns, f"No {query.noun}.", lambda: query.count(state, wanted))
@@ -98,7 +98,7 @@ def decisions(
 ) -> None:
     if as_csv and as_json:
         raise UsageError("choose --csv or --json, not both")
-    listing = Listing(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
+    listing = ListPrinter(as_json=as_json, limit=limit, everything=everything or as_csv or sample is not None)
     with snapshot(home, at) as state:
         if sample:
             rows = sampled(state, wanted, sample, seed, limit)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from eventlog.store import StoredEvent
 from mandated.cli.options import AlwaysJson, AsJson, Everything, Home, Limit, filter_options
-from mandated.cli.reading import Listing
+from mandated.cli.reading import ListPrinter
 from mandated.cli.table import Column
 from mandated.cli.terminal import print_json_lines, progress_bar
 from mandated.queries.answers import Json
@@ -29,7 +29,7 @@ _COLUMNS: Final = (
 def log(
     *, wanted: EventFilter, limit: Limit = None, everything: Everything = False, as_json: AsJson = False, home: Home
 ) -> None:
-    listing = Listing(as_json=as_json, limit=limit, everything=everything or bool(wanted.first and wanted.last))
+    listing = ListPrinter(as_json=as_json, limit=limit, everything=everything or bool(wanted.first and wanted.last))
     with home.log() as events:
         rows = list_events(events, wanted, listing.limit)
         listing.print(map(event_view if as_json else _table_row, rows), _COLUMNS, "No events.")

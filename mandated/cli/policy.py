@@ -9,7 +9,7 @@ from eventlog.policy import Policy, policy_hash
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
 from mandated.cli.policy_changes import show_changes, show_effects
-from mandated.cli.reading import Listing, snapshot
+from mandated.cli.reading import ListPrinter, snapshot
 from mandated.cli.stale_status import warn_of_stale_status
 from mandated.cli.table import Column
 from mandated.cli.terminal import print_json, say, warn
@@ -96,7 +96,9 @@ def show(version: VersionHash = None, /, *, at: At = None, as_json: AsJson = Fal
 def history(*, as_json: AsJson = False, home: Home) -> None:
     """List every change of the policy, with who made it and why."""
     with home.snapshot() as state:
-        Listing(as_json=as_json).print(policies.policy_history(state), _HISTORY_COLUMNS, "No policy has been applied.")
+        ListPrinter(as_json=as_json).print(
+            policies.policy_history(state), _HISTORY_COLUMNS, "No policy has been applied."
+        )
         if (waiting := len(state.global_state.proposals)) and not as_json:
             say(f"Not in force yet: {counted(waiting, 'proposal')}. See `mandated policy proposals`.")
 

@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, At, Home, Reason, person
-from mandated.cli.reading import Listing, snapshot
+from mandated.cli.reading import ListPrinter, snapshot
 from mandated.cli.table import Column
 from mandated.cli.terminal import UsageError, print_json, print_result, say, show, styled
 from mandated.commands import control
@@ -62,7 +62,7 @@ def list_texts(*, at: At = None, as_json: AsJson = False, home: Home) -> None:
     """List the built-in texts and the team's skills."""
     with snapshot(home, at) as state:
         rows = prompts.in_force(state)
-    Listing(as_json=as_json).print(rows, _LIST_COLUMNS, "")
+    ListPrinter(as_json=as_json).print(rows, _LIST_COLUMNS, "")
     if not as_json and any(row.default_updated for row in rows):
         say("\nAn upgrade changed a default that you override. Look with `prompt diff NAME`; then `prompt keep NAME`,")
         say("`prompt reset NAME` to take the new default, or `prompt set NAME FILE`.")
@@ -143,7 +143,7 @@ def history(name: Name | None = None, /, *, as_json: AsJson = False, home: Home)
     """List the revisions of one text or of all, with who saved each and why."""
     with home.snapshot() as state:
         rows = prompts.history(state, name)
-    Listing(as_json=as_json).print(rows, _HISTORY_COLUMNS, "Nothing has been saved.")
+    ListPrinter(as_json=as_json).print(rows, _HISTORY_COLUMNS, "Nothing has been saved.")
 
 
 @app.command

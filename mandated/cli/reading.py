@@ -24,7 +24,7 @@ def snapshot(home: Home, at: str | None = None, *, ticket: str | None = None) ->
         yield state
 
 
-class Listing:
+class ListPrinter:
     """A table of the latest rows for people, and all of them for programs."""
 
     def __init__(self, *, as_json: bool, limit: int | None = None, everything: bool = True) -> None:

@@ -50,7 +50,7 @@ async def _work(settings: ExecutorSettings, home: Path, min_free_bytes: int) -> 
             await anext(signals)
 
 
-class _Plain(logging.Formatter):
+class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{_time(record)[:19]}Z {record.levelname.lower()}: {one_line(record.getMessage(), 2_000)}"
         return f"{line}\n{printable(self.formatException(record.exc_info))}" if record.exc_info else line
@@ -89,7 +89,7 @@ def _time(record: logging.LogRecord) -> str:
 
 def start_logging(*, verbose: bool = False, as_json: bool = False) -> None:
     handler = _Output()
-    handler.setFormatter(_Json() if as_json else _Plain())
+    handler.setFormatter(_Json() if as_json else _PlainFormatter())
     # No line shows these, and finding them out takes as long as all the rest.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None

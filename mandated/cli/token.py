@@ -6,7 +6,7 @@ from cyclopts import App, Parameter
 
 from eventlog.untrusted import BadInput
 from mandated.cli.options import AsJson, Home, Reason, person
-from mandated.cli.reading import Listing
+from mandated.cli.reading import ListPrinter
 from mandated.cli.table import Column
 from mandated.cli.terminal import print_result
 from mandated.commands import control, tokens
@@ -52,7 +52,7 @@ def list_tokens(*, as_json: AsJson = False, home: Home) -> None:
     """List the tokens' names, roles and expiry times."""
     with home.log() as log:
         rows = tokens.listed(log.connection)
-    Listing(as_json=as_json).print(rows, _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one.")
+    ListPrinter(as_json=as_json).print(rows, _COLUMNS, "No tokens. `mandated token create NAME --role ROLE` makes one.")
 
 
 @app.command

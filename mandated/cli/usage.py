@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Final
 
 from mandated.cli.options import AsJson, Home, filter_options
-from mandated.cli.reading import Listing
+from mandated.cli.reading import ListPrinter
 from mandated.cli.table import Column, show_table
 from mandated.cli.terminal import say, show
 from mandated.home.clock import log_time, wall_clock
@@ -30,7 +30,7 @@ def usage(*, wanted: query.UsageFilter, as_json: AsJson = False, home: Home) -> 
         rows = query.usage(state, wanted, home.config.prices)
         limits = [] if as_json else query.limits(state, log_time(state.connection), wall_clock())
     groups = [Column(name.capitalize(), attrgetter(name), "bold") for name in wanted.groups]
-    Listing(as_json=as_json).print(rows, [*groups, *_COUNTS], "No tokens were used.")
+    ListPrinter(as_json=as_json).print(rows, [*groups, *_COUNTS], "No tokens were used.")
     if not as_json and (unpriced := sum(row.unpriced_tokens for row in rows)):
         say(f"The cost leaves out {unpriced:,} tokens that have no price. See `price_per_million` in [executor.model].")
     if limits:

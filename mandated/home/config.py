@@ -17,11 +17,11 @@ from mandated.home.oidc_settings import OidcSettings, is_safe_url
 from sources.kinds import AnySourceSettings
 
 
-class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class _ConfigTable(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class ServerSettings(_Table, frozen=True, kw_only=True):
+class ServerSettings(_ConfigTable, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:8700"
     hosts: tuple[str, ...] = ()
     """Host names that the panel and the API answer to. IP addresses and localhost always work."""
@@ -47,7 +47,7 @@ class ServerSettings(_Table, frozen=True, kw_only=True):
         return host.strip("[]"), int(port)
 
 
-class HealthSettings(_Table, frozen=True, kw_only=True):
+class HealthSettings(_ConfigTable, frozen=True, kw_only=True):
     min_free_megabytes: Annotated[int, msgspec.Meta(ge=0)] = 200
     """With less free disk space than this, no turn starts."""
     max_lag_minutes: Annotated[float, msgspec.Meta(gt=0)] = 20
@@ -55,7 +55,7 @@ class HealthSettings(_Table, frozen=True, kw_only=True):
     """The variable with the URL to notify when something needs a person. Such URLs usually hold a secret."""
 
 
-class Config(_Table, frozen=True, kw_only=True):
+class Config(_ConfigTable, frozen=True, kw_only=True):
     database: str = "sqlite:///mandated.db"
     keep_transcripts_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] | None = None
     server: ServerSettings = ServerSettings()

@@ -26,7 +26,7 @@ HasEvent = Callable[[Head], bool]
 """Whether the log on the server has this event."""
 
 
-class _Entry(msgspec.Struct):
+class _JournalLine(msgspec.Struct):
     kind: Literal["create", "hide", "keep", "replace", "commit"]
     path: bytes = b""
     to: bytes = b""
@@ -41,7 +41,7 @@ class Journal:
         """The folder that receives everything the restore replaces."""
 
     def will_create(self, path: Path) -> None:
-        self._append(_Entry("create", bytes(path)))
+        self._append(_JournalLine("create", bytes(path)))
 
     def new_name(self, beside: Path) -> Path:
         hidden = self._hidden(beside, "new")
@@ -61,7 +61,7 @@ class Journal:
         """Move `path` into `kept`. Until the commit it is only renamed, which can be undone even on a full disk."""
         hidden = self._hidden(path, "old")
         self.keep(hidden, name)
-        self._append(_Entry("hide", bytes(path), bytes(hidden)))
+        self._append(_JournalLine("hide", bytes(path), bytes(hidden)))
         path.rename(hidden)
 
     def keep(self, path: Path, name: Path | str) -> None:
@@ -71,23 +71,23 @@ class Journal:
             if not folder.is_dir():
                 self.will_create(folder)
                 folder.mkdir(mode=_PRIVATE)
-        self._append(_Entry("keep", bytes(path), bytes(target)))
+        self._append(_JournalLine("keep", bytes(path), bytes(target)))
 
     def replace(self, file: Path, new: Path) -> None:
         """Commit, for a log in a file."""
-        self._append(_Entry("replace", bytes(file), inode=new.stat().st_ino))
+        self._append(_JournalLine("replace", bytes(file), inode=new.stat().st_ino))
         new.replace(file)
         sync(file.parent)
 
     def commit(self, connection: sa.Connection) -> None:
         """Commit, for a log on a server."""
-        self._append(_Entry("commit", head=Log(connection).head()))
+        self._append(_JournalLine("commit", head=Log(connection).head()))
         connection.commit()
 
     def _hidden(self, path: Path, label: str) -> Path:
         return path.with_name(f".{path.name}.{self.kept.name}.{label}")
 
-    def _append(self, entry: _Entry) -> None:
+    def _append(self, entry: _JournalLine) -> None:
         self._file.write(msgspec.json.encode(entry) + b"\n")
         os.fsync(self._file.fileno())
 
@@ -135,7 +135,7 @@ def _finish_or_undo(home: Path, has_event: HasEvent) -> None:
     if not journal.exists():
         return
     # The last line is empty, or half of an entry whose change never started.
-    entries = [msgspec.json.decode(line, type=_Entry) for line in journal.read_bytes().split(b"\n")[:-1]]
+    entries = [msgspec.json.decode(line, type=_JournalLine) for line in journal.read_bytes().split(b"\n")[:-1]]
     committed = bool(entries) and _is_committed(entries[-1], has_event)
     for entry in reversed(entries):
         path, to = Path(os.fsdecode(entry.path)), Path(os.fsdecode(entry.to))
@@ -149,7 +149,7 @@ def _finish_or_undo(home: Path, has_event: HasEvent) -> None:
     journal.unlink()
 
 
-def _is_committed(last: _Entry, has_event: HasEvent) -> bool:
+def _is_committed(last: _JournalLine, has_event: HasEvent) -> bool:
     if last.kind == "replace":
         file = Path(os.fsdecode(last.path))
         return file.exists() and file.stat().st_ino == last.inode

@@ -25,7 +25,7 @@ from mandated.maintenance.offline import fold_log
 from mandated.queries.answers import Json
 from mandated.queries.progress import Progress
 from projections import prepared
-from projections.prepared import PREPARED, Preparation, PreparedRebuild
+from projections.prepared import PREPARED, PreparedRebuild, PreparedUpgrade
 from projections.rebuild import RETIRED
 from projections.status import projection_status
 
@@ -150,7 +150,7 @@ def discard(home: Home) -> Json:
     return {"discarded": found is not None, "removed": str(backup) if backup else None}
 
 
-def _usable_preparation(connection: sa.Connection) -> Preparation:
+def _usable_preparation(connection: sa.Connection) -> PreparedUpgrade:
     """The stored one, at position 0 if this release cannot go on with its tables."""
     usable = prepared.blank(connection, release())
     if found := prepared.load(connection):

@@ -43,7 +43,7 @@ class _ProviderAnswer(Arguments, frozen=True):
     error: str = ""
 
 
-class _Attempt(Expiring, frozen=True, kw_only=True):
+class _StartedSignIn(Expiring, frozen=True, kw_only=True):
     """The browser's tab keeps it, sealed. So strangers can fill no table, and any service can finish the sign-in."""
 
     challenge: tuple[str, str, str, str]
@@ -67,7 +67,7 @@ class SignIn:
             redirect_url = access.panel_origin(request, provider.panel_url) + CALLBACK_PATH
             challenge = Challenge(token_urlsafe(32), token_urlsafe(32), token_urlsafe(48), redirect_url)
             url = await provider.authorization_url(challenge)
-        attempt = _Attempt(challenge=challenge, expires_at=after(wall_clock(), _ATTEMPT_SECONDS))
+        attempt = _StartedSignIn(challenge=challenge, expires_at=after(wall_clock(), _ATTEMPT_SECONDS))
         return json_response({"url": url, "attempt": seal(attempt, provider.secret)})
 
     async def callback_page(self, _: Request) -> Response:
@@ -79,7 +79,7 @@ class SignIn:
 
         (answer,) = await arguments_of(request, _ProviderAnswer, max_bytes=_ANSWER_BYTES)
         async with self._provider() as provider:
-            attempt = unseal(answer.attempt, _Attempt, provider.secret)
+            attempt = unseal(answer.attempt, _StartedSignIn, provider.secret)
             challenge = Challenge(*attempt.challenge) if attempt else None
             if challenge is None or not hmac.compare_digest(challenge.state.encode(), answer.state.encode()):
                 raise HTTPException(400, "this sign-in was not started in this tab, or took too long; start again")

@@ -62,12 +62,12 @@ class ApiResponse(msgspec.Struct, Generic[T]):
     data: T
 
 
-class _Status(msgspec.Struct):
+class _ResultCode(msgspec.Struct):
     code: int
     msg: str | None = None
 
 
-class _Token(msgspec.Struct):
+class _TenantToken(msgspec.Struct):
     tenant_access_token: str
     expire: float
 
@@ -149,7 +149,7 @@ class Api:
                 credentials = {"app_id": self.app_id, "app_secret": self.secret}
                 path = "/open-apis/auth/v3/tenant_access_token/internal"
                 try:
-                    token = await self._request("POST", path, _Token, json=credentials)
+                    token = await self._request("POST", path, _TenantToken, json=credentials)
                 except FeishuRefusal as refusal:
                     advice = "Check `app_id`, the App Secret, and that `api_url` is the app's host (Feishu or Lark)."
                     raise FeishuRefusal(refusal.code, f"{refusal} {advice}") from None
@@ -169,7 +169,7 @@ class Api:
         if response_type is bytes and response.is_success and not response.content.startswith(b"{"):
             return cast(T, response.content)
         try:
-            status = parse(response.content, _Status)
+            status = parse(response.content, _ResultCode)
             # Only after parsing, because the date on a proxy's error page is not Feishu's.
             self._clock.set(response.headers.get("date", ""), sent_at)
             _raise_for_code(status, response, f"{method} {path}")
@@ -179,7 +179,7 @@ class Api:
             raise SourceError(f"Feishu answered {method} {path} with {answer}") from None
 
 
-def _raise_for_code(status: _Status, response: httpx.Response, call: str) -> None:
+def _raise_for_code(status: _ResultCode, response: httpx.Response, call: str) -> None:
     # An error, even a rate limit, can come with any HTTP status, so the code in the body decides.
     if status.code in _RATE_LIMITED or (response.status_code == 429 and status.code != QUOTA_SPENT):
         reset = response.headers.get("x-ogw-ratelimit-reset", "")

@@ -13,13 +13,13 @@ from sources.feishu.history import History
 from sources.port import Later, SourceError
 
 
-class _Group(msgspec.Struct):
+class _GroupChat(msgspec.Struct):
     chat_id: str
     name: str | None = None
 
 
 class _Groups(msgspec.Struct):
-    items: list[_Group] | None = None
+    items: list[_GroupChat] | None = None
     has_more: bool = False
 
 

@@ -14,7 +14,7 @@ from sources.port import Later
 _log: Final = logging.getLogger(__name__)
 
 
-class _Page(msgspec.Struct):
+class _HistoryPage(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
     has_more: bool = False
     page_token: str | None = None
@@ -58,22 +58,22 @@ class History:
                 return
             query = query | {"page_token": page.page_token}
 
-    async def _page(self, path: str, query: Mapping[str, str]) -> _Page:
+    async def _page(self, path: str, query: Mapping[str, str]) -> _HistoryPage:
         while True:
             try:
-                return (await self._api.get(path, ApiResponse[_Page], query)).data
+                return (await self._api.get(path, ApiResponse[_HistoryPage], query)).data
             except FeishuRefusal as refusal:
                 # A message or topic that is deleted, hidden or made up must not block reading the rest of its chat.
                 if not refusal.about_target or query.get("container_id_type") == "chat":
                     raise
-                return _Page()
+                return _HistoryPage()
             except Later as later:
                 if self._wait is None:
                     raise
                 await self._wait(later.seconds)
 
 
-def _messages(page: _Page) -> list[Message]:
+def _messages(page: _HistoryPage) -> list[Message]:
     messages = []
     for item in page.items or ():
         try:

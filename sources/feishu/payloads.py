@@ -16,20 +16,20 @@ Milliseconds = Annotated[int, msgspec.Meta(ge=0, lt=10**14)]
 _BOTS: Final = ("app", "bot")
 
 
-class _Account(msgspec.Struct):
+class _UserIds(msgspec.Struct):
     open_id: Id | None = None
     app_id: Id | None = None
 
 
 class Mention(msgspec.Struct, frozen=True):
     key: str
-    id: _Account | str | None = None
+    id: _UserIds | str | None = None
     name: str | None = None
 
     @property
-    def account(self) -> _Account:
+    def account(self) -> _UserIds:
         """History gives only the open_id. For a bot, Feishu may put its app id there."""
-        return self.id if isinstance(self.id, _Account) else _Account(self.id)
+        return self.id if isinstance(self.id, _UserIds) else _UserIds(self.id)
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,7 +90,7 @@ class _EventMessage(_CommonFields, kw_only=True):
 
 
 class _EventSender(msgspec.Struct):
-    sender_id: _Account | None = None
+    sender_id: _UserIds | None = None
     sender_type: str | None = None
 
 
@@ -151,7 +151,7 @@ def read_event(envelope: Envelope, app_id: str) -> Message | Recall | None:
         return None
     received = parse(bytes(envelope.event) or b"{}", _RECEIVED)
     sent, sender = received.message, received.sender or _EventSender()
-    account = sender.sender_id or _Account()
+    account = sender.sender_id or _UserIds()
     message = sent.message(sent.message_type, sent.content, account.open_id, sender.sender_type)
     return msgspec.structs.replace(message, direct=sent.chat_type == "p2p")
 

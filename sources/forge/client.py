@@ -25,7 +25,7 @@ from sources.forge.payloads import (
     Edit,
     Issue,
     IssueEvent,
-    Push,
+    PushPayload,
     Repository,
     Review,
     User,
@@ -276,7 +276,7 @@ class Endpoints(ABC):
         return None
 
     @abstractmethod
-    async def pushes(self, pull: Issue) -> Sequence[Push]:
+    async def pushes(self, pull: Issue) -> Sequence[PushPayload]:
         """To a fork's pull request, newest first, by the forge's clock. Its author can fake the dates of commits."""
 
     @abstractmethod

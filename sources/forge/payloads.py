@@ -238,7 +238,7 @@ class CommitStatus(Payload, frozen=True, kw_only=True):
     creator: User | None = None
 
 
-class Push(Payload, frozen=True):
+class PushPayload(Payload, frozen=True):
     after: Sha
     timestamp: Time
 

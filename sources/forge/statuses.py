@@ -32,7 +32,7 @@ _RETIRED: Final = Status("pending", "No open pull request ended in this commit w
 
 
 @dataclass
-class _Head:
+class _WatchedCommit:
     """A status belongs to a commit, so all pull requests that end in it share one."""
 
     bases: dict[int, str]
@@ -48,7 +48,7 @@ class RepositoryStatuses:
     def __init__(self, client: Client, translator: Translator, host: WatchHost, memory: WatchMemory) -> None:
         self.translator = translator
         self._client, self._host, self._memory = client, host, memory
-        self._heads: dict[str, _Head] = {}
+        self._heads: dict[str, _WatchedCommit] = {}
         self._writing = anyio.Lock()
         self.has_more = False
         """The latest round left some pull requests for the next."""
@@ -149,7 +149,7 @@ class RepositoryStatuses:
                     await self._write(commit, _UNCHECKED)
             raise
 
-    async def _read(self, commit: str, listed: list[Issue], waiting: Collection[str] | None) -> _Head:
+    async def _read(self, commit: str, listed: list[Issue], waiting: Collection[str] | None) -> _WatchedCommit:
         is_ours = any(self.translator.is_our_bot(pull.user) or pull.number in self._green.values() for pull in listed)
         api, pulls = self._client.endpoints(self._api.name, background=not is_ours), []
         for each in listed:
@@ -166,7 +166,7 @@ class RepositoryStatuses:
         settled = waiting is not None and all(
             pull.branch not in waiting and (commit in pull.commits or not pull.commits) for pull in pulls
         )
-        return _Head(_bases(listed), pulls, any(each.guarded for each in statuses), settled, time.monotonic())
+        return _WatchedCommit(_bases(listed), pulls, any(each.guarded for each in statuses), settled, time.monotonic())
 
     async def _wanted(self, commits: Sequence[str]) -> dict[str, Status]:
         heads = {commit: self._heads[commit] for commit in commits if commit in self._heads}

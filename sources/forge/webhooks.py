@@ -38,7 +38,7 @@ class _Before(Payload, frozen=True):
     text: Body | None = msgspec.field(name="from", default=None)
 
 
-class Changes(Payload, frozen=True):
+class EditedFields(Payload, frozen=True):
     body: _Before | None = None
     title: _Before | None = None
 
@@ -50,7 +50,7 @@ class _Action(Payload, frozen=True):
 class WebhookEvent(_Action, frozen=True, kw_only=True):
     repository: Repository
     sender: User | None = None
-    changes: Changes | None = None
+    changes: EditedFields | None = None
     issue: Issue | None = None
     pull_request: Issue | None = None
     comment: Comment | None = None
@@ -68,7 +68,10 @@ class WebhookEvent(_Action, frozen=True, kw_only=True):
     @property
     def characters(self) -> int:
         """The length of the Markdown that may be searched for a mention."""
-        changes, written = self.changes or Changes(), self.comment or self.review or self.issue or self.pull_request
+        changes, written = (
+            self.changes or EditedFields(),
+            self.comment or self.review or self.issue or self.pull_request,
+        )
         texts = [written and written.body, *(before and before.text for before in (changes.body, changes.title))]
         return sum(len(text) for text in texts if isinstance(text, str))
 

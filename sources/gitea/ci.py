@@ -12,7 +12,7 @@ from sources.forge.client import PER_PAGE, Endpoints
 from sources.forge.payloads import CommitStatus, Payload
 from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.translation import Translator
-from sources.gitea.payloads import Status
+from sources.gitea.payloads import CheckStatus
 from sources.gitea.transport import is_forgejo, site_url
 from sources.gitea.webhooks import failure_of
 from sources.port import SourceError
@@ -32,7 +32,7 @@ class _Run(Payload, frozen=True):
 
 
 class _Listing(Payload, frozen=True):
-    statuses: tuple[Status, ...] = ()
+    statuses: tuple[CheckStatus, ...] = ()
     workflow_runs: tuple[_Run, ...] = ()
     jobs: tuple[_Run, ...] = ()
 
@@ -91,9 +91,9 @@ async def latest_named(api: Endpoints, commit: str, name: str) -> CommitStatus |
     )
 
 
-async def _statuses(api: Endpoints, commit: str) -> dict[str, Status]:
+async def _statuses(api: Endpoints, commit: str) -> dict[str, CheckStatus]:
     """The latest one for each name."""
-    found: dict[str, Status] = {}
+    found: dict[str, CheckStatus] = {}
     for page in count(1):
         statuses = (await _page(api, f"/commits/{commit}/status", page)).statuses
         before, found = len(found), found | {status.context: status for status in statuses}

@@ -48,7 +48,7 @@ class SeenBodies:
         return known
 
 
-class _Overview(Payload, frozen=True):
+class _EditCounts(Payload, frozen=True):
     edited: dict[str, int] = msgspec.field(name="editedHistoryCountMap")
 
 
@@ -72,7 +72,7 @@ class EditFinder:
 
     async def edits_of(self, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
         """By node id. The website's history is exact. Without it, the edits are those that cannot be ruled out."""
-        overview = await self._history("overview", _Overview) if texts else None
+        overview = await self._history("overview", _EditCounts) if texts else None
         found: dict[str, list[Edit]] = {}
         for text in {text.node_id: text for text in texts}.values():
             if isinstance(text, Review):

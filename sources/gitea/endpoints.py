@@ -21,7 +21,7 @@ from sources.forge.payloads import (
     Issue,
     IssueEvent,
     Payload,
-    Push,
+    PushPayload,
     Repository,
     Review,
     Sha,
@@ -179,7 +179,7 @@ class GiteaEndpoints(Endpoints):
             text.node_id: [] if isinstance(text, Review) else [Edit(text.updated_at or now, None)] for text in texts
         }
 
-    async def pushes(self, pull: Issue) -> Sequence[Push]:
+    async def pushes(self, pull: Issue) -> Sequence[PushPayload]:
         return await timeline.pushes(self, pull)
 
     async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:

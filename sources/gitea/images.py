@@ -23,7 +23,7 @@ class _Asset(Payload, frozen=True):
     created_at: Time
 
 
-class _Text(Payload, frozen=True):
+class _WithBody(Payload, frozen=True):
     body: str = ""
     assets: tuple[_Asset, ...] = ()
 
@@ -50,21 +50,21 @@ async def attachments(api: Endpoints, number: int, message: ReadMessage, address
     return list(found.values())
 
 
-async def _current(api: Endpoints, number: int, message: ReadMessage) -> _Text:
+async def _current(api: Endpoints, number: int, message: ReadMessage) -> _WithBody:
     with ignore_refusal(404):
         if _OPENING_POST.match(message.key):
-            return await api.get(f"/issues/{number}", _Text)
+            return await api.get(f"/issues/{number}", _WithBody)
         if comment := _COMMENT.search(message.url or ""):
             path, transport = f"/issues/comments/{comment[1]}", api.client.transport
             answer = await api.authorized(partial(transport.repeatable, "GET", api.url(path)))
             if answer.status_code != 204:
-                return transport.content(answer, _Text)
+                return transport.content(answer, _WithBody)
             # Gitea gives no text here for a review or an inline comment.
             if assets := await api.get(f"{path}/assets", list[_Asset]):
                 reviews, inline = await api.reviews(number)
                 body = "".join(each.body or "" for each in (*reviews, *inline) if each.html_url == message.url)
-                return _Text(body, tuple(assets))
-    return _Text()
+                return _WithBody(body, tuple(assets))
+    return _WithBody()
 
 
 async def _download(api: Endpoints, uuid: str) -> bytes:

@@ -18,7 +18,7 @@ _SHORTEST_CUT: Final = 150
 _JUST_POSTED: Final = timedelta(seconds=3)
 
 
-class _Activity(Payload, frozen=True):
+class _FeedEntry(Payload, frozen=True):
     op_type: str
     created: Time
     comment_id: int = 0
@@ -57,7 +57,7 @@ class OriginalComments:
     async def _read_day(self, api: Endpoints, comment: Comment, posted: datetime) -> None:
         # The API's times are in the server's zone, and so are the feed's days.
         url = api.url("/activities/feeds", date=posted.date().isoformat())
-        async for page in api.each_page(url, list[_Activity]):
+        async for page in api.each_page(url, list[_FeedEntry]):
             for each in page.content:
                 if (beginning := each.beginning) is not None:
                     self._beginnings[each.comment_id] = beginning

@@ -62,7 +62,7 @@ class InlineComment(Comment, frozen=True, kw_only=True):
     changed_only_as_draft: bool = False
 
 
-class Status(Payload, frozen=True):
+class CheckStatus(Payload, frozen=True):
     status: str
     context: str = ""
     description: str = ""

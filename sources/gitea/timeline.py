@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sources.forge.client import PER_PAGE, Endpoints
-from sources.forge.payloads import Issue, IssueEvent, Payload, Push, Rename, Review, Sha
+from sources.forge.payloads import Issue, IssueEvent, Payload, PushPayload, Rename, Review, Sha
 from sources.forge.refusals import ignore_refusal
 from sources.gitea.payloads import InlineComment, ReviewEntry, TimelineEntry, review_key
 from sources.gitea.transport import is_forgejo
@@ -22,7 +22,7 @@ _FIRST_PUSH: Final = timedelta(seconds=10)
 """Gitea notes the commits of a new pull request a moment after it has dated it."""
 
 
-class _Pushed(Payload, frozen=True):
+class _PushComment(Payload, frozen=True):
     commit_ids: list[Sha]
     is_force_push: bool = False
 
@@ -54,16 +54,16 @@ def _first_push(pull: Issue, timeline: Sequence[TimelineEntry]) -> TimelineEntry
     return first if first and pull.created_at and first.created_at - pull.created_at <= _FIRST_PUSH else None
 
 
-async def pushes(api: Endpoints, pull: Issue) -> list[Push]:
+async def pushes(api: Endpoints, pull: Issue) -> list[PushPayload]:
     timeline, found = await entries(api, pull.number), []
     first = _first_push(pull, timeline)
     for entry in reversed(timeline):
         if entry.type == "pull_push":
             with suppress(msgspec.DecodeError, IndexError):
-                pushed, at = msgspec.json.decode(entry.body, type=_Pushed), entry.created_at
+                pushed, at = msgspec.json.decode(entry.body, type=_PushComment), entry.created_at
                 if entry is first and pull.created_at and not pushed.is_force_push:
                     at = pull.created_at - timedelta(seconds=1)
-                found.append(Push(pushed.commit_ids[-1], at))
+                found.append(PushPayload(pushed.commit_ids[-1], at))
     return found
 
 

@@ -10,7 +10,7 @@ from eventlog.arrivals import Arrival
 from sources.forge.payloads import CommitStatus, Issue, Payload, Review
 from sources.forge.translation import FailedCheck, Translator
 from sources.forge.webhooks import Actions, WebhookEvent, conversation_arrivals
-from sources.gitea.payloads import Status, read, review_key
+from sources.gitea.payloads import CheckStatus, read, review_key
 
 _REVIEWS: Final = {
     "pull_request_review_approved": ("pull_request_approved", "approved"),
@@ -28,13 +28,13 @@ ACTIONS: Final[Actions] = {
 }
 
 
-class _Verdict(Payload, frozen=True):
+class _ReviewPayload(Payload, frozen=True):
     type: str
     content: str = ""
 
 
 class GiteaEvent(WebhookEvent, frozen=True, kw_only=True):
-    verdict: _Verdict | None = None
+    verdict: _ReviewPayload | None = None
     description: str = ""
 
     @property
@@ -47,7 +47,7 @@ class GiteaEvent(WebhookEvent, frozen=True, kw_only=True):
 
     @property
     def status(self) -> CommitStatus:
-        status = Status(self.state, self.context, self.description, self.target_url or "", self.updated_at)
+        status = CheckStatus(self.state, self.context, self.description, self.target_url or "", self.updated_at)
         return status.on(self.repository, self.sha or "")
 
 

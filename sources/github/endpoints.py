@@ -19,7 +19,7 @@ from sources.forge.payloads import (
     Issue,
     IssueEvent,
     Payload,
-    Push,
+    PushPayload,
     Repository,
     Review,
     User,
@@ -135,17 +135,17 @@ class GitHubEndpoints(Endpoints):
     async def versions(self, written: UserText, events: Sequence[IssueEvent]) -> Versions | None:
         return await edits.versions_of(self, written, events)
 
-    async def pushes(self, pull: Issue) -> Sequence[Push]:
+    async def pushes(self, pull: Issue) -> Sequence[PushPayload]:
         if not ((head := pull.head) and head.repo and head.repo.full_name):
             return ()
         path, ref = f"/repos/{head.repo.full_name}/activity", f"refs/heads/{head.ref}"
         url = self.client.transport.url(path, ref=ref, per_page=_LATEST_PUSHES)
         try:
             # With this repository's token: an App is not installed on the fork.
-            return (await self.client.endpoints(self.name).page(url, tuple[Push, ...])).content
+            return (await self.client.endpoints(self.name).page(url, tuple[PushPayload, ...])).content
         except ForgeRefusal:
             # The bot may have no access to a private fork. Then only the time of its last push to any branch is known.
-            return [Push(head.sha, head.repo.pushed_at)] if head.repo.pushed_at else ()
+            return [PushPayload(head.sha, head.repo.pushed_at)] if head.repo.pushed_at else ()
 
     async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
         return await ci.failures(self, translator, commit, number)

@@ -19,7 +19,7 @@ class _Comparison(Payload, frozen=True):
     commits: list[Commit]
 
 
-class _Activity(Payload, frozen=True):
+class _RefUpdate(Payload, frozen=True):
     ref: str
     timestamp: Time
     activity_type: str
@@ -55,7 +55,7 @@ async def pushed_by_bot(api: Endpoints, repository: Repository, pulls: Sequence[
     for pull in pulls:
         merges.setdefault(f"refs/heads/{pull.branch_in(repository)}", []).append(pull)
     found = set()
-    for push in await api.all("/activity", list[_Activity], actor=actor):
+    for push in await api.all("/activity", list[_RefUpdate], actor=actor):
         times = [(pull.merged_at or push.timestamp, pull.number) for pull in merges.get(push.ref, ())]
         if push.activity_type in _PUSHES and (later := [each for each in times if each[0] >= push.timestamp]):
             found.add(min(later)[1])

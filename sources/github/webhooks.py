@@ -10,7 +10,7 @@ from eventlog.arrivals import Arrival, rename_of
 from sources.forge.payloads import BranchHead, CommitStatus, Issue, Payload, Repository, User
 from sources.forge.threads import REPOSITORY, ThreadKey
 from sources.forge.translation import Translator, mark_as_fork, moved
-from sources.forge.webhooks import Actions, Changes, WebhookEvent, conversation_arrivals
+from sources.forge.webhooks import Actions, EditedFields, WebhookEvent, conversation_arrivals
 from sources.github.check_runs import Check, failed, is_started_by_outsider
 
 ACTIONS: Final[Actions] = {
@@ -35,7 +35,7 @@ class _FormerOwner(Payload, frozen=True):
     accounts: dict[str, User | None] = msgspec.field(name="from", default_factory=dict)
 
 
-class _Transfer(Changes, frozen=True):
+class _Transfer(EditedFields, frozen=True):
     repository: _FormerName | None = None
     owner: _FormerOwner | None = None
     old_issue: Issue | None = None

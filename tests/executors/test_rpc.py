@@ -17,7 +17,7 @@ from executors.remote import rpc
 from executors.remote.codec import EncryptionCodec
 from executors.remote.messages import Offer
 from executors.remote.rpc import RpcClient, RpcServer
-from executors.remote.service_session import Job, ServiceSession
+from executors.remote.service_session import ClaimedTurn, ServiceSession
 from executors.remote.temporal import ActivityFailed
 from executors.remote.worker_session import WorkerSession
 from executors.sandbox.workspace import Workspace
@@ -125,7 +125,7 @@ async def test_every_call_of_an_agent_gets_the_hosts_own_answer(tmp_path):
         saves.append(len(host.calls))
 
     async with serving(*service.remote_methods()) as respond:
-        job = Job(turn, "command", settings.commits, None)
+        job = ClaimedTurn(turn, "command", settings.commits, None)
         remote = WorkerSession(local, RpcClient(Carrier(respond), "queue"), job, {})
         remote._save_commits = save
         assert await remote.read("inbox:1") == await host.read("inbox:1")

@@ -14,7 +14,7 @@ from executors.port import ExecutorError, Repository
 from executors.sandbox.standalone import PYTHON
 from executors.settings import ExecutorSettings
 from executors.setup.key import result_key, starts_from_default_branch
-from executors.setup.store import Label, NotReusable, SetupStore
+from executors.setup.store import NotReusable, SetupLabel, SetupStore
 from executors.setup.traces import TraceSearch
 from tests.executors.rig import Remote, Rig, until
 from tests.executors.test_lfs import add_lfs_files
@@ -293,7 +293,7 @@ async def test_the_store_keeps_to_its_size_and_age(tmp_path):
         async def blocks():
             yield bytes(kilobytes * 1024)
 
-        await store.save(key, Label(ticket="T-1", turn=1), blocks())
+        await store.save(key, SetupLabel(ticket="T-1", turn=1), blocks())
         os.utime(tmp_path / f"{store.executor}.{key}", (time.time() - hours_ago * 3600,) * 2)
 
     (tmp_path / "killed.draft").touch()

@@ -34,7 +34,7 @@ _MAX_UNFINISHED_TURNS: Final = 2
 _BAD_REPLY: Final = (acp.RequestError, ValueError)
 
 
-class _Client:
+class _AcpClient:
     """Offers the agent no file access and no terminal, so all that it does happens inside the sandbox."""
 
     async def request_permission(self, options: list[PermissionOption], **_: Any) -> RequestPermissionResponse:
@@ -64,7 +64,7 @@ async def _run_agent(context: TurnContext) -> None:
         transport = PipeTransport(agent, context.transcript)
         tasks.start_soon(transport.listen)
         tasks.start_soon(context.transcript.copy, agent.stderr)
-        connection = Connection(cast(acp.Client, _Client()), transport)
+        connection = Connection(cast(acp.Client, _AcpClient()), transport)
         try:
             conversation, continuing, offers = await _open_session(connection, context, server)
             context.workspace.conversation.write(SavedSession(conversation.session, conversation.unfinished_turns + 1))

@@ -30,7 +30,7 @@ _PAGES_FOR_A_HELPER: Final = 20
 """Fewer are checked in the time that it takes to start."""
 
 
-class _Job(msgspec.Struct):
+class _PagesToCheck(msgspec.Struct):
     database: str
     pages: tuple[int, int, int]
     """The start, stop and step of the positions that they follow."""
@@ -52,14 +52,14 @@ def check_elsewhere(
     database = log.connection.engine.url.render_as_string(hide_password=False)
     with ExitStack() as stack:
         for share in (pages[number::helpers] for number in range(helpers)):
-            job = _Job(database, (share.start, share.stop, share.step), erased, checkpoints)
+            job = _PagesToCheck(database, (share.start, share.stop, share.step), erased, checkpoints)
             with suppress(OSError):
                 stack.enter_context(_helper(job, intact))
         yield intact
 
 
 @contextmanager
-def _helper(job: _Job, intact: dict[Head, IntactPage]) -> Iterator[None]:
+def _helper(job: _PagesToCheck, intact: dict[Head, IntactPage]) -> Iterator[None]:
     def listen() -> None:
         assert process.stdin
         assert process.stdout
@@ -82,7 +82,7 @@ def _helper(job: _Job, intact: dict[Head, IntactPage]) -> Iterator[None]:
             listener.join()
 
 
-def _work(job: _Job, log: Log, reports: IO[bytes]) -> None:
+def _work(job: _PagesToCheck, log: Log, reports: IO[bytes]) -> None:
     result = VerifyResult()
     chain = ChainCheck(result, job.checkpoints)
     for position in range(*job.pages):
@@ -96,7 +96,7 @@ def _work(job: _Job, log: Log, reports: IO[bytes]) -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 10)
-    given = msgspec.json.decode(sys.stdin.buffer.read(), type=_Job)
+    given = msgspec.json.decode(sys.stdin.buffer.read(), type=_PagesToCheck)
     url = sa.make_url(given.database)
     # Only a backup is opened with a mode, and the usual settings would change that file.
     with (sa.create_engine(url) if "mode" in url.query else connect(url)).connect() as connection:

@@ -128,7 +128,7 @@ def _restore_record(state: Transaction, old: ReplacedLog) -> events.Restore:
     return events.Restore(position=state.position, gap=gap)
 
 
-class _Routing(NamedTuple):
+class _LastRouting(NamedTuple):
     position: int
     to_a_ticket: bool
 
@@ -139,10 +139,10 @@ class _EventCarrier:
     def __init__(self, state: Transaction, old: ReplacedLog, person: Person, carried: Carried) -> None:
         self._state, self._old, self._person, self._carried = state, old, person, carried
         self._copies, self._tickets = EventCopies(state, old), old_tickets(state, old)
-        self._last_routing = DictOnDisk[str, _Routing]()
+        self._last_routing = DictOnDisk[str, _LastRouting]()
         for position, _, event in old.since:
             if key := _routed_trigger(event):
-                self._last_routing[key] = _Routing(position, _gives_to_ticket(event))
+                self._last_routing[key] = _LastRouting(position, _gives_to_ticket(event))
         changed = old.last_policy()
         self._policy_notices = affected_tickets(state, changed.policy) if changed else {}
 
