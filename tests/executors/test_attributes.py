@@ -104,6 +104,50 @@ async def test_conversion_stays_off_for_a_file_whose_staged_version_needs_none(t
     assert "0 changed" in await work.turn(f"git reset -q --hard; touch dos.txt; {COUNT_CHANGES}")
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "size"),
+    [
+        ("ident", "", 5),
+        ("working-tree-encoding=UTF-16", "", 5),
+        ("text eol=crlf", "", 5),
+        ("", "working-tree-encoding=UTF-16", 12),
+    ],
+)
+@pytest.mark.parametrize("move", ["push", "new branch"])
+async def test_files_follow_attributes_that_change_between_turns(tmp_path, before, after, size, move):
+    work = Work(tmp_path)
+    commit_before_attributes(work.remote, {"deep/file": "$Id$\n"}, "")
+    work.remote.commit({"deep/.gitattributes": f"file {before}\n"})
+    await work.turn("put mine")
+    await work.publish()
+    if move == "push":
+        await work.turn("put unpublished; echo kept >> mine")
+        work.remote.commit({"deep/.gitattributes": f"file {after}\n"}, onto=BRANCH, to=f"refs/heads/{BRANCH}")
+    else:
+        work.remote.commit({"deep/.gitattributes": f"file {after}\n"})
+        work.change(branch="mandated/T-1-2")
+
+    said = await work.turn("touch deep/file; echo $(wc -c < deep/file) bytes; cat mine || true; put more")
+    await work.publish()
+
+    assert f"{size} bytes" in said
+    assert ("kept" in said) == (move == "push")
+    assert work.remote.git("show", f"{work.repository.branch}:deep/file") == "$Id$"
+
+
+async def test_a_file_that_is_not_in_its_encoding_does_not_decide_for_the_others(tmp_path):
+    work = Work(tmp_path)
+    files = {f"{number}.rc": "a\n" for number in range(5)}
+    for name in ("1-raw.rc", "raw.rc"):
+        (work.remote.clone / name).write_bytes(b"\xe9\n")
+    commit_before_attributes(work.remote, files)
+
+    said = await work.turn(f"touch *.rc; echo $(cat ?.rc | wc -c) bytes; {COUNT_CHANGES}")
+
+    assert "30 bytes" in said
+    assert "0 changed" in said
+
+
 # git checks out 100 files or more in parallel.
 @pytest.mark.parametrize("others", [0, 100])
 async def test_a_name_that_is_too_long_for_this_machine_stays_in_the_commits(tmp_path, others):

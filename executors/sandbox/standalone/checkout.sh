@@ -2,7 +2,7 @@
 # Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|"" sha1|sha256
 set -eu
 origin=$1 base=$2 branch=$3 start=$4 sign_off=$5 format=$6
-. "${0%/*}/stash.sh"
+. "${0%/*}/moving.sh"
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
 [ ! -d .git ] || find .git/*.lock .git/refs -name '*.lock' -delete 2>/dev/null || true
@@ -44,8 +44,10 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
         *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
     esac
     stash_changes "before $branch"
-    # A fixed number of workers, because one for each core could pass the limit on processes.
-    if ! git -c checkout.workers=4 checkout --quiet --force --no-track -b "$branch" "$start"; then
+    # A fixed number, because one for each core could pass the limit on processes.
+    # In a parallel checkout, git loses the name of an encoding that a subfolder's attributes give.
+    git grep --quiet working-tree-encoding "$start" -- '*/.gitattributes' || workers=4
+    if ! check_out --no-track -b "$branch" "$start"; then
         # Windows and macOS allow names of more than 255 bytes. Such files stay in the commits, but not on the disk.
         long=":(glob)**/$(printf '%0256d' 0 | tr 0 '?')*"
         git read-tree "$start"

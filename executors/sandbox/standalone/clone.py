@@ -114,7 +114,7 @@ def _keep_as_committed() -> None:
 
     git would see them as changed for ever. It would refuse to merge, and `git commit -a` would rewrite them.
     """
-    differing = _differing_from_head(_convertible()) | _in_unknown_encodings()
+    differing = _differing_from_head(_convertible()) | _undecodable(sorted(_files(_ENCODED)))
     known = differing & _recall("as-committed")
     staged = _split(_git("diff-index", "--cached", "--name-only", "-z", "HEAD", "--")) if differing else []
     found = _untouched(differing.difference(known, staged))
@@ -148,13 +148,18 @@ def _differing_from_head(paths: set[bytes]) -> set[bytes]:
         return _modified(index)
 
 
-def _in_unknown_encodings() -> set[bytes]:
-    """git checks these out unconverted, but `git add` fails on them."""
-    fields = _git("check-attr", "-z", "--stdin", "working-tree-encoding", paths=_files(_ENCODED)).split(b"\0")
-    encodings = dict(zip(fields[::3], fields[2::3], strict=False))
-    samples = {name: path for path, name in encodings.items() if os.path.isfile(path)}
-    unknown = {name for name, path in samples.items() if not _git("hash-object", "-w", "--", path, check=False)}
-    return {path for path, name in encodings.items() if name in unknown}
+def _undecodable(paths: list[bytes]) -> set[bytes]:
+    """Those that are not in their encoding, or in an unknown one. git checks them out, but `git add` fails on them."""
+    if not (paths := [path for path in paths if os.path.isfile(path)]):
+        return set()
+    with TemporaryDirectory(dir=".git") as folder:
+        index = os.path.abspath(f"{folder}/index")
+        # It writes the index only if it can read them all.
+        _git("update-index", "--add", "-z", "--stdin", paths=paths, index=index, check=False)
+        if os.path.exists(index):
+            return set()
+    half = len(paths) // 2
+    return _undecodable(paths[:half]) | _undecodable(paths[half:]) if half else set(paths)
 
 
 def _fill_lfs_files(paths: Iterable[bytes]) -> None:

@@ -5,7 +5,7 @@
 set -eu
 branch=$1 backup=$2 base=$3 head=$4 required=$5 rebase=$6 old_bases=$7 earlier=$8 ref=refs/heads/$1
 shift 8
-. "${0%/*}/stash.sh"
+. "${0%/*}/moving.sh"
 before=$(git rev-parse --verify "$ref")
 moving="" stashed=""
 
@@ -25,7 +25,7 @@ replay() {
         stash_changes "$backup" || exit 1
         [ "$stash" = "$(git rev-parse --quiet --verify refs/stash || true)" ] || stashed=yes
     fi
-    git checkout --quiet --force --detach "$1" || exit 1
+    check_out --detach "$1" || exit 1
     for commit in $2; do
         git cherry-pick --allow-empty --allow-empty-message "$commit" >&2 && continue
         # It also stops at a commit whose change is already there.
@@ -36,7 +36,7 @@ replay() {
 
 move_to() {
     git merge-base --is-ancestor "$before" "$1" || git branch --force "$backup" "$before"
-    git checkout --quiet --force -B "$branch" "$1"
+    check_out -B "$branch" "$1"
 }
 
 own_commits() {
@@ -65,7 +65,7 @@ if [ -n "$earlier" ]; then
         move_to HEAD
         echo carried
     elif [ -n "$unpublished" ]; then
-        git checkout --quiet --force "$branch" --
+        check_out "$branch" --
         echo not-carried
     fi
 fi
@@ -76,7 +76,7 @@ if [ -n "$rebase" ] && has_any "$base" $old_bases; then
         move_to HEAD
         echo rebased
     else
-        git checkout --quiet --force "$branch" --
+        check_out "$branch" --
         echo not-rebased
     fi
 fi

@@ -2,7 +2,7 @@
 # Usage: restore.sh BRANCH TIP BACKUP_NAME pack|"" <PACK
 set -eu
 branch=$1 tip=$2 backup=$3 pack=$4
-. "${0%/*}/stash.sh"
+. "${0%/*}/moving.sh"
 
 [ -z "$pack" ] || git index-pack --fix-thin --stdin >/dev/null
 git rev-list --quiet --objects "$tip^{commit}" --not --remotes=origin --
@@ -13,4 +13,4 @@ if [ -n "$(git rev-list -1 --ignore-missing "refs/heads/$branch" --not "$tip" --
     git branch --force "$backup" "refs/heads/$branch"
     echo "[mandated] this clone had commits that the Ticket went on without; they are on the branch $backup"
 fi
-git checkout --quiet --force -B "$branch" "$tip"
+check_out -B "$branch" "$tip"
