@@ -46,7 +46,7 @@ def build_app(app_state: AppState) -> Router:
     guard, sign_in = RequestGuard(app_state), SignIn(app_state)
     return Router(
         routes=[
-            Route("/hooks/{source}", _HookEndpoint(app_state), methods=["POST"]),
+            Route("/hooks/{source:path}", _HookEndpoint(app_state), methods=["POST"]),
             Route("/healthz", guard.healthz),
             Route("/sign-in", guard.guarded(sign_in.with_token), methods=["POST"]),
             Route("/sign-in/provider", guard.guarded(sign_in.go_to_provider), methods=["POST"]),

@@ -41,7 +41,7 @@ class Hooks:
         """Counts since the start, by Source. Dropped messages are recorded nowhere else."""
 
     async def take(self, request: Request) -> Response:
-        source = self._service.installation.sources.get(request.path_params["source"])
+        source = self._service.installation.sources.get(request.path_params["source"].rstrip("/"))
         if source is None:
             return error_response(404, "there is no such Source")
         try:

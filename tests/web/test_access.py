@@ -81,7 +81,7 @@ def test_the_app_has_no_other_route_that_skips_the_table(shop):
     others = {route.path for route in app.routes} - {route.path for route in ROUTES}
 
     signing_in = {"/sign-in", "/sign-in/provider", "/sign-in/callback", "/sign-in/finish", "/sign-out"}
-    assert others == {"/healthz", "/hooks/{source}", "/{rest:path}", *signing_in}
+    assert others == {"/healthz", "/hooks/{source:path}", "/{rest:path}", *signing_in}
     assert shop[None].get("/healthz").json() == {"ok": True}
     for method, path in (("POST", "/sign-out"), ("GET", "/nowhere"), ("GET", "/api/nowhere"), ("PUT", "/api/pause")):
         assert shop[None].request(method, path).status_code == 401
@@ -177,6 +177,10 @@ def test_only_known_host_names_reach_the_panel_but_any_reaches_the_hooks(shop, h
     assert shop["auditor"].get("/", headers=named).status_code == status
     assert shop[None].get("/healthz", headers=named).status_code == 200
     assert shop[None].post("/hooks/none", headers=named).json() == {"error": "there is no such Source"}
+
+
+def test_a_slash_after_a_hooks_address_changes_nothing(shop):
+    assert shop[None].post("/hooks/inbox/").json() == shop[None].post("/hooks/inbox").json()
 
 
 def test_bodies_are_bounded(shop):
