@@ -94,10 +94,10 @@ def verify_senders(
 
 
 def needs_repeating(item: TimelineItem, edits: Sequence[Edit], watched: WatchedThread | None) -> bool:
-    """Whether it was meant for the agent, and loses its sender only because its editor is not known."""
+    """Whether it was meant for the agent, and loses its sender only because someone else may have edited it."""
     is_followup = watched and (watched.pull_request or watched.first_sent) and not item.arrival.opening
     is_for_agent = bool(item.arrival.addressed or is_followup)
-    return is_for_agent and not item.handover and any(edit.by is None for edit in edits)
+    return is_for_agent and not item.handover and not all(same_person(edit.by, item.by) for edit in edits)
 
 
 def marked_unverified(arrival: Arrival, item: TimelineItem, edits: Sequence[Edit]) -> Arrival:

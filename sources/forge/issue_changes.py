@@ -100,7 +100,7 @@ class IssueChanges:
         arrivals, doubted = [], []
         verified = verify_senders(new_items, known, events, api.client.transport.now)
         for item, arrival, standing in zip(new_items, verified, standings, strict=True):
-            edits = known.get(item.written.node_id, ())
+            edits = post_edits if item.written is issue else known.get(item.written.node_id, ())
             unverified = standing == "listed" and needs_repeating(item, edits, self.watched)
             dated = replace(item.arrival, edited_at=arrival.edited_at) if unverified else arrival
             at = await self._time_of(item, dated, events, listed=standing == "listed" and not unverified)

@@ -207,8 +207,8 @@ class _Explainer:
             yield f"{key} was redacted before its Ticket had read it, so it started nothing."
         if self.unverified_author:
             yield (
-                f"The forge shows it under the name {name(self.unverified_author)}, but it may have been edited before "
-                "it was read, and the forge does not say by whom. So it has no sender."
+                f"The forge shows it under the name {name(self.unverified_author)}, but it may have been edited by "
+                "someone else before it was read. So it has no sender."
             )
         if not (self.ticket or self.trigger.notice or self.trigger.verdict or self.trigger.stop):
             yield from self._what_followed()

@@ -15,7 +15,7 @@ def ask_to_repeat(state: State, arrival: Arrival, trigger: Trigger) -> Events:
     if with_sender_kind(current_policy(state), replace(arrival, sender=author)).sender_kind == "person":
         what = "opening post" if trigger.opening else "comment"
         words = (
-            f"The {what} by `{author}` may have been edited before it was read, and the forge does not say by whom. "
+            f"The {what} by `{author}` may have been edited by someone else before it was read. "
             "So it starts and stops nothing. Check that it says what you meant, and ask again in a new, short "
             "comment."
         )

@@ -61,6 +61,15 @@ async def test_a_review_and_a_short_comment_that_is_as_it_was_posted_keep_their_
     assert senders(await rig.poll()) == [("alice", None)] * 5
 
 
+@pytest.mark.anyio
+async def test_a_request_that_someone_else_gave_another_title_is_asked_for_again(rig):
+    await rig.start()
+    for editor in (rig.bob, rig.alice):
+        editor.patch(f"{rig.path}/issues/{rig.issue(rig.alice, '@agent fix it')}", title="A better title")
+
+    assert senders(await rig.poll()) == [(None, "alice"), ("alice", None)]
+
+
 @private
 @pytest.mark.anyio
 async def test_a_label_asks_only_for_a_body_that_was_read_before(rig):
