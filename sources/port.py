@@ -95,6 +95,9 @@ class Intake(Protocol):
         It also returns those of `candidates` that have ever had a Ticket.
         """
 
+    async def names_of(self, place: str, place_id: str) -> Sequence[str]:
+        """The places that the log knows to be this repository, under its present name and its earlier ones."""
+
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         """How the policy would treat each one now, so that a Source can skip work on ignored ones. Stores nothing."""
 

@@ -26,7 +26,7 @@ from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import source_progress as progress
-from projections.records import Thread, Trigger, binding_keys
+from projections.records import Thread, Trigger, binding_keys, place_key
 from projections.snapshot import Snapshot
 from sources.port import Standing, WatchedThread
 
@@ -99,6 +99,14 @@ class SourceIntake:
 
     async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
         return await self._writer.read(lambda state: self._watched(state, candidates))
+
+    async def names_of(self, place: str, place_id: str) -> Sequence[str]:
+        def read(state: Snapshot) -> list[str]:
+            known, newest_name = state.places.get(place_key(self._source, place_id)), state.global_state.newest_name
+            newest = {newest_name(place), newest_name(known.name if known else place)}
+            return [*newest, *(old for old in state.global_state.new_names if newest_name(old) in newest)]
+
+        return await self._writer.read(read)
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         now = self._writer.clock.now()

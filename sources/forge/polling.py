@@ -246,7 +246,7 @@ class Poller:
             if scan.arrivals or position != positions[repository_id]:
                 arrivals = sorted(scan.arrivals, key=lambda arrival: arrival.sent_at or position.start)
                 cursor = replace(self._cursor, positions={**positions, repository_id: deepcopy(position)})
-                await self._intake.receive(arrivals, cursor.encode())
+                self._failures += (await self._intake.receive(arrivals, cursor.encode())).problems
                 self._cursor = cursor
                 scan.arrivals.clear()
 

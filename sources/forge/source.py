@@ -20,6 +20,7 @@ from sources.forge.config import ForgeConfig
 from sources.forge.credentials import Credentials
 from sources.forge.long_texts import in_thread_if_long
 from sources.forge.names import RepositoryNames
+from sources.forge.payloads import Repository
 from sources.forge.threads import find_thread, parse_thread
 from sources.forge.translation import Translator
 from sources.forge.webhooks import WebhookEvent
@@ -52,6 +53,8 @@ class ForgeSource(Source, Generic[E]):
         self._credentials = credentials
         self._intake: Intake | None = None
         self._names = RepositoryNames(name)
+        self._threads_moved_to: dict[int, str] = {}
+        """By id, the name in each repository's latest webhook."""
 
     @abstractmethod
     def _connect(self, credentials: Credentials) -> "Client": ...
@@ -116,10 +119,27 @@ class ForgeSource(Source, Generic[E]):
             raise BadInput(f"the header {self.event_header} is missing")
         if self.watch:
             self.watch.webhook(name, body)
-        event = self._decode(name, body)
-        if event:
-            self._names.notice(event.repository)
-        return await self._deliver(event) if event else Delivery()
+        if (event := self._decode(name, body)) is None:
+            return Delivery()
+        self._names.notice(event.repository)
+        try:
+            await self._move_threads(event.repository)
+        except (SourceError, Later, TimeoutError) as error:
+            # Stored now, a stop would find no Ticket, and polling would take it for a duplicate.
+            cause = str(error) or "the API did not answer in time"
+            return Delivery(rejected=[f"the repository's new name could not be checked; send it again: {cause}"])
+        return await self._deliver(event)
+
+    async def _move_threads(self, repository: Repository) -> None:
+        name = repository.full_name
+        if self._threads_moved_to.get(repository.id) == name or not self.listens(f"{self.name}:{name}#1"):
+            return
+        if self._client and self._intake:
+            from sources.forge.moves import move_threads
+
+            with anyio.fail_after(self._patience):
+                await move_threads(self.name, self._client, self._intake, repository)
+            self._threads_moved_to[repository.id] = name
 
     async def _deliver(self, event: E) -> Delivery:
         if not (event.issue or event.pull_request):

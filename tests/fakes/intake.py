@@ -73,6 +73,9 @@ class MemoryIntake:
     async def watched(self, candidates=()):
         return list(self.watching.values())
 
+    async def names_of(self, place, place_id):
+        return [place]
+
     async def standing(self, arrivals):
         return [self.standings.get(arrival.sender, "listed") for arrival in arrivals]
 

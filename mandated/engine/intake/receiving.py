@@ -14,7 +14,7 @@ from mandated.engine.authority.names import unknown_teams
 from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
-from mandated.engine.intake.renames import note_rename, note_sighting
+from mandated.engine.intake.renames import has_taken_name, note_rename, note_sighting
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
@@ -47,6 +47,13 @@ def receive(
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)
         if arrival.place and _rejected(receipt, thread, arrival):
+            continue
+        if has_taken_name(state, arrival, thread):
+            receipt.rejected += 1
+            receipt.problems.append(
+                f"{arrival.key} was not read, because {arrival.thread} is the former name of {thread.key}, "
+                "in another repository; give the new repository another name"
+            )
             continue
         if arrival.place_id:
             yield from note_rename(state, arrival)

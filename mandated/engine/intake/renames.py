@@ -7,7 +7,7 @@ from eventlog.events import PlaceRenamed, PlaceSeen
 from eventlog.instants import after, instant
 from mandated.engine.authority.places import same_place
 from mandated.engine.state import Events, State
-from projections.records import place_key
+from projections.records import Thread, place_key
 
 _CLOCKS_DIFFER_SECONDS: Final = 600
 """A message has its time from the forge, and a rename from the log."""
@@ -29,6 +29,16 @@ def note_sighting(state: State, arrival: Arrival) -> Events:
     known = state.places.get(place_key(source_of(name), id))
     if known is None or (known.name != name and same_place(state.global_state.newest_name(known.name), name)):
         yield PlaceSeen(place=name, place_id=id, source_time=instant(arrival.sent_at) if arrival.sent_at else state.now)
+
+
+def has_taken_name(state: State, arrival: Arrival, thread: Thread) -> bool:
+    """Whether the message's Thread has the former name of `thread`, which is in a repository that was renamed."""
+    # An issue that is transferred gets another number, and no other issue gets its old one.
+    kept_number = thread.key.rpartition("#")[2] == arrival.thread.rpartition("#")[2]
+    if thread.key == arrival.thread or not (kept_number and thread.place and arrival.place_id):
+        return False
+    known = state.places.get(place_key(source_of(arrival.thread), arrival.place_id))
+    return known is None or not same_place(*map(state.global_state.newest_name, (known.name, thread.place)))
 
 
 def _is_older_than_known_name(state: State, arrival: Arrival, name: str) -> bool:

@@ -86,3 +86,52 @@ def test_a_rename_just_after_a_new_repositorys_first_message_is_not_turned_aroun
         (renamed,) = eventually(lambda: logged("place.renamed"))
 
     assert renamed["data"]["to"] == f"forge:{owner}/tools"
+
+
+def _home(gitea, folder, poll_seconds):
+    shop = gitea.create_repository()
+    config = f"""
+        [sources.forge]
+        kind = "gitea"
+        api_url = "{gitea.api_url}"
+        bot = "agent"
+        repositories = ["{shop.owner}/*"]
+        token_env = "TOKEN"
+        webhook_secret_env = "SECRET"
+        poll_seconds = {poll_seconds}
+    """
+    env = {"TOKEN": gitea.user("agent").token, "SECRET": SECRET}
+    return shop, Mandated(folder, config, 'sources.forge.allow = ["alice"]', env)
+
+
+@pytest.mark.parametrize("poll_seconds", [0, 600])
+@pytest.mark.parametrize("name", ["store", "Shop"])
+def test_a_stop_just_after_a_rename_finds_its_ticket(gitea, tmp_path, poll_seconds, name):
+    (shop, mandated), alice = _home(gitea, tmp_path, poll_seconds), gitea.user("alice")
+    with mandated.serving() as served:
+        shop.add_webhook(f"{served.url}/hooks/forge", SECRET, EVENTS)
+        alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
+        eventually(lambda: mandated.rows("tickets"))
+        new = gitea.admin.patch(shop.path, name=name)["full_name"]
+        alice.post(f"/repos/{new}/issues/1/comments", body="stop")
+        stop = eventually(lambda: mandated.rows("decisions")[1:])[0]
+
+    assert stop["outcome"] == "stop"
+    assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1"]
+
+
+def test_a_repository_that_takes_an_old_name_does_not_reach_the_tickets_of_the_other(gitea, tmp_path):
+    (shop, mandated), alice = _home(gitea, tmp_path, 0.3), gitea.user("alice")
+    with mandated.serving():
+        eventually(lambda: mandated.one("status", status=None)["sources"][0]["caught_up_at"])
+        alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
+        eventually(lambda: mandated.rows("tickets"))
+        new = gitea.admin.patch(shop.path, name="store")["full_name"]
+        eventually(lambda: mandated.rows("tickets")[0]["thread"] == f"forge:{new}#1")
+        gitea.create_repository(owner=shop.owner)
+        for text in ("@agent a secret", "@agent another wish"):
+            alice.post(f"{shop.path}/issues", title="A wish", body=text)
+        eventually(lambda: mandated.rows("tickets")[1:])
+
+    assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1", f"forge:{shop.full_name}#2"]
+    assert "a secret" not in str(mandated.rows("triggers"))
