@@ -48,9 +48,7 @@ class Branch:
     async def observe(self, settings: CommitSettings, environ: Mapping[str, str]) -> None:
         """Add what the fetch brought to the record. Raises Blocked if the branch cannot be used, or ExecutorError."""
         if started := self.checkout.started:
-            # Someone may have removed the commit since. The remote then still has it, though on no branch.
-            tip = started.tip
-            self.end_push(arrived=tip == self.heads.branch or await remote_has(self.repository, tip, environ))
+            await self._end_interrupted_push(started, environ)
         heads, checkout, name = self.heads, self.checkout, self.repository.branch
         if self.repository.borrowed and not heads.branch:
             raise Blocked(f"The branch {name} no longer exists. Restore it.")
@@ -67,6 +65,18 @@ class Branch:
         seen = checkout.seen or tuple(filter(None, [self.repository.published]))
         self._current = [commit.id for commit in commits]
         self._save(replace(checkout, base=heads.base, seen=_joined(seen, self._current)))
+
+    async def _end_interrupted_push(self, push: StartedPush, environ: Mapping[str, str]) -> None:
+        # Someone may have removed the commit since. The remote then still has it, though on no branch.
+        is_stored = push.tip == self.heads.branch or await remote_has(self.repository, push.tip, environ)
+        # But a remote stores the commits before it moves the branch, and a push can be cut off in between.
+        is_unclear = is_stored and self.heads.branch == push.replacing and not self.repository.closed
+        self.end_push(arrived=is_stored and not is_unclear)
+        if is_unclear:
+            raise Blocked(
+                f"A push to {self.repository.branch} was interrupted. It did not finish, or someone has undone it "
+                "since. If the work continues, its commits are pushed again. If they must stay gone, stop the Ticket."
+            )
 
     @property
     def theirs(self) -> list[str]:
@@ -143,7 +153,7 @@ class Branch:
         # What the agent itself replaces does not count as removed.
         seen = _joined(sorted(self.removed), await self.quarantine.ids(tip, without=self._bases(self.checkout)))
         pushed = _joined(self.checkout.pushed, additions)
-        self._save(replace(self.checkout, pushed=pushed, started=StartedPush(tip, seen)))
+        self._save(replace(self.checkout, pushed=pushed, started=StartedPush(tip, seen, self.heads.branch)))
 
     def end_push(self, *, arrived: bool) -> None:
         checkout = self.checkout

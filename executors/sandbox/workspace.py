@@ -19,6 +19,8 @@ class StartedPush(msgspec.Struct, frozen=True):
     tip: str
     seen: tuple[str, ...]
     """What the Checkout's `seen` becomes if the push arrives."""
+    replacing: str | None = None
+    """Where the remote branch was before."""
 
 
 class Checkout(msgspec.Struct, frozen=True, kw_only=True):

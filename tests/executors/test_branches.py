@@ -237,6 +237,19 @@ async def test_after_a_crash_a_push_is_repeated_only_if_it_never_arrived(work, m
     assert work.files() == {"a", "c"}
 
 
+@pytest.mark.parametrize("is_first", [True, False])
+async def test_a_push_that_was_cut_off_before_the_branch_moved_loses_no_work(work, monkeypatch, is_first):
+    await (work.turn if is_first else work.published)("put a")
+    await work.turn("put b")
+    await crash(work, monkeypatch, after_the_push=True)
+    work.remote.git("update-ref", *(["-d", REF] if is_first else [REF, f"{REF}^"]))
+
+    await work.refused("was interrupted", Blocked)
+    await work.published("")
+
+    assert work.files() == {"a", "b"}
+
+
 async def test_a_borrowed_branch_only_moves_forward(work):
     theirs = work.remote.commit({WORKFLOW: "theirs\n"}, to="refs/heads/topic")
     work.change(branch="topic", borrowed=True)
