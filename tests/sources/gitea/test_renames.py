@@ -1,5 +1,7 @@
 """Gitea sends no webhook for a rename."""
 
+import json
+
 import httpx
 import pytest
 
@@ -88,7 +90,7 @@ def test_a_rename_just_after_a_new_repositorys_first_message_is_not_turned_aroun
     assert renamed["data"]["to"] == f"forge:{owner}/tools"
 
 
-def _home(gitea, folder, poll_seconds):
+def _home(gitea, folder, poll_seconds, token=None):
     shop = gitea.create_repository()
     config = f"""
         [sources.forge]
@@ -100,7 +102,7 @@ def _home(gitea, folder, poll_seconds):
         webhook_secret_env = "SECRET"
         poll_seconds = {poll_seconds}
     """
-    env = {"TOKEN": gitea.user("agent").token, "SECRET": SECRET}
+    env = {"TOKEN": token or gitea.user("agent").token, "SECRET": SECRET}
     return shop, Mandated(folder, config, 'sources.forge.allow = ["alice"]', env)
 
 
@@ -135,3 +137,23 @@ def test_a_repository_that_takes_an_old_name_does_not_reach_the_tickets_of_the_o
 
     assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1", f"forge:{shop.full_name}#2"]
     assert "a secret" not in str(mandated.rows("triggers"))
+
+
+def test_a_webhook_is_refused_with_the_cause_while_its_threads_cannot_be_moved(gitea, tmp_path):
+    (shop, mandated), alice = _home(gitea, tmp_path, 0, token="wrong"), gitea.user("alice")
+    issue = alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
+
+    def send(event, **payload):
+        payload |= {"issue": issue, "sender": issue["user"], "repository": alice.get(f"/repositories/{shop.id}")}
+        headers, body = signed(event, json.dumps(payload).encode())
+        return httpx.post(f"{served.url}/hooks/forge", headers=headers, content=body, trust_env=False)
+
+    with mandated.serving() as served:
+        send("issues", action="opened").raise_for_status()
+        gitea.admin.patch(shop.path, name="store")
+        stop = alice.post(f"/repos/{shop.owner}/store/issues/1/comments", body="stop")
+        answer = send("issue_comment", action="created", comment=stop)
+
+    assert answer.status_code == 400
+    assert "send it again: Gitea answered 401" in answer.text
+    assert len(mandated.rows("triggers")) == 1
