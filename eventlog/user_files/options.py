@@ -14,6 +14,8 @@ class FileOptions(msgspec.Struct, frozen=True, kw_only=True):
     encoding: str | None = None
     columns: Mapping[str, Sequence[str]] = {}
     """For a field, the headers that the file has for it."""
+    column_option: str = "--column {field}={header}"
+    """How the person gives one of `columns`."""
     dates: DateOrder | None = None
     zone: tzinfo | None = None
     """For times that have none."""

@@ -29,7 +29,8 @@ class Table:
 
     def __init__(self, file: BinaryIO, fields: Collection[str], required: Sequence[str], options: FileOptions) -> None:
         if unknown := [name for name in options.columns if name not in fields]:
-            raise BadInput(f"--column: there is no field `{unknown[0]}`; the fields are {', '.join(fields)}")
+            given = options.column_option.format(field=unknown[0], header=options.columns[unknown[0]][0])
+            raise BadInput(f"{given}: there is no field `{unknown[0]}`; the fields are {', '.join(fields)}")
         csv.field_size_limit(MAX_RECORD_BYTES)
         self._number, self._row_size, self._is_undecoded = 0, 0, False
         self._lines = self._read_lines(io.TextIOWrapper(file, "utf-8-sig", "surrogateescape"))
@@ -109,10 +110,11 @@ class Table:
         for name in missing:
             for typed in options.columns.get(name, ()):
                 if folded(typed) not in map(folded, likeliest):
-                    raise BadInput(f"--column {name}={typed}: there is no column `{typed}` among {seen}")
+                    given = options.column_option.format(field=name, header=typed)
+                    raise BadInput(f"{given}: there is no column `{typed}` among {seen}")
         raise BadInput(
             f"no column for {', '.join(f'`{name}`' for name in missing)} among {seen}; "
-            f"add a header, or name the column with --column {missing[0]}=HEADER"
+            f"add a header, or name the column with {options.column_option.format(field=missing[0], header='HEADER')}"
         )
 
 

@@ -1,6 +1,6 @@
 """Checks each request's host, origin, token, role and arguments. Only the routes named here need no token."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Final
 
@@ -9,7 +9,7 @@ import anyio.to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route, Router, compile_path
+from starlette.routing import Route, Router, request_response
 from starlette.types import Receive, Scope, Send
 
 from eventlog.untrusted import BadInput
@@ -38,25 +38,24 @@ _HEADERS: Final = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-_METHODS: Final = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def build_app(app_state: AppState) -> Router:
     """Every endpoint answers its own errors, so Starlette's middleware would only cost time."""
     guard, sign_in = RequestGuard(app_state), SignIn(app_state)
-    return Router(
-        routes=[
-            Route("/hooks/{source:path}", _HookEndpoint(app_state), methods=["POST"]),
-            Route("/healthz", guard.healthz),
-            Route("/sign-in", guard.guarded(sign_in.with_token), methods=["POST"]),
-            Route("/sign-in/provider", guard.guarded(sign_in.go_to_provider), methods=["POST"]),
-            Route(CALLBACK_PATH, guard.guarded(sign_in.callback_page)),
-            Route("/sign-in/finish", guard.guarded(sign_in.finish), methods=["POST"]),
-            Route("/sign-out", guard.guarded(sign_in.sign_out), methods=["POST"]),
-            *(Route(each.path, guard.guarded(partial(guard.answer, each)), methods=[each.method]) for each in ROUTES),
-            Route("/{rest:path}", guard.guarded(guard.nothing_here), methods=_METHODS),
-        ]
-    )
+    routes = [
+        Route("/hooks/{source:path}", _HookEndpoint(app_state), methods=["POST"]),
+        Route("/healthz", guard.healthz),
+        Route("/sign-in", guard.guarded(sign_in.with_token), methods=["POST"]),
+        Route("/sign-in/provider", guard.guarded(sign_in.go_to_provider), methods=["POST"]),
+        Route(CALLBACK_PATH, guard.guarded(sign_in.callback_page)),
+        Route("/sign-in/finish", guard.guarded(sign_in.finish), methods=["POST"]),
+        Route("/sign-out", guard.guarded(sign_in.sign_out), methods=["POST"]),
+        *(Route(each.path, guard.guarded(partial(guard.answer, each)), methods=[each.method]) for each in ROUTES),
+    ]
+    rest = guard.guarded(partial(guard.nothing_here, routes))
+    # An empty list stands for every method. The default gets what matches no pattern, such as a path with a line break.
+    return Router([*routes, Route("/{rest:path}", rest, methods=[])], default=request_response(rest))
 
 
 class _HookEndpoint:
@@ -114,10 +113,11 @@ class RequestGuard:
             result = await result.perform(self._state.context)
         return result if isinstance(result, Response) else json_response(result)
 
-    async def nothing_here(self, request: Request) -> Response:
+    async def nothing_here(self, routes: Sequence[Route], request: Request) -> Response:
         await self._call(request, READERS)
         path = request.scope["path"]
-        if methods := [route.method for route in ROUTES if compile_path(route.path)[0].match(path)]:
+        taken = {method for route in routes if route.path_regex.match(path) for method in route.methods or ()}
+        if methods := sorted(taken - {"HEAD"}):
             return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
         raise HTTPException(404, "there is nothing at this address")
 

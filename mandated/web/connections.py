@@ -30,6 +30,7 @@ class LimitedConnection(HttpToolsProtocol):
     _by_age: ClassVar[dict["LimitedConnection", None]] = {}
     """Those that have waited longest since they were opened or last answered come first."""
     _bytes_without_progress = 0
+    _refusal = ""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -54,6 +55,12 @@ class LimitedConnection(HttpToolsProtocol):
         if self._bytes_without_progress > _MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The request's headers are too large.")
 
+    def send_400_response(self, msg: str) -> None:
+        super().send_400_response(self._refusal or msg)
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """The request gets an ordinary answer, and uvicorn's advice to install more packages does not apply."""
+
     # An exception in one of the parser's callbacks is answered with 400, and closes the connection.
     def on_message_begin(self) -> None:
         if len(self.pipeline) >= _MAX_PIPELINED:
@@ -67,6 +74,10 @@ class LimitedConnection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._bytes_without_progress = 0
+        # The parser would skip the body, so a webhook would be lost, and a dry run would be a real one.
+        if self.parser.should_upgrade() and self._announces_body():
+            self._refusal = "A request with a body cannot have the header Upgrade. Send it as plain HTTP/1.1."
+            raise ValueError(self._refusal)
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -77,6 +88,10 @@ class LimitedConnection(HttpToolsProtocol):
         if self.cycle and len(self.cycle.body) <= _SMALL_BODY_BYTES:
             self.scope["state"]["arrived"] = True
         super().on_message_complete()
+
+    def _announces_body(self) -> bool:
+        headers = dict(self.headers)
+        return b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
 
     def _is_trusted(self) -> bool:
         return bool(self.cycle and not self.cycle.response_complete and self.cycle.scope["state"].get("trusted"))

@@ -1,13 +1,15 @@
 """Values as HTTP responses."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, Final
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from mandated.queries.long_answers import json_pieces
 
@@ -45,10 +47,16 @@ def _through_file(
         headers = headers | {"content-length": str(file.tell())}
         file.seek(0)
         stack.pop_all()
+    return _TemporaryFileResponse(file, headers, media_type)
 
-    def chunks() -> Iterator[bytes]:
-        with file:
-            while chunk := file.read(_CHUNK_BYTES):
-                yield chunk
 
-    return StreamingResponse(chunks(), headers=headers, media_type=media_type)
+class _TemporaryFileResponse(StreamingResponse):
+    """It frees the file's disk space at once, also if the client hangs up."""
+
+    def __init__(self, file: IO[bytes], headers: Mapping[str, str], media_type: str) -> None:
+        super().__init__(iter(partial(file.read, _CHUNK_BYTES), b""), headers=headers, media_type=media_type)
+        self._file = file
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._file:
+            await super().__call__(scope, receive, send)

@@ -76,7 +76,14 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
         ("POST /api/replies/x/withdraw", None, 400, "int"),
         ("POST /api/redact", b'{"keys": ["inbox:99"]}', 404, "there is no Trigger"),
         ("GET /api/pause", None, 405, "POST"),
+        ("PROPFIND /api/pause", None, 405, "this takes POST"),
+        ("GET /hooks/inbox", None, 405, "this takes POST"),
+        ("POST /healthz", None, 405, "this takes GET"),
         ("GET /api/nowhere", None, 404, "nothing"),
+        ("GET /api/no%0Awhere", None, 404, "nothing"),
+        ("POST /api/decisions/label", b'{"csv": "id"}', 400, 'with "columns": {"label": "HEADER"}'),
+        ("POST /api/decisions/label", b'{"csv": "id", "columns": {"label": "x"}}', 400, '{"label": "x"}: there is no'),
+        ("POST /api/decisions/label", b'{"csv": "id", "columns": {"x": "id"}}', 400, '{"x": "id"}: there is no field'),
         ("POST /api/pause", b"reason=x", 400, "JSON object"),
         ("POST /api/pause", b"[" * 500, 400, "nested"),
         ("POST /api/decisions/dismiss?dry_run=true", None, 400, "in the body"),
@@ -126,6 +133,12 @@ def test_labels_are_taken_from_a_download_that_was_filled_in(own_shop):
     assert again == {"labelled": 0, "unchanged": 1, **counts, "messages": [problem]}
     assert [row["id"] for row in own_shop.mandated.rows("decisions", "--label", "right")] == ["D-4"]
     assert analyst.post("/api/decisions/label", json={"csv": "id\nD-5"}).status_code == 400
+
+
+def test_only_the_first_rejected_labels_are_explained(shop):
+    answer = shop["analyst"].post("/api/decisions/label", json={"csv": "id,label\n" + "D-4,fine\n" * 1_500}).json()
+
+    assert (answer["rejected"], len(answer["messages"])) == (1_500, 1_000)
 
 
 def test_the_openapi_document_describes_every_route(shop):

@@ -53,6 +53,33 @@ def test_a_request_that_never_ends_is_cut_off(served, start, piece):
         raw.sendall(start + piece * (32_000_000 // len(piece)))
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_another_protocol_never_makes_a_body_count_as_empty(served, chunked):
+    offer, body = {"connection": "Upgrade", "upgrade": "h2c"}, json.dumps(message(9, 9, "alice", "hm")).encode()
+    with client(served) as http:
+        refused = http.post("/hooks/inbox", content=iter([body]) if chunked else body, headers=offer)
+
+        assert (refused.status_code, "plain HTTP/1.1" in refused.text) == (400, True)
+        assert http.get("/healthz", headers=offer).json() == {"ok": True}
+    assert "pip install" not in served.log.read_text()
+
+
+def test_a_download_that_is_given_up_leaves_no_file_open(served):
+    def downloads():
+        with suppress(FileNotFoundError):
+            files = [each.readlink() for each in Path(f"/proc/{served.process.pid}/fd").iterdir()]
+            return [file for file in files if file.parent == served.mandated.path and file.match("* (deleted)")]
+
+    served.mandated.ingest(*(message(f"long-{n}", "long", "carol", "hm " * 300_000) for n in range(10)))
+    with connect(served) as raw:
+        raw.sendall(b"GET /api/export?texts=true HTTP/1.1\r\nhost: localhost\r\n")
+        raw.sendall(f"authorization: Bearer {served.token}\r\n\r\n".encode())
+        assert raw.recv(12) == b"HTTP/1.1 200"
+        assert eventually(downloads)
+
+    eventually(lambda: downloads() == [])
+
+
 def test_connections_that_say_nothing_give_way_to_a_stop(served):
     def descriptors():
         return len(list(Path(f"/proc/{served.process.pid}/fd").iterdir()))

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import nullcontext
 from io import BytesIO
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import anyio.from_thread
 from msgspec import Meta, Struct
@@ -30,6 +30,8 @@ from mandated.web.arguments import ById, WithReason
 from mandated.web.responses import long_json_response
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
+
+_MOST_MESSAGES: Final = 1_000
 
 FirstCommand = Annotated[str | None, Meta(description="If nothing changed: who gave this command first, and why.")]
 
@@ -106,7 +108,7 @@ class TicketsResult(Struct):
 
 class LabelsResult(LabelCounts, kw_only=True):
     messages: list[str]
-    """Why each row was rejected, and what was assumed about the CSV."""
+    """Why rows were rejected, and what was assumed about the CSV. It has the first 1,000."""
 
 
 class Caller(Struct):
@@ -178,8 +180,13 @@ def label(call: HttpCall, subject: ById, given: Labelling) -> Annotated[requests
 def label_many(call: HttpCall, given: LabelFile) -> LabelsResult:
     """Take the labels from a spreadsheet. If a row is rejected, the others are still labelled."""
     messages: list[str] = []
+
+    def note(message: str) -> None:
+        if len(messages) < _MOST_MESSAGES:
+            messages.append(message)
+
     columns = {field: [header] for field, header in (given.columns or {}).items()}
-    options = FileOptions(columns=columns, note=messages.append)
+    options = FileOptions(columns=columns, column_option='"columns": {{"{field}": "{header}"}}', note=note)
     file, person = BytesIO(given.csv.encode(errors="replace")), call.person(given.reason)
     counts = label_from_file(file, options, person, nullcontext(_sender(call)))
     return extend(counts, LabelsResult, messages=messages)
