@@ -1,8 +1,10 @@
 """A restore that fails or is killed leaves the home as it was, or is complete."""
 
 import os
+import resource
 import shutil
 import signal
+import subprocess
 import sys
 from itertools import count
 from pathlib import Path
@@ -107,3 +109,18 @@ def test_workspaces_on_another_disk_are_kept_too(tmp_path):
         kept = Path(mandated.one("restore", backup)["kept"])
         assert [path.name for path in mandated.path.glob("workspaces/*")] == ["T-1"]
     assert (kept / "workspaces/T-2/work/notes").read_text() == "@agent second"
+
+
+def test_a_restore_without_room_for_its_temporary_files_says_what_to_do(mandated):
+    backup = mandated.one("backup", mandated.folder)["backup"]
+    mandated.run(*(message(number, 1, "bob", "hm " * 300_000) for number in range(5)))
+    before = files(mandated), mandated.one("verify")
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    process = mandated.spawn("restore", backup, stderr=subprocess.PIPE, text=True, preexec_fn=limit_files)
+    [line] = process.communicate()[1].splitlines()
+
+    assert (process.returncode, "nothing was restored" in line, "set SQLITE_TMPDIR" in line) == (1, True, True)
+    assert (files(mandated), mandated.one("verify")) == before

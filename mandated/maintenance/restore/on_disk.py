@@ -4,10 +4,12 @@ import pickle
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Final, Generic, TypeVar
 
 from eventlog import codec, events
 from eventlog.store import LoggedEvent
+from mandated.home.folder import NotReady
 from projections.snapshot import Snapshot
 
 K = TypeVar("K", int, str)
@@ -26,6 +28,16 @@ def flushing(state: Snapshot, items: Iterable[V]) -> Iterator[V]:
 
 def ticket_of(event: events.Event) -> str | None:
     return event.ticket if isinstance(event, events.TicketEvent | events.ReplyEvent) else None
+
+
+@contextmanager
+def explaining_failed_files() -> Iterator[None]:
+    """Only these files fail with the driver's own errors. Those of a log come wrapped by SQLAlchemy."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        advice = "set SQLITE_TMPDIR to a folder with more room, and try again"
+        raise NotReady(f"nothing was restored, because a temporary file failed ({error}); {advice}") from None
 
 
 def _temporary_database(owner: object, schema: str) -> sqlite3.Connection:

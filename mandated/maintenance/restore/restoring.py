@@ -29,6 +29,7 @@ from mandated.home.restore_journal import Journal, journalled
 from mandated.maintenance import backups
 from mandated.maintenance.offline import rebuild, transaction_on
 from mandated.maintenance.restore.carry_over import Carried, carry_over
+from mandated.maintenance.restore.on_disk import explaining_failed_files
 from mandated.maintenance.restore.replaced_log import ReplacedLog, read_replaced
 from mandated.queries.progress import Progress
 from mandated.service import saved_stops
@@ -59,6 +60,7 @@ class Restored(msgspec.Struct, frozen=True, kw_only=True):
     carried: Carried
 
 
+@explaining_failed_files()
 def restore(home: Home, file: Path, person: Person, progress: Progress) -> Restored:
     with open_backup(file) as backup:
         log = Log(backup)
