@@ -142,6 +142,20 @@ def test_a_list_of_repetitions_that_waits_in_a_file_is_complete(tmp_path, monkey
     assert places == [{"kind": "message", "where": f"inbox:{number}"} for number in range(1, 6)]
 
 
+def test_the_messages_of_a_sender_and_their_edits_are_found_a_few_at_a_time(mandated, monkeypatch):
+    def said(id, number, sender):
+        return message(id, number, sender, f"{SECRET} {number}", url=f"https://example.org/{number}")
+
+    mandated.run(*(said(n, n, "bob") for n in range(5)), *(said(f"{n}-edited", n, "dan") for n in range(5)))
+    monkeypatch.setattr("mandated.audit.redaction.search._SUBJECTS_AT_ONCE", 3)
+    monkeypatch.setattr("projections.working_set.WorkingSet.max_cached", 1)
+
+    erased = mandated.one("redact", "--sender", "bob", "--yes")["triggers"]
+
+    assert erased == [f"inbox:{n}{edit}" for edit in ("", "-edited") for n in range(5)]
+    assert {row["text"] for row in mandated.rows("triggers")} == {"[redacted]"}
+
+
 def test_backups_made_elsewhere_and_a_log_left_by_a_move_are_listed(tmp_path):
     home = Mandated(tmp_path)
     home.run(message(1, 1, "bob", SECRET))

@@ -22,7 +22,6 @@ from mandated.queries.filters import is_sender
 from mandated.queries.long_answers import LongList
 from mandated.queries.triggers import TRIGGERS, TriggerFilter
 from projections.queries.lookups import triggers_at
-from projections.records import Trigger
 from projections.snapshot import Snapshot
 
 _LEADING_MENTION: Final = re.compile(r"\A\s*@[\w-]+(?:\[bot\])?[,:]?\s", re.ASCII)
@@ -40,6 +39,16 @@ class TextLocation(msgspec.Struct, frozen=True, gc=False):
     position: int
     type: str
     subject: str
+
+
+class _Message(msgspec.Struct, frozen=True, gc=False):
+    """What the search needs of a Trigger. The whole records of one sender can be too many to keep."""
+
+    position: int
+    text: int
+    thread: str
+    url: str | None
+    is_mention: bool
 
 
 class OpeningCopy(NamedTuple):
@@ -77,11 +86,10 @@ class RedactionSearch:
         keys = [key.encode(errors="replace").decode().replace("\0", "").strip() for key in keys]
         every_copy = list(_opening_copies(state.log))
         copied = {each.post.key for each in every_copy}
-        state.triggers.prefetch(name for key in keys for name in _both_keys(key))
+        self.triggers = _live_and_backfilled(state, keys)
         for key in keys:
-            if key not in copied and not _live_and_backfilled(state, [key]):
+            if key not in copied and self.triggers.keys().isdisjoint(_both_keys(key)):
                 raise Unknown(f"there is no Trigger {key}; `mandated why URL` or `mandated triggers` shows the keys")
-        self.triggers = {trigger.key: trigger for trigger in _live_and_backfilled(state, keys)}
         asked = copied.intersection(keys)
         self.copies = [each for each in every_copy if each.post.key in asked]
         """The copies of opening posts to erase."""
@@ -153,18 +161,21 @@ class RedactionSearch:
         self._add_copies(every_copy)
         self.quotations, originals = Quotations(self._quotable_texts(state), self._words), self._originals()
         threads = {each.thread for each in self.triggers.values()} | {each.thread for each in self.copies}
-        state.threads.prefetch(threads)
-        self._threads = {name for thread in threads for name in state.thread(thread).names}
+        self._threads: set[str] = set()
+        for some in _few_at_a_time(state, threads):
+            state.threads.prefetch(some)
+            self._threads.update(name for thread in some for name in state.thread(thread).names)
         # Redacting a comment erases its copy of the opening post, but not the opening post itself.
         urls = {each.url for each in self.triggers.values() if each.url}
         urls |= {each.post.url for each in self.copies if each.post.url and each.comment not in self.triggers}
-        others = [each for each in triggers_at(state, urls) if each.key not in self.triggers]
+        found = (each for some in _few_at_a_time(state, urls) for each in triggers_at(state, some))
+        others = [each for each in found if each.key not in self.triggers]
         versions = [
             each.key
             for each in sorted(others, key=lambda each: each.position)
             if each.thread in self._threads and self.quotations.found_in(state.text(each.text))
         ]
-        self.triggers |= {trigger.key: trigger for trigger in _live_and_backfilled(state, versions)}
+        self.triggers |= _live_and_backfilled(state, versions)
         self._add_copies(every_copy, urls)
         if self._originals() != originals:
             self.quotations = Quotations(self._quotable_texts(state), self._words)
@@ -179,11 +190,11 @@ class RedactionSearch:
 
     def _originals(self) -> dict[int, TextLocation]:
         received = events.TriggerReceived.type
-        own = {each.text: TextLocation(each.position, received, each.key) for each in self.triggers.values()}
+        own = {each.text: TextLocation(each.position, received, key) for key, each in self.triggers.items()}
         return own | {each.post.text.id: TextLocation(each.position, received, each.comment) for each in self.copies}
 
     def _quotable_texts(self, state: Snapshot) -> Iterator[str]:
-        mentions = {each.text for each in self.triggers.values() if each.addressed == "mention"}
+        mentions = {each.text for each in self.triggers.values() if each.is_mention}
         for some in chunks(self._originals(), _TEXTS_AT_ONCE):
             for id, whole in state.log.texts(some).items():
                 # Every request begins with the agent's name, so the name alone is not a quotation.
@@ -260,8 +271,20 @@ class RedactionSearch:
                     self.recurring |= self.quotations.words_in(text)
 
 
-def _live_and_backfilled(state: Snapshot, keys: Iterable[str]) -> list[Trigger]:
-    return [trigger for key in keys for name in _both_keys(key) if (trigger := state.triggers.get(name))]
+def _few_at_a_time(state: Snapshot, names: Iterable[str]) -> Iterator[list[str]]:
+    """The records that were loaded for one part do not stay in the cache."""
+    for some in chunks(names, _SUBJECTS_AT_ONCE):
+        yield some
+        state.flush()
+
+
+def _live_and_backfilled(state: Snapshot, keys: Iterable[str]) -> dict[str, _Message]:
+    found: dict[str, _Message] = {}
+    for some in _few_at_a_time(state, (name for key in keys for name in _both_keys(key))):
+        state.triggers.prefetch(some)
+        for each in state.triggers.loaded(some):
+            found[each.key] = _Message(each.position, each.text, each.thread, each.url, each.addressed == "mention")
+    return found
 
 
 def _both_keys(key: str) -> tuple[str, str]:

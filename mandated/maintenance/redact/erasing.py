@@ -30,6 +30,7 @@ from mandated.maintenance.redact import redacted_files
 from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
 from mandated.queries.batches import batches
+from mandated.queries.long_answers import LongList
 from mandated.service.transaction import Transaction
 from projections import search_index
 from projections.snapshot import Snapshot
@@ -55,6 +56,9 @@ class Redact(WriteRequest, frozen=True):
     words: tuple[str, ...] = ()
 
     async def perform(self, context: Context) -> Json:
+        return await anyio.to_thread.run_sync(_in_memory, await self._redact(context))
+
+    async def _redact(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
         @giving_memory_back()
@@ -68,6 +72,7 @@ class Redact(WriteRequest, frozen=True):
             files.update(patches)
             redacted_files.remove_images(home.path, search.readers)
 
+        @giving_memory_back()
         def describe() -> Json:
             with home.snapshot() as state:
                 return _summary(home, state, search, files, to_clean={})
@@ -124,9 +129,17 @@ def erase(
 
 def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
     """What `Redact` would do. It changes nothing."""
-    search = _search(state, keys, words)
+    return _in_memory(_plan(home, state, _search(state, keys, words)))
+
+
+def _plan(home: Home, state: Snapshot, search: RedactionSearch) -> Json:
     files = _patches(home, state, search, secrets=[])
     return _summary(home, state, search, files, to_clean=files)
+
+
+def _in_memory(summary: Json) -> Json:
+    """Call it once the search is gone, so that the two are never in memory together."""
+    return summary | {"cannot_clean": list(summary["cannot_clean"])}
 
 
 def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> RedactionSearch:
@@ -169,7 +182,7 @@ def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterab
         "texts_by_event": dict(Counter(text.type for text in search.texts.values())),
         "files": sorted(map(str, files)),
         "recurring_words": sorted(words, key=lambda word: (-len(word), word)),
-        "cannot_clean": list(_each_once(places)),
+        "cannot_clean": LongList(_each_once(places)),
     }
 
 
