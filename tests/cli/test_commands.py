@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -132,6 +133,17 @@ def test_after_an_outage_decisions_are_handled_by_filter(tmp_path):
     assert [row["id"] for row in mandated.rows("dismiss", "--sender", "ALICE")] == ["D-1"]
     assert [row["id"] for row in mandated.rows("reevaluate", "--since", "1h")] == ["D-2", "D-3"]
     assert [row["key"] for row in mandated.rows("triggers", "--waiting")] == ["inbox:2", "inbox:3"]
+
+
+def test_a_list_is_printed_to_an_output_that_lacks_its_letters_or_is_closed(mandated):
+    mandated.run(message(1, 1, "bob", "café 很慢"))
+    mandated.env["PYTHONIOENCODING"] = "latin-1"
+
+    narrow = mandated.spawn("triggers", stdout=subprocess.PIPE)
+    closed = mandated.spawn("triggers", stderr=subprocess.PIPE, preexec_fn=lambda: os.close(1))
+
+    assert b"caf\xe9 \\u5f88\\u6162" in narrow.communicate()[0]
+    assert (closed.communicate()[1], closed.returncode, narrow.returncode) == (b"", 0, 0)
 
 
 def test_control_characters_in_outside_text_never_reach_the_terminal(tmp_path):
