@@ -8,11 +8,12 @@ from cyclopts import Parameter
 
 from mandated.audit.redaction.search import triggers_of
 from mandated.cli.options import AsJson, Home, Reason, SourceName, person
-from mandated.cli.terminal import UsageError, complain, print_json, say, show, show_fields, styled
+from mandated.cli.terminal import UsageError, complain, print_json_pieces, say, show, show_fields, styled
 from mandated.commands import control
 from mandated.engine.state import Refused
 from mandated.maintenance.redact.erasing import NotErased, Redact, preview
 from mandated.queries.answers import Json
+from mandated.queries.long_answers import json_pieces
 from mandated.queries.printable import counted
 
 _NAMES_SHOWN: Final = 10
@@ -75,7 +76,7 @@ def _confirmed() -> bool:
 
 def _show(result: Json, verb: str, *, as_json: bool) -> None:
     if as_json:
-        print_json(result)
+        print_json_pieces(json_pieces(result))
         return
     if result["texts"] or result["files"]:
         _show_erased(result, verb)
@@ -103,7 +104,7 @@ def _show_erased(result: Json, verb: str) -> None:
 
 def _show_not_erased(result: Json) -> None:
     show("", styled("Not erased, and may still contain the words", "bold"))
-    left = msgspec.convert(result["cannot_clean"], list[NotErased])
+    left = msgspec.convert(list(result["cannot_clean"]), list[NotErased])
     places = {kind: [each.where for each in left if each.kind == kind] for kind in _NOT_ERASED}
     show_fields(
         [

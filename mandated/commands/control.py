@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial, reduce
+from itertools import chain
 from operator import or_
 from typing import Any, BinaryIO, Final
 
@@ -22,6 +23,8 @@ from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import lock_or_socket, locked, socket_address
+from mandated.queries.batches import batches
+from mandated.queries.long_answers import has_long_list, json_pieces
 from mandated.queries.progress import Progress, unseen
 from mandated.service.indexing import catch_up_index
 from mandated.service.stopping import NotRecorded, stop_later
@@ -29,6 +32,7 @@ from mandated.service.writer import Writer
 
 _STOP_SECONDS: Final = 30
 _MAX_REQUEST_BYTES: Final = 256 * 1024 * 1024
+_PIECES_AT_ONCE: Final = 1_000
 
 
 def context_on(connection: sa.Connection, installation: Installation) -> Context:
@@ -138,7 +142,9 @@ async def _answer(
     stream: SocketStream,
 ) -> None:
     async def reply(response: Response) -> None:
-        await stream.send(msgspec.json.encode(response) + b"\n")
+        pieces = json_pieces(response) if has_long_list(response.result) else [msgspec.json.encode(response)]
+        for some in batches(chain(pieces, [b"\n"]), _PIECES_AT_ONCE):
+            await stream.send(b"".join(some))
 
     async def report(done: int, total: int) -> None:
         await reply(Response(progress=(done, total)))

@@ -59,17 +59,27 @@ def collected(items: Iterable[T]) -> Collection[T]:
     return list(found) if len(found) < _BATCH else found
 
 
+def has_long_list(answer: object) -> bool:
+    return isinstance(answer, dict) and any(isinstance(value, LongList) for value in answer.values())
+
+
 def json_pieces(answer: object) -> Iterator[bytes]:
-    """An iterator or a LongList becomes an array, item by item. It may be the answer, or a field of its Structs."""
+    """An iterator or a LongList becomes an array, item by item. It may be the answer, or a field of it."""
     if isinstance(answer, Iterator | LongList):
         yield b"["
         yield from (b"," * bool(number) + _encode(item) for number, item in enumerate(answer))
         yield b"]"
     elif isinstance(answer, msgspec.Struct):
-        yield b"{"
-        for number, field in enumerate(msgspec.structs.fields(answer)):
-            yield b"," * bool(number) + _encode(field.encode_name) + b":"
-            yield from json_pieces(getattr(answer, field.name))
-        yield b"}"
+        yield from _object((each.encode_name, getattr(answer, each.name)) for each in msgspec.structs.fields(answer))
+    elif isinstance(answer, dict) and has_long_list(answer):
+        yield from _object(answer.items())
     else:
         yield _encode(answer)
+
+
+def _object(fields: Iterable[tuple[str, object]]) -> Iterator[bytes]:
+    yield b"{"
+    for number, (name, value) in enumerate(fields):
+        yield b"," * bool(number) + _encode(name) + b":"
+        yield from json_pieces(value)
+    yield b"}"

@@ -18,12 +18,13 @@ from mandated.commands.tokens import Role
 from mandated.engine.state import Refused, Unknown
 from mandated.home.failures import explain, log_failure
 from mandated.home.oidc_settings import CALLBACK_PATH
+from mandated.queries.long_answers import has_long_list
 from mandated.service.stopping import stop_later
 from mandated.web import access
 from mandated.web.arguments import arguments_of
 from mandated.web.connections import trust
 from mandated.web.panel import rendering
-from mandated.web.responses import error_response, json_response
+from mandated.web.responses import error_response, json_response, long_json_response
 from mandated.web.route import ANY_ROLE, READERS, AppState, HttpCall, HttpRoute, past_moment
 from mandated.web.routes import ROUTES
 from mandated.web.sign_in import SignIn
@@ -111,6 +112,10 @@ class RequestGuard:
             raise await anyio.to_thread.run_sync(stop_later, home, result.ticket, result.person, database_error)
         if isinstance(result, requests.WriteRequest):
             result = await result.perform(self._state.context)
+        if has_long_list(result):
+            return await anyio.to_thread.run_sync(
+                long_json_response, result, self._state.home.path, limiter=self._quick_pool
+            )
         return result if isinstance(result, Response) else json_response(result)
 
     async def nothing_here(self, routes: Sequence[Route], request: Request) -> Response:

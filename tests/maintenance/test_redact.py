@@ -17,6 +17,7 @@ from mandated.home.folder import Home
 from mandated.maintenance.redact import erasing
 from sources.inbox.lines import read_line
 from tests.fakes.router_model import RouterModel, every, passing, routes
+from tests.journeys.test_service import client
 from tests.support.home import INBOX, POLICY, Mandated, command_executor, eventually, message
 
 AUTO = f'mode = "auto"\n[rules.slow]\ntext = "A slow page."\nkeywords = ["slow"]\n{POLICY}'
@@ -140,6 +141,22 @@ def test_a_list_of_repetitions_that_waits_in_a_file_is_complete(tmp_path, monkey
     places = home.one("redact", "inbox:0", "--yes")["cannot_clean"]
 
     assert places == [{"kind": "message", "where": f"inbox:{number}"} for number in range(1, 6)]
+
+
+def test_a_service_gives_a_long_list_of_repetitions_to_the_command_and_over_http(mandated):
+    mandated.run(*(message(number, number, "dan" if number > 1 else "bob", SECRET) for number in range(1_100)))
+    token = mandated("token", "create", "mei", "--role", "operator").out.strip()
+
+    with mandated.serving() as served, client(served, token) as http:
+        planned = http.post("/api/redact", json={"keys": ["inbox:0"]}).json()
+        erased = http.post("/api/redact", json={"keys": ["inbox:0"], "yes": True}).json()
+        shown = mandated("redact", "inbox:1", "--dry-run").out
+        by_command = mandated.one("redact", "inbox:1", "--yes")
+
+    places = [{"kind": "message", "where": f"inbox:{number}"} for number in range(1, 1_100)]
+    assert planned["cannot_clean"] == erased["cannot_clean"] == places
+    assert by_command["cannot_clean"] == places[1:]
+    assert "and 1,088 more" in shown
 
 
 def test_the_messages_of_a_sender_and_their_edits_are_found_a_few_at_a_time(mandated, monkeypatch):

@@ -30,7 +30,7 @@ from mandated.maintenance.redact import redacted_files
 from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
 from mandated.queries.batches import batches
-from mandated.queries.long_answers import LongList
+from mandated.queries.long_answers import collected
 from mandated.service.transaction import Transaction
 from projections import search_index
 from projections.snapshot import Snapshot
@@ -56,9 +56,6 @@ class Redact(WriteRequest, frozen=True):
     words: tuple[str, ...] = ()
 
     async def perform(self, context: Context) -> Json:
-        return await anyio.to_thread.run_sync(_in_memory, await self._redact(context))
-
-    async def _redact(self, context: Context) -> Json:
         home, writer = context.installation.home, context.writer
 
         @giving_memory_back()
@@ -129,17 +126,9 @@ def erase(
 
 def preview(home: Home, state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> Json:
     """What `Redact` would do. It changes nothing."""
-    return _in_memory(_plan(home, state, _search(state, keys, words)))
-
-
-def _plan(home: Home, state: Snapshot, search: RedactionSearch) -> Json:
+    search = _search(state, keys, words)
     files = _patches(home, state, search, secrets=[])
     return _summary(home, state, search, files, to_clean=files)
-
-
-def _in_memory(summary: Json) -> Json:
-    """Call it once the search is gone, so that the two are never in memory together."""
-    return summary | {"cannot_clean": list(summary["cannot_clean"])}
 
 
 def _search(state: Snapshot, keys: Iterable[str], words: Sequence[str]) -> RedactionSearch:
@@ -182,7 +171,7 @@ def _summary(home: Home, state: Snapshot, search: RedactionSearch, files: Iterab
         "texts_by_event": dict(Counter(text.type for text in search.texts.values())),
         "files": sorted(map(str, files)),
         "recurring_words": sorted(words, key=lambda word: (-len(word), word)),
-        "cannot_clean": LongList(_each_once(places)),
+        "cannot_clean": collected(_each_once(places)),
     }
 
 
@@ -190,6 +179,9 @@ def _each_once(places: Iterable[tuple[str, str]]) -> Iterator[NotErased]:
     seen = defaultdict[str, set[str]](set)
     for kind, where in places:
         if where not in seen[kind]:
+            # These can be very many. They come in the order of the log, so only the last one can come again.
+            if kind in ("message", "event"):
+                seen[kind].clear()
             seen[kind].add(where)
             yield NotErased(kind, where)
 
