@@ -88,6 +88,7 @@ def test_real_answers_have_exactly_the_fields_that_openapi_describes(own_shop):
         "GET /api/prompts/{name}": {"name": "team/delivery"},
         "POST /api/policy/simulate": {"toml": POLICY.replace("alice", "zoe")},
         "POST /api/decisions/{id}/label": {"id": "D-1", "label": "right"},
+        "POST /api/decisions/label": {"csv": "id,label\nD-2,right"},
         "POST /api/tickets/{id}/stop": {"id": "T-1"},
         "POST /api/tickets/{id}/retry": {"id": "T-2"},
         "POST /api/tickets/stop": {"ids": ["T-1", "T-9"]},
