@@ -123,7 +123,7 @@ class RequestGuard:
         path = request.scope["path"]
         taken = {method for route in routes if route.path_regex.match(path) for method in route.methods or ()}
         if methods := sorted(taken - {"HEAD"}):
-            return json_response({"error": f"this takes {' or '.join(methods)}"}, 405, {"allow": ", ".join(methods)})
+            raise HTTPException(405, f"this takes {' or '.join(methods)}", {"allow": ", ".join(methods)})
         raise HTTPException(404, "there is nothing at this address")
 
     async def _call(self, request: Request, roles: tuple[Role, ...], *, urgent: bool = False) -> HttpCall:
@@ -155,6 +155,8 @@ def _failure(request: Request, error: Exception, app_state: AppState) -> Respons
         response = rendering.error_page(call, status, message) if call else rendering.sign_in_page(app_state)
     else:
         response = error_response(status, message)
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
     if status == 401:
         response.headers["www-authenticate"] = "Bearer"
     return response

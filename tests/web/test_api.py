@@ -77,7 +77,7 @@ def test_following_the_links_gives_every_row_once(shop, name, size):
         ("POST /api/redact", b'{"keys": ["inbox:99"]}', 404, "there is no Trigger"),
         ("GET /api/pause", None, 405, "POST"),
         ("PROPFIND /api/pause", None, 405, "this takes POST"),
-        ("GET /hooks/inbox", None, 405, "this takes POST"),
+        ("PUT /hooks/inbox", None, 405, "this takes POST"),
         ("POST /healthz", None, 405, "this takes GET"),
         ("GET /api/nowhere", None, 404, "nothing"),
         ("GET /api/no%0Awhere", None, 404, "nothing"),
@@ -133,6 +133,14 @@ def test_labels_are_taken_from_a_download_that_was_filled_in(own_shop):
     assert again == {"labelled": 0, "unchanged": 1, **counts, "messages": [problem]}
     assert [row["id"] for row in own_shop.mandated.rows("decisions", "--label", "right")] == ["D-4"]
     assert analyst.post("/api/decisions/label", json={"csv": "id\nD-5"}).status_code == 400
+
+
+def test_an_address_that_only_takes_posts_gives_a_browser_a_page(shop):
+    response = shop["auditor"].get("/sign-in")
+
+    assert (response.status_code, response.headers["allow"]) == (405, "POST")
+    assert "<html" in response.text
+    assert "this takes POST" in response.text
 
 
 def test_only_the_first_rejected_labels_are_explained(shop):
