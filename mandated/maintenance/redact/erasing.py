@@ -14,7 +14,7 @@ import msgspec
 from eventlog import events
 from eventlog.codec import texts_in
 from eventlog.masking import masked
-from eventlog.store import PAGE, chunks
+from eventlog.store import chunks
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from eventlog.work_records import current_records
@@ -63,6 +63,7 @@ class Redact(WriteRequest, frozen=True):
             with home.snapshot() as state:
                 return _search(state, self.keys, self.words)
 
+        @giving_memory_back()
         def clean_files() -> None:
             with home.snapshot() as state:
                 redacted_files.overwrite(patches := _patches(home, state, search, context.installation.secrets()))
@@ -91,6 +92,7 @@ class Redact(WriteRequest, frozen=True):
             await anyio.sleep(0.5)
         return result | consequences._asdict() | {"scrubbed": scrubbed}
 
+    @giving_memory_back()
     def _erase(
         self, state: Transaction, search: RedactionSearch, *, interrupt: bool
     ) -> tuple[RedactionSearch, Consequences]:
@@ -229,7 +231,7 @@ def _left_in_home(home: Home, state: Snapshot, search: RedactionSearch, to_clean
 
 
 def _tickets_that_saw(state: Snapshot, subjects: Iterable[str]) -> Iterator[str]:
-    for some in batches(subjects, PAGE):
+    for some in batches(subjects, _TEXTS_AT_ONCE):
         state.triggers.prefetch(some)
         state.threads.prefetch(trigger.thread for trigger in state.triggers.loaded(some))
         for subject in some:
