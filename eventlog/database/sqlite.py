@@ -46,7 +46,9 @@ class SQLite(Backend):
     full_text = Fts5()
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
-        engine = sa.create_engine(url, connect_args={"check_same_thread": False}, hide_parameters=True, max_overflow=-1)
+        # The writer has a statement for each small number of rows.
+        options = {"check_same_thread": False, "cached_statements": 256 if writer else 128}
+        engine = sa.create_engine(url, connect_args=options, hide_parameters=True, max_overflow=-1)
 
         @sa.event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _: object) -> None:
