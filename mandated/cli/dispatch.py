@@ -9,7 +9,6 @@ from typing import Final
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from mandated.cli.deferred_asyncio import import_sqlalchemy
 from mandated.cli.terminal import UsageError, complain, ignore_broken_pipe
 
 COMMANDS: Final = {
@@ -117,9 +116,7 @@ def _run(arguments: list[str], when_imported: Callable[[], None]) -> object:
     common = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     common.add_argument("--home", type=Path)
     given, tokens = common.parse_known_args(arguments)
-    if named := _command_in(tokens):
-        import_sqlalchemy()
-    command, bound, injected = _build_app(named).parse_args(tokens)
+    command, bound, injected = _build_app(_command_in(tokens)).parse_args(tokens)
     when_imported()
     if "home" not in injected:
         return command(*bound.args, **bound.kwargs)

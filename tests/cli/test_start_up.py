@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 SERVICE = {"anyio", "httpx", "starlette", "jinja2", "cryptography", "alembic", "pyromark", "mandated.service.writer"}
-NOT_FOR_READING = SERVICE | {"asyncio", "sqlalchemy.dialects.postgresql", "markdown_it", "projections.folds"}
+NOT_FOR_READING = SERVICE | {"sqlalchemy.dialects.postgresql", "markdown_it", "projections.folds"}
 NOT_FOR_HELP = NOT_FOR_READING | {"sqlalchemy", "eventlog"}
 
 
