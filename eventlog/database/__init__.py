@@ -19,6 +19,8 @@ class Backend(Protocol):
     """What differs between databases. A database that has no need of a step keeps its default."""
 
     full_text: FullText
+    statement_sizes: Sequence[int]
+    """How many rows a statement writes, largest first. The few that remain get one statement together."""
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         """A reader's transaction sees one snapshot."""

@@ -10,8 +10,6 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from eventlog.database import Row, backend
 
-_STATEMENT_SIZES: Final = (512, 64, 16)
-"""Rows to a statement, with one more statement for the rest. Each statement has a cost, but so has each new size."""
 _WORTH_A_COPY: Final = 64
 
 
@@ -27,11 +25,12 @@ def upsert_rows(connection: sa.Connection, table: sa.Table, rows: Sequence[Row],
 
 
 def _write(connection: sa.Connection, table: sa.Table, rows: Sequence[Row], replace: tuple[str, ...] | None) -> None:
+    database = backend(connection)
     while rows:
-        size = next((size for size in _STATEMENT_SIZES if size <= len(rows)), len(rows))
+        size = next((size for size in database.statement_sizes if size <= len(rows)), len(rows))
         end = len(rows) // size * size
         groups: list[list[Any]] = [reduce(iadd, rows[start : start + size], []) for start in range(0, end, size)]
-        backend(connection).execute_many(connection, _statement(connection.dialect, table, size, replace), groups)
+        database.execute_many(connection, _statement(connection.dialect, table, size, replace), groups)
         rows = rows[end:]
 
 

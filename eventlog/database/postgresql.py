@@ -40,6 +40,8 @@ _TYPE_NAMES: Final[dict[type, str]] = {
 
 class PostgreSQL(Backend):
     full_text = TsVector()
+    # psycopg parses a long statement again for each call.
+    statement_sizes = (64, 16)
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         try:

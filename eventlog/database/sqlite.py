@@ -44,6 +44,8 @@ def lock_file(database: object, role: Role = "writer") -> str:
 
 class SQLite(Backend):
     full_text = Fts5()
+    # Each statement first copies the pages that it changes.
+    statement_sizes = (512, 64, 16)
 
     def connect(self, url: sa.URL, *, writer: bool) -> sa.Engine:
         # The writer has a statement for each small number of rows.
