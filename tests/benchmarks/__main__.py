@@ -10,8 +10,8 @@ from tests.benchmarks.measures import Bench
 from tests.support.postgres import PostgresServer
 
 # Those that report memory go first: a child's peak is never below that of this process, which the others make large.
-MEASURES = ("baselines", "throughput", "audits", "evidence", "imports", "growth", "webhooks", "counts", "turn_start")
-MEASURES += ("acknowledgement", "places", "recording", "long_transcript", "start_up", "upgrade", "large_repository")
+MEASURES = ("baselines", "throughput", "audits", "evidence", "imports", "upgrade", "growth", "webhooks", "counts")
+MEASURES += ("turn_start", "acknowledgement", "places", "recording", "long_transcript", "start_up", "large_repository")
 MEASURES += ("both_databases", "everything")
 
 
