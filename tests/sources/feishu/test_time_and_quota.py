@@ -183,16 +183,21 @@ async def test_what_came_during_an_interrupted_backlog_is_read_too(feishu, open_
 
 
 async def test_failures_within_one_run_read_no_topic_twice(feishu, open_source, intake):
-    texts = backlog(feishu, intake)
+    texts, topics_read = backlog(feishu, intake), []
 
     def fail_now_and_then(call):
         if "/messages" in call and len(feishu.calls) % 4 == 0:
             raise Refusal(None, 502)
+        if "container_id_type=thread" in call and not intake.catch_ups:
+            topics_read.append(call)
 
     feishu.before_call = fail_now_and_then
-    async with listening(open_source(poll_seconds=0.01), intake):
+    # With callbacks, because a connection that opens after the first poll rightly starts the reading again.
+    source = open_source(events="callback", verification_token_env="FEISHU_TOKEN", poll_seconds=0.01)
+    async with listening(source, intake):
         assert set(intake.texts) >= texts
-    assert sum("container_id_type=thread" in call for call in feishu.calls) - len(feishu.refused) <= 31
+    assert feishu.refused
+    assert len(topics_read) == len(set(topics_read)) == 31
 
 
 async def test_a_healthy_connection_is_polled_only_after_a_gap(feishu, open_source, intake):
