@@ -101,6 +101,9 @@ class StopRules:
 
     def trigger_requeued(self, position, data):
         trigger = self.referee.triggers[data["trigger"]]
+        if "team" in data:
+            # It was refused until now, so what left before did not overtake it.
+            trigger.transaction = self.referee.transaction
         if "by" in data and not trigger.backfilled:
             self.reached("a message is reevaluated")
             self.require(not self._stop_followed(trigger), REEVALUATED, f"a stop followed {data['trigger']}")

@@ -48,6 +48,11 @@ def test_every_promise_is_kept_with_places_and_teams(disk, seed):
     require_promises_kept(play_in_a_company, disk, seed)
 
 
+@pytest.mark.parametrize("seed", [30004, 30071, 30124])
+def test_a_late_message_under_a_repositorys_old_name_is_kept(disk, seed):
+    require_promises_kept(play_in_a_company, disk, seed)
+
+
 def test_the_seeds_with_places_and_teams_reach_every_case(disk):
     assert not cases_missed(play_in_a_company, disk, COMPANY_CASES, range(80))
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from eventlog.arrivals import Arrival, source_of
-from eventlog.events import PlaceRenamed, PlaceSeen
+from eventlog.events import PlaceRenamed, PlaceSeen, TriggerReceived
 from eventlog.instants import after, instant
 from mandated.engine.authority.places import same_place
 from mandated.engine.state import Events, State
@@ -35,10 +35,19 @@ def has_taken_name(state: State, arrival: Arrival, thread: Thread) -> bool:
     """Whether the message's Thread has the former name of `thread`, which is in a repository that was renamed."""
     # An issue that is transferred gets another number, and no other issue gets its old one.
     kept_number = thread.key.rpartition("#")[2] == arrival.thread.rpartition("#")[2]
-    if thread.key == arrival.thread or not (kept_number and thread.place and arrival.place_id):
+    if thread.key == arrival.thread or not (kept_number and arrival.place_id):
         return False
-    known = state.places.get(place_key(source_of(arrival.thread), arrival.place_id))
-    return known is None or not same_place(*map(state.global_state.newest_name, (known.name, thread.place)))
+    # Only another id proves it. The message may be a late one of the same repository.
+    ids = _ids_under(state, thread, state.installation.place(arrival.thread) or "")
+    return bool(ids) and arrival.place_id not in ids
+
+
+def _ids_under(state: State, thread: Thread, name: str) -> set[str]:
+    """The ids that the Thread's opening post and its Tickets' requests gave for the repository of this name."""
+    keys = filter(None, [thread.opening, *(state.tickets[id].mandate.trigger for id in thread.owners)])
+    written_there = (each for key in keys if (each := state.triggers[key]).place and same_place(each.place, name))
+    received = (state.event(trigger.position) for trigger in written_there)
+    return {event.place_id for event in received if isinstance(event, TriggerReceived) and event.place_id}
 
 
 def _is_older_than_known_name(state: State, arrival: Arrival, name: str) -> bool:
