@@ -74,6 +74,8 @@ class ModelCalls:
 
     def __post_init__(self) -> None:
         self._in_flight: dict[int, ModelCall] = {}
+        self._recorded_at: dict[int, int] = {}
+        """For a call in flight, the position by which the log has it. A rollback puts the log before that again."""
         self._numbers = count(1)
         self._not_before: dict[str, float] = {}
         self._paused_until = 0.0
@@ -95,13 +97,15 @@ class ModelCalls:
         global_state, now = state.global_state, time.monotonic()
         if global_state.paused or global_state.policy is None or self.evals.is_held(state):
             return [], []
-        in_flight = list(self._in_flight.values())
+        recorded_at, in_flight = self._recorded_at.copy(), self._in_flight.copy()
         # Answers under an older policy are discarded, so those calls block no lane and do not count.
-        valid = [call for call in in_flight if call.asked_under == global_state.policy_position]
+        valid = [call for call in in_flight.values() if call.asked_under == global_state.policy_position]
         busy = {card.thread for call in valid for card in call.cards}
         taken = Counter(call.cards[0].strength for call in valid)
-        spent = global_state.model_requests.on(day_of(state.now)) + len(in_flight)
-        strangers = Counter(account for call in in_flight for account in _strangers_charged(call.cards))
+        # An earlier command of this transaction may have recorded an answer, and the log's counts then include it.
+        unrecorded = [call for number, call in in_flight.items() if recorded_at.get(number, math.inf) > state.position]
+        spent = global_state.model_requests.on(day_of(state.now)) + len(unrecorded)
+        strangers = Counter(account for call in unrecorded for account in _strangers_charged(call.cards))
         calls: list[ModelCall] = []
         done: list[str] = []
         for strength, share in _SHARE_OF_BUDGET.items():
@@ -150,6 +154,7 @@ class ModelCalls:
     async def _ask(self, number: int, call: ModelCall) -> None:
         def apply(state: Transaction) -> dict[str, int]:
             state.run(apply_routing(state, call.cards, routing, call.asked_under))
+            self._recorded_at[number] = state.position
             return {
                 card.thread: max(state.triggers[each.message.trigger].failures for each in card.candidates)
                 for card in call.cards
@@ -165,6 +170,7 @@ class ModelCalls:
             raise
         finally:
             del self._in_flight[number]
+            self._recorded_at.pop(number, None)
         for lane, failed in failures.items():
             self.evals.release(lane)
             self._not_before.pop(lane, None)
