@@ -3,6 +3,7 @@
 import asyncio
 import selectors
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 from eventlog.instants import instant
 
@@ -14,6 +15,21 @@ _SOURCES_AHEAD = {"near": 40, "far": -90}
 
 class Stuck(Exception):
     """No time can pass."""
+
+
+class _Deadline(float):
+    """Of two equal ones, the one that was set first comes first.
+
+    A real clock moves on between the two. Here it does not, and their order would depend on unrelated timers.
+    """
+
+    _numbers = count()
+
+    def __init__(self, seconds):
+        self.order = seconds, next(self._numbers)
+
+    def __lt__(self, other):
+        return self.order < other.order if isinstance(other, _Deadline) else super().__lt__(other)
 
 
 class Clock(selectors.SelectSelector):
@@ -46,5 +62,7 @@ class Clock(selectors.SelectSelector):
 
     def loop(self):
         loop = asyncio.SelectorEventLoop(self)
+        call_at = loop.call_at
         loop.time = self.monotonic
+        loop.call_at = lambda when, *call, **context: call_at(_Deadline(when), *call, **context)
         return loop

@@ -48,6 +48,11 @@ class Limits(NamedTuple):
     stranger_megabytes_per_day: float
 
 
+class _AskForPass:
+    async def perform(self, context):
+        context.writer.ask_for_pass()
+
+
 class Machine:
     def __init__(self, world, has_model, *, perfect_disk=False):
         """A perfect disk never fails and takes no time."""
@@ -69,9 +74,9 @@ class Machine:
             await anyio.sleep(0.3)
         raise AssertionError(f"the service never took {request}")
 
-    def wake(self):
-        if self._context:
-            self._context.writer.ask_for_pass()
+    async def wake(self):
+        """When a message would: if the service is down, at the first retry that finds it up."""
+        await self.perform(_AskForPass())
 
     def end_life(self, *, crash):
         if self._context:

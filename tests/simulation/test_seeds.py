@@ -26,6 +26,19 @@ def test_deleting_what_strangers_did_in_public_changes_nothing(disk, seed):
     require_promises_kept(compare_twins, disk, seed)
 
 
+@pytest.mark.parametrize("seed", [30121, 30228, 30515])
+def test_strangers_do_not_reorder_turns_that_wait_until_the_same_instant(disk, seed):
+    require_promises_kept(compare_twins, disk, seed)
+
+
+def test_a_stranger_who_writes_during_a_restart_changes_nothing(disk):
+    require_promises_kept(compare_twins, disk, 30167)
+
+
+def test_a_request_that_was_held_before_a_second_log_was_lost_may_be_released(disk):
+    require_promises_kept(play, disk, 31027)
+
+
 def play_with_approvals(disk, seed):
     return GuardedWorld(disk, seed).run()
 

@@ -1,7 +1,7 @@
 """A public forge under the default policy, played twice from one seed: with what strangers do, and without it.
 
 The twins can differ only through the product. Strangers have dice of their own, the disk takes no time, and the
-service is woken in both whenever a stranger acts.
+service is woken in both whenever a stranger's message reaches it in one.
 """
 
 from functools import partial
@@ -144,7 +144,7 @@ class Twin(World):
             self.referee.reached(f"a stranger {act} on a live Ticket's Thread", live and arrivals)
             if self._with_strangers and arrivals:
                 self._background.start_soon(self.deliver, arrivals)
-            self.machine.wake()
+            self._background.start_soon(self.machine.wake)
 
     def _some_act(self, dice, thread):
         def write(sender, text="a slow crash", **more):

@@ -30,11 +30,13 @@ class Witness:
     def forget(self, key):
         self.facts = {fact for fact in self.facts if key not in fact}
 
-    def log_is_lost(self, facts_at_backup, messages_in_backup):
+    def log_is_lost(self, backup):
         """What was waiting or due in the backup may be done again, and what an operator stopped since may go on."""
         self.logs_lost += 1
-        self.lost = (self.lost | self.said.keys()) - messages_in_backup
-        self.facts = facts_at_backup | {fact for fact in self.facts if fact[0] != "stopped" and fact[2] in self.lost}
+        missing = self.said.keys() - backup.messages
+        # A backup can have a message without its story, which went with an earlier log.
+        self.lost = missing | backup.lost
+        self.facts = backup.facts | {fact for fact in self.facts if fact[0] != "stopped" and fact[2] in missing}
 
 
 class OnceRules:

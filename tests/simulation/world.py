@@ -28,6 +28,7 @@ class Backup(NamedTuple):
     database: object
     facts: set
     messages: set
+    lost: set
     time: str
 
 
@@ -136,9 +137,9 @@ class World:
     # Backups.
 
     def back_up(self):
-        referee = self.referee
-        backup = Backup(self.disk.backup(), {*self.witness.facts}, {*referee.triggers}, referee.once_rules.time)
-        self.backups.append(backup)
+        referee, witness = self.referee, self.witness
+        known = {*witness.facts}, {*referee.triggers}, {*witness.lost}
+        self.backups.append(Backup(self.disk.backup(), *known, referee.once_rules.time))
 
     def was_restored(self, backup, events, *, lost):
         old, witness, now = self.referee, self.witness, self.clock.now()
@@ -153,7 +154,7 @@ class World:
         # A later backup would be a readable copy of what was lost.
         while self.backups[-1] is not backup:
             self.backups.pop().database.close()
-        witness.log_is_lost(backup.facts, backup.messages)
+        witness.log_is_lost(backup)
         # With the log gone, only the host's clock can say which time was lost. If it is far off, that cannot work.
         for key in witness.lost - backup.messages:
             written = witness.said[key].sent_at
