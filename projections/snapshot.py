@@ -71,7 +71,11 @@ class Snapshot(WorkingSet):
 
     def tokens_from_month(self, month: str) -> Sequence[MonthlyTokens]:
         table = self.tables.monthly_tokens
-        found = self.monthly_tokens.find(table.select.where(table.c.month >= month).order_by(table.c.key))
+        return self.monthly_tokens.find(table.select.where(table.c.month >= month))
+
+    def tokens_after_month(self, month: str) -> Sequence[MonthlyTokens]:
+        table = self.tables.monthly_tokens
+        found = self.monthly_tokens.find(table.select.where(table.c.month > month).order_by(table.c.key))
         return [row for row in found if row.tokens]
 
     def has_tokens(self) -> bool:

@@ -146,6 +146,9 @@ class Readable(Projected, Protocol):
     def tokens_from_month(self, month: str) -> Sequence[MonthlyTokens]:
         """Of that month and all later ones."""
 
+    def tokens_after_month(self, month: str) -> Sequence[MonthlyTokens]:
+        """Only rows that have some."""
+
     def has_tokens(self) -> bool: ...
 
     def last_event_through(self, month: str) -> Instant | None:

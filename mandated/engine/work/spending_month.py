@@ -24,7 +24,7 @@ def spending_time(state: Readable, now: Instant, host: Instant) -> Instant:
     month = month_of(host)
     if month >= month_of(now):
         return now
-    if all(row.month == month for row in state.tokens_from_month(month)):
+    if not state.tokens_after_month(month):
         return host if state.has_tokens() else now
     # Some tokens are dated later. That is wrong only if the log jumped over the rest of the host's month.
     last = state.last_event_through(month)
@@ -33,14 +33,13 @@ def spending_time(state: Readable, now: Instant, host: Instant) -> Instant:
 
 def move_misdated_tokens(state: State, month: str) -> Events:
     """So that they count in this month, and not again in the one that the clock had jumped to."""
-    for row in state.tokens_from_month(month) if month < month_of(state.now) else ():
-        if row.month > month:
-            yield TokensMoved(
-                source=row.source,
-                sender=row.sender,
-                sender_id=row.sender_id,
-                places=row.places,
-                tokens=row.tokens,
-                month=row.month,
-                to=month,
-            )
+    for row in state.tokens_after_month(month) if month < month_of(state.now) else ():
+        yield TokensMoved(
+            source=row.source,
+            sender=row.sender,
+            sender_id=row.sender_id,
+            places=row.places,
+            tokens=row.tokens,
+            month=row.month,
+            to=month,
+        )
