@@ -95,10 +95,10 @@ def limits(state: Snapshot, now: Instant, host: Instant) -> list[LimitUsage]:
         return []
     # It imports much of the Engine, which `status` does not need otherwise.
     from mandated.engine.work.spending import used_in_month
-    from mandated.engine.work.spending_month import spending_time
+    from mandated.engine.work.spending_month import has_caught_up, spending_time
 
     month = month_of(spending_time(state, now, host))
-    used = used_in_month(state, month)
+    used = used_in_month(state, month, caught_up=has_caught_up(now, host))
     found = [LimitUsage(key, rule.who, month, rule.tokens_per_month, used.get(key, 0)) for key, rule in rules.items()]
     return sorted(found, key=lambda each: -each.percent)
 

@@ -69,6 +69,7 @@ def _moved(state: WorkingSet, event: events.TokensMoved, position: int, at: Inst
     # After a restore, some may have been moved already.
     tokens = min(event.tokens, misdated.tokens)
     misdated.tokens -= tokens
+    misdated.moved += tokens
     _monthly_total(state, event.to, event, event.places).tokens += tokens
 
 

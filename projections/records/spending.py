@@ -14,6 +14,8 @@ class MonthlyTokens(Record):
     sender_id: str | None
     places: tuple[str, ...]
     tokens: int = 0
+    moved: int = 0
+    """Tokens that were taken out of `tokens` because the host's clock went back to an earlier month."""
 
 
 class TurnTokens(Record):

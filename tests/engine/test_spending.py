@@ -6,8 +6,9 @@ from eventlog.events import Agent
 from eventlog.instants import seconds_between
 from mandated.engine import commands
 from mandated.engine.work import agents, spending, turns
+from mandated.engine.work.spending_month import host_time
 from mandated.maintenance.restore.replaced_tickets import hold_unfinished_work
-from mandated.queries.usage import UsageFilter, usage
+from mandated.queries.usage import UsageFilter, limits, usage
 from tests.support.world import OPERATOR, World, kinds, said
 
 SOURCE = '[sources.inbox]\nallow = ["alice", "carl", "cleo"]\nteams.contractors = ["carl", "cleo"]\n'
@@ -37,6 +38,10 @@ def spend(world, ticket, tokens):
     return world.do(turns.spend, ticket, world.ticket(ticket).usage.turns, tokens, tokens // 10)
 
 
+def limits_now(world):
+    return limits(world.state, world.state.now, host_time(world.state))
+
+
 def phases(world):
     return [world.ticket(f"T-{number + 1}").phase for number in range(world.state.global_state.tickets)]
 
@@ -53,7 +58,7 @@ def test_at_the_limit_every_running_turn_under_it_ends_and_their_last_requests_s
     ask(world, "carl")
 
     assert phases(world) == ["over_budget", "over_budget", "working", "over_budget"]
-    assert spending.used_in_month(world.state, "2026-03") == {"sources.inbox.spending.cap": 1050}
+    assert [(each.limit, each.used) for each in limits_now(world)] == [("sources.inbox.spending.cap", 1050)]
     assert not world.rebuild_differences()
 
 
@@ -201,3 +206,22 @@ def test_a_clock_that_was_set_back_renews_nothing(wrong):
     for day in (wrong, "2026-04-11"):
         set_clock(world, day)
         assert phases(world) == ["over_budget"]
+
+
+def test_a_clock_that_was_set_back_into_an_idle_stretch_and_put_right_renews_nothing():
+    world = at_work(SOURCE + limit(1000), "carl")
+    set_clock(world, "2026-04-10")
+    spend(world, "T-1", 900)
+
+    # The log has nothing from after 20 March, so this looks like a jump that was put right.
+    set_clock(world, "2026-03-20")
+    assert [(each.month, each.used) for each in limits_now(world)] == [("2026-03", 900)]
+    set_clock(world, "2026-04-11")
+    assert [(each.month, each.used) for each in limits_now(world)] == [("2026-04", 900)]
+
+    spend(world, "T-1", 100)
+    assert (world.ticket().spending_hold.month, world.ticket().spending_hold.used) == ("2026-04", 1000)
+    assert [(row.month, row.tokens) for row in usage(world.state, UsageFilter(), {})] == [("2026-04", 1000)]
+    set_clock(world, "2026-05-01")
+    assert phases(world) == ["queued"]
+    assert not world.rebuild_differences()

@@ -18,6 +18,7 @@ class SpendingRules:
     def __init__(self, referee):
         self.referee, self.require, self.reached = referee, referee.require, referee.reached
         self._spent, self._held, self._just_spent = [], set(), False
+        self._moved = []
 
     def _spender(self, id):
         rules, request = self.referee.place_rules, self.referee.tickets[id].request
@@ -51,7 +52,9 @@ class SpendingRules:
 
     def _used_up(self, id, now=""):
         month = self._month(now)
-        spent = [(tokens, self._limits(who)) for at, who, tokens in self._spent if at[:7] >= month]
+        clocks_agree = max(self.referee.once_rules.time, now) <= after(self.referee.clock.now(), 60)
+        counted = self._spent + self._moved * clocks_agree
+        spent = [(tokens, self._limits(who)) for at, who, tokens in counted if at[:7] >= month]
         limits = self._limits(self._spender(id))
         return [key for key in limits if sum(tokens for tokens, under in spent if key in under) >= limits[key]]
 
@@ -69,6 +72,7 @@ class SpendingRules:
 
     def tokens_moved(self, position, data):
         self.reached("tokens are moved back from a month that the clock had jumped to")
+        self._moved += [each for each in self._spent if each[0][:7] == data["month"]]
         self._spent = [(data["to"] if at[:7] == data["month"] else at, *rest) for at, *rest in self._spent]
 
     def turn_started(self, position, data):

@@ -12,7 +12,7 @@ from mandated.engine.authority.names import Sender, counts_against
 from mandated.engine.authority.places import places_of, workplace
 from mandated.engine.state import Events, Readable, State, current_policy
 from mandated.engine.work.replies import tell_requester
-from mandated.engine.work.spending_month import host_time, move_misdated_tokens, spending_time
+from mandated.engine.work.spending_month import has_caught_up, host_time, move_misdated_tokens, spending_time
 from mandated.engine.work.tickets import cancel_turn
 from projections.records import Ticket
 
@@ -40,17 +40,18 @@ def charge_for(state: State, ticket: Ticket) -> events.Charge:
     )
 
 
-def used_in_month(state: Readable, month: str) -> Counter[str]:
+def used_in_month(state: Readable, month: str, *, caught_up: bool) -> Counter[str]:
     """By the key of each limit, the tokens that count toward it under today's policy and teams.
 
-    Tokens of a later month count too, since they were used while the clock was ahead.
+    Tokens of a later month count too, since they were used while the clock was ahead. With `caught_up`, so do those
+    that were moved out of the month.
     """
     policy, used = current_policy(state), Counter[str]()
     # A repository that was renamed keeps what it used under its old name.
     limits_at = cache(lambda places: spending_at(policy, *places, *map(state.global_state.newest_name, places)))
     for row in state.tokens_from_month(month):
         for limit in _covering(state, policy, limits_at(row.places), row):
-            used[limit.key] += row.tokens
+            used[limit.key] += row.tokens + (row.moved if caught_up else 0)
     return used
 
 
@@ -72,10 +73,11 @@ def review_spending(state: State) -> Events:
 
 def apply_limits(state: State, tickets: Sequence[Ticket]) -> Events:
     """Hold those of the Tickets that have reached a limit, and release the others."""
-    policy, month = current_policy(state), month_of(spending_time(state, state.now, host_time(state)))
+    policy, host = current_policy(state), host_time(state)
+    month = month_of(spending_time(state, state.now, host))
     yield from move_misdated_tokens(state, month)
     limits = [_covering(state, policy, spending_at(policy, *places_of(state, each)), each.mandate) for each in tickets]
-    used = used_in_month(state, month) if any(limits) else Counter()
+    used = used_in_month(state, month, caught_up=has_caught_up(state.now, host)) if any(limits) else Counter()
     for ticket, its_limits in zip(tickets, limits, strict=True):
         if reached := next((each for each in its_limits if used[each.key] >= each.rule.tokens_per_month), None):
             yield from _hold(ticket, reached, month, used[reached.key])

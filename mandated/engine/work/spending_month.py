@@ -31,6 +31,16 @@ def spending_time(state: Readable, now: Instant, host: Instant) -> Instant:
     return host if last and last <= after(host, _DRIFT_SECONDS) else now
 
 
+def has_caught_up(now: Instant, host: Instant) -> bool:
+    """Whether the host's clock agrees with the log's time.
+
+    A clock that is set back into an idle stretch looks like a jump that was put right, so tokens get moved. If the
+    clock then agrees with the log in the month that they came from, they may belong there after all. After a real
+    jump, the log stays ahead for ten times the jump's length.
+    """
+    return now <= after(host, _DRIFT_SECONDS)
+
+
 def move_misdated_tokens(state: State, month: str) -> Events:
     """So that they count in this month, and not again in the one that the clock had jumped to."""
     for row in state.tokens_after_month(month) if month < month_of(state.now) else ():
