@@ -7,11 +7,12 @@ from typing import Final
 import sqlalchemy as sa
 
 from eventlog import codec
+from eventlog.batches import batches
 from eventlog.database import as_bytes
 from eventlog.events import TextsRedacted
 from eventlog.instants import Instant
 from eventlog.schema import events, texts
-from eventlog.store import PAGE, Log, StoredEvent, chunks
+from eventlog.store import PAGE, Log, StoredEvent
 
 _TEXTS_AT_ONCE: Final = 25
 _TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body)).where(texts.c.body.is_not(None))
@@ -55,7 +56,7 @@ def stream_texts(log: Log, ids: set[int]) -> Iterator[tuple[int, bytes | None, b
         return
     last = max(possible)
     first = min(id for id in possible if id > last - 2 * len(possible))
-    older = chunks(id for id in possible if id < first)
+    older = batches((id for id in possible if id < first), PAGE)
     queries: list[tuple[sa.Executable, dict[str, object]]] = [(_TEXT_LIST, {"ids": some}) for some in older]
     queries.append((_TEXT_RANGE, {"first": first, "last": last}))
     for query, parameters in queries:

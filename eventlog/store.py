@@ -3,11 +3,12 @@
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
 from eventlog import codec
+from eventlog.batches import batches
 from eventlog.chain import GENESIS, link
 from eventlog.database import as_bytes, backend
 from eventlog.database.bulk import driver_rows, insert_rows, rows_by_key
@@ -17,6 +18,7 @@ from eventlog.schema import events, texts
 from eventlog.texts import SALT_BYTES, Text, digest_of
 
 PAGE: Final = 5_000
+"""How many rows to read at once, or values to put in one statement. Databases limit the latter."""
 
 StoredEvent = tuple[int, str, int, Instant, bytes, str, str]
 """Position, type, version, time, data, hash and subject, exactly as in the table."""
@@ -48,12 +50,6 @@ _LAST_ABOUT: Final = sa.select(sa.func.max(_c.position)).where(
 )
 _LAST_TEXT: Final = sa.select(sa.func.max(texts.c.id))
 _TEXTS: Final = sa.select(texts.c.id, as_bytes(texts.c.salt), as_bytes(texts.c.body))
-
-
-def chunks(items: Iterable[Any], size: int = PAGE) -> Iterator[list[Any]]:
-    """Databases limit the number of values in one statement."""
-    whole = list(items)
-    return (whole[start : start + size] for start in range(0, len(whole), size))
 
 
 def recorded(row: StoredEvent) -> LoggedEvent:
@@ -102,10 +98,11 @@ class Log:
         return recorded(self.row(position))
 
     def rows_at(self, positions: Iterable[int]) -> list[StoredEvent]:
-        return [row for chunk in chunks(positions) for row in rows_by_key(self.connection, _ROWS, _c.position, chunk)]
+        found = (rows_by_key(self.connection, _ROWS, _c.position, chunk) for chunk in batches(positions, PAGE))
+        return [row for rows in found for row in rows]
 
     def rows_about(self, subjects: Collection[str]) -> list[StoredEvent]:
-        found = (self.connection.execute(_ABOUT, {"subjects": chunk}) for chunk in chunks(subjects))
+        found = (self.connection.execute(_ABOUT, {"subjects": chunk}) for chunk in batches(subjects, PAGE))
         return sorted(row for rows in found for row in rows)
 
     def about(self, *subjects: str) -> list[LoggedEvent]:
@@ -124,14 +121,14 @@ class Log:
 
     def salted_texts(self, ids: Iterable[int]) -> dict[int, tuple[bytes, bytes]]:
         """Salt and body by id. Erased texts are left out."""
-        found = (rows_by_key(self.connection, _TEXTS, texts.c.id, chunk) for chunk in chunks(ids))
+        found = (rows_by_key(self.connection, _TEXTS, texts.c.id, chunk) for chunk in batches(ids, PAGE))
         return {id: (salt, body) for rows in found for id, salt, body in rows if body is not None}
 
     def texts(self, ids: Iterable[int]) -> dict[int, str]:
         return {id: body.decode(errors="replace") for id, (_, body) in self.salted_texts(ids).items()}
 
     def erase(self, ids: Iterable[int]) -> None:
-        for chunk in chunks(ids):
+        for chunk in batches(ids, PAGE):
             self.connection.execute(texts.update().where(texts.c.id.in_(chunk)).values(salt=None, body=None))
 
     def scrub_texts(self) -> bool:

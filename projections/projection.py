@@ -9,10 +9,11 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
+from eventlog.batches import batches
 from eventlog.database import Row
 from eventlog.database.bulk import driver_rows, insert_rows, upsert_rows
 from eventlog.schema import Serial
-from eventlog.store import chunks
+from eventlog.store import PAGE
 from projections.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -76,7 +77,7 @@ class Projection(Generic[R]):
             insert_rows(connection, self.table, self._rows(changes.added, self._all))
         if changes.changed:
             upsert_rows(connection, self.table, self._rows(changes.changed, self._changing), [*self._changing, "rest"])
-        for chunk in chunks(changes.removed):
+        for chunk in batches(changes.removed, PAGE):
             connection.execute(self.table.delete().where(self.c[self.key].in_(chunk)))
 
     @cached_property

@@ -14,10 +14,11 @@ from typing import Final, NamedTuple
 import sqlalchemy as sa
 
 from eventlog import search_words
+from eventlog.batches import batches
 from eventlog.database import backend, full_text
 from eventlog.database.bulk import driver_rows
 from eventlog.schema import texts
-from eventlog.store import Log, chunks
+from eventlog.store import PAGE, Log
 from projections.tables import LIVE
 
 _BATCH_ROWS: Final = 1_000
@@ -113,7 +114,7 @@ def index_all(connection: sa.Connection) -> None:
 
 def forget(connection: sa.Connection, text_ids: Iterable[int]) -> None:
     """Take the words of these texts out of the index. That may empty it, so fill it again afterwards."""
-    queries = (sa.select(_trigger.position).where(_trigger.text.in_(chunk)) for chunk in chunks(text_ids))
+    queries = (sa.select(_trigger.position).where(_trigger.text.in_(chunk)) for chunk in batches(text_ids, PAGE))
     positions = [position for query in queries for position in connection.scalars(query)]
     if positions and not backend(connection).full_text.try_remove(connection, positions):
         start_again(connection)

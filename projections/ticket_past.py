@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from eventlog.batches import batches
 from eventlog.codec import EVENT_TYPES
 from eventlog.events import ApprovalRequested, Event, NameBound, TriggerReceived
 from eventlog.references import trigger_named
-from eventlog.store import Log, StoredEvent, chunks, recorded
+from eventlog.store import PAGE, Log, StoredEvent, recorded
 from projections.folds import fold_page, reach
 from projections.replay import scratch_tables
 from projections.snapshot import Snapshot
@@ -27,7 +28,7 @@ def ticket_past(connection: sa.Connection, id: str, position: int) -> Iterator[S
     with scratch_tables(connection) as tables:
         state = Snapshot(connection, tables, through=position)
         state.keeps_all = False
-        for page in chunks(rows):
+        for page in batches(rows, PAGE):
             fold_page(state, page)
         yield None if _depends_on_others(state, id) else state
 
@@ -49,7 +50,7 @@ def _rows_for(log: Log, ticket: str, through: int) -> list[StoredEvent]:
 def _shared_rows(log: Log, kinds: reach.Kinds, through: int) -> list[StoredEvent]:
     c = LIVE.shared_events.c
     query = sa.select(c.position).where(c.type.in_([kind.type for kind in kinds]), c.position <= through)
-    return log.rows_at(log.connection.scalars(query))
+    return log.rows_at(log.connection.scalars(query).all())
 
 
 def _depends_on_others(state: Snapshot, id: str) -> bool:

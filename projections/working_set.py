@@ -5,15 +5,16 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
+from eventlog.batches import batches
 from eventlog.database import Row
 from eventlog.database.bulk import rows_by_key
-from eventlog.store import chunks
+from eventlog.store import PAGE
 from projections import records
 from projections.projection import Projection, RecordChanges
 from projections.records import GlobalState, Record, Thread
 from projections.tables import Tables
 
-K = TypeVar("K", str, int)
+K = TypeVar("K", bound=str | int)
 R = TypeVar("R", bound=Record)
 
 
@@ -77,7 +78,7 @@ class Records(Generic[K, R]):
     def prefetch(self, keys: Iterable[K]) -> None:
         projection, known = self.projection, self._known
         wanted, self._expected = {*keys, *self._expected}.difference(known), []
-        for chunk in chunks(sorted(wanted)):
+        for chunk in batches(sorted(wanted), PAGE):
             rows = rows_by_key(self._connection, projection.select, projection.c[projection.key], chunk)
             found = list(map(projection.decode, rows))
             known.update(dict.fromkeys(chunk))

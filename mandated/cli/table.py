@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
+from eventlog.batches import batches
 from mandated.cli.terminal import Styled, console, screen_width
-from mandated.queries.batches import batches
 from mandated.queries.printable import one_line
 
 _MOST_ROWS: Final = 5_000

@@ -8,13 +8,13 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from eventlog.batches import batches
 from eventlog.events import DecisionDismissed, TriggerRequeued
 from mandated.commands import requests
 from mandated.commands.requests import Send
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
-from mandated.queries.batches import batches
 from mandated.queries.decisions import (
     DECISIONS,
     Because,

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
+from eventlog.batches import batches
 from eventlog.events import DecisionMade
 from eventlog.places import forge_teams, settings_at
 from eventlog.policy import Policy, fold_case, is_forge_team
@@ -14,7 +15,6 @@ from mandated.assessment.cases import Case, CaseFile, CaseMessage, EarlierMessag
 from mandated.engine.authority.names import owns_name
 from mandated.engine.authority.senders import LIST_OF
 from mandated.home.toml_files import nearest, parse_toml
-from mandated.queries.batches import batches
 from projections.queries.lookups import labelled_decisions, triggers_before
 from projections.records import Decision, Trigger
 from projections.snapshot import Snapshot

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from anyio.abc import SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from eventlog.batches import batches
 from mandated.commands import label_files, policy_changes, tokens  # noqa: F401  (the socket takes their requests)
 from mandated.commands.requests import Context, Send, Stop, WriteRequest
 from mandated.commands.responses import ASK_FOR_REPORT, Response
@@ -23,7 +24,6 @@ from mandated.home.failures import explain, log_failure
 from mandated.home.folder import Home, NotReady, require_schema
 from mandated.home.installation import Installation
 from mandated.home.lock import lock_or_socket, locked, socket_address
-from mandated.queries.batches import batches
 from mandated.queries.long_answers import has_long_list, json_pieces
 from mandated.queries.progress import Progress, unseen
 from mandated.service.indexing import catch_up_index

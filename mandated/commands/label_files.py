@@ -6,6 +6,7 @@ from typing import BinaryIO, Final
 
 import msgspec
 
+from eventlog.batches import batches
 from eventlog.events import DecisionLabelled
 from eventlog.untrusted import BadInput
 from eventlog.user_files import cells
@@ -17,7 +18,6 @@ from mandated.commands.requests import Send, WriteRequest
 from mandated.engine import commands
 from mandated.engine.state import Person, Refused
 from mandated.queries.answers import Json
-from mandated.queries.batches import batches
 from mandated.queries.earlier_commands import latest
 from mandated.queries.long_answers import LongList
 from mandated.queries.printable import printable

@@ -8,10 +8,10 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
+from eventlog.batches import batches
 from eventlog.instants import Instant
 from eventlog.vocabulary import DecisionOutcome, DecisionReason, Label, Strength, Via
 from mandated.queries.answers import extend, view_of
-from mandated.queries.batches import batches
 from mandated.queries.filters import (
     Backfilled,
     ListQuery,

@@ -16,11 +16,11 @@ from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar,
 import msgspec
 from msgspec import Meta
 
+from eventlog.batches import batches
 from eventlog.instants import Instant, instant
 from eventlog.places import matches
 from eventlog.policy import fold_case, fold_place
 from eventlog.untrusted import BadInput
-from mandated.queries.batches import batches
 from projections.queries.lists import Span, Window, seen_places, sender_names
 from projections.snapshot import Snapshot
 

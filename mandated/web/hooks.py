@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from eventlog.arrivals import Receipt
-from eventlog.store import chunks
+from eventlog.batches import batches
 from eventlog.untrusted import MAX_RECORD_BYTES, BadInput
 from mandated.home.failures import log_failure
 from mandated.service.passes import Service
@@ -99,7 +99,7 @@ class Hooks:
     async def _store(self, source: str, delivery: Delivery) -> Receipt:
         receipt = Receipt(dropped=0 if delivery.arrivals or delivery.rejected else 1)
         receipt.rejected, receipt.problems = len(delivery.rejected), list(delivery.rejected)
-        for batch in chunks(delivery.arrivals, _BATCH):
+        for batch in batches(delivery.arrivals, _BATCH):
             receipt.add(stored := await self._service.intake(source).receive(batch))
             receipt.problems += stored.problems
         self.totals[source].add(receipt)

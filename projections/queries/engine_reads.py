@@ -5,8 +5,9 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
+from eventlog.batches import batches
 from eventlog.instants import Instant
-from eventlog.store import chunks
+from eventlog.store import PAGE
 from projections.records import Input, Senders, Thread, Ticket, Trigger
 from projections.snapshot import Snapshot
 from projections.tables import LIVE
@@ -74,7 +75,8 @@ class EngineReads(Snapshot):
         if not accounts:
             return ()
         bounds = {"source": source, "after": self.log.position_at(since)}
-        found = (each for some in chunks(accounts) for each in self.triggers.find(_JUDGED, bounds | {"accounts": some}))
+        parts = batches(accounts, PAGE)
+        found = (each for some in parts for each in self.triggers.find(_JUDGED, bounds | {"accounts": some}))
         stops = (
             each for each in found if each.stop and each.decision and self.decisions[each.decision].reason in _TOO_WEAK
         )

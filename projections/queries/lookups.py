@@ -6,9 +6,10 @@ from typing import Final
 
 import sqlalchemy as sa
 
+from eventlog.batches import batches
 from eventlog.events import ApprovalIgnored
 from eventlog.schema import events
-from eventlog.store import chunks
+from eventlog.store import PAGE
 from projections.records import Decision, PolicyVersion, Ticket, Trigger
 from projections.snapshot import Snapshot
 
@@ -33,7 +34,7 @@ def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]
 
 def triggers_on(state: Snapshot, threads: Iterable[str]) -> Iterator[Trigger]:
     table = state.tables.triggers
-    for some in chunks(threads):
+    for some in batches(threads, PAGE):
         yield from state.triggers.find(table.select.where(table.c.thread.in_(some)))
 
 
@@ -48,7 +49,7 @@ def latest_triggers_at(state: Snapshot, *urls: str) -> list[Trigger]:
 def triggers_at(state: Snapshot, urls: Collection[str]) -> Iterator[Trigger]:
     """All that have exactly one of these URLs."""
     table = state.tables.triggers
-    for some in chunks(set(map(_lower, urls))):
+    for some in batches(set(map(_lower, urls)), PAGE):
         where = _in_lower_case(table.c.url, methodcaller("in_", some))
         yield from (each for each in state.triggers.find(table.select.where(where)) if each.url in urls)
 
@@ -97,5 +98,5 @@ def ignored_verdicts(state: Snapshot, threads: Iterable[str]) -> list[str]:
     """The keys of the `approve` and `reject` messages on these Threads that did not count."""
     c = state.tables.triggers.c
     ignored = sa.select(c.key).where(events.c.subject == c.key, events.c.type == ApprovalIgnored.type)
-    queries = (ignored.where(c.thread.in_(chunk)) for chunk in chunks(threads))
+    queries = (ignored.where(c.thread.in_(chunk)) for chunk in batches(threads, PAGE))
     return [key for query in queries for key in state.connection.scalars(query)]

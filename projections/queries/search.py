@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
+from eventlog.batches import batches
 from eventlog.database import backend
 from eventlog.database.bulk import rows_by_key
 from eventlog.database.full_text import BLOCK
 from eventlog.search_words import SearchWords
-from eventlog.store import chunks
 from projections.queries.lists import Window, decisions_on, in_window
 from projections.records import number_of
 from projections.search_index import indexed_through
@@ -81,7 +81,7 @@ class Search:
         state, c, found = self._state, self._state.tables.triggers.c, set(candidates)
         unsure = [each for each in found if each > self._indexed or not self._words.terms_suffice]
         found.difference_update(unsure)
-        for chunk in chunks(unsure, _TEXTS_AT_ONCE):
+        for chunk in batches(unsure, _TEXTS_AT_ONCE):
             rows = state.connection.execute(sa.select(c.position, c.text).where(c.position.in_(chunk))).all()
             texts = state.log.texts(id for _, id in rows)
             found.update(position for position, id in rows if self._words.found_in(texts.get(id, "")))

@@ -9,12 +9,12 @@ from typing import Final
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eventlog import codec
+from eventlog.batches import batches
 from eventlog.vocabulary import Flag
 from mandated.audit.evidence.manifest import TEXTS, Manifest
 from mandated.audit.evidence.settings import SETTING_FIELDS, SETTINGS_TABLES, settings_history
 from mandated.audit.evidence.texts import CheckedTexts, TextUse
 from mandated.audit.evidence.work import TicketWork, tool_use, work_behind
-from mandated.queries.batches import batches
 from mandated.queries.changes import ChangeRow, change_row
 from mandated.queries.printable import counted, printable, short_time
 from mandated.queries.spreadsheet import csv_lines

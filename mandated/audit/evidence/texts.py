@@ -6,11 +6,11 @@ from typing import Annotated, Final, NamedTuple
 import msgspec
 
 from eventlog import codec
+from eventlog.batches import batches
 from eventlog.inspection import redacted_text_ids
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED, Text
 from mandated.audit.verify.chain_check import altered_text, missing_text, text_digest
-from mandated.queries.batches import batches
 
 _AT_ONCE: Final = 25
 """A text may have megabytes."""

@@ -9,9 +9,10 @@ import msgspec
 
 from eventlog import events
 from eventlog.arrivals import backfill_key, source_of
+from eventlog.batches import batches
 from eventlog.codec import texts_in
 from eventlog.outside_text.visible import visible_text
-from eventlog.store import Log, LoggedEvent, chunks, recorded
+from eventlog.store import Log, LoggedEvent, recorded
 from eventlog.texts import Text
 from eventlog.work_records import record_subjects
 from mandated.audit.redaction.quoting import Quotations
@@ -76,7 +77,7 @@ def triggers_of(state: Snapshot, sender: str, source: str | None) -> list[str]:
 
 def stories(log: Log, subjects: Iterable[str]) -> Iterator[LoggedEvent]:
     """The events of these subjects, a few subjects at a time, and so not in the order of the log."""
-    return (recorded(row) for some in chunks(subjects, _SUBJECTS_AT_ONCE) for row in log.rows_about(some))
+    return (recorded(row) for some in batches(subjects, _SUBJECTS_AT_ONCE) for row in log.rows_about(some))
 
 
 class RedactionSearch:
@@ -195,7 +196,7 @@ class RedactionSearch:
 
     def _quotable_texts(self, state: Snapshot) -> Iterator[str]:
         mentions = {each.text for each in self.triggers.values() if each.is_mention}
-        for some in chunks(self._originals(), _TEXTS_AT_ONCE):
+        for some in batches(self._originals(), _TEXTS_AT_ONCE):
             for id, whole in state.log.texts(some).items():
                 # Every request begins with the agent's name, so the name alone is not a quotation.
                 text = _LEADING_MENTION.sub("", whole, count=1) if id in mentions else whole
@@ -263,7 +264,7 @@ class RedactionSearch:
     def _mark(self, state: Snapshot, texts: dict[int, TextLocation], *, certain: bool) -> None:
         new = texts.keys() - self._looked_at
         self._looked_at |= new
-        for some in chunks(new, _TEXTS_AT_ONCE):
+        for some in batches(new, _TEXTS_AT_ONCE):
             for id, text in state.log.texts(some).items():
                 if certain or self.quotations.found_in(text):
                     self.texts[id] = texts[id]
@@ -273,7 +274,7 @@ class RedactionSearch:
 
 def _few_at_a_time(state: Snapshot, names: Iterable[str]) -> Iterator[list[str]]:
     """The records that were loaded for one part do not stay in the cache."""
-    for some in chunks(names, _SUBJECTS_AT_ONCE):
+    for some in batches(names, _SUBJECTS_AT_ONCE):
         yield some
         state.flush()
 

@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 import msgspec
 
+from eventlog.batches import batches
 from eventlog.events import DecisionMade
 from eventlog.policy import Policy, canonical, policy_hash
 from eventlog.texts import REDACTED
@@ -14,7 +15,6 @@ from eventlog.vocabulary import PolicyReason
 from mandated.audit.simulate.draft_judge import DraftJudge, Judgement, judgement_of
 from mandated.engine.notices import affected_tickets
 from mandated.queries.answers import view_of
-from mandated.queries.batches import batches
 from mandated.queries.long_answers import LongList, collected
 from mandated.queries.progress import Progress, unseen
 from projections.queries.replay import decision_pages

@@ -9,9 +9,9 @@ from typing import Any, Final
 import msgspec
 
 from eventlog import events
+from eventlog.batches import batches
 from eventlog.places import settings_at
 from eventlog.policy import Policy, canonical, policy_hash
-from eventlog.store import chunks
 from mandated.audit.verify import policy_changes
 from mandated.audit.verify.approvals import push_problem, verdict_problem
 from mandated.audit.verify.chain_check import VerifyFailure, VerifyResult
@@ -68,7 +68,7 @@ class DecisionCheck:
         result.decisions = 0
 
     def check(self, page: Page) -> None:
-        for part in chunks(page, _AT_ONCE):
+        for part in batches(page, _AT_ONCE):
             self._check(part)
 
     def _check(self, page: Page) -> None:

@@ -10,10 +10,11 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from eventlog import codec
+from eventlog.batches import batches
 from eventlog.chain import GENESIS, link
 from eventlog.events import Event, TextsRedacted
 from eventlog.instants import Instant
-from eventlog.store import PAGE, Log, StoredEvent, chunks, recorded
+from eventlog.store import PAGE, Log, StoredEvent, recorded
 from mandated.audit.verify.chain_check import (
     ChainCheck,
     VerifyFailure,
@@ -77,7 +78,7 @@ def export_ticket(log: Log, ticket: str, key: Ed25519PrivateKey, now: Instant) -
 
 
 def _with_texts(log: Log, rows: Sequence[StoredEvent]) -> Iterator[Json]:
-    for some in chunks(rows, _ROWS_WITH_TEXTS):
+    for some in batches(rows, _ROWS_WITH_TEXTS):
         named = [dict.fromkeys(text.id for text in codec.texts_in(recorded(row).event)) for row in some]
         stored = log.salted_texts(chain.from_iterable(named))
         for row, ids in zip(some, named, strict=True):

@@ -12,9 +12,9 @@ import anyio.to_thread
 import msgspec
 
 from eventlog import events
+from eventlog.batches import batches
 from eventlog.codec import texts_in
 from eventlog.masking import masked
-from eventlog.store import chunks
 from eventlog.texts import REDACTED
 from eventlog.untrusted import BadInput
 from eventlog.work_records import current_records
@@ -29,7 +29,6 @@ from mandated.maintenance.backups import copies_of_log
 from mandated.maintenance.redact import redacted_files
 from mandated.maintenance.redact.redacted_files import Patches
 from mandated.queries.answers import Json
-from mandated.queries.batches import batches
 from mandated.queries.long_answers import collected
 from mandated.service.transaction import Transaction
 from projections import search_index
@@ -109,10 +108,10 @@ def erase(
     state: Transaction, search: RedactionSearch, ids: Iterable[int], readers: list[str], person: Person
 ) -> Consequences | None:
     """Record the redaction and erase these texts. None if they are all erased already."""
-    if not (texts := {id for some in chunks(ids, _TEXTS_AT_ONCE) for id in state.log.salted_texts(some)}):
+    if not (texts := {id for some in batches(ids, _TEXTS_AT_ONCE) for id in state.log.salted_texts(some)}):
         return None
     consequences = state.run(redact(state, search.triggers, texts, readers, person))
-    for subjects in chunks(
+    for subjects in batches(
         sorted({search.texts[id].subject for id in texts & search.quoting_lines.keys()}), _SUBJECTS_AT_ONCE
     ):
         for record in (each for subject in subjects for each in current_records(state.log.about(subject))):

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Final, TypeVar
 
 from eventlog import events
+from eventlog.batches import batches
 from eventlog.chain import GENESIS, link
 from eventlog.codec import UnreadableEvent, texts_in
 from eventlog.inspection import driver_errors
@@ -17,7 +18,6 @@ from eventlog.texts import Text
 from mandated.audit.verify.chain_check import text_digest
 from mandated.commands.tokens import Token, working
 from mandated.maintenance.restore.on_disk import DictOnDisk, EventsOnDisk
-from mandated.queries.batches import batches
 from projections.queries.source_progress import all_cursors
 
 E = TypeVar("E", bound=events.Event)
