@@ -85,7 +85,9 @@ class Quotations:
             found = _words(spellings)
             if len("".join(found).encode()) >= _SHORTEST_BYTES or re.search("[0-9]{4}", text):
                 length = min(len(found), _WORDS_IN_A_ROW)
-                self._phrases.setdefault(length, _Phrases(length)).add(found)
+                if length not in self._phrases:
+                    self._phrases[length] = _Phrases(length)
+                self._phrases[length].add(found)
             # Every link begins alike.
             runs.update(run for spelling in spellings for run in _RUN.findall(_SCHEME.sub(" ", spelling)))
             self._own_words |= _possible_secrets(text)
