@@ -7,11 +7,10 @@ import pytest
 
 from executors.port import Blocked, Refusal
 from tests.executors.rig import Remote
-from tests.executors.test_lfs import add_lfs_files, published_content
-from tests.executors.test_remote import Team
+from tests.executors.test_lfs import published_content
 from tests.executors.test_repository import BRANCH, REF, Work
-from tests.executors.test_signing import make_key, signing_work, verdicts
-from tests.executors.test_submodules import hosting, link, remote_in
+from tests.executors.test_signing import signing_work, verdicts
+from tests.executors.test_submodules import hosting, link, remote_in, signing_team_with_lfs_and_a_submodule
 
 pytestmark = pytest.mark.anyio
 
@@ -62,12 +61,7 @@ async def test_signed_commits_are_published_and_the_clone_follows_what_people_do
 
 
 async def test_workers_get_submodules_and_lfs_contents_and_a_person_is_told_of_a_replacement(tmp_path, temporal):
-    library = remote_in(tmp_path / "library")
-    team = Team(tmp_path, temporal, silence_seconds=20, commits={"signing_key_file": "key"})
-    team.rig.executor.submodules = hosting(public=[library])
-    make_key(team.rig.home / "key")
-    add_lfs_files(team.remote, {"logo.bin": b"logo\n"})
-    link(team.remote, "lib", "../library/remote.git", library.commit({"answer": "42\n"}))
+    team = signing_team_with_lfs_and_a_submodule(tmp_path, temporal, "public")
 
     async with team.worker("a"):
         assert (await team.turn("cat logo.bin lib/answer; put logo.bin")).endswith("logo\n42\n")

@@ -35,6 +35,16 @@ def hosting(*, public=(), private=()):
     return access
 
 
+def signing_team_with_lfs_and_a_submodule(tmp_path, temporal, visibility):
+    library = remote_in(tmp_path / "library")
+    team = Team(tmp_path, temporal, silence_seconds=20, commits={"signing_key_file": "key"})
+    team.rig.executor.submodules = hosting(**{visibility: [library]})
+    make_key(team.rig.home / "key")
+    add_lfs_files(team.remote, {"logo.bin": b"logo\n"})
+    link(team.remote, "lib", "../library/remote.git", library.commit({"answer": "42\n"}))
+    return team
+
+
 async def test_nested_submodules_are_there_read_only(tmp_path):
     library, inner = remote_in(tmp_path / "library"), remote_in(tmp_path / "inner")
     work = Work(tmp_path, submodules=hosting(private=[library, inner]))
@@ -118,12 +128,7 @@ async def test_the_agent_is_told_of_each_submodule_that_is_left_out_and_can_publ
 
 
 async def test_workers_get_submodules_lfs_contents_and_signed_commits_and_no_key(tmp_path, temporal):
-    library = remote_in(tmp_path / "library")
-    team = Team(tmp_path, temporal, silence_seconds=20, commits={"signing_key_file": "key"})
-    team.rig.executor.submodules = hosting(private=[library])
-    make_key(team.rig.home / "key")
-    add_lfs_files(team.remote, {"logo.bin": b"logo\n"})
-    link(team.remote, "lib", "../library/remote.git", library.commit({"answer": "42\n"}))
+    team = signing_team_with_lfs_and_a_submodule(tmp_path, temporal, "private")
 
     async with team.worker("a"):
         assert (await team.turn("cat logo.bin lib/answer; put logo.bin")).endswith("logo\n42\n")
