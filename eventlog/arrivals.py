@@ -37,6 +37,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """The outside system does not mark programs, so the sender is a bot if the policy lists it under `bots`."""
     addressed: Addressed | None = None
     sent_at: datetime | None = None
+    sequence: int | None = None
+    """Of two messages of this Source with the same `sent_at`, the one with the higher number was written later."""
     url: str | None = None
     also: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()

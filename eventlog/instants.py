@@ -13,6 +13,11 @@ def after(start: Instant, seconds: float) -> Instant:
     return instant(datetime.fromisoformat(start) + timedelta(seconds=seconds))
 
 
+def at_latest(source_time: Instant) -> Instant:
+    """The end of the time that it may stand for. Forges round their times down to the second."""
+    return after(source_time, 1) if source_time.endswith(".000000Z") else source_time
+
+
 def seconds_between(start: Instant, end: Instant) -> float:
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from eventlog.arrivals import source_of
 from eventlog.events import Agent, Contribution, LeftWork, Mandate
+from eventlog.instants import at_latest
 from eventlog.vocabulary import Flag
 from projections.records import Ticket, Trigger
 
@@ -69,4 +70,6 @@ def _stopped_after(ticket: Ticket, notice: Trigger) -> bool:
     if ticket.stop_written is None or not notice.dated:
         return False
     thread, written_at = ticket.stop_written
-    return source_of(thread) == notice.source and written_at > notice.sent_at
+    return (
+        source_of(thread) == notice.source and written_at != notice.sent_at and written_at >= at_latest(notice.sent_at)
+    )

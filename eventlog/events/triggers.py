@@ -94,6 +94,8 @@ class TriggerReceived(TriggerEvent, frozen=True, kw_only=True):
     verdict: Verdict | None = None
     merge: Merge | None = None
     """Every `merged` notice has one, except in release 0.1."""
+    sequence: int | None = None
+    """Orders the messages of one Source that have the same `sent_at`. None: its order among them is unknown."""
 
 
 class TriggerRequeued(TriggerEvent, frozen=True, kw_only=True):

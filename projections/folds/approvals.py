@@ -5,7 +5,7 @@ from eventlog.instants import Instant
 from projections.folds.registry import changes_nothing
 from projections.folds.schedule import schedule_publishing
 from projections.folds.tickets import folds_ticket, without
-from projections.records import Grant, HeldWork, Ticket
+from projections.records import Cutoff, Grant, HeldWork, Ticket
 from projections.working_set import MissingRecord, WorkingSet
 
 changes_nothing(events.ApprovalIgnored)
@@ -49,7 +49,8 @@ def _given(state: WorkingSet, ticket: Ticket, event: events.ApprovalGiven, posit
 @folds_ticket(events.ApprovalRejected)
 def _rejected(state: WorkingSet, ticket: Ticket, event: events.ApprovalRejected, position: int, at: Instant) -> None:
     held, message = _held_work(ticket), state.triggers[event.trigger]
-    held.rejected[message.account] = max(held.rejected.get(message.account, ""), message.sent_at * message.dated)
+    written = Cutoff.of(message) if message.dated else Cutoff("")
+    held.rejected[message.account] = written.joined(held.rejected.get(message.account))
     ticket.grants = tuple(grant for grant in ticket.grants if grant.account != message.account)
 
 

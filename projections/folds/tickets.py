@@ -64,8 +64,8 @@ def lift_hold(ticket: Ticket) -> None:
 
 
 def _note_earlier_stop(ticket: Ticket, thread: Thread) -> None:
-    if thread.stop_written_at:
-        ticket.stopped_before[thread.key] = thread.stop_written_at
+    if thread.cutoff:
+        ticket.stopped_before[thread.key] = thread.cutoff
 
 
 changes_nothing(events.MandateRevalidated)

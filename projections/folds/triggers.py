@@ -15,6 +15,7 @@ from projections.folds.weeks import count_request
 from projections.records import (
     ALL_STRANGERS,
     Binding,
+    Cutoff,
     Decision,
     SeenPlace,
     StrangerUsage,
@@ -40,16 +41,16 @@ def set_waiting(state: WorkingSet, trigger: Trigger, waiting: bool) -> None:
 def note_stop(thread: Thread, message: Trigger) -> None:
     thread.last_stop = max(thread.last_stop, message.position)
     # Two Sources' clocks cannot be compared.
-    if message.dated and message.source == source_of(thread.key) and message.sent_at > thread.stop_written_at:
-        thread.stop_written_at, thread.stopped_by_command = message.sent_at, False
+    if message.dated and message.source == source_of(thread.key):
+        thread.cutoff = Cutoff.of(message).joined(thread.cutoff)
 
 
 def note_stopped_ticket(thread: Thread, message: Trigger | None, source_time: Instant | None, source: str) -> None:
     """On one of the Ticket's own Threads. A command has no message, but may have a time by its Source's clock."""
     if message:
         note_stop(thread, message)
-    if source_time and source_of(thread.key) == source and source_time > thread.stop_written_at:
-        thread.stop_written_at, thread.stopped_by_command = source_time, True
+    if source_time and source_of(thread.key) == source:
+        thread.cutoff = Cutoff(source_time, by_command=True).joined(thread.cutoff)
 
 
 def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
@@ -158,8 +159,7 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
         public=old.public or there.public,
         last_ticket=max(old.last_ticket, there.last_ticket),
         last_stop=max(old.last_stop, there.last_stop),
-        stop_written_at=max(old.stop_written_at, there.stop_written_at),
-        stopped_by_command=old.stopped_by_command or there.stopped_by_command,
+        cutoff=old.cutoff.joined(there.cutoff) if old.cutoff else there.cutoff,
         last_dated=old.last_dated or there.last_dated,
         any_stop_written_at=max(old.any_stop_written_at, there.any_stop_written_at),
         former_names=tuple(name for name in old.names + there.former_names if name != event.to),

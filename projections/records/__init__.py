@@ -4,6 +4,7 @@
 from projections.records.approvals import *
 from projections.records.base import *
 from projections.records.counts import *
+from projections.records.cutoffs import *
 from projections.records.effects import *
 from projections.records.global_state import *
 from projections.records.merges import *

@@ -3,8 +3,8 @@
 import msgspec
 
 from eventlog.events import Need
-from eventlog.instants import Instant
 from projections.records.base import Record
+from projections.records.cutoffs import Cutoff
 
 
 class HeldWork(Record):
@@ -18,7 +18,7 @@ class HeldWork(Record):
     policy: str
     places: tuple[str, ...]
     needs: tuple[Need, ...]
-    rejected: dict[str, Instant] = msgspec.field(default_factory=dict)
+    rejected: dict[str, Cutoff] = msgspec.field(default_factory=dict)
     """By account, when the latest rejection was written. An approval from that account removes it."""
 
 

@@ -22,6 +22,7 @@ from eventlog.vocabulary import (
 )
 from projections.records.approvals import Grant, HeldWork
 from projections.records.base import Record, number_of
+from projections.records.cutoffs import Cutoff
 
 
 class Input(Record):
@@ -89,7 +90,7 @@ class Ticket(Record):
     attached_by: dict[str, int] = msgspec.field(default_factory=dict)
     """For each attached Thread, the position of the message that attached it."""
     unrelated: tuple[str, ...] = ()
-    stopped_before: dict[str, Instant] = msgspec.field(default_factory=dict)
+    stopped_before: dict[str, Cutoff] = msgspec.field(default_factory=dict)
     """For each Thread that had had a stop when the Ticket joined it or last resumed, when that stop was written."""
 
     assignment: str = ""

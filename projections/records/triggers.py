@@ -12,6 +12,7 @@ from eventlog.instants import Instant
 from eventlog.policy import as_listed, fold_place
 from eventlog.vocabulary import Addressed, DecisionOutcome, DecisionReason, Label, Notice, SenderKind, Strength, Via
 from projections.records.base import Record, number_of
+from projections.records.cutoffs import Cutoff
 
 Queue = Literal["stop", "eval", "screen"]
 
@@ -57,6 +58,7 @@ class Trigger(Record):
     text_dropped: bool = False
     verdict: Verdict | None = None
     merge: Merge | None = None
+    sequence: int | None = None
 
     dated: bool = False
     """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
@@ -155,10 +157,8 @@ class Thread(Record):
     """The position at which a Ticket last began, resumed or was attached here."""
     last_stop: int = 0
     """The position of the latest `explicit` stop, or of what last stopped one of its Tickets."""
-    stop_written_at: Instant = ""
-    """By the Source's clock, the latest stop that took effect. Nothing written earlier starts work."""
-    stopped_by_command: bool = False
-    """That stop was a command, so nothing on the Thread shows when it came."""
+    cutoff: Cutoff | None = None
+    """The latest stop that took effect. Nothing that it covers starts work."""
     last_dated: tuple[Instant, Instant] | None = None
     """When its latest dated Trigger was written, by the Source's clock, and when it was logged."""
     any_stop_written_at: Instant = ""

@@ -88,7 +88,8 @@ def verify_senders(
             own = all(edit.at < item.at or same_person(edit.by, item.by) for edit in edits)
         else:
             own = all(same_person(edit.by, item.by) for edit in edits)
-        arrival = replace(item.arrival, edited_at=max((edit.at for edit in edits), default=None))
+        # An edit can add the mention, and an id does not tell when that was.
+        arrival = replace(item.arrival, edited_at=max(e.at for e in edits), sequence=None) if edits else item.arrival
         verified.append(arrival if own else without_sender(arrival))
     return verified
 

@@ -67,7 +67,8 @@ class Translator:
         body = written.body or ""
         match written:
             case Comment(path=None):
-                draft = self._draft(issue, written, f"comment-{written.id}", body)
+                # Only these ids follow the order of posting. A review or an inline comment gets its id as a draft.
+                draft = replace(self._draft(issue, written, f"comment-{written.id}", body), sequence=written.id)
             case Comment():
                 text = _paragraphs(body, commented_code(written))
                 draft = self._draft(issue, written, written.key or f"review-comment-{written.id}", text)
@@ -84,7 +85,7 @@ class Translator:
                 draft = self._draft(issue, written, f"review-{name}", text)
                 draft = replace(draft, settle=self.settings.settle_seconds)
             case _:
-                draft = self._post(issue, "opened")
+                draft = replace(self._post(issue, "opened"), sequence=0)
         if not draft.opening:
             draft = replace(draft, opening_post=self.opening_post(issue))
         if mentions(self.settings.login, body, issue.title if draft.opening else ""):

@@ -163,7 +163,7 @@ def _added_mention(event: WebhookEvent, issue: Issue, written: UserText, transla
     if after is None or not after.addressed or (before and before.addressed):
         return None
     # A review has no time of change, but its pull request has.
-    return replace(after, sent_at=_latest(after.sent_at, written.updated_at or issue.updated_at))
+    return replace(after, sent_at=_latest(after.sent_at, written.updated_at or issue.updated_at), sequence=None)
 
 
 def _latest(*times: datetime | None) -> datetime | None:

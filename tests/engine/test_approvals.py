@@ -226,6 +226,16 @@ def test_an_approve_that_was_written_before_its_senders_rejection_does_not_count
     )
 
 
+@pytest.mark.parametrize(
+    ("sequence", "result"), [(4, "rejected_since"), (None, "rejected_since"), (6, "approval.given")]
+)
+def test_an_approve_with_the_time_of_the_rejection_counts_only_if_it_is_known_to_be_later(sequence, result):
+    world, noon = holding(), datetime(2026, 3, 1, 12, tzinfo=UTC)
+    world.play(said(2, "dana", "reject abc1234, I misread it", sent_at=noon, sequence=5))
+
+    assert outcome(world.play(said(3, "dana", "approve abc1234", sent_at=noon, sequence=sequence)))[0] == result
+
+
 def test_a_prefix_that_fits_an_earlier_held_commit_too_is_refused():
     world, twin = holding(), ONE[:20] + "f" * 20
     assert not ready(world, changes(twin, {"infra/main.tf": "2"}))

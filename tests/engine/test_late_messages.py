@@ -1,6 +1,6 @@
 """After a stop, nothing that was written before it starts work, in whatever order things arrive."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import permutations
 
 import pytest
@@ -245,3 +245,85 @@ def test_a_stop_by_name_covers_the_message_that_would_have_resumed_the_ticket(or
         world.play(message)
 
     assert live(world) == []
+
+
+def at_once(id, text, sequence=None, **more):
+    """All of these have the same time, as a forge's messages within one second do."""
+    return said(id, "alice", text, "12", sent_at=datetime(2026, 3, 1, 11, tzinfo=UTC), sequence=sequence, **more)
+
+
+def replies(events):
+    return [event.purpose for event in events if event.type == "reply.queued"]
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("stops", "request_id", "outcome", "told"),
+    [
+        ([5], 4, "ignore", []),
+        ([5], 6, "accept", ["acknowledgement"]),
+        ([5], None, "ignore", ["attention"]),
+        ([None], 6, "ignore", ["attention"]),
+        ([None], None, "ignore", ["attention"]),
+        ([7, 5], 6, "ignore", []),
+        ([5, 7], 8, "accept", ["acknowledgement"]),
+        ([5, None], 6, "ignore", ["attention"]),
+        ([None, 5], 6, "ignore", ["attention"]),
+    ],
+)
+def test_a_request_with_the_time_of_a_stop_works_only_if_it_is_known_to_be_later(
+    stops, request_id, outcome, told, together
+):
+    world = World()
+    for number, sequence in enumerate(stops):
+        (world.receive if together else world.play)(at_once(number, "stop", sequence))
+
+    events = world.play(at_once(9, "@agent add a timeout", request_id))
+
+    assert (world.decisions()[-1][:2], replies(events)) == (("9", outcome), told)
+    assert world.rebuild_differences() == []
+
+
+@pytest.mark.parametrize(("sequence", "resumed", "told"), [(4, [], []), (None, [], ["attention"]), (6, ["T-1"], [])])
+def test_the_same_holds_for_resuming(sequence, resumed, told):
+    world = working()
+    world.report("ready")
+    world.receive(at_once(2, "stop", 5))
+
+    events = world.play(at_once(3, "one more thing", sequence))
+
+    assert (live(world), replies(events)) == (resumed, told)
+
+
+def test_a_ticket_from_the_second_of_a_stop_gets_only_what_came_after_the_stop():
+    world = World()
+    world.play(at_once(1, "stop", 5))
+    world.play(at_once(2, "@agent add a cache", 6))
+
+    given = ["input.added" in kinds(world.play(at_once(f"m{each}", "and more", each))) for each in (4, None, 7)]
+
+    assert given == [False, False, True]
+    with pytest.raises(Refused, match="a stop followed it"):
+        world.do(commands.reevaluate, "D-4", OPERATOR)
+
+
+def test_a_message_that_a_model_took_for_a_stop_does_not_cover_itself():
+    world = World(has_model=True)
+    world.play(at_once(1, "@agent never mind the typo, add a timeout"))
+    model_says(world, Route("inbox:1", "stop"))
+
+    assert kinds(world.do(commands.reevaluate, "D-1", OPERATOR)) == ["trigger.requeued"]
+
+
+@pytest.mark.parametrize(("milliseconds", "outcome"), [(0, "ignore"), (499, "ignore"), (501, "accept")])
+def test_a_stop_by_command_covers_its_own_second(milliseconds, outcome):
+    world, second = World(), datetime(2026, 3, 1, 11, 30, tzinfo=UTC)
+    world.state.now = "2026-03-01T11:20:00.000000Z"
+    world.play(written(20, "alice", "@agent add a timeout"))
+    world.state.now = "2026-03-01T11:30:00.500000Z"
+    world.do(commands.stop, "T-1", OPERATOR)
+
+    events = world.play(said(2, "alice", "@agent go on", sent_at=second + timedelta(milliseconds=milliseconds)))
+
+    assert world.decisions()[-1][:2] == ("2", outcome)
+    assert replies(events) == ["attention" if outcome == "ignore" else "acknowledgement"]

@@ -133,6 +133,10 @@ def no_stop_check_in(module, function):
     return plant
 
 
+def a_stop_spares_what_has_its_own_time(patch):
+    patch.setattr("projections.records.Cutoff.covers", lambda stop, message: message.sent_at < stop.at)
+
+
 def a_late_request_is_judged_like_any_other(patch):
     patch.setattr("mandated.engine.intake.decisions.written_before_stop", lambda *_: False)
 

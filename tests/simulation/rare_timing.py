@@ -3,8 +3,10 @@
 import errno
 from unittest import mock
 
+from eventlog.arrivals import Arrival
 from mandated.service import watchdog
 from mandated.service.effects.runner import Runner
+from tests.simulation import people
 from tests.simulation.world import World
 
 
@@ -20,6 +22,19 @@ class StopBeforeReply(World):
             await real(runner, handler, effect)
 
         with mock.patch.object(Runner, "_run", run_late):
+            return super().run()
+
+
+class WholeSeconds(World):
+    """As on a forge, messages share their times, and only some have a number that orders them."""
+
+    def run(self):
+        def rounded(sent_at, **fields):
+            number = len(self.witness.said)
+            sequence = number if number % 3 else None
+            return Arrival(sent_at=sent_at and sent_at.replace(microsecond=0), sequence=sequence, **fields)
+
+        with mock.patch.object(people, "Arrival", rounded):
             return super().run()
 
 

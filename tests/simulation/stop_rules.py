@@ -16,12 +16,18 @@ AFTER_A_STOP = {
 
 @dataclass
 class Cutoff:
-    """A stop that took effect on a Thread. It covers every message there that was written before it."""
+    """A stop that took effect on a Thread. It covers every message there that was written before it, or may be."""
 
     thread: str
-    written: object
+    stop: object
     spared: set
     """The live Tickets there that it did not stop."""
+
+    def covers(self, said):
+        if said.sent_at != self.stop.sent_at:
+            return said.sent_at < self.stop.sent_at
+        is_known = said.sequence is not None and self.stop.sequence is not None
+        return said.key != self.stop.key and not (is_known and said.sequence > self.stop.sequence)
 
 
 class StopRules:
@@ -43,7 +49,7 @@ class StopRules:
         said, threads = trigger.said, self.referee.threads
         if said.sent_at is None or trigger.backfilled:
             return []
-        return [c for c in self.cutoffs if threads[c.thread] is threads[said.thread] and said.sent_at < c.written]
+        return [c for c in self.cutoffs if threads[c.thread] is threads[said.thread] and c.covers(said)]
 
     def any_event(self, kind, data):
         id = data.get("ticket")
@@ -158,7 +164,7 @@ class StopRules:
         # Two Sources' clocks cannot be compared.
         if stop.said.sent_at and name.partition(":")[0] == stop.source:
             spared = self.referee.live_owners(self.referee.threads[name]) - stopped
-            self.cutoffs.append(Cutoff(name, stop.said.sent_at, spared))
+            self.cutoffs.append(Cutoff(name, stop.said, spared))
 
     def _work_starts(self, position, trigger, what):
         self.require(not self.covering(trigger), BEFORE_STOP, f"{trigger.said.key} {what}")

@@ -10,7 +10,7 @@ from tests.simulation.clock import Stuck
 from tests.simulation.company import CompanyWorld
 from tests.simulation.faults import no_stop_check_in, skips_the_stop_check
 from tests.simulation.guarded import GuardedWorld
-from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
+from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply, WholeSeconds
 from tests.simulation.twins import compare_twins
 from tests.simulation.world import World, theme_of
 
@@ -38,6 +38,7 @@ FAULTS = [
     (skips_the_stop_check("Replies.attempt"), promises.STOP, 17),
     (skips_the_stop_check("Service._plan"), promises.STOP, 1),
     (faults.a_late_request_is_judged_like_any_other, promises.BEFORE_STOP, 1),
+    (faults.a_stop_spares_what_has_its_own_time, promises.BEFORE_STOP, 1),
     (faults.a_late_message_joins_a_newer_ticket, promises.BEFORE_STOP, 25),
     (faults.a_stopped_request_can_be_reevaluated, promises.REEVALUATED, 9),
     (faults.bulk_reevaluation_overlooks_later_tickets, promises.REEVALUATED, 12),
@@ -79,6 +80,7 @@ FAULTS = [
 WORLDS = {
     "Replies.attempt_skips_the_stop_check": StopBeforeReply,
     "Service._plan_skips_the_stop_check": FullDiskAfterStop,
+    "a_stop_spares_what_has_its_own_time": WholeSeconds,
 }
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.simulation.company import CompanyWorld
 from tests.simulation.guarded import GuardedWorld
 from tests.simulation.promises import APPROVAL_CASES, CASES, COMPANY_CASES, TWIN_CASES
-from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply
+from tests.simulation.rare_timing import FullDiskAfterStop, StopBeforeReply, WholeSeconds
 from tests.simulation.runs import COUNT, FIRST, cases_missed, require_promises_kept
 from tests.simulation.twins import compare_twins
 from tests.simulation.world import World, theme_of
@@ -70,7 +70,7 @@ def test_the_seeds_with_places_and_teams_reach_every_case(disk):
     assert not cases_missed(play_in_a_company, disk, COMPANY_CASES, range(80))
 
 
-@pytest.mark.parametrize("world", [StopBeforeReply, FullDiskAfterStop])
+@pytest.mark.parametrize("world", [StopBeforeReply, FullDiskAfterStop, WholeSeconds])
 @pytest.mark.parametrize(
     "seed", [seed for seed in range(FIRST, FIRST + max(1, COUNT // 3)) if theme_of(seed) == "stops"]
 )

@@ -75,7 +75,7 @@ def fault_of(state: Projected, policy: Policy, ticket: Ticket, message: Trigger)
         return "requester"
     if any(_same_person(message, state.triggers[key]) for key in ticket.directors.values()):
         return "directed"
-    if message.dated and message.sent_at < held.rejected.get(message.account, ""):
+    if message.dated and (rejection := held.rejected.get(message.account)) and rejection.covers(message):
         return "rejected_since"
     return None if verdict.complete else "unclear"
 

@@ -138,8 +138,11 @@ def may_resume(state: Projected, policy: Policy, ticket: Ticket, trigger: Trigge
 
 
 def written_before_stop(state: Projected, trigger: Trigger) -> bool:
-    """Whether a stop on its Thread was written after it, whichever of the two arrived first."""
-    return trigger.dated and not trigger.backfilled and trigger.sent_at < state.thread(trigger.thread).stop_written_at
+    """Whether a stop on its Thread was or may have been written after it, whichever of the two arrived first."""
+    if not trigger.dated or trigger.backfilled:
+        return False
+    cutoff = state.thread(trigger.thread).cutoff
+    return cutoff is not None and cutoff.covers(trigger)
 
 
 def may_reach(state: Projected, policy: Policy, ticket: Ticket | None, trigger: Trigger) -> bool:

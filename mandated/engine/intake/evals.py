@@ -51,11 +51,8 @@ def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Can
     candidate = through_gate(state, trigger)
     if reason := settled_by_host(candidate):
         yield decide(state, candidate, "ignore", reason)
-        if candidate.before_stop and _sender_needs_a_reply(state, candidate):
-            words = (
-                "This was written before an operator stopped the work here, so it starts nothing. Ask again to go on."
-            )
-            yield respond(state, None, trigger, "attention", words)
+        if candidate.before_stop and (cause := _unseen_cause(state, candidate)):
+            yield respond(state, None, trigger, "attention", f"{cause}, so it starts nothing. Ask again to go on.")
     elif state.installation.has_model:
         return candidate
     else:
@@ -63,10 +60,16 @@ def next_candidate(state: State, trigger: Trigger) -> Generator[Event, None, Can
     return None
 
 
-def _sender_needs_a_reply(state: State, candidate: Candidate) -> bool:
-    trigger = candidate.trigger
-    is_request = candidate.gate.strength == "explicit" and trigger.addressed is not None and not trigger.recalled
-    return is_request and state.thread(trigger.thread).stopped_by_command
+def _unseen_cause(state: State, candidate: Candidate) -> str | None:
+    """Why a stop withdrew a request, if its sender cannot see that on the Thread."""
+    trigger, cutoff = candidate.trigger, state.thread(candidate.trigger.thread).cutoff
+    # A message without a mention asks for something only where a Ticket can still take it.
+    asks = trigger.addressed is not None or not candidate.inputs.newest_stopped
+    if cutoff is None or not asks or candidate.gate.strength != "explicit" or trigger.recalled:
+        return None
+    if cutoff.by_command:
+        return "This was written before an operator stopped the work here, or at about the same time"
+    return "This has the same time as a stop and may have been written before it" if cutoff.ties_with(trigger) else None
 
 
 def _route_built_in(state: State, candidate: Candidate) -> Events:

@@ -61,8 +61,8 @@ def receive(
             receipt.dropped += 1
             continue
         receipt.stored += 1
-        # It was written before a stop that arrived earlier, so that stop must take effect first.
-        if thread.any_stop_written_at and arrival.sent_at and instant(arrival.sent_at) < thread.any_stop_written_at:
+        # It may have been written before a stop that arrived earlier, so that stop must take effect first.
+        if thread.any_stop_written_at and arrival.sent_at and instant(arrival.sent_at) <= thread.any_stop_written_at:
             yield from decide_stops(state)
         yield _received(state, arrival, actor(), thread)
         trigger = state.triggers[arrival.key]
@@ -170,6 +170,7 @@ def _received(state: State, arrival: Arrival, by: events.Actor | None, thread: T
         stop_tickets=stop.tickets if stop else (),
         opening=bool(thread and thread.since is None) if arrival.opening is None else arrival.opening,
         sent_at=instant(arrival.sent_at) if arrival.sent_at else None,
+        sequence=arrival.sequence,
         url=arrival.url,
         also=arrival.also,
         labels=arrival.labels,

@@ -14,7 +14,7 @@ from mandated.engine.state import Events, State, current_policy
 from mandated.engine.work.replies import respond
 from mandated.engine.work.routing import release
 from mandated.engine.work.tickets import stop_ticket
-from projections.records import Thread, Trigger
+from projections.records import Cutoff, Thread, Trigger
 
 _TICKETS_SEARCHED: Final = 200
 _TICKETS_NAMED: Final = 5
@@ -79,7 +79,7 @@ def requeue_refused_stops(state: State, source: str, team: str, accounts: Sequen
             continue
         # It must not end work that was asked for after it.
         requests = _requests_on(state, thread)
-        is_outdated = any(each.position > stop.position and each.sent_at > stop.sent_at for each in requests)
+        is_outdated = any(each.position > stop.position and not Cutoff.of(stop).covers(each) for each in requests)
         if not is_outdated and through_gate(state, stop).gate.strength == "explicit":
             yield TriggerRequeued(trigger=stop.key, team=team)
 

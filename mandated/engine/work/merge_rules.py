@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from eventlog import events
 from eventlog.arrivals import Arrival, source_of
-from eventlog.instants import after
+from eventlog.instants import at_latest
 from eventlog.policy import Policy
 from eventlog.vocabulary import FLAGS, Flag
 from mandated.engine.authority.places import place_of
@@ -84,8 +84,7 @@ def with_later_push(
 
 def _policy_at_merge(state: Readable, notice: Trigger, work: Sequence[WorkLink]) -> Policy:
     """A merge can be reported late. Whatever time it claims, it came after the request."""
-    # Forges round their times down to the second.
-    merged_by = after(notice.sent_at, 1) if notice.sent_at.endswith(".000000Z") else notice.sent_at
+    merged_by = at_latest(notice.sent_at)
     tickets = (state.tickets[link.ticket] for link in work if not link.left_behind)
     accepted = max((ticket.mandate_position for ticket in tickets), default=0)
     for hash, applied in state.policy_history():

@@ -44,8 +44,8 @@ def offer(state: State, ticket: Ticket, trigger: Trigger) -> Events:
 def _came_after_the_stop(state: State, ticket: Ticket, trigger: Trigger) -> bool:
     """Only a Ticket that was on the Thread during the stop, and was not meant by it, still gets the message."""
     thread = state.thread(trigger.thread)
-    stops = (ticket.stopped_before.get(name, "") for name in thread.names)
-    return thread.key not in ticket.threads or trigger.sent_at < max(stops)
+    stops = filter(None, map(ticket.stopped_before.get, thread.names))
+    return thread.key not in ticket.threads or any(stop.covers(trigger) for stop in stops)
 
 
 def message_input(

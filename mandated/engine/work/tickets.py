@@ -93,7 +93,7 @@ def ask_again(state: State, id: str) -> Events:
 
 
 def _source_time(state: State, ticket: Ticket) -> Instant | None:
-    """The time by the clock of the Ticket's Source, in whole seconds as Sources give it.
+    """The time by the clock of the Ticket's Source.
 
     This host's clock is used instead, but only if the Thread's last message shows that the two roughly agree.
     """
@@ -102,8 +102,7 @@ def _source_time(state: State, ticket: Ticket) -> Instant | None:
     written, logged = map(datetime.fromisoformat, last)
     if logged - written > _LONGEST_DELAY:
         return None
-    now = datetime.fromisoformat(state.now) + max(written - logged, timedelta())
-    return instant(now.replace(microsecond=0))
+    return instant(datetime.fromisoformat(state.now) + max(written - logged, timedelta()))
 
 
 def blocked_by_host(state: State, ticket: Ticket, why: str) -> events.ReportFiled:

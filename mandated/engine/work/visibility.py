@@ -178,6 +178,7 @@ def trigger_after(position: int, now: Instant, arrival: Arrival, installation: C
         sender_kind=arrival.sender_kind,
         text=0,
         sent_at=instant(arrival.sent_at) if arrival.sent_at else now,
+        sequence=arrival.sequence,
         sender=arrival.sender,
         sender_id=arrival.sender_id,
         addressed=arrival.addressed,

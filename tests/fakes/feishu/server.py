@@ -67,6 +67,8 @@ class FakeFeishu:
 
     def say(self, *parts, sender=ALICE, chat=GROUP, topic_of=None, quoting=None, live=True, **fields):
         """A person writes. Unless it is `live`, the event is lost and only history has the message."""
+        # Nobody writes two messages in one millisecond.
+        time.sleep(0.001)
         fields.setdefault("created", now() + self.skew)
         return self.add(text(*parts, sender=sender, chat=chat, **fields), topic_of, quoting, live)
 
