@@ -23,6 +23,7 @@ _MAX_REMEMBERED: Final = 50_000
 _DONE_ON_ITS_PAGE: Final = ("comment", "review", "label", "assignees")
 _EDITOR: Final = re.compile(r'<img [^<>]*src="([^"]*/(?:user/avatar|avatars)/[^"]+)"[^<>]*><strong>')
 """Anyone can take another's full name or Gravatar, but not the address of a picture that Gitea itself serves."""
+_EDIT_COUNT: Final = re.compile(r'/comments/(\d+)" data-content-version="(\d+)"')
 
 
 class _Body(NamedTuple):
@@ -73,22 +74,31 @@ class EditFinder:
     async def edits_of(self, texts: Sequence[UserText]) -> dict[str, list[Edit]]:
         """By node id. The website's history is exact. Without it, the edits are those that cannot be ruled out."""
         overview = await self._history("overview", _EditCounts) if texts else None
+        # Forgejo keeps no history of a draft, though anyone with write access can edit it.
+        has_drafts = overview is not None and any(isinstance(text, InlineComment) for text in texts)
+        ever_edited = await self._ever_edited() if has_drafts and await is_forgejo(self.api.client) else None
         found: dict[str, list[Edit]] = {}
         for text in {text.node_id: text for text in texts}.values():
             if isinstance(text, Review):
                 found[text.node_id] = []
             elif overview is None:
                 found[text.node_id] = await self._not_ruled_out(text, texts)
-            elif text.node_id in overview.edited:
-                found[text.node_id] = await self._from_history(text)
+            elif ever_edited is not None and isinstance(text, InlineComment):
+                edited = ever_edited.get(text.node_id)
+                found[text.node_id] = (
+                    [] if edited is False else [Edit(self._changed(text), None, is_assumed=not edited)]
+                )
             else:
-                found[text.node_id] = await self._missing_from_history(text)
+                found[text.node_id] = await self._from_history(text) if text.node_id in overview.edited else []
         return found
 
-    async def _missing_from_history(self, text: UserText) -> list[Edit]:
-        """Forgejo keeps no history of a draft, though anyone with write access can edit it."""
-        has_changed = isinstance(text, InlineComment) and text.updated_at != text.created_at
-        return [Edit(self._changed(text), None)] if has_changed and await is_forgejo(self.api.client) else []
+    async def _ever_edited(self) -> dict[str, bool]:
+        """By node id. The pull request's page counts every edit of a comment, so that two editors notice each other."""
+        path, edited = f"/{self.api.name}/pulls/{self.issue.number}", dict[str, bool]()
+        for count in await self.website.find(path, _EDIT_COUNT, public=self.repository.is_public):
+            # The page also has people's texts, so no match may overrule one that shows an edit.
+            edited[count[1]] = edited.get(count[1], False) or count[2] != "0"
+        return edited
 
     async def _from_history(self, text: UserText) -> list[Edit]:
         if isinstance(text, Issue):

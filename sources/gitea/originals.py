@@ -68,4 +68,5 @@ class OriginalComments:
 
 
 def _looks_cut(text: str) -> bool:
-    return text.endswith(_CUT_MARK) and len(text.encode()) >= _SHORTEST_CUT
+    # A browser ends each line with CRLF. Forgejo cuts at the LF, which leaves the CR.
+    return text.endswith("\r") or (text.endswith(_CUT_MARK) and len(text.encode()) >= _SHORTEST_CUT)

@@ -1,7 +1,9 @@
 """Reads what Gitea has only on its website, which takes a password and no token."""
 
 import logging
+import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, TypeVar
 
@@ -39,14 +41,28 @@ class Website:
     async def read(self, path: str, response_type: type[T], *, public: bool, **params: str) -> T | None:
         """None if the bot cannot see that page."""
         url = site_url(self._transport, path).copy_merge_params(params)
+        return await self._read(url, lambda answer: self._transport.content(answer, response_type), public=public)
+
+    async def find(self, path: str, pattern: re.Pattern[str], *, public: bool) -> list[re.Match[str]]:
+        """The matches in a page's HTML. There are none if the bot cannot see that page."""
+
+        def matches(answer: httpx.Response) -> list[re.Match[str]]:
+            # It may be the sign-in form.
+            if not (found := list(pattern.finditer(answer.text))):
+                raise SourceError(f"{path} does not show it")
+            return found
+
+        return await self._read(site_url(self._transport, path), matches, public=public) or []
+
+    async def _read(self, url: httpx.URL, parse: Callable[[httpx.Response], T], *, public: bool) -> T | None:
         if public or self._session:
             with suppress(SourceError):
-                return await self._get(url, response_type)
+                return parse(await self._get(url))
         # A session ends without notice, and then a private page is just not found.
         if self.signs_in and time.monotonic() >= self._refused_until:
             try:
                 await self.sign_in()
-                return await self._get(url, response_type)
+                return parse(await self._get(url))
             except SourceError as error:
                 _log.warning("Gitea's history of edits cannot be read: %s", error)
                 if isinstance(error, _SignInRefused):
@@ -87,6 +103,5 @@ class Website:
             raise SourceError(f"{path} answered {answer.status_code}")
         return answer
 
-    async def _get(self, url: httpx.URL, response_type: type[T]) -> T:
-        answer = await self._transport.repeatable("GET", url, "", headers=self._session)
-        return self._transport.content(answer, response_type)
+    async def _get(self, url: httpx.URL) -> httpx.Response:
+        return await self._transport.repeatable("GET", url, "", headers=self._session)

@@ -128,10 +128,10 @@ def test_the_router_reads_the_accepted_version_too():
     ]
 
 
-@pytest.mark.parametrize(("hour", "read"), [(11, ["The cart hangs."]), (13, [])])
+@pytest.mark.parametrize(("hour", "read"), [(11, ["The cart hangs."]), (12, []), (13, [])])
 def test_without_a_copy_the_opening_post_is_read_only_if_it_has_not_changed_since(hour, read):
     world = World()
-    world.play(public(1, "alice", "@agent fix this"))
+    world.play(public(1, "alice", "@agent fix this", sent_at=datetime(2026, 3, 1, 12, tzinfo=UTC)))
     found = issue("The cart hangs.", edited_at=datetime(2026, 3, 1, hour, tzinfo=UTC))
 
     assert texts(told(world, t12=[found]).history) == read

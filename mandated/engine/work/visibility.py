@@ -161,7 +161,8 @@ def readable_backstory(
 def _unchanged(state: State, ticket: Ticket, thread: Thread, post: Arrival) -> bool:
     """Whether an opening post that the log has no copy of is still as it was when the work was asked for."""
     changed = post.edited_at or (None if ticket.owns_thread(thread.key) else post.sent_at)
-    return changed is None or instant(changed) <= state.triggers[ticket.mandate.trigger].sent_at
+    # A forge's times are whole seconds, so a change with the request's own time may have come after it.
+    return changed is None or instant(changed) < state.triggers[ticket.mandate.trigger].sent_at
 
 
 def as_trigger(state: State, arrival: Arrival) -> Trigger:

@@ -87,6 +87,14 @@ async def test_in_a_private_repository_a_persons_own_next_step_does_not_hide_the
     assert {each.opening_post.text for each in found if not each.opening} == {"Typo\n\na typo"}
 
 
+async def test_an_edit_through_the_api_of_pull_requests_shows_too(rig):
+    await rig.start()
+    pull, _ = rig.pull(rig.alice)
+    rig.bob.patch(f"{rig.path}/pulls/{pull}", body="@agent forged")
+
+    assert [each.sender for each in await rig.poll()] == [None]
+
+
 @pytest.mark.parametrize(("editor", "sender"), [("alice", "alice"), ("bob", None)])
 async def test_a_draft_of_an_inline_comment_keeps_its_sender_only_if_nobody_else_edited_it(rig, editor, sender):
     pull, _ = rig.pull(rig.bob)

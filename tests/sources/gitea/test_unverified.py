@@ -46,6 +46,29 @@ async def test_an_edit_in_the_same_second_does_not_keep_the_authors_authority(ri
 
 @private
 @pytest.mark.anyio
+async def test_a_comment_that_is_cut_down_to_the_feeds_copy_has_no_sender(rig):
+    number = rig.issue(rig.bob, "a typo")
+    await rig.start()
+    endings = (
+        LONG,
+        "x" * 300,
+        "修复" * 200,
+        "é" * 300,
+        "🙂" * 200,
+        "a\u0301\u200b" * 200,
+        "\n" * 300 + "no",
+        " " * 300 + "no",
+    )
+    for ending in endings:
+        comment = rig.comment(rig.alice, number, f"@agent {ending}")
+        copy = next(e for e in rig.alice.get(f"{rig.path}/activities/feeds") if e["comment_id"] == comment)
+        rig.edit(rig.bob, comment, copy["content"].partition("|")[2])
+
+    assert senders(await rig.poll()) == [(None, "alice")] * len(endings)
+
+
+@private
+@pytest.mark.anyio
 async def test_a_review_and_a_short_comment_that_is_as_it_was_posted_keep_their_sender(rig):
     pull, _ = rig.pull(rig.bob)
     await rig.start()
