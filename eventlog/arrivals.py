@@ -59,6 +59,8 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """One without a sender reaches every Executor, so its text must be the Source's own words."""
     target: str | None = None
     """For `moved`, the Thread's new name. For `recalled`, the key of the Trigger."""
+    target_place_id: str | None = None
+    """For `moved`, the `place_id` of the target."""
     merge: Merge | None = None
     """For `merged`."""
     facts: dict[str, str] = {}
@@ -66,7 +68,7 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     place: str | None = None
     """Its place, with the Source's name, if the Thread's key does not tell. A Thread's later messages cannot differ."""
     place_id: str | None = None
-    """The forge's id for the repository. When it turns up with a new name, the repository was renamed."""
+    """The forge's id for the repository. It shows a rename, and tells apart two repositories that had one name."""
     former_place: str | None = None
     """See `rename_of`."""
     is_sighting: bool = False
@@ -75,9 +77,9 @@ class Arrival(msgspec.Struct, frozen=True, kw_only=True):
     """Where it is in its file, such as `line 3`, in case the Engine rejects it."""
 
 
-def rename_of(old: str, new: str) -> Arrival:
+def rename_of(old: str, new: str, place_id: str) -> Arrival:
     """The news that a repository, such as `gh:acme/web`, was renamed or transferred. It may be repeated."""
-    return Arrival(key=new, thread=new, scope="", place=new, former_place=old)
+    return Arrival(key=new, thread=new, scope="", place=new, place_id=place_id, former_place=old)
 
 
 def sighting_of(place: str, place_id: str, at: datetime) -> Arrival:

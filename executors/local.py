@@ -70,7 +70,7 @@ class LocalExecutor:
     def __post_init__(self) -> None:
         self._store = self.home
         """Holds the workspaces, the mirrors, the saved set-ups and the running turns' recordings."""
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors: dict[Path, Mirror] = {}
 
     async def run(self, turn: Turn, host: Host) -> TurnResult:
         secrets = self._all_secrets(turn.repository)
@@ -240,7 +240,8 @@ class LocalExecutor:
         return Workspace(self._store / "workspaces" / ticket)
 
     def _mirror(self, repository: Repository) -> Mirror:
-        return self._mirrors.setdefault(repository.url, Mirror(self._store, repository.url, self.environ))
+        mirror = Mirror(self._store, repository.url, self.environ, repository.id)
+        return self._mirrors.setdefault(mirror.folder, mirror)
 
     def _sandbox(self, workspace: Workspace, mirror: Mirror | None = None) -> Sandbox:
         kind = Sandbox if self.settings.sandbox == "none" else Bubblewrap

@@ -52,6 +52,9 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
 
 class Repository(msgspec.Struct, frozen=True, kw_only=True):
     url: str
+    place: str | None = None
+    id: str | None = None
+    """If a Source hosts it, the name that it was asked for by, and an id that no other repository ever gets."""
     authorization: str | None = None
     """The value of the HTTP header for git on the host. It is never written to disk or to a command line."""
     base: str | None = None

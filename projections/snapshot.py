@@ -10,8 +10,9 @@ from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.store import Log, LoggedEvent
 from eventlog.texts import REDACTED
-from projections.records import Commit, MonthlyTokens, Reply, Ticket, WorkLink
+from projections.records import Commit, MonthlyTokens, Reply, Thread, Ticket, WorkLink
 from projections.tables import LIVE, Tables
+from projections.thread_keys import thread_key
 from projections.working_set import MissingRecord, WorkingSet
 
 _NO_POLICY: Final = Policy()
@@ -28,6 +29,11 @@ class Snapshot(WorkingSet):
         self._policies: dict[str, Policy] = {}
         self._remembered: dict[str, Policy] = {}
         self._texts: dict[int, str] = {}
+
+    def thread_as_typed(self, name: str) -> Thread:
+        """People leave out a repository's id. It is needed only if the first repository of that name has the Thread."""
+        thread = self.thread(name)
+        return thread if thread.since else self.thread(thread_key(self, name))
 
     def event(self, position: int) -> Event:
         return self.log.read(position).event

@@ -44,6 +44,7 @@ class Tables:
         self.bindings = projection("bindings", records.Binding, key=text)
         self.teams = projection("teams", records.SourceTeams, source=text)
         self.places = projection("places", records.KnownPlace, key=text)
+        self.place_names = projection("place_names", records.PlaceName, name=text)
         self.prompts = projection("prompts", records.Prompt, name=text)
         self.strangers = projection("strangers", records.StrangerUsage, account=text)
         self.would_accepts = projection("would_accepts", records.WouldAccepts, day=text)

@@ -129,6 +129,7 @@ class WorkingSet:
         self.bindings: Records[str, records.Binding] = Records(connection, tables.bindings)
         self.teams: Records[str, records.SourceTeams] = Records(connection, tables.teams)
         self.places: Records[str, records.KnownPlace] = Records(connection, tables.places)
+        self.place_names: Records[str, records.PlaceName] = Records(connection, tables.place_names)
         self.prompts: Records[str, records.Prompt] = Records(connection, tables.prompts)
         self.strangers: Records[str, records.StrangerUsage] = Records(connection, tables.strangers)
         self.would_accepts: Records[str, records.WouldAccepts] = Records(connection, tables.would_accepts)

@@ -59,6 +59,11 @@ class Delivery(msgspec.Struct, frozen=True):
 
 class WatchedThread(msgspec.Struct, frozen=True, kw_only=True):
     thread: str
+    place_id: str | None = None
+    """That of its repository, if the log has it. Another repository may have taken the name that is in `thread`."""
+    former_places: tuple[str, ...] = ()
+    """Where it was before it moved, or its repository was renamed."""
+    moves: int = 0
     since: datetime
     """When the Thread's first Trigger or Subscription was logged, by the host's clock."""
     first_sent: datetime | None = None
@@ -89,14 +94,11 @@ class Intake(Protocol):
     async def first_received(self) -> datetime | None:
         """When the first Trigger that did not come from a file was logged, by the host's clock."""
 
-    async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
+    async def watched(self, candidates: Sequence[str] = (), place_id: str | None = None) -> Sequence[WatchedThread]:
         """Threads with a waiting Trigger, a live Ticket, or a Ticket that ended in the last two weeks.
 
-        It also returns those of `candidates` that have ever had a Ticket.
+        It also returns those of `candidates` that have ever had a Ticket. `place_id` is that of their repository.
         """
-
-    async def names_of(self, place: str, place_id: str) -> Sequence[str]:
-        """The places that the log knows to be this repository, under its present name and its earlier ones."""
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         """How the policy would treat each one now, so that a Source can skip work on ignored ones. Stores nothing."""
@@ -141,6 +143,7 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True):
     """How the host reaches a repository with git."""
 
     url: str
+    place_id: str | None = None
     authorization: str | None = None
     """The value of the HTTP header. It stays on the host."""
     base: str | None = None
@@ -197,6 +200,7 @@ class Opened(msgspec.Struct, frozen=True):
     url: str | None = None
     has_checkpoint: bool = False
     """The body holds the Proposal's checkpoint."""
+    place_id: str | None = None
 
 
 class Forge(Protocol):
@@ -287,6 +291,12 @@ class Source(ABC):
 
     async def listen(self, intake: Intake) -> None:  # noqa: B027
         """Poll or stay connected until cancelled, despite failures. Returns at once if there is nothing to do."""
+
+    async def confirm_place(self, thread: str, place_id: str) -> None:  # noqa: B027
+        """Raise SourceError or Later unless the Thread's name still leads to the repository with this id.
+
+        The service asks before it reads or writes there, if the Source gave it that id.
+        """
 
     async def backstory(self, thread: str) -> Sequence[Arrival]:
         """The Thread's messages in the outside system, oldest first, for an agent to read. They are never judged."""

@@ -17,6 +17,7 @@ STATES: Final[tuple[StatusState, ...]] = get_args(StatusState)
 
 class ForgePullRequest(msgspec.Struct, frozen=True, kw_only=True):
     thread: str
+    place_id: str | None = None
     url: str | None
     branch: str | None
     """None if it is in a fork."""

@@ -8,23 +8,35 @@ from eventlog.events.base import Actor, Event
 from eventlog.instants import Instant
 
 
-class PlaceSeen(Event, frozen=True, kw_only=True):
+class PlaceEvent(Event, frozen=True, kw_only=True):
+    place: str
+    place_id: str
+
+
+class PlaceSeen(PlaceEvent, frozen=True, kw_only=True):
     """A forge listed a repository under this name, so a message under another one will show a rename."""
 
     type: ClassVar = "place.seen"
 
-    place: str
-    place_id: str
     source_time: Instant
 
 
-class PlaceRenamed(Event, frozen=True, kw_only=True):
+class PlaceRenamed(PlaceEvent, frozen=True, kw_only=True):
     """A repository was renamed or transferred. It keeps its old name's settings until a policy is applied."""
 
     type: ClassVar = "place.renamed"
 
-    place: str
     to: str
+
+
+class PlaceReplaced(PlaceEvent, frozen=True, kw_only=True):
+    """This name, which another repository had, now belongs to the repository with this id."""
+
+    type: ClassVar = "place.replaced"
+
+    source_time: Instant
+    had_threads: bool
+    """The log has Threads under the name. They stay the first repository's, and this one's keys have its id."""
 
 
 class RenamesAccepted(Event, frozen=True, kw_only=True):

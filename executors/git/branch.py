@@ -172,7 +172,8 @@ async def read_upstream(
     workspace: Workspace, mirror: Mirror, repository: Repository, settings: CommitSettings
 ) -> Upstream:
     """Fetch before a turn. Raises Blocked or ExecutorError."""
-    heads, checkout = await mirror.refresh(repository), workspace.checkout.read()
+    require_same_repository(checkout := workspace.checkout.read(), repository)
+    heads = await mirror.refresh(repository)
     require_same_format(checkout, heads)
     fork, signed = start_ref(workspace.root.name), workspace.signed.read()
     earlier = _left_behind(checkout, signed) if checkout and checkout.branch != repository.branch else ()
@@ -181,6 +182,7 @@ async def read_upstream(
         if repository.start and not heads.branch:
             start = await mirror.fetch_start(repository, fork)
         checkout = Checkout(branch=repository.branch, start=start)
+    checkout = replace(checkout, place=repository.place, repository_id=repository.id)
     with closing(Quarantine(workspace.quarantine, mirror.folder, mirror.environ)) as quarantine:
         branch = Branch(workspace, repository, quarantine, heads, checkout)
         try:
@@ -202,6 +204,15 @@ async def read_upstream(
         signed=signed,
         earlier=earlier,
     )
+
+
+def require_same_repository(checkout: Checkout | None, repository: Repository) -> None:
+    """Raises Blocked. Only a change of the configuration may send a Ticket's work to another repository."""
+    if checkout and checkout.place and checkout.place == repository.place and checkout.repository_id != repository.id:
+        raise Blocked(
+            f"{checkout.place} is now another repository than the one that this Ticket worked in. If that one was "
+            "renamed, give its new name as `repository` in the configuration. Otherwise stop this Ticket and ask again."
+        )
 
 
 def require_same_format(checkout: Checkout | None, heads: Heads) -> None:

@@ -42,7 +42,7 @@ class LfsServer:
     async def download(self, pointers: Collection[Pointer], store: Path) -> str | None:
         """Put the contents into `store`. If any is still missing, return why."""
         # Tickets share the downloads, but see only their own: a file that was force-pushed away must stay hidden.
-        cache = Mirror(self.home, self.repository.url, self.environ).folder.with_suffix(".lfs")
+        cache = Mirror(self.home, self.repository.url, self.environ, self.repository.id).folder.with_suffix(".lfs")
         cause = None
         if lacking := [pointer for pointer in pointers if not pointer.find(store, cache)]:
             cause = await self._fetch(lacking, cache) if is_installed(self.environ) else NOT_INSTALLED

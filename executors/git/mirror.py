@@ -65,8 +65,11 @@ def removed_objects(mirror: Path) -> Path:
 class Mirror:
     """Holds only what the remote holds, so every Ticket on the repository may read it."""
 
-    def __init__(self, home: Path, url: str, environ: Mapping[str, str]) -> None:
-        self.folder = home / "mirrors" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.git"
+    def __init__(self, home: Path, url: str, environ: Mapping[str, str], id: str | None = None) -> None:
+        """A repository that takes over another's address has another `id`, and gets a mirror of its own."""
+        self.folder = _folder(home, url)
+        if id and _first_id(self.folder, id) != id:
+            self.folder = _folder(home, f"{url} {id}")
         self._home = home
         self.environ = environ
         self._fetching = anyio.Lock()
@@ -285,6 +288,18 @@ def _is_reached_directly(url: str, environ: Mapping[str, str]) -> bool:
     with suppress(ValueError):
         return url.startswith(("http://", "https://")) and bypasses_proxy(url, environ)
     return False
+
+
+def _folder(home: Path, name: str) -> Path:
+    return home / "mirrors" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.git"
+
+
+def _first_id(mirror: Path, id: str) -> str:
+    """The id of the first repository that had this mirror's address."""
+    mirror.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (file := mirror.with_suffix(".id")).exists():
+        file.write_text(id)
+    return file.read_text()
 
 
 def _tips_of(mirror: Path) -> set[bytes] | None:

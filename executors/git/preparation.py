@@ -7,7 +7,7 @@ from typing import Final
 
 import anyio
 
-from executors.git.branch import Upstream
+from executors.git.branch import Upstream, require_same_repository
 from executors.git.commits import Commits
 from executors.git.lfs import keep_contents
 from executors.git.mirror import Mirror, object_format
@@ -53,8 +53,10 @@ class Preparation:
                     "this Ticket's directory holds a repository that it no longer has; give its Source the "
                     f"repository and its credentials again, or remove {workspace.root}"
                 )
+            require_same_repository(checkout := workspace.checkout.read(), repository)
             await mirror.refresh(repository)
-            if not await mirror.holds_all_of(earlier):
+            was_renamed = checkout and repository.id and checkout.repository_id == repository.id
+            if not (was_renamed or await mirror.holds_all_of(earlier)):
                 self.transcript.note(f"the repository changed; the earlier files are in {workspace.archive()}")
                 workspace.notice.write(
                     "This Ticket's repository has changed, so your directory was reset. "

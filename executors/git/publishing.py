@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from eventlog.masking import Secrets
-from executors.git.branch import Branch, require_same_format
+from executors.git.branch import Branch, require_same_format, require_same_repository
 from executors.git.changed_files import changed_files
 from executors.git.commit_checks import CommitChecks
 from executors.git.commits import Commits, within_limits
@@ -41,6 +41,7 @@ class Publisher:
         if checkout is None or checkout.branch != self.repository.branch:
             self._require_open_pull_request()
             raise Refusal(f"The work now belongs on {self.repository.branch}. Bring it there, then report again.")
+        require_same_repository(checkout, self.repository)
         heads = await self.mirror.refresh(self.repository)
         require_same_format(checkout, heads)
         lfs = LfsServer(self.home, self.repository, self.environ)

@@ -40,6 +40,8 @@ class Checkout(msgspec.Struct, frozen=True, kw_only=True):
     """Where the base was before it was force-pushed, or replaced by another branch."""
     started: StartedPush | None = None
     """A push whose outcome the host has not learned."""
+    place: str | None = None
+    repository_id: str | None = None
 
 
 class SignedCommits(msgspec.Struct, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant, instant
+from eventlog.thread_names import repository_of
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.forge_checkpoints import CheckpointState, ForgeCheckpoints
 from mandated.engine.state import Refused
@@ -15,7 +16,7 @@ from mandated.home.installation import Installation
 from mandated.home.signing import public_key
 from mandated.queries.changes import ChangeFilter
 from mandated.queries.filters import is_in_place
-from mandated.queries.forge_merges import checkpoint_written, has_merge, repositories_worked_in, work_of
+from mandated.queries.forge_merges import checkpoint_written, has_merge, repositories_worked_in, with_log_key, work_of
 from projections.records import pull_request_name
 from projections.snapshot import Snapshot
 from sources.port import Later, SourceError
@@ -86,7 +87,7 @@ def reconcile(home: Home, environ: Mapping[str, str], wanted: ChangeFilter) -> R
         checkpoints = ForgeCheckpoints(state.log, public_key(home))
         for listing in listings:
             for pull in listing.pull_requests:
-                _compare(state, installation, checkpoints, pull, wanted, result)
+                _compare(state, installation, checkpoints, with_log_key(state, pull), wanted, result)
     result.missing.sort(key=lambda each: each.merged_at)
     result.ok = not (result.missing or result.damage) and all(each.state == "restored" for each in result.checkpoints)
     return result
@@ -118,7 +119,7 @@ def _compare(
 
 def _is_wanted(state: Snapshot, wanted: ChangeFilter, thread: str, at: Instant) -> bool:
     since, until = wanted.span
-    in_place = is_in_place(state, wanted.place, thread.rpartition("#")[0])
+    in_place = is_in_place(state, wanted.place, repository_of(thread))
     return in_place and (since is None or at >= since) and (until is None or at < until)
 
 

@@ -34,7 +34,7 @@ def system_prompt(
         text = prompts.router(there.policy if there else policy, version)
     elif ticket:
         found = ticket_named(state, ticket)
-        destination = destination_of(installation, found, state.triggers[found.mandate.trigger])
+        destination = destination_of(installation, state, found)
         has_repository = bool(destination.url or destination.forge)
         settings = installation.config.all_executors.get(found.executor)
         text = executor_prompt(state, found, settings, has_repository=has_repository)

@@ -23,13 +23,16 @@ from projections.records import (
     Input,
     KnownPlace,
     MonthlyTokens,
+    PlaceName,
     PolicyApplied,
     Prompt,
     Reply,
+    SeenPlace,
     Senders,
     SourceTeams,
     StrangerUsage,
     Thread,
+    ThreadPrefix,
     Ticket,
     Trigger,
     WorkLink,
@@ -113,6 +116,9 @@ class Projected(Bindings, Protocol):
     def places(self) -> Lookup[str, KnownPlace]: ...
 
     @property
+    def place_names(self) -> Lookup[str, PlaceName]: ...
+
+    @property
     def prompts(self) -> Lookup[str, Prompt]: ...
 
     @property
@@ -137,6 +143,12 @@ class Readable(Projected, Protocol):
 
     @property
     def changes(self) -> Lookup[int, Change]: ...
+
+    @property
+    def seen_places(self) -> Lookup[str, SeenPlace]: ...
+
+    @property
+    def thread_prefixes(self) -> Lookup[str, ThreadPrefix]: ...
 
     def commits_starting_with(self, prefix: str) -> Sequence[Commit]: ...
 

@@ -99,6 +99,11 @@ class Installation:
         source = self.sources.get(source_of(thread))
         return source is not None and source.listens(thread)
 
+    async def confirm_place(self, thread: str, place_id: str | None) -> None:
+        """Raises SourceError or Later unless the Thread's name still leads to the repository with this id."""
+        if place_id and (source := self.sources.get(source_of(thread))):
+            await source.confirm_place(thread, place_id)
+
     def secrets(self) -> list[str]:
         """Every secret that the service holds, split into the pieces that `masked` looks for."""
         parts = (*self.sources.values(), *self.executors.values(), self.router)

@@ -1,15 +1,19 @@
 """Which repository a Ticket works in, and who opens its pull request."""
 
 import re
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
 from eventlog.arrivals import source_of
+from eventlog.thread_names import plain_thread, repository_of
 from executors.port import Repository
+from mandated.engine.state import Projected
 from mandated.home.hosted_places import is_place_name
 from mandated.home.installation import Installation
 from projections.records import Ticket, Trigger
+from projections.thread_keys import place_id_of
 from sources.port import Forge, Request
 
 
@@ -26,8 +30,11 @@ class Destination(NamedTuple):
     request: Request
     published: str | None
     own_issue: tuple[str, ...]
+    confirm: Callable[[], Awaitable[None]]
+    """Raises SourceError or Later if another repository has taken the name in the Ticket's Thread or pull request."""
 
     async def repository(self) -> Repository | None:
+        await self.confirm()
         if self.url:
             return Repository(url=self.url, branch=self.branch, published=self.published, own_issue=self.own_issue)
         if not (self.place and self.forge):
@@ -35,6 +42,8 @@ class Destination(NamedTuple):
         remote = await self.forge.remote(self.place, self.thread, self.request)
         return Repository(
             url=remote.url,
+            place=self.place,
+            id=remote.place_id and f"{source_of(self.place)}:{remote.place_id}",
             authorization=remote.authorization,
             base=remote.base,
             default_branch=remote.default_branch,
@@ -47,7 +56,8 @@ class Destination(NamedTuple):
         )
 
 
-def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger) -> Destination:
+def destination_of(installation: Installation, state: Projected, ticket: Ticket) -> Destination:
+    trigger = state.triggers[ticket.mandate.trigger]
     settings = installation.config.sources.get(source_of(ticket.thread))
     named = settings.repository if settings else None
     own_place = installation.place(ticket.thread) if settings and settings.hosts_repositories else None
@@ -69,7 +79,14 @@ def destination_of(installation: Installation, ticket: Ticket, trigger: Trigger)
         listed_sender=mandate.sender_id if is_listed else None,
     )
     thread, own_issue = ticket.thread if place == own_place else None, _own_issue(ticket, trigger, own_place, place)
-    return Destination(branch, url, place, forge, thread, request, ticket.head, own_issue)
+    # One for each repository.
+    threads = {(repository_of(each), place_id_of(state, each)): each for each in (ticket.thread, current) if each}
+
+    async def confirm() -> None:
+        for (_, place_id), each in threads.items():
+            await installation.confirm_place(each, place_id)
+
+    return Destination(branch, url, place, forge, thread, request, ticket.head, own_issue, confirm)
 
 
 def _own_issue(ticket: Ticket, trigger: Trigger, asked_in: str | None, works_in: str | None) -> tuple[str, ...]:
@@ -77,7 +94,7 @@ def _own_issue(ticket: Ticket, trigger: Trigger, asked_in: str | None, works_in:
     page = (trigger.url or "").partition("#")[0]
     if not (asked_in and works_in and re.search(r"/issues/[0-9]+$", page)):
         return ()
-    name, number = ticket.thread.partition(":")[2], ticket.thread.rpartition("#")[2]
+    name, number = plain_thread(ticket.thread).partition(":")[2], ticket.thread.rpartition("#")[2]
     if asked_in == works_in:
         return page, name, f"#{number}", f"GH-{number}"
     return (page, name) if source_of(asked_in) == source_of(works_in) else (page,)

@@ -1,12 +1,19 @@
 """What the log knows about a pull request that a forge has listed."""
 
 from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from eventlog.events import PullRequestPublished
+from eventlog.thread_names import repository_of
 from mandated.engine.work.links import pull_request_links, work_in
 from projections.records import WorkLink
 from projections.snapshot import Snapshot
-from sources.watch_port import ListedPullRequest
+from projections.thread_keys import known_place, thread_key
+from sources.watch_port import ForgePullRequest, ListedPullRequest
+
+P = TypeVar("P", bound=ForgePullRequest)
 
 
 def work_of(state: Snapshot, pull: ListedPullRequest, listens: Callable[[str], bool]) -> list[WorkLink]:
@@ -18,7 +25,12 @@ def repositories_worked_in(state: Snapshot) -> list[str]:
     table = state.tables.links
     stored = table.read(state.connection, table.select.where(table.c.name.like("%/%#%")))
     links = (link for link in stored if link.kind == "pull_request" and link.url)
-    return sorted({state.global_state.newest_name(link.where.rpartition("#")[0]) for link in links})
+    known = {link.where: known_place(state, link.where) for link in links}
+    return sorted({place.name if place else repository_of(thread) for thread, place in known.items()})
+
+
+def with_log_key(state: Snapshot, pull: P) -> P:
+    return replace(pull, thread=thread_key(state, pull.thread, pull.place_id))
 
 
 def has_merge(state: Snapshot, pull: ListedPullRequest) -> bool:

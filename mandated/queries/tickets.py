@@ -117,7 +117,7 @@ def _conditions(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> 
 
 
 def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterator[list[Ticket]]:
-    thread = state.thread(wanted.thread).key if wanted.thread else None
+    thread = state.thread_as_typed(wanted.thread).key if wanted.thread else None
 
     def matches(ticket: Ticket) -> bool:
         mandate = ticket.mandate

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from eventlog.arrivals import EXPORTED, Arrival, source_of, twin_key
 from eventlog.policy import as_listed
 from eventlog.vocabulary import ListName
+from mandated.engine.intake.renames import with_log_keys
 from projections.queries.lookups import triggers_on
 from projections.records import Trigger, binding_key
 from projections.snapshot import Snapshot
@@ -14,7 +15,8 @@ from projections.snapshot import Snapshot
 
 def with_stored_keys(state: Snapshot, arrivals: Sequence[Arrival], *, history: bool) -> Sequence[Arrival]:
     """An opening post's key may differ between a file and the forge. If the log has the post, it keeps that key."""
-    new = [each for each in arrivals if each.opening and _is_post(each) and not state.triggers.get(each.key)]
+    posts_given = (each for each in arrivals if each.opening and _is_post(each))
+    new = [with_log_keys(state, each) for each in posts_given if not state.triggers.get(each.key)]
     if not new:
         return arrivals
     posts: dict[str, list[Trigger]] = {}

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from eventlog.arrivals import Arrival, source_of
 from eventlog.events import Agent
 from eventlog.masking import masked, masked_json
+from eventlog.thread_names import plain_thread
 from executors.port import Refusal
 from mandated.assessment.prompts import Prompts
 from mandated.engine.state import Refused
@@ -22,6 +23,7 @@ from mandated.service.briefing import thread_messages
 from mandated.service.stops_first import StopsFirstWriter
 from mandated.service.transaction import Transaction
 from projections.records import RunningTurn, Thread
+from projections.thread_keys import place_id_of
 from sources.port import Later, SourceError
 
 
@@ -41,8 +43,10 @@ class TurnHost:
             return subscribed(state, state.tickets[self._ticket], thread)
 
         try:
-            key = await self._writer.submit_with_retry(lambda state: allowed(state).key)
-            found = await backstory_of(self._installation, key)
+            key, place_id = await self._writer.submit_with_retry(
+                lambda state: (name := allowed(state).key, place_id_of(state, name))
+            )
+            found = await backstory_of(self._installation, key, place_id)
             return await self._writer.submit_with_retry(
                 lambda state: thread_messages(state, state.tickets[self._ticket], allowed(state), found)[0]
             )
@@ -63,13 +67,14 @@ class TurnHost:
         await self._writer.decide_with_retry(identify, self._ticket, self._turn.number, agent)
 
 
-async def backstory_of(installation: Installation, thread: str) -> Sequence[Arrival]:
+async def backstory_of(installation: Installation, thread: str, place_id: str | None) -> Sequence[Arrival]:
     """The Thread's earlier messages, from its Source. If that fails, one message that tells the agent so."""
     source = installation.sources.get(source_of(thread))
     try:
+        await installation.confirm_place(thread, place_id)
         found = await source.backstory(thread) if source else ()
     except SourceError as error:
         text = f"[What this Thread held earlier could not be read: {log_failure(f'reading {thread}', error)}]"
         found = [Arrival(key=f"{thread}/unread", thread=thread, scope="", sender_kind="ci", text=text)]
-    secrets = installation.secrets()
-    return [replace(arrival, text=masked(arrival.text, secrets)) for arrival in found]
+    secrets, keys = installation.secrets(), {plain_thread(thread): thread}
+    return [replace(each, thread=keys.get(each.thread, each.thread), text=masked(each.text, secrets)) for each in found]

@@ -12,9 +12,11 @@ from eventlog.arrivals import Arrival, Receipt, backfill_key, source_of
 from eventlog.events import TriggerReceived
 from eventlog.instants import Instant, after, instant
 from eventlog.masking import masked
+from eventlog.thread_names import repository_of
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import receive, receive_history
+from mandated.engine.intake.renames import with_log_keys
 from mandated.engine.intake.stop_message import may_be_stop
 from mandated.engine.intake.verdicts import is_approver
 from mandated.engine.state import Person, current_policy
@@ -26,8 +28,9 @@ from mandated.service.stopping import act_on_stop_messages
 from mandated.service.transaction import Transaction
 from mandated.service.writer import Unwritable, Writer
 from projections.queries import source_progress as progress
-from projections.records import Thread, Trigger, binding_keys, place_key
+from projections.records import Thread, Trigger, binding_keys
 from projections.snapshot import Snapshot
+from projections.thread_keys import known_place, place_id_of, thread_key
 from sources.port import Standing, WatchedThread
 
 _WATCHED_AFTER_THE_END: Final = 14 * 24 * 3600
@@ -97,22 +100,16 @@ class SourceIntake:
     async def first_received(self) -> datetime | None:
         return await self._time_of_own_trigger(newest=False)
 
-    async def watched(self, candidates: Sequence[str] = ()) -> Sequence[WatchedThread]:
-        return await self._writer.read(lambda state: self._watched(state, candidates))
-
-    async def names_of(self, place: str, place_id: str) -> Sequence[str]:
-        def read(state: Snapshot) -> list[str]:
-            known, newest_name = state.places.get(place_key(self._source, place_id)), state.global_state.newest_name
-            newest = {newest_name(place), newest_name(known.name if known else place)}
-            return [*newest, *(old for old in state.global_state.new_names if newest_name(old) in newest)]
-
-        return await self._writer.read(read)
+    async def watched(self, candidates: Sequence[str] = (), place_id: str | None = None) -> Sequence[WatchedThread]:
+        return await self._writer.read(
+            lambda state: self._watched(state, [thread_key(state, each, place_id) for each in candidates])
+        )
 
     async def standing(self, arrivals: Sequence[Arrival]) -> Sequence[Standing]:
         now = self._writer.clock.now()
 
         def read(state: Snapshot) -> list[Standing]:
-            known = [with_sender_kind(current_policy(state), arrival) for arrival in arrivals]
+            known = [with_log_keys(state, with_sender_kind(current_policy(state), arrival)) for arrival in arrivals]
             return [_standing(state, trigger_after(sys.maxsize, now, each, self._installation)) for each in known]
 
         return await self._writer.read(read)
@@ -167,6 +164,9 @@ class SourceIntake:
         return [
             WatchedThread(
                 thread=key,
+                place_id=place_id_of(state, key),
+                former_places=_former_places(state, thread),
+                moves=thread.moves,
                 since=datetime.fromisoformat(thread.since or now) - ahead,
                 first_sent=_first_sent(state, thread) if thread.subscribers or key in asked_about else None,
                 live=bool(thread.subscribers),
@@ -185,6 +185,11 @@ def _standing(state: Snapshot, trigger: Trigger) -> Standing:
     asked = any(is_requester(state, policy, mandate, trigger) for mandate in mandates)
     counts = asked or strength_at_gate(state, policy, trigger) or is_approver(state, policy, trigger)
     return "admitted" if counts else "ignored"
+
+
+def _former_places(state: Snapshot, thread: Thread) -> tuple[str, ...]:
+    known = known_place(state, thread.key)
+    return (*(known.names[:-1] if known else ()), *map(repository_of, thread.former_names))
 
 
 def _first_sent(state: Snapshot, thread: Thread) -> datetime | None:

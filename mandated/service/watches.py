@@ -14,7 +14,7 @@ from eventlog.masking import masked
 from mandated.engine.work.status_check import Clearance, ProposedChange, clearance, work_proposed
 from mandated.home.failures import log_failure, logger
 from mandated.home.installation import Installation
-from mandated.queries.forge_merges import has_merge, work_of
+from mandated.queries.forge_merges import has_merge, with_log_key, work_of
 from mandated.queries.health import Condition
 from mandated.service.source_intake import SourceIntake
 from mandated.service.writer import Writer
@@ -85,8 +85,8 @@ class SourceWatch:
 
     async def unrecorded(self, merged: Sequence[ListedPullRequest]) -> Sequence[bool]:
         def read(state: Snapshot) -> list[bool]:
-            listens = self._installation.listens
-            return [bool(work_of(state, pull, listens)) and not has_merge(state, pull) for pull in merged]
+            listens, pulls = self._installation.listens, [with_log_key(state, pull) for pull in merged]
+            return [bool(work_of(state, pull, listens)) and not has_merge(state, pull) for pull in pulls]
 
         return await self._writer.read(read)
 
@@ -102,7 +102,7 @@ class SourceWatch:
 
         def read(state: Snapshot) -> list[Status]:
             state.commits.prefetch(commit for pull in pulls for commit in pull.commits)
-            return [self._status(state, pull, stopping) for pull in pulls]
+            return [self._status(state, with_log_key(state, pull), stopping) for pull in pulls]
 
         found = await self._writer.read(read)
         self._rest = min(10 * (time.monotonic() - began), _LONGEST_REST_SECONDS)

@@ -5,6 +5,7 @@ from eventlog.arrivals import source_of
 from eventlog.instants import Instant
 from eventlog.vocabulary import FLAGS
 from projections.contributions import contribution_of, flags_of
+from projections.folds.places import note_thread
 from projections.folds.registry import folds
 from projections.folds.weeks import week_totals
 from projections.records import (
@@ -18,6 +19,7 @@ from projections.records import (
     link_key,
     pull_request_name,
 )
+from projections.thread_keys import place_id_of, spelled
 from projections.working_set import WorkingSet
 
 
@@ -33,7 +35,7 @@ def _push_started(state: WorkingSet, event: events.PushStarted, position: int, a
 def note_push(state: WorkingSet, ticket: Ticket, event: events.CommitsPushed, position: int) -> None:
     mandate = ticket.mandate
     place = event.place or mandate.works_in or state.thread(ticket.thread).place or mandate.source
-    link = _link(state, "push", ticket.id, mandate.trigger, place, branch_name(event.branch), position)
+    link = _link(state, "push", ticket.id, mandate.trigger, spelled(state, place), branch_name(event.branch), position)
     link.branch = ticket.branch = event.branch
     given = (
         events.PushApproval(
@@ -52,6 +54,7 @@ def note_pull_request(state: WorkingSet, ticket: Ticket, event: events.PullReque
     name = pull_request_name(event.thread)
     link = _link(state, "pull_request", ticket.id, ticket.mandate.trigger, event.thread, name, position)
     link.url, link.branch = event.url, ticket.branch
+    note_thread(state, event.thread)
 
 
 def note_left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int) -> None:
@@ -100,7 +103,8 @@ def _store(state: WorkingSet, notice: Trigger, event: events.MergeRecorded) -> N
         if merge.commits is None and not each.left_behind:
             state.tickets.edit(each.ticket).merged_through = change.position
         if merge.base:
-            link = _link(state, "merge", each.ticket, each.request, event.place, branch_name(merge.base), 0)
+            where = spelled(state, event.place, place_id_of(state, notice.thread))
+            link = _link(state, "merge", each.ticket, each.request, where, branch_name(merge.base), 0)
             link.left_behind = each.left_behind
     if merge.commit and not state.commits.get(merge.commit):
         first = event.contributions[0]

@@ -36,7 +36,8 @@ NOT_SHOWN: Final[Kinds] = frozenset(
         *(events.DecisionDismissed, events.DecisionLabelled, events.ApprovalIgnored, events.ModelCalled),
         *(events.MergeRecorded, events.TicketLeftBehind, events.TokensCarried, events.TokensMoved, events.PlaceSeen),
         *(events.TranscriptRecorded, events.DiffRecorded),
-        *(events.PlaceRenamed, events.RenamesAccepted, events.PolicyProposed, events.ProposalWithdrawn),
+        *(events.PlaceRenamed, events.PlaceReplaced, events.RenamesAccepted),
+        *(events.PolicyProposed, events.ProposalWithdrawn),
         *(events.PromptSaved, events.ConfigurationChanged, events.TokenCreated, events.TokenRevoked),
         *(events.ServicePaused, events.ServiceResumed, events.LogRestored, events.LogUpgraded, events.LogMoved),
     }

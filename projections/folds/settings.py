@@ -36,7 +36,7 @@ def _policy_changed(state: WorkingSet, event: events.PolicyChanged, position: in
     state.policies.put(event.hash, version)
     global_state.proposals = {}
     if not event.only_revokes:
-        global_state.old_names = {}
+        global_state.old_names, global_state.old_names_by_id = {}, {}
     follow_policy(state, event.policy)
 
 

@@ -8,7 +8,7 @@ from eventlog.arrivals import backfill_key, source_of
 from eventlog.instants import Instant, day_of
 from projections.folds.counts import count_decision, count_message, judgments_of
 from projections.folds.merges import note_left_behind, note_old_merge
-from projections.folds.places import note_place
+from projections.folds.places import note_place, note_thread
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
 from projections.folds.weeks import count_request
@@ -20,7 +20,6 @@ from projections.records import (
     SeenPlace,
     StrangerUsage,
     Thread,
-    ThreadPrefix,
     Trigger,
     binding_key,
     number_of,
@@ -68,7 +67,7 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
         if state.seen_places.get(place := trigger.folded_place) is None:
             state.seen_places.put(place, SeenPlace(place=place))
         if "#" in event.thread:
-            _note_prefix(state, event.thread.rpartition("#")[0])
+            note_thread(state, event.thread)
     if event.backfilled:
         state.edit_global_state().has_history = True
         # History touches no live Thread, but its later lines need the place of its first one too.
@@ -99,13 +98,6 @@ def _received(state: WorkingSet, event: events.TriggerReceived, position: int, a
     if event.text_dropped:
         global_state = state.edit_global_state()
         global_state.dropped_texts = global_state.dropped_texts.plus(day_of(at), 1)
-
-
-def _note_prefix(state: WorkingSet, spelling: str) -> None:
-    name = spelling.partition(":")[2].lower()
-    known = state.thread_prefixes.get(name) or ThreadPrefix(name=name)
-    if spelling not in known.spellings:
-        state.thread_prefixes.put(name, ThreadPrefix(name=name, spellings=(*known.spellings, spelling)))
 
 
 @folds(events.TriggerRequeued)
@@ -163,9 +155,11 @@ def _moved(state: WorkingSet, event: events.ThreadMoved, position: int, at: Inst
         last_dated=old.last_dated or there.last_dated,
         any_stop_written_at=max(old.any_stop_written_at, there.any_stop_written_at),
         former_names=tuple(name for name in old.names + there.former_names if name != event.to),
+        moves=old.moves + 1,
     )
     state.threads.put(old.key, Thread(key=old.key, moved_to=new.key))
     state.threads.put(new.key, new)
+    note_thread(state, new.key)
     for id in dict.fromkeys(old.owners + old.subscribers):
         ticket = state.tickets.edit(id)
         role = ticket.threads.pop(old.key)

@@ -285,7 +285,7 @@ def within(column: sa.Column[Any], span: Span) -> Where:
 
 
 def _on_thread(state: Snapshot, table: Projection[Any], thread: str | None) -> Where:
-    return [table.c.thread.in_(state.thread(thread).names)] if thread else []
+    return [table.c.thread.in_(state.thread_as_typed(thread).names)] if thread else []
 
 
 def in_window(table: Projection[Any], window: Window) -> Where:

@@ -24,7 +24,7 @@ def policies_starting_with(state: Snapshot, prefix: str) -> list[PolicyVersion]:
 def ticket_with_pull_request(state: Snapshot, url: str) -> Ticket | None:
     table = state.tables.tickets
     query = table.select.where(_in_lower_case(table.c.pull_request_url, lambda column: column == _lower(url)))
-    return next(iter(state.tickets.find(query.limit(1))), None)
+    return max(state.tickets.find(query), key=lambda ticket: ticket.number, default=None)
 
 
 def latest_triggers_on(state: Snapshot, threads: Sequence[str]) -> list[Trigger]:

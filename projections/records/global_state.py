@@ -53,9 +53,11 @@ class GlobalState(Record):
     gap_open: bool = False
     """The service has not been resumed since a restore with a gap."""
     new_names: dict[str, str] = msgspec.field(default_factory=dict)
-    """For each renamed repository, by its old name in lower case, the name that it got."""
+    """For each renamed repository, by each old name in lower case that no other has taken, its present name."""
     old_names: dict[str, str] = msgspec.field(default_factory=dict)
     """The other way round, but only for the renames since the last `apply`."""
+    old_names_by_id: dict[str, str] = msgspec.field(default_factory=dict)
+    """The same by `place_key`, since a repository may lose a name to another before the log has its next one."""
     renamed_at: Instant = ""
     sources_with_teams: tuple[str, ...] = ()
     teams_position: int = 0
@@ -75,9 +77,7 @@ class GlobalState(Record):
     """By hash, the position of each proposed policy that waits for a second person."""
 
     def newest_name(self, place: str) -> str:
-        while self.new_names and (new := self.new_names.get(fold_place(place))):
-            place = new
-        return place
+        return self.new_names.get(fold_place(place), place) if self.new_names else place
 
 
 ALL_STRANGERS: Final = "*"

@@ -165,6 +165,7 @@ class Thread(Record):
     """By the Source's clock, the latest stop message, even one that has not been judged yet."""
     moved_to: str | None = None
     former_names: tuple[str, ...] = ()
+    moves: int = 0
     merged: str | None = None
     """Its latest `merged` notice."""
 

@@ -65,7 +65,7 @@ async def past(
         first = api.url("/issues", state="all", since=timestamp(since), sort="created", direction="asc")
         async for page in api.each_page(httpx.URL(bookmark.reading.get(repository.id, first)), list[Issue]):
             arrivals = [
-                replace(arrival, only_if_watched=False, place_id=None)
+                replace(arrival, only_if_watched=False)
                 for issue in page.content
                 for arrival in await _conversation(api, translator, issue, since)
             ]

@@ -21,6 +21,7 @@ def common_fields(translator: Translator, pull: Issue) -> dict[str, Any]:
     """Those of a `ForgePullRequest`."""
     return {
         "thread": str(ThreadKey(translator.source, translator.repository.full_name, pull.number)),
+        "place_id": str(translator.repository.id),
         "url": pull.html_url,
         "branch": pull.branch_in(translator.repository),
         "by_bot": translator.is_our_bot(pull.user),

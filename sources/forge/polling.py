@@ -14,12 +14,13 @@ from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP, Cursor, Position
 from sources.forge.discovery import is_under, notified, repositories_of
 from sources.forge.issue_changes import LookupBudget
+from sources.forge.moves import Moves
 from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Repository
 from sources.forge.refusals import collect_errors, ignore_refusal
 from sources.forge.scan import QuietIssues, RepositoryScan
-from sources.forge.threads import ThreadKey, find_thread
-from sources.forge.translation import Translator, moved
+from sources.forge.threads import ThreadKey, find_thread, parse_thread
+from sources.forge.translation import Translator
 from sources.port import Intake, Later, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
@@ -48,7 +49,7 @@ class Poller:
         self._started = datetime.now(UTC), time.monotonic()
         self._scans: dict[int, RepositoryScan] = {}
         self._quiet: dict[int, QuietIssues] = {}
-        self._gone: set[ThreadKey] = set()
+        self._gone: set[tuple[str, int]] = set()
         self._next_listing = 0.0
         self._next_live = 0.0
         self._failures: list[str] = []
@@ -102,9 +103,10 @@ class Poller:
         began, named = self._client.transport.time_now(), await self._named_repositories()
         await self._read_live()
         # Follow moves first, so that a Thread has its new name before any message arrives under that name.
+        moves = Moves(self._client, self._intake, self._names, background=True)
         for watched in await self._intake.watched():
             if not (watched.live or watched.pull_request):
-                await self._follow_move(watched, background=True)
+                await self._follow_move(moves, watched)
                 await self._return_to_live()
         repositories = await self._all_repositories(named)
         await self._names.report(self._intake.receive, repositories, began)
@@ -132,7 +134,7 @@ class Poller:
                     await self._names.report_rename(self._intake.receive, entry, repository)
                     found[repository.id] = repository
                     self._add_repository(repository, since)
-                    self._names.follow(repository)
+                    self._names.follow(entry, repository)
         return found
 
     async def _all_repositories(self, named: dict[int, Repository]) -> list[Repository]:
@@ -160,8 +162,9 @@ class Poller:
         elif self._failures:
             # It may be a configured repository whose lookup just failed.
             return None
-        del self._cursor.positions[repository_id]
-        self._scans.pop(repository_id, None)
+        if not self._names.has_strays(position.name):
+            del self._cursor.positions[repository_id]
+            self._scans.pop(repository_id, None)
         return None
 
     async def _list(self, owners: list[str]) -> None:
@@ -182,13 +185,19 @@ class Poller:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))
 
     async def _read_live(self) -> None:
+        moves = Moves(self._client, self._intake, self._names)
         for watched in await self._live():
-            await self._follow_move(watched, background=False)
-        for name, threads in _by_repository(await self._live()).items():
-            if self._settings.covers(name) or self._names.is_followed(name):
-                with collect_errors(self._failures), ignore_refusal(404):
-                    repository = await self._client.endpoints(name).repository()
-                    if repository.id in self._cursor.positions and repository.full_name == name:
+            await self._follow_move(moves, watched)
+        live = await self._live()
+        self._names.keep_listening(live)
+        heard = [each for each in live if self._names.listens(parse_thread(each.thread))]
+        for (name, _), threads in _by_repository(heard).items():
+            with collect_errors(self._failures):
+                repository = await moves.repository_of(first := next(iter(threads.values())))
+                if repository and repository.full_name == name:
+                    if not self._names.covers(name):
+                        self._add_repository(repository, first.first_sent or first.since)
+                    if repository.id in self._cursor.positions:
                         await self._scan(repository).read_live(threads)
                         await self._commit(repository.id)
         self._next_live = time.monotonic() + max(self._settings.poll_seconds, _LIVE_SECONDS)
@@ -203,26 +212,19 @@ class Poller:
             await self._commit()
             await self._read_live()
 
-    async def _follow_move(self, watched: WatchedThread, *, background: bool) -> None:
-        old, new = find_thread(watched.thread), None
-        if old is None or old in self._gone:
-            return
-        with collect_errors(self._failures):
-            with ignore_refusal(403, 404, 410):
-                new = await self._client.endpoints(old.repository, background=background).current_name(old)
-            if new is not None and new != old:
-                ends = [await self._client.endpoints(end.repository).repository() for end in (old, new)]
-                await self._intake.receive([moved(old, new, None, public=any(end.is_public for end in ends))])
-            if new != old:
-                self._gone.add(old)
+    async def _follow_move(self, moves: Moves, watched: WatchedThread) -> None:
+        if find_thread(watched.thread) and (key := (watched.thread, watched.moves)) not in self._gone:
+            with collect_errors(self._failures):
+                if not await moves.follow(watched):
+                    self._gone.add(key)
 
     async def _read_changes(self, scan: RepositoryScan) -> None:
         name = scan.repository.full_name
         with collect_errors(self._failures):
             await scan.list_changes(self._return_to_live)
         if changed := [str(ThreadKey(self._source, name, number)) for number in scan.position.pending]:
-            watched = _by_repository(await self._intake.watched(changed))[name]
-            await scan.read_changes(watched, self._return_to_live)
+            watched = _by_repository(await self._intake.watched(changed, id := str(scan.repository.id)))
+            await scan.read_changes(watched[name, None] | watched[name, id], self._return_to_live)
         if "ci" in self._settings.listen:
             await scan.read_default_branch()
 
@@ -251,9 +253,10 @@ class Poller:
                 scan.arrivals.clear()
 
 
-def _by_repository(watched: Sequence[WatchedThread]) -> dict[str, dict[int, WatchedThread]]:
-    found: dict[str, dict[int, WatchedThread]] = defaultdict(dict)
+def _by_repository(watched: Sequence[WatchedThread]) -> dict[tuple[str, str | None], dict[int, WatchedThread]]:
+    """By name and id, and then by number."""
+    found: dict[tuple[str, str | None], dict[int, WatchedThread]] = defaultdict(dict)
     for each in watched:
         if (thread := find_thread(each.thread)) and thread.number:
-            found[thread.repository][thread.number] = each
+            found[thread.repository, each.place_id][thread.number] = each
     return found

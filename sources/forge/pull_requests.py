@@ -32,7 +32,9 @@ class PullRequests:
         authorization = f"Basic {basic_auth(await self._client.token(api.name))}"
         remote = Remote(url=api.clone_url(repository), authorization=authorization, base=repository.default_branch)
         remote = replace(remote, default_branch=repository.default_branch, is_internal=repository.is_internal)
-        number, current_number = (parse_thread(each).number if each else None for each in (thread, request.current))
+        remote = replace(remote, place_id=str(repository.id))
+        number = parse_thread(thread).number if thread else None
+        current_number = await self._number_in(repository, request.current)
         asked_on = await _pull_request(api, number) if number else None
         current = await api.pull(current_number) if current_number else None
         if asked_on:
@@ -78,7 +80,7 @@ class PullRequests:
         api = self._client.endpoints(repository.full_name)
         if not repository.has_pull_requests:
             raise Undeliverable(f"pull requests are turned off in {api.name}; turn them on in its settings")
-        current = parse_thread(proposal.current).number if proposal.current else None
+        current = await self._number_in(repository, proposal.current)
         pull = await api.pull(current) if current else await _existing(api, proposal.branch)
         header = _header(proposal, pull)
         texts = await anyio.to_thread.run_sync(_title_and_body, proposal, header)
@@ -96,8 +98,19 @@ class PullRequests:
                 f"#{current} was merged or closed, and may lack the latest commits of {proposal.branch}."
             )
         self._published(repository, pull.number)
-        thread = proposal.current or str(ThreadKey(self._source, api.name, pull.number))
-        return Opened(thread, pull.html_url, proposal.checkpoint in checkpoints_in(pull.body))
+        thread = (current and proposal.current) or str(ThreadKey(self._source, api.name, pull.number))
+        return Opened(thread, pull.html_url, proposal.checkpoint in checkpoints_in(pull.body), str(repository.id))
+
+    async def _number_in(self, repository: Repository, pull_request: str | None) -> int | None:
+        """None if it is in another repository, where the Ticket worked before the configuration changed."""
+        if pull_request is None or (thread := parse_thread(pull_request)).source != self._source:
+            return None
+        if thread.repository == repository.full_name:
+            return thread.number
+        with ignore_refusal(404):
+            if (await self._client.endpoints(thread.repository).repository()).id == repository.id:
+                return thread.number
+        return None
 
     async def _open(self, api: Endpoints, fields: dict[str, str]) -> Issue:
         try:

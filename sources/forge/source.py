@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import anyio.to_thread
 import msgspec
+from msgspec.structs import replace
 
 from eventlog.arrivals import Arrival
 from eventlog.findings import Finding
@@ -52,7 +53,7 @@ class ForgeSource(Source, Generic[E]):
         self._webhook_secret = secret_in(environ, settings.webhook_secret_env)
         self._credentials = credentials
         self._intake: Intake | None = None
-        self._names = RepositoryNames(name)
+        self._names = RepositoryNames(name, settings)
         self._threads_moved_to: dict[int, str] = {}
         """By id, the name in each repository's latest webhook."""
 
@@ -128,18 +129,27 @@ class ForgeSource(Source, Generic[E]):
             # Stored now, a stop would find no Ticket, and polling would take it for a duplicate.
             cause = str(error) or "the API did not answer in time"
             return Delivery(rejected=[f"the repository's new name could not be checked; send it again: {cause}"])
-        return await self._deliver(event)
+        delivery = await self._deliver(event)
+        return replace(delivery, arrivals=self._heard(delivery.arrivals))
 
     async def _move_threads(self, repository: Repository) -> None:
         name = repository.full_name
-        if self._threads_moved_to.get(repository.id) == name or not self.listens(f"{self.name}:{name}#1"):
+        if not (self._client and self._intake):
             return
-        if self._client and self._intake:
-            from sources.forge.moves import move_threads
+        if self._threads_moved_to.get(repository.id) != name:
+            from sources.forge.moves import follow_repository
 
             with anyio.fail_after(self._patience):
-                await move_threads(self.name, self._client, self._intake, repository)
+                await follow_repository(self._client, self._intake, self._names, str(repository.id), name)
             self._threads_moved_to[repository.id] = name
+        if not self._names.covers(name):
+            self._names.keep_listening(await self._intake.watched())
+
+    async def confirm_place(self, thread: str, place_id: str) -> None:
+        if self._client:
+            from sources.forge.moves import confirm_place
+
+            await confirm_place(self._client, self._intake, self._names, thread, place_id)
 
     async def _deliver(self, event: E) -> Delivery:
         if not (event.issue or event.pull_request):
@@ -157,9 +167,7 @@ class ForgeSource(Source, Generic[E]):
 
     def listens(self, thread: str) -> bool:
         found = find_thread(thread)
-        if found is None or found.source != self.name:
-            return False
-        return self._settings.covers(found.repository) or self._names.is_followed(found.repository)
+        return found is not None and found.source == self.name and self._names.listens(found)
 
     async def listen(self, intake: Intake) -> None:
         self._intake = intake
@@ -218,16 +226,18 @@ class ForgeSource(Source, Generic[E]):
         return Translator(self.name, self._settings, event.repository)
 
     def _arrivals(self, event: E, heads: Mapping[str, int]) -> Sequence[Arrival]:
-        arrivals = self._translate(event, heads)
+        return self._heard(self._translate(event, heads))
+
+    def _heard(self, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
         return [arrival for arrival in arrivals if arrival.former_place or self.listens(arrival.thread)]
 
-    async def _heads(self, repository: str) -> dict[str, int]:
+    async def _heads(self, repository: Repository) -> dict[str, int]:
         """A commit status names no pull request, so it is matched to a Ticket's by its commit."""
         return {
             watched.head: thread.number
             for watched in (await self._intake.watched() if self._intake else ())
-            if watched.pull_request and watched.head
-            if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository
+            if watched.pull_request and watched.head and watched.place_id in (None, str(repository.id))
+            if (thread := find_thread(watched.thread)) and thread.number and thread.repository == repository.full_name
         }
 
     async def _with_heads(self, event: WebhookEvent, number: int, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:

@@ -7,10 +7,11 @@ from typing import Final, NamedTuple
 from sources.port import SourceError
 
 # These go into request paths, and an agent can name a Thread, so `..` must not be accepted as a repository.
-REPOSITORY: Final = r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}/(?!\.\.?(?:[#@]|$))[A-Za-z0-9_.-]{1,100}"
+REPOSITORY: Final = r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}/(?!\.\.?(?:[#@~]|$))[A-Za-z0-9_.-]{1,100}"
 COMMIT: Final = r"[0-9a-f]{40,64}"
 
-_THREAD: Final = re.compile(rf"([^:]+):({REPOSITORY})(?:#([1-9][0-9]{{0,17}})|@({COMMIT}))")
+# The id after a `~` tells the log's Threads apart. A request to the forge has no place for it.
+_THREAD: Final = re.compile(rf"([^:]+):({REPOSITORY})(?:~[0-9]+)?(?:#([1-9][0-9]{{0,17}})|@({COMMIT}))")
 _PLACE: Final = re.compile(rf"[^:]+:({REPOSITORY})")
 
 

@@ -227,15 +227,24 @@ class Translator:
         return replace(self._draft(issue, issue, key, text, scope), opening=True)
 
 
-def moved(old: ThreadKey, new: ThreadKey, by: User | None, *, public: bool) -> Arrival:
+def moved(
+    old: ThreadKey, here: Repository, new: ThreadKey, there: Repository, by: User | None, moves: int = 0
+) -> Arrival:
+    """`moves` says how often the Thread has moved before."""
+    key = f"{old.source}:moved-" + "-to-".join(f"{end.repository}-{end.number or end.commit}" for end in (old, new))
+    if here.id == there.id:
+        # Another repository can be renamed in the same way, and so can this one again.
+        key += f"-{here.id}-{moves}"
     notice = Arrival(
-        key=f"{old.source}:moved-{old.repository}-{old.number}-to-{new.repository}-{new.number}",
+        key=key,
         thread=str(old),
+        place_id=str(here.id),
         scope="issues",
         text=f"This Thread is now {new}.",
         notice="moved",
         target=str(new),
-        public=public,
+        target_place_id=str(there.id),
+        public=here.is_public or there.is_public,
         only_if_watched=True,
     )
     return with_sender(notice, by)

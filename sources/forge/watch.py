@@ -185,7 +185,7 @@ class ForgeWatch:
         began, found = self._client.transport.time_now(), await of_entry(self._client, entry)
         if not entry.endswith("/*"):
             await self._names.report_rename(host.receive, entry, found[0])
-            self._names.follow(found[0])
+            self._names.follow(entry, found[0])
         await self._names.report(host.receive, found, began)
 
     async def _read_merges(self, host: WatchHost) -> None:

@@ -92,7 +92,7 @@ class GiteaSource(ForgeSource[GiteaEvent]):
         # Without the API it is not known who started a run, so this is left to polling where there is any.
         if self._client and self._settings.poll_seconds:
             return ()
-        return self._arrivals(event, await self._heads(event.repository.full_name))
+        return self._arrivals(event, await self._heads(event.repository))
 
     async def _deliver(self, event: GiteaEvent) -> Delivery:
         cause = None
@@ -110,7 +110,7 @@ class GiteaSource(ForgeSource[GiteaEvent]):
 
     async def _needs_lookup(self, event: GiteaEvent) -> bool:
         translator, issue = self._translator(event), event.issue or event.pull_request
-        if not self.listens(f"{self.name}:{event.repository.full_name}#1"):
+        if not (self._names.covers(name := event.repository.full_name) or self._names.has_strays(name)):
             return False
         if issue is None:
             return FailedCheck.of(event.status) is not None
@@ -130,7 +130,7 @@ class GiteaSource(ForgeSource[GiteaEvent]):
         api, translator = client.endpoints(event.repository.full_name), self._translator(event)
         issue: Issue | None = event.issue or event.pull_request
         if issue is None:
-            return await lookups.failures(api, translator, event, await self._heads(api.name))
+            return await lookups.failures(api, translator, event, await self._heads(event.repository))
         if event.review:
             return await lookups.review(api, translator, event, issue, self._intake)
         if event.comment is None:

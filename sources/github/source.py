@@ -60,7 +60,7 @@ class GitHubSource(ForgeSource[GitHubEvent]):
 
     async def _failures(self, event: GitHubEvent) -> Sequence[Arrival]:
         """The payload of a check does not say whether a cancelled job ran out of time, nor who started it."""
-        heads = await self._heads(event.repository.full_name)
+        heads = await self._heads(event.repository)
         arrivals, job = self._arrivals(event, heads), event.check_run
         possible = arrivals
         if job and job.conclusion == "cancelled":

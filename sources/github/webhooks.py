@@ -84,20 +84,21 @@ def _renames(event: GitHubEvent, translator: Translator) -> list[Arrival]:
     owner = next((each.login for each in (changes.owner or _FormerOwner()).accounts.values() if each), owner)
     old = f"{owner}/{(changes.repository or _FormerName()).name.get('from', name)}"
     is_ours = re.fullmatch(REPOSITORY, old) and any(map(translator.settings.covers, (old, new)))
-    return [rename_of(f"{translator.source}:{old}", f"{translator.source}:{new}")] if is_ours else []
+    source, id = translator.source, str(event.repository.id)
+    return [rename_of(f"{source}:{old}", f"{source}:{new}", id)] if is_ours else []
 
 
 def _transfer(source: str, event: GitHubEvent) -> Arrival | None:
     """The `moved` notice, if this is one of the two webhooks that a transfer causes."""
     if not (event.issue and (changes := event.changes)):
         return None
-    here = ThreadKey(source, event.repository.full_name, event.issue.number)
+    here = ThreadKey(source, event.repository.full_name, event.issue.number), event.repository
     issue, repository = changes.new_issue or changes.old_issue, changes.new_repository or changes.old_repository
     if not (issue and repository):
         return None
-    there = ThreadKey(source, repository.full_name, issue.number)
+    there = ThreadKey(source, repository.full_name, issue.number), repository
     old, new = (here, there) if changes.new_issue else (there, here)
-    return moved(old, new, event.sender, public=event.repository.is_public or repository.is_public)
+    return moved(*old, *new, event.sender)
 
 
 def _failures(event: GitHubEvent, translator: Translator, heads: Mapping[str, int]) -> list[Arrival]:

@@ -173,7 +173,7 @@ def test_a_renamed_repository_keeps_its_old_settings_until_a_second_person_agree
         with Home(mei.path).snapshot() as state:
             return state.global_state.old_names
 
-    do(mei, lambda _: (each for each in [events.PlaceRenamed(place="inbox:vault", to="inbox:open")]))
+    do(mei, lambda _: (each for each in [events.PlaceRenamed(place="inbox:vault", to="inbox:open", place_id="7")]))
 
     assert apply(mei, WITHOUT_CAROL)["changed"]
     result = apply(mei, WITHOUT_CAROL)

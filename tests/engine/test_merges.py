@@ -105,7 +105,7 @@ def test_a_reviewed_merge_has_every_fact_and_no_flag(shop):
     assert f" as {M[:12]}. It held the work of T-1, and its last commit was {A[:12]}." in told
     assert f"carol had approved {A[:12]}" in told
     assert "is the merge of the work of T-1" in shop.answer(M)
-    assert [link.ticket for link in work_on_branch(shop.state, "gh:Acme/Shop", "main")] == ["T-1"]
+    assert [link.ticket for link in work_on_branch(shop.state, "gh:Acme/Shop#9", "main")] == ["T-1"]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_merge_is_found_after_the_repository_moved_to_another_source(shop):
 
 
 def test_a_merge_is_found_after_a_rename(shop):
-    shop.receive(rename_of("gh:acme/shop", "gh:acme/store"))
+    shop.receive(rename_of("gh:acme/shop", "gh:acme/store", "7"))
     shop.merge(thread="gh:acme/store#2", head=C, commits=None)
 
     assert shop.ticket().outcome == "merged"

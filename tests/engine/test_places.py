@@ -229,7 +229,7 @@ def test_a_renamed_repository_keeps_its_old_settings_until_a_policy_is_applied(r
     world, new = World(COMPANY), "inbox:other/safe"
     world.play(ask(1, "eve", VAULT, place_id="7"))
     if reported:
-        assert kinds(world.receive(rename_of(VAULT, new), rename_of(VAULT, new))) == ["place.renamed"]
+        assert kinds(world.receive(rename_of(VAULT, new, "7"), rename_of(VAULT, new, "7"))) == ["place.renamed"]
     world.play(ask(2, "alice", new, place_id="7"), ask(3, "vera", new, place_id="7"))
     late = ask(4, "eve", VAULT, place_id="7", sent_at=datetime(2026, 1, 1, tzinfo=UTC))
     assert "place.renamed" not in kinds(world.play(late))
@@ -239,7 +239,7 @@ def test_a_renamed_repository_keeps_its_old_settings_until_a_policy_is_applied(r
     assert "Place" in [entry.topic for entry in why(world.state, "D-2").story]
 
     assert kinds(world.apply(COMPANY)) == ["place.renames_accepted"]
-    assert world.apply(COMPANY) == world.receive(rename_of(VAULT, new)) == list(renames_that_matter(world.state))
+    assert world.apply(COMPANY) == world.receive(rename_of(VAULT, new, "7")) == list(renames_that_matter(world.state))
     world.play(ask(5, "alice", new, place_id="7"))
     assert world.decisions()[-1][2] == "T-2"
     assert_verifies(world)
@@ -247,7 +247,7 @@ def test_a_renamed_repository_keeps_its_old_settings_until_a_policy_is_applied(r
 
 def test_the_configured_old_name_of_a_repository_leads_to_the_table_of_its_new_one():
     world = World(CHAT, workplaces={"inbox": "gh:acme/vault"})
-    world.receive(rename_of("gh:acme/vault", "gh:acme/safe"))
+    world.receive(rename_of("gh:acme/vault", "gh:acme/safe", "7"))
     world.play(ask(1, "alice", "inbox:lobby"))
     world.apply(CHAT.replace('places."acme/vault"', 'places."acme/safe"'))
     world.play(ask(2, "alice", "inbox:lobby"), ask(3, "alice", "inbox:ops"))
@@ -317,7 +317,7 @@ def test_a_late_message_with_the_old_name_does_not_turn_a_rename_around(reported
     written = datetime.fromisoformat(world.state.now) + timedelta(seconds=60)
     if reported:
         world.play(ask(1, "eve", VAULT, place_id="7", sent_at=written - timedelta(seconds=1)))
-        world.receive(rename_of(VAULT, new))
+        world.receive(rename_of(VAULT, new, "7"))
     else:
         world.play(ask(1, "eve", new, place_id="7", sent_at=written + timedelta(seconds=1)))
 

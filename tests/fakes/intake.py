@@ -70,11 +70,8 @@ class MemoryIntake:
     async def first_received(self):
         return self.first
 
-    async def watched(self, candidates=()):
+    async def watched(self, candidates=(), place_id=None):
         return list(self.watching.values())
-
-    async def names_of(self, place, place_id):
-        return [place]
 
     async def standing(self, arrivals):
         return [self.standings.get(arrival.sender, "listed") for arrival in arrivals]

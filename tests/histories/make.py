@@ -155,7 +155,8 @@ def a_forge_has_a_team_and_renames_a_repository(world):
     world.state.now = after(world.state.now, teams.EXPIRES_AFTER_SECONDS)
     world.do(teams.expire_teams)
     world.receive(sighting_of("gh:acme/web", "7", datetime.fromisoformat(world.state.now)))
-    world.receive(rename_of("gh:acme/web", "gh:acme/site"))
+    world.receive(rename_of("gh:acme/web", "gh:acme/site", "7"))
+    world.receive(sighting_of("gh:acme/web", "8", datetime.fromisoformat(world.state.now)))
     world.apply(policy)
 
 

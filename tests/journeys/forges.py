@@ -29,7 +29,18 @@ class OnGitHub:
     def __init__(self, github, *, private):
         self._github, self.url = github, github.url
         self._shop = github.create_repository("acme/shop", visibility="private" if private else "public")
-        self.name, self.env = self._shop.name, {"GH_TOKEN": TOKEN}
+        self.id, self.name, self.env = self._shop.id, self._shop.name, {"GH_TOKEN": TOKEN}
+
+    def rename(self, name):
+        self.name = f"acme/{name}"
+        self._github.rename(self._shop, self.name)
+
+    def delete(self):
+        self._github.repositories.remove(self._shop)
+
+    def new_shop(self):
+        """Another repository, with the name that this one had at first."""
+        return OnGitHub(self._github, private=False)
 
     def init_options(self, url):
         return ["--github", self.name, "--api-url", f"{url}/api/v3"]
@@ -89,8 +100,18 @@ class OnGitea:
         self._shop = gitea.create_repository(writers=("agent", "alice", "bob", "carol"), **options)
         self._shop.allow(gitea.user("mallory"), "read")
         self._user, self._owner, self._path = gitea.user, gitea.admin, self._shop.path
-        self.url, self.name = gitea.url, self._shop.full_name
+        self.id, self.url, self.name = self._shop.id, gitea.url, self._shop.full_name
         self.env = {"GITEA_TOKEN": gitea.user("agent").token, "GITEA_PASSWORD": PASSWORD}
+
+    def rename(self, name):
+        self.name = self._owner.patch(self._path, name=name)["full_name"]
+        self._path = f"/repos/{self.name}"
+
+    def delete(self):
+        self._owner.delete(self._path)
+
+    def new_shop(self):
+        return OnGitea(self._shop.server, owner=self._shop.owner)
 
     def init_options(self, url):
         return ["--gitea", f"{url}/{self.name}"]

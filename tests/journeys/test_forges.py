@@ -213,11 +213,6 @@ def journey(forge, mandated, agent, start):
     mandated("verify", "--decisions")
 
 
-@pytest.fixture(params=["github", "gitea"])
-def on_forge(request):
-    return partial({"github": OnGitHub, "gitea": OnGitea}[request.param], request.getfixturevalue(request.param))
-
-
 def by_webhook(forge, mandated, stack):
     service = Service(mandated, stack)
     forge.send_webhooks(f"{service.served.url}/hooks/{forge.source}")

@@ -164,7 +164,7 @@ async def rename(world):
     world.witness.renames[old] = new
     if world.dice.random() < 0.6:
         await world.machine.perform(
-            requests.Receive(source="near", arrivals=[rename_of(old, new)], person=people.OPERATOR)
+            requests.Receive(source="near", arrivals=[rename_of(old, new, old)], person=people.OPERATOR)
         )
     for thread in [name for name in world.referee.threads if name.startswith(f"{old}#")]:
         await world.deliver([people.write(world, thread, notice="moved", target=thread.replace(old, new))])

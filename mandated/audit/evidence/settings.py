@@ -22,7 +22,7 @@ from mandated.queries.policies import toml_key
 _EVENTS_OF_TABLE: Final[dict[str, tuple[type[events.Event], ...]]] = {
     "policy": (
         *(events.PolicyChanged, events.PolicyProposed, events.ProposalWithdrawn),
-        *(events.PlaceRenamed, events.RenamesAccepted),
+        *(events.PlaceRenamed, events.PlaceReplaced, events.RenamesAccepted),
     ),
     "configuration": (events.ConfigurationChanged, events.PromptSaved),
     "access": (
@@ -115,6 +115,8 @@ def _rows(event: events.Event) -> Iterator[SettingRow]:
             yield SettingRow("proposal withdrawn", "version", event.hash)
         case events.PlaceRenamed():
             yield SettingRow("repository renamed", "name", event.place, event.to)
+        case events.PlaceReplaced():
+            yield SettingRow("name taken by another repository", event.place, "", event.place_id)
         case events.RenamesAccepted():
             yield SettingRow("policy applied to the new names of renamed repositories")
         case events.ConfigurationChanged():

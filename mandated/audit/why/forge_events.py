@@ -9,6 +9,7 @@ from eventlog.arrivals import source_of
 from eventlog.places import forge_teams, settings_at
 from eventlog.policy import fold_place
 from eventlog.store import Log, LoggedEvent
+from eventlog.thread_names import split_thread
 
 
 def forge_events(log: Log, story: list[LoggedEvent]) -> list[LoggedEvent]:
@@ -52,7 +53,12 @@ def _renames(log: Log, story: list[LoggedEvent]) -> Iterator[LoggedEvent]:
     pairs = [
         pair for each in inputs for pair in ((each.former_place, each.place), (each.former_works_in, each.works_in))
     ]
-    if renamed := {fold_place(new) for old, new in pairs if old and new}:
-        for each in log.about("place"):
-            if isinstance(each.event, events.PlaceRenamed) and fold_place(each.event.to) in renamed:
+    renamed = {fold_place(new) for old, new in pairs if old and new}
+    threads = (split_thread(event.thread) for *_, event in story if isinstance(event, events.TriggerReceived))
+    taken = {(fold_place(each.place), each.place_id) for each in threads if each and each.place_id}
+    for each in log.about("place") if renamed or taken else ():
+        match each.event:
+            case events.PlaceRenamed(to=new) if fold_place(new) in renamed:
+                yield each
+            case events.PlaceReplaced(place=place, place_id=id) if (fold_place(place), id) in taken:
                 yield each

@@ -225,6 +225,9 @@ def _of_forge(event: events.Event) -> Sentence | None:
         case events.PlaceRenamed():
             renamed = f"{name(event.place)} was renamed to {name(event.to)}"
             return Sentence("Place", f"{renamed}. It kept its old name's settings until the next `policy apply`.")
+        case events.PlaceReplaced():
+            taken = f"Another repository took the name {name(event.place)}"
+            return Sentence("Place", f"{taken}. Its Threads have its id, {name(event.place_id)}, in their keys.")
         case events.TeamChanged():
             changes = [
                 f"{name(login)} (account {name(account)}) {verb}"

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from eventlog.arrivals import backfill_key, source_of
+from eventlog.thread_names import plain_thread
 from mandated.audit.why.wording import listed, name
 from mandated.engine.commands import decision_named, ticket_named
 from mandated.engine.state import Refused, Unknown
 from projections.queries import lookups
 from projections.records import Trigger
 from projections.snapshot import Snapshot
+from projections.thread_keys import place_id_of
 from sources.kinds import read_link
 
 _NOT_A_MESSAGE: Final = re.compile(r"(diff|event|ref|partial|commits-pushed)-.*|L[0-9].*")
@@ -33,7 +35,7 @@ def resolve(state: Snapshot, typed: str) -> StorySubject:
         decision = decision_named(state, text)
         return StorySubject(decision.trigger, decision.id)
     if (
-        found := _by_key(state, text)
+        found := _with_namesakes(state, text, _by_key(state, text))
         or _by_number(state, text)
         or _by_commit(state, text)
         or _by_url(state, text.strip("<>"))
@@ -64,14 +66,29 @@ def _by_key(state: Snapshot, key: str) -> StorySubject | None:
 
 def _by_number(state: Snapshot, text: str) -> StorySubject | None:
     """An issue as people write it, `acme/shop#1`: in any case, and with or without its Source."""
+    found = _numbered(state, text)
+    if len({source_of(key) for key in found.values()}) > 1:
+        raise Refused(f"more than one Source has {text}; ask for {' or '.join(found.values())}")
+    subject = next(reversed(found), None)
+    return subject and _with_namesakes(state, found[subject], subject)
+
+
+def _numbered(state: Snapshot, text: str) -> dict[StorySubject, str]:
     prefix, _, number = text.rpartition("#")
     source, _, repository = prefix.rpartition(":")
     known = state.thread_prefixes.get(repository.lower()) if prefix else None
     keys = [f"{each}#{number}" for each in (known.spellings if known else ()) if source in ("", source_of(each))]
-    found = {subject: key for key in keys if (subject := _by_key(state, key))}
-    if len({source_of(key) for key in found.values()}) > 1:
-        raise Refused(f"more than one Source has {text}; ask for {' or '.join(found.values())}")
-    return next(reversed(found), None)
+    return {subject: key for key in keys if (subject := _by_key(state, key))}
+
+
+def _with_namesakes(state: Snapshot, key: str, subject: StorySubject | None) -> StorySubject | None:
+    """Two repositories may have had the name, each with an issue of that number."""
+    id = place_id_of(state, key)
+    others = [each for each in _numbered(state, plain_thread(key)).values() if place_id_of(state, each) != id]
+    if not (subject and others):
+        return subject
+    remark = f"This is about {name(key)}. Another repository of that name has {listed(list(map(name, others)))}."
+    return subject._replace(remark=" ".join(filter(None, (remark, subject.remark))))
 
 
 def _by_commit(state: Snapshot, text: str) -> StorySubject | None:
@@ -123,7 +140,7 @@ def _at(state: Snapshot, *urls: str) -> StorySubject | None:
 
 def _on_page(state: Snapshot, page: str) -> StorySubject | None:
     if ticket := lookups.ticket_with_pull_request(state, page):
-        return _of_ticket(state, ticket.id)
+        return _with_namesakes(state, ticket.last_pull_request or "", _of_ticket(state, ticket.id))
     comments = lookups.triggers_with_url_prefix(state, f"{page}#")
     return _one_of(state, lookups.latest_triggers_at(state, page, f"{page}/"), comments)
 

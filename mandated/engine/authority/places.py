@@ -6,11 +6,16 @@ from eventlog.places import PlaceSettings, settings_at, table_at
 from eventlog.policy import Policy, fold_place
 from mandated.engine.state import Configuration, Projected, State
 from projections.records import Thread, Ticket, Trigger
+from projections.thread_keys import has_lost_name, known_place
 
 
 def place_of(state: Projected, trigger: Trigger) -> str:
     """A live message is where its Thread is now, since an issue can be transferred."""
-    return (not trigger.backfilled and state.thread(trigger.thread).place) or trigger.place or trigger.source
+    thread = None if trigger.backfilled else state.thread(trigger.thread)
+    # The Thread may not have followed a rename yet, and the old name's settings are now another repository's.
+    if thread and has_lost_name(state, thread.key) and (known := known_place(state, thread.key)):
+        return known.name
+    return (thread and thread.place) or trigger.place or trigger.source
 
 
 def place_of_thread(installation: Configuration, thread: Thread) -> str | None:

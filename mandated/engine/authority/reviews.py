@@ -9,6 +9,7 @@ from eventlog.arrivals import source_of
 from eventlog.events import CheckedReview, LeftWork, Review
 from eventlog.places import bound_names
 from eventlog.policy import Policy, as_listed
+from eventlog.thread_names import repository_of
 from eventlog.vocabulary import ReviewFault
 from mandated.engine.authority.senders import is_listed
 from mandated.engine.state import Readable
@@ -85,7 +86,7 @@ def _as_sender(state: Readable, thread: str, review: Review) -> Trigger:
     """The review as a message, so that the rules on senders apply. A name alone means the account bound to it."""
     source = source_of(thread)
     binding = state.bindings.get(binding_key(source, "allow", as_listed(review.by, "allow")))
-    place = thread.rpartition("#")[0] or None
+    place = repository_of(thread) or None
     return Trigger(
         position=sys.maxsize,
         key=thread,

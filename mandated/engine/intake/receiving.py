@@ -14,7 +14,7 @@ from mandated.engine.authority.names import unknown_teams
 from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
-from mandated.engine.intake.renames import has_taken_name, note_rename, note_sighting
+from mandated.engine.intake.renames import note_names, with_log_keys
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
@@ -38,25 +38,19 @@ def receive(
         arrival = with_sender_kind(policy, arrival)
         if arrival.former_place or arrival.is_sighting:
             receipt.dropped += 1
-            yield from (note_sighting if arrival.is_sighting else note_rename)(state, arrival)
+            yield from note_names(state, arrival)
             continue
         if state.triggers.get(arrival.key):
             receipt.duplicates += 1
             continue
+        if arrival.place and _rejected(receipt, state.thread(arrival.thread), arrival):
+            continue
+        if arrival.place_id or arrival.target_place_id:
+            yield from note_names(state, arrival)
+        arrival = with_log_keys(state, arrival)
         if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)
-        if arrival.place and _rejected(receipt, thread, arrival):
-            continue
-        if has_taken_name(state, arrival, thread):
-            receipt.rejected += 1
-            receipt.problems.append(
-                f"{arrival.key} was not read, because {arrival.thread} is the former name of {thread.key}, "
-                "in another repository; give the new repository another name"
-            )
-            continue
-        if arrival.place_id:
-            yield from note_rename(state, arrival)
         if arrival.only_if_watched and not _wanted(state, arrival):
             receipt.dropped += 1
             continue
@@ -117,7 +111,7 @@ def receive_history(
     """Store backfilled messages, each to be judged on its own in observe mode. They touch no Thread and no Ticket."""
     receipt, actor = Receipt(), _lazy_actor(state, by)
     for arrival in arrivals:
-        arrival = with_sender_kind(current_policy(state), arrival)
+        arrival = with_log_keys(state, with_sender_kind(current_policy(state), arrival))
         key, live = backfill_key(arrival.key), state.triggers.get(arrival.key)
         is_message = not (arrival.notice or arrival.former_place or arrival.is_sighting)
         # What was recalled or redacted must not come back as history.

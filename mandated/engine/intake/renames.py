@@ -1,69 +1,107 @@
-"""Notices that a repository has a new name, so that it cannot slip out from under its table in the policy."""
+"""Keeps track of which repository has which name.
+
+A renamed repository must not slip out from under its table in the policy, and one that takes another's name must not
+reach that one's Threads.
+"""
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from eventlog.arrivals import Arrival, source_of
-from eventlog.events import PlaceRenamed, PlaceSeen, TriggerReceived
-from eventlog.instants import after, instant
+from eventlog.events import PlaceRenamed, PlaceReplaced, PlaceSeen
+from eventlog.instants import Instant, after, instant
+from eventlog.policy import fold_place
 from mandated.engine.authority.places import same_place
-from mandated.engine.state import Events, State
-from projections.records import Thread, place_key
+from mandated.engine.state import Events, Projected, State
+from projections.records import KnownPlace, place_key
+from projections.thread_keys import thread_key
 
 _CLOCKS_DIFFER_SECONDS: Final = 600
 """A message has its time from the forge, and a rename from the log."""
 
 
-def note_rename(state: State, arrival: Arrival) -> Events:
-    """The Source may name the old place. Otherwise it is the name under which the log knows the repository's id."""
-    new = arrival.place or state.installation.place(arrival.thread)
-    old = new and (arrival.former_place or _known_name(state, arrival, new))
-    if new and old and not same_place(old := state.global_state.newest_name(old), new):
-        backwards = not arrival.former_place and _is_older_than_known_name(state, arrival, new)
-        yield PlaceRenamed(place=new, to=old) if backwards else PlaceRenamed(place=old, to=new)
+def with_log_keys(state: Projected, arrival: Arrival) -> Arrival:
+    """A Source names a Thread as the forge does, which is not enough if two repositories have had the name."""
+    thread, target = thread_key(state, arrival.thread, arrival.place_id), arrival.target
+    if target and arrival.notice == "moved":
+        target = thread_key(state, target, arrival.target_place_id)
+    is_same = thread == arrival.thread and target == arrival.target
+    return arrival if is_same else replace(arrival, thread=thread, target=target)
 
 
-def note_sighting(state: State, arrival: Arrival) -> Events:
+def note_names(state: State, arrival: Arrival) -> Events:
+    """Record what a message, a sighting or the news of a rename shows about the names of repositories."""
+    name, id = arrival.place or state.installation.place(arrival.thread), arrival.place_id
+    at = instant(arrival.sent_at) if arrival.sent_at else None
+    if name and id and arrival.former_place:
+        yield from _note_reported_rename(state, arrival.former_place, name, id)
+    elif name and id:
+        # A notice or an edit may have the time of an old text.
+        yield from _note_name(state, name, id, at, is_dated=not (arrival.notice or arrival.edited_at))
+        if arrival.is_sighting:
+            yield from _note_sighting(state, name, id, at or state.now)
+    if arrival.target_place_id and (there := state.installation.place(arrival.target or "")):
+        yield from _note_name(state, there, arrival.target_place_id, None, is_dated=False)
+        if _known(state, there, arrival.target_place_id) is None:
+            yield PlaceSeen(place=there, place_id=arrival.target_place_id, source_time=state.now)
+
+
+def _note_reported_rename(state: State, old: str, new: str, id: str) -> Events:
+    known = _known(state, new, id)
+    present = known.name if known else old
+    if known and not known.has_had(old) and not same_place(old, new):
+        yield PlaceRenamed(place=old, to=present, place_id=id)
+    yield from _take_name(state, new, id, None)
+    if not same_place(present, new):
+        yield PlaceRenamed(place=present, to=new, place_id=id)
+
+
+def _note_name(state: State, name: str, id: str, at: Instant | None, *, is_dated: bool) -> Events:
+    known = _known(state, name, id)
+    if known is None or same_place(known.name, name):
+        yield from _take_name(state, name, id, at, is_new=known is None)
+    elif known.has_had(name):
+        # A message that was delivered late still has the old name. A later one means that the name was changed back.
+        if at and at > max(known.since, after(state.global_state.renamed_at, _CLOCKS_DIFFER_SECONDS)):
+            yield from _rename(state, known, name, id, at)
+    elif at and is_dated and at < known.since:
+        # It was delivered late, and has an earlier name.
+        yield PlaceRenamed(place=name, to=known.name, place_id=id)
+    else:
+        yield from _rename(state, known, name, id, at)
+
+
+def _rename(state: State, known: KnownPlace, name: str, id: str, at: Instant | None) -> Events:
+    yield from _replace(state, name, id, at)
+    yield PlaceRenamed(place=known.name, to=name, place_id=id)
+
+
+def _take_name(state: State, name: str, id: str, at: Instant | None, *, is_new: bool = True) -> Events:
+    """A late message of the repository that had the name before does not take it back."""
+    held = state.place_names.get(fold_place(name))
+    if held and held.holder != id and ((at > held.since or (is_new and at == held.since)) if at else is_new):
+        yield from _replace(state, name, id, at)
+
+
+def _replace(state: State, name: str, id: str, at: Instant | None) -> Events:
+    if (held := state.place_names.get(fold_place(name))) and held.holder != id:
+        had_threads = _has_threads(state, name)
+        yield PlaceReplaced(place=name, place_id=id, source_time=at or state.now, had_threads=had_threads)
+
+
+def _has_threads(state: State, name: str) -> bool:
+    prefix = state.thread_prefixes.get(name.partition(":")[2].lower())
+    has_numbered = prefix is not None and source_of(name) in map(source_of, prefix.spellings)
+    return has_numbered or state.seen_places.get(fold_place(name)) is not None
+
+
+def _note_sighting(state: State, name: str, id: str, at: Instant) -> Events:
     """Otherwise the log would not know the first name of a repository that never had a message."""
-    yield from note_rename(state, arrival)
-    name, id = arrival.thread, arrival.place_id or ""
-    known = state.places.get(place_key(source_of(name), id))
-    if known is None or (known.name != name and same_place(state.global_state.newest_name(known.name), name)):
-        yield PlaceSeen(place=name, place_id=id, source_time=instant(arrival.sent_at) if arrival.sent_at else state.now)
+    known = _known(state, name, id)
+    if known is None or (known.seen_as != name and same_place(known.name, name)):
+        yield PlaceSeen(place=name, place_id=id, source_time=at)
 
 
-def has_taken_name(state: State, arrival: Arrival, thread: Thread) -> bool:
-    """Whether the message's Thread has the former name of `thread`, which is in a repository that was renamed."""
-    # An issue that is transferred gets another number, and no other issue gets its old one.
-    kept_number = thread.key.rpartition("#")[2] == arrival.thread.rpartition("#")[2]
-    if thread.key == arrival.thread or not (kept_number and arrival.place_id):
-        return False
-    # Only another id proves it. The message may be a late one of the same repository.
-    ids = _ids_under(state, thread, state.installation.place(arrival.thread) or "")
-    return bool(ids) and arrival.place_id not in ids
-
-
-def _ids_under(state: State, thread: Thread, name: str) -> set[str]:
-    """The ids that the Thread's opening post and its Tickets' requests gave for the repository of this name."""
-    keys = filter(None, [thread.opening, *(state.tickets[id].mandate.trigger for id in thread.owners)])
-    written_there = (each for key in keys if (each := state.triggers[key]).place and same_place(each.place, name))
-    received = (state.event(trigger.position) for trigger in written_there)
-    return {event.place_id for event in received if isinstance(event, TriggerReceived) and event.place_id}
-
-
-def _is_older_than_known_name(state: State, arrival: Arrival, name: str) -> bool:
-    """Then it was delivered late, and has the earlier name. A notice or an edit may have the time of an old text."""
-    if arrival.sent_at is None or arrival.notice or arrival.edited_at:
-        return False
-    return instant(arrival.sent_at) < state.places[place_key(source_of(name), arrival.place_id or "")].since
-
-
-def _known_name(state: State, arrival: Arrival, name: str) -> str | None:
-    known = state.places.get(place_key(source_of(name), arrival.place_id or ""))
-    if known is None:
-        return None
-    # A message that was delivered late still has the old name. A later one means that the name was changed back.
-    was_renamed = not same_place(state.global_state.newest_name(name), name)
-    if not was_renamed:
-        return known.name
-    renamed_by = max(known.since, after(state.global_state.renamed_at, _CLOCKS_DIFFER_SECONDS))
-    return known.name if arrival.sent_at and instant(arrival.sent_at) > renamed_by else None
+def _known(state: State, name: str, id: str) -> KnownPlace | None:
+    return state.places.get(place_key(source_of(name), id))

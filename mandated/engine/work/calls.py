@@ -14,7 +14,9 @@ from mandated.engine.work.replies import HOLD_MESSAGES, earlier_answers, respond
 from mandated.engine.work.routing import hand_back
 from mandated.engine.work.tickets import end_ticket
 from mandated.engine.work.turns import in_force
+from mandated.engine.work.visibility import thread_named
 from projections.records import RunningTurn, Thread, Ticket, Trigger
+from projections.thread_keys import place_id_of
 
 _ANSWER_WORDS: Final = 100
 _SPARE_REPLIES: Final = 10
@@ -159,10 +161,8 @@ def _resolve(state: State, ticket: Ticket, key: str) -> Events:
 
 
 def _follow(state: State, ticket: Ticket, name: str) -> Events:
-    place = state.installation.place
-    places = {place(own) for own in ticket.threads if ticket.owns_thread(own)} - {None}
-    by_key = name.isprintable() and place(name) in places and place(thread := state.thread(name).key) in places
-    if not by_key or _in_another_place(state, ticket, state.thread(name)):
+    thread = thread_named(state, ticket, name).key if name.isprintable() else ""
+    if not _is_beside_own_thread(state, ticket, thread) or _in_another_place(state, ticket, state.thread(thread)):
         raise Refused(f"{name} is not a Thread in the place of one of {ticket.id}'s own Threads")
     if thread in ticket.threads:
         return
@@ -171,13 +171,20 @@ def _follow(state: State, ticket: Ticket, name: str) -> Events:
     yield events.SubscriptionAdded(ticket=ticket.id, thread=thread, role="followed")
 
 
+def _is_beside_own_thread(state: State, ticket: Ticket, thread: str) -> bool:
+    def where(key: str) -> tuple[str | None, str | None]:
+        return state.installation.place(key), place_id_of(state, key)
+
+    return bool(where(thread)[0]) and where(thread) in map(where, filter(ticket.owns_thread, ticket.threads))
+
+
 def _in_another_place(state: State, ticket: Ticket, thread: Thread) -> bool:
     """An inbox Thread's key does not tell its place. Its first line does."""
     return bool(thread.latest) and place_of_thread(state.installation, thread) not in own_places(state, ticket)
 
 
 def _leave(state: State, ticket: Ticket, name: str) -> Events:
-    thread = state.thread(name)
+    thread = thread_named(state, ticket, name)
     if ticket.threads.get(thread.key) not in ("attached", "followed"):
         raise Refused(f"{name} is not a Thread that was attached to {ticket.id} or that it follows")
     yield events.SubscriptionRemoved(ticket=ticket.id, thread=thread.key)

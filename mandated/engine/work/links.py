@@ -5,9 +5,11 @@ from typing import Final
 
 from eventlog.arrivals import source_of
 from eventlog.policy import fold_case
+from eventlog.thread_names import repository_of
 from mandated.engine.authority.reviews import same_commit
 from mandated.engine.state import Readable
 from projections.records import Commit, WorkLink, branch_name, number_of, pull_request_name
+from projections.thread_keys import known_place, place_id_of, spelled
 
 _WHOLE_IDS: Final = (40, 64)
 """The lengths with SHA-1 and SHA-256."""
@@ -64,9 +66,9 @@ def link_of_commit(state: Readable, commit: Commit, thread: str) -> WorkLink:
     )
 
 
-def work_on_branch(state: Readable, place: str, branch: str) -> list[WorkLink]:
-    """One link for each Ticket that pushed to this branch of a repository, or whose work was merged into it."""
-    names = _names_of(state, place)
+def work_on_branch(state: Readable, thread: str, branch: str) -> list[WorkLink]:
+    """One link for each Ticket that pushed to this branch of the Thread's repository, or had work merged into it."""
+    names = _names_of(state, thread)
     links = state.links_named([branch_name(branch)])
     return _one_for_each_ticket(link for link in links if fold_case(link.where.partition(":")[2]) in names)
 
@@ -74,21 +76,23 @@ def work_on_branch(state: Readable, place: str, branch: str) -> list[WorkLink]:
 def pull_request_links(state: Readable, thread: str) -> Sequence[WorkLink]:
     """Those with this Thread's name in any Source, also from before its repository was renamed."""
     names = {pull_request_name(name) for name in (thread, *state.thread(thread).names)}
-    place, _, number = thread.rpartition("#")
-    if place:
-        names |= {f"{name}#{number}" for name in _names_of(state, place)}
+    if "#" in thread:
+        names |= {f"{name}#{thread.rpartition('#')[2]}" for name in _names_of(state, thread)}
     return [link for link in state.links_named(names) if link.kind == "pull_request"]
 
 
-def _names_of(state: Readable, place: str) -> set[str]:
-    """Every name that the repository has had, without the Source."""
+def _names_of(state: Readable, thread: str) -> set[str]:
+    """Every name that the Thread's repository has had, as its Threads spell it, and without the Source."""
 
     def bare(name: str) -> str:
         return fold_case(name.partition(":")[2])
 
-    newest = state.global_state.newest_name
-    former = (old for old in state.global_state.new_names if bare(newest(old)) == bare(newest(place)))
-    return {bare(name) for name in (place, newest(place), *former)}
+    place, known, id = repository_of(thread), known_place(state, thread), place_id_of(state, thread)
+    names = known.names if known else (place,)
+    # It may have been renamed while it was in another Source.
+    renames = state.global_state.new_names.items()
+    earlier = (old for old, new in renames if source_of(old) != source_of(place) and bare(new) == bare(names[-1]))
+    return set(map(bare, (*(spelled(state, name, id) for name in names), *(spelled(state, old) for old in earlier))))
 
 
 def _is_same(link: WorkLink, thread: str, url: str | None, branch: str | None, listens: Callable[[str], bool]) -> bool:

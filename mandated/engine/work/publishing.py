@@ -11,6 +11,7 @@ from mandated.engine.work.links import commits_named
 from mandated.engine.work.merges import catch_up_on_merge
 from mandated.engine.work.replies import tell_requester
 from mandated.engine.work.tickets import blocked_by_host
+from projections.thread_keys import thread_key
 
 _MOST_REFUSALS: Final = 3
 _WAITED: Final = "The Ticket waited for a person to fix that. Unless you are told otherwise, report again."
@@ -78,8 +79,10 @@ def record_pull_request(
     url: str | None,
     warning: str | None = None,
     checkpoint: int | None = None,
+    place_id: str | None = None,
 ) -> Events:
     ticket, asked = state.tickets[id], state.event(request)
+    thread = thread_key(state, thread, place_id)
     wanted = ticket.publishing == request
     # Record a new pull request even if a stop came meanwhile, but do not reopen one that was just merged.
     if wanted or thread != ticket.last_pull_request:

@@ -30,7 +30,7 @@ def work_proposed(state: Readable, pull: ProposedChange, listens: Callable[[str]
     found = work_in(state, pull.thread, url=pull.url, branch=pull.branch, listens=listens)
     found += _work_in_commits(state, pull)
     if pull.branch:
-        on_branch = work_on_branch(state, pull.thread.rpartition("#")[0], pull.branch)
+        on_branch = work_on_branch(state, pull.thread, pull.branch)
         found += [link for link in on_branch if not _was_merged_before(state, link, pull.begun_at)]
     first = {link.request: link for link in reversed(found)}
     return sorted(first.values(), key=lambda link: number_of(link.ticket))

@@ -7,12 +7,14 @@ from eventlog.instants import Instant, instant
 from eventlog.outside_text.visible import visible_text
 from eventlog.places import settings_at
 from eventlog.policy import SourcePolicy, as_listed
+from eventlog.thread_names import repository_of
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.names import names_in
 from mandated.engine.authority.places import own_places, place_of_thread, policy_name
 from mandated.engine.authority.senders import may_reach
 from mandated.engine.state import Configuration, Refused, State, current_policy
 from projections.records import Input, Senders, Thread, Ticket, Trigger
+from projections.thread_keys import place_id_of, thread_key
 
 
 def as_seen(trigger: Trigger, text: str) -> str:
@@ -135,8 +137,15 @@ def _copied_post(message: Trigger) -> Trigger | None:
     )
 
 
+def thread_named(state: State, ticket: Ticket, name: str) -> Thread:
+    """An agent names a Thread as the forge does. It means the one in its Ticket's repository of that name."""
+    nearby = (each for each in ticket.threads if repository_of(each) == repository_of(name))
+    key = name if name in ticket.threads else thread_key(state, name, place_id_of(state, next(nearby, "")))
+    return state.thread(key)
+
+
 def subscribed(state: State, ticket: Ticket, name: str) -> Thread:
-    thread = state.thread(name) if name.isprintable() else None
+    thread = thread_named(state, ticket, name) if name.isprintable() else None
     if thread is None or thread.key not in ticket.threads:
         raise Refused(f"{ticket.id} does not subscribe to {name}")
     return thread

@@ -207,7 +207,7 @@ class _EventCarrier:
                 yield self._copies.with_texts(event)
         elif isinstance(event, events.TeamUnreadable):
             yield replace(event, since=event.since or each.at)
-        elif isinstance(event, events.TriggerRecalled | events.TeamEvent | events.PlaceRenamed | events.PlaceSeen):
+        elif isinstance(event, events.TriggerRecalled | events.TeamEvent | events.PlaceEvent):
             yield event
         elif isinstance(event, events.RenamesAccepted) and self._may_accept_renames(event):
             yield self._copies.with_texts(event)

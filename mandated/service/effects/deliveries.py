@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import sha256
+from typing import Final
 
 from eventlog.events import FirstQueued
+from eventlog.instants import after
 from eventlog.masking import masked
 from mandated.engine.work.publishing import record_resolved
 from mandated.engine.work.replies import record_sent, withdraw_replies
@@ -15,7 +17,10 @@ from mandated.service.effects.runner import Attempt, Handler
 from mandated.service.transaction import Transaction
 from projections.queries import effect_queue
 from projections.records import Effect, EffectKind, Reply
+from projections.thread_keys import has_lost_name, place_id_of
 from sources.port import Outgoing, Undeliverable
+
+_RECENT_SECONDS: Final = 3
 
 
 @dataclass
@@ -35,8 +40,11 @@ class Replies(Handler):
             return None
         ids = [each.place for each in batch]
         outgoing = self._read(state, ids)
+        place_ids = {each.thread: place_id_of(state, each.thread) for each in outgoing if not _is_prompt(state, each)}
 
         async def send() -> None:
+            for thread, place_id in place_ids.items():
+                await self.installation.confirm_place(thread, place_id)
             self._maybe_sent.update(ids)
             await channel.send(outgoing)
 
@@ -90,10 +98,16 @@ class Resolutions(Handler):
             return None
         ticket, trigger = effect.ticket or "", state.triggers[effect.trigger or ""]
         thread = state.thread(trigger.thread).key
+        place_id = place_id_of(state, thread)
+
+        async def resolve() -> None:
+            await self.installation.confirm_place(thread, place_id)
+            await channel.resolve(thread, trigger.facts or {})
+
         return Attempt(
             effects=[effect],
             doing=f"resolving a review on {thread}",
-            perform=lambda: channel.resolve(thread, trigger.facts or {}),
+            perform=resolve,
             finish=lambda _: self.writer.decide(record_resolved, ticket, trigger.key),
             give_up=lambda _: self.writer.decide(record_resolved, ticket, trigger.key, withdrawn=True),
         )
@@ -107,6 +121,13 @@ class Resolutions(Handler):
         """Give up the resolutions of Sources that are no longer configured."""
         for orphan in effect_queue.of_other_sources(state, "resolve", list(self.installation.sources)):
             state.run(record_resolved(state, orphan.ticket or "", orphan.trigger or "", withdrawn=True))
+
+
+def _is_prompt(state: Transaction, reply: Outgoing) -> bool:
+    """An acknowledgement of a message that has just come. That message showed which repository has the name."""
+    last = state.thread(reply.thread).last_dated if reply.purpose == "acknowledgement" else None
+    is_recent = last is not None and min(last) > after(state.now, -_RECENT_SECONDS)
+    return is_recent and not has_lost_name(state, reply.thread)
 
 
 def _next_for_each_channel(state: Transaction, installation: Installation, kind: EffectKind) -> list[Effect]:

@@ -45,7 +45,7 @@ class Publishing(Handler):
         if not ticket.publishing:
             return None
         id, source, turn = ticket.id, ticket.mandate.source, ticket.usage.turns
-        destination = destination_of(self.installation, ticket, state.triggers[ticket.mandate.trigger])
+        destination = destination_of(self.installation, state, ticket)
         proposal = self._proposal(state, ticket, request, destination)
         commit = ticket.held_work.commit if ticket.held_work else None
         push = Push(request, ticket.ready_turn if commit else turn, destination.place)
@@ -103,7 +103,7 @@ class Publishing(Handler):
             opened = await destination.forge.propose(proposal) if destination.forge else Opened(f"{source}:{id}/pr")
             written = position if opened.has_checkpoint else None
             await writer.decide_with_retry(
-                record_pull_request, id, request, opened.thread, opened.url, warning, written
+                record_pull_request, id, request, opened.thread, opened.url, warning, written, opened.place_id
             )
 
     def _checkpoint(self) -> tuple[int, str]:

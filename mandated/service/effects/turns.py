@@ -27,6 +27,7 @@ from mandated.service.images import read_messages, with_images
 from mandated.service.recording import recording
 from mandated.service.transaction import Transaction
 from projections.records import Effect, RunningTurn
+from projections.thread_keys import place_id_of
 from sources.port import CHANGED, Changed, ReadMessage, SourceError
 
 _RETRY_SECONDS: Final = 2
@@ -83,8 +84,8 @@ class Turns(Handler):
 
     def attempt(self, state: Transaction, effect: Effect) -> Attempt[_Prepared | None]:
         installation, ticket = self.installation, state.tickets[effect.ticket or ""]
-        destination = destination_of(installation, ticket, state.triggers[ticket.mandate.trigger])
-        source, threads = source_of(ticket.thread), [*ticket.threads]
+        destination = destination_of(installation, state, ticket)
+        source, threads = source_of(ticket.thread), {name: place_id_of(state, name) for name in ticket.threads}
         missing = None if effect.executor in installation.config.all_executors else missing_executor(ticket)
         own_threads = {name: state.thread(name).public for name in threads if ticket.owns_thread(name)}
 
@@ -98,7 +99,8 @@ class Turns(Handler):
                 repository = await destination.repository()
             except Changed:
                 return None
-            return _Prepared(repository, {name: await backstory_of(installation, name) for name in threads})
+            backstory = {name: await backstory_of(installation, name, place_id) for name, place_id in threads.items()}
+            return _Prepared(repository, backstory)
 
         async def take_turn(prepared: _Prepared | None) -> None:
             if prepared is None:

@@ -264,7 +264,7 @@ class FakeGitHub(World):
         return account
 
     def _named(self, name):
-        for repository in reversed(self.repositories):
+        for repository in sorted(self.repositories, key=lambda each: (each.name.lower() != name.lower(), -each.id)):
             if name.lower() in (str(repository.id), *map(str.lower, [repository.name, *repository.former_names])):
                 return repository
         raise refusal(404, "Not Found")

@@ -9,24 +9,28 @@ from tests.sources.gitea.rig import EVENTS, SECRET, next_second, signed
 from tests.support.home import Mandated, eventually
 
 
+def _home(repository, folder, poll_seconds, *, entry="*", policy='sources.forge.allow = ["alice"]', token=None):
+    config = f"""
+        [sources.forge]
+        kind = "gitea"
+        api_url = "{repository.server.api_url}"
+        bot = "agent"
+        repositories = ["{repository.owner}/{entry}"]
+        token_env = "TOKEN"
+        webhook_secret_env = "SECRET"
+        poll_seconds = {poll_seconds}
+    """
+    return Mandated(folder, config, policy, {"TOKEN": token or repository.server.user("agent").token, "SECRET": SECRET})
+
+
 @pytest.mark.parametrize(
     ("entry", "change", "poll_seconds"),
     [("*", "rename", 0), ("vault", "transfer", 0), ("*", "rename while down", 0), ("*", "rename while down", 600)],
 )
 def test_a_repository_that_never_had_a_message_keeps_its_table(gitea, tmp_path, entry, change, poll_seconds):
     vault = gitea.create_repository("vault")
-    config = f"""
-        [sources.forge]
-        kind = "gitea"
-        api_url = "{gitea.api_url}"
-        bot = "agent"
-        repositories = ["{vault.owner}/{entry}"]
-        token_env = "TOKEN"
-        webhook_secret_env = "SECRET"
-        poll_seconds = {poll_seconds}
-    """
     policy = f'sources.forge = {{ allow = ["alice"], places."{vault.full_name}".allow = [] }}'
-    mandated = Mandated(tmp_path, config, policy, {"TOKEN": gitea.user("agent").token, "SECRET": SECRET})
+    mandated = _home(vault, tmp_path, poll_seconds, entry=entry, policy=policy)
 
     def rename():
         if change == "transfer":
@@ -54,19 +58,8 @@ def test_a_repository_that_never_had_a_message_keeps_its_table(gitea, tmp_path, 
 
 
 def test_a_rename_just_after_a_new_repositorys_first_message_is_not_turned_around(gitea, tmp_path):
-    owner = gitea.create_repository().owner
-    config = f"""
-        [sources.forge]
-        kind = "gitea"
-        api_url = "{gitea.api_url}"
-        bot = "agent"
-        repositories = ["{owner}/*"]
-        token_env = "TOKEN"
-        webhook_secret_env = "SECRET"
-        poll_seconds = 0
-    """
-    env = {"TOKEN": gitea.user("agent").token, "SECRET": SECRET}
-    mandated = Mandated(tmp_path, config, 'sources.forge.allow = ["bob"]', env)
+    shop = gitea.create_repository()
+    owner, mandated = shop.owner, _home(shop, tmp_path, 0, policy='sources.forge.allow = ["bob"]')
 
     def logged(kind):
         return [each for each in mandated.rows("log") if each["type"] == kind]
@@ -90,26 +83,11 @@ def test_a_rename_just_after_a_new_repositorys_first_message_is_not_turned_aroun
     assert renamed["data"]["to"] == f"forge:{owner}/tools"
 
 
-def _home(gitea, folder, poll_seconds, token=None):
-    shop = gitea.create_repository()
-    config = f"""
-        [sources.forge]
-        kind = "gitea"
-        api_url = "{gitea.api_url}"
-        bot = "agent"
-        repositories = ["{shop.owner}/*"]
-        token_env = "TOKEN"
-        webhook_secret_env = "SECRET"
-        poll_seconds = {poll_seconds}
-    """
-    env = {"TOKEN": token or gitea.user("agent").token, "SECRET": SECRET}
-    return shop, Mandated(folder, config, 'sources.forge.allow = ["alice"]', env)
-
-
 @pytest.mark.parametrize("poll_seconds", [0, 600])
 @pytest.mark.parametrize("name", ["store", "Shop"])
 def test_a_stop_just_after_a_rename_finds_its_ticket(gitea, tmp_path, poll_seconds, name):
-    (shop, mandated), alice = _home(gitea, tmp_path, poll_seconds), gitea.user("alice")
+    shop, alice = gitea.create_repository(), gitea.user("alice")
+    mandated = _home(shop, tmp_path, poll_seconds)
     with mandated.serving() as served:
         shop.add_webhook(f"{served.url}/hooks/forge", SECRET, EVENTS)
         alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
@@ -122,25 +100,9 @@ def test_a_stop_just_after_a_rename_finds_its_ticket(gitea, tmp_path, poll_secon
     assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1"]
 
 
-def test_a_repository_that_takes_an_old_name_does_not_reach_the_tickets_of_the_other(gitea, tmp_path):
-    (shop, mandated), alice = _home(gitea, tmp_path, 0.3), gitea.user("alice")
-    with mandated.serving():
-        eventually(lambda: mandated.one("status", status=None)["sources"][0]["caught_up_at"])
-        alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
-        eventually(lambda: mandated.rows("tickets"))
-        new = gitea.admin.patch(shop.path, name="store")["full_name"]
-        eventually(lambda: mandated.rows("tickets")[0]["thread"] == f"forge:{new}#1")
-        gitea.create_repository(owner=shop.owner)
-        for text in ("@agent a secret", "@agent another wish"):
-            alice.post(f"{shop.path}/issues", title="A wish", body=text)
-        eventually(lambda: mandated.rows("tickets")[1:])
-
-    assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1", f"forge:{shop.full_name}#2"]
-    assert "a secret" not in str(mandated.rows("triggers"))
-
-
 def test_a_webhook_is_refused_with_the_cause_while_its_threads_cannot_be_moved(gitea, tmp_path):
-    (shop, mandated), alice = _home(gitea, tmp_path, 0, token="wrong"), gitea.user("alice")
+    shop, alice = gitea.create_repository(), gitea.user("alice")
+    mandated = _home(shop, tmp_path, 0, token="wrong")
     issue = alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
 
     def send(event, **payload):

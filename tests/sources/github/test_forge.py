@@ -148,7 +148,7 @@ async def test_a_pull_request_opens_as_a_draft_that_names_its_request_ticket_and
     opened = await rig.open().forge.propose(proposal(body="cc @acme/all"))
 
     pull = shop.issues[1]
-    assert opened == Opened("gh:acme/Shop#1", f"{github.url}/acme/Shop/pull/1")
+    assert opened == Opened("gh:acme/Shop#1", f"{github.url}/acme/Shop/pull/1", place_id=str(shop.id))
     assert (pull.title, pull.draft, pull.sha) == ("Fix login", True, pushed)
     assert pull.body == f"{PROVENANCE}\n\n---\n\ncc @\u200bacme/all"
 

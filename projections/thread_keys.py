@@ -1,0 +1,58 @@
+"""Which key the log has for a Thread that a forge names, and which repository a key belongs to."""
+
+from typing import Protocol
+
+from eventlog.arrivals import source_of
+from eventlog.policy import fold_place
+from eventlog.thread_names import split_thread
+from projections.records import KnownPlace, PlaceName, place_key
+
+
+class _Names(Protocol):
+    def get(self, key: str, /) -> PlaceName | None: ...
+
+
+class _Places(Protocol):
+    def get(self, key: str, /) -> KnownPlace | None: ...
+
+
+class Repositories(Protocol):
+    @property
+    def place_names(self) -> _Names: ...
+
+    @property
+    def places(self) -> _Places: ...
+
+
+def spelled(state: Repositories, place: str, place_id: str | None = None) -> str:
+    """How the keys of a repository's Threads begin. Without an id, it is the repository that has the name now."""
+    name = state.place_names.get(fold_place(place))
+    return name.spell(place, place_id) if name else place
+
+
+def thread_key(state: Repositories, thread: str, place_id: str | None = None) -> str:
+    """`thread` may have its id already."""
+    parts = split_thread(thread)
+    if parts and (name := state.place_names.get(fold_place(parts.place))):
+        return name.spell(parts.place, parts.place_id or place_id) + parts.rest
+    return thread
+
+
+def place_id_of(state: Repositories, key: str) -> str | None:
+    """None if no forge has given an id for the Thread's repository."""
+    parts = split_thread(key)
+    if parts and (name := state.place_names.get(fold_place(parts.place))):
+        return parts.place_id or name.owner
+    return None
+
+
+def known_place(state: Repositories, key: str) -> KnownPlace | None:
+    place_id = place_id_of(state, key)
+    return state.places.get(place_key(source_of(key), place_id)) if place_id else None
+
+
+def has_lost_name(state: Repositories, key: str) -> bool:
+    """Whether another repository has taken the name that is in the Thread's key."""
+    parts = split_thread(key)
+    name = parts and state.place_names.get(fold_place(parts.place))
+    return bool(parts and name and name.holder != (parts.place_id or name.owner))

@@ -1,0 +1,149 @@
+"""Two repositories that have had one name share no Thread and no settings."""
+
+from datetime import datetime
+
+import pytest
+
+from eventlog.arrivals import rename_of, sighting_of
+from eventlog.instants import after
+from mandated.audit.why.answer import why
+from mandated.engine.intake.receiving import receive_history
+from mandated.engine.work.links import work_on_branch
+from mandated.engine.work.publishing import Push, record_pull_request, record_push
+from mandated.queries.tickets import TICKETS, TicketFilter
+from sources.forge.threads import find_thread
+from tests.engine.test_merges import A, B, Shop, url_of
+from tests.engine.test_places import assert_verifies
+from tests.support.world import NOON, kinds
+
+SHOP, VAULT, NEXT = "gh:acme/shop", "gh:acme/vault", "gh:acme/next"
+OLD, NEW = "7", "41"
+STRICT = 'sources.gh = { allow = ["alice"], places."acme/shop".allow = ["bob"], places."acme/next".allow = ["carol"] }'
+
+
+def at(seconds):
+    return datetime.fromisoformat(after(NOON, seconds))
+
+
+@pytest.fixture
+def shop():
+    world = Shop()
+    world.setting.place = lambda thread: (found := find_thread(thread)) and found.place
+    return world
+
+
+def threads(world):
+    return [ticket.thread for ticket in world.state.live_tickets()]
+
+
+def publish(world, id, pull, commit, place_id):
+    request = world.finish_turn(id)
+    world.do(record_push, id, "topic", (commit,), Push(request, place=SHOP))
+    world.do(record_pull_request, id, request, pull, url_of(pull), None, None, place_id)
+
+
+def test_the_second_repositorys_threads_have_its_id(shop):
+    shop.say("alice", "@agent the secret", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    shop.say("alice", "@agent the news", f"{SHOP}#1", place_id=NEW, sent_at=at(3))
+    late = shop.say("alice", "One more thing", f"{SHOP}#1", place_id=OLD, sent_at=at(2))
+    shop.say("alice", "stop", f"{SHOP}#1", place_id=NEW, sent_at=at(4))
+
+    assert (shop.ticket("T-2").thread, shop.ticket("T-2").outcome) == (f"{SHOP}~41#1", "stopped")
+    assert (threads(shop), shop.state.triggers[late].owners) == ([f"{SHOP}#1"], ("T-1",))
+    assert kinds(shop.events()).count("place.replaced") == 1
+    assert "Another repository took the name" in str(why(shop.state, "T-2").story)
+    assert_verifies(shop)
+
+
+def test_a_name_that_had_no_thread_is_free(shop):
+    shop.receive(sighting_of(SHOP, OLD, at(0)))
+    shop.say("alice", "@agent the news", f"{SHOP}#1", place_id=NEW, sent_at=at(2))
+    shop.say("alice", "@agent late", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+
+    assert threads(shop) == [f"{SHOP}#1", f"{SHOP}~7#1"]
+
+
+def test_threads_that_were_stored_without_an_id_belong_to_the_first_repository_seen(shop):
+    shop.say("alice", "@agent from 0.1", f"{SHOP}#1")
+    shop.receive(sighting_of(SHOP, OLD, at(0)), sighting_of(SHOP, NEW, at(1)))
+    # Now a message without an id is from the repository that has the name.
+    shop.say("alice", "@agent from a file", f"{SHOP}#1")
+    shop.do(receive_history, [old := shop.arrival(f"{SHOP}#5", sender="bob", text="Old", place_id=NEW)])
+
+    assert threads(shop) == [f"{SHOP}#1", f"{SHOP}~41#1"]
+    assert shop.state.triggers[old.key.replace(":", "~backfill:", 1)].thread == f"{SHOP}~41#5"
+
+
+def test_a_merge_and_a_branch_belong_to_the_ticket_of_their_own_repository(shop):
+    for second, (id, place_id, commit) in enumerate([("T-1", OLD, A), ("T-2", NEW, B)]):
+        shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=place_id, sent_at=at(second))
+        publish(shop, id, f"{SHOP}#2", commit, place_id)
+    shop.receive(rename_of(SHOP, VAULT, OLD))
+
+    assert [link.ticket for link in work_on_branch(shop.state, f"{SHOP}~41#3", "topic")] == ["T-2"]
+    assert [link.ticket for link in work_on_branch(shop.state, f"{VAULT}#3", "topic")] == ["T-1"]
+    shop.merge(thread=f"{SHOP}#2", head=B, commits=None)
+    assert [(row.ticket, row.pull_request) for row in shop.rows()] == [("T-2", f"{SHOP}~41#2")]
+    shop.merge(thread=f"{VAULT}#2", commit="e" * 40, commits=None)
+    assert [row.ticket for row in shop.rows()] == ["T-2", "T-1"]
+    assert_verifies(shop)
+
+
+def test_an_agent_follows_only_threads_of_its_own_repository(shop):
+    shop.say("alice", "@agent the secret", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    shop.say("alice", "@agent the news", f"{SHOP}#2", place_id=NEW, sent_at=at(2))
+    shop.start("T-1"), shop.start("T-2")
+
+    shop.call("thread_follow", "T-2", thread=f"{SHOP}#1")
+    shop.call("thread_follow", "T-2", thread=f"{SHOP}~7#1")
+    shop.call("thread_follow", "T-1", thread=f"{SHOP}~41#2")
+
+    assert list(shop.ticket("T-1").threads) == [f"{SHOP}#1"]
+    assert list(shop.ticket("T-2").threads) == [f"{SHOP}~41#2", f"{SHOP}~41#1"]
+    shop.call("thread_unrelated", "T-2", thread=f"{SHOP}#1")
+    assert list(shop.ticket("T-2").threads) == [f"{SHOP}~41#2"]
+
+
+def test_people_can_leave_out_the_id(shop):
+    shop.say("alice", "@agent the secret", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    for number in (1, 2):
+        shop.say("alice", "@agent the news", f"{SHOP}#{number}", place_id=NEW, sent_at=at(2))
+
+    assert [each.id for each in TICKETS.find(shop.state, TicketFilter(thread=f"{SHOP}#2"))] == ["T-3"]
+    assert why(shop.state, "acme/shop#2").answer.startswith("T-3")
+    assert f"Another repository of that name has {SHOP}#1" in str(why(shop.state, "acme/shop#1"))
+    assert f"Another repository of that name has {SHOP}~41#1" in str(why(shop.state, f"{SHOP}#1"))
+
+
+@pytest.mark.parametrize("old_name", [VAULT, NEXT], ids=["one makes way", "they swap"])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("reported", [True, False], ids=["the forge says so", "messages show it"])
+def test_each_repository_keeps_its_settings_in_whatever_order_the_renames_are_seen(shop, old_name, order, reported):
+    shop.apply(STRICT)
+    shop.receive(sighting_of(SHOP, OLD, at(0)), sighting_of(NEXT, NEW, at(0)))
+    shop.say("eve", "Hello", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    renames = [(SHOP, old_name, OLD), (NEXT, SHOP, NEW)]
+    for old, new, id in (renames[index] for index in order):
+        shop.receive(rename_of(old, new, id) if reported else sighting_of(new, id, at(5)))
+
+    def admitted(place, id, number, seconds):
+        asked = [(name, f"{place}#{number + index}") for index, name in enumerate(("alice", "bob", "carol"))]
+        keys = [shop.say(name, "@agent do it", thread, place_id=id, sent_at=at(seconds)) for name, thread in asked]
+        triggers = [shop.state.triggers[key] for key in keys]
+        return [each.sender for each in triggers if shop.state.decisions[each.decision].outcome == "accept"]
+
+    assert admitted(old_name, OLD, 10, 6) == ["bob"]
+    assert admitted(SHOP, NEW, 20, 6) == ["carol"]
+    # These were delivered late.
+    assert admitted(SHOP, OLD, 1, 2) == ["bob"]
+    assert kinds(shop.events()).count("place.renamed") == 2
+    assert_verifies(shop)
+
+
+def test_a_new_repository_gets_neither_the_settings_nor_the_redirects_of_the_one_that_had_its_name(shop):
+    shop.apply(STRICT)
+    shop.receive(sighting_of(NEXT, OLD, at(0)), rename_of(NEXT, SHOP, OLD), rename_of(SHOP, VAULT, OLD))
+    shop.say("bob", "@agent do it", f"{SHOP}#1", place_id=NEW, sent_at=at(9))
+
+    assert threads(shop) == [f"{SHOP}#1"]
+    assert shop.state.global_state.new_names == {NEXT: VAULT}
