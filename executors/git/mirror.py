@@ -113,7 +113,8 @@ class Mirror:
         options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
         options.append(f"--force-with-lease={ref}:{replacing or ''}")
         arguments = ["push", *options, "--", repository.url, f"{commit}:{ref}"]
-        return await self._git(arguments, repository, {"GIT_OBJECT_DIRECTORY": str(objects)})
+        # A push that is cut off can leave the remote just as if someone had undone it, and then a person has to decide.
+        return await self._git(arguments, repository, {"GIT_OBJECT_DIRECTORY": str(objects)}, may_finish=True)
 
     async def refs(self) -> dict[bytes, bytes]:
         """The object that each ref names."""
@@ -234,6 +235,8 @@ class Mirror:
         remote: Repository | None = None,
         variables: Mapping[str, str] = {},
         data: bytes = b"",
+        *,
+        may_finish: bool = False,
     ) -> ProcessResult:
         """Run git with the operator's environment and git configuration, which it may need to reach the remote."""
         settings = dict(_SETTINGS)
@@ -247,7 +250,7 @@ class Mirror:
         env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | dict(variables)
         try:
             with anyio.fail_after(_TRANSFER_SECONDS):
-                async with start_process(["git", *arguments], cwd=self._home, env=env) as git:
+                async with start_process(["git", *arguments], cwd=self._home, env=env, may_finish=may_finish) as git:
                     return await git.finish(data, limit=_MAX_OUTPUT_BYTES)
         except NotStarted as error:
             raise ExecutorError(f"{error}; install git") from None

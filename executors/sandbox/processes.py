@@ -87,17 +87,19 @@ async def start_process(
     env: Mapping[str, str],
     wrapper: Callable[[int], Sequence[str]] | None = None,
     watch: WatchdogSetup | None = None,
+    may_finish: bool = False,
 ) -> AsyncIterator[Child]:
     """Start a program, or raise NotStarted. Leaving the block kills its whole process tree.
 
     `wrapper` returns a command to put in front of `command`, which must write a byte to the given descriptor once
     `command` runs. If the program reached a limit, the error from `watch` replaces any that the block raised.
+    With `may_finish`, it first gets a few seconds to end by itself, even if the service has died.
     """
     lifeline, far_end = socket.socketpair()
     with lifeline:
         with far_end, anyio.CancelScope(shield=True):
             descriptor = far_end.fileno()
-            lead = ["delegate", *wrapper(descriptor)] if wrapper else ["announce"]
+            lead = ["delegate", *wrapper(descriptor)] if wrapper else ["finish" if may_finish else "announce"]
             process = await anyio.open_process(
                 standalone.command("keeper", str(descriptor), watch.limits if watch else "", *lead, *command),
                 cwd=cwd,

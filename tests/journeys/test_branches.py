@@ -1,5 +1,7 @@
 """The real service and a real Gitea, while people merge, rename and push to branches."""
 
+import pytest
+
 from tests.support.home import Mandated, command_executor, eventually
 
 # It commits a file for each turn, and waits before its Report for as long as the file `gate` exists.
@@ -14,8 +16,8 @@ call(tool="report", status="ready", summary="Done.", pull_request={"title": "The
 """
 
 
-def test_the_work_goes_where_people_expect_it(tmp_path, gitea, gitea_shop):
-    shop, path, alice, gate = gitea_shop, gitea_shop.path, gitea.user("alice"), tmp_path / "gate"
+def home(tmp_path, shop):
+    gitea, gate = shop.server, tmp_path / "gate"
     config = f"""
         [sources.forge]
         kind = "gitea"
@@ -29,7 +31,32 @@ def test_the_work_goes_where_people_expect_it(tmp_path, gitea, gitea_shop):
         {command_executor(f"GATE = {str(gate)!r}" + AGENT, tmp_path)}
     """
     policy = '[sources.forge]\nallow = ["alice"]\n'
-    mandated = Mandated(tmp_path, config, policy, {"GITEA_TOKEN": gitea.user("agent").token})
+    return Mandated(tmp_path, config, policy, {"GITEA_TOKEN": gitea.user("agent").token})
+
+
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_a_push_finishes_when_the_service_ends_in_its_middle(tmp_path, gitea, gitea_shop, ending):
+    shop, alice, mandated = gitea_shop, gitea.user("alice"), home(tmp_path, gitea_shop)
+    # It runs when Gitea has stored the commits, and has not moved the branch yet.
+    pushes = shop.add_git_hook("update", "case $1 in refs/heads/*) echo $3 >> pushes; sleep 1; esac") / "pushes"
+    with mandated.serving() as served:
+        eventually(lambda: mandated.one("status", status=None)["sources"][0]["caught_up_at"])
+        alice.post(f"{shop.path}/issues", title="Typo", body="@agent fix it")
+        eventually(pushes.exists)
+        getattr(served.process, ending)()
+        served.process.wait()
+    eventually(lambda: len(alice.get(f"{shop.path}/branches")) == 2, 20)
+
+    with mandated.serving():
+        eventually(lambda: mandated.phase() == "awaiting_review", 120)
+
+    assert mandated.ticket()["commits"] == pushes.read_text().split()
+    assert [each["purpose"] for each in mandated.rows("replies")] == ["acknowledgement", "result"]
+
+
+def test_the_work_goes_where_people_expect_it(tmp_path, gitea, gitea_shop):
+    shop, path, alice, gate = gitea_shop, gitea_shop.path, gitea.user("alice"), tmp_path / "gate"
+    mandated = home(tmp_path, shop)
     shop.commit(alice, {"maint": "x"}, branch="main", new_branch="maint")
     shop.commit(alice, {"topic": "x"}, branch="maint", new_branch="topic")
     alice.post(f"{path}/pulls", title="Alice's", head="topic", base="maint")

@@ -127,6 +127,14 @@ class GiteaRepository:
             changes.append(how | {"path": path, "content": base64.b64encode(text.encode()).decode()})
         return user.post(f"{self.path}/contents", files=changes, message=message, **where)["commit"]["sha"]
 
+    def add_git_hook(self, name, script):
+        """Returns the folder that it runs in."""
+        folder = self.server._folder / f"data/gitea-repositories/{self.full_name}.git"
+        hook = folder / f"hooks/{name}.d/test"
+        hook.write_text(f"#!/bin/sh\n{script}\n")
+        hook.chmod(0o755)
+        return folder
+
     def add_webhook(self, url, secret, events):
         config = {"url": url, "content_type": "json", "secret": secret}
         return self.server.admin.post(f"{self.path}/hooks", type="gitea", active=True, config=config, events=events)

@@ -1,9 +1,10 @@
 """Runs a program, and ends it with all its descendants when it exits or the lifeline closes.
 
-Usage: keeper.py LIFELINE LIMITS|"" announce|delegate PROGRAM [ARGUMENT...]
+Usage: keeper.py LIFELINE LIMITS|"" announce|delegate|finish PROGRAM [ARGUMENT...]
 
 LIFELINE is a socket whose other end the service holds, so it closes however the service dies. One byte on it
 says that the program has started; with `delegate`, the program inherits the socket and sends that byte itself.
+With `finish`, the program gets a few seconds to finish after the lifeline has closed.
 If the program reached one of its LIMITS, the watchdog's verdict follows, after a line break.
 """
 
@@ -17,6 +18,7 @@ import time
 
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 0.5
+FINISH_SECONDS = 5
 
 
 def signal_group(leader: int, number: int) -> None:
@@ -26,12 +28,13 @@ def signal_group(leader: int, number: int) -> None:
         pass
 
 
-def end_with_lifeline(lifeline: int, child: int, cancelled: list[bool]) -> None:
+def end_with_lifeline(lifeline: int, child: int, cancelled: list[bool], patience: float) -> None:
     try:
         os.read(lifeline, 1)
     except ConnectionError:
         pass
     cancelled.append(True)
+    time.sleep(patience)
     # The grace period lets git remove its lock files.
     signal_group(child, signal.SIGTERM)
     time.sleep(GRACE_SECONDS)
@@ -65,7 +68,8 @@ def send(lifeline: int, data: bytes) -> None:
         pass
 
 
-def main(lifeline: int, limits: str, delegate: bool, command: list[str]) -> int:
+def main(lifeline: int, limits: str, mode: str, command: list[str]) -> int:
+    delegate = mode == "delegate"
     if sys.platform == "linux":
         # A descendant that detaches is then adopted by this process instead of init.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -95,7 +99,7 @@ def main(lifeline: int, limits: str, delegate: bool, command: list[str]) -> int:
         watchdog.leave()
         watchdog.watch(child)
     cancelled: list[bool] = []
-    _thread.start_new_thread(end_with_lifeline, (lifeline, child, cancelled))
+    _thread.start_new_thread(end_with_lifeline, (lifeline, child, cancelled, FINISH_SECONDS if mode == "finish" else 0))
     while (ended := os.wait())[0] != child:
         pass
     signal_group(child, signal.SIGKILL)
@@ -109,4 +113,4 @@ def main(lifeline: int, limits: str, delegate: bool, command: list[str]) -> int:
 
 if __name__ == "__main__":
     # The service waits for this exit, and the interpreter has nothing to clean up.
-    os._exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3] == "delegate", sys.argv[4:]))
+    os._exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:]))
