@@ -133,6 +133,7 @@ def drop(type, number=0):
         (change("trigger.received", 0, public=True), "public is False and should be True"),
         (change("decision.made", 1, "gate", strength="explicit"), "the Gate does not give"),
         (change("decision.made", 1, outcome="accept"), "did not admit"),
+        (change("decision.made", 1, reason="stop_not_explicit"), "did not admit"),
         (change("decision.made", 2, outcome="accept", reason=None, would_accept=False), "could only be observed"),
         (change("decision.made", 2, rules=["other"]), "not enabled"),
         (change("decision.made", 2, rules=[]), "matched no rule"),

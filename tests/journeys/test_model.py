@@ -114,6 +114,20 @@ def test_an_answer_does_not_bring_back_a_text_that_was_redacted_while_the_model_
     assert "555-0199" not in routed("export", "--texts").out
 
 
+def test_a_stop_read_in_an_owned_message_whose_sender_has_left_the_list_stops_nothing_and_verifies(routed, model):
+    routed.apply(POLICY.replace('["alice"]', '["alice", "carol"]'))
+    model.script = [every("accept"), every("stop")]
+    routed.run(REQUEST)
+    routed.ingest(message(2, 12, "carol", "never mind") | {"public": True})
+    routed.apply(POLICY)
+
+    routed.run()
+
+    assert outcomes(routed) == [("inbox:1", "accept", None), ("inbox:2", "ignore", "stop_not_explicit")]
+    assert routed.rows("decisions")[1]["strength"] is None
+    routed("verify", "--decisions")
+
+
 def test_an_owned_message_that_was_recalled_is_not_put_to_the_model(routed, model):
     routed.configure(INBOX + model.table("calls_per_day = 5"))
     model.script = [every("accept")]

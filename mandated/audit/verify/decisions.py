@@ -179,6 +179,9 @@ class DecisionCheck:
             return "has a would-have-accepted mark that contradicts its reason"
         if strength is None:
             ignored = decision.outcome == "ignore" and decision.reason in _WITHOUT_ADMISSION
+            # The sender of an owned message can leave the list before a model reads it as a stop.
+            if (decision.outcome, decision.reason) == ("ignore", "stop_not_explicit") and decision.model:
+                ignored = not self._state.triggers[decision.trigger].waiting
             # A message that the Gate does not admit can still reach a Ticket, so a restore may hold it.
             refused = ignored or (decision.outcome, decision.reason) == ("unavailable", "restored")
             return None if refused else "acted on a Trigger that the Gate did not admit"
