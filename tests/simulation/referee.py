@@ -246,6 +246,10 @@ class Referee:
         key = data["trigger"]
         self.require(key not in self.triggers, IN_ORDER, f"{key} was stored twice")
         self.triggers[key] = self.new_trigger(position, key)
+        # A restore may leave a pull request's Ticket behind. Then only the copied messages say where it is.
+        if self.replaying and data["thread"].endswith("/pr") and "place" in data:
+            thread = self.threads[data["thread"]]
+            thread.place = thread.place or data["place"]
 
     def _trigger_recalled(self, position, data):
         self.recalled.add(data["trigger"])

@@ -66,6 +66,10 @@ def test_a_late_message_under_a_repositorys_old_name_is_kept(disk, seed):
     require_promises_kept(play_in_a_company, disk, seed)
 
 
+def test_a_pull_request_keeps_its_place_when_a_restore_leaves_its_ticket_behind(disk):
+    require_promises_kept(play_in_a_company, disk, 41000)
+
+
 def test_the_seeds_with_places_and_teams_reach_every_case(disk):
     assert not cases_missed(play_in_a_company, disk, COMPANY_CASES, range(80))
 
