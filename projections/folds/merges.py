@@ -60,8 +60,6 @@ def note_pull_request(state: WorkingSet, ticket: Ticket, event: events.PullReque
 def note_left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int) -> None:
     """Its work may still be merged."""
     request, merge = state.triggers.edit(event.trigger), None
-    if request.decision and (decision := state.decisions.get(request.decision)) and decision.outcome == "accept":
-        return
     request.left_behind = event
     if thread := event.pull_request:
         link = _link(state, "pull_request", event.was, request.key, thread, pull_request_name(thread), 0)

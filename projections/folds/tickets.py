@@ -12,9 +12,9 @@ from eventlog.vocabulary import DEFAULT_EXECUTOR
 from projections.folds.counts import note_day
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
-from projections.folds.triggers import note_stopped_ticket, set_waiting
+from projections.folds.triggers import note_earlier_stop, note_stopped_ticket, set_waiting
 from projections.folds.weeks import week_of_ticket
-from projections.records import Input, Thread, Ticket, number_of
+from projections.records import Input, Ticket, number_of
 from projections.working_set import WorkingSet
 
 E = TypeVar("E", bound=events.TicketEvent)
@@ -61,11 +61,6 @@ def lift_hold(ticket: Ticket) -> None:
     if ticket.budget:
         ticket.usage_at_renewal = replace(ticket.usage)
     ticket.hold = ticket.budget = None
-
-
-def _note_earlier_stop(ticket: Ticket, thread: Thread) -> None:
-    if thread.cutoff:
-        ticket.stopped_before[thread.key] = thread.cutoff
 
 
 changes_nothing(events.MandateRevalidated)
@@ -129,7 +124,7 @@ def _resumed(state: WorkingSet, ticket: Ticket, event: events.TicketResumed, pos
         # A followed Thread may have moved while the Ticket was not among its subscribers.
         thread = state.edit_thread(name)
         thread.subscribers = (*without(thread.subscribers, ticket.id), ticket.id)
-        _note_earlier_stop(ticket, thread)
+        note_earlier_stop(ticket, thread)
         if not ticket.owns_thread(thread.key):
             ticket.threads[thread.key] = role
         if role != "followed":
@@ -148,7 +143,7 @@ def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdd
     if thread.key not in ticket.threads:
         thread.subscribers += (ticket.id,)
     if not ticket.owns_thread(thread.key):
-        _note_earlier_stop(ticket, thread)
+        note_earlier_stop(ticket, thread)
     if event.role != "followed" and not ticket.owns_thread(thread.key):
         thread.owners = tuple(sorted((*thread.owners, ticket.id), key=number_of))
         cause = state.triggers[event.trigger].position if event.trigger else position

@@ -20,6 +20,7 @@ from projections.records import (
     SeenPlace,
     StrangerUsage,
     Thread,
+    Ticket,
     Trigger,
     binding_key,
     number_of,
@@ -50,6 +51,11 @@ def note_stopped_ticket(thread: Thread, message: Trigger | None, source_time: In
         note_stop(thread, message)
     if source_time and source_of(thread.key) == source:
         thread.cutoff = Cutoff(source_time, by_command=True).joined(thread.cutoff)
+
+
+def note_earlier_stop(ticket: Ticket, thread: Thread) -> None:
+    if thread.cutoff:
+        ticket.stopped_before[thread.key] = thread.cutoff
 
 
 def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUsage]:
@@ -242,7 +248,6 @@ def _tally(state: WorkingSet, trigger: Trigger, decision: Decision, sign: int) -
 @folds(events.TicketLeftBehind)
 def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: int, at: Instant) -> None:
     """The Thread remembers it, so that `reevaluate` does not start what it did or what was stopped."""
-    note_left_behind(state, event, position)
     request = state.triggers[event.trigger]
     for trigger in (request, *(state.triggers[key] for key in event.owned)):
         thread = state.edit_thread(trigger.thread)
@@ -255,6 +260,14 @@ def _left_behind(state: WorkingSet, event: events.TicketLeftBehind, position: in
             note_stopped_ticket(thread, message, stop.source_time, request.source)
             if last and not message:
                 thread.last_stop = max(thread.last_stop, last.position + 1)
+    decision = state.decisions.get(request.decision) if request.decision else None
+    if decision is None or decision.outcome != "accept":
+        note_left_behind(state, event, position)
+    # A later restore has brought it back. It was on no Thread meanwhile, so no stop has spared it.
+    elif state.tickets.get(decision.tickets[0]):  # The replay of another Ticket's past does not have it.
+        ticket = state.tickets.edit(decision.tickets[0])
+        for name in ticket.threads:
+            note_earlier_stop(ticket, state.thread(name))
 
 
 @folds(events.DecisionDismissed)

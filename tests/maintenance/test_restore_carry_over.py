@@ -159,6 +159,27 @@ def test_the_stop_of_a_ticket_that_is_left_behind_still_covers_late_messages(tea
     assert (team.served, team.verdicts["3"]) == ([], "withdrawn")
 
 
+@pytest.mark.parametrize("stop", ["message", "command", "nothing to stop"])
+def test_a_ticket_that_a_second_restore_brings_back_is_not_spared_by_a_stop_that_it_missed(team, stop):
+    earlier = team.back_up()
+    team.accept_only(message(1, 1, "alice", "@agent go", at=now(minutes=-5)))
+    later = team.back_up()
+    team.restore(earlier)
+    if stop != "nothing to stop":
+        team.accept_only(message(2, 1, "alice", "@agent go again", at=now(minutes=-4)))
+    if stop == "command":
+        team("stop", "T-1")
+    else:
+        team.accept_only(message(3, 1, "alice", "stop", at=now(minutes=-1)))
+    team.restore(later)
+
+    team.run(message(4, 1, "alice", "@agent and drop the tables", at=now(minutes=-4.01)))
+    assert (team.served, team.verdicts.get("4"), team.phase()) == ([], "withdrawn", "blocked")
+
+    team.run(message(5, 1, "alice", "go on", at=now(minutes=1)))
+    assert team.served == ["go on"]
+
+
 def test_a_served_message_keeps_a_decision_when_a_later_backup_is_restored_after_an_earlier_one(team):
     earlier = team.back_up()
     team.accept_only(message(1, 1, "alice", "@agent go"), message(2, 1, "alice", "with tests"))

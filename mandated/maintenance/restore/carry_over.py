@@ -161,18 +161,23 @@ class _EventCarrier:
         requests = {old.id: old.request for old in left if old.request and old.has_story}
         yield from carry_records(state, self._old, self._copies, requests)
         yield from self._copy_prompts()
-        rest = []
+        rest, brought_back = [], []
         for old, id in flushing(state, zip(self._tickets, same, strict=True)):
             copied = id in self._copies.in_sync
             # Always copy a summary, since a later restore may go back to before the Ticket existed.
             if (old.is_summary or not copied) and (event := left_behind(state, self._old, old)):
                 if id is None and not old.is_summary:
                     carried.tickets_left_behind.append(event)
-                yield event
+                if id and old.is_summary and old.outcome != "stopped":
+                    brought_back.append(event)
+                else:
+                    yield event
             if not copied:
                 rest.append(old)
                 if id:
                     yield from catch_up(state, state.tickets[id], old, self._person)
+        # Last, so that each takes note of every stop that came while it was left behind.
+        yield from brought_back
         yield from self._decide_messages_of(rest)
         for id, reasons in self._policy_notices.items():
             if state.tickets[id].live:
