@@ -55,16 +55,21 @@ async def _current(api: Endpoints, number: int, message: ReadMessage) -> _WithBo
         if _OPENING_POST.match(message.key):
             return await api.get(f"/issues/{number}", _WithBody)
         if comment := _COMMENT.search(message.url or ""):
-            path, transport = f"/issues/comments/{comment[1]}", api.client.transport
-            answer = await api.authorized(partial(transport.repeatable, "GET", api.url(path)))
-            if answer.status_code != 204:
-                return transport.content(answer, _WithBody)
-            # Gitea gives no text here for a review or an inline comment.
+            path = f"/issues/comments/{comment[1]}"
+            # A comment that is read alone never lists its attachments.
             if assets := await api.get(f"{path}/assets", list[_Asset]):
-                reviews, inline = await api.reviews(number)
-                body = "".join(each.body or "" for each in (*reviews, *inline) if each.html_url == message.url)
-                return _WithBody(body, tuple(assets))
+                return _WithBody(await _comment_body(api, number, path, message), tuple(assets))
     return _WithBody()
+
+
+async def _comment_body(api: Endpoints, number: int, path: str, message: ReadMessage) -> str:
+    transport = api.client.transport
+    answer = await api.authorized(partial(transport.repeatable, "GET", api.url(path)))
+    if answer.status_code != 204:
+        return transport.content(answer, _WithBody).body
+    # Gitea gives no text there for a review or an inline comment.
+    reviews, inline = await api.reviews(number)
+    return "".join(each.body or "" for each in (*reviews, *inline) if each.html_url == message.url)
 
 
 async def _download(api: Endpoints, uuid: str) -> bytes:

@@ -55,6 +55,7 @@ def test_an_agent_gets_the_images_that_it_may_see_on_gitea_and_no_copy_stays(git
     attach(gitea.admin, f"{shop.path}/issues/comments/{strangers['id']}", b"a stranger's")
     text = f'@agent fix it <img src="{secret["browser_download_url"]}"> ![]({gitea.api_url}/user)'
     comment = alice.post(f"{shop.path}/issues/1/comments", body=text)
+    attach(alice, f"{shop.path}/issues/comments/{comment['id']}", b"with the request")
     source = f'kind = "gitea"\napi_url = "{gitea.api_url}"\nbot = "agent"\nrepositories = ["{shop.full_name}"]'
     config = f'[sources.forge]\n{source}\ntoken_env = "TOKEN"\npoll_seconds = 0\n{command_executor(AGENT, tmp_path)}'
     policy = '[sources.forge]\nallow = ["alice"]\nunlisted_followup = "ignore"'
@@ -64,7 +65,8 @@ def test_an_agent_gets_the_images_that_it_may_see_on_gitea_and_no_copy_stays(git
     mandated.run({"event": "issue_comment", "payload": payload | {"repository": alice.get(shop.path)}})
 
     elsewhere, private, *images = json.loads(mandated.ticket()["reports"][0]["summary"])
-    assert ("not an attachment" in elsewhere, "404" in private, images) == (True, True, ["shown", "below"])
+    assert ("not an attachment" in elsewhere, "404" in private) == (True, True)
+    assert images == ["with the request", "shown", "below"]
     folder = images_of(mandated.path / "workspaces" / "T-1")
     assert not folder.exists()
 
