@@ -1,5 +1,6 @@
 """How `init` sets up OpenCode, and what `doctor` checks in that setup."""
 
+import json
 import platform
 import re
 import shutil
@@ -36,6 +37,11 @@ _FAMILIES: Final = {
     r"claude-(opus|sonnet|haiku)-": TokenLimits(200_000, 32_000),
     r"deepseek-(chat|reasoner)": TokenLimits(64_000, 8_192),
 }
+# OpenCode withholds images from a model unless it is told otherwise, and a model that takes none refuses the request.
+_TAKES_IMAGES: Final = re.compile(
+    r"(gpt-5|gpt-4\.1|gpt-4o|o3(?!-mini)|o4|claude-(opus|sonnet|haiku)-)(?!.*(audio|search))"
+)
+_WITH_IMAGES: Final = {"input": ["text", "image"], "output": ["text"]}
 _OPENAI_REASONING: Final = re.compile(r"gpt-[5-9]|o\d\b")
 
 
@@ -51,13 +57,19 @@ def starter(url: str | None, model: str | None, context: int | None, output: int
     if not model:
         to_do.append(f"In mandated.toml, replace `{name}` under [executor.env], twice, with that model's name.")
     to_do.append("Put that model's key in the environment variable AGENT_MODEL_KEY.")
-    known = next((each for family, each in _FAMILIES.items() if re.match(family, name.rpartition("/")[2])), None)
+    short_name = name.rpartition("/")[2]
+    known = next((each for family, each in _FAMILIES.items() if re.match(family, short_name)), None)
     limits = _limits(known or _UNKNOWN_MODEL, context, output)
     if not known and not (context and output):
         to_do.append(
             f"In mandated.toml, set `limit` under [executor.env] to what the model can do. A context of"
             f" {limits.context:,} tokens and answers of {limits.output:,} are a guess."
         )
+    about_model: dict[str, object] = {"limit": limits._asdict()}
+    if _TAKES_IMAGES.match(short_name):
+        about_model["modalities"] = _WITH_IMAGES
+    elif not known:
+        to_do.append(f'If the model takes images, add "modalities": {json.dumps(_WITH_IMAGES)} beside "limit".')
     config = fill_template(
         __package__,
         "opencode",
@@ -66,7 +78,7 @@ def starter(url: str | None, model: str | None, context: int | None, output: int
         model_url=url,
         model=name,
         model_of_provider=f"team/{name}",
-        about_model={"limit": limits._asdict()},
+        about_model=about_model,
     )
     return Starter(config, to_do=to_do)
 

@@ -1,12 +1,13 @@
 """The real OpenCode, in the sandbox, with a scripted model."""
 
+import base64
 import tomllib
 
 import msgspec
 import pytest
 
 from executors.kinds import AgentOptions
-from executors.port import Repository
+from executors.port import Image, Repository
 from executors.settings import ExecutorSettings
 from executors.trial import TrialExecutor
 from mandated.home.init import first_files
@@ -16,6 +17,8 @@ from tests.fakes.agent_model import TOKENS_PER_ANSWER, AgentModel, tool
 from tests.fakes.router_model import Response, RouterModel
 
 pytestmark = pytest.mark.anyio
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 
 
 async def test_opencode_makes_our_calls_as_tools_and_its_tokens_are_counted(tmp_path):
@@ -64,7 +67,8 @@ async def trial(table, home):
     return finding
 
 
-async def test_a_subagent_that_needs_a_permission_does_not_hang_the_turn(tmp_path):
+async def test_as_init_sets_it_up_the_model_sees_images_and_a_subagent_does_not_hang_the_turn(tmp_path):
+    image = Image(message="inbox:1", name="shot", media_type="image/png", data=base64.b64decode(PIXEL))
     with AgentModel(MODEL_KEY) as model:
         model.script(
             tool("task", description="Look outside", prompt="Read the file.", subagent_type="general"),
@@ -72,7 +76,8 @@ async def test_a_subagent_that_needs_a_permission_does_not_hang_the_turn(tmp_pat
             "The subagent read it.",
             "Done.",
         )
-        await Rig(tmp_path, **shipped(model.base_url)).output()
+        await Rig(tmp_path, **shipped(model.base_url, "claude-sonnet-4-5")).output(images=(image,))
+    assert f"data:image/png;base64,{PIXEL}" in str(model.requests[0]["messages"])
     assert "root:" in str(model.requests[2]["messages"])
     assert "The subagent read it." in model.said_by("tool")[0]
     # This tool waits for a person too.

@@ -37,7 +37,9 @@ class AgentModel(FakeServer):
     def said_by(self, role):
         """The texts of one role in the latest conversation."""
         contents = (message["content"] for message in self.requests[-1]["messages"] if message["role"] == role)
-        return [each if isinstance(each, str) else "".join(part["text"] for part in each or ()) for each in contents]
+        return [
+            each if isinstance(each, str) else "".join(part.get("text", "") for part in each or ()) for each in contents
+        ]
 
 
 class _Handler(FakeHandler):

@@ -107,6 +107,16 @@ def test_the_provider_and_the_limits_fit_the_model(url, model, provider, limits)
     assert any("`limit`" in step for step in files.to_do) == (limits is None)
 
 
+@pytest.mark.parametrize(
+    ("model", "takes_images"),
+    [("openai/gpt-5", True), ("o3", True), ("o3-mini", False), ("deepseek-chat", False), ("olmo2", False)],
+)
+def test_only_a_model_that_is_known_to_take_images_gets_them(model, takes_images):
+    files = first_files(SourceOptions(), AgentOptions(agent="opencode", model=model))
+    assert ('"image"' in files.config) == takes_images
+    assert any("modalities" in step for step in files.to_do) == (model == "olmo2")
+
+
 def test_limits_can_be_given_and_doctor_misses_the_permission(new):
     new("init", "--agent", "opencode", "--context-tokens", "65536", "--output-tokens", "8000")
     config = (new.path / "mandated.toml").read_text()
