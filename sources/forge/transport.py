@@ -101,18 +101,20 @@ class Transport:
             finally:
                 self._next_write = time.monotonic() + self._write_seconds
 
-    async def location(self, url: httpx.URL, token: str) -> httpx.URL:
+    async def location(self, url: httpx.URL, token: str, **options: Any) -> httpx.URL:
         """The address of a file that the forge keeps on another host."""
-        answer = await self._send("GET", url, token)
+        answer = await self._send("GET", url, token, **options)
         location = url.join(answer.headers.get("location", ""))
         if not answer.has_redirect_location or location.scheme not in ("https", self.root.scheme):
             raise SourceError(f"{self.name} named no safe place to download {url.path} from")
         return location
 
     @asynccontextmanager
-    async def download(self, url: httpx.URL, token: str = "") -> AsyncIterator[AsyncIterator[str]]:
-        """Yield the lines of a file. Without a token, it may be on any host."""
-        headers = {**_HEADERS, **(self._authorization(url, token) if token else {})}
+    async def download(
+        self, url: httpx.URL, token: str = "", session: Mapping[str, str] | None = None
+    ) -> AsyncIterator[AsyncIterator[str]]:
+        """Yield the lines of a file. Without a token or a session's headers, it may be on any host."""
+        headers = {**_HEADERS, **(session or {}), **(self._authorization(url, token) if token or session else {})}
         with _translate_http_errors(url):
             storage = http.client(seconds=_DOWNLOAD_SECONDS, max_bytes=_MAX_DOWNLOAD_BYTES, headers=headers)
             async with storage, storage.stream("GET", url) as file:

@@ -1,8 +1,8 @@
 """Reads the commit statuses of a commit, and the logs of the Actions jobs behind them."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from itertools import count
 from typing import Final
 
@@ -15,6 +15,7 @@ from sources.forge.translation import Translator
 from sources.gitea.payloads import CheckStatus
 from sources.gitea.transport import is_forgejo, site_url
 from sources.gitea.webhooks import failure_of
+from sources.gitea.website import Website
 from sources.port import SourceError
 
 _JOB: Final = re.compile(r"/actions/runs/([0-9]{1,18})/jobs/([0-9]{1,18})$")
@@ -50,12 +51,12 @@ async def failures(
 
 
 async def explained(
-    api: Endpoints, translator: Translator, commit: str, found: Sequence[tuple[Arrival, CommitStatus]]
+    api: Endpoints, website: Website, translator: Translator, commit: str, found: Sequence[tuple[Arrival, CommitStatus]]
 ) -> list[Arrival]:
     result: list[Arrival] = []
     for failure, status in found:
         job = _JOB.search(status.target_url or "") if len(result) < MAX_LOGS else None
-        log = await log_tail(_log(api, translator, commit, job)) if job else None
+        log = await log_tail(_log(api, website, translator, commit, job)) if job else None
         result.append(with_details(failure, status.key or "", [status.description, log]))
     return result
 
@@ -102,31 +103,37 @@ async def _statuses(api: Endpoints, commit: str) -> dict[str, CheckStatus]:
     return found
 
 
-async def _log(api: Endpoints, translator: Translator, commit: str, job: re.Match[str]) -> AsyncIterator[str]:
-    transport = api.client.transport
-    try:
-        url, token = api.url(f"/actions/jobs/{await _job_id(api, commit, job)}/logs"), await api.client.token(api.name)
-    except ForgeRefusal as refusal:
-        if not translator.repository.is_public:
-            raise SourceError(await _why_no_log(api, refusal)) from None
-        url, token = site_url(transport, f"{await _job_page(api, job)}/logs"), ""
-    async with transport.download(url, token) as lines:
+async def _log(
+    api: Endpoints, website: Website, translator: Translator, commit: str, job: re.Match[str]
+) -> AsyncIterator[str]:
+    """Gitea's API lists runs only to owners, and its website shows their logs to anyone who can read the repository."""
+    transport, public = api.client.transport, translator.repository.is_public
+
+    async def from_website(session: Mapping[str, str]) -> AsyncIterator[str]:
+        url = site_url(transport, f"{await _job_page(api, job, session)}/logs")
+        return await downloads.enter_async_context(transport.download(url, session=session))
+
+    async with AsyncExitStack() as downloads:
+        try:
+            url = api.url(f"/actions/jobs/{await _job_id(api, commit, job)}/logs")
+        except ForgeRefusal as refusal:
+            lines = await website.with_session("The log of a job", from_website, public=public)
+            if lines is None:
+                advice = "" if website.signs_in else " without a sign-in; set `password_env`"
+                raise SourceError(f"{refusal}, and the website does not show the log{advice}") from None
+        else:
+            lines = await downloads.enter_async_context(transport.download(url, await api.client.token(api.name)))
         async for line in lines:
             yield line
 
 
-async def _why_no_log(api: Endpoints, refusal: ForgeRefusal) -> str:
-    if await is_forgejo(api.client):
-        return f"{refusal}; a private repository's logs need Forgejo 16 or newer"
-    return "only an owner of the repository may list its runs" if refusal.status == 403 else str(refusal)
-
-
-async def _job_page(api: Endpoints, job: re.Match[str]) -> str:
+async def _job_page(api: Endpoints, job: re.Match[str], session: Mapping[str, str]) -> str:
     """Newer releases of Forgejo have a page for each attempt, and redirect to the latest."""
     path, transport = f"/{api.name}{job[0]}", api.client.transport
     if await is_forgejo(api.client):
         with suppress(SourceError):
-            if attempt := _ATTEMPT.search((await transport.location(site_url(transport, path), "")).path):
+            latest = await transport.location(site_url(transport, path), "", headers=session)
+            if attempt := _ATTEMPT.search(latest.path):
                 return path + attempt[0]
     return path
 

@@ -189,7 +189,7 @@ class GiteaEndpoints(Endpoints):
         self, translator: Translator, commit: str, number: int | None, *, of_fork: bool = False
     ) -> list[Arrival]:
         found = await ci.failures(self, translator, commit, number, of_fork=of_fork)
-        return await ci.explained(self, translator, commit, found)
+        return await ci.explained(self, self.website, translator, commit, found)
 
     def comments_path(self, thread: ThreadKey) -> str:
         if thread.commit:

@@ -8,7 +8,7 @@ from eventlog.untrusted import BadInput
 from sources.forge.starter import forge_starter
 
 _URL: Final = re.compile(r"(https?://[^/@\s]+(?:/[\w.~-]+)*?)/([\w.-]+/(?:\*|[\w.-]+?))(?:\.git)?/?")
-_PASSWORD_LINE: Final = 'password_env = "GITEA_PASSWORD"  # to see every edit, wherever the website needs a sign-in\n'
+_PASSWORD_LINE: Final = 'password_env = "GITEA_PASSWORD"  # to see edits and CI logs, where they need a sign-in\n'
 _PASSWORD_STEP: Final = (
     "Put the bot's password in GITEA_PASSWORD. If reading needs no sign-in, you can delete `password_env` instead."
 )

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Final, TypeVar
 
@@ -54,20 +54,29 @@ class Website:
 
         return await self._read(site_url(self._transport, path), matches, public=public) or []
 
-    async def _read(self, url: httpx.URL, parse: Callable[[httpx.Response], T], *, public: bool) -> T | None:
+    async def with_session(
+        self, what: str, read: Callable[[Mapping[str, str]], Awaitable[T]], *, public: bool
+    ) -> T | None:
+        """Give `read` the headers of a session, and sign in if it fails. None if that does not help."""
         if public or self._session:
             with suppress(SourceError):
-                return parse(await self._get(url))
+                return await read(self._session)
         # A session ends without notice, and then a private page is just not found.
         if self.signs_in and time.monotonic() >= self._refused_until:
             try:
                 await self.sign_in()
-                return parse(await self._get(url))
+                return await read(self._session)
             except SourceError as error:
-                _log.warning("Gitea's history of edits cannot be read: %s", error)
+                _log.warning("%s cannot be read: %s", what, error)
                 if isinstance(error, _SignInRefused):
                     self._refused_until = time.monotonic() + _PAUSE_AFTER_REFUSAL_SECONDS
         return None
+
+    async def _read(self, url: httpx.URL, parse: Callable[[httpx.Response], T], *, public: bool) -> T | None:
+        async def read(session: Mapping[str, str]) -> T:
+            return parse(await self._transport.repeatable("GET", url, "", headers=session))
+
+        return await self.with_session("Gitea's history of edits", read, public=public)
 
     async def is_open_to_anyone(self, path: str) -> bool:
         """A site can ask for a sign-in on every page, or only on the costly ones."""
@@ -102,6 +111,3 @@ class Website:
         if answer.is_server_error:
             raise SourceError(f"{path} answered {answer.status_code}")
         return answer
-
-    async def _get(self, url: httpx.URL) -> httpx.Response:
-        return await self._transport.repeatable("GET", url, "", headers=self._session)

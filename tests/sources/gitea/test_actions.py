@@ -30,7 +30,7 @@ async def test_a_failed_job_comes_with_its_log_unless_it_ran_for_another_pull_re
 
 
 @pytest.mark.parametrize("rig", ["private"], indirect=True)
-async def test_in_a_private_repository_the_log_needs_an_owner_and_a_cancelled_job_is_no_failure(rig, finish_job):
+async def test_a_private_log_needs_a_password_or_an_owner_and_a_cancelled_job_is_no_failure(rig, finish_job):
     open_pull_request(rig)
     await rig.start()
     await finish_job("CANCELLED")
@@ -39,6 +39,8 @@ async def test_in_a_private_repository_the_log_needs_an_owner_and_a_cancelled_jo
     rig.shop.commit(rig.gitea.user("agent"), {"a.txt": "one"}, branch="work")
     await finish_job("FAILURE", "1 test failed")
 
-    assert "only an owner of the repository" in (await rig.source.backstory(rig.thread(1)))[-1].text
+    assert (await rig.source.backstory(rig.thread(1)))[-1].text.endswith("set `password_env`")
+    signed_in = rig.open(password_env="PASSWORD")
+    assert (await signed_in.backstory(rig.thread(1)))[-1].text.endswith("1 test failed")
     owner = rig.open(rig.environ | {"TOKEN": rig.gitea.admin.token}, bot="owner")
     assert (await owner.backstory(rig.thread(1)))[-1].text.endswith("1 test failed")

@@ -217,10 +217,9 @@ async def test_the_log_of_a_job_comes_from_the_api_or_else_from_the_website(rig,
     ends = []
     for release in (11, 15, 16):
         forgejo.release = release
-        ends.append((await rig.open().backstory(rig.thread(1)))[-1].text[-13:])
+        ends.append((await rig.open(password_env="PASSWORD").backstory(rig.thread(1)))[-1].text[-13:])
 
-    is_private = rig.alice.get(rig.path)["private"]
-    assert ends == ["o 16 or newer" if is_private else "1 test failed"] * 2 + ["1 test failed"]
+    assert ends == ["1 test failed"] * 3
 
 
 async def test_a_full_quota_goes_to_a_person_and_an_unreadable_pull_request_is_no_obstacle(rig, forgejo):
