@@ -166,10 +166,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     sent_at: datetime
     facts: Mapping[str, str] = {}
-    had_pull_request: bool = False
-    """A pull request of the Ticket has been merged or closed."""
     current: str | None = None
     """The Thread of the Ticket's open pull request."""
+    closed: str | None = None
+    """If it has none, the Thread of its last one, which was merged or closed. It may have been reopened since."""
     listed_sender: str | None = None
     """The sender's account id, if a listed person asked for the work."""
 

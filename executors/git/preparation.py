@@ -82,6 +82,7 @@ class Preparation:
                 upstream.start,
                 sign_off,
                 object_format(heads.base),
+                "anew" if earlier and earlier != repository.branch else "",
             )
             await self.run("the clone", self.sandbox.script("checkout.sh", *arguments), {})
         except ExecutorError as error:

@@ -70,12 +70,14 @@ def destination_of(installation: Installation, state: Projected, ticket: Ticket)
         branch += f"-{ticket.closed_pull_requests + 1}"
     forge = installation.sources[source_of(place)].forge if place else None
     mandate, current = ticket.mandate, ticket.pull_request
+    last = ticket.last_pull_request
+    last = last if last and place and source_of(last) == source_of(place) else None
     is_listed = mandate.listed and mandate.sender_kind == "person" and mandate.strength == "explicit"
     request = Request(
         sent_at=datetime.fromisoformat(trigger.sent_at),
         facts=trigger.facts or {},
-        had_pull_request=ticket.closed_pull_requests > 0,
-        current=current if current and place and source_of(current) == source_of(place) else None,
+        current=last if current else None,
+        closed=None if current else last,
         listed_sender=mandate.sender_id if is_listed else None,
     )
     thread, own_issue = ticket.thread if place == own_place else None, _own_issue(ticket, trigger, own_place, place)

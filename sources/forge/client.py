@@ -18,6 +18,7 @@ from sources.forge.credentials import Credentials, owner_of
 from sources.forge.edits import Versions
 from sources.forge.payloads import (
     Access,
+    Branch,
     BranchHead,
     Comment,
     Commit,
@@ -278,6 +279,10 @@ class Endpoints(ABC):
     @abstractmethod
     async def pushes(self, pull: Issue) -> Sequence[PushPayload]:
         """To a fork's pull request, newest first, by the forge's clock. Its author can fake the dates of commits."""
+
+    def head_at_closing(self, head: Branch, pushes: Sequence[PushPayload]) -> str | None:
+        """The last commit of a fork's closed pull request."""
+        return head.sha
 
     @abstractmethod
     async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:

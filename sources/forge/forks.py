@@ -25,10 +25,10 @@ async def facts_at(
     api: Endpoints, translator: Translator, pull: Issue, times: Sequence[datetime]
 ) -> list[dict[str, str]]:
     """The facts for a request at each of `times`. Read `pull` first, so that no change is missed in between."""
-    now = translator.fork_facts(pull)
-    if not (now and pull.head):
+    if pull.is_merged or not (pull.head and pull.base) or pull.head.is_in(translator.repository):
         return [{} for _ in times]
     pushes = await api.pushes(pull)
+    at_closing = None if pull.state == "open" else api.head_at_closing(pull.head, pushes)
     # A list that lags behind could lack the very push that the sender saw.
     if not any(push.after == pull.head.sha for push in pushes):
         pushes = ()
@@ -37,8 +37,10 @@ async def facts_at(
     for time in times:
         # Times are whole seconds, so a change in the same second counts as later.
         head = next((push.after for push in pushes if push.timestamp < time), None)
+        if at_closing and pull.closed_at and pull.closed_at < time:
+            head = at_closing
         known = all(change < time for change in changes)
-        found.append({**now, "head": head} if head and known else {CHANGED: "pull_request"})
+        found.append({"head": head, "base": pull.base.ref} if head and known else {CHANGED: "pull_request"})
     return found
 
 

@@ -34,9 +34,13 @@ class PullRequests:
         remote = replace(remote, default_branch=repository.default_branch, is_internal=repository.is_internal)
         remote = replace(remote, place_id=str(repository.id))
         number = parse_thread(thread).number if thread else None
-        current_number = await self._number_in(repository, request.current)
+        current_number = await self._number_in(repository, request.current or request.closed)
         asked_on = await _pull_request(api, number) if number else None
-        current = await api.pull(current_number) if current_number else None
+        current = None
+        if current_number and request.current:
+            current = await api.pull(current_number)
+        elif current_number and (current := await _reopened(api, current_number)):
+            request = replace(request, closed=None)
         if asked_on:
             remote = await self._start_from(api, repository, asked_on, request, remote)
         if current and current.state != "open":
@@ -65,7 +69,7 @@ class PullRequests:
             return replace(remote, base=pull.head.ref)
         if pull.head.is_in(repository):
             bases = bases if pull.is_merged else [pull.head.ref, *bases]
-        elif pull.state == "open" or not (pull.is_merged or request.had_pull_request):
+        elif pull.state == "open" or not (pull.is_merged or request.closed):
             # A fork's branch cannot be targeted, so its commits go into the Ticket's own pull request.
             seen, translator = request.facts, Translator(self._source, self._client.settings, repository)
             if "head" not in seen:
@@ -136,6 +140,14 @@ async def _pull_request(api: Endpoints, number: int) -> Issue | None:
     with ignore_refusal(404, 410):
         if (await api.issue(number)).is_pull_request:
             return await api.pull(number)
+    return None
+
+
+async def _reopened(api: Endpoints, number: int) -> Issue | None:
+    """No notice says so. People close and reopen a pull request by mistake, or to run its checks again."""
+    with ignore_refusal(404, 410):
+        if (pull := await api.pull(number)).state == "open":
+            return pull
     return None
 
 

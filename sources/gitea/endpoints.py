@@ -13,6 +13,7 @@ import msgspec
 from eventlog.arrivals import Arrival
 from sources.forge.client import PER_PAGE, Endpoints, ResponsePage
 from sources.forge.payloads import (
+    Branch,
     Comment,
     Commit,
     CommitStatus,
@@ -181,6 +182,10 @@ class GiteaEndpoints(Endpoints):
 
     async def pushes(self, pull: Issue) -> Sequence[PushPayload]:
         return await timeline.pushes(self, pull)
+
+    def head_at_closing(self, head: Branch, pushes: Sequence[PushPayload]) -> str | None:
+        """`head` goes on following the fork's branch, and the list of pushes does not."""
+        return pushes[0].after if pushes else None
 
     async def failures(self, translator: Translator, commit: str, number: int | None) -> list[Arrival]:
         return [failure for failure, _ in await ci.failures(self, translator, commit, number)]

@@ -107,6 +107,19 @@ async def test_a_new_branch_starts_from_the_fresh_base_and_loses_no_draft(work):
     assert (await work.publish()).commits == work.on_branch()
 
 
+async def test_the_work_can_return_to_a_branch_that_it_had_left(work):
+    await work.turn("put first")
+    first = await work.publish()
+    work.change(branch=f"{BRANCH}-2")
+    await work.turn("put second")
+    work.change(branch=BRANCH)
+
+    await work.turn("test -e first; test -e second; put third")
+
+    later = await work.publish()
+    assert (work.on_branch(), len(later.commits)) == ((*first.commits, *later.commits), 2)
+
+
 async def test_a_discarded_workspace_goes_on_from_its_published_branch(work):
     await work.turn("put first")
     first = await work.publish()

@@ -103,4 +103,10 @@ def test_the_work_goes_where_people_expect_it(tmp_path, gitea, gitea_shop):
         gitea.admin.patch(f"{path}/branches/{pull['head']['ref']}", name="renamed")
         ask(3)
         assert files("renamed") == {"other", "agent-0", "agent-1"}
+
+        alice.patch(f"{path}/pulls/3", state="closed")
+        eventually(lambda: mandated.phase("T-2") == "ended")
+        alice.patch(f"{path}/pulls/3", state="open")
+        assert "/pulls/3" in ask(3)
+        assert files("renamed") == {"other", "agent-0", "agent-1", "agent-2"}
         assert {each["name"] for each in alice.get(f"{path}/branches")} == {"main", "maint", "topic", "renamed"}

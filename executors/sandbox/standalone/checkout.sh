@@ -1,7 +1,7 @@
 # Brings a Ticket's clone up to date and, given START, creates a new branch there. Runs in the sandbox.
-# Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|"" sha1|sha256
+# Usage: checkout.sh ORIGIN BASE BRANCH START|"" sign-off|"" sha1|sha256 anew|""
 set -eu
-origin=$1 base=$2 branch=$3 start=$4 sign_off=$5 format=$6
+origin=$1 base=$2 branch=$3 start=$4 sign_off=$5 format=$6 anew=$7
 . "${0%/*}/moving.sh"
 
 # Nothing else of this Ticket is running, so a lock is what a killed turn left behind.
@@ -38,7 +38,8 @@ HOOK
     chmod +x .git/hooks/prepare-commit-msg
 fi
 
-if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
+# The work can return to a branch that it had left, and what the clone has under that name is then out of date.
+if [ -n "$start" ] && { [ -n "$anew" ] || ! git show-ref --quiet --verify "refs/heads/$branch"; }; then
     case $start in
         refs/heads/*) start=refs/remotes/origin/${start#refs/heads/} ;;
         *) git fetch --quiet --no-auto-maintenance origin "$start"; start=FETCH_HEAD ;;
@@ -47,7 +48,7 @@ if [ -n "$start" ] && ! git show-ref --quiet --verify "refs/heads/$branch"; then
     # A fixed number, because one for each core could pass the limit on processes.
     # In a parallel checkout, git loses the name of an encoding that a subfolder's attributes give.
     git grep --quiet working-tree-encoding "$start" -- '*/.gitattributes' || workers=4
-    if ! check_out --no-track -b "$branch" "$start"; then
+    if ! check_out --no-track -B "$branch" "$start"; then
         # Windows and macOS allow names of more than 255 bytes. Such files stay in the commits, but not on the disk.
         long=":(glob)**/$(printf '%0256d' 0 | tr 0 '?')*"
         git read-tree "$start"

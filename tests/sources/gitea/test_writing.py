@@ -1,7 +1,7 @@
 """Replies, pull requests and `doctor` on a real Gitea."""
 
 import subprocess
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -108,6 +108,11 @@ async def test_work_on_a_fork_starts_from_the_commit_that_the_requester_saw(rig)
     assert request.facts == rig.source.read(rig.line())[0].facts == {"head": seen, "base": "main"}
     asked = Request(sent_at=request.sent_at)
     assert (await rig.source.forge.remote(f"forge:{rig.shop.full_name}", request.thread, asked)).start == seen
+
+    rig.mallory.patch(f"{rig.path}/pulls/1", state="closed")
+    fork.commit(rig.mallory, {"a.txt": "never shown"}, branch="work")
+    asked = Request(sent_at=request.sent_at + timedelta(hours=1))
+    assert (await rig.source.forge.remote(f"forge:{rig.shop.full_name}", request.thread, asked)).start == later
 
 
 @pytest.mark.parametrize("rig", ["private"], indirect=True)

@@ -35,7 +35,19 @@ async def test_work_starts_from_the_commit_that_the_sender_saw(github, rig, fork
     github.change_base(fork_pull, "mallory", "release")
     github.close(fork_pull, "mallory")
     assert await start_of(rig, request) == (seen, "main")
-    assert await start_of(rig, request, had_pull_request=True) == (None, "main")
+    assert await start_of(rig, request, closed=request.thread) == (None, "main")
+
+
+@pytest.mark.parametrize("is_closed_first", [True, False])
+async def test_work_on_a_closed_pull_request_has_the_forks_commits(github, rig, fork_pull, is_closed_first):
+    if is_closed_first:
+        github.close(fork_pull, "mallory")
+    github.comment(fork_pull, "alice", "@agent finish it")
+    if not is_closed_first:
+        github.close(fork_pull, "mallory")
+    (request,) = (each for each in await rig.poll() if each.addressed)
+
+    assert await start_of(rig, request) == (fork_pull.sha, "main")
 
 
 @pytest.mark.parametrize("way", ["hooks", "poll"])
