@@ -15,7 +15,7 @@ class Charge(Value, frozen=True, kw_only=True):
     sender: str | None = None
     sender_id: str | None = None
     place: str
-    """Where the Ticket works."""
+    """Where the Ticket works. A repository has its id here and in `also` if its Threads have it."""
     also: tuple[str, ...] = ()
     """The other places whose limits count them, such as that of the request."""
     executor: str

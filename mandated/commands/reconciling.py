@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from eventlog.arrivals import source_of
 from eventlog.instants import Instant, instant
-from eventlog.thread_names import repository_of
 from mandated.audit.verify.database import verify_log
 from mandated.audit.verify.forge_checkpoints import CheckpointState, ForgeCheckpoints
 from mandated.engine.state import Refused
@@ -19,6 +18,7 @@ from mandated.queries.filters import is_in_place
 from mandated.queries.forge_merges import checkpoint_written, has_merge, repositories_worked_in, with_log_key, work_of
 from projections.records import pull_request_name
 from projections.snapshot import Snapshot
+from projections.thread_keys import spelled
 from sources.port import Later, SourceError
 from sources.watch_port import ListedPullRequest, PullRequestList
 
@@ -78,8 +78,8 @@ def reconcile(home: Home, environ: Mapping[str, str], wanted: ChangeFilter) -> R
     with home.snapshot() as state:
         asked = set(map(pull_request_name, result.places))
         unasked = (place for place in worked_in if pull_request_name(place) not in asked)
-        result.not_asked = [place for place in unasked if is_in_place(state, wanted.place, place)]
-        if wanted.place and not any(is_in_place(state, wanted.place, place) for place in result.places):
+        result.not_asked = [place for place in unasked if is_in_place(state, wanted.place, spelled(state, place))]
+        if wanted.place and not any(is_in_place(state, wanted.place, spelled(state, each)) for each in result.places):
             raise Refused(f"no forge has a repository `{wanted.place}` that the configuration names")
         # A checkpoint vouches for the events before it only if the chain is whole.
         if not (verdict := verify_log(state.log)).ok:
@@ -119,7 +119,7 @@ def _compare(
 
 def _is_wanted(state: Snapshot, wanted: ChangeFilter, thread: str, at: Instant) -> bool:
     since, until = wanted.span
-    in_place = is_in_place(state, wanted.place, repository_of(thread))
+    in_place = is_in_place(state, wanted.place, thread.rpartition("#")[0])
     return in_place and (since is None or at >= since) and (until is None or at < until)
 
 

@@ -23,6 +23,7 @@ from eventlog.policy import fold_case, fold_place
 from eventlog.untrusted import BadInput
 from projections.queries.lists import Span, Window, seen_places, sender_names
 from projections.snapshot import Snapshot
+from projections.thread_keys import names_today
 
 F = TypeVar("F", bound="Filter")
 R = TypeVar("R")
@@ -243,7 +244,7 @@ def parse_moment(text: str) -> int | Instant:
 def is_in_place(state: Snapshot, wanted: str | None, place: str) -> bool:
     """`wanted` is a Source, or a place with or without its Source. It may end in `*`, and may be an old name.
 
-    A Source's name with a colon, such as `inbox:`, stands for its messages that name no place.
+    A Source's name with a colon, such as `inbox:`, stands for its messages that name no place. `place` is a spelling.
     """
     source, newest = place.partition(":")[0], state.global_state.newest_name
     return (
@@ -253,7 +254,7 @@ def is_in_place(state: Snapshot, wanted: str | None, place: str) -> bool:
             matches(fold_place(pattern), name)
             for typed in (wanted, f"{source}:{wanted}")
             for pattern in (typed, newest(typed))
-            for name in (place, newest(place))
+            for name in (*names_today(state, place), *([place] if "~" in place else []))
         )
     )
 

@@ -10,12 +10,21 @@ from msgspec import Meta, Struct
 
 from eventlog.arrivals import backfill_key
 from eventlog.events import PolicyChanged
-from eventlog.places import matches, settings_at
-from eventlog.policy import Policy, fold_place
+from eventlog.places import settings_at
+from eventlog.policy import Policy
 from eventlog.vocabulary import Mode
 from mandated.queries.answers import extend
 from mandated.queries.figures import CONFIDENCE, Figures, Tally
-from mandated.queries.filters import Backfilled, Latest, MessageFilter, PolicyHash, Sender, SourceName, is_sender
+from mandated.queries.filters import (
+    Backfilled,
+    Latest,
+    MessageFilter,
+    PolicyHash,
+    Sender,
+    SourceName,
+    is_sender,
+    places_named,
+)
 from projections.queries import lists
 from projections.records import HISTORY_PERIOD, JudgedTrigger, counted_judgment, rules_group, version_group
 from projections.snapshot import Snapshot
@@ -133,9 +142,9 @@ def _by_message(state: Snapshot, wanted: ReportFilter) -> Iterator[list[JudgedTr
     ranges = [lists.numbers_within(state, total, {"decision_sent": span}) for span in spans]
     earliest = total - (wanted.limit or total) + 1
     numbers = range(max(earliest, *(each.start for each in ranges)), min(each.stop for each in ranges))
-    places = [each for each in lists.seen_places(state) if matches(fold_place(wanted.place or ""), each)]
+    places = places_named(state, wanted.place)
     of_trigger = lists.trigger_conditions(
-        state, spans=spans, source=wanted.source or None, sender=wanted.sender, places=places if wanted.place else None
+        state, spans=spans, source=wanted.source or None, sender=wanted.sender, places=places
     )
     messages = lists.decisions_by_message(
         state, numbers, of_trigger, backfilled=wanted.backfilled, backfill_mark=len(backfill_key(":"))

@@ -1,7 +1,6 @@
 """`tickets`: the work that was accepted."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Final, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -17,8 +16,8 @@ from mandated.queries.filters import (
     Sender,
     SourceName,
     ThreadKey,
-    is_in_place,
     is_sender,
+    places_named,
     stretch_of,
 )
 from mandated.queries.search import SearchFilter, searchable
@@ -108,11 +107,11 @@ def ticket_row(state: Snapshot, ticket: Ticket) -> TicketRow:
     return extend(ticket_view(state, ticket), TicketRow, summary=request[:_SUMMARY_CHARACTERS])
 
 
-def _conditions(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> lists.Where:
+def _conditions(state: Snapshot, wanted: TicketFilter) -> lists.Where:
     of_request = lists.trigger_conditions(state, spans=[wanted.sent_span], source=wanted.source, sender=wanted.sender)
     where = lists.ticket_conditions(state, view_of(wanted, lists.TicketColumns), of_request)
-    if wanted.place:
-        where.append(lists.asked_or_works_in(state, window, partial(is_in_place, state, wanted.place)))
+    if (places := places_named(state, wanted.place)) is not None:
+        where.append(lists.asked_or_works_in(state, places))
     return where
 
 
@@ -128,7 +127,7 @@ def _matching(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> It
             and not (wanted.requester_removed and basis_holds(state, state.policy_in_force, mandate))
         )
 
-    for page in lists.tickets(state, window, _conditions(state, wanted, window)):
+    for page in lists.tickets(state, window, _conditions(state, wanted)):
         if wanted.requester_removed:
             state.triggers.prefetch(ticket.trigger for ticket in page)
             state.threads.prefetch(state.triggers[ticket.trigger].thread for ticket in page)
@@ -145,7 +144,7 @@ def _scan(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> Iterat
 def _count(state: Snapshot, wanted: TicketFilter, window: lists.Window) -> int:
     if wanted.thread or wanted.with_pull_request or wanted.requester_removed or not lists.is_exact_for(wanted.sender):
         return sum(map(len, _matching(state, wanted, window)))
-    return lists.count_rows(state, state.tables.tickets, window, _conditions(state, wanted, window))
+    return lists.count_rows(state, state.tables.tickets, window, _conditions(state, wanted))
 
 
 def _reach(state: Snapshot, wanted: TicketFilter) -> Reach:

@@ -19,7 +19,7 @@ from projections.records import (
     link_key,
     pull_request_name,
 )
-from projections.thread_keys import place_id_of, spelled
+from projections.thread_keys import spelled, spelled_for
 from projections.working_set import WorkingSet
 
 
@@ -87,7 +87,7 @@ def _recorded(state: WorkingSet, event: events.MergeRecorded, position: int, at:
 
 
 def _store(state: WorkingSet, notice: Trigger, event: events.MergeRecorded) -> None:
-    change = Change.of(notice, event)
+    change = Change.of(notice, event, spelled_for(state, event.place, state.thread(notice.thread).key))
     merge = change.reported
     if replaced := state.changes.get(change.position):
         week_totals(state, replaced.merged_at, replaced.place).merges -= 1
@@ -101,8 +101,7 @@ def _store(state: WorkingSet, notice: Trigger, event: events.MergeRecorded) -> N
         if merge.commits is None and not each.left_behind:
             state.tickets.edit(each.ticket).merged_through = change.position
         if merge.base:
-            where = spelled(state, event.place, place_id_of(state, notice.thread))
-            link = _link(state, "merge", each.ticket, each.request, where, branch_name(merge.base), 0)
+            link = _link(state, "merge", each.ticket, each.request, change.place, branch_name(merge.base), 0)
             link.left_behind = each.left_behind
     if merge.commit and not state.commits.get(merge.commit):
         first = event.contributions[0]

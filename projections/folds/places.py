@@ -9,7 +9,16 @@ from eventlog.places import forge_teams
 from eventlog.policy import Policy, fold_place
 from eventlog.thread_names import repository_of
 from projections.folds.registry import folds
-from projections.records import ForgeTeam, GlobalState, KnownPlace, PlaceName, SourceTeams, ThreadPrefix, place_key
+from projections.records import (
+    ForgeTeam,
+    GlobalState,
+    KnownPlace,
+    PlaceName,
+    SeenPlace,
+    SourceTeams,
+    ThreadPrefix,
+    place_key,
+)
 from projections.working_set import WorkingSet
 
 
@@ -20,6 +29,12 @@ def note_place(state: WorkingSet, place: str, place_id: str, written: Instant) -
         names = (*(known.names[:-1] if known else ()), place)
         state.places.put(key, KnownPlace(key=key, names=names, since=written, seen_as=place))
         _holder_of(state, place, place_id, written)
+
+
+def note_use(state: WorkingSet, spelling: str) -> None:
+    """For the filters by place. It also keeps the spelling from passing to a repository that takes the name."""
+    if state.keeps_all and state.seen_places.get(place := fold_place(spelling)) is None:
+        state.seen_places.put(place, SeenPlace(place=place))
 
 
 def note_thread(state: WorkingSet, thread: str) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from eventlog import events
 from eventlog.instants import Instant, month_of
 from eventlog.policy import fold_case, fold_place
+from projections.folds.places import note_use
 from projections.folds.registry import folds
 from projections.folds.tickets import folds_ticket
 from projections.folds.weeks import count_tokens
@@ -50,6 +51,8 @@ def _turn_row(state: WorkingSet, key: str, at: Instant, charge: events.Charge) -
 
 
 def _add(state: WorkingSet, row: TurnTokens, charge: events.Charge, tokens: int, output: int | None) -> None:
+    for place in (charge.place, *charge.also):
+        note_use(state, place)
     count_tokens(state, row, -1)
     row.tokens += tokens
     if output is not None:

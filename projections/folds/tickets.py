@@ -10,11 +10,13 @@ from eventlog.arrivals import source_of
 from eventlog.instants import Instant, after, day_of
 from eventlog.vocabulary import DEFAULT_EXECUTOR
 from projections.folds.counts import note_day
+from projections.folds.places import note_use
 from projections.folds.registry import changes_nothing, folds
 from projections.folds.schedule import schedule_publishing, schedule_turn, stop_waiting_for
 from projections.folds.triggers import note_earlier_stop, note_stopped_ticket, set_waiting
 from projections.folds.weeks import week_of_ticket
 from projections.records import Input, Ticket, number_of
+from projections.thread_keys import names_behind, spelled, spelled_for
 from projections.working_set import WorkingSet
 
 E = TypeVar("E", bound=events.TicketEvent)
@@ -68,8 +70,20 @@ changes_nothing(events.MandateRevalidated)
 
 @folds(events.MandateIssued)
 def _mandate_issued(state: WorkingSet, event: events.MandateIssued, position: int, at: Instant) -> None:
-    ticket = Ticket(id=event.ticket, mandate=event.mandate, mandate_position=position, accepted_at=at)
+    mandate = _with_spellings(state, event.mandate)
+    ticket = Ticket(id=event.ticket, mandate=mandate, mandate_position=position, accepted_at=at)
     state.tickets.add(ticket.id, ticket)
+    if mandate.works_in:
+        note_use(state, mandate.works_in)
+
+
+def _with_spellings(state: WorkingSet, mandate: events.Mandate) -> events.Mandate:
+    """Other repositories may later take the names of its places."""
+    request = state.triggers.get(mandate.trigger) if mandate.place else None
+    place = mandate.place and spelled_for(state, mandate.place, state.thread(request.thread).key if request else "")
+    works_in = mandate.works_in and spelled(state, mandate.works_in)
+    is_same = (place, works_in) == (mandate.place, mandate.works_in)
+    return mandate if is_same else replace(mandate, place=place, works_in=works_in)
 
 
 @folds_ticket(events.MandateWithdrawn)
@@ -137,7 +151,7 @@ def _subscribed(state: WorkingSet, ticket: Ticket, event: events.SubscriptionAdd
     thread.since = thread.since or at
     if event.role == "pull_request" and thread.key == f"{ticket.mandate.source}:{ticket.id}/pr":
         # It is only a record, so no forge says where it is. Its senders are accounts of the request's Source.
-        works_in = ticket.mandate.works_in
+        works_in = ticket.mandate.works_in and names_behind(state, ticket.mandate.works_in).then
         same_source = works_in is not None and source_of(works_in) == ticket.mandate.source
         thread.place = works_in if same_source else state.thread(ticket.thread).place
     if thread.key not in ticket.threads:

@@ -8,7 +8,7 @@ from eventlog.arrivals import backfill_key, source_of
 from eventlog.instants import Instant, day_of
 from projections.folds.counts import count_decision, count_message, judgments_of
 from projections.folds.merges import note_left_behind, note_old_merge
-from projections.folds.places import note_place, note_thread
+from projections.folds.places import note_place, note_thread, note_use
 from projections.folds.registry import folds
 from projections.folds.schedule import end_screening
 from projections.folds.weeks import count_request
@@ -17,7 +17,6 @@ from projections.records import (
     Binding,
     Cutoff,
     Decision,
-    SeenPlace,
     StrangerUsage,
     Thread,
     Ticket,
@@ -25,6 +24,7 @@ from projections.records import (
     binding_key,
     number_of,
 )
+from projections.thread_keys import spelled_for
 from projections.working_set import WorkingSet
 
 _EARLY_RECALLS_KEPT: Final = 50
@@ -68,10 +68,11 @@ def _usage_of(state: WorkingSet, accounts: Iterable[str]) -> Iterator[StrangerUs
 def _received(state: WorkingSet, event: events.TriggerReceived, position: int, at: Instant) -> None:
     trigger = Trigger.received(event, position, at)
     trigger.recalled = event.trigger in state.global_state.early_recalls
+    if event.place and "~" in (present := state.thread(event.thread).key):
+        trigger.spelling = spelled_for(state, event.place, present)
     state.triggers.add(trigger.key, trigger)
     if state.keeps_all:
-        if state.seen_places.get(place := trigger.folded_place) is None:
-            state.seen_places.put(place, SeenPlace(place=place))
+        note_use(state, trigger.folded_place)
         if "#" in event.thread:
             note_thread(state, event.thread)
     if event.backfilled:

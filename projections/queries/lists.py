@@ -3,7 +3,7 @@
 Each function applies the filters that have a column, and ignores those that are None.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 from typing import Any, Final, NamedTuple, TypeVar
 from unicodedata import category, is_normalized
@@ -87,11 +87,8 @@ def ticket_conditions(state: Snapshot, wanted: TicketColumns, of_request: Where)
     return where + _on_its_trigger(state, table, of_request)
 
 
-def asked_or_works_in(state: Snapshot, window: Window, is_wanted: Callable[[str], bool]) -> sa.ColumnElement[bool]:
-    """For the Tickets in the window. They can work in a place from which no message came."""
+def asked_or_works_in(state: Snapshot, places: Sequence[str]) -> sa.ColumnElement[bool]:
     table, triggers = state.tables.tickets, state.tables.triggers
-    workplaces = sa.select(table.c.works_in).where(table.c.works_in.is_not(None), *in_window(table, window)).distinct()
-    places = list(filter(is_wanted, {*seen_places(state), *state.connection.scalars(workplaces)}))
     return sa.or_(table.c.works_in.in_(places), *_on_its_trigger(state, table, [triggers.c.folded_place.in_(places)]))
 
 

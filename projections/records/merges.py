@@ -58,15 +58,18 @@ class Change(Record):
     pull_request: str
     reported: Merge
     recorded: MergeRecorded
+    place: str
+    """With the repository's id, if its Threads have that."""
 
     @classmethod
-    def of(cls, notice: Trigger, recorded: MergeRecorded) -> "Change":
+    def of(cls, notice: Trigger, recorded: MergeRecorded, spelling: str | None = None) -> "Change":
         return cls(
             position=notice.position,
             merged_at=recorded.merged_at,
             pull_request=notice.thread,
             reported=notice.merge or Merge.from_facts(notice.facts),
             recorded=recorded,
+            place=spelling or recorded.place,
         )
 
     @property
@@ -84,10 +87,6 @@ class Change(Record):
     @property
     def policy(self) -> str | None:
         return self.recorded.contributions[0].policy
-
-    @property
-    def place(self) -> str:
-        return self.recorded.place
 
     @property
     def url(self) -> str | None:

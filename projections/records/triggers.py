@@ -64,6 +64,8 @@ class Trigger(Record):
     """`sent_at` is by the Source's clock. Otherwise it is the time of arrival."""
     source: str = ""
     """It follows from the Thread."""
+    spelling: str | None = None
+    """`place` with the repository's id, if its Threads have that."""
     waiting: bool = False
     decision: int | None = None
     unscreened: bool = False
@@ -94,7 +96,7 @@ class Trigger(Record):
 
     @property
     def folded_place(self) -> str:
-        return fold_place(self.place) if self.place else self.source
+        return fold_place(self.spelling or self.place) if self.place else self.source
 
     @property
     def account(self) -> str:

@@ -7,13 +7,18 @@ import pytest
 from eventlog.arrivals import rename_of, sighting_of
 from eventlog.instants import after
 from mandated.audit.why.answer import why
+from mandated.engine.authority.places import places_of, workplace
 from mandated.engine.intake.receiving import receive_history
+from mandated.engine.work import turns
 from mandated.engine.work.links import work_on_branch
 from mandated.engine.work.publishing import Push, record_pull_request, record_push
+from mandated.queries.changes import CHANGES, ChangeFilter
 from mandated.queries.tickets import TICKETS, TicketFilter
+from mandated.queries.usage import UsageFilter, usage
 from sources.forge.threads import find_thread
 from tests.engine.test_merges import A, B, Shop, url_of
 from tests.engine.test_places import assert_verifies
+from tests.engine.test_spending import limits_now
 from tests.support.world import NOON, kinds
 
 SHOP, VAULT, NEXT = "gh:acme/shop", "gh:acme/vault", "gh:acme/next"
@@ -86,6 +91,8 @@ def test_a_merge_and_a_branch_belong_to_the_ticket_of_their_own_repository(shop)
     assert [(row.ticket, row.pull_request) for row in shop.rows()] == [("T-2", f"{SHOP}~41#2")]
     shop.merge(thread=f"{VAULT}#2", commit="e" * 40, commits=None)
     assert [row.ticket for row in shop.rows()] == ["T-2", "T-1"]
+    for place, id in [(SHOP, "T-2"), (VAULT, "T-1")]:
+        assert [row.ticket for row in CHANGES.find(shop.state, ChangeFilter(place=place))] == [id]
     assert_verifies(shop)
 
 
@@ -147,3 +154,64 @@ def test_a_new_repository_gets_neither_the_settings_nor_the_redirects_of_the_one
 
     assert threads(shop) == [f"{SHOP}#1"]
     assert shop.state.global_state.new_names == {NEXT: VAULT}
+
+
+def limited(*names):
+    limits = "".join(f'places."acme/{name}".spending.cap.tokens_per_month = 1000\n' for name in names)
+    return f'sources.chat.allow = ["alice"]\n[sources.gh]\nallow = ["alice"]\n{limits}'
+
+
+def spend(world, id, tokens):
+    world.do(turns.spend, id, world.ticket(id).usage.turns, tokens, 0)
+
+
+def used(world):
+    return {each.limit.split('"')[1].removeprefix("acme/"): each.used for each in limits_now(world)}
+
+
+def tickets_in(world, place):
+    return sorted(each.id for each in TICKETS.find(world.state, TicketFilter(place=place)))
+
+
+@pytest.mark.parametrize("from_a_chat", [False, True])
+def test_tokens_stay_with_the_repository_that_used_them(shop, from_a_chat):
+    def ask(id, place_id, second):
+        shop.receive(sighting_of(SHOP, place_id, at(second)))
+        if from_a_chat:
+            shop.say("alice", "@agent do it", f"chat:{second}")
+        else:
+            shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=place_id, sent_at=at(second))
+        shop.start(id)
+
+    shop.apply(limited("shop", "*"))
+    shop.setting.workplace = {"chat": SHOP}.get
+    ask("T-1", OLD, 1)
+    spend(shop, "T-1", 100)
+    shop.receive(rename_of(SHOP, VAULT, OLD))
+    ask("T-2", NEW, 5)
+    spend(shop, "T-2", 20)
+    # Until the next `apply`, both are under the old name's table.
+    assert used(shop) == {"shop": 120, "*": 120}
+
+    shop.apply(limited("shop", "vault", "*"))
+    shop.setting.workplace = {"chat": VAULT}.get
+    spend(shop, "T-1", 3)
+
+    assert used(shop) == {"vault": 103, "shop": 20, "*": 123}
+    assert [workplace(shop.state, shop.ticket(id).mandate) for id in ("T-1", "T-2")] == [VAULT, SHOP]
+    assert SHOP not in places_of(shop.state, shop.ticket("T-1"))
+    for place, tokens, id in [("acme/vault", 103, "T-1"), ("acme/shop", 20, "T-2"), (f"{SHOP}~41", 20, "T-2")]:
+        assert [row.tokens for row in usage(shop.state, UsageFilter(place=place), {})] == [tokens]
+        assert tickets_in(shop, place) == [id]
+    assert_verifies(shop)
+
+
+def test_a_deleted_repository_counts_for_its_owner_but_not_for_its_name(shop):
+    shop.apply(limited("shop", "*"))
+    shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    shop.start("T-1")
+    spend(shop, "T-1", 100)
+    shop.receive(sighting_of(SHOP, NEW, at(5)))
+
+    assert used(shop) == {"shop": 0, "*": 100}
+    assert [tickets_in(shop, place) for place in ("acme/shop", "acme/shop~7", "acme/*")] == [[], ["T-1"], ["T-1"]]

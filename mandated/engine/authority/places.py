@@ -1,12 +1,14 @@
 """Which place a message or a Ticket is in, and so whose settings hold for it."""
 
+from collections.abc import Iterable
+
 from eventlog.arrivals import Arrival, source_of
 from eventlog.events import Mandate
 from eventlog.places import PlaceSettings, settings_at, table_at
 from eventlog.policy import Policy, fold_place
 from mandated.engine.state import Configuration, Projected, State
 from projections.records import Thread, Ticket, Trigger
-from projections.thread_keys import has_lost_name, known_place
+from projections.thread_keys import has_lost_name, known_place, names_behind, names_today, spelled, spelled_for
 
 
 def place_of(state: Projected, trigger: Trigger) -> str:
@@ -74,27 +76,44 @@ def request_place(state: Projected, mandate: Mandate) -> str:
 
 def workplace(state: Projected, mandate: Mandate) -> str:
     """Where the work was allowed to take place when it was accepted."""
-    return state.global_state.newest_name(mandate.works_in) if mandate.works_in else request_place(state, mandate)
+    return names_behind(state, mandate.works_in).present if mandate.works_in else request_place(state, mandate)
 
 
-def recorded_places(state: Projected, ticket: Ticket) -> tuple[str, ...]:
-    """The places of the request and of the work, as far as the log has them, under their old and new names."""
-    mandate = ticket.mandate
-    return _with_other_names(state, mandate.place, request_place(state, mandate), mandate.works_in)
+def spelled_workplace(state: Projected, mandate: Mandate) -> str:
+    return _with_other_names(state, mandate.works_in or _spelled_request_place(state, mandate))[1]
 
 
-def places_of(state: State, ticket: Ticket) -> tuple[str, ...]:
-    """Every place whose approvals and spending limits the Ticket's work must meet.
+def spellings_of(state: State, ticket: Ticket) -> tuple[str, ...]:
+    """The places of the request and of the work, under their old and new names.
 
     Work is published where the configuration says today, which may have changed since the Ticket was accepted.
     """
-    configured = state.installation.workplace(source_of(ticket.thread))
-    return _with_other_names(state, *recorded_places(state, ticket), configured)
+    mandate, configured = ticket.mandate, state.installation.workplace(source_of(ticket.thread))
+    asked_in, today = _spelled_request_place(state, mandate), configured and spelled(state, configured)
+    places = filter(None, (mandate.place, asked_in, mandate.works_in, today))
+    return tuple(dict.fromkeys(each for place in places for each in _with_other_names(state, place)))
 
 
-def _with_other_names(state: Projected, *places: str | None) -> tuple[str, ...]:
-    names = [name for place in places if place for name in (place, state.global_state.newest_name(place))]
+def _spelled_request_place(state: Projected, mandate: Mandate) -> str:
+    request = state.triggers[mandate.trigger]
+    return spelled_for(state, place_of(state, request), state.thread(request.thread).key)
+
+
+def _with_other_names(state: Projected, spelling: str) -> list[str]:
+    """As it is, with the repository's present name, and with the name whose settings that has."""
+    then, now, place_id = names_behind(state, spelling)
+    return [spelled(state, name, place_id) if place_id else name for name in (then, now, policy_name(state, now))]
+
+
+def names_in_policy(state: Projected, spellings: Iterable[str]) -> tuple[str, ...]:
+    """The names whose approvals and spending limits hold for these places today."""
+    names = [name for each in spellings for name in names_today(state, each)]
     return tuple(dict.fromkeys([*names, *(policy_name(state, name) for name in names)]))
+
+
+def places_of(state: State, ticket: Ticket) -> tuple[str, ...]:
+    """Every place whose approvals and spending limits the Ticket's work must meet."""
+    return names_in_policy(state, spellings_of(state, ticket))
 
 
 def executor_of(state: Projected, policy: Policy, mandate: Mandate) -> str | None:

@@ -9,7 +9,7 @@ from eventlog.instants import month_of
 from eventlog.places import Scoped, spending_at
 from eventlog.policy import Policy, SpendingLimit
 from mandated.engine.authority.names import Sender, counts_against
-from mandated.engine.authority.places import places_of, workplace
+from mandated.engine.authority.places import names_in_policy, places_of, spelled_workplace, spellings_of
 from mandated.engine.state import Events, Readable, State, current_policy
 from mandated.engine.work.replies import tell_requester
 from mandated.engine.work.spending_month import has_caught_up, host_time, move_misdated_tokens, spending_time
@@ -28,13 +28,13 @@ def tokens_spent(state: State, ticket: Ticket, tokens: int, output: int | None) 
 
 
 def charge_for(state: State, ticket: Ticket) -> events.Charge:
-    mandate, place = ticket.mandate, workplace(state, ticket.mandate)
+    mandate, place = ticket.mandate, spelled_workplace(state, ticket.mandate)
     return events.Charge(
         source=mandate.source,
         sender=mandate.sender,
         sender_id=mandate.sender_id,
         place=place,
-        also=tuple(other for other in places_of(state, ticket) if other != place),
+        also=tuple(other for other in spellings_of(state, ticket) if other != place),
         executor=ticket.last_executor,
         price=ticket.agent.price if ticket.agent else None,
     )
@@ -48,7 +48,7 @@ def used_in_month(state: Readable, month: str, *, caught_up: bool) -> Counter[st
     """
     policy, used = current_policy(state), Counter[str]()
     # A repository that was renamed keeps what it used under its old name.
-    limits_at = cache(lambda places: spending_at(policy, *places, *map(state.global_state.newest_name, places)))
+    limits_at = cache(lambda places: spending_at(policy, *names_in_policy(state, places)))
     for row in state.tokens_from_month(month):
         for limit in _covering(state, policy, limits_at(row.places), row):
             used[limit.key] += row.tokens + (row.moved if caught_up else 0)

@@ -1,6 +1,6 @@
 """The Overview page: for each measure a total, a chart by week and a column by place, all linked to their rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from operator import itemgetter
 from typing import Final, NamedTuple
@@ -14,6 +14,7 @@ from mandated.web.api.overview import OverviewScope, activity
 from mandated.web.panel.rendering import address, page
 from mandated.web.route import HttpCall
 from projections.snapshot import Snapshot
+from projections.thread_keys import names_today
 
 _PLACES_SHOWN: Final = 50
 _DATES_SHOWN: Final = 4
@@ -62,11 +63,12 @@ _MEASURES: Final = (
 
 def overview(call: HttpCall, state: Snapshot, given: OverviewScope) -> Response:
     found = activity(call, state, given)
-    charts = [_chart(measure, found, given.place) for measure in _MEASURES]
-    return page("overview.html", call, state, given=given, found=found, charts=charts, shown=_PLACES_SHOWN)
+    only = {each.place: _only(state, each.place) for each in found.places[:_PLACES_SHOWN]}
+    charts = [_chart(measure, found, given.place, only) for measure in _MEASURES]
+    return page("overview.html", call, state, given=given, found=found, charts=charts, only=only, shown=_PLACES_SHOWN)
 
 
-def _chart(measure: Measure, found: Overview, place: str | None) -> Json:
+def _chart(measure: Measure, found: Overview, place: str | None, only: Mapping[str, str]) -> Json:
     mondays = [date.fromisoformat(each.week) for each in found.weeks]
 
     def figure(of: Activity, first: date, last: date, where: str | None, *, among: float = 0) -> Json:
@@ -94,10 +96,10 @@ def _chart(measure: Measure, found: Overview, place: str | None) -> Json:
         "slot": slot,
         "bars": bars,
         "highest": max(reversed(bars), key=itemgetter("share")),
-        "places": [figure(each, mondays[0], mondays[-1], _only(each.place), among=most) for each in places],
+        "places": [figure(each, mondays[0], mondays[-1], only[each.place], among=most) for each in places],
     }
 
 
-def _only(place: str) -> str:
-    """A Source's name alone would choose all of its places."""
-    return place if ":" in place else f"{place}:"
+def _only(state: Snapshot, place: str) -> str:
+    """The filter for one row. A Source's name alone would choose all of its places."""
+    return names_today(state, place)[0] if ":" in place else f"{place}:"
