@@ -16,7 +16,7 @@ from eventlog.thread_names import repository_of
 from mandated.engine.authority.bots import with_sender_kind
 from mandated.engine.authority.senders import is_listed, is_requester, strength_at_gate
 from mandated.engine.intake.receiving import receive, receive_history
-from mandated.engine.intake.renames import with_log_keys
+from mandated.engine.intake.renames import on_known_thread
 from mandated.engine.intake.stop_message import may_be_stop
 from mandated.engine.intake.verdicts import is_approver
 from mandated.engine.state import Person, current_policy
@@ -109,7 +109,7 @@ class SourceIntake:
         now = self._writer.clock.now()
 
         def read(state: Snapshot) -> list[Standing]:
-            known = [with_log_keys(state, with_sender_kind(current_policy(state), arrival)) for arrival in arrivals]
+            known = [on_known_thread(state, with_sender_kind(current_policy(state), arrival)) for arrival in arrivals]
             return [_standing(state, trigger_after(sys.maxsize, now, each, self._installation)) for each in known]
 
         return await self._writer.read(read)

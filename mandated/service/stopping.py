@@ -12,7 +12,7 @@ from eventlog.arrivals import Arrival
 from mandated.engine.authority.places import names_another_place
 from mandated.engine.authority.senders import strength_at_gate
 from mandated.engine.intake.receiving import receive, stop_in
-from mandated.engine.intake.renames import with_log_keys
+from mandated.engine.intake.renames import on_known_thread
 from mandated.engine.intake.stops import decide_stops
 from mandated.engine.state import Configuration, Person, Refused, current_policy
 from mandated.engine.work.visibility import trigger_after
@@ -95,7 +95,7 @@ def _stops_among(
     for arrival in arrivals:
         if (stop := stop_in(arrival)) is None or state.triggers.get(arrival.key):
             continue
-        keyed = with_log_keys(state, arrival)
+        keyed = on_known_thread(state, arrival)
         trigger = replace(trigger_after(head, "", keyed, installation), stop=True)
         thread = state.thread(keyed.thread)
         if strength_at_gate(state, policy, trigger) == "explicit" and not names_another_place(thread, arrival):

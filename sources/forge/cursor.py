@@ -45,7 +45,7 @@ class Position(msgspec.Struct, kw_only=True):
 
 class Cursor(msgspec.Struct, kw_only=True):
     entries: dict[str, datetime] = {}
-    """Since when each entry of `repositories` has been listened to, by the forge's clock."""
+    """For each entry of `repositories`, the earliest time to read a new repository from, by the forge's clock."""
     undated: dict[str, datetime] = {}
     """Like `entries`, but by the host's clock: for new entries, until the forge's first response gives its time."""
     not_before: datetime | None = None

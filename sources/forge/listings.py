@@ -19,6 +19,8 @@ from sources.watch_port import ListedPullRequest, PullRequestList
 
 def common_fields(translator: Translator, pull: Issue) -> dict[str, Any]:
     """Those of a `ForgePullRequest`."""
+    if pull.base and pull.base.repo and not pull.base.is_in(translator.repository):
+        raise SourceError(f"another repository has just taken the name {translator.repository.full_name}")
     return {
         "thread": str(ThreadKey(translator.source, translator.repository.full_name, pull.number)),
         "place_id": str(translator.repository.id),

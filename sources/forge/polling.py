@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Final
@@ -14,14 +15,14 @@ from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP, Cursor, Position
 from sources.forge.discovery import is_under, notified, repositories_of
 from sources.forge.issue_changes import LookupBudget
-from sources.forge.moves import Moves
+from sources.forge.moves import Lookups, Moves
 from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Repository
-from sources.forge.refusals import collect_errors, ignore_refusal
+from sources.forge.refusals import collect_errors
 from sources.forge.scan import QuietIssues, RepositoryScan
 from sources.forge.threads import ThreadKey, find_thread, parse_thread
 from sources.forge.translation import Translator
-from sources.port import Intake, Later, WatchedThread
+from sources.port import Intake, Later, SourceError, WatchedThread
 
 _LISTING_ROUNDS: Final = 4
 """The repositories behind `owner/*` are listed once in this many rounds."""
@@ -49,6 +50,7 @@ class Poller:
         self._started = datetime.now(UTC), time.monotonic()
         self._scans: dict[int, RepositoryScan] = {}
         self._quiet: dict[int, QuietIssues] = {}
+        self._found: Lookups = {}
         self._gone: set[tuple[str, int]] = set()
         self._next_listing = 0.0
         self._next_live = 0.0
@@ -59,7 +61,7 @@ class Poller:
         failed_rounds = 0
         while True:
             began = self._client.transport.now
-            self._failures, self._scans = [], {}
+            self._failures, self._scans, self._found = [], {}, {}
             pause = self._settings.poll_seconds
             try:
                 with collect_errors(self._failures):
@@ -103,10 +105,9 @@ class Poller:
         began, named = self._client.transport.time_now(), await self._named_repositories()
         await self._read_live()
         # Follow moves first, so that a Thread has its new name before any message arrives under that name.
-        moves = Moves(self._client, self._intake, self._names, background=True)
         for watched in await self._intake.watched():
             if not (watched.live or watched.pull_request):
-                await self._follow_move(moves, watched)
+                await self._follow_move(self._moves(background=True), watched)
                 await self._return_to_live()
         repositories = await self._all_repositories(named)
         await self._names.report(self._intake.receive, repositories, began)
@@ -132,8 +133,10 @@ class Poller:
                 with collect_errors(self._failures):
                     repository = await self._client.endpoints(entry).repository()
                     await self._names.report_rename(self._intake.receive, entry, repository)
-                    found[repository.id] = repository
+                    found[repository.id] = self._found[repository.full_name, str(repository.id)] = repository
                     self._add_repository(repository, since)
+                    # A repository that takes the name later must not bring months of old mentions.
+                    self._cursor.entries[entry] = max(since, self._client.transport.now - OVERLAP)
                     self._names.follow(entry, repository)
         return found
 
@@ -153,11 +156,9 @@ class Poller:
     async def _still_covered(self, repository_id: int, position: Position, owners: list[str]) -> Repository | None:
         """Look up a repository that no entry names. It is forgotten unless an `owner/*` covers it."""
         if any(is_under(owner, position.name) for owner in owners):
-            with ignore_refusal(404):
-                repository = await self._client.endpoints(position.name, background=True).repository()
-                if repository.id == repository_id:
-                    await self._names.report_rename(self._intake.receive, position.name, repository)
-                if repository.id == repository_id and any(is_under(owner, repository.full_name) for owner in owners):
+            if repository := await self._moves(background=True).repository(position.name, str(repository_id)):
+                await self._names.report_rename(self._intake.receive, position.name, repository)
+                if any(is_under(owner, repository.full_name) for owner in owners):
                     return repository
         elif self._failures:
             # It may be a configured repository whose lookup just failed.
@@ -184,8 +185,11 @@ class Poller:
     def _add_repository(self, repository: Repository, since: datetime) -> None:
         self._cursor.positions.setdefault(repository.id, Position(name=repository.full_name, floor=since, newest=since))
 
+    def _moves(self, *, background: bool = False) -> Moves:
+        return Moves(self._client, self._intake, self._names, self._found, background=background)
+
     async def _read_live(self) -> None:
-        moves = Moves(self._client, self._intake, self._names)
+        moves = self._moves()
         for watched in await self._live():
             await self._follow_move(moves, watched)
         live = await self._live()
@@ -210,12 +214,14 @@ class Poller:
     async def _return_to_live(self) -> None:
         if time.monotonic() >= self._next_live:
             await self._commit()
+            self._found = {}
             await self._read_live()
 
     async def _follow_move(self, moves: Moves, watched: WatchedThread) -> None:
         if find_thread(watched.thread) and (key := (watched.thread, watched.moves)) not in self._gone:
             with collect_errors(self._failures):
-                if not await moves.follow(watched):
+                # A repository that the bot cannot see may come back, so a live Ticket keeps looking for it.
+                if not await moves.follow(watched) and (not watched.live or await moves.repository_of(watched)):
                     self._gone.add(key)
 
     async def _read_changes(self, scan: RepositoryScan) -> None:
@@ -245,12 +251,23 @@ class Poller:
         for repository_id in list(self._scans) if only is None else self._scans.keys() & {only}:
             scan, positions = self._scans[repository_id], self._cursor.positions
             position = scan.position
-            if scan.arrivals or position != positions[repository_id]:
+            if not (scan.arrivals or position != positions[repository_id]):
+                continue
+            if await self._has_lost_name(scan.repository):
+                # It may have read another repository. The next round reads again under the new name.
+                del self._scans[repository_id]
+            else:
                 arrivals = sorted(scan.arrivals, key=lambda arrival: arrival.sent_at or position.start)
                 cursor = replace(self._cursor, positions={**positions, repository_id: deepcopy(position)})
                 self._failures += (await self._intake.receive(arrivals, cursor.encode())).problems
                 self._cursor = cursor
                 scan.arrivals.clear()
+
+    async def _has_lost_name(self, repository: Repository) -> bool:
+        # If the forge does not answer, what was read is kept: it may hold a stop.
+        with suppress(SourceError, Later):
+            return (await self._client.endpoints(repository.full_name).repository()).id != repository.id
+        return False
 
 
 def _by_repository(watched: Sequence[WatchedThread]) -> dict[tuple[str, str | None], dict[int, WatchedThread]]:

@@ -126,9 +126,10 @@ class ForgeSource(Source, Generic[E]):
         try:
             await self._move_threads(event.repository)
         except (SourceError, Later, TimeoutError) as error:
-            # Stored now, a stop would find no Ticket, and polling would take it for a duplicate.
-            cause = str(error) or "the API did not answer in time"
-            return Delivery(rejected=[f"the repository's new name could not be checked; send it again: {cause}"])
+            # The Engine still moves the webhook's own Thread, but only if the Source listens under the new name.
+            if not self._names.covers(event.repository.full_name):
+                cause = str(error) or "the API did not answer in time"
+                return Delivery(rejected=[f"the repository's new name could not be checked; send it again: {cause}"])
         delivery = await self._deliver(event)
         return replace(delivery, arrivals=self._heard(delivery.arrivals))
 

@@ -16,6 +16,7 @@ from sources.forge.client import Client
 from sources.forge.cursor import OVERLAP
 from sources.forge.discovery import of_entry
 from sources.forge.merges import merge_notice
+from sources.forge.moves import find_repository
 from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Payload, Repository, User
 from sources.forge.refusals import collect_errors, ignore_refusal
@@ -89,7 +90,7 @@ class ForgeWatch:
         """Take over a merge whose facts cannot be read now. False if the Watch is not running."""
         if self._host is None:
             return False
-        self._memory.unread_merges.add((repository.full_name, number))
+        self._memory.unread_merges.add((repository.full_name, repository.id, number))
         await self._memory.save(self._host)
         if self._merge_unread:
             self._merge_unread.set()
@@ -157,6 +158,9 @@ class ForgeWatch:
                     unrecorded = partial(self._record_missed, host, translator)
                     with collect_errors(failures):
                         await statuses.update(asked.get(id, set()), unrecorded, failures, full=full)
+        if failures:
+            # The cause may be that a name leads to another repository now.
+            self._listed_at = -math.inf
         return bool(failures)
 
     async def _follow_log(self, host: WatchHost) -> None:
@@ -193,13 +197,14 @@ class ForgeWatch:
         while True:
             self._merge_unread = anyio.Event()
             with _reporting(host, "unread merges") as failures:
-                for name, number in sorted(self._memory.unread_merges):
+                for name, id, number in sorted(self._memory.unread_merges):
                     with collect_errors(failures):
-                        api = self._client.endpoints(name)
-                        with ignore_refusal(404, 410):
-                            translator = Translator(self._source, self._settings, await api.repository())
-                            await host.receive([await merge_notice(api, translator, await api.pull(number), None)])
-                        self._memory.unread_merges.discard((name, number))
+                        if repository := await find_repository(self._client.endpoints(name), str(id)):
+                            api = self._client.endpoints(repository.full_name)
+                            translator = Translator(self._source, self._settings, repository)
+                            with ignore_refusal(404, 410):
+                                await host.receive([await merge_notice(api, translator, await api.pull(number), None)])
+                        self._memory.unread_merges.discard((name, id, number))
                         await self._memory.save(host)
             with anyio.move_on_after(retry if failures else math.inf):
                 await self._merge_unread.wait()

@@ -13,8 +13,8 @@ class WatchMemory(msgspec.Struct):
     """By repository id, the time before which no merge was missed, by the forge's clock."""
     green: dict[int, dict[str, int]] = {}
     """By repository id, the commits with a Ticket's work whose status may be green, each with its pull request."""
-    unread_merges: set[tuple[str, int]] = set()
-    """The repository and number of each pull request whose merge a webhook reported while the API was failing."""
+    unread_merges: set[tuple[str, int, int]] = set()
+    """The repository, its id and the number of each merge that a webhook reported while the API was failing."""
 
     @classmethod
     async def load(cls, host: WatchHost) -> "WatchMemory":

@@ -7,8 +7,10 @@ import pytest
 from eventlog.arrivals import rename_of, sighting_of
 from eventlog.instants import after
 from mandated.audit.why.answer import why
+from mandated.audit.why.subjects import resolve
 from mandated.engine.authority.places import places_of, workplace
 from mandated.engine.intake.receiving import receive_history
+from mandated.engine.state import Unknown
 from mandated.engine.work import turns
 from mandated.engine.work.links import work_on_branch
 from mandated.engine.work.publishing import Push, record_pull_request, record_push
@@ -215,3 +217,33 @@ def test_a_deleted_repository_counts_for_its_owner_but_not_for_its_name(shop):
 
     assert used(shop) == {"shop": 0, "*": 100}
     assert [tickets_in(shop, place) for place in ("acme/shop", "acme/shop~7", "acme/*")] == [[], ["T-1"], ["T-1"]]
+
+
+@pytest.mark.parametrize("new_name", [VAULT, "gh:acme/Shop"])
+def test_a_stop_under_the_new_name_moves_a_thread_that_the_source_has_not_moved(shop, new_name):
+    shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+    shop.say("alice", "stop", f"{new_name}#1", place_id=OLD, sent_at=at(2))
+
+    assert (shop.ticket().thread, shop.ticket().outcome) == (f"{new_name}#1", "stopped")
+    assert_verifies(shop)
+
+
+def test_a_stop_under_the_new_name_covers_a_late_request_under_the_old_one(shop):
+    shop.receive(sighting_of(SHOP, OLD, at(0)))
+    shop.say("alice", "stop", f"{VAULT}#1", place_id=OLD, sent_at=at(2))
+    late = shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=OLD, sent_at=at(1))
+
+    assert (shop.state.triggers[late].thread, threads(shop)) == (f"{VAULT}#1", [])
+    assert_verifies(shop)
+
+
+def test_why_takes_an_address_with_the_new_name(shop):
+    page = "https://github.example/acme/{}/issues/1".format
+    shop.say("alice", "@agent do it", f"{SHOP}#1", place_id=OLD, sent_at=at(1), url=f"{page('shop')}#issuecomment-5")
+    other = shop.say("eve", "Hello", f"{SHOP}#1", place_id=OLD, sent_at=at(2), url=f"{page('shop')}#issuecomment-6")
+    shop.say("alice", "Go on", f"{VAULT}#1", place_id=OLD, sent_at=at(3))
+
+    assert resolve(shop.state, page("vault")).trigger == shop.ticket().mandate.trigger
+    assert resolve(shop.state, f"{page('vault')}#issuecomment-6").trigger == other
+    with pytest.raises(Unknown):
+        resolve(shop.state, page("vault").replace("github", "elsewhere"))

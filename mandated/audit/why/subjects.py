@@ -17,6 +17,7 @@ from sources.kinds import read_link
 
 _NOT_A_MESSAGE: Final = re.compile(r"(diff|event|ref|partial|commits-pushed)-.*|L[0-9].*")
 """Anchors that point into a page, but not at a comment."""
+_NUMBERED_PAGE: Final = re.compile(r"(?P<host>.+)/(?P<repository>[^/]+/[^/]+)/(?:issues|pulls?)/(?P<number>[0-9]+)")
 
 
 class StorySubject(NamedTuple):
@@ -39,6 +40,7 @@ def resolve(state: Snapshot, typed: str) -> StorySubject:
         or _by_number(state, text)
         or _by_commit(state, text)
         or _by_url(state, text.strip("<>"))
+        or _by_url_after_rename(state, text.strip("<>"))
     ):
         return found
     if "://" in text:
@@ -125,6 +127,19 @@ def _by_url(state: Snapshot, url: str) -> StorySubject | None:
             f"For the page that it is on, ask about {link.page}"
         )
     return found._replace(remark=f"The log has no message at #{name(anchor)}. This is about the page that it is on.")
+
+
+def _by_url_after_rename(state: Snapshot, url: str) -> StorySubject | None:
+    """The log has the addresses that the messages had when they came."""
+    link = read_link(url)
+    page = _NUMBERED_PAGE.fullmatch(link.page)
+    subject = _by_number(state, f"{page['repository']}#{page['number']}") if page else None
+    stored = _NUMBERED_PAGE.match(state.triggers[subject.trigger].url or "") if subject else None
+    if not (page and stored and page["host"] == stored["host"]):
+        return None
+    if not link.anchor:
+        return subject
+    return _by_url(state, f"{page['host']}/{stored['repository']}/issues/{page['number']}#{link.anchor}")
 
 
 def _spellings(page: str) -> list[str]:

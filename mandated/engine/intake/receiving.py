@@ -14,7 +14,7 @@ from mandated.engine.authority.names import unknown_teams
 from mandated.engine.authority.places import names_another_place, place_of_arrival
 from mandated.engine.authority.senders import bind_name, is_listed, strength_at_gate
 from mandated.engine.intake.decisions import decide, through_gate
-from mandated.engine.intake.renames import note_names, with_log_keys
+from mandated.engine.intake.renames import note_names, on_known_thread, overdue_move, with_log_keys
 from mandated.engine.intake.restore_gap import hold, in_gap
 from mandated.engine.intake.stop_message import StopMessage, read_stop
 from mandated.engine.intake.stops import decide_stops
@@ -47,7 +47,9 @@ def receive(
             continue
         if arrival.place_id or arrival.target_place_id:
             yield from note_names(state, arrival)
-        arrival = with_log_keys(state, arrival)
+            if move := overdue_move(state, arrival):
+                yield from receive(state, [move], by)
+        arrival = on_known_thread(state, arrival)
         if arrival.notice == "recalled" and (recalled := state.triggers.get(arrival.target or "")):
             arrival = replace(arrival, thread=recalled.thread)
         thread = state.thread(arrival.thread)

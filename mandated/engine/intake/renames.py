@@ -12,10 +12,11 @@ from eventlog.arrivals import Arrival, source_of
 from eventlog.events import PlaceRenamed, PlaceReplaced, PlaceSeen
 from eventlog.instants import Instant, after, instant
 from eventlog.policy import fold_place
+from eventlog.thread_names import split_thread
 from mandated.engine.authority.places import same_place
-from mandated.engine.state import Events, Projected, State
-from projections.records import KnownPlace, place_key
-from projections.thread_keys import thread_key
+from mandated.engine.state import Events, Projected, Readable, State
+from projections.records import KnownPlace, Thread, place_key
+from projections.thread_keys import known_place, thread_key
 
 _CLOCKS_DIFFER_SECONDS: Final = 600
 """A message has its time from the forge, and a rename from the log."""
@@ -28,6 +29,45 @@ def with_log_keys(state: Projected, arrival: Arrival) -> Arrival:
         target = thread_key(state, target, arrival.target_place_id)
     is_same = thread == arrival.thread and target == arrival.target
     return arrival if is_same else replace(arrival, thread=thread, target=target)
+
+
+def on_known_thread(state: Readable, arrival: Arrival) -> Arrival:
+    """Like `with_log_keys`, but it also finds the Thread under another name that its repository has had."""
+    arrival = with_log_keys(state, arrival)
+    thread = _under_another_name(state, arrival)
+    return replace(arrival, thread=thread.key) if thread else arrival
+
+
+def overdue_move(state: State, arrival: Arrival) -> Arrival | None:
+    """The notice that a Thread needs if the message has its repository's new name, and the Thread still an old one."""
+    if arrival.notice == "moved" or (old := _under_another_name(state, keyed := with_log_keys(state, arrival))) is None:
+        return None
+    known, new = known_place(state, keyed.thread), split_thread(keyed.thread)
+    if not (known and new and same_place(known.name, new.place)):
+        return None
+    return Arrival(
+        key=f"{arrival.key}-moved",
+        thread=old.key,
+        scope=arrival.scope,
+        text=f"This Thread is now {new.plain}.",
+        notice="moved",
+        target=keyed.thread,
+        public=arrival.public,
+    )
+
+
+def _under_another_name(state: Readable, arrival: Arrival) -> Thread | None:
+    """A rename keeps the numbers. None if the log has the Thread under the message's own name."""
+    if not arrival.place_id or state.thread(arrival.thread).since or not (name := split_thread(arrival.thread)):
+        return None
+    known = _known(state, name.place, arrival.place_id)
+    for place in known.names if known else ():
+        prefix = state.thread_prefixes.get(place.partition(":")[2].lower())
+        for key in (spelling + name.rest for spelling in (prefix.spellings if prefix else ())):
+            is_own = key != arrival.thread and known_place(state, key) == known
+            if is_own and (thread := state.thread(key)).since and known_place(state, thread.key) == known:
+                return thread
+    return None
 
 
 def note_names(state: State, arrival: Arrival) -> Events:
@@ -103,5 +143,5 @@ def _note_sighting(state: State, name: str, id: str, at: Instant) -> Events:
         yield PlaceSeen(place=name, place_id=id, source_time=at)
 
 
-def _known(state: State, name: str, id: str) -> KnownPlace | None:
+def _known(state: Projected, name: str, id: str) -> KnownPlace | None:
     return state.places.get(place_key(source_of(name), id))

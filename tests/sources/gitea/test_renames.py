@@ -100,9 +100,10 @@ def test_a_stop_just_after_a_rename_finds_its_ticket(gitea, tmp_path, poll_secon
     assert [each["thread"] for each in mandated.rows("tickets")] == [f"forge:{new}#1"]
 
 
-def test_a_webhook_is_refused_with_the_cause_while_its_threads_cannot_be_moved(gitea, tmp_path):
+@pytest.mark.parametrize("entry", ["*", "shop"])
+def test_while_the_api_fails_a_stop_under_a_new_name_works_or_is_refused_with_the_cause(gitea, tmp_path, entry):
     shop, alice = gitea.create_repository(), gitea.user("alice")
-    mandated = _home(shop, tmp_path, 0, token="wrong")
+    mandated = _home(shop, tmp_path, 0, entry=entry, token="wrong")
     issue = alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
 
     def send(event, **payload):
@@ -112,9 +113,13 @@ def test_a_webhook_is_refused_with_the_cause_while_its_threads_cannot_be_moved(g
 
     with mandated.serving() as served:
         send("issues", action="opened").raise_for_status()
+        eventually(mandated.ticket)
         gitea.admin.patch(shop.path, name="store")
         stop = alice.post(f"/repos/{shop.owner}/store/issues/1/comments", body="stop")
         answer = send("issue_comment", action="created", comment=stop)
+        if entry == "*":
+            eventually(lambda: mandated.phase() == "ended")
+            return
 
     assert answer.status_code == 400
     assert "send it again: Gitea answered 401" in answer.text

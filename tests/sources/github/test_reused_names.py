@@ -1,0 +1,106 @@
+"""The Source reads each repository under the name that it has now."""
+
+import pytest
+
+from sources.port import SourceError
+
+pytestmark = pytest.mark.anyio
+
+
+def texts(triggers):
+    return [each.target or each.text for each in triggers]
+
+
+async def test_a_repository_that_takes_a_configured_name_brings_no_old_mentions(github, shop, rig):
+    other = github.create_repository("acme/next")
+    await rig.start()
+    github.ahead = 60
+    issue = github.open_issue(other, "alice", "@agent long ago")
+    github.ahead = 3600
+    await rig.poll()
+    github.rename(shop, "acme/vault")
+    github.rename(other, "acme/shop")
+    github.comment(issue, "alice", "@agent now")
+
+    assert texts(await rig.poll()) == ["@agent now"]
+
+
+async def test_a_repository_that_lost_its_name_while_the_service_was_down_is_read_from_where_it_was(github, shop, rig):
+    await rig.start(repositories=("acme/*",))
+    github.rename(shop, "acme/vault")
+    github.create_repository("acme/shop")
+    github.open_issue(shop, "alice", "@agent fix this")
+    github.ahead = 3600
+
+    assert [each.thread for each in await rig.start(repositories=("acme/*",))] == ["gh:acme/vault#1"]
+
+
+async def test_a_live_thread_is_followed_once_the_bot_can_see_its_repository_again(github, shop, rig):
+    issue = github.open_issue(shop, "alice", "A wish")
+    rig.intake.watch(f"gh:{shop.name}#1", live=True, place_id=str(shop.id))
+    await rig.start()
+    github.repositories.remove(shop)
+    await rig.poll(failing=True)
+    github.rename(shop, "acme/vault")
+    github.repositories.append(shop)
+    github.comment(issue, "alice", "stop")
+
+    found = texts(await rig.poll())
+    assert (found[0], found[-1]) == ("gh:acme/vault#1", "stop")
+
+
+async def test_what_was_read_while_two_repositories_swapped_names_is_read_again(github, shop, rig):
+    other, respond = github.create_repository("acme/next"), github.respond
+    await rig.start(repositories=("acme/*",))
+    for each in (shop, other):
+        github.open_issue(each, "alice", f"@agent work in {each.id}")
+
+    def swap_before_the_first_listing(method, target, *rest):
+        if "/issues?" in target:
+            github.respond, shop.name, other.name = respond, other.name, shop.name
+        return respond(method, target, *rest)
+
+    github.respond = swap_before_the_first_listing
+    found = [*await rig.poll(), *await rig.poll()]
+
+    assert [each.text for each in found] == [f"@agent work in {each.place_id}" for each in found]
+    assert len(found) == 2
+
+
+@pytest.mark.parametrize("entry", ["acme/shop", "acme/*"])
+async def test_a_quiet_round_looks_up_a_repository_once(github, shop, rig, entry):
+    for number, live in [(1, True), (2, False)]:
+        github.open_issue(shop, "alice", "A wish")
+        rig.intake.watch(f"gh:{shop.name}#{number}", live=live, place_id=str(shop.id))
+    await rig.start(repositories=(entry,))
+    await rig.poll()
+    github.requests.clear()
+    await rig.poll()
+
+    assert [each.path.lower() for each in github.requests].count("/repos/acme/shop") == 1
+
+
+async def test_the_webhook_of_a_repository_that_is_not_configured_causes_no_request(github, shop, rig):
+    await rig.start(poll_seconds=600)
+    rig.intake.watch(f"gh:{shop.name}#1", live=True)
+    github.open_issue(github.create_repository("other/shop"), "alice", "@agent fix this")
+    github.requests.clear()
+
+    assert (await rig.hooks(), github.requests) == ([], [])
+
+
+async def test_what_must_wait_says_whether_the_repository_was_renamed_or_is_gone(github, shop, rig):
+    github.open_issue(shop, "alice", "A wish")
+    await rig.start(poll_seconds=600)
+    rig.intake.watch(thread := f"gh:{shop.name}#1", live=True, place_id=str(shop.id))
+    github.repositories.remove(shop)
+    with pytest.raises(
+        SourceError, match=r"cannot be found\. If the Ticket's repository still exists, let the bot see"
+    ):
+        await rig.source.confirm_place(thread, str(shop.id))
+
+    github.rename(shop, "acme/vault")
+    github.repositories.append(shop)
+    github.create_repository("acme/shop")
+    with pytest.raises(SourceError, match="was renamed to acme/vault"):
+        await rig.source.confirm_place(thread, str(shop.id))
