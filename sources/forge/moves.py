@@ -98,7 +98,8 @@ async def confirm_place(client: Client, intake: Intake | None, names: Repository
         if str((await client.endpoints(name).repository()).id) == id:
             return
         problem = f"is now another repository than the one that {thread} is in"
-    if intake and (renamed := (await follow_repository(client, intake, names, id)).get((name, id))):
+    found = await follow_repository(client, intake, names, id) if intake else {}
+    if renamed := next(filter(None, found.values()), None):
         raise SourceError(f"{name} was renamed to {renamed.full_name}, so the next attempt goes there")
     raise SourceError(
         f"{name} {problem}. If the Ticket's repository still exists, let the bot see it. "

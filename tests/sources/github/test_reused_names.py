@@ -3,6 +3,7 @@
 import pytest
 
 from sources.port import SourceError
+from sources.watch_port import Status
 
 pytestmark = pytest.mark.anyio
 
@@ -104,3 +105,32 @@ async def test_what_must_wait_says_whether_the_repository_was_renamed_or_is_gone
     github.create_repository("acme/shop")
     with pytest.raises(SourceError, match="was renamed to acme/vault"):
         await rig.source.confirm_place(thread, str(shop.id))
+
+
+class DescribingHost:
+    """A status names the repository that the Watch takes its pull request to be in."""
+
+    async def statuses(self, pulls):
+        return [Status("pending", pull.place_id) for pull in pulls]
+
+    async def cursor(self):
+        return None
+
+    first_accepted = cursor
+
+    def report(self, part, failures):
+        self.failures = failures
+
+
+async def test_a_pull_request_never_gets_the_status_of_the_repository_that_had_the_name(github, shop, rig):
+    watch, host = rig.open(repositories=("acme/*",), status_check=True).watch, DescribingHost()
+    await watch.run_once(host)
+    github.rename(shop, "acme/vault")
+    new = github.create_repository(shop.former_names[0])
+    github.commit(new, "topic", "a.txt", "A")
+    github.open_issue(new, "alice", "A change", branch="topic")
+
+    await watch.run_once(host)
+    await watch.run_once(host)
+
+    assert [each.description for each in new.statuses] == [str(new.id)]
