@@ -17,6 +17,8 @@ class RepositoryNames:
         self._source, self._settings = source, settings
         self._renames: dict[tuple[str, int], str] = {}
         self._sightings: dict[int, str] = {}
+        self._holders: dict[str, int] = {}
+        """The id that each name had when it was last listed."""
         self._configured: dict[str, int] = {}
         """The id that each entry of `repositories` leads to."""
         self._followed: dict[str, int] = {}
@@ -28,6 +30,10 @@ class RepositoryNames:
 
     def listens(self, thread: ThreadKey) -> bool:
         return self.covers(thread.repository) or thread in self._strays
+
+    def was_anothers(self, repository: Repository) -> bool:
+        """Whether its name was last listed as that of another repository."""
+        return self._holders.get(repository.full_name.lower(), repository.id) != repository.id
 
     def has_strays(self, name: str) -> bool:
         return any(each.repository == name for each in self._strays)
@@ -60,7 +66,8 @@ class RepositoryNames:
             await receive([rename_of(f"{self._source}:{name}", f"{self._source}:{new}", str(id))])
             self._renames[name, id] = new
 
-    async def report(self, receive: Receive, repositories: Iterable[Repository], at: datetime) -> None:
+    async def report(self, receive: Receive, repositories: Sequence[Repository], at: datetime) -> None:
+        self._holders |= {each.full_name.lower(): each.id for each in repositories}
         names = {each.id: each.full_name for each in repositories if self._sightings.get(each.id) != each.full_name}
         if names:
             # The oldest first, since a new repository may have taken the name that another gave up.

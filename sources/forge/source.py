@@ -122,6 +122,11 @@ class ForgeSource(Source, Generic[E]):
             self.watch.webhook(name, body)
         if (event := self._decode(name, body)) is None:
             return Delivery()
+        if self._client and self._names.was_anothers(event.repository):
+            # It may be a late one. Requests under its name would then read the other repository.
+            if (repository := await self._find(self._client, event.repository)) is None:
+                return Delivery(self._arrivals(event, {}))
+            event = replace(event, repository=repository)
         self._names.notice(event.repository)
         try:
             await self._move_threads(event.repository)
@@ -132,6 +137,13 @@ class ForgeSource(Source, Generic[E]):
                 return Delivery(rejected=[f"the repository's new name could not be checked; send it again: {cause}"])
         delivery = await self._deliver(event)
         return replace(delivery, arrivals=self._heard(delivery.arrivals))
+
+    async def _find(self, client: "Client", repository: Repository) -> Repository | None:
+        from sources.forge.moves import find_repository
+
+        with suppress(SourceError, Later), anyio.move_on_after(self._patience):
+            return await find_repository(client.endpoints(repository.full_name), str(repository.id))
+        return None
 
     async def _move_threads(self, repository: Repository) -> None:
         name = repository.full_name

@@ -4,6 +4,7 @@ import pytest
 
 from sources.port import SourceError
 from sources.watch_port import Status
+from tests.fakes.github.server import signed
 
 pytestmark = pytest.mark.anyio
 
@@ -105,6 +106,35 @@ async def test_what_must_wait_says_whether_the_repository_was_renamed_or_is_gone
     github.create_repository("acme/shop")
     with pytest.raises(SourceError, match="was renamed to acme/vault"):
         await rig.source.confirm_place(thread, str(shop.id))
+
+
+async def test_a_late_webhook_gets_the_facts_of_its_own_repository(github, shop, rig):
+    def merged_in(repository, approver):
+        github.commit(repository, "topic", "a.txt", approver)
+        pull = github.open_issue(repository, "alice", "A change", branch="topic")
+        github.review(pull, approver, "APPROVED")
+        github.merge(pull, "alice")
+
+    merged_in(shop, "bob")
+    late = github.events[-1]
+    github.rename(shop, "acme/vault")
+    merged_in(github.create_repository(shop.former_names[0]), "carol")
+    await rig.start(repositories=("acme/*",), poll_seconds=600)
+
+    (notice,) = (await rig.source.hook(*signed(*late))).arrivals
+
+    assert (notice.thread, [each.by for each in notice.merge.reviews]) == ("gh:acme/vault#1", ["bob"])
+
+
+async def test_a_webhook_moves_a_thread_for_which_the_log_has_no_id(github, shop, rig):
+    issue = github.open_issue(shop, "alice", "A wish")
+    await rig.start(repositories=("acme/*",), poll_seconds=600)
+    rig.intake.watch(f"gh:{shop.name}#1", live=True)
+    github.events.clear()
+    github.rename(shop, "acme/vault")
+    github.comment(issue, "alice", "stop")
+
+    assert texts(await rig.hooks()) == ["gh:acme/vault#1", "stop"]
 
 
 class DescribingHost:
