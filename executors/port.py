@@ -78,6 +78,7 @@ class Repository(msgspec.Struct, frozen=True, kw_only=True):
 class Submodule(msgspec.Struct, frozen=True):
     repository: Repository
     is_public: bool
+    """Public, and on its parent's server."""
 
 
 SubmoduleAccess = Callable[[str, str], Awaitable[Submodule]]

@@ -45,6 +45,7 @@ class Heads:
     base_name: str
     base: str
     branch: str | None
+    default: str | None = None
 
 
 def object_format(id: str | bytes) -> str:
@@ -99,7 +100,7 @@ class Mirror:
             raise Blocked("The repository has no default branch; point its HEAD at one.")
         if base not in heads:
             raise Blocked(f"The repository has no branch {base}, which the work is based on. Restore it.")
-        return Heads(base, heads[base], heads.get(repository.branch))
+        return Heads(base, heads[base], heads.get(repository.branch), heads.get(default or ""))
 
     async def fetch_start(self, repository: Repository, ref: str) -> str:
         """Fetch `repository.start` into `ref`, and return its commit id."""

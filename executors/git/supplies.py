@@ -88,7 +88,8 @@ class Supplier:
                 # Listing every file is slow, and most attributes only set line endings.
                 if not re.search(rb"filter|submodule", special, re.IGNORECASE):
                     return Supplies()
-                accepted = await submodule_urls(Tree(objects, heads.base), repository.url)
+                # Not the base: on a pull request, that is a branch which its author pushed without any review.
+                accepted = await submodule_urls(Tree(objects, heads.default), repository.url) if heads.default else {}
                 for commit in commits:
                     await self._supply(repository, Tree(objects, commit), "", set(accepted.values()))
         except (Refusal, TooMuchOutput) as error:
@@ -161,7 +162,7 @@ class Supplier:
         repository = submodule.repository
         # Otherwise a stranger's pull request, or the agent itself, could ask for any private repository.
         if not (submodule.is_public or accepted):
-            raise Refusal("they are private, and the base branch does not name them")
+            raise Refusal("they may be private, and the default branch does not name them")
         if not submodule.is_public:
             record = self.workspace.private_submodules
             record.write({url: parent.url if parent.url != self._url else None} | (record.read() or {}))

@@ -43,7 +43,9 @@ class Submodules(msgspec.Struct, frozen=True):
                 raise Refusal("they may be more private than the repository")
         except (SourceError, Later) as error:
             raise ExecutorError(str(error)) from None
-        return Submodule(Repository(url=remote.url, authorization=remote.authorization, branch=""), is_public)
+        # What another server calls public may be open only to its own users, or only inside a company's network.
+        is_open = is_public and name is not None
+        return Submodule(Repository(url=remote.url, authorization=remote.authorization, branch=""), is_open)
 
     def _place_at(self, url: str) -> str | None:
         return None if is_place_name(self.config, url) else hosted_place(self.config, url)

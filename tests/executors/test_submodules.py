@@ -107,15 +107,16 @@ async def test_a_submodule_moves_with_the_branch_and_with_a_merge_of_the_base(tm
     assert work.remote.git("diff", "--name-only", f"trunk...{BRANCH}").split() == ["last", "more"]
 
 
-async def test_the_agent_is_told_of_each_submodule_that_is_left_out_and_can_publish(tmp_path):
+@pytest.mark.parametrize("theirs", [{"start": "refs/pull/7/head"}, {"base": "topic"}])
+async def test_the_agent_is_told_of_each_submodule_that_is_left_out_and_can_publish(tmp_path, theirs):
     library, secret = remote_in(tmp_path / "library"), remote_in(tmp_path / "secret")
     work = Work(tmp_path, submodules=hosting(public=[library], private=[secret]))
     commit = secret.commit({"plans": "secret\n"})
     link(work.remote, "local", str(secret.clone), commit)
     link(work.remote, "program", f"ext::sh -c touch% {tmp_path}/ran", commit)
     link(work.remote, "unpushed", library.url, "1" * 40)
-    link(work.remote, "stolen", secret.url, commit, to="refs/pull/7/head")
-    work.change(start="refs/pull/7/head")
+    link(work.remote, "stolen", secret.url, commit, to=theirs.get("start", "refs/heads/topic"))
+    work.change(**theirs)
 
     said = await work.turn('cat; test -z "$(find local program unpushed stolen /mandated/supplies -type f)"; put mine')
     await work.publish()
@@ -123,7 +124,7 @@ async def test_the_agent_is_told_of_each_submodule_that_is_left_out_and_can_publ
     prompt = said.split('"prompt":')[1]
     assert "because no Source hosts them: 'local', 'program'." in prompt
     assert "because the host could not fetch their commit: 'unpushed'." in prompt
-    assert "because they are private, and the base branch does not name them: 'stolen'." in prompt
+    assert "because they may be private, and the default branch does not name them: 'stolen'." in prompt
     assert not (tmp_path / "ran").exists()
 
 

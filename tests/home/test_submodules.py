@@ -59,6 +59,9 @@ async def test_a_submodule_must_be_readable_and_no_more_private_than_its_parent(
     try:
         assert {(parent, to): await outcome(installation, url(parent), to) for parent, to in expected} == expected
         assert await outcome(installation, "/srv/shop.git", url("acme/private-lib")) == TOO_PRIVATE
+        parents = url("acme/public"), "https://elsewhere.invalid/acme/shop.git"
+        found = [await installation.submodules.access(parent, url("other/public")) for parent in parents]
+        assert [each.is_public for each in found] == [True, False]
     finally:
         await installation.aclose()
 
