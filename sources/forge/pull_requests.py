@@ -51,7 +51,9 @@ class PullRequests:
                     await api.write("PATCH", f"/pulls/{current.number}", {"base": remote.base}, Issue)
                     return replace(remote, branch=_writable_branch(current, repository))
             # People can give the pull request another base, and rename its branch.
-            return replace(remote, base=current.base.ref, branch=_writable_branch(current, repository), borrowed=False)
+            # If its base was just deleted, the forge may need a few more seconds to give it another.
+            base = await _first_that_exists(api, [current.base.ref], remote.base)
+            return replace(remote, base=base, branch=_writable_branch(current, repository), borrowed=False)
         return remote
 
     async def _start_from(

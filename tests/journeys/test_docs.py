@@ -61,6 +61,11 @@ def test_every_link_between_pages_leads_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
 
 
+def test_no_page_holds_a_merge_conflict():
+    pages = ROOT / "README.md", *ROOT.glob("docs/**/*.md")
+    assert [page for page in pages if re.search(r"^[<>]{7} ", page.read_text(), re.MULTILINE)] == []
+
+
 def test_the_readme_lists_every_page():
     listed = {ROOT / target for target in re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text())}
     assert listed == set(ROOT.glob("docs/**/*.md"))

@@ -121,6 +121,16 @@ async def test_the_tickets_own_pull_request_gives_the_base_until_it_is_closed(gi
         await forge.propose(proposal(current=current))
 
 
+async def test_a_deleted_base_is_left_before_the_forge_has_named_another(github, shop, rig, pushed):
+    github.commit(shop, "topic", "a.txt", "a")
+    topic, forge = github.open_issue(shop, "alice", "Feature", branch="topic"), rig.open().forge
+    request = asked(github, current=(await forge.propose(proposal(base="topic"))).thread)
+    github.close(topic, "alice")
+    git(shop.folder, "branch", "-D", "topic")
+
+    assert (await forge.remote("gh:acme/Shop", "gh:acme/Shop#1", request)).base == "main"
+
+
 async def test_the_tickets_pull_request_leaves_a_merged_branch_unless_a_person_puts_it_back(github, shop, rig, pushed):
     github.commit(shop, "maint", "a.txt", "a")
     github.commit(shop, "topic", "b.txt", "b")
