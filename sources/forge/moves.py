@@ -6,7 +6,7 @@ from typing import Final
 from sources.forge.client import Client, Endpoints
 from sources.forge.names import RepositoryNames
 from sources.forge.payloads import Repository, Time
-from sources.forge.refusals import ignore_refusal
+from sources.forge.refusals import ForgeRefusal, ignore_refusal
 from sources.forge.threads import find_thread, parse_thread
 from sources.forge.translation import moved
 from sources.port import Intake, SourceError, WatchedThread
@@ -94,10 +94,16 @@ async def follow_repository(
 async def confirm_place(client: Client, intake: Intake | None, names: RepositoryNames, thread: str, id: str) -> None:
     """Raises unless the Thread's name leads to its repository. After a rename, the next attempt has the new name."""
     name, problem = parse_thread(thread).repository, "cannot be found"
-    with ignore_refusal(404, 410):
+    try:
         if str((await client.endpoints(name).repository()).id) == id:
             return
         problem = f"is now another repository than the one that {thread} is in"
+    except ForgeRefusal as refusal:
+        # A token that may not read the repository can still write the reply that says so.
+        if refusal.status == 403:
+            return
+        if refusal.status not in _GONE:
+            raise
     found = await follow_repository(client, intake, names, id) if intake else {}
     if renamed := next(filter(None, found.values()), None):
         raise SourceError(f"{name} was renamed to {renamed.full_name}, so the next attempt goes there")

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.sources.gitea.rig import EVENTS, SECRET, next_second, signed
-from tests.support.home import Mandated, eventually
+from tests.support.home import Mandated, command_executor, eventually
 
 
 def _home(repository, folder, poll_seconds, *, entry="*", policy='sources.forge.allow = ["alice"]', token=None):
@@ -124,3 +124,16 @@ def test_while_the_api_fails_a_stop_under_a_new_name_works_or_is_refused_with_th
     assert answer.status_code == 400
     assert "send it again: Gitea answered 401" in answer.text
     assert len(mandated.rows("triggers")) == 1
+
+
+def test_a_token_that_may_not_read_the_repository_can_still_say_so(gitea, tmp_path):
+    shop, alice = gitea.create_repository(), gitea.user("alice")
+    mandated = _home(shop, tmp_path, 0, token=gitea.create_token("agent", ["write:issue", "read:user"]))
+    mandated.configure((mandated.path / "mandated.toml").read_text() + command_executor("", tmp_path))
+
+    with mandated.serving() as served:
+        shop.add_webhook(f"{served.url}/hooks/forge", SECRET, EVENTS)
+        alice.post(f"{shop.path}/issues", title="A wish", body="@agent do it")
+        (told,) = eventually(lambda: alice.get(f"{shop.path}/issues/1/comments")[1:])
+
+    assert "could not" in told["body"]
