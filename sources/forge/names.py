@@ -23,6 +23,8 @@ class RepositoryNames:
         """The id that each entry of `repositories` leads to."""
         self._followed: dict[str, int] = {}
         self._strays: set[ThreadKey] = set()
+        self.changes = 0
+        """Grows whenever a repository turns up under a new name."""
 
     def covers(self, name: str) -> bool:
         """Whether the configuration names this repository, perhaps by an old name that still leads to it."""
@@ -65,6 +67,7 @@ class RepositoryNames:
         if self._renames.get((name, id), name).lower() != new.lower():
             await receive([rename_of(f"{self._source}:{name}", f"{self._source}:{new}", str(id))])
             self._renames[name, id] = new
+            self.changes += 1
 
     async def report(self, receive: Receive, repositories: Sequence[Repository], at: datetime) -> None:
         self._holders |= {each.full_name.lower(): each.id for each in repositories}
@@ -73,3 +76,4 @@ class RepositoryNames:
             # The oldest first, since a new repository may have taken the name that another gave up.
             await receive([sighting_of(f"{self._source}:{name}", str(id), at) for id, name in sorted(names.items())])
             self._sightings |= names
+            self.changes += 1

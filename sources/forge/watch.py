@@ -55,7 +55,7 @@ class ForgeWatch:
         self._repositories_changed: anyio.Event | None = None
         self._memory = WatchMemory()
         self._repositories: dict[str, list[Repository]] = {}
-        self._listed_at = -math.inf
+        self._listed_at, self._name_changes = -math.inf, 0
         self._statuses: dict[int, RepositoryStatuses] = {}
         self._asked: dict[int, set[int | str]] = {}
         """By repository id, the numbers and commits to read again."""
@@ -249,8 +249,9 @@ class ForgeWatch:
 
     async def _translators(self, failures: list[str]) -> list[Translator]:
         """One for each repository that has pull requests. One that cannot be looked up stays as it was last seen."""
-        if is_due := time.monotonic() - self._listed_at > _LISTING_SECONDS:
-            self._listed_at = time.monotonic()
+        is_due = time.monotonic() - self._listed_at > _LISTING_SECONDS or self._name_changes != self._names.changes
+        if is_due:
+            self._listed_at, self._name_changes = time.monotonic(), self._names.changes
         for entry in self._settings.repositories:
             if is_due or entry not in self._repositories:
                 with collect_errors(failures):

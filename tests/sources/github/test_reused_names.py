@@ -5,6 +5,7 @@ import pytest
 from sources.port import SourceError
 from sources.watch_port import Status
 from tests.fakes.github.server import signed
+from tests.fakes.intake import MemoryIntake, listening
 
 pytestmark = pytest.mark.anyio
 
@@ -164,3 +165,17 @@ async def test_a_pull_request_never_gets_the_status_of_the_repository_that_had_t
     await watch.run_once(host)
 
     assert [each.description for each in new.statuses] == [str(new.id)]
+
+
+async def test_statuses_follow_a_rename_as_soon_as_polling_has_seen_it(github, shop, rig):
+    source, host = rig.open(repositories=("acme/*",), status_check=True), DescribingHost()
+    await source.watch.run_once(host)
+    github.rename(shop, "acme/vault")
+    github.create_repository(shop.former_names[0])
+    github.commit(shop, "topic", "a.txt", "A")
+    github.open_issue(shop, "alice", "A change", branch="topic")
+
+    async with listening(source, MemoryIntake()):
+        await source.watch.run_once(host)
+
+    assert [each.description for each in shop.statuses] == [str(shop.id)]
