@@ -13,7 +13,7 @@ R = TypeVar("R", bound=records.Record)
 
 # Raise it whenever a record, a table or a fold changes: `upgrade` then rebuilds. The folds read each other's
 # records, so one projection cannot be rebuilt without the rest.
-VERSION: Final = 3
+VERSION: Final = 4
 
 
 class Tables:
