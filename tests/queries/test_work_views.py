@@ -34,7 +34,8 @@ def worked(folder):
 
 
 def view(home, name):
-    return [row._asdict() for row in query(home, f"SELECT * FROM {name} ORDER BY 1")]
+    # The first column can be a time, which two turns may share.
+    return [row._asdict() for row in query(home, f"SELECT * FROM {name} ORDER BY 1, 2, 3")]
 
 
 def agreed_views(home):
