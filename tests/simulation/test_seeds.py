@@ -39,6 +39,10 @@ def test_a_request_that_was_held_before_a_second_log_was_lost_may_be_released(di
     require_promises_kept(play, disk, 31027)
 
 
+def test_a_restore_decides_a_message_that_was_queued_again_and_then_given_up_by_its_ticket(disk):
+    require_promises_kept(play, disk, 64435)
+
+
 def play_with_approvals(disk, seed):
     return GuardedWorld(disk, seed).run()
 

@@ -45,7 +45,7 @@ from mandated.service.transaction import Transaction
 from projections.queries.backlog import waiting_after
 from projections.queries.effect_queue import delete_all_tries
 from projections.queries.source_progress import all_cursors, earliest_caught_up, replace_cursor
-from projections.records import Trigger
+from projections.records import Decision, Trigger
 
 # A message takes a while to arrive, and its Source's clock is not ours.
 _MARGIN_SECONDS: Final = 600
@@ -281,6 +281,11 @@ class _EventCarrier:
         acted_on = decision and decision.outcome in ("accept", "stop")
         return not (acted_on or trigger.owners or trigger.stop or trigger.notice or trigger.verdict)
 
+    def _decision_in_force(self, trigger: Trigger) -> Decision | None:
+        """A message that was queued again has none, even if a Ticket took it before it was judged."""
+        decision = self._state.decisions[trigger.decision] if trigger.decision else None
+        return None if trigger.waiting or decision is None or decision.superseded else decision
+
     def _decide_again(
         self, trigger: Trigger, outcome: DecisionOutcome, reason: DecisionReason | None, rules: tuple[str, ...] = ()
     ) -> Events:
@@ -295,8 +300,8 @@ class _EventCarrier:
             observed = enabled and only_observed(candidate.inputs, candidate.gate, candidate.policy, rules)
             if not observed or candidate.before_stop or trigger.recalled:
                 reason = "already_handled"
-        same = not trigger.waiting and trigger.decision and state.decisions[trigger.decision].reason == reason
-        if same or not self._may_decide(trigger):
+        in_force = self._decision_in_force(trigger)
+        if (in_force and in_force.reason == reason) or not self._may_decide(trigger):
             return
         if not trigger.waiting:
             yield events.TriggerRequeued(trigger=trigger.key)
@@ -311,7 +316,7 @@ class _EventCarrier:
             for trigger in filter(None, map(state.triggers.get, filter(None, [old.request, *sorted(old.owned)]))):
                 last = self._last_routing.get(trigger.key)
                 # A Decision is not copied while a Ticket owns its message, and that Ticket may have let go since.
-                has_a_place = trigger.decision or trigger.waiting or trigger.owners
+                has_a_place = self._decision_in_force(trigger) or trigger.waiting or trigger.owners
                 if last and not last.to_a_ticket and has_a_place:
                     continue
                 if old.outcome == "stopped":
