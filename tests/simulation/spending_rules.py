@@ -32,6 +32,7 @@ class SpendingRules:
     def _limits(self, spender):
         policy, rules = self.referee.policy, self.referee.place_rules
         places = spender.places | {rules.new_names.get(each, each) for each in spender.places}
+        places |= {rules.policy_name(each) for each in places}
         known_as = {spender.name, *rules.teams_of(spender.source, spender.account, expired_too=True)}
         return {
             key: limit["tokens_per_month"]

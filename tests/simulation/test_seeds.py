@@ -74,6 +74,10 @@ def test_a_pull_request_keeps_its_place_when_a_restore_leaves_its_ticket_behind(
     require_promises_kept(play_in_a_company, disk, 41000)
 
 
+def test_tokens_from_before_a_rename_was_seen_count_toward_the_old_names_limit(disk):
+    require_promises_kept(play_in_a_company, disk, 60204)
+
+
 def test_the_seeds_with_places_and_teams_reach_every_case(disk):
     assert not cases_missed(play_in_a_company, disk, COMPANY_CASES, range(80))
 
