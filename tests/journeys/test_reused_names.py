@@ -133,6 +133,21 @@ def test_what_was_due_while_the_service_was_down_goes_to_the_renamed_repository(
     assert new.replies(1) == []
 
 
+def test_a_stop_by_command_just_after_the_request_is_acknowledged_in_the_renamed_repository(team):
+    team = team("webhooks")
+    team.agent.hold.touch()
+    with team.serving():
+        team.ask(old := team.old, "the secret", "T-1")
+        eventually(lambda: old.replies(1))
+        old.rename("vault")
+        new = old.new_shop()
+        new.old_issue("bob", "A wish", "", [])
+        team.mandated("stop", "T-1")
+        eventually(lambda: "Stopped T-1" in old.replies(1)[-1])
+
+    assert new.replies(1) == []
+
+
 def test_a_ticket_of_a_deleted_repository_writes_nothing_to_the_next_one(team):
     team = team("polling")
     old, mandated = team.old, team.mandated

@@ -124,8 +124,9 @@ class Resolutions(Handler):
 
 
 def _is_prompt(state: Transaction, reply: Outgoing) -> bool:
-    """An acknowledgement of a message that has just come. That message showed which repository has the name."""
-    last = state.thread(reply.thread).last_dated if reply.purpose == "acknowledgement" else None
+    """It accepts a request that has just come. That request showed which repository has the name."""
+    accepts = reply.purpose == "acknowledgement" and reply.ticket and state.tickets[reply.ticket].live
+    last = state.thread(reply.thread).last_dated if accepts and not reply.maybe_sent else None
     is_recent = last is not None and min(last) > after(state.now, -_RECENT_SECONDS)
     return is_recent and not has_lost_name(state, reply.thread)
 
