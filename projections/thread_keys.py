@@ -9,23 +9,16 @@ from typing import NamedTuple, Protocol
 from eventlog.arrivals import source_of
 from eventlog.policy import fold_place
 from eventlog.thread_names import split_thread
+from projections.lookup import Lookup
 from projections.records import KnownPlace, PlaceName, place_key
-
-
-class _Names(Protocol):
-    def get(self, key: str, /) -> PlaceName | None: ...
-
-
-class _Places(Protocol):
-    def get(self, key: str, /) -> KnownPlace | None: ...
 
 
 class Repositories(Protocol):
     @property
-    def place_names(self) -> _Names: ...
+    def place_names(self) -> Lookup[str, PlaceName]: ...
 
     @property
-    def places(self) -> _Places: ...
+    def places(self) -> Lookup[str, KnownPlace]: ...
 
 
 def spelled(state: Repositories, place: str, place_id: str | None = None) -> str:

@@ -5,7 +5,7 @@ decision, and every later command in the transaction, sees the state after that 
 """
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated, Protocol
 
 import msgspec
 
@@ -14,6 +14,7 @@ from eventlog.instants import Instant
 from eventlog.policy import Policy
 from eventlog.texts import Text
 from eventlog.vocabulary import ActorKind
+from projections.lookup import Lookup
 from projections.records import (
     Binding,
     Change,
@@ -37,9 +38,6 @@ from projections.records import (
     Trigger,
     WorkLink,
 )
-
-K_contra = TypeVar("K_contra", contravariant=True)
-R_co = TypeVar("R_co", covariant=True)
 
 Events = Generator[Event, None, None]
 Limit = Annotated[int, msgspec.Meta(gt=0)]
@@ -76,12 +74,6 @@ class Configuration(Protocol):
         """The repository that the Source's `repository` setting names, if some Source hosts it."""
 
     def listens(self, thread: str) -> bool: ...
-
-
-class Lookup(Protocol[K_contra, R_co]):
-    def get(self, key: K_contra, /) -> R_co | None: ...
-
-    def __getitem__(self, key: K_contra, /) -> R_co: ...
 
 
 class Bindings(Protocol):

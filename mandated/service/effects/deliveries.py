@@ -40,7 +40,11 @@ class Replies(Handler):
             return None
         ids = [each.place for each in batch]
         outgoing = self._read(state, ids)
-        place_ids = {each.thread: place_id_of(state, each.thread) for each in outgoing if not _is_prompt(state, each)}
+        place_ids = {
+            each.thread: place_id_of(state, each.thread)
+            for each in outgoing
+            if not _accepts_recent_request(state, each)
+        }
 
         async def send() -> None:
             for thread, place_id in place_ids.items():
@@ -123,8 +127,8 @@ class Resolutions(Handler):
             state.run(record_resolved(state, orphan.ticket or "", orphan.trigger or "", withdrawn=True))
 
 
-def _is_prompt(state: Transaction, reply: Outgoing) -> bool:
-    """It accepts a request that has just come. That request showed which repository has the name."""
+def _accepts_recent_request(state: Transaction, reply: Outgoing) -> bool:
+    """Such a request has just shown which repository has the name."""
     accepts = reply.purpose == "acknowledgement" and reply.ticket and state.tickets[reply.ticket].live
     last = state.thread(reply.thread).last_dated if accepts and not reply.maybe_sent else None
     is_recent = last is not None and min(last) > after(state.now, -_RECENT_SECONDS)
